@@ -9,14 +9,15 @@ from histories import history, row
 from moorage.efficiency.scorecard import scorecard
 from moorage.efficiency.sizing import sizings
 from moorage.model.attempt import State
-from moorage.model.policy import EfficiencyWeights
-from moorage.model.results import Failure, Outcome, Plan, Slot, Timings, WorkflowPlan
+from moorage.model.results import Failure, Outcome, Plan, Timings
+from moorage.model.schedule import Slot, WorkflowPlan
+from moorage.model.scoring import Scoring
 
 
 def outcome(past, cluster=None, **rest):
     cluster = cluster or make_cluster(2)
     capacity = {name: cluster.total(name) for name in cluster.resources if name != "memory"}
-    card = scorecard(past, capacity, EfficiencyWeights())
+    card = scorecard(past, capacity, Scoring())
     return Outcome(
         **vars(card),
         states=Counter(past.state.tolist()),

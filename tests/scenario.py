@@ -3,7 +3,8 @@
 import math
 
 from moorage.model.attempt import Kind, State
-from moorage.model.policy import PRESETS, Policy
+from moorage.model.policy import Policy
+from moorage.model.presets import with_preset
 from moorage.scheduler.actions import Keep, Solve, Start, Stop
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Ended, NodesDown, Proposed, Ready, Shutdown, Started, Submitted
@@ -17,7 +18,9 @@ class Scenario:
     """Jobs end by themselves at their runtime or limit. The solver answers only when told to."""
 
     def __init__(self, cluster, preset="easy", constraints=()):
-        self.scheduler = Scheduler(Allocator(cluster, Policy(PRESETS[preset]), tuple(constraints)))
+        self.scheduler = Scheduler(
+            Allocator(cluster, with_preset(Policy(), preset), tuple(constraints))
+        )
         self.watchdog = Watchdog(cluster, constraints)
         self.now = 0
         self.solving = None

@@ -9,7 +9,8 @@ import moorage
 from builders import cluster, job, node, resources
 from moorage.api.recording import history_of
 from moorage.model.attempt import Attempt, Kind, Record, State
-from moorage.model.policy import PRESETS, Policy
+from moorage.model.policy import Policy
+from moorage.model.presets import with_preset
 from moorage.model.workload import Workload
 
 presets = st.sampled_from(["fcfs", "easy"])
@@ -41,7 +42,7 @@ def as_log(jobs, nodes):
 
 
 def schedule(preset, nodes, **content):
-    workload = Workload(cluster=nodes, policy=Policy(PRESETS[preset]), **content)
+    workload = Workload(cluster=nodes, policy=with_preset(Policy(), preset), **content)
     rows = moorage.simulate(workload).history
     columns = rows.name.tolist(), rows.start.tolist(), rows.end.tolist(), rows.nodes.tolist()
     return {

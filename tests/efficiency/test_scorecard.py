@@ -9,14 +9,16 @@ from hypothesis import strategies as st
 
 from histories import history, row
 from moorage.efficiency.scorecard import scorecard
-from moorage.model.policy import EfficiencyWeights
+from moorage.model.scoring import TERMS, Scoring
 
 HOUR, DAY = 3_600, 86_400
 
 
 def score(*rows, cores=4, weights=None, **others):
     capacity = {"cpu": cores * 1000, **others}
-    return scorecard(history(*rows), capacity, weights or EfficiencyWeights())
+    return scorecard(
+        history(*rows), capacity, Scoring(weights=dict(zip(TERMS, weights or [1] * 5, strict=True)))
+    )
 
 
 def close(figures):
@@ -138,10 +140,10 @@ def test_an_hour_of_waiting_scores_a_half():
 
 def test_weights_apply_to_the_terms_that_are_defined():
     narrow = row(0, HOUR, 2 * HOUR, cpu=1)
-    card = score(narrow, weights=EfficiencyWeights(3, 1, 100, 0, 0))
+    card = score(narrow, weights=(3, 1, 100, 0, 0))
     assert card.efficiency.terms["class_wait"] is None
     assert card.efficiency.score == pytest.approx((3 * 0.125 + 0.5) / 4)
-    assert score(narrow, weights=EfficiencyWeights(0, 0, 1, 0, 0)).efficiency.score is None
+    assert score(narrow, weights=(0, 0, 1, 0, 0)).efficiency.score is None
 
 
 def test_services_count_in_utilization_only():

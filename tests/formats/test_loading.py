@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from moorage.model.errors import InputError
-from moorage.model.policy import Backfill
+from moorage.model.queueing import Backfill
 from moorage.model.resources import UNLIMITED, Resources
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -57,11 +57,6 @@ def test_groups_must_fit_the_nodes_of_the_flag(fault):
 def test_the_policy_flag_overrides_files(read):
     workload = read("policy: {queue: {backfill: easy}}", preset="fcfs")
     assert workload.policy.queue.backfill is Backfill.NONE
-
-
-def test_a_preset_that_is_not_built_is_not_called_a_misspelling(fault):
-    assert "is not supported in this version" in fault(preset="slurm")
-    assert fault(preset="esy") == '--policy is esy, which is unknown.\nDid you mean "easy"?'
 
 
 def test_faults_come_flags_first_and_then_file_by_file(faults):

@@ -27,7 +27,7 @@ def outcome_of(
 ) -> Outcome:
     totals = {resource: cluster.total(resource) for resource in cluster.resources}
     capacity = {resource: total for resource, total in totals.items() if total < UNLIMITED}
-    card = scorecard(history, capacity, workload.policy.efficiency)
+    card = scorecard(history, capacity, workload.policy.scoring)
     counts = np.bincount(history.state.codes, minlength=len(history.state.values)).tolist()
     return Outcome(
         jobs=card.jobs,

@@ -9,7 +9,7 @@ from moorage.engines.simulated import SimulatedEngine
 from moorage.engines.solvers import instant_solver
 from moorage.ledger import Ledger
 from moorage.model.cluster import Cluster
-from moorage.model.results import Slot, WorkflowPlan
+from moorage.model.schedule import Slot, WorkflowPlan
 from moorage.model.work import Step, Workflow
 from moorage.model.workload import Workload
 from moorage.placement.problem import Placement

@@ -7,15 +7,14 @@ from time import perf_counter
 from moorage.api import inputs
 from moorage.api.outcomes import outcome_of, with_verdicts
 from moorage.api.recording import history_of
+from moorage.api.replaying import replay_log
 from moorage.batch.logged import LoggedJobs
-from moorage.batch.replay import replay
 from moorage.efficiency.availability import availability
 from moorage.engines.loop import Loop
 from moorage.engines.simulated import SimulatedEngine
 from moorage.engines.solvers import instant_solver
 from moorage.model.cluster import Cluster
 from moorage.model.errors import Complaint
-from moorage.model.history import History
 from moorage.model.results import Outcome
 from moorage.model.workload import Workload
 from moorage.placement.placers import BASELINES
@@ -37,7 +36,7 @@ def simulate(
     budget = inputs.budget_of(1.0, steps, seed)
     cluster = inputs.cluster_of(workload)
     if workload.log is not None and not (workload.work or workload.outages):
-        return _replay(workload, workload.log, cluster)
+        return replay_log(workload, workload.log, cluster)
     return _schedule(workload, cluster, budget, placer)
 
 
@@ -46,13 +45,6 @@ def _missing_runtimes(workload: Workload) -> Iterator[Complaint]:
         if step.runtime is None:
             remedy = "Say how long it takes, as in runtime: 5m."
             yield Complaint(origin, f"{what} has no runtime, which a simulation needs.", remedy)
-
-
-def _replay(workload: Workload, log: History, cluster: Cluster) -> Outcome:
-    jobs = LoggedJobs.of(log, cluster, cores_only=workload.cluster is None)
-    began = perf_counter()
-    history = replay(jobs, cluster, workload.policy.queue)
-    return outcome_of(workload, cluster, history, perf_counter() - began, jobs.dropped)
 
 
 def _schedule(workload: Workload, cluster: Cluster, budget: Budget, placer: str) -> Outcome:

@@ -10,7 +10,7 @@ import numpy as np
 from moorage.batch.queue import JobQueue
 from moorage.model.cluster import Cluster
 from moorage.model.history import Floats, History, Ints
-from moorage.model.policy import QueuePolicy
+from moorage.model.queueing import QueuePolicy
 from moorage.model.resources import Resources
 from moorage.model.work import Job, Step
 

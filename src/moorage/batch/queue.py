@@ -17,7 +17,7 @@ from moorage.batch.room import Room
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Tags
 from moorage.model.history import Ints
-from moorage.model.policy import QueuePolicy
+from moorage.model.queueing import QueuePolicy
 from moorage.model.work import Step
 
 Entry = TypeVar("Entry")

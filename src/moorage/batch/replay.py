@@ -14,18 +14,19 @@ from moorage.batch.queue import JobQueue
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster
 from moorage.model.history import Floats, History, Ints, Labels, unmeasured
-from moorage.model.policy import QueuePolicy
+from moorage.model.policy import Policy
+from moorage.model.queueing import QueuePolicy
 from moorage.model.resources import CPU
 
 # Compiled code does not see Ctrl-C, so it comes up for air.
 _INSTANTS_AT_A_TIME = 5_000
 
 
-def replay(jobs: LoggedJobs, cluster: Cluster, policy: QueuePolicy) -> History:
+def replay(jobs: LoggedJobs, cluster: Cluster, policy: Policy) -> History:
     """The history that the scheduler would make of these jobs."""
     only_cores = not any(each.request.memory or each.request.others for each in jobs.shapes)
     schedule = _on_pool if only_cores and len(cluster.nodes) == 1 else _on_nodes
-    start, nodes = schedule(jobs, cluster, policy)
+    start, nodes = schedule(jobs, cluster, policy.queue)
     overran = (jobs.rows.runtime > jobs.runtime) | jobs.rows.state.equal(State.TIMED_OUT)
     return replace(
         jobs.rows,

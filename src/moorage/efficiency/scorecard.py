@@ -1,7 +1,6 @@
 """All metrics of a history, and its efficiency score."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 
 import numpy as np
 
@@ -9,14 +8,12 @@ from moorage.efficiency.metrics import counted, metrics
 from moorage.efficiency.runs import Runs
 from moorage.efficiency.windows import Windows
 from moorage.model.history import History, Mask
-from moorage.model.policy import EfficiencyWeights
 from moorage.model.resources import CPU
 from moorage.model.results import Efficiency, Scorecard
+from moorage.model.scoring import Scoring
 
 
-def scorecard(
-    history: History, capacity: Mapping[str, int], weights: EfficiencyWeights
-) -> Scorecard:
+def scorecard(history: History, capacity: Mapping[str, int], scoring: Scoring) -> Scorecard:
     """Score a history on a cluster with these totals. A total that is absent or 0 is unknown."""
     runs = Runs.of(history)
     wide = _wide(runs, capacity.get(CPU, 0))
@@ -30,7 +27,7 @@ def scorecard(
         "started_jobs": windows.started_jobs(),
         "started_users": windows.started_users(),
     }
-    efficiency = Efficiency(_weighted_mean(terms, asdict(weights)), terms)
+    efficiency = Efficiency(_weighted_mean(terms, scoring.weights), terms)
     return Scorecard(int(counted(history).sum()), figures, efficiency)
 
 
@@ -41,7 +38,9 @@ def _wide(runs: Runs, cores: int) -> Mask:
 
 def _weighted_mean(terms: Mapping[str, float | None], weights: Mapping[str, float]) -> float | None:
     defined = {name: value for name, value in terms.items() if value is not None}
-    weight = sum(weights[name] for name in defined)
+    weight = sum(weights.get(name, 0.0) for name in defined)
     return (
-        sum(weights[name] * value for name, value in defined.items()) / weight if weight else None
+        sum(weights.get(name, 0.0) * value for name, value in defined.items()) / weight
+        if weight
+        else None
     )

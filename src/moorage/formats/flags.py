@@ -7,11 +7,10 @@ from moorage.formats.complaints import BadValueError, closest, quoted
 from moorage.formats.ranges import HostList, nodes_or_sets
 from moorage.model.cluster import Cluster, Node
 from moorage.model.errors import InputError
-from moorage.model.policy import PRESETS, QueuePolicy
+from moorage.model.presets import PRESETS
 from moorage.model.resources import UNLIMITED, Resources
 
 NOT_BUILT = "is not supported in this version of moorage"
-_PRESET_NAMES = ("conservative", "shortest-backfill", "fair-share", "efficiency", "slurm")
 
 
 def equal_nodes(text: str) -> tuple[Node, ...]:
@@ -32,8 +31,8 @@ def equal_nodes(text: str) -> tuple[Node, ...]:
     return tuple(Node(f"n{number}", capacity) for number in range(1, nodes + 1))
 
 
-def queue_of_flag(text: str) -> QueuePolicy:
-    """The queue of `--policy NAME`."""
+def preset_of_flag(text: str) -> str:
+    """The name in `--policy NAME`."""
     try:
         return preset(text)
     except BadValueError as error:
@@ -56,8 +55,8 @@ def nodes_of_flag(flag: str, text: str, cluster: Cluster) -> tuple[str, ...]:
         raise InputError.of(f"{flag} {error.predicate}.", error.remedy) from None
 
 
-def preset(text: str) -> QueuePolicy:
-    return PRESETS[choice(text, tuple(PRESETS), later=_PRESET_NAMES)]
+def preset(text: str) -> str:
+    return choice(text, tuple(PRESETS))
 
 
 def choice(text: str, built: tuple[str, ...], later: tuple[str, ...] = ()) -> str:

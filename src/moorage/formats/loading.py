@@ -12,6 +12,7 @@ from moorage.formats.source import Source, name_of, read_source
 from moorage.model.cluster import Cluster, Node
 from moorage.model.collector import collector_paused
 from moorage.model.errors import InputError
+from moorage.model.presets import with_preset
 from moorage.model.workload import Workload
 
 
@@ -38,11 +39,11 @@ def load(
     """
     began = time.perf_counter()
     found = _Input()
-    flag_nodes = flag_queue = None
+    flag_nodes = flag_preset = None
     with found.errors.catching():
         flag_nodes = None if nodes is None else flags.equal_nodes(nodes)
     with found.errors.catching():
-        flag_queue = None if preset is None else flags.queue_of_flag(preset)
+        flag_preset = None if preset is None else flags.preset_of_flag(preset)
     for path in paths:
         with found.errors.catching():
             _read(path, found)
@@ -54,9 +55,10 @@ def load(
     log = join(found.logs) if found.logs else None
     return replace(
         workload,
-        policy=replace(workload.policy, queue=flag_queue or workload.policy.queue),
+        policy=with_preset(workload.policy, flag_preset) if flag_preset else workload.policy,
         log=log.history if log else None,
         dropped=log.dropped if log else {},
+        assumptions=(*workload.assumptions, *(log.assumptions if log else ())),
         warnings=found.warnings.in_order(files),
         read_seconds=time.perf_counter() - began,
     )

@@ -15,6 +15,8 @@ class Log:
     history: History
     dropped: Mapping[str, int] = field(default_factory=dict)
     """How many rows could not be used, by reason."""
+    assumptions: tuple[str, ...] = ()
+    """Sentences on what the file left open, and how it was read."""
 
 
 def join(logs: Sequence[Log]) -> Log:
@@ -25,12 +27,15 @@ def join(logs: Sequence[Log]) -> Log:
     columns: dict[str, Any] = {
         "id": _distinct_ids(parts),
         "resources": _resources(parts),
+        "job_name": _labels([part.title for part in parts]),
         "cluster_cpu": max(part.cluster_cpu for part in parts),
     }
     for name in {column.name for column in fields(History)} - columns.keys():
         pieces = [getattr(part, name) for part in parts]
         columns[name] = _labels(pieces) if isinstance(pieces[0], Labels) else np.concatenate(pieces)
-    return Log(History(**columns), dict(sum((Counter(log.dropped) for log in logs), Counter())))
+    dropped = sum((Counter(log.dropped) for log in logs), Counter[str]())
+    assumptions = dict.fromkeys(each for log in logs for each in log.assumptions)
+    return Log(History(**columns), dict(dropped), tuple(assumptions))
 
 
 def _distinct_ids(parts: Sequence[History]) -> Ints:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from moorage.model.network import Network
 from moorage.model.resources import CPU, MEMORY, Resources
 
 NODE, RACK = "node", "rack"
@@ -15,6 +16,23 @@ class Node:
     capacity: Resources
     tags: frozenset[str] = frozenset()
     speed: float = 1.0
+    bandwidth: float | None = None
+    """Of its link in a star, in bytes a second."""
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    nodes: tuple[str, ...]
+    time_limit: float | None = None
+    """The longest that a job may ask for, and the limit of one that asks for none."""
+    default: bool = False
+    """Whether it takes the jobs that name no partition. If none does, they run anywhere."""
+    tier: int = 0
+    """Slurm's PriorityTier: it is added to the priority of the partition's jobs."""
+    factor: int = 1
+    """Slurm's PriorityJobFactor."""
+    memory_per_core: int = 0
+    """For a logged job that gives no memory."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +66,9 @@ class Cluster:
     nodes: tuple[Node, ...]
     groups: Mapping[str, Mapping[str, tuple[str, ...]]] = field(default_factory=dict)
     """Group, then set, then the names of its nodes, each once."""
+    partitions: Mapping[str, Partition] = field(default_factory=dict)
+    network: Network | None = None
+    """Without one, transfers are free."""
 
     @cached_property
     def index(self) -> Mapping[str, int]:

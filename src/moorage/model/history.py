@@ -1,6 +1,6 @@
 """What ran, where and when: one row for each attempt, held as columns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -47,7 +47,10 @@ class Labels:
         return [self.values[code] for code in self.codes.tolist()]
 
     def equal(self, text: str) -> Mask:
-        return np.array([value == text for value in self.values], dtype=np.bool_)[self.codes]
+        return self.where(lambda value: value == text)
+
+    def where(self, holds: Callable[[str], bool]) -> Mask:
+        return np.array([holds(value) for value in self.values], dtype=np.bool_)[self.codes]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -89,6 +92,13 @@ class History:
     qos: Labels
     cluster_cpu: int
     """Thousandths of a core in the cluster that it ran on, or 0 if that is unknown."""
+    job_name: Labels | None = None
+    """What its user called a logged job, whose `name` is its number."""
+
+    @property
+    def title(self) -> Labels:
+        """The names that users know their jobs by."""
+        return self.job_name or self.name
 
     def __len__(self) -> int:
         return len(self.submit)
@@ -98,7 +108,7 @@ class History:
         columns: dict[str, Any] = {
             column.name: getattr(self, column.name)[rows]
             for column in fields(self)
-            if column.name not in ("resources", "cluster_cpu")
+            if isinstance(getattr(self, column.name), np.ndarray | Labels)
         }
         resources = {name: amounts[rows] for name, amounts in self.resources.items()}
         return replace(self, resources=resources, **columns)

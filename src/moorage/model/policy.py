@@ -2,27 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 
-
-class Backfill(StrEnum):
-    NONE = "none"
-    EASY = "easy"
-
-
-@dataclass(frozen=True, slots=True)
-class QueuePolicy:
-    backfill: Backfill = Backfill.EASY
-
-    @property
-    def backfills(self) -> bool:
-        return self.backfill is not Backfill.NONE
-
-
-PRESETS: Mapping[str, QueuePolicy] = {
-    "fcfs": QueuePolicy(Backfill.NONE),
-    "easy": QueuePolicy(Backfill.EASY),
-}
+from moorage.model.queueing import Accounts, Limit, QueuePolicy
+from moorage.model.scoring import Scoring
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,15 +22,6 @@ DEFAULT_OBJECTIVES = Objectives(violations=1.0, fragmentation=0.25, moves=0.5)
 
 
 @dataclass(frozen=True, slots=True)
-class EfficiencyWeights:
-    utilization: float = 1.0
-    first_job: float = 1.0
-    class_wait: float = 1.0
-    started_jobs: float = 1.0
-    started_users: float = 1.0
-
-
-@dataclass(frozen=True, slots=True)
 class CpuPolicy:
     """How the local engine divides the machine's cores."""
 
@@ -61,10 +34,23 @@ class CpuPolicy:
 
 
 @dataclass(frozen=True, slots=True)
+class SlurmSettings:
+    queue: QueuePolicy
+    written: Mapping[str, str] = field(default_factory=dict)
+    """The settings of the queue as the file has them, by Slurm's own spelling of their names."""
+    ignored: tuple[str, ...] = ()
+    """Settings that bear on waits, and that the model leaves out."""
+
+
+@dataclass(frozen=True, slots=True)
 class Policy:
     queue: QueuePolicy = field(default_factory=QueuePolicy)
     objectives: Objectives = DEFAULT_OBJECTIVES
-    efficiency: EfficiencyWeights = field(default_factory=EfficiencyWeights)
+    scoring: Scoring = field(default_factory=Scoring)
+    limits: tuple[Limit, ...] = ()
+    accounts: Accounts = field(default_factory=Accounts)
+    slurm: SlurmSettings | None = None
+    """What a `slurm.conf` says, whichever queue is in force."""
     failover: float = 60.0
     """Seconds that a lost container waits for its node, before it is placed again."""
     cpu: CpuPolicy = field(default_factory=CpuPolicy)

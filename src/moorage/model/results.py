@@ -10,6 +10,7 @@ from moorage.model.cluster import Cluster
 from moorage.model.explanation import Explanation
 from moorage.model.history import History
 from moorage.model.policy import Objectives
+from moorage.model.schedule import WorkflowPlan
 from moorage.model.work import Service
 
 Json = dict[str, Any]
@@ -26,21 +27,6 @@ class Timings:
 
     read: float
     solve: float
-
-
-@dataclass(frozen=True)
-class Slot:
-    node: str
-    start: float
-    end: float
-
-
-@dataclass(frozen=True)
-class WorkflowPlan:
-    makespan: float
-    bound: float
-    """No schedule on this cluster is shorter."""
-    tasks: Mapping[str, Slot]
 
 
 @dataclass(frozen=True)
@@ -110,7 +96,7 @@ class Plan:
             "worst_share": {name: dict(shares) for name, shares in self.worst_share.items()},
         }
         if self.workflows:
-            result["workflows"] = {name: asdict(plan) for name, plan in self.workflows.items()}
+            result["workflows"] = {name: plan.to_dict() for name, plan in self.workflows.items()}
         return {**result, "notes": list(self.notes), "timings": asdict(self.timings)}
 
 

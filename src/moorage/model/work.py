@@ -36,6 +36,8 @@ class Work:
     name: str
     user: str = ""
     """Empty for whoever runs moorage."""
+    account: str = ""
+    qos: str = ""
     priority: int = 0
     submit: float = 0.0
     """Seconds from the start of the run."""
@@ -92,6 +94,9 @@ class Step:
     time_limit: float | None = None
     runtime: float | None = None
     retries: int = 0
+    partition: str = ""
+    nodes: frozenset[str] | None = None
+    """It may run on no others."""
     constraints: tuple[Constraint, ...] = ()
     """They bind every member, and count its fellows as holders of `OWN_MEMBERS`."""
     process: Process | None = None
@@ -110,6 +115,8 @@ class Task:
     step: Step
     parents: Mapping[str, int] = field(default_factory=dict)
     """The tasks that must succeed first, with the bytes that each sends."""
+    runtime_on: Mapping[str, float] = field(default_factory=dict)
+    """By node, whatever its speed. Without a `runtime` too, it can run on no other node."""
     origin: Origin | None = field(default=None, compare=False)
 
 

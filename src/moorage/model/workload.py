@@ -28,6 +28,8 @@ class Workload:
     """The rows of all job logs and histories."""
     dropped: Mapping[str, int] = field(default_factory=dict)
     """How many rows of the logs could not be used, by reason."""
+    assumptions: tuple[str, ...] = ()
+    """Sentences on what the files left open, and what was taken in its place."""
     warnings: tuple[Complaint, ...] = ()
     read_seconds: float = field(default=0.0, compare=False)
 

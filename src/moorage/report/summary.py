@@ -9,7 +9,8 @@ from typing import Literal
 from moorage.model.attempt import Kind, State
 from moorage.model.cluster import Cluster
 from moorage.model.resources import CPU, MILLI
-from moorage.model.results import Outcome, Plan, WorkflowPlan
+from moorage.model.results import Outcome, Plan
+from moorage.model.schedule import WorkflowPlan
 from moorage.model.wording import duration, number, plural
 from moorage.report.text import listed, node_list, percent, rounded, state_name
 

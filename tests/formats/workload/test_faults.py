@@ -124,8 +124,6 @@ def test_a_limit_that_the_kernel_cannot_keep_is_refused(fault, text, remedy):
         "nodes: [{name: n, bandwidth: 1GB/s}]",
         "jobs: [{name: a, partition: gpu}]",
         "workflows: [{name: w, tasks: [{name: t, runtime_on: {n1: 1}}]}]",
-        "policy: {preset: fair-share}",
-        "policy: {queue: {backfill: conservative}}",
         "policy: {queue: {starvation: 48h}}",
         "policy: {limits: {user: {running: 2}}}",
     ],

@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 
 from builders import any_of, cluster, container, job, node, rule, service, task, term, workflow
-from moorage.model.policy import Backfill, EfficiencyWeights, Objectives, Policy
+from moorage.model.policy import Objectives, Policy
+from moorage.model.queueing import Backfill
+from moorage.model.scoring import Scoring
 from moorage.model.work import Process
 
 
@@ -136,7 +138,7 @@ def test_the_last_word_on_the_queue_counts(read, policies, backfill):
 def test_weights_that_a_file_names_replace_the_whole_set(read):
     first = "policy: {objectives: {violations: 3}, efficiency: {utilization: 2, class_wait: 1}}"
     assert read(first, "policy: {objectives: {nodes: 1, moves: 0}}").policy == Policy(
-        objectives=Objectives(nodes=1), efficiency=EfficiencyWeights(2, 0, 1, 0, 0)
+        objectives=Objectives(nodes=1), scoring=Scoring(weights={"utilization": 2, "class_wait": 1})
     )
 
 

@@ -11,7 +11,7 @@ from pydantic import PlainValidator
 from moorage.formats import flags, limits, quantities
 from moorage.formats.complaints import BadValueError, quoted
 from moorage.formats.ranges import HostList, array_ranges
-from moorage.model import policy, work
+from moorage.model import queueing, work
 from moorage.model.resources import CPU, MEMORY
 
 VERSION = 1
@@ -184,8 +184,8 @@ def _version(text: str) -> int:
     return VERSION
 
 
-def _backfill(text: str) -> policy.Backfill:
-    return policy.Backfill(flags.choice(text, tuple(policy.Backfill), later=("conservative",)))
+def _backfill(text: str) -> queueing.Backfill:
+    return queueing.Backfill(flags.choice(text, tuple(queueing.Backfill)))
 
 
 def _switch(text: str) -> bool:
@@ -249,8 +249,8 @@ Command = Annotated[work.Command, PlainValidator(_command)]
 Environment = dict[Annotated[str, _scalar(_variable)], Annotated[str, _scalar(_for_process)]]
 Folder = Annotated[Path, _scalar(_folder)]
 
-Preset = Annotated[policy.QueuePolicy, _scalar(flags.preset)]
-Backfill = Annotated[policy.Backfill, _scalar(_backfill)]
+Preset = Annotated[str, _scalar(flags.preset)]
+Backfill = Annotated[queueing.Backfill, _scalar(_backfill)]
 Switch = Annotated[bool, _scalar(_switch)]
 Percent = Annotated[float, _scalar(_percent)]
 Period = Annotated[float, _scalar(_period)]

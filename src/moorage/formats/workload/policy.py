@@ -1,11 +1,12 @@
 """The policies of all files, each laid over those before it."""
 
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import Any
 
 from moorage.formats.workload import schema
 from moorage.formats.workload.document import Place
-from moorage.model.policy import EfficiencyWeights, Objectives, Policy
+from moorage.model.policy import Objectives, Policy
+from moorage.model.presets import with_preset
 
 
 class PolicyBuilder:
@@ -15,7 +16,9 @@ class PolicyBuilder:
 
     def add(self, place: Place, entry: schema.Policy) -> None:
         # A preset starts the queue afresh, or an earlier file could leave it without effect.
-        queue = replace(entry.preset or self.policy.queue, **_given(entry.queue))
+        if entry.preset:
+            self.policy = with_preset(self.policy, entry.preset)
+        queue = replace(self.policy.queue, **_given(entry.queue))
         cpu = replace(self.policy.cpu, **_given(entry.cpu))
         self.policy = replace(self.policy, queue=queue, cpu=cpu)
         if entry.failover is not None:
@@ -24,11 +27,8 @@ class PolicyBuilder:
         if entry.objectives and entry.objectives.model_fields_set:
             self.policy = replace(self.policy, objectives=Objectives(**_given(entry.objectives)))
         if named := _given(entry.efficiency):
-            weights = EfficiencyWeights(
-                **dict.fromkeys(schema.Efficiency.model_fields, 0.0) | named
-            )
-            self.policy = replace(self.policy, efficiency=weights)
-            if not any(astuple(weights)) and not (place / "efficiency").lost_a_value:
+            self.policy = replace(self.policy, scoring=replace(self.policy.scoring, weights=named))
+            if not any(named.values()) and not (place / "efficiency").lost_a_value:
                 remedy = "Terms that it does not name weigh 0: name those that should count."
                 (place / "efficiency").complain("has no weight above zero", remedy)
 

@@ -8,7 +8,7 @@ import numpy as np
 from markupsafe import Markup
 
 from moorage.model.cluster import Cluster
-from moorage.model.results import WorkflowPlan
+from moorage.model.schedule import WorkflowPlan
 from moorage.model.wording import duration, plural
 from moorage.report.html import fragment
 from moorage.report.parts import gantt, heat

@@ -1,0 +1,1 @@
+"""What Slurm writes: its accounting and its configuration."""
