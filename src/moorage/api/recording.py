@@ -17,7 +17,6 @@ def history_of(
     cluster: Cluster,
     workflows: Iterable[Workflow],
     *,
-    default_user: str = "",
     logged: Container[str] = (),
 ) -> History:
     """Rows are in the order in which they joined the queue, so that a replay keeps that order.
@@ -29,11 +28,10 @@ def history_of(
     paths = _critical_paths(workflows, records)
     start, end = _floats(r.start for r in rows), _floats(r.end for r in rows)
     others = sorted({name for attempt in attempts for name, _ in attempt.request.others})
-    nothing = Labels.repeat("", len(rows))
     return History(
         kind=Labels.of(attempt.kind.value for attempt in attempts),
         name=Labels.of(attempt.name for attempt in attempts),
-        user=Labels.of(attempt.user or default_user for attempt in attempts),
+        user=Labels.of(attempt.user for attempt in attempts),
         submit=_floats(record.submit for record in rows),
         eligible=_floats(record.eligible for record in rows),
         start=start,
@@ -55,9 +53,9 @@ def history_of(
         cpu_seconds=_floats(record.usage.cpu_seconds for record in rows),
         peak_memory=_floats(record.usage.peak_memory for record in rows),
         throttled_seconds=_floats(record.usage.throttled_seconds for record in rows),
-        partition=nothing,
-        account=nothing,
-        qos=nothing,
+        partition=Labels.of(attempt.partition for attempt in attempts),
+        account=Labels.of(attempt.account for attempt in attempts),
+        qos=Labels.of(attempt.qos for attempt in attempts),
         cluster_cpu=cluster.total(CPU),
     )
 

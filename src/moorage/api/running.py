@@ -45,6 +45,7 @@ def run(
     warnings and events are shown on standard error. Ctrl-C stops everything, and gives an
     outcome that is `interrupted`.
     """
+    workload = accounts.with_own_name(workload)
     inputs.refuse_log(workload, "run")
     inputs.refuse_empty(workload, "run")
     inputs.refuse_outages(workload)
@@ -65,7 +66,7 @@ def run(
         observer = stack.enter_context(live_progress(workload, scheduler)) if progress else None
         loop = Loop(scheduler, engine, solver, observer)
         records = loop.play(workload.work, linger=not (workload.jobs or workload.workflows))
-    history = history_of(records, cluster, workload.workflows, default_user=accounts.own_name())
+    history = history_of(records, cluster, workload.workflows)
     real = engine.vcores_are_real
     outcome = outcome_of(workload, cluster, history, loop.deciding_seconds, {}, real_cores=real)
     services = scheduler.services
@@ -87,7 +88,7 @@ def _missing_commands(workload: Workload) -> Iterator[Complaint]:
 
 def _other_users(workload: Workload) -> Iterator[Complaint]:
     refusals = {}
-    for user in {work.user for work in workload.work} - {"", accounts.own_name()}:
+    for user in {work.user for work in workload.work} - {accounts.own_name()}:
         try:
             accounts.look_up(user)
         except InputError as error:

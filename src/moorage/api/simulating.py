@@ -10,6 +10,7 @@ from moorage.api.recording import history_of
 from moorage.api.replaying import replay_log
 from moorage.batch.logged import LoggedJobs
 from moorage.efficiency.availability import availability
+from moorage.engines.local import accounts
 from moorage.engines.loop import Loop
 from moorage.engines.simulated import SimulatedEngine
 from moorage.engines.solvers import instant_solver
@@ -30,6 +31,7 @@ def simulate(
 
     Each placement may take `steps`. No clock is read, so the same input gives the same result.
     """
+    workload = accounts.with_own_name(workload)
     inputs.refuse_empty(workload, "simulate")
     inputs.refuse([*_missing_runtimes(workload), *inputs.late_though_running(workload)])
     inputs.check_placer(placer)

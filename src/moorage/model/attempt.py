@@ -47,6 +47,9 @@ class Attempt:
     index: int | None = None
     """The array index, or the replica's."""
     user: str = ""
+    partition: str = ""
+    account: str = ""
+    qos: str = ""
     request: Resources
     """For each member."""
     count: int = 1

@@ -12,10 +12,11 @@ from moorage.model.cluster import Cluster
 from moorage.model.constraint import Constraint, Tags
 from moorage.model.history import Ints
 from moorage.model.policy import Policy
-from moorage.model.work import Service, Step
+from moorage.model.work import Service, Step, Work
 from moorage.placement.checker import check
 from moorage.placement.problem import Placement, Problem
 from moorage.scheduler import shortage
+from moorage.scheduler.actions import IN_TURN
 from moorage.scheduler.gangs import holding_of, pick_nodes
 from moorage.scheduler.proposal import Snapshot
 from moorage.scheduler.quotas import quotas_for
@@ -128,8 +129,26 @@ class Allocator:
         too_large = shortage.too_large(step, self.services)
         return too_large or shortage.crowded_out(step, self.services, self.down)
 
-    def enqueue(self, job: Queued, priority: int, ticket: int) -> None:
-        self._queue_for(job.step.tags).add(job, job.step, priority, ticket)
+    def refusal(self, step: Step, work: Work) -> str | None:
+        """Why it could never run, whatever else ends."""
+        return None if self.can_hold(step) else shortage.too_large(step, self.services)
+
+    def why_waiting(self, job: Queued) -> str:
+        if not self.can_hold(job.step):
+            return self.why_never(job.step)
+        if (head := self.head) is None or head is job:
+            return "is first in the queue, and waits for running jobs to end"
+        return f"is queued behind {head.name}"
+
+    def cause_of(self, decision: Dispatch[Queued]) -> str:
+        if decision.passes is None:
+            return IN_TURN
+        if decision.in_time:
+            return f"backfilled: it ends before {decision.passes.name} can start"
+        return f"backfilled: it takes nothing that {decision.passes.name} will need"
+
+    def enqueue(self, job: Queued, work: Work, ticket: int, now: float) -> None:
+        self._queue_for(job.step.tags).add(job, job.step, work.priority, ticket)
         if job.step.constraints:
             self._waiting_gangs.add(job)
 
@@ -147,12 +166,17 @@ class Allocator:
             started += one
         return started + self._seat(self._queue_for().dispatch(now), now)
 
-    def finish(self, job: Queued) -> None:
+    def finish(self, job: Queued, now: float) -> None:
         holding = self._job_holdings.pop(job)
         del self._due[holding]
         self.everything.remove(holding)
         self._queue.finish(job)
         self._floor_is_stale |= self._binds_jobs(holding)
+
+    @property
+    def next_wakeup(self) -> float | None:
+        """When the queue could start something even if nothing has happened."""
+        return None
 
     @property
     def head(self) -> Queued | None:

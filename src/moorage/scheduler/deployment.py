@@ -43,6 +43,8 @@ class Deployment:
             kind=Kind.SERVICE,
             name=self.service.name,
             user=self.service.user,
+            account=self.service.account,
+            qos=self.service.qos,
             request=Resources(cpu=0),
         )
         return Record(
@@ -91,6 +93,8 @@ class Replica:
             number=self.tries,
             index=self.index,
             user=deployment.service.user,
+            account=deployment.service.account,
+            qos=deployment.service.qos,
             request=self.container.request,
             shares=((self.node, 1),),
             process=self.container.process,

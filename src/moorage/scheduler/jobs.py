@@ -4,13 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from moorage.batch.queue import Dispatch
 from moorage.model import wording
 from moorage.model.attempt import Kind, Record, State
 from moorage.model.work import Job, Workflow
-from moorage.scheduler import shortage
-from moorage.scheduler.actions import IN_TURN, Keep, Start, Stop
-from moorage.scheduler.allocator import Allocator, Queued
+from moorage.scheduler.actions import Keep, Start, Stop
+from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.cycles import Cycles
 from moorage.scheduler.events import Ended
 from moorage.scheduler.gate import Gate
@@ -62,7 +60,7 @@ class Jobs:
             attempt = run.attempt(self._outbox.attempt_id(), shares)
             record = run.record(attempt, State.RUNNING, start=self._outbox.now)
             self._underway[attempt.id] = _Underway(run, decision.shares, record)
-            self._outbox.put(Start(attempt, _cause(decision)))
+            self._outbox.put(Start(attempt, self._allocator.cause_of(decision)))
             self._cycles.job_started(run.name, run.step.tags)
 
     def end(self, event: Ended) -> None:
@@ -70,7 +68,7 @@ class Jobs:
         if underway is None:
             return
         run = underway.run
-        self._allocator.finish(run)
+        self._allocator.finish(run, self._outbox.now)
         self._cycles.job_ended(underway.nodes, run.step.tags)
         again = event.state in _RETRIED and run.tries <= run.step.retries and not self._closed
         self._outbox.put(Keep(event.close(underway.record, self._outbox.now, last=not again)))
@@ -101,20 +99,13 @@ class Jobs:
     def why(self, name: str) -> str:
         if name in self._gated:
             return f"waits for {wording.some(self._gate.missing(name))}"
-        run, head = self._queued[name], self._allocator.head
-        if not self._allocator.can_hold(run.step):
-            return self._allocator.why_never(run.step)
-        if head is None or head is run:
-            return "is first in the queue, and waits for running jobs to end"
-        return f"is queued behind {head.name}"
+        return self._allocator.why_waiting(self._queued[name])
 
     def _release(self, run: Run) -> None:
         if run.name not in self._gated:
             return
         run.eligible = self._outbox.now
-        if not self._allocator.can_hold(run.step) and (
-            reason := shortage.too_large(run.step, self._allocator.services)
-        ):
+        if reason := self._allocator.refusal(run.step, run.unit.work):
             self._give_up(run, State.SKIPPED, reason)
             return
         del self._gated[run.name]
@@ -127,7 +118,7 @@ class Jobs:
     def _enqueue(self, run: Run, ticket: int) -> None:
         run.eligible = self._outbox.now
         self._queued[run.name] = run
-        self._allocator.enqueue(run, run.unit.work.priority, ticket)
+        self._allocator.enqueue(run, run.unit.work, ticket, self._outbox.now)
 
     def _ticket_of(self, run: Run) -> int:
         """An array or a workflow draws all its tickets when its first run becomes eligible."""
@@ -159,11 +150,3 @@ class Jobs:
             self._gate.meet(run.name)
         if run.unit.succeeded == run.unit.size:
             self._gate.meet(whole)
-
-
-def _cause(decision: Dispatch[Queued]) -> str:
-    if decision.passes is None:
-        return IN_TURN
-    if decision.in_time:
-        return f"backfilled: it ends before {decision.passes.name} can start"
-    return f"backfilled: it takes nothing that {decision.passes.name} will need"

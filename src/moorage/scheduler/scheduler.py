@@ -56,7 +56,8 @@ class Scheduler:
     @property
     def next_wakeup(self) -> float | None:
         """When `handle` should be called even if nothing has happened."""
-        return self.supervisor.next_restart
+        times = (self.supervisor.next_restart, self._allocator.next_wakeup)
+        return min((time for time in times if time is not None), default=None)
 
     @property
     def settled(self) -> bool:

@@ -2,10 +2,11 @@
 
 import os
 import pwd
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from moorage.engines.local.keeper.messages import Account
 from moorage.model.errors import InputError
+from moorage.model.workload import Workload
 
 _OF_A_LOGIN = (
     *("DBUS_SESSION_BUS_ADDRESS", "MAIL", "SSH_AUTH_SOCK", "XAUTHORITY", "XDG_RUNTIME_DIR"),
@@ -27,6 +28,17 @@ def own_name() -> str:
         return pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:  # as in many containers
         return str(os.geteuid())
+
+
+def with_own_name(workload: Workload) -> Workload:
+    """Work that names no user shares its limits and its fair share with work that names us."""
+    name = own_name()
+    return replace(
+        workload,
+        services=tuple(replace(each, user=each.user or name) for each in workload.services),
+        jobs=tuple(replace(each, user=each.user or name) for each in workload.jobs),
+        workflows=tuple(replace(each, user=each.user or name) for each in workload.workflows),
+    )
 
 
 def can_switch() -> bool:
