@@ -9,7 +9,8 @@ from histories import history, row
 from moorage.efficiency.scorecard import scorecard
 from moorage.efficiency.sizing import sizings
 from moorage.model.attempt import State
-from moorage.model.results import Failure, Outcome, Plan, Timings
+from moorage.model.plan import Plan
+from moorage.model.results import Failure, Outcome, Timings
 from moorage.model.schedule import Slot, WorkflowPlan
 from moorage.model.scoring import Scoring
 

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from moorage.api.scoring import score
     from moorage.api.simulating import simulate
     from moorage.model.errors import EngineError, InputError, MoorageError
-    from moorage.model.results import Outcome, Plan
+    from moorage.model.plan import Plan
+    from moorage.model.results import Outcome
     from moorage.model.workload import Workload
 
 __all__ = [
@@ -36,7 +37,7 @@ _HOMES = {
     "InputError": "model.errors",
     "MoorageError": "model.errors",
     "Outcome": "model.results",
-    "Plan": "model.results",
+    "Plan": "model.plan",
     "Workload": "model.workload",
     "load": "api.loading",
     "plan": "api.planning",

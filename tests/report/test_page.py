@@ -10,10 +10,12 @@ from builders import cluster, node, service
 from histories import history, row
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster, Node
+from moorage.model.plan import Plan
 from moorage.model.resources import Resources
-from moorage.model.results import Failure, Plan
+from moorage.model.results import Failure
 from moorage.model.schedule import Slot, WorkflowPlan
-from moorage.report.page import outcome_page, plan_page
+from moorage.report.page import outcome_page
+from moorage.report.plan.page import plan_page
 from needs import need
 from results import mixed_outcome, mixed_plan, outcome, plan, spread_plan
 

@@ -7,8 +7,10 @@ from rich.console import Console
 from builders import service
 from histories import history, row
 from moorage.model.attempt import State
-from moorage.model.results import Failure, Plan
-from moorage.report.terminal import show_outcome, show_plan
+from moorage.model.plan import Plan
+from moorage.model.results import Failure
+from moorage.report.plan.terminal import show_plan
+from moorage.report.terminal import show_outcome
 from results import mixed_outcome, mixed_plan, outcome, plan, spread_plan
 
 

@@ -12,7 +12,8 @@ from moorage.ledger import Ledger
 from moorage.model.cluster import NODE, Cluster
 from moorage.model.errors import InputError
 from moorage.model.explanation import Explanation
-from moorage.model.results import NamedMove, Plan, Timings
+from moorage.model.plan import NamedMove, Plan
+from moorage.model.results import Timings
 from moorage.model.workload import Workload
 from moorage.placement.placers import PLACERS
 from moorage.placement.problem import Layout, Problem, Solution

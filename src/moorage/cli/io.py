@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
-from moorage.api.inputs import check_placer
 from moorage.api.loading import load
+from moorage.api.scenarios import each_way
 from moorage.cli.status import tell
 from moorage.formats.flags import seconds_of_flag
 from moorage.formats.output import check_writable, whole_file
+from moorage.model.comparison import Comparison, Result
 from moorage.model.errors import InputError
-from moorage.model.results import Comparison, Outcome, Plan
+from moorage.model.plan import Plan
+from moorage.model.results import Outcome
 from moorage.model.workload import Workload
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-Result = TypeVar("Result", Plan, Outcome)
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,13 @@ class Outputs:
 
     def deliver_plan(self, plan: Plan) -> None:
         if self.report:
-            from moorage.report.page import plan_page
+            from moorage.report.plan.page import plan_page
 
             _write(self.report, plan_page(plan))
         if self.as_json:
             print(json.dumps(plan.to_dict()))
         else:
-            from moorage.report.terminal import show_plan
+            from moorage.report.plan.terminal import show_plan
 
             show_plan(plan, _console())
         self._name_files()
@@ -72,7 +72,20 @@ class Outputs:
             show_outcome(outcome, _console(), title=title)
         self._name_files()
 
-    def deliver_comparison(self, comparison: Comparison, title: str) -> None:
+    def deliver_plans(self, comparison: Comparison[Plan], title: str) -> None:
+        if self.report:
+            from moorage.report.plan.page import comparison_page
+
+            _write(self.report, comparison_page(comparison, title=title))
+        if self.as_json:
+            print(json.dumps(comparison.to_dict()))
+        else:
+            from moorage.report.plan.terminal import show_comparison
+
+            show_comparison(comparison, _console(), title=title)
+        self._name_files()
+
+    def deliver_outcomes(self, comparison: Comparison[Outcome], title: str) -> None:
         if self.report:
             from moorage.report.page import comparison_page
 
@@ -103,27 +116,18 @@ def read(
     return workload
 
 
-def with_each_placer(
-    placers: str, outputs: Outputs, result_of: Callable[[str], Result]
-) -> dict[str, Result]:
-    """In a comparison, one that refuses the workload is left out, unless all do."""
-    names = list(dict.fromkeys(name.strip() for name in placers.split(",")))
-    for name in names:
-        check_placer(name)
-    if "," in placers and outputs.history:
-        raise InputError.of("--history holds one simulation.", "Give one --placer with it.")
-    results, refusals = {}, {}
-    for name in names:
-        try:
-            with busy(f"Working ({name})"):
-                results[name] = result_of(name)
-        except InputError as error:
-            refusals[name] = error
-    if not results:
-        raise refusals[names[0]]
-    for name, refusal in refusals.items():
+def names(flag: str) -> list[str]:
+    """Those of a flag that takes several, with commas."""
+    return list(dict.fromkeys(name.strip() for name in flag.split(",")))
+
+
+def with_each(result_of: Callable[..., Result], **choices: Sequence[str]) -> Comparison[Result]:
+    """Call `result_of` with every combination of the choices, as keywords."""
+    with busy("Working"):
+        comparison = each_way(result_of, choices)
+    for name, refusal in comparison.refused.items():
         tell(f"warning: {name} is left out of the comparison: {refusal}")
-    return results
+    return comparison
 
 
 def search_seconds(text: str) -> float:

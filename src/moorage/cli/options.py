@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter, Token
 
@@ -35,8 +35,25 @@ Nodes = Annotated[
     str | None,
     Parameter(help="Equal nodes in place of a file's: COUNT, or COUNTxCORES as in `4x8`."),
 ]
-Policy = Annotated[
-    str | None, Parameter(help="The queue's preset: `fcfs`, or `easy`, which is the default.")
+Columns = Annotated[
+    str | None,
+    Parameter(help="The columns of a sacct export with no header, as in `JobID,User,Submit`."),
+]
+_PRESETS = (
+    "The queue's preset: `fcfs`, `easy`, `conservative`, `shortest-backfill`, `fair-share`, "
+    "`efficiency` or `slurm`. The default is `easy`, or `slurm` with a slurm.conf."
+)
+_PLANNERS = (
+    "What plans the workflows: `search`, `list`, `mcp`, `eft`, `fcp`, `dsc-llb`, `heft` or `cpop`."
+)
+_SEVERAL = " Several, with commas, are compared."
+Policy = Annotated[str | None, Parameter(help=_PRESETS)]
+Policies = Annotated[str | None, Parameter(help=_PRESETS + _SEVERAL)]
+Planner = Annotated[str, Parameter(help=_PLANNERS)]
+Planners = Annotated[str, Parameter(help=_PLANNERS + _SEVERAL)]
+Objective = Annotated[
+    Literal["makespan", "sum-completion", "max-flow", "sum-flow", "max-stretch", "sum-stretch"],
+    Parameter(name="--for", help="What the plans of the workflows should keep low."),
 ]
 Placer = Annotated[
     str,

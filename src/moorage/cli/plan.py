@@ -36,7 +36,6 @@ def plan(
     """Say where services would go and which jobs could never fit. Runs nothing."""
     from moorage.api import planning
     from moorage.cli import io
-    from moorage.model.results import Comparison
 
     outputs, seconds = io.Outputs(json, report), io.search_seconds(search_time)
     workload = io.read(files, outputs, nodes, policy)
@@ -51,9 +50,9 @@ def plan(
         steps=steps,
         seed=seed,
     )
-    plans = io.with_each_placer(placer, outputs, lambda name: plan_with(placer=name))
+    plans = io.with_each(plan_with, placer=io.names(placer))
     if "," in placer:
-        outputs.deliver_comparison(Comparison(plans), io.title("Plan", files))
+        outputs.deliver_plans(plans, io.title("Plan", files))
     else:
-        outputs.deliver_plan(plans[placer.strip()])
-    return Status.DONE if any(each.ok for each in plans.values()) else Status.WORK_FAILED
+        outputs.deliver_plan(plans.first)
+    return Status.DONE if any(each.ok for each in plans.scenarios.values()) else Status.WORK_FAILED

@@ -1,11 +1,13 @@
 """`moorage simulate`."""
 
+from functools import partial
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from moorage.cli import options
 from moorage.cli.status import Status
+from moorage.model.errors import InputError
 from moorage.search.budget import DEFAULT_STEPS
 
 SearchTime = Annotated[
@@ -30,19 +32,17 @@ def simulate(
     """Play a workload or a job log in virtual time, and score it."""
     from moorage.api import simulating
     from moorage.cli import io
-    from moorage.model.results import Comparison
 
     outputs, seconds = io.Outputs(json, report, history), io.search_seconds(search_time)
     workload = io.read(files, outputs, nodes, policy)
     io.note_missing_nodes(workload)
     budget = round(seconds * _STEPS_A_SECOND) if steps is None else steps
-    outcomes = io.with_each_placer(
-        placer,
-        outputs,
-        lambda name: simulating.simulate(workload, placer=name, steps=budget, seed=seed),
-    )
+    if "," in placer and history:
+        raise InputError.of("--history holds one simulation.", "Give one --placer with it.")
+    play = partial(simulating.simulate, workload, steps=budget, seed=seed)
+    outcomes = io.with_each(play, placer=io.names(placer))
     if "," in placer:
-        outputs.deliver_comparison(Comparison(outcomes), io.title("Simulation", files))
+        outputs.deliver_outcomes(outcomes, io.title("Simulation", files))
     else:
-        outputs.deliver(outcomes[placer.strip()], io.title("Simulation", files))
+        outputs.deliver(outcomes.first, io.title("Simulation", files))
     return Status.DONE

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from moorage.model.results import Comparison, Outcome, Plan
+from moorage.model.results import Outcome
 from moorage.model.wording import duration, number
 from moorage.report.text import percent
 
@@ -27,7 +27,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class _Column(Generic[Result]):
+class Column(Generic[Result]):
     label: str
     value: Callable[[Result], float | None]
     worded: Callable[[float], str] = number
@@ -38,46 +38,26 @@ def _lowest_availability(outcome: Outcome) -> float | None:
     return min((each.mean for each in outcome.availability.values()), default=None)
 
 
-# A placer can score well on the later columns by leaving services out, so only these are marked.
-_OF_PLANS: Sequence[_Column[Plan]] = (
-    _Column("Left out", lambda plan: len(plan.reasons)),
-    _Column("Not drained", lambda p: len(p.undrained) if p.drained or p.undrained else None),
-    _Column("Hard broken", lambda plan: len(plan.faults)),
-    _Column("Soft broken", lambda plan: plan.violations),
-    _Column("Nodes used", lambda plan: plan.nodes_used, best=None),
-    _Column("Nodes fragmented", lambda plan: plan.objectives.fragmentation, percent, None),
-    _Column("Load imbalance", lambda plan: plan.objectives.balance, percent, None),
-    _Column("Moves", lambda plan: len(plan.moves) if plan.moves else None, best=None),
-    _Column("Search time", lambda plan: plan.timings.solve, duration, None),
-)
-
-_OF_OUTCOMES: Sequence[_Column[Outcome]] = (
-    _Column("Left out", lambda outcome: len(outcome.unplaced)),
-    _Column("Hard broken", lambda outcome: len(outcome.faults)),
-    _Column("Lowest availability", _lowest_availability, lambda v: f"{number(100 * v)}%", max),
-    _Column("Cores in use", lambda outcome: outcome.metrics.utilization, percent, None),
-    _Column("Mean wait", lambda outcome: outcome.metrics.mean_wait, duration),
-    _Column("Efficiency", lambda outcome: outcome.efficiency.score, "{:.2f}".format, max),
+COLUMNS: Sequence[Column[Outcome]] = (
+    Column("Left out", lambda outcome: len(outcome.unplaced)),
+    Column("Hard broken", lambda outcome: len(outcome.faults)),
+    Column("Lowest availability", _lowest_availability, lambda v: f"{number(100 * v)}%", max),
+    Column("Cores in use", lambda outcome: outcome.metrics.utilization, percent, None),
+    Column("Mean wait", lambda outcome: outcome.metrics.mean_wait, duration),
+    Column("Efficiency", lambda outcome: outcome.efficiency.score, "{:.2f}".format, max),
 )
 
 
-def comparison_table(comparison: Comparison) -> tuple[list[str], list[Row]]:
-    """The labels of the columns that apply, and a row for each scenario."""
-    results = comparison.scenarios.items()
-    if plans := {name: result for name, result in results if isinstance(result, Plan)}:
-        return _table(plans, _OF_PLANS)
-    return _table({n: r for n, r in results if isinstance(r, Outcome)}, _OF_OUTCOMES)
-
-
-def _table(
-    results: Mapping[str, Result], columns: Sequence[_Column[Result]]
+def comparison_table(
+    results: Mapping[str, Result], columns: Sequence[Column[Result]]
 ) -> tuple[list[str], list[Row]]:
+    """The labels of the columns that apply, and a row for each scenario."""
     filled = {c.label: cells for c in columns if (cells := _cells(c, list(results.values())))}
     rows = zip(results, zip(*filled.values(), strict=True), strict=True)
     return list(filled), [Row(name, cells) for name, cells in rows]
 
 
-def _cells(column: _Column[Result], results: list[Result]) -> list[Cell]:
+def _cells(column: Column[Result], results: list[Result]) -> list[Cell]:
     values = [column.value(result) for result in results]
     known = [value for value in values if value is not None]
     if not known:

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from markupsafe import Markup
 
-from moorage.model.results import Comparison, Outcome, Plan
+from moorage.model.comparison import Comparison
+from moorage.model.results import Outcome
 from moorage.report import summary
-from moorage.report.comparison import comparison_table
+from moorage.report.comparison import COLUMNS, comparison_table
 from moorage.report.html import document, fragment
 from moorage.report.parts import (
     overview,
@@ -17,37 +18,17 @@ from moorage.report.parts import (
     tables,
     timeline,
     usage,
-    workflows,
 )
 from moorage.report.parts.clock import Clock
-
-
-def plan_page(plan: Plan) -> str:
-    return document("Plan", _plan_sections(plan))
 
 
 def outcome_page(outcome: Outcome, *, title: str) -> str:
     return document(title, _outcome_sections(outcome, title))
 
 
-def comparison_page(comparison: Comparison, *, title: str) -> str:
-    columns, rows = comparison_table(comparison)
+def comparison_page(comparison: Comparison[Outcome], *, title: str) -> str:
+    columns, rows = comparison_table(comparison.scenarios, COLUMNS)
     return document(title, [fragment("comparison", title=title, columns=columns, rows=rows)])
-
-
-def _plan_sections(plan: Plan) -> Iterator[Markup]:
-    gist = summary.of_plan(plan)
-    yield overview.opening(gist, "Plan")
-    if gist.problems:
-        yield overview.problems(gist.problems)
-    yield placement.section(plan.cluster, plan.services, plan.placement)
-    if plan.moves:
-        yield tables.moves(plan)
-    if plan.placement:
-        yield tables.objectives(plan)
-        yield tables.worst_shares(plan)
-    if plan.workflows:
-        yield workflows.section(plan.workflows, plan.cluster)
 
 
 def _outcome_sections(outcome: Outcome, title: str) -> Iterator[Markup]:

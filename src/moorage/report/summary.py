@@ -3,20 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from typing import Literal
 
 from moorage.model.attempt import Kind, State
 from moorage.model.cluster import Cluster
 from moorage.model.resources import CPU, MILLI
-from moorage.model.results import Outcome, Plan
-from moorage.model.schedule import WorkflowPlan
+from moorage.model.results import Outcome
 from moorage.model.wording import duration, number, plural
-from moorage.report.text import listed, node_list, percent, rounded, state_name
+from moorage.report.text import listed, percent, rounded, state_name
 
 Tone = Literal["good", "neutral", "bad"]
-
-_MOST_GROUPS = 3
 
 TERM_NAMES = {
     "utilization": "Utilization",
@@ -54,96 +50,21 @@ class Summary:
     notes: tuple[str, ...]
 
 
-def of_plan(plan: Plan) -> Summary:
-    services = {service.name for service in plan.services}
-    problems = tuple(
-        Problem(name, "left out" if name in services else "cannot fit", reason)
-        for name, reason in plan.unplaced.items()
-    )
-    problems += tuple(Problem(node, "not drained", why) for node, why in plan.undrained.items())
-    problems += _faults(plan.faults)
-    tone: Tone = "bad" if problems else "good"
-    figures = tuple(_plan_figures(plan))
-    return Summary(_plan_verdict(plan), tone, _size(plan.cluster), figures, problems, plan.notes)
-
-
 def of_outcome(outcome: Outcome) -> Summary:
     problems = _problems(outcome)
     verdict, tone = _outcome_verdict(outcome, problems)
     figures = tuple(_outcome_figures(outcome))
-    return Summary(verdict, tone, _size(outcome.cluster), figures, problems, _notes(outcome))
+    return Summary(verdict, tone, cluster_size(outcome.cluster), figures, problems, _notes(outcome))
 
 
-def against_bound(workflow: WorkflowPlan) -> str:
-    if workflow.makespan <= workflow.bound * (1 + 1e-9):
-        return "the shortest possible"
-    return f"no schedule is shorter than {duration(workflow.bound)}"
-
-
-def _size(cluster: Cluster) -> str:
+def cluster_size(cluster: Cluster) -> str:
     if not cluster.nodes:
         return ""
     cores = plural(cluster.total(CPU) / MILLI, "core")
     return cores if len(cluster.nodes) == 1 else f"{plural(len(cluster.nodes), 'node')}, {cores}"
 
 
-def _plan_verdict(plan: Plan) -> str:
-    placed, asked = len(plan.placement.keys() - plan.unplaced.keys()), len(plan.services)
-    never = len(plan.unplaced.keys() - {service.name for service in plan.services})
-    sentences = []
-    if plan.undrained:
-        sentences.append(f"Found no way to empty {node_list(plan.undrained.keys())}.")
-    elif plan.drained:
-        sentences.append(f"{node_list(plan.drained)} can be taken out.")
-    if placed < asked:
-        sentences.append(f"Placed {number(placed)} of {plural(asked, 'service')}.")
-    elif asked:
-        every = ("all " if asked > 2 else "") + plural(asked, "service")
-        sentences.append(f"Placed {every} on {plural(plan.nodes_used, 'node')}.")
-    if never:
-        work = "job or task" if never == 1 else "jobs or tasks"
-        sentences.append(f"{number(never)} {work} can never run.")
-    elif plan.workflows:
-        sentences.append(f"Planned {plural(len(plan.workflows), 'workflow')}.")
-    return " ".join(sentences) or "All work fits on the cluster."
-
-
-def _plan_figures(plan: Plan) -> Iterator[Figure]:
-    if not plan.placement:
-        return
-    containers = sum(len(nodes) for entry in plan.placement.values() for nodes in entry.values())
-    fewest = plan.nodes_used <= plan.nodes_bound
-    yield Figure(
-        "Nodes used",
-        f"{number(plan.nodes_used)} of {number(len(plan.cluster.nodes))}",
-        "the fewest possible" if fewest else f"at least {number(plan.nodes_bound)} are needed",
-    )
-    yield Figure("Containers", number(containers), f"of {plural(len(plan.placement), 'service')}")
-    broken = "of soft constraints" if plan.violations or plan.faults else "every constraint holds"
-    yield Figure("Violations", number(plan.violations), broken)
-    if any(service.runs_today for service in plan.services):
-        yield Figure("Moves", number(len(plan.moves)))
-        yield Figure("Removable nodes", number(len(plan.removable)), node_list(plan.removable))
-    yield from _exposure(plan)
-    yield Figure("Search time", duration(plan.timings.solve), optimality(plan))
-
-
-def optimality(plan: Plan) -> str:
-    if plan.proved:
-        return "proved optimal"
-    return "" if plan.gap is None else f"within {percent(plan.gap)} of the best"
-
-
-def _exposure(plan: Plan) -> Iterator[Figure]:
-    """For each group, the service that would lose most with one set. A lone container loses all."""
-    several = [s.name for s in plan.services if sum(c.count for c in s.containers) > 1]
-    shares = [(name, plan.worst_share[name]) for name in several if name in plan.worst_share]
-    for group in islice(plan.cluster.groups, _MOST_GROUPS) if shares else ():
-        name, worst = max(shares, key=lambda each: each[1][group])
-        yield Figure(f"Most in one {group}", percent(worst[group]), f"of {name}")
-
-
-def _faults(faults: Iterable[str]) -> tuple[Problem, ...]:
+def broken_rules(faults: Iterable[str]) -> tuple[Problem, ...]:
     return tuple(Problem("hard rule", "broken", fault) for fault in faults)
 
 
@@ -154,7 +75,7 @@ def _problems(outcome: Outcome) -> tuple[Problem, ...]:
             code = "" if failure.exit_code is None else f"exit code {failure.exit_code}"
             what, log = state_name(failure.state), str(failure.log or "")
             problems.append(Problem(failure.name, what, failure.reason or code, log))
-    return (*problems, *_faults(outcome.faults))
+    return (*problems, *broken_rules(outcome.faults))
 
 
 def _outcome_verdict(outcome: Outcome, problems: tuple[Problem, ...]) -> tuple[str, Tone]:

@@ -1,50 +1,19 @@
 """A result as a few lines in a terminal. They stay few however large the result is."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from itertools import islice
 
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from moorage.efficiency.sizing import SHORTEST_TELLING
-from moorage.model.results import Comparison, NamedPlacement, Outcome, Plan
-from moorage.model.wording import duration, number
+from moorage.model.comparison import Comparison
+from moorage.model.results import Outcome
 from moorage.report import sizing, summary
-from moorage.report.comparison import comparison_table
-from moorage.report.summary import Problem, Summary
-from moorage.report.text import clipped, node_list, plain
-
-_STYLES = {"good": "bold green", "neutral": "bold", "bad": "bold red"}
-_MOST_ROWS = 8
-_MOST_PROBLEMS = 5
-_LONGEST_NAME = 32
-_LONGEST_SENTENCE = 1200
-
-
-def show_plan(plan: Plan, console: Console) -> None:
-    out, gist = _Writer(console), summary.of_plan(plan)
-    out.opening(gist, "Plan")
-    if sum(map(len, plan.placement.values())) <= 2 * _MOST_ROWS:
-        out.rows("Services", _placement_rows(plan.placement))
-    else:
-        out.notes(["--report and --json show where each service goes."])
-    moves = [(m.container, f"{m.source} to {m.target}") for m in plan.moves[: 2 * _MOST_ROWS]]
-    out.rows("Moves, in this order", moves)
-    out.rest(len(plan.moves) - len(moves))
-    workflows = [
-        (name, f"{duration(workflow.makespan)}, {summary.against_bound(workflow)}")
-        for name, workflow in islice(plan.workflows.items(), _MOST_ROWS)
-    ]
-    out.rows("Workflows", workflows)
-    out.rest(len(plan.workflows) - len(workflows))
-    out.problems(gist.problems)
-    out.notes(gist.notes)
+from moorage.report.comparison import COLUMNS, comparison_table
+from moorage.report.writer import MOST_PROBLEMS, Writer
 
 
 def show_outcome(outcome: Outcome, console: Console, *, title: str) -> None:
-    out, gist = _Writer(console), summary.of_outcome(outcome)
+    out, gist = Writer(console), summary.of_outcome(outcome)
     out.opening(gist, title)
     out.rows("Used against requested", _usage_rows(outcome))
     out.problems(gist.problems)
@@ -54,15 +23,8 @@ def show_outcome(outcome: Outcome, console: Console, *, title: str) -> None:
         out.path("Logs: ", str(outcome.logs))
 
 
-def show_comparison(comparison: Comparison, console: Console, *, title: str) -> None:
-    columns, rows = comparison_table(comparison)
-    table = Table("", box=None, pad_edge=False, padding=(0, 1, 0, 0))
-    for column in columns:
-        table.add_column(column.replace(" ", "\n", 1), justify="right")
-    for row in rows:
-        cells = (Text(cell.text, "bold green" if cell.best else "") for cell in row.cells)
-        table.add_row(Text(row.name, "bold"), *cells)
-    console.print(Text(plain(title), "dim"), table)
+def show_comparison(comparison: Comparison[Outcome], console: Console, *, title: str) -> None:
+    Writer(console).side_by_side(title, *comparison_table(comparison.scenarios, COLUMNS))
 
 
 def _usage_rows(outcome: Outcome) -> list[tuple[str, str]]:
@@ -72,91 +34,4 @@ def _usage_rows(outcome: Outcome) -> list[tuple[str, str]]:
         for name, each in sorted(outcome.usage.items(), key=lambda item: not item[1].out_of_memory)
         if each.out_of_memory or each.seconds >= SHORTEST_TELLING
     )
-    return [(name, sizing.sentence(each)) for name, each in islice(telling, _MOST_PROBLEMS)]
-
-
-def _placement_rows(placement: NamedPlacement) -> list[tuple[str, str]]:
-    return [
-        (service if len(containers) == 1 else f"{service}/{container}", node_list(nodes, 6))
-        for service, containers in placement.items()
-        for container, nodes in containers.items()
-    ]
-
-
-class _Writer:
-    """Prints only `Text`, in which nothing is markup."""
-
-    def __init__(self, console: Console) -> None:
-        self._console = console
-
-    def opening(self, gist: Summary, title: str) -> None:
-        self._line(self._text(gist.verdict, _STYLES[gist.tone]))
-        self._line(self._text("; ".join(filter(None, [title, gist.setting])), "dim"))
-        if gist.figures:
-            self._console.print()
-        labels = max((len(figure.label) for figure in gist.figures), default=0)
-        values = max((len(figure.value) for figure in gist.figures), default=0)
-        for figure in gist.figures:
-            line = self._text(f"  {figure.label:{labels}}  ")
-            line += self._text(f"{figure.value:>{values}}", "bold")
-            self._line(line + self._text(figure.note and f"  {figure.note}", "dim"))
-
-    def rows(self, heading: str, rows: Sequence[tuple[str, str]]) -> None:
-        if not rows:
-            return
-        self._console.print()
-        self._line(Text(heading, "bold"))
-        names = [self._text(clipped(name, _LONGEST_NAME)) for name, _ in rows]
-        width = max(name.cell_len for name in names)
-        for name, (_, about) in zip(names, rows, strict=True):
-            lead = Text("  ") + name + " " * (width - name.cell_len + 2)
-            self._line(self._text(about), lead)
-
-    def problems(self, problems: Sequence[Problem]) -> None:
-        alike: dict[tuple[str, str], list[Problem]] = defaultdict(list)
-        for problem in problems:
-            alike[problem.what, problem.reason].append(problem)
-        shown = list(islice(alike.values(), _MOST_PROBLEMS))
-        if shown:
-            self._console.print()
-        for first, *others in shown:
-            names = clipped(first.name, 2 * _LONGEST_NAME)
-            names += f" and {number(len(others))} more" if others else ""
-            self._line(self._text(f"{names}: ", "bold") + self._text(first.what, "red"))
-            if first.reason:
-                self._line(self._text(first.reason), Text("  "))
-            if first.log:
-                self.path("  log: ", first.log)
-        self.rest(len(problems) - sum(map(len, shown)))
-
-    def notes(self, notes: Sequence[str]) -> None:
-        if notes:
-            self._console.print()
-        for note in notes[:_MOST_ROWS]:
-            self._line(self._text(note))
-        self.rest(len(notes) - _MOST_ROWS)
-
-    def path(self, lead: str, path: str) -> None:
-        """Never wrapped or cut, so that it can be copied."""
-        self._console.print(
-            Text.assemble((lead, "dim")) + self._encodable(plain(path)), soft_wrap=True
-        )
-
-    def rest(self, count: int) -> None:
-        if count > 0:
-            self._line(Text(f"... and {number(count)} more; --json lists them all.", "dim"))
-
-    def _line(self, text: Text, lead: Text | None = None) -> None:
-        """Wrapped at spaces, with further lines indented as far as the lead."""
-        lead = lead or Text()
-        for line in text.wrap(self._console, max(20, self._console.width - lead.cell_len)):
-            line.rstrip()
-            self._console.print(lead + line, soft_wrap=True)
-            lead = Text(" " * lead.cell_len)
-
-    def _text(self, text: str, style: str = "") -> Text:
-        return Text.assemble((self._encodable(clipped(text, _LONGEST_SENTENCE)), style))
-
-    def _encodable(self, text: str) -> str:
-        encoding = self._console.encoding
-        return text.encode(encoding, "backslashreplace").decode(encoding)
+    return [(name, sizing.sentence(each)) for name, each in islice(telling, MOST_PROBLEMS)]

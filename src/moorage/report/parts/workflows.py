@@ -15,7 +15,7 @@ from moorage.report.parts import gantt, heat
 from moorage.report.parts.clock import Clock, Spans
 from moorage.report.parts.gantt import Bar, Gantt
 from moorage.report.parts.heat import Heat
-from moorage.report.summary import against_bound
+from moorage.report.plan.summary import against_bound
 
 _MOST_DRAWN = 8
 _MOST_LISTED = 500
