@@ -1,19 +1,31 @@
 """The plan of a workflow: where and when each task would run."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 
-@dataclass(frozen=True)
-class Slot:
+class Objective(StrEnum):
+    """What a planner makes small. A workflow's flow runs from its release to its end."""
+
+    MAKESPAN = "makespan"
+    SUM_COMPLETION = "sum-completion"
+    MAX_FLOW = "max-flow"
+    SUM_FLOW = "sum-flow"
+    MAX_STRETCH = "max-stretch"
+    SUM_STRETCH = "sum-stretch"
+
+
+class Slot(NamedTuple):
     node: str
     start: float
     end: float
+    turn: int = 0
+    """Tasks start in this order on their node, whichever workflow of the plan they belong to."""
 
 
-@dataclass(frozen=True)
-class Transfer:
+class Transfer(NamedTuple):
     """What a parent sends to a child on another node."""
 
     parent: str
@@ -21,6 +33,8 @@ class Transfer:
     size: int
     start: float
     end: float
+    turn: int = 0
+    """Under one-port, the lowest goes first of those that wait and whose ports are free."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,24 @@ class WorkflowPlan:
     transfers: tuple[Transfer, ...] = ()
     critical_path: tuple[str, ...] = ()
     """The chain that ends last. Each task waits for the one before, for its data or its node."""
+    uncontended: float | None = None
+    """The makespan of the same nodes and order on an ideal network, if the real one is not."""
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return {
+            **vars(self),
+            "tasks": {name: slot._asdict() for name, slot in self.tasks.items()},
+            "transfers": [transfer._asdict() for transfer in self.transfers],
+            "critical_path": list(self.critical_path),
+        }
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One planner's answer for workflows that share a cluster."""
+
+    workflows: Mapping[str, WorkflowPlan]
+    objective: Objective
+    value: float
+    bound: float
+    """No schedule has a lower value."""

@@ -1,0 +1,1 @@
+"""Routes between nodes, and transfers that compete for them."""

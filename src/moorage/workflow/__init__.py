@@ -1,0 +1,1 @@
+"""Planners for workflows: which node runs each task, and in which order."""
