@@ -1,0 +1,64 @@
+"""Other programs' task graphs and platforms: WfFormat, Pegasus DAX, DOT and SimGrid."""
+
+import re
+from dataclasses import replace
+
+from moorage.formats.complaints import Complaints, quoted
+from moorage.formats.part import Part
+from moorage.formats.source import Source
+from moorage.model.cluster import Cluster
+from moorage.model.resources import MILLI
+from moorage.model.wording import plural
+from moorage.model.work import Task, Workflow
+
+_JSON = re.compile(r"\s*+\{")
+_WORKFLOW_KEY = re.compile(r'"workflow"\s*+:\s*+\{')
+_DOT_GAP = r"(?:\s++|(?://|\#)[^\r\n]*+|/\*.*?\*/)*+"
+_DOT = re.compile(
+    rf"{_DOT_GAP}(?:strict\b{_DOT_GAP})?(?:di)?graph\b(?!\s*+:)", re.IGNORECASE | re.DOTALL
+)
+_XML_ROOT = re.compile(
+    r"(?:\s++|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^\[>]*+(?:\[.*?\]\s*+)?>)*+<(?:[\w.-]++:)?([\w.-]++)",
+    re.DOTALL,
+)
+
+
+def read_graph(source: Source, warnings: Complaints) -> Part | None:
+    """None if the file is of none of these formats."""
+    if _JSON.match(source.text) and _WORKFLOW_KEY.search(source.text):
+        from moorage.formats.graphs.wfformat import read_wfformat
+
+        return read_wfformat(source)
+    if _DOT.match(source.text):
+        from moorage.formats.graphs.dot import read_dot
+
+        return read_dot(source)
+    root = _XML_ROOT.match(source.text)
+    if root and root[1] == "adag":
+        from moorage.formats.graphs.dax import read_dax
+
+        return read_dax(source, warnings)
+    return None
+
+
+def within_cores(workflow: Workflow, cluster: Cluster, warnings: Complaints) -> Workflow:
+    """An imported workflow, with no task asking for more cores than the largest node has.
+
+    Its cores tell of the machine that it was recorded on, and should not bar it from a smaller one.
+    """
+    most = max(MILLI, *(node.capacity.cpu for node in cluster.nodes))
+    wide = [task for task in workflow.tasks if task.step.request.cpu > most]
+    if not wide:
+        return workflow
+    warnings.add(
+        wide[0].origin,
+        f"no node has the cores that were recorded for {plural(len(wide), 'task')}, such as "
+        f"{quoted(wide[0].name)}. Each takes {plural(most / MILLI, 'core')}, for the same runtime.",
+    )
+    return replace(workflow, tasks=tuple(_narrowed(task, most) for task in workflow.tasks))
+
+
+def _narrowed(task: Task, most: int) -> Task:
+    if task.step.request.cpu <= most:
+        return task
+    return replace(task, step=replace(task.step, request=replace(task.step.request, cpu=most)))
