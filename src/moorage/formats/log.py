@@ -17,6 +17,10 @@ class Log:
     """How many rows could not be used, by reason."""
     assumptions: tuple[str, ...] = ()
     """Sentences on what the file left open, and how it was read."""
+    size_estimate: str = ""
+    """The sentence that says so, if `join` had to estimate the cluster's size."""
+    slurm_cluster: str | None = None
+    """None unless this is Slurm's record. Then the cluster's name, or empty if it gives none."""
 
 
 def join(logs: Sequence[Log]) -> Log:

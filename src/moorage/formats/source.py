@@ -48,21 +48,29 @@ class Source:
     """What messages call it."""
     folder: Path
     """Where its relative paths start."""
-    text: str
+    data: bytes
+    encoding: str = "utf-8"
+    """Of `data`: one in which ASCII is itself."""
+
+    @cached_property
+    def text(self) -> str:
+        """A log is better read by `lines`: one emoji makes this four times the size of `data`."""
+        return self.data.decode(self.encoding)
+
+    @property
+    def blank(self) -> bool:
+        return not self.data or self.data.isspace()
 
     def lines(self) -> Iterator[str]:
         """Each with its own ending, which is LF, CRLF or CR."""
-        start = 0
-        while start < len(self.text):
-            # Piece by piece, because a StringIO holds four bytes for each character.
-            end = self.text.find("\n", start + _PIECE) + 1 or len(self.text)
-            yield from io.StringIO(self.text[start:end], newline="")
-            start = end
+        for piece in _pieces(self.data):
+            yield from io.StringIO(piece.decode(self.encoding), newline="")
 
     @cached_property
     def head(self) -> list[str]:
         """The first lines, among which a log or a table begins unless a workload file does."""
-        lines = islice(io.StringIO(self.text[:_PIECE], newline=""), _HEAD_LINES)
+        opening = self.data[:_PIECE].decode(self.encoding, errors="ignore")
+        lines = islice(io.StringIO(opening, newline=""), _HEAD_LINES)
         return list(takewhile(lambda line: not _SECTION.match(line), lines))
 
     def at(self, line: int | None = None) -> Origin:
@@ -86,7 +94,7 @@ def read_source(path: str | os.PathLike[str]) -> Source:
         reason = getattr(error, "strerror", None) or str(error)
         remedy = "Check the path, and that it is a file which you may read."
         raise InputError.of(f"cannot be read: {reason}.", remedy, origin) from None
-    return Source(origin.file, folder, _decode(_unpack(raw, origin), origin))
+    return Source(origin.file, folder, *_encoded(_unpack(raw, origin), origin))
 
 
 def _read(path: str, origin: Origin) -> tuple[bytes, Path]:
@@ -124,19 +132,38 @@ def _unpack(raw: bytes, origin: Origin) -> bytes:
     return raw
 
 
-def _decode(raw: bytes, origin: Origin) -> str:
-    declared = _declared_encoding(raw)
-    try:
-        text = raw.decode(declared or "utf-8")
-    except UnicodeDecodeError:
-        if declared:
+def _pieces(data: bytes) -> Iterator[bytes]:
+    """Runs of whole lines."""
+    start = 0
+    while start < len(data):
+        end = data.find(b"\n", start + _PIECE) + 1 or len(data)
+        yield data[start:end]
+        start = end
+
+
+def _encoded(raw: bytes, origin: Origin) -> tuple[bytes, str]:
+    """The text's bytes, and their encoding."""
+    if declared := _declared_encoding(raw):
+        try:
+            raw = raw.decode(declared).lstrip("\ufeff").encode()
+        except UnicodeDecodeError:
             cause = f"begins as {declared.upper()} text, but is damaged or not text."
             raise InputError.of(cause, "Save it again, as UTF-8.", origin) from None
-        text = _decode_legacy(raw)
-    if "\0" in text:
+    if b"\0" in raw:
         remedy = "Give a workload file, a job log or a history."
         raise InputError.of("is not text: it holds a NUL byte.", remedy, origin)
-    return text.lstrip("\ufeff").removesuffix("\x1a")  # DOS tools end a file with Ctrl-Z.
+    # Windows-1252 is Latin-1 with letters in place of most control codes.
+    encoding = next((each for each in ("utf-8", "cp1252") if _is_in(each, raw)), "latin-1")
+    return raw.removesuffix(b"\x1a"), encoding  # DOS tools end a file with Ctrl-Z.
+
+
+def _is_in(encoding: str, raw: bytes) -> bool:
+    try:
+        for piece in _pieces(raw):
+            piece.decode(encoding)
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _declared_encoding(raw: bytes) -> str | None:
@@ -148,11 +175,3 @@ def _declared_encoding(raw: bytes) -> str | None:
     if abs(even - odd) > len(raw[:200]) / 4:
         return "utf-16-le" if odd > even else "utf-16-be"
     return None
-
-
-def _decode_legacy(raw: bytes) -> str:
-    """Windows-1252 is Latin-1 with letters in place of most control codes."""
-    try:
-        return raw.decode("cp1252")
-    except UnicodeDecodeError:
-        return raw.decode("latin-1")
