@@ -13,6 +13,7 @@ from pathlib import Path
 from moorage.api import inputs
 from moorage.api.outcomes import outcome_of, with_verdicts
 from moorage.api.recording import history_of
+from moorage.api.runtimes import with_earlier_runtimes
 from moorage.engines.local import accounts, gpus
 from moorage.engines.local.engine import LocalEngine
 from moorage.engines.loop import Loop
@@ -45,7 +46,7 @@ def run(
     warnings and events are shown on standard error. Ctrl-C stops everything, and gives an
     outcome that is `interrupted`.
     """
-    workload = accounts.with_own_name(workload)
+    workload = accounts.with_own_name(with_earlier_runtimes(workload))
     inputs.refuse_log(workload, "run")
     inputs.refuse_empty(workload, "run")
     inputs.refuse_outages(workload)

@@ -113,8 +113,8 @@ class Job(Work):
 class Task:
     name: str
     step: Step
-    parents: Mapping[str, int] = field(default_factory=dict)
-    """The tasks that must succeed first, with the bytes that each sends."""
+    parents: Mapping[str, float] = field(default_factory=dict)
+    """The tasks that must succeed first, with the bytes that each sends. DOT may give fractions."""
     runtime_on: Mapping[str, float] = field(default_factory=dict)
     """By node, whatever its speed. Without a `runtime` too, it can run on no other node."""
     origin: Origin | None = field(default=None, compare=False)
