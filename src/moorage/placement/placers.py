@@ -46,7 +46,7 @@ def _prove(
     problem: Problem, known: Solution, budget: Budget, stop: threading.Event | None
 ) -> Solution:
     from moorage.placement.ilp.placer import prove
-    from moorage.placement.ilp.solver import Solver, SolverError
+    from moorage.search.highs.solver import Solver, SolverError
 
     try:
         with Solver() as solver:
@@ -58,7 +58,7 @@ def _prove(
 
 def _ilp(problem: Problem, budget: Budget, stop: threading.Event | None = None) -> Solution:
     from moorage.placement.ilp.placer import place
-    from moorage.placement.ilp.solver import Solver
+    from moorage.search.highs.solver import Solver
 
     with Solver() as solver:
         return place(problem, budget, stop, solver)

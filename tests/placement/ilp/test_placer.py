@@ -10,10 +10,10 @@ from moorage.model.policy import Objectives
 from moorage.model.resources import Resources
 from moorage.placement.ilp import placer as ilp
 from moorage.placement.ilp.feasibility import Feasibility, can_place
-from moorage.placement.ilp.solver import Solver
 from moorage.placement.placers import PLACERS
 from moorage.placement.problem import Problem
 from moorage.search.budget import DEFAULT_STEPS, Budget
+from moorage.search.highs.solver import Solver
 
 BUDGET = Budget(steps=DEFAULT_STEPS)
 FEWEST_NODES = Objectives(nodes=1)

@@ -15,10 +15,10 @@ from builders import cluster, service
 from moorage.ledger import Ledger
 from moorage.model.policy import Objectives
 from moorage.placement.ilp.program import Program
-from moorage.placement.ilp.solver import Allowance, Solver, SolverError
 from moorage.placement.placers import PLACERS
 from moorage.placement.problem import Problem
 from moorage.search.budget import Budget
+from moorage.search.highs.solver import Allowance, Solver, SolverError
 
 FOR_EVER = Budget(seconds=3600)
 
@@ -42,7 +42,7 @@ def workers(parent):
 
 
 def is_worker(pid):
-    return "ilp.worker" in read(Path(f"/proc/{pid}/cmdline"))
+    return "highs.worker" in read(Path(f"/proc/{pid}/cmdline"))
 
 
 def eventually(condition):

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from moorage.placement.checker import verdict_on
 from moorage.placement.ilp.goals import Model
-from moorage.placement.ilp.messages import Progress
 from moorage.placement.ilp.program import Linear, total
-from moorage.placement.ilp.solver import Allowance, OutOfBudgetError, Solver
 from moorage.placement.moves import order_moves
 from moorage.placement.objectives import rank
 from moorage.placement.problem import Placement, Problem
 from moorage.placement.survey import Survey
+from moorage.search.highs.messages import Progress
+from moorage.search.highs.solver import Allowance, OutOfBudgetError, Solver
 
 _SHARE = 0.6
 """Of what is left, for a goal that others follow."""

@@ -9,9 +9,9 @@ from moorage.placement.ilp.descent import solve_legally
 from moorage.placement.ilp.goals import Model
 from moorage.placement.ilp.program import ZERO
 from moorage.placement.ilp.size import LARGEST, size_of
-from moorage.placement.ilp.solver import Allowance, OutOfBudgetError, Solver
 from moorage.placement.problem import Placement, Problem
 from moorage.search.budget import Budget
+from moorage.search.highs.solver import Allowance, OutOfBudgetError, Solver
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,10 +7,10 @@ from moorage.placement.baselines.greedy import Greedy, volume_bound
 from moorage.placement.baselines.methods import METHODS
 from moorage.placement.ilp.descent import Outcome, descend
 from moorage.placement.ilp.size import refuse_if_too_large
-from moorage.placement.ilp.solver import Allowance, Solver
 from moorage.placement.problem import Problem, Solution
 from moorage.placement.solutions import solution_of
 from moorage.search.budget import Budget
+from moorage.search.highs.solver import Allowance, Solver
 
 
 def place(

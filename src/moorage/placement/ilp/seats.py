@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from moorage.model.constraint import Constraint, Tags
 from moorage.model.work import Container, Service
-from moorage.placement.ilp.messages import Floats
 from moorage.placement.ilp.program import Linear, Program, total
 from moorage.placement.problem import Placement, Problem, is_whole
+from moorage.search.highs.messages import Floats
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,11 +8,11 @@ from moorage.model import wording
 from moorage.model.explanation import Proved
 from moorage.placement.ilp.feasibility import can_place
 from moorage.placement.ilp.size import size_of
-from moorage.placement.ilp.solver import Solver, SolverError
 from moorage.placement.problem import Problem
 from moorage.placement.reasons.proofs import Finding
 from moorage.placement.reasons.purse import Purse
 from moorage.placement.reasons.trials import Trials, replicas
+from moorage.search.highs.solver import Solver, SolverError
 
 _LARGEST = 1000
 _STEPS = 10_000

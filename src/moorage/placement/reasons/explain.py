@@ -4,7 +4,6 @@ import threading
 from collections.abc import Mapping
 
 from moorage.model.explanation import Explanation, Proved, SearchAgain
-from moorage.placement.ilp.solver import Solver
 from moorage.placement.problem import Problem, Solution
 from moorage.placement.reasons.conflicts import conflict
 from moorage.placement.reasons.exact import by_program
@@ -13,6 +12,7 @@ from moorage.placement.reasons.purse import Purse
 from moorage.placement.reasons.remedies import Remedies
 from moorage.placement.reasons.trials import Outcome, Trials
 from moorage.search.budget import Budget
+from moorage.search.highs.solver import Solver
 
 _THOROUGH = 6
 """A service may have one part in so many of the budget, however many others wait. A few whole

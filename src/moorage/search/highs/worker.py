@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 import highspy
 import numpy as np
 
-from moorage.placement.ilp.messages import Matrix, Progress, Task
+from moorage.search.highs.messages import Matrix, Progress, Task
 
 _LARGEST = 2**31 - 1
 _OPTIONS = {"output_flag": False, "threads": 1, "mip_rel_gap": 0.0, "mip_abs_gap": 1e-6}

@@ -12,8 +12,8 @@ from multiprocessing.connection import Connection
 from typing import Self
 
 from moorage.model.errors import EngineError
-from moorage.placement.ilp.messages import Matrix, Progress, Task
 from moorage.search.budget import Budget
+from moorage.search.highs.messages import Matrix, Progress, Task
 
 STEPS_PER_NODE = 1000
 """One node of the branch-and-bound tree takes about as long as this many steps of the search."""
@@ -103,7 +103,7 @@ class Solver:
             paths = os.pathsep.join(filter(None, sys.path))
             with ours, theirs:
                 process = subprocess.Popen(
-                    [sys.executable, "-Pm", "moorage.placement.ilp.worker", str(theirs.fileno())],
+                    [sys.executable, "-Pm", "moorage.search.highs.worker", str(theirs.fileno())],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],
