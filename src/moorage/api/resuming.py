@@ -1,0 +1,154 @@
+"""Decides what an earlier run has done already, and leaves that out of the workload."""
+
+import hashlib
+import json
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import astuple, dataclass, replace
+from graphlib import TopologicalSorter
+from typing import TypeVar
+
+from moorage.model import wording
+from moorage.model.attempt import State
+from moorage.model.resumption import Fingerprint, Resumption, Trace
+from moorage.model.work import Job, Process, Service, Step, Work, Workflow
+from moorage.model.workload import Workload
+
+_Work = TypeVar("_Work", bound=Work)
+
+_UPSTREAM = "upstream"
+_UNFINISHED = {
+    State.RUNNING: "was still running when moorage ended",
+    State.FAILED: "failed",
+    State.TIMED_OUT: "timed out",
+    State.OUT_OF_MEMORY: "ran out of memory",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Source:
+    """What others come after."""
+
+    version: str
+    """Changes whenever any of it is run again."""
+    due: tuple[str, ...] = ()
+    """Some names in it that this run is to run."""
+
+
+class Review:
+    """Holds every job and task against its trace, those that it comes after first.
+
+    A fingerprint says which runs made what the work came after. So a change upstream is seen
+    even if the run that took it up was stopped halfway.
+    """
+
+    def __init__(self, workload: Workload, traces: Mapping[str, Trace], run: str) -> None:
+        self.fingerprints: dict[str, Fingerprint] = {}
+        """Of all that is due."""
+        self._traces = traces
+        self._run = run
+        self._skipped: list[str] = []
+        self._due: dict[str, str] = {}
+        by_name = {work.name: work for work in workload.work}
+        sources: dict[str, _Source] = {}
+        for name in TopologicalSorter({n: w.after for n, w in by_name.items()}).static_order():
+            work = by_name[name]
+            sources[name] = self._work(work, _joined(sources[need] for need in work.after))
+
+    @property
+    def resumption(self) -> Resumption:
+        return Resumption(tuple(self._skipped), self._due)
+
+    def _work(self, work: Work, upstream: _Source) -> _Source:
+        if isinstance(work, Service):
+            # It is started anew in every run, which is no reason to repeat what used it.
+            commands = sorted(_digest(_aspects(each.process)) for each in work.containers)
+            return replace(upstream, version=_digest([commands, upstream.version]))
+        if isinstance(work, Job):
+            fingerprint = _fingerprint(work.step, work, upstream)
+            return _joined(self._judge(name, fingerprint, upstream) for name in _names(work))
+        assert isinstance(work, Workflow)
+        tasks = {task.name: task for task in work.tasks}
+        sources: dict[str, _Source] = {}
+        for name in TopologicalSorter({n: t.parents for n, t in tasks.items()}).static_order():
+            parents = tasks[name].parents
+            before = _joined(sources[parent] for parent in parents) if parents else upstream
+            fingerprint = _fingerprint(tasks[name].step, work, before)
+            sources[name] = self._judge(f"{work.name}/{name}", fingerprint, before)
+        return _joined(sources.values())
+
+    def _judge(self, name: str, fingerprint: Fingerprint, upstream: _Source) -> _Source:
+        if reason := _why_due(self._traces.get(name), fingerprint, upstream):
+            self._due[name], self.fingerprints[name] = reason, fingerprint
+            return _Source(f"{name} {self._run}", (name,))
+        self._skipped.append(name)
+        return _Source(f"{name} {self._traces[name].run}")
+
+
+def without(workload: Workload, skipped: Container[str]) -> Workload:
+    """The work that is left. Services are needed only while there is some."""
+    jobs = [rest for job in workload.jobs if (rest := _rest_of_job(job, skipped))]
+    workflows = [rest for each in workload.workflows if (rest := _rest_of_workflow(each, skipped))]
+    needed = jobs or workflows or not (workload.jobs or workload.workflows)
+    services = workload.services if needed else ()
+    left = {work.name for work in (*services, *jobs, *workflows)}
+
+    def freed(work: Iterable[_Work]) -> tuple[_Work, ...]:
+        return tuple(replace(w, after=tuple(n for n in w.after if n in left)) for w in work)
+
+    return replace(workload, services=freed(services), jobs=freed(jobs), workflows=freed(workflows))
+
+
+def _rest_of_job(job: Job, skipped: Container[str]) -> Job | None:
+    if job.array is None:
+        return None if job.name in skipped else job
+    array = tuple(i for i, name in zip(job.array, _names(job), strict=True) if name not in skipped)
+    return replace(job, array=array) if array else None
+
+
+def _rest_of_workflow(workflow: Workflow, skipped: Container[str]) -> Workflow | None:
+    left = {t.name: t for t in workflow.tasks if f"{workflow.name}/{t.name}" not in skipped}
+    tasks = tuple(
+        replace(task, parents={name: size for name, size in task.parents.items() if name in left})
+        for task in left.values()
+    )
+    return replace(workflow, tasks=tasks) if tasks else None
+
+
+def _why_due(trace: Trace | None, fingerprint: Fingerprint, upstream: _Source) -> str | None:
+    if trace is None:
+        return "has not run yet"
+    if trace.state is not State.SUCCEEDED:
+        return _UNFINISHED.get(trace.state, f"was {trace.state}")
+    changed = [key for key, digest in fingerprint.items() if trace.fingerprint.get(key) != digest]
+    if own := [key for key in changed if key != _UPSTREAM]:
+        return f"its {' and its '.join(own)} changed"
+    if upstream.due:
+        return f"comes after {wording.some(upstream.due, 2)}, which must run"
+    return "what it comes after has changed, or has run since" if changed else None
+
+
+def _names(job: Job) -> list[str]:
+    return [job.name] if job.array is None else [f"{job.name}[{index}]" for index in job.array]
+
+
+def _joined(sources: Iterable[_Source]) -> _Source:
+    parts = list(sources)
+    due = dict.fromkeys(name for part in parts for name in part.due)
+    return _Source(_digest(sorted(part.version for part in parts)), tuple(due)[:3])
+
+
+def _fingerprint(step: Step, work: Work, upstream: _Source) -> Fingerprint:
+    """Digests only, since a command or its environment may hold secrets."""
+    request = [step.count, *astuple(step.request)]
+    aspects = {**_aspects(step.process), "request": request, "user": work.user}
+    return {**{key: _digest(value) for key, value in aspects.items()}, _UPSTREAM: upstream.version}
+
+
+def _aspects(process: Process | None) -> dict[str, object]:
+    assert process is not None
+    folder = str(process.workdir)
+    return {"command": process.command, "environment": sorted(process.env), "folder": folder}
+
+
+def _digest(value: object) -> str:
+    return hashlib.blake2b(json.dumps(value).encode(), digest_size=8).hexdigest()
