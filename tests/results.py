@@ -6,6 +6,7 @@ from pathlib import Path
 from builders import cluster as make_cluster
 from builders import container, node, service
 from histories import history, row
+from moorage.efficiency.breakdown import breakdown
 from moorage.efficiency.scorecard import scorecard
 from moorage.efficiency.sizing import sizings
 from moorage.model.attempt import State
@@ -24,6 +25,7 @@ def outcome(past, cluster=None, **rest):
         states=Counter(past.state.tolist()),
         timings=Timings(0.01, 0.2),
         usage=sizings(past),
+        break_down=lambda: breakdown(past, capacity, Scoring(), {}),
         history=past,
         cluster=cluster,
         **rest,

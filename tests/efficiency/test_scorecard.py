@@ -117,7 +117,7 @@ def test_every_figure_equals_its_plain_definition(some):
     busy = sum(each["cpu"] * (each["end"] - each["start"]) for each in started)
     utilization = busy / (8 * span) if span else None
     metrics = asdict(card.metrics)
-    assert metrics.pop("resource_utilization") == {}
+    assert metrics.pop("resource_utilization") == metrics.pop("resource_seconds") == {}
     assert metrics == close(plain_metrics(jobs, 8) | {"utilization": utilization})
     terms = plain_terms(jobs, 8) | {"utilization": utilization and min(1, utilization)}
     assert card.efficiency.terms == close(terms)
@@ -178,6 +178,7 @@ def test_when_nothing_ran_nothing_is_defined(some):
     assert [name for name, value in asdict(card.metrics).items() if value is not None] == [
         "core_seconds",
         "resource_utilization",
+        "resource_seconds",
     ]
 
 

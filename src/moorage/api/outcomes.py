@@ -3,16 +3,21 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from moorage.efficiency.breakdown import breakdown
+from moorage.efficiency.groups import also_ran
 from moorage.efficiency.scorecard import scorecard
 from moorage.efficiency.sizing import sizings
 from moorage.model.attempt import Record, State
-from moorage.model.cluster import Cluster
+from moorage.model.breakdown import Breakdown
+from moorage.model.cluster import Cluster, Node
 from moorage.model.history import History
 from moorage.model.resources import UNLIMITED
-from moorage.model.results import Failure, NamedPlacement, Outcome, Timings
+from moorage.model.results import Failure, NamedPlacement, Outcome, Recorded, Timings
+from moorage.model.scoring import Scoring
 from moorage.model.workload import Workload
 
 
@@ -24,10 +29,12 @@ def outcome_of(
     dropped: Mapping[str, int],
     *,
     real_cores: bool = True,
+    as_recorded: bool = False,
 ) -> Outcome:
-    totals = {resource: cluster.total(resource) for resource in cluster.resources}
-    capacity = {resource: total for resource, total in totals.items() if total < UNLIMITED}
-    card = scorecard(history, capacity, workload.policy.scoring)
+    """`as_recorded` says that the history is the workload's log, and not a replay of it."""
+    capacity, scoring = _totals(cluster, cluster.nodes), workload.policy.scoring
+    card = scorecard(history, capacity, scoring)
+    log = None if as_recorded else workload.log
     counts = np.bincount(history.state.codes, minlength=len(history.state.values)).tolist()
     return Outcome(
         jobs=card.jobs,
@@ -35,11 +42,37 @@ def outcome_of(
         efficiency=card.efficiency,
         states={state: n for state, n in zip(history.state.values, counts, strict=True) if n},
         dropped=dict(Counter(workload.dropped) + Counter(dropped)),
+        assumptions=workload.assumptions,
+        recorded=None if log is None else _recorded(log, history, capacity, scoring),
         usage=sizings(history, real_cores=real_cores),
         timings=Timings(workload.read_seconds, seconds),
         history=history,
         cluster=cluster,
+        scoring=scoring,
+        break_down=partial(_break_down, history, cluster, scoring),
     )
+
+
+def _totals(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, int]:
+    totals = {name: sum(node.capacity[name] for node in nodes) for name in cluster.resources}
+    return {name: total for name, total in totals.items() if total < UNLIMITED}
+
+
+def _recorded(
+    log: History, replay: History, capacity: Mapping[str, int], scoring: Scoring
+) -> Recorded | None:
+    history = log.select(also_ran(log, replay))
+    card = scorecard(history, capacity, scoring)
+    known = card.metrics.mean_wait is not None
+    return Recorded(card.jobs, card.metrics, card.efficiency, history) if known else None
+
+
+def _break_down(history: History, cluster: Cluster, scoring: Scoring) -> Breakdown:
+    partitions = {
+        name: _totals(cluster, [cluster.nodes[cluster.index[node]] for node in partition.nodes])
+        for name, partition in cluster.partitions.items()
+    }
+    return breakdown(history, _totals(cluster, cluster.nodes), scoring, partitions)
 
 
 def with_verdicts(

@@ -7,21 +7,26 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from moorage.api.loading import load
 from moorage.api.scenarios import each_way
+from moorage.api.scenarios import names as names
 from moorage.cli.status import tell
 from moorage.formats.flags import seconds_of_flag
 from moorage.formats.output import check_writable, whole_file
 from moorage.model.comparison import Comparison, Result
 from moorage.model.errors import InputError
 from moorage.model.plan import Plan
-from moorage.model.results import Outcome
+from moorage.model.results import Json, Outcome
 from moorage.model.workload import Workload
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+
+class Printable(Protocol):
+    def to_dict(self) -> Json: ...
 
 
 @dataclass(frozen=True)
@@ -29,78 +34,99 @@ class Outputs:
     as_json: bool
     report: Path | None
     history: Path | None = None
+    output: Path | None = None
+    """For a policy."""
 
     def check(self, files: Sequence[str]) -> None:
         """Refuse a bad path before the work starts, and never write over what is to be read."""
-        taken = {Path(file).resolve(): "is one of the files to read" for file in files}
-        for path in filter(None, (self.history, self.report)):
+        read = {Path(file).resolve() for file in files}
+        flags: dict[Path, str] = {}
+        given = {"--history": self.history, "--output": self.output, "--report": self.report}
+        for flag, path in given.items():
+            if path is None:
+                continue
             check_writable(path)
-            if conflict := taken.get(path.resolve()):
-                raise InputError.of(f"{path} {conflict}.", "Write the result to another file.")
+            remedy = "Write the result to another file."
+            if path.resolve() in read:
+                raise InputError.of(f"{path} is one of the files to read.", remedy)
+            if (other := flags.setdefault(path.resolve(), flag)) != flag:
+                raise InputError.of(f"{path} is given for both {other} and {flag}.", remedy)
             if self.as_json and path.exists() and os.path.samestat(path.stat(), os.fstat(1)):
                 raise InputError.of(f"{path} is standard output, which --json keeps to itself.")
-            taken[path.resolve()] = "is given for both --history and --report"
+
+    def hand_over(
+        self, result: Printable, page: Callable[[], str], show: Callable[["Console"], None]
+    ) -> None:
+        """Write the report, print the result, and name the files that were written."""
+        if self.report:
+            write(self.report, page())
+        if self.as_json:
+            print(json.dumps(result.to_dict()))
+        else:
+            show(console())
+        self.name_files()
 
     def deliver_plan(self, plan: Plan) -> None:
-        if self.report:
+        def page() -> str:
             from moorage.report.plan.page import plan_page
 
-            _write(self.report, plan_page(plan))
-        if self.as_json:
-            print(json.dumps(plan.to_dict()))
-        else:
+            return plan_page(plan)
+
+        def show(out: "Console") -> None:
             from moorage.report.plan.terminal import show_plan
 
-            show_plan(plan, _console())
-        self._name_files()
+            show_plan(plan, out)
 
-    def deliver(self, outcome: Outcome, title: str) -> None:
+        self.hand_over(plan, page, show)
+
+    def deliver_plans(self, plans: Comparison[Plan], title: str) -> None:
+        def page() -> str:
+            from moorage.report.plan.page import comparison_page
+
+            return comparison_page(plans, title=title)
+
+        def show(out: "Console") -> None:
+            from moorage.report.plan.terminal import show_comparison
+
+            show_comparison(plans, out, title=title)
+
+        self.hand_over(plans, page, show)
+
+    def deliver(self, outcome: Outcome, title: str, *, details: bool = False) -> None:
+        def page() -> str:
+            from moorage.report.page import outcome_page
+
+            return outcome_page(outcome, title=title)
+
+        def show(out: "Console") -> None:
+            from moorage.report.terminal import show_outcome
+
+            show_outcome(outcome, out, title=title, details=details)
+
         if self.history:
             from moorage.formats.history_csv import write_history
 
             with whole_file(self.history) as stream:
                 write_history(outcome.history, stream)
-        if self.report:
-            from moorage.report.page import outcome_page
+        self.hand_over(outcome, page, show)
 
-            _write(self.report, outcome_page(outcome, title=title))
-        if self.as_json:
-            print(json.dumps(outcome.to_dict()))
-        else:
-            from moorage.report.terminal import show_outcome
-
-            show_outcome(outcome, _console(), title=title)
-        self._name_files()
-
-    def deliver_plans(self, comparison: Comparison[Plan], title: str) -> None:
-        if self.report:
-            from moorage.report.plan.page import comparison_page
-
-            _write(self.report, comparison_page(comparison, title=title))
-        if self.as_json:
-            print(json.dumps(comparison.to_dict()))
-        else:
-            from moorage.report.plan.terminal import show_comparison
-
-            show_comparison(comparison, _console(), title=title)
-        self._name_files()
-
-    def deliver_outcomes(self, comparison: Comparison[Outcome], title: str) -> None:
-        if self.report:
+    def deliver_outcomes(self, outcomes: Comparison[Outcome], title: str) -> None:
+        def page() -> str:
             from moorage.report.page import comparison_page
 
-            _write(self.report, comparison_page(comparison, title=title))
-        if self.as_json:
-            print(json.dumps(comparison.to_dict()))
-        else:
+            return comparison_page(outcomes, title=title)
+
+        def show(out: "Console") -> None:
             from moorage.report.terminal import show_comparison
 
-            show_comparison(comparison, _console(), title=title)
-        self._name_files()
+            show_comparison(outcomes, out, title=title)
 
-    def _name_files(self) -> None:
+        self.hand_over(outcomes, page, show)
+
+    def name_files(self) -> None:
         sys.stdout.flush()
-        for what, path in (("History", self.history), ("Report", self.report)):
+        written = {"History": self.history, "Policy": self.output, "Report": self.report}
+        for what, path in written.items():
             if path:
                 tell(f"{what}: {path}")
 
@@ -116,18 +142,17 @@ def read(
     return workload
 
 
-def names(flag: str) -> list[str]:
-    """Those of a flag that takes several, with commas."""
-    return list(dict.fromkeys(name.strip() for name in flag.split(",")))
-
-
 def with_each(result_of: Callable[..., Result], **choices: Sequence[str]) -> Comparison[Result]:
     """Call `result_of` with every combination of the choices, as keywords."""
     with busy("Working"):
         comparison = each_way(result_of, choices)
+    note_refusals(comparison)
+    return comparison
+
+
+def note_refusals(comparison: Comparison[Result]) -> None:
     for name, refusal in comparison.refused.items():
         tell(f"warning: {name} is left out of the comparison: {refusal}")
-    return comparison
 
 
 def search_seconds(text: str) -> float:
@@ -151,18 +176,18 @@ def title(verb: str, files: Sequence[str]) -> str:
 def busy(doing: str) -> Iterator[None]:
     """A spinner, for someone who is watching."""
     if sys.stderr.isatty():
-        with _console(stderr=True).status(doing):
+        with console(stderr=True).status(doing):
             yield
     else:
         yield
 
 
-def _console(*, stderr: bool = False) -> "Console":
+def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console
 
     return Console(stderr=stderr)
 
 
-def _write(path: Path, text: str) -> None:
+def write(path: Path, text: str) -> None:
     with whole_file(path) as stream:
         stream.write(text)

@@ -15,5 +15,6 @@ def score(
     from moorage.cli import io
 
     outputs = io.Outputs(json, report)
-    outputs.deliver(scoring.score(io.read(files, outputs, nodes)), io.title("Score", files))
+    outcome = scoring.score(io.read(files, outputs, nodes))
+    outputs.deliver(outcome, io.title("Score", files), details=True)
     return Status.DONE

@@ -1,6 +1,5 @@
 """`moorage simulate`."""
 
-from functools import partial
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -23,25 +22,27 @@ def simulate(
     report: options.Report = None,
     history: options.History = None,
     nodes: options.Nodes = None,
-    policy: options.Policy = None,
+    policy: options.Policies = None,
     placer: options.Placers = "search",
     search_time: SearchTime = "10s",
     steps: options.Steps = None,
     seed: options.Seed = 0,
 ) -> Status:
     """Play a workload or a job log in virtual time, and score it."""
-    from moorage.api import simulating
+    from moorage.api.comparing import compare
     from moorage.cli import io
 
     outputs, seconds = io.Outputs(json, report, history), io.search_seconds(search_time)
-    workload = io.read(files, outputs, nodes, policy)
+    several = "," in placer + (policy or "")
+    if several and history:
+        raise InputError.of("--history holds one simulation.", "Give one scenario with it.")
+    workload = io.read(files, outputs, nodes)
     io.note_missing_nodes(workload)
     budget = round(seconds * _STEPS_A_SECOND) if steps is None else steps
-    if "," in placer and history:
-        raise InputError.of("--history holds one simulation.", "Give one --placer with it.")
-    play = partial(simulating.simulate, workload, steps=budget, seed=seed)
-    outcomes = io.with_each(play, placer=io.names(placer))
-    if "," in placer:
+    with io.busy("Working"):
+        outcomes = compare(workload, policy=policy, placer=placer, steps=budget, seed=seed)
+    io.note_refusals(outcomes)
+    if several:
         outputs.deliver_outcomes(outcomes, io.title("Simulation", files))
     else:
         outputs.deliver(outcomes.first, io.title("Simulation", files))

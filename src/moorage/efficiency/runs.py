@@ -19,10 +19,17 @@ def lengths(history: History) -> Floats:
     return np.maximum(history.end - history.start, 0.0)
 
 
+def grouped_order(codes: Ints) -> Ints:
+    """The stable order of these codes. numpy sorts short integers by radix, in linear time."""
+    return np.argsort(codes.astype(np.min_scalar_type(codes.max(initial=0))), kind="stable")
+
+
 @dataclass(frozen=True, eq=False)
 class Runs:
     """Runs of jobs and tasks whose submission is known, in the order in which they queued."""
 
+    row: Ints
+    """Of each in its history."""
     submit: Floats
     eligible: Floats
     start: Floats
@@ -41,6 +48,7 @@ class Runs:
         rows = np.flatnonzero(known)
         rows = rows[np.argsort(eligible[rows], kind="stable")]
         return cls(
+            row=rows,
             submit=submit[rows],
             eligible=eligible[rows],
             start=history.start[rows],

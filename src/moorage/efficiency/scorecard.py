@@ -1,39 +1,90 @@
 """All metrics of a history, and its efficiency score."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from moorage.efficiency.metrics import counted, metrics
-from moorage.efficiency.runs import Runs
-from moorage.efficiency.windows import Windows
-from moorage.model.history import History, Mask
+from moorage.efficiency.metrics import Shares, counted, metrics, span, utilizations
+from moorage.efficiency.runs import Runs, ran
+from moorage.efficiency.site_terms import site_terms
+from moorage.efficiency.windows import Tally, Windows
+from moorage.model.history import History, Ints, Mask
 from moorage.model.resources import CPU
-from moorage.model.results import Efficiency, Scorecard
-from moorage.model.scoring import Scoring
+from moorage.model.scorecard import Efficiency, Metrics, Scorecard
+from moorage.model.scoring import CLASS_WAIT, Scoring
 
 
 def scorecard(history: History, capacity: Mapping[str, int], scoring: Scoring) -> Scorecard:
     """Score a history on a cluster with these totals. A total that is absent or 0 is unknown."""
-    runs = Runs.of(history)
-    wide = _wide(runs, capacity.get(CPU, 0))
-    figures = metrics(history, capacity, runs, wide)
-    windows = Windows(runs)
-    terms = {
-        # A recorded log can show more cores busy than its header admits to.
-        "utilization": figures.utilization and min(1.0, figures.utilization),
-        "first_job": windows.first_job(),
-        "class_wait": windows.class_wait(wide),
-        "started_jobs": windows.started_jobs(),
-        "started_users": windows.started_users(),
-    }
-    efficiency = Efficiency(_weighted_mean(terms, scoring.weights), terms)
-    return Scorecard(int(counted(history).sum()), figures, efficiency)
+    return Scorer.of(history, capacity, scoring).card()
 
 
-def _wide(runs: Runs, cores: int) -> Mask:
-    """The class of `class_wait`: jobs that take more than a quarter of the cluster."""
-    return runs.cpu > cores // 4 if cores else np.zeros(len(runs), dtype=np.bool_)
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """A history, or some of its rows in the windows and over the span of the whole."""
+
+    history: History
+    runs: Runs
+    capacity: Mapping[str, int]
+    scoring: Scoring
+    classes: Mapping[str, Mask]
+    """For each term that is a class's wait, the rows of the class."""
+    origin: float
+    """Where the first window begins."""
+    span: float | None
+
+    @classmethod
+    def of(cls, history: History, capacity: Mapping[str, int], scoring: Scoring) -> Self:
+        runs = Runs.of(history)
+        named = {CLASS_WAIT: scoring.job_class, **scoring.classes}
+        classes = {
+            term: each.rows_of(history, capacity.get(CPU, 0)) for term, each in named.items()
+        }
+        origin = float(runs.submit.min()) if len(runs) else 0.0
+        return cls(history, runs, capacity, scoring, classes, origin, span(history, ran(history)))
+
+    def part(self, rows: Ints) -> Self:
+        history = self.history.select(rows)
+        classes = {term: members[rows] for term, members in self.classes.items()}
+        return replace(self, history=history, runs=Runs.of(history), classes=classes)
+
+    def card(self, *, busy_counts: bool = True) -> Scorecard:
+        """Without `busy_counts` utilization is no term: nobody can blame a user for idle cores."""
+        figures = self.metrics(utilizations(self.history, self.capacity, self.span))
+        tallies = self.tallies(Windows(self.runs, self.scoring, self.origin))
+        waits = {term: tally.mean() for term, tally in tallies.items()}
+        efficiency = self.efficiency(figures.utilization if busy_counts else None, waits)
+        return Scorecard(self.jobs, figures, efficiency)
+
+    @property
+    def jobs(self) -> int:
+        return int(np.count_nonzero(counted(self.history)))
+
+    def metrics(self, used: Shares) -> Metrics:
+        return metrics(self.history, self.runs, self.classes[CLASS_WAIT][self.runs.row], used)
+
+    def tallies(self, windows: Windows) -> dict[str, Tally]:
+        classes = {t: windows.class_wait(rows[self.runs.row]) for t, rows in self.classes.items()}
+        return {
+            "first_job": windows.first_job(),
+            CLASS_WAIT: classes.pop(CLASS_WAIT),
+            "started_jobs": windows.started_jobs(),
+            "started_users": windows.started_users(),
+            **classes,
+        }
+
+    def efficiency(
+        self, utilization: float | None, waits: Mapping[str, float | None]
+    ) -> Efficiency:
+        terms = {
+            # A recorded log can show more cores busy than its header admits to.
+            "utilization": utilization and min(1.0, utilization),
+            **waits,
+            **site_terms(self.history, self.scoring.functions),
+        }
+        return Efficiency(_weighted_mean(terms, self.scoring.weights), terms)
 
 
 def _weighted_mean(terms: Mapping[str, float | None], weights: Mapping[str, float]) -> float | None:

@@ -1,104 +1,139 @@
-"""The four terms of the efficiency score that are averaged over windows of time.
+"""The terms of the efficiency score that are averaged over windows of time.
 
 A job is present in every window from the one where its wait begins to the one where it starts.
 Listing those pairs would take memory in proportion to the waits. So time is cut only where the
-queue changes, into periods of one or more windows, and each figure is a running sum over them.
+queue changes, into stretches of one or more windows, and each figure is a running sum over them.
 """
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from moorage.efficiency.runs import Runs
+from moorage.efficiency.runs import Runs, grouped_order
 from moorage.model.history import Floats, Ints, Mask
-
-WINDOW = 86_400.0
-PATIENCE = 3_600.0
-"""The wait that scores a half."""
+from moorage.model.scoring import Scoring
 
 _TERMS_ADDED_SINGLY = 32
+_NO_CUTS: Floats = np.empty(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """One term, in the stretches where it is defined."""
+
+    first: Floats
+    """The first window of each."""
+    windows: Floats
+    total: Floats
+    """The term, summed over those windows."""
+
+    def mean(self, since: float = 0, until: float = np.inf) -> float | None:
+        """Over the windows from one cut to another, or None if none of them defines the term."""
+        chosen = slice(*np.searchsorted(self.first, [since, until]))
+        windows = float(self.windows[chosen].sum())
+        return min(1.0, float(self.total[chosen].sum()) / windows) if windows else None
 
 
 class Windows:
-    """The queue of some runs, window by window. Every term is None if no window defines it."""
+    """The queue of some runs, window by window from `origin`. No stretch goes across a cut."""
 
-    def __init__(self, runs: Runs) -> None:
-        origin = runs.submit.min(initial=np.inf)
-        arrival, self._late = np.divmod(runs.eligible - origin, WINDOW)
-        start = np.floor_divide(runs.start - origin, WINDOW)
-        cuts, found = np.unique(np.concatenate([arrival, start, start + 1]), return_inverse=True)
-        self._user, self._wait, self._arrival = runs.user, runs.wait, arrival
-        self._cuts: Floats = cuts
-        """The first window of each period. One in which a job starts is one window long."""
-        self._lengths = np.diff(cuts, append=cuts[-1:] + 1)
-        self._enters, self._starts, _ = np.split(found, 3)
-        self._leaders, self._leads_from = self._find_leaders()
+    def __init__(
+        self, runs: Runs, scoring: Scoring, origin: float, cuts: Floats = _NO_CUTS
+    ) -> None:
+        self._window, self._patience = scoring.window, scoring.patience
+        self._arrival = np.floor((runs.eligible - origin) / self._window)
+        self._late = runs.eligible - origin - self._arrival * self._window
+        self._user, self._wait = runs.user, runs.wait
+        start = np.floor((runs.start - origin) / self._window)
+        self._cuts, self._enters, self._starts = _stretches(self._arrival, start, cuts)
+        self._lengths = np.diff(self._cuts, append=self._cuts[-1:] + 1)
 
-    def first_job(self) -> float | None:
-        return self._wait_term(self._leaders, self._leads_from)
+    def first_job(self) -> Tally:
+        return self._wait_term(*self._leaders)
 
-    def class_wait(self, members: Mask) -> float | None:
-        return self._wait_term(np.flatnonzero(members), self._enters[members])
+    def class_wait(self, members: Mask) -> Tally:
+        jobs = np.flatnonzero(members)
+        return self._wait_term(jobs, self._enters[jobs])
 
-    def started_jobs(self) -> float | None:
+    def started_jobs(self) -> Tally:
         present = self._running_sum(self._enters, self._starts + 1)
         return self._share(self._sum_at(self._starts), present)
 
-    def started_users(self) -> float | None:
-        present = self._running_sum(self._leads_from, self._starts[self._leaders] + 1)
-        periods = len(self._cuts)
-        served = np.unique(self._user * periods + self._starts) % periods
+    def started_users(self) -> Tally:
+        leaders, since = self._leaders
+        present = self._running_sum(since, self._starts[leaders] + 1)
+        stretches = len(self._cuts)
+        pairs = np.sort(self._user * stretches + self._starts)
+        served = pairs[np.diff(pairs, prepend=-1) > 0] % stretches
         return self._share(self._sum_at(served), present)
 
-    def _find_leaders(self) -> tuple[Ints, Ints]:
-        """The jobs that are at some time their user's earliest, and the period from which.
+    @cached_property
+    def _leaders(self) -> tuple[Ints, Ints]:
+        """The jobs that are at some time their user's earliest, and the stretch from which.
 
         That is once all the user's earlier jobs have started, so a running maximum finds it.
         """
-        by_user = np.argsort(self._user, kind="stable")
+        by_user = grouped_order(self._user)
+        starts = self._starts[by_user]
         # Lifting each user above the one before lets one pass serve them all.
         lift = self._user[by_user] * len(self._cuts)
-        gone = np.maximum.accumulate(self._starts[by_user] + 1 + lift)
+        gone = np.maximum.accumulate(starts + 1 + lift)
         since = np.maximum(self._enters[by_user], np.r_[0, gone][:-1] - lift)
-        leads = since <= self._starts[by_user]
+        leads = since <= starts
         return by_user[leads], since[leads]
 
-    def _wait_term(self, jobs: Ints, since: Ints) -> float | None:
-        """The mean wait of these jobs, each counted from its period on, scored and averaged."""
+    def _wait_term(self, jobs: Ints, since: Ints) -> Tally:
+        """The mean wait of these jobs, each counted from its stretch on, and scored."""
         starts = self._starts[jobs]
         waiting = self._running_sum(since, starts)
         # Whole windows and their remainders are summed apart, which keeps far-off times exact.
         whole = waiting * (self._cuts + 1) - self._running_sum(since, starts, self._arrival[jobs])
-        waited = whole * WINDOW - self._running_sum(since, starts, self._late[jobs])
+        waited = whole * self._window - self._running_sum(since, starts, self._late[jobs])
         waited += self._sum_at(starts, self._wait[jobs])
         present = waiting + self._sum_at(starts)
         defined = present > 0
-        if not defined.any():
-            return None
-        # Nobody starts within a long period, so its mean wait grows by a window in each window.
-        first = (PATIENCE + np.maximum(waited[defined], 0.0) / present[defined]) / WINDOW
+        # Nobody starts within a long stretch, so its mean wait grows by a window in each window.
+        mean_wait = np.maximum(waited[defined], 0.0) / present[defined]
         lengths = self._lengths[defined]
-        return min(1.0, PATIENCE / WINDOW * _harmonic(first, lengths) / float(lengths.sum()))
+        sums = _harmonic((self._patience + mean_wait) / self._window, lengths)
+        return Tally(self._cuts[defined], lengths, self._patience / self._window * sums)
 
-    def _share(self, part: Floats, whole: Floats) -> float | None:
+    def _share(self, part: Floats, whole: Floats) -> Tally:
         defined = whole > 0
-        if not defined.any():
-            return None
-        return float(np.average(part[defined] / whole[defined], weights=self._lengths[defined]))
+        lengths = self._lengths[defined]
+        return Tally(self._cuts[defined], lengths, lengths * part[defined] / whole[defined])
 
-    def _sum_at(self, periods: Ints, amounts: Floats | None = None) -> Floats:
-        return np.bincount(periods, amounts, len(self._cuts)).astype(np.float64)
+    def _sum_at(self, stretches: Ints, amounts: Floats | None = None) -> Floats:
+        return np.bincount(stretches, amounts, len(self._cuts)).astype(np.float64)
 
     def _running_sum(self, since: Ints, until: Ints, amounts: Floats | None = None) -> Floats:
-        """For each period, the sum of the amounts (or the count) with since <= it < until."""
+        """For each stretch, the sum of the amounts (or the count) with since <= it < until."""
         return np.cumsum(self._sum_at(since, amounts) - self._sum_at(until, amounts))
 
 
-def _harmonic(first: Floats, terms: Floats) -> float:
-    """The sum, over all pairs, of 1/first + 1/(first + 1) + ... with that many terms."""
-    result = 0.0
-    for _ in range(_TERMS_ADDED_SINGLY):
-        result += float((1 / first).sum())
-        first, terms = first[terms > 1] + 1, terms[terms > 1] - 1
-    return result + float((_digamma(first + terms) - _digamma(first)).sum())
+def _stretches(arrival: Floats, start: Floats, cuts: Floats) -> tuple[Floats, Ints, Ints]:
+    """The first window of each stretch, and the stretch of each arrival and of each start.
+
+    One in which a job starts is one window long. With few windows all are, which saves a sort.
+    """
+    last = start.max(initial=0)
+    if last < 4 * len(start):
+        return np.arange(last + 2), arrival.astype(np.int64), start.astype(np.int64)
+    first = np.unique(np.concatenate([arrival, start, start + 1, cuts]))
+    return first, np.searchsorted(first, arrival), np.searchsorted(first, start)
+
+
+def _harmonic(first: Floats, terms: Floats) -> Floats:
+    """For each pair, 1/first + 1/(first + 1) + ... with that many terms."""
+    result = 1 / first
+    for added in range(1, _TERMS_ADDED_SINGLY):
+        longer = terms > added
+        if not longer.any():
+            return result
+        result[longer] += 1 / (first[longer] + added)
+    rest = _digamma(first + np.maximum(terms, _TERMS_ADDED_SINGLY))
+    return result + (rest - _digamma(first + _TERMS_ADDED_SINGLY))
 
 
 def _digamma(x: Floats) -> Floats:

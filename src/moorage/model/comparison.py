@@ -1,9 +1,10 @@
 """The results of one command under several settings."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Generic, TypeVar
 
+from moorage.model.breakdown import Changes
 from moorage.model.plan import Plan
 from moorage.model.results import Json, Outcome
 
@@ -16,11 +17,24 @@ class Comparison(Generic[Result]):
     """By name. The others are held against the first."""
     refused: Mapping[str, str] = field(default_factory=dict)
     """The scenarios that could not take the workload, each with the reason."""
+    changes: Mapping[str, Changes] = field(default_factory=dict)
+    """For each simulation after the first, who waits less and who more."""
+    other_jobs: tuple[str, ...] = ()
+    """The simulations that did not run the same jobs as the first."""
+    notes: tuple[str, ...] = ()
 
     @property
     def first(self) -> Result:
         return next(iter(self.scenarios.values()))
 
     def to_dict(self) -> Json:
-        results = self.scenarios.items()
-        return {"scenarios": [{"name": name, **result.to_dict()} for name, result in results]}
+        scenarios = {
+            name: {"name": name, **each.to_dict()} for name, each in self.scenarios.items()
+        }
+        for name, changes in self.changes.items():
+            scenarios[name]["same_jobs"] = name not in self.other_jobs
+            scenarios[name]["changes"] = asdict(changes)
+        result: Json = {"scenarios": list(scenarios.values())}
+        if self.refused:
+            result["refused"] = dict(self.refused)
+        return {**result, "notes": list(self.notes)} if self.notes else result

@@ -1,13 +1,17 @@
 """What `run`, `simulate` and `score` return. `to_dict` gives the JSON of `--json`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from moorage.model.attempt import State
+from moorage.model.breakdown import Breakdown
 from moorage.model.cluster import Cluster
 from moorage.model.history import History
+from moorage.model.scorecard import Efficiency, Metrics, Scorecard
+from moorage.model.scoring import Scoring
 from moorage.model.work import Service
 
 Json = dict[str, Any]
@@ -24,41 +28,6 @@ class Timings:
 
     read: float
     solve: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class Metrics:
-    """What is undefined is None."""
-
-    utilization: float | None
-    core_seconds: float
-    makespan: float | None
-    mean_wait: float | None
-    max_wait: float | None
-    mean_class_wait: float | None
-    mean_bounded_slowdown: float | None
-    resource_utilization: Mapping[str, float | None]
-    sum_completion: float | None
-    max_flow: float | None
-    sum_flow: float | None
-    max_stretch: float | None
-    sum_stretch: float | None
-
-
-@dataclass(frozen=True)
-class Efficiency:
-    """The weighted mean of the terms that are defined. All are from 0 to 1; higher is better."""
-
-    score: float | None
-    terms: Mapping[str, float | None]
-
-
-@dataclass(frozen=True)
-class Scorecard:
-    jobs: int
-    """Runs of jobs and tasks that started and ended."""
-    metrics: Metrics
-    efficiency: Efficiency
 
 
 @dataclass(frozen=True)
@@ -111,6 +80,16 @@ class Sizing:
     out_of_memory: bool
 
 
+@dataclass(frozen=True)
+class Recorded(Scorecard):
+    """How the jobs of a replay fared in fact, as far as their log says."""
+
+    history: History = field(repr=False)
+
+    def to_dict(self) -> Json:
+        return asdict(Scorecard(self.jobs, self.metrics, self.efficiency))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     """What happened in a run, a simulation or a recorded history, and how well it went."""
@@ -121,6 +100,9 @@ class Outcome:
     states: Mapping[str, int]
     """How many rows of the history ended in each state."""
     dropped: Mapping[str, int] = field(default_factory=dict)
+    assumptions: tuple[str, ...] = ()
+    """Sentences on what the files left open, and what was taken in its place."""
+    recorded: Recorded | None = None
     failures: tuple[Failure, ...] = ()
     """Of the workload files' own work; the rows of a log are only counted."""
     placement: NamedPlacement = field(default_factory=dict)
@@ -142,6 +124,14 @@ class Outcome:
     cluster: Cluster = field(repr=False)
     services: tuple[Service, ...] = field(default=(), repr=False)
 
+    scoring: Scoring = field(default_factory=Scoring, repr=False)
+    break_down: Callable[[], Breakdown] = field(repr=False, compare=False)
+
+    @cached_property
+    def breakdown(self) -> Breakdown:
+        """The figures over time and by group. They are worked out when they are first read."""
+        return self.break_down()
+
     @property
     def ok(self) -> bool:
         return not (self.failures or self.unplaced or self.interrupted)
@@ -154,7 +144,10 @@ class Outcome:
             "efficiency": asdict(self.efficiency),
             "states": dict(self.states),
             "failures": [failure.to_dict() for failure in self.failures],
+            "assumptions": list(self.assumptions),
         }
+        if self.recorded:
+            result["recorded"] = self.recorded.to_dict()
         if self.services:
             result |= {"placement": placement_json(self.placement), "unplaced": dict(self.unplaced)}
             result["faults"] = list(self.faults)
@@ -165,7 +158,8 @@ class Outcome:
             result["warnings"] = list(self.warnings)
         if self.usage:
             result["usage"] = {name: asdict(sizing) for name, sizing in self.usage.items()}
-        return {**result, "timings": asdict(self.timings)}
+        parts = {key: list(map(asdict, each)) for key, each in vars(self.breakdown).items()}
+        return {**result, "breakdown": parts, "timings": asdict(self.timings)}
 
 
 def placement_json(placement: NamedPlacement) -> Json:

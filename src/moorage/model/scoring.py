@@ -1,13 +1,15 @@
 """What the efficiency score counts, and how much."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from fnmatch import translate
 
 from moorage.model.history import History, Ints, Labels, Mask
 from moorage.model.queueing import DAY, HOUR
 
-TERMS = ("utilization", "first_job", "class_wait", "started_jobs", "started_users")
+CLASS_WAIT = "class_wait"
+TERMS = ("utilization", "first_job", CLASS_WAIT, "started_jobs", "started_users")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,7 +38,8 @@ class JobClass:
         if self.accounts:
             chosen &= account.where(self.accounts.__contains__)
         if self.names:
-            chosen &= name.where(lambda text: any(fnmatchcase(text, p) for p in self.names))
+            pattern = re.compile("|".join(map(translate, self.names)))
+            chosen &= name.where(lambda text: pattern.match(text) is not None)
         return chosen
 
     def rows_of(self, history: History, cluster_cpu: int) -> Mask:

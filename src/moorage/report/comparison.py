@@ -1,12 +1,12 @@
 """Several results as one table, for the terminal and for a page."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from moorage.model.results import Outcome
-from moorage.model.wording import duration, number
-from moorage.report.text import percent
+from moorage.model.wording import number
+from moorage.report.text import change
 
 Result = TypeVar("Result")
 
@@ -18,6 +18,10 @@ class Cell:
     """Of the largest value in its column."""
     best: bool = False
     """Whether it is the best in a column in which some are worse."""
+    change: str = ""
+    """Against the first row."""
+    tone: str = "neutral"
+    """Of the change."""
 
 
 @dataclass(frozen=True)
@@ -34,36 +38,43 @@ class Column(Generic[Result]):
     best: Callable[[list[float]], float] | None = min
 
 
-def _lowest_availability(outcome: Outcome) -> float | None:
-    return min((each.mean for each in outcome.availability.values()), default=None)
-
-
-COLUMNS: Sequence[Column[Outcome]] = (
-    Column("Left out", lambda outcome: len(outcome.unplaced)),
-    Column("Hard broken", lambda outcome: len(outcome.faults)),
-    Column("Lowest availability", _lowest_availability, lambda v: f"{number(100 * v)}%", max),
-    Column("Cores in use", lambda outcome: outcome.metrics.utilization, percent, None),
-    Column("Mean wait", lambda outcome: outcome.metrics.mean_wait, duration),
-    Column("Efficiency", lambda outcome: outcome.efficiency.score, "{:.2f}".format, max),
-)
-
-
 def comparison_table(
     results: Mapping[str, Result], columns: Sequence[Column[Result]]
 ) -> tuple[list[str], list[Row]]:
     """The labels of the columns that apply, and a row for each scenario."""
-    filled = {c.label: cells for c in columns if (cells := _cells(c, list(results.values())))}
-    rows = zip(results, zip(*filled.values(), strict=True), strict=True)
-    return list(filled), [Row(name, cells) for name, cells in rows]
+    return table(list(results.items()), columns, rivals=len(results))
 
 
-def _cells(column: Column[Result], results: list[Result]) -> list[Cell]:
-    values = [column.value(result) for result in results]
-    known = [value for value in values if value is not None]
-    if not known:
-        return []
-    best = column.best(known) if column.best and len(set(known)) > 1 else None
-    return [
-        Cell("-") if v is None else Cell(column.worded(v), v / (max(known) or 1), v == best)
-        for v in values
+def table(
+    results: Sequence[tuple[str, Result]], columns: Sequence[Column[Result]], rivals: int = 0
+) -> tuple[list[str], list[Row]]:
+    """The first rows, so many `rivals`, are held against each other. Empty columns are left out."""
+    filled = {}
+    for column in columns:
+        values = [column.value(result) for _, result in results]
+        if any(value is not None for value in values):
+            filled[column.label] = _cells(column, values, rivals)
+    rows = [
+        Row(name, [cells[n] for cells in filled.values()]) for n, (name, _) in enumerate(results)
     ]
+    return list(filled), rows
+
+
+def _cells(column: Column[Result], values: list[float | None], rivals: int) -> list[Cell]:
+    # One value alone has nothing to be drawn against.
+    largest = (len(values) > 1 and max(value or 0 for value in values)) or math.inf
+    known = [value for value in values[:rivals] if value is not None]
+    best = column.best(known) if column.best and len(set(known)) > 1 else None
+
+    def cell(index: int, value: float) -> Cell:
+        text, share, first = column.worded(value), value / largest, values[0]
+        if index >= rivals:
+            return Cell(text, share)
+        # A count speaks for itself.
+        measure = column.worded is not number
+        if not (measure and column.best and first and (moved := change(first, value))):
+            return Cell(text, share, value == best)
+        tone = "good" if column.best([first, value]) == value else "bad"
+        return Cell(text, share, value == best, moved, tone)
+
+    return [Cell("-") if value is None else cell(n, value) for n, value in enumerate(values)]

@@ -1,7 +1,7 @@
 """Templates and assets: a section as a fragment of HTML, and fragments as one offline page."""
 
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from functools import cache
 from hashlib import sha256
@@ -14,8 +14,6 @@ from markupsafe import Markup
 from moorage.model import wording
 from moorage.report.text import plain
 
-_STYLES = ("page.css", "placement.css", "timeline.css", "sizing.css")
-_SCRIPTS = ("page.js", "placement.js", "heat.js", "usage.js")
 _LICENCES = ("NOTICE", "LICENSE", "LICENSE-d3", "LICENSE-zrender")
 
 
@@ -24,21 +22,34 @@ def fragment(template: str, **values: object) -> Markup:
     return Markup(_environment().get_template(f"{template}.html").render(values))
 
 
+def folded(rows: Sequence[object], in_view: int, most: int) -> dict[str, object]:
+    """The values that `folding.html` takes."""
+    unlisted = max(0, len(rows) - most)
+    return {"first": rows[:in_view], "folded": rows[in_view:most], "unlisted": unlisted}
+
+
 def document(title: str, sections: Iterable[Markup]) -> str:
     licences = "\n".join(_asset(f"echarts/{name}") for name in _LICENCES)
     library = _asset("echarts/echarts.simple.min.js")
-    script = "\n".join([library, *map(_asset, _SCRIPTS), "moorage.mount(document);"])
+    script = "\n".join([library, *_assets(".js"), "moorage.mount(document);"])
     return str(
         fragment(
             "document",
             title=title,
             sections=sections,
-            style=Markup("\n".join(map(_asset, _STYLES))),
+            style=Markup("\n".join(_assets(".css"))),
             script=Markup(script),
             script_hash=b64encode(sha256(script.encode()).digest()).decode(),
             licences=Markup.escape(licences),
         )
     )
+
+
+def _assets(suffix: str) -> list[str]:
+    """All of one kind. The page's own come first, as the others build on them."""
+    names = (each.name for each in (files("moorage.report") / "assets").iterdir())
+    chosen = sorted((not n.startswith("page."), n) for n in names if n.endswith(suffix))
+    return [_asset(name) for _, name in chosen]
 
 
 @cache

@@ -5,22 +5,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from moorage.efficiency.metrics import most_at_once
 from moorage.model.attempt import Kind, State
+from moorage.model.breakdown import Changes
 from moorage.model.cluster import Cluster
 from moorage.model.resources import CPU, MILLI
-from moorage.model.results import Outcome
+from moorage.model.results import Outcome, Recorded
+from moorage.model.scoring import TERMS
 from moorage.model.wording import duration, number, plural
-from moorage.report.text import listed, percent, rounded, state_name
+from moorage.report.terms import term_name
+from moorage.report.text import listed, percent, points, rounded, state_name
 
 Tone = Literal["good", "neutral", "bad"]
-
-TERM_NAMES = {
-    "utilization": "Utilization",
-    "first_job": "First job",
-    "class_wait": "Wide jobs",
-    "started_jobs": "Started jobs",
-    "started_users": "Started users",
-}
 
 
 @dataclass(frozen=True)
@@ -48,13 +44,20 @@ class Summary:
     problems: tuple[Problem, ...]
     """Causes come before their consequences."""
     notes: tuple[str, ...]
+    assumptions: tuple[str, ...] = ()
 
 
 def of_outcome(outcome: Outcome) -> Summary:
     problems = _problems(outcome)
     verdict, tone = _outcome_verdict(outcome, problems)
     figures = tuple(_outcome_figures(outcome))
-    return Summary(verdict, tone, cluster_size(outcome.cluster), figures, problems, _notes(outcome))
+    size, notes = cluster_size(outcome.cluster), _notes(outcome)
+    return Summary(verdict, tone, size, figures, problems, notes, outcome.assumptions)
+
+
+def who_gains(changes: Changes) -> str:
+    better, worse = changes.users_better, changes.users_worse
+    return f"The mean wait falls for {plural(better, 'user')}, and grows for {number(worse)}."
 
 
 def cluster_size(cluster: Cluster) -> str:
@@ -105,20 +108,13 @@ def _outcome_verdict(outcome: Outcome, problems: tuple[Problem, ...]) -> tuple[s
 def _outcome_figures(outcome: Outcome) -> Iterator[Figure]:
     metrics = outcome.metrics
     if outcome.efficiency.score is not None:
-        terms = outcome.efficiency.terms.items()
-        value, name = min((value, name) for name, value in terms if value is not None)
-        lowest = f"; lowest is {TERM_NAMES[name].lower()}, {value:.2f}" if value < 0.995 else ""
-        yield Figure("Efficiency", f"{outcome.efficiency.score:.2f}", f"of 1{lowest}")
-    if metrics.utilization is not None:
-        others = ", ".join(
-            f"{name} {percent(share)}"
-            for name, share in metrics.resource_utilization.items()
-            if share
-        )
-        yield Figure("Cores in use", percent(metrics.utilization), others)
+        yield Figure("Efficiency", points(outcome.efficiency.score), f"of 1{_lowest_term(outcome)}")
+    yield from _use(outcome)
     if metrics.mean_wait is not None and metrics.max_wait is not None:
         longest = f"longest {duration(metrics.max_wait)}"
         yield Figure("Mean wait", duration(metrics.mean_wait), longest)
+    if outcome.recorded:
+        yield _recorded_wait(outcome.recorded, outcome.jobs)
     if metrics.mean_bounded_slowdown is not None:
         yield Figure("Slowdown", rounded(metrics.mean_bounded_slowdown), "1 is the best")
     if outcome.availability:
@@ -129,18 +125,51 @@ def _outcome_figures(outcome: Outcome) -> Iterator[Figure]:
         yield Figure("Availability", f"{number(100 * worst.mean)}%", note)
 
 
+def _lowest_term(outcome: Outcome) -> str:
+    """Of those that weigh."""
+    scoring, terms = outcome.scoring, outcome.efficiency.terms.items()
+    value, term = min((v, t) for t, v in terms if v is not None and scoring.weights.get(t))
+    name = term_name(term, scoring).lower() if term in TERMS else term
+    return f"; lowest is {name}, {points(value)}" if value < 0.995 else ""
+
+
+def _use(outcome: Outcome) -> Iterator[Figure]:
+    metrics = outcome.metrics
+    shares = dict(metrics.resource_utilization)
+    gpus, gpu_seconds = shares.pop("gpu", None), metrics.resource_seconds.get("gpu")
+    if metrics.utilization is not None:
+        others = ", ".join(f"{name} {percent(share)}" for name, share in shares.items() if share)
+        yield Figure("Cores in use", percent(metrics.utilization), others)
+    if gpus is not None:
+        total = number(outcome.cluster.total("gpu") / MILLI)
+        yield Figure("GPUs in use", percent(gpus), f"of {total}")
+    elif gpu_seconds and metrics.makespan:
+        peak = number(most_at_once(outcome.history, outcome.history.resources["gpu"]) / MILLI)
+        mean = rounded(gpu_seconds / metrics.makespan)
+        yield Figure("GPUs in use", mean, f"on average, and at most {peak} at once")
+
+
+def _recorded_wait(recorded: Recorded, jobs: int) -> Figure:
+    mean, longest = recorded.metrics.mean_wait or 0, recorded.metrics.max_wait or 0
+    of_some = "" if recorded.jobs == jobs else f", of {plural(recorded.jobs, 'job')}"
+    return Figure("Recorded wait", duration(mean), f"longest {duration(longest)}{of_some}")
+
+
 def _notes(outcome: Outcome) -> tuple[str, ...]:
     notes = []
     if outcome.states.keys() - {State.SUCCEEDED}:
         states = {state_name(state): count for state, count in outcome.states.items()}
         notes.append(f"Attempts: {_counted(states)}.")
-    if rows := sum(outcome.dropped.values()):
-        reasons = ", ".join(
-            why if count == rows else f"{why} ({number(count)})"
-            for why, count in _by_count(outcome.dropped)
-        )
-        notes.append(f"Dropped {plural(rows, 'row')} of the log: {reasons}.")
-    return tuple(notes)
+    return tuple(filter(None, [*notes, dropped_rows(outcome)]))
+
+
+def dropped_rows(outcome: Outcome) -> str:
+    rows = sum(outcome.dropped.values())
+    reasons = ", ".join(
+        why if count == rows else f"{why} ({number(count)})"
+        for why, count in _by_count(outcome.dropped)
+    )
+    return f"Dropped {plural(rows, 'row')} of the log: {reasons}." if rows else ""
 
 
 def _by_count(counts: Mapping[str, int]) -> list[tuple[str, int]]:

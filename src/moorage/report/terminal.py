@@ -8,23 +8,31 @@ from moorage.efficiency.sizing import SHORTEST_TELLING
 from moorage.model.comparison import Comparison
 from moorage.model.results import Outcome
 from moorage.report import sizing, summary
-from moorage.report.comparison import COLUMNS, comparison_table
+from moorage.report.details import show_details
+from moorage.report.scenarios import of_scenarios, scenario_table
 from moorage.report.writer import MOST_PROBLEMS, Writer
 
 
-def show_outcome(outcome: Outcome, console: Console, *, title: str) -> None:
+def show_outcome(outcome: Outcome, console: Console, *, title: str, details: bool = False) -> None:
     out, gist = Writer(console), summary.of_outcome(outcome)
     out.opening(gist, title)
+    if details:
+        show_details(outcome, out)
     out.rows("Used against requested", _usage_rows(outcome))
     out.problems(gist.problems)
     out.notes(gist.notes)
+    out.assumptions(gist.assumptions)
     if outcome.logs:
         console.print()
         out.path("Logs: ", str(outcome.logs))
 
 
 def show_comparison(comparison: Comparison[Outcome], console: Console, *, title: str) -> None:
-    Writer(console).side_by_side(title, *comparison_table(comparison.scenarios, COLUMNS))
+    out, gist = Writer(console), of_scenarios(comparison)
+    out.opening(gist, title)
+    out.table("", *scenario_table(comparison))
+    out.notes(gist.notes)
+    out.assumptions(gist.assumptions)
 
 
 def _usage_rows(outcome: Outcome) -> list[tuple[str, str]]:

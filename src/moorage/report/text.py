@@ -7,6 +7,9 @@ from collections.abc import Iterable, Sequence
 from moorage.model.resources import CPU, MEMORY
 from moorage.model.wording import number, some
 
+RECORDED = "Recorded"
+"""What a log's own schedule is called beside its replays."""
+
 # Control characters, line separators, what reverses the direction of text, and the lone
 # surrogates that stand for bytes which were not UTF-8.
 _UNSAFE = re.compile(
@@ -33,6 +36,23 @@ def rounded(value: float) -> str:
 
 def percent(share: float) -> str:
     return number(100 * share, 1) + "%"
+
+
+def points(score: float, places: int = 2) -> str:
+    return f"{score:.{places}f}"
+
+
+def hours(seconds: float) -> str:
+    return rounded(seconds / 3600)
+
+
+def change(before: float, after: float) -> str:
+    """As in `-38%`, `+1.5%` or `x12`. Nothing, if it is too small to show."""
+    growth = 100 * (after / before - 1)
+    if growth >= 900:
+        return f"x{number(after / before, 0)}"
+    amount = number(abs(growth), 1 if abs(growth) < 10 or -100 < growth < -99 else 0)
+    return "" if amount == "0" else f"{'+' if growth > 0 else '-'}{amount}%"
 
 
 def listed(parts: Sequence[str]) -> str:

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import islice
+from typing import Literal
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from moorage.model.wording import number
@@ -14,6 +14,7 @@ from moorage.report.summary import Problem, Summary
 from moorage.report.text import clipped, plain
 
 _STYLES = {"good": "bold green", "neutral": "bold", "bad": "bold red"}
+_CHANGES = {"good": "green", "neutral": "", "bad": "red"}
 MOST_ROWS = 8
 MOST_PROBLEMS = 5
 _LONGEST_NAME = 32
@@ -50,13 +51,41 @@ class Writer:
             self._line(self._text(about), lead)
 
     def side_by_side(self, title: str, labels: Sequence[str], rows: Sequence[Row]) -> None:
-        table = Table("", box=None, pad_edge=False, padding=(0, 1, 0, 0))
-        for label in labels:
-            table.add_column(label.replace(" ", "\n", 1), justify="right")
+        self._line(self._text(title, "dim"))
+        self._columns("", labels, rows)
+
+    def table(self, corner: str, labels: Sequence[str], rows: Sequence[Row]) -> None:
+        self._console.print()
+        self._columns(corner, labels, rows)
+
+    def _columns(self, corner: str, labels: Sequence[str], rows: Sequence[Row]) -> None:
+        """A change stands under its value. Columns that do not fit go into a further table."""
+        names = [Text(), self._text(corner, "bold")]
+        columns = [[*map(self._text, _two_lines(label))] for label in labels]
         for row in rows:
-            cells = (Text(cell.text, "bold green" if cell.best else "") for cell in row.cells)
-            table.add_row(self._text(row.name, "bold"), *cells)
-        self._console.print(self._text(title, "dim"), table)
+            changed = any(cell.change for cell in row.cells)
+            names += [self._text(clipped(row.name, _LONGEST_NAME), "bold"), *[Text()] * changed]
+            for column, cell in zip(columns, row.cells, strict=True):
+                column.append(self._text(cell.text, "bold green" if cell.best else ""))
+                column += [self._text(cell.change, _CHANGES[cell.tone])] * changed
+        lead = _aligned(names, "left")
+        lines = lead
+        for column in columns:
+            cells = _aligned(column, "right")
+            width = lines[0].cell_len + 2 + cells[0].cell_len
+            if lines is not lead and width > self._console.width:
+                self._print([*lines, Text()])
+                lines = lead
+            lines = [line + "  " + cell for line, cell in zip(lines, cells, strict=True)]
+        self._print(lines)
+
+    def _print(self, lines: Sequence[Text]) -> None:
+        for line in lines:
+            line.rstrip()
+            self._console.print(line, soft_wrap=True)
+
+    def can_show(self, text: str) -> bool:
+        return self._encodable(text) == text
 
     def problems(self, problems: Sequence[Problem]) -> None:
         alike: dict[tuple[str, str], list[Problem]] = defaultdict(list)
@@ -75,12 +104,20 @@ class Writer:
                 self.path("  log: ", first.log)
         self.rest(len(problems) - sum(map(len, shown)))
 
-    def notes(self, notes: Sequence[str]) -> None:
+    def notes(self, notes: Sequence[str], style: str = "") -> None:
         if notes:
             self._console.print()
         for note in notes[:MOST_ROWS]:
-            self._line(self._text(note))
+            self._line(self._text(note, style))
         self.rest(len(notes) - MOST_ROWS)
+
+    def assumptions(self, sentences: Sequence[str]) -> None:
+        if sentences:
+            self._console.print()
+            self._line(Text("Assumed", "bold"))
+        for sentence in sentences[:MOST_ROWS]:
+            self._line(self._text(sentence), Text("- "))
+        self.rest(len(sentences) - MOST_ROWS)
 
     def path(self, lead: str, path: str) -> None:
         """Never wrapped or cut, so that it can be copied."""
@@ -106,3 +143,16 @@ class Writer:
     def _encodable(self, text: str) -> str:
         encoding = self._console.encoding
         return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _two_lines(label: str) -> tuple[str, str]:
+    first, _, rest = label.partition(" ")
+    return (first, rest) if rest else ("", first)
+
+
+def _aligned(cells: Sequence[Text], side: Literal["left", "right"]) -> list[Text]:
+    width = max(cell.cell_len for cell in cells)
+    copies = [cell.copy() for cell in cells]
+    for cell in copies:
+        cell.align(side, width)
+    return copies

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moorage.report.parts.clock import Clock, Spans
+from moorage.efficiency.spans import Spans
+from moorage.report.parts.clock import Clock
 
 times = st.integers(-5, 45)
 

@@ -32,6 +32,36 @@ const moorage = {
     return value.toLocaleString("en-US", { maximumFractionDigits: value < 10 ? 2 : value < 100 ? 1 : 0 });
   },
 
+  token(part, name) {
+    return getComputedStyle(part).getPropertyValue(`--${name}`).trim();
+  },
+
+  // The look that all charts share, in the colours of the moment.
+  axes(part) {
+    const axisLabel = { color: this.token(part, "muted"), fontSize: 12, hideOverlap: true };
+    const rules = { lineStyle: { color: this.token(part, "rule") } };
+    const none = { show: false };
+    return {
+      common: { animation: false, textStyle: { fontFamily: getComputedStyle(part).fontFamily } },
+      across: { axisLine: rules, axisTick: none, splitLine: none, axisLabel },
+      up: { splitNumber: 3, axisLine: none, axisTick: none, splitLine: rules, axisLabel },
+    };
+  },
+
+  // Draws again when the size or the theme changes. `describe` gets the pointer's place on the x axis.
+  chart(box, option, describe) {
+    const chart = echarts.init(box);
+    const draw = () => {
+      chart.resize();
+      chart.setOption(option());
+    };
+    new ResizeObserver(draw).observe(box);
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+    this.explain(box, ({ clientX }) =>
+      describe(chart.convertFromPixel({ xAxisIndex: 0 }, clientX - box.getBoundingClientRect().left)),
+    );
+  },
+
   // Shows what `describe` gives for the pointer's place. A finger's tooltip stays until a scroll.
   explain(area, describe) {
     const show = (event) => this.showTip(describe(event), event);

@@ -1,6 +1,6 @@
 // Step charts on one time axis, which starts where the timeline's tracks do.
 moorage.drawers.usage = (part, { span, step, ticks, edges, periods, charts }) => {
-  const token = (name) => getComputedStyle(part).getPropertyValue(`--${name}`).trim();
+  const token = (name) => moorage.token(part, name);
   const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
 
   const area = ({ tone, values }) => ({
@@ -30,43 +30,22 @@ moorage.drawers.usage = (part, { span, step, ticks, edges, periods, charts }) =>
   }
 
   function option({ series, capacity }) {
-    const labels = { color: token("muted"), fontSize: 12, hideOverlap: true };
-    const rules = { lineStyle: { color: token("rule") } };
+    const { across, up, common } = moorage.axes(part);
     return {
-      animation: false,
-      textStyle: { fontFamily: getComputedStyle(part).fontFamily },
+      ...common,
       grid: { left: parseFloat(token("gutter")), right: 16, top: 12, bottom: 24, outerBoundsMode: "none" },
-      xAxis: {
-        min: 0,
-        max: span,
-        interval: step,
-        axisLine: rules,
-        axisTick: { show: false },
-        splitLine: { show: false },
-        axisLabel: { ...labels, formatter: tickLabel },
-      },
+      xAxis: { ...across, min: 0, max: span, interval: step, axisLabel: { ...across.axisLabel, formatter: tickLabel } },
       yAxis: {
-        splitNumber: 3,
+        ...up,
         minInterval: capacity ? 0 : 1,
-        axisLine: { show: false },
-        axisTick: { show: false },
-        splitLine: rules,
-        axisLabel: { ...labels, formatter: (value) => compact.format(value) },
+        axisLabel: { ...up.axisLabel, formatter: (value) => compact.format(value) },
       },
       series: [...series.map(area), ...(capacity ? [limit(capacity)] : [])],
     };
   }
 
   part.querySelectorAll(".chart").forEach((box, index) => {
-    const chart = echarts.init(box);
-    const draw = () => {
-      chart.resize();
-      chart.setOption(option(charts[index]));
-    };
-    new ResizeObserver(draw).observe(box);
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
-    moorage.explain(box, ({ clientX }) => {
-      const time = chart.convertFromPixel({ xAxisIndex: 0 }, clientX - box.getBoundingClientRect().left);
+    moorage.chart(box, () => option(charts[index]), (time) => {
       const period = edges.findLastIndex((edge) => edge <= time);
       if (!(period in periods)) return null;
       const amounts = charts[index].series.map(({ name, values }) => `${name}: ${moorage.number(values[period])}`);

@@ -1,4 +1,4 @@
-"""The time axis that the pictures of one page share, and averages along it."""
+"""The time axis that the pictures of one page share."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from moorage.efficiency.runs import ran
-from moorage.model.history import Floats, History, Ints
+from moorage.efficiency.spans import Spans as Spans
+from moorage.model.history import Floats, History
 from moorage.model.wording import duration
 
 _MINUTE, _HOUR, _DAY = 60, 3_600, 86_400
@@ -43,7 +44,11 @@ class Clock:
     @property
     def step(self) -> float:
         """A round time between ticks."""
-        least = self.span / _MOST_STEPS
+        return self.round_step(_MOST_STEPS)
+
+    def round_step(self, most: int) -> float:
+        """The least round time of which so many cover the span."""
+        least = self.span / most
         ages = (n * 10**power * _STEPS[-1] for power in count() for n in (2, 5, 10))
         return next(step for steps in (_STEPS, ages) for step in steps if step >= least)
 
@@ -59,6 +64,12 @@ class Clock:
         if self._dated and self.span > _DAY:
             return f"{self._date(time - self.origin):%Y-%m-%d %H:%M}"
         return duration(time - self.origin)
+
+    def label(self, time: float, step: float) -> str:
+        """For an axis with steps of this length."""
+        if self._dated and step >= _DAY:
+            return f"{self._date(time - self.origin):%Y-%m-%d}"
+        return self.moment(time) if time > self.origin or self._dated else "0"
 
     def periods(self, edges: Floats) -> list[str]:
         moments = [self.moment(edge) for edge in edges.tolist()]
@@ -77,36 +88,6 @@ class Clock:
 
     def _date(self, elapsed: float) -> datetime:
         return datetime.fromtimestamp(self.origin + elapsed, UTC)
-
-
-class Spans:
-    """Intervals of time laid over periods, so that what they hold can be averaged in each."""
-
-    def __init__(self, edges: Floats, since: Floats, until: Floats) -> None:
-        self._widths = np.diff(edges)
-        since = np.clip(since, edges[0], edges[-1])
-        self._opens = self._locate(edges, since)
-        self._closes = self._locate(edges, np.clip(until, since, edges[-1]))
-
-    def level(self, amounts: Floats) -> Floats:
-        """The mean amount held in each period."""
-        row: Floats = self.levels(amounts, np.zeros(len(amounts), dtype=np.int64), 1)[0]
-        return row
-
-    def levels(self, amounts: Floats, groups: Ints, group_count: int) -> Floats:
-        """The same, with a row for each group of intervals."""
-        shape = (group_count, len(self._widths))
-        steps, unearned = np.zeros(shape), np.zeros(shape)
-        for sign, (period, late) in ((1, self._opens), (-1, self._closes)):
-            cells = groups * shape[1] + period
-            steps += sign * np.bincount(cells, amounts, steps.size).reshape(shape)
-            unearned += sign * np.bincount(cells, amounts * late, steps.size).reshape(shape)
-        return np.maximum(np.cumsum(steps, axis=1) - unearned, 0.0)
-
-    def _locate(self, edges: Floats, times: Floats) -> tuple[Ints, Floats]:
-        """The period of each time, and how much of that period had gone by."""
-        period = np.searchsorted(edges[1:-1], times, side="right")
-        return period, (times - edges[period]) / self._widths[period]
 
 
 def wait_began(history: History) -> Floats:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from moorage.report.html import fragment
+from moorage.report.html import folded, fragment
 from moorage.report.summary import Problem, Summary
 
 _IN_VIEW = 8
@@ -16,9 +16,10 @@ def opening(gist: Summary, title: str, began: str = "") -> Markup:
 
 
 def problems(found: Sequence[Problem]) -> Markup:
-    return fragment(
-        "problems",
-        first=found[:_IN_VIEW],
-        folded=found[_IN_VIEW:_MOST_PROBLEMS],
-        unlisted=max(0, len(found) - _MOST_PROBLEMS),
-    )
+    return fragment("problems", **folded(found, _IN_VIEW, _MOST_PROBLEMS))
+
+
+def assumptions(sentences: Sequence[str]) -> Markup:
+    if not sentences:
+        return Markup()
+    return fragment("assumptions", **folded(sentences, _IN_VIEW, _MOST_PROBLEMS))

@@ -7,7 +7,7 @@ from markupsafe import Markup
 from moorage.model.results import Outcome
 from moorage.model.wording import duration, number
 from moorage.report.comparison import Cell, Row
-from moorage.report.html import fragment
+from moorage.report.html import folded, fragment
 from moorage.report.text import percent
 
 _IN_VIEW = 12
@@ -33,13 +33,5 @@ def availability(outcome: Outcome) -> Markup:
 
 
 def section(key: str, heading: str, lead: str, labels: list[str], rows: Sequence[Row]) -> Markup:
-    return fragment(
-        "table",
-        key=key,
-        heading=heading,
-        lead=lead,
-        labels=labels,
-        first=rows[:_IN_VIEW],
-        folded=rows[_IN_VIEW:_MOST_ROWS],
-        unlisted=max(0, len(rows) - _MOST_ROWS),
-    )
+    listing = folded(rows, _IN_VIEW, _MOST_ROWS)
+    return fragment("table", key=key, heading=heading, lead=lead, labels=labels, **listing)

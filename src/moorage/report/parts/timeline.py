@@ -9,6 +9,7 @@ import numpy as np
 from markupsafe import Markup
 
 from moorage.efficiency.runs import ran
+from moorage.efficiency.spans import Spans
 from moorage.model.attempt import Kind, State
 from moorage.model.cluster import Cluster
 from moorage.model.history import Floats, History, Ints, Mask
@@ -16,7 +17,7 @@ from moorage.model.resources import CPU, MILLI
 from moorage.model.wording import amount, duration, number
 from moorage.report.html import fragment
 from moorage.report.parts import gantt, heat
-from moorage.report.parts.clock import Clock, Spans, wait_began
+from moorage.report.parts.clock import Clock, wait_began
 from moorage.report.parts.gantt import Bar, Gantt
 from moorage.report.parts.heat import Heat, Strips
 from moorage.report.text import node_list, state_name

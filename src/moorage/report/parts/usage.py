@@ -7,12 +7,13 @@ import numpy as np
 from markupsafe import Markup
 
 from moorage.efficiency.runs import ran
+from moorage.efficiency.spans import Spans
 from moorage.model.attempt import Kind
 from moorage.model.cluster import Cluster
 from moorage.model.history import Floats, History
 from moorage.model.resources import CPU, MEMORY, MILLI, UNLIMITED
 from moorage.report.html import fragment
-from moorage.report.parts.clock import Clock, Spans, wait_began
+from moorage.report.parts.clock import Clock, wait_began
 from moorage.report.text import resource_name
 
 _PERIODS = 360

@@ -1,0 +1,129 @@
+"""Scores the parts of a history. The result stays small however long that is."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import count, pairwise
+
+import numpy as np
+
+from moorage.efficiency.groups import rows_by_code, sizes
+from moorage.efficiency.metrics import counted, held
+from moorage.efficiency.runs import lengths, ran
+from moorage.efficiency.scorecard import Scorer
+from moorage.efficiency.spans import Spans
+from moorage.efficiency.windows import Windows
+from moorage.model.breakdown import Breakdown, Group, Period
+from moorage.model.history import Floats, History, Ints, Labels
+from moorage.model.scoring import Scoring
+
+MOST_PERIODS = 100
+MOST_LISTED = 50
+"""So many groups are listed for their core time, and as many for their waiting."""
+
+_ROUND_COUNTS = (1, 2, 3, 7, 14, 30)
+
+
+def breakdown(
+    history: History,
+    capacity: Mapping[str, int],
+    scoring: Scoring,
+    partitions: Mapping[str, Mapping[str, int]],
+) -> Breakdown:
+    """`partitions` gives the totals of those whose nodes are known."""
+    whole = Scorer.of(history, capacity, scoring)
+    work = counted(history)
+    bands = sizes(history.cpu, int(history.cpu[work].max(initial=0)))
+    by_size = zip(bands.values, rows_by_code(bands.codes, len(bands.values)), strict=True)
+    by_class = [(term, np.flatnonzero(members)) for term, members in whole.classes.items()]
+
+    def scored(name: str, rows: Ints) -> Iterator[Group]:
+        if work[rows].any():
+            yield _group(whole.part(rows[work[rows]]), name)
+
+    return Breakdown(
+        over_time=tuple(_periods(whole)),
+        by_user=tuple(_groups(whole, history.user, {})),
+        by_account=tuple(_groups(whole, history.account, {})),
+        by_partition=tuple(_groups(whole, history.partition, partitions)),
+        by_size=tuple(group for each in by_size for group in scored(*each)),
+        by_class=tuple(group for each in by_class for group in scored(*each)),
+    )
+
+
+def _group(part: Scorer, name: str | None, members: int = 1) -> Group:
+    card = part.card(busy_counts=False)
+    return Group(card.jobs, card.metrics, card.efficiency, name, members)
+
+
+def _groups(
+    whole: Scorer, labels: Labels, capacities: Mapping[str, Mapping[str, int]]
+) -> Iterator[Group]:
+    """Those with the most core time first. There are none if no job has a label."""
+    history, work = whole.history, np.flatnonzero(counted(whole.history))
+    codes, kinds = labels.codes[work], len(labels.values)
+    present = np.flatnonzero(np.bincount(codes))
+    if not any(labels.values[code] for code in present.tolist()):
+        return
+    used = np.bincount(codes, (history.cpu * lengths(history))[work], kinds).astype(np.float64)
+    waited = np.bincount(labels.codes[whole.runs.row], whole.runs.wait, kinds).astype(np.float64)
+    listed = _foremost(present, used, waited)
+    place = np.full(kinds, len(listed))
+    place[listed] = np.arange(len(listed))
+    *own, others = rows_by_code(place[codes], len(listed) + 1)
+    for code, rows in zip(listed.tolist(), own, strict=True):
+        name = labels.values[code]
+        part = replace(whole.part(work[rows]), capacity=capacities.get(name, whole.capacity))
+        yield _group(part, name)
+    if len(others):
+        yield _group(whole.part(work[others]), None, len(present) - len(listed))
+
+
+def _foremost(codes: Ints, used: Floats, waited: Floats) -> Ints:
+    by_use, by_wait = (codes[np.argsort(-each[codes], kind="stable")] for each in (used, waited))
+    if len(codes) <= 2 * MOST_LISTED:
+        return by_use
+    return by_use[np.isin(by_use, [by_use[:MOST_LISTED], by_wait[:MOST_LISTED]])]
+
+
+def _periods(whole: Scorer) -> Iterator[Period]:
+    if not len(whole.runs):
+        return
+    history = whole.history
+    cuts, edges = _cuts(whole)
+    tallies = whole.tallies(Windows(whole.runs, whole.scoring, whole.origin, cuts))
+    work = np.flatnonzero(counted(history))
+    period = np.searchsorted(edges[1:-1], np.fmin(history.submit, history.start)[work], "right")
+    rows_of, busy = rows_by_code(period, len(cuts) - 1), _busy(whole, edges)
+    for index, (since, until) in enumerate(pairwise(cuts.tolist())):
+        part = whole.part(work[rows_of[index]])
+        used = {name: shares[index] for name, shares in busy.items()}
+        figures = part.metrics(used)
+        waits = {term: tally.mean(since, until) for term, tally in tallies.items()}
+        efficiency = part.efficiency(figures.utilization, waits)
+        yield Period(part.jobs, figures, efficiency, float(edges[index]), float(edges[index + 1]))
+
+
+def _cuts(whole: Scorer) -> tuple[Floats, Floats]:
+    """Where the periods begin and the last one ends: in windows, and on the history's clock."""
+    window, last = whole.scoring.window, float(whole.runs.end.max())
+    last_start = math.floor((whole.runs.start.max() - whole.origin) / window)
+    windows = max(math.ceil((last - whole.origin) / window), last_start + 1)
+    longer = (_ROUND_COUNTS[-1] * 2**power for power in count(1))
+    step = next(n for ns in (_ROUND_COUNTS, longer) for n in ns if n * MOST_PERIODS >= windows)
+    cuts = np.arange(math.ceil(windows / step) + 1.0) * step
+    return cuts, np.minimum(whole.origin + cuts * window, last)
+
+
+def _busy(whole: Scorer, edges: Floats) -> dict[str, list[float | None]]:
+    """For each resource, its utilization in each period. The last may be a mere instant."""
+    history, lasting = whole.history, np.unique(edges)
+    rows = ran(history)
+    busy: dict[str, list[float | None]] = {}
+    for name, amounts in held(history, whole.capacity).items():
+        shares = []
+        if whole.capacity.get(name) and len(lasting) > 1:
+            spans = Spans(lasting, history.start[rows], history.end[rows])
+            shares = (spans.level(amounts[rows].astype(np.float64)) / whole.capacity[name]).tolist()
+        busy[name] = [*shares, *[None] * len(edges)]
+    return busy

@@ -1,0 +1,90 @@
+"""Pictures of the waits in one schedule, or in several of the same jobs."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+from markupsafe import Markup
+
+from moorage.efficiency.changes import mean_waits
+from moorage.efficiency.groups import sizes
+from moorage.efficiency.runs import Runs
+from moorage.model.history import History, Labels
+from moorage.model.wording import duration
+from moorage.report.parts import charts
+from moorage.report.parts.charts import Chart, Series
+from moorage.report.parts.clock import Clock
+from moorage.report.text import RECORDED
+
+_MOST_PERIODS = 60
+_LIMITS = (1, 10, 60, 600, 3_600, 6 * 3_600, 86_400, 7 * 86_400)
+_MOST_LIMITS = 6
+
+
+def section(histories: Mapping[str, History]) -> Markup:
+    """Nothing, if no job waited. The schedule that is named `RECORDED` is drawn in grey."""
+    waits = _Waits(histories)
+    lead = "Over time, a job counts in the period in which its wait began."
+    return charts.section("waits", "Waits", lead, waits.charts())
+
+
+class _Waits:
+    def __init__(self, histories: Mapping[str, History]) -> None:
+        self._histories = histories
+        self._runs = {name: Runs.of(history) for name, history in histories.items()}
+
+    def charts(self) -> Iterator[Chart]:
+        if longest := self._most(lambda runs: runs.wait.max()):
+            yield self._by_size()
+            yield self._started_within(longest)
+            yield from self._over_time()
+
+    def _by_size(self) -> Chart:
+        largest = int(self._most(lambda runs: runs.cpu.max()))
+        bands = {name: sizes(history.cpu, largest) for name, history in self._histories.items()}
+        means = {name: mean_waits(bands[name], runs) for name, runs in self._runs.items()}
+        every = next(iter(bands.values())).values
+        labels = [band for band in every if any(band in each for each in means.values())]
+        return charts.bars("Mean wait, by cores", labels, _series(means, labels), "duration", 2)
+
+    def _started_within(self, longest: float) -> Chart:
+        limits = _LIMITS[: int(np.searchsorted(_LIMITS, longest)) + 1][-_MOST_LIMITS:]
+        series = [
+            _named(name, [_share_within(runs, limit) for limit in limits])
+            for name, runs in self._runs.items()
+        ]
+        labels = list(map(duration, limits))
+        return charts.bars("Jobs that started within", labels, series, "share", 2)
+
+    def _over_time(self) -> Iterator[Chart]:
+        first = -self._most(lambda runs: -runs.submit.min())
+        clock = Clock(first, self._most(lambda runs: runs.eligible.max()) - first)
+        if clock.span < 1:
+            return
+        # A mean needs some jobs to be made of.
+        step = clock.round_step(min(_MOST_PERIODS, max(4, int(self._most(len)) // 10)))
+        labels = [clock.label(first + n * step, step) for n in range(int(clock.span // step) + 1)]
+        means = {}
+        for name, runs in self._runs.items():
+            period = np.zeros(len(self._histories[name]), dtype=np.int64)
+            period[runs.row] = (runs.eligible - first) // step
+            means[name] = mean_waits(Labels(period, labels), runs)
+        title = f"Mean wait, in periods of {duration(step)}"
+        yield charts.lines(title, labels, _series(means, labels), "duration")
+
+    def _most(self, value: Callable[[Runs], float]) -> float:
+        return max((float(value(runs)) for runs in self._runs.values() if len(runs)), default=0.0)
+
+
+def _series(means: Mapping[str, Mapping[str, tuple[int, float]]], keys: list[str]) -> list[Series]:
+    return [
+        _named(name, [each[key][1] if key in each else None for key in keys])
+        for name, each in means.items()
+    ]
+
+
+def _share_within(runs: Runs, limit: float) -> float | None:
+    return float((runs.wait <= limit).mean()) if len(runs) else None
+
+
+def _named(name: str, values: list[float | None]) -> Series:
+    return Series(name, values, "recorded" if name == RECORDED else "")

@@ -1,0 +1,107 @@
+"""What a comparison of simulations comes to. The terminal and the page show the same."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from moorage.model.attempt import Kind
+from moorage.model.comparison import Comparison
+from moorage.model.results import Outcome
+from moorage.model.wording import duration, number, plural, some
+from moorage.report.comparison import Column, Row, table
+from moorage.report.summary import Summary, cluster_size, dropped_rows
+from moorage.report.terms import term_name
+from moorage.report.text import RECORDED, percent, points, rounded
+
+
+def _lowest_availability(outcome: Outcome) -> float | None:
+    return min((each.mean for each in outcome.availability.values()), default=None)
+
+
+_OF_SERVICES: Sequence[Column[Outcome]] = (
+    Column("Left out", lambda outcome: len(outcome.unplaced)),
+    Column("Hard broken", lambda outcome: len(outcome.faults)),
+    Column("Lowest availability", _lowest_availability, lambda v: f"{number(100 * v)}%", max),
+)
+_MAKESPAN: Column[Outcome] = Column("Makespan", lambda outcome: outcome.metrics.makespan, duration)
+_OF_WORKFLOWS: Sequence[Column[Outcome]] = (
+    _MAKESPAN,
+    Column("Total flow", lambda outcome: outcome.metrics.sum_flow, duration),
+    Column("Largest stretch", lambda outcome: outcome.metrics.max_stretch, rounded),
+)
+_EFFICIENCY: Column[Outcome] = Column(
+    "Efficiency", lambda outcome: outcome.efficiency.score, lambda score: points(score, 3), max
+)
+_OF_ALL: Sequence[Column[Outcome]] = (
+    _EFFICIENCY,
+    Column("Cores in use", lambda outcome: outcome.metrics.utilization, percent, None),
+    Column("GPUs in use", lambda o: o.metrics.resource_utilization.get("gpu"), percent, None),
+    Column("Mean wait", lambda outcome: outcome.metrics.mean_wait, duration),
+    Column("Longest wait", lambda outcome: outcome.metrics.max_wait, duration),
+)
+_SLOWDOWN: Column[Outcome] = Column("Slowdown", lambda o: o.metrics.mean_bounded_slowdown, rounded)
+
+
+def scenario_table(comparison: Comparison[Outcome]) -> tuple[list[str], list[Row]]:
+    """A row for each scenario, and one for what was recorded of the first's jobs."""
+    first, rows = comparison.first, list(comparison.scenarios.items())
+    if facts := first.recorded:
+        bare = replace(first, unplaced={}, faults=(), availability={}, jobs=facts.jobs)
+        rows.append((RECORDED, replace(bare, metrics=facts.metrics, efficiency=facts.efficiency)))
+    return table(rows, list(_columns(comparison)), rivals=len(comparison.scenarios))
+
+
+def of_scenarios(comparison: Comparison[Outcome]) -> Summary:
+    outcomes = comparison.scenarios
+    sizes = {cluster_size(outcome.cluster) for outcome in outcomes.values()}
+    dropped = {name: (dropped_rows(outcome),) for name, outcome in outcomes.items()}
+    notes = (*comparison.notes, *_by_scenario(dropped))
+    if len(sizes) > 1:
+        clusters = (f"{name}: {cluster_size(each.cluster)}" for name, each in outcomes.items())
+        notes = ("; ".join(clusters) + ".", *notes)
+    assumed = _by_scenario({name: outcome.assumptions for name, outcome in outcomes.items()})
+    setting = sizes.pop() if len(sizes) == 1 else ""
+    return Summary(_verdict(comparison), "neutral", setting, (), (), notes, tuple(assumed))
+
+
+def _columns(comparison: Comparison[Outcome]) -> Iterator[Column[Outcome]]:
+    outcomes, first = comparison.scenarios.values(), comparison.first
+    if comparison.other_jobs:
+        yield Column("Jobs run", lambda outcome: outcome.jobs, best=None)
+    if any(outcome.services for outcome in outcomes):
+        yield from _OF_SERVICES
+    if _has_tasks(first):
+        yield from _OF_WORKFLOWS
+    yield from _OF_ALL
+    label = term_name("class_wait", first.scoring).split()[0].replace("Chosen", "Class")
+    yield Column(f"{label} wait", lambda outcome: outcome.metrics.mean_class_wait, duration)
+    yield _SLOWDOWN
+
+
+def _has_tasks(outcome: Outcome) -> bool:
+    return bool(outcome.history.kind.equal(Kind.TASK).any())
+
+
+def _verdict(comparison: Comparison[Outcome]) -> str:
+    """Names a winner only among scenarios that did the same work."""
+    outcomes = comparison.scenarios
+    column, praise = _EFFICIENCY, "has the highest efficiency"
+    if _has_tasks(comparison.first):
+        column, praise = _MAKESPAN, "ends first"
+    values = {name: v for name, each in outcomes.items() if (v := column.value(each)) is not None}
+    if comparison.other_jobs:
+        return f"{plural(len(outcomes), 'scenario')}, which did not run the same jobs."
+    plain = not any(each.unplaced or each.faults or each.availability for each in outcomes.values())
+    worded = {name: column.worded(value) for name, value in values.items()}
+    if not (plain and column.best and len(values) == len(outcomes) and len({*worded.values()}) > 1):
+        return f"{plural(len(outcomes), 'scenario')}, side by side."
+    best, first = column.worded(column.best(list(values.values()))), next(iter(outcomes))
+    winner = next(name for name, text in worded.items() if text == best)
+    against = "" if winner == first else f", against {worded[first]} for {first}"
+    return f"{winner} {praise}: {best}{against}."
+
+
+def _by_scenario(sentences: Mapping[str, tuple[str, ...]]) -> Iterator[str]:
+    """Each sentence once, after the names of its scenarios unless it holds in all."""
+    for sentence in filter(None, dict.fromkeys(s for own in sentences.values() for s in own)):
+        names = [name for name, own in sentences.items() if sentence in own]
+        yield sentence if len(names) == len(sentences) else f"{some(names)}: {sentence}"
