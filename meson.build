@@ -5,7 +5,10 @@ cython = find_program('cython')
 
 # Each of these is plain Python, with its C types in a .pxd file beside it.
 kernels = {
-  'batch': ['room', 'lanes', 'machine', 'pool', 'nodes', 'dispatcher', 'player'],
+  'batch': [
+    'agenda', 'ceilings', 'dispatcher', 'foresight', 'heap', 'lanes', 'machine', 'nodes', 'player',
+    'pool', 'ranking', 'room', 'usage',
+  ],
 
   'placement': ['census', 'loads', 'mover', 'repair', 'state'],
 

@@ -1,9 +1,12 @@
 """Model objects in a line, with cores, gibibytes and GPUs as plain numbers."""
 
-from moorage.model.cluster import Cluster, Node
+from moorage.model.cluster import Cluster, Node, Partition
 from moorage.model.constraint import Cardinality, Constraint
 from moorage.model.resources import MILLI, UNLIMITED, Resources
 from moorage.model.work import Container, Job, Service, Step, Task, Workflow
+
+
+_SHARED = ("user", "account", "qos", "priority", "submit", "after")
 
 
 def tags(names):
@@ -19,14 +22,15 @@ def node(name, cpu=4, memory=None, gpu=0, tagged=(), speed=1.0):
     return Node(name, resources(cpu, memory, gpu), tags(tagged), speed)
 
 
-def cluster(nodes=2, *, groups=None, **each):
+def cluster(nodes=2, *, groups=None, partitions=None, **each):
     """`nodes` is a list of nodes, or how many equal ones there are: n1, n2 and so on."""
     if isinstance(nodes, int):
         nodes = [node(f"n{number}", **each) for number in range(1, nodes + 1)]
     sets = {
         g: {s: tuple(names) for s, names in group.items()} for g, group in (groups or {}).items()
     }
-    return Cluster(tuple(nodes), sets)
+    parts = {name: Partition(tuple(names)) for name, names in (partitions or {}).items()}
+    return Cluster(tuple(nodes), sets, parts)
 
 
 def term(target, scope="node", **bounds):
@@ -55,7 +59,7 @@ def container(name="main", count=1, cpu=1, memory=0, gpu=0, tagged=(), process=N
 
 def _split(options):
     """The keys that all work has, and the others."""
-    shared = {k: options.pop(k) for k in ("user", "priority", "submit", "after") if k in options}
+    shared = {k: options.pop(k) for k in _SHARED if k in options}
     if "after" in shared:
         shared["after"] = tuple(sorted(tags(shared["after"])))
     return shared, options

@@ -17,10 +17,9 @@ from watchdog import Watchdog
 class Scenario:
     """Jobs end by themselves at their runtime or limit. The solver answers only when told to."""
 
-    def __init__(self, cluster, preset="easy", constraints=()):
-        self.scheduler = Scheduler(
-            Allocator(cluster, with_preset(Policy(), preset), tuple(constraints))
-        )
+    def __init__(self, cluster, preset="easy", constraints=(), policy=None):
+        policy = policy or with_preset(Policy(), preset)
+        self.scheduler = Scheduler(Allocator(cluster, policy, tuple(constraints)))
         self.watchdog = Watchdog(cluster, constraints)
         self.now = 0
         self.solving = None

@@ -2,22 +2,69 @@
 
 import math
 
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import moorage
 from builders import cluster, job, node, resources
 from moorage.api.recording import history_of
+from moorage.batch.queue import JobQueue
 from moorage.model.attempt import Attempt, Kind, Record, State
 from moorage.model.policy import Policy
 from moorage.model.presets import with_preset
+from moorage.model.queueing import Backfill, BackfillOrder, Limit, Multifactor, Order, QueuePolicy, Scan
 from moorage.model.workload import Workload
+from textbook import Textbook
 
-presets = st.sampled_from(["fcfs", "easy"])
+presets = st.sampled_from(["fcfs", "easy"]).map(lambda name: with_preset(Policy(), name))
+users = st.sampled_from(["ana", "bo", "cy"])
+# No sum of these comes close to another, so rounding decides no order.
+orders = st.builds(
+    Order,
+    age=st.sampled_from([0, 1, 3_001.0, -997.0]),
+    size=st.sampled_from([0, 0.71, -1.13]),
+    estimate=st.sampled_from([0, -9.7]),
+    fair_share=st.sampled_from([0, 1.37]),
+    first_job=st.sampled_from([0, 0.8123]),
+    in_class=st.sampled_from([0, 0.531]),
+)
+queues = st.builds(
+    QueuePolicy,
+    backfill=st.sampled_from(Backfill),
+    depth=st.none() | st.integers(1, 3),
+    backfill_order=st.sampled_from(BackfillOrder),
+    order=orders,
+    starvation=st.none() | st.integers(5, 40),
+    half_life=st.sampled_from([3, 50, math.inf]),
+)
+slurms = st.builds(
+    QueuePolicy,
+    backfill=st.just(Backfill.CONSERVATIVE),
+    order=st.builds(
+        Multifactor,
+        age=st.sampled_from([0, 1009]),
+        fair_share=st.sampled_from([0, 2003]),
+        job_size=st.sampled_from([0, 787]),
+        max_age=st.just(17),
+        fair_tree=st.booleans(),
+        period=st.just(5),
+    ),
+    scan=st.builds(
+        Scan,
+        interval=st.sampled_from([1, 7]),
+        window=st.sampled_from([10, 1000]),
+        jobs=st.sampled_from([3, 500]),
+        jobs_per_user=st.sampled_from([None, 2]),
+    ),
+)
+ceilings = st.sampled_from([(), (Limit(running=2),), (Limit(resources={"cpu": 12_000}),)])
+own_policies = st.builds(Policy, queue=queues, limits=ceilings)
+policies = presets | own_policies | st.builds(Policy, queue=slurms, limits=ceilings)
 
 
 def logs(limits=st.integers(1, 40), **shape):  # noqa: B008
     times = {"submit": st.integers(0, 60), "runtime": st.integers(0, 30), "time_limit": limits}
+    shape["user"] = users
     return st.lists(st.fixed_dictionaries({**times, **shape}), min_size=1, max_size=60).map(
         lambda jobs: sorted(jobs, key=lambda each: each["submit"])
     )
@@ -33,6 +80,8 @@ def as_log(jobs, nodes):
             name=f"j{number}",
             request=resources(each.get("cpu", 1), each.get("memory", 0), each.get("gpu", 0)),
             count=each["count"],
+            user=each.get("user", ""),
+            partition=each.get("partition", ""),
             time_limit=each["time_limit"],
         )
         submit = each["submit"]
@@ -41,8 +90,8 @@ def as_log(jobs, nodes):
     return history_of(records, nodes, ())
 
 
-def schedule(preset, nodes, **content):
-    workload = Workload(cluster=nodes, policy=with_preset(Policy(), preset), **content)
+def schedule(policy, nodes, **content):
+    workload = Workload(cluster=nodes, policy=policy, **content)
     rows = moorage.simulate(workload).history
     columns = rows.name.tolist(), rows.start.tolist(), rows.end.tolist(), rows.nodes.tolist()
     return {
@@ -52,53 +101,19 @@ def schedule(preset, nodes, **content):
     }
 
 
-def textbook(jobs, cores, backfill):
-    """Each job's start, trying every second in turn."""
-    starts, running = {}, []
-    for now in range(10_000):
-        while True:
-            running = [n for n in running if starts[n] + length(jobs[n]) > now]
-            queue = [n for n, each in enumerate(jobs) if each["submit"] <= now and n not in starts]
-            dues = [(starts[n] + jobs[n]["time_limit"], jobs[n]["count"]) for n in running]
-            chosen = one_pass([jobs[n] for n in queue], dues, cores, now, backfill)
-            starts |= {queue[position]: now for position in chosen}
-            running += [queue[position] for position in chosen]
-            if all(length(jobs[queue[position]]) for position in chosen):
-                break
-        if len(starts) == len(jobs):
-            break
-    return starts
-
-
-def length(each):
-    return min(each["runtime"], each["time_limit"])
-
-
-def one_pass(queue, dues, cores, now, backfill):
-    def idle(dues, time):
-        return cores - sum(width for due, width in dues if due > time)
-
-    chosen, blocked, shadow = [], None, None
-    for position, each in enumerate(queue):
-        after = [*dues, (now + each["time_limit"], each["count"])]
-        if idle(after, -1) >= 0 and (not blocked or idle(after, shadow) >= blocked["count"]):
-            chosen.append(position)
-            dues = after
-        elif not backfill:
-            break
-        elif not blocked:
-            blocked = each
-            shadow = min(due for due, _ in dues if idle(dues, due) >= each["count"])
-    return chosen
-
-
 @given(logs(count=st.integers(1, 12)), presets, st.sampled_from([(1, 12), (12, 1), (3, 4)]))
 def test_a_log_is_scheduled_by_the_book_however_its_cores_are_cut_into_nodes(jobs, preset, size):
-    nodes = cluster(size[0], cpu=size[1])
-    starts = {
-        name: row[0] for name, row in schedule(preset, nodes, log=as_log(jobs, nodes)).items()
-    }
-    assert starts == {f"j{n}": start for n, start in textbook(jobs, 12, preset == "easy").items()}
+    assert replayed(preset, cluster(size[0], cpu=size[1]), jobs) == Textbook(jobs, 12, preset).play()
+
+
+@given(logs(count=st.integers(1, 12)), own_policies)
+def test_every_order_depth_and_limit_goes_by_the_book(jobs, policy):
+    assert replayed(policy, cluster(1, cpu=12), jobs) == Textbook(jobs, 12, policy).play()
+
+
+def replayed(policy, nodes, jobs):
+    rows = schedule(policy, nodes, log=as_log(jobs, nodes))
+    return {int(name[1:]): row[0] for name, row in rows.items()}
 
 
 @given(
@@ -108,25 +123,36 @@ def test_a_log_is_scheduled_by_the_book_however_its_cores_are_cut_into_nodes(job
         cpu=st.sampled_from([0.5, 1, 3]),
         memory=st.sampled_from([0, 3]),
         gpu=st.sampled_from([0, 0, 1]),
+        partition=st.sampled_from(["", "front", "back"]),
     ),
-    presets,
+    policies,
+    st.booleans(),
     st.lists(
         st.tuples(st.integers(1, 6), st.integers(2, 8), st.integers(0, 2)), min_size=1, max_size=4
     ),
 )
-def test_the_replay_gives_the_schedulers_own_schedule(jobs, preset, sizes):
-    nodes = cluster([node(f"n{number}", *size) for number, size in enumerate(sizes)])
+def test_the_replay_gives_the_schedulers_own_schedule(jobs, policy, divided, sizes):
+    names = [f"n{number}" for number in range(len(sizes))]
+    nodes = cluster(
+        [node(name, *size) for name, size in zip(names, sizes, strict=True)],
+        partitions={"front": names[:2], "back": names[-2:]} if divided else None,
+    )
+    jobs = jobs if divided else [each | {"partition": ""} for each in jobs]
+    # A logged job that is too large would be spread over more nodes.
+    fits = JobQueue(nodes, Policy()).can_hold
+    jobs = [each for each in jobs if fits(job("", **each).step)]
+    assume(jobs)
     declared = tuple(job(f"j{number}", **each) for number, each in enumerate(jobs))
-    assert schedule(preset, nodes, log=as_log(jobs, nodes)) == schedule(
-        preset, nodes, jobs=declared
+    assert schedule(policy, nodes, log=as_log(jobs, nodes)) == schedule(
+        policy, nodes, jobs=declared
     )
 
 
-@given(logs(limits=st.none() | st.integers(1, 40), count=st.integers(1, 12)), presets)
-def test_a_pool_of_cores_gives_it_too(jobs, preset):
+@given(logs(limits=st.none() | st.integers(1, 40), count=st.integers(1, 12)), policies)
+def test_a_pool_of_cores_gives_it_too(jobs, policy):
     pool = cluster(1, cpu=12)
     declared = tuple(job(f"j{number}", **each) for number, each in enumerate(jobs))
-    assert schedule(preset, pool, log=as_log(jobs, pool)) == schedule(preset, pool, jobs=declared)
+    assert schedule(policy, pool, log=as_log(jobs, pool)) == schedule(policy, pool, jobs=declared)
 
 
 def test_jobs_too_large_for_the_cluster_are_dropped_and_counted():

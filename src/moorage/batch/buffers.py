@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,17 @@ Item = TypeVar("Item")
 
 FIRST_SHAPES = 128
 """The length that arrays over shapes start with. They double when they are full."""
+
+
+class Script(NamedTuple):
+    """The jobs of a replay, as columns in the order of arrival."""
+
+    arrival: ArrayLike
+    runtime: ArrayLike
+    estimate: ArrayLike
+    lane: ArrayLike
+    priority: ArrayLike
+    bonus: ArrayLike
 
 
 def integers(*shape: int) -> memoryview[int]:

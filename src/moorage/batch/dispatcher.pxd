@@ -1,32 +1,41 @@
 cimport cython
 from libc.stdint cimport int64_t as i64
 
+from moorage.batch.foresight cimport Foresight
 from moorage.batch.lanes cimport Lanes
 from moorage.batch.machine cimport Machine
+from moorage.batch.ranking cimport Ranking
 
 cdef i64 NONE
-cdef double ROUNDING
+cdef double NEVER, ROUNDING
 
 
 @cython.final
 cdef class Dispatcher:
-    cdef Machine machine
-    cdef bint backfills
+    cdef readonly Machine machine
+    cdef readonly Ranking ranking
     cdef readonly Lanes waiting
+    cdef readonly Foresight foresight
+    cdef public bint backfills, shortest_first, has_partitions
+    cdef public double interval
+    cdef double last_backfill
     cdef i64[::1] candidates
     cdef i64 candidate_count
     cdef readonly i64[::1] started
-    cdef readonly i64 start_count, in_turn
-    cdef readonly double shadow
+    cdef readonly i64 start_count, in_turn, blocked
+    cdef readonly double shadow, wakeup
 
-    cpdef void review_lane(self, i64 shape)
-    cpdef void finish(self, i64 job) noexcept nogil
+    cpdef i64 add_lane(self, i64 shape, i64 holder, i64 stack, double rate)
+    cpdef void finish(self, i64 job, double now) noexcept nogil
     cpdef void dispatch(self, double now, i64 most) noexcept nogil
+    @cython.locals(fences=bint)
+    cdef void _look_ahead(self, double now, i64 most) noexcept nogil
     @cython.locals(count=i64)
     cdef bint _find_candidates(self) noexcept nogil
     cdef bint _backfill_one(self, double now) noexcept nogil
     @cython.locals(best=i64, kept=i64)
-    cdef i64 _first_harmless(self, double now) noexcept nogil
-    @cython.locals(room_has_shrunk=bint)
-    cdef i64 _first_harmless_in(self, i64 shape, double now) noexcept nogil
-    cdef void _note_start(self, i64 job) noexcept nogil
+    cdef i64 _best_harmless(self, double now) noexcept nogil
+    @cython.locals(in_time=bint)
+    cdef i64 _best_harmless_in(self, i64 lane, double now) noexcept nogil
+    cdef bint _is_still_candidate(self, i64 lane) noexcept nogil
+    cdef void _note_start(self, i64 job, double now) noexcept nogil

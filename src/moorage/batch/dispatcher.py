@@ -2,110 +2,166 @@
 
 from __future__ import annotations
 
+import math
+
 from moorage.batch.buffers import FIRST_SHAPES, integers, lengthened
-from moorage.batch.lanes import Lanes
+from moorage.batch.foresight import Foresight
 from moorage.batch.machine import Machine
+from moorage.batch.ranking import Ranking
 
 NONE = -1
+NEVER = math.inf
 ROUNDING = 1e-9
 """Seconds by which a job may seem late and be in time, since 0.1 + 0.2 is more than 0.3."""
 
 
 class Dispatcher:
-    """First come, first served, with or without EASY backfilling. No pass remembers another."""
+    """Starts jobs from the front, and then backfills. No reservation outlasts its pass.
 
-    def __init__(self, machine: Machine, backfills: bool) -> None:
+    Around a single reservation it backfills by itself, which is EASY, and needs no agenda.
+    """
+
+    def __init__(self, machine: Machine, ranking: Ranking, foresight: Foresight | None) -> None:
         self.machine = machine
-        self.backfills = backfills
-        self.waiting = Lanes(machine.shapes)
-        self.candidates = integers(FIRST_SHAPES)  # the shapes that may still start in this pass
+        self.ranking = ranking
+        self.waiting = ranking.lanes
+        self.foresight = foresight
+        self.backfills = self.shortest_first = self.has_partitions = False
+        self.interval = 0.0  # the least time between two passes that backfill
+        self.last_backfill = -NEVER
+        self.candidates = integers(FIRST_SHAPES)  # the lanes that may still start in this pass
         self.candidate_count = 0
         # What the last pass did. The first `in_turn` of its starts were at the front.
         self.started = integers(1)
         self.start_count = 0
         self.in_turn = 0
+        self.blocked = NONE
         self.shadow = 0.0
+        self.wakeup = NEVER  # when a pass is due even if nothing happens
 
     def make_room_for(self, jobs: int) -> None:
         """Allow job numbers below this one."""
-        self.waiting.make_room_for(jobs)
+        self.ranking.make_room_for(jobs)
         self.machine.make_room_for(jobs)
         self.started = lengthened(self.started, jobs)
 
-    def add_lane(self, shape: int) -> None:
-        """Take note of the machine's newest shape."""
-        if shape == len(self.candidates):
-            self.candidates = lengthened(self.candidates, 2 * shape)
-        self.waiting.add_lane(shape)
-        self.review_lane(shape)
+    def add_lane(self, shape: int, holder: int, stack: int, rate: float) -> int:
+        lane = self.ranking.add_lane(shape, holder, stack, rate)
+        if self.waiting.count > len(self.candidates):
+            self.candidates = lengthened(self.candidates, 2 * self.waiting.count)
+        if self.foresight is not None:
+            self.foresight.make_room()
+        return lane
 
-    def review_lane(self, shape: int) -> None:
-        """Jobs that could not fit even if no other ran block nobody."""
-        self.waiting.set_open(shape, self.machine.can_hold(shape))
-
-    def finish(self, job: int) -> None:
+    def finish(self, job: int, now: float) -> None:
         self.machine.finish(job)
+        if self.ranking.shifts:
+            self.ranking.charge(job, -1, now)
 
     def dispatch(self, now: float, most: int) -> None:
         """Make one pass, which ends early once it has started the most that it may."""
         self.start_count = 0
+        self.wakeup = NEVER
+        if self.ranking.shifts:
+            self.ranking.refresh(now)
         while self.waiting.head != NONE and self.start_count < most:
             job = self.waiting.head
-            shape = self.waiting.shape[job]
+            shape = self.waiting.shape_of(job)
             if not self.machine.fits(shape):
                 break
             self.machine.start(job, shape, now + self.waiting.estimate[job])
-            self._note_start(job)
+            self._note_start(job, now)
         self.in_turn = self.start_count
-        if self.backfills and self.start_count < most and self._find_candidates():
-            self.shadow = self.machine.reserve(self.waiting.shape[self.waiting.head]) + ROUNDING
+        self.blocked = self.waiting.head
+        if self.start_count >= most:
+            return
+        if self.foresight is not None:
+            self._look_ahead(now, most)
+        elif self.backfills and self._find_candidates():
+            self.shadow = self.machine.reserve(self.waiting.shape_of(self.blocked)) + ROUNDING
             while self.start_count < most and self._backfill_one(now):
                 pass
+
+    def _look_ahead(self, now: float, most: int) -> None:
+        assert self.foresight is not None
+        if self.backfills and now >= self.last_backfill + self.interval:
+            self.last_backfill = now
+        if not self._find_candidates():
+            return
+        fences = self.last_backfill != now
+        if fences and self.backfills:
+            self.wakeup = self.last_backfill + self.interval
+        if fences and not self.has_partitions:
+            return
+        self.foresight.begin(now, fences)
+        while self.start_count < most:
+            job = self.foresight.next_start()
+            if job == NONE:
+                break
+            due = now + self.waiting.estimate[job]
+            self.machine.backfill(job, self.waiting.shape_of(job), due, False)
+            self.foresight.note_start(job)
+            self._note_start(job, now)
 
     def _find_candidates(self) -> bool:
         count = 0
         for at in range(self.waiting.size):
-            shape = self.waiting.active[at]
+            lane = self.waiting.active[at]
+            shape = self.waiting.shape[lane]
             if self.machine.shapes.cores[shape] > self.machine.cores:
                 break
-            if self.machine.fits(shape):
-                self.candidates[count] = shape
+            if not self.waiting.is_held[lane] and self.machine.fits(shape):
+                self.candidates[count] = lane
                 count += 1
+                if self.foresight is not None:
+                    break  # it keeps a list of its own
         self.candidate_count = count
         return count > 0
 
     def _backfill_one(self, now: float) -> bool:
-        job = self._first_harmless(now)
+        job = self._best_harmless(now)
         if job == NONE:
             return False
         due = now + self.waiting.estimate[job]
-        self.machine.backfill(job, self.waiting.shape[job], due, due <= self.shadow)
-        self._note_start(job)
+        self.machine.backfill(job, self.waiting.shape_of(job), due, due <= self.shadow)
+        self._note_start(job, now)
         return True
 
-    def _first_harmless(self, now: float) -> int:
-        """The first job that fits and delays nobody. Room only shrinks, so a miss is final."""
+    def _best_harmless(self, now: float) -> int:
+        """The best job that fits and delays nobody. Room only shrinks, so a miss is final."""
         best = NONE
         kept = 0
         for at in range(self.candidate_count):
-            shape = self.candidates[at]
-            job = self._first_harmless_in(shape, now)
+            lane = self.candidates[at]
+            job = self._best_harmless_in(lane, now)
             if job != NONE:
-                best = self.waiting.earlier(best, job)
-                self.candidates[kept] = shape
+                best = self.waiting.preferred(best, job, self.shortest_first)
+                self.candidates[kept] = lane
                 kept += 1
         self.candidate_count = kept
         return best
 
-    def _first_harmless_in(self, shape: int, now: float) -> int:
-        room_has_shrunk = self.start_count > self.in_turn
-        if room_has_shrunk and (self.waiting.first[shape] == NONE or not self.machine.fits(shape)):
+    def _best_harmless_in(self, lane: int, now: float) -> int:
+        shape = self.waiting.shape[lane]
+        if self.start_count > self.in_turn and not self._is_still_candidate(lane):
             return NONE
+        if self.shortest_first:
+            job = self.waiting.shortest_in(lane)
+            in_time = now + self.waiting.estimate[job] <= self.shadow
+            return job if in_time or self.machine.is_spare(shape) else NONE
         if self.machine.is_spare(shape):
-            return self.waiting.first[shape]
-        return self.waiting.first_ending_by(shape, now, self.shadow)
+            return self.waiting.first[lane]
+        return self.waiting.first_ending_by(lane, now, self.shadow)
 
-    def _note_start(self, job: int) -> None:
-        self.waiting.remove(job)
+    def _is_still_candidate(self, lane: int) -> bool:
+        if self.waiting.first[lane] == NONE or self.waiting.is_held[lane]:
+            return False
+        return self.machine.fits(self.waiting.shape[lane])
+
+    def _note_start(self, job: int, now: float) -> None:
+        self.ranking.remove(job)
         self.started[self.start_count] = job
         self.start_count += 1
+        if self.ranking.shifts:
+            self.ranking.charge(job, 1, now)
+            self.ranking.refresh(now)

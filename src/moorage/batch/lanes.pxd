@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t as i64
 from moorage.batch.room cimport Shapes
 
 cdef i64 NONE
+cdef double LARGEST, JUST_BELOW_ONE
 
 @cython.locals(mixed=i64)
 cdef i64 scatter(i64 number) noexcept nogil
@@ -12,24 +13,34 @@ cdef i64 scatter(i64 number) noexcept nogil
 @cython.final
 cdef class Lanes:
     cdef Shapes shapes
-    cdef readonly i64 head, size
-    cdef i64[::1] shape, priority, ticket, root, first, active
-    cdef readonly i64[::1] is_open
+    cdef readonly i64 head, size, count
+    cdef readonly i64[::1] lane, shape, rank, is_open
+    cdef i64[::1] ticket, root, first, is_held, active
     cdef i64[:, ::1] child
-    cdef double[::1] estimate, shortest
+    cdef readonly double[::1] estimate
+    cdef double[::1] key, shortest, offset
 
-    cpdef void set_open(self, i64 shape, bint is_open) noexcept nogil
-    cpdef void add(self, i64 job, i64 shape, double estimate, i64 priority, i64 ticket) noexcept nogil
-    cpdef void remove(self, i64 job) noexcept nogil
+    cpdef i64 add_lane(self, i64 shape)
+    cpdef void set_open(self, i64 lane, bint is_open) noexcept nogil
+    cdef void add(self, i64 job, i64 lane, i64 rank, double key) noexcept nogil
+    cdef void remove(self, i64 job) noexcept nogil
+    cdef void find_head(self) noexcept nogil
+    cdef i64 shape_of(self, i64 job) noexcept nogil
     @cython.locals(job=i64, left=i64)
-    cdef i64 first_ending_by(self, i64 shape, double now, double deadline) noexcept nogil
+    cdef i64 first_ending_by(self, i64 lane, double now, double deadline) noexcept nogil
+    cdef i64 first_shorter(self, i64 lane, double estimate) noexcept nogil
+    cdef i64 shortest_in(self, i64 lane) noexcept nogil
+    @cython.locals(found=i64, other=i64)
+    cdef i64 after(self, i64 job) noexcept nogil
     cdef i64 earlier(self, i64 one, i64 other) noexcept nogil
+    cdef i64 preferred(self, i64 one, i64 other, bint shortest_first) noexcept nogil
+    @cython.locals(lead=double)
     cdef bint _precedes(self, i64 one, i64 other) noexcept nogil
-    cdef void _find_head(self) noexcept nogil
     @cython.locals(at=i64)
-    cdef void _activate(self, i64 shape) noexcept nogil
+    cdef void _activate(self, i64 lane) noexcept nogil
     @cython.locals(found=bint)
-    cdef void _deactivate(self, i64 shape) noexcept nogil
+    cdef void _deactivate(self, i64 lane) noexcept nogil
+    cdef i64 _cores(self, i64 lane) noexcept nogil
     cdef i64 _insert(self, i64 root, i64 job) noexcept nogil
     cdef i64 _delete(self, i64 root, i64 job) noexcept nogil
     cdef i64 _join(self, i64 left, i64 right) noexcept nogil

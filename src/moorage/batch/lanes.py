@@ -1,16 +1,21 @@
 """The waiting jobs, indexed so that a pass never walks the queue. C types are in lanes.pxd.
 
-Jobs of one shape form a lane: if its first does not fit, none does. A lane is a treap in queue
-order, in which every job knows the shortest estimate beneath it. So a pass looks at each shape
-once, however many jobs wait, and finds the first that is short enough in logarithmic time.
+Jobs of one shape, and of one user where users matter, form a lane: if its first does not fit, none
+does. A lane is a treap in queue order, in which every job knows the shortest estimate beneath it.
+So a pass looks at each lane once, however many jobs wait, and finds the first that is short enough
+in logarithmic time.
 """
 
 from __future__ import annotations
+
+import sys
 
 from moorage.batch.buffers import FIRST_SHAPES, floats, integers, lengthened
 from moorage.batch.room import Shapes
 
 NONE = -1
+LARGEST = sys.float_info.max
+JUST_BELOW_ONE = 1 - sys.float_info.epsilon
 
 
 def scatter(number: int) -> int:
@@ -20,81 +25,107 @@ def scatter(number: int) -> int:
 
 
 class Lanes:
-    """Jobs are numbered by the caller. Higher priorities go first, and then lower tickets."""
+    """Jobs are numbered by the caller, who sets the estimate and the ticket of each.
+
+    Higher ranks go first, then higher sums of the job's key and its lane's offset, and then lower
+    tickets. An odd rank is that of a starving job, for which no offset counts.
+    """
 
     def __init__(self, shapes: Shapes) -> None:
         self.shapes = shapes
-        self.head = NONE  # the first job of all open lanes
+        self.head = NONE  # the first job of all lanes that are open and not held
         # For each job:
-        self.shape = integers(1)
+        self.lane = integers(1)
         self.estimate = floats(1)
-        self.priority = integers(1)
+        self.rank = integers(1)
+        self.key = floats(1)
         self.ticket = integers(1)
         self.child = integers(1, 2)
         self.shortest = floats(1)
-        # For each shape:
+        # For each lane:
+        self.count = 0
+        self.shape = integers(FIRST_SHAPES)
         self.root = integers(FIRST_SHAPES)
         self.first = integers(FIRST_SHAPES)
+        self.offset = floats(FIRST_SHAPES)
         self.is_open = integers(FIRST_SHAPES)
+        self.is_held = integers(FIRST_SHAPES)  # by a limit, until some job ends
         # The open lanes in which a job waits, fewest cores first:
         self.active = integers(FIRST_SHAPES)
         self.size = 0
 
     def make_room_for(self, jobs: int) -> None:
-        self.shape = lengthened(self.shape, jobs)
+        self.lane = lengthened(self.lane, jobs)
         self.estimate = lengthened(self.estimate, jobs)
-        self.priority = lengthened(self.priority, jobs)
+        self.rank = lengthened(self.rank, jobs)
+        self.key = lengthened(self.key, jobs)
         self.ticket = lengthened(self.ticket, jobs)
         self.child = lengthened(self.child, jobs)
         self.shortest = lengthened(self.shortest, jobs)
 
-    def add_lane(self, shape: int) -> None:
-        """The lane of a new shape is empty and closed."""
-        if shape == len(self.root):
-            self.root = lengthened(self.root, 2 * shape)
-            self.first = lengthened(self.first, 2 * shape)
-            self.is_open = lengthened(self.is_open, 2 * shape)
-            self.active = lengthened(self.active, 2 * shape)
-        self.root[shape] = self.first[shape] = NONE
+    def add_lane(self, shape: int) -> int:
+        lane = self.count
+        if lane == len(self.root):
+            self.shape = lengthened(self.shape, 2 * lane)
+            self.root = lengthened(self.root, 2 * lane)
+            self.first = lengthened(self.first, 2 * lane)
+            self.offset = lengthened(self.offset, 2 * lane)
+            self.is_open = lengthened(self.is_open, 2 * lane)
+            self.is_held = lengthened(self.is_held, 2 * lane)
+            self.active = lengthened(self.active, 2 * lane)
+        self.shape[lane] = shape
+        self.root[lane] = self.first[lane] = NONE
+        self.is_open[lane] = True
+        self.count += 1
+        return lane
 
-    def set_open(self, shape: int, is_open: bool) -> None:
+    def set_open(self, lane: int, is_open: bool) -> None:
         """The jobs of a closed lane keep their places, but neither start nor block."""
-        if self.is_open[shape] == is_open:
+        if self.is_open[lane] == is_open:
             return
-        self.is_open[shape] = is_open
-        if self.root[shape] != NONE:
+        self.is_open[lane] = is_open
+        if self.root[lane] != NONE:
             if is_open:
-                self._activate(shape)
+                self._activate(lane)
             else:
-                self._deactivate(shape)
-            self._find_head()
+                self._deactivate(lane)
+            self.find_head()
 
-    def add(self, job: int, shape: int, estimate: float, priority: int, ticket: int) -> None:
-        self.shape[job] = shape
-        self.estimate[job] = self.shortest[job] = estimate
-        self.priority[job] = priority
-        self.ticket[job] = ticket
+    def add(self, job: int, lane: int, rank: int, key: float) -> None:
+        self.lane[job] = lane
+        self.rank[job] = rank
+        self.key[job] = key
+        self.shortest[job] = self.estimate[job]
         self.child[job, 0] = self.child[job, 1] = NONE
-        if self.is_open[shape]:
-            if self.root[shape] == NONE:
-                self._activate(shape)
+        if self.is_open[lane] and self.root[lane] == NONE:
+            self._activate(lane)
+        if self.is_open[lane] and not self.is_held[lane]:
             self.head = self.earlier(self.head, job)
-        self.root[shape] = self._insert(self.root[shape], job)
-        self.first[shape] = self.earlier(self.first[shape], job)
+        self.root[lane] = self._insert(self.root[lane], job)
+        self.first[lane] = self.earlier(self.first[lane], job)
 
     def remove(self, job: int) -> None:
-        shape = self.shape[job]
-        self.root[shape] = self._delete(self.root[shape], job)
-        if self.first[shape] == job:
-            self.first[shape] = self._leftmost(self.root[shape])
-        if self.root[shape] == NONE and self.is_open[shape]:
-            self._deactivate(shape)
+        lane = self.lane[job]
+        self.root[lane] = self._delete(self.root[lane], job)
+        if self.first[lane] == job:
+            self.first[lane] = self._leftmost(self.root[lane])
+        if self.root[lane] == NONE and self.is_open[lane]:
+            self._deactivate(lane)
         if self.head == job:
-            self._find_head()
+            self.find_head()
 
-    def first_ending_by(self, shape: int, now: float, deadline: float) -> int:
+    def find_head(self) -> None:
+        self.head = NONE
+        for at in range(self.size):
+            if not self.is_held[self.active[at]]:
+                self.head = self.earlier(self.head, self.first[self.active[at]])
+
+    def shape_of(self, job: int) -> int:
+        return self.shape[self.lane[job]]
+
+    def first_ending_by(self, lane: int, now: float, deadline: float) -> int:
         """The lane's first job that would have ended by the deadline if it started now."""
-        job = self.root[shape]
+        job = self.root[lane]
         if now + self.shortest[job] > deadline:
             return NONE
         while True:
@@ -106,37 +137,64 @@ class Lanes:
             else:
                 job = self.child[job, 1]
 
+    def first_shorter(self, lane: int, estimate: float) -> int:
+        return self.first_ending_by(lane, 0.0, min(estimate, LARGEST) * JUST_BELOW_ONE)
+
+    def shortest_in(self, lane: int) -> int:
+        return self.first_ending_by(lane, 0.0, self.shortest[self.root[lane]])
+
+    def after(self, job: int) -> int:
+        """The next job of its lane."""
+        found = NONE
+        other = self.root[self.lane[job]]
+        while other != NONE:
+            if self._precedes(job, other):
+                found = other
+                other = self.child[other, 0]
+            else:
+                other = self.child[other, 1]
+        return found
+
     def earlier(self, one: int, other: int) -> int:
         """Whichever stands first in the queue. Either may be NONE."""
         if one == NONE or other == NONE:
             return max(one, other)
         return one if self._precedes(one, other) else other
 
+    def preferred(self, one: int, other: int, shortest_first: bool) -> int:
+        """Whichever is backfilled first."""
+        if not shortest_first or min(one, other) == NONE:
+            return self.earlier(one, other)
+        if self.estimate[one] == self.estimate[other]:
+            return self.earlier(one, other)
+        return one if self.estimate[one] < self.estimate[other] else other
+
     def _precedes(self, one: int, other: int) -> bool:
-        if self.priority[one] != self.priority[other]:
-            return self.priority[one] > self.priority[other]
-        return self.ticket[one] < self.ticket[other]
+        if self.rank[one] != self.rank[other]:
+            return self.rank[one] > self.rank[other]
+        lead = self.key[one] - self.key[other]
+        if not self.rank[one] & 1:
+            lead += self.offset[self.lane[one]] - self.offset[self.lane[other]]
+        return lead > 0 if lead != 0 else self.ticket[one] < self.ticket[other]
 
-    def _find_head(self) -> None:
-        self.head = NONE
-        for at in range(self.size):
-            self.head = self.earlier(self.head, self.first[self.active[at]])
-
-    def _activate(self, shape: int) -> None:
+    def _activate(self, lane: int) -> None:
         at = self.size
-        while at > 0 and self.shapes.cores[self.active[at - 1]] > self.shapes.cores[shape]:
+        while at > 0 and self._cores(self.active[at - 1]) > self._cores(lane):
             self.active[at] = self.active[at - 1]
             at -= 1
-        self.active[at] = shape
+        self.active[at] = lane
         self.size += 1
 
-    def _deactivate(self, shape: int) -> None:
+    def _deactivate(self, lane: int) -> None:
         self.size -= 1
         found = False
         for at in range(self.size):
-            found = found or self.active[at] == shape
+            found = found or self.active[at] == lane
             if found:
                 self.active[at] = self.active[at + 1]
+
+    def _cores(self, lane: int) -> int:
+        return self.shapes.cores[self.shape[lane]]
 
     # The treap. Each method returns the new root of the subtree that it was given.
 

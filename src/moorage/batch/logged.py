@@ -4,14 +4,17 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from moorage.batch.bonuses import Traits
 from moorage.batch.queue import JobQueue
 from moorage.model.cluster import Cluster
-from moorage.model.history import Floats, History, Ints
-from moorage.model.queueing import QueuePolicy
-from moorage.model.resources import Resources
+from moorage.model.history import Floats, History, Ints, Labels, Mask
+from moorage.model.policy import Policy
+from moorage.model.queueing import Owner
+from moorage.model.resources import CPU, MEMORY, MILLI, Resources
 from moorage.model.work import Job, Step
 
 NEVER_RAN = "never ran"
@@ -24,7 +27,7 @@ class LoggedJobs:
 
     rows: History
     shapes: list[Step]
-    """Only their requests and counts are given."""
+    """Only their requests, counts and partitions are given."""
     shape: Ints
     """For each row, its index in `shapes`."""
     estimate: Floats
@@ -36,33 +39,58 @@ class LoggedJobs:
     @classmethod
     def of(cls, log: History, cluster: Cluster, *, cores_only: bool = False) -> "LoggedJobs":
         """With `cores_only`, what rows ask for beside cores is ignored."""
-        examples, shape = _distinct([log.count, log.cpu, log.memory, *log.resources.values()])
-        shapes = [_shape_of(log, row, cores_only) for row in examples.tolist()]
-        queue: JobQueue[int] = JobQueue(cluster, QueuePolicy())
+        columns = [log.count, log.cpu]
+        columns += [] if cores_only else [log.memory, *log.resources.values(), log.partition.codes]
+        examples, shape = _distinct(columns)
+        queue: JobQueue[int] = JobQueue(cluster, Policy())
+        forms = (_forms_of(log, row, cluster, cores_only) for row in examples.tolist())
+        shapes = [next(filter(queue.can_hold, each), each[-1]) for each in forms]
         fits = np.array([queue.can_hold(each) for each in shapes], dtype=np.bool_)
         ran = ~(np.isnan(log.runtime) | np.isnan(log.eligible))
         kept = np.flatnonzero(ran & fits[shape])
         kept = kept[np.argsort(log.eligible[kept], kind="stable")]
         dropped = Counter({NEVER_RAN: int((~ran).sum())})
         for index, rows_of_shape in enumerate(np.bincount(shape[ran & ~fits[shape]]).tolist()):
-            dropped[_why_dropped(shapes[index].request, cluster)] += rows_of_shape
+            if rows_of_shape:
+                dropped[_why_dropped(shapes[index], cluster, queue)] += rows_of_shape
         rows = log.select(kept)
-        estimate = np.where(np.isnan(rows.time_limit), np.inf, rows.time_limit)
-        return cls(
-            rows, shapes, shape[kept], estimate, np.minimum(rows.runtime, estimate), +dropped
-        )
+        estimate = _estimates(rows, np.array([_longest(s, cluster) for s in shapes])[shape[kept]])
+        runtime = np.minimum(rows.runtime, estimate)
+        return cls(rows, *_in_use(shapes, shape[kept]), estimate, runtime, +dropped)
+
+    def select(self, rows: Ints | Mask) -> "LoggedJobs":
+        """These rows, which must stay in order."""
+        shapes, shape = _in_use(self.shapes, self.shape[rows])
+        times = self.estimate[rows], self.runtime[rows]
+        return LoggedJobs(self.rows.select(rows), shapes, shape, *times, Counter())
+
+    @cached_property
+    def kinds(self) -> tuple[list[tuple[int, Owner]], Ints]:
+        """The distinct pairs of shape and owner, and for each row the index of its own."""
+        labels = self.rows.user, self.rows.account, self.rows.qos
+        examples, kind = _distinct([self.shape, *(column.codes for column in labels)])
+        owners = map(Owner, *(column[examples].tolist() for column in labels))
+        return list(zip(self.shape[examples].tolist(), owners, strict=True)), kind
+
+    @property
+    def traits(self) -> Traits:
+        rows = self.rows
+        totals = {CPU: rows.cpu, MEMORY: rows.memory, **rows.resources}
+        partition = Labels(self.shape, [shape.partition for shape in self.shapes])
+        owners = rows.user, rows.account, rows.qos
+        return Traits(totals, self.estimate, rows.title, *owners, partition)
 
     def as_jobs(self, origin: float, taken: set[str]) -> Iterator[Job]:
         """For the scheduler: submitted from `origin` on, under names that are not yet taken."""
-        rows = self.rows
-        columns = (self.shape, rows.eligible - origin, rows.runtime, rows.time_limit)
+        kinds, kind = self.kinds
+        columns = (kind, self.rows.eligible - origin, self.rows.runtime, self.estimate)
         numbers = zip(*(column.tolist() for column in columns), strict=True)
-        names = _made_unique(rows.name.tolist(), taken)
-        for name, user, values in zip(names, rows.user.tolist(), numbers, strict=True):
-            shape, submit, runtime, limit = values
-            limit = None if math.isnan(limit) else limit
+        names = _made_unique(self.rows.name.tolist(), taken)
+        for name, (index, submit, runtime, limit) in zip(names, numbers, strict=True):
+            shape, (user, account, qos) = kinds[index]
+            limit = None if limit == math.inf else limit
             step = replace(self.shapes[shape], runtime=runtime, time_limit=limit)
-            yield Job(name=name, user=user, submit=submit, step=step)
+            yield Job(name=name, user=user, account=account, qos=qos, submit=submit, step=step)
 
 
 def _distinct(columns: list[Ints]) -> tuple[Ints, Ints]:
@@ -77,22 +105,48 @@ def _distinct(columns: list[Ints]) -> tuple[Ints, Ints]:
     return examples, key
 
 
-def _shape_of(log: History, row: int, cores_only: bool) -> Step:
-    count = int(log.count[row])
-
-    def each(column: Ints) -> int:
-        return -(-int(column[row]) // count)
-
-    if cores_only:
-        return Step(count=count, request=Resources(each(log.cpu)))
-    others = ((name, each(column)) for name, column in sorted(log.resources.items()))
-    request = Resources(each(log.cpu), each(log.memory), tuple(o for o in others if o[1]))
-    return Step(count=count, request=request)
+def _in_use(shapes: list[Step], shape: Ints) -> tuple[list[Step], Ints]:
+    used = np.bincount(shape, minlength=len(shapes)) > 0
+    return [shapes[index] for index in np.flatnonzero(used)], (np.cumsum(used) - 1)[shape]
 
 
-def _why_dropped(request: Resources, cluster: Cluster) -> str:
-    lacking = (name for name, _ in request.others if name not in cluster.resources)
-    return next((f"needs {name}, which no node has" for name in lacking), TOO_LARGE)
+def _forms_of(log: History, row: int, cluster: Cluster, cores_only: bool) -> list[Step]:
+    """In the members that it had and then, for nodes too small for those, core by core."""
+    cpu, count = int(log.cpu[row]), int(log.count[row])
+    partition = log.partition.at(row)
+    if partition not in cluster.partitions:
+        partition = next((name for name, p in cluster.partitions.items() if p.default), "")
+    memory, others = 0, {}
+    if not cores_only:
+        usual = cluster.partitions[partition].memory_per_core if partition else 0
+        memory = int(log.memory[row]) or usual * cpu // MILLI
+        others = {name: int(column[row]) for name, column in sorted(log.resources.items())}
+
+    def in_members(count: int) -> Step:
+        each = tuple((name, max(total // count, 1)) for name, total in others.items() if total)
+        request = Resources(cpu // count, memory // count, each)
+        return Step(count=count, request=request, partition=partition)
+
+    counts = [count]
+    if cpu % MILLI == 0 and cpu // MILLI > count:
+        counts = [cpu // MILLI] if cpu % count else [count, cpu // MILLI]
+    return [in_members(count) for count in counts]
+
+
+def _longest(shape: Step, cluster: Cluster) -> float:
+    return (shape.partition and cluster.partitions[shape.partition].time_limit) or math.inf
+
+
+def _estimates(rows: History, longest: Floats) -> Floats:
+    """A partition's limit lowers a row's own, but cuts off no work that was really done."""
+    return np.fmin(rows.time_limit, np.maximum(longest, rows.runtime))
+
+
+def _why_dropped(shape: Step, cluster: Cluster, queue: JobQueue[int]) -> str:
+    if lacking := [name for name, _ in shape.request.others if name not in cluster.resources]:
+        return f"needs {lacking[0]}, which no node has"
+    elsewhere = queue.can_hold(replace(shape, partition=""))
+    return f"larger than partition {shape.partition}" if elsewhere else TOO_LARGE
 
 
 def _made_unique(names: list[str], taken: set[str]) -> Iterator[str]:

@@ -17,7 +17,7 @@ cdef class Nodes(Machine):
     cpdef list shares(self, i64 job)
     cpdef bint can_hold(self, i64 shape)
     cdef bint fits(self, i64 shape) noexcept nogil
-    @cython.locals(seats=i64)
+    @cython.locals(seats=i64, at=i64)
     cdef double reserve(self, i64 shape) noexcept nogil
     cdef bint is_spare(self, i64 shape) noexcept nogil
     cdef void start(self, i64 job, i64 shape, double due) noexcept nogil

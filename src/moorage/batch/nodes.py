@@ -63,8 +63,8 @@ class Nodes(Machine):
 
     def reserve(self, shape: int) -> float:
         seats = 0
-        for node in range(self.shapes.nodes):
-            seats += self.then.seats(shape, node, None)
+        for at in range(self.shapes.zone_start[shape], self.shapes.zone_end[shape]):
+            seats += self.then.seats(shape, self.shapes.zone_node[at], None)
         while self.cursor > 0 and self._suffices(seats, shape):
             self.cursor -= 1
             seats += self._shift(self.order[self.cursor], 1, shape)
@@ -122,9 +122,10 @@ class Nodes(Machine):
         share = self.first_share[job]
         while share != NONE:
             node = self.share_node[share]
-            change -= self.then.seats(shape, node, None)
+            before = self.then.seats(shape, node, None)
             self.then.charge(self.shape[job], node, sign * self.share_members[share])
-            change += self.then.seats(shape, node, None)
+            if self.shapes.allows(shape, node):
+                change += self.then.seats(shape, node, None) - before
             share = self.next_share[share]
         return change
 

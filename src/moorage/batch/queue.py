@@ -5,20 +5,25 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import accumulate, chain
 from typing import Generic, TypeVar
 
 import numpy as np
 
+from moorage.batch.bonuses import Bonuses, Traits
 from moorage.batch.buffers import as_integers
-from moorage.batch.dispatcher import Dispatcher
+from moorage.batch.intake import Intake
 from moorage.batch.nodes import Nodes
 from moorage.batch.room import Room
+from moorage.batch.settings import goes_by_tickets, is_divided
+from moorage.batch.zones import nodes_for, only_for, tier_of
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Tags
 from moorage.model.history import Ints
-from moorage.model.queueing import QueuePolicy
-from moorage.model.work import Step
+from moorage.model.policy import Policy
+from moorage.model.queueing import Limit, Owner
+from moorage.model.work import Step, Work
 
 Entry = TypeVar("Entry")
 
@@ -38,26 +43,44 @@ class Quota:
     room: int
 
 
+class Leave(Enum):
+    """Why a job may start."""
+
+    IN_TURN = auto()
+    OTHER_PARTITION = auto()
+    """It takes no node of a partition in which a job ahead of it is blocked."""
+    IN_TIME = auto()
+    """It will have ended before the blocked job can start."""
+    SPARE = auto()
+    """It takes nothing that the blocked job will need."""
+    AROUND = auto()
+    """It fits around several reservations."""
+
+
 @dataclass(frozen=True, slots=True)
 class Dispatch(Generic[Entry]):
     """The decision to start an entry."""
 
     entry: Entry
     shares: Counter[int]
+    leave: Leave = Leave.IN_TURN
     passes: Entry | None = None
-    """The blocked job, if this one was backfilled past it."""
-    in_time: bool = False
-    """Whether it will have ended before the blocked job can start."""
+    """The first blocked job, if this one did not wait for it."""
 
 
 class JobQueue(Generic[Entry]):
     """Holds entries of the caller's from `add` until they are withdrawn or finish."""
 
-    def __init__(self, cluster: Cluster, policy: QueuePolicy, picker: Picker | None = None) -> None:
+    def __init__(self, cluster: Cluster, policy: Policy, picker: Picker | None = None) -> None:
         self._cluster = cluster
         self._order = _preferred_order(cluster)
         self._nodes = Nodes(len(cluster.nodes), len(cluster.resources))
-        self.dispatcher = Dispatcher(self._nodes, policy.backfills)
+        self.intake = Intake(self._nodes, cluster, policy)
+        self._dispatcher = self.intake.dispatcher
+        self._bonuses = None if goes_by_tickets(policy.queue.order) else Bonuses(cluster, policy)
+        partitions = cluster.partitions if is_divided(cluster) else ()
+        self._partitions = {name: number for number, name in enumerate(partitions, 1)}
+        self._zones: dict[Hashable, tuple[int, int]] = {}
         self._position = np.argsort(self._order)
         self._picker = picker
         self._pickers_error: BaseException | None = None
@@ -66,7 +89,7 @@ class JobQueue(Generic[Entry]):
         self._examples: list[Step] = []
         self._meters: dict[frozenset[Tags], int] = {}
         self._numbers: dict[Entry, int] = {}
-        self._entries: dict[int, tuple[Entry, float]] = {}
+        self._entries: dict[int, Entry] = {}
         self._unused: list[int] = []
         capacity = [cluster.vector(node.capacity) for node in cluster.nodes]
         self.set_floor(np.array(capacity, dtype=np.int64), ())
@@ -82,47 +105,65 @@ class JobQueue(Generic[Entry]):
         self._lay_floor()
 
     def shape_of(self, step: Step) -> int:
-        key = (step.request, step.count, step.tags, step.constraints)
+        key = (step.request, step.count, step.tags, step.constraints, step.partition, step.nodes)
         shape = self._shapes.get(key)
         if shape is None:
             demand = self._cluster.vector(step.request) or self._too_much()
             meter, shapes = self._meter(step.tags), self._nodes.shapes
             shape = self._shapes[key] = shapes.add(demand, step.count)
             shapes.meter[shape], shapes.picky[shape] = meter, bool(step.constraints)
+            shapes.partition[shape] = self._partitions.get(step.partition, 0)
+            shapes.zone_start[shape], shapes.zone_end[shape] = self._zone(step)
             self._examples.append(step)
-            self.dispatcher.add_lane(shape)
-            self._raise_pickers_error()
         return shape
 
     def can_hold(self, step: Step) -> bool:
         """Whether it fits beside the services, when no other job runs."""
-        shape = self.shape_of(step)
-        return bool(self.dispatcher.waiting.is_open[shape])
+        holds = self.intake.can_hold(self.shape_of(step))
+        self._raise_pickers_error()
+        return holds
 
-    def add(self, entry: Entry, step: Step, priority: int, ticket: int) -> None:
-        """Queue an entry. Among equal priorities the lower ticket goes first; no two are equal."""
+    def add(self, entry: Entry, name: str, step: Step, work: Work, ticket: int, now: float) -> None:
+        """Queue a step of some work. Among equals the lower ticket goes first; no two are equal."""
+        owner = Owner(work.user, work.account, work.qos)
+        lane = self.intake.lane_of(self.shape_of(step), step, owner)
+        self._raise_pickers_error()
         number = self._numbers[entry] = self._unused_number()
         estimate = math.inf if step.time_limit is None else step.time_limit
-        self._entries[number] = (entry, estimate)
-        self.dispatcher.waiting.add(number, self.shape_of(step), estimate, priority, ticket)
+        self._entries[number] = entry
+        self._dispatcher.waiting.estimate[number] = estimate
+        bonus = 0.0
+        if self._bonuses:
+            bonus = self._bonuses.of(Traits.of_one(name, step, owner, estimate))[0]
+        priority = work.priority + tier_of(step, self._cluster)
+        self._dispatcher.ranking.add(number, lane, priority, bonus, ticket, now)
 
     def withdraw(self, entry: Entry) -> None:
-        self.dispatcher.waiting.remove(self._forget(entry))
+        self._dispatcher.ranking.remove(self._forget(entry))
 
-    def finish(self, entry: Entry) -> None:
-        self.dispatcher.finish(self._forget(entry))
+    def finish(self, entry: Entry, now: float) -> None:
+        self._dispatcher.finish(self._forget(entry), now)
 
     def dispatch(self, now: float, most: int = sys.maxsize) -> list[Dispatch[Entry]]:
         """Make one pass, which starts no more than so many."""
-        self.dispatcher.dispatch(now, most)
+        self._dispatcher.dispatch(now, most)
         self._raise_pickers_error()
-        return [self._decision(position, now) for position in range(self.dispatcher.start_count)]
+        return [self._decision(position, now) for position in range(self._dispatcher.start_count)]
 
     @property
     def head(self) -> Entry | None:
         """The first waiting entry that can fit beside the services."""
-        number = self.dispatcher.waiting.head
-        return None if number < 0 else self._entries[number][0]
+        number = self._dispatcher.waiting.head
+        return None if number < 0 else self._entries[number]
+
+    @property
+    def wakeup(self) -> float | None:
+        """When a backfill that was put off is due."""
+        time = self._dispatcher.wakeup
+        return time if time < math.inf and self._dispatcher.waiting.size else None
+
+    def limit_in_the_way(self, entry: Entry) -> Limit | None:
+        return self.intake.limit_in_the_way(self._numbers[entry])
 
     def free(self) -> Ints:
         """What the queue believes each node to have left."""
@@ -136,12 +177,25 @@ class JobQueue(Generic[Entry]):
         return found
 
     def _decision(self, position: int, now: float) -> Dispatch[Entry]:
-        number = self.dispatcher.started[position]
-        entry, estimate = self._entries[number]
-        if position < self.dispatcher.in_turn:
-            return Dispatch(entry, self.shares_of(number))
-        in_time = now + estimate <= self.dispatcher.shadow
-        return Dispatch(entry, self.shares_of(number), self.head, in_time)
+        number = self._dispatcher.started[position]
+        entry, shares = self._entries[number], self.shares_of(number)
+        if position < self._dispatcher.in_turn:
+            return Dispatch(entry, shares)
+        if foresight := self._dispatcher.foresight:
+            leave = Leave.OTHER_PARTITION if foresight.fences else Leave.AROUND
+        else:
+            due = now + self._dispatcher.waiting.estimate[number]
+            leave = Leave.IN_TIME if due <= self._dispatcher.shadow else Leave.SPARE
+        return Dispatch(entry, shares, leave, self._entries[self._dispatcher.blocked])
+
+    def _zone(self, step: Step) -> tuple[int, int]:
+        key = (step.partition, step.nodes)
+        if key not in self._zones:
+            allowed = nodes_for(step, self._cluster)
+            self._zones[key] = (0, len(self._order))
+            if allowed is not None:
+                self._zones[key] = self._nodes.shapes.add_zone(self._position[allowed].tolist())
+        return self._zones[key]
 
     def _resources_in(self, room: Room) -> Ints:
         nodes, dims = len(self._order), len(self._cluster.resources)
@@ -151,7 +205,9 @@ class JobQueue(Generic[Entry]):
         at_present = room is self._nodes.free or room is self._nodes.spare
         assert self._picker is not None
         try:
-            shares = self._picker(self._examples[shape], self._resources_in(room), at_present)
+            step = self._examples[shape]
+            left = only_for(step, self._cluster, self._resources_in(room))
+            shares = self._picker(step, left, at_present)
         except BaseException as error:  # Ctrl-C above all, which cannot pass through the kernel
             self._pickers_error = error
             return []
@@ -184,8 +240,7 @@ class JobQueue(Generic[Entry]):
         )
         shapes.quota_cell = as_integers([cell for row in rows for cells in row for cell in cells])
         self._nodes.set_floor(resources + [quota.room for quota in self._quotas])
-        for shape in range(shapes.size):
-            self.dispatcher.review_lane(shape)
+        self.intake.review()
         self._raise_pickers_error()
 
     def _quota_cells(self, targets: frozenset[Tags], first_cell: int) -> list[list[int]]:
@@ -204,7 +259,7 @@ class JobQueue(Generic[Entry]):
     def _unused_number(self) -> int:
         if not self._unused:
             size = len(self._entries)
-            self.dispatcher.make_room_for(2 * size + 1)
+            self._dispatcher.make_room_for(2 * size + 1)
             self._unused = list(range(2 * size, size - 1, -1))
         return self._unused.pop()
 

@@ -2,31 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from time import perf_counter
 
 import numpy as np
 
-from moorage.batch.buffers import as_floats, as_integers
-from moorage.batch.dispatcher import Dispatcher
+from moorage.batch.bonuses import Bonuses
+from moorage.batch.buffers import Script
+from moorage.batch.intake import Intake
 from moorage.batch.logged import LoggedJobs
 from moorage.batch.player import Player
 from moorage.batch.pool import Pool
 from moorage.batch.queue import JobQueue
+from moorage.batch.settings import goes_by_tickets, needs_foresight
+from moorage.batch.zones import tier_of
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster
 from moorage.model.history import Floats, History, Ints, Labels, unmeasured
 from moorage.model.policy import Policy
-from moorage.model.queueing import QueuePolicy
+from moorage.model.queueing import Owner
 from moorage.model.resources import CPU
 
-# Compiled code does not see Ctrl-C, so it comes up for air.
-_INSTANTS_AT_A_TIME = 5_000
+_BREATH = 0.05
+"""Compiled code does not see Ctrl-C, so it comes up for air after about so many seconds."""
 
 
 def replay(jobs: LoggedJobs, cluster: Cluster, policy: Policy) -> History:
     """The history that the scheduler would make of these jobs."""
-    only_cores = not any(each.request.memory or each.request.others for each in jobs.shapes)
-    schedule = _on_pool if only_cores and len(cluster.nodes) == 1 else _on_nodes
-    start, nodes = schedule(jobs, cluster, policy.queue)
+    if len(cluster.nodes) == 1:
+        start = starts(jobs, cluster, policy)
+        nodes = Labels.repeat(cluster.nodes[0].name, len(start))
+    else:
+        start, nodes = _starts_and_nodes(jobs, cluster, policy)
     overran = (jobs.rows.runtime > jobs.runtime) | jobs.rows.state.equal(State.TIMED_OUT)
     return replace(
         jobs.rows,
@@ -41,35 +47,56 @@ def replay(jobs: LoggedJobs, cluster: Cluster, policy: Policy) -> History:
     )
 
 
-def _on_pool(jobs: LoggedJobs, cluster: Cluster, policy: QueuePolicy) -> tuple[Floats, Labels]:
-    pool = Pool(cluster.total(CPU))
-    dispatcher = Dispatcher(pool, policy.backfills)
-    for each in jobs.shapes:
-        dispatcher.add_lane(pool.shapes.add([each.request.cpu], each.count))
-    return _play(jobs, dispatcher, jobs.shape), Labels.repeat(cluster.nodes[0].name, len(jobs.rows))
+def starts(
+    jobs: LoggedJobs, cluster: Cluster, policy: Policy, check: Callable[[], None] | None = None
+) -> Floats:
+    """When each job would start. `check` is called now and then, and may raise to give up."""
+    only_cores = not any(each.request.memory or each.request.others for each in jobs.shapes)
+    if only_cores and len(cluster.nodes) == 1 and not needs_foresight(policy.queue, cluster):
+        pool = Pool(cluster.total(CPU))
+        intake = Intake(pool, cluster, policy)
+        shapes = [pool.shapes.add([each.request.cpu], each.count) for each in jobs.shapes]
+    else:
+        queue: JobQueue[int] = JobQueue(cluster, policy)
+        intake, shapes = queue.intake, [queue.shape_of(each) for each in jobs.shapes]
+    script = _script(jobs, cluster, policy, _lanes(jobs, intake, shapes))
+    return _play(Player(intake.dispatcher, script, None), check)
 
 
-def _on_nodes(jobs: LoggedJobs, cluster: Cluster, policy: QueuePolicy) -> tuple[Floats, Labels]:
+def _starts_and_nodes(jobs: LoggedJobs, cluster: Cluster, policy: Policy) -> tuple[Floats, Labels]:
     queue: JobQueue[int] = JobQueue(cluster, policy)
-    shapes = np.array([queue.shape_of(shape) for shape in jobs.shapes], dtype=np.int64)
     names = [node.name for node in cluster.nodes]
     nodes = [""] * len(jobs.rows)
 
     def name_nodes(job: int, slot: int) -> None:
         nodes[job] = " ".join([names[node] for node in sorted(queue.shares_of(slot))])
 
-    start = _play(jobs, queue.dispatcher, shapes[jobs.shape], name_nodes)
-    return start, Labels.of(nodes)
+    lanes = _lanes(jobs, queue.intake, [queue.shape_of(each) for each in jobs.shapes])
+    player = Player(queue.intake.dispatcher, _script(jobs, cluster, policy, lanes), name_nodes)
+    return _play(player, None), Labels.of(nodes)
 
 
-def _play(
-    jobs: LoggedJobs,
-    dispatcher: Dispatcher,
-    shape: Ints,
-    on_start: Callable[[int, int], None] | None = None,
-) -> Floats:
-    arrival, runtime, estimate = map(as_floats, (jobs.rows.eligible, jobs.runtime, jobs.estimate))
-    player = Player(dispatcher, arrival, runtime, estimate, as_integers(shape), on_start)
-    while player.play(_INSTANTS_AT_A_TIME):
-        pass
+def _lanes(jobs: LoggedJobs, intake: Intake, shapes: list[int]) -> Ints:
+    kinds, kind = [(index, Owner()) for index in range(len(shapes))], jobs.shape
+    if intake.minds_owners:
+        kinds, kind = jobs.kinds
+    lanes = [intake.lane_of(shapes[index], jobs.shapes[index], owner) for index, owner in kinds]
+    return np.array(lanes, dtype=np.int64)[kind]
+
+
+def _script(jobs: LoggedJobs, cluster: Cluster, policy: Policy, lanes: Ints) -> Script:
+    tiers = np.array([tier_of(each, cluster) for each in jobs.shapes], dtype=np.int64)
+    bonus = np.zeros(len(lanes))
+    if not goes_by_tickets(policy.queue.order):
+        bonus = Bonuses(cluster, policy).of(jobs.traits)
+    return Script(jobs.rows.eligible, jobs.runtime, jobs.estimate, lanes, tiers[jobs.shape], bonus)
+
+
+def _play(player: Player, check: Callable[[], None] | None) -> Floats:
+    instants, began = 64, perf_counter()
+    while player.play(instants):
+        if check:
+            check()
+        took, began = perf_counter() - began, perf_counter()
+        instants = min(4 * instants, 20_000) if took < _BREATH else max(instants // 2, 1)
     return np.asarray(player.start)

@@ -7,11 +7,16 @@ cdef class Shapes:
     cdef readonly i64 nodes, dims, size
     cdef i64[:, ::1] demand
     cdef i64[::1] count, cores
-    cdef public i64[::1] meter, picky, quota_cell
+    cdef public i64[::1] meter, picky, quota_cell, zone_start, zone_end, partition
+    cdef i64[::1] zone_node
+    cdef i64 zoned
     cdef public object pick
     cdef public i64[:, ::1] quota_from
 
     cpdef i64 add(self, object demand, i64 count)
+    @cython.locals(low=i64, high=i64, middle=i64)
+    cdef bint allows(self, i64 shape, i64 node) noexcept nogil
+    cdef bint is_plain(self, i64 shape) noexcept nogil
 
 
 @cython.final
@@ -37,13 +42,13 @@ cdef class Room:
     cdef i64 seats(self, i64 shape, i64 node, Room keep) noexcept nogil
     cdef bint fits(self, i64 shape) noexcept nogil
     cdef bint admits(self, i64 shape) noexcept nogil
-    @cython.locals(missing=i64)
+    @cython.locals(missing=i64, at=i64)
     cdef bint _has_seats(self, i64 shape) noexcept nogil
     cdef void claim(self, i64 shape, Room keep, Claim claim) noexcept nogil
     @cython.locals(missing=i64)
     cdef bint _try_claim(self, i64 shape, Room keep, Claim claim) noexcept nogil
     cpdef void _claim_picked(self, i64 shape, Claim claim)
-    @cython.locals(members=i64)
+    @cython.locals(members=i64, at=i64)
     cdef i64 _gather(self, i64 shape, i64 missing, Room keep, Claim claim) noexcept nogil
     cdef inline i64 _within_quotas(self, i64 shape, i64 node, i64 members) noexcept nogil
-    cdef void _count_cores(self) noexcept nogil
+    cdef void count_cores(self) noexcept nogil

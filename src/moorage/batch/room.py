@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import cython
 
-from moorage.batch.buffers import FIRST_SHAPES, integers, lengthened
+from moorage.batch.buffers import FIRST_SHAPES, as_integers, integers, lengthened
 
 
 def _pick_nothing(shape: int, room: Room) -> list[tuple[int, int]]:
@@ -36,6 +36,13 @@ class Shapes:
         # A picky shape has constraints, so `pick` finds its nodes: pick(shape, room) gives shares.
         self.picky = integers(FIRST_SHAPES)
         self.pick: Callable[[int, Room], list[tuple[int, int]]] = _pick_nothing
+        # A shape may use the nodes zone_node[zone_start : zone_end], which are sorted. The first
+        # zone is that of all nodes.
+        self.zone_start = integers(FIRST_SHAPES)
+        self.zone_end = integers(FIRST_SHAPES)
+        self.zone_node = as_integers(range(nodes))
+        self.zoned = nodes
+        self.partition = integers(FIRST_SHAPES)
 
     def add(self, demand: Sequence[int], count: int) -> int:
         shape = self.size
@@ -45,12 +52,43 @@ class Shapes:
             self.cores = lengthened(self.cores, 2 * shape)
             self.meter = lengthened(self.meter, 2 * shape)
             self.picky = lengthened(self.picky, 2 * shape)
+            self.zone_start = lengthened(self.zone_start, 2 * shape)
+            self.zone_end = lengthened(self.zone_end, 2 * shape)
+            self.partition = lengthened(self.partition, 2 * shape)
         for dim in range(self.dims):
             self.demand[shape, dim] = demand[dim]
         self.count[shape] = count
         self.cores[shape] = demand[0] * count
+        self.zone_end[shape] = self.nodes
         self.size += 1
         return shape
+
+    def add_zone(self, nodes: Sequence[int]) -> tuple[int, int]:
+        """Return its start and end."""
+        start = self.zoned
+        if start + len(nodes) > len(self.zone_node):
+            self.zone_node = lengthened(self.zone_node, 2 * (start + len(nodes)))
+        for node in sorted(nodes):
+            self.zone_node[self.zoned] = node
+            self.zoned += 1
+        return start, self.zoned
+
+    def allows(self, shape: int, node: int) -> bool:
+        low = self.zone_start[shape]
+        high = self.zone_end[shape]
+        if low == 0:
+            return True
+        while low < high:
+            middle = (low + high) >> 1
+            if self.zone_node[middle] < node:
+                low = middle + 1
+            else:
+                high = middle
+        return low < self.zone_end[shape] and self.zone_node[low] == node
+
+    def is_plain(self, shape: int) -> bool:
+        """Whether seats are all that it needs."""
+        return self.meter[shape] == 0 and not self.picky[shape]
 
 
 class Claim:
@@ -80,7 +118,7 @@ class Room:
     def fill(self, cells: Sequence[int]) -> None:
         for cell in range(self.size):
             self.cells[cell] = cells[cell]
-        self._count_cores()
+        self.count_cores()
 
     def copy(self, other: Room) -> None:
         for cell in range(self.size):
@@ -91,7 +129,7 @@ class Room:
         """Keep only what the other room has too."""
         for cell in range(self.size):
             self.cells[cell] = min(self.cells[cell], other.cells[cell])
-        self._count_cores()
+        self.count_cores()
 
     def charge(self, shape: int, node: int, members: int) -> None:
         """Seat that many members on the node; a negative number frees their seats."""
@@ -135,7 +173,7 @@ class Room:
 
     def admits(self, shape: int) -> bool:
         """Whether a job for which there are seats can have them, under quotas and constraints."""
-        if self.shapes.meter[shape] == 0 and not self.shapes.picky[shape]:
+        if self.shapes.is_plain(shape):
             return True
         if not self._try_claim(shape, None, self.trial):
             return False
@@ -144,8 +182,8 @@ class Room:
 
     def _has_seats(self, shape: int) -> bool:
         missing = self.shapes.count[shape]
-        for node in range(self.shapes.nodes):
-            missing -= self.seats(shape, node, None)
+        for at in range(self.shapes.zone_start[shape], self.shapes.zone_end[shape]):
+            missing -= self.seats(shape, self.shapes.zone_node[at], None)
             if missing <= 0:
                 return True
         return False
@@ -177,9 +215,10 @@ class Room:
 
     def _gather(self, shape: int, missing: int, keep: Room | None, claim: Claim) -> int:
         """Seat members, node by node, and return how many are still missing."""
-        for node in range(self.shapes.nodes):
+        for at in range(self.shapes.zone_start[shape], self.shapes.zone_end[shape]):
             if missing == 0:
                 break
+            node = self.shapes.zone_node[at]
             members = self._within_quotas(shape, node, min(missing, self.seats(shape, node, keep)))
             if members > 0:
                 self.charge(shape, node, members)
@@ -195,7 +234,7 @@ class Room:
             members = min(members, self.cells[self.shapes.quota_cell[at]])
         return members
 
-    def _count_cores(self) -> None:
+    def count_cores(self) -> None:
         self.cores = 0
         for node in range(self.shapes.nodes):
             self.cores += max(0, self.cells[node * self.shapes.dims])

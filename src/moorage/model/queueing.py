@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 MINUTE, HOUR, DAY, WEEK = 60.0, 3_600.0, 86_400.0, 604_800.0
 
@@ -89,6 +90,12 @@ class QueuePolicy:
         return self.backfill is not Backfill.NONE
 
 
+class Owner(NamedTuple):
+    user: str = ""
+    account: str = ""
+    qos: str = ""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limit:
     """The most that may run at once, of the jobs that match every name that is given."""
@@ -100,9 +107,20 @@ class Limit:
     partition: str | None = None
     each_user: bool = True
     """Whether every user has the limit to themselves. If not, they share it."""
+    exempt: frozenset[str] = frozenset()
+    """Users whom it does not bind, because they have a limit of their own."""
     running: int | None = None
     resources: Mapping[str, int] = field(default_factory=dict)
     """Totals of `cpu`, `memory`, `gpu` and so on, in the units of `Resources`."""
+
+    def binds(self, owner: Owner, partition: str, accounts: "Accounts") -> bool:
+        return (
+            self.user in (None, owner.user)
+            and self.qos in (None, owner.qos)
+            and self.partition in (None, partition)
+            and owner.user not in self.exempt
+            and (self.account is None or self.account in accounts.lineage(owner.account))
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,3 +133,11 @@ class Accounts:
     user_shares: Mapping[tuple[str, str], int] = field(default_factory=dict)
     """By user and account. The account is empty where there are none."""
     qos_priorities: Mapping[str, int] = field(default_factory=dict)
+
+    def lineage(self, account: str) -> list[str]:
+        """The account, its parent and so on, short of the root."""
+        found: list[str] = []
+        while account and account not in found:
+            found.append(account)
+            account = self.parents.get(account, "")
+        return found

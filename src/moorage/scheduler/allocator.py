@@ -15,8 +15,7 @@ from moorage.model.policy import Policy
 from moorage.model.work import Service, Step, Work
 from moorage.placement.checker import check
 from moorage.placement.problem import Placement, Problem
-from moorage.scheduler import shortage
-from moorage.scheduler.actions import IN_TURN
+from moorage.scheduler import shortage, verdicts
 from moorage.scheduler.gangs import holding_of, pick_nodes
 from moorage.scheduler.proposal import Snapshot
 from moorage.scheduler.quotas import quotas_for
@@ -50,7 +49,7 @@ class Allocator:
         self.services = Ledger(cluster)
         self.policy = policy
         self.constraints = constraints
-        self._queue: JobQueue[Queued] = JobQueue(cluster, policy.queue, self._pick)
+        self._queue: JobQueue[Queued] = JobQueue(cluster, policy, self._pick)
         self._service_holdings: dict[str, list[Holding]] = {}
         self._job_holdings: dict[Queued, Holding] = {}
         self._due: dict[Holding, float] = {}
@@ -131,24 +130,24 @@ class Allocator:
 
     def refusal(self, step: Step, work: Work) -> str | None:
         """Why it could never run, whatever else ends."""
-        return None if self.can_hold(step) else shortage.too_large(step, self.services)
+        if not self.can_hold(step) and (reason := shortage.too_large(step, self.services)):
+            return reason
+        return verdicts.beyond_limits(step, work, self.policy)
 
     def why_waiting(self, job: Queued) -> str:
         if not self.can_hold(job.step):
             return self.why_never(job.step)
+        if limit := self._queue.limit_in_the_way(job):
+            return verdicts.held_by(limit)
         if (head := self.head) is None or head is job:
             return "is first in the queue, and waits for running jobs to end"
         return f"is queued behind {head.name}"
 
     def cause_of(self, decision: Dispatch[Queued]) -> str:
-        if decision.passes is None:
-            return IN_TURN
-        if decision.in_time:
-            return f"backfilled: it ends before {decision.passes.name} can start"
-        return f"backfilled: it takes nothing that {decision.passes.name} will need"
+        return verdicts.cause(decision.leave, decision.passes.name if decision.passes else "")
 
     def enqueue(self, job: Queued, work: Work, ticket: int, now: float) -> None:
-        self._queue_for(job.step.tags).add(job, job.step, work.priority, ticket)
+        self._queue_for(job.step.tags).add(job, job.name, job.step, work, ticket, now)
         if job.step.constraints:
             self._waiting_gangs.add(job)
 
@@ -170,13 +169,13 @@ class Allocator:
         holding = self._job_holdings.pop(job)
         del self._due[holding]
         self.everything.remove(holding)
-        self._queue.finish(job)
+        self._queue.finish(job, now)
         self._floor_is_stale |= self._binds_jobs(holding)
 
     @property
     def next_wakeup(self) -> float | None:
         """When the queue could start something even if nothing has happened."""
-        return None
+        return self._queue.wakeup
 
     @property
     def head(self) -> Queued | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from moorage.batch.zones import only_for
 from moorage.ledger import Ledger
 from moorage.model import wording
 from moorage.model.cluster import Cluster
@@ -16,14 +17,15 @@ def too_large(step: Step, ledger: Ledger) -> str | None:
     for resource, amount in step.request.items():
         if resource not in known:
             return f"needs {wording.amount(resource, amount)}, and no node has any {resource}"
-    return _shortage(step, ledger.cluster, ledger.capacity, "")
+    room = only_for(step, ledger.cluster, ledger.capacity)
+    return _shortage(step, ledger.cluster, room, _among(step))
 
 
 def crowded_out(step: Step, services: Ledger, down: Collection[int]) -> str:
     """Why a job that suits the cluster does not fit beside its services."""
-    room = services.free.copy()
+    room = only_for(step, services.cluster, services.free).copy()
     room[list(down)] = -1
-    where = " on the nodes that are up" if down else " beside the services"
+    where = _among(step) + (" on the nodes that are up" if down else " beside the services")
     if reason := _shortage(step, services.cluster, room, where):
         return reason
     if step.constraints and (reason := why_not(step, services, room)):
@@ -35,6 +37,12 @@ def crowded_out(step: Step, services: Ledger, down: Collection[int]) -> str:
         f"the constraints of {wording.some(names)} leave no room for its tags "
         f"({wording.some(sorted(step.tags))}) where it would fit"
     )
+
+
+def _among(step: Step) -> str:
+    if step.nodes is not None:
+        return f" among its nodes ({wording.some(sorted(step.nodes))})"
+    return f" in partition {step.partition}" if step.partition else ""
 
 
 def _shortage(step: Step, cluster: Cluster, room: Ints, where: str) -> str | None:

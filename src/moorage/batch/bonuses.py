@@ -1,0 +1,81 @@
+"""The part of a job's order that is fixed when it joins the queue."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from moorage.model.cluster import Cluster
+from moorage.model.history import Floats, Ints, Labels
+from moorage.model.policy import Policy
+from moorage.model.queueing import MINUTE, WEEK, Multifactor, Order, Owner
+from moorage.model.resources import CPU, MILLI, UNLIMITED
+from moorage.model.work import Step
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What an order may go by, for some jobs, as columns."""
+
+    totals: Mapping[str, Ints]
+    estimate: Floats
+    name: Labels
+    user: Labels
+    account: Labels
+    qos: Labels
+    partition: Labels
+
+    @classmethod
+    def of_one(cls, name: str, step: Step, owner: Owner, estimate: float) -> Self:
+        totals = {
+            key: np.array([min(n * step.count, UNLIMITED)]) for key, n in step.request.items()
+        }
+        texts = (Labels.repeat(text, 1) for text in (name, *owner, step.partition))
+        return cls(totals, np.array([estimate]), *texts)
+
+
+class Bonuses:
+    def __init__(self, cluster: Cluster, policy: Policy) -> None:
+        self._cluster, self._policy = cluster, policy
+        self._totals = {name: cluster.total(name) for name in cluster.resources}
+
+    def of(self, jobs: Traits) -> Floats:
+        order = self._policy.queue.order
+        return self._own(order, jobs) if isinstance(order, Order) else self._slurms(order, jobs)
+
+    def _own(self, order: Order, jobs: Traits) -> Floats:
+        cpu, cores = jobs.totals[CPU], self._totals[CPU]
+        size = np.log(np.maximum(cpu / MILLI, 1.0)) / np.log(max(cores / MILLI, 2.0))
+        estimate = np.log1p(np.minimum(jobs.estimate, WEEK) / MINUTE) / np.log1p(WEEK / MINUTE)
+        bonus: Floats = order.size * size + order.estimate * estimate
+        if order.in_class:
+            chosen = self._policy.scoring.job_class
+            bonus += order.in_class * chosen.members(cores, cpu, jobs.user, jobs.account, jobs.name)
+        return bonus
+
+    def _slurms(self, order: Multifactor, jobs: Traits) -> Floats:
+        factors = {name: each.factor for name, each in self._cluster.partitions.items()}
+        bonus = order.job_size * self._job_size(order, jobs)
+        bonus += order.partition * _of_the_highest(factors, jobs.partition)
+        bonus += order.qos * _of_the_highest(self._policy.accounts.qos_priorities, jobs.qos)
+        for name, weight in order.resources.items():
+            if name in jobs.totals and self._totals.get(name):
+                bonus += weight * jobs.totals[name] / float(self._totals[name])
+        return bonus
+
+    def _job_size(self, order: Multifactor, jobs: Traits) -> Floats:
+        """Slurm takes the mean of a job's shares of the cores and of the nodes."""
+        nodes = len(self._cluster.nodes)
+        of_cores = jobs.totals[CPU] / self._totals[CPU]
+        of_nodes = np.ceil(np.round(of_cores * nodes, 9)) / nodes if nodes > 1 else of_cores
+        if order.relative_to_time:
+            size = of_nodes / np.maximum(jobs.estimate / MINUTE, 1.0)
+        else:
+            size = (of_cores + of_nodes) / 2
+        return np.clip(1 - size if order.favor_small else size, 0.0, 1.0)
+
+
+def _of_the_highest(values: Mapping[str, int], names: Labels) -> Floats:
+    highest = max(values.values(), default=0) or 1
+    return np.array([values.get(name, 0) / highest for name in names.values])[names.codes]

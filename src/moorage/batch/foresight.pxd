@@ -1,0 +1,51 @@
+cimport cython
+from libc.stdint cimport int64_t as i64
+
+from moorage.batch.agenda cimport Agenda
+from moorage.batch.lanes cimport Lanes
+from moorage.batch.nodes cimport Nodes
+from moorage.batch.ranking cimport Ranking
+from moorage.batch.room cimport Claim
+
+cdef i64 NONE
+cdef double NEVER, MOMENT, FAR
+
+
+@cython.final
+cdef class Foresight:
+    cdef Nodes machine
+    cdef Ranking ranking
+    cdef Lanes lanes
+    cdef Agenda agenda
+    cdef Claim claim
+    cdef public i64 depth, most_tested, most_tested_each
+    cdef public double window
+    cdef public bint whole_nodes, shortest_first
+    cdef readonly bint fences
+    cdef double now
+    cdef i64 tested, line_count, hopeful_count
+    cdef i64[::1] reserved, tested_of, in_line, hopeful
+
+    cpdef void make_room(self)
+    @cython.locals(at=i64)
+    cdef void begin(self, double now, bint fences) noexcept nogil
+    @cython.locals(job=i64)
+    cdef i64 next_start(self) noexcept nogil
+    cdef void note_start(self, i64 job) noexcept nogil
+    @cython.locals(time=double)
+    cdef void _enter_running_jobs(self) noexcept nogil
+    cdef bint _any_can_start(self) noexcept nogil
+    cdef bint _may_try(self, i64 lane) noexcept nogil
+    @cython.locals(depth=i64, best=i64, best_at=i64)
+    cdef i64 _next_in_line(self) noexcept nogil
+    @cython.locals(best=i64)
+    cdef i64 _best_of_the_rest(self) noexcept nogil
+    cdef i64 _best_in(self, i64 lane) noexcept nogil
+    cdef bint _can_start(self, i64 job) noexcept nogil
+    cdef void _find_spare_room(self, i64 job) noexcept nogil
+    @cython.locals(start=double)
+    cdef void _reserve(self, i64 job) noexcept nogil
+    @cython.locals(at=i64)
+    cdef void _fence(self, i64 shape) noexcept nogil
+    cdef void _book(self, i64 shape, Claim claim, double start, double end, bint whole) noexcept nogil
+    cdef double _length(self, i64 job) noexcept nogil

@@ -1,0 +1,48 @@
+"""What the queue and its limits have decided, in words."""
+
+from moorage.batch.queue import Leave
+from moorage.model import wording
+from moorage.model.policy import Policy
+from moorage.model.queueing import Limit, Owner
+from moorage.model.work import Step, Work
+from moorage.scheduler.actions import IN_TURN
+
+_CAUSES = {
+    Leave.IN_TURN: IN_TURN,
+    Leave.OTHER_PARTITION: "first in its partition, and takes no node that {} could use",
+    Leave.IN_TIME: "backfilled: it ends before {} can start",
+    Leave.SPARE: "backfilled: it takes nothing that {} will need",
+    Leave.AROUND: "backfilled: it delays neither {} nor any other job with a reservation",
+}
+
+
+def cause(leave: Leave, blocked: str) -> str:
+    return _CAUSES[leave].format(blocked)
+
+
+def held_by(limit: Limit) -> str:
+    bounds = [wording.amount(name, most) for name, most in limit.resources.items()]
+    if limit.running is not None:
+        bounds.insert(0, wording.plural(limit.running, "job"))
+    return f"waits for jobs to end: {_subject(limit)} may run {' and '.join(bounds)} at a time"
+
+
+def beyond_limits(step: Step, work: Work, policy: Policy) -> str | None:
+    """Why the job would break a limit all by itself."""
+    owner = Owner(work.user, work.account, work.qos)
+    for limit in policy.limits:
+        if not limit.binds(owner, step.partition, policy.accounts):
+            continue
+        if limit.running == 0:
+            return f"{_subject(limit)} may run no jobs"
+        for name, most in limit.resources.items():
+            if (needed := step.request[name] * step.count) > most:
+                needs, has = wording.amount(name, needed), wording.amount(name, most)
+                return f"needs {needs}, and {_subject(limit)} may hold {has}"
+    return None
+
+
+def _subject(limit: Limit) -> str:
+    names = {"account": limit.account, "QOS": limit.qos, "partition": limit.partition}
+    who = limit.user or ("each user" if limit.each_user else "all users together")
+    return who + "".join(f" in {kind} {name}" for kind, name in names.items() if name)
