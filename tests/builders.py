@@ -5,7 +5,6 @@ from moorage.model.constraint import Cardinality, Constraint
 from moorage.model.resources import MILLI, UNLIMITED, Resources
 from moorage.model.work import Container, Job, Service, Step, Task, Workflow
 
-
 _SHARED = ("user", "account", "qos", "priority", "submit", "after")
 
 

@@ -31,14 +31,12 @@ class Textbook:
 
     def make_pass(self):
         self.share_out()
-        booked = [
-            (self.now, self.starts[n] + self.jobs[n]["time_limit"], n) for n in self.running
-        ]
+        booked = [(self.now, self.starts[n] + self.jobs[n]["time_limit"], n) for n in self.running]
         reserved = set()
         while (n := self.next_in_line(reserved)) is not None:
             start = next(t for t in count(self.now) if self.fits(n, t, booked))
             if start > self.now and self.queue.backfill is Backfill.NONE:
-                return
+                return None
             if start == self.now:
                 self.start(n, booked)
             elif len(reserved) < self.depth:
@@ -52,7 +50,9 @@ class Textbook:
         return self.queue.depth or (1 if self.queue.backfill is Backfill.EASY else math.inf)
 
     def backfill(self, booked, reserved):
-        while able := [n for n in self.line() if n not in reserved and self.fits(n, self.now, booked)]:
+        while able := [
+            n for n in self.line() if n not in reserved and self.fits(n, self.now, booked)
+        ]:
             if self.queue.backfill_order is BackfillOrder.SHORTEST:
                 able.sort(key=lambda n: self.jobs[n]["time_limit"])
             self.start(able[0], booked)

@@ -12,7 +12,15 @@ from moorage.batch.queue import JobQueue
 from moorage.model.attempt import Attempt, Kind, Record, State
 from moorage.model.policy import Policy
 from moorage.model.presets import with_preset
-from moorage.model.queueing import Backfill, BackfillOrder, Limit, Multifactor, Order, QueuePolicy, Scan
+from moorage.model.queueing import (
+    Backfill,
+    BackfillOrder,
+    Limit,
+    Multifactor,
+    Order,
+    QueuePolicy,
+    Scan,
+)
 from moorage.model.workload import Workload
 from textbook import Textbook
 
@@ -103,7 +111,9 @@ def schedule(policy, nodes, **content):
 
 @given(logs(count=st.integers(1, 12)), presets, st.sampled_from([(1, 12), (12, 1), (3, 4)]))
 def test_a_log_is_scheduled_by_the_book_however_its_cores_are_cut_into_nodes(jobs, preset, size):
-    assert replayed(preset, cluster(size[0], cpu=size[1]), jobs) == Textbook(jobs, 12, preset).play()
+    assert (
+        replayed(preset, cluster(size[0], cpu=size[1]), jobs) == Textbook(jobs, 12, preset).play()
+    )
 
 
 @given(logs(count=st.integers(1, 12)), own_policies)
