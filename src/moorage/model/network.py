@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from moorage.model.routing import Routing
+
 
 class Contention(StrEnum):
     IDEAL = "ideal"
@@ -33,3 +35,5 @@ class Network:
     latency: float = 0.0
     """In a star, of each node's link."""
     links: tuple[Link, ...] = ()
+    routing: Routing | None = None
+    """It takes the place of the star and the links."""

@@ -30,7 +30,7 @@ class Transfer(NamedTuple):
 
     parent: str
     child: str
-    size: int
+    size: float
     start: float
     end: float
     turn: int = 0

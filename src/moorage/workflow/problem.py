@@ -3,11 +3,21 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from moorage.model.cluster import Cluster, Node
 from moorage.model.history import Ints
+from moorage.model.resources import Resources
 from moorage.model.schedule import Objective, Slot
 from moorage.model.work import Task, Workflow
+
+
+class Hold(NamedTuple):
+    """Other work, which has a part of a node's free capacity for a while."""
+
+    node: str
+    request: Resources
+    until: float
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,7 @@ class Problem:
     """Nothing new starts earlier."""
     begun: Mapping[str, Mapping[str, Slot]] = field(default_factory=dict)
     """By workflow, the tasks that have ended or run, the latter with the end that is expected."""
+    holds: Sequence[Hold] = ()
 
 
 def seconds_on(task: Task, node: Node) -> float:

@@ -1,0 +1,67 @@
+"""Priority queues for compiled code. C types are in heaps.pxd."""
+
+import math
+
+from moorage.search.arrays import ints, padded, reals
+
+_NEVER = math.inf
+
+
+class Heaps:
+    """Skew heaps that share numbered items, so a thousand queues take no more room than one.
+
+    An item is in at most one heap. The lowest key comes first, and then the lowest number.
+    """
+
+    def __init__(self, heaps: int, items: int) -> None:
+        self.top = ints(heaps, -1)
+        self._key = reals(items)
+        self._left = ints(items)
+        self._right = ints(items)
+
+    def grow(self, heaps: int, items: int) -> None:
+        self.top = padded(self.top, heaps, -1)
+        self._key = padded(self._key, items)
+        self._left = padded(self._left, items)
+        self._right = padded(self._right, items)
+
+    def least(self, heap: int) -> float:
+        """The key of its top: infinite if it is empty."""
+        return _NEVER if self.top[heap] < 0 else self._key[self.top[heap]]
+
+    def push(self, heap: int, item: int, key: float) -> None:
+        self._key[item] = key
+        self._left[item] = -1
+        self._right[item] = -1
+        self.top[heap] = self._meld(self.top[heap], item)
+
+    def pop(self, heap: int) -> int:
+        item = self.top[heap]
+        self.top[heap] = self._meld(self._left[item], self._right[item])
+        return item
+
+    def clear(self, heap: int) -> None:
+        self.top[heap] = -1
+
+    def _precedes(self, one: int, other: int) -> bool:
+        if self._key[one] == self._key[other]:
+            return one < other
+        return self._key[one] < self._key[other]
+
+    def _meld(self, one: int, other: int) -> int:
+        """Merges the right spines, and swaps the children of each item on the way."""
+        if one < 0 or other < 0:
+            return max(one, other)
+        if self._precedes(other, one):
+            one, other = other, one
+        root = one
+        while True:
+            below = self._right[one]
+            self._right[one] = self._left[one]
+            if below < 0:
+                self._left[one] = other
+                return root
+            if self._precedes(other, below):
+                below, other = other, below
+            self._left[one] = below
+            one = below

@@ -1,0 +1,95 @@
+"""A problem as arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.model.cluster import Cluster
+from moorage.model.history import Floats, Ints
+from moorage.model.network import Contention
+from moorage.network.routes import Routes
+from moorage.workflow.costs import Costs
+
+_SAMPLE = 64
+"""On a larger cluster, the routes among this many nodes stand for all of them."""
+
+
+class Tariff(NamedTuple):
+    latency: float = 0.0
+    per_byte: float = 0.0
+
+    def seconds(self, size: Floats) -> Floats:
+        return np.where(size > 0, self.latency + size * self.per_byte, 0.0)
+
+
+@dataclass(frozen=True)
+class Wires:
+    """The network, and what a transfer between two nodes costs on it."""
+
+    routes: Routes
+    model: Contention
+    least: Tariff
+    """No route is cheaper."""
+    mean: Tariff
+    most: Tariff
+    uniform: bool
+    """Whether all routes cost the same."""
+
+    @classmethod
+    def of(cls, cluster: Cluster) -> Wires:
+        routes, network, count = Routes(cluster), cluster.network, len(cluster.nodes)
+        if network is None or count == 1:
+            return cls(routes, Contention.IDEAL, Tariff(), Tariff(), Tariff(), uniform=True)
+        nodes = sorted({at * count // _SAMPLE for at in range(_SAMPLE)})
+        pairs = [(one, other) for one in nodes for other in nodes if one != other]
+        sample = np.array([(routes.latency(*pair), 1 / routes.bandwidth(*pair)) for pair in pairs])
+        least, mean, most = (Tariff(*f(sample, axis=0).tolist()) for f in (np.min, np.mean, np.max))
+        uniform = least == most if count <= _SAMPLE else routes.alike()
+        if uniform:
+            mean = least
+        elif count > _SAMPLE:
+            least = Tariff(0.0, 1 / routes.widest())
+        return cls(routes, network.model, least, mean, most, uniform)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The first `begun` tasks have ended or run. Gates follow, up to `loose`, and then the others.
+
+    A gate stands between a workflow and those that come after it. Neither it nor a task that has
+    begun waits for its turn or for room.
+    """
+
+    costs: Costs
+    wires: Wires
+    now: float
+    begun: int
+    loose: int
+    release: Floats
+    parent: Ints
+    child: Ints
+    """Of each edge, in rising order."""
+    size: Floats
+
+    @cached_property
+    def by_parent(self) -> Ints:
+        # NumPy sorts short integers in linear time.
+        keys = self.parent.astype(np.min_scalar_type(len(self.release)))
+        return np.argsort(keys, kind="stable")
+
+    def mirrored(self) -> Columns:
+        """Time runs backward: children come before their parents, and all are released at 0."""
+        order = self.by_parent
+        return replace(
+            self,
+            now=0.0,
+            begun=0,
+            release=np.zeros_like(self.release),
+            parent=self.child[order],
+            child=self.parent[order],
+            size=self.size[order],
+        )

@@ -1,0 +1,155 @@
+"""Numbers the tasks and edges of a problem."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, count
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.model.history import Floats, Ints
+from moorage.model.resources import Resources
+from moorage.model.schedule import Slot
+from moorage.model.work import Step, Task, Workflow
+from moorage.search.arrays import reals_of
+from moorage.workflow.columns import Columns, Tariff, Wires
+from moorage.workflow.costs import costs_of
+from moorage.workflow.graph import Graph
+from moorage.workflow.problem import Hold, Problem
+
+_NOTHING = Resources(cpu=0)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    problem: Problem
+    columns: Columns
+    numbers: list[dict[str, int]]
+    """For each workflow, the number of each task."""
+    names: list[str]
+    owner: Ints
+    """Each task's workflow. A gate belongs to the one that it follows, a hold to none: -1."""
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.columns)
+
+    @cached_property
+    def mirror(self) -> Graph:
+        return Graph(self.columns.mirrored())
+
+    def bottom_levels(self, seconds: Floats, tariff: Tariff) -> Floats:
+        return np.asarray(self.graph.bottom_levels(reals_of(seconds), *tariff))
+
+    def top_levels(self, seconds: Floats, tariff: Tariff) -> Floats:
+        """The longest chain before each task's start."""
+        return np.asarray(self.mirror.bottom_levels(reals_of(seconds), *tariff)) - seconds
+
+    def by_priority(self, priority: Floats) -> Ints:
+        """The tasks from the highest down. No child may be higher than its parent."""
+        order = np.asarray(self.graph.topological)
+        return order[np.argsort(-priority[order], kind="stable")]
+
+    def greatest(self, values: Floats) -> Floats:
+        """For each workflow, over its tasks."""
+        most = np.full(len(self.numbers) + 1, -np.inf)
+        np.maximum.at(most, self.owner, values)
+        return most[:-1]
+
+
+def encode(problem: Problem) -> Encoding:
+    flows = problem.workflows
+    begun, gates, rest = _begun(problem), _gates(problem), _rest(problem)
+    parts = [*begun, *gates, *rest]
+    tasks = [task for part in parts for task in part.tasks]
+    names, numbers = [task.name for task in tasks], _numbers(parts, len(flows))
+    owner = np.repeat([part.owner for part in parts], [len(part.tasks) for part in parts])
+    fixed = sum(len(part.tasks) for part in begun)
+    loose = fixed + len(gates)
+    release = np.array([max(flow.submit, problem.now) for flow in flows], np.float64)[owner]
+    release[:fixed] = problem.now
+    edges = _edges(tasks, (map(numbers[at].__getitem__, _parents(part)) for at, part in parts))
+    if gates:
+        gate_of = {flows[gate.owner].name: task for task, gate in enumerate(gates, fixed)}
+        awaited = [[gate_of[name] for name in flow.after if name in gate_of] for flow in flows]
+        edges = _with_gates(edges, awaited, owner, loose)
+    costs = costs_of(tasks, problem.cluster, problem.free, fixed, loose)
+    columns = Columns(costs, Wires.of(problem.cluster), problem.now, fixed, loose, release, *edges)
+    return Encoding(problem, columns, numbers[:-1], names, owner)
+
+
+class _Part(NamedTuple):
+    owner: int
+    tasks: Sequence[Task]
+
+
+def _begun(problem: Problem) -> list[_Part]:
+    parts = [_Part(-1, [_left_of("", hold, problem.now) for hold in problem.holds])]
+    for at, flow in enumerate(problem.workflows):
+        if slots := problem.begun.get(flow.name):
+            pairs = ((task, slots[task.name]) for task in flow.tasks if task.name in slots)
+            holds = {task.name: Hold(s.node, task.step.request, s.end) for task, s in pairs}
+            parts.append(_Part(at, [_left_of(*each, problem.now) for each in holds.items()]))
+    return parts
+
+
+def _left_of(name: str, hold: Hold, now: float) -> Task:
+    step = Step(request=hold.request if hold.until > now else _NOTHING)
+    return Task(name=name, step=step, runtime_on={hold.node: max(0.0, hold.until - now)})
+
+
+def _gates(problem: Problem) -> list[_Part]:
+    awaited = {name for flow in problem.workflows for name in flow.after}
+    flows = enumerate(problem.workflows)
+    return [_Part(at, [_gate(flow, problem)]) for at, flow in flows if flow.name in awaited]
+
+
+def _rest(problem: Problem) -> list[_Part]:
+    parts = []
+    for at, flow in enumerate(problem.workflows):
+        slots = problem.begun.get(flow.name)
+        parts.append(_Part(at, [t for t in flow.tasks if t.name not in slots] if slots else flow.tasks))
+    return parts
+
+
+def _numbers(parts: list[_Part], workflows: int) -> list[dict[str, int]]:
+    """The last is that of the holds."""
+    numbers: list[dict[str, int]] = [{} for _ in range(workflows + 1)]
+    first = 0
+    for owner, tasks in parts:
+        numbers[owner].update(zip([task.name for task in tasks], count(first)))
+        first += len(tasks)
+    return numbers
+
+
+def _gate(flow: Workflow, problem: Problem) -> Task:
+    """It has a name that no task can have, takes nothing, and follows all of the workflow."""
+    parents = dict.fromkeys((task.name for task in flow.tasks), 0)
+    anywhere = {problem.cluster.nodes[0].name: 0.0}
+    return Task(name="", step=Step(request=_NOTHING), parents=parents, runtime_on=anywhere)
+
+
+def _parents(tasks: Sequence[Task]) -> Iterable[str]:
+    return chain.from_iterable([task.parents for task in tasks])
+
+
+def _edges(tasks: list[Task], parents: Iterable[Iterable[int]]) -> tuple[Ints, Ints, Floats]:
+    sizes = [task.parents.values() for task in tasks]
+    child = np.repeat(np.arange(len(tasks)), np.fromiter(map(len, sizes), np.int64, len(tasks)))
+    parent = np.fromiter(chain.from_iterable(parents), np.int64, len(child))
+    return parent, child, np.fromiter(chain.from_iterable(sizes), np.float64, len(child))
+
+
+def _with_gates(
+    edges: tuple[Ints, Ints, Floats], gates: list[list[int]], owner: Ints, loose: int
+) -> tuple[Ints, Ints, Floats]:
+    """Puts the gates that a workflow waits for before each of its tasks that has no parent."""
+    parent, child, size = edges
+    sources = np.setdiff1d(np.arange(loose, len(owner)), child)
+    more = [(gate, task) for task in sources for gate in gates[owner[task]]]
+    before, after = np.array(more, np.int64).reshape(-1, 2).T
+    at = np.searchsorted(child, after)
+    return np.insert(parent, at, before), np.insert(child, at, after), np.insert(size, at, 0.0)

@@ -1,0 +1,148 @@
+"""Tasks, edges and nodes as numbers, and a schedule in the making. C types are in graph.pxd."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from moorage.search.arrays import ints, ints_of, reals, reals_of
+from moorage.search.heaps import Heaps
+from moorage.workflow.columns import Columns
+
+_NEVER = math.inf
+
+
+class Graph:
+    """Edges are numbered by child: those into task t are `range(first_in[t], first_in[t + 1])`.
+
+    Those out of it are `out[first_out[t] : first_out[t + 1]]`. `Columns` describes the rest.
+    """
+
+    def __init__(self, columns: Columns) -> None:
+        costs, wires = columns.costs, columns.wires
+        self.tasks, self.edges = len(columns.release), len(columns.size)
+        self.nodes, self.dims = costs.capacity.shape
+        self.begun, self.loose, self.now = columns.begun, columns.loose, columns.now
+        self.release = reals_of(columns.release)
+        self.parent, self.child = ints_of(columns.parent), ints_of(columns.child)
+        self.size = reals_of(columns.size)
+        self.first_in = ints_of(_firsts(columns.child, self.tasks))
+        self.first_out = ints_of(_firsts(columns.parent, self.tasks))
+        self.out = ints_of(columns.by_parent)
+        self.kind, self.given = ints_of(costs.kind), reals_of(costs.given)
+        self.runtime, self.speed = reals_of(costs.runtime), reals_of(costs.speed)
+        self.demand, self.capacity = ints_of(costs.demand), ints_of(costs.capacity)
+        self.home = ints_of(costs.usable.argmax(axis=1)[costs.kind[: self.begun]])
+        self.exclusive = costs.exclusive
+        self.routes, self.uniform = wires.routes, wires.uniform
+        self.mean_delay = reals_of(wires.mean.seconds(columns.size))
+        self.topological = ints(self.tasks)
+        self._sort()
+
+    def seconds(self, task: int, node: int) -> float:
+        """Infinite where it cannot run."""
+        given = self.given[self.kind[task], node]
+        return given if given >= 0 else self.runtime[task] / self.speed[node]
+
+    def delay(self, edge: int, source: int, target: int) -> float:
+        """What the edge's data takes without contention."""
+        if source == target:
+            return 0.0
+        if self.uniform:
+            return self.mean_delay[edge]
+        return self.routes.seconds(source, target, self.size[edge])
+
+    def bottom_levels(
+        self, seconds: memoryview[float], latency: float, per_byte: float
+    ) -> memoryview[float]:
+        """The longest chain from each task's start, if every edge with data has these costs."""
+        level = reals(self.tasks)
+        for position in range(self.tasks - 1, -1, -1):
+            task = self.topological[position]
+            level[task] += seconds[task]
+            for edge in range(self.first_in[task], self.first_in[task + 1]):
+                delay = latency + self.size[edge] * per_byte if self.size[edge] > 0 else 0.0
+                level[self.parent[edge]] = max(level[self.parent[edge]], delay + level[task])
+        return level
+
+    def heads(
+        self, seconds: memoryview[float], latency: float, per_byte: float
+    ) -> memoryview[float]:
+        """For each task a time before which it cannot start, if no cost is below these."""
+        head = reals(self.tasks)
+        parents = Heaps(1, self.tasks)
+        for position in range(self.tasks):
+            task = self.topological[position]
+            start = self.release[task]
+            for edge in range(self.first_in[task], self.first_in[task + 1]):
+                parent = self.parent[edge]
+                end = head[parent] + seconds[parent]
+                start = max(start, end)
+                if self.exclusive and self.size[edge] > 0 and parent >= self.loose:
+                    parents.push(0, parent, -(end + latency + self.size[edge] * per_byte))
+            head[task] = max(start, self._joined(parents, head, seconds))
+        return head
+
+    def _joined(self, parents: Heaps, head: memoryview[float], seconds: memoryview[float]) -> float:
+        """A parent either sends its data, or takes its turn on the child's node.
+
+        At best, those whose data would come last do the latter. The heap has them first.
+        """
+        best, first, work = _NEVER, _NEVER, 0.0
+        while parents.top[0] >= 0:
+            parent = parents.pop(0)
+            first, work = min(first, head[parent]), work + seconds[parent]
+            if first + work >= best:
+                parents.clear(0)
+            else:
+                best = max(first + work, -parents.least(0))
+        return best if best < _NEVER else 0.0
+
+    def _sort(self) -> None:
+        missing = ints_of(np.diff(self.first_in))
+        known = 0
+        for task in range(self.tasks):
+            if missing[task] == 0:
+                self.topological[known] = task
+                known += 1
+        for position in range(self.tasks):
+            task = self.topological[position]
+            for at in range(self.first_out[task], self.first_out[task + 1]):
+                child = self.child[self.out[at]]
+                missing[child] -= 1
+                if missing[child] == 0:
+                    self.topological[known] = child
+                    known += 1
+
+
+def _firsts(ends: np.ndarray, tasks: int) -> np.ndarray:
+    return np.concatenate(([0], np.bincount(ends, minlength=tasks).cumsum()))
+
+
+class Draft:
+    """A node for each task and an order of all tasks, parents first, with the times they give.
+
+    Each node starts its tasks in that order. If the draft is `eager`, a node instead starts the
+    first of those that are ready.
+    """
+
+    def __init__(self, tasks: int) -> None:
+        self.tasks = tasks
+        self.eager = False
+        self.value = _NEVER
+        self.order, self.node = ints(tasks), ints(tasks, -1)
+        self.start, self.end = reals(tasks), reals(tasks)
+
+    def take(self, other: Draft) -> None:
+        self.eager, self.value = other.eager, other.value
+        for task in range(self.tasks):
+            self.order[task] = other.order[task]
+            self.node[task] = other.node[task]
+            self.start[task] = other.start[task]
+            self.end[task] = other.end[task]
+
+    def copy(self) -> Draft:
+        twin = Draft(self.tasks)
+        twin.take(self)
+        return twin

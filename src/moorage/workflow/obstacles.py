@@ -1,0 +1,43 @@
+"""Why a workflow cannot be planned."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from moorage.model.work import Task, Workflow
+from moorage.workflow.costs import costs_of
+from moorage.workflow.problem import Problem
+
+
+def obstacles(problem: Problem) -> dict[str, str]:
+    """By workflow, for those that have one."""
+    found = {flow.name: why for flow in problem.workflows if (why := _own(flow, problem))}
+    while stuck := {
+        flow.name: f"it comes after {name}, which is not planned"
+        for flow in problem.workflows
+        for name in flow.after
+        if name in found and flow.name not in found
+    }:
+        found |= stuck
+    return found
+
+
+def _own(flow: Workflow, problem: Problem) -> str | None:
+    begun = problem.begun.get(flow.name, {})
+    tasks = [task for task in flow.tasks if task.name not in begun]
+    if not (homeless := _homeless(tasks, problem)):
+        return None
+    task = homeless[0]
+    if task.step.runtime is None and not task.runtime_on:
+        return f"its task {task.name} has no runtime"
+    if _homeless([replace(task, step=replace(task.step, time_limit=None))], problem):
+        return f"its task {task.name} cannot fit"
+    return f"its task {task.name} would overrun its time limit"
+
+
+def _homeless(tasks: list[Task], problem: Problem) -> list[Task]:
+    if not tasks:
+        return []
+    least = costs_of(tasks, problem.cluster, problem.free).least
+    return [tasks[at] for at in np.flatnonzero(least == math.inf)]

@@ -1,0 +1,64 @@
+"""The planners by name, and the one way to call them."""
+
+import math
+import threading
+from collections.abc import Callable
+
+from moorage.model.collector import collector_paused
+from moorage.model.errors import Complaint, InputError
+from moorage.model.schedule import Schedule
+from moorage.model.work import Workflow
+from moorage.search.budget import Budget, Meter
+from moorage.workflow import classics
+from moorage.workflow.bounds import Bounds
+from moorage.workflow.decoding import decode, ends_of, played
+from moorage.workflow.dominant import dsc_llb
+from moorage.workflow.encoding import Encoding, encode
+from moorage.workflow.goal import Goal
+from moorage.workflow.graph import Draft
+from moorage.workflow.obstacles import obstacles
+from moorage.workflow.problem import Problem
+
+__all__ = ["PLANNERS", "obstacles", "plan_workflows"]
+
+_CLASSICS: dict[str, Callable[[Encoding], Draft]] = {
+    "list": classics.graham,
+    "mcp": classics.mcp,
+    "eft": classics.eft,
+    "fcp": classics.fcp,
+    "dsc-llb": dsc_llb,
+    "heft": classics.heft,
+    "cpop": classics.cpop,
+}
+
+PLANNERS = ("search", *_CLASSICS)
+
+
+def plan_workflows(
+    problem: Problem,
+    planner: str = "search",
+    budget: Budget | None = None,
+    stop: threading.Event | None = None,
+) -> Schedule:
+    """The times are what the planner's nodes and order give on the cluster's own network."""
+    Meter(budget := budget or Budget(), stop)
+    if not problem.workflows:
+        return Schedule({}, problem.objective, 0.0, 0.0)
+    with collector_paused():
+        encoding = encode(problem)
+        if encoding.columns.costs.least.max() == math.inf:
+            raise InputError(
+                Complaint(flow.origin, f'The workflow "{flow.name}" cannot be planned: {why}.')
+                for flow, why in _with_obstacles(problem)
+            )
+        goal, bounds = Goal.of(encoding), Bounds(encoding)
+        if planner != "search":
+            return decode(encoding, _CLASSICS[planner](encoding), goal, bounds)
+        model = encoding.columns.wires.model
+        drafts = [played(encoding, each(encoding), model).draft for each in _CLASSICS.values()]
+        return decode(encoding, min(drafts, key=lambda d: goal.value(ends_of(encoding, d))), goal, bounds)
+
+
+def _with_obstacles(problem: Problem) -> list[tuple[Workflow, str]]:
+    found = obstacles(problem)
+    return [(flow, found[flow.name]) for flow in problem.workflows if flow.name in found]
