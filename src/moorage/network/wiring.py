@@ -22,7 +22,9 @@ def routing_of(cluster: Cluster) -> Routing:
     network = cluster.network
     if network is None:
         return Routing((), dict.fromkeys(cluster.index, Access(0)), (((),),))
-    return network.routing or (_graph(cluster, network.links) if network.links else _star(cluster, network))
+    return network.routing or (
+        _graph(cluster, network.links) if network.links else _star(cluster, network)
+    )
 
 
 def _star(cluster: Cluster, network: Network) -> Routing:
@@ -59,7 +61,7 @@ def _graph(cluster: Cluster, links: Sequence[Link]) -> Routing:
 
 
 def _paths_from(root: str, hops: dict[str, list[_Hop]], channels: list[Channel]) -> dict[str, Path]:
-    """Those of the fewest links. Each goes on from the widest, and then the one of least latency."""
+    """Those of the fewest links. Of those the widest, and then the one of least latency."""
     paths: dict[str, Path] = {}
     frontier: dict[str, tuple[float, float, Path]] = {root: (-math.inf, 0.0, ())}
     while frontier:

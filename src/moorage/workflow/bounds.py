@@ -50,13 +50,15 @@ class Bounds:
             together = self._last_end(np.flatnonzero(self._encoding.owner >= 0), tails=True)
             return max(alone, goal.value(np.full_like(self.ends, together)))
         release = -self._encoding.greatest(-self._head)
-        works = (np.bincount(self._encoding.owner + 1, work)[1:] for work in self._work.T)
+        works = (np.bincount(self._encoding.owner + 1, work)[1:].astype(float) for work in self._work.T)
         relax = _least_sum if goal.summed else _least_maximum
         return max([alone, *(relax(release, work, goal) for work in works)])
 
     def _last_end(self, tasks: Ints, *, tails: bool) -> float:
         head, tail = self._head[tasks], self._tail[tasks] * tails
-        end = max([(head + self._seconds[tasks] + tail).max(), *_by_work(head, tail, self._work[tasks])])
+        end = max(
+            [(head + self._seconds[tasks] + tail).max(), *_by_work(head, tail, self._work[tasks])]
+        )
         return float(math.ceil(end * (1 - 1e-12)) if self._integral else end)
 
     @cached_property

@@ -12,7 +12,7 @@ from moorage.search.heaps import Heaps
 from moorage.workflow.columns import Tariff
 from moorage.workflow.encoding import Encoding
 from moorage.workflow.graph import Draft
-from moorage.workflow.listing import Frontier, IdleNodes, finished, lister_for, listed
+from moorage.workflow.listing import Frontier, IdleNodes, finished, listed, lister_for
 
 
 def graham(encoding: Encoding) -> Draft:

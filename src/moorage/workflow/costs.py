@@ -52,15 +52,15 @@ class Costs:
     @cached_property
     def most(self) -> Floats:
         scaled, fixed = self._parts(np.ones_like(self.speed), 0.0)
-        return np.maximum(
-            self.runtime * scaled.max(axis=1)[self.kind], fixed.max(axis=1)[self.kind]
-        )
+        slowest = self.runtime * scaled.max(axis=1)[self.kind]
+        return np.asarray(np.maximum(slowest, fixed.max(axis=1)[self.kind]))
 
     def least_weighted(self, weight: Floats) -> Floats:
         """For each task, the least product of its seconds on a node and that node's weight."""
         pace = np.where(self.given == BY_SPEED, self.speed / weight, 0.0).max(axis=1)[self.kind]
         scaled = np.divide(self.runtime, pace, out=np.full_like(pace, math.inf), where=pace > 0)
-        return np.minimum(scaled, self._parts(weight, math.inf)[1].min(axis=1)[self.kind])
+        fixed = self._parts(weight, math.inf)[1].min(axis=1)[self.kind]
+        return np.asarray(np.minimum(scaled, fixed))
 
     def _parts(self, weight: Floats, otherwise: float) -> tuple[Floats, Floats]:
         """By kind and node: the factor of the runtime, and the seconds that are given outright."""
@@ -139,7 +139,7 @@ class _Rows:
         step, row = task.step, self.seconds(task)
         usable = ((self._free >= demand) | (demand == 0)).all(axis=1) & (self._free[:, 0] >= 0)
         partition = self._cluster.partitions.get(step.partition or self._default)
-        for names in (step.nodes, partition and frozenset(partition.nodes)):
+        for names in (step.nodes, frozenset(partition.nodes) if partition else None):
             if names is not None:
                 usable &= [name in names for name in self._cluster.index]
         if step.time_limit:
@@ -151,10 +151,10 @@ class _Rows:
 def _scarce(demand: Ints, free: Ints, loose: int) -> tuple[Ints, Ints, bool]:
     """Leaves out the resources that never keep a task from starting."""
     capacity = free.clip(min=0)
-    holds = demand.any(axis=1)
+    holds = demand.max(axis=1) > 0
     smallest = demand[holds].min(axis=0, initial=UNLIMITED)
     if holds[loose:].all() and (2 * smallest > capacity).any(axis=1).all():
         return holds[:, None].astype(np.int64), (free[:, :1] >= smallest[0]).astype(np.int64), True
-    scarce = demand.any(axis=0) & (capacity < UNLIMITED // 2).any(axis=0)
+    scarce = (demand.max(axis=0) > 0) & (capacity.min(axis=0) < UNLIMITED // 2)
     scarce[0] = True
     return demand[:, scarce], capacity[:, scarce], False

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -101,7 +102,7 @@ def _transfers(encoding: Encoding, playback: Playback) -> list[tuple[Transfer, .
     rows = _rows(Transfer, names[parent], names[child], size, start, end, turn)
     # Edges are in the order of their children, and so of the workflows.
     cuts = np.searchsorted(encoding.owner[child], np.arange(len(encoding.numbers) + 1))
-    return [tuple(rows[first:last]) for first, last in zip(cuts, cuts[1:], strict=False)]
+    return [tuple(rows[first:last]) for first, last in pairwise(cuts)]
 
 
 def _critical_path(encoding: Encoding, playback: Playback, workflow: int) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, count
 from typing import NamedTuple
@@ -12,7 +12,6 @@ import numpy as np
 
 from moorage.model.history import Floats, Ints
 from moorage.model.resources import Resources
-from moorage.model.schedule import Slot
 from moorage.model.work import Step, Task, Workflow
 from moorage.search.arrays import reals_of
 from moorage.workflow.columns import Columns, Tariff, Wires
@@ -46,7 +45,8 @@ class Encoding:
 
     def top_levels(self, seconds: Floats, tariff: Tariff) -> Floats:
         """The longest chain before each task's start."""
-        return np.asarray(self.mirror.bottom_levels(reals_of(seconds), *tariff)) - seconds
+        levels: Floats = np.asarray(self.mirror.bottom_levels(reals_of(seconds), *tariff))
+        return levels - seconds
 
     def by_priority(self, priority: Floats) -> Ints:
         """The tasks from the highest down. No child may be higher than its parent."""
@@ -111,7 +111,9 @@ def _rest(problem: Problem) -> list[_Part]:
     parts = []
     for at, flow in enumerate(problem.workflows):
         slots = problem.begun.get(flow.name)
-        parts.append(_Part(at, [t for t in flow.tasks if t.name not in slots] if slots else flow.tasks))
+        parts.append(
+            _Part(at, [t for t in flow.tasks if t.name not in slots] if slots else flow.tasks)
+        )
     return parts
 
 

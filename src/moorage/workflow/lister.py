@@ -24,7 +24,7 @@ class Calendar:
         self._last, self._finger = ints(graph.nodes), ints(graph.nodes)
 
     def clear(self) -> None:
-        self._used = self._graph.nodes
+        self._used: int = self._graph.nodes
         for node in range(self._graph.nodes):
             self._time[node], self._next[node] = -_NEVER, -1
             self._last[node], self._finger[node] = node, node

@@ -66,7 +66,7 @@ class IdleNodes:
         costs = encoding.columns.costs
         useful = costs.usable[np.unique(costs.kind[encoding.graph.loose :])].any(axis=0)
         self._lister, self._speed = lister, costs.speed.tolist()
-        self.since = [encoding.graph.now] * len(useful)
+        self.since = [encoding.graph.now] * encoding.graph.nodes
         self._heap = sorted(self._entry(node) for node in np.flatnonzero(useful).tolist())
 
     def first(self) -> int:

@@ -56,7 +56,9 @@ def plan_workflows(
             return decode(encoding, _CLASSICS[planner](encoding), goal, bounds)
         model = encoding.columns.wires.model
         drafts = [played(encoding, each(encoding), model).draft for each in _CLASSICS.values()]
-        return decode(encoding, min(drafts, key=lambda d: goal.value(ends_of(encoding, d))), goal, bounds)
+        return decode(
+            encoding, min(drafts, key=lambda d: goal.value(ends_of(encoding, d))), goal, bounds
+        )
 
 
 def _with_obstacles(problem: Problem) -> list[tuple[Workflow, str]]:
