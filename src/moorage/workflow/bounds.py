@@ -50,7 +50,9 @@ class Bounds:
             together = self._last_end(np.flatnonzero(self._encoding.owner >= 0), tails=True)
             return max(alone, goal.value(np.full_like(self.ends, together)))
         release = -self._encoding.greatest(-self._head)
-        works = (np.bincount(self._encoding.owner + 1, work)[1:].astype(float) for work in self._work.T)
+        works = (
+            np.bincount(self._encoding.owner + 1, work)[1:].astype(float) for work in self._work.T
+        )
         relax = _least_sum if goal.summed else _least_maximum
         return max([alone, *(relax(release, work, goal) for work in works)])
 
