@@ -87,7 +87,7 @@ class Review:
 def without(workload: Workload, skipped: Container[str]) -> Workload:
     """The work that is left. Services are needed only while there is some."""
     jobs = [rest for job in workload.jobs if (rest := _rest_of_job(job, skipped))]
-    workflows = [rest for each in workload.workflows if (rest := _rest_of_workflow(each, skipped))]
+    workflows = [part for each in workload.workflows if (part := _rest_of_workflow(each, skipped))]
     needed = jobs or workflows or not (workload.jobs or workload.workflows)
     services = workload.services if needed else ()
     left = {work.name for work in (*services, *jobs, *workflows)}

@@ -33,6 +33,9 @@ def of_resumption(resumption: Resumption) -> Iterator[str]:
         )
     elif total:
         yield "Found nothing to skip."
+
+
+def of_what_is_due(resumption: Resumption) -> Iterator[str]:
     by_reason = defaultdict(list)
     for name, reason in resumption.due.items():
         by_reason[reason].append(name)
