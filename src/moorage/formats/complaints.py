@@ -34,6 +34,15 @@ class Complaints:
         self._listed: list[Complaint] = []
         self._unlisted = 0
 
+    @classmethod
+    def of(cls, others: Iterable["Complaints"]) -> "Complaints":
+        """A new list that begins with all of theirs."""
+        joined = cls()
+        for other in others:
+            joined._listed += other._listed
+            joined._unlisted += other._unlisted
+        return joined
+
     def __len__(self) -> int:
         return len(self._listed) + self._unlisted
 

@@ -59,13 +59,11 @@ def preset(text: str) -> str:
     return choice(text, tuple(PRESETS))
 
 
-def choice(text: str, built: tuple[str, ...], later: tuple[str, ...] = ()) -> str:
-    """One of `built`, in any letter case. The words of `later` are known, but not built."""
+def choice(text: str, known: tuple[str, ...]) -> str:
+    """One of the words, in any letter case."""
     word = text.strip().lower()
-    if word in built:
+    if word in known:
         return word
-    remedy = f"Write {' or '.join(built)}."
-    if word in later:
-        raise BadValueError.of(text, NOT_BUILT, remedy)
-    match = closest(word, built)
+    remedy = f"Write {' or '.join(known)}."
+    match = closest(word, known)
     raise BadValueError.of(text, "is unknown", f'Did you mean "{match}"?' if match else remedy)

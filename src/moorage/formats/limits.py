@@ -25,6 +25,9 @@ NAME_LENGTH = 253
 RESOURCES = 100
 """Kinds, besides cores and memory."""
 
+SLURM_WEIGHT = 2**32 - 1
+"""A weight of Slurm's priority, or a number of shares."""
+
 NODES = 1_000_000
 SET_MEMBERS = 10_000_000
 """Over all sets of all groups."""

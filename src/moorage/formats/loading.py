@@ -5,88 +5,143 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from moorage.formats import flags, history_csv, swf
 from moorage.formats.complaints import Complaints
+from moorage.formats.graphs import read_graph
 from moorage.formats.log import Log, join
+from moorage.formats.part import Layer
+from moorage.formats.slurm.accounting import read_accounting
 from moorage.formats.source import Source, name_of, read_source
 from moorage.model.cluster import Cluster, Node
 from moorage.model.collector import collector_paused
 from moorage.model.errors import InputError
+from moorage.model.policy import Policy
 from moorage.model.presets import with_preset
+from moorage.model.wording import duration, plural
 from moorage.model.workload import Workload
+
+File = str | os.PathLike[str]
 
 
 @dataclass
 class _Input:
+    """Files that were given together, each read and sorted by its kind."""
+
+    names: list[str]
+    layer: Layer = field(default_factory=Layer)
     logs: list[Log] = field(default_factory=list)
-    workload_files: list[Source] = field(default_factory=list)
     errors: Complaints = field(default_factory=Complaints)
     warnings: Complaints = field(default_factory=Complaints)
     whole: bool = True
     """Whether every file could be read. If not, a name may be defined in what is missing."""
 
 
-@collector_paused()
 def load(
-    paths: Sequence[str | os.PathLike[str]],
+    paths: Sequence[File],
     *,
     nodes: str | None = None,
     preset: str | None = None,
+    columns: str | Sequence[str] | None = None,
 ) -> Workload:
-    """Read and merge the files. `nodes` and `preset` are the flags `--nodes` and `--policy`.
+    """Read and merge the files. The keywords are the flags `--nodes`, `--policy` and `--columns`.
 
     Raises one `InputError` that holds everything that is wrong with them.
     """
+    return scenarios(paths, (), nodes=nodes, preset=preset, columns=columns)[0]
+
+
+@collector_paused()
+def scenarios(
+    paths: Sequence[File],
+    versus: Sequence[File],
+    *,
+    nodes: str | None = None,
+    preset: str | None = None,
+    columns: str | Sequence[str] | None = None,
+) -> list[Workload]:
+    """What `load` gives, and then the same with each file of `versus` laid over files and flags."""
     began = time.perf_counter()
-    found = _Input()
-    flag_nodes = flag_preset = None
-    with found.errors.catching():
+    header = columns.split(",") if isinstance(columns, str) else columns
+    base = _read_all(paths, header)
+    flag_nodes = None
+    with base.errors.catching():
         flag_nodes = None if nodes is None else flags.equal_nodes(nodes)
-    with found.errors.catching():
-        flag_preset = None if preset is None else flags.preset_of_flag(preset)
+    with base.errors.catching():
+        base.layer.preset = None if preset is None else flags.preset_of_flag(preset)
+    workloads = [_workload([base], flag_nodes)]
+    workloads += [_workload([base, _read_all([path], header)], flag_nodes) for path in versus]
+    return [replace(each, read_seconds=time.perf_counter() - began) for each in workloads]
+
+
+def _read_all(paths: Sequence[File], columns: Sequence[str] | None) -> _Input:
+    found = _Input([name_of(path) for path in paths])
     for path in paths:
+        whole, found.whole = found.whole, False
         with found.errors.catching():
-            _read(path, found)
-    workload = _assemble(found, flag_nodes)
-
-    files = [name_of(path) for path in paths]
-    if found.errors:
-        raise InputError(found.errors.in_order(files))
-    log = join(found.logs) if found.logs else None
-    return replace(
-        workload,
-        policy=with_preset(workload.policy, flag_preset) if flag_preset else workload.policy,
-        log=log.history if log else None,
-        dropped=log.dropped if log else {},
-        assumptions=(*workload.assumptions, *(log.assumptions if log else ())),
-        warnings=found.warnings.in_order(files),
-        read_seconds=time.perf_counter() - began,
-    )
+            _read(read_source(path), columns, found)
+            found.whole = whole
+    if found.logs and not found.errors:
+        found.logs = [join(found.logs)]
+    return found
 
 
-def _read(path: str | os.PathLike[str], found: _Input) -> None:
-    try:
-        source = read_source(path)
-    except InputError:
-        found.whole = False
-        raise
-    if not source.text or source.text.isspace():
+def _read(source: Source, columns: Sequence[str] | None, found: _Input) -> None:
+    if source.blank:
         found.warnings.add(source.at(), "is empty.")
+    elif log := read_accounting(source, columns, found.errors):
+        found.logs.append(log)
+    elif part := read_graph(source, found.warnings):
+        found.layer.parts.append((source, part))
     elif header := history_csv.history_header(source):
         found.logs.append(history_csv.read_history(source, header, found.errors))
     elif swf.is_swf(source):
         if log := swf.read_swf(source, found.errors):
             found.logs.append(log)
     else:
-        found.workload_files.append(source)
+        found.layer.workload_files.append(source)
 
 
-def _assemble(found: _Input, nodes: tuple[Node, ...] | None) -> Workload:
-    if not found.workload_files:
-        return Workload(cluster=Cluster(nodes) if nodes else None)
-    # Only a workload file pays for importing pydantic and PyYAML.
+def _workload(inputs: Sequence[_Input], nodes: tuple[Node, ...] | None) -> Workload:
+    errors = Complaints.of(each.errors for each in inputs)
+    warnings = Complaints.of(each.warnings for each in inputs)
+    workload = _assemble(inputs, nodes, errors, warnings)
+    files = [name for each in inputs for name in each.names]
+    if errors:
+        raise InputError(errors.in_order(files))
+    workload = replace(workload, warnings=warnings.in_order(files))
+    logs = inputs[-1].logs or inputs[0].logs
+    return _with_log(workload, logs[0]) if logs else workload
+
+
+def _assemble(
+    inputs: Sequence[_Input],
+    nodes: tuple[Node, ...] | None,
+    errors: Complaints,
+    warnings: Complaints,
+) -> Workload:
+    layers = [each.layer for each in inputs]
+    if not any(layer.workload_files or layer.parts for layer in layers):
+        policy = with_preset(Policy(), layers[0].preset or "easy")
+        return Workload(cluster=Cluster(nodes) if nodes else None, policy=policy)
+    # A log alone does not pay for importing pydantic.
     from moorage.formats.workload.assembly import assemble
     from moorage.formats.workload.document import Reading
 
-    reading = Reading(found.errors, found.warnings, whole=found.whole)
-    return assemble(found.workload_files, nodes, reading)
+    reading = Reading(errors, warnings, whole=all(each.whole for each in inputs))
+    return assemble(layers, nodes, Policy(), reading)
+
+
+def _with_log(workload: Workload, log: Log) -> Workload:
+    history, assumptions = log.history, [*workload.assumptions, *log.assumptions]
+    if log.size_estimate and workload.cluster is None:
+        assumptions.append(log.size_estimate)
+    if longest := workload.policy.time_limit:
+        history = replace(history, time_limit=np.fmin(history.time_limit, longest))
+        if cut := int((history.runtime > longest).sum()):
+            assumptions.append(
+                f"A replay cuts off {plural(cut, 'logged job')} that ran for longer than "
+                f"the policy's limit of {duration(longest)}."
+            )
+    return replace(workload, log=history, dropped=log.dropped, assumptions=tuple(assumptions))

@@ -1,8 +1,10 @@
 """What the reader of another program's file gives, to be merged with the workload files."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from moorage.model.cluster import Node
+from moorage.formats.source import Source
+from moorage.model.cluster import Node, Partition
 from moorage.model.network import Network
 from moorage.model.work import Workflow
 
@@ -10,7 +12,19 @@ from moorage.model.work import Workflow
 @dataclass(frozen=True, kw_only=True)
 class Part:
     nodes: tuple[Node, ...] = ()
+    partitions: Mapping[str, Partition] = field(default_factory=dict)
+    """One that names no nodes has them all."""
     network: Network | None = None
     implied_network: Network | None = None
     """It holds only if no file gives a network."""
     workflows: tuple[Workflow, ...] = ()
+
+
+@dataclass
+class Layer:
+    """Files that are merged as equals. Those of `--versus` are a second layer, on top."""
+
+    workload_files: list[Source] = field(default_factory=list)
+    parts: list[tuple[Source, Part]] = field(default_factory=list)
+    preset: str | None = None
+    """It replaces the queue that the files up to here give."""

@@ -18,6 +18,7 @@ _SIZE_UNITS = {"b": 1} | {
     for power, prefix in enumerate("kmgtp", start=1)
     for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
 }
+_BITS = re.compile(rf"({_DIGITS})\s*((?i:[kmgtp]i?)?)(?:b|(?i:bits?))(?i:/\s*s|ps)?")
 _PERIODS = {
     spelling: Decimal(seconds)
     for seconds, spellings in (
@@ -61,6 +62,14 @@ def weight(text: str, *, zero: bool) -> float:
     return float(abs(value))
 
 
+def signed_weight(text: str) -> float:
+    remedy = f"Write a number from -{limits.WEIGHT:,} to {limits.WEIGHT:,}."
+    value = _bare(text, remedy)
+    if abs(value) > limits.WEIGHT:
+        raise BadValueError.of(text, "is out of range", remedy)
+    return float(value) + 0.0
+
+
 @_remembered
 def thousandths(text: str) -> int:
     """Of a core, or of another resource: from `2`, `0.5` or `500m`."""
@@ -92,6 +101,25 @@ def size(text: str) -> int:
     if held > limits.BYTES:
         raise BadValueError.of(text, "is too large", "Write at most 1Pi.")
     return held
+
+
+@_remembered
+def bandwidth(text: str) -> float:
+    """Bytes a second."""
+    remedy = "Write bytes a second, like 125MB/s or 10GB/s."
+    amount = text.strip()
+    if bits := _BITS.fullmatch(amount):
+        number, prefix = bits.groups()
+        as_bits = f"{Decimal(number) / 8:f}{prefix.upper().replace('I', 'i')}B/s"
+        remedy = f"For bits, write {as_bits}. For bytes, write a capital B and /s."
+        raise BadValueError.of(text, "may mean bits", remedy)
+    match = _QUANTITY.fullmatch(re.sub(r"(?i)/\s*s$", "", amount))
+    if not match or match[2].lower() not in _SIZE_UNITS:
+        raise BadValueError.of(text, "is not a bandwidth with a unit", remedy)
+    value = Decimal(match[1]) * _SIZE_UNITS[match[2].lower()]
+    if not Decimal(1) / limits.WEIGHT <= value <= limits.BYTES:
+        raise BadValueError.of(text, "is out of range", "Write above zero, and at most 1Pi/s.")
+    return float(value)
 
 
 @_remembered

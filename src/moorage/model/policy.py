@@ -48,6 +48,8 @@ class Policy:
     objectives: Objectives = DEFAULT_OBJECTIVES
     scoring: Scoring = field(default_factory=Scoring)
     limits: tuple[Limit, ...] = ()
+    time_limit: float | None = None
+    """The longest that a job or task may ask for. Loading has applied it to the work."""
     accounts: Accounts = field(default_factory=Accounts)
     slurm: SlurmSettings | None = None
     """What a `slurm.conf` says, whichever queue is in force."""

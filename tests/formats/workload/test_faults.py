@@ -115,21 +115,8 @@ def test_a_limit_that_the_kernel_cannot_keep_is_refused(fault, text, remedy):
     assert remedy in fault(text)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "partitions: {gpu: {nodes: g1}}",
-        "network: {model: ideal}",
-        "rings: [{name: heat}]",
-        "nodes: [{name: n, bandwidth: 1GB/s}]",
-        "jobs: [{name: a, partition: gpu}]",
-        "workflows: [{name: w, tasks: [{name: t, runtime_on: {n1: 1}}]}]",
-        "policy: {queue: {starvation: 48h}}",
-        "policy: {limits: {user: {running: 2}}}",
-    ],
-)
-def test_what_is_not_built_is_refused_as_such(fault, text):
-    assert "is not supported in this version" in fault(text)
+def test_what_is_not_built_is_refused_as_such(fault):
+    assert "is not supported in this version" in fault("rings: [{name: heat}]")
 
 
 def test_a_name_is_unique_across_files_and_kinds_of_work(fault):

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from moorage.formats.complaints import quoted
+from moorage.formats.graphs import within_cores
+from moorage.formats.part import Layer
 from moorage.formats.source import Source
 from moorage.formats.workload import schema
-from moorage.formats.workload.cluster import ClusterBuilder
+from moorage.formats.workload.cluster import ClusterBuilder, Parsed
 from moorage.formats.workload.constraints import ConstraintBuilder
 from moorage.formats.workload.document import Document, Place, Reading
 from moorage.formats.workload.json_syntax import parse_json
@@ -20,46 +22,41 @@ from moorage.formats.workload.work import WorkBuilder
 from moorage.formats.yarn import spec, yarnfile
 from moorage.formats.yarn.application import Application
 from moorage.formats.yarn.meaning import service_of, translated
-from moorage.model.cluster import Node
+from moorage.model.cluster import Cluster, Node
 from moorage.model.constraint import Constraint, Tags
 from moorage.model.errors import InputError
-from moorage.model.work import Job, Service
+from moorage.model.policy import Policy
+from moorage.model.work import Job, Service, Workflow
 from moorage.model.workload import Workload
-
-_Files = Sequence[tuple[Place, schema.File]]
 
 
 def assemble(
-    sources: Sequence[Source], flag_nodes: tuple[Node, ...] | None, reading: Reading
+    layers: Sequence[Layer], flag_nodes: tuple[Node, ...] | None, site: Policy, reading: Reading
 ) -> Workload:
     """The result can be used only if nothing was added to `reading.errors`."""
-    specs = [source for source in sources if spec.is_spec(source)]
-    documents = [
-        d for source in sources if source not in specs for d in _documents(source, reading)
-    ]
-    files = [(Place(d), check_shape(d)) for d in documents if not yarnfile.is_yarnfile(d)]
-    cluster = _cluster(files, flag_nodes, reading)
-    policy = PolicyBuilder()
-    for top, file in files:
-        if file.policy:
-            policy.add(top / "policy", file.policy)
+    specs = [s for layer in layers for s in layer.workload_files if spec.is_spec(s)]
+    documents: list[Document] = []
+    parsed, policies = [], PolicyBuilder(site)
+    for layer in layers:
+        own = [d for s in layer.workload_files if s not in specs for d in _documents(s, reading)]
+        documents += own
+        parsed.append(_parsed(layer, own, policies, reading))
+    files = [file for layer in parsed for file in layer.files]
+    cluster = ClusterBuilder(reading, parsed, flag_nodes)
+    policy, built = policies.build(), cluster.build()
 
-    work = WorkBuilder(policy.defaults, cluster)
+    work = WorkBuilder(policies.defaults, policy.time_limit, cluster)
     services = [each for top, file in files for each in top.each("services", file.services)]
     native = [work.service(*each) for each in services]
-    applications = list(_applications(documents, specs, reading, policy.defaults))
-    adopted = [work.adopt(a.place, service_of(a, cluster.tags)) for a in applications]
+    applications = list(_applications(documents, specs, reading, policies.defaults))
+    adopted = [work.adopt(a.place, service_of(a, cluster.nodes.tags)) for a in applications]
     jobs = [each for top, file in files for each in top.each("jobs", file.jobs)]
     workload = Workload(
-        cluster=cluster.build(),
+        cluster=built,
         services=(*native, *adopted),
         jobs=tuple(work.job(*each) for each in jobs),
-        workflows=tuple(
-            work.workflow(*each)
-            for top, file in files
-            for each in top.each("workflows", file.workflows)
-        ),
-        policy=policy.policy,
+        workflows=tuple(_workflows(parsed, work, built)),
+        policy=policy,
     )
     complete = reading.knows_all("services", "jobs", "workflows")
     _check_array_names(workload.jobs, work.names)
@@ -71,7 +68,7 @@ def assemble(
         workload,
         services=(
             *(_constrained(s, *each, rules) for s, each in zip(native, services, strict=True)),
-            *translated(applications, workload, cluster.tags),
+            *translated(applications, workload, cluster.nodes.tags),
         ),
         constraints=tuple(_operators(operators, workload.services, rules)),
         jobs=tuple(
@@ -83,6 +80,31 @@ def assemble(
             for each in top.each("outages", file.outages)
         ),
     )
+
+
+def _parsed(
+    layer: Layer, documents: Sequence[Document], policies: PolicyBuilder, reading: Reading
+) -> Parsed:
+    files = [(Place(d), check_shape(d)) for d in documents if not yarnfile.is_yarnfile(d)]
+    for top, file in files:
+        if file.policy:
+            policies.add(top / "policy", file.policy)
+    if layer.preset:
+        policies.start_queue(layer.preset)
+    return Parsed(files, [(Place(Document(source, reading)), p) for source, p in layer.parts])
+
+
+def _workflows(
+    layers: Sequence[Parsed], work: WorkBuilder, cluster: Cluster | None
+) -> Iterator[Workflow]:
+    for layer in layers:
+        for top, file in layer.files:
+            yield from (work.workflow(*each) for each in top.each("workflows", file.workflows))
+        for top, part in layer.parts:
+            warnings = top.document.reading.warnings
+            for workflow in part.workflows:
+                fitting = within_cores(workflow, cluster, warnings) if cluster else workflow
+                yield work.imported(top, fitting)
 
 
 def _applications(
@@ -130,19 +152,6 @@ def _parse(source: Source, reading: Reading) -> list[Document]:
     raise InputError.of(cause, remedy, source.at(source.line_of(as_json.pos)))
 
 
-def _cluster(
-    files: _Files, flag_nodes: tuple[Node, ...] | None, reading: Reading
-) -> ClusterBuilder:
-    cluster = ClusterBuilder(reading, flag_nodes)
-    for top, file in files:
-        for place, entry in top.each("nodes", file.nodes):
-            cluster.add_nodes(place, entry)
-    for top, file in files:
-        for name, sets in (file.groups or {}).items():
-            cluster.add_group(top / "groups" / name, name, sets)
-    return cluster
-
-
 def _check_array_names(jobs: Sequence[Job], names: Names) -> None:
     arrays = {job.name for job in jobs if job.array}
     for name, place in names.places.items() if arrays else ():
@@ -158,13 +167,13 @@ def _tags(service: Service) -> list[Tags]:
 def _carried_tags(workload: Workload, cluster: ClusterBuilder) -> set[str]:
     """All tags. One that both a node and a container carry is complained of."""
     owners = {tag: s.name for s in workload.services for tags in _tags(s) for tag in tags}
-    for tag, place in cluster.tags.items():
+    for tag, place in cluster.nodes.tags.items():
         if tag in owners:
             predicate = f"has {quoted(tag)}, which service {quoted(owners[tag])} carries too"
             (place / "tags").complain(predicate, "Rename one: a constraint would count both.")
     steps = [job.step for job in workload.jobs]
     steps += [task.step for workflow in workload.workflows for task in workflow.tasks]
-    return {*owners, *cluster.tags, *(tag for step in steps for tag in step.tags)}
+    return {*owners, *cluster.nodes.tags, *(tag for step in steps for tag in step.tags)}
 
 
 def _operators(

@@ -1,86 +1,74 @@
-"""The nodes and groups of all files, as one cluster."""
+"""The nodes, groups, partitions and network of all files, as one cluster."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from moorage.formats import limits
 from moorage.formats.complaints import BadValueError, quoted
+from moorage.formats.part import Part
 from moorage.formats.ranges import HostList, nodes_or_sets
 from moorage.formats.workload import schema
 from moorage.formats.workload.document import Place, Reading
 from moorage.formats.workload.naming import Allowance, Names
-from moorage.model.cluster import NODE, RACK, Cluster, Node, Outage
-from moorage.model.resources import MILLI, UNLIMITED, Resources
+from moorage.formats.workload.network import NetworkBuilder
+from moorage.formats.workload.nodes import Nodes
+from moorage.formats.workload.partitions import Partitions
+from moorage.model.cluster import NODE, RACK, Cluster, Node, Outage, Partition
 from moorage.model.wording import some
 
 
-def further_resources(amounts: Mapping[str, int] | None) -> tuple[tuple[str, int], ...]:
-    return tuple(sorted(pair for pair in amounts.items() if pair[1])) if amounts else ()
+@dataclass
+class Parsed:
+    """One layer of files, each with the place that stands for all of it."""
+
+    files: list[tuple[Place, schema.File]]
+    parts: list[tuple[Place, Part]]
+
+    def gives(self, section: str) -> bool:
+        return any(getattr(content, section) for _, content in (*self.files, *self.parts))
 
 
 class ClusterBuilder:
-    def __init__(self, reading: Reading, flag_nodes: tuple[Node, ...] | None) -> None:
+    """The upper layer's nodes, if it has any, replace the lower's. So do its partitions."""
+
+    def __init__(
+        self, reading: Reading, layers: Sequence[Parsed], flag_nodes: tuple[Node, ...] | None
+    ) -> None:
+        """There are one or two layers. The flag replaces the nodes of the lower."""
         self._reading = reading
-        self._from_flag = flag_nodes is not None
-        self._nodes = {node.name: node for node in flag_nodes or ()}
         self._groups: dict[str, dict[str, tuple[str, ...]]] = {}
-        self._node_names, self._group_names = Names(), Names()
-        self._node_count = Allowance(limits.NODES, "nodes")
         self._member_count = Allowance(limits.SET_MEMBERS, "nodes in sets")
-        self._resource_count = Allowance(limits.RESOURCES, "kinds of resource")
-        self._resources: set[str] = set()
-        self.tags: dict[str, Place] = {}
-        """Each tag of a node, and where it was first given."""
+        self._network = NetworkBuilder(reading)
+        self._from_flag = flag_nodes is not None
+        self._former: Collection[str] = ()
+        """The nodes that the upper layer has replaced. The lower may still name them."""
+        self.nodes = Nodes(reading, flag_nodes) if flag_nodes else self._nodes_of(layers[0])
+        self.partitions = Partitions(reading)
+
+        lower, upper = layers[0], layers[-1]
+        renewed = upper is not lower and upper.gives("nodes")
+        if renewed:
+            self._former, self.nodes = self.nodes.named, self._nodes_of(upper)
+            self._from_flag = False
+        for layer in layers:
+            self._add_groups(layer)
+            self._add_network(layer, layer is lower and (renewed or self._from_flag))
+        inherited = upper is lower or not upper.gives("partitions")
+        self._add_partitions(lower if inherited else upper, self._former if inherited else ())
 
     @property
     def scopes(self) -> list[str]:
         return list(dict.fromkeys([NODE, RACK, *self._groups]))
 
     def build(self) -> Cluster | None:
-        return Cluster(tuple(self._nodes.values()), self._groups) if self._nodes else None
-
-    def may_have(self, resource: str) -> bool:
-        """Whether a node has it, or may have it and could not be read."""
-        return resource in self._resources or not self._reading.knows_all("nodes")
-
-    def add_nodes(self, place: Place, entry: schema.Node) -> None:
-        if self._from_flag:
-            return
-        if not self._node_count.take(entry.name.size, place):
-            self._reading.lost.add("nodes")
-            return
-        others = further_resources(entry.resources)
-        new = {name for name, _ in others} - self._resources
-        self._resources |= new
-        self._resource_count.take(len(new), place)
-        capacity = Resources(entry.cpu or MILLI, entry.memory or UNLIMITED, others)
-        tags = entry.tags or frozenset()
-        for tag in sorted(tags):
-            self.tags.setdefault(tag, place)
-        repeated = []
-        for name in entry.name:
-            if name in self._nodes:
-                repeated.append(name)
-            else:
-                self._nodes[name] = Node(name, capacity, tags, entry.speed or 1.0)
-                self._node_names.places[name] = place
-        if repeated:
-            self._node_names.complain_of_repeat(repeated, place)
-
-    def add_group(self, place: Place, name: str, sets: Mapping[str, HostList]) -> None:
-        """Call it once all nodes are added."""
-        if name == NODE:
-            place.complain("has the name of the scope of single nodes", "Rename it.")
-        elif not sets and not place.lost_a_value:
-            place.complain("has no sets", 'Write them like {r1: "n[01-20]"}.')
-        members = {key: self._members(place / key, hosts) for key, hosts in sets.items()}
-        if self._group_names.claim(name, place):
-            self._groups[name] = members
+        network = self._network.build(self.nodes.named, self.nodes.names.places)
+        nodes = tuple(self.nodes.named.values())
+        return Cluster(nodes, self._groups, self.partitions.named, network) if nodes else None
 
     def outage(self, place: Place, entry: schema.Outage, cluster: Cluster | None) -> Outage:
         place /= "nodes"
-        names = list(entry.nodes) if self._member_count.take(entry.nodes.size, place) else []
         try:
-            nodes = nodes_or_sets(names, cluster or Cluster(()))
+            nodes = nodes_or_sets(self._spelled(place, entry.nodes), cluster or Cluster(()))
         except BadValueError as error:
             if self._reading.knows_all("nodes", "groups"):
                 place.complain(error.predicate, error.remedy)
@@ -88,19 +76,84 @@ class ClusterBuilder:
         self._member_count.take(len(nodes), place)
         return Outage(nodes, entry.at, entry.duration)
 
-    def _members(self, place: Place, hosts: HostList) -> tuple[str, ...]:
-        if not self._member_count.take(hosts.size, place):
-            return ()
-        members = tuple(dict.fromkeys(hosts))
-        self.check_known(place, members)
-        return members
+    def members(self, place: Place, hosts: HostList) -> tuple[str, ...]:
+        """Each once, and without those that are replaced."""
+        names = self._spelled(place, hosts)
+        self.check_known(place, (name for name in names if name not in self._former))
+        return tuple(n for n in names if n in self.nodes.named or n not in self._former)
 
     def check_known(self, place: Place, names: Iterable[str]) -> None:
-        unknown = [name for name in dict.fromkeys(names) if name not in self._nodes]
+        known = self.nodes.named
+        unknown = [name for name in dict.fromkeys(names) if name not in known]
         if unknown and self._reading.knows_all("nodes"):
             if self._from_flag:
-                remedy = f"--nodes replaces the files' nodes with n1 to n{len(self._nodes)}."
+                remedy = f"--nodes replaces the files' nodes with n1 to n{len(known)}."
             else:
-                remedy = self._reading.errors.suggest(unknown[0], self._nodes, "Add it to nodes.")
+                remedy = self._reading.errors.suggest(unknown[0], known, "Add it to nodes.")
             which = "is no node" if len(unknown) == 1 else "are no nodes"
             place.complain(f"names {some(map(quoted, unknown))}, which {which}", remedy)
+
+    def _spelled(self, place: Place, hosts: HostList) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(hosts)) if self._member_count.take(hosts.size, place) else ()
+
+    def _nodes_of(self, layer: Parsed) -> Nodes:
+        nodes = Nodes(self._reading)
+        for place, part in layer.parts:
+            nodes.add(place, len(part.nodes), part.nodes)
+        for top, file in layer.files:
+            for place, entry in top.each("nodes", file.nodes):
+                nodes.add_entry(place, entry)
+        return nodes
+
+    def _add_groups(self, layer: Parsed) -> None:
+        names = Names()
+        for top, file in layer.files:
+            for name, sets in (file.groups or {}).items():
+                place = top / "groups" / name
+                if name == NODE:
+                    place.complain("has the name of the scope of single nodes", "Rename it.")
+                elif not sets and not place.lost_a_value:
+                    place.complain("has no sets", 'Write them like {r1: "n[01-20]"}.')
+                members = {key: self.members(place / key, hosts) for key, hosts in sets.items()}
+                if names.claim(name, place):
+                    self._groups[name] = {key: nodes for key, nodes in members.items() if nodes}
+
+    def _add_network(self, layer: Parsed, nodes_replaced: bool) -> None:
+        imported = [(place, part.network) for place, part in layer.parts if part.network]
+        for place, _ in imported if nodes_replaced and self._from_flag else ():
+            place.warn("is a platform whose nodes --nodes replaces, so its network is left out")
+        self._network.add_layer(
+            [(top / "network", file.network) for top, file in layer.files if file.network],
+            [] if nodes_replaced else imported,
+            [part.implied_network for _, part in layer.parts if part.implied_network],
+        )
+
+    def _add_partitions(self, layer: Parsed, former: Collection[str]) -> None:
+        for top, part in layer.parts:
+            own = [node.name for node in part.nodes if self._from_flag]
+            for name, partition in part.partitions.items() if self.nodes.named else ():
+                self._carry_over(Place(top.document), name, partition, former or own)
+        for top, file in layer.files:
+            for name, entry in (file.partitions or {}).items():
+                place = top / "partitions" / name
+                names = self._spelled(place / "nodes", entry.nodes)
+                self.check_known(place / "nodes", (n for n in names if n not in former))
+                partition = Partition(names, entry.time_limit, bool(entry.default))
+                if former:
+                    self._carry_over(place, name, partition, former)
+                else:
+                    self.partitions.add(place, name, partition)
+
+    def _carry_over(
+        self, place: Place, name: str, partition: Partition, former: Collection[str]
+    ) -> None:
+        """To nodes that may have replaced its own. If it had them all, it has all the new ones."""
+        known = self.nodes.named
+        nodes = tuple(node for node in partition.nodes if node in known)
+        if not partition.nodes or (former and set(former) <= set(partition.nodes)):
+            nodes = tuple(known)
+        elif not nodes:
+            predicate = f"has a partition {quoted(name)} with none of the nodes, so it gets all"
+            place.warn(predicate, "Give partitions for the new nodes.")
+            nodes = tuple(known)
+        self.partitions.add(place, name, replace(partition, nodes=nodes))

@@ -23,6 +23,7 @@ _NOUNS = {
     "jobs": "job",
     "workflows": "workflow",
     "tasks": "task",
+    "links": "link",
 }
 
 

@@ -3,15 +3,16 @@
 import re
 import unicodedata
 from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, NoReturn, TypeVar
+from typing import Annotated, Any, NoReturn, TypeVar
 
-from pydantic import PlainValidator
+from pydantic import BaseModel, ConfigDict, PlainValidator
 
 from moorage.formats import flags, limits, quantities
 from moorage.formats.complaints import BadValueError, quoted
 from moorage.formats.ranges import HostList, array_ranges
-from moorage.model import queueing, work
+from moorage.model import network, work
 from moorage.model.resources import CPU, MEMORY
 
 VERSION = 1
@@ -20,6 +21,15 @@ _Value = TypeVar("_Value")
 _SPACE_OR_CONTROL = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class Keyed(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+def given(entry: Keyed | None) -> dict[str, Any]:
+    """The keys that were not left out."""
+    return {key: value for key, value in entry or () if value is not None}
 
 
 def kind_of(value: object) -> str:
@@ -177,6 +187,18 @@ def _parents(value: object) -> dict[str, int]:
     return parents
 
 
+def _runtimes(value: object) -> tuple[tuple[HostList, float], ...]:
+    if not isinstance(value, dict) or not value:
+        raise BadValueError("gives no nodes with durations", 'Write it like {"g[1-4]": 2m}.')
+    runtimes = []
+    for hosts, runtime in value.items():
+        try:
+            runtimes.append((_hosts(hosts), quantities.duration(_text(runtime))))
+        except BadValueError as error:
+            raise BadValueError(f"{quoted(hosts)} {error.predicate}", error.remedy) from None
+    return tuple(runtimes)
+
+
 def _version(text: str) -> int:
     if quantities.whole(text, 1, limits.WHOLE) > VERSION:
         which = f"is newer than the version {VERSION} that this moorage reads"
@@ -184,8 +206,15 @@ def _version(text: str) -> int:
     return VERSION
 
 
-def _backfill(text: str) -> queueing.Backfill:
-    return queueing.Backfill(flags.choice(text, tuple(queueing.Backfill)))
+def one_of(words: type[StrEnum]) -> PlainValidator:
+    return _scalar(lambda text: words(flags.choice(text, tuple(words))))
+
+
+def _ends(value: object) -> tuple[str, str]:
+    ends = [_word(text) for text in _texts(value)]
+    if len(ends) != 2 or ends[0] == ends[1]:
+        raise BadValueError("is not two different names", "Write them like [n01, switch].")
+    return ends[0], ends[1]
 
 
 def _switch(text: str) -> bool:
@@ -194,29 +223,13 @@ def _switch(text: str) -> bool:
     return _SWITCH[word]
 
 
-def _percent(text: str) -> float:
-    remedy = "Write a number from 1 to 100."
-    try:
-        percent = quantities.weight(text.strip().removesuffix("%"), zero=True)
-    except BadValueError:
-        raise BadValueError.of(text, "is not a percentage", remedy) from None
-    if not 1 <= percent <= 100:
-        raise BadValueError.of(text, "is out of range", remedy)
-    return percent
-
-
-def _period(text: str) -> float:
-    if not 0.001 <= (seconds := quantities.duration(text)) <= 1:
-        raise BadValueError.of(text, "is out of the kernel's range", "Write from 1ms to 1s.")
-    return seconds
-
-
 def _not_built(_: object) -> NoReturn:
     raise BadValueError(flags.NOT_BUILT, "Remove it.")
 
 
 Version = Annotated[int, _scalar(_version)]
 Name = Annotated[str, _scalar(_name)]
+Word = Annotated[str, _scalar(_word)]
 Names = Annotated[tuple[str, ...], PlainValidator(_references)]
 User = Annotated[str, _scalar(_user)]
 Tags = Annotated[frozenset[str], PlainValidator(_carried_tags)]
@@ -249,14 +262,15 @@ Command = Annotated[work.Command, PlainValidator(_command)]
 Environment = dict[Annotated[str, _scalar(_variable)], Annotated[str, _scalar(_for_process)]]
 Folder = Annotated[Path, _scalar(_folder)]
 
-Preset = Annotated[str, _scalar(flags.preset)]
-Backfill = Annotated[queueing.Backfill, _scalar(_backfill)]
 Switch = Annotated[bool, _scalar(_switch)]
-Percent = Annotated[float, _scalar(_percent)]
-Period = Annotated[float, _scalar(_period)]
+Bandwidth = Annotated[float, _scalar(quantities.bandwidth)]
+Contention = Annotated[network.Contention, one_of(network.Contention)]
+Ends = Annotated[tuple[str, str], PlainValidator(_ends)]
+Runtimes = Annotated[tuple[tuple[HostList, float], ...], PlainValidator(_runtimes)]
 
 NotBuilt = Annotated[None, PlainValidator(_not_built)]
 """A key that is reserved. Giving it its real type in the schema is what turns it on."""
 
-# For the readers of other formats, whose values follow the same rules.
+# For the policy's keys and the readers of other formats, whose values follow the same rules.
 scalar, whole, word, name, for_process = _scalar, _whole, _word, _name, _for_process
+texts, user, folder = _texts, _user, _folder

@@ -4,13 +4,10 @@ None means that a key was left out. In a list it marks an entry that was refused
 others keep their positions.
 """
 
-from pydantic import BaseModel, ConfigDict
-
 from moorage.formats.workload import fields as f
-
-
-class Keyed(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+from moorage.formats.workload.fields import Keyed as Keyed
+from moorage.formats.workload.policy_schema import Defaults as Defaults
+from moorage.formats.workload.policy_schema import Policy
 
 
 class Node(Keyed):
@@ -20,7 +17,26 @@ class Node(Keyed):
     resources: f.Amounts | None = None
     tags: f.Tags | None = None
     speed: f.Factor | None = None
-    bandwidth: f.NotBuilt = None
+    bandwidth: f.Bandwidth | None = None
+
+
+class Partition(Keyed):
+    nodes: f.Hosts
+    time_limit: f.TimeLimit | None = None
+    default: f.Switch | None = None
+
+
+class Link(Keyed):
+    ends: f.Ends
+    bandwidth: f.Bandwidth | None = None
+    latency: f.Duration | None = None
+
+
+class Network(Keyed):
+    model: f.Contention | None = None
+    bandwidth: f.Bandwidth | None = None
+    latency: f.Duration | None = None
+    links: list[Link | None] | None = None
 
 
 class Term(Keyed):
@@ -58,11 +74,12 @@ class Step(Runnable):
     time_limit: f.TimeLimit | None = None
     runtime: f.Duration | None = None
     retries: f.Retries | None = None
-    partition: f.NotBuilt = None
+    partition: f.Word | None = None
 
 
 class Work(Surroundings):
     user: f.User | None = None
+    account: f.Word | None = None
     priority: f.Priority | None = None
     submit: f.Duration | None = None
     after: f.Names | None = None
@@ -88,7 +105,7 @@ class Job(Work, Step):
 
 class Task(Step):
     after: f.Parents | None = None
-    runtime_on: f.NotBuilt = None
+    runtime_on: f.Runtimes | None = None
 
 
 class Workflow(Work):
@@ -101,64 +118,16 @@ class Outage(Keyed):
     duration: f.Length | None = None
 
 
-class Queue(Keyed):
-    backfill: f.Backfill | None = None
-    order: f.NotBuilt = None
-    backfill_order: f.NotBuilt = None
-    starvation: f.NotBuilt = None
-
-
-class Defaults(Keyed):
-    cpu: f.Units | None = None
-    memory: f.Size | None = None
-    processes: f.Processes | None = None
-    time_limit: f.TimeLimit | None = None
-    retries: f.Retries | None = None
-
-
-class Objectives(Keyed):
-    violations: f.Weight | None = None
-    fragmentation: f.Weight | None = None
-    balance: f.Weight | None = None
-    nodes: f.Weight | None = None
-    moves: f.Weight | None = None
-
-
-class Efficiency(Keyed):
-    utilization: f.Weight | None = None
-    first_job: f.Weight | None = None
-    class_wait: f.Weight | None = None
-    started_jobs: f.Weight | None = None
-    started_users: f.Weight | None = None
-
-
-class Cpu(Keyed):
-    percent: f.Percent | None = None
-    strict: f.Switch | None = None
-    period: f.Period | None = None
-
-
-class Policy(Keyed):
-    preset: f.Preset | None = None
-    queue: Queue | None = None
-    defaults: Defaults | None = None
-    objectives: Objectives | None = None
-    efficiency: Efficiency | None = None
-    failover: f.Duration | None = None
-    cpu: Cpu | None = None
-    limits: f.NotBuilt = None
-
-
 class File(Keyed):
     version: f.Version | None = None
     nodes: list[Node | None] | None = None
     groups: dict[f.Name, dict[f.Name, f.Hosts]] | None = None
+    partitions: dict[f.Name, Partition] | None = None
+    network: Network | None = None
     services: list[Service | None] | None = None
     constraints: list[Constraint | None] | None = None
     jobs: list[Job | None] | None = None
     workflows: list[Workflow | None] | None = None
     outages: list[Outage | None] | None = None
     policy: Policy | None = None
-    partitions: f.NotBuilt = None
-    network: f.NotBuilt = None
     rings: f.NotBuilt = None

@@ -110,10 +110,10 @@ def _value_at(document: Document, keys: Keys) -> object:
 def _keys_of(model: type[schema.Keyed], path: tuple[str, ...]) -> tuple[str, ...]:
     """The keys that are built, in the mapping that these keys lead to."""
     for key in path:
-        if key in model.model_fields:
-            model = _model_in(model.model_fields[key].annotation) or model
-    fields = model.model_fields
-    return tuple(key for key, field in fields.items() if field.annotation is not type(None))
+        annotations = {f.alias or name: f.annotation for name, f in model.model_fields.items()}
+        model = _model_in(annotations.get(key)) or model
+    fields = model.model_fields.items()
+    return tuple(f.alias or key for key, f in fields if f.annotation is not type(None))
 
 
 def _model_in(annotation: object) -> type[schema.Keyed] | None:

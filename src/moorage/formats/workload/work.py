@@ -9,18 +9,24 @@ from typing import Any, TypeVar
 from moorage.formats import limits
 from moorage.formats.complaints import quoted
 from moorage.formats.workload import schema
-from moorage.formats.workload.cluster import ClusterBuilder, further_resources
+from moorage.formats.workload.cluster import ClusterBuilder
 from moorage.formats.workload.document import Place
+from moorage.formats.workload.fields import given
 from moorage.formats.workload.naming import Allowance, Names, check_after
+from moorage.formats.workload.nodes import further_resources
 from moorage.model.resources import MILLI, Resources
-from moorage.model.wording import size
+from moorage.model.wording import size, some
 from moorage.model.work import Command, Container, Job, Process, Service, Step, Task, Workflow
 
 _Value = TypeVar("_Value")
 
 
 class WorkBuilder:
-    def __init__(self, defaults: schema.Defaults, cluster: ClusterBuilder) -> None:
+    def __init__(
+        self, defaults: schema.Defaults, longest: float | None, cluster: ClusterBuilder
+    ) -> None:
+        """`longest` is the policy's bound on time limits."""
+        self._longest = longest
         self._cluster = cluster
         self._defaults = defaults
         self._containers = Allowance(limits.CONTAINERS, "containers")
@@ -57,14 +63,58 @@ class WorkBuilder:
         names, tasks = Names(), []
         for at, task in place.each("tasks", entry.tasks):
             if names.claim(task.name, at):
-                step = self._step(at, task, entry)
-                parents = task.after or {}
-                tasks.append(Task(name=task.name, step=step, parents=parents, origin=at.origin))
+                tasks.append(self._task(at, task, entry))
         self._jobs.take(len(tasks), place)
         after = {task.name: task.parents for task in tasks}
         complete = not (place / "tasks").lost_a_value
         check_after(after, names, "task of this workflow", complete=complete)
         return Workflow(tasks=tuple(tasks), **self._shared(place, entry))
+
+    def imported(self, place: Place, workflow: Workflow) -> Workflow:
+        """Another format's workflow, with the defaults for what that format cannot say."""
+        if self.names.claim(workflow.name, Place(place.document)):
+            self.after[workflow.name] = ()
+        self._jobs.take(len(workflow.tasks), place)
+        if not (given(self._defaults) or self._longest or self._cluster.partitions.default):
+            return workflow
+        tasks = (replace(t, step=self._completed(place, t.step)) for t in workflow.tasks)
+        return replace(workflow, tasks=tuple(tasks))
+
+    def _completed(self, place: Place, step: Step) -> Step:
+        """One core is what a task gets whose file records none."""
+        request, defaults = step.request, self._defaults
+        cpu = _first(None if request.cpu == MILLI else request.cpu, defaults.cpu, MILLI)
+        request = replace(request, cpu=cpu, memory=request.memory or defaults.memory or 0)
+        step = replace(step, request=request, retries=defaults.retries or 0)
+        return self._admitted(place, step)
+
+    def _admitted(self, place: Place, step: Step) -> Step:
+        partitions = self._cluster.partitions
+        return partitions.admitted(place, step, self._longest, self._defaults.time_limit)
+
+    def _task(self, place: Place, entry: schema.Task, owner: schema.Work) -> Task:
+        step = self._step(place, entry, owner)
+        runtime_on = self._runtime_on(place / "runtime_on", entry)
+        if entry.runtime_on and entry.runtime is None:
+            step = replace(step, nodes=frozenset(runtime_on))
+            partition = self._cluster.partitions.named.get(step.partition)
+            if runtime_on.keys().isdisjoint(partition.nodes if partition else runtime_on):
+                where = f" of partition {quoted(step.partition)}" if partition else ""
+                remedy = "Add one, or give the task a runtime for all other nodes."
+                (place / "runtime_on").complain(f"names no node{where}", remedy)
+        parents = entry.after or {}
+        return Task(
+            name=entry.name, step=step, parents=parents, runtime_on=runtime_on, origin=place.origin
+        )
+
+    def _runtime_on(self, place: Place, entry: schema.Task) -> dict[str, float]:
+        runtimes: dict[str, float] = {}
+        for hosts, runtime in entry.runtime_on or ():
+            nodes = self._cluster.members(place, hosts)
+            if again := [node for node in nodes if node in runtimes]:
+                place.complain(f"names {some(map(quoted, again))} twice", "Give each node once.")
+            runtimes |= dict.fromkeys(nodes, runtime)
+        return runtimes
 
     def _shared(self, place: Place, entry: schema.Work) -> dict[str, Any]:
         """The fields that all work has."""
@@ -73,6 +123,7 @@ class WorkBuilder:
         return {
             "name": entry.name,
             "user": entry.user or "",
+            "account": entry.account or "",
             "priority": entry.priority or 0,
             "submit": entry.submit or 0.0,
             "after": entry.after or (),
@@ -103,21 +154,23 @@ class WorkBuilder:
         nodes = tuple(entry.running_on)
         self._cluster.check_known(place, nodes)
         for name, _ in further_resources(entry.resources) if nodes else ():
-            if not self._cluster.may_have(name):
+            if not self._cluster.nodes.may_have(name):
                 predicate = f"says that it runs, but it asks for {quoted(name)}, which no node has"
                 place.complain(predicate, "Add that to the resources of its nodes.")
         return nodes
 
     def _step(self, place: Place, entry: schema.Step, owner: schema.Work, count: int = 1) -> Step:
-        return Step(
+        step = Step(
             count=count,
             request=self._request(entry),
             tags=entry.tags or frozenset(),
-            time_limit=entry.time_limit or self._defaults.time_limit,
+            time_limit=entry.time_limit,
+            partition=entry.partition or "",
             runtime=entry.runtime,
             retries=_first(entry.retries, self._defaults.retries, 0),
             process=self._process(place, entry, owner),
         )
+        return self._admitted(place, step)
 
     def _request(self, entry: schema.Runnable) -> Resources:
         return Resources(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from moorage.formats import limits, quantities
 from moorage.formats.complaints import BadValueError, quoted
-from moorage.formats.workload.cluster import further_resources
+from moorage.formats.workload.nodes import further_resources
 from moorage.formats.workload.document import Document, Place
 from moorage.formats.workload.naming import Names, check_after
 from moorage.formats.workload.shape import hold_to

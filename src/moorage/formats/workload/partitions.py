@@ -1,0 +1,61 @@
+"""The partitions of all files, and what they mean for a job or a task."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from moorage.formats.complaints import quoted
+from moorage.formats.workload.document import Place, Reading
+from moorage.formats.workload.naming import Names
+from moorage.model.cluster import Partition
+from moorage.model.wording import duration, some
+from moorage.model.work import Step
+
+
+class Partitions:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._names = Names()
+        self.named: dict[str, Partition] = {}
+        self.default = ""
+
+    def add(self, place: Place, name: str, partition: Partition) -> None:
+        if not self._names.claim(name, place):
+            return
+        self.named[name] = partition
+        if partition.default and self.default:
+            place.complain(f"is the default, and so is {quoted(self.default)}", "Choose one.")
+        elif partition.default:
+            self.default = name
+
+    def admitted(
+        self, place: Place, step: Step, longest: float | None, usual: float | None
+    ) -> Step:
+        """The step, in its partition and with its time limit.
+
+        `longest` is the policy's bound on time limits, and `usual` its default.
+        """
+        name = step.partition or self.default
+        if name and name not in self.named:
+            self._complain_of_unknown(place / "partition", name)
+        bounds = {"policy.limits.job": longest}
+        if partition := self.named.get(name):
+            bounds[f"partition {quoted(name)}"] = partition.time_limit
+        limit = step.time_limit or _within(usual, bounds)
+        for who, bound in bounds.items():
+            if limit and bound and limit > bound:
+                predicate = f"is {duration(limit)}, and {who} allows {duration(bound)}"
+                (place / "time_limit").complain(predicate, "Ask for less, or raise that limit.")
+        if (name, limit) == (step.partition, step.time_limit):
+            return step
+        return replace(step, partition=name, time_limit=limit)
+
+    def _complain_of_unknown(self, place: Place, name: str) -> None:
+        if self._reading.knows_all("partitions"):
+            known = f", or write one of {some(self.named, 8)}" if self.named else ""
+            otherwise = f"Declare it under partitions{known}."
+            remedy = self._reading.errors.suggest(name, self.named, otherwise)
+            place.complain(f"is {quoted(name)}, which is no partition", remedy)
+
+
+def _within(usual: float | None, bounds: Mapping[str, float | None]) -> float | None:
+    return min(filter(None, [usual, *bounds.values()]), default=None)
