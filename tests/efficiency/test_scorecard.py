@@ -25,12 +25,12 @@ def close(figures):
     return {k: v if v is None else pytest.approx(v, rel=1e-9) for k, v in figures.items()}
 
 
-def plain_terms(jobs, cores):
+def plain_terms(jobs, cores, window=DAY, patience=HOUR):
     """The definitions of docs/scoring.md, one window and one job at a time."""
     terms = {"first_job": [], "class_wait": [], "started_jobs": [], "started_users": []}
     a = min(job["submit"] for job in jobs)
     while a <= max(job["start"] for job in jobs):
-        b = a + DAY
+        b = a + window
         present = [job for job in jobs if job["eligible"] < b and job["start"] >= a]
         present.sort(key=lambda job: job["eligible"])
         users = {job["user"] for job in present}
@@ -39,7 +39,7 @@ def plain_terms(jobs, cores):
         for name, some in (("first_job", earliest), ("class_wait", wide)):
             if some:
                 wait = fmean(min(job["start"], b) - job["eligible"] for job in some)
-                terms[name].append(HOUR / (HOUR + wait))
+                terms[name].append(patience / (patience + wait))
         if present:
             started = [job for job in present if job["start"] < b]
             terms["started_jobs"].append(len(started) / len(present))
@@ -122,6 +122,18 @@ def test_every_figure_equals_its_plain_definition(some):
     terms = plain_terms(jobs, 8) | {"utilization": utilization and min(1, utilization)}
     assert card.efficiency.terms == close(terms)
     assert card.efficiency.score == pytest.approx(fmean(v for v in terms.values() if v is not None))
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 60), st.integers(0, 60), st.sampled_from("ab")), min_size=1),
+    st.sampled_from([0.5, 7, 20, 500]),
+    st.sampled_from([1, 30]),
+)
+def test_the_window_and_the_patience_are_settings(triples, window, patience):
+    jobs = [row(at, at + wait, at + wait + 5, user=user, cpu=4) for at, wait, user in triples]
+    card = scorecard(history(*jobs), {"cpu": 8000}, Scoring(window=window, patience=patience))
+    expected = plain_terms(jobs, 8, window, patience)
+    assert {term: card.efficiency.terms[term] for term in expected} == close(expected)
 
 
 def test_an_hour_of_waiting_scores_a_half():

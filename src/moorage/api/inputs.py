@@ -1,11 +1,12 @@
 """What a workload must have for each use, and what stands in for what it leaves out."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from moorage.model.cluster import Cluster, Node
 from moorage.model.errors import Complaint, InputError, Origin
 from moorage.model.resources import UNLIMITED, Resources
+from moorage.model.schedule import Objective
 from moorage.model.work import Step
 from moorage.model.workload import Workload
 from moorage.placement.placers import BASELINES, PLACERS
@@ -40,13 +41,22 @@ def budget_of(search_time: float, steps: int | None, seed: int) -> Budget:
 
 
 def check_placer(name: str, *, real: bool = False) -> None:
-    if name not in PLACERS:
-        raise InputError.of(f'There is no placer "{name}".', f"Write one of {', '.join(PLACERS)}.")
+    _check_name("placer", name, PLACERS)
     if real and name in BASELINES:
         raise InputError.of(
             f"{name} is a baseline, which may break hard constraints, so nothing is run by it.",
             "Compare it with others in `moorage plan` or `moorage simulate`.",
         )
+
+
+def objective_of(name: str) -> Objective:
+    _check_name("objective", name, list(Objective))
+    return Objective(name)
+
+
+def _check_name(what: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise InputError.of(f'There is no {what} "{name}".', f"Write one of {', '.join(known)}.")
 
 
 def steps_of(workload: Workload) -> Iterator[tuple[str, Step, Origin | None]]:

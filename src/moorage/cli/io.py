@@ -36,15 +36,13 @@ class Outputs:
     history: Path | None = None
     output: Path | None = None
     """For a policy."""
+    dot: Path | None = None
 
     def check(self, files: Sequence[str]) -> None:
         """Refuse a bad path before the work starts, and never write over what is to be read."""
         read = {Path(file).resolve() for file in files}
         flags: dict[Path, str] = {}
-        given = {"--history": self.history, "--output": self.output, "--report": self.report}
-        for flag, path in given.items():
-            if path is None:
-                continue
+        for flag, _, path in self._files():
             check_writable(path)
             remedy = "Write the result to another file."
             if path.resolve() in read:
@@ -125,10 +123,17 @@ class Outputs:
 
     def name_files(self) -> None:
         sys.stdout.flush()
-        written = {"History": self.history, "Policy": self.output, "Report": self.report}
-        for what, path in written.items():
-            if path:
-                tell(f"{what}: {path}")
+        for _, what, path in self._files():
+            tell(f"{what}: {path}")
+
+    def _files(self) -> list[tuple[str, str, Path]]:
+        files = (
+            ("--history", "History", self.history),
+            ("--output", "Policy", self.output),
+            ("--dot", "Graph", self.dot),
+            ("--report", "Report", self.report),
+        )
+        return [(flag, what, path) for flag, what, path in files if path]
 
 
 def read(

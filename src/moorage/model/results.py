@@ -10,6 +10,8 @@ from moorage.model.attempt import State
 from moorage.model.breakdown import Breakdown
 from moorage.model.cluster import Cluster
 from moorage.model.history import History
+from moorage.model.promise import Promise
+from moorage.model.resumption import Resumption
 from moorage.model.scorecard import Efficiency, Metrics, Scorecard
 from moorage.model.scoring import Scoring
 from moorage.model.work import Service
@@ -112,6 +114,9 @@ class Outcome:
     """Hard constraints that a baseline broke."""
     availability: Mapping[str, Availability] = field(default_factory=dict)
     """For each service, in a simulation with outages."""
+    workflows: Mapping[str, Promise] = field(default_factory=dict)
+    """Of each that was planned."""
+    resumed: Resumption | None = None
     interrupted: bool = False
     logs: Path | None = None
     """The folder with a real run's output."""
@@ -153,6 +158,10 @@ class Outcome:
             result["faults"] = list(self.faults)
         if self.availability:
             result["availability"] = {name: asdict(a) for name, a in self.availability.items()}
+        if self.workflows:
+            result["workflows"] = {name: asdict(each) for name, each in self.workflows.items()}
+        if self.resumed:
+            result["resumed"] = self.resumed.to_dict()
         if self.logs:
             result |= {"logs": str(self.logs), "interrupted": self.interrupted}
             result["warnings"] = list(self.warnings)

@@ -13,6 +13,7 @@ from moorage.model.resources import CPU, MILLI
 from moorage.model.results import Outcome, Recorded
 from moorage.model.scoring import TERMS
 from moorage.model.wording import duration, number, plural
+from moorage.report import carrying
 from moorage.report.terms import term_name
 from moorage.report.text import listed, percent, points, rounded, state_name
 
@@ -95,6 +96,8 @@ def _outcome_verdict(outcome: Outcome, problems: tuple[Problem, ...]) -> tuple[s
         "service": len(outcome.placement),
     }
     work = listed([plural(count, kind) for kind, count in done.items() if count])
+    if not work and outcome.resumed and not outcome.resumed.due:
+        return "Nothing was left to run.", "good"
     if not work:
         return "No job ran.", "neutral"
     span = f" in {duration(outcome.metrics.makespan)}" if outcome.metrics.makespan else ""
@@ -156,7 +159,9 @@ def _recorded_wait(recorded: Recorded, jobs: int) -> Figure:
 
 
 def _notes(outcome: Outcome) -> tuple[str, ...]:
-    notes = []
+    notes = list(carrying.of_promises(outcome.workflows))
+    if outcome.resumed:
+        notes += carrying.of_resumption(outcome.resumed)
     if outcome.states.keys() - {State.SUCCEEDED}:
         states = {state_name(state): count for state, count in outcome.states.items()}
         notes.append(f"Attempts: {_counted(states)}.")
