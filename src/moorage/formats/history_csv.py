@@ -24,6 +24,8 @@ COLUMNS = (
     *("account", "qos", "cluster_cpu", "version", "critical_path"),
     *MEASURED,
 )
+_JOB_NAME = "job_name"
+"""A further column, for jobs that came from Slurm."""
 _NEEDED = ("kind", "name", "user", "submit", "start", "end", "cpu", "state")
 _TEXTS = ("kind", "name", "user", "nodes", "state", "partition", "account", "qos")
 _NUMBERS = tuple(name for name in COLUMNS if name not in (*_TEXTS, "resources"))
@@ -34,9 +36,11 @@ _Cells = NDArray[np.object_]
 
 
 def write_history(history: History, stream: TextIO) -> None:
-    stream.write(",".join(COLUMNS) + "\n")
+    further = (_JOB_NAME,) if history.job_name else ()
+    stream.write(",".join((*COLUMNS, *further)) + "\n")
     texts = {
-        name: np.array(as_cells(getattr(history, name).values), dtype=np.object_) for name in _TEXTS
+        name: np.array(as_cells(list(getattr(history, name).values)), dtype=np.object_)
+        for name in (*_TEXTS, *further)
     }
     for first in range(0, len(history), _ROWS_AT_ONCE):
         part = history.select(np.arange(first, min(first + _ROWS_AT_ONCE, len(history))))
@@ -56,7 +60,7 @@ def _columns(part: History, texts: Mapping[str, _Cells]) -> Iterator[_Cells]:
         "cluster_cpu": np.array([part.cluster_cpu / MILLI or np.nan]),
         "version": np.array([VERSION]),
     }
-    for name in COLUMNS:
+    for name in dict.fromkeys((*COLUMNS, *texts)):
         if name in texts:
             yield texts[name][_once_if_equal(getattr(part, name).codes)]
         elif name == "resources":
@@ -110,6 +114,7 @@ def read_history(source: Source, header: Header, complaints: Complaints) -> Log:
     history = History(
         kind=_words(table, "kind", [kind.value for kind in Kind]),
         name=table.texts("name"),
+        job_name=table.texts(_JOB_NAME) if _JOB_NAME in table.columns else None,
         user=table.texts("user"),
         submit=submit,
         eligible=eligible,

@@ -2,12 +2,17 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
+from moorage.formats.cluster_size import estimated_cpu
+from moorage.formats.complaints import shown
+from moorage.formats.overlap import REPEATED, on_one_clock, repeated
 from moorage.model.history import History, Ints, Labels
+from moorage.model.resources import CPU
+from moorage.model.wording import amount, some
 
 
 @dataclass(frozen=True)
@@ -24,14 +29,24 @@ class Log:
 
 
 def join(logs: Sequence[Log]) -> Log:
-    """Their rows one after another, on the largest of their machines."""
-    if len(logs) == 1:
-        return logs[0]
+    """Their rows one after another, on the largest of their machines, or else an estimated one."""
+    log = logs[0] if len(logs) == 1 else _without_overlap(_chained(logs), logs)
+    if log.history.cluster_cpu or not (cpu := estimated_cpu(log.history)):
+        return log
+    sentence = (
+        f"The log does not give its cluster's size, so that is estimated as {amount(CPU, cpu)},"
+        " the most that it shows in use. Give the nodes, or --nodes, if there were more."
+    )
+    return replace(log, history=replace(log.history, cluster_cpu=cpu), size_estimate=sentence)
+
+
+def _chained(logs: Sequence[Log]) -> Log:
     parts = [log.history for log in logs]
+    named = any(part.job_name for part in parts)
     columns: dict[str, Any] = {
         "id": _distinct_ids(parts),
         "resources": _resources(parts),
-        "job_name": _labels([part.title for part in parts]),
+        "job_name": _labels([part.title for part in parts]) if named else None,
         "cluster_cpu": max(part.cluster_cpu for part in parts),
     }
     for name in {column.name for column in fields(History)} - columns.keys():
@@ -40,6 +55,23 @@ def join(logs: Sequence[Log]) -> Log:
     dropped = sum((Counter(log.dropped) for log in logs), Counter[str]())
     assumptions = dict.fromkeys(each for log in logs for each in log.assumptions)
     return Log(History(**columns), dict(dropped), tuple(assumptions))
+
+
+def _without_overlap(whole: Log, logs: Sequence[Log]) -> Log:
+    """Only Slurm's numbers tell that two rows are one run: any other log may count from 1."""
+    of_slurm = np.array([log.slurm_cluster is not None for log in logs])
+    if not of_slurm.any():
+        return whole
+    clusters = sorted({log.slurm_cluster for log in logs if log.slurm_cluster})
+    if len(clusters) > 1:
+        said = f"The logs of the clusters {some(map(shown, clusters))} are taken as one cluster's."
+        return replace(whole, assumptions=(*whole.assumptions, said), slurm_cluster="")
+    file = np.repeat(np.arange(len(logs)), [len(log.history) for log in logs])
+    history = on_one_clock(whole.history, file, among=of_slurm[file])
+    again = repeated(history, among=of_slurm[file])
+    dropped = Counter(whole.dropped) + Counter({REPEATED: int(again.sum())})
+    history = history.select(~again) if again.any() else history
+    return replace(whole, history=history, dropped=dict(dropped), slurm_cluster="".join(clusters))
 
 
 def _distinct_ids(parts: Sequence[History]) -> Ints:

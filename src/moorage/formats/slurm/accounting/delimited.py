@@ -1,0 +1,117 @@
+"""The rows of `sacct -P` or `-p`, as it wrote them or as a spreadsheet saved them again."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from moorage.formats.complaints import Complaints
+from moorage.formats.slurm.accounting.alignment import Aligner
+from moorage.formats.slurm.accounting.fields import FREE_TEXT, Row, field_name
+from moorage.formats.source import Source
+from moorage.model.wording import plural
+
+_OF_SPREADSHEETS = (",", ";", "\t")
+_MOST_LINES = 500
+"""Of one row."""
+
+
+class Delimited:
+    def __init__(
+        self, source: Source, names: tuple[str, ...], delimiter: str, errors: Complaints
+    ) -> None:
+        self._source, self._delimiter, self._errors = source, delimiter, errors
+        self._width = len(names)
+        while not names[-1] and len(names) > 1:
+            names = names[:-1]
+        self._names = names
+        self._aligner = Aligner(names, delimiter)
+
+    def rows(self, above: int) -> Iterator[Row]:
+        """Nearly all are plain. A run of lines that are not is puzzled over together."""
+        delimiter, width = self._delimiter, self._width
+        witness, is_in_place = self._aligner.witness, self._aligner.is_in_place
+        quotes = delimiter in _OF_SPREADSHEETS
+        odd: list[tuple[int, str]] = []
+        for number, whole in islice(enumerate(self._source.lines(), start=1), above, None):
+            line = whole.rstrip("\r\n")
+            cells: list[str] | None = line.split(delimiter)
+            assert cells is not None
+            plain = len(cells) == width and is_in_place(cells[witness])
+            if not plain or (quotes and '"' in line):
+                cells = self.cells_of(line)
+            if cells is None:
+                odd.append((number, line))
+                continue
+            if odd:
+                yield from self._joined(odd)
+                odd.clear()
+            yield number, cells
+        yield from self._joined(odd)
+
+    def cells_of(self, text: str) -> list[str] | None:
+        """None unless the text is one whole row."""
+        if (cells := self._unquoted(text)) is not None:
+            if len(cells) == self._width and self._aligner.is_in_place(cells[self._aligner.witness]):
+                return cells
+        else:
+            cells = text.split(self._delimiter)
+        named = len(self._names)
+        if len(cells) < named:
+            return None
+        # `-p` ends a row with the delimiter, and a spreadsheet pads it to the longest.
+        spare = min(len(cells) - named, max(self._width - named, 1))
+        for empty in range(spare, -1, -1) if self._width > named else range(spare + 1):
+            kept = len(cells) - empty
+            if not any(cells[kept:]) and (row := self._aligner.align(cells[:kept])):
+                return row + [""] * (self._width - named)
+        return None
+
+    def _unquoted(self, text: str) -> list[str] | None:
+        """If it can be read as CSV. To sacct a quote is a character like any other."""
+        if '"' in text and len(self._delimiter) == 1:
+            with suppress(csv.Error):
+                return next(csv.reader([text], delimiter=self._delimiter, strict=True))
+        return None
+
+    def _joined(self, lines: list[tuple[int, str]]) -> Iterator[Row]:
+        """Rows that have a newline in a cell, and complaints of what is no row at all."""
+        first = 0
+        while first < len(lines):
+            number, text = lines[first]
+            row, taken = self._row_from([line for _, line in lines[first : first + _MOST_LINES]])
+            if row := row or self._as_it_stands(text, number):
+                yield number, row
+            first += taken
+
+    def _row_from(self, lines: list[str]) -> tuple[list[str] | None, int]:
+        """The row that the first few of the lines make up, and how many those are."""
+        text, needed = lines[0], len(self._names) - 1
+        if self._errors.full or not text or FREE_TEXT.isdisjoint(self._names):
+            return None, 1
+        for taken, line in enumerate(lines[1:], start=2):
+            if line.count(self._delimiter) >= needed and self._fits_by_count(line):
+                break
+            text += "\n" + line
+            if text.count(self._delimiter) >= needed and (row := self.cells_of(text)):
+                broken = (name for name, cell in zip(self._names, row, strict=False) if "\n" in cell)
+                if FREE_TEXT.issuperset(broken):
+                    return row, taken
+        return None, 1
+
+    def _fits_by_count(self, line: str) -> bool:
+        return len(self._unquoted(line) or line.split(self._delimiter)) == self._width
+
+    def _as_it_stands(self, text: str, number: int) -> list[str] | None:
+        """A row with the right number of cells is passed on, and the cell at fault is named."""
+        cells = self._unquoted(text) or text.split(self._delimiter)
+        header = tuple(map(field_name, cells[: len(self._names)])) == self._names
+        if header or not any(map(str.strip, cells[1:])):
+            return None  # Files were joined; or this is blank, a prompt, or a message of sacct's.
+        if len(cells) == self._width:
+            return cells
+        if self._names[-1] in FREE_TEXT and not cells[0][:1].isdigit() and len(cells) < 4:
+            return None  # The rest of the last cell of the row above.
+        cause = f"this row has {plural(len(cells), 'cell')}, which do not fit {self._width} columns."
+        self._errors.add(self._source.at(number), cause, "Mend or remove it.")
+        return None

@@ -1,0 +1,165 @@
+"""From an export's columns to a history of the runs that started and ended."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from moorage.formats.complaints import shown
+from moorage.formats.log import Log
+from moorage.formats.overlap import REPEATED, repeated
+from moorage.formats.slurm.accounting import cells
+from moorage.formats.slurm.accounting.clock import times_of
+from moorage.formats.slurm.accounting.holdings import NO_NODES, holdings_of, nodes_of
+from moorage.formats.slurm.accounting.records import Records
+from moorage.model.attempt import Kind, State
+from moorage.model.history import Floats, History, Ints, Labels, Mask, unmeasured
+from moorage.model.wording import plural, some
+
+_RUNS_AGAIN = ("REQUEUE", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "RESIZING", "SPECIAL_EXIT")
+_SPOILED_BY_A_CUT = (
+    *("User", "Account", "Partition", "QOS", "AllocTRES", "ReqTRES", "ReqMem", "AllocGRES"),
+    *("ReqGRES", "NodeList"),
+)
+
+
+def log_of(records: Records) -> Log:
+    words, codes = records.parsed(lambda text: cells.state(text or "COMPLETED"), "State")
+    states = Labels(codes, words)
+    history = _history(records, states)
+    cluster, elsewhere = _main_cluster(records)
+    kept, dropped = np.ones(len(records), dtype=np.bool_), Counter[str]()
+    for reason, faulty in (elsewhere | _faults(records, history)).items():
+        dropped[reason] = int((kept & faulty).sum())
+        kept &= ~faulty
+    again = repeated(history, among=kept)
+    dropped[REPEATED] = int(again.sum())
+    rows = np.flatnonzero(kept & ~again)
+    if records.by_end:
+        rows = _as_submitted(history, rows)
+    _note_gaps(records)
+    history = _numbered(_in_order(records, history.select(rows)), states[rows])
+    return Log(history, dict(+dropped), tuple(records.assumptions), slurm_cluster=cluster)
+
+
+def _history(records: Records, states: Labels) -> History:
+    """Of every row, usable or not."""
+    rows, times, held = len(records), times_of(records), holdings_of(records)
+    state = Labels.of(cells.STATES[word].value for word in states.values)[states.codes]
+    exit_code = records.numbers(cells.exit_code, "ExitCode")
+    # The JSON of 22.05 gives every job that failed the code 0.
+    exit_code[(exit_code == 0) & state.equal(State.FAILED)] = np.nan
+    return History(
+        kind=Labels.repeat(Kind.JOB.value, rows),
+        name=records.text("JobID"),
+        job_name=records.texts.get("JobName"),
+        user=records.text("User", "UID"),
+        submit=times.submit,
+        eligible=times.eligible,
+        start=times.start,
+        end=times.start + times.runtime,
+        runtime=times.runtime,
+        cpu=held.cpu,
+        memory=held.memory,
+        resources=held.resources,
+        count=held.count,
+        nodes=nodes_of(records.text("NodeList")),
+        state=state,
+        exit_code=exit_code,
+        id=held.count,  # Both are numbered once it is known which rows stay.
+        attempt=held.count,
+        time_limit=_time_limits(records, times.runtime),
+        critical_path=np.full(rows, np.nan),
+        **unmeasured(rows),
+        partition=records.text("Partition"),
+        account=records.text("Account"),
+        qos=records.text("QOS"),
+        cluster_cpu=0,
+    )
+
+
+def _time_limits(records: Records, runtime: Floats) -> Floats:
+    if records.texts.keys() & {"TimelimitRaw", "Timelimit"}:
+        return records.numbers(cells.time_limit, "TimelimitRaw", "Timelimit")
+    records.assume(
+        "it has no Timelimit column, so each job's runtime stands in for its limit. Backfilling"
+        " then knows when every job will end, which no real scheduler does."
+    )
+    return np.maximum(runtime, 1)
+
+
+def _main_cluster(records: Records) -> tuple[str, dict[str, Mask]]:
+    """The one with the most rows; and the rows of the others, which shared no queue with them."""
+    column = records.text("Cluster")
+    if not len(records):
+        return "", {}
+    main = column.values[int(np.bincount(column.codes).argmax())]
+    others = [name for name in column.values if name not in (main, "")]
+    if others:
+        records.assume(
+            f"only cluster {shown(main)} is read, which has the most jobs. Export another by"
+            f" itself, with sacct -M: {some(map(shown, others))}."
+        )
+    return main, {"on another cluster": column.where(set(others).__contains__)}
+
+
+def _faults(records: Records, history: History) -> dict[str, Mask]:
+    """A row is dropped for the first that it has."""
+    # Old releases, and jobcomp, give a job that never ran a start that is equal to its end.
+    unplaced = records.text("NodeList").where(NO_NODES.__contains__)
+    if "NodeList" not in records.texts:
+        unplaced = history.state.equal(State.CANCELLED)
+    never_started = np.isnan(history.start) | (unplaced & ~(history.runtime > 0))
+    endless = np.isnan(records.times.get("End", history.end))
+    return {
+        "still waiting": history.state.equal(State.WAITING),
+        "never started": never_started,
+        "still running": history.state.equal(State.RUNNING)
+        | (endless & ("State" not in records.texts)),
+        "no runtime": ~(history.runtime >= 0),
+        "no submit time": np.isnan(history.submit),
+        "no processors": history.cpu <= 0,
+    }
+
+
+def _as_submitted(history: History, rows: Ints) -> Ints:
+    """Else a replay would take the jobs of one second in the order in which they ended."""
+    parts = [[*map(int, re.findall(r"[0-9]{1,18}", name)), 0, 0][:2] for name in history.name.values]
+    number, index = np.array(parts, dtype=np.int64).reshape(-1, 2)[history.name.codes[rows]].T
+    return rows[np.lexsort((index, number, history.submit[rows]))]
+
+
+def _note_gaps(records: Records) -> None:
+    if not records.texts.keys() & {"User", "UID"}:
+        records.assume("it has no User column, so all jobs count as one user's.")
+    if "Eligible" not in records.times:
+        records.assume("it has no Eligible column, so holds and dependencies count as waiting.")
+    columns = ((name, records.text(name).values) for name in _SPOILED_BY_A_CUT)
+    if cut := [name for name, texts in columns if any(text.endswith("+") for text in texts)]:
+        records.assume(
+            f"sacct cut values of {', '.join(cut)} short, and what it cut off is unknown."
+            " With -P it cuts nothing."
+        )
+
+
+def _in_order(records: Records, history: History) -> History:
+    if early := int((history.start < history.submit).sum()):
+        records.assume(f"Start is before Submit for {plural(early, 'job')}, taken as no wait.")
+    submit = np.minimum(history.submit, history.start)
+    held = {name: amounts for name, amounts in history.resources.items() if amounts.any()}
+    eligible = np.clip(history.eligible, submit, history.start)
+    return replace(history, submit=submit, eligible=eligible, resources=held)
+
+
+def _numbered(history: History, states: Labels) -> History:
+    """A number comes again when its job is requeued, but also when Slurm's numbers wrap around."""
+    order = np.lexsort((history.start, history.name.codes))
+    name, user = history.name.codes[order], history.user.codes[order]
+    unfinished = states.where(lambda word: word.startswith(_RUNS_AGAIN))[order]
+    first = np.ones(len(order), dtype=np.bool_)
+    first[1:] = ~(unfinished[:-1] & (name[1:] == name[:-1]) & (user[1:] == user[:-1]))
+    ids, attempts = np.empty_like(order), np.empty_like(order)
+    ids[order] = np.cumsum(first)
+    attempts[order] = np.arange(len(order)) - np.flatnonzero(first)[ids[order] - 1] + 1
+    return replace(history, id=ids, attempt=attempts)

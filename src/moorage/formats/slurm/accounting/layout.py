@@ -1,0 +1,104 @@
+"""Recognizes sacct's tables, and finds their columns by a header or by `--columns`."""
+
+import re
+from collections.abc import Sequence
+
+from moorage.formats.complaints import Complaints
+from moorage.formats.slurm.accounting import fixed_width
+from moorage.formats.slurm.accounting.cells import STATES
+from moorage.formats.slurm.accounting.delimited import Delimited
+from moorage.formats.slurm.accounting.fields import EXPORT_AGAIN, KNOWN, Export, field_name
+from moorage.formats.source import Source
+from moorage.model.errors import InputError
+from moorage.model.wording import plural
+
+# No other table that we read has one of these, and our own history has both of the others.
+_TELLING = frozenset({"JobID", "JobIDRaw", "NCPUS", "AllocCPUS", "AllocTRES", "Elapsed", "Submit"})
+_OUR_OWN = frozenset({"kind", "cpu"})
+_BETWEEN_NAMES = re.compile(r"[^A-Za-z]+(?=[A-Za-z])")
+_RULER = re.compile(r" *-+(?: -+)+\s*")
+
+_STAMP = r"(?:\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d|1\d{9})"
+_SIGN = r"[^\w\"=\n]"
+_TWO_TIMES = re.compile(rf"(?<![\w=.]){_STAMP}({_SIGN}+){_STAMP}(?![\w.])")
+_A_STATE = re.compile(rf"(?<![\w=])(?:{'|'.join(STATES)})(?: by \d+|\+)?({_SIGN}+|$)")
+_COMMON = ("|", "\t", ";", ",")
+
+
+def table_export(
+    source: Source, columns: Sequence[str] | None, errors: Complaints
+) -> Export | None:
+    head = [line.rstrip("\r\n") for line in source.head]
+    for number, line in enumerate(head, start=1):
+        if line.lstrip().startswith(("#", ";")):
+            continue
+        if found := _header(line):
+            delimiter, names = found
+            below = head[number] if number < len(head) else ""
+            if _RULER.fullmatch(below):
+                return fixed_width.under_ruler(source, number, line, below, errors)
+            if not delimiter.strip(" "):
+                cause = "these columns are set apart by spaces, without sacct's line of dashes."
+                raise InputError.of(cause, EXPORT_AGAIN, source.at(number))
+            return Export(names, Delimited(source, names, delimiter, errors).rows(number), number)
+        if delimiter := _delimiter_of_row(line):
+            return _headless(source, number, line, delimiter, columns, errors)
+    return None
+
+
+def _header(line: str) -> tuple[str, tuple[str, ...]] | None:
+    """Its delimiter and its names."""
+    if _OUR_OWN.issubset(re.findall(r"[a-z]+", line.lower())):
+        return None
+    gaps = [gap.strip('"') for gap in _BETWEEN_NAMES.findall(line.strip(' "'))]
+    # What stands between most names; that is how `^|^` is told from `|`.
+    usual = max(gaps, key=gaps.count, default="|")
+    for delimiter in filter(None, (usual.strip(" "), *_COMMON, " ")):
+        names = tuple(map(field_name, line.split(None if delimiter == " " else delimiter)))
+        known = KNOWN.intersection(names)
+        # A title or a pasted command may have some such words, but does not consist of them.
+        prose = "sacct" in line or (delimiter == " " and len(known) * 2 < len(names))
+        if len(known) >= 2 and known & _TELLING and not prose:
+            return delimiter, names
+    return None
+
+
+def _delimiter_of_row(line: str) -> str | None:
+    """If the line looks like a job. A space stands for fixed width."""
+    state = _A_STATE.search(line)
+    found = _TWO_TIMES.search(line) or state
+    if not found or line.lstrip().startswith(("<", "//", "/*")):
+        return None
+    gap = found[1].strip(" ")
+    # Empty cells repeat the delimiter.
+    delimiter = re.sub(r"^(.+?)\1+$", r"\1", gap) or max(_COMMON, key=line.count)
+    if state and line.count("  ") >= 4 and not gap:
+        return " "
+    numbers_only = not re.search(r"[A-Za-z]", line) and delimiter == "\t"  # As in an SWF log.
+    return delimiter if line.count(delimiter) >= 3 and not numbers_only else None
+
+
+def _headless(
+    source: Source,
+    number: int,
+    line: str,
+    delimiter: str,
+    columns: Sequence[str] | None,
+    errors: Complaints,
+) -> Export:
+    if not columns:
+        cause = "this looks like sacct's output, but has no header that names its columns."
+        remedy = "Name them as sacct's --format did, as in --columns JobID,User,Submit,Start,End."
+        raise InputError.of(cause, remedy, source.at(number))
+    if delimiter == " ":
+        return fixed_width.without_header(source, number, columns, errors)
+    names = tuple(map(field_name, columns))
+    table = Delimited(source, names, delimiter, errors)
+    if table.cells_of(line) is None:
+        cells = line.count(delimiter) + 1
+        cause = (
+            f"this row has {plural(cells, 'cell')}, which do not match the {len(names)} names"
+            " of --columns."
+        )
+        raise InputError.of(cause, "Give all the names, in the file's order.", source.at(number))
+    return Export(names, table.rows(number - 1))
