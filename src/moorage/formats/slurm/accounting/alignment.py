@@ -11,20 +11,22 @@ from moorage.formats.slurm.accounting.fields import FREE_TEXT, TIMES
 
 _NUMBER = r"[0-9.,]*[KM]?"
 _DURATION = r"[0-9:.,\-]*(?: [AP]M)?|UNLIMITED|Partition_Limit|INVALID"
+_HOSTS = r"[A-Za-z](?:[\w.\-]|\[[0-9,\-]*\])++"
 _SHAPES = {
     **dict.fromkeys(TIMES, r"[0-9][0-9\-/.,:+ TAPMZ]{7,}|Unknown|None|0|"),
-    **dict.fromkeys(("NCPUS", "AllocCPUS", "ReqCPUS", "NNodes", "AllocNodes", "UID"), _NUMBER),
+    **dict.fromkeys(("NCPUS", "AllocCPUS"), r"[0-9]" + _NUMBER),
+    **dict.fromkeys(("ReqCPUS", "NNodes", "AllocNodes", "UID"), _NUMBER),
     **dict.fromkeys(("Elapsed", "ElapsedRaw", "Timelimit", "TimelimitRaw"), _DURATION),
     **dict.fromkeys(("JobID", "JobIDRaw"), r"[0-9][\w.,+]*(?:\[[^\]]*(?:\]|\.\.\.))?"),
     **dict.fromkeys(("AllocTRES", "ReqTRES"), r"(?:[^=,]+=[^=,]*(?:,|$))*+"),
     "State": r"[A-Z_]+(?: by -?[0-9]+)?",
     "ExitCode": r"[0-9:.,]*(?: [AP]M)?",
     "ReqMem": r"[0-9.,]*[KMGTP]?[cn?]?",
-    "NodeList": r"(?:[^\[\]=]|\[[^\[\]]*\])*+",
+    "NodeList": rf"[^\[\]=,]*|{_HOSTS}(?:,{_HOSTS})*+",
 }
 _TESTS = {name: re.compile(shape).fullmatch for name, shape in _SHAPES.items()}
 _NEVER_EMPTY = frozenset({"State", "JobID", "JobIDRaw", *TIMES})
-_LISTS = ("JobID", "NodeList", "Partition", "Flags", "AllocGRES", "ReqGRES")
+_LISTS = ("JobID", "Flags", "AllocGRES", "ReqGRES", "Licenses", "Reason")
 _MOST_STEPS = 100_000
 
 
@@ -32,18 +34,23 @@ class Aligner:
     def __init__(self, names: Sequence[str], delimiter: str) -> None:
         self._delimiter = delimiter
         self._tests = [_TESTS.get(name) for name in names]
-        commas = delimiter == ","
-        self._tres = [commas and "TRES" in name for name in names]
-        self._elastic = [name in FREE_TEXT or (commas and name in _LISTS) for name in names]
+        self._names = names
+        self._commas = delimiter == ","
         telling = [i for i, name in enumerate(names) if name in _NEVER_EMPTY]
         self.witness = telling[-1] if telling else 0
         """The last column whose shape shows that those before it are in place."""
         self.is_in_place: Callable[[str], object] = self._tests[self.witness] or (lambda _: True)
 
     def align(self, cells: Sequence[str]) -> list[str] | None:
-        """One for each column, by a search in depth. None if the shapes do not allow it."""
+        """One for each column. None if the shapes do not allow it."""
+        if not self._commas:
+            return self._search(cells, ())
+        # Only a job that never ran has several partitions, so a comma is first laid to a name.
+        return self._search(cells, _LISTS) or self._search(cells, (*_LISTS, "Partition"))
+
+    def _search(self, cells: Sequence[str], lists: Sequence[str]) -> list[str] | None:
         row: list[str] = []
-        choices = [(0, iter(self._ends(cells, 0, 0)))]
+        choices = [(0, iter(self._ends(cells, 0, 0, lists)))]
         failed: set[tuple[int, int]] = set()
         for _ in range(_MOST_STEPS):
             column, (start, ends) = len(row), choices[-1]
@@ -59,17 +66,23 @@ class Aligner:
                     row.append(text)
                     if len(row) == len(self._tests):
                         return row
-                    choices.append((end, iter(self._ends(cells, column + 1, end))))
+                    choices.append((end, iter(self._ends(cells, column + 1, end, lists))))
         return None
 
-    def _ends(self, cells: Sequence[str], column: int, start: int) -> Iterable[int]:
+    def _ends(
+        self, cells: Sequence[str], column: int, start: int, lists: Sequence[str]
+    ) -> Iterable[int]:
         """Where the column may end if it begins at `start`, the likeliest first."""
-        after = len(self._tests) - column - 1
+        name, after = self._names[column], len(self._names) - column - 1
         latest = len(cells) - after
-        if self._tres[column]:
+        if self._commas and "TRES" in name:
             ends = range(min(latest, start + max(_pairs(cells[start:]), 1)), start, -1)
+        elif self._commas and name == "NodeList":
+            ends = range(latest, start, -1)
+        elif name in FREE_TEXT or name in lists:
+            ends = range(start + 1, latest + 1)
         else:
-            ends = range(start + 1, (latest if self._elastic[column] else min(latest, start + 1)) + 1)
+            ends = range(start + 1, min(latest, start + 1) + 1)
         return ends if after else [latest] * (latest in ends)
 
 

@@ -27,7 +27,9 @@ _NO_LIMIT = ("", "UNLIMITED", "INFINITE", "INVALID", "UNKNOWN", "NONE")
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?(?:[.,]\d+)?( [AP]M)?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[.,' \u00a0\u202f\u2019]\d{3})+", re.ASCII)
 _SCALED = re.compile(r"(\d+(?:[.,]\d+)?)([KMGTP]?)", re.ASCII)
-_GRES = re.compile(r"(PER_[A-Z]+:)?(?:gres[:/])?([^:(]+)(?::[^(]*?)??(?:[:=](\d+[KMGTP]?))?(?:\(.*)?")
+_GRES = re.compile(
+    r"(PER_[A-Z]+:)?(?:gres[:/])?([^:(]+)(?::[^(]*?)??(?:[:=](\d+[KMGTP]?))?(?:\(.*)?"
+)
 _NOT_HELD = ("gpumem", "gpuutil")
 """These are measurements, though they are named like resources."""
 _GPU_AS_NUMBER = "7696487"

@@ -52,7 +52,9 @@ class Delimited:
     def cells_of(self, text: str) -> list[str] | None:
         """None unless the text is one whole row."""
         if (cells := self._unquoted(text)) is not None:
-            if len(cells) == self._width and self._aligner.is_in_place(cells[self._aligner.witness]):
+            if len(cells) == self._width and self._aligner.is_in_place(
+                cells[self._aligner.witness]
+            ):
                 return cells
         else:
             cells = text.split(self._delimiter)
@@ -94,7 +96,9 @@ class Delimited:
                 break
             text += "\n" + line
             if text.count(self._delimiter) >= needed and (row := self.cells_of(text)):
-                broken = (name for name, cell in zip(self._names, row, strict=False) if "\n" in cell)
+                broken = (
+                    name for name, cell in zip(self._names, row, strict=False) if "\n" in cell
+                )
                 if FREE_TEXT.issuperset(broken):
                     return row, taken
         return None, 1
@@ -112,6 +116,8 @@ class Delimited:
             return cells
         if self._names[-1] in FREE_TEXT and not cells[0][:1].isdigit() and len(cells) < 4:
             return None  # The rest of the last cell of the row above.
-        cause = f"this row has {plural(len(cells), 'cell')}, which do not fit {self._width} columns."
+        cause = (
+            f"this row has {plural(len(cells), 'cell')}, which do not fit {self._width} columns."
+        )
         self._errors.add(self._source.at(number), cause, "Mend or remove it.")
         return None

@@ -26,7 +26,7 @@ ALTERNATIVES = (
 # Whoever submits a job, or sets up the site, can put anything in these.
 FREE_TEXT = frozenset(
     {"JobName", "SubmitLine", "Comment", "AdminComment", "SystemComment", "Constraints", "Extra"}
-    | {"WorkDir", "Container", "WCKey", "StdIn", "StdOut", "StdErr", "Licenses", "Reason"}
+    | {"WorkDir", "Container", "WCKey", "StdIn", "StdOut", "StdErr"}
 )
 KNOWN = frozenset(
     {"JobID", "JobIDRaw", *TIMES, *FREE_TEXT, *(name for names in ALTERNATIVES for name in names)}

@@ -107,7 +107,9 @@ def _listed_nodes(records: Records, known: Ints) -> Ints:
     return sizes[lists.codes]
 
 
-def _by_name(records: Records, amounts: Sequence[Mapping[str, int]], codes: Ints) -> dict[str, Ints]:
+def _by_name(
+    records: Records, amounts: Sequence[Mapping[str, int]], codes: Ints
+) -> dict[str, Ints]:
     names = {name for each in amounts for name in each}
     if len(names) > limits.RESOURCES:
         cause = f"this export names more than {limits.RESOURCES} resources."

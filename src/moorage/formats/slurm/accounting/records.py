@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from moorage.formats.slurm.accounting.fields import ALTERNATIVES, EXPORT_AGAIN, 
 from moorage.formats.slurm.accounting.timestamps import UNREADABLE, Timestamps
 from moorage.formats.source import Source
 from moorage.model.history import Floats, Ints, Labels, Mask
+
+_T = TypeVar("_T")
 
 _BATCH = 512
 """Rows that are turned into columns at once. Few enough to stay in the processor's cache."""
@@ -40,7 +43,7 @@ class Records:
         found = (self.texts[name] for name in names if name in self.texts)
         return next(found, None) or Labels.repeat("", len(self))
 
-    def parsed[T](self, parse: Callable[[str], T], *names: str) -> tuple[list[T], Ints]:
+    def parsed(self, parse: Callable[[str], _T], *names: str) -> tuple[list[_T], Ints]:
         """What the distinct cells mean, and their codes. One that is refused counts as empty."""
         name = next((name for name in names if name in self.texts), names[0])
         column = self.text(name)
