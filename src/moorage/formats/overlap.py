@@ -61,7 +61,8 @@ def _namesakes(history: History, among: Mask) -> tuple[Ints, Ints]:
     rows = np.flatnonzero(among)
     name, user = history.name.codes, history.user.codes
     rows = rows[np.bincount(name[rows])[name[rows]] > 1]
-    rows = rows[np.array([not _SPOILED.search(history.name.at(row)) for row in rows], dtype=bool)]
+    sound = [not _SPOILED.search(text) for text in history.name[rows].tolist()]
+    rows = rows[np.flatnonzero(sound)]
     rows = rows[np.lexsort((history.start[rows], user[rows], name[rows]))]
     earlier, later = rows[:-1], rows[1:]
     same = (name[earlier] == name[later]) & (user[earlier] == user[later])

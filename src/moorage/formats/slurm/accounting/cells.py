@@ -27,9 +27,7 @@ _NO_LIMIT = ("", "UNLIMITED", "INFINITE", "INVALID", "UNKNOWN", "NONE")
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?(?:[.,]\d+)?( [AP]M)?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[.,' \u00a0\u202f\u2019]\d{3})+", re.ASCII)
 _SCALED = re.compile(r"(\d+(?:[.,]\d+)?)([KMGTP]?)", re.ASCII)
-_GRES = re.compile(
-    r"(PER_[A-Z]+:)?(?:gres[:/])?([^:(]+)(?::[^(]*?)??(?:[:=](\d+[KMGTP]?))?(?:\(.*)?"
-)
+_GRES = re.compile(r"(PER_[A-Z]+:)?(?:gres[:/])?([^:=]+)(?::.*?)??(?:[:=](\d+[KMGTP]?))?")
 _NOT_HELD = ("gpumem", "gpuutil")
 """These are measurements, though they are named like resources."""
 _GPU_AS_NUMBER = "7696487"
@@ -73,7 +71,7 @@ def time_limit(text: str) -> float:
 
 
 def exit_code(text: str) -> float:
-    """As a shell would give it. A spreadsheet takes `0:9` for a time of day, and then it is lost."""
+    """As a shell would give it. A spreadsheet takes `0:9` for a time, and writes `00:09:00`."""
     if not (match := re.fullmatch(r"(\d{1,3}):(\d{1,3})(?::00)?", text, re.ASCII)):
         return math.nan
     code, signal = int(match[1]), int(match[2])
@@ -111,7 +109,10 @@ def tres(text: str) -> Mapping[str, int]:
 
 
 def gres(text: str) -> tuple[Mapping[str, int], bool]:
-    """Of releases before 20.11, as in `gpu:tesla:2`; and whether that is for each node."""
+    """Of releases before 20.11, as in `gpu:tesla:2`; and whether that is for each node.
+
+    Though `--gres` counts for each node, Slurm records the total unless it writes `PER_NODE`.
+    """
     amounts: Counter[str] = Counter()
     if text.endswith("+") or text == "(null)":
         return amounts, False

@@ -14,6 +14,8 @@ from moorage.model.wording import plural
 _OF_SPREADSHEETS = (",", ";", "\t")
 _MOST_LINES = 500
 """Of one row."""
+_MOST_STRAY = 200
+"""Delimiters within the cells of a row of several lines."""
 
 
 class Delimited:
@@ -31,18 +33,16 @@ class Delimited:
         """Nearly all are plain. A run of lines that are not is puzzled over together."""
         delimiter, width = self._delimiter, self._width
         witness, is_in_place = self._aligner.witness, self._aligner.is_in_place
-        quotes = delimiter in _OF_SPREADSHEETS
+        quotes = delimiter in _OF_SPREADSHEETS or '"' in self._source.head[max(above - 1, 0)]
         odd: list[tuple[int, str]] = []
         for number, whole in islice(enumerate(self._source.lines(), start=1), above, None):
             line = whole.rstrip("\r\n")
-            cells: list[str] | None = line.split(delimiter)
-            assert cells is not None
-            plain = len(cells) == width and is_in_place(cells[witness])
-            if not plain or (quotes and '"' in line):
-                cells = self.cells_of(line)
-            if cells is None:
-                odd.append((number, line))
-                continue
+            cells = line.split(delimiter)
+            if len(cells) != width or not is_in_place(cells[witness]) or (quotes and '"' in line):
+                cells = self.cells_of(line) or []
+                if not cells:
+                    odd.append((number, line))
+                    continue
             if odd:
                 yield from self._joined(odd)
                 odd.clear()
@@ -51,13 +51,9 @@ class Delimited:
 
     def cells_of(self, text: str) -> list[str] | None:
         """None unless the text is one whole row."""
-        if (cells := self._unquoted(text)) is not None:
-            if len(cells) == self._width and self._aligner.is_in_place(
-                cells[self._aligner.witness]
-            ):
-                return cells
-        else:
-            cells = text.split(self._delimiter)
+        cells = self._unquoted(text) or text.split(self._delimiter)
+        if len(cells) == self._width and self._aligner.is_in_place(cells[self._aligner.witness]):
+            return cells
         named = len(self._names)
         if len(cells) < named:
             return None
@@ -81,25 +77,26 @@ class Delimited:
         first = 0
         while first < len(lines):
             number, text = lines[first]
-            row, taken = self._row_from([line for _, line in lines[first : first + _MOST_LINES]])
+            below = range(first + 1, min(first + _MOST_LINES, len(lines)))
+            row, taken = self._row_from(text, (lines[each][1] for each in below))
             if row := row or self._as_it_stands(text, number):
                 yield number, row
             first += taken
 
-    def _row_from(self, lines: list[str]) -> tuple[list[str] | None, int]:
-        """The row that the first few of the lines make up, and how many those are."""
-        text, needed = lines[0], len(self._names) - 1
+    def _row_from(self, text: str, below: Iterator[str]) -> tuple[list[str] | None, int]:
+        """The row that the text makes up with the next few lines, and how many lines it has."""
+        needed, delimiter = len(self._names) - 1, self._delimiter
         if self._errors.full or not text or FREE_TEXT.isdisjoint(self._names):
             return None, 1
-        for taken, line in enumerate(lines[1:], start=2):
-            if line.count(self._delimiter) >= needed and self._fits_by_count(line):
-                break
+        if delimiter not in text and self._names[0] not in FREE_TEXT:
+            return None, 1
+        for taken, line in enumerate(below, start=2):
             text += "\n" + line
-            if text.count(self._delimiter) >= needed and (row := self.cells_of(text)):
-                broken = (
-                    name for name, cell in zip(self._names, row, strict=False) if "\n" in cell
-                )
-                if FREE_TEXT.issuperset(broken):
+            if self._fits_by_count(line) or text.count(delimiter) > needed + _MOST_STRAY:
+                break
+            if row := self.cells_of(text):
+                cells = zip(self._names, row, strict=False)
+                if all(name in FREE_TEXT for name, cell in cells if "\n" in cell):
                     return row, taken
         return None, 1
 
@@ -116,8 +113,7 @@ class Delimited:
             return cells
         if self._names[-1] in FREE_TEXT and not cells[0][:1].isdigit() and len(cells) < 4:
             return None  # The rest of the last cell of the row above.
-        cause = (
-            f"this row has {plural(len(cells), 'cell')}, which do not fit {self._width} columns."
-        )
+        has = plural(len(cells), "cell")
+        cause = f"this row has {has}, which cannot be matched to the {len(self._names)} columns."
         self._errors.add(self._source.at(number), cause, "Mend or remove it.")
         return None

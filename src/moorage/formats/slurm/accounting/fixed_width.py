@@ -50,7 +50,7 @@ def _width(column: str) -> int:
 def _rows(
     source: Source, above: int, spans: list[slice], headers: set[str], errors: Complaints
 ) -> Iterator[Row]:
-    width = spans[-1].stop
+    width, stops = spans[-1].stop, {span.stop for span in spans}
     cut = itemgetter(*spans, slice(0, 0))
     borders = itemgetter(*(slice(span.stop, span.stop + 1) for span in spans), slice(width, None))
     lines = islice(enumerate(source.lines(), start=1), above, None)
@@ -60,7 +60,9 @@ def _rows(
             continue
         # sacct counts bytes. An editor that saved the file again may have changed their number.
         for text in _readings(line, source.encoding):
-            if len(text) >= spans[-1].start and not "".join(borders(text)).strip():
+            # An editor may have trimmed the empty cells at its end.
+            complete = len(text) >= spans[-1].start or len(text.rstrip()) in stops
+            if complete and not "".join(borders(text)).strip():
                 cells = [cell.strip(" ") for cell in cut(text)[:-1]]
                 yield number, cells if text is line else list(map(_decoded, cells))
                 break
@@ -70,7 +72,7 @@ def _rows(
 
 
 def _readings(line: str, encoding: str) -> tuple[str, ...]:
-    """With one character for each byte that sacct wrote, or so we hope."""
+    """With one character for each byte that sacct wrote, in each way that it may have been kept."""
     if line.isascii():
         return (line,)
     as_bytes = line.encode(encoding).decode("latin-1")

@@ -17,6 +17,7 @@ from moorage.model.attempt import Kind, State
 from moorage.model.history import Floats, History, Ints, Labels, Mask, unmeasured
 from moorage.model.wording import plural, some
 
+_NUMBER = re.compile(r"[0-9]{1,18}")
 _RUNS_AGAIN = ("REQUEUE", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "RESIZING", "SPECIAL_EXIT")
 _SPOILED_BY_A_CUT = (
     *("User", "Account", "Partition", "QOS", "AllocTRES", "ReqTRES", "ReqMem", "AllocGRES"),
@@ -125,9 +126,7 @@ def _faults(records: Records, history: History) -> dict[str, Mask]:
 
 def _as_submitted(history: History, rows: Ints) -> Ints:
     """Else a replay would take the jobs of one second in the order in which they ended."""
-    parts = [
-        [*map(int, re.findall(r"[0-9]{1,18}", name)), 0, 0][:2] for name in history.name.values
-    ]
+    parts = [[*map(int, _NUMBER.findall(name)), 0, 0][:2] for name in history.name.values]
     number, index = np.array(parts, dtype=np.int64).reshape(-1, 2)[history.name.codes[rows]].T
     return rows[np.lexsort((index, number, history.submit[rows]))]
 

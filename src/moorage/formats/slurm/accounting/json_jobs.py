@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from moorage.formats.slurm.accounting.fields import EXPORT_AGAIN, Export, Row
 from moorage.formats.source import Source
@@ -75,7 +74,7 @@ def _jobs(source: Source) -> Iterator[tuple[int, object]]:
             position = gap.end() if (gap := _BETWEEN.match(text, position)) else position
 
 
-def _at(value: Any, path: str) -> Any:
+def _at(value: object, path: str) -> object:
     for key in path.split("/"):
         value = value.get(key) if isinstance(value, dict) else None
     if isinstance(value, dict):

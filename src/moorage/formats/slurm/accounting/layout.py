@@ -41,8 +41,8 @@ def table_export(
                 cause = "these columns are set apart by spaces, without sacct's line of dashes."
                 raise InputError.of(cause, EXPORT_AGAIN, source.at(number))
             return Export(names, Delimited(source, names, delimiter, errors).rows(number), number)
-        if delimiter := _delimiter_of_row(line):
-            return _headless(source, number, line, delimiter, columns, errors)
+        if between := _delimiter_of_row(line):
+            return _headless(source, number, line, between, columns, errors)
     return None
 
 

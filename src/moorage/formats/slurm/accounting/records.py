@@ -20,8 +20,8 @@ _T = TypeVar("_T")
 _BATCH = 512
 """Rows that are turned into columns at once. Few enough to stay in the processor's cache."""
 _OF_JOBS_ONLY = ("User", "Partition", "Timelimit", "TimelimitRaw")
-_AS_DECIMAL = re.compile(r"[0-9]+[.,]0+")
-_WITH_THOUSANDS = re.compile(r"[0-9]{1,3}(?:[., ][0-9]{3})+")
+_SAVED_AS_NUMBER = re.compile(r"(\d{1,3}(?:[., ]\d{3})+|\d+)(?:[.,]0+)?|\d[.,]\d+E\+\d+")
+_SPOILED_STEP = re.compile(r"^\d+,\d+$|\+$")
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,9 @@ def gather(export: Export, source: Source, errors: Complaints) -> Records:
             pieces.append(stamps.read(cells[name]))
     texts = {name: _labels(_whole(codes.pop(name)), list(seen.pop(name))) for name in list(seen)}
     columns = {name: np.concatenate([np.empty(0), *pieces]) for name, pieces in times.items()}
-    lines_ = _whole(codes["line"])
-    records = Records(source, errors, lines_, texts, columns, stamps.unix, export.by_end)
+    records = Records(
+        source, errors, _whole(codes["line"]), texts, columns, stamps.unix, export.by_end
+    )
     _settle_times(records, stamps)
     return records
 
@@ -117,26 +118,26 @@ def _without_steps(
         job = "" if column is None else cells[column]
         if raw is not None and job.endswith("+"):
             job = cells[raw]
-        if "." in job or "," in job or not job or (owners and not cells[owners[0]]):
+        if not (job.isdigit() and owners and cells[owners[0]]):
             owned = any(cells[owner].strip() for owner in owners)
-            if not (job := _job_number(job, last, owned=owned) if job else ""):
-                if column is not None or (owners and not owned):
-                    continue
-                job = str(line)
+            if _is_step(job, last, owned=owned if owners else None):
+                continue
+            job = _as_sacct_wrote(job) or str(line)
         last = job
         yield line, job, cells
 
 
-def _job_number(text: str, last: str, *, owned: bool) -> str:
-    """Empty for a step. Its id has a point, unless that was cut off or `4.0` was saved as `4`."""
-    if owned and _AS_DECIMAL.fullmatch(text) and not _WITH_THOUSANDS.fullmatch(text):
-        return re.split(r"[.,]", text)[0]
-    if owned and _WITH_THOUSANDS.fullmatch(text):
-        return re.sub(r"\D", "", text)
-    if owned:
-        return "" if "." in text and "[" not in text and "E+" not in text else text
-    is_step = re.search(r"^[^\[]*[.,]|\+$", text) or text == last
-    return "" if is_step else text
+def _is_step(job: str, last: str, *, owned: bool | None) -> bool:
+    """A step's id has a point. Where that is lost, it shows by having no user and no partition."""
+    if "." in job and not (owned and (_SAVED_AS_NUMBER.fullmatch(job) or "[" in job)):
+        return True
+    # Fixed width cuts `1234567890_1.batch`, and a spreadsheet saves `4.0` as `4` or `4,0`.
+    return owned is False and (job in ("", last) or bool(_SPOILED_STEP.search(job)))
+
+
+def _as_sacct_wrote(job: str) -> str:
+    match = _SAVED_AS_NUMBER.fullmatch(job)
+    return re.sub(r"\D", "", match[1]) if match and match[1] else job
 
 
 def _settle_times(records: Records, stamps: Timestamps) -> None:
