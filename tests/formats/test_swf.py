@@ -19,9 +19,9 @@ def test_a_row_becomes_a_job(read):
 
 
 @pytest.mark.parametrize(
-    ("header", "cores"), [("; MaxProcs: -1\n; MaxNodes: 4 (in two racks)\n", 4), ("", 0)]
+    ("header", "cores"), [("; MaxProcs: -1\n; MaxNodes: 4 (in two racks)\n", 4), ("", 2)]
 )
-def test_without_processors_the_machine_is_its_nodes_or_unknown(read, header, cores):
+def test_without_processors_the_machine_is_its_nodes_or_estimated(read, header, cores):
     assert read(header + row()).log.cluster_cpu == cores * 1000
 
 

@@ -85,7 +85,8 @@ def gather(export: Export, source: Source, errors: Complaints) -> Records:
         cells = dict(zip(export.names, zip(*rows, strict=False), strict=False)) | {"JobID": ids}
         codes["line"].append(np.array(lines))
         for name, known in seen.items():
-            codes[name].append(np.fromiter(map(known.__getitem__, cells[name]), np.int64, len(ids)))
+            coded = map(known.__getitem__, cells[name])
+            codes[name].append(np.fromiter(coded, np.int64, len(batch)))
         for name, pieces in times.items():
             pieces.append(stamps.read(cells[name]))
     texts = {name: _labels(_whole(codes.pop(name)), list(seen.pop(name))) for name in list(seen)}
