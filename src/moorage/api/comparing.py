@@ -3,10 +3,11 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from moorage.api.scenarios import each_way, names
+from moorage.api.scenarios import attempt, names, ways
 from moorage.api.simulating import simulate
 from moorage.efficiency.changes import changes
 from moorage.efficiency.groups import also_ran
@@ -27,45 +28,58 @@ _MOST_THREADS = 4
 
 
 def compare(
-    workloads: Workload | Mapping[str, Workload],
+    workload: Workload,
     *,
+    versus: Mapping[str, Workload] | None = None,
     policy: str | Sequence[str] | None = None,
     placer: str | Sequence[str] = "search",
     steps: int = DEFAULT_STEPS,
     seed: int = 0,
 ) -> Comparison[Outcome]:
-    """Simulate one workload, or several by name, under every combination of these choices.
+    """Simulate a workload under every combination of these choices, and hold all against the first.
 
-    A scenario is named by what varies, and is held against the first.
+    Each of `versus` is one more scenario, under its own policy and the first placer and planner.
     """
-    named = {BASE: workloads} if isinstance(workloads, Workload) else workloads
-    choices = {"workload": list(named), "placer": names(placer)}
+    choices = {"placer": names(placer)}
     if policy is not None:
-        choices["policy"] = names([preset_of_flag(name) for name in names(policy)])
+        choices = {"policy": names([preset_of_flag(name) for name in names(policy)]), **choices}
+    found, versus = ways(choices), versus or {}
+    first = next(iter(found.values()))
+    if len(found) == 1 and (versus or policy is None):
+        found = {BASE: first}
 
-    def play(workload: str, placer: str, policy: str | None = None) -> Outcome:
-        chosen = named[workload]
+    def play(chosen: Workload, placer: str, policy: str = "") -> Outcome:
         if policy:
             chosen = replace(chosen, policy=with_preset(chosen.policy, policy))
         return simulate(chosen, placer=placer, steps=steps, seed=seed)
 
-    # Only the replay of a log alone runs without the GIL.
-    logs_alone = not any(each.work or each.outages for each in named.values())
-    threads = min(_MOST_THREADS, os.cpu_count() or 1) if logs_alone else 1
-    return _against_first(each_way(play, choices, threads))
+    trials = {name: partial(play, workload, **chosen) for name, chosen in found.items()}
+    for name, other in versus.items():
+        unique = f"versus {name}" if name in trials else name
+        trials[unique] = partial(play, other, **first | {"policy": ""})
+    return _against_first(attempt(trials, _threads([workload, *versus.values()])))
+
+
+def _threads(workloads: Sequence[Workload]) -> int:
+    """Only the replay of a log alone runs without the GIL."""
+    logs_alone = not any(each.work or each.outages for each in workloads)
+    return min(_MOST_THREADS, os.cpu_count() or 1) if logs_alone else 1
 
 
 def _against_first(comparison: Comparison[Outcome]) -> Comparison[Outcome]:
-    (first, base), *others = ((name, each.history) for name, each in comparison.scenarios.items())
-    apart = {name: (_only_in(base, other), _only_in(other, base)) for name, other in others}
-    unlike = [_unlike(name, first, *counts) for name, counts in apart.items() if any(counts)]
-    alike = [f"{name} gives the same schedule as {first}." for name, h in others if _same(base, h)]
-    return replace(
-        comparison,
-        changes={name: changes(base, other) for name, other in others},
-        other_jobs=tuple(name for name, counts in apart.items() if any(counts)),
-        notes=(*unlike, *alike),
-    )
+    (first, base), *others = comparison.scenarios.items()
+    notes, other_jobs = [], []
+    for name, other in others:
+        fewer, more = _only_in(base.history, other.history), _only_in(other.history, base.history)
+        if fewer or more:
+            other_jobs.append(name)
+            notes.append(_unlike(name, first, fewer, more))
+        elif _same(base.history, other.history) and base.placement == other.placement:
+            notes.append(f"{name} gives the same schedule as {first}.")
+        if other.scoring != base.scoring:
+            notes.append(f"{name} is scored by other settings than {first}.")
+    moved = {name: changes(base.history, other.history) for name, other in others}
+    return replace(comparison, changes=moved, other_jobs=tuple(other_jobs), notes=tuple(notes))
 
 
 def _only_in(history: History, other: History) -> int:

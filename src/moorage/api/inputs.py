@@ -49,6 +49,14 @@ def check_placer(name: str, *, real: bool = False) -> None:
         )
 
 
+def check_planner(name: str) -> None:
+    # Work without workflows does not pay for importing the planners.
+    if name != "search":
+        from moorage.workflow.planners import PLANNERS
+
+        _check_name("planner", name, PLANNERS)
+
+
 def objective_of(name: str) -> Objective:
     _check_name("objective", name, list(Objective))
     return Objective(name)

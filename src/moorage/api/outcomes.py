@@ -14,6 +14,7 @@ from moorage.efficiency.sizing import sizings
 from moorage.model.attempt import Record, State
 from moorage.model.breakdown import Breakdown
 from moorage.model.cluster import Cluster, Node
+from moorage.model.errors import InputError
 from moorage.model.history import History
 from moorage.model.resources import UNLIMITED
 from moorage.model.results import Failure, NamedPlacement, Outcome, Recorded, Timings
@@ -51,6 +52,23 @@ def outcome_of(
         scoring=scoring,
         break_down=partial(_break_down, history, cluster, scoring),
     )
+
+
+def outcome_of_run(
+    workload: Workload, cluster: Cluster, history: History, seconds: float, *, real_cores: bool
+) -> Outcome:
+    """A site's function that fails must not cost the record of work that has been done."""
+    scoring = workload.policy.scoring
+    try:
+        outcome = outcome_of(workload, cluster, history, seconds, {}, real_cores=real_cores)
+        if scoring.functions:
+            _ = outcome.breakdown
+    except InputError as error:
+        policy = replace(workload.policy, scoring=replace(scoring, functions={}))
+        why = f"The score leaves out the site's functions, since {error.complaints[0].cause}"
+        plain = replace(workload, policy=policy, assumptions=(*workload.assumptions, why))
+        return outcome_of(plain, cluster, history, seconds, {}, real_cores=real_cores)
+    return outcome
 
 
 def _totals(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """`moorage.score`."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from time import perf_counter
 
@@ -8,15 +9,29 @@ import numpy as np
 
 from moorage.api.inputs import cluster_of
 from moorage.api.outcomes import outcome_of
+from moorage.api.settings import with_scoring
 from moorage.batch.logged import TOO_LARGE
 from moorage.model.errors import InputError
 from moorage.model.resources import CPU
 from moorage.model.results import Outcome, Timings
+from moorage.model.scoring import SiteTerm
 from moorage.model.workload import Workload
 
 
-def score(workload: Workload) -> Outcome:
-    """Score a job log or a history as it was recorded. Other files give nodes and weights."""
+def score(
+    workload: Workload,
+    *,
+    window: float | None = None,
+    patience: float | None = None,
+    terms: Mapping[str, SiteTerm] | None = None,
+    weights: Mapping[str, float] | None = None,
+) -> Outcome:
+    """Score a job log or a history as it was recorded. Other files give nodes and settings.
+
+    The keywords override those. Each of `terms` gets a `History`, and returns a number from 0 to 1
+    or None. Unless `weights` are given, it weighs as much as the other terms do on average.
+    """
+    workload = with_scoring(workload, window, patience, terms, weights)
     log = workload.log
     if log is None:
         raise InputError.of(

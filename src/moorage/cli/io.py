@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from moorage.api.loading import load
 from moorage.api.scenarios import each_way
 from moorage.api.scenarios import names as names
 from moorage.cli.status import tell
 from moorage.formats.flags import seconds_of_flag
+from moorage.formats.loading import scenarios
 from moorage.formats.output import check_writable, whole_file
 from moorage.model.comparison import Comparison, Result
 from moorage.model.errors import InputError
@@ -137,14 +137,30 @@ class Outputs:
 
 
 def read(
-    files: Sequence[str], outputs: Outputs, nodes: str | None, policy: str | None = None
+    files: Sequence[str],
+    outputs: Outputs,
+    nodes: str | None,
+    policy: str | None = None,
+    columns: str | None = None,
 ) -> Workload:
-    outputs.check(files)
+    return read_scenarios(files, (), outputs, nodes, policy, columns)[0]
+
+
+def read_scenarios(
+    files: Sequence[str],
+    versus: Sequence[str],
+    outputs: Outputs,
+    nodes: str | None,
+    policy: str | None,
+    columns: str | None,
+) -> list[Workload]:
+    """The files alone, and then with each of `versus` laid over them."""
+    outputs.check([*files, *versus])
     with busy("Reading"):
-        workload = load(*files, nodes=nodes, policy=policy)
-    for warning in workload.warnings:
+        workloads = scenarios(files, versus, nodes=nodes, preset=policy, columns=columns)
+    for warning in dict.fromkeys(warning for each in workloads for warning in each.warnings):
         tell(f"warning: {warning}")
-    return workload
+    return workloads
 
 
 def with_each(result_of: Callable[..., Result], **choices: Sequence[str]) -> Comparison[Result]:
@@ -162,6 +178,10 @@ def note_refusals(comparison: Comparison[Result]) -> None:
 
 def search_seconds(text: str) -> float:
     return seconds_of_flag("--search-time", text)
+
+
+def seconds(flag: str, text: str | None) -> float | None:
+    return None if text is None else seconds_of_flag(flag, text)
 
 
 def note_missing_nodes(workload: Workload) -> None:

@@ -75,3 +75,7 @@ Steps = Annotated[
     Parameter(help="Count a placement's steps, not its time: the same seed gives the same answer."),
 ]
 Seed = Annotated[int, Parameter(help="The seed of the search.")]
+Window = Annotated[
+    str | None, Parameter(help="The time over which the score's terms are taken; `1d` by default.")
+]
+Patience = Annotated[str | None, Parameter(help="The wait that scores a half; `1h` by default.")]

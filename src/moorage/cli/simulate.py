@@ -1,5 +1,7 @@
 """`moorage simulate`."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -10,7 +12,11 @@ from moorage.model.errors import InputError
 from moorage.search.budget import DEFAULT_STEPS
 
 SearchTime = Annotated[
-    str, Parameter(help="The most that one placement may take, turned into steps at a fixed rate.")
+    str, Parameter(help="The most that one search may take, turned into steps at a fixed rate.")
+]
+Versus = Annotated[
+    list[str] | None,
+    Parameter(help="One more scenario, with this file laid over the others. It may be repeated."),
 ]
 
 _STEPS_A_SECOND = DEFAULT_STEPS / 10
@@ -22,28 +28,49 @@ def simulate(
     report: options.Report = None,
     history: options.History = None,
     nodes: options.Nodes = None,
+    columns: options.Columns = None,
     policy: options.Policies = None,
+    versus: Versus = None,
     placer: options.Placers = "search",
+    window: options.Window = None,
+    patience: options.Patience = None,
     search_time: SearchTime = "10s",
     steps: options.Steps = None,
     seed: options.Seed = 0,
 ) -> Status:
     """Play a workload or a job log in virtual time, and score it."""
     from moorage.api.comparing import compare
+    from moorage.api.settings import with_scoring
     from moorage.cli import io
 
     outputs, seconds = io.Outputs(json, report, history), io.search_seconds(search_time)
-    several = "," in placer + (policy or "")
-    if several and history:
+    settings = io.seconds("--window", window), io.seconds("--patience", patience)
+    others, several = _named(versus or []), "," in placer + (policy or "")
+    if history and (others or several):
         raise InputError.of("--history holds one simulation.", "Give one scenario with it.")
-    workload = io.read(files, outputs, nodes)
-    io.note_missing_nodes(workload)
-    budget = round(seconds * _STEPS_A_SECOND) if steps is None else steps
+    first_policy = policy and io.names(policy)[0]
+    read = io.read_scenarios(files, list(others.values()), outputs, nodes, first_policy, columns)
+    base, *changed = (with_scoring(workload, *settings) for workload in read)
+    io.note_missing_nodes(base)
     with io.busy("Working"):
-        outcomes = compare(workload, policy=policy, placer=placer, steps=budget, seed=seed)
+        outcomes = compare(
+            base,
+            versus=dict(zip(others, changed, strict=True)),
+            policy=policy,
+            placer=placer,
+            steps=round(seconds * _STEPS_A_SECOND) if steps is None else steps,
+            seed=seed,
+        )
     io.note_refusals(outcomes)
-    if several:
+    if others or several:
         outputs.deliver_outcomes(outcomes, io.title("Simulation", files))
     else:
         outputs.deliver(outcomes.first, io.title("Simulation", files))
     return Status.DONE
+
+
+def _named(paths: Sequence[str]) -> dict[str, str]:
+    """By the names of the files, unless it takes their folders to tell them apart."""
+    paths = ["-" if path == options.DASH else path for path in paths]
+    short = {Path(path).name: path for path in paths}
+    return short if len(short) == len(set(paths)) else {path: path for path in paths}

@@ -25,6 +25,8 @@ def site_terms(history: History, functions: Mapping[str, SiteTerm]) -> dict[str,
 def _call(name: str, function: SiteTerm, history: History) -> object:
     try:
         return function(history)
+    except InputError:
+        raise
     except (Exception, SystemExit) as error:
         inside = extract_tb(error.__traceback__)[1:]
         raise InputError.of(

@@ -11,21 +11,21 @@ from moorage.report.writer import MOST_ROWS, Writer
 
 _BLOCKS, _ASCII = "▁▂▃▄▅▆▇█", "_.:-=+*#"
 _LONGEST_LINE = 50
-_SHOWN = {"Class": "class", "Partition": "partition", "User": "user"}
+_SHOWN = {"Class": "", "Partition": "Partition ", "User": "User "}
 _MOST_GROUPS = 4
 
 
 def show_details(outcome: Outcome, out: Writer) -> None:
     _terms(outcome, out)
     named = [
-        (f"{_SHOWN[kind]} {name}", group)
+        (_SHOWN[kind] + name, group)
         for kind, groups in kinds(outcome)
         if kind in _SHOWN
         for name, group in groups[:_MOST_GROUPS]
     ]
     if named:
-        out.table("Most core time", *group_table(named))
-        out.notes(["--report and --json show more, and each size and account."], "dim")
+        out.table("", *group_table(named))
+        out.notes(["These have the most core time. --report and --json show more."], "dim")
 
 
 def _terms(outcome: Outcome, out: Writer) -> None:
@@ -40,7 +40,8 @@ def _terms(outcome: Outcome, out: Writer) -> None:
         for term, value in outcome.efficiency.terms.items()
         if value is not None
     ]
-    out.rows("Terms, and from first to last" if periods else "Terms", rows[: 2 * MOST_ROWS])
+    heading = "Terms" + (", and over time" if periods else " (over time with a shorter --window)")
+    out.rows(heading, rows[: 2 * MOST_ROWS])
     out.rest(len(rows) - 2 * MOST_ROWS)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from moorage.formats import limits, quantities
 from moorage.formats.complaints import BadValueError, quoted
-from moorage.formats.workload.nodes import further_resources
 from moorage.formats.workload.document import Document, Place
 from moorage.formats.workload.naming import Names, check_after
+from moorage.formats.workload.nodes import further_resources
 from moorage.formats.workload.shape import hold_to
 from moorage.formats.yarn import schema
 from moorage.formats.yarn.application import (
