@@ -11,33 +11,33 @@ from moorage.model.resources import MILLI
 from moorage.model.wording import plural
 from moorage.model.work import Task, Workflow
 
-_JSON = re.compile(r"\s*+\{")
-_WORKFLOW_KEY = re.compile(r'"workflow"\s*+:\s*+\{')
-_DOT_GAP = r"(?:\s++|(?://|\#)[^\r\n]*+|/\*.*?\*/)*+"
-_DOT = re.compile(
-    rf"{_DOT_GAP}(?:strict\b{_DOT_GAP})?(?:di)?graph\b(?!\s*+:)", re.IGNORECASE | re.DOTALL
-)
-_XML_ROOT = re.compile(
-    r"(?:\s++|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^\[>]*+(?:\[.*?\]\s*+)?>)*+<(?:[\w.-]++:)?([\w.-]++)",
-    re.DOTALL,
-)
+_JSON = re.compile(rb"\s*+\{")
+_WORKFLOW_KEY = re.compile(rb'"workflow"\s*+:\s*+\{')
+_DOT_GAP = rb"(?:\s++|(?://|\#)[^\r\n]*+|/\*.*?\*/)*+"
+_DOT = re.compile(rb"(?is)%b(?:strict\b%b)?(?:di)?graph\b(?!\s*+:)" % (_DOT_GAP, _DOT_GAP))
+_XML_PROLOG = rb"(?:\s++|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^\[>]*+(?:\[.*?\]\s*+)?>)*+"
+_XML_ROOT = re.compile(rb"(?s)%b<(?:[\w.-]++:)?([\w.-]++)" % _XML_PROLOG)
 
 
 def read_graph(source: Source, warnings: Complaints) -> Part | None:
     """None if the file is of none of these formats."""
-    if _JSON.match(source.text) and _WORKFLOW_KEY.search(source.text):
+    if _JSON.match(source.data) and _WORKFLOW_KEY.search(source.data):
         from moorage.formats.graphs.wfformat import read_wfformat
 
         return read_wfformat(source)
-    if _DOT.match(source.text):
+    if _DOT.match(source.data):
         from moorage.formats.graphs.dot import read_dot
 
         return read_dot(source)
-    root = _XML_ROOT.match(source.text)
-    if root and root[1] == "adag":
+    root = _XML_ROOT.match(source.data)
+    if root and root[1] == b"adag":
         from moorage.formats.graphs.dax import read_dax
 
         return read_dax(source, warnings)
+    if root and root[1] == b"platform":
+        from moorage.formats.graphs.simgrid.reading import read_platform
+
+        return read_platform(source, warnings)
     return None
 
 
