@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from builders import cluster as make_cluster
-from builders import container, node, service
+from builders import container, node, service, task, workflow
 from histories import history, row
 from moorage.efficiency.breakdown import breakdown
 from moorage.efficiency.scorecard import scorecard
@@ -12,7 +12,7 @@ from moorage.efficiency.sizing import sizings
 from moorage.model.attempt import State
 from moorage.model.plan import Plan
 from moorage.model.results import Failure, Outcome, Timings
-from moorage.model.schedule import Slot, WorkflowPlan
+from moorage.model.schedule import Objective, Schedule, Slot, WorkflowPlan
 from moorage.model.scoring import Scoring
 
 
@@ -32,10 +32,16 @@ def outcome(past, cluster=None, **rest):
     )
 
 
-def plan(cluster=None, services=(), placement=None, **rest):
+def plan(cluster=None, services=(), placement=None, workflows=None, **rest):
     placement = placement or {}
+    if workflows:
+        last = max(workflows.values(), key=lambda each: each.makespan)
+        rest["schedule"] = Schedule(workflows, Objective.MAKESPAN, last.makespan, last.bound)
+        rest["graphs"] = {
+            name: workflow(name, *map(task, each.tasks)) for name, each in workflows.items()
+        }
     used = len({n for entry in placement.values() for nodes in entry.values() for n in nodes})
-    defaults = {"unplaced": {}, "nodes_bound": used, "violations": 0, "workflows": {}}
+    defaults = {"unplaced": {}, "nodes_bound": used, "violations": 0}
     return Plan(
         cluster=cluster or make_cluster(2),
         services=tuple(services),

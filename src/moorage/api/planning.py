@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from time import perf_counter
 
-from moorage.api import inputs
-from moorage.api.rehearsal import rehearse
+from moorage.api import inputs, streaming
+from moorage.api.rehearsal import Rehearsal, rehearse
+from moorage.api.runtimes import with_earlier_runtimes
 from moorage.formats.flags import nodes_of_flag
 from moorage.ledger import Ledger
 from moorage.model.cluster import NODE, Cluster
@@ -19,15 +20,22 @@ from moorage.placement.placers import PLACERS
 from moorage.placement.problem import Layout, Problem, Solution
 from moorage.scheduler.precedence import place_in_order
 from moorage.search.budget import Budget
+from moorage.workflow.planners import plan_workflows
+from moorage.workflow.problem import Problem as WorkflowProblem
 
 _EXPLAINING = 0.3
 """The part of the search's budget that explanations get on top of it."""
+_PLACING = 0.5
+"""The part of the time that services may take if there are workflows too, which get the rest."""
 
 
 def plan(
     workload: Workload,
     *,
     placer: str = "search",
+    planner: str = "search",
+    objective: str = "makespan",
+    stream: int | None = None,
     max_moves: int | None = None,
     drain: str | None = None,
     shrink: bool = False,
@@ -35,27 +43,65 @@ def plan(
     steps: int | None = None,
     seed: int = 0,
 ) -> Plan:
-    """Say where services would go, which jobs could never fit, and how long workflows would take.
+    """Say where services would go, which jobs could never fit, and plan the workflows.
 
     Up to `max_moves` running containers may move: by default none, or any number if nodes are to
     be emptied, which `drain` (a host list or a set) and `shrink` (as many as can be) ask for.
-    The search ends after `search_time` seconds or, if they are given, after `steps`.
+    All workflows are planned together, to keep `objective` low. With `stream`, that many copies of
+    the one workflow are simulated too, beside the bound on their throughput.
+    The searches share `search_time` seconds or, if they are given, take `steps` each.
     """
+    workload = with_earlier_runtimes(workload)
     inputs.refuse_log(workload, "plan")
     inputs.refuse_empty(workload, "plan")
     inputs.check_placer(placer)
+    inputs.check_planner(planner)
+    goal = inputs.objective_of(objective)
+    if stream is not None:
+        streaming.check(workload, stream)
     budget = replace(inputs.budget_of(search_time, steps, seed), prove=True)
     cluster = inputs.cluster_of(workload)
     problem = _problem(workload, cluster, max_moves, drain, shrink)
+    share = replace(budget, seconds=search_time * _PLACING) if workload.workflows else budget
     began = perf_counter()
-    solution = place_in_order(problem, lambda part: PLACERS[placer](part, budget, None))
-    rehearsal = rehearse(workload, cluster, solution.placement, problem.closed)
-    seconds = perf_counter() - began
+    solution = place_in_order(problem, lambda part: PLACERS[placer](part, share, None))
+    seconds = perf_counter() - began if workload.services else 0.0
     reasons = _reasons(problem, solution, budget, thorough=placer in ("search", "ilp"))
+    rehearsal = rehearse(workload, cluster, solution.placement, problem.closed, goal)
+    placed = _placed(problem, solution, reasons, rehearsal, Timings(workload.read_seconds, seconds))
+    if rehearsal.problem is None:
+        return placed
+    rest = replace(budget, seconds=search_time - min(seconds, share.seconds))
+    planned = _with_workflows(placed, rehearsal.problem, planner, rest)
+    if stream is None:
+        return planned
+    return replace(planned, stream=streaming.measure(rehearsal.problem, stream, planner, budget))
+
+
+def _with_workflows(placed: Plan, problem: WorkflowProblem, planner: str, budget: Budget) -> Plan:
+    began = perf_counter()
+    schedule = plan_workflows(problem, planner, budget)
+    seconds = placed.timings.solve + perf_counter() - began
+    return replace(
+        placed,
+        schedule=schedule,
+        graphs={workflow.name: workflow for workflow in problem.workflows},
+        timings=replace(placed.timings, solve=seconds),
+    )
+
+
+def _placed(
+    problem: Problem,
+    solution: Solution,
+    reasons: Mapping[str, Explanation],
+    rehearsal: Rehearsal,
+    timings: Timings,
+) -> Plan:
+    cluster = problem.ledger.cluster
     names = [node.name for node in cluster.nodes]
     return Plan(
         cluster=cluster,
-        services=workload.services,
+        services=tuple(problem.services),
         placement={name: cluster.named(layout) for name, layout in solution.placement.items()},
         unplaced={**{name: str(reason) for name, reason in reasons.items()}, **rehearsal.misfits},
         nodes_used=solution.nodes_used,
@@ -73,9 +119,8 @@ def plan(
         drained=tuple(names[node] for node in sorted(problem.closed - solution.undrained.keys())),
         undrained={names[node]: why for node, why in solution.undrained.items()},
         worst_share={n: _worst_shares(layout, cluster) for n, layout in solution.placement.items()},
-        workflows=rehearsal.workflows,
         notes=rehearsal.notes,
-        timings=Timings(workload.read_seconds, seconds),
+        timings=timings,
     )
 
 

@@ -1,88 +1,91 @@
-"""What `plan` says of jobs and workflows: which could never fit, and how long each would take."""
+"""What the placed services leave to jobs and workflows: which could never fit, and the room."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from graphlib import TopologicalSorter
 
-from moorage.engines.loop import Loop
-from moorage.engines.simulated import SimulatedEngine
-from moorage.engines.solvers import instant_solver
-from moorage.ledger import Ledger
 from moorage.model.cluster import Cluster
-from moorage.model.schedule import Slot, WorkflowPlan
-from moorage.model.work import Step, Workflow
+from moorage.model.policy import Policy
+from moorage.model.schedule import Objective
+from moorage.model.wording import some
+from moorage.model.work import Service, Step, Work, Workflow
 from moorage.model.workload import Workload
 from moorage.placement.problem import Placement
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.precedence import before_all_jobs
-from moorage.scheduler.scheduler import Scheduler
-from moorage.search.budget import Budget
+from moorage.scheduler.verdicts import beyond_limits
+from moorage.workflow.planners import obstacles
+from moorage.workflow.problem import Problem
 
 
 @dataclass(frozen=True)
 class Rehearsal:
     misfits: Mapping[str, str]
-    workflows: Mapping[str, WorkflowPlan]
+    problem: Problem | None
+    """Of the workflows that can be planned, if any can."""
     notes: tuple[str, ...]
 
 
 def rehearse(
-    workload: Workload, cluster: Cluster, placement: Placement, closed: frozenset[int]
+    workload: Workload,
+    cluster: Cluster,
+    placement: Placement,
+    closed: frozenset[int],
+    objective: Objective,
 ) -> Rehearsal:
     """Try them beside the services that would be there before the first job."""
     if not (workload.jobs or workload.workflows):
-        return Rehearsal({}, {}, ())
+        return Rehearsal({}, None, ())
     allocator = Allocator(cluster, workload.policy, workload.constraints)
     allocator.set_down(closed)
-    allocator.adopt(
-        [s for s in before_all_jobs(workload.services) if s.name in placement], placement
-    )
-    misfits = {n: allocator.why_never(s) for n, s in _steps(workload) if not allocator.can_hold(s)}
-    slowest = min(node.speed for node in cluster.nodes)
-    obstacles = {flow.name: _obstacle(flow, misfits, slowest) for flow in workload.workflows}
+    first = [s for s in before_all_jobs(workload.services) if s.name in placement]
+    allocator.adopt(first, placement)
+    free = allocator.services.free.copy()
+    free[sorted(closed), 0] = -1
+    problem = Problem(workload.workflows, cluster, free, objective)
+    refused = {w.name: why for w in workload.workflows if (why := _refusal(w, workload.policy))}
+    stopped = _with_followers(workload.workflows, obstacles(problem) | refused)
+    plannable = [workflow for workflow in problem.workflows if workflow.name not in stopped]
     return Rehearsal(
-        misfits,
-        {w.name: _play(w, allocator) for w in workload.workflows if not obstacles[w.name]},
-        tuple(f"{name} is not planned: {why}." for name, why in obstacles.items() if why),
+        dict(_misfits(workload, stopped, allocator)),
+        replace(problem, workflows=plannable) if plannable else None,
+        (
+            *(f"{name} is not planned: {why}." for name, why in stopped.items()),
+            *_unplanned_waits(plannable, first),
+            *(workload.assumptions if plannable else ()),
+        ),
     )
 
 
-def _steps(workload: Workload) -> Iterator[tuple[str, Step]]:
-    yield from ((job.name, job.step) for job in workload.jobs)
-    for workflow in workload.workflows:
-        yield from ((f"{workflow.name}/{task.name}", task.step) for task in workflow.tasks)
+def _refusal(workflow: Workflow, policy: Policy) -> str | None:
+    barred = (task for task in workflow.tasks if beyond_limits(task.step, workflow, policy))
+    return next((f"its task {task.name} is beyond a limit" for task in barred), None)
 
 
-def _obstacle(workflow: Workflow, misfits: dict[str, str], slowest: float) -> str | None:
-    for task in workflow.tasks:
-        if f"{workflow.name}/{task.name}" in misfits:
-            return f"its task {task.name} cannot fit"
-        if task.step.runtime is None:
-            return f"its task {task.name} has no runtime"
-        if round(task.step.runtime / slowest, 9) > (task.step.time_limit or math.inf):
-            return f"its task {task.name} could overrun its time limit"
-    return None
+def _with_followers(workflows: Sequence[Workflow], stopped: dict[str, str]) -> dict[str, str]:
+    for name in TopologicalSorter(after := {w.name: w.after for w in workflows}).static_order():
+        for awaited in after.get(name, ()):
+            if awaited in stopped:
+                stopped.setdefault(name, f"it comes after {awaited}, which is not planned")
+    return stopped
 
 
-def _play(workflow: Workflow, allocator: Allocator) -> WorkflowPlan:
-    """Play the workflow alone beside the services."""
-    engine = SimulatedEngine(allocator.cluster)
-    loop = Loop(Scheduler(allocator), engine, instant_solver(engine, Budget()))
-    slots = {}
-    for record in loop.play([replace(workflow, after=(), submit=0.0)]):
-        assert record.start is not None
-        assert record.end is not None
-        name = record.attempt.name.removeprefix(f"{workflow.name}/")
-        slots[name] = Slot(record.attempt.shares[0][0], record.start, record.end)
-    ordered = {task.name: slots[task.name] for task in workflow.tasks}
-    return WorkflowPlan(engine.now(), _bound(workflow, allocator.services), ordered)
+def _misfits(
+    workload: Workload, stopped: Mapping[str, str], allocator: Allocator
+) -> Iterator[tuple[str, str]]:
+    doubtful: list[tuple[str, Step, Work]] = [(job.name, job.step, job) for job in workload.jobs]
+    for flow in workload.workflows:
+        if flow.name in stopped:
+            doubtful += [(f"{flow.name}/{task.name}", task.step, flow) for task in flow.tasks]
+    for name, step, work in doubtful:
+        if not allocator.can_hold(step):
+            yield name, allocator.why_never(step)
+        elif why := allocator.refusal(step, work):
+            yield name, why
 
 
-def _bound(workflow: Workflow, services: Ledger) -> float:
-    """The critical path on the fastest node, or all the work spread over all free cores."""
-    speeds = [node.speed for node in services.cluster.nodes]
-    runtimes = {task.name: task.step.runtime or 0.0 for task in workflow.tasks}
-    path = max(workflow.remaining_paths(runtimes).values()) / max(speeds)
-    work = sum(runtimes[task.name] * task.step.request.cpu for task in workflow.tasks)
-    pace = float(services.free[:, 0].clip(min=0) @ speeds)
-    return max(path, work / pace if work else 0.0)
+def _unplanned_waits(workflows: Sequence[Workflow], services: Sequence[Service]) -> Iterator[str]:
+    known = {work.name for work in (*services, *workflows)}
+    for workflow in workflows:
+        if awaited := [name for name in workflow.after if name not in known]:
+            yield f"{workflow.name} is planned as if it did not wait for {some(awaited)}."

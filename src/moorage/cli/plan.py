@@ -1,12 +1,17 @@
 """`moorage plan`."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from moorage.cli import options
-from moorage.cli.status import Status
+from moorage.cli.status import Status, tell
+
+if TYPE_CHECKING:
+    from moorage.model.plan import Plan
 
 MaxMoves = Annotated[
     int | None,
@@ -17,15 +22,24 @@ Drain = Annotated[
     Parameter(help="Empty these nodes, as in `n[01-04]`, or this set, as in `rack/r1`."),
 ]
 Shrink = Annotated[bool, Parameter(help="Empty as many nodes as possible.", show_default=False)]
+Stream = Annotated[
+    int | None,
+    Parameter(help="Simulate so many copies of the workflow, beside the bound on throughput."),
+]
+Dot = Annotated[Path | None, Parameter(help="Write the planned workflows as DOT, for Graphviz.")]
 
 
 def plan(
     *files: options.File,
     json: options.Json = False,
     report: options.Report = None,
+    dot: Dot = None,
     nodes: options.Nodes = None,
     policy: options.Policy = None,
     placer: options.Placers = "search",
+    planner: options.Planners = "search",
+    objective: options.Objective = "makespan",
+    stream: Stream = None,
     max_moves: MaxMoves = None,
     drain: Drain = None,
     shrink: Shrink = False,
@@ -33,16 +47,24 @@ def plan(
     steps: options.Steps = None,
     seed: options.Seed = 0,
 ) -> Status:
-    """Say where services would go and which jobs could never fit. Runs nothing."""
+    """Say where services would go and which jobs could never fit, and plan workflows."""
     from moorage.api import planning
     from moorage.cli import io
+    from moorage.model.errors import InputError
 
-    outputs, seconds = io.Outputs(json, report), io.search_seconds(search_time)
+    outputs, seconds = io.Outputs(json, report, dot=dot), io.search_seconds(search_time)
+    compared = "," in placer + planner
+    if dot and compared:
+        raise InputError.of("--dot draws one plan, not a comparison.", "Name just one planner.")
     workload = io.read(files, outputs, nodes, policy)
+    if dot and not workload.workflows:
+        raise InputError.of("--dot draws workflows, and there are none.", "Leave it out.")
     io.note_missing_nodes(workload)
     plan_with = partial(
         planning.plan,
         workload,
+        objective=objective,
+        stream=stream,
         max_moves=max_moves,
         drain=",".join(drain) if drain else None,
         shrink=shrink,
@@ -50,9 +72,23 @@ def plan(
         steps=steps,
         seed=seed,
     )
-    plans = io.with_each(plan_with, placer=io.names(placer))
-    if "," in placer:
+    plans = io.with_each(plan_with, placer=io.names(placer), planner=io.names(planner))
+    if dot and plans.first.workflows:
+        _write_dot(dot, plans.first)
+    elif dot:
+        tell(f"warning: no workflow could be planned, so {dot} is not written.")
+        outputs = replace(outputs, dot=None)
+    if compared:
         outputs.deliver_plans(plans, io.title("Plan", files))
     else:
         outputs.deliver_plan(plans.first)
     return Status.DONE if any(each.ok for each in plans.scenarios.values()) else Status.WORK_FAILED
+
+
+def _write_dot(path: Path, planned: "Plan") -> None:
+    from moorage.formats.graphs.dot_writing import dot_lines
+    from moorage.formats.output import whole_file
+
+    with whole_file(path) as stream:
+        for name, workflow in planned.graphs.items():
+            stream.writelines(dot_lines(workflow, planned.workflows[name], planned.cluster))

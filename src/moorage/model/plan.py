@@ -7,8 +7,8 @@ from moorage.model.cluster import Cluster
 from moorage.model.explanation import Explanation
 from moorage.model.policy import Objectives
 from moorage.model.results import Json, NamedPlacement, Timings, placement_json
-from moorage.model.schedule import WorkflowPlan
-from moorage.model.work import Service
+from moorage.model.schedule import Schedule, WorkflowPlan
+from moorage.model.work import Service, Workflow
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,17 @@ class NamedMove:
 
     def to_dict(self) -> Json:
         return {"container": self.container, "from": self.source, "to": self.target}
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Many copies of one workflow. Rates are copies a second, and None is without limit."""
+
+    count: int
+    reached: float | None
+    """By a simulation in which all are released at once."""
+    bound: float | None
+    """No schedule of any number of copies is faster."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,13 +62,21 @@ class Plan:
     """Nodes that were to be drained and could not be, each with the reason."""
     worst_share: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """For each service and group, the largest share of its containers that one set holds."""
-    workflows: Mapping[str, WorkflowPlan]
+    schedule: Schedule | None = None
+    """Of all workflows that could be planned, if any could."""
+    graphs: Mapping[str, Workflow] = field(default_factory=dict, repr=False)
+    """Those workflows, with the runtimes that were taken."""
+    stream: Stream | None = None
     notes: tuple[str, ...] = ()
     timings: Timings
 
     @property
     def ok(self) -> bool:
         return not (self.unplaced or self.undrained)
+
+    @property
+    def workflows(self) -> Mapping[str, WorkflowPlan]:
+        return self.schedule.workflows if self.schedule else {}
 
     def to_dict(self) -> Json:
         result: Json = {
@@ -77,6 +96,10 @@ class Plan:
             "undrained": dict(self.undrained),
             "worst_share": {name: dict(shares) for name, shares in self.worst_share.items()},
         }
-        if self.workflows:
+        if schedule := self.schedule:
             result["workflows"] = {name: plan.to_dict() for name, plan in self.workflows.items()}
+            goal = schedule.objective.value
+            result["schedule"] = {"for": goal, "value": schedule.value, "bound": schedule.bound}
+        if self.stream:
+            result["stream"] = asdict(self.stream)
         return {**result, "notes": list(self.notes), "timings": asdict(self.timings)}

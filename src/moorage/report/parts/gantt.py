@@ -56,29 +56,31 @@ class Gantt:
         return {bar.tone for rows in self.lanes.values() for row in rows for bar in row}
 
 
-def pack(lanes: Mapping[str, Sequence[Bar]]) -> Gantt | None:
+def pack(lanes: Mapping[str, Sequence[Bar]], *, names: bool = True) -> Gantt | None:
     """With names if that keeps it short, else without. None if it is too tall even so."""
     if len(lanes) > _MOST_LANES:
         return None
     for named, most in ((True, _MOST_NAMED_ROWS), (False, _MOST_ROWS)):
-        packed = {name: _rows(bars, most, named=named) for name, bars in lanes.items()}
+        if named and not names:
+            continue
+        packed = {name: rows(bars, most, named=named) for name, bars in lanes.items()}
         if sum(map(len, packed.values())) <= most:
             return Gantt(packed, named)
     return None
 
 
-def _rows(bars: Sequence[Bar], most: int, *, named: bool) -> list[list[Bar]]:
+def rows(bars: Sequence[Bar], most: int, *, named: bool) -> list[list[Bar]]:
     """Each bar goes in the first row with room. Gives up once there are more rows than `most`."""
-    rows: list[list[Bar]] = []
+    packed: list[list[Bar]] = []
     free_from: list[float] = []
     extents = [(bar.extent(named=named), bar) for bar in bars]
     for (left, right), bar in sorted(extents, key=lambda x: (x[1].tone != "service", x[0][0])):
-        row = next((i for i, free in enumerate(free_from) if free <= left), len(rows))
-        if row == len(rows):
-            rows.append([])
+        row = next((i for i, free in enumerate(free_from) if free <= left), len(packed))
+        if row == len(packed):
+            packed.append([])
             free_from.append(right)
-        rows[row].append(bar)
+        packed[row].append(bar)
         free_from[row] = right
-        if len(rows) > most:
+        if len(packed) > most:
             break
-    return rows
+    return packed

@@ -1,78 +1,106 @@
-"""Each planned workflow's timeline, against the time that no schedule can beat."""
+"""Each planned workflow's timeline and graph, and several planners' plans on one clock."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
 from markupsafe import Markup
 
-from moorage.model.cluster import Cluster
+from moorage.model.plan import Plan
 from moorage.model.schedule import WorkflowPlan
 from moorage.model.wording import duration, plural
 from moorage.report.html import fragment
-from moorage.report.parts import gantt, heat
-from moorage.report.parts.clock import Clock, Spans
-from moorage.report.parts.gantt import Bar, Gantt
-from moorage.report.parts.heat import Heat
-from moorage.report.plan.summary import against_bound
+from moorage.report.parts import drawing, gantt, heat
+from moorage.report.parts.clock import Clock
+from moorage.report.parts.drawing import Drawing
+from moorage.report.parts.gantt import Bar
+from moorage.report.parts.layers import layers_of
+from moorage.report.parts.schedule import Timeline, timeline, under_way
+from moorage.report.plan import phrases
 
 _MOST_DRAWN = 8
 _MOST_LISTED = 500
-_MOST_BARS = 2_500
+_MOST_BARS = 1_200
 """Among all workflows."""
 
 
 @dataclass(frozen=True)
-class Picture:
-    clock: Clock
-    bound: float
-    """As a share of the span."""
-    gantt: Gantt | None
-    heat: Heat | None
+class Entry:
+    name: str
+    caption: str
+    path: str = ""
+    timeline: Timeline | None = None
+    graph: Drawing | None = None
 
 
-def section(workflows: Mapping[str, WorkflowPlan], cluster: Cluster) -> Markup:
+def section(plan: Plan) -> Markup:
     """The longest come first, and only those are drawn."""
-    longest = sorted(workflows.items(), key=lambda item: -item[1].makespan)
-    most_bars = _MOST_BARS // min(len(longest), _MOST_DRAWN)
-    entries = [
-        (name, _caption(plan), _picture(plan, cluster, most_bars) if rank < _MOST_DRAWN else None)
-        for rank, (name, plan) in enumerate(longest[:_MOST_LISTED])
+    longest = sorted(plan.workflows, key=lambda name: -plan.workflows[name].makespan)
+    drawn, listed = longest[:_MOST_DRAWN], longest[_MOST_DRAWN:_MOST_LISTED]
+    entries = [_drawn(name, plan, _MOST_BARS // len(drawn)) for name in drawn]
+    entries += [Entry(name, _caption(plan.workflows[name])) for name in listed]
+    clock = _clock([plan])
+    spans = {
+        name: [_span(name, each, clock)] for name, each in plan.workflows.items() if clock.span
+    }
+    return fragment(
+        "workflows",
+        together=gantt.pack(spans, names=False) if len(spans) > 1 else None,
+        clock=clock,
+        workflows=entries,
+        unlisted=len(longest) - len(entries),
+        box=(drawing.BOX_WIDTH, drawing.BOX_HEIGHT),
+    )
+
+
+def side_by_side(plans: Mapping[str, Plan]) -> Markup:
+    """When each plan ends, and how busy it keeps the cluster until then."""
+    clock = _clock(list(plans.values()))
+    if not clock.span:
+        return Markup()
+    lanes = {
+        label: [_span(name, each, clock) for name, each in plan.workflows.items()]
+        for label, plan in plans.items()
+    }
+    slots = [
+        [s for w in plan.workflows.values() for s in w.tasks.values()] for plan in plans.values()
     ]
-    return fragment("workflows", workflows=entries, unlisted=len(longest) - len(entries))
+    rows = [row for row, own in enumerate(slots) for _ in own]
+    running = under_way(clock, [slot for own in slots for slot in own], rows, len(slots))
+    strips = heat.strips("Running", "task", " tasks", list(plans), running)
+    bound = min(max(map(_earliest_end, p.workflows.values())) for p in plans.values())
+    return fragment(
+        "planners",
+        bars=gantt.pack(lanes),
+        heat=heat.Heat.of(clock, [strips]),
+        clock=clock,
+        bound=clock.share(bound),
+    )
+
+
+def _drawn(name: str, plan: Plan, most_bars: int) -> Entry:
+    own = plan.workflows[name]
+    graph = drawing.draw(layers_of(plan.graphs[name], own), own)
+    lines = timeline(own, plan.cluster, most_bars)
+    return Entry(name, _caption(own), phrases.critical_path(own), lines, graph)
 
 
 def _caption(plan: WorkflowPlan) -> str:
-    return f"{plural(len(plan.tasks), 'task')} in {duration(plan.makespan)}; {against_bound(plan)}"
+    tasks = plural(len(plan.tasks), "task")
+    return f"{tasks} in {duration(plan.makespan)}; {phrases.against_bound(plan)}"
 
 
-def _picture(plan: WorkflowPlan, cluster: Cluster, most_bars: int) -> Picture | None:
-    if plan.makespan <= 0 or not plan.tasks:
-        return None
-    clock = Clock(max(slot.end for slot in plan.tasks.values()) - plan.makespan, plan.makespan)
-    used = {slot.node for slot in plan.tasks.values()}
-    nodes = [node for node in cluster.index if node in used]
-    bars = _gantt(plan, nodes, clock) if len(plan.tasks) <= most_bars else None
-    shades = None if bars else _heat(plan, nodes, clock)
-    return Picture(clock, min(1.0, plan.bound / plan.makespan), bars, shades)
+def _clock(plans: list[Plan]) -> Clock:
+    workflows = [workflow for plan in plans for workflow in plan.workflows.values()]
+    return Clock(0.0, max(each.release + each.makespan for each in workflows))
 
 
-def _gantt(plan: WorkflowPlan, nodes: list[str], clock: Clock) -> Gantt | None:
-    lanes: dict[str, list[Bar]] = defaultdict(list)
-    for name, slot in plan.tasks.items():
-        start, end = clock.share(slot.start), clock.share(slot.end)
-        details = (f"{duration(slot.end - slot.start)} from {clock.moment(slot.start)}",)
-        lanes[slot.node].append(Bar(name, "task", start, start, end, details))
-    return gantt.pack({node: lanes[node] for node in nodes})
+def _earliest_end(plan: WorkflowPlan) -> float:
+    return plan.release + plan.bound
 
 
-def _heat(plan: WorkflowPlan, nodes: list[str], clock: Clock) -> Heat:
-    index = {name: position for position, name in enumerate(nodes)}
-    slots = plan.tasks.values()
-    starts, ends = np.array([(slot.start, slot.end) for slot in slots]).T
-    labels, band = heat.bands(nodes)
-    running = Spans(clock.edges(heat.PERIODS), starts, ends).levels(
-        np.ones(len(slots)), band[[index[slot.node] for slot in slots]], len(labels)
-    )
-    return Heat.of(clock, [heat.strips("Running, by node", "task", " tasks", labels, running)])
+def _span(name: str, plan: WorkflowPlan, clock: Clock) -> Bar:
+    start = min(slot.start for slot in plan.tasks.values())
+    shares = map(clock.share, (plan.release, start, plan.release + plan.makespan))
+    released, started, ended = shares
+    details = (f"released at {duration(plan.release)}", _caption(plan))
+    return Bar(f"{name}: {duration(plan.makespan)}", "task", released, started, ended, details)

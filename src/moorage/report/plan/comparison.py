@@ -1,14 +1,17 @@
 """What plans are compared by. A column with no value is left out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from moorage.model.comparison import Comparison
 from moorage.model.plan import Plan
-from moorage.model.wording import duration
-from moorage.report.comparison import Column
+from moorage.model.schedule import Objective
+from moorage.model.wording import duration, size
+from moorage.report.comparison import Column, Row, comparison_table
+from moorage.report.plan import phrases
 from moorage.report.text import percent
 
 # A placer can score well on the later columns by leaving services out, so only these are marked.
-COLUMNS: Sequence[Column[Plan]] = (
+_OF_SERVICES: Sequence[Column[Plan]] = (
     Column("Left out", lambda plan: len(plan.reasons)),
     Column("Not drained", lambda p: len(p.undrained) if p.drained or p.undrained else None),
     Column("Hard broken", lambda plan: len(plan.faults)),
@@ -17,5 +20,37 @@ COLUMNS: Sequence[Column[Plan]] = (
     Column("Nodes fragmented", lambda plan: plan.objectives.fragmentation, percent, None),
     Column("Load imbalance", lambda plan: plan.objectives.balance, percent, None),
     Column("Moves", lambda plan: len(plan.moves) if plan.moves else None, best=None),
-    Column("Search time", lambda plan: plan.timings.solve, duration, None),
 )
+_SEARCH_TIME: Column[Plan] = Column("Search time", lambda plan: plan.timings.solve, duration, None)
+
+
+def table_of(comparison: Comparison[Plan]) -> tuple[list[str], list[Row]]:
+    schedules = [plan.schedule for plan in comparison.scenarios.values() if plan.schedule]
+    columns = list(_OF_SERVICES) if comparison.first.services or not schedules else []
+    if schedules:
+        columns += _of_workflows(schedules[0].objective)
+    return comparison_table(comparison.scenarios, [*columns, _SEARCH_TIME])
+
+
+def _of_workflows(objective: Objective) -> Iterator[Column[Plan]]:
+    label, worded = phrases.OBJECTIVES[objective], phrases.wording_of(objective)
+    yield Column(label, lambda plan: plan.schedule.value if plan.schedule else None, worded)
+    yield Column("Above bound", _gap, percent)
+    yield Column("Data sent", _sent, size, None)
+    yield Column("Stream", lambda p: p.stream.reached if p.stream else None, phrases.rate, max)
+    yield Column("Of bound", _share_of_bound, percent, max)
+
+
+def _gap(plan: Plan) -> float | None:
+    return phrases.gap(plan.schedule.value, plan.schedule.bound) if plan.schedule else None
+
+
+def _sent(plan: Plan) -> float | None:
+    if plan.cluster.network is None:
+        return None
+    return sum(transfer.size for each in plan.workflows.values() for transfer in each.transfers)
+
+
+def _share_of_bound(plan: Plan) -> float | None:
+    stream = plan.stream
+    return stream.reached / stream.bound if stream and stream.reached and stream.bound else None

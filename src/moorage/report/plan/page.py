@@ -6,7 +6,6 @@ from markupsafe import Markup
 
 from moorage.model.comparison import Comparison
 from moorage.model.plan import Plan
-from moorage.report.comparison import comparison_table
 from moorage.report.html import document, fragment
 from moorage.report.parts import (
     overview,
@@ -14,7 +13,7 @@ from moorage.report.parts import (
     workflows,
 )
 from moorage.report.plan import summary, tables
-from moorage.report.plan.comparison import COLUMNS
+from moorage.report.plan.comparison import table_of
 
 
 def plan_page(plan: Plan) -> str:
@@ -22,8 +21,11 @@ def plan_page(plan: Plan) -> str:
 
 
 def comparison_page(comparison: Comparison[Plan], *, title: str) -> str:
-    columns, rows = comparison_table(comparison.scenarios, COLUMNS)
-    return document(title, [fragment("comparison", title=title, columns=columns, rows=rows)])
+    columns, rows = table_of(comparison)
+    sections = [fragment("comparison", title=title, columns=columns, rows=rows)]
+    if planned := {name: plan for name, plan in comparison.scenarios.items() if plan.workflows}:
+        sections.append(workflows.side_by_side(planned))
+    return document(title, sections)
 
 
 def _plan_sections(plan: Plan) -> Iterator[Markup]:
@@ -31,11 +33,12 @@ def _plan_sections(plan: Plan) -> Iterator[Markup]:
     yield overview.opening(gist, "Plan")
     if gist.problems:
         yield overview.problems(gist.problems)
-    yield placement.section(plan.cluster, plan.services, plan.placement)
+    if plan.services or not plan.workflows:
+        yield placement.section(plan.cluster, plan.services, plan.placement)
     if plan.moves:
         yield tables.moves(plan)
     if plan.placement:
         yield tables.objectives(plan)
         yield tables.worst_shares(plan)
     if plan.workflows:
-        yield workflows.section(plan.workflows, plan.cluster)
+        yield workflows.section(plan)

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from moorage.model.plan import Plan
-from moorage.model.schedule import WorkflowPlan
-from moorage.model.wording import duration, number, plural
+from moorage.model.plan import Plan, Stream
+from moorage.model.schedule import Schedule
+from moorage.model.wording import duration, number, plural, size
+from moorage.report.plan import phrases
 from moorage.report.summary import Figure, Problem, Summary, Tone, broken_rules, cluster_size
 from moorage.report.text import node_list, percent
 
@@ -21,16 +22,10 @@ def of_plan(plan: Plan) -> Summary:
     problems += tuple(Problem(node, "not drained", why) for node, why in plan.undrained.items())
     problems += broken_rules(plan.faults)
     tone: Tone = "bad" if problems else "good"
-    figures = tuple(_plan_figures(plan))
+    figures = (*_placement_figures(plan), *_workflow_figures(plan), *_search_time(plan))
     return Summary(
         _plan_verdict(plan), tone, cluster_size(plan.cluster), figures, problems, plan.notes
     )
-
-
-def against_bound(workflow: WorkflowPlan) -> str:
-    if workflow.makespan <= workflow.bound * (1 + 1e-9):
-        return "the shortest possible"
-    return f"no schedule is shorter than {duration(workflow.bound)}"
 
 
 def _plan_verdict(plan: Plan) -> str:
@@ -50,11 +45,12 @@ def _plan_verdict(plan: Plan) -> str:
         work = "job or task" if never == 1 else "jobs or tasks"
         sentences.append(f"{number(never)} {work} can never run.")
     elif plan.workflows:
-        sentences.append(f"Planned {plural(len(plan.workflows), 'workflow')}.")
+        end = duration(max(each.release + each.makespan for each in plan.workflows.values()))
+        sentences.append(f"Planned {plural(len(plan.workflows), 'workflow')}, to end at {end}.")
     return " ".join(sentences) or "All work fits on the cluster."
 
 
-def _plan_figures(plan: Plan) -> Iterator[Figure]:
+def _placement_figures(plan: Plan) -> Iterator[Figure]:
     if not plan.placement:
         return
     containers = sum(len(nodes) for entry in plan.placement.values() for nodes in entry.values())
@@ -71,7 +67,50 @@ def _plan_figures(plan: Plan) -> Iterator[Figure]:
         yield Figure("Moves", number(len(plan.moves)))
         yield Figure("Removable nodes", number(len(plan.removable)), node_list(plan.removable))
     yield from _exposure(plan)
-    yield Figure("Search time", duration(plan.timings.solve), optimality(plan))
+
+
+def _workflow_figures(plan: Plan) -> Iterator[Figure]:
+    if plan.schedule:
+        yield _value(plan.schedule)
+    transfers = [transfer for each in plan.workflows.values() for transfer in each.transfers]
+    if transfers:
+        sent = size(sum(transfer.size for transfer in transfers))
+        yield Figure("Data sent", sent, f"in {plural(len(transfers), 'transfer')}")
+    if len(plan.workflows) == 1:
+        (only,) = plan.workflows.values()
+        if only.uncontended is not None and phrases.gap(only.makespan, only.uncontended):
+            lost = duration(only.makespan - only.uncontended)
+            yield Figure("Lost to contention", lost, "against an ideal network")
+    if plan.stream:
+        yield _throughput(plan.stream)
+
+
+def _value(schedule: Schedule) -> Figure:
+    worded, gap = (
+        phrases.wording_of(schedule.objective),
+        phrases.gap(schedule.value, schedule.bound),
+    )
+    note = f"{percent(gap)} above the bound of {worded(schedule.bound)}" if gap else ""
+    label = phrases.OBJECTIVES[schedule.objective]
+    return Figure(label, worded(schedule.value), "the best possible" if gap == 0 else note)
+
+
+def _throughput(stream: Stream) -> Figure:
+    label = f"Stream of {number(stream.count)}"
+    if stream.reached is None:
+        return Figure(label, "no limit", "the workflow takes no time")
+    if stream.bound is None:
+        return Figure(label, phrases.rate(stream.reached), "no resource limits a longer one")
+    bound = phrases.rate(stream.bound, by=stream.reached)
+    note = f"{percent(stream.reached / stream.bound)} of the bound of {bound}"
+    return Figure(label, phrases.rate(stream.reached), note)
+
+
+def _search_time(plan: Plan) -> Iterator[Figure]:
+    if plan.placement or plan.schedule:
+        verdict = optimality(plan) if plan.placement else ""
+        note = f"placement {verdict}" if verdict and plan.schedule else verdict
+        yield Figure("Search time", duration(plan.timings.solve), note)
 
 
 def optimality(plan: Plan) -> str:

@@ -7,10 +7,10 @@ from rich.console import Console
 from moorage.model.comparison import Comparison
 from moorage.model.plan import Plan
 from moorage.model.results import NamedPlacement
-from moorage.model.wording import duration
-from moorage.report.comparison import comparison_table
-from moorage.report.plan import summary
-from moorage.report.plan.comparison import COLUMNS
+from moorage.model.schedule import Slot, WorkflowPlan
+from moorage.model.wording import duration, plural
+from moorage.report.plan import phrases, summary
+from moorage.report.plan.comparison import table_of
 from moorage.report.text import node_list
 from moorage.report.writer import MOST_ROWS, Writer
 
@@ -25,18 +25,46 @@ def show_plan(plan: Plan, console: Console) -> None:
     moves = [(m.container, f"{m.source} to {m.target}") for m in plan.moves[: 2 * MOST_ROWS]]
     out.rows("Moves, in this order", moves)
     out.rest(len(plan.moves) - len(moves))
-    workflows = [
-        (name, f"{duration(workflow.makespan)}, {summary.against_bound(workflow)}")
-        for name, workflow in islice(plan.workflows.items(), MOST_ROWS)
-    ]
-    out.rows("Workflows", workflows)
-    out.rest(len(plan.workflows) - len(workflows))
+    _workflows(plan, out)
     out.problems(gist.problems)
     out.notes(gist.notes)
 
 
 def show_comparison(comparison: Comparison[Plan], console: Console, *, title: str) -> None:
-    Writer(console).side_by_side(title, *comparison_table(comparison.scenarios, COLUMNS))
+    out = Writer(console)
+    out.side_by_side(title, *table_of(comparison))
+    out.notes(comparison.first.notes)
+
+
+def _workflows(plan: Plan, out: Writer) -> None:
+    rows = [(name, _about(each)) for name, each in islice(plan.workflows.items(), MOST_ROWS)]
+    out.rows("Workflows", rows)
+    out.rest(len(plan.workflows) - len(rows))
+    if len(plan.workflows) != 1:
+        return
+    (only,) = plan.workflows.values()
+    path: list[str | None] = list(only.critical_path)
+    if len(path) > MOST_ROWS:
+        path[MOST_ROWS // 2 : 1 - MOST_ROWS // 2] = [None]
+    out.rows(
+        f"Critical path: {phrases.critical_path(only)}",
+        [
+            (name, _when(only.tasks[name])) if name else ("...", "")
+            for name in path
+            if only.makespan
+        ],
+    )
+
+
+def _about(workflow: WorkflowPlan) -> str:
+    since = f" from {duration(workflow.release)}" if workflow.release else ""
+    nodes = len({slot.node for slot in workflow.tasks.values()})
+    where = f"{plural(len(workflow.tasks), 'task')} on {plural(nodes, 'node')}"
+    return f"{duration(workflow.makespan)}{since}, {phrases.against_bound(workflow)}; {where}"
+
+
+def _when(slot: Slot) -> str:
+    return f"{duration(slot.start)} to {duration(slot.end)} on {slot.node}"
 
 
 def _placement_rows(placement: NamedPlacement) -> list[tuple[str, str]]:
