@@ -19,6 +19,7 @@ checks = get_option('checks') ? 'True' : 'False'
 directives = [
   '-Xannotation_typing=False',
   '-Xinfer_types=True',
+  '-Xshow_performance_hints=False',
   '-Xwraparound=False',
   '-Xcdivision=' + (get_option('checks') ? 'False' : 'True'),
   '-Xboundscheck=' + checks,

@@ -16,15 +16,14 @@ class Textbook:
 
     def play(self):
         """Each job's start."""
-        for self.now in count():
-            if len(self.starts) == len(self.jobs):
-                return self.starts
-            self.shares = {}
+        while len(self.starts) < len(self.jobs):
             event = any(each["submit"] == self.now for each in self.jobs)
             while (ended := {n for n in self.running if self.end(n) <= self.now}) or event:
                 self.running -= ended
                 self.make_pass()
                 event = False
+            self.now += 1
+        return self.starts
 
     def end(self, n):
         return self.starts[n] + min(self.jobs[n]["runtime"], self.jobs[n]["time_limit"])
@@ -36,14 +35,15 @@ class Textbook:
         while (n := self.next_in_line(reserved)) is not None:
             start = next(t for t in count(self.now) if self.fits(n, t, booked))
             if start > self.now and self.queue.backfill is Backfill.NONE:
-                return None
+                return
             if start == self.now:
                 self.start(n, booked)
             elif len(reserved) < self.depth:
                 reserved.add(n)
                 booked.append((start, start + self.jobs[n]["time_limit"], n))
             if len(reserved) == self.depth:
-                return self.backfill(booked, reserved)
+                self.backfill(booked, reserved)
+                return
 
     @property
     def depth(self):
