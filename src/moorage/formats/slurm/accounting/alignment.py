@@ -41,6 +41,11 @@ class Aligner:
         """The last column whose shape shows that those before it are in place."""
         self.is_in_place: Callable[[str], object] = self._tests[self.witness] or (lambda _: True)
 
+    def may_begin(self, cells: Sequence[str]) -> bool:
+        """Whether these look like the start of a row."""
+        test = self._tests[0]
+        return bool(cells[0] and test(cells[0])) if test else 2 * len(cells) > len(self._tests)
+
     def align(self, cells: Sequence[str]) -> list[str] | None:
         """One for each column. None if the shapes do not allow it."""
         if not self._commas:

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 from moorage.formats.complaints import Complaints
@@ -16,6 +17,31 @@ _MOST_LINES = 500
 """Of one row."""
 _MOST_STRAY = 200
 """Delimiters within the cells of a row of several lines."""
+
+
+def unwrapped(source: Source, head: list[str], delimiter: str) -> Source:
+    """Undo a spreadsheet that did not know the delimiter: it pads rows with its own, or quotes them.
+
+    `head` begins with the header.
+    """
+    outer = head[0][-1]
+    if delimiter in _OF_SPREADSHEETS:
+        return source
+    if outer not in _OF_SPREADSHEETS:
+        if not any(line.count('"') == 2 and line[0] == line[-1] == '"' for line in head):
+            return source
+        outer = ","
+    rows = (_csv_cells(line, outer) or [line] for line in source.lines())
+    text = "".join(outer.join(row).rstrip(outer + "\r\n") + "\n" for row in rows)
+    return replace(source, data=text.encode(source.encoding))
+
+
+def _csv_cells(text: str, delimiter: str) -> list[str] | None:
+    """If it has quotes that can be read as CSV. To sacct they are characters like any other."""
+    if '"' in text and len(delimiter) == 1:
+        with suppress(csv.Error):
+            return next(csv.reader([text], delimiter=delimiter, strict=True))
+    return None
 
 
 class Delimited:
@@ -34,6 +60,7 @@ class Delimited:
         delimiter, width = self._delimiter, self._width
         witness, is_in_place = self._aligner.witness, self._aligner.is_in_place
         quotes = delimiter in _OF_SPREADSHEETS or '"' in self._source.head[max(above - 1, 0)]
+        held: Row | None = None
         odd: list[tuple[int, str]] = []
         for number, whole in islice(enumerate(self._source.lines(), start=1), above, None):
             line = whole.rstrip("\r\n")
@@ -44,14 +71,16 @@ class Delimited:
                     odd.append((number, line))
                     continue
             if odd:
-                yield from self._joined(odd)
+                yield from self._joined(held, odd)
                 odd.clear()
-            yield number, cells
-        yield from self._joined(odd)
+            elif held:
+                yield held
+            held = number, cells
+        yield from self._joined(held, odd)
 
     def cells_of(self, text: str) -> list[str] | None:
         """None unless the text is one whole row."""
-        cells = self._unquoted(text) or text.split(self._delimiter)
+        cells = self._split(text)
         if len(cells) == self._width and self._aligner.is_in_place(cells[self._aligner.witness]):
             return cells
         named = len(self._names)
@@ -61,38 +90,52 @@ class Delimited:
         spare = min(len(cells) - named, max(self._width - named, 1))
         for empty in range(spare, -1, -1) if self._width > named else range(spare + 1):
             kept = len(cells) - empty
-            if not any(cells[kept:]) and (row := self._aligner.align(cells[:kept])):
+            if not "".join(cells[kept:]).strip() and (row := self._aligner.align(cells[:kept])):
                 return row + [""] * (self._width - named)
         return None
 
-    def _unquoted(self, text: str) -> list[str] | None:
-        """If it can be read as CSV. To sacct a quote is a character like any other."""
-        if '"' in text and len(self._delimiter) == 1:
-            with suppress(csv.Error):
-                return next(csv.reader([text], delimiter=self._delimiter, strict=True))
-        return None
+    def _split(self, text: str) -> list[str]:
+        return _csv_cells(text, self._delimiter) or text.split(self._delimiter)
 
-    def _joined(self, lines: list[tuple[int, str]]) -> Iterator[Row]:
-        """Rows that have a newline in a cell, and complaints of what is no row at all."""
-        first = 0
+    def _joined(self, held: Row | None, lines: list[tuple[int, str]]) -> Iterator[Row]:
+        """The row above these lines, and those among them that have a newline in a cell."""
+        first, rest = 0, []
         while first < len(lines):
             number, text = lines[first]
             below = range(first + 1, min(first + _MOST_LINES, len(lines)))
             row, taken = self._row_from(text, (lines[each][1] for each in below))
-            if row := row or self._as_it_stands(text, number):
-                yield number, row
+            if not row and held and self._carries_on(text):
+                rest.append(text)
+            elif row := row or self._as_it_stands(text, number):
+                yield from self._completed(held, rest)
+                held, rest = (number, row), []
             first += taken
+        yield from self._completed(held, rest)
+
+    def _carries_on(self, text: str) -> bool:
+        """A row looks whole too early if nothing with a shape follows its broken cell."""
+        cells = self._split(text)
+        is_row = len(cells) == self._width or self._aligner.may_begin(cells)
+        return not is_row and not FREE_TEXT.isdisjoint(self._names[self._aligner.witness :])
+
+    def _completed(self, held: Row | None, rest: list[str]) -> Iterator[Row]:
+        """Without a delimiter, the rest cannot be told from a prompt, and moves no cell."""
+        if held and self._delimiter in "".join(rest):
+            text = "\n".join([self._delimiter.join(held[1]), *rest])
+            yield held[0], self.cells_of(text) or held[1]
+        elif held:
+            yield held
 
     def _row_from(self, text: str, below: Iterator[str]) -> tuple[list[str] | None, int]:
         """The row that the text makes up with the next few lines, and how many lines it has."""
-        needed, delimiter = len(self._names) - 1, self._delimiter
+        most, delimiter = self._width + _MOST_STRAY, self._delimiter
         if self._errors.full or not text or FREE_TEXT.isdisjoint(self._names):
             return None, 1
         if delimiter not in text and self._names[0] not in FREE_TEXT:
             return None, 1
         for taken, line in enumerate(below, start=2):
             text += "\n" + line
-            if self._fits_by_count(line) or text.count(delimiter) > needed + _MOST_STRAY:
+            if len(self._split(line)) == self._width or text.count(delimiter) > most:
                 break
             if row := self.cells_of(text):
                 cells = zip(self._names, row, strict=False)
@@ -100,19 +143,14 @@ class Delimited:
                     return row, taken
         return None, 1
 
-    def _fits_by_count(self, line: str) -> bool:
-        return len(self._unquoted(line) or line.split(self._delimiter)) == self._width
-
     def _as_it_stands(self, text: str, number: int) -> list[str] | None:
         """A row with the right number of cells is passed on, and the cell at fault is named."""
-        cells = self._unquoted(text) or text.split(self._delimiter)
+        cells = self._split(text)
         header = tuple(map(field_name, cells[: len(self._names)])) == self._names
         if header or not any(map(str.strip, cells[1:])):
             return None  # Files were joined; or this is blank, a prompt, or a message of sacct's.
         if len(cells) == self._width:
             return cells
-        if self._names[-1] in FREE_TEXT and not cells[0][:1].isdigit() and len(cells) < 4:
-            return None  # The rest of the last cell of the row above.
         has = plural(len(cells), "cell")
         cause = f"this row has {has}, which cannot be matched to the {len(self._names)} columns."
         self._errors.add(self._source.at(number), cause, "Mend or remove it.")

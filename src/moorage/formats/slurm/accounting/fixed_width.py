@@ -31,11 +31,11 @@ def under_ruler(source: Source, line: int, header: str, ruler: str, errors: Comp
     return Export(names, _rows(source, line + 1, spans, {header, ruler}, errors), line)
 
 
-def without_header(source: Source, line: int, columns: Sequence[str], errors: Complaints) -> Export:
+def without_header(source: Source, columns: Sequence[str], errors: Complaints) -> Export:
     widths = list(map(_width, columns))
     starts = accumulate((width + 1 for width in widths), initial=0)
     spans = [slice(start, start + width) for start, width in zip(starts, widths, strict=False)]
-    return Export(tuple(map(field_name, columns)), _rows(source, line - 1, spans, set(), errors))
+    return Export(tuple(map(field_name, columns)), _rows(source, 0, spans, set(), errors))
 
 
 def _width(column: str) -> int:

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from moorage.formats.complaints import Complaints
 from moorage.formats.slurm.accounting import fixed_width
 from moorage.formats.slurm.accounting.cells import STATES
-from moorage.formats.slurm.accounting.delimited import Delimited
+from moorage.formats.slurm.accounting.delimited import Delimited, unwrapped
 from moorage.formats.slurm.accounting.fields import EXPORT_AGAIN, KNOWN, Export, field_name
 from moorage.formats.source import Source
 from moorage.model.errors import InputError
 from moorage.model.wording import plural
 
-# No other table that we read has one of these, and our own history has both of the others.
-_TELLING = frozenset({"JobID", "JobIDRaw", "NCPUS", "AllocCPUS", "AllocTRES", "Elapsed", "Submit"})
-_OUR_OWN = frozenset({"kind", "cpu"})
+_ONLY_SACCTS = frozenset({"JobID", "JobIDRaw", "NCPUS", "AllocCPUS", "AllocTRES", "Elapsed"})
+_TELLING = _ONLY_SACCTS | {"Submit", "Start"}
+"""The tables of sacctmgr have none of these."""
+_ONLY_OURS = frozenset({"kind", "cpu"})
 _BETWEEN_NAMES = re.compile(r"[^A-Za-z]+(?=[A-Za-z])")
 _RULER = re.compile(r" *-+(?: -+)+\s*")
 
@@ -22,6 +23,8 @@ _STAMP = r"(?:\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d|1\d{9})"
 _SIGN = r"[^\w\"=\n]"
 _TWO_TIMES = re.compile(rf"(?<![\w=.]){_STAMP}({_SIGN}+){_STAMP}(?![\w.])")
 _A_STATE = re.compile(rf"(?<![\w=])(?:{'|'.join(STATES)})(?: by \d+|\+)?({_SIGN}+|$)")
+_A_JOB = re.compile(r"^[0-9].*[A-Z]|[0-9]T[0-9]|[A-Z]{5}\+? +[0-9]+:")
+_COMMENT = ("#", ";", "//", "/*", "<")
 _COMMON = ("|", "\t", ";", ",")
 
 
@@ -29,27 +32,38 @@ def table_export(
     source: Source, columns: Sequence[str] | None, errors: Complaints
 ) -> Export | None:
     head = [line.rstrip("\r\n") for line in source.head]
-    for number, line in enumerate(head, start=1):
-        if line.lstrip().startswith(("#", ";")):
-            continue
+    lines = [(n, line) for n, line in enumerate(head, 1) if not line.lstrip().startswith(_COMMENT)]
+    for number, line in lines:
         if found := _header(line):
-            delimiter, names = found
-            below = head[number] if number < len(head) else ""
-            if _RULER.fullmatch(below):
-                return fixed_width.under_ruler(source, number, line, below, errors)
-            if not delimiter.strip(" "):
-                cause = "these columns are set apart by spaces, without sacct's line of dashes."
-                raise InputError.of(cause, EXPORT_AGAIN, source.at(number))
-            return Export(names, Delimited(source, names, delimiter, errors).rows(number), number)
-        if between := _delimiter_of_row(line):
-            return _headless(source, number, line, between, columns, errors)
+            return _with_header(source, number, head[number - 1 :], *found, errors)
+    for number, line in lines:
+        if delimiter := _delimiter_of_row(line):
+            return _headless(source, number, line, delimiter, columns, errors)
     return None
+
+
+def _with_header(
+    source: Source,
+    number: int,
+    head: list[str],
+    delimiter: str,
+    names: tuple[str, ...],
+    errors: Complaints,
+) -> Export | None:
+    """`head` begins with the header. None for a history of our own, which shares many names."""
+    if _ONLY_OURS.intersection(map(str.lower, names)) and _ONLY_SACCTS.isdisjoint(names):
+        return None
+    if len(head) > 1 and _RULER.fullmatch(head[1]):
+        return fixed_width.under_ruler(source, number, head[0], head[1], errors)
+    if delimiter == " ":
+        cause = "these columns are set apart by spaces, without sacct's line of dashes."
+        raise InputError.of(cause, EXPORT_AGAIN, source.at(number))
+    table = Delimited(unwrapped(source, head, delimiter), names, delimiter, errors)
+    return Export(names, table.rows(number), number)
 
 
 def _header(line: str) -> tuple[str, tuple[str, ...]] | None:
     """Its delimiter and its names."""
-    if _OUR_OWN.issubset(re.findall(r"[a-z]+", line.lower())):
-        return None
     gaps = [gap.strip('"') for gap in _BETWEEN_NAMES.findall(line.strip(' "'))]
     # What stands between most names; that is how `^|^` is told from `|`.
     usual = max(gaps, key=gaps.count, default="|")
@@ -65,14 +79,12 @@ def _header(line: str) -> tuple[str, tuple[str, ...]] | None:
 
 def _delimiter_of_row(line: str) -> str | None:
     """If the line looks like a job. A space stands for fixed width."""
-    state = _A_STATE.search(line)
-    found = _TWO_TIMES.search(line) or state
-    if not found or line.lstrip().startswith(("<", "//", "/*")):
+    if not (found := _TWO_TIMES.search(line) or _A_STATE.search(line)):
         return None
     gap = found[1].strip(" ")
     # Empty cells repeat the delimiter.
     delimiter = re.sub(r"^(.+?)\1+$", r"\1", gap) or max(_COMMON, key=line.count)
-    if state and line.count("  ") >= 4 and not gap:
+    if not gap and line.count("  ") >= 4 and line.count(delimiter) < 8 and _A_JOB.search(line):
         return " "
     numbers_only = not re.search(r"[A-Za-z]", line) and delimiter == "\t"  # As in an SWF log.
     return delimiter if line.count(delimiter) >= 3 and not numbers_only else None
@@ -91,7 +103,7 @@ def _headless(
         remedy = "Name them as sacct's --format did, as in --columns JobID,User,Submit,Start,End."
         raise InputError.of(cause, remedy, source.at(number))
     if delimiter == " ":
-        return fixed_width.without_header(source, number, columns, errors)
+        return fixed_width.without_header(source, columns, errors)
     names = tuple(map(field_name, columns))
     table = Delimited(source, names, delimiter, errors)
     if table.cells_of(line) is None:
@@ -101,4 +113,4 @@ def _headless(
             " of --columns."
         )
         raise InputError.of(cause, "Give all the names, in the file's order.", source.at(number))
-    return Export(names, table.rows(number - 1))
+    return Export(names, table.rows(0))
