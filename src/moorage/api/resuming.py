@@ -69,7 +69,7 @@ class Review:
         assert isinstance(work, Workflow)
         tasks = {task.name: task for task in work.tasks}
         sources: dict[str, _Source] = {}
-        for name in TopologicalSorter({n: t.parents for n, t in tasks.items()}).static_order():
+        for name in work.parents_first():
             parents = tasks[name].parents
             before = _joined(sources[parent] for parent in parents) if parents else upstream
             fingerprint = _fingerprint(tasks[name].step, work, before)

@@ -11,23 +11,30 @@ from dataclasses import replace
 from pathlib import Path
 
 from moorage.api import inputs
-from moorage.api.outcomes import outcome_of, with_verdicts
+from moorage.api.journaling import journaling
+from moorage.api.outcomes import outcome_of_run, with_verdicts
 from moorage.api.recording import history_of
+from moorage.api.resuming import Review, without
 from moorage.api.runtimes import with_earlier_runtimes
 from moorage.engines.local import accounts, gpus
 from moorage.engines.local.engine import LocalEngine
 from moorage.engines.loop import Loop
+from moorage.engines.planning import Planning
 from moorage.engines.solvers import background_solver
+from moorage.formats.journal import new_run, read_journals
 from moorage.model.errors import Complaint, InputError
 from moorage.model.resources import GPU, MILLI
 from moorage.model.results import Outcome
 from moorage.model.wording import plural
 from moorage.model.workload import Workload
+from moorage.report.carrying import of_what_is_due
 from moorage.report.progress import live_progress
 from moorage.report.text import plain
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Shutdown
 from moorage.scheduler.scheduler import Scheduler
+
+_LOGS = Path("moorage-logs")
 
 
 def run(
@@ -35,7 +42,10 @@ def run(
     *,
     logs: str | os.PathLike[str] | None = None,
     progress: bool = False,
+    resume: bool = False,
     placer: str = "search",
+    planner: str = "search",
+    objective: str = "makespan",
     search_time: float = 5.0,
     steps: int | None = None,
     seed: int = 0,
@@ -44,35 +54,69 @@ def run(
 
     Output goes to the folder `logs`, by default a new one under `moorage-logs`. With `progress`,
     warnings and events are shown on standard error. Ctrl-C stops everything, and gives an
-    outcome that is `interrupted`.
+    outcome that is `interrupted`. With `resume`, what succeeded in an earlier run and has not
+    changed is skipped.
     """
     workload = accounts.with_own_name(with_earlier_runtimes(workload))
+    _check(workload, placer, planner)
+    budget = inputs.budget_of(search_time, steps, seed)
+    cluster = inputs.cluster_of(workload)
+    folder = Path(_new_folder() if logs is None else logs).absolute()
+    name = new_run()
+    review = Review(workload, read_journals([folder, *_LOGS.glob("*")]) if resume else {}, name)
+    resumed = review.resumption if resume else None
+    workload = without(workload, set(resumed.skipped)) if resumed else workload
+    allocator = Allocator(cluster, workload.policy, workload.constraints)
+    scheduler = Scheduler(allocator, inputs.objective_of(objective))
+    planning = Planning(planner, budget, len(workload.workflows))
+    warnings = _Warnings(shown=progress)
+    with ExitStack() as stack:
+        engine = stack.enter_context(LocalEngine(cluster, folder, cpu=workload.policy.cpu))
+        warnings.add(*_prepare(engine, workload))
+        interrupted = stack.enter_context(_stopping_at_signals(engine))
+        solver = stack.enter_context(background_solver(engine, budget, placer, planning))
+        observers = [
+            stack.enter_context(journaling(folder, name, review.fingerprints, warnings.add))
+        ]
+        if progress:
+            for line in of_what_is_due(resumed) if resumed else ():
+                print(plain(line), file=sys.stderr)
+            observers.append(stack.enter_context(live_progress(workload, scheduler)))
+        loop = Loop(scheduler, engine, solver, *observers)
+        records = loop.play(workload.work, linger=not (workload.jobs or workload.workflows))
+    history = history_of(records, cluster, workload.workflows)
+    real = engine.vcores_are_real
+    outcome = outcome_of_run(workload, cluster, history, loop.deciding_seconds, real_cores=real)
+    services = scheduler.services
+    return replace(
+        with_verdicts(outcome, workload, records, services.placement, services.unplaced),
+        interrupted=interrupted.is_set(),
+        logs=folder,
+        warnings=tuple(warnings.all),
+        workflows=scheduler.workflows.promises,
+        resumed=resumed,
+    )
+
+
+class _Warnings:
+    def __init__(self, *, shown: bool) -> None:
+        self.all: list[str] = []
+        self._shown = shown
+
+    def add(self, *warnings: str) -> None:
+        self.all += warnings
+        for warning in warnings if self._shown else ():
+            print(f"warning: {plain(warning)}", file=sys.stderr)
+
+
+def _check(workload: Workload, placer: str, planner: str) -> None:
     inputs.refuse_log(workload, "run")
     inputs.refuse_empty(workload, "run")
     inputs.refuse_outages(workload)
     inputs.refuse(inputs.late_though_running(workload))
     inputs.refuse([*_missing_commands(workload), *_other_users(workload)])
     inputs.check_placer(placer, real=True)
-    budget = inputs.budget_of(search_time, steps, seed)
-    cluster = inputs.cluster_of(workload)
-    folder = Path(_new_folder() if logs is None else logs).absolute()
-    scheduler = Scheduler(Allocator(cluster, workload.policy, workload.constraints))
-    with ExitStack() as stack:
-        engine = stack.enter_context(LocalEngine(cluster, folder, cpu=workload.policy.cpu))
-        warnings = _prepare(engine, workload)
-        for warning in warnings if progress else ():
-            print(f"warning: {plain(warning)}", file=sys.stderr)
-        interrupted = stack.enter_context(_stopping_at_signals(engine))
-        solver = stack.enter_context(background_solver(engine, budget, placer))
-        observer = stack.enter_context(live_progress(workload, scheduler)) if progress else None
-        loop = Loop(scheduler, engine, solver, observer)
-        records = loop.play(workload.work, linger=not (workload.jobs or workload.workflows))
-    history = history_of(records, cluster, workload.workflows)
-    real = engine.vcores_are_real
-    outcome = outcome_of(workload, cluster, history, loop.deciding_seconds, {}, real_cores=real)
-    services = scheduler.services
-    outcome = with_verdicts(outcome, workload, records, services.placement, services.unplaced)
-    return replace(outcome, interrupted=interrupted.is_set(), logs=folder, warnings=warnings)
+    inputs.check_planner(planner)
 
 
 def _missing_commands(workload: Workload) -> Iterator[Complaint]:
@@ -133,7 +177,7 @@ def _devices_warning(workload: Workload) -> str | None:
 
 
 def _new_folder() -> Path:
-    return Path("moorage-logs", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
+    return _LOGS / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
 
 
 @contextmanager

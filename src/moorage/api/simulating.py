@@ -13,44 +13,60 @@ from moorage.batch.logged import LoggedJobs
 from moorage.efficiency.availability import availability
 from moorage.engines.local import accounts
 from moorage.engines.loop import Loop
+from moorage.engines.planning import Planning
 from moorage.engines.simulated import SimulatedEngine
 from moorage.engines.solvers import instant_solver
 from moorage.model.cluster import Cluster
 from moorage.model.errors import Complaint
 from moorage.model.results import Outcome
+from moorage.model.schedule import Objective
 from moorage.model.workload import Workload
 from moorage.placement.placers import BASELINES
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.scheduler import Scheduler
-from moorage.search.budget import DEFAULT_STEPS, Budget
+from moorage.search.budget import DEFAULT_STEPS
 
 
 def simulate(
-    workload: Workload, *, placer: str = "search", steps: int = DEFAULT_STEPS, seed: int = 0
+    workload: Workload,
+    *,
+    placer: str = "search",
+    planner: str = "search",
+    objective: str = "makespan",
+    steps: int = DEFAULT_STEPS,
+    seed: int = 0,
 ) -> Outcome:
     """Play a workload or a job log in virtual time, and score it.
 
-    Each placement may take `steps`. No clock is read, so the same input gives the same result.
+    Each placement may take `steps`, and so may the workflows' first plans together. No clock is
+    read, so the same input gives the same result.
     """
     workload = accounts.with_own_name(with_earlier_runtimes(workload, replaying=True))
     inputs.refuse_empty(workload, "simulate")
     inputs.refuse([*_missing_runtimes(workload), *inputs.late_though_running(workload)])
     inputs.check_placer(placer)
+    inputs.check_planner(planner)
+    goal = inputs.objective_of(objective)
     budget = inputs.budget_of(1.0, steps, seed)
     cluster = inputs.cluster_of(workload)
     if workload.log is not None and not (workload.work or workload.outages):
         return replay_log(workload, workload.log, cluster)
-    return _schedule(workload, cluster, budget, placer)
+    planning = Planning(planner, budget, len(workload.workflows))
+    return _schedule(workload, cluster, placer, planning, goal)
 
 
 def _missing_runtimes(workload: Workload) -> Iterator[Complaint]:
-    for what, step, origin in inputs.steps_of(workload):
-        if step.runtime is None:
-            remedy = "Say how long it takes, as in runtime: 5m."
+    remedy = "Say how long it takes, as in runtime: 5m, or add the history of an earlier run."
+    tasks = (task for workflow in workload.workflows for task in workflow.tasks)
+    timed = [job.step.runtime is not None for job in workload.jobs] + [t.is_timed for t in tasks]
+    for (what, _, origin), is_timed in zip(inputs.steps_of(workload), timed, strict=True):
+        if not is_timed:
             yield Complaint(origin, f"{what} has no runtime, which a simulation needs.", remedy)
 
 
-def _schedule(workload: Workload, cluster: Cluster, budget: Budget, placer: str) -> Outcome:
+def _schedule(
+    workload: Workload, cluster: Cluster, placer: str, planning: Planning, objective: Objective
+) -> Outcome:
     origin, logged, dropped = 0.0, {}, {}
     if workload.log is not None:
         # The files' own times count from the log's first job.
@@ -59,9 +75,9 @@ def _schedule(workload: Workload, cluster: Cluster, budget: Budget, placer: str)
         logged = {job.name: job for job in jobs.as_jobs(origin, {w.name for w in workload.work})}
     lenient = placer in BASELINES
     allocator = Allocator(cluster, workload.policy, workload.constraints, lenient=lenient)
-    scheduler = Scheduler(allocator)
+    scheduler = Scheduler(allocator, objective)
     engine = SimulatedEngine(cluster, origin, workload.outages)
-    loop = Loop(scheduler, engine, instant_solver(engine, budget, placer))
+    loop = Loop(scheduler, engine, instant_solver(engine, planning.budget, placer, planning))
     began = perf_counter()
     records = loop.play([*workload.work, *logged.values()], until=_last_recovery(workload, origin))
     seconds = perf_counter() - began
@@ -70,7 +86,7 @@ def _schedule(workload: Workload, cluster: Cluster, budget: Budget, placer: str)
     if workload.outages:
         outcome = replace(outcome, availability=availability(history, engine.now()))
     return with_verdicts(
-        replace(outcome, faults=tuple(allocator.faults)),
+        replace(outcome, faults=tuple(allocator.faults), workflows=scheduler.workflows.promises),
         workload,
         [record for record in records if record.attempt.name not in logged],
         scheduler.services.placement,

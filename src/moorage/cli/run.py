@@ -13,6 +13,9 @@ Logs = Annotated[
     Path | None,
     Parameter(help="The folder for the work's output; by default a new one in `moorage-logs`."),
 ]
+Resume = Annotated[
+    bool, Parameter(help="Skip what succeeded in an earlier run and has not changed.")
+]
 
 
 def run(
@@ -21,10 +24,13 @@ def run(
     report: options.Report = None,
     history: options.History = None,
     logs: Logs = None,
+    resume: Resume = False,
     on: On = "local",
     nodes: options.Nodes = None,
     policy: options.Policy = None,
     placer: options.Placer = "search",
+    planner: options.Planner = "search",
+    objective: options.Objective = "makespan",
     search_time: options.SearchTime = "5s",
     steps: options.Steps = None,
     seed: options.Seed = 0,
@@ -42,7 +48,10 @@ def run(
         workload,
         logs=logs,
         progress=True,
+        resume=resume,
         placer=placer,
+        planner=planner,
+        objective=objective,
         search_time=seconds,
         steps=steps,
         seed=seed,

@@ -8,7 +8,7 @@ from moorage.engines.protocol import Engine
 from moorage.engines.solvers import Solver
 from moorage.model.attempt import Record
 from moorage.model.work import Service, Work
-from moorage.scheduler.actions import Action, Keep, Solve, Start, Stop
+from moorage.scheduler.actions import Action, Keep, Plan, Send, Solve, Start, Stop
 from moorage.scheduler.events import Event, Shutdown, Submitted
 from moorage.scheduler.scheduler import Scheduler
 
@@ -21,14 +21,14 @@ HEARTBEAT = 5.0
 
 class Loop:
     def __init__(
-        self, scheduler: Scheduler, engine: Engine, solver: Solver, observer: Observer | None = None
+        self, scheduler: Scheduler, engine: Engine, solver: Solver, *observers: Observer
     ) -> None:
         self.records: list[Record] = []
         self.deciding_seconds = 0.0
         self._scheduler = scheduler
         self._engine = engine
         self._solver = solver
-        self._observer = observer
+        self._observers = observers
 
     def play(
         self, work: Iterable[Work], *, until: float = 0.0, linger: bool = False
@@ -72,7 +72,7 @@ class Loop:
             self._turn([Submitted(work) for work in arrivals])
 
     def _wait(self, until: float | None = None) -> list[Event]:
-        heartbeat = self._engine.now() + HEARTBEAT if self._observer else None
+        heartbeat = self._engine.now() + HEARTBEAT if self._observers else None
         times = [t for t in (until, self._scheduler.next_wakeup, heartbeat) if t is not None]
         return self._engine.wait(min(times, default=None))
 
@@ -81,15 +81,17 @@ class Loop:
         began = perf_counter()
         actions = self._scheduler.handle(now, events)
         self.deciding_seconds += perf_counter() - began
-        if self._observer:
-            self._observer(now, actions)
+        for observer in self._observers:
+            observer(now, actions)
         for action in actions:
             match action:
                 case Start():
                     self._engine.start(action.attempt)
                 case Stop():
                     self._engine.stop(action.attempt)
-                case Solve():
+                case Send():
+                    self._engine.send(action)
+                case Solve() | Plan():
                     self._solver(action)
                 case Keep():
                     self.records.append(action.record)

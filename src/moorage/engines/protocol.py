@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from moorage.model.attempt import Attempt
+from moorage.scheduler.actions import Send
 from moorage.scheduler.events import Event
 
 
@@ -15,6 +16,9 @@ class Engine(Protocol):
 
     def stop(self, attempt: int) -> None:
         """Begin to end an attempt. One that is unknown or has ended is ignored."""
+
+    def send(self, transfer: Send) -> None:
+        """Begin to bring a task's data to another node."""
 
     def post(self, event: Event) -> None:
         """Have `wait` return this event. Safe in any thread, and in a signal handler."""

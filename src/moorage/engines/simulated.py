@@ -1,6 +1,7 @@
 """An engine in virtual time, where every attempt takes the runtime that it declares."""
 
 import heapq
+import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from itertools import count
@@ -8,14 +9,16 @@ from itertools import count
 from moorage.model import wording
 from moorage.model.attempt import Attempt, Kind, State
 from moorage.model.cluster import Cluster, Outage
-from moorage.scheduler.events import Ended, Event, NodesDown, Ready, Started
+from moorage.network.transfers import Transfers
+from moorage.scheduler.actions import Send
+from moorage.scheduler.events import Delivered, Ended, Event, NodesDown, Ready, Started
 
 
 class SimulatedEngine:
     """Services are ready at once, and run until they are stopped."""
 
     def __init__(self, cluster: Cluster, now: float = 0.0, outages: Iterable[Outage] = ()) -> None:
-        self._speeds = {node.name: node.speed for node in cluster.nodes}
+        self._transfers = Transfers[Event](cluster, now) if cluster.network else None
         self._now = now
         self._posted: list[Event] = []
         self._running: dict[int, Attempt] = {}
@@ -36,9 +39,10 @@ class SimulatedEngine:
         if attempt.kind is Kind.SERVICE:
             self._posted += [Started(attempt.id), Ready(attempt.id)]
             return
-        runtime, limit = self._runtime(attempt), attempt.time_limit
+        runtime, limit = attempt.runtime, attempt.time_limit
+        assert runtime is not None
         end = Ended(attempt.id, State.SUCCEEDED, exit_code=0)
-        if limit is not None and runtime > limit:
+        if limit is not None and round(runtime, 9) > limit:
             reason = f"needs {wording.duration(runtime)}; its limit is {wording.duration(limit)}"
             runtime, end = limit, Ended(attempt.id, State.TIMED_OUT, reason=reason)
         heapq.heappush(self._ends, (self._now + runtime, attempt.id, end))
@@ -47,15 +51,17 @@ class SimulatedEngine:
         if self._running.pop(attempt, None):
             self._posted.append(Ended(attempt, State.CANCELLED))
 
+    def send(self, transfer: Send) -> None:
+        assert self._transfers is not None
+        ends = (transfer.source, transfer.target)
+        self._transfers.send(Delivered(transfer.serial), *ends, transfer.size, transfer.turn)
+
     def post(self, event: Event) -> None:
         self._posted.append(event)
 
     def wait(self, until: float | None) -> list[Event]:
         if not self._posted:
-            times = [queue[0][0] for queue in (self._ends, self._changes) if queue]
-            times += [] if until is None else [until]
-            assert times, "waiting for ever"
-            self._now = max(self._now, min(times))
+            self._advance(math.inf if until is None else until)
         events, self._posted = self._posted, []
         while self._ends and self._ends[0][0] <= self._now:
             _, attempt, end = heapq.heappop(self._ends)
@@ -64,6 +70,17 @@ class SimulatedEngine:
         if self._changes and self._changes[0][0] <= self._now:
             events += self._change_nodes()
         return events
+
+    def _advance(self, until: float) -> None:
+        until = min([until, *(queue[0][0] for queue in (self._ends, self._changes) if queue)])
+        assert until < math.inf or self._transfers, "waiting for ever"
+        if until <= self._now:
+            return
+        if self._transfers is None:
+            self._now = until
+        else:
+            self._now = self._transfers.advance(until)
+            self._posted += self._transfers.arrived()
 
     def _change_nodes(self) -> Iterator[Event]:
         while self._changes and self._changes[0][0] <= self._now:
@@ -75,12 +92,6 @@ class SimulatedEngine:
             if hit := [node for node, _ in attempt.shares if node in down]:
                 del self._running[attempt.id]
                 yield Ended(attempt.id, State.LOST, reason=f"{wording.some(hit)} went down")
-
-    def _runtime(self, attempt: Attempt) -> float:
-        assert attempt.runtime is not None
-        if attempt.kind is Kind.TASK:
-            return round(attempt.runtime / self._speeds[attempt.shares[0][0]], 9)
-        return attempt.runtime
 
 
 def _changes(

@@ -57,6 +57,7 @@ class Attempt:
     """Node names, each with the members that it takes; ranks follow this order."""
     time_limit: float | None = None
     runtime: float | None = None
+    """What is expected, on these nodes."""
     process: Process | None = None
 
     @property

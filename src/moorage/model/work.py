@@ -116,19 +116,26 @@ class Task:
     parents: Mapping[str, float] = field(default_factory=dict)
     """The tasks that must succeed first, with the bytes that each sends. DOT may give fractions."""
     runtime_on: Mapping[str, float] = field(default_factory=dict)
-    """By node, whatever its speed. Without a `runtime` too, it can run on no other node."""
+    """By node, whatever its speed. Without a `runtime` too, its step is bound to these nodes."""
     origin: Origin | None = field(default=None, compare=False)
+
+    @property
+    def is_timed(self) -> bool:
+        return self.step.runtime is not None or bool(self.runtime_on)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Workflow(Work):
     tasks: tuple[Task, ...]
 
+    def parents_first(self) -> list[str]:
+        return list(TopologicalSorter({t.name: t.parents for t in self.tasks}).static_order())
+
     def remaining_paths(self, lengths: Mapping[str, float]) -> dict[str, float]:
         """For each task, the longest chain from its start to the end of the workflow."""
         parents = {task.name: task.parents for task in self.tasks}
         below = dict.fromkeys(parents, 0.0)
-        for name in reversed(list(TopologicalSorter(parents).static_order())):
+        for name in reversed(self.parents_first()):
             below[name] += lengths[name]
             for parent in parents[name]:
                 below[parent] = max(below[parent], below[name])

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from moorage.model.attempt import Attempt, Record
 from moorage.scheduler.proposal import Snapshot
+from moorage.workflow.problem import Problem
 
 IN_TURN = "first in the queue"
 """The cause of most starts."""
@@ -35,10 +36,35 @@ class Solve:
 
 
 @dataclass(frozen=True, slots=True)
+class Plan:
+    """Answered by `Planned`, with what a planner makes of the problem."""
+
+    serial: int
+    problem: Problem
+    horizon: float
+    """Roughly how long the workflows take."""
+    newcomers: int
+    """How many of them have had no plan yet."""
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    """A task's data is wanted on another node. Answered by `Delivered`."""
+
+    serial: int
+    source: str
+    target: str
+    size: float
+    turn: int
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
 class Keep:
     """A fact for the history. It needs no answer, and its cause is the record's reason."""
 
     record: Record
 
 
-Action = Start | Stop | Solve | Keep
+Action = Start | Stop | Solve | Plan | Send | Keep

@@ -1,9 +1,11 @@
 """What the scheduler is told. Any event may come late or twice."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from moorage.model.attempt import Record, State, Usage
+from moorage.model.schedule import WorkflowPlan
 from moorage.model.work import Work
 from moorage.scheduler.proposal import Proposal
 
@@ -65,6 +67,21 @@ class Proposed:
 
 
 @dataclass(frozen=True, slots=True)
+class Planned:
+    """The planner's answer to a `Plan`."""
+
+    serial: int
+    plans: Mapping[str, WorkflowPlan]
+
+
+@dataclass(frozen=True, slots=True)
+class Delivered:
+    """The data of a `Send` has arrived."""
+
+    serial: int
+
+
+@dataclass(frozen=True, slots=True)
 class NodesDown:
     """Just these nodes are down. What ran on them is reported as `Ended`, and `lost`."""
 
@@ -80,4 +97,4 @@ class Shutdown:
     interrupted: bool = False
 
 
-Event = Submitted | Started | Ready | Ended | Proposed | NodesDown | Shutdown
+Event = Submitted | Started | Ready | Ended | Proposed | Planned | Delivered | NodesDown | Shutdown

@@ -12,9 +12,14 @@ class Outbox:
         self.now = 0.0
         self._actions: list[Action] = []
         self._attempt_ids = count(1)
+        self._serials = count(1)
 
     def attempt_id(self) -> int:
         return next(self._attempt_ids)
+
+    def serial(self) -> int:
+        """For a plan or a transfer, by which its answer is known."""
+        return next(self._serials)
 
     def put(self, action: Action) -> None:
         self._actions.append(action)

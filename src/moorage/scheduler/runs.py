@@ -1,10 +1,12 @@
 """Unfolds jobs, arrays and workflows into the runs that the queue takes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from moorage.model.attempt import Attempt, Kind, Record, State
-from moorage.model.work import Job, Step, Workflow
+from moorage.model.cluster import Node
+from moorage.model.work import Job, Step, Task, Workflow
+from moorage.workflow.problem import seconds_on
 
 
 @dataclass(slots=True, eq=False)
@@ -15,6 +17,8 @@ class Unit:
     submit: float
     size: int
     succeeded: int = 0
+    success: float | None = None
+    """When the last of them succeeded."""
     first_ticket: int | None = None
 
 
@@ -30,13 +34,15 @@ class Run:
     rank: int = 0
     """Its place in the queue among the runs of its unit."""
     index: int | None = None
+    task: Task | None = None
     eligible: float | None = None
     tries: int = 0
 
-    def attempt(self, attempt_id: int, shares: tuple[tuple[str, int], ...] = ()) -> Attempt:
+    def attempt(self, attempt_id: int, shares: Sequence[tuple[Node, int]] = ()) -> Attempt:
         """Count one more try."""
         self.tries += 1
-        step = self.step
+        step, task = self.step, self.task
+        timed = task and task.is_timed and shares
         return Attempt(
             id=attempt_id,
             work_id=self.work_id,
@@ -50,9 +56,9 @@ class Run:
             qos=self.unit.work.qos,
             request=step.request,
             count=step.count,
-            shares=shares,
+            shares=tuple((node.name, members) for node, members in shares),
             time_limit=step.time_limit,
-            runtime=step.runtime,
+            runtime=seconds_on(task, shares[0][0]) if task and timed else step.runtime,
             process=step.process,
         )
 
@@ -89,13 +95,16 @@ def _tasks_of(
 ) -> Iterator[tuple[Run, tuple[str, ...]]]:
     """Longest remaining path first."""
     unit = Unit(workflow, now, len(workflow.tasks))
-    remaining = workflow.remaining_paths({t.name: _expected(t.step) for t in workflow.tasks})
+    remaining = workflow.remaining_paths({t.name: _expected(t) for t in workflow.tasks})
     for rank, task in enumerate(sorted(workflow.tasks, key=lambda task: -remaining[task.name])):
         parents = tuple(f"{workflow.name}/{parent}" for parent in task.parents)
-        run = Run(unit, work_id, Kind.TASK, f"{workflow.name}/{task.name}", task.step, rank)
+        name = f"{workflow.name}/{task.name}"
+        run = Run(unit, work_id, Kind.TASK, name, task.step, rank, task=task)
         yield run, parents or workflow.after
 
 
-def _expected(step: Step) -> float:
+def _expected(task: Task) -> float:
     """Where nothing is known every task counts the same, and the deepest chain goes first."""
-    return step.runtime if step.runtime is not None else step.time_limit or 1.0
+    if task.step.runtime is not None:
+        return task.step.runtime
+    return min(task.runtime_on.values(), default=task.step.time_limit or 1.0)

@@ -4,13 +4,16 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 
 from moorage.model.attempt import State
+from moorage.model.schedule import Objective
 from moorage.model.work import Job, Service, Work, Workflow
 from moorage.scheduler.actions import Action
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import (
+    Delivered,
     Ended,
     Event,
     NodesDown,
+    Planned,
     Proposed,
     Ready,
     Shutdown,
@@ -22,13 +25,15 @@ from moorage.scheduler.jobs import Jobs
 from moorage.scheduler.outbox import Outbox
 from moorage.scheduler.services import Services
 
-_ORDER = {NodesDown: 0, Started: 0, Ready: 0, Ended: 1, Submitted: 2, Proposed: 3, Shutdown: 4}
+_KINDS = (NodesDown, Started, Ready, Delivered, Ended, Submitted, Proposed, Planned, Shutdown)
+_ORDER = {kind: place for place, kind in enumerate(_KINDS)}
 
 
 class Scheduler:
     """Reads no clock, file or socket, and starts no thread: even solving is an action."""
 
-    def __init__(self, allocator: Allocator) -> None:
+    def __init__(self, allocator: Allocator, objective: Objective | None = None) -> None:
+        """Workflows are planned for the objective. Without one, the queue alone places them."""
         self._allocator = allocator
         self._outbox = Outbox()
         ahead = Gate()
@@ -39,7 +44,8 @@ class Scheduler:
         self._closing: tuple[State, str] | None = None
         self.services = Services(allocator, self._gate, ahead, self._outbox)
         self.supervisor = self.services.supervisor
-        self.jobs = Jobs(allocator, self._gate, self._outbox, self.services.cycles)
+        self.jobs = Jobs(allocator, self._gate, self._outbox, self.services.cycles, objective)
+        self.workflows = self.jobs.workflows
 
     def handle(self, now: float, events: Iterable[Event]) -> list[Action]:
         """Apply all ends, then all arrivals, then make one pass."""
@@ -56,13 +62,17 @@ class Scheduler:
     @property
     def next_wakeup(self) -> float | None:
         """When `handle` should be called even if nothing has happened."""
-        times = (self.supervisor.next_restart, self._allocator.next_wakeup)
+        times = (
+            self.supervisor.next_restart,
+            self._allocator.next_wakeup,
+            self.workflows.next_wakeup,
+        )
         return min((time for time in times if time is not None), default=None)
 
     @property
     def settled(self) -> bool:
         """Whether every job that has not ended is stuck for good, unless new work arrives."""
-        if self.jobs.running or not self.services.cycles.idle:
+        if self.jobs.running or not (self.services.cycles.idle and self.workflows.idle):
             return False
         return not (self.jobs.waiting and self.supervisor.awaited)
 
@@ -94,6 +104,10 @@ class Scheduler:
                 self._submit(event.work)
             case Proposed():
                 self.services.cycles.receive(event.cycle, event.proposal)
+            case Planned():
+                self.workflows.receive(event.serial, event.plans)
+            case Delivered():
+                self.workflows.deliver(event.serial)
             case NodesDown() if event.serial > self._nodes_serial:
                 self._nodes_serial = event.serial
                 index = self._allocator.cluster.index
@@ -117,7 +131,8 @@ class Scheduler:
         self.supervisor.restart_due()
         self.services.cycles.redeem_reservations()
         self.jobs.dispatch()
-        # Last, so that the solver sees the jobs that have just started.
+        # Last, so that the solver and the planner see the jobs that have just started.
+        self.workflows.review()
         self.services.cycles.begin_if_needed()
 
     def _shut_down(self, interrupted: bool) -> None:

@@ -23,7 +23,8 @@ from moorage.model.checkup import Enforcement
 from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError
 from moorage.model.policy import CpuPolicy
-from moorage.scheduler.events import Ended, Event, Ready, Started
+from moorage.scheduler.actions import Send
+from moorage.scheduler.events import Delivered, Ended, Event, Ready, Started
 
 
 class LocalEngine:
@@ -97,6 +98,10 @@ class LocalEngine:
             return
         self._keeper.channel.send("stop", attempt)
         self._keeper.channel.flush()
+
+    def send(self, transfer: Send) -> None:
+        """All nodes see the same files."""
+        self.post(Delivered(transfer.serial))
 
     def hurry(self) -> None:
         """End every grace period, also those to come. Safe in a signal handler."""

@@ -1,0 +1,148 @@
+"""Follows a plan: sends each task's data to its node, and lets it go when its turn has come."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from moorage.model.history import Ints
+from moorage.model.schedule import Slot
+from moorage.scheduler.actions import Send
+from moorage.scheduler.allocator import Allocator
+from moorage.scheduler.flows import Leg
+from moorage.scheduler.outbox import Outbox
+
+
+class Course:
+    """A task joins the queue only once the plan's other tasks leave room for it on its node.
+
+    So it waits in the queue for other work alone, and never blocks a task that is bound for
+    another node. Turns put parents before children, so the lowest can always go in the end.
+    """
+
+    def __init__(self, allocator: Allocator, outbox: Outbox) -> None:
+        self.ready: dict[Leg, None] = {}
+        """Their parents have succeeded, and they are held back here."""
+        self._allocator = allocator
+        self._outbox = outbox
+        self._lanes: dict[str, deque[Leg]] = defaultdict(deque)
+        self._let_go: dict[Leg, str] = {}
+        self._taken: dict[str, Ints] = {}
+        self._transfers: dict[int, Leg] = {}
+        self._stirred: dict[str, None] = {}
+
+    @property
+    def awaits_data(self) -> bool:
+        return bool(self._transfers)
+
+    def follow(self, slots: Mapping[Leg, Slot | None]) -> None:
+        """Take a new plan for all the tasks that have not begun."""
+        lanes = defaultdict(list)
+        for leg, slot in slots.items():
+            old, leg.planned = leg.planned, slot
+            if slot:
+                lanes[slot.node].append((slot.turn, leg))
+            if not (old and slot and old.node == slot.node):
+                self._forget_transfers(leg)
+                parents = filter(None, map(leg.flow.legs.get, leg.task.parents))
+                self._send((parent, leg) for parent in parents)
+        self._lanes.clear()
+        for node, lane in lanes.items():
+            self._lanes[node].extend(leg for _, leg in sorted(lane, key=lambda each: each[0]))
+        self._stirred = dict.fromkeys(lanes)
+
+    def hold(self, leg: Leg) -> None:
+        self.ready[leg] = None
+        self._stir(leg)
+
+    def due(self) -> Iterator[Leg]:
+        """Those whose turn has come, each bound to its node."""
+        stirred, self._stirred = self._stirred, {}
+        for node in stirred:
+            lane = self._lanes[node]
+            while lane and (lane[0].planned is None or self._may_go(lane[0], node)):
+                if (leg := lane.popleft()).planned:
+                    del self.ready[leg]
+                    self._let_go[leg] = node
+                    self._taken[node] = self._demand(leg) + self._taken.get(node, 0)
+                    leg.run.step = replace(leg.run.step, nodes=frozenset([node]))
+                    yield leg
+
+    def vacate(self, leg: Leg) -> None:
+        """It has left the queue, or its attempt has ended."""
+        if (node := self._let_go.pop(leg, None)) is not None:
+            self._taken[node] -= self._demand(leg)
+            self._stirred[node] = None
+            leg.run.step = leg.task.step
+
+    def retry(self, leg: Leg) -> None:
+        """It keeps its node, where its data is, and goes next."""
+        assert leg.planned
+        self._lanes[leg.planned.node].appendleft(leg)
+
+    def drop(self, leg: Leg) -> None:
+        self.vacate(leg)
+        self._stir(leg)
+        self._forget_transfers(leg)
+        self.ready.pop(leg, None)
+        leg.planned = None
+
+    def send_results(self, parent: Leg) -> None:
+        self._send((parent, child) for child in parent.children)
+
+    def deliver(self, transfer: int) -> None:
+        if leg := self._transfers.pop(transfer, None):
+            leg.inbound.remove(transfer)
+            self._stir(leg)
+
+    def is_crowded_out(self, leg: Leg) -> bool:
+        """Whether it lacks room in the queue, and not merely its turn there or a quota."""
+        room = self._allocator.everything.free[self._allocator.cluster.index[self._let_go[leg]]]
+        return bool((self._demand(leg) > room).any())
+
+    def why(self, leg: Leg) -> str:
+        assert leg.planned
+        node = leg.planned.node
+        if leg.inbound:
+            return f"waits for its data to reach {node}"
+        first = next(each for each in self._lanes[node] if each.planned)
+        if first is leg:
+            return f"is next on {node}, and waits for tasks there to end"
+        return f"is planned on {node}, where {first.run.name} goes first"
+
+    def _may_go(self, leg: Leg, node: str) -> bool:
+        if leg.inbound or leg not in self.ready:
+            return False
+        taken = self._taken.get(node)
+        if taken is None or not taken.any():
+            return True
+        room = self._allocator.services.free[self._allocator.cluster.index[node]]
+        return bool((taken + self._demand(leg) <= room).all())
+
+    def _demand(self, leg: Leg) -> Ints:
+        return np.array(self._allocator.cluster.vector(leg.task.step.request), dtype=np.int64)
+
+    def _stir(self, leg: Leg) -> None:
+        if leg.planned:
+            self._stirred[leg.planned.node] = None
+
+    def _send(self, edges: Iterable[tuple[Leg, Leg]]) -> None:
+        for parent, child in edges if self._allocator.cluster.network else ():
+            if not (parent.succeeded and parent.begun and child.planned):
+                continue
+            source, target = parent.begun.node, child.planned.node
+            if source != target and (size := child.task.parents[parent.task.name]):
+                transfer = self._outbox.serial()
+                self._transfers[transfer] = child
+                child.inbound.add(transfer)
+                planned = child.flow.transfers.get((parent.task.name, child.task.name))
+                turn, end = (planned.turn, planned.end) if planned else (0, 0.0)
+                child.data_due = max(child.data_due, end)
+                cause = f"{child.run.name} is planned on {target}"
+                self._outbox.put(Send(transfer, source, target, size, turn, cause))
+
+    def _forget_transfers(self, leg: Leg) -> None:
+        leg.data_due = 0.0
+        while leg.inbound:
+            del self._transfers[leg.inbound.pop()]

@@ -1,0 +1,120 @@
+"""The scheduler of workflows whose runtimes are known. It stands between the gate and the queue."""
+
+from collections.abc import Mapping
+
+from moorage.model.attempt import Record, State
+from moorage.model.promise import Promise
+from moorage.model.schedule import Objective, WorkflowPlan
+from moorage.model.work import Workflow
+from moorage.scheduler.allocator import Allocator
+from moorage.scheduler.flows import Flow, flow_of
+from moorage.scheduler.outbox import Outbox
+from moorage.scheduler.runs import Run, Unit
+from moorage.scheduler.steering import Queue, Steering
+
+
+class Workflows:
+    """Those of one priority share a plan, to which those of another are other work."""
+
+    def __init__(
+        self, allocator: Allocator, outbox: Outbox, queue: Queue, objective: Objective | None
+    ) -> None:
+        """Without an objective, nothing is planned."""
+        self._allocator = allocator
+        self._outbox = outbox
+        self._queue = queue
+        self._objective = objective
+        self._steerings: dict[int, Steering] = {}
+        self._expected: dict[Unit, Flow] = {}
+        self._flows: list[Flow] = []
+
+    @property
+    def idle(self) -> bool:
+        return all(steering.idle for steering in self._steerings.values())
+
+    @property
+    def next_wakeup(self) -> float | None:
+        times = (steering.next_wakeup for steering in self._steerings.values())
+        return min((time for time in times if time is not None), default=None)
+
+    @property
+    def promises(self) -> dict[str, Promise]:
+        return {flow.workflow.name: flow.promise for flow in self._flows if flow.plans}
+
+    @property
+    def priority_being_planned(self) -> int | None:
+        """The highest among the workflows that wait for their first plan."""
+        return max((key for key, each in self._steerings.items() if each.newcomers), default=None)
+
+    def expect(self, runs: list[Run]) -> None:
+        work = runs[0].unit.work
+        if self._objective and isinstance(work, Workflow) and all(t.is_timed for t in work.tasks):
+            self._expected[runs[0].unit] = flow_of(work, runs)
+
+    def take(self, run: Run) -> bool:
+        """Whether this run, which has passed the gate, is held here until its turn."""
+        if flow := self._expected.pop(run.unit, None):
+            self._arrive(flow)
+        if steering := self._steering_of(run):
+            steering.hold(steering.legs[run])
+        return steering is not None
+
+    def let_go(self) -> None:
+        for steering in self._steerings.values():
+            steering.let_go()
+
+    def review(self) -> None:
+        for steering in self._steerings.values():
+            steering.review()
+
+    def started(self, run: Run, record: Record) -> None:
+        if steering := self._steering_of(run):
+            steering.started(steering.legs[run], record)
+
+    def ended(self, run: Run, state: State, *, again: bool) -> None:
+        for steering in self._steerings.values():
+            if (leg := steering.legs.get(run)) is None:
+                steering.other_ended(run)
+            elif state is State.SUCCEEDED:
+                steering.succeeded(leg)
+            else:
+                steering.failed(leg, again=again)
+
+    def drop(self, run: Run) -> None:
+        """It will never succeed."""
+        if steering := self._steering_of(run):
+            steering.drop(steering.legs[run])
+        elif run.task and (flow := self._expected.get(run.unit)):
+            del flow.legs[run.task.name]
+
+    def receive(self, serial: int, plans: Mapping[str, WorkflowPlan]) -> None:
+        for steering in self._steerings.values():
+            steering.receive(serial, plans)
+
+    def deliver(self, transfer: int) -> None:
+        for steering in self._steerings.values():
+            steering.course.deliver(transfer)
+
+    def close(self) -> None:
+        self._steerings.clear()
+        self._expected.clear()
+
+    def why(self, run: Run) -> str | None:
+        """Why it is held here, if it is."""
+        steering = self._steering_of(run)
+        if steering and (leg := steering.legs[run]) in steering.course.ready:
+            return steering.why(leg)
+        return None
+
+    def _arrive(self, flow: Flow) -> None:
+        assert self._objective
+        priority, flow.arrival = flow.workflow.priority, self._outbox.now
+        if priority not in self._steerings:
+            steering = Steering(self._allocator, self._outbox, self._queue, self._objective)
+            self._steerings[priority] = steering
+        self._steerings[priority].add(flow)
+        self._flows.append(flow)
+
+    def _steering_of(self, run: Run) -> Steering | None:
+        steering = self._steerings.get(run.unit.work.priority)
+        return steering if steering and run in steering.legs else None
