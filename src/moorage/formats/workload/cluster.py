@@ -129,8 +129,8 @@ class ClusterBuilder:
         )
 
     def _add_partitions(self, layer: Parsed, former: Collection[str]) -> None:
+        own = [node.name for _, part in layer.parts for node in part.nodes if self._from_flag]
         for top, part in layer.parts:
-            own = [node.name for node in part.nodes if self._from_flag]
             for name, partition in part.partitions.items() if self.nodes.named else ():
                 self._carry_over(Place(top.document), name, partition, former or own)
         for top, file in layer.files:

@@ -4,16 +4,16 @@ import runpy
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Real
 from pathlib import Path
 
-from moorage.formats.complaints import printable, shown
+from moorage.formats.complaints import printable
 from moorage.model.errors import InputError, Origin
 from moorage.model.history import History
+from moorage.model.scoring import SiteTerm
 
 _ONE_AT_A_TIME = threading.RLock()
 """A search scores on several threads, which a site's code should not have to know."""
@@ -34,21 +34,15 @@ class SiteFunction:
         with _ONE_AT_A_TIME:
             function = self._function
             with self._running():
-                value = function(history)
-        if value is None or (isinstance(value, Real) and value != value):
-            return None
-        if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-            remedy = "Return a number from 0 to 1, or None where the term is undefined."
-            raise self._error(f"returned {shown(repr(value))}", remedy)
-        return float(value)
+                return function(history)
 
     @cached_property
-    def _function(self) -> Callable[[History], object]:
+    def _function(self) -> SiteTerm:
         if not self.file.is_file():
             remedy = "Check the path, which starts at the workload file's folder."
             raise self._error("is in a file that does not exist", remedy)
         with self._running():
-            function: object = runpy.run_path(str(self.file)).get(self.name)
+            function: SiteTerm | None = runpy.run_path(str(self.file)).get(self.name)
         if not callable(function):
             raise self._error("does not exist", f"Write def {self.name}(history) in that file.")
         return function

@@ -69,7 +69,7 @@ def policy_file(policy: Policy, comment: str = "") -> str:
 def _limits(policy: Policy) -> Keys:
     keys: Keys = {"job": {"time_limit": _duration(policy.time_limit)}} if policy.time_limit else {}
     for limit in policy.limits:
-        if limit.account or limit.qos or limit.partition:
+        if limit.account or limit.qos or limit.partition or not limit.each_user:
             continue
         if limit.user is None:
             keys["user"] = _user_limits(limit)

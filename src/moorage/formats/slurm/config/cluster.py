@@ -1,0 +1,145 @@
+"""The nodes and partitions of a Slurm site."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from moorage.formats import limits
+from moorage.formats.complaints import BadValueError, Complaints, quoted
+from moorage.formats.ranges import HostList
+from moorage.formats.slurm.config import values
+from moorage.formats.slurm.config.records import Config, Record
+from moorage.model.cluster import Node, Partition
+from moorage.model.resources import MILLI, UNLIMITED, Resources
+from moorage.model.wording import some
+
+_COUNT = values.whole(1, limits.UNITS)
+_RANK = values.whole(0, 65_535)
+
+
+class SiteCluster:
+    """What `scontrol` printed of a node or a partition replaces what slurm.conf says of it."""
+
+    def __init__(self, configs: Sequence[Config], settings: Record, errors: Complaints) -> None:
+        self._settings, self._errors = settings, errors
+        self._room = limits.SET_MEMBERS
+        self.counts_memory = _counts_memory(settings)
+        ordered = sorted(configs, key=lambda config: config.printed)
+        self.node_records = self._by_name(((c, r) for c in ordered for r in c.nodes), "NodeName")
+        entries = ((c, r) for c in ordered for r in c.partitions)
+        self.partition_records = self._by_name(entries, "PartitionName")
+        self.nodes = {node.name: node for node in self._nodes()}
+        self._sets = {r.text("NodeSet"): self._node_set(r) for c in configs for r in c.node_sets}
+        self.partitions = self._partitions()
+
+    def _by_name(self, entries: Iterable[tuple[Config, Record]], key: str) -> dict[str, Record]:
+        records: dict[str, Record] = {}
+        seen: dict[tuple[str, bool], Record] = {}
+        for config, record in entries:
+            names = self._hosts(record, key)
+            origin = record[key.lower()].origin
+            if again := [name for name in names if (name, config.printed) in seen]:
+                first = seen[again[0], config.printed][key.lower()].origin
+                cause = f"{key} repeats {some(map(quoted, again))}, first given at {first}."
+                self._errors.add(origin, cause, "Give each once.")
+            seen |= {(name, config.printed): record for name in names}
+            records |= dict.fromkeys(names, record)
+        return records
+
+    def _hosts(self, record: Record, key: str) -> list[str]:
+        def spelled(text: str) -> list[str]:
+            hosts = HostList.parse([text])
+            if hosts.size > min(limits.NODES, self._room):
+                raise BadValueError("names too many nodes", f"The most is {limits.NODES:,}.")
+            self._room -= hosts.size
+            return list(dict.fromkeys(filter(None, hosts)))
+
+        return record.read(key, spelled, [], self._errors)
+
+    def _nodes(self) -> Iterator[Node]:
+        last, model = None, Node("", Resources())
+        for name, record in self.node_records.items():
+            if record is not last:
+                last, model = record, self._node(record)
+            if "FUTURE" not in record.text("State").upper():
+                yield Node(name, model.capacity, model.tags)
+
+    def _node(self, record: Record) -> Node:
+        errors = self._errors
+        threads = record.read("ThreadsPerCore", _COUNT, 1, errors)
+        layout = ("Boards", "SocketsPerBoard Sockets", "CoresPerSocket")
+        cpus = record.read("CPUTot CPUs Procs", _COUNT, 0, errors)
+        cpus = cpus or threads * math.prod(record.read(key, _COUNT, 1, errors) for key in layout)
+        kept = threads * record.read("CoreSpecCount", values.whole(0, limits.UNITS), 0, errors)
+        cpus = record.read("CPUEfctv", _COUNT, min(max(cpus - kept, 1), limits.UNITS), errors)
+        memory = record.read("RealMemory", values.megabytes, 0, errors)
+        memory -= record.read("MemSpecLimit", values.megabytes, 0, errors)
+        # One megabyte is what Slurm takes for a node that does not say.
+        memory = memory if self.counts_memory and memory > values.MIB else UNLIMITED
+        others = tuple(record.read("Gres", values.gres, {}, errors).items())
+        tags = frozenset(record.words("AvailableFeatures", "Features", "Feature"))
+        return Node("", Resources(cpus * MILLI, memory, others), tags)
+
+    def _node_set(self, record: Record) -> list[str]:
+        feature = record.text("Feature")
+        names = [name for name, node in self.nodes.items() if feature in node.tags]
+        everyone = record.text("Nodes").upper() == "ALL"
+        return [*self.nodes] if everyone else [*names, *self._hosts(record, "Nodes")]
+
+    def _partitions(self) -> dict[str, Partition]:
+        """One without nodes is left out. Of several defaults the last holds, as in Slurm."""
+        partitions, default = {}, None
+        for name, record in self.partition_records.items():
+            nodes = self._members(record)
+            if nodes or (record.text("Nodes") and not self.nodes):
+                partitions[name] = self._partition(record, nodes)
+                default = (
+                    name if record.read("Default", values.yes, False, self._errors) else default
+                )
+        if default:
+            partitions[default] = replace(partitions[default], default=True)
+        return partitions
+
+    def _members(self, record: Record) -> tuple[str, ...]:
+        if record.text("Nodes").upper() == "ALL":
+            return tuple(self.nodes)
+        listed = self._hosts(record, "Nodes")
+        names = dict.fromkeys(node for name in listed for node in self._sets.get(name, [name]))
+        if not self.nodes:
+            return tuple(names)
+        if unknown := [name for name in names if name not in self.node_records]:
+            cause = f"Nodes names {some(map(quoted, unknown))}, which no NodeName gives."
+            remedy = self._errors.suggest(unknown[0], self.nodes, "Add them, or correct the list.")
+            self._errors.add(record["nodes"].origin, cause, remedy)
+        return tuple(name for name in names if name in self.nodes)
+
+    def _partition(self, record: Record, nodes: tuple[str, ...]) -> Partition:
+        errors = self._errors
+        longest = record.read("MaxTime", values.time, math.inf, errors)
+        own = record.read("DefMemPerCPU", values.megabytes, 0, errors)
+        usual = own or self._settings.read("DefMemPerCPU", values.megabytes, 0, errors)
+        return Partition(
+            nodes,
+            time_limit=longest if 0 < longest < math.inf else None,
+            tier=record.read("PriorityTier Priority", _RANK, 1, errors),
+            factor=record.read("PriorityJobFactor Priority", _RANK, 1, errors),
+            memory_per_core=usual if self.counts_memory else 0,
+        )
+
+
+def _counts_memory(settings: Record) -> bool:
+    """Whether memory is a consumable resource, as it is by default unless whole nodes are."""
+    choices = [word.lower() for word in settings.words("SelectTypeParameters")]
+    if any(word.endswith("_memory") for word in choices):
+        return True
+    without = {"cr_cpu", "cr_core", "cr_socket"}
+    return without.isdisjoint(choices) and not settings.text("SelectType").endswith("linear")
+
+
+def out_of_service(records: Mapping[str, Record]) -> list[str]:
+    states = ("DOWN", "DRAIN", "FAIL")
+    return [
+        name
+        for name, record in records.items()
+        if any(word.startswith(states) for word in record.text("State").upper().split("+"))
+    ]

@@ -1,0 +1,73 @@
+"""The syntax of what `scontrol show` and `sacctmgr -P show` print."""
+
+import re
+
+from moorage.formats.complaints import Complaints
+from moorage.formats.slurm.config.records import Config, Record, Value
+from moorage.formats.source import Source
+from moorage.model.errors import InputError
+
+_SETTING = re.compile(r"(\w++) ++=(.*)")
+_PAIR = re.compile(r"(?<!\S)(\w++)=(\S*+)")
+_OF_ASSOCIATIONS = {
+    "share",
+    "shares",
+    "fairshare",
+    "grpjobs",
+    "grptres",
+    "maxjobs",
+    "parname",
+    "parentname",
+}
+_OF_QOS = {"priority", "grpjobs", "grptres", "maxjobspu", "maxtrespu", "maxjobspa", "maxtrespa"}
+
+
+def read_scontrol(source: Source) -> Config:
+    """The output of `show config`, `show nodes` and `show partitions`, alone or together."""
+    config, record = Config(source, printed=True), Record()
+    for number, line in enumerate(source.lines(), start=1):
+        if setting := _SETTING.match(line):
+            config.settings = config.settings or Record()
+            config.settings.put(Value(setting[1], setting[2].strip(), source.at(number)))
+            continue
+        if line.startswith(("NodeName=", "PartitionName=")):
+            record = Record()
+            (config.nodes if line.startswith("Node") else config.partitions).append(record)
+        # Free text, such as a node's Reason, comes last and may look like a key.
+        for key, text in _PAIR.findall(line):
+            record.setdefault(key.lower(), Value(key, text, source.at(number)))
+    return config
+
+
+def read_sacctmgr(source: Source, errors: Complaints) -> Config | None:
+    """None unless it begins with the header of associations or of QOS."""
+    opening = next((line for line in source.head if line.strip()), "")
+    words = {word.lower() for word in re.findall(r"\w+", opening.replace("Par Name", "ParName"))}
+    of_associations = {"account", "user"} <= words and words & _OF_ASSOCIATIONS
+    if ":" in opening or not (of_associations or ("name" in words and words & _OF_QOS)):
+        return None
+    if "|" not in opening:
+        if not any(line.startswith("---") for line in source.head[:4]) or "=" in opening:
+            return None
+        command = f"sacctmgr -P show {'assoc tree' if of_associations else 'qos'}"
+        cause = "is sacctmgr's table of fixed width, which cuts names short."
+        raise InputError.of(cause, f"Export it with: {command}", source.at())
+    rows = _rows(source, errors)
+    if of_associations:
+        return Config(source, printed=True, associations=rows)
+    return Config(source, printed=True, qos=rows)
+
+
+def _rows(source: Source, errors: Complaints) -> list[Record]:
+    lines = ((n, line.rstrip("\r\n")) for n, line in enumerate(source.lines(), 1) if line.strip())
+    header = next(lines)[1].replace(" ", "").split("|")
+    rows = []
+    for number, line in lines:
+        cells, origin = line.split("|"), source.at(number)
+        if len(cells) != len(header):
+            cause = f"has {len(cells)} fields, and the header has {len(header)}."
+            errors.add(origin, cause, "Give each output of sacctmgr -P a file of its own.")
+            continue
+        pairs = zip(header, cells, strict=True)
+        rows.append(Record({key.lower(): Value(key, cell, origin) for key, cell in pairs if cell}))
+    return rows

@@ -1,0 +1,135 @@
+"""Slurm's priority and backfill settings, as a queue."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+from moorage.formats import limits
+from moorage.formats.complaints import BadValueError, Complaints
+from moorage.formats.slurm.config import values
+from moorage.formats.slurm.config.records import Record
+from moorage.model.queueing import MINUTE, WEEK, Backfill, Multifactor, QueuePolicy, Scan
+from moorage.model.resources import CPU, MEMORY
+
+MULTIFACTOR, BACKFILL, BUILTIN = "priority/multifactor", "sched/backfill", "sched/builtin"
+
+WEIGHTS = {
+    "PriorityWeightAge": "age",
+    "PriorityWeightFairshare": "fair_share",
+    "PriorityWeightJobSize": "job_size",
+    "PriorityWeightPartition": "partition",
+    "PriorityWeightQOS": "qos",
+}
+KEYS = (
+    "SchedulerType",
+    "SchedulerParameters",
+    "PriorityType",
+    *WEIGHTS,
+    "PriorityWeightTRES",
+    "PriorityMaxAge",
+    "PriorityFavorSmall",
+    "PriorityFlags",
+    "PriorityDecayHalfLife",
+    "PriorityCalcPeriod",
+    "FairShareDampeningFactor",
+)
+OF_SCAN = ("bf_interval", "bf_window", "bf_max_job_test", "max_job_bf", "bf_max_job_user")
+
+_WEIGHT = values.whole(0, limits.SLURM_WEIGHT)
+
+
+def queue_of(settings: Record, partitions: Iterable[Record], errors: Complaints) -> QueuePolicy:
+    """Without multifactor, every weight is zero: first come, first served."""
+    scan = _scan(settings, errors)
+    queue = QueuePolicy(Backfill.CONSERVATIVE if scan else Backfill.NONE, scan=scan)
+    order = _multifactor(settings, errors)
+    plugin = settings.read("PriorityType", _priority_plugin, None, errors)
+    if plugin != MULTIFACTOR and (plugin or not has_weights(order)):
+        return replace(queue, order=Multifactor())
+    half_life = settings.read("PriorityDecayHalfLife", values.time, WEEK, errors) or math.inf
+    order = replace(order, billing=_highest([billing_of(record, errors) for record in partitions]))
+    return replace(queue, order=order, half_life=half_life)
+
+
+def has_weights(order: Multifactor) -> bool:
+    return any(getattr(order, name) for name in WEIGHTS.values()) or any(order.resources.values())
+
+
+def billing_of(partition: Record, errors: Complaints) -> dict[str, float]:
+    weights, billing = partition.options("TRESBillingWeights"), {}
+    for tres in weights:
+        number, power = weights.read(tres, values.scaled, (0.0, 0), errors)
+        if (name := values.resource_of(tres)) and number > 0:
+            # Memory is priced by the megabyte unless it says otherwise, and we price a GiB.
+            price = number * 1024.0 ** (3 - (power or 2) if name == MEMORY else -power)
+            billing[name] = min(max(price, 1 / limits.WEIGHT), limits.WEIGHT)
+    return billing
+
+
+def _highest(billings: list[dict[str, float]]) -> dict[str, float]:
+    """Our fair share has one price for each resource, whatever the partition."""
+    if not any(billings):
+        return {}
+    prices = [billing or {CPU: 1.0} for billing in billings]
+    return {name: max(p.get(name, 0.0) for p in prices) for each in prices for name in each}
+
+
+def _priority_plugin(text: str) -> str:
+    return _plugin(text, ("priority/basic", MULTIFACTOR))
+
+
+def _scheduler_plugin(text: str) -> str:
+    return _plugin(text, (BACKFILL, BUILTIN))
+
+
+def _plugin(text: str, known: tuple[str, ...]) -> str:
+    for name in known:
+        if text.lower() in (name, name.partition("/")[2]):
+            return name
+    raise BadValueError.of(text, "moorage has no model of", f"Write {' or '.join(known)}.")
+
+
+def _multifactor(settings: Record, errors: Complaints) -> Multifactor:
+    flags, stock = settings.options("PriorityFlags"), Multifactor()
+    by_tres, signed = settings.options("PriorityWeightTRES"), values.whole(-(2**31), 2**32 - 1)
+    resources = {values.resource_of(key): by_tres.read(key, signed, 0, errors) for key in by_tres}
+    age, fair_share, job_size, partition, qos = (
+        settings.read(key, _WEIGHT, 0, errors) for key in WEIGHTS
+    )
+    return Multifactor(
+        age,
+        fair_share,
+        job_size,
+        partition,
+        qos,
+        resources={name: weight for name, weight in resources.items() if name and weight},
+        max_age=settings.read("PriorityMaxAge", _span, stock.max_age, errors),
+        favor_small=settings.read("PriorityFavorSmall", values.yes, False, errors),
+        relative_to_time="small_relative_to_time" in flags,
+        fair_tree="no_fair_tree" not in flags and "depth_oblivious" not in flags,
+        dampening=settings.read("FairShareDampeningFactor", values.whole(1, 65_535), 1, errors),
+        period=settings.read("PriorityCalcPeriod", _span, stock.period, errors),
+    )
+
+
+def _span(text: str) -> float:
+    return min(max(values.time(text), MINUTE), limits.SECONDS)
+
+
+def _scan(settings: Record, errors: Complaints) -> Scan | None:
+    options, stock = settings.options("SchedulerParameters"), Scan()
+    plugin = settings.read("SchedulerType", _scheduler_plugin, BACKFILL, errors)
+    if plugin == BUILTIN or options.text("bf_interval") == "-1":
+        return None
+
+    def read(keys: str, most: int, default: float) -> int:
+        """Slurm takes its default in place of a number that is out of range."""
+        number = options.read(keys, values.whole(-limits.WHOLE, limits.WHOLE), 0, errors)
+        return number if 1 <= number <= most else int(default)
+
+    return Scan(
+        interval=float(read("bf_interval", 10_800, stock.interval)),
+        window=MINUTE * read("bf_window", 43_200, stock.window / MINUTE),
+        jobs=read("bf_max_job_test max_job_bf", 1_000_000, stock.jobs),
+        jobs_per_user=read("bf_max_job_user", limits.WHOLE, 0) or None,
+    )

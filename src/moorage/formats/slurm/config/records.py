@@ -1,0 +1,89 @@
+"""What Slurm's files say, as keys with text, before any of it is given a meaning."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
+
+from moorage.formats.complaints import BadValueError, Complaints, shown
+from moorage.formats.source import Source
+from moorage.model.errors import Origin
+
+_Parsed = TypeVar("_Parsed")
+_Default = TypeVar("_Default")
+
+_NOTHING = ("", "(null)", "n/a")
+
+
+class Value(NamedTuple):
+    key: str
+    """As it was typed."""
+    text: str
+    origin: Origin | None = None
+
+
+class Record(dict[str, Value]):
+    """The settings of the whole site, or of one node, partition, association or QOS.
+
+    Its keys are in lower case, and may be looked up in any.
+    """
+
+    def put(self, value: Value) -> None:
+        self[value.key.lower()] = value
+
+    def value(self, *keys: str) -> Value | None:
+        """Of the first of these keys that has one."""
+        found = (self.get(key.lower()) for key in keys)
+        return next((v for v in found if v and v.text.strip().lower() not in _NOTHING), None)
+
+    def text(self, *keys: str) -> str:
+        value = self.value(*keys)
+        return value.text.strip() if value else ""
+
+    def words(self, *keys: str) -> list[str]:
+        """Of a list with commas. Slurm searches such text, so a stray `=` in front is no fault."""
+        return [word for part in self.text(*keys).split(",") if (word := part.strip().lstrip("="))]
+
+    def options(self, key: str) -> "Record":
+        """A list like `bf_window=60,bf_continue` as a record. A flag has the text `yes`."""
+        options, whole = Record(), self.value(key)
+        for word in reversed(self.words(key)):  # Of two, Slurm finds the first.
+            name, _, text = word.partition("=")
+            options.put(Value(name, text or "yes", whole.origin if whole else None))
+        return Record(reversed(options.items()))
+
+    def read(
+        self, keys: str, parse: Callable[[str], _Parsed], default: _Default, errors: Complaints
+    ) -> _Parsed | _Default:
+        """`keys` are one key and its older names, separated by spaces."""
+        if value := self.value(*keys.split()):
+            try:
+                return parse(value.text.strip())
+            except BadValueError as error:
+                errors.add(value.origin, f"{shown(value.key)} {error.predicate}.", error.remedy)
+        return default
+
+
+@dataclass
+class Config:
+    """One file, with those that it includes."""
+
+    source: Source
+    printed: bool = False
+    """Whether a command printed it. Then it tells how things are, and slurm.conf how they began."""
+    settings: Record | None = None
+    nodes: list[Record] = field(default_factory=list)
+    node_sets: list[Record] = field(default_factory=list)
+    partitions: list[Record] = field(default_factory=list)
+    associations: list[Record] = field(default_factory=list)
+    qos: list[Record] = field(default_factory=list)
+
+
+def laid_over(lower: Sequence[Config], upper: Sequence[Config]) -> list[Config]:
+    """Each kind of record that the upper files have replaces all of that kind."""
+    kinds = ("settings", "nodes", "node_sets", "partitions", "associations", "qos")
+    replaced = [kind for kind in kinds if any(getattr(config, kind) for config in upper)]
+    kept = [
+        replace(config, **{kind: getattr(Config(config.source), kind) for kind in replaced})
+        for config in lower
+    ]
+    return [*kept, *upper]

@@ -1,0 +1,141 @@
+"""All of a site's files together: its cluster, its policy, and what had to be assumed."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from moorage.formats.complaints import Complaints, closest, printable, quoted
+from moorage.formats.slurm.config import omissions
+from moorage.formats.slurm.config.accounts import LimitReader, accounts_of, of_this_cluster
+from moorage.formats.slurm.config.cluster import SiteCluster, out_of_service
+from moorage.formats.slurm.config.conf import read_conf
+from moorage.formats.slurm.config.printouts import read_sacctmgr, read_scontrol
+from moorage.formats.slurm.config.queue import KEYS, has_weights, queue_of
+from moorage.formats.slurm.config.records import Config, Record
+from moorage.formats.source import Source
+from moorage.model.cluster import Node, Partition
+from moorage.model.policy import Policy, SlurmSettings
+from moorage.model.queueing import Multifactor, QueuePolicy
+from moorage.model.wording import plural, some
+
+_OPENING = 2**20
+"""Bytes in which a file must show what it is."""
+_GAP = rb"(?:\s++|\#[^\r\n]*+)*+"
+_PRINTED = re.compile(
+    rb"(?:[^\r\n]*scontrol [^\r\n]*+)?\s*+(?:Configuration data as of"
+    rb"|(?:NodeName|PartitionName)=.{0,2000}?\s(?:CPUTot|TotalCPUs)=)",
+    re.DOTALL,
+)
+_BEGINS_AS_CONF = re.compile(_GAP + rb"(?:\w++[ \t]*+=|include[ \t]++[^\s:]++\s)", re.IGNORECASE)
+_KEY_OF_CONF = re.compile(
+    rb"(?<![^\r\n])[ \t]*+(?:include[ \t]|(?:ClusterName|NodeName|PartitionName|Slurmctld\w*+"
+    rb"|(?:Priority|Scheduler|Select|AccountingStorage|Preempt|FairShare|DefMem)\w++)[ \t]*+=)",
+    re.IGNORECASE,
+)
+_OTHER_KEYS = """PriorityWeightAssoc PriorityUsageResetPeriod PriorityParameters SchedulerTimeSlice
+    PrioritySiteFactorPlugin PrioritySiteFactorParameters SchedulerPort SchedulerRootFilter
+    SchedulerAuth SelectType SelectTypeParameters DefMemPerCPU DefMemPerNode DefMemPerGPU"""
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str = ""
+    nodes: tuple[Node, ...] = ()
+    partitions: dict[str, Partition] = field(default_factory=dict)
+    policy: Policy = field(default_factory=Policy)
+    assumptions: tuple[str, ...] = ()
+
+
+def read_config(source: Source, errors: Complaints, warnings: Complaints) -> Config | None:
+    """None if this is no such file."""
+    opening = source.data[:_OPENING] + b"\n"
+    if _PRINTED.match(opening):
+        return read_scontrol(source)
+    if _BEGINS_AS_CONF.match(opening) and _KEY_OF_CONF.search(opening):
+        config = read_conf(source, errors)
+        _check_spelling(config.settings or Record(), warnings)
+        return config
+    return read_sacctmgr(source, errors)
+
+
+def site_of(configs: Sequence[Config], errors: Complaints) -> Site:
+    """A later file's settings replace an earlier one's."""
+    has_settings = any(config.settings is not None for config in configs)
+    settings = Record(pair for config in configs for pair in (config.settings or {}).items())
+    name = settings.text("ClusterName")
+    cluster = SiteCluster(configs, settings, errors)
+    associations = of_this_cluster([r for c in configs for r in c.associations], name, errors)
+    qos = [row for config in configs for row in config.qos]
+    accounts = accounts_of(associations, qos, errors)
+
+    reader = LimitReader(cluster, errors)
+    limits = (*reader.of_associations(associations), *reader.of_qos(qos, accounts))
+    enforced = _enforces_limits(settings) or not has_settings
+    ignored = [*omissions.of_settings(settings, cluster)]
+    ignored += omissions.of_accounts(associations, qos, enforced=enforced)
+    ignored = list(dict.fromkeys(map(printable, [*ignored, *(reader.ignored if enforced else ())])))
+
+    queue = queue_of(settings, cluster.partition_records.values(), errors)
+    written = {key: text for key in KEYS if (text := settings.text(key))}
+    policy = Policy(
+        slurm=SlurmSettings(queue, written, tuple(ignored)) if has_settings else None,
+        limits=limits if enforced else (),
+        accounts=accounts,
+    )
+    assumptions = [f"The model of Slurm leaves out {', '.join(ignored)}."] if ignored else []
+    assumptions += _about_priority(settings, queue, associations, qos)
+    assumptions += _about_limits(settings, has_settings, bool(associations or qos), bool(limits))
+    if idle := out_of_service(cluster.node_records):
+        assumptions.append(
+            f"Slurm has {plural(len(idle), 'node')} down or drained ({printable(some(idle))}). "
+            "All nodes count as up."
+        )
+    return Site(name, tuple(cluster.nodes.values()), cluster.partitions, policy, tuple(assumptions))
+
+
+def _check_spelling(settings: Record, warnings: Complaints) -> None:
+    """Slurm has hundreds of keys, so only those that look like the queue's can be judged."""
+    known = (*KEYS, *_OTHER_KEYS.split())
+    for key in settings.keys() - map(str.lower, known):
+        if key.startswith(("prio", "sched", "select", "fair", "defmem")):
+            meant = closest(key, known)
+            cause = f"{quoted(settings[key].key)} is no setting that moorage knows."
+            warnings.add(settings[key].origin, cause, f'Did you mean "{meant}"?' if meant else "")
+
+
+def _enforces_limits(settings: Record) -> bool:
+    return not {"limits", "safe", "all"}.isdisjoint(settings.options("AccountingStorageEnforce"))
+
+
+def _about_priority(
+    settings: Record, queue: QueuePolicy, associations: Sequence[Record], qos: Sequence[Record]
+) -> Iterator[str]:
+    assert isinstance(queue.order, Multifactor)
+    if has_weights(queue.order) and not settings.text("PriorityType"):
+        yield "PriorityType is not set, but weights are, so it is taken as priority/multifactor."
+    if settings and not associations:
+        yield (
+            "No associations are given, so in fair share every account has one share, and every "
+            "user one share of their account. Add the output of `sacctmgr -P show assoc tree`."
+        )
+    elif associations and not any(map(_shows_its_parent, associations)):
+        yield (
+            "The associations do not name their parents, so every account stands under the root. "
+            "Export them with `sacctmgr -P show assoc tree`."
+        )
+    if queue.order.qos and not qos:
+        yield "Every QOS has the same priority. Add the output of `sacctmgr -P show qos`."
+
+
+def _shows_its_parent(row: Record) -> bool:
+    account = row.value("Account")
+    return bool(row.value("ParentName", "ParName") or (account and account.text.startswith(" ")))
+
+
+def _about_limits(settings: Record, known: bool, exported: bool, any_set: bool) -> Iterator[str]:
+    if _enforces_limits(settings) and not exported:
+        yield "Slurm enforces limits of associations and QOS, but none are given, so none apply."
+    elif any_set and not known:
+        yield "No slurm.conf is given, so the limits of associations and QOS count as enforced."
+    elif any_set and not _enforces_limits(settings):
+        yield "AccountingStorageEnforce does not have limits, so those that are given do not apply."
