@@ -9,7 +9,7 @@ from histories import history, row
 from moorage.efficiency.breakdown import MOST_LISTED, MOST_PERIODS, breakdown
 from moorage.efficiency.changes import changes
 from moorage.efficiency.groups import sizes
-from moorage.efficiency.metrics import most_at_once
+from moorage.efficiency.holdings import most_at_once
 from moorage.efficiency.scorecard import scorecard
 from moorage.model.scoring import JobClass, Scoring
 

@@ -11,7 +11,7 @@ from moorage.api.scenarios import attempt, names, ways
 from moorage.api.simulating import simulate
 from moorage.efficiency.changes import changes
 from moorage.efficiency.groups import also_ran
-from moorage.efficiency.metrics import counted
+from moorage.efficiency.runs import counted
 from moorage.formats.flags import preset_of_flag
 from moorage.model.comparison import Comparison
 from moorage.model.history import History

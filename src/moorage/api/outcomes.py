@@ -14,6 +14,7 @@ from moorage.efficiency.sizing import sizings
 from moorage.model.attempt import Record, State
 from moorage.model.breakdown import Breakdown
 from moorage.model.cluster import Cluster, Node
+from moorage.efficiency.runs import only
 from moorage.model.errors import InputError
 from moorage.model.history import History
 from moorage.model.resources import UNLIMITED
@@ -79,7 +80,7 @@ def _totals(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, int]:
 def _recorded(
     log: History, replay: History, capacity: Mapping[str, int], scoring: Scoring
 ) -> Recorded | None:
-    history = log.select(also_ran(log, replay))
+    history = only(log, also_ran(log, replay))
     card = scorecard(history, capacity, scoring)
     known = card.metrics.mean_wait is not None
     return Recorded(card.jobs, card.metrics, card.efficiency, history) if known else None

@@ -11,6 +11,7 @@ from moorage.api.inputs import cluster_of
 from moorage.api.outcomes import outcome_of
 from moorage.api.settings import with_scoring
 from moorage.batch.logged import TOO_LARGE
+from moorage.efficiency.runs import only
 from moorage.model.errors import InputError
 from moorage.model.resources import CPU
 from moorage.model.results import Outcome, Timings
@@ -44,7 +45,7 @@ def score(
     undated = ran & np.isnan(log.start)
     too_wide = ran & ~undated & (log.cpu > cluster.total(CPU))
     dropped = Counter({"no recorded start": int(undated.sum()), TOO_LARGE: int(too_wide.sum())})
-    kept = log.select(~(undated | too_wide))
+    kept = only(log, ~(undated | too_wide))
     # A history does not say what a virtual core was worth, and under `strict` a guess starves work.
     real = not workload.policy.cpu.strict
     outcome = outcome_of(workload, cluster, kept, 0.0, +dropped, real_cores=real, as_recorded=True)

@@ -8,8 +8,6 @@ from itertools import count, pairwise
 import numpy as np
 
 from moorage.efficiency.groups import rows_by_code, sizes
-from moorage.efficiency.metrics import counted, held
-from moorage.efficiency.runs import lengths, ran
 from moorage.efficiency.scorecard import Scorer
 from moorage.efficiency.spans import Spans
 from moorage.efficiency.windows import Windows
@@ -32,7 +30,7 @@ def breakdown(
 ) -> Breakdown:
     """`partitions` gives the totals of those whose nodes are known."""
     whole = Scorer.of(history, capacity, scoring)
-    work = counted(history)
+    work = whole.holdings.work
     bands = sizes(history.cpu, int(history.cpu[work].max(initial=0)))
     by_size = zip(bands.values, rows_by_code(bands.codes, len(bands.values)), strict=True)
     by_class = [(term, np.flatnonzero(members)) for term, members in whole.classes.items()]
@@ -60,12 +58,12 @@ def _groups(
     whole: Scorer, labels: Labels, capacities: Mapping[str, Mapping[str, int]]
 ) -> Iterator[Group]:
     """Those with the most core time first. There are none if no job has a label."""
-    history, work = whole.history, np.flatnonzero(counted(whole.history))
+    history, work = whole.history, np.flatnonzero(whole.holdings.work)
     codes, kinds = labels.codes[work], len(labels.values)
     present = np.flatnonzero(np.bincount(codes))
     if not any(labels.values[code] for code in present.tolist()):
         return
-    used = np.bincount(codes, (history.cpu * lengths(history))[work], kinds).astype(np.float64)
+    used = np.bincount(codes, (history.cpu * whole.holdings.seconds)[work], kinds).astype(np.float64)
     waited = np.bincount(labels.codes[whole.runs.row], whole.runs.wait, kinds).astype(np.float64)
     listed = _foremost(present, used, waited)
     place = np.full(kinds, len(listed))
@@ -92,7 +90,7 @@ def _periods(whole: Scorer) -> Iterator[Period]:
     history = whole.history
     cuts, edges = _cuts(whole)
     tallies = whole.tallies(Windows(whole.runs, whole.scoring, whole.origin, cuts))
-    work = np.flatnonzero(counted(history))
+    work = np.flatnonzero(whole.holdings.work)
     period = np.searchsorted(edges[1:-1], np.fmin(history.submit, history.start)[work], "right")
     rows_of, busy = rows_by_code(period, len(cuts) - 1), _busy(whole, edges)
     for index, (since, until) in enumerate(pairwise(cuts.tolist())):
@@ -117,13 +115,14 @@ def _cuts(whole: Scorer) -> tuple[Floats, Floats]:
 
 def _busy(whole: Scorer, edges: Floats) -> dict[str, list[float | None]]:
     """For each resource, its utilization in each period. The last may be a mere instant."""
-    history, lasting = whole.history, np.unique(edges)
-    rows = ran(history)
-    busy: dict[str, list[float | None]] = {}
-    for name, amounts in held(history, whole.capacity).items():
-        shares = []
-        if whole.capacity.get(name) and len(lasting) > 1:
-            spans = Spans(lasting, history.start[rows], history.end[rows])
-            shares = (spans.level(amounts[rows].astype(np.float64)) / whole.capacity[name]).tolist()
-        busy[name] = [*shares, *[None] * len(edges)]
+    held, lasting = whole.holdings, np.unique(edges)
+    unknown: list[float | None] = [None] * len(edges)
+    busy = dict.fromkeys(held.resources(whole.capacity), unknown)
+    if len(lasting) > 1:
+        start = np.nan_to_num(held.start)
+        spans = Spans(lasting, start, start + held.seconds)
+        for name in filter(whole.capacity.get, busy):
+            # Whole numbers add up exactly, so an idle period comes to 0 and not to nearly that.
+            amounts = held.amounts.get(name, np.zeros(len(start))).astype(np.float64)
+            busy[name] = [*(spans.level(amounts) / whole.capacity[name]).tolist(), None]
     return busy

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from moorage.efficiency.groups import also_ran, sizes
-from moorage.efficiency.runs import Runs
+from moorage.efficiency.runs import Runs, only
 from moorage.model.breakdown import Change, Changes
 from moorage.model.history import History, Labels
 
@@ -13,7 +13,7 @@ _MOST_USERS_EACH_WAY = 20
 
 
 def changes(before: History, after: History) -> Changes:
-    pair = before.select(also_ran(before, after)), after.select(also_ran(after, before))
+    pair = only(before, also_ran(before, after)), only(after, also_ran(after, before))
     sides = [(history, Runs.of(history)) for history in pair]
     largest = max(int(runs.cpu.max(initial=0)) for _, runs in sides)
 

@@ -14,9 +14,19 @@ def ran(history: History) -> Mask:
     return np.isfinite(history.start) & np.isfinite(history.end)
 
 
+def counted(history: History) -> Mask:
+    """The runs of jobs and tasks that started and ended."""
+    return ran(history) & ~history.kind.equal(Kind.SERVICE)
+
+
 def lengths(history: History) -> Floats:
     """How long each row ran. A clock that was set back cannot make that negative."""
     return np.maximum(history.end - history.start, 0.0)
+
+
+def only(history: History, rows: Mask) -> History:
+    """With no copy of a long history, if all of it stays."""
+    return history if rows.all() else history.select(rows)
 
 
 def grouped_order(codes: Ints) -> Ints:
@@ -41,7 +51,7 @@ class Runs:
 
     @classmethod
     def of(cls, history: History) -> Self:
-        known = ran(history) & np.isfinite(history.submit) & ~history.kind.equal(Kind.SERVICE)
+        known = counted(history) & np.isfinite(history.submit)
         # Logs hold jobs that start before they are submitted. Such a job did not wait.
         submit = np.minimum(history.submit, history.start)
         eligible = np.minimum(np.fmax(history.eligible, submit), history.start)
@@ -58,6 +68,9 @@ class Runs:
             id=history.id[rows],
             critical_path=history.critical_path[rows],
         )
+
+    def __getitem__(self, places: Ints) -> Self:
+        return type(self)(**{name: column[places] for name, column in vars(self).items()})
 
     def __len__(self) -> int:
         return len(self.submit)

@@ -6,7 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from moorage.efficiency.metrics import Shares, counted, metrics, span, utilizations
+from functools import cached_property
+from moorage.efficiency.holdings import Holdings, Shares
+from moorage.efficiency.metrics import metrics
 from moorage.efficiency.runs import Runs, ran
 from moorage.efficiency.site_terms import site_terms
 from moorage.efficiency.windows import Tally, Windows
@@ -26,6 +28,9 @@ class Scorer:
     """A history, or some of its rows in the windows and over the span of the whole."""
 
     history: History
+    """The whole, as are the masks of `classes`."""
+    rows: Ints | None
+    holdings: Holdings
     runs: Runs
     capacity: Mapping[str, int]
     scoring: Scoring
@@ -37,22 +42,28 @@ class Scorer:
 
     @classmethod
     def of(cls, history: History, capacity: Mapping[str, int], scoring: Scoring) -> Self:
-        runs = Runs.of(history)
+        holdings, runs, cores = Holdings.of(history), Runs.of(history), capacity.get(CPU, 0)
         named = {CLASS_WAIT: scoring.job_class, **scoring.classes}
-        classes = {
-            term: each.rows_of(history, capacity.get(CPU, 0)) for term, each in named.items()
-        }
-        origin = float(runs.submit.min()) if len(runs) else 0.0
-        return cls(history, runs, capacity, scoring, classes, origin, span(history, ran(history)))
+        classes = {term: each.rows_of(history, cores) for term, each in named.items()}
+        origin, span = float(runs.submit.min(initial=np.inf)), holdings.span(ran(history))
+        return cls(history, None, holdings, runs, capacity, scoring, classes, origin, span)
 
     def part(self, rows: Ints) -> Self:
-        history = self.history.select(rows)
-        classes = {term: members[rows] for term, members in self.classes.items()}
-        return replace(self, history=history, runs=Runs.of(history), classes=classes)
+        """Of the whole. It takes time in proportion to its own rows."""
+        places = np.sort(self._places[rows], kind="stable")
+        runs = self.runs[places[places >= 0]]
+        return replace(self, rows=rows, holdings=self.holdings[rows], runs=runs)
+
+    @cached_property
+    def _places(self) -> Ints:
+        """Of each row among the runs, or -1."""
+        places = np.full(len(self.history), -1)
+        places[self.runs.row] = np.arange(len(self.runs))
+        return places
 
     def card(self, *, busy_counts: bool = True) -> Scorecard:
         """Without `busy_counts` utilization is no term: nobody can blame a user for idle cores."""
-        figures = self.metrics(utilizations(self.history, self.capacity, self.span))
+        figures = self.metrics(self.holdings.utilizations(self.capacity, self.span))
         tallies = self.tallies(Windows(self.runs, self.scoring, self.origin))
         waits = {term: tally.mean() for term, tally in tallies.items()}
         efficiency = self.efficiency(figures.utilization if busy_counts else None, waits)
@@ -60,10 +71,10 @@ class Scorer:
 
     @property
     def jobs(self) -> int:
-        return int(np.count_nonzero(counted(self.history)))
+        return int(np.count_nonzero(self.holdings.work))
 
     def metrics(self, used: Shares) -> Metrics:
-        return metrics(self.history, self.runs, self.classes[CLASS_WAIT][self.runs.row], used)
+        return metrics(self.holdings, self.runs, self.classes[CLASS_WAIT][self.runs.row], used)
 
     def tallies(self, windows: Windows) -> dict[str, Tally]:
         classes = {t: windows.class_wait(rows[self.runs.row]) for t, rows in self.classes.items()}
@@ -82,7 +93,7 @@ class Scorer:
             # A recorded log can show more cores busy than its header admits to.
             "utilization": utilization and min(1.0, utilization),
             **waits,
-            **site_terms(self.history, self.scoring.functions),
+            **site_terms(self.history, self.rows, self.scoring.functions),
         }
         return Efficiency(_weighted_mean(terms, self.scoring.weights), terms)
 

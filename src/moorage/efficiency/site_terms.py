@@ -9,13 +9,15 @@ from traceback import extract_tb
 import numpy as np
 
 from moorage.model.errors import InputError, Origin
-from moorage.model.history import History
+from moorage.model.history import History, Ints
 from moorage.model.scoring import SiteTerm
 
 
-def site_terms(history: History, functions: Mapping[str, SiteTerm]) -> dict[str, float | None]:
+def site_terms(history: History, rows: Ints | None, functions: Mapping[str, SiteTerm]) -> dict[str, float | None]:
     """Each gets a copy, so that it cannot change what others see, and never an empty one."""
-    rows = np.arange(len(history))
+    if not functions:
+        return {}
+    rows = np.arange(len(history)) if rows is None else rows
     return {
         name: _checked(name, _call(name, function, history.select(rows))) if len(rows) else None
         for name, function in functions.items()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from moorage.efficiency.metrics import most_at_once
+from moorage.efficiency.holdings import most_at_once
 from moorage.model.attempt import Kind, State
 from moorage.model.breakdown import Changes
 from moorage.model.cluster import Cluster
