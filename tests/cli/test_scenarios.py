@@ -135,3 +135,23 @@ def test_python_takes_terms_and_weights(call):
     with pytest.raises(moorage.InputError, match='no term "tenths"'):
         moorage.score(workload, weights={"tenths": 1})
     assert list(compare(workload, policy=["easy", "fcfs"]).scenarios) == ["easy", "fcfs"]
+
+
+def test_planners_are_compared_by_their_workflows(call):
+    work = """
+    nodes: [{name: slow, cpu: 1}, {name: quick, cpu: 1, speed: 4}]
+    workflows: [{name: w, tasks: [{name: a, runtime: 40}, {name: b, runtime: 40, after: [a]}]}]
+    """
+    lines = call("simulate w --planner heft,list --for sum-flow", w=work).splitlines()
+    assert any(line.split()[:2] == ["heft", "20s"] for line in lines)
+    assert 'no planner "hefty"' in call("simulate w --planner heft,hefty", status=2)
+
+
+def test_a_site_function_that_fails_costs_a_run_nothing(call):
+    files = {
+        "w": "{jobs: [{name: j, command: 'true'}], policy: {score: {functions: {own: 't.py:f'}}}}",
+        "t.py": "def f(history):\n    return 7\n",
+    }
+    result = call("run w --history h.csv --json", **files)
+    assert "leaves out the site's functions" in result["assumptions"][0]
+    assert "returned 7" in call("score h.csv w", status=2)

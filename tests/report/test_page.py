@@ -8,13 +8,15 @@ from playwright.sync_api import expect, sync_playwright
 
 from builders import cluster, node, service
 from histories import history, row
+from moorage.efficiency.changes import changes
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster, Node
+from moorage.model.comparison import Comparison
 from moorage.model.plan import Plan
 from moorage.model.resources import Resources
 from moorage.model.results import Failure
 from moorage.model.schedule import Slot, WorkflowPlan
-from moorage.report.page import outcome_page
+from moorage.report.page import comparison_page, outcome_page
 from moorage.report.plan.page import plan_page
 from needs import need
 from results import mixed_outcome, mixed_plan, outcome, plan, spread_plan
@@ -43,7 +45,8 @@ def visit(browser, tmp_path):
     page.on("pageerror", trouble.append)
 
     def visit(result, title="Run"):
-        text = plan_page(result) if isinstance(result, Plan) else outcome_page(result, title=title)
+        titled = comparison_page if isinstance(result, Comparison) else outcome_page
+        text = plan_page(result) if isinstance(result, Plan) else titled(result, title=title)
         file.write_text(text, encoding="utf-8")
         page.goto(file.as_uri())
         return page
@@ -200,3 +203,27 @@ def test_usage_stands_beside_the_request_and_a_name_stays_text(visit):
     filled = gauge.locator("i").bounding_box()["width"] / gauge.bounding_box()["width"]
     assert filled == pytest.approx(0.25, abs=0.01)
     expect(page.locator("#sizing summary")).to_have_text("9 more")
+
+
+def test_a_long_history_is_drawn_over_time_and_by_user(visit):
+    rows = [row(n * 9000, n * 9000 + 60, n * 9000 + 99, user=f"{MARKUP}{n % 2}") for n in range(40)]
+    page = visit(outcome(history(*rows), assumptions=(MARKUP,)))
+    expect(page.locator("#assumptions li")).to_have_text([MARKUP])
+    expect(page.locator("#over-time canvas")).to_have_count(5)
+    assert "Score: 0.98" in tooltip(page.locator("#over-time .plot").nth(2))
+    expect(page.locator("#by-user tbody th")).to_have_text([f"{MARKUP}0", f"{MARKUP}1"])
+    expect(page.locator("img")).to_have_count(0)
+
+
+def test_a_comparison_draws_terms_waits_and_who_gains(visit):
+    before = history(row(0, 0, 10), row(50, 110, 120, user=MARKUP))
+    after = history(row(0, 30, 40), row(50, 50, 60, user=MARKUP))
+    outcomes = {"old": outcome(before), MARKUP: outcome(after)}
+    page = visit(Comparison(outcomes, changes={MARKUP: changes(before, after)}))
+    expect(page.locator("#comparison .change.good").filter(has_text="-50%")).to_have_count(2)
+    expect(page.locator(".plot canvas")).to_have_count(4)
+    assert tooltip(page.locator("#waits .plot").first).endswith(f"old: 30s\n{MARKUP}: 15s")
+    expect(page.locator(".gain b")).to_have_text(["1", MARKUP, "ana"])
+    expect(page.locator("img")).to_have_count(0)
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.wait_for_function("() => document.documentElement.scrollWidth <= 360")

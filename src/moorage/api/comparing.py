@@ -33,6 +33,8 @@ def compare(
     versus: Mapping[str, Workload] | None = None,
     policy: str | Sequence[str] | None = None,
     placer: str | Sequence[str] = "search",
+    planner: str | Sequence[str] = "search",
+    objective: str = "makespan",
     steps: int = DEFAULT_STEPS,
     seed: int = 0,
 ) -> Comparison[Outcome]:
@@ -40,7 +42,7 @@ def compare(
 
     Each of `versus` is one more scenario, under its own policy and the first placer and planner.
     """
-    choices = {"placer": names(placer)}
+    choices = {"placer": names(placer), "planner": names(planner)}
     if policy is not None:
         choices = {"policy": names([preset_of_flag(name) for name in names(policy)]), **choices}
     found, versus = ways(choices), versus or {}
@@ -48,10 +50,12 @@ def compare(
     if len(found) == 1 and (versus or policy is None):
         found = {BASE: first}
 
-    def play(chosen: Workload, placer: str, policy: str = "") -> Outcome:
+    def play(chosen: Workload, placer: str, planner: str, policy: str = "") -> Outcome:
         if policy:
             chosen = replace(chosen, policy=with_preset(chosen.policy, policy))
-        return simulate(chosen, placer=placer, steps=steps, seed=seed)
+        return simulate(
+            chosen, placer=placer, planner=planner, objective=objective, steps=steps, seed=seed
+        )
 
     trials = {name: partial(play, workload, **chosen) for name, chosen in found.items()}
     for name, other in versus.items():

@@ -9,12 +9,12 @@ import numpy as np
 
 from moorage.efficiency.breakdown import breakdown
 from moorage.efficiency.groups import also_ran
+from moorage.efficiency.runs import only
 from moorage.efficiency.scorecard import scorecard
 from moorage.efficiency.sizing import sizings
 from moorage.model.attempt import Record, State
 from moorage.model.breakdown import Breakdown
 from moorage.model.cluster import Cluster, Node
-from moorage.efficiency.runs import only
 from moorage.model.errors import InputError
 from moorage.model.history import History
 from moorage.model.resources import UNLIMITED

@@ -69,10 +69,10 @@ Placers = Annotated[
         "`serial`, `j-kube`, `j-kube++` or `yarn`. Several, with commas, are compared."
     ),
 ]
-SearchTime = Annotated[str, Parameter(help="The most time that one placement may take.")]
+SearchTime = Annotated[str, Parameter(help="The most time that one search may take.")]
 Steps = Annotated[
     int | None,
-    Parameter(help="Count a placement's steps, not its time: the same seed gives the same answer."),
+    Parameter(help="Count a search's steps, not its time: the same seed gives the same answer."),
 ]
 Seed = Annotated[int, Parameter(help="The seed of the search.")]
 Window = Annotated[

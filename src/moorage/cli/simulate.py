@@ -32,6 +32,8 @@ def simulate(
     policy: options.Policies = None,
     versus: Versus = None,
     placer: options.Placers = "search",
+    planner: options.Planners = "search",
+    objective: options.Objective = "makespan",
     window: options.Window = None,
     patience: options.Patience = None,
     search_time: SearchTime = "10s",
@@ -45,7 +47,7 @@ def simulate(
 
     outputs, seconds = io.Outputs(json, report, history), io.search_seconds(search_time)
     settings = io.seconds("--window", window), io.seconds("--patience", patience)
-    others, several = _named(versus or []), "," in placer + (policy or "")
+    others, several = _named(versus or []), "," in placer + planner + (policy or "")
     if history and (others or several):
         raise InputError.of("--history holds one simulation.", "Give one scenario with it.")
     first_policy = policy and io.names(policy)[0]
@@ -58,6 +60,8 @@ def simulate(
             versus=dict(zip(others, changed, strict=True)),
             policy=policy,
             placer=placer,
+            planner=planner,
+            objective=objective,
             steps=round(seconds * _STEPS_A_SECOND) if steps is None else steps,
             seed=seed,
         )

@@ -63,7 +63,9 @@ def _groups(
     present = np.flatnonzero(np.bincount(codes))
     if not any(labels.values[code] for code in present.tolist()):
         return
-    used = np.bincount(codes, (history.cpu * whole.holdings.seconds)[work], kinds).astype(np.float64)
+    used = np.bincount(codes, (history.cpu * whole.holdings.seconds)[work], kinds).astype(
+        np.float64
+    )
     waited = np.bincount(labels.codes[whole.runs.row], whole.runs.wait, kinds).astype(np.float64)
     listed = _foremost(present, used, waited)
     place = np.full(kinds, len(listed))

@@ -1,14 +1,11 @@
 """The plain figures of a history: use, waits, slowdown, flow and stretch."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from moorage.efficiency.holdings import Holdings, Shares
-from moorage.efficiency.runs import Runs, lengths, ran
-from moorage.model.attempt import Kind
-from moorage.model.history import Floats, History, Ints, Mask
-from moorage.model.resources import CPU, MEMORY, MILLI
+from moorage.efficiency.runs import Runs
+from moorage.model.history import Floats, Mask
+from moorage.model.resources import CPU, MEMORY
 from moorage.model.scorecard import Metrics
 
 SHORTEST = 10.0

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from functools import cached_property
 from moorage.efficiency.holdings import Holdings, Shares
 from moorage.efficiency.metrics import metrics
 from moorage.efficiency.runs import Runs, ran

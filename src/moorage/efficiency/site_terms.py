@@ -13,7 +13,9 @@ from moorage.model.history import History, Ints
 from moorage.model.scoring import SiteTerm
 
 
-def site_terms(history: History, rows: Ints | None, functions: Mapping[str, SiteTerm]) -> dict[str, float | None]:
+def site_terms(
+    history: History, rows: Ints | None, functions: Mapping[str, SiteTerm]
+) -> dict[str, float | None]:
     """Each gets a copy, so that it cannot change what others see, and never an empty one."""
     if not functions:
         return {}

@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 
 from moorage.efficiency.runs import ran
-from moorage.efficiency.spans import Spans as Spans
 from moorage.model.history import Floats, History
 from moorage.model.wording import duration
 
