@@ -61,16 +61,8 @@ def fixed(*jobs, widths, header=True):
 
 def facts(log):
     """All that a history says of its rows."""
-    texts = (
-        log.name,
-        log.title,
-        log.user,
-        log.account,
-        log.partition,
-        log.qos,
-        log.nodes,
-        log.state,
-    )
+    texts = (log.name, log.title, log.user, log.account, log.partition, log.qos, log.nodes)
     numbers = (log.submit, log.eligible, log.start, log.end, log.time_limit, log.exit_code)
     held = (log.cpu, log.memory, log.count, *log.resources.values())
-    return list(zip(*(column.tolist() for column in (*texts, *numbers, *held)), strict=True))
+    columns = (*texts, log.state, *numbers, *held)
+    return list(zip(*(column.tolist() for column in columns), strict=True))

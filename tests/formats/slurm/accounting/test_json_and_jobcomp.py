@@ -24,14 +24,14 @@ def as_json(new, task=None, state="COMPLETED", code=0, limit=1440):
 
     held = [("cpu", "", 8), ("mem", "", 3072), ("node", "", 2), ("energy", "", -2 if new else None)]
     held += [("gres", "gpu", 2), ("gres", "gpu:a100", 2)]
-    times = {"submission": 0, "eligible": 10, "start": 610, "end": 4240}
+    after = {"submission": 0, "eligible": 10, "start": 610, "end": 4240}
+    times = {name: SUBMIT + seconds for name, seconds in after.items()}
     return {
         **{"account": "bio", "allocation_nodes": 2, "job_id": 7, "name": "train", "user": "ana"},
         **{"nodes": "n[01,03]", "partition": "batch", "qos": "normal", "steps": [{"nodes": {}}]},
         "array": {"job_id": 0 if task is None else 5, "task_id": number(task)},
         "het": {"job_id": 0, "job_offset": number(None)},
-        "time": {k: SUBMIT + v for k, v in times.items()}
-        | {"elapsed": 3630, "limit": number(limit)},
+        "time": times | {"elapsed": 3630, "limit": number(limit)},
         "exit_code": {"return_code": number(code), "signal": {"id": number(None)}},
         "state": {"current": [state] if new else state},
         "tres": {"allocated": [{"type": t, "name": n or None, "count": c} for t, n, c in held]},

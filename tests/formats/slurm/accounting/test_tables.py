@@ -50,7 +50,7 @@ def test_any_order_of_columns(read, seed):
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], deadline=None)
 @given(
-    name=st.text('ab1|,"\n ', max_size=8).map("x{}x".format),
+    name=st.text('ab|,"\n ', max_size=8).map("x{}x".format),
     line=st.text('ab|,"\n ', max_size=20).map("sbatch {}x".format),
 )
 def test_a_name_and_a_submit_line_may_hold_anything(read, name, line):

@@ -90,10 +90,8 @@ def test_the_hour_that_autumn_repeats_is_told_apart(read):
 def test_a_job_suspended_for_an_hour_changes_no_clock(read):
     steady = ran(4, "2025-03-29T20:00:07", "2025-03-30T08:00:07")
     workload = read(parsable(*SPRING, steady))
-    assert (workload.log.runtime[0], workload.log.start[1] - workload.log.submit[1]) == (
-        25200,
-        4800,
-    )
+    log = workload.log
+    assert (log.runtime[0], log.start[1] - log.submit[1]) == (7 * HOUR, HOUR + 1200)
     assert "for 1 job, as for one that was suspended" in workload.assumptions[0]
 
 

@@ -44,7 +44,7 @@ class Aligner:
     def may_begin(self, cells: Sequence[str]) -> bool:
         """Whether these look like the start of a row."""
         test = self._tests[0]
-        return bool(cells[0] and test(cells[0])) if test else 2 * len(cells) > len(self._tests)
+        return bool(test(cells[0].strip())) if test else 2 * len(cells) > len(self._tests)
 
     def align(self, cells: Sequence[str]) -> list[str] | None:
         """One for each column. None if the shapes do not allow it."""

@@ -24,6 +24,7 @@ STATES = {
     **dict.fromkeys(("STOPPED", "SIGNALING", "STAGE_OUT"), State.RUNNING),
 }
 _NO_LIMIT = ("", "UNLIMITED", "INFINITE", "INVALID", "UNKNOWN", "NONE")
+_USUAL_CLOCK = re.compile(r"(?:(\d{1,5})-)?(\d\d):(\d\d):(\d\d)", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?(?:[.,]\d+)?( [AP]M)?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[.,' \u00a0\u202f\u2019]\d{3})+", re.ASCII)
 _SCALED = re.compile(r"(\d+(?:[.,]\d+)?)([KMGTP]?)", re.ASCII)
@@ -131,6 +132,8 @@ def _is_held(name: str, amount: int) -> bool:
 
 
 def _duration(text: str, bare: int) -> float:
+    if usual := _USUAL_CLOCK.fullmatch(text):
+        return ((int(usual[1] or 0) * 24 + int(usual[2])) * 60 + int(usual[3])) * 60 + int(usual[4])
     if text.upper() in _NO_LIMIT:
         return math.nan
     if ":" not in text and "-" not in text:

@@ -20,7 +20,7 @@ _MOST_STRAY = 200
 
 
 def unwrapped(source: Source, head: list[str], delimiter: str) -> Source:
-    """Undo a spreadsheet that did not know the delimiter: it pads rows with its own, or quotes them.
+    """Undo a spreadsheet that did not know the delimiter: it pads rows, or quotes them.
 
     `head` begins with the header.
     """
@@ -70,6 +70,9 @@ class Delimited:
                 if not cells:
                     odd.append((number, line))
                     continue
+            if odd and not self._aligner.may_begin(cells):
+                odd.append((number, line))
+                continue
             if odd:
                 yield from self._joined(held, odd)
                 odd.clear()
@@ -135,7 +138,9 @@ class Delimited:
             return None, 1
         for taken, line in enumerate(below, start=2):
             text += "\n" + line
-            if len(self._split(line)) == self._width or text.count(delimiter) > most:
+            own = self._split(line)
+            is_row = len(own) == self._width and self._aligner.may_begin(own)
+            if is_row or text.count(delimiter) > most:
                 break
             if row := self.cells_of(text):
                 cells = zip(self._names, row, strict=False)
@@ -151,6 +156,8 @@ class Delimited:
             return None  # Files were joined; or this is blank, a prompt, or a message of sacct's.
         if len(cells) == self._width:
             return cells
+        if row := self.cells_of(text):
+            return row
         has = plural(len(cells), "cell")
         cause = f"this row has {has}, which cannot be matched to the {len(self._names)} columns."
         self._errors.add(self._source.at(number), cause, "Mend or remove it.")

@@ -40,7 +40,10 @@ def log_of(records: Records) -> Log:
     if records.by_end:
         rows = _as_submitted(history, rows)
     _note_gaps(records)
-    history = _numbered(_in_order(records, history.select(rows)), states[rows])
+    records.texts.clear()  # The rows that stay are about to be copied.
+    records.times.clear()
+    history = history.select(rows)
+    history = _numbered(_in_order(records, history), states[rows])
     return Log(history, dict(+dropped), tuple(records.assumptions), slurm_cluster=cluster)
 
 
@@ -71,7 +74,7 @@ def _history(records: Records, states: Labels) -> History:
         id=held.count,  # Both are numbered once it is known which rows stay.
         attempt=held.count,
         time_limit=_time_limits(records, times.runtime),
-        critical_path=np.full(rows, np.nan),
+        critical_path=np.broadcast_to(np.nan, rows),
         **unmeasured(rows),
         partition=records.text("Partition"),
         account=records.text("Account"),
@@ -136,8 +139,8 @@ def _note_gaps(records: Records) -> None:
         records.assume("it has no User column, so all jobs count as one user's.")
     if "Eligible" not in records.times:
         records.assume("it has no Eligible column, so holds and dependencies count as waiting.")
-    columns = ((name, records.text(name).values) for name in _SPOILED_BY_A_CUT)
-    if cut := [name for name, texts in columns if any(text.endswith("+") for text in texts)]:
+    columns = ((name, "\0".join([*records.text(name).values, ""])) for name in _SPOILED_BY_A_CUT)
+    if cut := [name for name, text in columns if "+\0" in text]:
         records.assume(
             f"sacct cut values of {', '.join(cut)} short, and what it cut off is unknown."
             " With -P it cuts nothing."

@@ -1,27 +1,26 @@
 """An export's jobs as columns. Text is held as codes, so each distinct cell is parsed once."""
 
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import count, islice
+from itertools import compress, islice
 from typing import TypeVar
 
 import numpy as np
 
 from moorage.formats.complaints import Complaints, quoted
-from moorage.formats.slurm.accounting.fields import ALTERNATIVES, EXPORT_AGAIN, TIMES, Export, Row
+from moorage.formats.slurm.accounting.coding import FewValues, ManyValues
+from moorage.formats.slurm.accounting.fields import ALTERNATIVES, EXPORT_AGAIN, TIMES, Export
+from moorage.formats.slurm.accounting.steps import JobFinder
 from moorage.formats.slurm.accounting.timestamps import UNREADABLE, Timestamps
 from moorage.formats.source import Source
 from moorage.model.history import Floats, Ints, Labels, Mask
 
 _T = TypeVar("_T")
 
-_BATCH = 512
+_BATCH = 256
 """Rows that are turned into columns at once. Few enough to stay in the processor's cache."""
-_OF_JOBS_ONLY = ("User", "Partition", "Timelimit", "TimelimitRaw")
-_SAVED_AS_NUMBER = re.compile(r"(\d{1,3}(?:[., ]\d{3})+|\d+)(?:[.,]0+)?|\d[.,]\d+E\+\d+")
-_SPOILED_STEP = re.compile(r"^\d+,\d+$|\+$")
+_VARIED = ("JobName", "NodeList", "Elapsed", "ElapsedRaw")
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Records:
     source: Source
     errors: Complaints
     lines: Ints
-    texts: Mapping[str, Labels]
+    texts: dict[str, Labels]
     times: dict[str, Floats]
     unix: bool
     by_end: bool
@@ -74,71 +73,35 @@ class Records:
 
 
 def gather(export: Export, source: Source, errors: Complaints) -> Records:
-    at = {name: export.names.index(name) for name in export.names}
-    firsts = (next((name for name in names if name in at), None) for names in ALTERNATIVES)
-    seen = {name: defaultdict[str, int](count().__next__) for name in ("JobID", *firsts) if name}
-    codes: dict[str, list[Ints]] = {name: [] for name in (*seen, "line")}
-    times: dict[str, list[Floats]] = {name: [] for name in TIMES if name in at}
-    stamps, jobs = Timestamps(), _without_steps(export.rows, at)
-    while batch := list(islice(jobs, _BATCH)):
-        lines, ids, rows = zip(*batch, strict=True)
-        cells = dict(zip(export.names, zip(*rows, strict=False), strict=False)) | {"JobID": ids}
-        codes["line"].append(np.array(lines))
-        for name, known in seen.items():
-            coded = map(known.__getitem__, cells[name])
-            codes[name].append(np.fromiter(coded, np.int64, len(batch)))
-        for name, pieces in times.items():
-            pieces.append(stamps.read(cells[name]))
-    texts = {name: _labels(_whole(codes.pop(name)), list(seen.pop(name))) for name in list(seen)}
-    columns = {name: np.concatenate([np.empty(0), *pieces]) for name, pieces in times.items()}
-    records = Records(
-        source, errors, _whole(codes["line"]), texts, columns, stamps.unix, export.by_end
-    )
+    names, width = export.names, len(export.names)
+    firsts = (next((name for name in each if name in names), None) for each in ALTERNATIVES)
+    coders = {name: ManyValues() if name in _VARIED else FewValues() for name in firsts if name}
+    times = {name: array("d") for name in TIMES if name in names}
+    ids, lines, stamps = ManyValues(), array("q"), Timestamps()
+    for batch_lines, batch_ids, cells in _batches(export):
+        lines.extend(batch_lines)
+        ids.add(batch_ids)
+        for name, coder in coders.items():
+            coder.add(cells[names.index(name) :: width])
+        for name, column in times.items():
+            column.frombytes(stamps.read(cells[names.index(name) :: width]).tobytes())
+    texts = {"JobID": ids.labels()} | {name: coders.pop(name).labels() for name in list(coders)}
+    moments = {name: np.asarray(column) for name, column in times.items()}
+    records = Records(source, errors, np.asarray(lines), texts, moments, stamps.unix, export.by_end)
     _settle_times(records, stamps)
     return records
 
 
-def _whole(pieces: list[Ints]) -> Ints:
-    return np.concatenate([np.empty(0, dtype=np.int64), *pieces])
-
-
-def _labels(codes: Ints, values: list[str]) -> Labels:
-    if all(value == value.strip() for value in values):
-        return Labels(codes, values)
-    return Labels.of(map(str.strip, values))[codes]
-
-
-def _without_steps(
-    rows: Iterator[Row], at: Mapping[str, int]
-) -> Iterator[tuple[int, str, Sequence[str]]]:
-    """Each job's line, id and cells."""
-    column, raw = at.get("JobID", at.get("JobIDRaw")), at.get("JobIDRaw")
-    owners = [at[name] for name in _OF_JOBS_ONLY if name in at]
-    last = ""
-    for line, cells in rows:
-        job = "" if column is None else cells[column]
-        if raw is not None and job.endswith("+"):
-            job = cells[raw]
-        if not (job.isdigit() and owners and cells[owners[0]]):
-            owned = any(cells[owner].strip() for owner in owners)
-            if _is_step(job, last, owned=owned if owners else None):
-                continue
-            job = _as_sacct_wrote(job) or str(line)
-        last = job
-        yield line, job, cells
-
-
-def _is_step(job: str, last: str, *, owned: bool | None) -> bool:
-    """A step's id has a point. Where that is lost, it shows by having no user and no partition."""
-    if "." in job and not (owned and (_SAVED_AS_NUMBER.fullmatch(job) or "[" in job)):
-        return True
-    # Fixed width cuts `1234567890_1.batch`, and a spreadsheet saves `4.0` as `4` or `4,0`.
-    return owned is False and (job in ("", last) or bool(_SPOILED_STEP.search(job)))
-
-
-def _as_sacct_wrote(job: str) -> str:
-    match = _SAVED_AS_NUMBER.fullmatch(job)
-    return re.sub(r"\D", "", match[1]) if match and match[1] else job
+def _batches(export: Export) -> Iterator[tuple[Iterable[int], list[str], list[str]]]:
+    """The lines and the ids of some jobs, and all their cells, row after row."""
+    finder = JobFinder(export.names)
+    while batch := list(islice(export.rows, _BATCH)):
+        lines, rows = zip(*batch, strict=True)
+        ids = finder.ids(lines, rows)
+        cells: list[str] = []
+        for row in compress(rows, ids):
+            cells += row
+        yield compress(lines, ids), list(filter(None, ids)), cells
 
 
 def _settle_times(records: Records, stamps: Timestamps) -> None:

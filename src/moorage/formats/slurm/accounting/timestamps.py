@@ -27,8 +27,8 @@ _DATE = re.compile(
 _EPOCH = re.compile(r"(\d(?:\D?\d{3}){3})(?:[.,]0*)?", re.ASCII)
 _SERIAL = re.compile(r"[3-6]\d{4}[.,]\d+", re.ASCII)
 _SERIAL_OF_1970 = 25_569
-_ISO = np.frombuffer(b"0000-00-00T00:00:00\0", dtype=np.uint8)
-_DIGITS = np.frombuffer(b"0000000000".ljust(len(_ISO), b"\0"), dtype=np.uint8)
+_ISO, _UNIX = b"0000-00-00T00:00:00", b"0000000000"
+_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 
 
 class Timestamps:
@@ -43,11 +43,9 @@ class Timestamps:
         """A cell that has to wait is given as its number among `others`, negated."""
         values = np.full(len(cells), -1.0)
         with suppress(ValueError):  # Not ASCII, or the 30th of February.
-            texts = np.array(cells, dtype=f"S{len(_ISO)}")
-            shape = texts.view(np.uint8).copy()
-            shape[shape - ord("0") < 10] = ord("0")
-            shapes = shape.view(texts.dtype)
-            local, unix = (shapes == form.tobytes() for form in (_ISO, _DIGITS))
+            texts = np.array(cells, dtype=f"S{len(_ISO) + 1}")
+            shapes = np.frombuffer(texts.tobytes().translate(_AS_ZEROS), dtype=texts.dtype)
+            local, unix = shapes == _ISO, shapes == _UNIX
             values[local] = texts[local].astype("datetime64[s]").astype(np.int64)
             values[unix] = texts[unix].astype(np.int64)
             self.unix |= bool(unix.any())
