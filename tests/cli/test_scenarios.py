@@ -55,7 +55,7 @@ def test_policies_are_compared_against_the_first(call):
 
 def test_the_table_shows_changes_and_what_was_recorded(call):
     lines = call("simulate log.swf --policy fcfs,easy").splitlines()
-    assert lines[0].startswith("easy has the highest efficiency: ")
+    assert lines[0] == "easy has the highest efficiency and the shortest mean wait."
     *_, easy, change, recorded = map(str.split, lines)
     assert (easy[0], easy[3], change[1], recorded[0], recorded[3]) == (
         *("easy", "33s", "-67%"),

@@ -1,6 +1,7 @@
 import io
 from pathlib import Path
 
+import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
@@ -10,6 +11,7 @@ from moorage.model.attempt import State
 from moorage.model.plan import Plan
 from moorage.model.results import Failure
 from moorage.report.plan.terminal import show_plan
+from moorage.report.summary import of_outcome
 from moorage.report.terminal import show_outcome
 from results import mixed_outcome, mixed_plan, outcome, plan, spread_plan
 
@@ -71,7 +73,7 @@ def test_a_failure_comes_with_its_reason_and_log_before_what_it_caused():
 
 
 def test_a_job_that_succeeds_at_its_second_try_has_succeeded():
-    tries = history(row(0, 0, 5, id=1, state="failed"), row(0, 5, 30, id=1, attempt=2))
+    tries = history(row(0, 0, 5, name="a", state="failed"), row(0, 5, 30, name="a", attempt=2))
     lines = shown(outcome(tries))
     assert lines[0] == "1 job succeeded in 30s."
     assert "Attempts: 1 failed, 1 succeeded." in lines
@@ -132,3 +134,10 @@ def test_usage_is_set_against_the_request_with_what_to_ask_for():
     assert lines[lines.index("Used against requested") + 1 :] == [
         "  fit  0.9 of 4 cores, 100Mi of 1Gi, throttled for 1s; try cpu: 1, memory: 128Mi"
     ]
+
+
+@pytest.mark.parametrize(("other", "verb"), [("succeeded", "succeeded"), ("timed_out", "ran")])
+def test_a_retry_makes_up_only_for_its_own_job(other, verb):
+    tries = row(name="a"), row(name="a", attempt=2), row(name="b", state="lost")
+    past = history(*tries, row(name="b", attempt=2), row(name="c", state=other))
+    assert of_outcome(outcome(past)).verdict == f"3 jobs {verb} in 10s."

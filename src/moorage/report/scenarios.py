@@ -1,16 +1,17 @@
 """What a comparison of simulations comes to. The terminal and the page show the same."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from moorage.model.attempt import Kind
 from moorage.model.comparison import Comparison
 from moorage.model.results import Outcome
+from moorage.model.scoring import WIDE
 from moorage.model.wording import duration, number, plural, some
 from moorage.report.comparison import Column, Row, table
 from moorage.report.summary import Summary, cluster_size, dropped_rows
-from moorage.report.terms import term_name
-from moorage.report.text import RECORDED, percent, points, rounded
+from moorage.report.text import RECORDED, listed, percent, points, rounded
 
 
 def _lowest_availability(outcome: Outcome) -> float | None:
@@ -31,11 +32,12 @@ _OF_WORKFLOWS: Sequence[Column[Outcome]] = (
 _EFFICIENCY: Column[Outcome] = Column(
     "Efficiency", lambda outcome: outcome.efficiency.score, lambda score: points(score, 3), max
 )
+_MEAN_WAIT: Column[Outcome] = Column("Mean wait", lambda o: o.metrics.mean_wait, duration)
 _OF_ALL: Sequence[Column[Outcome]] = (
     _EFFICIENCY,
     Column("Cores in use", lambda outcome: outcome.metrics.utilization, percent, None),
     Column("GPUs in use", lambda o: o.metrics.resource_utilization.get("gpu"), percent, None),
-    Column("Mean wait", lambda outcome: outcome.metrics.mean_wait, duration),
+    _MEAN_WAIT,
     Column("Longest wait", lambda outcome: outcome.metrics.max_wait, duration),
 )
 _SLOWDOWN: Column[Outcome] = Column("Slowdown", lambda o: o.metrics.mean_bounded_slowdown, rounded)
@@ -72,7 +74,7 @@ def _columns(comparison: Comparison[Outcome]) -> Iterator[Column[Outcome]]:
     if _has_tasks(first):
         yield from _OF_WORKFLOWS
     yield from _OF_ALL
-    label = term_name("class_wait", first.scoring).split()[0].replace("Chosen", "Class")
+    label = "Wide" if first.scoring.job_class == WIDE else "Class"
     yield Column(f"{label} wait", lambda outcome: outcome.metrics.mean_class_wait, duration)
     yield _SLOWDOWN
 
@@ -82,22 +84,32 @@ def _has_tasks(outcome: Outcome) -> bool:
 
 
 def _verdict(comparison: Comparison[Outcome]) -> str:
-    """Names a winner only among scenarios that did the same work."""
+    """Names winners only among scenarios that did the same work, and all of it by the rules."""
     outcomes = comparison.scenarios
-    column, praise = _EFFICIENCY, "has the highest efficiency"
-    if _has_tasks(comparison.first):
-        column, praise = _MAKESPAN, "ends first"
-    values = {name: v for name, each in outcomes.items() if (v := column.value(each)) is not None}
+    scenarios = plural(len(outcomes), "scenario")
     if comparison.other_jobs:
-        return f"{plural(len(outcomes), 'scenario')}, which did not run the same jobs."
-    plain = not any(each.unplaced or each.faults or each.availability for each in outcomes.values())
-    worded = {name: column.worded(value) for name, value in values.items()}
-    if not (plain and column.best and len(values) == len(outcomes) and len({*worded.values()}) > 1):
-        return f"{plural(len(outcomes), 'scenario')}, side by side."
-    best, first = column.worded(column.best(list(values.values()))), next(iter(outcomes))
-    winner = next(name for name, text in worded.items() if text == best)
-    against = "" if winner == first else f", against {worded[first]} for {first}"
-    return f"{winner} {praise}: {best}{against}."
+        return f"{scenarios}, which did not run the same jobs."
+    contests = {"the highest efficiency": _EFFICIENCY, "the shortest mean wait": _MEAN_WAIT}
+    if _has_tasks(comparison.first):
+        contests = {"the shortest makespan": _MAKESPAN}
+    if any(each.unplaced or each.faults or each.availability for each in outcomes.values()):
+        contests = {}
+    won = defaultdict(list)
+    for prize, column in contests.items():
+        if winner := _winner(outcomes, column):
+            won[winner].append(prize)
+    sentence = "; ".join(f"{name} has {listed(prizes)}" for name, prizes in won.items())
+    return f"{sentence}." if won else f"{scenarios}, side by side."
+
+
+def _winner(outcomes: Mapping[str, Outcome], column: Column[Outcome]) -> str | None:
+    """The first whose value reads as the best does. None, if all do."""
+    values = {name: v for name, each in outcomes.items() if (v := column.value(each)) is not None}
+    if not column.best or len(values) < len(outcomes):
+        return None
+    best = column.worded(column.best(list(values.values())))
+    winners = [name for name, value in values.items() if column.worded(value) == best]
+    return winners[0] if len(winners) < len(values) else None
 
 
 def _by_scenario(sentences: Mapping[str, tuple[str, ...]]) -> Iterator[str]:

@@ -5,10 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from moorage.efficiency.holdings import most_at_once
 from moorage.model.attempt import Kind, State
 from moorage.model.breakdown import Changes
 from moorage.model.cluster import Cluster
+from moorage.model.history import History
 from moorage.model.resources import CPU, MILLI
 from moorage.model.results import Outcome, Recorded
 from moorage.model.scoring import TERMS
@@ -58,7 +61,8 @@ def of_outcome(outcome: Outcome) -> Summary:
 
 def who_gains(changes: Changes) -> str:
     better, worse = changes.users_better, changes.users_worse
-    return f"The mean wait falls for {plural(better, 'user')}, and grows for {number(worse)}."
+    falls = plural(better, "user") if better else "no user"
+    return f"The mean wait falls for {falls}, and grows for {number(worse) if worse else 'none'}."
 
 
 def cluster_size(cluster: Cluster) -> str:
@@ -101,11 +105,18 @@ def _outcome_verdict(outcome: Outcome, problems: tuple[Problem, ...]) -> tuple[s
     if not work:
         return "No job ran.", "neutral"
     span = f" in {duration(outcome.metrics.makespan)}" if outcome.metrics.makespan else ""
-    # The failures in a log are only counted; a failure that a retry followed is made up for.
-    unsuccessful = sum(n for state, n in outcome.states.items() if state != State.SUCCEEDED)
-    if unsuccessful > int((~first_tries).sum()):
+    # The failures in a log are only counted.
+    if _some_failed_for_good(history):
         return f"{work} ran{span}.", "neutral"
     return f"{work} succeeded{span}.", "good"
+
+
+def _some_failed_for_good(history: History) -> bool:
+    """A failure that a retry followed is made up for."""
+    last = np.zeros(len(history.name.values), dtype=np.int64)
+    np.maximum.at(last, history.name.codes, history.attempt)
+    final = history.attempt == last[history.name.codes]
+    return bool((final & ~history.state.equal(State.SUCCEEDED)).any())
 
 
 def _outcome_figures(outcome: Outcome) -> Iterator[Figure]:

@@ -63,13 +63,14 @@ class _Waits:
         # A mean needs some jobs to be made of.
         step = clock.round_step(min(_MOST_PERIODS, max(4, int(self._most(len)) // 10)))
         labels = [clock.label(first + n * step, step) for n in range(int(clock.span // step) + 1)]
-        means = {}
+        # Two periods may read alike.
+        keys, means = list(map(str, range(len(labels)))), {}
         for name, runs in self._runs.items():
             period = np.zeros(len(self._histories[name]), dtype=np.int64)
             period[runs.row] = (runs.eligible - first) // step
-            means[name] = mean_waits(Labels(period, labels), runs)
+            means[name] = mean_waits(Labels(period, keys), runs)
         title = f"Mean wait, in periods of {duration(step)}"
-        yield charts.lines(title, labels, _series(means, labels), "duration")
+        yield charts.lines(title, labels, _series(means, keys), "duration")
 
     def _most(self, value: Callable[[Runs], float]) -> float:
         return max((float(value(runs)) for runs in self._runs.values() if len(runs)), default=0.0)
