@@ -30,12 +30,13 @@ def shown(result, title="Run", encoding="utf-8", **options):
 
 def test_a_plan_says_where_everything_goes():
     assert shown(mixed_plan(nodes_bound=3)) == [
-        "Placed 2 services on 4 nodes. Planned 1 workflow.",
+        "Placed 2 services on 4 nodes. Planned 1 workflow, to end at 10m.",
         "Plan; 4 nodes, 16 cores",
         "",
         "  Nodes used   4 of 4  at least 3 are needed",
         "  Containers        6  of 2 services",
         "  Violations        0  every constraint holds",
+        "  Makespan        10m  25% above the bound of 8m",
         "  Search time    0.2s",
         "",
         "Services",
@@ -44,7 +45,7 @@ def test_a_plan_says_where_everything_goes():
         "  web           n2, n4",
         "",
         "Workflows",
-        "  align  10m, no schedule is shorter than 8m",
+        "  align  10m, no schedule is shorter than 8m; 5 tasks on 2 nodes",
     ]
 
 

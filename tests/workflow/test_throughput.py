@@ -3,11 +3,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from builders import cluster, node, step, task, workflow
 from moorage.model.network import Contention, Link, Network
 from moorage.model.work import Task
 from moorage.search.budget import Budget
+from moorage.workflow.planners import PLANNERS, plan_workflows
+from moorage.workflow.problem import Problem
 from moorage.workflow.throughput import throughput_bound
 
 
@@ -63,3 +67,37 @@ def test_out_of_budget_the_bound_is_weaker_but_holds():
 
 def test_work_that_takes_no_time_has_no_bound():
     assert throughput_bound(workflow("w", task("a", runtime=0)), cluster()) == math.inf
+
+
+@st.composite
+def streams(draw):
+    """A cluster of which some nodes are alike, and a workflow whose tasks prefer some nodes."""
+    kinds = st.tuples(st.integers(1, 2), st.sampled_from([1.0, 3.0]))
+    sizes = draw(st.lists(kinds, min_size=2, max_size=4))
+    nodes = [node(f"n{n}", cpu=cpu, speed=speed) for n, (cpu, speed) in enumerate(sizes)]
+    names = [each.name for each in nodes]
+    links = [
+        Link((name, f"s{n % 2}"), 2, full_duplex=draw(st.booleans()))
+        for n, name in enumerate(names)
+    ]
+    wiring = draw(st.sampled_from([{"bandwidth": 2}, {"links": (*links, Link(("s0", "s1"), 1))}]))
+    network = Network(model=draw(st.sampled_from(["one-port", "shared"]).map(Contention)), **wiring)
+    tasks = []
+    for n in range(draw(st.integers(2, 4))):
+        seconds = dict.fromkeys(draw(st.sets(st.sampled_from(names), min_size=1)), 1.0 + n)
+        parents = {f"t{p}": draw(st.integers(0, 9)) for p in range(n)}
+        elsewhere = step(runtime=draw(st.sampled_from([None, 9.0])))
+        tasks.append(Task(name=f"t{n}", step=elsewhere, runtime_on=seconds, parents=parents))
+    return replace(cluster(nodes), network=network), workflow("w", *tasks)
+
+
+@settings(max_examples=settings().max_examples // 15)
+@given(streams())
+def test_no_planner_beats_the_bound(stream):
+    nodes, flow = stream
+    bound = throughput_bound(flow, nodes)
+    problem = Problem([replace(flow, name=f"w{n}") for n in range(25)], nodes)
+    for planner in PLANNERS:
+        assert 25 / plan_workflows(problem, planner, Budget(steps=5_000)).value <= bound * (
+            1 + 1e-6
+        )

@@ -12,6 +12,7 @@ from moorage.model.work import Service, Step, Work, Workflow
 from moorage.model.workload import Workload
 from moorage.placement.problem import Placement
 from moorage.scheduler.allocator import Allocator
+from moorage.scheduler.forecast import confined
 from moorage.scheduler.precedence import before_all_jobs
 from moorage.scheduler.verdicts import beyond_limits
 from moorage.workflow.planners import obstacles
@@ -42,9 +43,11 @@ def rehearse(
     allocator.adopt(first, placement)
     free = allocator.services.free.copy()
     free[sorted(closed), 0] = -1
-    problem = Problem(workload.workflows, cluster, free, objective)
+    problem = Problem(
+        [confined(each, allocator) for each in workload.workflows], cluster, free, objective
+    )
     refused = {w.name: why for w in workload.workflows if (why := _refusal(w, workload.policy))}
-    stopped = _with_followers(workload.workflows, obstacles(problem) | refused)
+    stopped = _with_followers(workload.workflows, refused | obstacles(problem))
     plannable = [workflow for workflow in problem.workflows if workflow.name not in stopped]
     return Rehearsal(
         dict(_misfits(workload, stopped, allocator)),

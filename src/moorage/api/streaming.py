@@ -36,7 +36,7 @@ def measure(problem: Problem, count: int, planner: str, budget: Budget) -> Strea
     copies = tuple(replace(alone, name=f"{workflow.name}-{n}") for n in range(1, count + 1))
     steps = DEFAULT_STEPS if budget.steps is None else budget.steps
     stream = Workload(cluster=cluster, workflows=copies)
-    took = float(simulate(stream, steps=steps, seed=budget.seed).history.end.max())
+    took = float(simulate(stream, planner=planner, steps=steps, seed=budget.seed).history.end.max())
     bound = throughput_bound(workflow, problem.cluster, problem.free, budget)
     return Stream(count, count / took if took else None, bound if bound < math.inf else None)
 

@@ -116,6 +116,9 @@ class Draft:
             yield Task(name=name, step=step, parents=entry.parents, origin=origin)
 
     def _check_cycles(self) -> None:
+        position = {name: n for n, name in enumerate(self.entries)}
+        if all(position[p] < n for n, e in enumerate(self.entries.values()) for p in e.parents):
+            return  # Most files list parents first, which is far quicker to see than to sort.
         try:
             TopologicalSorter({name: e.parents for name, e in self.entries.items()}).prepare()
         except CycleError as error:

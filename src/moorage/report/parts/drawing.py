@@ -11,8 +11,8 @@ from moorage.model.wording import duration, number, plural, size
 from moorage.report.parts.layers import Arrow, Box, Layers
 from moorage.report.text import clipped, node_list
 
-BOX_WIDTH, BOX_HEIGHT = 128, 38
-_BOX_ROOM, _WIRE_ROOM, _PITCH = 142, 9, 74
+BOX_WIDTH, BOX_HEIGHT = 134, 38
+_BOX_ROOM, _WIRE_ROOM, _PITCH = 146, 8, 74
 _LETTERS = 17
 _SWEEPS = 4
 
@@ -123,7 +123,7 @@ def _shape(box: Box, x: float, plan: WorkflowPlan, shared: str) -> Shape:
     several = len(slots) > 1
     name = box.name if several else box.tasks[0]
     if several:
-        caption = f"{number(len(slots))} in {work}"
+        caption = f"{plural(len(slots), 'task')}, {work}"
         about = f"{plural(len(slots), 'task')}, {work} in all"
     else:
         caption = f"{work} on {clipped(slots[0].node, _LETTERS - 4 - len(work) // 2)}"

@@ -74,7 +74,7 @@ def rows(bars: Sequence[Bar], most: int, *, named: bool) -> list[list[Bar]]:
     packed: list[list[Bar]] = []
     free_from: list[float] = []
     extents = [(bar.extent(named=named), bar) for bar in bars]
-    for (left, right), bar in sorted(extents, key=lambda x: (x[1].tone != "service", x[0][0])):
+    for (left, right), bar in sorted(extents, key=lambda x: (x[1].tone != "service", x[0])):
         row = next((i for i, free in enumerate(free_from) if free <= left), len(packed))
         if row == len(packed):
             packed.append([])

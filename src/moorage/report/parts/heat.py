@@ -26,7 +26,8 @@ class Strips:
 
     @property
     def scale(self) -> str:
-        return rounded(self.darkest) + self.unit
+        one = self.darkest == 1 and self.unit.startswith(" ")
+        return rounded(self.darkest) + (self.unit.removesuffix("s") if one else self.unit)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from itertools import pairwise
 from moorage.model.schedule import WorkflowPlan
 from moorage.model.work import Workflow
 
+_MOST_SINGLE = 60
 _WIDEST = 7
 _DEEPEST = 24
-_MOST_ARROWS = 160
+_MOST_ARROWS = 120
 _SERIAL = re.compile(r"(?:[\W_]*+\d++(?:DI)?)*+[\W_]*+")
 """Matches a name backwards: its numbers, as in `_ID0000012` or `[3]`."""
 
@@ -50,10 +51,11 @@ def layers_of(workflow: Workflow, plan: WorkflowPlan) -> Layers:
     members: dict[int, list[str]] = defaultdict(list)
     for task in workflow.tasks:
         members[levels[task.name] * min(depth, _DEEPEST) // depth].append(task.name)
+    small = len(levels) <= _MOST_SINGLE and depth <= _DEEPEST
     boxes = [
         box
         for layer, names in sorted(members.items())
-        for box in _boxes(layer, names, singly=depth <= _DEEPEST and len(names) <= _WIDEST)
+        for box in _boxes(layer, names, singly=small and len(names) <= _WIDEST)
     ]
     box_of = {name: box for box in boxes for name in box.tasks}
     for name in plan.critical_path:

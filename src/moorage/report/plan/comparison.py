@@ -35,10 +35,10 @@ def table_of(comparison: Comparison[Plan]) -> tuple[list[str], list[Row]]:
 def _of_workflows(objective: Objective) -> Iterator[Column[Plan]]:
     label, worded = phrases.OBJECTIVES[objective], phrases.wording_of(objective)
     yield Column(label, lambda plan: plan.schedule.value if plan.schedule else None, worded)
-    yield Column("Above bound", _gap, percent)
+    yield Column("Above bound", _gap, percent, None)
     yield Column("Data sent", _sent, size, None)
     yield Column("Stream", lambda p: p.stream.reached if p.stream else None, phrases.rate, max)
-    yield Column("Of bound", _share_of_bound, percent, max)
+    yield Column("Of bound", _share_of_bound, percent, None)
 
 
 def _gap(plan: Plan) -> float | None:

@@ -64,7 +64,7 @@ def _about(workflow: WorkflowPlan) -> str:
 
 
 def _when(slot: Slot) -> str:
-    return f"{duration(slot.start)} to {duration(slot.end)} on {slot.node}"
+    return f"{duration(slot.end - slot.start)} on {slot.node}, from {duration(slot.start)}"
 
 
 def _placement_rows(placement: NamedPlacement) -> list[tuple[str, str]]:
