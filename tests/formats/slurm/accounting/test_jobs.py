@@ -130,6 +130,11 @@ def test_a_run_in_two_exports_counts_once(read):
         assert workload.dropped == {"listed twice": 1}
 
 
+def test_the_widest_job_fits_the_estimate_though_its_nodes_hold_unequal_shares(read):
+    workload = read(parsable(job(AllocTRES="cpu=10,node=3")))
+    assert moorage.simulate(workload).metrics.core_seconds == pytest.approx(36_300, rel=1e-3)
+
+
 def test_our_own_history_keeps_it_all(read):
     log = read(parsable(job(1, JobName="=cmd, x"), job("2_1"))).log
     stream = io.StringIO()

@@ -22,6 +22,7 @@ def unix(moment):
     "form",
     [
         *("%Y-%m-%d %H:%M:%S", "%d.%m.%Y %H:%M:%S", "%m/%d/%y %I:%M:%S %p", "%Y/%m/%d %H:%M:%S"),
+        *("%d-%b-%y %H:%M:%S", "%B %d, %Y %I:%M:%S %p"),
         unix,
         lambda moment: f"{moment.timestamp():,.0f}",
         lambda moment: f"{moment.timestamp() / 86_400 + 25_569:.8f}".replace(".", ","),

@@ -11,9 +11,10 @@ from moorage.formats.slurm.accounting.fields import FREE_TEXT, TIMES
 
 _NUMBER = r"[0-9.,]*[KM]?"
 _DURATION = r"[0-9:.,\-]*(?: [AP]M)?|UNLIMITED|Partition_Limit|INVALID"
+_TIME = r"[0-9][0-9\-/.,:+ TAPMZ]{7,}|(?:[0-9]+[- ])?[A-Z][a-z]+[- ][0-9][0-9,: APM]{7,}"
 _HOSTS = r"[A-Za-z](?:[\w.\-]|\[[0-9,\-]*\])++"
 _SHAPES = {
-    **dict.fromkeys(TIMES, r"[0-9][0-9\-/.,:+ TAPMZ]{7,}|Unknown|None|0|"),
+    **dict.fromkeys(TIMES, rf"{_TIME}|Unknown|None|0|"),
     **dict.fromkeys(("NCPUS", "AllocCPUS"), r"[0-9]" + _NUMBER),
     **dict.fromkeys(("ReqCPUS", "NNodes", "AllocNodes", "UID"), _NUMBER),
     **dict.fromkeys(("Elapsed", "ElapsedRaw", "Timelimit", "TimelimitRaw"), _DURATION),

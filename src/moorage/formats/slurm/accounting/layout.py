@@ -1,6 +1,7 @@
 """Recognizes sacct's tables, and finds their columns by a header or by `--columns`."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from moorage.formats.complaints import Complaints
@@ -16,13 +17,13 @@ _ONLY_SACCTS = frozenset({"JobID", "JobIDRaw", "NCPUS", "AllocCPUS", "AllocTRES"
 _TELLING = _ONLY_SACCTS | {"Submit", "Start"}
 """The tables of sacctmgr have none of these."""
 _ONLY_OURS = frozenset({"kind", "cpu"})
-_BETWEEN_NAMES = re.compile(r"[^A-Za-z]+(?=[A-Za-z])")
+_BETWEEN_NAMES = re.compile(r"(?<=[A-Za-z])[^A-Za-z]++(?=[A-Za-z])")
 _RULER = re.compile(r" *-+(?: -+)+\s*")
 
 _STAMP = r"(?:\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d|1\d{9})"
 _SIGN = r"[^\w\"=\n]"
 _TWO_TIMES = re.compile(rf"(?<![\w=.]){_STAMP}({_SIGN}+){_STAMP}(?![\w.])")
-_A_STATE = re.compile(rf"(?<![\w=])(?:{'|'.join(STATES)})(?: by \d+|\+)?({_SIGN}+|$)")
+_A_STATE = re.compile(rf"(?<![\w=+])(?:{'|'.join(STATES)})(?: by \d+|\+)?({_SIGN}+|$)")
 _A_JOB = re.compile(r"^[0-9].*[A-Z]|[0-9]T[0-9]|[A-Z]{5}\+? +[0-9]+:")
 _COMMENT = ("#", ";", "//", "/*", "<")
 _COMMON = ("|", "\t", ";", ",")
@@ -64,9 +65,9 @@ def _with_header(
 
 def _header(line: str) -> tuple[str, tuple[str, ...]] | None:
     """Its delimiter and its names."""
-    gaps = [gap.strip('"') for gap in _BETWEEN_NAMES.findall(line.strip(' "'))]
+    gaps = Counter(gap.strip('"') for gap in _BETWEEN_NAMES.findall(line))
     # What stands between most names; that is how `^|^` is told from `|`.
-    usual = max(gaps, key=gaps.count, default="|")
+    usual = max(gaps, key=gaps.__getitem__, default="|")
     for delimiter in filter(None, (usual.strip(" "), *_COMMON, " ")):
         names = tuple(map(field_name, line.split(None if delimiter == " " else delimiter)))
         known = KNOWN.intersection(names)
@@ -86,8 +87,10 @@ def _delimiter_of_row(line: str) -> str | None:
     delimiter = re.sub(r"^(.+?)\1+$", r"\1", gap) or max(_COMMON, key=line.count)
     if not gap and line.count("  ") >= 4 and line.count(delimiter) < 8 and _A_JOB.search(line):
         return " "
-    numbers_only = not re.search(r"[A-Za-z]", line) and delimiter == "\t"  # As in an SWF log.
-    return delimiter if line.count(delimiter) >= 3 and not numbers_only else None
+    cells = line.split(delimiter)
+    numbers = sum(cell.strip(' "')[:1].isdigit() for cell in cells)
+    like_swf = delimiter == "\t" and len(cells) > 10 and not re.search(r"[A-Za-z]", line)
+    return delimiter if len(cells) >= 4 and numbers >= 2 and not like_swf else None
 
 
 def _headless(

@@ -24,6 +24,10 @@ _DATE = re.compile(
     r"\s*(?:Z|UTC|([+-])(\d\d):?(\d\d)?)?",
     re.IGNORECASE,
 )
+_NAMED_MONTH = re.compile(
+    r"(?:(\d\d?)[- ])?([a-z]{3})[a-z.]*[- ](?(1)|(\d\d?),? )(\d{4}|\d\d)(,? .*)", re.IGNORECASE
+)
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _EPOCH = re.compile(r"(\d(?:\D?\d{3}){3})(?:[.,]0*)?", re.ASCII)
 _SERIAL = re.compile(r"[3-6]\d{4}[.,]\d+", re.ASCII)
 _SERIAL_OF_1970 = 25_569
@@ -63,7 +67,7 @@ class Timestamps:
 
 
 def _meaning(text: str, day_first: bool) -> float:
-    if match := _DATE.fullmatch(text):
+    if match := _DATE.fullmatch(_month_as_number(text)):
         try:
             return _of_date(match, day_first)
         except ValueError:
@@ -75,6 +79,15 @@ def _meaning(text: str, day_first: bool) -> float:
     if match := _EPOCH.fullmatch(text):
         return float(re.sub(r"\D", "", match[1]))
     return float(text) if re.fullmatch(r"[0-9]{9}", text) else UNREADABLE
+
+
+def _month_as_number(text: str) -> str:
+    """`13-Jun-25 8:00` and `June 13, 2025 8:00` become `2025-6-13 8:00`."""
+    match = _NAMED_MONTH.fullmatch(text)
+    if not match or match[2].lower() not in _MONTHS:
+        return text
+    year = match[4] if len(match[4]) == 4 else "20" + match[4]
+    return f"{year}-{_MONTHS.index(match[2].lower()) + 1}-{match[1] or match[3]}{match[5]}"
 
 
 def _of_date(match: re.Match[str], day_first: bool) -> float:
