@@ -1,42 +1,20 @@
-"""Files to a workload: recognize each by its content, read it, and merge them."""
+"""Files to a workload: read each, and merge them."""
 
-import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-import numpy as np
-
-from moorage.formats import flags, history_csv, swf
+from moorage.formats import flags
 from moorage.formats.complaints import Complaints, quoted
-from moorage.formats.graphs import read_graph
-from moorage.formats.log import Log, join
+from moorage.formats.fitting import with_log
+from moorage.formats.inputs import File, Input, read_input
 from moorage.formats.part import Layer, Part
-from moorage.formats.slurm.accounting import read_accounting
-from moorage.formats.slurm.config import Config, Site, laid_over, read_config, site_of
-from moorage.formats.source import Source, name_of, read_source
+from moorage.formats.slurm.config import Site, laid_over, site_of
 from moorage.model.cluster import Cluster, Node
 from moorage.model.collector import collector_paused
 from moorage.model.errors import InputError
 from moorage.model.presets import with_preset
-from moorage.model.wording import duration, plural
 from moorage.model.workload import Workload
-
-File = str | os.PathLike[str]
-
-
-@dataclass
-class _Input:
-    """Files that were given together, each read and sorted by its kind."""
-
-    names: list[str]
-    layer: Layer = field(default_factory=Layer)
-    slurm: list[Config] = field(default_factory=list)
-    logs: list[Log] = field(default_factory=list)
-    errors: Complaints = field(default_factory=Complaints)
-    warnings: Complaints = field(default_factory=Complaints)
-    whole: bool = True
-    """Whether every file could be read. If not, a name may be defined in what is missing."""
 
 
 def load(
@@ -65,52 +43,24 @@ def scenarios(
     """What `load` gives, and then the same with each file of `versus` laid over files and flags."""
     began = time.perf_counter()
     header = columns.split(",") if isinstance(columns, str) else columns
-    base = _read_all(paths, header)
+    base = read_input(paths, header)
     flag_nodes = None
     with base.errors.catching():
         flag_nodes = None if nodes is None else flags.equal_nodes(nodes)
     with base.errors.catching():
         base.layer.preset = None if preset is None else flags.preset_of_flag(preset)
+    if header and (base.log is None or base.log.slurm_cluster is None):
+        base.warnings.add(None, "--columns has no effect, since no file is sacct's output.")
     workloads = [_workload([base], flag_nodes)]
-    workloads += [_workload([base, _read_all([path], header)], flag_nodes) for path in versus]
+    workloads += [_workload([base, read_input([path], header)], flag_nodes) for path in versus]
     return [replace(each, read_seconds=time.perf_counter() - began) for each in workloads]
 
 
-def _read_all(paths: Sequence[File], columns: Sequence[str] | None) -> _Input:
-    found = _Input([name_of(path) for path in paths])
-    for path in paths:
-        whole, found.whole = found.whole, False
-        with found.errors.catching():
-            _read(read_source(path), columns, found)
-            found.whole = whole
-    if found.logs and not found.errors:
-        found.logs = [join(found.logs)]
-    return found
-
-
-def _read(source: Source, columns: Sequence[str] | None, found: _Input) -> None:
-    if source.blank:
-        found.warnings.add(source.at(), "is empty.")
-    elif config := read_config(source, found.errors, found.warnings):
-        found.slurm.append(config)
-    elif log := read_accounting(source, columns, found.errors):
-        found.logs.append(log)
-    elif part := read_graph(source, found.warnings):
-        found.layer.parts.append((source, part))
-    elif header := history_csv.history_header(source):
-        found.logs.append(history_csv.read_history(source, header, found.errors))
-    elif swf.is_swf(source):
-        if log := swf.read_swf(source, found.errors):
-            found.logs.append(log)
-    else:
-        found.layer.workload_files.append(source)
-
-
-def _workload(inputs: Sequence[_Input], nodes: tuple[Node, ...] | None) -> Workload:
-    """Of the base files alone, or of those and one more input on top."""
+def _workload(inputs: Sequence[Input], nodes: tuple[Node, ...] | None) -> Workload:
+    """Of the base files alone, or of those with one more input on top."""
     errors = Complaints.of(each.errors for each in inputs)
     warnings = Complaints.of(each.warnings for each in inputs)
-    configs = laid_over(inputs[0].slurm, [c for each in inputs[1:] for c in each.slurm])
+    configs = laid_over(inputs[0].slurm, [config for each in inputs[1:] for config in each.slurm])
     site = site_of(configs, errors) if configs else Site()
     layers = _layers(inputs, site)
     if any(layer.workload_files or layer.parts for layer in layers):
@@ -122,46 +72,31 @@ def _workload(inputs: Sequence[_Input], nodes: tuple[Node, ...] | None) -> Workl
         workload = assemble(layers, nodes, site.policy, reading)
     else:
         preset = layers[-1].preset or layers[0].preset or ("slurm" if site.policy.slurm else "easy")
-        workload = Workload(
-            cluster=Cluster(nodes) if nodes else None, policy=with_preset(site.policy, preset)
-        )
-    logs = inputs[-1].logs or inputs[0].logs
-    if logs and site.name and (logs[0].slurm_cluster or site.name).lower() != site.name.lower():
-        names = quoted(logs[0].slurm_cluster or ""), quoted(site.name)
-        warnings.add(
-            None, "The log is of the cluster {}, and the configuration of {}.".format(*names)
-        )
+        policy = with_preset(site.policy, preset)
+        workload = Workload(cluster=Cluster(nodes) if nodes else None, policy=policy)
 
+    log = inputs[-1].log or inputs[0].log
+    if log and log.slurm_cluster and site.name.lower() not in ("", log.slurm_cluster.lower()):
+        logged, configured = quoted(log.slurm_cluster), quoted(site.name)
+        warnings.add(None, f"The log is of the cluster {logged}, and the settings of {configured}.")
     files = [name for each in inputs for name in each.names]
     if errors:
         raise InputError(errors.in_order(files))
     workload = replace(workload, assumptions=site.assumptions, warnings=warnings.in_order(files))
-    return _with_log(workload, logs[0]) if logs else workload
+    return with_log(workload, log) if log else workload
 
 
-def _layers(inputs: Sequence[_Input], site: Site) -> list[Layer]:
-    """Slurm's nodes, and its partitions, join the layer whose files gave them."""
+def _layers(inputs: Sequence[Input], site: Site) -> list[Layer]:
+    """Slurm's nodes, and its partitions, join the layer whose files have them."""
     layers = [replace(each.layer, parts=list(each.layer.parts)) for each in inputs]
-    given = [(layer, c) for layer, each in zip(layers, inputs, strict=True) for c in each.slurm]
-    for layer, config in [(layer, c) for layer, c in given if c.nodes][-1:]:
-        layer.parts.append((config.source, Part(nodes=site.nodes)))
-    for layer, config in [(layer, c) for layer, c in given if c.partitions][-1:]:
-        layer.parts.append((config.source, Part(partitions=site.partitions)))
-    first_with_settings = next((layer for layer, c in given if c.settings is not None), layers[0])
-    if first_with_settings is not layers[0]:
-        first_with_settings.preset = "slurm"
+    for layer, each in zip(layers, inputs, strict=True):
+        replaced = each is not inputs[-1] and any(config.nodes for config in inputs[-1].slurm)
+        if source := next((config.source for config in each.slurm if config.nodes), None):
+            nodes = site_of(each.slurm, Complaints()).nodes if replaced else site.nodes
+            layer.parts.append((source, Part(nodes=nodes)))
+        if source := next((config.source for config in each.slurm if config.partitions), None):
+            layer.parts.append((source, Part(partitions=site.partitions)))
+    has_settings = [any(config.settings for config in each.slurm) for each in inputs]
+    if has_settings == [False, True]:
+        layers[1].preset = "slurm"  # The scenario is there to try these settings.
     return layers
-
-
-def _with_log(workload: Workload, log: Log) -> Workload:
-    history, assumptions = log.history, [*workload.assumptions, *log.assumptions]
-    if log.size_estimate and workload.cluster is None:
-        assumptions.append(log.size_estimate)
-    if longest := workload.policy.time_limit:
-        history = replace(history, time_limit=np.fmin(history.time_limit, longest))
-        if cut := int((history.runtime > longest).sum()):
-            assumptions.append(
-                f"A replay cuts off {plural(cut, 'logged job')} that ran for longer than "
-                f"the policy's limit of {duration(longest)}."
-            )
-    return replace(workload, log=history, dropped=log.dropped, assumptions=tuple(assumptions))

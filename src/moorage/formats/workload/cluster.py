@@ -1,7 +1,7 @@
 """The nodes, groups, partitions and network of all files, as one cluster."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from moorage.formats import limits
 from moorage.formats.complaints import BadValueError, quoted
@@ -129,10 +129,16 @@ class ClusterBuilder:
         )
 
     def _add_partitions(self, layer: Parsed, former: Collection[str]) -> None:
+        """`former` are the layer's own nodes, if they are replaced."""
         own = [node.name for _, part in layer.parts for node in part.nodes if self._from_flag]
+        known = self.nodes.named
         for top, part in layer.parts:
-            for name, partition in part.partitions.items() if self.nodes.named else ():
-                self._carry_over(Place(top.document), name, partition, former or own)
+            if part.partitions and not known:
+                top.warn("has partitions, but no file has nodes", "Add `scontrol show nodes`.")
+            for name, partition in part.partitions.items() if known else ():
+                self.partitions.carry_over(
+                    Place(top.document), name, partition, former or own, known
+                )
         for top, file in layer.files:
             for name, entry in (file.partitions or {}).items():
                 place = top / "partitions" / name
@@ -140,20 +146,8 @@ class ClusterBuilder:
                 self.check_known(place / "nodes", (n for n in names if n not in former))
                 partition = Partition(names, entry.time_limit, bool(entry.default))
                 if former:
-                    self._carry_over(place, name, partition, former)
+                    self.partitions.carry_over(place, name, partition, former, known)
                 else:
                     self.partitions.add(place, name, partition)
-
-    def _carry_over(
-        self, place: Place, name: str, partition: Partition, former: Collection[str]
-    ) -> None:
-        """To nodes that may have replaced its own. If it had them all, it has all the new ones."""
-        known = self.nodes.named
-        nodes = tuple(node for node in partition.nodes if node in known)
-        if not partition.nodes or (former and set(former) <= set(partition.nodes)):
-            nodes = tuple(known)
-        elif not nodes:
-            predicate = f"has a partition {quoted(name)} with none of the nodes, so it gets all"
-            place.warn(predicate, "Give partitions for the new nodes.")
-            nodes = tuple(known)
-        self.partitions.add(place, name, replace(partition, nodes=nodes))
+        if former or own:
+            self.partitions.warn_of_outsiders(known)

@@ -16,7 +16,7 @@ from moorage.model.wording import some
 class NetworkBuilder:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self._model: Contention | None = None
+        self._model: tuple[Place, Contention] | None = None
         self._wiring: tuple[Place, schema.Network | Network] | None = None
         self._implied: Network | None = None
 
@@ -27,14 +27,14 @@ class NetworkBuilder:
         implied: Sequence[Network],
     ) -> None:
         """The model and the wiring may come from two files. Each replaces the layer's below."""
-        models = [(place / "model", entry) for place, entry in written if entry.model]
+        models = [(place / "model", entry.model) for place, entry in written if entry.model]
         wirings: list[tuple[Place, schema.Network | Network]] = [*imported]
         wirings += [(place, entry) for place, entry in written if given(entry).keys() - {"model"}]
         for rivals, what in ((models, "a network's model"), (wirings, "a network")):
             for place, _ in rivals[1:]:
                 predicate = f"gives {what}, as {rivals[0][0].exact_origin} does already"
                 place.complain(predicate, "Keep one of them.")
-        self._model = models[0][1].model if models else self._model
+        self._model = models[0] if models else self._model
         self._wiring = wirings[0] if wirings else self._wiring
         self._implied = implied[0] if implied else self._implied
 
@@ -45,7 +45,12 @@ class NetworkBuilder:
         if own and network and (network.links or network.routing):
             remedy = "It is for a star. Give the bandwidth to the node's link."
             (places[own[0]] / "bandwidth").complain("has no use in a network of links", remedy)
-        return replace(network or Network(), model=self._model) if self._model else network
+        if self._model is None:
+            return network
+        place, model = self._model
+        if network is None and self._reading.knows_all("network", "nodes"):
+            place.warn("has no effect, since transfers are free", "Give the network a bandwidth.")
+        return replace(network or Network(), model=model)
 
     def _wired(self, nodes: Collection[str]) -> Network | None:
         if self._wiring is None:

@@ -1,6 +1,6 @@
 """The partitions of all files, and what they mean for a job or a task."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from moorage.formats.complaints import quoted
@@ -26,6 +26,37 @@ class Partitions:
             place.complain(f"is the default, and so is {quoted(self.default)}", "Choose one.")
         elif partition.default:
             self.default = name
+
+    def carry_over(
+        self,
+        place: Place,
+        name: str,
+        partition: Partition,
+        former: Collection[str],
+        nodes: Collection[str],
+    ) -> None:
+        """To the nodes that replace the former. One that had them all has all the new ones."""
+        kept = tuple(node for node in partition.nodes if node in nodes)
+        if not partition.nodes or (former and set(former) <= set(partition.nodes)):
+            kept = tuple(nodes)
+        elif not kept:
+            cause = f"No node of partition {quoted(name)} is in the cluster, so it gets them all."
+            self._warn(place, cause, "Give partitions for these nodes.")
+            kept = tuple(nodes)
+        elif not former and len(kept) < len(partition.nodes):
+            missing = some(quoted(node) for node in partition.nodes if node not in nodes)
+            self._warn(place, f"Partition {quoted(name)} loses {missing}, which no file gives.")
+        self.add(place, name, replace(partition, nodes=kept))
+
+    def warn_of_outsiders(self, nodes: Collection[str]) -> None:
+        members = {node for partition in self.named.values() for node in partition.nodes}
+        if self.named and (outsiders := [node for node in nodes if node not in members]):
+            place = self._names.places[next(iter(self.named))]
+            cause = f"No partition has the new nodes {some(map(quoted, outsiders))}."
+            self._warn(place, cause, "Give partitions beside them, or jobs may leave them idle.")
+
+    def _warn(self, place: Place, cause: str, remedy: str = "") -> None:
+        self._reading.warnings.add(place.exact_origin, cause, remedy)
 
     def admitted(
         self, place: Place, step: Step, longest: float | None, usual: float | None

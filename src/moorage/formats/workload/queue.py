@@ -8,7 +8,7 @@ from typing import Any
 from moorage.formats.workload import policy_schema as schema
 from moorage.formats.workload.document import Place
 from moorage.formats.workload.fields import given
-from moorage.model.queueing import BackfillOrder, Multifactor, Order, QueuePolicy, Scan
+from moorage.model.queueing import Backfill, BackfillOrder, Multifactor, Order, QueuePolicy, Scan
 
 _OF_BACKFILLING = ("depth", "backfill_order", "scan")
 
@@ -41,15 +41,29 @@ def _order(queue: QueuePolicy, place: Place, entry: schema.Queue) -> Order | Mul
 
 
 def _with_backfill(queue: QueuePolicy, place: Place, entry: schema.Queue) -> QueuePolicy:
+    """What tuned another kind of backfilling goes with it."""
     if entry.backfill:
-        queue = replace(queue, backfill=entry.backfill, depth=None)
-    keys: dict[str, Any] = {k: v for k, v in given(entry).items() if k in _OF_BACKFILLING}
+        scan = queue.scan if entry.backfill is Backfill.CONSERVATIVE else None
+        queue = replace(queue, backfill=entry.backfill, depth=None, scan=scan)
     if not queue.backfills:
-        for key in keys if not place.lost("backfill") else ():
-            remedy = "Remove it, or write backfill: easy or conservative."
-            (place / key).complain("tunes backfilling, but backfill is none", remedy)
-        return replace(queue, backfill_order=BackfillOrder.QUEUE, scan=None)
+        queue = replace(queue, backfill_order=BackfillOrder.QUEUE)
+    keys: dict[str, Any] = {k: v for k, v in given(entry).items() if k in _OF_BACKFILLING}
     if entry.scan:
         scan = replace(queue.scan or Scan(), **given(entry.scan))
-        keys["scan"] = replace(scan, jobs_per_user=scan.jobs_per_user or None)
-    return replace(queue, **keys)
+        keys |= {"scan": replace(scan, jobs_per_user=scan.jobs_per_user or None), "depth": None}
+    queue = replace(queue, **keys)
+    if not place.lost("backfill"):
+        _check_backfill(queue, place, entry)
+    return queue
+
+
+def _check_backfill(queue: QueuePolicy, place: Place, entry: schema.Queue) -> None:
+    if not queue.backfills:
+        for key in (key for key in _OF_BACKFILLING if getattr(entry, key)):
+            remedy = "Remove it, or write backfill: easy or conservative."
+            (place / key).complain("tunes backfilling, but backfill is none", remedy)
+    elif entry.scan and queue.backfill is not Backfill.CONSERVATIVE:
+        (place / "scan").complain("needs backfill: conservative", "Add that, or preset: slurm.")
+    elif entry.depth and queue.scan:
+        remedy = "Write scan.jobs, or choose a preset other than slurm."
+        (place / "depth").complain("has no effect beside Slurm's scan", remedy)

@@ -122,7 +122,7 @@ class File(Keyed):
     version: f.Version | None = None
     nodes: list[Node | None] | None = None
     groups: dict[f.Name, dict[f.Name, f.Hosts]] | None = None
-    partitions: dict[f.Name, Partition] | None = None
+    partitions: dict[f.Word, Partition] | None = None
     network: Network | None = None
     services: list[Service | None] | None = None
     constraints: list[Constraint | None] | None = None

@@ -29,7 +29,7 @@ def queue_keys(queue: QueuePolicy) -> Keys:
     keys["backfill"] = str(queue.backfill)
     if queue.backfills:
         keys["backfill_order"] = str(queue.backfill_order)
-        if queue.depth:
+        if queue.depth and not queue.scan:
             keys["depth"] = queue.depth
         if queue.scan:
             keys["scan"] = _spelled({k: v for k, v in asdict(queue.scan).items() if v})

@@ -30,6 +30,10 @@ class SiteCluster:
         self.partition_records = self._by_name(entries, "PartitionName")
         self.nodes = {node.name: node for node in self._nodes()}
         self._sets = {r.text("NodeSet"): self._node_set(r) for c in configs for r in c.node_sets}
+        self._beside_their_nodes = [
+            r for c in configs if c.nodes and not c.printed for r in c.partitions
+        ]
+        """Other partitions may name nodes that a workload file gives, or that are replaced."""
         self.partitions = self._partitions()
 
     def _by_name(self, entries: Iterable[tuple[Config, Record]], key: str) -> dict[str, Record]:
@@ -91,7 +95,7 @@ class SiteCluster:
         partitions, default = {}, None
         for name, record in self.partition_records.items():
             nodes = self._members(record)
-            if nodes or (record.text("Nodes") and not self.nodes):
+            if nodes or record.text("Nodes").upper() == "ALL":
                 partitions[name] = self._partition(record, nodes)
                 default = (
                     name if record.read("Default", values.yes, False, self._errors) else default
@@ -105,13 +109,12 @@ class SiteCluster:
             return tuple(self.nodes)
         listed = self._hosts(record, "Nodes")
         names = dict.fromkeys(node for name in listed for node in self._sets.get(name, [name]))
-        if not self.nodes:
-            return tuple(names)
-        if unknown := [name for name in names if name not in self.node_records]:
+        unknown = [name for name in names if name not in self.node_records]
+        if unknown and any(record is each for each in self._beside_their_nodes):
             cause = f"Nodes names {some(map(quoted, unknown))}, which no NodeName gives."
             remedy = self._errors.suggest(unknown[0], self.nodes, "Add them, or correct the list.")
             self._errors.add(record["nodes"].origin, cause, remedy)
-        return tuple(name for name in names if name in self.nodes)
+        return tuple(name for name in names if name in self.nodes or name not in self.node_records)
 
     def _partition(self, record: Record, nodes: tuple[str, ...]) -> Partition:
         errors = self._errors

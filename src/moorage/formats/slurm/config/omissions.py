@@ -1,6 +1,6 @@
 """The settings of a site that bear on waits, and that the model leaves out."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from moorage.formats.complaints import Complaints
 from moorage.formats.slurm.config import values
@@ -68,5 +68,5 @@ def _in_use(records: Iterable[Record], keys: str) -> Iterator[str]:
             yield key
 
 
-def _others(options: Mapping[str, object], known: Sequence[str]) -> Iterator[str]:
-    return (name for name in options if name not in known)
+def _others(options: Record, known: Sequence[str]) -> Iterator[str]:
+    return (value.key for name, value in options.items() if name not in known)

@@ -46,10 +46,11 @@ class Record(dict[str, Value]):
     def options(self, key: str) -> "Record":
         """A list like `bf_window=60,bf_continue` as a record. A flag has the text `yes`."""
         options, whole = Record(), self.value(key)
-        for word in reversed(self.words(key)):  # Of two, Slurm finds the first.
+        for word in self.words(key):
             name, _, text = word.partition("=")
-            options.put(Value(name, text or "yes", whole.origin if whole else None))
-        return Record(reversed(options.items()))
+            value = Value(name, text or "yes", whole.origin if whole else None)
+            options.setdefault(name.lower(), value)  # Of two, Slurm finds the first.
+        return options
 
     def read(
         self, keys: str, parse: Callable[[str], _Parsed], default: _Default, errors: Complaints
@@ -79,9 +80,14 @@ class Config:
 
 
 def laid_over(lower: Sequence[Config], upper: Sequence[Config]) -> list[Config]:
-    """Each kind of record that the upper files have replaces all of that kind."""
-    kinds = ("settings", "nodes", "node_sets", "partitions", "associations", "qos")
+    """Each kind of record that the upper files have replaces all of that kind.
+
+    But a few lines of settings, as opposed to a whole slurm.conf, change only those settings.
+    """
+    kinds = ("nodes", "node_sets", "partitions", "associations", "qos")
     replaced = [kind for kind in kinds if any(getattr(config, kind) for config in upper)]
+    if any(c.settings and (c.nodes or "clustername" in c.settings) for c in upper):
+        replaced.append("settings")
     kept = [
         replace(config, **{kind: getattr(Config(config.source), kind) for kind in replaced})
         for config in lower

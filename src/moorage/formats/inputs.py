@@ -1,0 +1,62 @@
+"""Files that are given together: each is read once, and recognized by its content."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from moorage.formats import history_csv, swf
+from moorage.formats.complaints import Complaints
+from moorage.formats.graphs import read_graph
+from moorage.formats.log import Log, join
+from moorage.formats.part import Layer
+from moorage.formats.slurm.accounting import read_accounting
+from moorage.formats.slurm.config import Config, read_config
+from moorage.formats.source import Source, name_of, read_source
+
+File = str | os.PathLike[str]
+
+
+@dataclass
+class Input:
+    names: list[str]
+    layer: Layer = field(default_factory=Layer)
+    slurm: list[Config] = field(default_factory=list)
+    log: Log | None = None
+    """The rows of all its logs."""
+    errors: Complaints = field(default_factory=Complaints)
+    warnings: Complaints = field(default_factory=Complaints)
+    whole: bool = True
+    """Whether every file could be read. If not, a name may be defined in what is missing."""
+
+
+def read_input(paths: Sequence[File], columns: Sequence[str] | None) -> Input:
+    found = Input([name_of(path) for path in paths])
+    logs = []
+    for path in paths:
+        whole, found.whole = found.whole, False
+        with found.errors.catching():
+            logs.append(_read(read_source(path), columns, found))
+            found.whole = whole
+    if any(logs) and not found.errors:
+        with found.errors.catching():
+            found.log = join([log for log in logs if log])
+    return found
+
+
+def _read(source: Source, columns: Sequence[str] | None, found: Input) -> Log | None:
+    """A log is returned, and all else is added to `found`."""
+    if source.blank:
+        found.warnings.add(source.at(), "is empty.")
+    elif config := read_config(source, found.errors, found.warnings):
+        found.slurm.append(config)
+    elif log := read_accounting(source, columns, found.errors):
+        return log
+    elif part := read_graph(source, found.warnings):
+        found.layer.parts.append((source, part))
+    elif header := history_csv.history_header(source):
+        return history_csv.read_history(source, header, found.errors)
+    elif swf.is_swf(source):
+        return swf.read_swf(source, found.errors)
+    else:
+        found.layer.workload_files.append(source)
+    return None
