@@ -61,6 +61,18 @@ def test_a_name_and_a_submit_line_may_hold_anything(read, name, line):
     assert len({row[2:] for row in facts(log)}) == 1
 
 
+@pytest.mark.parametrize("later", ["WorkDir", "Comment", "JobName"])
+def test_a_pipe_that_either_of_two_columns_could_hold_is_the_submit_lines(read, later):
+    row = job(without=["User", "JobName"], SubmitLine="ls|wc") | {"User": "ana", later: "x"}
+    assert read(parsable(row)).log.user.tolist() == ["ana"]
+
+
+def test_the_last_delimiter_of_a_row_without_a_header_is_no_part_of_a_name(read):
+    row = job(without=["JobName"]) | {"JobName": "a|b"}
+    rows = parsable(row, row | {"JobID": "8", "JobName": "c"}, end="|", header=False)
+    assert read(rows, columns=list(row)).log.title.tolist() == ["a|b", "c"]
+
+
 def test_a_name_in_the_last_column_may_too(read):
     rows = [job(n, without=["JobName"]) | {"JobName": "one\ntwo|three"} for n in (1, 2)]
     assert read(parsable(*rows)).log.title.tolist() == ["one\ntwo|three"] * 2

@@ -20,6 +20,9 @@ _SHAPES = {
     **dict.fromkeys(("Elapsed", "ElapsedRaw", "Timelimit", "TimelimitRaw"), _DURATION),
     **dict.fromkeys(("JobID", "JobIDRaw"), r"[0-9][\w.,+]*(?:\[[^\]]*(?:\]|\.\.\.))?"),
     **dict.fromkeys(("AllocTRES", "ReqTRES"), r"(?:[^=,]+=[^=,]*(?:,|$))*+"),
+    **dict.fromkeys(("Suspended", "SystemCPU", "TotalCPU", "UserCPU", "CPUTime"), _DURATION),
+    **dict.fromkeys(("GID", "Priority", "NTasks", "WCKeyID", "CPUTimeRAW"), _NUMBER),
+    "User": r"[^\s\"'=]*",
     "State": r"[A-Z_]+(?: by -?[0-9]+)?",
     "ExitCode": r"[0-9:.,]*(?: [AP]M)?",
     "ReqMem": r"[0-9.,]*[KMGTP]?[cn?]?",
@@ -28,6 +31,13 @@ _SHAPES = {
 _TESTS = {name: re.compile(shape).fullmatch for name, shape in _SHAPES.items()}
 _NEVER_EMPTY = frozenset({"State", "JobID", "JobIDRaw", *TIMES})
 _LISTS = ("JobID", "Flags", "AllocGRES", "ReqGRES", "Licenses", "Reason")
+_BY_LIKELIHOOD = (
+    {"SubmitLine"},
+    {"JobName"},
+    {"Comment", "AdminComment", "Constraints"},
+    FREE_TEXT,
+)
+"""Where shapes leave it open, a stray delimiter is laid to the first of these that can hold it."""
 _MOST_STEPS = 100_000
 
 
@@ -37,6 +47,7 @@ class Aligner:
         self._tests = [_TESTS.get(name) for name in names]
         self._names = names
         self._commas = delimiter == ","
+        self._elastic_sets = _elastic_sets(names, commas=self._commas)
         telling = [i for i, name in enumerate(names) if name in _NEVER_EMPTY]
         self.witness = telling[-1] if telling else 0
         """The last column whose shape shows that those before it are in place."""
@@ -49,14 +60,12 @@ class Aligner:
 
     def align(self, cells: Sequence[str]) -> list[str] | None:
         """One for each column. None if the shapes do not allow it."""
-        if not self._commas:
-            return self._search(cells, ())
-        # Only a job that never ran has several partitions, so a comma is first laid to a name.
-        return self._search(cells, _LISTS) or self._search(cells, (*_LISTS, "Partition"))
+        rows = (self._search(cells, elastic) for elastic in self._elastic_sets)
+        return next(filter(None, rows), None)
 
-    def _search(self, cells: Sequence[str], lists: Sequence[str]) -> list[str] | None:
+    def _search(self, cells: Sequence[str], elastic: frozenset[str]) -> list[str] | None:
         row: list[str] = []
-        choices = [(0, iter(self._ends(cells, 0, 0, lists)))]
+        choices = [(0, iter(self._ends(cells, 0, 0, elastic)))]
         failed: set[tuple[int, int]] = set()
         for _ in range(_MOST_STEPS):
             column, (start, ends) = len(row), choices[-1]
@@ -72,11 +81,11 @@ class Aligner:
                     row.append(text)
                     if len(row) == len(self._tests):
                         return row
-                    choices.append((end, iter(self._ends(cells, column + 1, end, lists))))
+                    choices.append((end, iter(self._ends(cells, column + 1, end, elastic))))
         return None
 
     def _ends(
-        self, cells: Sequence[str], column: int, start: int, lists: Sequence[str]
+        self, cells: Sequence[str], column: int, start: int, elastic: frozenset[str]
     ) -> Iterable[int]:
         """Where the column may end if it begins at `start`, the likeliest first."""
         name, after = self._names[column], len(self._names) - column - 1
@@ -85,11 +94,21 @@ class Aligner:
             ends = range(min(latest, start + max(_pairs(cells[start:]), 1)), start, -1)
         elif self._commas and name == "NodeList":
             ends = range(latest, start, -1)
-        elif name in FREE_TEXT or name in lists:
+        elif name in elastic:
             ends = range(start + 1, latest + 1)
         else:
             ends = range(start + 1, min(latest, start + 1) + 1)
         return ends if after else [latest] * (latest in ends)
+
+
+def _elastic_sets(names: Sequence[str], *, commas: bool) -> list[frozenset[str]]:
+    """Ever more of the columns that may hold the delimiter."""
+    elastic, sets = frozenset(_LISTS if commas else ()), []
+    # Only a job that never ran has several partitions.
+    for more in (*_BY_LIKELIHOOD, {"Partition"} if commas else set[str]()):
+        elastic = elastic.union(more)
+        sets.append(elastic.intersection(names))
+    return list(dict.fromkeys(sets))
 
 
 def _pairs(cells: Sequence[str]) -> int:

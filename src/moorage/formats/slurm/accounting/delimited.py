@@ -90,9 +90,7 @@ class Delimited:
         if len(cells) < named:
             return None
         # `-p` ends a row with the delimiter, and a spreadsheet pads it to the longest.
-        spare = min(len(cells) - named, max(self._width - named, 1))
-        for empty in range(spare, -1, -1) if self._width > named else range(spare + 1):
-            kept = len(cells) - empty
+        for kept in range(max(len(cells) - (self._width - named), named), len(cells) + 1):
             if not "".join(cells[kept:]).strip() and (row := self._aligner.align(cells[:kept])):
                 return row + [""] * (self._width - named)
         return None

@@ -108,11 +108,14 @@ def _headless(
     if delimiter == " ":
         return fixed_width.without_header(source, columns, errors)
     names = tuple(map(field_name, columns))
+    rows = [text.rstrip("\r\n ") for text in source.head if text.count(delimiter) >= len(names) - 1]
+    if rows and all(row.endswith(delimiter) and row.count(delimiter) >= len(names) for row in rows):
+        names += ("",)  # As from `sacct -p`.
     table = Delimited(source, names, delimiter, errors)
     if table.cells_of(line) is None:
         cells = line.count(delimiter) + 1
         cause = (
-            f"this row has {plural(cells, 'cell')}, which do not match the {len(names)} names"
+            f"this row has {plural(cells, 'cell')}, which do not match the {len(columns)} names"
             " of --columns."
         )
         raise InputError.of(cause, "Give all the names, in the file's order.", source.at(number))
