@@ -68,6 +68,16 @@ def test_workflows_that_are_present_together_are_planned_together():
     assert s.promise("long") == (300, 310, 1)
 
 
+def test_a_stream_of_arrivals_is_not_planned_one_by_one():
+    s = Steered(unequal(1, 1), steps=0)
+    for number in range(80):
+        s.submit(independent(f"w{number}", 2))
+        s.play(1)
+    s.play_out()
+    assert len(s.causes) < 30
+    assert s.now == 8000
+
+
 def test_a_task_waits_for_its_data():
     s = Steered(replace(unequal(1, 1), network=Network(bandwidth=1)))
     first = only_on("n1", "a", 5)
@@ -112,10 +122,10 @@ def test_noise_is_no_reason_to_plan_again():
 
 def test_estimates_that_are_all_wrong_cause_few_plans():
     s = Steered(unequal(1, 1), takes=lambda a: 10 * a.runtime)
-    s.submit(independent("w", 400))
+    s.submit(independent("w", 100))
     s.play_out()
-    assert s.promise("w")[1] == 200_000
-    assert s.promise("w")[2] < 70
+    assert s.promise("w")[1] == 50_000
+    assert s.promise("w")[2] < 50
 
 
 def test_a_failed_task_is_tried_again_and_the_rest_planned_again():

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 from moorage.scheduler.actions import Plan
 from moorage.scheduler.events import Planned
 from moorage.search.budget import Budget
-from moorage.workflow.planners import plan_workflows
 
 _OF_THE_HORIZON = 0.01
 _LEAST_SECONDS = 0.02
-_TO_PLAN_AGAIN = 0.05
+_LEAST_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,9 @@ class Planning:
     """How many the run has. Their first plans share the steps."""
 
     def answer(self, action: Plan, stop: threading.Event | None = None) -> Planned:
+        # Most runs have no workflow, and need not wait for this import.
+        from moorage.workflow.planners import plan_workflows
+
         schedule = plan_workflows(action.problem, self.planner, self._budget(action), stop)
         return Planned(action.serial, schedule.workflows)
 
@@ -30,5 +32,5 @@ class Planning:
         if budget.steps is None:
             seconds = max(_OF_THE_HORIZON * action.horizon, _LEAST_SECONDS)
             return replace(budget, seconds=min(seconds, budget.seconds))
-        share = max(action.newcomers / self.workflows, _TO_PLAN_AGAIN)
+        share = max(action.newcomers / self.workflows, _LEAST_SHARE)
         return replace(budget, steps=round(budget.steps * share))

@@ -1,10 +1,12 @@
 """Tells when events are so far from the plan that another is worth making."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from moorage.model.cluster import Cluster
-from moorage.scheduler.flows import Leg
+from moorage.model.work import Task
+from moorage.scheduler.flows import Flow, Leg
+from moorage.workflow.problem import seconds_on
 
 _OF_THE_WHOLE = 0.05
 _OF_A_TASK = 0.25
@@ -19,6 +21,7 @@ class Drift:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
+        self._fastest = max(cluster.nodes, key=lambda node: node.speed)
         self._horizon = self._since = 0.0
         self._by_node: dict[str, float] = defaultdict(float)
         self._alarms: dict[Leg, float] = {}
@@ -27,8 +30,18 @@ class Drift:
     def next_alarm(self) -> float | None:
         return min(self._alarms.values(), default=None)
 
-    def rescale(self, horizon: float, since: float) -> None:
-        self._horizon, self._since = horizon, since
+    def rescale(self, flows: Collection[Flow]) -> None:
+        """Their horizon is their longest chain, or their work spread over all cores."""
+        chains = []
+        for flow in flows:
+            lengths = {task.name: self._length(task) for task in flow.workflow.tasks}
+            chains.append(max(flow.workflow.remaining_paths(lengths).values()))
+        self._horizon = max(*chains, self._spread(t for f in flows for t in f.workflow.tasks))
+        self._since = min(flow.arrival for flow in flows)
+
+    def leisure(self, legs: Iterable[Leg]) -> float:
+        """A wait that is short beside the time for which these keep all cores busy."""
+        return _OF_THE_WHOLE * self._spread(leg.task for leg in legs if not leg.begun)
 
     def forgive(self) -> None:
         """A new plan allows for all that has happened."""
@@ -67,6 +80,14 @@ class Drift:
     def _slack(self, leg: Leg, now: float) -> float:
         assert leg.begun
         return max(self.patience(now), _OF_A_TASK * (leg.begun.end - leg.begun.start))
+
+    def _length(self, task: Task) -> float:
+        return min([seconds_on(task, self._fastest), *task.runtime_on.values()])
+
+    def _spread(self, tasks: Iterable[Task]) -> float:
+        work = sum(self._length(task) * task.step.request.cpu for task in tasks)
+        pace = sum(node.capacity.cpu * node.speed for node in self._cluster.nodes)
+        return work * self._fastest.speed / pace if pace else 0.0
 
 
 class StrictDrift(Drift):

@@ -1,13 +1,11 @@
 """Puts the rest of the workflows, and the cluster as it stands, to a planner."""
 
-import math
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from moorage.model.attempt import Kind, Record
-from moorage.model.cluster import Cluster
 from moorage.model.resources import Resources
 from moorage.model.schedule import Objective, Slot
 from moorage.model.work import Step, Task, Workflow
@@ -51,6 +49,8 @@ class Forecast:
         free = self._free.copy()
         free[list(self._down), 0] = -1
         cluster, now = self._allocator.cluster, self._now - self._origin
+        if all(workflow.submit >= now for workflow in workflows):
+            now = 0.0  # it binds nothing, and so this is the very problem that `plan` solves
         return Problem(workflows, cluster, free, self._objective, now, begun, holds=holds)
 
     def change(self) -> str | None:
@@ -129,19 +129,6 @@ class Forecast:
 def confined(workflow: Workflow, allocator: Allocator) -> Workflow:
     """The same, with each task kept off the nodes where the services forbid its tags."""
     return replace(workflow, tasks=tuple(map(_Confinement(allocator).of, workflow.tasks)))
-
-
-def horizon(flows: Collection[Flow], cluster: Cluster) -> float:
-    """Roughly how long they take: their longest chain, or their work spread over all cores."""
-    fastest = max(cluster.nodes, key=lambda node: node.speed)
-    chain = work = 0.0
-    for flow in flows:
-        tasks = flow.workflow.tasks
-        lengths = {t.name: min([seconds_on(t, fastest), *t.runtime_on.values()]) for t in tasks}
-        chain = max(chain, *flow.workflow.remaining_paths(lengths).values())
-        work += math.fsum(lengths[task.name] * task.step.request.cpu for task in tasks)
-    pace = sum(node.capacity.cpu * node.speed for node in cluster.nodes) / fastest.speed
-    return max(chain, work / pace if pace else 0.0)
 
 
 class _Confinement:

@@ -10,9 +10,12 @@ from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.course import Course
 from moorage.scheduler.drift import Drift, StrictDrift
 from moorage.scheduler.flows import Flow, Leg
-from moorage.scheduler.forecast import Forecast, horizon
+from moorage.scheduler.forecast import Forecast
 from moorage.scheduler.outbox import Outbox
 from moorage.scheduler.runs import Run
+
+_FEW = 8
+"""Among more workflows than this, arrivals are gathered, or each would have all planned again."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,6 @@ class Steering:
         self.legs: dict[Run, Leg] = {}
         """All that are steered and have not concluded."""
         self.course = Course(allocator, outbox)
-        self.newcomers: list[Flow] = []
-        """Those that wait for their first plan."""
         self._allocator = allocator
         self._outbox = outbox
         self._queue = queue
@@ -43,35 +44,43 @@ class Steering:
         self._fragile = len(allocator.cluster.nodes) == 1 and objective is Objective.MAKESPAN
         self._drift = (StrictDrift if self._fragile else Drift)(allocator.cluster)
         self._flows: list[Flow] = []
+        self._newcomers: list[Flow] = []
         self._queued: dict[Leg, bool] = {}  # whether each is watched yet
         self._origin = 0.0
         self._forecast: Forecast | None = None
         self._asked: tuple[int, list[Flow]] | None = None
         self._cause: str | None = None  # of the next plan, if one is needed
         self._urgent = False
-        self._quiet_until = 0.0
+        self._quiet_until = self._gathering_until = 0.0
 
     @property
     def idle(self) -> bool:
-        return not (self._asked or self._cause or self.course.awaits_data)
+        return not (self._asked or self._cause or self._newcomers or self.course.awaits_data)
+
+    @property
+    def makes_first_plan(self) -> bool:
+        many = len(self._newcomers) * _FEW >= len(self._flows)
+        return bool(self._newcomers) and (many or self._outbox.now >= self._gathering_until)
 
     @property
     def next_wakeup(self) -> float | None:
         patient = max(self._quiet_until, self._outbox.now) if self._cause else None
-        times = (self._drift.next_alarm, patient)
+        gathered = self._gathering_until if self._newcomers else None
+        times = (self._drift.next_alarm, patient, gathered)
         return None if self._asked else min((t for t in times if t is not None), default=None)
 
     def add(self, flow: Flow) -> None:
         if not self.legs:
             self._origin = flow.unit.submit - flow.workflow.submit
-            self._forecast, self._quiet_until = None, 0.0
+            self._forecast = None
+            self._quiet_until = self._gathering_until = 0.0
         self._flows.append(flow)
-        self.newcomers.append(flow)
+        self._newcomers.append(flow)
         self.legs |= {leg.run: leg for leg in flow.legs.values()}
 
     def hold(self, leg: Leg) -> None:
         self.course.hold(leg)
-        left_out = not (leg.planned or leg.flow in self.newcomers)
+        left_out = not (leg.planned or leg.flow in self._newcomers)
         if left_out and self._allocator.can_hold(leg.run.step):
             self._ask(f"{leg.run.name} has no node yet", urgent=True)
 
@@ -112,7 +121,7 @@ class Steering:
         if self._asked is None or self._asked[0] != serial:
             return
         (_, flows), self._asked = self._asked, None
-        self.newcomers = [flow for flow in self.newcomers if flow not in flows]
+        self._newcomers = [flow for flow in self._newcomers if flow not in flows]
         self._recall()
         slots: dict[Leg, Slot | None] = {}
         for flow in flows:
@@ -142,8 +151,8 @@ class Steering:
                 self._ask(f"{leg.run.name} can no longer run where it is planned", urgent=True)
         if self._cause and all(leg.begun for leg in self.legs.values()):
             self._cause, self._urgent = None, False
-        if self.newcomers:
-            self._request(f"{self.newcomers[0].workflow.name} has arrived")
+        if self.makes_first_plan:
+            self._request(f"{self._newcomers[0].workflow.name} has arrived")
         elif self._cause and (self._urgent or now >= self._quiet_until) and not self._fragile:
             self._quiet_until = now + self._drift.patience(now)
             self._request(self._cause)
@@ -177,17 +186,18 @@ class Steering:
             self._ask(change, urgent=True)
 
     def _request(self, cause: str) -> None:
-        now, cluster = self._outbox.now, self._allocator.cluster
+        now = self._outbox.now
         self._flows = [flow for flow in self._flows if not flow.over]
-        if self.newcomers and self._flows:
-            self._drift.rescale(horizon(self._flows, cluster), self._flows[0].arrival)
+        if self._newcomers and self._flows:
+            self._drift.rescale(self._flows)
+        self._gathering_until = now + self._drift.leisure(self.legs.values())
         span = self._drift.span(now)
         self._forecast = Forecast(self._allocator, self._objective, self._origin, now)
         self._cause, self._urgent = None, False
         self._drift.forgive()
         self._asked = (self._outbox.serial(), list(self._flows))
         problem = self._forecast.problem(self._flows, self._others(), span)
-        self._outbox.put(Plan(self._asked[0], problem, span, len(self.newcomers), cause))
+        self._outbox.put(Plan(self._asked[0], problem, span, len(self._newcomers), cause))
 
     def _others(self) -> dict[Run, Record]:
         return {run: record for run, record in self._queue.running.items() if run not in self.legs}
@@ -209,7 +219,7 @@ class Steering:
         ready = list(self.course.ready)
         for leg in list(self.legs.values()):
             self.drop(leg)
-        self._flows, self.newcomers = [], []
+        self._flows, self._newcomers = [], []
         self._asked, self._cause, self._urgent = None, None, False
         for leg in ready:
             self._queue.enqueue(leg.run)

@@ -44,7 +44,8 @@ class Workflows:
     @property
     def priority_being_planned(self) -> int | None:
         """The highest among the workflows that wait for their first plan."""
-        return max((key for key, each in self._steerings.items() if each.newcomers), default=None)
+        planning = (priority for priority, each in self._steerings.items() if each.makes_first_plan)
+        return max(planning, default=None)
 
     def expect(self, runs: list[Run]) -> None:
         work = runs[0].unit.work
