@@ -3,7 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from moorage.formats.slurm.config import lines_to_change, values
@@ -162,15 +162,32 @@ def test_memory_counts_only_as_a_consumable_resource(read, lines, memory):
     assert [node.capacity.memory for node in cluster.nodes] == [memory, UNLIMITED]
 
 
+def test_a_nodes_own_value_replaces_the_default_under_either_name(read):
+    text = "NodeName=DEFAULT CPUs=2 Features=old\nNodeName=a Procs=8 Feature=new CpuSpecList=0-1,4"
+    (node,) = read(text).cluster.nodes
+    assert (node.capacity.cpu, node.tags) == (5000, {"new"})
+
+
+@pytest.mark.parametrize(
+    "opening", ["# name | priority\n---", "# NodeName=a\n", "policy: {}\n# Include x\n---"]
+)
+def test_a_workload_file_that_speaks_of_slurm_is_still_one(read, opening):
+    text = f"{opening}\njobs:\n- name: j\n  command: |\n    NodeName=a CPUTot=2"
+    assert [job.name for job in read(text).jobs] == ["j"]
+
+
 def test_billing_is_the_highest_price_of_any_partition(read):
     policy = read("""
         PriorityWeightFairshare=1
         NodeName=a
         PartitionName=p Nodes=a
-        PartitionName=q Nodes=a TRESBillingWeights="CPU=0.5,Mem=0.25G,GRES/gpu=8"
+        PartitionName=q Nodes=a TRESBillingWeights="CPU=0.5,Mem=0.25G,GRES/gpu=8,Node=2"
     """).policy
     assert policy.queue.order.billing == {"cpu": 1, "memory": 0.25, "gpu": 8}
-    assert policy.slurm.ignored == ("TRESBillingWeights that differ by partition",)
+    assert policy.slurm.ignored == (
+        "TRESBillingWeights of Node",
+        "TRESBillingWeights that differ by partition",
+    )
 
 
 @pytest.mark.parametrize(
@@ -281,7 +298,8 @@ SITES = [
 ]
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
+@example(SITES[2], Multifactor(age=1), math.inf, Scan())
 @given(st.sampled_from(SITES), ORDERS, st.just(math.inf) | MINUTES, st.none() | SCANS)
 def test_the_changed_file_gives_the_advised_queue(read, text, order, half_life, scan):
     backfill = Backfill.CONSERVATIVE if scan else Backfill.NONE

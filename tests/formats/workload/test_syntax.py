@@ -71,7 +71,7 @@ def test_faults_in_json_have_their_lines(faults):
         ("```yaml\njobs: []\n```", "a:1:", "Remove the ``` lines"),
         ("version:\xa01\njobs: []", "a:2:", "no-break space"),
         ("jobs: &j [*j]", "a:1:", "no finished value"),
-        ("Dear cluster, run my job.", "a:1:", "not a workload file, an SWF log or a history"),
+        ("Dear cluster, run my job.", "a:1:", "not a workload file, a job log"),
         ("jobs: " + "[" * 40 + "]" * 40, "a:1:", "nested more than 32 deep"),
         ("jobs: " + "[" * 100_000, "a:1:", "nest"),
         ('{"jobs": ' + "[" * 100_000, "a:", "nested more than 32 deep"),

@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Callable
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated, Any, NoReturn, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PlainValidator
@@ -12,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, PlainValidator
 from moorage.formats import flags, limits, quantities
 from moorage.formats.complaints import BadValueError, quoted
 from moorage.formats.ranges import HostList, array_ranges
-from moorage.model import network, work
+from moorage.model import network
 from moorage.model.resources import CPU, MEMORY
 
 VERSION = 1
@@ -148,32 +147,6 @@ def _resource_name(text: str) -> str:
     return _word(text)
 
 
-def _for_process(text: str) -> str:
-    if "\0" in text:
-        raise BadValueError("holds a NUL character, which no process can be given", "Remove it.")
-    return text
-
-
-def _command(value: object) -> work.Command:
-    words = [_for_process(text) for text in _texts(value)]
-    if not words or not words[0].strip():
-        raise BadValueError("is empty", "Write a shell line, or a program and its arguments.")
-    return tuple(words) if isinstance(value, list) else ("sh", "-c", *words)
-
-
-def _variable(text: str) -> str:
-    if not text or "=" in _for_process(text):
-        raise BadValueError("is not the name of a variable", "Write NAME: value.")
-    return text
-
-
-def _folder(text: str) -> Path:
-    try:
-        return Path(_for_process(text)).expanduser()
-    except RuntimeError:
-        raise BadValueError.of(text, "is in nobody's home", "Write the whole path.") from None
-
-
 def _parents(value: object) -> dict[str, int]:
     """A task's `after`: names, or names with the bytes that each sends."""
     if not isinstance(value, dict):
@@ -258,10 +231,6 @@ Duration = Annotated[float, _scalar(quantities.duration)]
 Length = Annotated[float, _above_zero(quantities.duration, "Leave it out if it never ends.")]
 TimeLimit = Annotated[float, _above_zero(quantities.duration, "Leave it out for no limit.")]
 
-Command = Annotated[work.Command, PlainValidator(_command)]
-Environment = dict[Annotated[str, _scalar(_variable)], Annotated[str, _scalar(_for_process)]]
-Folder = Annotated[Path, _scalar(_folder)]
-
 Switch = Annotated[bool, _scalar(_switch)]
 Bandwidth = Annotated[float, _scalar(quantities.bandwidth)]
 Contention = Annotated[network.Contention, one_of(network.Contention)]
@@ -272,5 +241,5 @@ NotBuilt = Annotated[None, PlainValidator(_not_built)]
 """A key that is reserved. Giving it its real type in the schema is what turns it on."""
 
 # For the policy's keys and the readers of other formats, whose values follow the same rules.
-scalar, whole, word, name, for_process = _scalar, _whole, _word, _name, _for_process
-texts, user, folder = _texts, _user, _folder
+scalar, whole, word, name = _scalar, _whole, _word, _name
+texts, user = _texts, _user

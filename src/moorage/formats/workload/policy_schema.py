@@ -10,6 +10,7 @@ from moorage.formats import flags, limits, quantities
 from moorage.formats.complaints import BadValueError
 from moorage.formats.workload import fields as f
 from moorage.formats.workload.fields import Keyed
+from moorage.formats.workload.process_fields import folder, for_process
 from moorage.model.queueing import Backfill, BackfillOrder
 
 NEVER = "never"
@@ -49,10 +50,10 @@ def _listed(value: object) -> tuple[str, ...]:
 
 
 def _function(text: str) -> tuple[Path, str]:
-    file, _, name = f.for_process(text).strip().rpartition(":")
+    file, _, name = for_process(text).strip().rpartition(":")
     if not file.endswith(".py") or not name.isidentifier():
         raise BadValueError.of(text, "names no file and function", "Write it like terms.py:energy.")
-    return f.folder(file), name
+    return folder(file), name
 
 
 Pull = Annotated[float, f.scalar(quantities.signed_weight)]

@@ -8,6 +8,7 @@ from moorage.formats.workload import fields as f
 from moorage.formats.workload.fields import Keyed as Keyed
 from moorage.formats.workload.policy_schema import Defaults as Defaults
 from moorage.formats.workload.policy_schema import Policy
+from moorage.formats.workload.process_fields import Command, Environment, Folder
 
 
 class Node(Keyed):
@@ -57,8 +58,8 @@ class Surroundings(Keyed):
     """Where commands run. Containers and tasks inherit these."""
 
     name: f.Name
-    env: f.Environment | None = None
-    workdir: f.Folder | None = None
+    env: Environment | None = None
+    workdir: Folder | None = None
 
 
 class Runnable(Surroundings):
@@ -67,7 +68,7 @@ class Runnable(Surroundings):
     resources: f.Amounts | None = None
     processes: f.Processes | None = None
     tags: f.Tags | None = None
-    command: f.Command | None = None
+    command: Command | None = None
 
 
 class Step(Runnable):
@@ -87,7 +88,7 @@ class Work(Surroundings):
 
 class Container(Runnable):
     count: f.Count | None = None
-    ready: f.Command | None = None
+    ready: Command | None = None
     running_on: f.Whereabouts | None = None
 
 

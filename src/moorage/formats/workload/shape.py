@@ -26,7 +26,8 @@ def check_shape(document: Document) -> schema.File:
         return schema.File()
     if not isinstance(document.tree, dict):
         remedy = "A workload file is keys like nodes: and jobs:, in YAML or JSON."
-        Place(document).complain("is not a workload file, an SWF log or a history", remedy)
+        kinds = "a job log (sacct, jobcomp or SWF), a history, a task graph or Slurm's settings"
+        Place(document).complain(f"is not a workload file, {kinds}", remedy)
         document.reading.whole = False
         return schema.File()
     return hold_to(schema.File, document)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from moorage.formats import limits
 from moorage.formats.workload import fields as f
+from moorage.formats.workload.process_fields import Environment, for_process
 from moorage.formats.workload.schema import Keyed
 from moorage.formats.yarn import values
 
@@ -16,7 +17,7 @@ def _keyword(*known: str) -> object:
     return f.scalar(partial(values.keyword, known=known))
 
 
-_Text = Annotated[str, f.scalar(f.for_process)]
+_Text = Annotated[str, f.scalar(for_process)]
 _Word = Annotated[str, f.scalar(f.word)]
 _Replicas = Annotated[int, f.whole(0, limits.COUNT)]
 
@@ -42,7 +43,7 @@ class Artifact(Keyed):
 
 
 class Configuration(Keyed):
-    env: f.Environment | None = None
+    env: Environment | None = None
     properties: dict[str, object] | None = None
     files: list[object] | None = None
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from moorage.formats import limits
 from moorage.formats.complaints import BadValueError, Complaints, quoted
-from moorage.formats.ranges import HostList
+from moorage.formats.ranges import HostList, array_ranges
 from moorage.formats.slurm.config import values
 from moorage.formats.slurm.config.records import Config, Record
 from moorage.model.cluster import Node, Partition
@@ -71,21 +71,22 @@ class SiteCluster:
     def _node(self, record: Record) -> Node:
         errors = self._errors
         threads = record.read("ThreadsPerCore", _COUNT, 1, errors)
-        layout = ("Boards", "SocketsPerBoard Sockets", "CoresPerSocket")
-        cpus = record.read("CPUTot CPUs Procs", _COUNT, 0, errors)
+        layout = ("Boards", "Sockets", "CoresPerSocket")
+        cpus = record.read("CPUTot CPUs", _COUNT, 0, errors)
         cpus = cpus or threads * math.prod(record.read(key, _COUNT, 1, errors) for key in layout)
         kept = threads * record.read("CoreSpecCount", values.whole(0, limits.UNITS), 0, errors)
+        kept = kept or record.read("CpuSpecList", _how_many, 0, errors)
         cpus = record.read("CPUEfctv", _COUNT, min(max(cpus - kept, 1), limits.UNITS), errors)
         memory = record.read("RealMemory", values.megabytes, 0, errors)
         memory -= record.read("MemSpecLimit", values.megabytes, 0, errors)
         # One megabyte is what Slurm takes for a node that does not say.
         memory = memory if self.counts_memory and memory > values.MIB else UNLIMITED
         others = tuple(record.read("Gres", values.gres, {}, errors).items())
-        tags = frozenset(record.words("AvailableFeatures", "Features", "Feature"))
+        tags = frozenset(record.words("AvailableFeatures", "Features"))
         return Node("", Resources(cpus * MILLI, memory, others), tags)
 
     def _node_set(self, record: Record) -> list[str]:
-        feature = record.text("Feature")
+        feature = record.text("Features")
         names = [name for name, node in self.nodes.items() if feature in node.tags]
         everyone = record.text("Nodes").upper() == "ALL"
         return [*self.nodes] if everyone else [*names, *self._hosts(record, "Nodes")]
@@ -128,6 +129,10 @@ class SiteCluster:
             factor=record.read("PriorityJobFactor Priority", _RANK, 1, errors),
             memory_per_core=usual if self.counts_memory else 0,
         )
+
+
+def _how_many(indices: str) -> int:
+    return sum(map(len, array_ranges([indices])))
 
 
 def _counts_memory(settings: Record) -> bool:

@@ -15,6 +15,8 @@ _INCLUDE = re.compile(r'include\s+"?([^="]+?)"?', re.IGNORECASE)
 # In `Nodes= State=UP` the value is blank, but not in `SchedulerParameters= bf_window=60`.
 _PAIR = re.compile(r'([\w.]++)(?:(?<=(?i:\snodes))=(?=\s++\w++=)|\s*+=\s*+("[^"]*+"|\S*+))\s*+')
 _MOST_INCLUDES = 1_000
+_OLDER_NAMES = {"procs": "cpus", "feature": "features", "socketsperboard": "sockets"}
+"""Under one name, so that a node's own value replaces that of NodeName=DEFAULT."""
 _OTHER_LINES = ("downnodes", "frontendname")
 
 
@@ -55,7 +57,8 @@ class _Reader:
     def _pairs(self, line: str, origin: Origin) -> Record | None:
         record, position = Record(), 0
         while pair := _PAIR.match(line, position):
-            record.put(Value(pair[1], (pair[2] or "").strip('"'), origin))
+            key = _OLDER_NAMES.get(pair[1].lower(), pair[1].lower())
+            record[key] = Value(pair[1], (pair[2] or "").strip('"'), origin)
             position = pair.end()
         if position == len(line):
             return record

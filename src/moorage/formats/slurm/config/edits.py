@@ -12,7 +12,9 @@ from moorage.formats.slurm.config.queue import (
     MULTIFACTOR,
     WEIGHTS,
     has_weights,
+    is_paused,
     queue_of,
+    scan_of,
 )
 from moorage.formats.slurm.config.records import Record, Value
 from moorage.model.policy import SlurmSettings
@@ -31,12 +33,10 @@ def lines_to_change(current: SlurmSettings, advised: QueuePolicy) -> list[tuple[
     """
     written = Record({key.lower(): Value(key, text) for key, text in current.written.items()})
     new = _of_priority(written, advised) | _of_backfill(written, current.queue, advised)
-    return [
-        (f"{key}={current.written[key]}" if key in current.written else None, line)
-        for key in KEYS
-        if key in new
-        for line in [f"{key}={new[key]}" if new[key] else f"#{key}="]
-    ]
+    old = {key: f"{key}={text}" for key, text in current.written.items()}
+    # Slurm refuses a key without a value, so a list that is left empty becomes a comment.
+    lines = {key: f"{key}={text}" if text else f"#{key}=" for key, text in new.items()}
+    return [(old.get(key), lines[key]) for key in KEYS if key in lines]
 
 
 def _of_priority(written: Record, advised: QueuePolicy) -> dict[str, str]:
@@ -60,8 +60,9 @@ def _of_priority(written: Record, advised: QueuePolicy) -> dict[str, str]:
 def _of_backfill(written: Record, current: QueuePolicy, advised: QueuePolicy) -> dict[str, str]:
     if not advised.backfills:
         return {"SchedulerType": BUILTIN} if current.backfills else {}
-    waking = Record(written, schedulertype=Value("SchedulerType", BACKFILL))
-    before = _options(queue_of(waking, (), Complaints()).scan)
+    before = _options(scan_of(written, Complaints()))
+    if is_paused(written):
+        before["bf_interval"] = None
     edited = _edited(written, "SchedulerParameters", before, _options(advised.scan or Scan()))
     new = {} if edited is None else {"SchedulerParameters": edited}
     if written.text("SchedulerType").lower().endswith("builtin"):
@@ -93,9 +94,7 @@ def _flags(queue: QueuePolicy) -> _Options:
     return {flag.lower(): flag if on else None for flag, on in wanted.items()}
 
 
-def _options(scan: Scan | None) -> _Options:
-    if scan is None:
-        return {**_options(Scan()), "bf_interval": "bf_interval=-1"}
+def _options(scan: Scan) -> _Options:
     numbers = {
         "bf_interval": math.ceil(scan.interval),
         "bf_window": math.ceil(scan.window / MINUTE),

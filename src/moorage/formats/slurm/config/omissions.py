@@ -29,9 +29,8 @@ def of_settings(settings: Record, cluster: SiteCluster) -> Iterator[str]:
     yield from _in_use([settings], _OF_SITE)
     yield from _others(settings.options("SchedulerParameters"), OF_SCAN)
     yield from _others(settings.options("PriorityFlags"), _KNOWN_FLAGS)
-    for tres, value in settings.options("PriorityWeightTRES").items():
-        if not values.resource_of(tres):
-            yield f"PriorityWeightTRES of {value.key}"
+    yield from _unlogged([settings], "PriorityWeightTRES")
+    yield from _unlogged(partitions, "TRESBillingWeights")
     if settings.text("SelectType").endswith("linear"):
         yield "select/linear"
     yield from (w for w in settings.words("SelectTypeParameters") if w.lower() in _PLACING)
@@ -66,6 +65,11 @@ def _in_use(records: Iterable[Record], keys: str) -> Iterator[str]:
         texts = (record.text(key).lower().rpartition("/")[2] for record in records)
         if any(text and text.split()[0] not in _OFF for text in texts):
             yield key
+
+
+def _unlogged(records: Iterable[Record], key: str) -> Iterator[str]:
+    weights = (value.key for record in records for value in record.options(key).values())
+    return (f"{key} of {tres}" for tres in weights if not values.resource_of(tres))
 
 
 def _others(options: Record, known: Sequence[str]) -> Iterator[str]:

@@ -9,6 +9,8 @@ from moorage.model.errors import InputError
 
 _SETTING = re.compile(r"(\w++) ++=(.*)")
 _PAIR = re.compile(r"(?<!\S)(\w++)=(\S*+)")
+_HEADER = re.compile(r"[\w\s|]++")
+_RULER = re.compile(r"-++ ++-")
 _OF_ASSOCIATIONS = {
     "share",
     "shares",
@@ -28,7 +30,7 @@ def read_scontrol(source: Source) -> Config:
     for number, line in enumerate(source.lines(), start=1):
         if setting := _SETTING.match(line):
             config.settings = config.settings or Record()
-            config.settings.put(Value(setting[1], setting[2].strip(), source.at(number)))
+            config.settings[setting[1].lower()] = Value(setting[1], setting[2], source.at(number))
             continue
         if line.startswith(("NodeName=", "PartitionName=")):
             record = Record()
@@ -44,10 +46,11 @@ def read_sacctmgr(source: Source, errors: Complaints) -> Config | None:
     opening = next((line for line in source.head if line.strip()), "")
     words = {word.lower() for word in re.findall(r"\w+", opening.replace("Par Name", "ParName"))}
     of_associations = {"account", "user"} <= words and words & _OF_ASSOCIATIONS
-    if ":" in opening or not (of_associations or ("name" in words and words & _OF_QOS)):
+    of_qos = "name" in words and words & _OF_QOS and "jobid" not in words
+    if not (of_associations or of_qos) or not _HEADER.fullmatch(opening):
         return None
     if "|" not in opening:
-        if not any(line.startswith("---") for line in source.head[:4]) or "=" in opening:
+        if not any(map(_RULER.match, source.head)):
             return None
         command = f"sacctmgr -P show {'assoc tree' if of_associations else 'qos'}"
         cause = "is sacctmgr's table of fixed width, which cuts names short."

@@ -40,7 +40,7 @@ _WEIGHT = values.whole(0, limits.SLURM_WEIGHT)
 
 def queue_of(settings: Record, partitions: Iterable[Record], errors: Complaints) -> QueuePolicy:
     """Without multifactor, every weight is zero: first come, first served."""
-    scan = _scan(settings, errors)
+    scan = scan_of(settings, errors) if _backfills(settings, errors) else None
     queue = QueuePolicy(Backfill.CONSERVATIVE if scan else Backfill.NONE, scan=scan)
     order = _multifactor(settings, errors)
     plugin = settings.read("PriorityType", _priority_plugin, None, errors)
@@ -116,11 +116,17 @@ def _span(text: str) -> float:
     return min(max(values.time(text), MINUTE), limits.SECONDS)
 
 
-def _scan(settings: Record, errors: Complaints) -> Scan | None:
-    options, stock = settings.options("SchedulerParameters"), Scan()
+def _backfills(settings: Record, errors: Complaints) -> bool:
     plugin = settings.read("SchedulerType", _scheduler_plugin, BACKFILL, errors)
-    if plugin == BUILTIN or options.text("bf_interval") == "-1":
-        return None
+    return plugin == BACKFILL and not is_paused(settings)
+
+
+def is_paused(settings: Record) -> bool:
+    return settings.options("SchedulerParameters").text("bf_interval") == "-1"
+
+
+def scan_of(settings: Record, errors: Complaints) -> Scan:
+    options, stock = settings.options("SchedulerParameters"), Scan()
 
     def read(keys: str, most: int, default: float) -> int:
         """Slurm takes its default in place of a number that is out of range."""

@@ -27,9 +27,6 @@ class Record(dict[str, Value]):
     Its keys are in lower case, and may be looked up in any.
     """
 
-    def put(self, value: Value) -> None:
-        self[value.key.lower()] = value
-
     def value(self, *keys: str) -> Value | None:
         """Of the first of these keys that has one."""
         found = (self.get(key.lower()) for key in keys)

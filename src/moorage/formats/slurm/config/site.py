@@ -1,40 +1,18 @@
 """All of a site's files together: its cluster, its policy, and what had to be assumed."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from moorage.formats.complaints import Complaints, closest, printable, quoted
+from moorage.formats.complaints import Complaints, printable
 from moorage.formats.slurm.config import omissions
 from moorage.formats.slurm.config.accounts import LimitReader, accounts_of, of_this_cluster
 from moorage.formats.slurm.config.cluster import SiteCluster, out_of_service
-from moorage.formats.slurm.config.conf import read_conf
-from moorage.formats.slurm.config.printouts import read_sacctmgr, read_scontrol
 from moorage.formats.slurm.config.queue import KEYS, has_weights, queue_of
 from moorage.formats.slurm.config.records import Config, Record
-from moorage.formats.source import Source
 from moorage.model.cluster import Node, Partition
 from moorage.model.policy import Policy, SlurmSettings
 from moorage.model.queueing import Multifactor, QueuePolicy
 from moorage.model.wording import plural, some
-
-_OPENING = 2**20
-"""Bytes in which a file must show what it is."""
-_GAP = rb"(?:\s++|\#[^\r\n]*+)*+"
-_PRINTED = re.compile(
-    rb"(?:[^\r\n]*scontrol [^\r\n]*+)?\s*+(?:Configuration data as of"
-    rb"|(?:NodeName|PartitionName)=.{0,2000}?\s(?:CPUTot|TotalCPUs)=)",
-    re.DOTALL,
-)
-_BEGINS_AS_CONF = re.compile(_GAP + rb"(?:\w++[ \t]*+=|include[ \t]++[^\s:]++\s)", re.IGNORECASE)
-_KEY_OF_CONF = re.compile(
-    rb"(?<![^\r\n])[ \t]*+(?:include[ \t]|(?:ClusterName|NodeName|PartitionName|Slurmctld\w*+"
-    rb"|(?:Priority|Scheduler|Select|AccountingStorage|Preempt|FairShare|DefMem)\w++)[ \t]*+=)",
-    re.IGNORECASE,
-)
-_OTHER_KEYS = """PriorityWeightAssoc PriorityUsageResetPeriod PriorityParameters SchedulerTimeSlice
-    PrioritySiteFactorPlugin PrioritySiteFactorParameters SchedulerPort SchedulerRootFilter
-    SchedulerAuth SelectType SelectTypeParameters DefMemPerCPU DefMemPerNode DefMemPerGPU"""
 
 
 @dataclass(frozen=True)
@@ -44,18 +22,6 @@ class Site:
     partitions: dict[str, Partition] = field(default_factory=dict)
     policy: Policy = field(default_factory=Policy)
     assumptions: tuple[str, ...] = ()
-
-
-def read_config(source: Source, errors: Complaints, warnings: Complaints) -> Config | None:
-    """None if this is no such file."""
-    opening = source.data[:_OPENING] + b"\n"
-    if _PRINTED.match(opening):
-        return read_scontrol(source)
-    if _BEGINS_AS_CONF.match(opening) and _KEY_OF_CONF.search(opening):
-        config = read_conf(source, errors)
-        _check_spelling(config.settings or Record(), warnings)
-        return config
-    return read_sacctmgr(source, errors)
 
 
 def site_of(configs: Sequence[Config], errors: Complaints) -> Site:
@@ -91,16 +57,6 @@ def site_of(configs: Sequence[Config], errors: Complaints) -> Site:
             "All nodes count as up."
         )
     return Site(name, tuple(cluster.nodes.values()), cluster.partitions, policy, tuple(assumptions))
-
-
-def _check_spelling(settings: Record, warnings: Complaints) -> None:
-    """Slurm has hundreds of keys, so only those that look like the queue's can be judged."""
-    known = (*KEYS, *_OTHER_KEYS.split())
-    for key in settings.keys() - map(str.lower, known):
-        if key.startswith(("prio", "sched", "select", "fair", "defmem")):
-            meant = closest(key, known)
-            cause = f"{quoted(settings[key].key)} is no setting that moorage knows."
-            warnings.add(settings[key].origin, cause, f'Did you mean "{meant}"?' if meant else "")
 
 
 def _enforces_limits(settings: Record) -> bool:

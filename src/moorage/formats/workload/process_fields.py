@@ -1,0 +1,41 @@
+"""The kinds of value that a process is given: its command, its environment and its folder."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import PlainValidator
+
+from moorage.formats.complaints import BadValueError
+from moorage.formats.workload.fields import scalar, texts
+from moorage.model import work
+
+
+def for_process(text: str) -> str:
+    if "\0" in text:
+        raise BadValueError("holds a NUL character, which no process can be given", "Remove it.")
+    return text
+
+
+def _command(value: object) -> work.Command:
+    words = [for_process(text) for text in texts(value)]
+    if not words or not words[0].strip():
+        raise BadValueError("is empty", "Write a shell line, or a program and its arguments.")
+    return tuple(words) if isinstance(value, list) else ("sh", "-c", *words)
+
+
+def _variable(text: str) -> str:
+    if not text or "=" in for_process(text):
+        raise BadValueError("is not the name of a variable", "Write NAME: value.")
+    return text
+
+
+def folder(text: str) -> Path:
+    try:
+        return Path(for_process(text)).expanduser()
+    except RuntimeError:
+        raise BadValueError.of(text, "is in nobody's home", "Write the whole path.") from None
+
+
+Command = Annotated[work.Command, PlainValidator(_command)]
+Environment = dict[Annotated[str, scalar(_variable)], Annotated[str, scalar(for_process)]]
+Folder = Annotated[Path, scalar(folder)]
