@@ -15,8 +15,8 @@ from scenario import Scenario
 class Steered(Scenario):
     """`takes` says how long an attempt really runs. Plans and data come only when told to."""
 
-    def __init__(self, *arguments, objective="makespan", takes=None, steps=20_000):
-        super().__init__(*arguments)
+    def __init__(self, *arguments, objective="makespan", takes=None, steps=2_000, **options):
+        super().__init__(*arguments, **options)
         self.scheduler = Scheduler(self.scheduler._allocator, Objective(objective))
         self.planning = []
         self.sending = []

@@ -7,7 +7,10 @@ import pytest
 
 from builders import cluster, job, node, rule, service, task, workflow
 from moorage.model.attempt import State
+from moorage.model.cluster import Partition
 from moorage.model.network import Network
+from moorage.model.policy import Policy
+from moorage.model.queueing import Limit
 from steered import Steered
 
 
@@ -207,6 +210,45 @@ def test_a_task_is_not_planned_where_a_service_forbids_its_tags():
     s.submit(independent("w", 2, tagged="noisy"))
     s.play_out()
     assert s.promise("w") == (200, 200, 0)
+
+
+def test_a_limit_holds_planned_tasks_back_and_is_no_reason_to_plan_again():
+    policy = Policy(limits=(Limit(running=1),))
+    s = Steered(unequal(1, 1), policy=policy)
+    s.submit(independent("w", 4))
+    s.play_out()
+    assert sorted(time for time, _ in s.starts) == [0, 100, 200, 300]
+    assert s.promise("w") == (200, 400, 0)
+
+
+def test_a_task_is_planned_within_its_partition():
+    s = Steered(replace(unequal(9, 1), partitions={"slow": Partition(("n2",))}))
+    s.submit(independent("w", 2, partition="slow"))
+    s.play_out()
+    assert s.promise("w") == (200, 200, 0)
+
+
+@pytest.mark.parametrize("preset", ["easy", "conservative", "shortest-backfill"])
+def test_a_workflow_keeps_its_place_ahead_of_later_jobs(preset):
+    s = Steered(unequal(1, 1), preset)
+    s.submit(independent("w", 6, time_limit=100))
+    s.play(1)
+    s.submit(job("j", array=range(4), runtime=100, time_limit=100))
+    s.play_out()
+    assert s.promise("w") == (300, 300, 0)
+
+
+def test_data_that_has_arrived_keeps_a_task_on_its_node_when_plans_change():
+    s = Steered(replace(unequal(1, 1), network=Network(bandwidth=1)))
+    far = replace(task("far", runtime=10), parents={"a": 500, "c": 0})
+    blocker = replace(only_on("n1", "b", 600), parents={"a": 0})
+    s.submit(workflow("w", only_on("n1", "a", 1), blocker, only_on("n2", "c", 550), far))
+    s.play(501)
+    assert [each.target for each in s.sending] == ["n2"]
+    s.deliver()
+    s.submit(workflow("other", task("t", runtime=0, cpu=0)))
+    s.play_out()
+    assert s.started("w/far") == [550]
 
 
 def test_a_task_that_overruns_its_limit_on_every_node_still_starts():

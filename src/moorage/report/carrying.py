@@ -28,8 +28,8 @@ def of_resumption(resumption: Resumption) -> Iterator[str]:
     skipped, total = resumption.skipped, len(resumption.skipped) + len(resumption.due)
     if skipped:
         yield (
-            f"Skipped {number(len(skipped))} of {number(total)}, "
-            f"as done and unchanged: {some(skipped)}."
+            f"Skipped {number(len(skipped))} of {number(total)} "
+            f"as done and unchanged ({some(skipped)})."
         )
     elif total:
         yield "Found nothing to skip."
