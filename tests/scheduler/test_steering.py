@@ -10,7 +10,7 @@ from moorage.model.attempt import State
 from moorage.model.cluster import Partition
 from moorage.model.network import Network
 from moorage.model.policy import Policy
-from moorage.model.queueing import Limit
+from moorage.model.queueing import Limit, Order, QueuePolicy
 from steered import Steered
 
 
@@ -236,6 +236,17 @@ def test_a_workflow_keeps_its_place_ahead_of_later_jobs(preset):
     s.submit(job("j", array=range(4), runtime=100, time_limit=100))
     s.play_out()
     assert s.promise("w") == (300, 300, 0)
+
+
+def test_a_new_plan_does_not_cost_a_waiting_task_its_age():
+    s = Steered(unequal(1, 1), policy=Policy(queue=QueuePolicy(order=Order(age=1, size=0.001))))
+    s.submit(job("first", array=range(2), runtime=1000))
+    s.submit(workflow("w", only_on("n1", "a", 10)))
+    s.play(1)
+    s.submit(job("later", array=range(2), runtime=1000))
+    s.play_out()
+    assert len(s.causes) > 1
+    assert s.started("w/a") == [1000]
 
 
 def test_data_that_has_arrived_keeps_a_task_on_its_node_when_plans_change():

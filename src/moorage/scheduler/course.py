@@ -36,12 +36,23 @@ class Course:
     def awaits_data(self) -> bool:
         return bool(self._transfers)
 
+    def still_due(self, slots: Mapping[Leg, Slot | None]) -> set[Leg]:
+        """Those in the queue that a new plan has first on the same node. They keep their age."""
+        kept, closed = set(), set()
+        planned = [(slot, leg) for leg, slot in slots.items() if slot]
+        for slot, leg in sorted(planned, key=lambda each: each[0].turn):
+            if slot.node not in closed and self._let_go.get(leg) == slot.node:
+                kept.add(leg)
+            else:
+                closed.add(slot.node)
+        return kept
+
     def follow(self, slots: Mapping[Leg, Slot | None]) -> None:
         """Take a new plan for all the tasks that have not begun."""
         lanes = defaultdict(list)
         for leg, slot in slots.items():
             old, leg.planned = leg.planned, slot
-            if slot:
+            if slot and leg not in self._let_go:
                 lanes[slot.node].append((slot.turn, leg))
             if not (old and slot and old.node == slot.node):
                 self._forget_transfers(leg)

@@ -1,6 +1,6 @@
 """Steers workflows by one joint plan, and asks for another when that no longer holds."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 
 from moorage.model.attempt import Record
@@ -122,10 +122,11 @@ class Steering:
             return
         (_, flows), self._asked = self._asked, None
         self._newcomers = [flow for flow in self._newcomers if flow not in flows]
-        self._recall()
         slots: dict[Leg, Slot | None] = {}
         for flow in flows:
             slots |= flow.adopt(plans.get(flow.workflow.name), self._origin)
+        self._recall(but=self.course.still_due(slots))
+        self._queued = dict.fromkeys(self._queued, False)
         self.course.follow(slots)
 
     def let_go(self) -> None:
@@ -202,8 +203,8 @@ class Steering:
     def _others(self) -> dict[Run, Record]:
         return {run: record for run, record in self._queue.running.items() if run not in self.legs}
 
-    def _recall(self) -> None:
-        for leg in list(self._queued):
+    def _recall(self, but: Container[Leg] = ()) -> None:
+        for leg in [leg for leg in self._queued if leg not in but]:
             self._queue.recall(leg.run)
             self._release(leg)
             self.course.hold(leg)
