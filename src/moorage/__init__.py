@@ -8,23 +8,33 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from moorage.api.advising import advise
+    from moorage.api.comparing import compare
     from moorage.api.loading import load
     from moorage.api.planning import plan
     from moorage.api.running import run
     from moorage.api.scoring import score
     from moorage.api.simulating import simulate
+    from moorage.model.advice import Advice
+    from moorage.model.comparison import Comparison
     from moorage.model.errors import EngineError, InputError, MoorageError
+    from moorage.model.history import History
     from moorage.model.plan import Plan
     from moorage.model.results import Outcome
     from moorage.model.workload import Workload
 
 __all__ = [
+    "Advice",
+    "Comparison",
     "EngineError",
+    "History",
     "InputError",
     "MoorageError",
     "Outcome",
     "Plan",
     "Workload",
+    "advise",
+    "compare",
     "load",
     "plan",
     "run",
@@ -33,12 +43,17 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Advice": "model.advice",
+    "Comparison": "model.comparison",
     "EngineError": "model.errors",
+    "History": "model.history",
     "InputError": "model.errors",
     "MoorageError": "model.errors",
     "Outcome": "model.results",
     "Plan": "model.plan",
     "Workload": "model.workload",
+    "advise": "api.advising",
+    "compare": "api.comparing",
     "load": "api.loading",
     "plan": "api.planning",
     "run": "api.running",

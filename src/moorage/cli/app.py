@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
+from moorage.cli.advise import advise
 from moorage.cli.doctor import doctor
 from moorage.cli.options import DASH, refuse_dash
 from moorage.cli.plan import plan
@@ -31,7 +32,7 @@ app = App(
     exit_on_error=False,
     print_error=False,
 )
-_COMMANDS: Sequence[Callable[..., Status]] = (run, plan, simulate, score, doctor)
+_COMMANDS: Sequence[Callable[..., Status]] = (run, plan, simulate, score, advise, doctor)
 for position, command in enumerate(_COMMANDS):
     app.command(command, sort_key=position)
 

@@ -19,15 +19,21 @@ STOCK_SLURM = QueuePolicy(Backfill.CONSERVATIVE, order=Multifactor(), scan=Scan(
 
 
 def for_efficiency(scoring: Scoring) -> QueuePolicy:
-    """Each term of the score pulls on the order as hard as it weighs."""
-    total = sum(scoring.weights.values()) or 1.0
-    share = {term: scoring.weights.get(term, 0.0) / total for term in TERMS}
+    """Each term of the score pulls on the order as hard as it weighs.
+
+    With equal weights, each pull is a head start of a day or two, which suited five public logs.
+    """
+    weights = {term: scoring.weights.get(term, 0.0) for term in TERMS}
+    mean = sum(weights.values()) / len(TERMS) or 1.0
+    pull = {term: round(weight / mean, 3) for term, weight in weights.items()}
     order = Order(
-        estimate=-2 * share["started_jobs"],
-        first_job=2 * (share["first_job"] + share["started_users"]),
-        in_class=2 * share["class_wait"],
+        size=pull["utilization"] / 2,  # Small jobs can fill the gaps that large ones leave.
+        estimate=0.0 - 2 * pull["started_jobs"],
+        fair_share=pull["started_users"] / 2,
+        first_job=(pull["first_job"] + pull["started_users"]) / 2,
+        in_class=pull["class_wait"],
     )
-    return QueuePolicy(backfill_order=BackfillOrder.SHORTEST, order=order, starvation=2 * DAY)
+    return QueuePolicy(order=order, starvation=2 * DAY)
 
 
 PRESETS: Mapping[str, Callable[[Policy], QueuePolicy]] = {
@@ -35,7 +41,7 @@ PRESETS: Mapping[str, Callable[[Policy], QueuePolicy]] = {
     "easy": lambda _: QueuePolicy(),
     "conservative": lambda _: QueuePolicy(Backfill.CONSERVATIVE),
     "shortest-backfill": lambda _: QueuePolicy(backfill_order=BackfillOrder.SHORTEST),
-    "fair-share": lambda _: QueuePolicy(order=Order(fair_share=2.0)),
+    "fair-share": lambda _: QueuePolicy(order=Order(fair_share=1.0)),
     "efficiency": lambda policy: for_efficiency(policy.scoring),
     "slurm": lambda policy: policy.slurm.queue if policy.slurm else STOCK_SLURM,
 }

@@ -1,0 +1,115 @@
+"""`moorage advise`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from moorage.cli import options
+from moorage.cli.status import Status, tell
+from moorage.model.errors import InputError
+
+Goal = Annotated[
+    Literal["efficiency", "slowdown", "wait"],
+    Parameter(name="--for", help="Raise the score, or cut the mean bounded slowdown or wait."),
+]
+Margin = Annotated[
+    str, Parameter(help="By how much the longest wait and the wide jobs' mean wait may grow.")
+]
+Output = Annotated[Path | None, Parameter(help="Write the advised policy as a workload file.")]
+SearchTime = Annotated[str, Parameter(help="The most time that the search and its test may take.")]
+Steps = Annotated[
+    int | None,
+    Parameter(help="Try so many policies and read no clock: the same seed gives the same answer."),
+]
+
+
+def advise(
+    *files: options.File,
+    goal: Goal = "efficiency",
+    margin: Margin = "25%",
+    output: Output = None,
+    json: options.Json = False,
+    report: options.Report = None,
+    nodes: options.Nodes = None,
+    policy: options.Policy = None,
+    columns: options.Columns = None,
+    search_time: SearchTime = "40s",
+    steps: Steps = None,
+    seed: options.Seed = 0,
+) -> Status:
+    """Recommend a queue policy, or settings of Slurm, for a job log."""
+    from moorage.api import advising
+    from moorage.cli import io
+    from moorage.formats.workload.writing import policy_file
+    from moorage.report.advice.page import advice_page
+    from moorage.report.advice.terminal import show_advice
+
+    outputs = io.Outputs(json, report, output=output)
+    share, seconds = _share(margin), io.search_seconds(search_time)
+    workload = io.read(files, outputs, nodes, policy, columns)
+    io.note_missing_nodes(workload)
+    with _progress() as progress:
+        advice = advising.advise(
+            workload,
+            goal=goal,
+            margin=share,
+            search_time=seconds,
+            steps=steps,
+            seed=seed,
+            progress=progress,
+        )
+    if output:
+        advised = replace(workload.policy, queue=advice.held_out.advised.queue)
+        io.write(
+            output, policy_file(advised, f"From moorage advise --for {goal}.\n{advice.reason}")
+        )
+    title = io.title("Advice", files).replace(" of ", " on ", 1)
+    outputs.hand_over(
+        advice,
+        page=lambda: advice_page(advice, title=title),
+        show=lambda console: show_advice(advice, console, title=title),
+    )
+    return Status.DONE
+
+
+def _share(margin: str) -> float:
+    """A bare number is refused, since 1 could mean either 1% or twice as long."""
+    from moorage.formats.complaints import BadValueError, quoted
+    from moorage.formats.quantities import weight
+
+    try:
+        share = weight(margin.strip().removesuffix("%").strip(), zero=True) / 100
+    except BadValueError:
+        share = None
+    if share is None or (share and "%" not in margin):
+        raise InputError.of(
+            f"--margin is {quoted(margin)}, which is not a percentage.", "Write it as in 25%."
+        )
+    return share
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    """One line that changes, in a terminal. Elsewhere, a line for each stage."""
+    if not sys.stderr.isatty():
+        told: set[str] = set()
+
+        def tell_once(doing: str) -> None:
+            if (stage := doing.partition(":")[0]) not in told:
+                told.add(stage)
+                tell(f"{stage}.")
+
+        yield tell_once
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), TimeElapsedColumn(), "{task.description}")
+    with Progress(*columns, console=Console(stderr=True), transient=True) as line:
+        task = line.add_task("Starting")
+        yield lambda doing: line.update(task, description=doing)

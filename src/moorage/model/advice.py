@@ -1,0 +1,195 @@
+"""What `advise` returns. Times are seconds, on the log's clock."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+
+from moorage.model.breakdown import Changes
+from moorage.model.cluster import Cluster
+from moorage.model.history import History
+from moorage.model.queueing import QueuePolicy
+from moorage.model.results import Json, Timings
+from moorage.model.scorecard import Scorecard
+from moorage.model.scoring import Scoring
+
+GUARD_NAMES = {"max_wait": "longest wait", "mean_wide_wait": "mean wait of wide jobs"}
+
+
+class Goal(StrEnum):
+    EFFICIENCY = "efficiency"
+    SLOWDOWN = "slowdown"
+    WAIT = "wait"
+
+
+class Verdict(StrEnum):
+    CHANGE = "change"
+    KEEP = "keep"
+
+
+@dataclass(frozen=True)
+class Span:
+    """The jobs that arrived from one time to another."""
+
+    since: float
+    until: float
+    jobs: int
+
+    @property
+    def seconds(self) -> float:
+        return self.until - self.since
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The share by which the goal improves: the score rises, and the others fall."""
+
+    share: float
+    low: float
+    high: float
+    """With `low`, an interval of 90%."""
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A wait that may grow only by the margin."""
+
+    current: float
+    tested: float
+    holds: bool
+
+
+@dataclass(frozen=True)
+class Waits:
+    mean: float
+    median: float
+    longest: float
+
+
+@dataclass(frozen=True)
+class Realism:
+    """The same jobs' waits in the log, and in the replay of the current policy."""
+
+    recorded: Waits
+    replayed: Waits
+
+
+@dataclass(frozen=True)
+class Replay:
+    """The held-out jobs under one policy."""
+
+    queue: QueuePolicy
+    card: Scorecard
+    history: History = field(repr=False)
+
+    def to_dict(self) -> Json:
+        return {**asdict(self.card.metrics), "efficiency": asdict(self.card.efficiency)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """How the search's choice did on the held-out jobs."""
+
+    replay: Replay
+    gain: Gain
+    guards: Mapping[str, Guard]
+    """`max_wait`, and `mean_wide_wait` if there are enough wide jobs to tell."""
+    groups: Changes
+
+    def to_dict(self) -> Json:
+        return {
+            "replay": self.replay.to_dict(),
+            "gain": asdict(self.gain),
+            "guards": {name: asdict(guard) for name, guard in self.guards.items()},
+            "groups": _plain(self.groups),
+        }
+
+
+@dataclass(frozen=True)
+class HeldOut(Span):
+    current: Replay
+    advised: Replay
+    """With `keep`, that is the current policy."""
+    recorded: History = field(repr=False)
+
+    def to_dict(self) -> Json:
+        replays = {"current": self.current.to_dict(), "advised": self.advised.to_dict()}
+        return {"since": self.since, "until": self.until, "jobs": self.jobs, **replays}
+
+
+@dataclass(frozen=True)
+class Search:
+    policies: int = 0
+    """How many were tried."""
+    periods: tuple[Span, ...] = ()
+    gains: tuple[float, ...] = ()
+    """Of the one that was chosen, in each period."""
+    longest_wait: float | None = None
+    """Under the current policy."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """The verdict, and all that it rests on."""
+
+    verdict: Verdict
+    reason: str
+    goal: Goal
+    margin: float
+    search: Search
+    held_out: HeldOut
+    unused_jobs: int
+    """Those that there was no time to judge."""
+    tested: Evidence | None
+    """None if the search chose nothing, or did not take place."""
+    waits: Realism | None
+    """None if the log records no starts."""
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One line of a file. `old` is None for a line to add, and `new` for one to remove."""
+
+    old: str | None
+    new: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advice(Finding):
+    """What to change, what that would gain, who would lose, and how far to trust it."""
+
+    policy: Json
+    """The advised policy, as the `policy` section of a workload file."""
+    rejected: Json | None
+    """Likewise the search's choice, if it failed the test."""
+    changes: tuple[Edit, ...]
+    in_slurm_conf: bool
+    """Whether the changes are lines of slurm.conf. If not, they are keys of `policy.queue`."""
+    assumptions: tuple[str, ...]
+    dropped: Mapping[str, int]
+    timings: Timings
+    cluster: Cluster = field(repr=False)
+    scoring: Scoring = field(repr=False)
+
+    def to_dict(self) -> Json:
+        return {
+            "verdict": self.verdict.value,
+            "reason": self.reason,
+            "goal": self.goal.value,
+            "margin": self.margin,
+            "policy": self.policy,
+            "rejected": self.rejected,
+            "changes": [asdict(edit) for edit in self.changes],
+            "in_slurm_conf": self.in_slurm_conf,
+            "assumptions": list(self.assumptions),
+            "held_out": self.held_out.to_dict(),
+            "tested": self.tested and self.tested.to_dict(),
+            "waits": self.waits and asdict(self.waits),
+            "search": _plain(self.search),
+            "unused_jobs": self.unused_jobs,
+            "dropped": dict(self.dropped),
+            "timings": asdict(self.timings),
+        }
+
+
+def _plain(record: Search | Changes) -> Json:
+    return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(record).items()}

@@ -1,0 +1,1 @@
+"""Advice, for the terminal and as a page."""

@@ -1,0 +1,60 @@
+"""Advice as a self-contained page."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from markupsafe import Markup
+
+from moorage.model.advice import Advice, Verdict
+from moorage.report.advice import summary
+from moorage.report.html import document, fragment
+from moorage.report.parts import charts, gains, overview, score, waits
+from moorage.report.summary import Figure
+from moorage.report.text import RECORDED
+
+
+def advice_page(advice: Advice, *, title: str) -> str:
+    return document(title, _sections(advice, title))
+
+
+def _sections(advice: Advice, title: str) -> Iterator[Markup]:
+    name = summary.tested_name(advice)
+    gist = summary.of_advice(advice)
+    notes = (*gist.notes, f"{summary.held_out(advice)}.")
+    yield overview.opening(replace(gist, figures=tuple(_figures(advice)), notes=notes), title)
+    yield fragment(
+        "advice",
+        where=summary.where_to_change(advice),
+        changes=advice.changes,
+        trust=summary.trust(advice),
+    )
+    replays = {"Current": advice.held_out.current}
+    if advice.tested:
+        replays[name] = advice.tested.replay
+        yield gains.section({name: advice.tested.groups}, against="Current")
+        yield _by_period(advice)
+    recorded = {RECORDED: advice.held_out.recorded} if advice.waits else {}
+    yield waits.section(recorded | {key: replay.history for key, replay in replays.items()})
+    terms = {key: replay.card.efficiency for key, replay in replays.items()}
+    yield score.terms_side_by_side(terms, advice.scoring)
+    if advice.assumptions:
+        yield overview.assumptions(advice.assumptions)
+
+
+def _figures(advice: Advice) -> Iterator[Figure]:
+    """Those of the policy that is advised."""
+    for measure in summary.measures(advice):
+        if advice.verdict is Verdict.KEEP:
+            yield Figure(measure.label, measure.current)
+        else:
+            was = ", ".join(filter(None, [f"from {measure.current}", measure.change]))
+            yield Figure(measure.label, measure.tested, was)
+
+
+def _by_period(advice: Advice) -> Markup:
+    assert advice.tested
+    shares = [*advice.search.gains, advice.tested.gain.share]
+    labels = [*(f"Period {n}" for n in range(1, len(shares))), "Held out"]
+    chart = charts.bars("Gain", labels, [charts.Series("Gain", shares)], "share")
+    lead = "The policy was chosen on the earlier periods, which flatters it there."
+    return charts.section("periods", "Gain in each period", lead, [chart])

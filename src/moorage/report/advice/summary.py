@@ -1,0 +1,140 @@
+"""What advice comes to, in words and figures. The terminal and the page show the same."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from moorage.model.advice import Advice, Goal, Replay, Verdict
+from moorage.model.queueing import WEEK
+from moorage.model.wording import duration, number, plural
+from moorage.report.summary import Summary, cluster_size
+from moorage.report.text import change, listed, points, rounded
+
+_GAINS = {
+    Goal.EFFICIENCY: "the efficiency score rises",
+    Goal.SLOWDOWN: "the mean slowdown falls",
+    Goal.WAIT: "the mean wait falls",
+}
+_FAR_OFF = 2.0
+"""A replay whose mean wait is off by this factor has missed something that matters."""
+_BRIEF = 2 * WEEK
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One figure of the held-out jobs, under the current policy and the tested one."""
+
+    label: str
+    current: str
+    tested: str
+    change: str
+
+
+def of_advice(advice: Advice) -> Summary:
+    setting = cluster_size(advice.cluster)
+    if advice.verdict is Verdict.KEEP or not advice.tested:
+        return Summary("Keep the current settings.", "neutral", setting, (), (), (advice.reason,))
+    what = plural(len(advice.changes), "line" if advice.in_slurm_conf else "setting")
+    verdict = f"Change {what}: {_GAINS[advice.goal]} by {_share(advice.tested.gain.share)}."
+    return Summary(verdict, "good", setting, (), (), ())
+
+
+def tested_name(advice: Advice) -> str:
+    return "Advised" if advice.verdict is Verdict.CHANGE else "Rejected"
+
+
+def where_to_change(advice: Advice) -> str:
+    return "In slurm.conf" if advice.in_slurm_conf else "Under policy.queue"
+
+
+def held_out(advice: Advice) -> str:
+    jobs = f"{plural(advice.held_out.jobs, 'job')}, from {duration(advice.held_out.seconds)}"
+    return f"The last {jobs}, which the search never saw" if advice.search.periods else jobs
+
+
+def measures(advice: Advice) -> Iterator[Measure]:
+    """The goal comes first. With nothing tested, both sides are the current policy."""
+    current = advice.held_out.current
+    tested = advice.tested.replay if advice.tested else current
+    figures: dict[Goal, tuple[str, Callable[[Replay], float | None], Callable[[float], str]]] = {
+        Goal.EFFICIENCY: (
+            "Efficiency",
+            lambda r: r.card.efficiency.score,
+            partial(points, places=3),
+        ),
+        Goal.SLOWDOWN: ("Mean slowdown", lambda r: r.card.metrics.mean_bounded_slowdown, rounded),
+        Goal.WAIT: ("Mean wait", lambda r: r.card.metrics.mean_wait, duration),
+    }
+    for goal in sorted(figures, key=lambda goal: goal is not advice.goal):
+        label, value, worded = figures[goal]
+        yield _measure(label, value(current) or 0.0, value(tested) or 0.0, worded)
+    before, after = (replay.card.metrics.max_wait or 0.0 for replay in (current, tested))
+    yield _measure("Longest wait", before, after, duration)
+    if advice.tested and (wide := advice.tested.guards.get("mean_wide_wait")):
+        yield _measure("Wait of wide jobs", wide.current, wide.tested, duration)
+
+
+def trust(advice: Advice) -> list[tuple[str, str]]:
+    """What speaks for the advice and against it, each under a heading."""
+    found = [*_on_evidence(advice), *_on_search(advice), ("Replay", _on_realism(advice))]
+    if rows := sum(advice.dropped.values()):
+        found.append(("Left out", f"{plural(rows, 'row')}: {', '.join(advice.dropped)}."))
+    return found
+
+
+def _on_evidence(advice: Advice) -> Iterator[tuple[str, str]]:
+    if not advice.tested:
+        return
+    gain = advice.tested.gain
+    sentence = f"{_share(gain.low)} to {_share(gain.high)}, with 90% confidence."
+    if advice.held_out.seconds < _BRIEF:
+        sentence += " The test covers under two weeks, and other weeks may differ by more."
+    yield "Gain", sentence
+    margin = f"may grow by {number(100 * advice.margin, 1)}%"
+    if "mean_wide_wait" in advice.tested.guards:
+        yield "Guards", f"The longest wait and the wide jobs' mean wait {margin}."
+    else:
+        yield "Guards", f"The longest wait {margin}. There are too few wide jobs to judge theirs."
+
+
+def _on_search(advice: Advice) -> Iterator[tuple[str, str]]:
+    search = advice.search
+    if not search.policies:
+        return
+    span = duration(search.periods[-1].until - search.periods[0].since)
+    policies = "1 policy" if search.policies == 1 else f"{number(search.policies)} policies"
+    sentence = f"{policies} on {len(search.periods)} earlier periods, of {span} together."
+    if search.gains:
+        sentence += f" There the best gained {listed([_share(each) for each in search.gains])}."
+    if advice.unused_jobs:
+        sentence += f" A longer --search-time would use {plural(advice.unused_jobs, 'more job')}."
+    yield "Search", sentence
+
+
+def _on_realism(advice: Advice) -> str:
+    if not advice.waits:
+        return "The log records no starts, so the replay cannot be checked against them."
+    recorded, replayed = advice.waits.recorded, advice.waits.replayed
+    sentence = (
+        f"These jobs really waited {duration(recorded.mean)} on average and "
+        f"{duration(recorded.longest)} at most; in the replay of the current policy, "
+        f"{duration(replayed.mean)} and {duration(replayed.longest)}."
+    )
+    low, high = sorted((recorded.mean, replayed.mean))
+    if high > _FAR_OFF * low and high > low + 60:
+        sentence += (
+            " That is far apart: the site has rules or outages that the replay lacks. "
+            "Trust the direction of a change more than its size."
+        )
+    return sentence
+
+
+def _measure(label: str, current: float, tested: float, worded: Callable[[float], str]) -> Measure:
+    return Measure(
+        label, worded(current), worded(tested), change(current, tested) if current else ""
+    )
+
+
+def _share(share: float) -> str:
+    places = int(abs(share) < 0.1)
+    return number(round(100 * share, places) + 0.0, places) + "%"

@@ -1,0 +1,51 @@
+"""The search, on landscapes whose best point is known."""
+
+import numpy as np
+import pytest
+
+from moorage.advisor.knobs import Space
+from moorage.advisor.merit import Merit
+from moorage.advisor.search import Evolution
+from moorage.model.queueing import Order, QueuePolicy
+from moorage.search.budget import Budget, Meter
+
+LADDERS = {f"order.{name}": range(10) for name in ("size", "fair_share", "first_job")}
+
+
+def best_of(gain, excess=lambda _: 0, seed=0):
+    space, tried = Space(QueuePolicy(), LADDERS), []
+
+    def judge(policies):
+        tried.extend(policies)
+        orders = [space.policy(each).order for each in policies]
+        return [Merit(np.array([gain(order)]), excess(order)) for order in orders]
+
+    evolution = Evolution(space, judge, seed)
+    evolution.explore([(1, 1, 1)], Meter(Budget(steps=200)))
+    evolution.simplify(Meter(Budget(steps=20)))
+    assert len(tried) == len(set(tried)) <= 220
+    return evolution.best and space.policy(evolution.best).order
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_it_goes_up_to_the_guards_and_no_further(seed):
+    best = best_of(
+        lambda order: (order.size + order.fair_share) / 20,
+        lambda order: max(0, order.size - 6) / 100,
+        seed,
+    )
+    assert best == Order(size=6, fair_share=9)
+
+
+def test_a_setting_that_gains_little_stays_as_it_is():
+    assert best_of(lambda order: order.size / 10 + order.first_job / 1000) == Order(size=9)
+
+
+def test_nothing_is_chosen_if_all_lose_or_break_a_guard():
+    assert best_of(lambda order: order.size - 4.5, lambda order: order.size > 4) is None
+
+
+def test_a_value_of_the_sites_own_stays_on_the_ladder():
+    current = QueuePolicy(order=Order(size=2.5), starvation=777)
+    space = Space(current, {**LADDERS, "starvation": [60, None]})
+    assert space.policy(space.origin) == current

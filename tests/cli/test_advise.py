@@ -1,0 +1,72 @@
+import json
+
+import pytest
+
+import logs
+import moorage
+from moorage.cli import main
+
+JOBS = logs.jobs()
+
+
+@pytest.fixture
+def advise(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "jobs.swf").write_text(logs.swf(JOBS))
+    (tmp_path / "few.swf").write_text(logs.swf(JOBS[:50]))
+    (tmp_path / "slurm.conf").write_text(logs.SLURM_CONF)
+
+    def advise(line, status=0):
+        assert main(["advise", *line.split()]) == status
+        return capsys.readouterr()
+
+    return advise
+
+
+def test_the_output_is_the_advised_policy_and_progress_stays_off_the_json(advise, tmp_path):
+    said = advise("jobs.swf --for slowdown --steps 40 --margin 30% --json --output p.yaml")
+    answer = json.loads(said.out)
+    assert (answer["verdict"], answer["goal"], answer["margin"]) == ("change", "slowdown", 0.3)
+    assert "Searching" in said.err
+    (tmp_path / "p.json").write_text(json.dumps({"policy": answer["policy"]}))
+    assert (
+        moorage.load("p.yaml").policy == moorage.load("p.json").policy != moorage.Workload().policy
+    )
+
+
+def test_the_terminal_says_what_to_change_who_loses_and_how_sure_that_is(advise):
+    text = " ".join(advise("jobs.swf slurm.conf --for slowdown --steps 8").out.split())
+    assert text.startswith("Change ")
+    for part in (
+        "In slurm.conf",
+        "- SchedulerType=sched/builtin + SchedulerType=sched/backfill",
+        "The last 1,000 jobs",
+        "users, longer for",
+        "with 90% confidence",
+        "really waited 10m on average",
+    ):
+        assert part in text
+
+
+def test_keep_is_a_result_too(advise, tmp_path):
+    said = advise("few.swf --policy fcfs --output p.yaml --report p.html")
+    assert said.out.startswith("Keep the current settings.")
+    assert "too short to tell" in (tmp_path / "p.html").read_text()
+    assert moorage.load("p.yaml").policy == moorage.load("few.swf", policy="fcfs").policy
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("--margin 0.25", "Write it as in 25%"),
+        ("--margin=-5%", "not a percentage"),
+        ("--margin lots%", "not a percentage"),
+        ("--for makespan", "slowdown"),
+        ("--output few.swf", "is one of the files to read"),
+        ("--output nowhere/p.yaml", "its folder does not exist"),
+    ],
+)
+def test_bad_flags_are_refused_before_the_search(advise, line, cause):
+    said = advise(f"few.swf {line}", status=2)
+    assert cause in said.err
+    assert "Testing" not in said.err
