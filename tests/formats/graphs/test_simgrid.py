@@ -141,6 +141,7 @@ def test_what_is_not_modelled_is_warned_of(read):
         ('<host id="a" speed="-1f"/>', ':3: <host id="a"> has speed "-1f", which is out of range'),
         ('<host id="a" speed="1GHz"/>', "has an unknown unit"),
         ('<host id="a" speed="1f" core="0"/>', 'has core "0"'),
+        (links("1" * 50_000 + "!"), "is not a number"),
         (links("1e999"), "is out of range"),
         (links(1, more='sharing_policy="WIFI"'), "is not modelled"),
         (hosts("ab") + route("a", "b", 1), 'names "1", which is no link'),

@@ -8,8 +8,8 @@ from moorage.formats import limits
 from moorage.formats.complaints import quoted
 from moorage.formats.graphs.markup import Element
 
-_NUMBER = re.compile(r"\s*([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*(\w*)\s*")
-_SPAN = re.compile(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?")
+_NUMBER = re.compile(r"\s*+((?>[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?))\s*+(\w*+)\s*")
+_SPAN = re.compile(r"\s*([0-9]{1,9})\s*+(?:-\s*([0-9]{1,9})\s*)?")
 
 
 def _powers(base: int, prefixes: str, unit: str, scale: float = 1) -> dict[str, float]:
