@@ -97,6 +97,7 @@ def test_a_fault_is_told_with_its_task_and_line(read, keys, fault):
     ("text", "fault"),
     [
         (old(), "has 0 tasks"),
+        ('{"schemaVersion": "1.5",\n"workflow": {},}', ":2: this is not valid JSON"),
         (old({"runtime": 1}), "workflow.tasks[0] has no name"),
         (old({"name": "\ud800", "runtime": 1}), "empty or not text"),
         (old(*[{"name": "a", "runtime": 1}] * 2), "is given twice"),

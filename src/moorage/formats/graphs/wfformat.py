@@ -23,12 +23,18 @@ _MEMORY_UNITS = {"memoryInBytes": 1, "memory": 1000}
 
 
 def read_wfformat(source: Source) -> Part | None:
-    """None if it is other JSON, or none: the workload file's reader says what is wrong then."""
+    """None for other JSON, and for what only begins like JSON."""
     try:
         # Python refuses to make an integer of thousands of digits, but takes them as a float.
         document = json.loads(source.text, parse_int=lambda n: int(n) if len(n) < 99 else float(n))
-    except (ValueError, RecursionError):
+    except RecursionError:
         return None
+    except json.JSONDecodeError as error:
+        if '"schemaVersion"' not in source.text:
+            return None
+        cause = f"this is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
+        remedy = "Check the commas and brackets there, and that the file is whole."
+        raise InputError.of(cause, remedy, source.at(source.line_of(error.pos))) from None
     workflow = document.get("workflow")
     if not isinstance(workflow, dict):
         return None

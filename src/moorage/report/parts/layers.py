@@ -7,6 +7,7 @@ box, rare kinds share one too, and a deep graph has several levels in a layer.
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
 from itertools import pairwise
 
 from moorage.model.schedule import WorkflowPlan
@@ -15,6 +16,8 @@ from moorage.model.work import Workflow
 _MOST_SINGLE = 60
 _WIDEST = 7
 _DEEPEST = 24
+_BANDS = 12
+"""The layers of a graph that is deeper than that."""
 _MOST_ARROWS = 120
 _SERIAL = re.compile(r"(?:[\W_]*+\d++(?:DI)?)*+[\W_]*+")
 """Matches a name backwards: its numbers, as in `_ID0000012` or `[3]`."""
@@ -48,9 +51,10 @@ class Layers:
 def layers_of(workflow: Workflow, plan: WorkflowPlan) -> Layers:
     levels = _levels(workflow)
     depth = max(levels.values()) + 1
+    layer_count = depth if depth <= _DEEPEST else _BANDS
     members: dict[int, list[str]] = defaultdict(list)
     for task in workflow.tasks:
-        members[levels[task.name] * min(depth, _DEEPEST) // depth].append(task.name)
+        members[levels[task.name] * layer_count // depth].append(task.name)
     small = len(levels) <= _MOST_SINGLE and depth <= _DEEPEST
     boxes = [
         box
@@ -65,15 +69,16 @@ def layers_of(workflow: Workflow, plan: WorkflowPlan) -> Layers:
 
 
 def _levels(workflow: Workflow) -> dict[str, int]:
-    """Each task stands as late as it can, which keeps it near those that wait for it."""
-    below = workflow.remaining_paths({task.name: 1.0 for task in workflow.tasks})
-    depth = max(below.values())
-    levels = {name: int(depth - rest) for name, rest in below.items()}
-    # But a task that nothing waits for stands right under its parents.
-    for task in workflow.tasks:
-        if below[task.name] == 1:
-            levels[task.name] = max((levels[parent] + 1 for parent in task.parents), default=0)
-    return levels
+    """A task stands right under its last parent; one without any, right above its first child."""
+    parents = {task.name: task.parents for task in workflow.tasks}
+    levels: dict[str, int] = {}
+    lowered: dict[str, int] = {}
+    for name in TopologicalSorter(parents).static_order():
+        levels[name] = max((levels[parent] + 1 for parent in parents[name]), default=0)
+        for parent in parents[name]:
+            if not parents[parent]:
+                lowered[parent] = min(levels[name] - 1, lowered.get(parent, levels[name]))
+    return levels | lowered
 
 
 def _boxes(layer: int, names: list[str], *, singly: bool) -> list[Box]:

@@ -90,7 +90,8 @@ def _value(schedule: Schedule) -> Figure:
         phrases.wording_of(schedule.objective),
         phrases.gap(schedule.value, schedule.bound),
     )
-    note = f"{percent(gap)} above the bound of {worded(schedule.bound)}" if gap else ""
+    above = "under 0.1%" if (gap or 0) < 0.001 else percent(gap or 0)
+    note = f"{above} above the bound of {worded(schedule.bound)}" if gap else ""
     label = phrases.OBJECTIVES[schedule.objective]
     return Figure(label, worded(schedule.value), "the best possible" if gap == 0 else note)
 

@@ -8,7 +8,8 @@ from moorage.formats import limits
 from moorage.formats.complaints import quoted
 from moorage.formats.graphs.markup import Element
 
-_NUMBER = re.compile(r"\s*+((?>[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?))\s*+(\w*+)\s*")
+_DIGITS = r"(?>[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
+_NUMBER = re.compile(rf"\s*+({_DIGITS})\s*+(\w*+)\s*")
 _SPAN = re.compile(r"\s*([0-9]{1,9})\s*+(?:-\s*([0-9]{1,9})\s*)?")
 
 
