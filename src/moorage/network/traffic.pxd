@@ -11,7 +11,7 @@ cdef double _NEVER
 cdef class Traffic:
     cdef readonly double now
     cdef readonly double[::1] began
-    cdef Streams streams
+    cdef readonly Streams streams
     cdef Routes _routes
     cdef Heaps _queues, _arrivals
     cdef bint _one_port, _shared, _stale

@@ -26,6 +26,7 @@ class Meter:
     def __init__(self, budget: Budget, stop: threading.Event | None = None) -> None:
         self._stop = stop
         self._steps = sys.maxsize if budget.steps is None else min(budget.steps, sys.maxsize)
+        self._budget = budget
         self._deadline = time.monotonic() + budget.seconds if budget.steps is None else None
 
     @property
@@ -41,6 +42,15 @@ class Meter:
     def steps_despite_clock(self) -> int:
         """For the little without which there is no answer at all."""
         return 0 if self.stopped else max(0, self._steps)
+
+    @property
+    def used(self) -> float:
+        """The part of the budget that is gone, from 0 to 1."""
+        if not self.steps_left:
+            return 1.0
+        if self._deadline is None:
+            return 1 - self._steps / (self._budget.steps or 1)
+        return min(1.0, 1 - (self._deadline - time.monotonic()) / self._budget.seconds)
 
     def spend(self, steps: int) -> None:
         self._steps -= steps

@@ -46,7 +46,7 @@ class Bounds:
         alone = goal.value(self.ends)
         if len(self.ends) == 1:
             return alone
-        if not goal.summed and np.ptp(goal.since) == np.ptp(goal.weight) == 0:
+        if goal.is_last_end:
             together = self._last_end(np.flatnonzero(self._encoding.owner >= 0), tails=True)
             return max(alone, goal.value(np.full_like(self.ends, together)))
         release = -self._encoding.greatest(-self._head)
@@ -58,9 +58,8 @@ class Bounds:
 
     def _last_end(self, tasks: Ints, *, tails: bool) -> float:
         head, tail = self._head[tasks], self._tail[tasks] * tails
-        end = max(
-            [(head + self._seconds[tasks] + tail).max(), *_by_work(head, tail, self._work[tasks])]
-        )
+        chain = (head + self._seconds[tasks] + tail).max()
+        end = max([chain, *_by_work(head, tail, self._work[tasks])])
         return float(math.ceil(end * (1 - 1e-12)) if self._integral else end)
 
     @cached_property

@@ -12,7 +12,7 @@ from moorage.search.heaps import Heaps
 from moorage.workflow.columns import Tariff
 from moorage.workflow.encoding import Encoding
 from moorage.workflow.graph import Draft
-from moorage.workflow.listing import Frontier, IdleNodes, finished, listed, lister_for
+from moorage.workflow.listing import Frontier, IdleNodes, finished, free_first, listed, lister_for
 
 
 def graham(encoding: Encoding) -> Draft:
@@ -109,7 +109,7 @@ def heft(encoding: Encoding) -> Draft:
 
 def cpop(encoding: Encoding) -> Draft:
     """Critical Path On a Processor: the longest chain goes to the node that is fastest for it."""
-    graph, columns, frontier = encoding.graph, encoding.columns, Frontier(encoding)
+    graph, columns = encoding.graph, encoding.columns
     upward = upward_ranks(encoding)
     priority = _coarse(upward + encoding.top_levels(columns.costs.mean, columns.wires.mean))
     path = _longest_chain(encoding, upward)
@@ -117,13 +117,7 @@ def cpop(encoding: Encoding) -> Draft:
     nodes = np.full(graph.tasks, -1)
     if min(totals) < math.inf:
         nodes[path] = np.argmin(totals)
-    keys = (-priority).tolist()
-    free, order = sorted((keys[task], task) for task in frontier.sources), []
-    while free:
-        order.append(heapq.heappop(free)[1])
-        for child in frontier.freed_by(order[-1]):
-            heapq.heappush(free, (keys[child], child))
-    return listed(lister_for(encoding), np.array(order), nodes)
+    return listed(lister_for(encoding), free_first(encoding, priority), nodes)
 
 
 def _longest_chain(encoding: Encoding, upward: Floats) -> Ints:

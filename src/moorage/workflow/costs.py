@@ -55,6 +55,13 @@ class Costs:
         slowest = self.runtime * scaled.max(axis=1)[self.kind]
         return np.asarray(np.maximum(slowest, fixed.max(axis=1)[self.kind]))
 
+    @cached_property
+    def totals(self) -> Floats:
+        """For each node, the seconds of all tasks, with a high price on those that it cannot run."""
+        scaled, fixed = self._parts(np.ones_like(self.speed), 0.0)
+        total = np.bincount(self.kind, self.runtime) @ scaled + np.bincount(self.kind) @ fixed
+        return np.asarray(total + np.bincount(self.kind, 2 * self.most) @ ~self.usable)
+
     def least_weighted(self, weight: Floats) -> Floats:
         """For each task, the least product of its seconds on a node and that node's weight."""
         pace = np.where(self.given == BY_SPEED, self.speed / weight, 0.0).max(axis=1)[self.kind]

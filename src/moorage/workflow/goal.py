@@ -34,6 +34,12 @@ class Goal:
         summed = (Objective.SUM_COMPLETION, Objective.SUM_FLOW, Objective.SUM_STRETCH)
         return cls(weight, since, objective in summed)
 
+    @property
+    def is_last_end(self) -> bool:
+        """Whether all that counts is when the last task ends."""
+        alike = np.ptp(self.since) == np.ptp(self.weight) == 0
+        return bool(alike and (len(self.weight) == 1 or not self.summed))
+
     def value(self, ends: Floats) -> float:
         terms = self.weight * (ends - self.since)
         return float(terms.sum() if self.summed else terms.max())

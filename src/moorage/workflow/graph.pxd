@@ -39,3 +39,7 @@ cdef class Draft:
     cdef readonly double[::1] start, end
 
     cpdef void take(self, Draft other) noexcept nogil
+    @cython.locals(width=i64, middle=i64)
+    cpdef void sort(self, i64[::1] spare) noexcept nogil
+    @cython.locals(left=i64, right=i64)
+    cdef inline void _merge(self, i64 first, i64 middle, i64 last, i64[::1] spare) noexcept nogil

@@ -142,6 +142,30 @@ class Draft:
             self.start[task] = other.start[task]
             self.end[task] = other.end[task]
 
+    def sort(self, spare: memoryview[int]) -> None:
+        """By start. It is a stable merge sort, which costs little where little is out of order."""
+        width = 1
+        while width < self.tasks:
+            middle = width
+            while middle < self.tasks:
+                if self.start[self.order[middle - 1]] > self.start[self.order[middle]]:
+                    self._merge(middle - width, middle, min(middle + width, self.tasks), spare)
+                middle += 2 * width
+            width *= 2
+
+    def _merge(self, first: int, middle: int, last: int, spare: memoryview[int]) -> None:
+        for position in range(first, middle):
+            spare[position] = self.order[position]
+        left, right = first, middle
+        while left < middle:
+            to = left + right - middle
+            if right < last and self.start[self.order[right]] < self.start[spare[left]]:
+                self.order[to] = self.order[right]
+                right += 1
+            else:
+                self.order[to] = spare[left]
+                left += 1
+
     def copy(self) -> Draft:
         twin = Draft(self.tasks)
         twin.take(self)

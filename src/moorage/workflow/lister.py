@@ -45,6 +45,7 @@ class Calendar:
         return start
 
     def book(self, task: int, node: int, start: float, end: float) -> None:
+        self.effort += 3
         first = self._split(node, start)
         after = self._split(node, end)
         span = first
@@ -69,6 +70,7 @@ class Calendar:
             span = self._finger[node]
             while self._time[span] > time:
                 span = self._previous[span]
+                self.effort += 1
             while self._time[self._next[span]] <= time:
                 span = self._next[span]
             self._finger[node] = span

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from moorage.model.history import Ints
+from moorage.model.history import Floats, Ints
 from moorage.workflow.encoding import Encoding
 from moorage.workflow.graph import Draft, Graph
 from moorage.workflow.lister import Lister
@@ -31,6 +31,17 @@ def listed(lister: Lister, order: Ints, nodes: Ints | int = -1) -> Draft:
     for first in range(0, draft.tasks, chunk):
         lister.place_all(first, min(first + chunk, draft.tasks))
     return finished(lister)
+
+
+def free_first(encoding: Encoding, priority: Floats) -> Ints:
+    """The order that always takes the highest of the free tasks."""
+    keys, frontier = (-priority).tolist(), Frontier(encoding)
+    free, order = sorted((keys[task], task) for task in frontier.sources), []
+    while free:
+        order.append(heapq.heappop(free)[1])
+        for child in frontier.freed_by(order[-1]):
+            heapq.heappush(free, (keys[child], child))
+    return np.array(order)
 
 
 def finished(lister: Lister) -> Draft:

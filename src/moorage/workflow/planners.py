@@ -18,20 +18,13 @@ from moorage.workflow.goal import Goal
 from moorage.workflow.graph import Draft
 from moorage.workflow.obstacles import obstacles
 from moorage.workflow.problem import Problem
+from moorage.workflow.searching import Search
+from moorage.workflow.starts import CLASSICS
+from moorage.workflow.checker import faults_of
 
 __all__ = ["PLANNERS", "obstacles", "plan_workflows"]
 
-_CLASSICS: dict[str, Callable[[Encoding], Draft]] = {
-    "list": classics.graham,
-    "mcp": classics.mcp,
-    "eft": classics.eft,
-    "fcp": classics.fcp,
-    "dsc-llb": dsc_llb,
-    "heft": classics.heft,
-    "cpop": classics.cpop,
-}
-
-PLANNERS = ("search", *_CLASSICS)
+PLANNERS = ("search", *CLASSICS)
 
 
 def plan_workflows(
@@ -41,7 +34,7 @@ def plan_workflows(
     stop: threading.Event | None = None,
 ) -> Schedule:
     """The times are what the planner's nodes and order give on the cluster's own network."""
-    Meter(budget := budget or Budget(), stop)
+    meter = Meter(budget := budget or Budget(), stop)
     if not problem.workflows:
         return Schedule({}, problem.objective, 0.0, 0.0)
     with collector_paused():
@@ -53,12 +46,12 @@ def plan_workflows(
             )
         goal, bounds = Goal.of(encoding), Bounds(encoding)
         if planner != "search":
-            return decode(encoding, _CLASSICS[planner](encoding), goal, bounds)
-        model = encoding.columns.wires.model
-        drafts = [played(encoding, each(encoding), model).draft for each in _CLASSICS.values()]
-        return decode(
-            encoding, min(drafts, key=lambda d: goal.value(ends_of(encoding, d))), goal, bounds
-        )
+            return decode(encoding, CLASSICS[planner](encoding), goal, bounds)
+        draft = Search(encoding, goal, bounds.value(goal), meter, budget.seed).run()
+        schedule = decode(encoding, draft, goal, bounds)
+        faults = list(faults_of(problem, schedule))
+    assert not faults, f"the search made an illegal plan: {faults[0]}"
+    return schedule
 
 
 def _with_obstacles(problem: Problem) -> list[tuple[Workflow, str]]:

@@ -1,0 +1,48 @@
+cimport cython
+from libc.stdint cimport int64_t as i64
+
+from moorage.search.chance cimport Chance
+from moorage.workflow.changes cimport Changer
+from moorage.workflow.graph cimport Draft, Graph
+from moorage.workflow.lister cimport Lister
+from moorage.workflow.playback cimport Playback
+
+cdef double _NEVER, _MARGIN, _TRAFFIC, _OTHERS
+cdef int _DRAWS, _INSTANTS
+
+
+@cython.final
+cdef class Annealer:
+    cdef readonly Draft best
+    cdef readonly i64 trials
+    cdef Graph _graph
+    cdef Draft _current, _trial
+    cdef Lister _lister
+    cdef Playback _playback
+    cdef Changer _changer
+    cdef Chance _chance
+    cdef bint _contended, _summed, _by_last_end
+    cdef double _energy, _traffic, _mean_term
+    cdef i64 _effort, _worst
+    cdef i64[::1] _owner, _last
+    cdef double[::1] _weight, _since, _ends, _luck, _tail, _reach, _work, _sent, _received
+
+    cpdef i64 effort(self) noexcept nogil
+    cpdef void adopt(self, Draft draft)
+    @cython.locals(until=i64)
+    cpdef void run(self, i64 effort, double temperature)
+    @cython.locals(limit=double, deadline=double)
+    cdef void _step(self, double temperature) noexcept nogil
+    @cython.locals(least=double)
+    cdef double _least_end(self) noexcept nogil
+    @cython.locals(tail=double, delay=double)
+    cdef inline double _tail_after(self, i64 task) noexcept nogil
+    cdef bint _book(self, double deadline) noexcept nogil
+    @cython.locals(seen=i64)
+    cdef bint _play(self, double deadline) noexcept nogil
+    @cython.locals(total=double, term=double, worst=double)
+    cdef double _value(self) noexcept nogil
+    @cython.locals(excess=double, aim=double)
+    cdef double _strain(self) noexcept nogil
+    @cython.locals(flow=i64)
+    cdef void _accept(self) noexcept nogil
