@@ -1,0 +1,30 @@
+"""What the workflow benchmarks share."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import moorage
+from moorage.workflow.problem import Problem
+
+
+def problem_of(*paths: Path) -> Problem:
+    workload = moorage.load(*paths)
+    assert workload.cluster is not None
+    return Problem(workload.workflows, workload.cluster)
+
+
+def on_eight_nodes(folder: Path, workflow: str, model: str) -> Problem:
+    """The run whose file begins with this name, in its newest schema."""
+    run = max((folder / "workflows/wfformat").glob(f"{workflow}*"))
+    return problem_of(run, folder / f"platforms/eight-{model}.json")
+
+
+def repeated(problem: Problem, copies: int) -> Problem:
+    """One workflow that holds so many copies of this one, side by side."""
+    (flow,) = problem.workflows
+    tasks = tuple(
+        replace(t, name=f"{t.name}.{at}", parents={f"{p}.{at}": n for p, n in t.parents.items()})
+        for at in range(copies)
+        for t in flow.tasks
+    )
+    return replace(problem, workflows=[replace(flow, tasks=tasks)])
