@@ -67,7 +67,9 @@ def task_lists(draw, names, most=8, plain=False):
         after = {f"t{parent}": draw(st.sampled_from([0, 1, 4, 9])) for parent in parents}
         each = task(f"t{at}", draw(seconds), after=after)
         if not plain:
-            request = resources(*(draw(st.sampled_from(c)) for c in ([1, 2, 0.5], [0, 3], [0, 0, 1])))
+            request = resources(
+                *(draw(st.sampled_from(c)) for c in ([1, 2, 0.5], [0, 3], [0, 0, 1]))
+            )
             allowed = draw(st.none() | st.sets(st.sampled_from(names)).map(lambda s: s | {"n0"}))
             own = replace(each.step, request=request, nodes=allowed and frozenset(allowed))
             on = draw(st.dictionaries(st.sampled_from(names), seconds, max_size=2))
@@ -83,7 +85,9 @@ def problems(draw):
     for at in range(draw(st.sampled_from([1, 1, 2, 3]))):
         after = draw(st.sampled_from([(), (), *(flow.name for flow in flows)]))
         tasks = draw(task_lists(list(nodes.index), plain=plain))
-        flows.append(workflow(f"w{at}", *tasks, submit=draw(st.sampled_from([0, 2, 9])), after=after))
+        flows.append(
+            workflow(f"w{at}", *tasks, submit=draw(st.sampled_from([0, 2, 9])), after=after)
+        )
     return Problem(flows, nodes, objective=draw(st.sampled_from(Objective)))
 
 

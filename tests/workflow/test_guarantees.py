@@ -1,6 +1,5 @@
 """What holds for every problem: plans are legal and true, and bounds are bounds."""
 
-import math
 from dataclasses import replace
 from itertools import permutations, product
 
@@ -42,7 +41,7 @@ def test_the_rest_can_be_planned_at_any_moment(question, planner, part):
         flow: {name: slot for name, slot in plan.tasks.items() if slot.start < now}
         for flow, plan in first.items()
     }
-    rest = replace(question, now=now, begun=begun)
+    rest = replace(question, now=now, begun=begun, earlier={"w0": first["w0"].tasks})
     schedule = plan_workflows(rest, planner, BUDGET)
     assert not list(faults_of(rest, schedule))
     assert schedule.bound <= schedule.value
@@ -76,17 +75,26 @@ def test_list_keeps_grahams_ratio(count, tasks):
 
 
 def test_list_can_be_as_bad_as_grahams_ratio_for_longest_first():
-    question = problem(cluster(2, cpu=1), *(task(f"t{n}", t) for n, t in enumerate([3, 3, 2, 2, 2])))
+    question = problem(
+        cluster(2, cpu=1), *(task(f"t{n}", t) for n, t in enumerate([3, 3, 2, 2, 2]))
+    )
     assert (plan_workflows(question, "list").value, plan_workflows(question).value) == (7, 6)
 
 
 def value_of(question, ends):
-    first, fastest = min(f.submit for f in question.workflows), max(n.speed for n in question.cluster.nodes)
+    first, fastest = (
+        min(f.submit for f in question.workflows),
+        max(n.speed for n in question.cluster.nodes),
+    )
     terms = []
     for flow in question.workflows:
-        path = max(flow.remaining_paths({t.name: t.step.runtime / fastest for t in flow.tasks}).values())
+        path = max(
+            flow.remaining_paths({t.name: t.step.runtime / fastest for t in flow.tasks}).values()
+        )
         since = first if question.objective in ("makespan", "sum-completion") else flow.submit
-        terms.append((ends[flow.name] - since) / (max(path, 10) if "stretch" in question.objective else 1))
+        terms.append(
+            (ends[flow.name] - since) / (max(path, 10) if "stretch" in question.objective else 1)
+        )
     return sum(terms) if question.objective.startswith("sum") else max(terms)
 
 
@@ -96,7 +104,11 @@ def test_the_search_finds_the_optimum_and_the_bound_is_not_above_it(nodes, objec
     nodes = replace(nodes, network=replace(nodes.network, model=wired(1).network.model))
     sizes = data.draw(st.sampled_from([(5,), (3, 1), (2, 1, 1)]))
     flows = [
-        workflow(f"w{at}", *data.draw(task_lists([], most, plain=True)), submit=data.draw(st.integers(0, 9)))
+        workflow(
+            f"w{at}",
+            *data.draw(task_lists([], most, plain=True)),
+            submit=data.draw(st.integers(0, 9)),
+        )
         for at, most in enumerate(sizes)
     ]
     question = Problem(flows, nodes, objective=objective)

@@ -84,7 +84,11 @@ def test_fcp_tries_only_the_first_idle_node_and_the_sender():
 
 
 def test_dsc_joins_a_parent_only_to_start_sooner():
-    children = task("b", 5, after={"a": 9}), task("c", 1, after={"a": 7}), task("d", 1, after={"a": 2})
+    children = (
+        task("b", 5, after={"a": 9}),
+        task("c", 1, after={"a": 7}),
+        task("d", 1, after={"a": 2}),
+    )
     question = problem(wired(4), task("a", 1), *children)
     assert dominant_clusters(encode(question)) == [0, 0, 0, 3]
     assert nodes_of(plan(question, "dsc-llb")) == {"a": "n1", "b": "n1", "c": "n1", "d": "n2"}
@@ -119,7 +123,9 @@ def test_tasks_share_a_node_as_far_as_it_goes(planner, asked, makespan):
 
 @every_planner
 def test_only_the_nodes_that_a_task_can_use(planner):
-    nodes = cluster([node("slow", memory=8), node("fast", memory=1, speed=9), node("shut", speed=99)])
+    nodes = cluster(
+        [node("slow", memory=8), node("fast", memory=1, speed=9), node("shut", speed=99)]
+    )
     nodes = replace(nodes, partitions={"old": Partition(("slow",))})
     free = np.array([nodes.vector(each.capacity) for each in nodes.nodes])
     free[2, 0] = -1
@@ -131,7 +137,12 @@ def test_only_the_nodes_that_a_task_can_use(planner):
 
 @every_planner
 def test_the_rest_of_a_workflow_is_planned_around_what_runs(planner):
-    tasks = task("a", 1), task("b", 1), task("c", on={"n2": 2}, after={"a": 3}), task("d", on={"n1": 1})
+    tasks = (
+        task("a", 1),
+        task("b", 1),
+        task("c", on={"n2": 2}, after={"a": 3}),
+        task("d", on={"n1": 1}),
+    )
     begun = {"w": {"a": Slot("n1", 0, 4), "b": Slot("n1", 4, 12)}}
     holds = [Hold("n2", resources(), 8)]
     planned = plan(problem(wired(2), *tasks, now=6, begun=begun, holds=holds), planner)
@@ -168,7 +179,10 @@ def test_each_objective_has_its_own_best_order(objective, value):
     ],
 )
 def test_what_cannot_be_planned_is_named(options, why):
-    flows = [workflow("w", task("a", 1), task("b", **options)), workflow("x", task("a", 1), after="w")]
+    flows = [
+        workflow("w", task("a", 1), task("b", **options)),
+        workflow("x", task("a", 1), after="w"),
+    ]
     question = Problem(flows, wired(2))
     assert obstacles(question) == {
         "w": f"its task b {why}",
@@ -196,6 +210,14 @@ def test_a_search_that_is_stopped_or_has_no_time_still_answers():
     stop.set()
     assert plan_workflows(topcuoglu(), budget=Budget(3_600), stop=stop).value == 80
     assert plan_workflows(topcuoglu(), budget=Budget(0)).value <= 80
+
+
+@pytest.mark.parametrize("model", ["ideal", "shared"])
+def test_a_search_without_steps_is_no_worse_than_the_earlier_plan(model):
+    earlier = plan(topcuoglu(model))
+    assert plan(topcuoglu(model), steps=1).makespan > earlier.makespan
+    again = replace(topcuoglu(model), earlier={"w": earlier.tasks})
+    assert plan(again, steps=1).makespan <= earlier.makespan
 
 
 def test_thousands_of_nodes_on_a_star():

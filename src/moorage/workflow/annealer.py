@@ -49,6 +49,7 @@ class Annealer:
         self._sent, self._received = reals(graph.nodes), reals(graph.nodes)
         self._luck = reals_of(-np.log((np.arange(_DRAWS) + 0.5) / _DRAWS))
         self._effort, self.trials = 0, 0
+        self._worst, self._traffic = 0, 0.0
 
     def effort(self) -> int:
         """The work so far, in turns of an inner loop."""
@@ -167,7 +168,7 @@ class Annealer:
             total += term
             if term > worst:
                 worst, self._worst = term, flow
-        self._mean_term = total / len(self._ends)
+        self._mean_term: float = total / len(self._ends)
         return total if self._summed else worst
 
     def _strain(self) -> float:
@@ -180,7 +181,9 @@ class Annealer:
                 self._reach[node] = aim
             for task in range(self._graph.loose, self._graph.tasks):
                 home = self._trial.node[task]
-                self._reach[home] = max(self._reach[home], self._trial.start[task] + self._tail[task])
+                self._reach[home] = max(
+                    self._reach[home], self._trial.start[task] + self._tail[task]
+                )
             for node in range(self._graph.nodes):
                 excess += self._reach[node] - aim
         return others + self._weight[self._worst] * excess / self._graph.nodes

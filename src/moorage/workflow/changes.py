@@ -214,4 +214,3 @@ class Changer:
         if at < entering:
             return self._graph.first_in[task] + at
         return self._graph.out[self._graph.first_out[task] + at - entering]
-

@@ -64,7 +64,9 @@ class _Checker:
         seconds = seconds_on(task, self._cluster.nodes[self._cluster.index[slot.node]])
         if seconds == math.inf or (step.nodes is not None and slot.node not in step.nodes):
             yield f"may not run on {slot.node}"
-        elif _before(slot.end, slot.start + seconds) or _before(step.time_limit or seconds, seconds):
+        elif _before(slot.end, slot.start + seconds) or _before(
+            step.time_limit or seconds, seconds
+        ):
             yield "is given too little time"
         if step.partition and slot.node not in partitions[step.partition].nodes:
             yield "is outside its partition"
@@ -81,7 +83,11 @@ class _Checker:
                 yield f"starts before {name} ends"
             if not (size and self._cluster.network and parent.node != slot.node):
                 continue
-            if not transfer or _before(transfer.start, parent.end) or _before(slot.start, transfer.end):
+            if (
+                not transfer
+                or _before(transfer.start, parent.end)
+                or _before(slot.start, transfer.end)
+            ):
                 yield f"starts without the data of {name}"
             elif not self._carried(transfer, size, parent.node, slot.node):
                 yield f"gets the data of {name} faster than the network carries it"
@@ -124,7 +130,7 @@ class _Checker:
                         yield f"{name} has too little {resource} at {slot.start:g}"
 
     def network(self) -> Iterator[str]:
-        """Each port or channel gets all its work done in time if it serves the most urgent first."""
+        """Each port or channel gets its work done in time if it serves the most urgent first."""
         for what, uses in self._uses.items():
             if not _in_time(uses):
                 yield f"{what} is overloaded"

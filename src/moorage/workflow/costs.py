@@ -57,7 +57,7 @@ class Costs:
 
     @cached_property
     def totals(self) -> Floats:
-        """For each node, the seconds of all tasks, with a high price on those that it cannot run."""
+        """For each node, the seconds of all tasks, at a high price for those it cannot run."""
         scaled, fixed = self._parts(np.ones_like(self.speed), 0.0)
         total = np.bincount(self.kind, self.runtime) @ scaled + np.bincount(self.kind) @ fixed
         return np.asarray(total + np.bincount(self.kind, 2 * self.most) @ ~self.usable)

@@ -139,10 +139,11 @@ def _parents(tasks: Sequence[Task]) -> Iterable[str]:
 
 
 def _edges(tasks: list[Task], parents: Iterable[Iterable[int]]) -> tuple[Ints, Ints, Floats]:
-    sizes = [task.parents.values() for task in tasks]
-    child = np.repeat(np.arange(len(tasks)), np.fromiter(map(len, sizes), np.int64, len(tasks)))
+    inputs = [task.parents for task in tasks]
+    child = np.repeat(np.arange(len(tasks)), np.fromiter(map(len, inputs), np.int64, len(tasks)))
     parent = np.fromiter(chain.from_iterable(parents), np.int64, len(child))
-    return parent, child, np.fromiter(chain.from_iterable(sizes), np.float64, len(child))
+    sizes = chain.from_iterable(each.values() for each in inputs)
+    return parent, child, np.fromiter(sizes, np.float64, len(child))
 
 
 def _with_gates(

@@ -2,25 +2,21 @@
 
 import math
 import threading
-from collections.abc import Callable
 
 from moorage.model.collector import collector_paused
 from moorage.model.errors import Complaint, InputError
 from moorage.model.schedule import Schedule
 from moorage.model.work import Workflow
 from moorage.search.budget import Budget, Meter
-from moorage.workflow import classics
 from moorage.workflow.bounds import Bounds
-from moorage.workflow.decoding import decode, ends_of, played
-from moorage.workflow.dominant import dsc_llb
-from moorage.workflow.encoding import Encoding, encode
+from moorage.workflow.checker import faults_of
+from moorage.workflow.decoding import decode
+from moorage.workflow.encoding import encode
 from moorage.workflow.goal import Goal
-from moorage.workflow.graph import Draft
 from moorage.workflow.obstacles import obstacles
 from moorage.workflow.problem import Problem
 from moorage.workflow.searching import Search
 from moorage.workflow.starts import CLASSICS
-from moorage.workflow.checker import faults_of
 
 __all__ = ["PLANNERS", "obstacles", "plan_workflows"]
 

@@ -35,6 +35,8 @@ class Problem:
     begun: Mapping[str, Mapping[str, Slot]] = field(default_factory=dict)
     """By workflow, the tasks that have ended or run, the latter with the end that is expected."""
     holds: Sequence[Hold] = ()
+    earlier: Mapping[str, Mapping[str, Slot]] = field(default_factory=dict)
+    """By workflow, what an earlier plan said of some tasks. The search starts from that too."""
 
 
 def seconds_on(task: Task, node: Node) -> float:

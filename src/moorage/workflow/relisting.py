@@ -1,6 +1,6 @@
 """Drafts from list scheduling with other priorities: long strides, where annealing takes steps."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -36,9 +36,7 @@ def justified(encoding: Encoding, chance: np.random.Generator) -> Iterator[Draft
             forward.caution = backward.caution = 2 ** chance.uniform(0, 5)
 
 
-def by_workflow(
-    encoding: Encoding, goal: Goal, chance: np.random.Generator
-) -> Iterator[Draft]:
+def by_workflow(encoding: Encoding, goal: Goal, chance: np.random.Generator) -> Iterator[Draft]:
     """One workflow after another, each in the gaps that those before it left.
 
     The first sequences are by release, by work, and by weight for work. Then one workflow of the

@@ -30,7 +30,9 @@ _HEATS = (1.0, 0.3, 2.0)
 
 
 class Search:
-    def __init__(self, encoding: Encoding, goal: Goal, bound: float, meter: Meter, seed: int) -> None:
+    def __init__(
+        self, encoding: Encoding, goal: Goal, bound: float, meter: Meter, seed: int
+    ) -> None:
         self._encoding, self._goal, self._bound = encoding, goal, bound
         self._meter, self._seed = meter, seed
         self._model = encoding.columns.wires.model
@@ -77,7 +79,11 @@ class Search:
             result = playback.draft
             result.value = self._goal.value(ends_of(self._encoding, result))
             draft.value = min(draft.value, result.value)
-            effort = graph.tasks * (graph.nodes + 30) + 5 * graph.edges + 3 * playback.traffic.streams.effort
+            effort = (
+                graph.tasks * (graph.nodes + 30)
+                + 5 * graph.edges
+                + 3 * playback.traffic.streams.effort
+            )
             self._meter.spend(100 + effort // _EFFORT)
             if all(not math.isclose(result.value, kept.value) for kept in self._drafts):
                 self._drafts = sorted([*self._drafts, result], key=lambda d: d.value)[:_KEPT]
@@ -88,8 +94,10 @@ class Search:
         trials, improved_at = 50.0 * graph.tasks, 0
         for turn in count():
             used, value = self._meter.used, self._drafts[0].value
-            # Every other round starts from one of the runners-up, which may lie in a better valley.
-            start = self._drafts[turn // 2 % len(self._drafts) if turn % 2 and used < 0.2 else 0].copy()
+            # Early on, every other round tries a runner-up, which may lie in a better valley.
+            start = self._drafts[
+                turn // 2 % len(self._drafts) if turn % 2 and used < 0.2 else 0
+            ].copy()
             start.eager = self._model is not Contention.IDEAL and turn % 3 == 0
             annealer.adopt(start)
             self._cool(annealer, trials, _HEATS[turn % len(_HEATS)])

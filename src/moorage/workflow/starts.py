@@ -10,7 +10,7 @@ from moorage.workflow import classics
 from moorage.workflow.dominant import dsc_llb
 from moorage.workflow.encoding import Encoding
 from moorage.workflow.graph import Draft
-from moorage.workflow.listing import listed, lister_for
+from moorage.workflow.listing import free_first, listed, lister_for
 
 CLASSICS: dict[str, Callable[[Encoding], Draft]] = {
     "list": classics.graham,
@@ -29,6 +29,8 @@ _MOST_FOR_EFT = 200_000_000
 def classic_starts(encoding: Encoding) -> Iterator[Draft]:
     """Those that most often win come first."""
     graph, costs = encoding.graph, encoding.columns.costs
+    if encoding.problem.earlier:
+        yield _as_before(encoding)
     yield classics.heft(encoding)
     alone = np.argmin(costs.totals / np.maximum(costs.capacity[:, 0], 1e-9))
     yield _on_nodes(encoding, np.full(graph.tasks, alone))
@@ -52,7 +54,25 @@ def frugal_starts(encoding: Encoding) -> Iterator[Draft]:
     pace = np.maximum(costs.speed * costs.capacity[:, 0], 1e-9)
     for part in (1, 0.5, 0.25, 0.125):
         cluster = _clusters(encoding, work, part * work.sum() * pace.max() / pace.sum())
-        yield _on_nodes(encoding, _spread(np.bincount(cluster, work), pace)[cluster])
+        yield _on_nodes(encoding, _spread(np.bincount(cluster, work).astype(float), pace)[cluster])
+
+
+def _as_before(encoding: Encoding) -> Draft:
+    """The earlier plan's nodes and turns. Other tasks come after those, where they end first."""
+    problem, graph, costs = encoding.problem, encoding.graph, encoding.columns.costs
+    nodes, priority = np.full(graph.tasks, -1), np.full(graph.tasks, -np.inf)
+    for flow, numbers in zip(problem.workflows, encoding.numbers, strict=True):
+        for name, slot in problem.earlier.get(flow.name, {}).items():
+            task, node = numbers.get(name), problem.cluster.index.get(slot.node)
+            if task is not None and node is not None and costs.usable[costs.kind[task], node]:
+                nodes[task], priority[task] = node, -slot.turn
+    ranks = classics.upward_ranks(encoding)
+    last = priority.min(where=nodes >= 0, initial=0) - 1 - ranks.max()
+    priority = np.where(nodes >= 0, priority, last + ranks)
+    priority[: graph.loose] = np.inf
+    lister = lister_for(encoding)
+    lister.inserting = False
+    return listed(lister, free_first(encoding, priority), nodes)
 
 
 def _on_nodes(encoding: Encoding, nodes: Ints) -> Draft:
