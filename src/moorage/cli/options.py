@@ -25,7 +25,7 @@ File = Annotated[
         name="FILE",
         required=True,
         converter=_unmask,
-        help="Workload files, job logs and histories, which are merged; `-` is standard input.",
+        help="Workloads, graphs, logs and Slurm's files, which are merged; `-` is standard input.",
     ),
 ]
 Json = Annotated[bool, Parameter(help="Print one JSON document.", show_default=False)]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from moorage.model.results import Outcome
-from moorage.report.groups import group_table, kinds
-from moorage.report.terms import FEWEST_PERIODS, term_name
+from moorage.report.groups import group_table, kinds, periods_to_draw
+from moorage.report.terms import term_name
 from moorage.report.text import points
 from moorage.report.writer import MOST_ROWS, Writer
 
@@ -29,8 +29,7 @@ def show_details(outcome: Outcome, out: Writer) -> None:
 
 
 def _terms(outcome: Outcome, out: Writer) -> None:
-    periods = outcome.breakdown.over_time
-    periods = periods if len(periods) >= FEWEST_PERIODS else ()
+    periods = periods_to_draw(outcome)
     marks = _BLOCKS if out.can_show(_BLOCKS) else _ASCII
     rows = [
         (

@@ -1,8 +1,8 @@
-"""The groups of a breakdown as tables, for the terminal and for a page."""
+"""The parts of a breakdown that are shown, for the terminal and for a page."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from moorage.model.breakdown import Group
+from moorage.model.breakdown import Group, Period
 from moorage.model.results import Outcome
 from moorage.model.wording import duration
 from moorage.report.comparison import Column, Row, table
@@ -25,7 +25,17 @@ _IN_USE: Sequence[Column[Group]] = (
     Column("GPUs in use", lambda g: g.metrics.resource_utilization.get("gpu") or None, percent),
 )
 
+_FEWEST_PERIODS = 3
+
 Named = Sequence[tuple[str, Group]]
+
+
+def periods_to_draw(outcome: Outcome) -> Sequence[Period]:
+    """Not those at the end in which the last jobs only drain, and none if too few are left."""
+    periods = list(outcome.breakdown.over_time)
+    while periods and periods[-1].efficiency.terms["started_jobs"] is None:
+        periods.pop()
+    return periods if len(periods) >= _FEWEST_PERIODS else ()
 
 
 def kinds(outcome: Outcome) -> Iterator[tuple[str, Named]]:

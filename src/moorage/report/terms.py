@@ -7,9 +7,6 @@ from moorage.model.resources import MILLI
 from moorage.model.scoring import CLASS_WAIT, WIDE, JobClass, Scoring
 from moorage.model.wording import duration, plural, some
 
-FEWEST_PERIODS = 3
-"""Fewer make no picture of a term over time."""
-
 _NAMES = {
     "utilization": "Utilization",
     "first_job": "First job",

@@ -17,9 +17,17 @@ moorage.drawers.charts = (part, charts) => {
     data: values,
   });
 
-  function option({ kind, labels, series, suffix, top }) {
+  // Every bar has its label, slanted if need be. A line has those that fit, and its first and last.
+  function fitting(kind, labels, width) {
+    if (kind === "line") {
+      return { showMinLabel: true, showMaxLabel: true, alignMinLabel: "left", alignMaxLabel: "right", textMargin: [0, 10] };
+    }
+    const longest = Math.max(...labels.map((label) => label.length));
+    return { interval: 0, hideOverlap: false, rotate: longest * 7 * labels.length > width - 60 ? 30 : 0 };
+  }
+
+  function option({ kind, labels, series, suffix, top }, width) {
     const { across, up, common } = moorage.axes(part);
-    const everyLabel = kind === "bar" && labels.length <= 12;
     return {
       ...common,
       grid: { left: 44, right: 16, top: 12, bottom: 24 },
@@ -28,7 +36,7 @@ moorage.drawers.charts = (part, charts) => {
         type: "category",
         data: labels,
         boundaryGap: kind === "bar",
-        axisLabel: { ...across.axisLabel, interval: everyLabel ? 0 : "auto", textMargin: everyLabel ? 0 : [0, 14] },
+        axisLabel: { ...across.axisLabel, ...fitting(kind, labels, width) },
       },
       yAxis: {
         ...up,
@@ -43,7 +51,7 @@ moorage.drawers.charts = (part, charts) => {
 
   part.querySelectorAll(".plot").forEach((box, index) => {
     const { title, labels, series } = charts[index];
-    moorage.chart(box, () => option(charts[index]), (step) => {
+    moorage.chart(box, () => option(charts[index], box.clientWidth), (step) => {
       if (!(step in labels)) return null;
       return moorage.lines(`${title}: ${labels[step]}`, ...series.map(({ name, texts }) => `${name}: ${texts[step]}`));
     });

@@ -8,12 +8,12 @@ from moorage.model.results import Outcome
 from moorage.model.scorecard import Efficiency, Metrics
 from moorage.model.scoring import CLASS_WAIT, Scoring
 from moorage.model.wording import duration, plural
-from moorage.report.groups import group_table, kinds
+from moorage.report.groups import group_table, kinds, periods_to_draw
 from moorage.report.html import fragment
 from moorage.report.parts import charts, tables
 from moorage.report.parts.charts import Series
 from moorage.report.parts.clock import Clock
-from moorage.report.terms import FEWEST_PERIODS, meaning, settings, term_name
+from moorage.report.terms import meaning, settings, term_name
 from moorage.report.text import hours, percent, resource_name, rounded
 
 _LEADS = {
@@ -65,8 +65,8 @@ def terms_side_by_side(scores: Mapping[str, Efficiency], scoring: Scoring) -> Ma
 
 
 def over_time(outcome: Outcome, clock: Clock) -> Markup:
-    periods = outcome.breakdown.over_time
-    if len(periods) < FEWEST_PERIODS:
+    periods = periods_to_draw(outcome)
+    if not periods:
         return Markup()
     step = periods[0].end - periods[0].start
     labels = [clock.label(period.start, step) for period in periods]
