@@ -155,3 +155,11 @@ def test_a_site_function_that_fails_costs_a_run_nothing(call):
     result = call("run w --history h.csv --json", **files)
     assert "leaves out the site's functions" in result["assumptions"][0]
     assert "returned 7" in call("score h.csv w", status=2)
+
+
+def test_a_narrow_terminal_loses_no_figure(call, monkeypatch):
+    wide = call("simulate log.swf --policy fcfs,easy")
+    monkeypatch.setenv("COLUMNS", "36")
+    narrow = call("simulate log.swf --policy fcfs,easy")
+    assert max(map(len, narrow.splitlines())) <= 36
+    assert set(narrow.split()) == set(wide.split())
