@@ -68,6 +68,21 @@ def test_a_formats_own_network_holds_until_a_file_gives_one(read):
     assert read(DOT, "network: {bandwidth: 9B/s}", nodes="2").cluster.network.bandwidth == 9
 
 
+PLATFORM = """<platform version="4.1">
+<cluster id="c" prefix="h" suffix="" radical="1-2" speed="1Gf" bw="1MBps" lat="1ms"/>
+</platform>"""
+
+
+def test_a_platform_keeps_its_routes_under_another_model_and_stands_alone(read, fault):
+    network = read(PLATFORM, "network: {model: ideal}").cluster.network
+    assert (network.model, set(network.routing.access)) == (Contention.IDEAL, {"h1", "h2"})
+    assert 'has no route to "extra"' in fault(PLATFORM, "nodes: [{name: extra}]")
+    assert "gives a network, as a does already" in fault(PLATFORM, "network: {bandwidth: 1B/s}")
+    replaced = read(PLATFORM, nodes="3")
+    assert (len(replaced.cluster.nodes), replaced.cluster.network) == (3, None)
+    assert "its network is left out" in str(replaced.warnings[0])
+
+
 def test_a_limit_on_time_holds_for_logged_jobs_and_is_said(read):
     workload = read(LOG, "policy: {limits: {job: {time_limit: 5m}}}")
     assert workload.log.time_limit.tolist() == [300]

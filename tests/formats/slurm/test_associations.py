@@ -37,6 +37,13 @@ def test_the_tree_of_accounts_and_their_shares(read):
     )
 
 
+@pytest.mark.parametrize("delimiter", "\t;,")
+def test_a_spreadsheets_copy_reads_the_same(read, delimiter):
+    rows = [[f'"{cell}"' for cell in line.split("|")] for line in TREE.splitlines()]
+    rows.insert(1, ["---"] * len(rows[0]))
+    assert read(CONF, "\r\n".join(map(delimiter.join, rows))).policy == read(CONF, TREE).policy
+
+
 def test_parents_may_be_a_column_and_without_them_that_is_said(read):
     named = read("Account|User|Share|Par Name\nphysics||1|science\nscience||2|root\n")
     assert (named.policy.accounts.parents, named.assumptions) == ({"physics": "science"}, ())

@@ -211,6 +211,7 @@ def test_an_included_file_may_have_been_copied_beside_the_first(read):
         ("Include gone.conf", 'a:2: includes "gone.conf", which is no file.'),
         ("Include a", "without end"),
         ("NodeName=b CPUs=many", "a:2: CPUs is many, which is not a number."),
+        ("NodeName= CPUs=4", "which is no name"),
         ("NodeName=b[2-1]", "runs backwards"),
         ("NodeName=b[1-9999]c[1-9999]", "too many nodes"),
         ("NodeName=b\nNodeName=b", 'a:3: NodeName repeats "b", first given at a:2.'),
@@ -275,6 +276,14 @@ def test_only_what_changes_is_changed(read):
             "PriorityFlags=ACCRUE_ALWAYS,DEPTH_OBLIVIOUS",
             "PriorityFlags=ACCRUE_ALWAYS,DEPTH_OBLIVIOUS,SMALL_RELATIVE_TO_TIME",
         ),
+    ]
+
+
+def test_a_queue_that_never_forgets_gets_the_second_line_that_slurm_demands(read):
+    site = read(CONF).policy.slurm
+    assert lines_to_change(site, replace(site.queue, half_life=math.inf)) == [
+        ("PriorityDecayHalfLife=0-4", "PriorityDecayHalfLife=0"),
+        (None, "PriorityUsageResetPeriod=NONE"),
     ]
 
 

@@ -152,11 +152,13 @@ def test_a_fault_is_one_complaint_that_explains_it(fault, keys, words):
     [
         ("efficiency: {first_job: 1}", "keeping the rest of the cluster empty"),
         ("efficiency: {utilization: 0, first_job: 1}", "gives utilization no weight"),
+        ("limits: {users: {ana: {resources: {gpus: 1}}}}", 'no node has.\nDid you mean "gpu"?'),
+        ("queue: {multifactor: {billing: {mem: 1}}}", "billing.mem is a resource that no node"),
         ("queue: {half_life: 1d}", "fair share weighs nothing"),
     ],
 )
 def test_a_doubtful_policy_gets_a_warning(read, keys, words):
-    (warning,) = read(f"policy: {{{keys}}}").warnings
+    (warning,) = read(f"policy: {{{keys}}}", "nodes: [{name: n, resources: {gpu: 1}}]").warnings
     assert words in str(warning)
 
 

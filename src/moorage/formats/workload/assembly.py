@@ -44,6 +44,8 @@ def assemble(
     files = [file for layer in parsed for file in layer.files]
     cluster = ClusterBuilder(reading, parsed, flag_nodes)
     policy, built = policies.build(), cluster.build()
+    if built:
+        policies.check_resources(built.resources)
 
     work = WorkBuilder(policies.defaults, policy.time_limit, cluster)
     services = [each for top, file in files for each in top.each("services", file.services)]

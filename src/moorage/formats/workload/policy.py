@@ -1,5 +1,6 @@
 """The policies of all files, each laid over those before it."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from moorage.formats.workload import policy_schema as schema
@@ -51,6 +52,14 @@ class PolicyBuilder:
         policy = replace(self._policy, scoring=scoring_of(self._entries), limits=limits)
         return replace(policy, queue=refined(PRESETS[self._preset](policy), self._refinements))
 
+    def check_resources(self, known: Collection[str]) -> None:
+        """`known` are those of the cluster. A limit on any other, or a weight, does nothing."""
+        for top, entry in self._entries:
+            for place in _resources_in(top, entry):
+                if (name := str(place.keys[-1])) not in known:
+                    remedy = place.document.reading.warnings.suggest(name, known)
+                    place.warn("is a resource that no node has", remedy)
+
     def _add_limits(self, entry: schema.Limits) -> None:
         if entry.job and entry.job.time_limit:
             self._policy = replace(self._policy, time_limit=entry.job.time_limit)
@@ -74,6 +83,16 @@ class PolicyBuilder:
         merged |= {(user, ""): amount for user, amount in shares.items()}
         accounts = replace(self._policy.accounts, user_shares=merged)
         self._policy = replace(self._policy, accounts=accounts)
+
+
+def _resources_in(top: Place, entry: schema.Policy) -> Iterator[Place]:
+    limits = entry.limits or schema.Limits()
+    named = ((top / "limits" / "users" / user, keys) for user, keys in (limits.users or {}).items())
+    for place, keys in ((top / "limits" / "user", limits.user), *named):
+        yield from (place / "resources" / name for name in given(keys).get("resources", ()))
+    factors = given(entry.queue and entry.queue.multifactor)
+    for key in ("resources", "billing"):
+        yield from (top / "queue" / "multifactor" / key / name for name in factors.get(key, ()))
 
 
 def _laid_over(below: Limit, above: Limit) -> Limit:

@@ -22,14 +22,14 @@ _AS_PARENT = ("parent", "2147483647")
 
 def of_this_cluster(rows: Sequence[Record], name: str, errors: Complaints) -> list[Record]:
     """One database may serve several clusters."""
-    clusters = {row.text("Cluster").lower(): row for row in reversed(rows)}
-    if len(clusters) > 1 and name.lower() not in clusters:
+    clusters = {row.text("Cluster").lower() for row in rows} - {""}
+    if len(clusters) <= 1:
+        return list(rows)
+    if name.lower() not in clusters:
         origin = next(iter(rows[0].values())).origin
         cause = f"has the associations of several clusters: {some(map(quoted, sorted(clusters)))}."
         errors.add(origin, cause, "Export one with: sacctmgr -P show assoc tree cluster=NAME")
-    return [
-        row for row in rows if len(clusters) == 1 or row.text("Cluster").lower() == name.lower()
-    ]
+    return [row for row in rows if row.text("Cluster").lower() == name.lower()]
 
 
 def accounts_of(

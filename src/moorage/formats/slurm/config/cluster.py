@@ -1,6 +1,7 @@
 """The nodes and partitions of a Slurm site."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -42,6 +43,9 @@ class SiteCluster:
         for config, record in entries:
             names = self._hosts(record, key)
             origin = record[key.lower()].origin
+            if not re.fullmatch(r"[^\s=]+", record.text(key)):
+                cause = f"{key} is {quoted(record.text(key))}, which is no name."
+                self._errors.add(origin, cause, "Write a name or a host list, without spaces.")
             if again := [name for name in names if (name, config.printed) in seen]:
                 first = seen[again[0], config.printed][key.lower()].origin
                 cause = f"{key} repeats {some(map(quoted, again))}, first given at {first}."

@@ -53,7 +53,8 @@ def _of_priority(written: Record, advised: QueuePolicy) -> dict[str, str]:
     if not switched_on and has_weights(advised.order):
         new["PriorityType"] = MULTIFACTOR
     if math.isinf(advised.half_life) and "PriorityDecayHalfLife" in new:
-        new["PriorityDecayHalfLife"] += " PriorityUsageResetPeriod=NONE"
+        # Slurm does not start with a half-life of 0 unless the file has this line too.
+        new["PriorityUsageResetPeriod"] = written.text("PriorityUsageResetPeriod") or "NONE"
     return new
 
 

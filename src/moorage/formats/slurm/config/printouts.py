@@ -1,5 +1,6 @@
 """The syntax of what `scontrol show` and `sacctmgr -P show` print."""
 
+import csv
 import re
 
 from moorage.formats.complaints import Complaints
@@ -9,7 +10,7 @@ from moorage.model.errors import InputError
 
 _SETTING = re.compile(r"(\w++) ++=(.*)")
 _PAIR = re.compile(r"(?<!\S)(\w++)=(\S*+)")
-_HEADER = re.compile(r"[\w\s|]++")
+_HEADER = re.compile(r'[\w\s|;,"]++')
 _RULER = re.compile(r"-++ ++-")
 _OF_ASSOCIATIONS = {
     "share",
@@ -49,28 +50,40 @@ def read_sacctmgr(source: Source, errors: Complaints) -> Config | None:
     of_qos = "name" in words and words & _OF_QOS and "jobid" not in words
     if not (of_associations or of_qos) or not _HEADER.fullmatch(opening):
         return None
-    if "|" not in opening:
+    # A spreadsheet may have saved it with another.
+    delimiter = next((each for each in "|\t;," if each in opening), None)
+    if delimiter is None:
         if not any(map(_RULER.match, source.head)):
             return None
         command = f"sacctmgr -P show {'assoc tree' if of_associations else 'qos'}"
         cause = "is sacctmgr's table of fixed width, which cuts names short."
         raise InputError.of(cause, f"Export it with: {command}", source.at())
-    rows = _rows(source, errors)
+    rows = _rows(source, delimiter, errors)
     if of_associations:
         return Config(source, printed=True, associations=rows)
     return Config(source, printed=True, qos=rows)
 
 
-def _rows(source: Source, errors: Complaints) -> list[Record]:
-    lines = ((n, line.rstrip("\r\n")) for n, line in enumerate(source.lines(), 1) if line.strip())
-    header = next(lines)[1].replace(" ", "").split("|")
+def _rows(source: Source, delimiter: str, errors: Complaints) -> list[Record]:
+    header: list[str] = []
     rows = []
-    for number, line in lines:
-        cells, origin = line.split("|"), source.at(number)
-        if len(cells) != len(header):
+    for number, line in enumerate(source.lines(), start=1):
+        if not re.search(r"\w", line):
+            continue
+        cells, origin = _cells(line, delimiter), source.at(number)
+        if not header:
+            header = [cell.replace(" ", "") for cell in cells]
+        elif len(cells) == len(header):
+            values = (Value(*pair, origin) for pair in zip(header, cells, strict=True))
+            rows.append(Record({value.key.lower(): value for value in values}))
+        else:
             cause = f"has {len(cells)} fields, and the header has {len(header)}."
             errors.add(origin, cause, "Give each output of sacctmgr -P a file of its own.")
-            continue
-        pairs = zip(header, cells, strict=True)
-        rows.append(Record({key.lower(): Value(key, cell, origin) for key, cell in pairs if cell}))
     return rows
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter))
+    except csv.Error:  # A cell is longer than csv allows.
+        return line.rstrip("\r\n").split(delimiter)

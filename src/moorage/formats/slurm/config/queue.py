@@ -30,6 +30,7 @@ KEYS = (
     "PriorityFavorSmall",
     "PriorityFlags",
     "PriorityDecayHalfLife",
+    "PriorityUsageResetPeriod",
     "PriorityCalcPeriod",
     "FairShareDampeningFactor",
 )

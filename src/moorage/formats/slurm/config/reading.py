@@ -23,7 +23,7 @@ _KEY_OF_CONF = re.compile(
     rb"|(?:Priority|Scheduler|Select|AccountingStorage|Preempt|FairShare|DefMem)\w++)[ \t]*+=)",
     re.IGNORECASE,
 )
-_OTHER_KEYS = """PriorityWeightAssoc PriorityUsageResetPeriod PriorityParameters SchedulerTimeSlice
+_OTHER_KEYS = """PriorityWeightAssoc PriorityParameters SchedulerTimeSlice
     PrioritySiteFactorPlugin PrioritySiteFactorParameters SchedulerPort SchedulerRootFilter
     SchedulerAuth SelectType SelectTypeParameters DefMemPerCPU DefMemPerNode DefMemPerGPU"""
 
