@@ -43,7 +43,8 @@ class Flow:
             (each.parent, each.child): each._replace(end=each.end + origin)
             for each in plan.transfers
         }
-        return {leg: _shifted(plan.tasks.get(leg.task.name), origin) for leg in slots}
+        found = ((leg, plan.tasks.get(leg.task.name)) for leg in slots)
+        return {leg: slot and shifted(slot, origin) for leg, slot in found}
 
 
 @dataclass(slots=True, eq=False)
@@ -65,8 +66,8 @@ class Leg:
     """When they should have."""
 
 
-def _shifted(slot: Slot | None, origin: float) -> Slot | None:
-    return slot and slot._replace(start=slot.start + origin, end=slot.end + origin)
+def shifted(slot: Slot, seconds: float) -> Slot:
+    return slot._replace(start=slot.start + seconds, end=slot.end + seconds)
 
 
 def flow_of(workflow: Workflow, runs: list[Run]) -> Flow:

@@ -10,7 +10,7 @@ from moorage.model.resources import Resources
 from moorage.model.schedule import Objective, Slot
 from moorage.model.work import Step, Task, Workflow
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.flows import Flow, Leg
+from moorage.scheduler.flows import Flow, Leg, shifted
 from moorage.scheduler.runs import Run
 from moorage.workflow.problem import Hold, Problem, seconds_on
 
@@ -32,7 +32,7 @@ class Forecast:
         self._misfits: dict[Hashable, Step] = {}
 
     def problem(self, flows: Iterable[Flow], others: Mapping[Run, Record], span: float) -> Problem:
-        workflows, begun = [], {}
+        workflows, begun, earlier = [], {}, {}
         for flow in flows:
             slots = self._begun(flow.legs.values())
             tasks = [t for task in self._tasks_of(flow) for t in self._with_data(task, flow, slots)]
@@ -40,6 +40,8 @@ class Forecast:
                 submit = flow.unit.submit - self._origin
                 workflows.append(replace(flow.workflow, tasks=(*tasks,), submit=submit, after=()))
                 begun[flow.workflow.name] = slots
+                if planned := self._planned(flow, tasks):
+                    earlier[flow.workflow.name] = planned
         self.others = {run: self._guess_end(record, span) for run, record in others.items()}
         holds = [
             Hold(node, run.step.request, self.others[run] - self._origin)
@@ -51,7 +53,7 @@ class Forecast:
         cluster, now = self._allocator.cluster, self._now - self._origin
         if all(workflow.submit >= now for workflow in workflows):
             now = 0.0  # it binds nothing, and so this is the very problem that `plan` solves
-        return Problem(workflows, cluster, free, self._objective, now, begun, holds=holds)
+        return Problem(workflows, cluster, free, self._objective, now, begun, holds, earlier)
 
     def change(self) -> str | None:
         """What is no longer so in the cluster."""
@@ -115,14 +117,20 @@ class Forecast:
                 return replace(task, step=replace(task.step, time_limit=None))
         return task
 
+    def _planned(self, flow: Flow, tasks: Iterable[Task]) -> dict[str, Slot]:
+        legs = filter(None, (flow.legs.get(task.name) for task in tasks))
+        return {
+            leg.task.name: shifted(leg.planned, -self._origin)
+            for leg in legs
+            if leg.planned and not leg.begun
+        }
+
     def _begun(self, legs: Iterable[Leg]) -> dict[str, Slot]:
         slots = {}
         for leg in legs:
             if slot := leg.begun:
                 end = slot.end if leg.succeeded else max(slot.end, self._now)
-                slots[leg.task.name] = Slot(
-                    slot.node, slot.start - self._origin, end - self._origin
-                )
+                slots[leg.task.name] = shifted(slot._replace(end=end), -self._origin)
         return slots
 
 
