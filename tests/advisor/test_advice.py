@@ -3,6 +3,7 @@
 import json
 import signal
 import threading
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -73,8 +74,8 @@ def test_the_held_out_jobs_are_replayed_under_two_policies_only(site, monkeypatc
         return starts(jobs, *rest, **check)
 
     monkeypatch.setattr(stretch, "starts", spy)
-    advice = moorage.advise(site(JOBS), steps=20)
-    assert advice.search.policies <= 20
+    advice = moorage.advise(site(JOBS), goal="slowdown", steps=30)
+    assert advice.search.policies <= 30
     assert sum(arrival > advice.held_out.since for arrival in last_arrivals) == 2
 
 
@@ -82,7 +83,7 @@ def test_with_steps_the_answer_depends_on_neither_clock_nor_cores(site, monkeypa
     workload = site(JOBS)
     first = moorage.advise(workload, goal="wait", steps=24, seed=3)
     monkeypatch.setattr(crew, "_MOST_THREADS", 1)
-    monkeypatch.setattr(crew.time, "monotonic", None)
+    monkeypatch.setattr(time, "monotonic", None)
     second = moorage.advise(workload, goal="wait", steps=24, seed=3, search_time=1e-6)
     assert without_timings(first) == without_timings(second)
 
@@ -153,7 +154,7 @@ def test_slow_replays_are_shortened_to_fit_the_time(site, monkeypatch):
 
     monkeypatch.setattr(stretch, "starts", slow)
     monkeypatch.setattr(crew, "_MOST_THREADS", 1)
-    monkeypatch.setattr(crew.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
     advice = moorage.advise(site(logs.jobs(12_000)), goal="slowdown", search_time=60)
     assert 40 < now[0] <= 60
     assert advice.search.policies > 30

@@ -15,7 +15,7 @@ LADDERS = {f"order.{name}": range(10) for name in ("size", "fair_share", "first_
 def best_of(gain, excess=lambda _: 0, seed=0):
     space, tried = Space(QueuePolicy(), LADDERS), []
 
-    def judge(policies):
+    def judge(policies, _):
         tried.extend(policies)
         orders = [space.policy(each).order for each in policies]
         return [Merit(np.array([gain(order)]), excess(order)) for order in orders]

@@ -1,10 +1,12 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 import logs
 import moorage
 from moorage.cli import main
+from moorage.report.advice.page import advice_page
 
 JOBS = logs.jobs()
 
@@ -70,3 +72,18 @@ def test_bad_flags_are_refused_before_the_search(advise, line, cause):
     said = advise(f"few.swf {line}", status=2)
     assert cause in said.err
     assert "Testing" not in said.err
+
+
+def test_the_page_shows_the_changes_and_users_names_stay_text(tmp_path):
+    (tmp_path / "jobs.swf").write_text(logs.swf(JOBS))
+    workload = moorage.load(tmp_path / "jobs.swf")
+    users = workload.log.user
+    marked = replace(users, values=[f"<img/src={name}>" for name in users.values])
+    workload = replace(workload, log=replace(workload.log, user=marked))
+    advice = moorage.advise(workload, goal="slowdown", steps=24)
+    page = advice_page(advice, title="Advice")
+    assert advice.changes
+    assert all(f"<ins>{edit.new}</ins>" in page for edit in advice.changes)
+    assert all(f'id="{key}"' in page for key in ("trust", "gains", "periods", "waits"))
+    assert "&lt;img/src=" in page
+    assert "<img/src" not in page

@@ -1,5 +1,6 @@
 """From a log to a verdict: choose on the earlier jobs, and test the choice once on the later."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,6 @@ from moorage.advisor.stretch import Site, Stretch
 from moorage.model.advice import Finding, Goal, HeldOut, Replay, Search, Verdict
 from moorage.model.history import Floats, History
 from moorage.model.queueing import DAY, QueuePolicy
-from moorage.model.wording import plural
 from moorage.search.budget import Budget, Meter
 
 Progress = Callable[[str], None]
@@ -37,7 +37,7 @@ class _Replayed:
     histories: list[list[History]]
     """For each policy, each period."""
     pace: float
-    """Jobs a second; infinite where no clock is read."""
+    """Seconds for each job."""
 
 
 class Consultation:
@@ -60,7 +60,7 @@ class Consultation:
         earlier = self._replay_latest(0, cut, _PERIODS, probes, allowance)
         choice, search = self._choose(earlier.stretch, earlier.histories[0])
         # What was chosen may be slower than what set the pace.
-        affordable = earlier.pace * self._seconds_until(_TESTING) / 2
+        affordable = self._seconds_until(_TESTING) / 2 / earlier.pace if earlier.pace else math.inf
         first = int(max(cut, len(arrivals) - max(affordable, _FEWEST_JOBS)))
         return self._test(first, choice, search, verdict.nothing_found(search))
 
@@ -70,10 +70,9 @@ class Consultation:
         judge = Judge(stretch, self._goal, self._margin, current)
         space, seeds = space_of(self._site.policy, judge.longest_wait, self._margin)
 
-        def merits(policies: Sequence[Rungs]) -> list[Merit | None]:
+        def merits(policies: Sequence[Rungs], meter: Meter) -> list[Merit | None]:
             self._tell(_searching(evolution))
-            deadline = self._deadline(self._seconds_until(_SIMPLIFYING))
-            return self._crew.map(judge.merit, map(space.policy, policies), deadline)
+            return self._crew.map(judge.merit, map(space.policy, policies), meter)
 
         evolution = Evolution(space, merits, self._budget.seed)
         if judge.longest_wait > 0:
@@ -89,7 +88,7 @@ class Consultation:
         self, first: int, choice: QueuePolicy | None, search: Search, otherwise: str
     ) -> Finding:
         """The only look at the held-out jobs. `otherwise` is the reason if there is no choice."""
-        self._tell("Testing on the later jobs")
+        self._tell("Testing on the later jobs" if choice else "Measuring the current policy")
         site, queues = self._site, [self._current, *filter(None, [choice])]
         allowance = max(self._seconds_until(_TESTING), self._budget.seconds * (1 - _SIMPLIFYING))
         later = self._replay_latest(first, len(site.jobs.rows), 1, queues, allowance)
@@ -123,12 +122,12 @@ class Consultation:
         """As many of the latest of these jobs as can be replayed in that time."""
         while True:
             stretch = Stretch(self._site, first, last, periods)
-            began = self._deadline(0)
-            deadline = self._deadline(seconds) if last - first > _FEWEST_JOBS else None
-            done = [each for each in self._crew.map(stretch.replay, queues, deadline) if each]
+            began = self._elapsed()
+            timed = self._began is not None and last - first > _FEWEST_JOBS
+            meter = Meter(Budget(seconds) if timed else Budget(steps=1))
+            done = [each for each in self._crew.map(stretch.replay, queues, meter) if each]
             if len(done) == len(queues):
-                pace = np.inf if began is None else (last - first) / (time.monotonic() - began)
-                return _Replayed(stretch, done, pace)
+                return _Replayed(stretch, done, (self._elapsed() - began) / (last - first))
             first = last - max((last - first) // 3, _FEWEST_JOBS)
 
     def _meter(self, share: float, spent: int) -> Meter:
@@ -139,12 +138,11 @@ class Consultation:
         return Meter(Budget(steps=round(share / _SIMPLIFYING * steps) - spent))
 
     def _seconds_until(self, share: float) -> float:
-        if self._began is None:
-            return np.inf
-        return max(self._began + share * self._budget.seconds - time.monotonic(), 1e-3)
+        return share * self._budget.seconds - self._elapsed()
 
-    def _deadline(self, seconds: float) -> float | None:
-        return None if self._began is None else time.monotonic() + seconds
+    def _elapsed(self) -> float:
+        """With steps, time stands still."""
+        return 0.0 if self._began is None else time.monotonic() - self._began
 
 
 def _cut(arrivals: Floats) -> int:
@@ -157,4 +155,4 @@ def _cut(arrivals: Floats) -> int:
 def _searching(evolution: Evolution) -> str:
     best = evolution.best
     gain = f", the best gains {evolution.merits[best].gain:.0%}" if best else ""
-    return f"Searching: {plural(len(evolution.merits), 'setting')} tried{gain}"
+    return f"Searching: {len(evolution.merits)} tried{gain}"

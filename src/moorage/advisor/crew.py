@@ -2,10 +2,11 @@
 
 import os
 import threading
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeVar
+
+from moorage.search.budget import Meter
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -35,12 +36,12 @@ class Crew:
         self._threads.shutdown(cancel_futures=True)
 
     def map(
-        self, work: Callable[[Item, Check], Result], items: Iterable[Item], deadline: float | None
+        self, work: Callable[[Item, Check], Result], items: Iterable[Item], meter: Meter
     ) -> list[Result | None]:
-        """The results in order, with None for what was not done by the deadline."""
+        """The results in order, with None for what was not done when the meter ran out."""
 
         def check() -> None:
-            if self._dismissed.is_set() or (deadline is not None and time.monotonic() > deadline):
+            if self._dismissed.is_set() or not meter.steps_left:
                 raise _AbandonedError
 
         def attempt(item: Item) -> Result | None:

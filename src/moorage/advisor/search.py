@@ -11,7 +11,7 @@ from moorage.advisor.knobs import Rungs, Space
 from moorage.advisor.merit import Merit
 from moorage.search.budget import Meter
 
-Judgement = Callable[[Sequence[Rungs]], Sequence[Merit | None]]
+Judgement = Callable[[Sequence[Rungs], Meter], Sequence[Merit | None]]
 
 _GENERATION = 8
 """Fixed, so that the answer does not depend on the number of cores."""
@@ -54,8 +54,8 @@ class Evolution:
     def _try(self, policies: Iterable[Rungs], meter: Meter) -> bool:
         """Whether any was new, and within the budget."""
         new = [each for each in dict.fromkeys(policies) if self._is_new(each)][: meter.steps_left]
+        judged = {r: merit for r, merit in zip(new, self._judge(new, meter), strict=True) if merit}
         meter.spend(len(new))
-        judged = {r: merit for r, merit in zip(new, self._judge(new), strict=True) if merit}
         self.merits |= judged
         return bool(judged)
 

@@ -82,7 +82,7 @@ def _of_slurm(
 ) -> tuple[Space, list[QueuePolicy]]:
     """The weights of partitions and QOS say who comes first at the site, so they stay."""
     usual = max(order.age, order.fair_share, order.job_size) or _USUAL_WEIGHT
-    heaviest = min(100 * usual, _HEAVIEST_WEIGHT)
+    heaviest = min(1000 * usual, _HEAVIEST_WEIGHT)
     weights = [0, *map(int, round_numbers(min(max(usual / 100, 1), heaviest), heaviest))]
     ladders: dict[str, list[Value]] = {
         "order.age": list(weights),
@@ -101,12 +101,13 @@ def _of_slurm(
     if not queue.backfills:
         ladders |= {"backfill": [Backfill.CONSERVATIVE], "scan": [Scan()]}
         backfilling = replace(queue, backfill=Backfill.CONSERVATIVE, scan=Scan())
-    aged = replace(order, age=usual, max_age=longest_wait)
-    sizes = ((0, False, False), (usual // 5, True, False), (usual // 5, False, False))
+    aged = [replace(order, age=usual, max_age=longest_wait, fair_share=usual // n) for n in (1, 5)]
+    # Only relative to time can Slurm favor short jobs. That factor is tiny, and needs much weight.
+    sizes = [(100 * usual, False, True), (1000 * usual, False, True), (usual // 2, False, False)]
     orders = [
-        replace(aged, fair_share=fair, job_size=size, favor_small=small, relative_to_time=relative)
-        for fair in (usual // 2, usual // 10, 0)
-        for size, small, relative in (*sizes, (20 * usual, False, True))
+        replace(base, job_size=size, favor_small=small, relative_to_time=relative)
+        for size, small, relative in (*sizes, (0, False, False), (usual // 5, True, False))
+        for base in (*aged, order)
     ]
     seeds = [*(replace(backfilling, order=each) for each in orders), backfilling]
     # A workload file may join Slurm's priority to a backfilling that Slurm does not have.

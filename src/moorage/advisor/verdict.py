@@ -47,7 +47,8 @@ def objection(tested: Evidence, current: Replay, held_out: Span, margin: float) 
                 f"which is more than the margin of {number(100 * margin, 1)}%."
             )
     if tested.gain.share < _LEAST_GAIN:
-        return "The best policy found for the earlier jobs gains next to nothing on the later."
+        gains = "does worse" if tested.gain.share < 0 else "gains next to nothing"
+        return f"On later jobs, the best policy found {gains}."
     if tested.gain.low <= 0:
         return "On later jobs, the gain of the best policy found could be chance."
     mean_wait = current.card.metrics.mean_wait or 0.0

@@ -5,10 +5,12 @@ from dataclasses import replace
 
 from markupsafe import Markup
 
-from moorage.model.advice import Advice, Verdict
+from moorage.model.advice import Advice, Gain, Verdict
+from moorage.model.wording import duration, number
+from moorage.report.comparison import Cell, Row
 from moorage.report.advice import summary
 from moorage.report.html import document, fragment
-from moorage.report.parts import charts, gains, overview, score, waits
+from moorage.report.parts import gains, overview, score, tables, waits
 from moorage.report.summary import Figure
 from moorage.report.text import RECORDED
 
@@ -31,8 +33,8 @@ def _sections(advice: Advice, title: str) -> Iterator[Markup]:
     replays = {"Current": advice.held_out.current}
     if advice.tested:
         replays[name] = advice.tested.replay
-        yield gains.section({name: advice.tested.groups}, against="Current")
-        yield _by_period(advice)
+        yield gains.section({name: advice.tested.groups}, against="the current policy")
+        yield _by_period(advice, advice.tested.gain)
     recorded = {RECORDED: advice.held_out.recorded} if advice.waits else {}
     yield waits.section(recorded | {key: replay.history for key, replay in replays.items()})
     terms = {key: replay.card.efficiency for key, replay in replays.items()}
@@ -51,10 +53,21 @@ def _figures(advice: Advice) -> Iterator[Figure]:
             yield Figure(measure.label, measure.tested, was)
 
 
-def _by_period(advice: Advice) -> Markup:
-    assert advice.tested
-    shares = [*advice.search.gains, advice.tested.gain.share]
-    labels = [*(f"Period {n}" for n in range(1, len(shares))), "Held out"]
-    chart = charts.bars("Gain", labels, [charts.Series("Gain", shares)], "share")
+def _by_period(advice: Advice, gain: Gain) -> Markup:
+    spans, shares = (*advice.search.periods, advice.held_out), (*advice.search.gains, gain.share)
+    names = [*(f"Period {n}" for n in range(1, len(spans))), "Held out"]
+    largest = max(*shares, 0.01)
+    rows = [
+        Row(
+            name,
+            [
+                Cell(number(span.jobs)),
+                Cell(duration(span.seconds)),
+                Cell(summary.share(share), max(share, 0) / largest),
+            ],
+        )
+        for name, span, share in zip(names, spans, shares, strict=True)
+    ]
     lead = "The policy was chosen on the earlier periods, which flatters it there."
-    return charts.section("periods", "Gain in each period", lead, [chart])
+    labels = ["", "Jobs", "Length", "Gain"]
+    return tables.section("periods", "Gain in each period", lead, labels, rows)

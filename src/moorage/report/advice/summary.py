@@ -35,7 +35,7 @@ def of_advice(advice: Advice) -> Summary:
     if advice.verdict is Verdict.KEEP or not advice.tested:
         return Summary("Keep the current settings.", "neutral", setting, (), (), (advice.reason,))
     what = plural(len(advice.changes), "line" if advice.in_slurm_conf else "setting")
-    verdict = f"Change {what}: {_GAINS[advice.goal]} by {_share(advice.tested.gain.share)}."
+    verdict = f"Change {what}: {_GAINS[advice.goal]} by {share(advice.tested.gain.share)}."
     return Summary(verdict, "good", setting, (), (), ())
 
 
@@ -48,7 +48,7 @@ def where_to_change(advice: Advice) -> str:
 
 
 def held_out(advice: Advice) -> str:
-    jobs = f"{plural(advice.held_out.jobs, 'job')}, from {duration(advice.held_out.seconds)}"
+    jobs = f"{plural(advice.held_out.jobs, 'job')} ({duration(advice.held_out.seconds)})"
     return f"The last {jobs}, which the search never saw" if advice.search.periods else jobs
 
 
@@ -86,7 +86,7 @@ def _on_evidence(advice: Advice) -> Iterator[tuple[str, str]]:
     if not advice.tested:
         return
     gain = advice.tested.gain
-    sentence = f"{_share(gain.low)} to {_share(gain.high)}, with 90% confidence."
+    sentence = f"{share(gain.low)} to {share(gain.high)}, with 90% confidence."
     if advice.held_out.seconds < _BRIEF:
         sentence += " The test covers under two weeks, and other weeks may differ by more."
     yield "Gain", sentence
@@ -105,7 +105,7 @@ def _on_search(advice: Advice) -> Iterator[tuple[str, str]]:
     policies = "1 policy" if search.policies == 1 else f"{number(search.policies)} policies"
     sentence = f"{policies} on {len(search.periods)} earlier periods, of {span} together."
     if search.gains:
-        sentence += f" There the best gained {listed([_share(each) for each in search.gains])}."
+        sentence += f" There the best gained {listed([share(each) for each in search.gains])}."
     if advice.unused_jobs:
         sentence += f" A longer --search-time would use {plural(advice.unused_jobs, 'more job')}."
     yield "Search", sentence
@@ -135,6 +135,6 @@ def _measure(label: str, current: float, tested: float, worded: Callable[[float]
     )
 
 
-def _share(share: float) -> str:
-    places = int(abs(share) < 0.1)
-    return number(round(100 * share, places) + 0.0, places) + "%"
+def share(gain: float) -> str:
+    places = int(abs(gain) < 0.1)
+    return number(round(100 * gain, places) + 0.0, places) + "%"

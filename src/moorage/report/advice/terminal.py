@@ -51,11 +51,11 @@ def _show_groups(tested: Evidence, out: Writer) -> None:
         f"Mean wait: shorter for {plural(groups.users_better, 'user')}, "
         f"longer for {number(groups.users_worse)}"
     )
-    rows = [*_rows(groups.sizes), *_rows([*winners, *losers], "user ")]
+    rows = [*_rows(groups.sizes, "cores: "), *_rows([*winners, *losers], "user: ")]
     out.side_by_side(title, ["Jobs", "Current", "Advised", ""], rows)
 
 
-def _rows(groups: Sequence[Change], prefix: str = "") -> list[Row]:
+def _rows(groups: Sequence[Change], prefix: str) -> list[Row]:
     return [
         Row(
             prefix + clipped(group.name, _LONGEST_NAME),
