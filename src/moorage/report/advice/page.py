@@ -7,8 +7,8 @@ from markupsafe import Markup
 
 from moorage.model.advice import Advice, Gain, Verdict
 from moorage.model.wording import duration, number
-from moorage.report.comparison import Cell, Row
 from moorage.report.advice import summary
+from moorage.report.comparison import Cell, Row
 from moorage.report.html import document, fragment
 from moorage.report.parts import gains, overview, score, tables, waits
 from moorage.report.summary import Figure
