@@ -148,7 +148,7 @@ def fits_beside_services(step, s):
     return seats >= step.count
 
 
-@pytest.mark.parametrize("preset", ["easy", "fcfs"])
+@pytest.mark.parametrize("preset", ["easy", "fcfs", "conservative", "efficiency"])
 @pytest.mark.parametrize("seeds", [range(first, first + 75) for first in (0, 75, 150)], ids=str)
 def test_every_decision_is_legal_and_all_that_fits_runs_in_the_end(preset, seeds):
     for seed in seeds:

@@ -11,13 +11,13 @@ cdef double NEVER, ROUNDING
 cdef class Agenda:
     cdef Shapes shapes
     cdef Heap hopes
-    cdef double now, hope
+    cdef double now, horizon, hope
     cdef i64 size, listed_count
     cdef double[::1] until
     cdef i64[::1] next, cursor, offer, is_listed, listed
     cdef i64[:, ::1] free
 
-    cdef void begin(self, Room room, double now) noexcept nogil
+    cdef void begin(self, Room room, double now, double horizon) noexcept nogil
     cdef void release(self, i64 shape, i64 node, i64 members, double time) noexcept nogil
     cdef void book(self, i64 shape, i64 node, i64 members, double start, double end) noexcept nogil
     @cython.locals(missing=i64, seats=i64, at=i64)
@@ -25,8 +25,8 @@ cdef class Agenda:
     @cython.locals(span=i64, node=i64)
     cdef void lower(self, Room room, double end) noexcept nogil
     @cython.locals(offered=i64, at=i64)
-    cdef double earliest(self, i64 shape, double length, double latest, Claim claim) noexcept nogil
-    cdef i64 _ask_again(self, i64 node, i64 shape, double time, double length) noexcept nogil
+    cdef double earliest(self, i64 shape, double length, double time, Claim claim) noexcept nogil
+    cdef i64 _ask(self, i64 node, i64 shape, double time, double length) noexcept nogil
     @cython.locals(offered=i64, members=i64, at=i64)
     cdef i64 _confirm(self, i64 shape, double time, double length, Claim claim) noexcept nogil
     @cython.locals(useful=i64, fewest=i64)

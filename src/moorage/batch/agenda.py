@@ -20,7 +20,7 @@ ROUNDING = 1e-9
 class Agenda:
     def __init__(self, shapes: Shapes) -> None:
         self.shapes = shapes
-        self.now = 0.0
+        self.now = self.horizon = 0.0
         self.size = 0
         self.until = floats(2 * shapes.nodes)
         self.next = integers(2 * shapes.nodes)
@@ -34,8 +34,10 @@ class Agenda:
         self.hopes = Heap(shapes.nodes)  # when each may have more
         self.hope = 0.0
 
-    def begin(self, room: Room, now: float) -> None:
+    def begin(self, room: Room, now: float, horizon: float) -> None:
+        """No start is looked for beyond the horizon."""
         self.now = now
+        self.horizon = horizon
         self.size = self.shapes.nodes
         for node in range(self.shapes.nodes):
             self.until[node] = NEVER
@@ -93,29 +95,31 @@ class Agenda:
                 span = self.next[span]
         room.count_cores()
 
-    def earliest(self, shape: int, length: float, latest: float, claim: Claim) -> float:
-        """The first time from which the shape has seats for so long, which go into the claim."""
-        self.hopes.size = self.listed_count = 0
+    def earliest(self, shape: int, length: float, time: float, claim: Claim) -> float:
+        """The first time, from that one on, with seats for so long. They go into the claim."""
+        self.hopes.size = self.listed_count = offered = 0
         for at in range(self.shapes.zone_start[shape], self.shapes.zone_end[shape]):
             node = self.shapes.zone_node[at]
             self.cursor[node] = node
             self.offer[node] = self.is_listed[node] = 0
-            self.hopes.push(node, self.now)
-        offered = 0
-        while self.hopes.size > 0 and self.hopes.earliest() <= latest:
-            time = self.hopes.earliest()
-            offered += self._ask_again(self.hopes.pop(), shape, time, length)
+            offered += self._ask(node, shape, time, length)
+            if offered >= self.shapes.count[shape]:
+                break
+        while True:
             if offered >= self.shapes.count[shape]:
                 offered = self._confirm(shape, time, length, claim)
                 if offered >= self.shapes.count[shape]:
                     return time
-        return NEVER
+            if self.hopes.size == 0:
+                return NEVER
+            time = self.hopes.earliest()
+            offered += self._ask(self.hopes.pop(), shape, time, length)
 
-    def _ask_again(self, node: int, shape: int, time: float, length: float) -> int:
+    def _ask(self, node: int, shape: int, time: float, length: float) -> int:
         """Return by how much the node's offer has changed."""
         before = self.offer[node]
         self.offer[node] = self._look(node, shape, time, length)
-        if self.hope != NEVER:
+        if self.hope <= self.horizon and self.hope != NEVER:
             self.hopes.push(node, self.hope)
         if self.offer[node] > 0 and not self.is_listed[node]:
             self.is_listed[node] = True
@@ -152,7 +156,7 @@ class Agenda:
             elif seats <= fewest:
                 fewest = seats
                 self.hope = self.until[span]
-            if self.until[span] + ROUNDING >= start + length:
+            if self.until[span] + ROUNDING >= start + length or start > self.horizon:
                 break
             span = self.next[span]
         if start == time:

@@ -25,6 +25,7 @@ cdef class Foresight:
     cdef double now
     cdef i64 tested, line_count, hopeful_count
     cdef i64[::1] reserved, tested_of, in_line, hopeful
+    cdef double[::1] last_start, last_length
 
     cpdef void make_room(self)
     @cython.locals(at=i64)
@@ -45,6 +46,8 @@ cdef class Foresight:
     cdef void _find_spare_room(self, i64 job) noexcept nogil
     @cython.locals(start=double)
     cdef void _reserve(self, i64 job) noexcept nogil
+    @cython.locals(start=double)
+    cdef double _earliest(self, i64 lane, double length) noexcept nogil
     @cython.locals(at=i64)
     cdef void _fence(self, i64 shape) noexcept nogil
     cdef void _book(self, i64 shape, Claim claim, double start, double end, bint whole) noexcept nogil

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 
 from moorage.batch.agenda import Agenda
-from moorage.batch.buffers import FIRST_SHAPES, integers, lengthened
+from moorage.batch.buffers import FIRST_SHAPES, floats, integers, lengthened
 from moorage.batch.nodes import Nodes
 from moorage.batch.ranking import Ranking
 from moorage.batch.room import Claim
@@ -46,12 +46,16 @@ class Foresight:
         self.line_count = 0
         self.hopeful = integers(FIRST_SHAPES)  # the lanes in which a job may still start
         self.hopeful_count = 0
+        self.last_start = floats(FIRST_SHAPES)  # of each lane, its last reservation
+        self.last_length = floats(FIRST_SHAPES)
 
     def make_room(self) -> None:
         """Take note of new lanes and holders."""
         if self.lanes.count > len(self.in_line):
             self.in_line = lengthened(self.in_line, 2 * self.lanes.count)
             self.hopeful = lengthened(self.hopeful, 2 * self.lanes.count)
+            self.last_start = lengthened(self.last_start, 2 * self.lanes.count)
+            self.last_length = lengthened(self.last_length, 2 * self.lanes.count)
         if self.ranking.usage.size > len(self.tested_of):
             self.tested_of = lengthened(self.tested_of, 2 * self.ranking.usage.size)
 
@@ -66,6 +70,7 @@ class Foresight:
         for at in range(self.lanes.size):
             lane = self.lanes.active[at]
             self.in_line[at] = self.lanes.first[lane]
+            self.last_start[lane] = now
             self.tested_of[self.ranking.holder[lane]] = 0
         # The narrowest lane comes last, and is tried first.
         for at in range(self.lanes.size - 1, -1, -1):
@@ -73,7 +78,7 @@ class Foresight:
             if self.machine.shapes.cores[self.lanes.shape[lane]] <= self.machine.cores:
                 self.hopeful[self.hopeful_count] = lane
                 self.hopeful_count += 1
-        self.agenda.begin(self.machine.free, now)
+        self.agenda.begin(self.machine.free, now, now + self.window)
         if not fences:
             self._enter_running_jobs()
 
@@ -185,7 +190,7 @@ class Foresight:
         if self.fences:
             self._fence(shape)
         elif self.machine.shapes.is_plain(shape) or self.machine.fits(shape):
-            start = self.agenda.earliest(shape, length, self.now + self.window, self.claim)
+            start = self._earliest(self.lanes.lane[job], length)
             if start != NEVER:
                 self._book(shape, self.claim, start, start + length, self.whole_nodes)
         else:
@@ -193,6 +198,15 @@ class Foresight:
             start = min(self.machine.reserve(shape), FAR + self.machine.size)
             start = max(start, self.now + MOMENT)
             self._book(shape, self.machine.claim, start, start + length, self.whole_nodes)
+
+    def _earliest(self, lane: int, length: float) -> float:
+        """A job starts no sooner than a shorter one before it in its lane, as in an array."""
+        start = self.last_start[lane] if length >= self.last_length[lane] else self.now
+        if start != NEVER:
+            start = self.agenda.earliest(self.lanes.shape[lane], length, start, self.claim)
+        self.last_start[lane] = start
+        self.last_length[lane] = length
+        return start
 
     def _fence(self, shape: int) -> None:
         for at in range(self.machine.shapes.zone_start[shape], self.machine.shapes.zone_end[shape]):

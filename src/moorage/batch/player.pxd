@@ -9,7 +9,7 @@ cdef double NEVER
 
 @cython.final
 cdef class Player:
-    cdef Dispatcher dispatcher
+    cdef readonly Dispatcher dispatcher
     cdef object on_start
     cdef double[::1] arrival, runtime, estimate, bonus
     cdef readonly double[::1] start

@@ -93,10 +93,11 @@ def _script(jobs: LoggedJobs, cluster: Cluster, policy: Policy, lanes: Ints) -> 
 
 
 def _play(player: Player, check: Callable[[], None] | None) -> Floats:
+    most = 256 if player.dispatcher.foresight else 20_000
     instants, began = 64, perf_counter()
     while player.play(instants):
         if check:
             check()
         took, began = perf_counter() - began, perf_counter()
-        instants = min(4 * instants, 20_000) if took < _BREATH else max(instants // 2, 1)
+        instants = min(4 * instants, most) if took < _BREATH else max(instants // 2, 1)
     return np.asarray(player.start)
