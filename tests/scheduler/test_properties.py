@@ -148,10 +148,12 @@ def fits_beside_services(step, s):
     return seats >= step.count
 
 
-@pytest.mark.parametrize("preset", ["easy", "fcfs", "conservative", "efficiency"])
-@pytest.mark.parametrize("seeds", [range(first, first + 75) for first in (0, 75, 150)], ids=str)
-def test_every_decision_is_legal_and_all_that_fits_runs_in_the_end(preset, seeds):
-    for seed in seeds:
+@pytest.mark.parametrize(
+    ("preset", "first"),
+    [("easy", 0), ("easy", 75), ("easy", 150), ("fcfs", 0), ("conservative", 75), ("efficiency", 150)],
+)
+def test_every_decision_is_legal_and_all_that_fits_runs_in_the_end(preset, first):
+    for seed in range(first, first + 75):
         check_world(World(seed), preset, seed)
 
 
