@@ -9,10 +9,10 @@ kernels = {
     'agenda', 'ceilings', 'dispatcher', 'foresight', 'heap', 'lanes', 'machine', 'nodes', 'player',
     'pool', 'ranking', 'room', 'usage',
   ],
-
+  'network': ['routes', 'traffic'],
   'placement': ['census', 'loads', 'mover', 'repair', 'state'],
-
-  'search': ['chance', 'tables'],
+  'search': ['chance', 'heaps', 'tables'],
+  'workflow': ['annealer', 'changes', 'graph', 'lister', 'playback'],
 }
 
 checks = get_option('checks') ? 'True' : 'False'

@@ -9,7 +9,7 @@ import math
 
 import cython
 
-from moorage.batch.buffers import floats, integers, lengthened
+from moorage.search.arrays import reals, ints, padded
 from moorage.batch.heap import Heap
 from moorage.batch.room import Claim, Room, Shapes
 
@@ -22,14 +22,14 @@ class Agenda:
         self.shapes = shapes
         self.now = self.horizon = 0.0
         self.size = 0
-        self.until = floats(2 * shapes.nodes)
-        self.next = integers(2 * shapes.nodes)
-        self.free = integers(2 * shapes.nodes, shapes.dims)
+        self.until = reals(2 * shapes.nodes)
+        self.next = ints(2 * shapes.nodes)
+        self.free = ints((2 * shapes.nodes, shapes.dims))
         # For each node, in the search for a job's earliest time:
-        self.cursor = integers(shapes.nodes)
-        self.offer = integers(shapes.nodes)  # no fewer than the seats that it has by now
-        self.is_listed = integers(shapes.nodes)
-        self.listed = integers(shapes.nodes)  # in the order of their first offers
+        self.cursor = ints(shapes.nodes)
+        self.offer = ints(shapes.nodes)  # no fewer than the seats that it has by now
+        self.is_listed = ints(shapes.nodes)
+        self.listed = ints(shapes.nodes)  # in the order of their first offers
         self.listed_count = 0
         self.hopes = Heap(shapes.nodes)  # when each may have more
         self.hope = 0.0
@@ -199,6 +199,6 @@ class Agenda:
         self.next[span] = rest
 
     def _double(self) -> None:
-        self.until = lengthened(self.until, 2 * self.size)
-        self.next = lengthened(self.next, 2 * self.size)
-        self.free = lengthened(self.free, 2 * self.size)
+        self.until = padded(self.until, 2 * self.size)
+        self.next = padded(self.next, 2 * self.size)
+        self.free = padded(self.free, 2 * self.size)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from moorage.batch.buffers import integers, lengthened
+from moorage.search.arrays import ints, padded
 from moorage.batch.room import Shapes
 
 
@@ -14,19 +14,19 @@ class Ceilings:
     def __init__(self, shapes: Shapes) -> None:
         self.shapes = shapes
         self.size = 0
-        self.most_jobs = integers(1)
-        self.jobs = integers(1)
-        self.left = integers(1, shapes.dims)
+        self.most_jobs = ints(1)
+        self.jobs = ints(1)
+        self.left = ints((1, shapes.dims))
         self.stacks = 1
-        self.top = integers(1)
-        self.below = integers(1)
+        self.top = ints(1)
+        self.below = ints(1)
 
     def add(self, jobs: int, amounts: Sequence[int]) -> int:
         ceiling = self.size
         if ceiling == len(self.jobs):
-            self.most_jobs = lengthened(self.most_jobs, 2 * ceiling)
-            self.jobs = lengthened(self.jobs, 2 * ceiling)
-            self.left = lengthened(self.left, 2 * ceiling)
+            self.most_jobs = padded(self.most_jobs, 2 * ceiling)
+            self.jobs = padded(self.jobs, 2 * ceiling)
+            self.left = padded(self.left, 2 * ceiling)
         self.most_jobs[ceiling] = jobs
         for dim in range(self.shapes.dims):
             self.left[ceiling, dim] = amounts[dim]
@@ -36,8 +36,8 @@ class Ceilings:
     def stack(self, ceiling: int, below: int) -> int:
         stack = self.stacks
         if stack == len(self.top):
-            self.top = lengthened(self.top, 2 * stack)
-            self.below = lengthened(self.below, 2 * stack)
+            self.top = padded(self.top, 2 * stack)
+            self.below = padded(self.below, 2 * stack)
         self.top[stack] = ceiling
         self.below[stack] = below
         self.stacks += 1

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from moorage.batch.buffers import FIRST_SHAPES, integers, lengthened
+from moorage.search.arrays import ints, padded
+from moorage.batch.room import FIRST_SHAPES
 from moorage.batch.foresight import Foresight
 from moorage.batch.machine import Machine
 from moorage.batch.ranking import Ranking
@@ -29,10 +30,10 @@ class Dispatcher:
         self.backfills = self.shortest_first = self.has_partitions = False
         self.interval = 0.0  # the least time between two passes that backfill
         self.last_backfill = -NEVER
-        self.candidates = integers(FIRST_SHAPES)  # the lanes that may still start in this pass
+        self.candidates = ints(FIRST_SHAPES)  # the lanes that may still start in this pass
         self.candidate_count = 0
         # What the last pass did. The first `in_turn` of its starts were at the front.
-        self.started = integers(1)
+        self.started = ints(1)
         self.start_count = 0
         self.in_turn = 0
         self.blocked = NONE
@@ -43,12 +44,12 @@ class Dispatcher:
         """Allow job numbers below this one."""
         self.ranking.make_room_for(jobs)
         self.machine.make_room_for(jobs)
-        self.started = lengthened(self.started, jobs)
+        self.started = padded(self.started, jobs)
 
     def add_lane(self, shape: int, holder: int, stack: int, rate: float) -> int:
         lane = self.ranking.add_lane(shape, holder, stack, rate)
         if self.waiting.count > len(self.candidates):
-            self.candidates = lengthened(self.candidates, 2 * self.waiting.count)
+            self.candidates = padded(self.candidates, 2 * self.waiting.count)
         if self.foresight is not None:
             self.foresight.make_room()
         return lane

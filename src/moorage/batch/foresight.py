@@ -10,7 +10,8 @@ from __future__ import annotations
 import math
 
 from moorage.batch.agenda import Agenda
-from moorage.batch.buffers import FIRST_SHAPES, floats, integers, lengthened
+from moorage.search.arrays import reals, ints, padded
+from moorage.batch.room import FIRST_SHAPES
 from moorage.batch.nodes import Nodes
 from moorage.batch.ranking import Ranking
 from moorage.batch.room import Claim
@@ -39,25 +40,25 @@ class Foresight:
         # In one pass:
         self.now = 0.0
         self.fences = False
-        self.reserved = integers(partitions)
+        self.reserved = ints(partitions)
         self.tested = 0
-        self.tested_of = integers(FIRST_SHAPES)  # for each holder
-        self.in_line = integers(FIRST_SHAPES)  # of each lane, the first job not yet seen
+        self.tested_of = ints(FIRST_SHAPES)  # for each holder
+        self.in_line = ints(FIRST_SHAPES)  # of each lane, the first job not yet seen
         self.line_count = 0
-        self.hopeful = integers(FIRST_SHAPES)  # the lanes in which a job may still start
+        self.hopeful = ints(FIRST_SHAPES)  # the lanes in which a job may still start
         self.hopeful_count = 0
-        self.last_start = floats(FIRST_SHAPES)  # of each lane, its last reservation
-        self.last_length = floats(FIRST_SHAPES)
+        self.last_start = reals(FIRST_SHAPES)  # of each lane, its last reservation
+        self.last_length = reals(FIRST_SHAPES)
 
     def make_room(self) -> None:
         """Take note of new lanes and holders."""
         if self.lanes.count > len(self.in_line):
-            self.in_line = lengthened(self.in_line, 2 * self.lanes.count)
-            self.hopeful = lengthened(self.hopeful, 2 * self.lanes.count)
-            self.last_start = lengthened(self.last_start, 2 * self.lanes.count)
-            self.last_length = lengthened(self.last_length, 2 * self.lanes.count)
+            self.in_line = padded(self.in_line, 2 * self.lanes.count)
+            self.hopeful = padded(self.hopeful, 2 * self.lanes.count)
+            self.last_start = padded(self.last_start, 2 * self.lanes.count)
+            self.last_length = padded(self.last_length, 2 * self.lanes.count)
         if self.ranking.usage.size > len(self.tested_of):
-            self.tested_of = lengthened(self.tested_of, 2 * self.ranking.usage.size)
+            self.tested_of = padded(self.tested_of, 2 * self.ranking.usage.size)
 
     def begin(self, now: float, fences: bool) -> None:
         """With `fences` nothing is backfilled: a blocked job closes all nodes that it could use."""

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import math
 
-from moorage.batch.buffers import floats, integers, lengthened
+from moorage.search.arrays import reals, ints, padded
 
 NEVER = math.inf
 
 
 class Heap:
     def __init__(self, room: int) -> None:
-        self.time = floats(room)
-        self.item = integers(room)
+        self.time = reals(room)
+        self.item = ints(room)
         self.size = 0
 
     def make_room_for(self, items: int) -> None:
-        self.time = lengthened(self.time, items)
-        self.item = lengthened(self.item, items)
+        self.time = padded(self.time, items)
+        self.item = padded(self.item, items)
 
     def earliest(self) -> float:
         return self.time[0] if self.size > 0 else NEVER

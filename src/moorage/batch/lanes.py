@@ -10,7 +10,8 @@ from __future__ import annotations
 
 import sys
 
-from moorage.batch.buffers import FIRST_SHAPES, floats, integers, lengthened
+from moorage.search.arrays import reals, ints, padded
+from moorage.batch.room import FIRST_SHAPES
 from moorage.batch.room import Shapes
 
 NONE = -1
@@ -35,44 +36,44 @@ class Lanes:
         self.shapes = shapes
         self.head = NONE  # the first job of all lanes that are open and not held
         # For each job:
-        self.lane = integers(1)
-        self.estimate = floats(1)
-        self.rank = integers(1)
-        self.key = floats(1)
-        self.ticket = integers(1)
-        self.child = integers(1, 2)
-        self.shortest = floats(1)
+        self.lane = ints(1)
+        self.estimate = reals(1)
+        self.rank = ints(1)
+        self.key = reals(1)
+        self.ticket = ints(1)
+        self.child = ints((1, 2))
+        self.shortest = reals(1)
         # For each lane:
         self.count = 0
-        self.shape = integers(FIRST_SHAPES)
-        self.root = integers(FIRST_SHAPES)
-        self.first = integers(FIRST_SHAPES)
-        self.offset = floats(FIRST_SHAPES)
-        self.is_open = integers(FIRST_SHAPES)
-        self.is_held = integers(FIRST_SHAPES)  # by a limit, until some job ends
+        self.shape = ints(FIRST_SHAPES)
+        self.root = ints(FIRST_SHAPES)
+        self.first = ints(FIRST_SHAPES)
+        self.offset = reals(FIRST_SHAPES)
+        self.is_open = ints(FIRST_SHAPES)
+        self.is_held = ints(FIRST_SHAPES)  # by a limit, until some job ends
         # The open lanes in which a job waits, fewest cores first:
-        self.active = integers(FIRST_SHAPES)
+        self.active = ints(FIRST_SHAPES)
         self.size = 0
 
     def make_room_for(self, jobs: int) -> None:
-        self.lane = lengthened(self.lane, jobs)
-        self.estimate = lengthened(self.estimate, jobs)
-        self.rank = lengthened(self.rank, jobs)
-        self.key = lengthened(self.key, jobs)
-        self.ticket = lengthened(self.ticket, jobs)
-        self.child = lengthened(self.child, jobs)
-        self.shortest = lengthened(self.shortest, jobs)
+        self.lane = padded(self.lane, jobs)
+        self.estimate = padded(self.estimate, jobs)
+        self.rank = padded(self.rank, jobs)
+        self.key = padded(self.key, jobs)
+        self.ticket = padded(self.ticket, jobs)
+        self.child = padded(self.child, jobs)
+        self.shortest = padded(self.shortest, jobs)
 
     def add_lane(self, shape: int) -> int:
         lane = self.count
         if lane == len(self.root):
-            self.shape = lengthened(self.shape, 2 * lane)
-            self.root = lengthened(self.root, 2 * lane)
-            self.first = lengthened(self.first, 2 * lane)
-            self.offset = lengthened(self.offset, 2 * lane)
-            self.is_open = lengthened(self.is_open, 2 * lane)
-            self.is_held = lengthened(self.is_held, 2 * lane)
-            self.active = lengthened(self.active, 2 * lane)
+            self.shape = padded(self.shape, 2 * lane)
+            self.root = padded(self.root, 2 * lane)
+            self.first = padded(self.first, 2 * lane)
+            self.offset = padded(self.offset, 2 * lane)
+            self.is_open = padded(self.is_open, 2 * lane)
+            self.is_held = padded(self.is_held, 2 * lane)
+            self.active = padded(self.active, 2 * lane)
         self.shape[lane] = shape
         self.root[lane] = self.first[lane] = NONE
         self.is_open[lane] = True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 
-from moorage.batch.buffers import floats, integers, lengthened
+from moorage.search.arrays import reals, ints, padded
 from moorage.batch.room import Shapes
 
 NEVER = math.inf
@@ -23,19 +23,19 @@ class Machine:
     def __init__(self, shapes: Shapes) -> None:
         self.shapes = shapes
         self.cores = 0  # free now
-        self.order = integers(1)
-        self.order_due = floats(1)
+        self.order = ints(1)
+        self.order_due = reals(1)
         self.size = 0
         self.cursor = 0
         # For each job:
-        self.shape = integers(1)
-        self.due = floats(1)
+        self.shape = ints(1)
+        self.due = reals(1)
 
     def make_room_for(self, jobs: int) -> None:
-        self.order = lengthened(self.order, jobs)
-        self.order_due = lengthened(self.order_due, jobs)
-        self.shape = lengthened(self.shape, jobs)
-        self.due = lengthened(self.due, jobs)
+        self.order = padded(self.order, jobs)
+        self.order_due = padded(self.order_due, jobs)
+        self.shape = padded(self.shape, jobs)
+        self.due = padded(self.due, jobs)
 
     def can_hold(self, shape: int) -> bool:
         """Whether it would fit if no job ran."""

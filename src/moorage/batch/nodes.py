@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import cython
 
-from moorage.batch.buffers import integers, lengthened
+from moorage.search.arrays import ints, padded
 from moorage.batch.machine import Machine
 from moorage.batch.room import Claim, Room, Shapes
 
@@ -20,17 +20,17 @@ class Nodes(Machine):
         super().__init__(Shapes(nodes, dims))
         self.claim = Claim(nodes)
         # Each job's shares are a linked list in one pool, and so are the unused ones.
-        self.first_share = integers(1)
-        self.share_node = integers(1)
-        self.share_members = integers(1)
-        self.next_share = integers(1)
+        self.first_share = ints(1)
+        self.share_node = ints(1)
+        self.share_members = ints(1)
+        self.next_share = ints(1)
         self.next_share[0] = NONE
         self.unused_share = 0
         self.set_floor([0] * (nodes * dims))
 
     def make_room_for(self, jobs: int) -> None:
         super().make_room_for(jobs)
-        self.first_share = lengthened(self.first_share, jobs)
+        self.first_share = padded(self.first_share, jobs)
 
     def set_floor(self, cells: Sequence[int]) -> None:
         """Say what the services leave, and count the running jobs again from there."""
@@ -157,9 +157,9 @@ class Nodes(Machine):
 
     def _double_shares(self) -> None:
         size = len(self.next_share)
-        self.share_node = lengthened(self.share_node, 2 * size)
-        self.share_members = lengthened(self.share_members, 2 * size)
-        self.next_share = lengthened(self.next_share, 2 * size)
+        self.share_node = padded(self.share_node, 2 * size)
+        self.share_members = padded(self.share_members, 2 * size)
+        self.next_share = padded(self.next_share, 2 * size)
         for share in range(size, 2 * size):
             self.next_share[share] = self.unused_share
             self.unused_share = share

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import cython
 
-from moorage.batch.buffers import Script, as_floats, as_integers, floats, integers, lengthened
+from moorage.search.arrays import reals_of, ints_of, reals, ints, padded
+from moorage.batch.script import Script
 from moorage.batch.dispatcher import Dispatcher
 from moorage.batch.heap import Heap
 
@@ -26,18 +27,18 @@ class Player:
         self, dispatcher: Dispatcher, script: Script, on_start: Callable[[int, int], None] | None
     ) -> None:
         self.dispatcher = dispatcher
-        self.arrival = as_floats(script.arrival)
-        self.runtime = as_floats(script.runtime)
-        self.estimate = as_floats(script.estimate)
-        self.lane = as_integers(script.lane)
-        self.priority = as_integers(script.priority)
-        self.bonus = as_floats(script.bonus)
+        self.arrival = reals_of(script.arrival)
+        self.runtime = reals_of(script.runtime)
+        self.estimate = reals_of(script.estimate)
+        self.lane = ints_of(script.lane)
+        self.priority = ints_of(script.priority)
+        self.bonus = reals_of(script.bonus)
         self.on_start = on_start
         self.jobs = len(self.arrival)
         self.arrived = 0
-        self.start = floats(self.jobs)
-        self.job_in = integers(0)
-        self.unused = integers(0)  # a stack of slots
+        self.start = reals(self.jobs)
+        self.job_in = ints(0)
+        self.unused = ints(0)  # a stack of slots
         self.unused_count = 0
         self.ends = Heap(0)  # the slots of running jobs, by their true ends
         self.is_restless = dispatcher.ranking.shifts or dispatcher.foresight is not None
@@ -102,8 +103,8 @@ class Player:
         old = len(self.job_in)
         slots = max(4 * old, FIRST_SLOTS)
         self.dispatcher.make_room_for(slots)
-        self.job_in = lengthened(self.job_in, slots)
-        self.unused = lengthened(self.unused, slots)
+        self.job_in = padded(self.job_in, slots)
+        self.unused = padded(self.unused, slots)
         self.ends.make_room_for(slots)
         self.unused_count = slots - old
         for at in range(self.unused_count):

@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from moorage.batch.bonuses import Bonuses, Traits
-from moorage.batch.buffers import as_integers
+from moorage.search.arrays import ints_of
 from moorage.batch.intake import Intake
 from moorage.batch.nodes import Nodes
 from moorage.batch.room import Room
@@ -235,10 +235,10 @@ class JobQueue(Generic[Entry]):
         bounds = list(accumulate(map(len, chain.from_iterable(rows)), initial=0))
         nodes = len(self._order)
         shapes = self._nodes.shapes
-        shapes.quota_from = as_integers(
+        shapes.quota_from = ints_of(
             [bounds[meter * nodes : (meter + 1) * nodes + 1] for meter in range(len(rows))]
         )
-        shapes.quota_cell = as_integers([cell for row in rows for cells in row for cell in cells])
+        shapes.quota_cell = ints_of([cell for row in rows for cells in row for cell in cells])
         self._nodes.set_floor(resources + [quota.room for quota in self._quotas])
         self.intake.review()
         self._raise_pickers_error()

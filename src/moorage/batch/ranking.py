@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import math
 
-from moorage.batch.buffers import FIRST_SHAPES, floats, integers, lengthened
+from moorage.search.arrays import reals, ints, padded
+from moorage.batch.room import FIRST_SHAPES
 from moorage.batch.ceilings import Ceilings
 from moorage.batch.lanes import Lanes
 from moorage.batch.room import Shapes
@@ -36,22 +37,22 @@ class Ranking:
         self.shifts = False  # whether anything but an arrival or a start can change the order
         self.next_period = -NEVER
         # For each lane. With a `max_age`, the next lane is for those of its jobs that reach it.
-        self.holder = integers(FIRST_SHAPES)
-        self.stack = integers(FIRST_SHAPES)
-        self.rate = floats(FIRST_SHAPES)
+        self.holder = ints(FIRST_SHAPES)
+        self.stack = ints(FIRST_SHAPES)
+        self.rate = reals(FIRST_SHAPES)
         # For each job. The waiting ones are linked, from the oldest to the newest.
-        self.arrival = floats(1)
-        self.bonus = floats(1)
-        self.older = integers(1)
-        self.newer = integers(1)
+        self.arrival = reals(1)
+        self.bonus = reals(1)
+        self.older = ints(1)
+        self.newer = ints(1)
         self.newest = self.next_to_starve = self.next_to_ripen = NONE
 
     def make_room_for(self, jobs: int) -> None:
         self.lanes.make_room_for(jobs)
-        self.arrival = lengthened(self.arrival, jobs)
-        self.bonus = lengthened(self.bonus, jobs)
-        self.older = lengthened(self.older, jobs)
-        self.newer = lengthened(self.newer, jobs)
+        self.arrival = padded(self.arrival, jobs)
+        self.bonus = padded(self.bonus, jobs)
+        self.older = padded(self.older, jobs)
+        self.newer = padded(self.newer, jobs)
 
     def add_lane(self, shape: int, holder: int, stack: int, rate: float) -> int:
         """For jobs that are charged to this holder at this rate, under this stack of ceilings."""
@@ -59,9 +60,9 @@ class Ranking:
         for _ in range(1 if self.max_age == NEVER else 2):
             lane = self.lanes.add_lane(shape)
             if lane == len(self.holder):
-                self.holder = lengthened(self.holder, 2 * lane)
-                self.stack = lengthened(self.stack, 2 * lane)
-                self.rate = lengthened(self.rate, 2 * lane)
+                self.holder = padded(self.holder, 2 * lane)
+                self.stack = padded(self.stack, 2 * lane)
+                self.rate = padded(self.rate, 2 * lane)
             self.holder[lane] = holder
             self.stack[lane] = stack
             self.rate[lane] = rate

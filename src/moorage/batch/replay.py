@@ -7,7 +7,7 @@ from time import perf_counter
 import numpy as np
 
 from moorage.batch.bonuses import Bonuses
-from moorage.batch.buffers import Script
+from moorage.batch.script import Script
 from moorage.batch.intake import Intake
 from moorage.batch.logged import LoggedJobs
 from moorage.batch.player import Player

@@ -11,7 +11,10 @@ from collections.abc import Callable, Sequence
 
 import cython
 
-from moorage.batch.buffers import FIRST_SHAPES, as_integers, integers, lengthened
+from moorage.search.arrays import ints_of, ints, padded
+
+FIRST_SHAPES = 128
+"""The length that arrays over shapes and lanes start with. They double when they are full."""
 
 
 def _pick_nothing(shape: int, room: Room) -> list[tuple[int, int]]:
@@ -25,36 +28,36 @@ class Shapes:
         self.nodes = nodes
         self.dims = dims
         self.size = 0
-        self.demand = integers(FIRST_SHAPES, dims)  # of one member; cpu comes first
-        self.count = integers(FIRST_SHAPES)
-        self.cores = integers(FIRST_SHAPES)  # of all members
+        self.demand = ints((FIRST_SHAPES, dims))  # of one member; cpu comes first
+        self.count = ints(FIRST_SHAPES)
+        self.cores = ints(FIRST_SHAPES)  # of all members
         # Shapes that the same quotas count share a meter, and meter 0 has none. On node n, meter m
         # draws on the cells quota_cell[quota_from[m, n] : quota_from[m, n + 1]].
-        self.meter = integers(FIRST_SHAPES)
-        self.quota_from = integers(1, nodes + 1)
-        self.quota_cell = integers(1)
+        self.meter = ints(FIRST_SHAPES)
+        self.quota_from = ints((1, nodes + 1))
+        self.quota_cell = ints(1)
         # A picky shape has constraints, so `pick` finds its nodes: pick(shape, room) gives shares.
-        self.picky = integers(FIRST_SHAPES)
+        self.picky = ints(FIRST_SHAPES)
         self.pick: Callable[[int, Room], list[tuple[int, int]]] = _pick_nothing
         # A shape may use the nodes zone_node[zone_start : zone_end], which are sorted. The first
         # zone is that of all nodes.
-        self.zone_start = integers(FIRST_SHAPES)
-        self.zone_end = integers(FIRST_SHAPES)
-        self.zone_node = as_integers(range(nodes))
+        self.zone_start = ints(FIRST_SHAPES)
+        self.zone_end = ints(FIRST_SHAPES)
+        self.zone_node = ints_of(range(nodes))
         self.zoned = nodes
-        self.partition = integers(FIRST_SHAPES)
+        self.partition = ints(FIRST_SHAPES)
 
     def add(self, demand: Sequence[int], count: int) -> int:
         shape = self.size
         if shape == len(self.count):
-            self.demand = lengthened(self.demand, 2 * shape)
-            self.count = lengthened(self.count, 2 * shape)
-            self.cores = lengthened(self.cores, 2 * shape)
-            self.meter = lengthened(self.meter, 2 * shape)
-            self.picky = lengthened(self.picky, 2 * shape)
-            self.zone_start = lengthened(self.zone_start, 2 * shape)
-            self.zone_end = lengthened(self.zone_end, 2 * shape)
-            self.partition = lengthened(self.partition, 2 * shape)
+            self.demand = padded(self.demand, 2 * shape)
+            self.count = padded(self.count, 2 * shape)
+            self.cores = padded(self.cores, 2 * shape)
+            self.meter = padded(self.meter, 2 * shape)
+            self.picky = padded(self.picky, 2 * shape)
+            self.zone_start = padded(self.zone_start, 2 * shape)
+            self.zone_end = padded(self.zone_end, 2 * shape)
+            self.partition = padded(self.partition, 2 * shape)
         for dim in range(self.dims):
             self.demand[shape, dim] = demand[dim]
         self.count[shape] = count
@@ -67,7 +70,7 @@ class Shapes:
         """Return its start and end."""
         start = self.zoned
         if start + len(nodes) > len(self.zone_node):
-            self.zone_node = lengthened(self.zone_node, 2 * (start + len(nodes)))
+            self.zone_node = padded(self.zone_node, 2 * (start + len(nodes)))
         for node in sorted(nodes):
             self.zone_node[self.zoned] = node
             self.zoned += 1
@@ -96,8 +99,8 @@ class Claim:
 
     def __init__(self, nodes: int) -> None:
         self.size = 0
-        self.node = integers(2 * nodes + 1)
-        self.members = integers(2 * nodes + 1)
+        self.node = ints(2 * nodes + 1)
+        self.members = ints(2 * nodes + 1)
 
     def add(self, node: int, members: int) -> None:
         self.node[self.size] = node
@@ -111,7 +114,7 @@ class Room:
     def __init__(self, shapes: Shapes, cells: int) -> None:
         self.shapes = shapes
         self.size = cells
-        self.cells = integers(cells + 1)
+        self.cells = ints(cells + 1)
         self.cores = 0  # over all nodes: enough to turn most jobs away without a look at any
         self.trial = Claim(shapes.nodes)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from moorage.batch.buffers import floats, integers, lengthened
+from moorage.search.arrays import reals, ints, padded
 
 NEVER = math.inf
 MOST_DOUBLINGS = 16.0
@@ -22,20 +22,20 @@ class Usage:
         self.clock = 0.0
         self.size = 1
         # For each holder. It has used `base + rate * clock`.
-        self.parent = integers(1)
-        self.shares = floats(1)
-        self.base = floats(1)
-        self.rate = floats(1)
-        self.running = integers(1)
-        self.factor = floats(1)
+        self.parent = ints(1)
+        self.shares = reals(1)
+        self.base = reals(1)
+        self.rate = reals(1)
+        self.running = ints(1)
+        self.factor = reals(1)
         # A holder counts once it is met, so that a replay knows no more than a live queue.
-        self.is_met = integers(1)
-        self.shares_below = floats(1)
-        self.met = integers(1)  # by parent, and then by `strain`
+        self.is_met = ints(1)
+        self.shares_below = reals(1)
+        self.met = ints(1)  # by parent, and then by `strain`
         self.met_count = 0
-        self.first_child = integers(1)  # a position in `met`, or -1
+        self.first_child = ints(1)  # a position in `met`, or -1
         self.first_child[0] = -1
-        self.strain = floats(1)  # use for each share
+        self.strain = reals(1)  # use for each share
         self.unranked = self.rank = 0
 
     def add(self, parent: int, shares: float) -> int:
@@ -156,14 +156,14 @@ class Usage:
         self.clock = 0.0
 
     def _make_room_for(self, holders: int) -> None:
-        self.parent = lengthened(self.parent, holders)
-        self.shares = lengthened(self.shares, holders)
-        self.base = lengthened(self.base, holders)
-        self.rate = lengthened(self.rate, holders)
-        self.running = lengthened(self.running, holders)
-        self.factor = lengthened(self.factor, holders)
-        self.is_met = lengthened(self.is_met, holders)
-        self.shares_below = lengthened(self.shares_below, holders)
-        self.met = lengthened(self.met, holders)
-        self.first_child = lengthened(self.first_child, holders)
-        self.strain = lengthened(self.strain, holders)
+        self.parent = padded(self.parent, holders)
+        self.shares = padded(self.shares, holders)
+        self.base = padded(self.base, holders)
+        self.rate = padded(self.rate, holders)
+        self.running = padded(self.running, holders)
+        self.factor = padded(self.factor, holders)
+        self.is_met = padded(self.is_met, holders)
+        self.shares_below = padded(self.shares_below, holders)
+        self.met = padded(self.met, holders)
+        self.first_child = padded(self.first_child, holders)
+        self.strain = padded(self.strain, holders)
