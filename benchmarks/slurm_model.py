@@ -17,11 +17,15 @@ def with_queue(workload: moorage.Workload, queue: QueuePolicy) -> moorage.Worklo
     return replace(workload, policy=replace(workload.policy, queue=queue))
 
 
-def tied_to_features(workload: moorage.Workload, log: History, cluster: Cluster) -> moorage.Workload:
+def tied_to_features(
+    workload: moorage.Workload, log: History, cluster: Cluster
+) -> moorage.Workload:
     """sacct does not say which features a job asked for. At most, all that its nodes shared."""
     partitions, names = {}, []
     for nodes in log.nodes.tolist():
-        tags = frozenset.intersection(*(cluster.nodes[cluster.index[n]].tags for n in nodes.split()))
+        tags = frozenset.intersection(
+            *(cluster.nodes[cluster.index[n]].tags for n in nodes.split())
+        )
         names.append(",".join(sorted(tags)))
         partitions[names[-1]] = Partition(tuple(n.name for n in cluster.nodes if tags <= n.tags))
     return replace(

@@ -150,7 +150,14 @@ def fits_beside_services(step, s):
 
 @pytest.mark.parametrize(
     ("preset", "first"),
-    [("easy", 0), ("easy", 75), ("easy", 150), ("fcfs", 0), ("conservative", 75), ("efficiency", 150)],
+    [
+        ("easy", 0),
+        ("easy", 75),
+        ("easy", 150),
+        ("fcfs", 0),
+        ("conservative", 75),
+        ("efficiency", 150),
+    ],
 )
 def test_every_decision_is_legal_and_all_that_fits_runs_in_the_end(preset, first):
     for seed in range(first, first + 75):

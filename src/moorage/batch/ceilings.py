@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from moorage.search.arrays import ints, padded
 from moorage.batch.room import Shapes
+from moorage.search.arrays import ints, padded
 
 
 class Ceilings:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from moorage.search.arrays import ints, padded
-from moorage.batch.room import FIRST_SHAPES
 from moorage.batch.foresight import Foresight
 from moorage.batch.machine import Machine
 from moorage.batch.ranking import Ranking
+from moorage.batch.room import FIRST_SHAPES
+from moorage.search.arrays import ints, padded
 
 NONE = -1
 NEVER = math.inf

@@ -10,11 +10,10 @@ from __future__ import annotations
 import math
 
 from moorage.batch.agenda import Agenda
-from moorage.search.arrays import reals, ints, padded
-from moorage.batch.room import FIRST_SHAPES
 from moorage.batch.nodes import Nodes
 from moorage.batch.ranking import Ranking
-from moorage.batch.room import Claim
+from moorage.batch.room import FIRST_SHAPES, Claim
+from moorage.search.arrays import ints, padded, reals
 
 NONE = -1
 NEVER = math.inf

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from moorage.search.arrays import reals, ints, padded
+from moorage.search.arrays import ints, padded, reals
 
 NEVER = math.inf
 

@@ -10,9 +10,8 @@ from __future__ import annotations
 
 import sys
 
-from moorage.search.arrays import reals, ints, padded
-from moorage.batch.room import FIRST_SHAPES
-from moorage.batch.room import Shapes
+from moorage.batch.room import FIRST_SHAPES, Shapes
+from moorage.search.arrays import ints, padded, reals
 
 NONE = -1
 LARGEST = sys.float_info.max

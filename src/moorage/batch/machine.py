@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import sys
 
-from moorage.search.arrays import reals, ints, padded
 from moorage.batch.room import Shapes
+from moorage.search.arrays import ints, padded, reals
 
 NEVER = math.inf
 LATEST = sys.float_info.max

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import cython
 
-from moorage.search.arrays import ints, padded
 from moorage.batch.machine import Machine
 from moorage.batch.room import Claim, Room, Shapes
+from moorage.search.arrays import ints, padded
 
 NONE = -1
 

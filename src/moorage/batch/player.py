@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import cython
 
-from moorage.search.arrays import reals_of, ints_of, reals, ints, padded
-from moorage.batch.script import Script
 from moorage.batch.dispatcher import Dispatcher
 from moorage.batch.heap import Heap
+from moorage.batch.script import Script
+from moorage.search.arrays import ints, ints_of, padded, reals, reals_of
 
 NEVER = math.inf
 FIRST_SLOTS = 256

@@ -12,7 +12,6 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from moorage.batch.bonuses import Bonuses, Traits
-from moorage.search.arrays import ints_of
 from moorage.batch.intake import Intake
 from moorage.batch.nodes import Nodes
 from moorage.batch.room import Room
@@ -24,6 +23,7 @@ from moorage.model.history import Ints
 from moorage.model.policy import Policy
 from moorage.model.queueing import Limit, Owner
 from moorage.model.work import Step, Work
+from moorage.search.arrays import ints_of
 
 Entry = TypeVar("Entry")
 

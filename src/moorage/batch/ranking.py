@@ -9,12 +9,11 @@ from __future__ import annotations
 
 import math
 
-from moorage.search.arrays import reals, ints, padded
-from moorage.batch.room import FIRST_SHAPES
 from moorage.batch.ceilings import Ceilings
 from moorage.batch.lanes import Lanes
-from moorage.batch.room import Shapes
+from moorage.batch.room import FIRST_SHAPES, Shapes
 from moorage.batch.usage import Usage
+from moorage.search.arrays import ints, padded, reals
 
 NONE = -1
 NEVER = math.inf

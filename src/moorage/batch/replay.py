@@ -7,12 +7,12 @@ from time import perf_counter
 import numpy as np
 
 from moorage.batch.bonuses import Bonuses
-from moorage.batch.script import Script
 from moorage.batch.intake import Intake
 from moorage.batch.logged import LoggedJobs
 from moorage.batch.player import Player
 from moorage.batch.pool import Pool
 from moorage.batch.queue import JobQueue
+from moorage.batch.script import Script
 from moorage.batch.settings import goes_by_tickets, needs_foresight
 from moorage.batch.zones import tier_of
 from moorage.model.attempt import State

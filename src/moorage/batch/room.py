@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import cython
 
-from moorage.search.arrays import ints_of, ints, padded
+from moorage.search.arrays import ints, ints_of, padded
 
 FIRST_SHAPES = 128
 """The length that arrays over shapes and lanes start with. They double when they are full."""
