@@ -1,0 +1,94 @@
+"""Where a server lives, and how to reach it. Every client imports this, so it must be quick."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+SYSTEM_FOLDER = Path("/var/lib/moorage")
+SYSTEM_SOCKET = Path("/run/moorage/socket")
+
+_LONGEST_ADDRESS = 107
+"""Bytes of a path that fit into a `sockaddr_un`."""
+
+
+class Home(NamedTuple):
+    folder: Path
+    socket: Path
+    kind: Literal["named", "system", "personal"]
+
+    @property
+    def lock(self) -> Path:
+        return self.folder / "lock"
+
+    @property
+    def store(self) -> Path:
+        return self.folder / "state.db"
+
+    @property
+    def logs(self) -> Path:
+        return self.folder / "logs"
+
+    def connect(self, timeout: float | None = None) -> socket.socket:
+        """Raises `OSError` if no server listens, or if it is closed to us."""
+        line = socket.socket(socket.AF_UNIX)
+        try:
+            with address_of(self.socket) as address:
+                line.connect(address)  # With a timeout, a full backlog would fail it at once.
+        except OSError:
+            line.close()
+            raise
+        line.settimeout(timeout)
+        return line
+
+
+def for_client(named: str | os.PathLike[str] | None = None) -> Home:
+    """The home that is named, or else the machine's if it has one, or else the caller's own.
+
+    The machine's socket stays while its server restarts, so that no work goes astray meanwhile.
+    """
+    if folder := _named(named):
+        return _at(folder, "named")
+    return _system(SYSTEM_FOLDER) if os.path.lexists(SYSTEM_SOCKET) else _personal()
+
+
+def for_server(named: str | os.PathLike[str] | None = None, *, system: bool = False) -> Home:
+    folder = _named(named)
+    if system:
+        return _system(folder or SYSTEM_FOLDER)
+    return _at(folder, "named") if folder else _personal()
+
+
+@contextmanager
+def address_of(path: Path) -> Iterator[str]:
+    """A name for the socket that is short enough, however deep its folder lies."""
+    if len(os.fsencode(path)) <= _LONGEST_ADDRESS:
+        yield str(path)
+        return
+    folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)
+
+
+def _named(flag: str | os.PathLike[str] | None) -> Path | None:
+    given = flag or os.environ.get("MOORAGE_HOME")
+    return Path(given).absolute() if given else None
+
+
+def _at(folder: Path, kind: Literal["named", "personal"]) -> Home:
+    return _system(folder) if folder == SYSTEM_FOLDER else Home(folder, folder / "socket", kind)
+
+
+def _system(folder: Path) -> Home:
+    return Home(folder, SYSTEM_SOCKET, "system")
+
+
+def _personal() -> Home:
+    state = Path(os.environ.get("XDG_STATE_HOME", ""))
+    # The XDG specification says to ignore a relative path.
+    base = state if state.is_absolute() else Path.home() / ".local" / "state"
+    return _at(base / "moorage", "personal")
