@@ -1,9 +1,7 @@
 """From a log to a verdict: choose on the earlier jobs, and test the choice once on the later."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,20 +22,12 @@ Progress = Callable[[str], None]
 _PERIODS = 4
 _FEWEST_JOBS = 300
 """A stretch is not cut shorter, however slow its replay."""
-_FEWEST_POLICIES = 60
+_FEWEST_POLICIES = 40
 """The periods are shortened until about so many policies fit into the time."""
 
 # The shares of the time at which each stage ends.
-_EXPLORING, _SIMPLIFYING, _TESTING = 0.68, 0.76, 1.0
-
-
-@dataclass(frozen=True)
-class _Replayed:
-    stretch: Stretch
-    histories: list[list[History]]
-    """For each policy, each period."""
-    pace: float
-    """Seconds for each job."""
+_EXPLORING, _SIMPLIFYING, _TESTING = 0.66, 0.74, 0.96
+_LEAST_FOR_TESTING = 0.2
 
 
 class Consultation:
@@ -56,13 +46,11 @@ class Consultation:
         cut = _cut(arrivals)
         self._tell("Replaying the current policy")
         probes = [self._current, space_of(self._site.policy, DAY, self._margin)[1][0]]
-        allowance = self._budget.seconds * _EXPLORING * self._crew.size / _FEWEST_POLICIES
-        earlier = self._replay_latest(0, cut, _PERIODS, probes, allowance)
-        choice, search = self._choose(earlier.stretch, earlier.histories[0])
-        # What was chosen may be slower than what set the pace.
-        affordable = self._seconds_until(_TESTING) / 2 / earlier.pace if earlier.pace else math.inf
-        first = int(max(cut, len(arrivals) - max(affordable, _FEWEST_JOBS)))
-        return self._test(first, choice, search, verdict.nothing_found(search))
+        # Finding the longest stretch that is quick enough takes two replays' worth of it.
+        allowance = 2 * self._budget.seconds * _EXPLORING * self._crew.size / _FEWEST_POLICIES
+        stretch, (current, _) = self._replay_latest(0, cut, _PERIODS, probes, allowance)
+        choice, search = self._choose(stretch, current)
+        return self._test(cut, choice, search, verdict.nothing_found(search))
 
     def _choose(
         self, stretch: Stretch, current: Sequence[History]
@@ -90,17 +78,20 @@ class Consultation:
         """The only look at the held-out jobs. `otherwise` is the reason if there is no choice."""
         self._tell("Testing on the later jobs" if choice else "Measuring the current policy")
         site, queues = self._site, [self._current, *filter(None, [choice])]
-        allowance = max(self._seconds_until(_TESTING), self._budget.seconds * (1 - _SIMPLIFYING))
-        later = self._replay_latest(first, len(site.jobs.rows), 1, queues, allowance)
-        (period,) = later.stretch.periods
+        allowance = max(self._seconds_until(_TESTING), self._budget.seconds * _LEAST_FOR_TESTING)
+        stretch, histories = self._replay_latest(first, len(site.jobs.rows), 1, queues, allowance)
+        (period,) = stretch.periods
         current, *others = (
             Replay(queue, site.card(history), history)
-            for queue, (history,) in zip(queues, later.histories, strict=True)
+            for queue, (history,) in zip(queues, histories, strict=True)
         )
         tested, objection = None, otherwise
         if others:
             tested = evidence.evidence(site, period, self._goal, self._margin, current, others[0])
             objection = verdict.objection(tested, current, period.span, self._margin)
+        unused = len(site.jobs.rows) - sum(span.jobs for span in (*search.periods, period.span))
+        if objection and unused > len(site.jobs.rows) / 2:
+            objection += verdict.HURRIED
         advised = current if objection else others[0]
         return Finding(
             verdict=Verdict.KEEP if objection else Verdict.CHANGE,
@@ -111,24 +102,35 @@ class Consultation:
             held_out=HeldOut(
                 **vars(period.span), current=current, advised=advised, recorded=period.recorded
             ),
-            unused_jobs=len(site.jobs.rows) - sum(s.jobs for s in (*search.periods, period.span)),
+            unused_jobs=unused,
             tested=tested,
             waits=evidence.realism(period.recorded, current.history),
         )
 
     def _replay_latest(
         self, first: int, last: int, periods: int, queues: Sequence[QueuePolicy], seconds: float
-    ) -> _Replayed:
-        """As many of the latest of these jobs as can be replayed in that time."""
-        while True:
-            stretch = Stretch(self._site, first, last, periods)
-            began = self._elapsed()
-            timed = self._began is not None and last - first > _FEWEST_JOBS
-            meter = Meter(Budget(seconds) if timed else Budget(steps=1))
-            done = [each for each in self._crew.map(stretch.replay, queues, meter) if each]
-            if len(done) == len(queues):
-                return _Replayed(stretch, done, (self._elapsed() - began) / (last - first))
-            first = last - max((last - first) // 3, _FEWEST_JOBS)
+    ) -> tuple[Stretch, list[list[History]]]:
+        """The latest of these jobs under each policy: as many as there is time for.
+
+        A burst can make one week of a log a hundred times as slow as the next, so nothing is
+        forecast. The stretch is doubled until the time is up.
+        """
+        sizes = [last - first]
+        while self._began is not None and sizes[-1] >= 2 * _FEWEST_JOBS:
+            sizes.append(sizes[-1] // 2)
+
+        def replayed(size: int, meter: Meter) -> tuple[Stretch, list[list[History]]]:
+            stretch = Stretch(self._site, last - size, last, periods)
+            return stretch, list(filter(None, self._crew.map(stretch.replay, queues, meter)))
+
+        longest = replayed(sizes.pop(), Meter(Budget(steps=1)))
+        meter = Meter(Budget(seconds, self._budget.steps))
+        for size in reversed(sizes):
+            stretch, histories = replayed(size, meter)
+            if len(histories) < len(queues):
+                break
+            longest = stretch, histories
+        return longest
 
     def _meter(self, share: float, spent: int) -> Meter:
         """With steps, the search has them all, in the same proportions."""

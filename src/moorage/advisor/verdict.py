@@ -8,6 +8,7 @@ from moorage.model.queueing import DAY
 from moorage.model.wording import duration, number, plural
 
 SURVIVED = "The gain and the guards held on later jobs, which the search never saw."
+HURRIED = " There was no time to replay most of the log, so a longer search may find more."
 
 _FEWEST_JOBS = 1_000
 _SHORTEST_LOG = 3 * DAY

@@ -11,6 +11,7 @@ from moorage.advisor.crew import Crew
 from moorage.advisor.stretch import Site
 from moorage.api import inputs
 from moorage.batch.logged import LoggedJobs
+from moorage.formats.slurm.accounting.fields import COMMAND
 from moorage.formats.slurm.config import lines_to_change
 from moorage.formats.workload.writing import policy_keys, queue_keys
 from moorage.model.advice import Advice, Edit, Goal
@@ -69,7 +70,7 @@ def _site_of(workload: Workload) -> Site:
     if workload.log is None:
         raise InputError.of(
             "There is no job log or history to learn from.",
-            "Give the output of `sacct -a -X -D -P`, an SWF log, or a --history of moorage's own.",
+            f"Give an SWF log, a --history of moorage's own, or the export of:\n{COMMAND}",
         )
     if workload.work or workload.outages:
         raise InputError.of(
