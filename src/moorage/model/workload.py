@@ -24,6 +24,8 @@ class Workload:
     workflows: tuple[Workflow, ...] = ()
     outages: tuple[Outage, ...] = ()
     policy: Policy = field(default_factory=Policy)
+    defaults: Mapping[str, float] = field(default_factory=dict, compare=False)
+    """What `policy.defaults` gives. Loading has applied it to the work."""
     log: History | None = None
     """The rows of all job logs and histories."""
     dropped: Mapping[str, int] = field(default_factory=dict)

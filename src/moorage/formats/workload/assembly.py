@@ -14,6 +14,8 @@ from moorage.formats.workload import schema
 from moorage.formats.workload.cluster import ClusterBuilder, Parsed
 from moorage.formats.workload.constraints import ConstraintBuilder
 from moorage.formats.workload.document import Document, Place, Reading
+from moorage.formats.workload.fields import given
+from moorage.formats.workload.host import Host
 from moorage.formats.workload.json_syntax import parse_json
 from moorage.formats.workload.naming import Names, check_after
 from moorage.formats.workload.policy import PolicyBuilder
@@ -31,18 +33,24 @@ from moorage.model.workload import Workload
 
 
 def assemble(
-    layers: Sequence[Layer], flag_nodes: tuple[Node, ...] | None, site: Policy, reading: Reading
+    layers: Sequence[Layer],
+    flag_nodes: tuple[Node, ...] | None,
+    site: Policy,
+    reading: Reading,
+    host: Host | None = None,
 ) -> Workload:
     """The result can be used only if nothing was added to `reading.errors`."""
     specs = [s for layer in layers for s in layer.workload_files if spec.is_spec(s)]
     documents: list[Document] = []
     parsed, policies = [], PolicyBuilder(site)
+    if host:
+        policies.defaults = schema.Defaults.model_construct(None, **host.defaults)
     for layer in layers:
         own = [d for s in layer.workload_files if s not in specs for d in _documents(s, reading)]
         documents += own
         parsed.append(_parsed(layer, own, policies, reading))
     files = [file for layer in parsed for file in layer.files]
-    cluster = ClusterBuilder(reading, parsed, flag_nodes)
+    cluster = host.admit(parsed, reading) if host else ClusterBuilder(reading, parsed, flag_nodes)
     policy, built = policies.build(), cluster.build()
     if built:
         policies.check_resources(built.resources)
@@ -59,12 +67,14 @@ def assemble(
         jobs=tuple(work.job(*each) for each in jobs),
         workflows=tuple(_workflows(parsed, work, built)),
         policy=policy,
+        defaults=given(policies.defaults),
     )
-    complete = reading.knows_all("services", "jobs", "workflows")
+    complete = not host and reading.knows_all("services", "jobs", "workflows")
     _check_array_names(workload.jobs, work.names)
     check_after(work.after, work.names, "job, service or workflow", complete=complete)
 
-    rules = ConstraintBuilder(reading, cluster.scopes, _carried_tags(workload, cluster))
+    elsewhere = host.tags - work.names.places.keys() if host else ()
+    rules = ConstraintBuilder(reading, cluster.scopes, _carried_tags(workload, cluster).union(elsewhere))
     operators = [each for top, file in files for each in top.each("constraints", file.constraints)]
     return replace(
         workload,

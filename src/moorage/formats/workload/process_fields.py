@@ -1,5 +1,6 @@
 """The kinds of value that a process is given: its command, its environment and its folder."""
 
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,9 @@ from pydantic import PlainValidator
 from moorage.formats.complaints import BadValueError
 from moorage.formats.workload.fields import scalar, texts
 from moorage.model import work
+
+HOME: ContextVar[str] = ContextVar("HOME", default="~")
+"""What `~` stands for, while a server reads the file of another user."""
 
 
 def for_process(text: str) -> str:
@@ -31,7 +35,8 @@ def _variable(text: str) -> str:
 
 def folder(text: str) -> Path:
     try:
-        return Path(for_process(text)).expanduser()
+        first, slash, rest = for_process(text).partition("/")
+        return Path(HOME.get() + slash + rest if first == "~" else text).expanduser()
     except RuntimeError:
         raise BadValueError.of(text, "is in nobody's home", "Write the whole path.") from None
 
