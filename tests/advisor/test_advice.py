@@ -116,9 +116,10 @@ def test_keep_gives_its_reason(site, rows, reason):
 
 def test_a_wider_margin_buys_a_larger_gain(site):
     tight, loose = (
-        moorage.advise(site(JOBS), goal="slowdown", margin=margin, steps=24) for margin in (0.1, 20)
+        moorage.advise(site(JOBS, policy="easy"), goal="slowdown", margin=margin, steps=24)
+        for margin in (0.1, 20)
     )
-    assert sum(loose.search.gains) > sum(tight.search.gains)
+    assert sum(loose.search.gains) > max(1, sum(tight.search.gains))
 
 
 def test_recorded_waits_stand_beside_the_replayed(site):

@@ -28,7 +28,7 @@ def judge(site):
 
         current = replay(before)
         tested = evidence(place, period, Goal.WAIT, 0.25, current, replay(after))
-        return objection(tested, current, period.span, 0.25)
+        return objection(tested, current, period.span, 0.25, 0)
 
     return judge
 

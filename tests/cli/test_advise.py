@@ -76,7 +76,7 @@ def test_bad_flags_are_refused_before_the_search(advise, line, cause):
 
 def test_the_page_shows_the_changes_and_users_names_stay_text(tmp_path):
     (tmp_path / "jobs.swf").write_text(logs.swf(JOBS))
-    workload = moorage.load(tmp_path / "jobs.swf")
+    workload = moorage.load(tmp_path / "jobs.swf", policy="fcfs")
     users = workload.log.user
     marked = replace(users, values=[f"<img/src={name}>" for name in users.values])
     workload = replace(workload, log=replace(workload.log, user=marked))

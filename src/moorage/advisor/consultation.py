@@ -88,7 +88,8 @@ class Consultation:
         tested, objection = None, otherwise
         if others:
             tested = evidence.evidence(site, period, self._goal, self._margin, current, others[0])
-            objection = verdict.objection(tested, current, period.span, self._margin)
+            window = site.policy.scoring.window if self._goal is Goal.EFFICIENCY else 0.0
+            objection = verdict.objection(tested, current, period.span, self._margin, window)
         unused = len(site.jobs.rows) - sum(span.jobs for span in (*search.periods, period.span))
         if objection and unused > len(site.jobs.rows) / 2:
             objection += verdict.HURRIED

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from moorage.advisor.influence import score_by_block
 from moorage.advisor.stretch import Site, waits
 from moorage.efficiency.metrics import SHORTEST
+from moorage.efficiency.scorecard import Scorer
 from moorage.model.advice import Goal
 from moorage.model.history import Floats, History, Ints
 
@@ -24,13 +26,10 @@ def gain(goal: Goal, current: Floats, other: Floats) -> Floats:
 
 def contributions(goal: Goal, site: Site, history: History, block: Ints) -> Floats:
     """A number for each block of jobs, such that their mean is the figure of all the jobs."""
-    blocks = int(block.max()) + 1
-    if goal is not Goal.EFFICIENCY:
-        return np.bincount(block, _of_each_job(goal, history)) * blocks / len(history)
-    # The score is no mean over jobs. What it loses without a block is that block's part in it.
-    without = np.array([figure(goal, site, history.select(block != b)) for b in range(blocks)])
-    parts: Floats = figure(goal, site, history) + (blocks - 1) * (without.mean() - without)
-    return parts
+    if goal is Goal.EFFICIENCY:
+        return score_by_block(Scorer.of(history, site.capacity, site.policy.scoring), block)
+    totals = np.bincount(block, _of_each_job(goal, history))
+    return totals * len(totals) / len(history)
 
 
 def _of_each_job(goal: Goal, history: History) -> Floats:

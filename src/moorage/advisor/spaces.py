@@ -24,7 +24,7 @@ from moorage.model.queueing import (
 
 _PRESETS = ("shortest-backfill", "efficiency", "fair-share", "easy")
 _HALF_LIVES = (DAY, WEEK, 30 * DAY)
-_LATEST_RESCUE = 0.6
+_LATEST_RESCUE = 0.4
 """Of the longest wait that the guard allows. A starved job still has to wait for its cores."""
 _USUAL_WEIGHT = 10_000
 _HEAVIEST_WEIGHT = 10**9
@@ -66,7 +66,7 @@ def _of_moorage(
         for wide in (0.125, 1)
     ]
     eager = replace(policy.queue, backfill=Backfill.EASY, backfill_order=BackfillOrder.SHORTEST)
-    seeds = [replace(eager, order=order, starvation=patience / 2) for order in orders]
+    seeds = [replace(eager, order=order, starvation=patience * 0.7) for order in orders]
     presets = [PRESETS[name](policy) for name in _PRESETS]
     rescuing = [replace(each, starvation=thresholds[-1]) for each in (*seeds, *presets[1:3])]
 

@@ -13,7 +13,7 @@ HURRIED = " There was no time to replay most of the log, so a longer search may 
 _FEWEST_JOBS = 1_000
 _SHORTEST_LOG = 3 * DAY
 _FEWEST_TURNS = 4
-"""The held-out period must outlast the mean wait so many times, or it is a single backlog."""
+"""The held-out period must last so many mean waits, and windows, or it is a single sample."""
 _LEAST_GAIN = 0.005
 
 
@@ -39,7 +39,10 @@ def nothing_found(search: Search) -> str:
     )
 
 
-def objection(tested: Evidence, current: Replay, held_out: Span, margin: float) -> str:
+def objection(
+    tested: Evidence, current: Replay, held_out: Span, margin: float, window: float
+) -> str:
+    """`window` is the time over which the goal is averaged, or 0."""
     for name, guard in tested.guards.items():
         if not guard.holds:
             return (
@@ -53,9 +56,10 @@ def objection(tested: Evidence, current: Replay, held_out: Span, margin: float) 
     if tested.gain.low <= 0:
         return "On later jobs, the gain of the best policy found could be chance."
     mean_wait = current.card.metrics.mean_wait or 0.0
-    if held_out.seconds < max(_FEWEST_TURNS * mean_wait, _SHORTEST_LOG / 5):
+    shortest = max(_FEWEST_TURNS * max(mean_wait, window), _SHORTEST_LOG / 5)
+    if held_out.seconds < shortest:
         return (
             f"The held-out period is too short to tell: it lasts {duration(held_out.seconds)}, "
-            f"and its jobs wait {duration(mean_wait)} on average."
+            f"and should last {duration(shortest)}."
         )
     return ""
