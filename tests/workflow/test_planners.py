@@ -104,6 +104,7 @@ def test_a_classic_planner_is_held_to_the_real_network_and_the_search_plans_for_
     heft = plan(fan(model), "heft")
     assert (heft.uncontended, heft.makespan) == (12, 32)
     assert plan(fan(model)).makespan == searched
+    assert plan(fan("ideal")).bound < heft.bound <= searched
 
 
 def test_the_critical_path_follows_data_and_nodes():

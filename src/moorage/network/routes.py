@@ -42,6 +42,16 @@ class Routes:
         legs = np.split(np.asarray(self._bandwidth), [self.nodes, 2 * self.nodes])
         return float(min([leg.max() for leg in legs]))
 
+    def widest_port(self) -> float:
+        """No node can send faster, all its transfers together, or receive faster."""
+        widest = 0.0
+        for leg in range(2 * self.nodes):
+            narrowest = _NEVER
+            for at in range(self._contended.start[leg], self._contended.start[leg + 1]):
+                narrowest = min(narrowest, self.capacity[self._contended.items[at]])
+            widest = max(widest, narrowest)
+        return widest
+
     def alike(self) -> bool:
         """Whether there is one site, which all nodes reach in the same way."""
         legs = np.array([self._bandwidth, self._latency])[:, : 2 * self.nodes].reshape(4, -1)

@@ -22,7 +22,7 @@ cdef class Annealer:
     cdef Changer _changer
     cdef Chance _chance
     cdef bint _contended, _summed, _by_last_end
-    cdef double _energy, _traffic, _mean_term
+    cdef double _energy, _traffic, _mean_term, _per_byte_at_port
     cdef i64 _effort, _worst
     cdef i64[::1] _owner, _last
     cdef double[::1] _weight, _since, _ends, _luck, _tail, _reach, _work, _sent, _received

@@ -35,6 +35,7 @@ class Annealer:
         graph, model = encoding.graph, encoding.columns.wires.model
         self._graph, self._chance = graph, Chance(seed)
         self._contended = model is not Contention.IDEAL
+        self._per_byte_at_port = encoding.columns.wires.per_byte_at_port
         self._lister = lister_for(encoding)
         self._trial = self._lister.draft
         self._current, self.best = Draft(graph.tasks), Draft(graph.tasks)
@@ -114,11 +115,9 @@ class Annealer:
                 self._work[self._trial.node[task]] += seconds * (task >= self._graph.loose)
                 least = max(least, self._graph.release[task] + self._tail[task])
         for node in range(self._graph.nodes):
-            self._traffic += self._sent[node]
             if self._graph.exclusive:
                 least = max(least, self._work[node])
-            if self._contended and self._graph.uniform:
-                least = max(least, self._sent[node], self._received[node])
+            least = max(least, max(self._sent[node], self._received[node]) * self._per_byte_at_port)
         return least
 
     def _tail_after(self, task: int) -> float:
@@ -129,8 +128,9 @@ class Annealer:
             delay = 0.0
             if self._trial.node[child] != node:
                 delay = self._graph.delay(edge, node, self._trial.node[child])
-                self._sent[node] += delay
-                self._received[self._trial.node[child]] += delay
+                self._traffic += delay
+                self._sent[node] += self._graph.size[edge]
+                self._received[self._trial.node[child]] += self._graph.size[edge]
             tail = max(tail, delay + self._tail[child])
         return tail
 
@@ -186,7 +186,7 @@ class Annealer:
                 )
             for node in range(self._graph.nodes):
                 excess += self._reach[node] - aim
-        return others + self._weight[self._worst] * excess / self._graph.nodes
+        return others + self._weight[self._worst] * excess / len(self._reach)
 
     def _accept(self) -> None:
         self._effort += self._graph.tasks

@@ -8,12 +8,15 @@ from functools import cached_property
 import numpy as np
 
 from moorage.model.history import Floats, Ints
+from moorage.model.network import Contention
 from moorage.search.arrays import reals_of
 from moorage.workflow.encoding import Encoding
 from moorage.workflow.goal import Goal
+from moorage.workflow.graph import Graph
 
 _GRID = 32
 """How many thresholds for heads, and for tails, the bound by work tries."""
+_WEIGHTS = 1 / (1 + 2.0 ** np.arange(-5, 6))
 
 
 class Bounds:
@@ -22,9 +25,9 @@ class Bounds:
     def __init__(self, encoding: Encoding) -> None:
         self._encoding = encoding
         columns, costs = encoding.columns, encoding.columns.costs
-        seconds, self._seconds = reals_of(costs.least), costs.least
-        self._head = np.asarray(encoding.graph.heads(seconds, *columns.wires.least))
-        self._tail = np.asarray(encoding.mirror.heads(seconds, *columns.wires.least))
+        self._seconds = costs.least
+        self._head = self._heads(encoding.graph, columns.parent, columns.child)
+        self._tail = self._heads(encoding.mirror, columns.child, columns.parent)
         # By resource, the seconds for which a task would occupy the whole cluster. What has begun
         # is left out, since it may hold more than its node has to give.
         pace = costs.speed @ costs.capacity
@@ -56,6 +59,24 @@ class Bounds:
         relax = _least_sum if goal.summed else _least_maximum
         return max([alone, *(relax(release, work, goal) for work in works)])
 
+    def _heads(self, graph: Graph, far: Ints, near: Ints) -> Floats:
+        """A neighbor at the far end of an edge either shares the task's node, or uses its port.
+
+        Both must fit in the time to gather the data, and so must any mean of the two, in which
+        each neighbor counts with the cheaper.
+        """
+        columns, costs = self._encoding.columns, self._encoding.columns.costs
+        gather = np.zeros(graph.tasks)
+        if columns.wires.per_byte_at_port:
+            local = costs.least * costs.demand[:, 0] / max(1, costs.capacity[:, 0].max())
+            local[: columns.loose] = 0
+            local, remote = local[far], columns.size * columns.wires.per_byte_at_port
+            for weight in _WEIGHTS:
+                cheaper = np.minimum(weight * local, (1 - weight) * remote)
+                gather = np.maximum(gather, np.bincount(near, cheaper, graph.tasks))
+        heads = graph.heads(reals_of(costs.least), reals_of(gather), *columns.wires.least)
+        return np.asarray(heads)
+
     def _last_end(self, tasks: Ints, *, tails: bool) -> float:
         head, tail = self._head[tasks], self._tail[tasks] * tails
         chain = (head + self._seconds[tasks] + tail).max()
@@ -64,9 +85,10 @@ class Bounds:
 
     @cached_property
     def _integral(self) -> bool:
-        """If all costs are whole seconds, so is the best end without contention."""
+        """If all costs are whole seconds, so is the best end, unless bandwidth is shared."""
         columns, costs = self._encoding.columns, self._encoding.columns.costs
-        if not columns.wires.uniform or np.ptp(costs.speed):
+        shared = columns.wires.model is Contention.SHARED
+        if shared or not columns.wires.uniform or np.ptp(costs.speed):
             return False
         delays = columns.wires.mean.seconds(columns.size)
         times = (costs.runtime / costs.speed[0], costs.given[costs.usable], columns.release, delays)

@@ -9,45 +9,9 @@ import numpy as np
 
 from moorage.model.history import Floats, Ints
 from moorage.search.heaps import Heaps
-from moorage.workflow.columns import Tariff
 from moorage.workflow.encoding import Encoding
 from moorage.workflow.graph import Draft
 from moorage.workflow.listing import Frontier, IdleNodes, finished, free_first, listed, lister_for
-
-
-def graham(encoding: Encoding) -> Draft:
-    """Whenever a node has room, it gets the free task with the longest chain of work below it."""
-    graph, costs, lister = encoding.graph, encoding.columns.costs, lister_for(encoding)
-    level = encoding.bottom_levels(costs.mean, Tariff()).tolist()
-    shapes = list(zip(costs.kind.tolist(), map(tuple, costs.demand.tolist()), strict=True))
-    release, end, frontier = encoding.columns.release.tolist(), lister.draft.end, Frontier(encoding)
-    lister.inserting = False
-    # Of the tasks of one shape, all fit or none does.
-    free: dict[object, list[tuple[float, int]]] = {}
-    events = sorted((release[task], False, task) for task in frontier.sources)
-    while events:
-        now = events[0][0]
-        while events and events[0][0] <= now:
-            _, has_ended, task = heapq.heappop(events)
-            if has_ended:
-                for child in frontier.freed_by(task):
-                    heapq.heappush(events, (max(now, release[child]), False, child))
-            elif task < graph.begun:
-                heapq.heappush(events, (end[task], True, task))
-            else:
-                heapq.heappush(free.setdefault(shapes[task], []), (-level[task], task))
-        tops = sorted(queue[0] for queue in free.values())
-        while tops:
-            _, task = heapq.heappop(tops)
-            if (node := lister.fastest_idle(task, now)) >= 0:
-                lister.book(task, node, now)
-                heapq.heappush(events, (end[task], True, task))
-                heapq.heappop(queue := free[shapes[task]])
-                if queue:
-                    heapq.heappush(tops, queue[0])
-                else:
-                    del free[shapes[task]]
-    return finished(lister)
 
 
 def mcp(encoding: Encoding) -> Draft:

@@ -38,6 +38,8 @@ class Wires:
     most: Tariff
     uniform: bool
     """Whether all routes cost the same."""
+    per_byte_at_port: float = 0.0
+    """A node takes at least this long for each byte that it sends, and for each that it gets."""
 
     @classmethod
     def of(cls, cluster: Cluster) -> Wires:
@@ -53,7 +55,10 @@ class Wires:
             mean = least
         elif count > _SAMPLE:
             least = Tariff(0.0, 1 / routes.widest())
-        return cls(routes, network.model, least, mean, most, uniform)
+        port = least.per_byte if network.model is Contention.ONE_PORT else 0.0
+        if network.model is Contention.SHARED:
+            port = 1 / routes.widest_port()
+        return cls(routes, network.model, least, mean, most, uniform, port)
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,8 @@ cdef class Graph:
     cpdef double delay(self, i64 edge, i64 source, i64 target) noexcept nogil
     @cython.locals(level=double[::1], task=i64, edge=i64, delay=double)
     cpdef object bottom_levels(self, double[::1] seconds, double latency, double per_byte)
-    @cython.locals(head=double[::1], parents=Heaps, task=i64, edge=i64, start=double, end=double)
-    cpdef object heads(self, double[::1] seconds, double latency, double per_byte)
+    @cython.locals(head=double[::1], parents=Heaps, task=i64, edge=i64, start=double, first=double, end=double)
+    cpdef object heads(self, double[::1] seconds, double[::1] gather, double latency, double per_byte)
     @cython.locals(best=double, first=double, work=double)
     cdef double _joined(self, Heaps parents, double[::1] head, double[::1] seconds) noexcept nogil
     @cython.locals(missing=i64[::1], known=i64, task=i64)

@@ -67,20 +67,25 @@ class Graph:
         return level
 
     def heads(
-        self, seconds: memoryview[float], latency: float, per_byte: float
+        self, seconds: memoryview[float], gather: memoryview[float], latency: float, per_byte: float
     ) -> memoryview[float]:
-        """For each task a time before which it cannot start, if no cost is below these."""
+        """For each task a time before which it cannot start, if no cost is below these.
+
+        `gather` is the time from the start of its first parent until it has all its data.
+        """
         head = reals(self.tasks)
         parents = Heaps(1, self.tasks)
         for position in range(self.tasks):
             task = self.topological[position]
-            start = self.release[task]
+            start, first = self.release[task], _NEVER
             for edge in range(self.first_in[task], self.first_in[task + 1]):
                 parent = self.parent[edge]
                 end = head[parent] + seconds[parent]
-                start = max(start, end)
+                start, first = max(start, end), min(first, head[parent])
                 if self.exclusive and self.size[edge] > 0 and parent >= self.loose:
                     parents.push(0, parent, -(end + latency + self.size[edge] * per_byte))
+            if gather[task] > 0:
+                start = max(start, first + gather[task])
             head[task] = max(start, self._joined(parents, head, seconds))
         return head
 

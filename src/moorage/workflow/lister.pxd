@@ -5,18 +5,19 @@ from moorage.search.heaps cimport Heaps
 from moorage.workflow.graph cimport Draft, Graph
 
 cdef double _NEVER, _TIE
+cdef i64 _LOOKS
 
 
 @cython.final
 cdef class Calendar:
     cdef Graph _graph
-    cdef i64 effort, _used
+    cdef i64 effort, _used, _most_open
     cdef double[::1] _time
-    cdef i64[::1] _next, _previous, _last, _finger
+    cdef i64[::1] _next, _previous, _last, _finger, _oldest, _open
     cdef i64[:, ::1] _free
 
     cdef void clear(self) noexcept nogil
-    cdef double earliest(self, i64 task, i64 node, double start, double length, double too_late) noexcept nogil
+    cdef inline double earliest(self, i64 task, i64 node, double start, double length, double too_late) noexcept nogil
     cdef void book(self, i64 task, i64 node, double start, double end) noexcept nogil
     cdef inline bint _holds(self, i64 span, i64 task) noexcept nogil
     cdef inline i64 _span_at(self, i64 node, double time) noexcept nogil
@@ -31,7 +32,7 @@ cdef class Lister:
     cdef Calendar calendar
     cdef public bint inserting
     cdef public double caution
-    cdef double _instant, _found
+    cdef double _instant, _found, _last_arrival
     cdef double[::1] _last_start
 
     cpdef void clear(self) noexcept nogil
@@ -47,6 +48,6 @@ cdef class Lister:
     @cython.locals(end=double)
     cpdef void book(self, i64 task, i64 node, double start) noexcept nogil
     cpdef void place(self, i64 task) noexcept nogil
-    cpdef void place_all(self, i64 first, i64 last) noexcept nogil
+    cpdef void place_all(self, i64 first, i64 last)
     cpdef i64 place_soonest(self, Heaps free) noexcept nogil
     cdef inline double _start(self, i64 task, i64 node, double ready, double length, double too_late) noexcept nogil

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import math
 
+import cython
+
 from moorage.search.arrays import ints, reals
 from moorage.search.heaps import Heaps
 from moorage.workflow.graph import Draft, Graph
 
 _NEVER = math.inf
 _TIE = 1e-13
+"""Ends that differ by less than this part differ only by rounding."""
+_LOOKS = 300_000_000
+"""At spans, for a whole graph. Above ten thousand tasks or so, the oldest gaps are given up."""
 
 
 class Calendar:
@@ -22,17 +27,27 @@ class Calendar:
         self._time, self._free = reals(spans), ints((spans, graph.dims))
         self._next, self._previous = ints(spans), ints(spans)
         self._last, self._finger = ints(graph.nodes), ints(graph.nodes)
+        self._oldest, self._open = ints(graph.nodes), ints(graph.nodes)
+        self._most_open = max(64, _LOOKS // (graph.tasks * graph.nodes))
 
     def clear(self) -> None:
         self._used: int = self._graph.nodes
         for node in range(self._graph.nodes):
             self._time[node], self._next[node] = -_NEVER, -1
             self._last[node], self._finger[node] = node, node
+            self._oldest[node], self._open[node] = node, 1
             for dim in range(self._graph.dims):
                 self._free[node, dim] = self._graph.capacity[node, dim]
 
     def earliest(self, task: int, node: int, start: float, length: float, too_late: float) -> float:
         """The first time from `start` with room for so long, or some time from `too_late` on."""
+        span = self._last[node]
+        if start >= self._time[span]:
+            return start
+        before = self._previous[span]
+        if start + length > self._time[before] and not self._holds(before, task):
+            return self._time[span]
+        start = max(start, self._time[self._oldest[node]])
         span = self._span_at(node, start)
         while self._next[span] >= 0 and start < too_late:
             self.effort += 1
@@ -56,6 +71,9 @@ class Calendar:
         self._merge(node, after)
         if first != after:
             self._merge(node, first)
+        while self._open[node] > self._most_open and self._oldest[node] != self._last[node]:
+            self._oldest[node] = self._next[self._oldest[node]]
+            self._open[node] -= 1
 
     def _holds(self, span: int, task: int) -> bool:
         for dim in range(self._graph.dims):
@@ -83,6 +101,7 @@ class Calendar:
             return span
         new, following = self._used, self._next[span]
         self._used += 1
+        self._open[node] += 1
         self._time[new], self._previous[new], self._next[new] = time, span, following
         self._next[span] = new
         if following < 0:
@@ -106,6 +125,9 @@ class Calendar:
             self._previous[following] = before
         if self._finger[node] == span:
             self._finger[node] = before
+        if self._oldest[node] == span:
+            self._oldest[node] = before
+        self._open[node] -= 1
 
 
 class Lister:
@@ -119,6 +141,7 @@ class Lister:
         # A task of no length needs room too, so it is booked for an instant.
         self._instant = 1e-12 * max(horizon, 1.0)
         self._last_start = reals(graph.nodes)
+        self._found, self._last_arrival = 0.0, 0.0  # what `best_node` and `last_sender` saw
         self.clear()
 
     def clear(self) -> None:
@@ -147,7 +170,7 @@ class Lister:
         """The first of the nodes where it ends soonest."""
         # Where all routes are alike, the last data to come decides for all nodes but its sender.
         sender = self.last_sender(task) if self.graph.uniform else -1
-        elsewhere = self.ready(task, -1) if self.graph.uniform else 0.0
+        elsewhere = max(self.graph.release[task], self._last_arrival)
         chosen, soonest = -1, _NEVER
         self.calendar.effort += self.graph.nodes
         for node in range(self.graph.nodes):
@@ -178,6 +201,7 @@ class Lister:
             arrival = self.draft.end[parent] + self.caution * self.graph.mean_delay[edge]
             if arrival > latest:
                 last, latest = self.draft.node[parent], arrival
+        self._last_arrival = latest
         return last
 
     def book(self, task: int, node: int, start: float) -> None:
@@ -200,8 +224,9 @@ class Lister:
 
     def place_all(self, first: int, last: int) -> None:
         """This part of the draft's order."""
-        for position in range(first, last):
-            self.place(self.draft.order[position])
+        with cython.nogil:
+            for position in range(first, last):
+                self.place(self.draft.order[position])
 
     def place_soonest(self, free: Heaps) -> int:
         """Takes from the heap the task that can end first, and books it.

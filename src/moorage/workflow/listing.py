@@ -11,7 +11,7 @@ from moorage.workflow.encoding import Encoding
 from moorage.workflow.graph import Draft, Graph
 from moorage.workflow.lister import Lister
 
-_PROBES = 1_000_000
+_PROBES = 50_000
 """How many pairs of task and node are tried between two chances for Ctrl-C."""
 
 

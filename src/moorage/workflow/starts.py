@@ -9,11 +9,12 @@ from moorage.model.network import Contention
 from moorage.workflow import classics
 from moorage.workflow.dominant import dsc_llb
 from moorage.workflow.encoding import Encoding
+from moorage.workflow.graham import graham
 from moorage.workflow.graph import Draft
 from moorage.workflow.listing import free_first, listed, lister_for
 
 CLASSICS: dict[str, Callable[[Encoding], Draft]] = {
-    "list": classics.graham,
+    "list": graham,
     "mcp": classics.mcp,
     "eft": classics.eft,
     "fcp": classics.fcp,
