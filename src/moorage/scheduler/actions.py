@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from moorage.model.attempt import Attempt, Record
+from moorage.model.attempt import Attempt, Record, State
 from moorage.scheduler.proposal import Snapshot
 from moorage.workflow.problem import Problem
 
@@ -67,4 +67,15 @@ class Keep:
     record: Record
 
 
-Action = Start | Stop | Solve | Plan | Send | Keep
+@dataclass(frozen=True, slots=True)
+class Concluded:
+    """A whole job, array, workflow or service has ended. It follows the last `Keep` of it."""
+
+    name: str
+    state: State
+    """That of the first part that did not succeed, unless the whole was cancelled."""
+    reason: str = ""
+    exit_code: int | None = None
+
+
+Action = Start | Stop | Solve | Plan | Send | Keep | Concluded

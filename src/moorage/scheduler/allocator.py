@@ -57,6 +57,16 @@ class Allocator:
         self._floor_is_stale = False
         self._waiting_gangs: set[Queued] = set()
         self.down: frozenset[int] = frozenset()
+        self.drained: frozenset[int] = frozenset()
+
+    @property
+    def closed(self) -> frozenset[int]:
+        """The nodes that take no new work."""
+        return self.down | self.drained
+
+    def set_drained(self, nodes: frozenset[int]) -> None:
+        self.drained = nodes
+        self._floor_is_stale = True
 
     def set_down(self, nodes: frozenset[int]) -> None:
         """Nothing new goes on these nodes. What stands there keeps its seat until it is ended."""
@@ -126,7 +136,7 @@ class Allocator:
     def why_never(self, step: Step) -> str:
         """Why it does not."""
         too_large = shortage.too_large(step, self.services)
-        return too_large or shortage.crowded_out(step, self.services, self.down)
+        return too_large or shortage.crowded_out(step, self.services, self.closed)
 
     def refusal(self, step: Step, work: Work) -> str | None:
         """Why it could never run, whatever else ends."""
@@ -183,7 +193,7 @@ class Allocator:
 
     def check_invariants(self) -> None:
         assert (self.services.free >= 0).all(), "services overfill a node"
-        up = [node for node in range(len(self.cluster.nodes)) if node not in self.down]
+        up = [node for node in range(len(self.cluster.nodes)) if node not in self.closed]
         assert (self._queue_for().free() == self.everything.free)[up].all(), "the books disagree"
         assert set(self.everything) == {*self.services, *self._due}
 
@@ -206,7 +216,7 @@ class Allocator:
 
     def _problem(self, ledger: Ledger, services: Iterable[Service]) -> Problem:
         return Problem(
-            ledger, tuple(services), self.constraints, self.policy.objectives, closed=self.down
+            ledger, tuple(services), self.constraints, self.policy.objectives, closed=self.closed
         )
 
     def _hold(self, problem: Problem, placement: Placement) -> bool:
@@ -245,7 +255,7 @@ class Allocator:
         if self._floor_is_stale:
             quotas = quotas_for(self._job_tags, self.services, self.everything)
             floor = self.services.free.copy()
-            floor[list(self.down)] = -1
+            floor[list(self.closed)] = -1
             self._floor_is_stale = False
             self._queue.set_floor(floor, quotas)
         return self._queue

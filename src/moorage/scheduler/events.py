@@ -5,16 +5,63 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from moorage.model.attempt import Record, State, Usage
-from moorage.model.schedule import WorkflowPlan
+from moorage.model.schedule import Service, WorkflowPlan
 from moorage.model.work import Work
 from moorage.scheduler.proposal import Proposal
 
 
 @dataclass(frozen=True, slots=True)
 class Submitted:
-    """Work has arrived. What its `after` names may arrive later."""
+    """Work has arrived. What its `after` names may arrive later.
+
+    Work that an earlier scheduler knew is submitted again with its facts, and goes on from there.
+    """
 
     work: Work
+    id: int | None = None
+    """For all its attempts. Without one it is numbered here, and so is each index of an array."""
+    at: float | None = None
+    """When it was first submitted, if not now."""
+    since: float | None = None
+    """When it was last released, or some of its `after` succeeded that is now left out of it."""
+    held: bool = False
+    past: tuple[Record, ...] = ()
+    """Of its attempts that have ended or still run, oldest first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cancelled:
+    """What waits of this work is given up, and what runs is stopped."""
+
+    name: str
+    reason: str = "was cancelled"
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """Nothing more of this work starts. What runs goes on."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Released:
+    """Held work joins the queue anew."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Reprioritized:
+    name: str
+    priority: int
+
+
+@dataclass(frozen=True, slots=True)
+class Revised:
+    """The service of this name has a new count, or has changed."""
+
+    service: Service
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +91,14 @@ class Ended:
     reason: str = ""
     log: Path | None = None
     usage: Usage = field(default=Usage(), compare=False)
+    at: float | None = None
+    """The true time of an end that is reported late."""
 
     def close(self, running: Record, now: float, *, last: bool) -> Record:
         return replace(
             running,
             state=self.state,
-            end=now,
+            end=now if self.at is None else max(self.at, running.start or self.at),
             exit_code=self.exit_code,
             reason=self.reason,
             log=self.log,
@@ -91,10 +140,21 @@ class NodesDown:
 
 
 @dataclass(frozen=True, slots=True)
+class NodesDrained:
+    """Just these nodes are closed to new work. Jobs on them run to their end."""
+
+    nodes: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
 class Shutdown:
     """Start nothing more, and stop all that runs."""
 
     interrupted: bool = False
 
 
-Event = Submitted | Started | Ready | Ended | Proposed | Planned | Delivered | NodesDown | Shutdown
+Order = Cancelled | Held | Released | Reprioritized | Revised
+"""What a user asks for work that was submitted. One for unknown work is ignored."""
+
+Report = Started | Ready | Ended | Proposed | Planned | Delivered | NodesDown
+Event = Submitted | Order | Report | NodesDrained | Shutdown

@@ -8,10 +8,10 @@ from moorage.scheduler.actions import Action
 class Outbox:
     """The time of this turn, and the actions that it has led to so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_attempt: int = 1) -> None:
         self.now = 0.0
         self._actions: list[Action] = []
-        self._attempt_ids = count(1)
+        self._attempt_ids = count(first_attempt)
         self._serials = count(1)
 
     def attempt_id(self) -> int:

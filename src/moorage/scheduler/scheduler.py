@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import count
 
-from moorage.model.attempt import State
+from moorage.model.attempt import Record, State
 from moorage.model.schedule import Objective
 from moorage.model.work import Job, Service, Work, Workflow
 from moorage.scheduler.actions import Action
@@ -24,6 +24,7 @@ from moorage.scheduler.gate import Gate
 from moorage.scheduler.jobs import Jobs
 from moorage.scheduler.outbox import Outbox
 from moorage.scheduler.services import Services
+from moorage.scheduler.standing import Standing
 
 _KINDS = (NodesDown, Started, Ready, Delivered, Ended, Submitted, Proposed, Planned, Shutdown)
 _ORDER = {kind: place for place, kind in enumerate(_KINDS)}
@@ -32,10 +33,22 @@ _ORDER = {kind: place for place, kind in enumerate(_KINDS)}
 class Scheduler:
     """Reads no clock, file or socket, and starts no thread: even solving is an action."""
 
-    def __init__(self, allocator: Allocator, objective: Objective | None = None) -> None:
-        """Workflows are planned for the objective. Without one, the queue alone places them."""
+    def __init__(
+        self,
+        allocator: Allocator,
+        objective: Objective | None = None,
+        *,
+        first_attempt: int = 1,
+        recent: Iterable[Record] = (),
+        forgets: bool = False,
+    ) -> None:
+        """Workflows are planned for the objective. Without one, the queue alone places them.
+
+        `recent` has the attempts that ended under earlier schedulers, for fair share. One that
+        `forgets` keeps nothing of work that has concluded, so no later `after` may name it.
+        """
         self._allocator = allocator
-        self._outbox = Outbox()
+        self._outbox = Outbox(first_attempt)
         ahead = Gate()
         self._gate = Gate(listener=ahead)
         self._names: set[str] = set()
@@ -89,6 +102,18 @@ class Scheduler:
         """All that waits, each with the reason."""
         yield from self.services.reasons()
         yield from ((name, self.jobs.why(name)) for name in self.jobs.names_waiting())
+
+    def standing(self, name: str) -> Standing | None:
+        """Of a whole job, array, workflow or service. None once it has concluded."""
+        raise NotImplementedError
+
+    def why(self, name: str, now: float) -> list[str]:
+        """Sentences on some work or a part of it, the deciding one first. None if it has ended."""
+        raise NotImplementedError
+
+    def estimated_starts(self, names: Iterable[str], now: float) -> dict[str, float]:
+        """When the next part of each would start, for those of which that can be told."""
+        raise NotImplementedError
 
     def check_invariants(self) -> None:
         self._allocator.check_invariants()

@@ -74,7 +74,9 @@ def assemble(
     check_after(work.after, work.names, "job, service or workflow", complete=complete)
 
     elsewhere = host.tags - work.names.places.keys() if host else ()
-    rules = ConstraintBuilder(reading, cluster.scopes, _carried_tags(workload, cluster).union(elsewhere))
+    rules = ConstraintBuilder(
+        reading, cluster.scopes, _carried_tags(workload, cluster).union(elsewhere)
+    )
     operators = [each for top, file in files for each in top.each("constraints", file.constraints)]
     return replace(
         workload,
