@@ -1,8 +1,11 @@
-"""What the loop needs from an engine."""
+"""What the loop, and what a server, needs from an engine."""
 
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Protocol
 
-from moorage.model.attempt import Attempt
+from moorage.model.attempt import Attempt, Submitter
+from moorage.model.policy import CpuPolicy
 from moorage.scheduler.actions import Send
 from moorage.scheduler.events import Event
 
@@ -25,3 +28,46 @@ class Engine(Protocol):
 
     def wait(self, until: float | None) -> list[Event]:
         """Return the next events, or none if the time `until` comes first."""
+
+
+class LastingEngine(Protocol):
+    """Its work outlives the process that started it. All calls come from one thread."""
+
+    def now(self) -> float:
+        """Unix time. It never goes back."""
+
+    def adopt(self, running: Iterable[Attempt]) -> list[Attempt]:
+        """Take over the attempts that the store calls running. Return those that never started.
+
+        For the others, `poll` then tells all that has happened: `Started`, `Ready`, and `Ended`
+        with its true time, or as `lost`. Any other attempt is stopped and forgotten.
+
+        It comes before the first `start`, and may be repeated whenever the store is read anew.
+        """
+
+    def start(self, attempt: Attempt, submitter: Submitter) -> None:
+        """Begin an attempt that is in the store. Until it is acknowledged, a repeat is ignored.
+
+        It runs as the submitter. Only for root does the attempt's `user` name someone else.
+        """
+
+    def stop(self, attempt: int) -> None:
+        """Begin to end an attempt. One that is unknown or has ended is ignored."""
+
+    def acknowledge(self, attempts: Iterable[int]) -> None:
+        """Their ends are in the store, and may be forgotten."""
+
+    def send(self, transfer: Send) -> None:
+        """Begin to bring a task's data to another node."""
+
+    def share(self, cpu: CpuPolicy) -> None:
+        """Change the limit on all work together, and those of the attempts to come."""
+
+    def log_of(self, attempt: Attempt, rank: int = 0) -> Path:
+        """Where a member's log is, was or will be."""
+
+    def poll(self) -> list[Event]:
+        """The events that have come, without waiting."""
+
+    async def events(self) -> list[Event]:
+        """Wait for the next events. None is lost if the wait is cancelled."""

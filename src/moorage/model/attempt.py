@@ -1,5 +1,6 @@
 """One try at running something, and what became of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -64,6 +65,15 @@ class Attempt:
     def member_nodes(self) -> list[str]:
         """The node of each member, by rank."""
         return [node for node, members in self.shares for _ in range(members)]
+
+
+@dataclass(frozen=True, slots=True)
+class Submitter:
+    """Who sent work to a server. It is no part of an attempt, whose record others may read."""
+
+    uid: int
+    env: Mapping[str, str]
+    umask: int = 0o022
 
 
 @dataclass(frozen=True, slots=True)
