@@ -47,6 +47,8 @@ class Attempt:
     """1 for the first try."""
     index: int | None = None
     """The array index, or the replica's."""
+    revision: int = 0
+    """Of the service, as this replica runs it."""
     user: str = ""
     partition: str = ""
     account: str = ""

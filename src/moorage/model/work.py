@@ -67,6 +67,8 @@ class Service(Work):
     constraints: tuple[Constraint, ...] = ()
     retries: int = 5
     """How often in a row a container that ends soon after its start is started again."""
+    revision: int = 0
+    """How often it has been scaled or changed since it was submitted to a server."""
 
     @property
     def runs_today(self) -> bool:
