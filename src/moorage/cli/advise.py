@@ -29,7 +29,7 @@ Steps = Annotated[
 
 
 def advise(
-    *files: options.File,
+    *files: options.HistoryFile,
     goal: Goal = "efficiency",
     margin: Margin = "25%",
     output: Output = None,
@@ -41,17 +41,20 @@ def advise(
     search_time: SearchTime = "40s",
     steps: Steps = None,
     seed: options.Seed = 0,
+    home: options.Home = None,
 ) -> Status:
-    """Recommend a queue policy, or settings of Slurm, for a job log."""
+    """Recommend a queue policy, or settings of Slurm, for a job log or for the server."""
     from moorage.api import advising
     from moorage.cli import io
+    from moorage.cli.recorded import files_or_history
     from moorage.formats.workload.writing import policy_file
     from moorage.report.advice.page import advice_page
     from moorage.report.advice.terminal import show_advice
 
     outputs = io.Outputs(json, report, output=output)
     share, seconds = _share(margin), io.search_seconds(search_time)
-    workload = io.read(files, outputs, nodes, policy, columns)
+    with files_or_history(files, home) as sources:
+        workload = io.read(sources, outputs, nodes, policy, columns)
     io.note_missing_nodes(workload)
     with _progress() as progress:
         advice = advising.advise(

@@ -2,19 +2,28 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from importlib import import_module
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter
 
-from moorage.cli.advise import advise
-from moorage.cli.doctor import doctor
-from moorage.cli.options import DASH, refuse_dash
-from moorage.cli.plan import plan
-from moorage.cli.run import run
-from moorage.cli.score import score
-from moorage.cli.simulate import simulate
+from moorage.cli.options import disguised, refuse_dash, undisguised
 from moorage.cli.status import Status, tell
 from moorage.model.errors import EngineError, InputError
+
+# The groups of `--help`. Each has its modules, and each of those its commands.
+_COMMANDS = {
+    "With files": {name: [name] for name in ("run", "plan", "simulate", "score", "advise")},
+    "With a server": {
+        "serve": ["serve"],
+        "submit": ["submit"],
+        "asking": ["status", "why", "wait"],
+        "logs": ["logs"],
+        "changing": ["cancel", "hold", "release", "priority", "scale", "drain"],
+        "policy": ["policy"],
+    },
+    "Setting up": {"doctor": ["doctor"], "completion": ["completion"]},
+}
 
 
 def _version() -> str:
@@ -23,27 +32,43 @@ def _version() -> str:
     return version("moorage")
 
 
-app = App(
-    name="moorage",
-    help="A scheduler for clusters that services, batch jobs and workflows share.",
-    version=_version,
-    default_parameter=Parameter(negative=(), validator=refuse_dash),
-    result_action="return_value",
-    exit_on_error=False,
-    print_error=False,
-)
-_COMMANDS: Sequence[Callable[..., Status]] = (run, plan, simulate, score, advise, doctor)
-for position, command in enumerate(_COMMANDS):
-    app.command(command, sort_key=position)
+def application(wanted: str = "") -> App:
+    """If a command is wanted, it is the only one: setting up the others would slow it down."""
+    app = App(
+        name="moorage",
+        help="A scheduler for clusters that services, batch jobs and workflows share.",
+        version=_version,
+        default_parameter=Parameter(negative=(), validator=refuse_dash),
+        group_commands=Group("About", sort_key=len(_COMMANDS)),
+        result_action="return_value",
+        exit_on_error=False,
+        print_error=False,
+    )
+    commands = [
+        (title, module, name)
+        for title, modules in _COMMANDS.items()
+        for module, names in modules.items()
+        for name in names
+    ]
+    groups = {title: Group(title, sort_key=place) for place, title in enumerate(_COMMANDS)}
+    chosen = [command for command in commands if command[-1] == wanted] or commands
+    for place, (title, module, name) in enumerate(chosen):
+        command = getattr(import_module(f"moorage.cli.{module}"), name)
+        app.command(command, name=name)
+        app[name].group, app[name].sort_key = (groups[title],), place
+    return app
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if arguments is None else arguments
+    wanted = words[0] if words else ""
     try:
-        status = app([DASH if word == "-" else word for word in words])
+        app = application(wanted)
+        status = app(disguised(words))
         sys.stdout.flush()
     except CycloptsError as error:
-        return _fail(f"{str(error).replace(DASH, '-')}\nSee `moorage --help`.", Status.BAD_INPUT)
+        topic = f"{wanted} " if wanted in app else ""
+        return _fail(f"{undisguised(str(error))}\nSee `moorage {topic}--help`.", Status.BAD_INPUT)
     except InputError as error:
         return _fail(str(error), Status.BAD_INPUT)
     except EngineError as error:

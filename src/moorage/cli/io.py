@@ -194,7 +194,7 @@ def note_missing_nodes(workload: Workload) -> None:
 
 def title(verb: str, files: Sequence[str]) -> str:
     names = ("standard input" if file == "-" else Path(file).name for file in files)
-    return f"{verb} of {', '.join(names)}"
+    return f"{verb} of {', '.join(names) or 'what the server ran'}"
 
 
 @contextmanager

@@ -8,6 +8,20 @@ from cyclopts import Parameter, Token
 
 DASH = "\0-"
 """A lone `-` goes through cyclopts in this disguise, or it would be taken for a flag."""
+COMMAND = "\0:"
+"""Begins the one word that holds all after `submit --`, which cyclopts must not look into."""
+
+
+def disguised(words: Sequence[str]) -> list[str]:
+    """No argument can hold a NUL, so none is mistaken for a disguise."""
+    if "--" in words and words[0] == "submit":
+        end = words.index("--")
+        words = [*words[:end], COMMAND + "".join(f"{word}\0" for word in words[end + 1 :])]
+    return [DASH if word == "-" else word for word in words]
+
+
+def undisguised(message: str) -> str:
+    return message.replace(DASH, "-").replace(COMMAND, "-- ").replace("\0", " ")
 
 
 def _unmask(_: object, tokens: Sequence[Token]) -> str:
@@ -27,6 +41,14 @@ File = Annotated[
         converter=_unmask,
         help="Workloads, graphs, logs and Slurm's files, which are merged; `-` is standard input.",
     ),
+]
+HistoryFile = Annotated[
+    File,
+    Parameter(required=False, help="Logs, histories and settings; by default, the server's."),
+]
+Home = Annotated[
+    Path | None,
+    Parameter(help="The server's folder; or set MOORAGE_HOME. Else the machine's, or your own."),
 ]
 Json = Annotated[bool, Parameter(help="Print one JSON document.", show_default=False)]
 Report = Annotated[Path | None, Parameter(help="Write the result as a self-contained HTML page.")]

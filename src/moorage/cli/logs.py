@@ -1,0 +1,146 @@
+"""`moorage logs`."""
+
+import json as jsonlib
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from moorage.cli import options
+from moorage.cli.status import Status, tell
+from moorage.cli.talking import Part, client_for
+from moorage.model.errors import InputError
+from moorage.report.queue import phrases
+from moorage.report.queue.phrases import Json
+from moorage.report.text import plain
+from moorage.server.client import SILENCE, Client, work_path
+
+Follow = Annotated[
+    bool,
+    Parameter(name=["--follow", "-f"], help="Go on until the work has ended.", show_default=False),
+]
+Attempt = Annotated[
+    int | None, Parameter(help="Which try, from 1; by default the latest of each part.")
+]
+
+_PAUSE = 0.3
+_LONGEST_LINE = 2**16
+
+
+def logs(
+    reference: Part,
+    /,
+    *,
+    follow: Follow = False,
+    attempt: Attempt = None,
+    json: options.Json = False,
+    home: options.Home = None,
+) -> Status:
+    """Print what work has written. If it has several parts, each line begins with its part."""
+    if follow and json:
+        raise InputError.of("--follow cannot give one JSON document.", "Leave out one of the two.")
+    client = client_for(home)
+    ask = partial(client.get, work_path(reference))
+    item = client.insist(ask) if follow else ask()
+    reader = _Reader(client, reference, item, attempt)
+    if json:
+        print(jsonlib.dumps({"logs": list(reader.documents())}))
+    elif follow:
+        reader.follow()
+    else:
+        reader.catch_up(final=True)
+    if not reader.logs and not json:
+        tell(
+            f"There is no such log of {phrases.label(item)}; `moorage why {item['id']}` says more."
+        )
+    return Status.DONE
+
+
+@dataclass
+class _Log:
+    """The output of one member of one attempt, and how far we have read it."""
+
+    attempt: Json
+    rank: int
+    offset: int = 0
+    done: bool = False
+    pending: bytes = b""
+    """A line that is not whole yet."""
+
+    @property
+    def title(self) -> str:
+        return plain(self.attempt["name"]) + (f" #{self.rank}" if self.in_gang else "")
+
+    @property
+    def in_gang(self) -> bool:
+        return bool(self.attempt["members"] > 1)
+
+
+class _Reader:
+    def __init__(self, client: Client, reference: str, item: Json, number: int | None) -> None:
+        # By id from here on, since a name may come to mean other work.
+        whole = reference in (str(item["id"]), item["name"]) and not {"/", "["} & set(reference)
+        self._reference = str(item["id"]) if whole else reference
+        self._labelled = whole and phrases.has_parts(item)
+        self._client, self._number = client, number
+        self.logs: dict[tuple[int, int], _Log] = {}
+
+    def follow(self) -> None:
+        while not self._client.insist(self.catch_up):
+            time.sleep(_PAUSE)
+
+    def catch_up(self, *, final: bool = False) -> bool:
+        """Print what is new, and say whether more may come."""
+        ended = self._list()
+        for log in self.logs.values():
+            if not log.done:
+                labelled = self._labelled or log.in_gang
+                over = final or log.attempt["state"] != "running"
+                for chunk in self._read(log, follow=not (over or labelled)):
+                    _write(_labelled_lines(log, chunk) if labelled else chunk)
+                if over and log.pending:
+                    _write(_labelled_lines(log, b"\n"))
+                log.done = over
+        return ended
+
+    def documents(self) -> Iterator[Json]:
+        self._list()
+        for log in self.logs.values():
+            text = b"".join(self._read(log, follow=False)).decode(errors="replace")
+            yield {**log.attempt, "rank": log.rank, "text": text}
+
+    def _list(self) -> bool:
+        answer = self._client.get(work_path(self._reference, "logs"))
+        attempts = [each for each in answer["logs"] if self._number in (None, each["number"])]
+        latest = {each["name"]: each["attempt"] for each in attempts}
+        newest_known = max(self.logs, default=(float("inf"),))[0]
+        for each in attempts:
+            for rank in range(each["members"]):
+                key = each["attempt"], rank
+                if key in self.logs or key[0] == latest[each["name"]] or key[0] > newest_known:
+                    self.logs.setdefault(key, _Log(each, rank)).attempt = each
+        return bool(answer["ended"])
+
+    def _read(self, log: _Log, *, follow: bool) -> Iterator[bytes]:
+        query = {"attempt": log.attempt["attempt"], "rank": log.rank, "offset": log.offset}
+        path, silence = work_path(self._reference, "log"), None if follow else SILENCE
+        for chunk in self._client.stream(path, {**query, "follow": int(follow)}, silence):
+            log.offset += len(chunk)
+            yield chunk
+
+
+def _labelled_lines(log: _Log, chunk: bytes) -> bytes:
+    *lines, log.pending = (log.pending + chunk).split(b"\n")
+    if len(log.pending) > _LONGEST_LINE:
+        lines, log.pending = [*lines, log.pending], b""
+    lead = f"{log.title} | ".encode()
+    return b"".join(lead + line + b"\n" for line in lines)
+
+
+def _write(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()

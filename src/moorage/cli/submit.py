@@ -1,0 +1,170 @@
+"""`moorage submit`."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Group, Parameter
+
+from moorage.cli import options
+from moorage.cli.status import Status, tell
+from moorage.cli.talking import client_for, exact, present, sent_files
+from moorage.model.errors import InputError
+from moorage.report.queue import phrases, work
+from moorage.report.queue.phrases import Json
+from moorage.report.queue.screen import Screen
+from moorage.server.client import Client, CutOffError, NoServerError
+
+_JOB = Group("For a command", sort_key=1)
+_USAGE = "Write `moorage submit FILE`, or `moorage submit [FLAG...] -- COMMAND`."
+
+
+def _key(words: str) -> Parameter:
+    return Parameter(help=words, group=_JOB)
+
+
+File = Annotated[
+    options.File,
+    Parameter(required=False, help="Workload files; or `--`, a command and its arguments."),
+]
+DryRun = Annotated[bool, Parameter(help="Show the plan, and submit nothing.", show_default=False)]
+Key = Annotated[
+    str | None, Parameter(help="Any text. Repeated with the same key, it submits nothing more.")
+]
+
+
+def submit(
+    *files: File,
+    name: Annotated[str | None, _key("By default, that of the program.")] = None,
+    cpu: Annotated[str | None, _key("Cores, as in `4` or `500m`; 1 by default.")] = None,
+    memory: Annotated[str | None, _key("As in `16Gi`.")] = None,
+    gpu: Annotated[str | None, _key("How many GPUs.")] = None,
+    time_limit: Annotated[str | None, _key("As in `2h`. With one, it may start sooner.")] = None,
+    array: Annotated[str | None, _key("One job for each index, as in `1-100`.")] = None,
+    after: Annotated[list[str] | None, _key("Start once this work has succeeded.")] = None,
+    retries: Annotated[str | None, _key("How often to try again if it fails.")] = None,
+    priority: Annotated[str | None, _key("Higher goes first; above 0 for the operator.")] = None,
+    partition: Annotated[str | None, _key("The partition to run in.")] = None,
+    dry_run: DryRun = False,
+    key: Key = None,
+    json: options.Json = False,
+    home: options.Home = None,
+) -> Status:
+    """Hand workload files, or a command, to the server.
+
+    In `moorage submit --gpu 1 -- python train.py`, all after `--` is the command. It runs with
+    the same arguments, folder and environment.
+    """
+    flags = {
+        "name": name,
+        "cpu": cpu,
+        "memory": memory,
+        "gpu": gpu,
+        "time_limit": time_limit,
+        "array": array,
+        "after": after and [each for listed in after for each in listed.split(",")],
+        "retries": retries,
+        "priority": priority,
+        "partition": partition,
+    }
+    request = _work(files, {flag: value for flag, value in flags.items() if value is not None})
+    request |= {"env": _environment(), "umask": _umask(), "dry_run": dry_run}
+    answer = _send(client_for(home), request, key or os.urandom(12).hex())
+    present(answer, json, lambda screen: (_show_plan if dry_run else _show)(screen, answer))
+    return Status.WORK_FAILED if dry_run and answer["plan"].get("unplaced") else Status.DONE
+
+
+def _work(words: Sequence[str], flags: Json) -> Json:
+    files = [word for word in words if not word.startswith(options.COMMAND)]
+    if len(files) == len(words):
+        return _files(files, flags)
+    if files:
+        raise InputError.of(f"There is both a file, {files[0]}, and a command.", _USAGE)
+    if not (command := words[0].removeprefix(options.COMMAND).split("\0")[:-1]):
+        raise InputError.of("There is no command after `--`.", _USAGE)
+    if "gpu" in flags:
+        flags["resources"] = {"gpu": flags.pop("gpu")}
+    return {"command": [exact(word) for word in command], "folder": _folder(), "job": flags}
+
+
+def _files(files: Sequence[str], flags: Json) -> Json:
+    if not files:
+        raise InputError.of("There is nothing to submit.", _USAGE)
+    if flags:
+        flag = next(iter(flags)).replace("_", "-")
+        remedy = "Put `--` before a command. A file has its own keys."
+        raise InputError.of(
+            f"--{flag} is for a command, and {files[0]} is taken as a file.", remedy
+        )
+    try:
+        sent = sent_files(files)
+    except InputError as error:
+        from shutil import which
+
+        if not which(files[0]):
+            raise
+        raise _command_without_dashes(files) from error
+    if sent[0]["text"].startswith("#!") and "moorage" not in sent[0]["text"].partition("\n")[0]:
+        raise _command_without_dashes(files)
+    return {"files": sent}
+
+
+def _command_without_dashes(words: Sequence[str]) -> InputError:
+    from shlex import join
+
+    local = "/" not in words[0] and Path(words[0]).is_file()
+    remedy = f"To run it, write `moorage submit -- {'./' * local}{join(words)}`."
+    return InputError.of(f"{words[0]} is a program, not a workload file.", remedy)
+
+
+def _folder() -> str:
+    try:
+        return exact(Path.cwd())
+    except FileNotFoundError:
+        raise InputError.of("The current folder no longer exists.", "Go to another.") from None
+
+
+def _environment() -> dict[str, str]:
+    """As we were given it: in the C locale, Python adds LC_CTYPE to its own."""
+    entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+    pairs = (exact(entry).partition("=") for entry in entries)
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
+def _umask() -> int:
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return mask
+
+
+def _send(client: Client, request: Json, key: str) -> Json:
+    if client.home.kind == "personal":
+        from moorage.cli.personal import ensure_server
+
+        ensure_server(client.home)
+    try:
+        return client.insist(lambda: client.post("/v1/work", {**request, "key": key}))
+    except (NoServerError, CutOffError, KeyboardInterrupt):
+        if client.reached and not request["dry_run"]:
+            tell(f"The work may have been queued. Repeat with --key {key}, and it runs only once.")
+        raise
+
+
+def _show(screen: Screen, answer: Json) -> None:
+    items = answer["items"]
+    if len(items) == 1:
+        screen.line(f"Submitted {phrases.label(items[0])}.")
+        if items[0]["state"] != "running":
+            work.show_headline(screen, items[0], time.time())
+        screen.hint(f"`moorage logs --follow {items[0]['id']}` shows its output.")
+    else:
+        work.show_items(screen, items, time.time())
+        screen.hint("Submitted. `moorage status` shows how they are doing.")
+
+
+def _show_plan(screen: Screen, answer: Json) -> None:
+    for line in answer["text"].splitlines():
+        screen.line(line)
+    screen.line("Nothing was submitted.")

@@ -1,0 +1,117 @@
+"""The list of work, and one item of it."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+
+from moorage.model.wording import duration, number
+from moorage.report.queue import phrases
+from moorage.report.queue.phrases import UNFINISHED, Json
+from moorage.report.queue.screen import Piece, Screen, Span
+from moorage.report.text import clipped, node_list
+
+_MOST_ATTEMPTS = 10
+_LONGEST_USER = 16
+
+
+def show_items(screen: Screen, items: Sequence[Json], now: float, *, nodes: bool = True) -> None:
+    """What has ended comes first, then what runs, then what waits."""
+    ranks = {state: place for place, state in enumerate(UNFINISHED)}
+    rows: list[list[Piece]] = [
+        [
+            str(item["id"]),
+            Span(phrases.name(item), "bold"),
+            clipped(item["user"], _LONGEST_USER),
+            phrases.state(item),
+            phrases.needs(item),
+            phrases.timing(item, now),
+            node_list(item["nodes"], 2) if nodes else "",
+            phrases.note(item),
+        ]
+        for item in sorted(items, key=lambda item: ranks.get(item["state"], -1))
+    ]
+    _table(screen, ["ID", "NAME", "USER", "STATE", "NEEDS", "TIME", "NODES", ""], rows)
+
+
+def show_total(screen: Screen, items: Sequence[Json], total: int) -> None:
+    if total > len(items):
+        screen.sentence(
+            f"These are {number(len(items))} of {number(total)}. --limit shows more, "
+            "and --user and --state fewer."
+        )
+    else:
+        screen.hint(phrases.tally(Counter(item["state"] for item in items)) + ".")
+    if stuck := next((item for item in items if item["state"] == "waiting"), None):
+        screen.hint(f"`moorage why {stuck['id']}` says why {phrases.name(stuck)} waits.")
+
+
+def show_headline(screen: Screen, item: Json, now: float, *, reason: bool = True) -> None:
+    """As in `Job 17 (train) is running: 2m of 1h`."""
+    label, state = phrases.label(item), item["state"]
+    verb = "is " if state in UNFINISHED else "was " if state in _PASSIVE else ""
+    verb = "ran " if state == "out_of_memory" else verb
+    facts = [phrases.timing(item, now), phrases.note(item if reason else {**item, "reason": ""})]
+    rest = "; ".join(filter(None, facts)).rstrip(".")
+    subject = f"{label[0].upper()}{label[1:]} {verb}"
+    screen.line(subject, phrases.state(item), f": {rest}." if rest else ".")
+
+
+_PASSIVE = ("cancelled", "skipped", "lost")
+
+
+def show_why(screen: Screen, item: Json, now: float) -> None:
+    show_headline(screen, item, now, reason=not item["details"])
+    for sentence in item["details"]:
+        screen.sentence(sentence, "  ")
+    if item["state"] == "held":
+        screen.hint(f"`moorage release {item['id']}` lets it start.")
+    elif item["state"] not in UNFINISHED and item.get("start") is not None:
+        screen.hint(f"`moorage logs {item['id']}` shows what it wrote.")
+
+
+def show_item(screen: Screen, item: Json, now: float) -> None:
+    show_headline(screen, item, now)
+    times = {"Submitted": "submit", "Started": "start", "Ended": "end"}
+    facts = {
+        "User": item["user"],
+        "Command": shlex.join(item.get("command") or ()),
+        "Folder": item.get("workdir"),
+        "Needs": phrases.needs(item),
+        "Time limit": item.get("time_limit") and duration(item["time_limit"]),
+        "Priority": item.get("priority"),
+        "Nodes": node_list(item["nodes"], 16),
+        **{word: item.get(key) and phrases.moment(item[key]) for word, key in times.items()},
+    }
+    for word, fact in facts.items():
+        if fact:
+            screen.line(Span(f"  {word:10}  ", "dim"), str(fact))
+    attempts = item.get("attempts", [])
+    if len(attempts) > 1 or (attempts and phrases.has_parts(item)):
+        screen.line()
+        _show_attempts(screen, attempts, now)
+
+
+def _show_attempts(screen: Screen, attempts: Sequence[Json], now: float) -> None:
+    """If they are many, those that went well make way."""
+    shown = sorted(attempts, key=lambda attempt: attempt["state"] != "succeeded")[-_MOST_ATTEMPTS:]
+    rows = [
+        [
+            str(attempt["number"]),
+            Span(phrases.name(attempt), "bold"),
+            phrases.state(attempt),
+            phrases.timing({"kind": "job", **attempt}, now),
+            node_list(attempt["nodes"], 2),
+            attempt.get("reason") or "",
+        ]
+        for attempt in sorted(shown, key=lambda attempt: attempt["attempt"])
+    ]
+    _table(screen, ["TRY", "NAME", "STATE", "TIME", "NODES", ""], rows)
+    if rest := len(attempts) - len(shown):
+        screen.line(Span(f"... and {number(rest)} more; --json lists them.", "dim"))
+
+
+def _table(screen: Screen, heads: Sequence[str], rows: Sequence[Sequence[Piece]]) -> None:
+    """Without the columns that are empty."""
+    kept = [place for place, head in enumerate(heads) if not head or any(r[place] for r in rows)]
+    titles = [Span(head, "dim") for head in heads]
+    screen.table([[row[place] for place in kept] for row in [titles, *rows]], right=[0])
