@@ -55,4 +55,6 @@ class Policy:
     """What a `slurm.conf` says, whichever queue is in force."""
     failover: float = 60.0
     """Seconds that a lost container waits for its node, before it is placed again."""
+    preemption: bool = False
+    """Whether services and jobs of a higher priority may stop jobs that are preemptible."""
     cpu: CpuPolicy = field(default_factory=CpuPolicy)

@@ -96,6 +96,8 @@ class Step:
     time_limit: float | None = None
     runtime: float | None = None
     retries: int = 0
+    preemptible: bool = False
+    """Whether it may be stopped and queued again, where the policy allows preemption."""
     partition: str = ""
     nodes: frozenset[str] | None = None
     """It may run on no others."""

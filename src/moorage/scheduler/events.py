@@ -27,6 +27,8 @@ class Submitted:
     held: bool = False
     past: tuple[Record, ...] = ()
     """Of its attempts that have ended or still run, oldest first."""
+    earlier: tuple[Service, ...] = ()
+    """The older revisions of a service that its replicas may still run."""
 
 
 @dataclass(frozen=True, slots=True)
