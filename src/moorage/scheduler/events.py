@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from moorage.model.attempt import Record, State, Usage
-from moorage.model.schedule import Service, WorkflowPlan
-from moorage.model.work import Work
+from moorage.model.schedule import WorkflowPlan
+from moorage.model.work import Service, Work
 from moorage.scheduler.proposal import Proposal
 
 
