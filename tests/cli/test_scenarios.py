@@ -125,6 +125,25 @@ def test_gpus_and_assumptions_are_shown_without_a_cluster(call):
     assert "What was assumed" in Path("r.html").read_text()
 
 
+def test_score_lists_no_assumption_that_only_a_replay_rests_on(call):
+    conf = (
+        "TopologyPlugin=topology/tree\nPriorityWeightQOS=10\nAccountingStorageEnforce=limits\n"
+        "NodeName=a CPUs=8 Gres=gpu:2\nNodeName=b CPUs=8 State=DRAIN\n"
+        "PartitionName=all Nodes=ALL Default=YES\n"
+    )
+    scored, replayed = (
+        call(f"{command} jobs conf --columns {COLUMNS} --json", jobs=SACCT, conf=conf)[
+            "assumptions"
+        ]
+        for command in ("score", "simulate")
+    )
+    waits, nodes = scored
+    assert "no Eligible column" in waits
+    assert "All nodes count as up" in nodes
+    for words in (waits, nodes, "Topology", "No associations", "no Timelimit", "A replay runs"):
+        assert words in " ".join(replayed)
+
+
 def test_python_takes_terms_and_weights(call):
     workload = moorage.load("log.swf")
     terms = {"tenths": lambda history: len(history) / 10}

@@ -15,15 +15,22 @@ from moorage.model.workload import Workload
 
 
 def with_log(workload: Workload, log: Log) -> Workload:
-    history, assumptions = log.history, [*log.assumptions, *workload.assumptions]
-    if workload.cluster:
-        assumptions += _about_partitions(history, workload.cluster)
-    elif log.size_estimate:
-        assumptions.append(log.size_estimate)
-    assumptions += _about_policy(history, workload.policy)
+    history, cluster = log.history, workload.cluster
+    size = [log.size_estimate] if log.size_estimate and not cluster else []
+    for_replay = (
+        *log.replay_assumptions,
+        *(_about_partitions(history, cluster) if cluster else ()),
+        *_about_policy(history, workload.policy),
+    )
     if longest := workload.policy.time_limit:
         history = replace(history, time_limit=np.fmin(history.time_limit, longest))
-    return replace(workload, log=history, dropped=log.dropped, assumptions=tuple(assumptions))
+    return replace(
+        workload,
+        log=history,
+        dropped=log.dropped,
+        assumptions=(*log.assumptions, *workload.assumptions, *size, *for_replay),
+        replay_only=workload.replay_only.union(for_replay),
+    )
 
 
 def _about_partitions(history: History, cluster: Cluster) -> Iterator[str]:

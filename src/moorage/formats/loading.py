@@ -82,7 +82,12 @@ def _workload(inputs: Sequence[Input], nodes: tuple[Node, ...] | None) -> Worklo
     files = [name for each in inputs for name in each.names]
     if errors:
         raise InputError(errors.in_order(files))
-    workload = replace(workload, assumptions=site.assumptions, warnings=warnings.in_order(files))
+    workload = replace(
+        workload,
+        assumptions=(*site.about_queue, *site.about_nodes),
+        replay_only=frozenset(site.about_queue),
+        warnings=warnings.in_order(files),
+    )
     return with_log(workload, log) if log else workload
 
 

@@ -22,6 +22,8 @@ class Log:
     """How many rows could not be used, by reason."""
     assumptions: tuple[str, ...] = ()
     """Sentences on what the file left open, and how it was read."""
+    replay_assumptions: tuple[str, ...] = ()
+    """Likewise, those that only a replay rests on."""
     size_estimate: str = ""
     """The sentence that says so, if `join` had to estimate the cluster's size."""
     slurm_cluster: str | None = None
@@ -54,7 +56,8 @@ def _chained(logs: Sequence[Log]) -> Log:
         columns[name] = _labels(pieces) if isinstance(pieces[0], Labels) else np.concatenate(pieces)
     dropped = sum((Counter(log.dropped) for log in logs), Counter[str]())
     assumptions = dict.fromkeys(each for log in logs for each in log.assumptions)
-    return Log(History(**columns), dict(dropped), tuple(assumptions))
+    for_replay = dict.fromkeys(each for log in logs for each in log.replay_assumptions)
+    return Log(History(**columns), dict(dropped), tuple(assumptions), tuple(for_replay))
 
 
 def _without_overlap(whole: Log, logs: Sequence[Log]) -> Log:

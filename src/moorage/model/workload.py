@@ -32,6 +32,8 @@ class Workload:
     """How many rows of the logs could not be used, by reason."""
     assumptions: tuple[str, ...] = ()
     """Sentences on what the files left open, and what was taken in its place."""
+    replay_only: frozenset[str] = frozenset()
+    """Those of the assumptions that have no bearing on the log as it was recorded."""
     warnings: tuple[Complaint, ...] = ()
     read_seconds: float = field(default=0.0, compare=False)
 

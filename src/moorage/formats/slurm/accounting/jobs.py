@@ -44,7 +44,8 @@ def log_of(records: Records) -> Log:
     records.times.clear()
     history = history.select(rows)
     history = _numbered(_in_order(records, history), states[rows])
-    return Log(history, dict(+dropped), tuple(records.assumptions), slurm_cluster=cluster)
+    assumed, for_replay = tuple(records.assumptions), tuple(records.replay_assumptions)
+    return Log(history, dict(+dropped), assumed, for_replay, slurm_cluster=cluster)
 
 
 def _history(records: Records, states: Labels) -> History:
@@ -88,7 +89,8 @@ def _time_limits(records: Records, runtime: Floats) -> Floats:
         return records.numbers(cells.time_limit, "TimelimitRaw", "Timelimit")
     records.assume(
         "it has no Timelimit column, so each job's runtime stands in for its limit. Backfilling"
-        " then knows when every job will end, which no real scheduler does."
+        " then knows when every job will end, which no real scheduler does.",
+        for_replay=True,
     )
     return np.maximum(runtime, 1)
 

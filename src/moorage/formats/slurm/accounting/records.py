@@ -33,6 +33,7 @@ class Records:
     unix: bool
     by_end: bool
     assumptions: list[str] = field(default_factory=list)
+    replay_assumptions: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -68,8 +69,9 @@ class Records:
             cause += f" So it is in {more:,} more of the rows." if more else ""
             self.errors.add(self.source.at(int(self.lines[row])), cause, remedy)
 
-    def assume(self, sentence: str) -> None:
-        self.assumptions.append(f"{self.source.name}: {sentence}")
+    def assume(self, sentence: str, *, for_replay: bool = False) -> None:
+        said = self.replay_assumptions if for_replay else self.assumptions
+        said.append(f"{self.source.name}: {sentence}")
 
 
 def gather(export: Export, source: Source, errors: Complaints) -> Records:

@@ -21,7 +21,9 @@ class Site:
     nodes: tuple[Node, ...] = ()
     partitions: dict[str, Partition] = field(default_factory=dict)
     policy: Policy = field(default_factory=Policy)
-    assumptions: tuple[str, ...] = ()
+    about_queue: tuple[str, ...] = ()
+    about_nodes: tuple[str, ...] = ()
+    """Both are sentences on what had to be assumed."""
 
 
 def site_of(configs: Sequence[Config], errors: Complaints) -> Site:
@@ -48,15 +50,21 @@ def site_of(configs: Sequence[Config], errors: Complaints) -> Site:
         limits=limits if enforced else (),
         accounts=accounts,
     )
-    assumptions = [f"The model of Slurm leaves out {', '.join(ignored)}."] if ignored else []
-    assumptions += _about_priority(settings, queue, associations, qos)
-    assumptions += _about_limits(settings, has_settings, bool(associations or qos), bool(limits))
+    about_queue = (
+        *([f"The model of Slurm leaves out {', '.join(ignored)}."] if ignored else ()),
+        *_about_priority(settings, queue, associations, qos),
+        *_about_limits(settings, has_settings, bool(associations or qos), bool(limits)),
+    )
+    nodes = tuple(cluster.nodes.values())
+    return Site(name, nodes, cluster.partitions, policy, about_queue, tuple(_about_nodes(cluster)))
+
+
+def _about_nodes(cluster: SiteCluster) -> Iterator[str]:
     if idle := out_of_service(cluster.node_records):
-        assumptions.append(
+        yield (
             f"Slurm has {plural(len(idle), 'node')} down or drained ({printable(some(idle))}). "
             "All nodes count as up."
         )
-    return Site(name, tuple(cluster.nodes.values()), cluster.partitions, policy, tuple(assumptions))
 
 
 def _enforces_limits(settings: Record) -> bool:
