@@ -42,7 +42,7 @@ def test_the_terminal_says_what_to_change_who_loses_and_how_sure_that_is(advise)
     for part in (
         "In slurm.conf",
         "- SchedulerType=sched/builtin + SchedulerType=sched/backfill",
-        "The last 1,000 jobs",
+        "the last 1,000 jobs",
         "users, longer for",
         "with 90% confidence",
         "really waited 10m on average",
@@ -55,6 +55,16 @@ def test_keep_is_a_result_too(advise, tmp_path):
     assert said.out.startswith("Keep the current settings.")
     assert "too short to tell" in (tmp_path / "p.html").read_text()
     assert moorage.load("p.yaml").policy == moorage.load("few.swf", policy="fcfs").policy
+
+
+def test_a_choice_that_fails_the_test_is_named_but_not_advised(advise, tmp_path):
+    later_idle = [(submit * 1000, *job) for submit, *job in JOBS[2000:]]
+    (tmp_path / "calm.swf").write_text(logs.swf([*JOBS[:2000], *later_idle]))
+    said = advise("calm.swf slurm.conf --for slowdown --steps 8 --report p.html")
+    assert said.out.startswith("Keep the current settings.")
+    for text in (said.out, (tmp_path / "p.html").read_text()):
+        assert "SchedulerType=sched/backfill" in text.partition("How far to trust it")[2]
+        assert "In slurm.conf" not in text
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,7 @@ def advise(
         policy=policy_keys(replace(policy, queue=advised)),
         rejected=None if tested == advised else policy_keys(replace(policy, queue=tested)),
         changes=tuple(_changes(policy, advised)),
+        rejected_changes=() if tested == advised else tuple(_changes(policy, tested)),
         in_slurm_conf=_is_slurms(policy),
         assumptions=workload.assumptions,
         dropped=dict(Counter(workload.dropped) + site.jobs.dropped),

@@ -162,6 +162,7 @@ class Advice(Finding):
     rejected: Json | None
     """Likewise the search's choice, if it failed the test."""
     changes: tuple[Edit, ...]
+    rejected_changes: tuple[Edit, ...] = field(repr=False)
     in_slurm_conf: bool
     """Whether the changes are lines of slurm.conf. If not, they are keys of `policy.queue`."""
     assumptions: tuple[str, ...]

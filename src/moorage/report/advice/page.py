@@ -22,7 +22,7 @@ def advice_page(advice: Advice, *, title: str) -> str:
 def _sections(advice: Advice, title: str) -> Iterator[Markup]:
     name = summary.tested_name(advice)
     gist = summary.of_advice(advice)
-    notes = (*gist.notes, f"{summary.held_out(advice)}.")
+    notes = (*gist.notes, f"These figures are of {summary.held_out(advice)}.")
     yield overview.opening(replace(gist, figures=tuple(_figures(advice)), notes=notes), title)
     yield fragment(
         "advice",

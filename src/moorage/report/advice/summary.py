@@ -49,7 +49,7 @@ def where_to_change(advice: Advice) -> str:
 
 def held_out(advice: Advice) -> str:
     jobs = f"{plural(advice.held_out.jobs, 'job')} ({duration(advice.held_out.seconds)})"
-    return f"The last {jobs}, which the search never saw" if advice.search.periods else jobs
+    return f"the last {jobs}, which the search never saw" if advice.search.periods else jobs
 
 
 def measures(advice: Advice) -> Iterator[Measure]:
@@ -85,11 +85,14 @@ def trust(advice: Advice) -> list[tuple[str, str]]:
 def _on_evidence(advice: Advice) -> Iterator[tuple[str, str]]:
     if not advice.tested:
         return
+    if advice.rejected_changes:
+        lines = (edit.new or f"without {edit.old}" for edit in advice.rejected_changes)
+        yield "Rejected", "; ".join(lines)
     gain = advice.tested.gain
     sentence = f"{share(gain.low)} to {share(gain.high)}, with 90% confidence."
     if advice.held_out.seconds < _BRIEF:
         sentence += " The test covers under two weeks, and other weeks may differ by more."
-    yield "Gain", sentence
+    yield "Its gain" if advice.rejected_changes else "Gain", sentence
     margin = f"may grow by {number(100 * advice.margin, 1)}%"
     if "mean_wide_wait" in advice.tested.guards:
         yield "Guards", f"The longest wait and the wide jobs' mean wait {margin}."

@@ -28,14 +28,15 @@ def show_advice(advice: Advice, console: Console, *, title: str) -> None:
             out.path("  - ", edit.old)
         if edit.new:
             out.path("  + ", edit.new)
+    heading = f"Of {summary.held_out(advice)}"
     measures = list(summary.measures(advice))
     if advice.tested:
         rows = [Row(m.label, [Cell(m.current), Cell(m.tested), Cell(m.change)]) for m in measures]
         console.print()
         labels = ["Current", summary.tested_name(advice), ""]
-        out.side_by_side(summary.held_out(advice), labels, rows)
+        out.side_by_side(heading, labels, rows)
     else:
-        out.rows(summary.held_out(advice), [(m.label, m.current) for m in measures])
+        out.rows(heading, [(m.label, m.current) for m in measures])
     if advice.tested and advice.verdict is Verdict.CHANGE:
         console.print()
         _show_groups(advice.tested, out)
