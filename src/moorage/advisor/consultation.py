@@ -157,5 +157,5 @@ def _cut(arrivals: Floats) -> int:
 
 def _searching(evolution: Evolution) -> str:
     best = evolution.best
-    gain = f", the best gains {evolution.merits[best].gain:.0%}" if best else ""
+    gain = f", the best gains {evolution.merits[best].gain:.1%}" if best else ""
     return f"Searching: {len(evolution.merits)} tried{gain}"
