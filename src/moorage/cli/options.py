@@ -16,7 +16,8 @@ def disguised(words: Sequence[str]) -> list[str]:
     """No argument can hold a NUL, so none is mistaken for a disguise."""
     if "--" in words and words[0] == "submit":
         end = words.index("--")
-        words = [*words[:end], COMMAND + "".join(f"{word}\0" for word in words[end + 1 :])]
+        command = COMMAND + "".join(f"{word}\0" for word in words[end + 1 :])
+        words = [words[0], command, *words[1:end]]  # First, where no flag takes it for its value.
     return [DASH if word == "-" else word for word in words]
 
 
