@@ -55,12 +55,27 @@ def look_up(name: str) -> User:
     except (KeyError, ValueError):
         cause = f"this machine has no user called {name}."
         raise InputError.of(cause, "Leave out user, or name one that exists.") from None
-    groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
     login = {
         "HOME": entry.pw_dir,
         "USER": entry.pw_name,
         "LOGNAME": entry.pw_name,
         "SHELL": entry.pw_shell or "/bin/sh",
     }
-    account = Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups)
-    return User(account, {**dict.fromkeys(_OF_A_LOGIN), **login})
+    return User(_account(entry), {**dict.fromkeys(_OF_A_LOGIN), **login})
+
+
+def account_of(uid: int) -> Account:
+    """As it is now. Raises `InputError` if work cannot run under it."""
+    if uid == os.geteuid():
+        return Account(own_name(), uid, os.getegid(), os.getgroups())
+    if not can_switch():
+        raise InputError.of(f"only root can run work as the user {uid}.")
+    try:
+        return _account(pwd.getpwuid(uid))
+    except KeyError:
+        raise InputError.of(f"the user {uid} has no account on this machine.") from None
+
+
+def _account(entry: pwd.struct_passwd) -> Account:
+    groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
+    return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups)

@@ -1,30 +1,26 @@
 """The engine that runs work as processes on this machine."""
 
-import random
-import time
+import os
 from collections import deque
 from contextlib import ExitStack, suppress
-from math import inf
 from pathlib import Path
 from typing import Self
 
+from moorage.engines.local.clock import Clock
+from moorage.engines.local.dispatch import Dispatcher
 from moorage.engines.local.enforcement import enforcement_of
 from moorage.engines.local.folder import LogFolder
-from moorage.engines.local.keeper import procfs
-from moorage.engines.local.keeper.cgroups.claims import name_for
-from moorage.engines.local.keeper.messages import Message, Outcome, Settings
-from moorage.engines.local.keeper.spawn import CANNOT_RUN, NOT_FOUND
-from moorage.engines.local.keeping import KeeperProcess, start_keeper
+from moorage.engines.local.keeping import KeeperProcess, new_settings, start_keeper
 from moorage.engines.local.machine import real_cores
-from moorage.engines.local.orders import Orders, submitters_environment
+from moorage.engines.local.orders import inheritable
 from moorage.engines.local.shares import Shares
-from moorage.model.attempt import Attempt, State, Usage
+from moorage.engines.local.tenants import RunTenants
+from moorage.model.attempt import Attempt
 from moorage.model.checkup import Enforcement
 from moorage.model.cluster import Cluster
-from moorage.model.errors import InputError
 from moorage.model.policy import CpuPolicy
 from moorage.scheduler.actions import Send
-from moorage.scheduler.events import Delivered, Ended, Event, Ready, Started
+from moorage.scheduler.events import Delivered, Event
 
 
 class LocalEngine:
@@ -43,24 +39,23 @@ class LocalEngine:
         grace: float = 5.0,
         probe_timeout: float = 30.0,
     ) -> None:
-        self._cluster = cluster
         self._logs = logs.absolute()
         self._shares = Shares.of(cluster, cpu or CpuPolicy(), real_cores())
         self._patience = {"grace": grace, "probe_timeout": probe_timeout}
         self._events: deque[Event] = deque()
         self._started: set[int] = set()
-        self._held: dict[int, Attempt] = {}
-        """Those that wait for fractions to leave a whole GPU."""
+        self._dispatcher = Dispatcher(cluster, self._shares, self._logs, self._tell, self.post)
         self._process: KeeperProcess | None = None
         self._hurry = False
-        self._epoch = -inf
+        self._clock = Clock()
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             folder = LogFolder(self._logs)
             stack.callback(folder.close)
-            self._orders = Orders(self._cluster, self._shares, folder)
-            self._process = start_keeper(self._settings(folder))
+            self._tenants = RunTenants(folder)
+            settings = new_settings(self._shares, folder, inheritable(os.environ), **self._patience)
+            self._process = start_keeper(settings)
             stack.callback(self._process.abort)
             self._leave = stack.pop_all().close
         return self
@@ -78,26 +73,19 @@ class LocalEngine:
 
     def admit(self, user: str) -> str | None:
         """Prepare for a user's work, or raise `InputError`. Return a warning, if there is one."""
-        return self._orders.admit(user)
+        return self._tenants.admit(user)
 
     def now(self) -> float:
-        # Unix time, which follows the wall clock forwards, as after a sleep, but never back.
-        wall, steady = time.time(), time.monotonic()
-        self._epoch = max(self._epoch, wall - steady)
-        return self._epoch + steady
+        return self._clock.now()
 
     def start(self, attempt: Attempt) -> None:
         if attempt.id in self._started:
             return
         self._started.add(attempt.id)
-        self._dispatch(attempt)
+        self._dispatcher.start(attempt, self._tenants.setting)
 
     def stop(self, attempt: int) -> None:
-        if self._held.pop(attempt, None):
-            self.post(Ended(attempt, State.CANCELLED, None, "stopped while it waited for a GPU"))
-            return
-        self._keeper.channel.send("stop", attempt)
-        self._keeper.channel.flush()
+        self._dispatcher.stop(attempt)
 
     def send(self, transfer: Send) -> None:
         """All nodes see the same files."""
@@ -119,7 +107,7 @@ class LocalEngine:
                 self._hurry = False
                 line.send("hurry")
             timeout = 0 if self._events else None if until is None else until - self.now()
-            self._events.extend([self._hear(message) for message in line.exchange(timeout)])
+            self._events.extend([self._dispatcher.hear(each) for each in line.exchange(timeout)])
             if self._events:
                 return [self._events.popleft() for _ in range(len(self._events))]
             if line.connected and until is not None and self.now() >= until:
@@ -131,31 +119,8 @@ class LocalEngine:
         assert self._process, "a LocalEngine works only inside its `with` block"
         return self._process
 
-    def _settings(self, folder: LogFolder) -> Settings:
-        run = random.SystemRandom().getrandbits(procfs.RUN_BITS)
-        return Settings(
-            run=run,
-            cgroup=name_for(run),
-            limits=self._shares.of_all_work(),
-            widest=self._shares.widest,
-            logs=folder.descriptor,
-            environment=submitters_environment(),
-            **self._patience,
-        )
-
-    def _dispatch(self, attempt: Attempt) -> None:
-        if attempt.process is None or not attempt.process.command:
-            self.post(Ended(attempt.id, State.FAILED, NOT_FOUND, "it has no command"))
-            return
-        try:
-            order = self._orders.open(attempt, attempt.process)
-        except InputError as error:
-            self.post(Ended(attempt.id, State.FAILED, CANNOT_RUN, error.complaints[0].cause))
-            return
-        if order is None:
-            self._held[attempt.id] = attempt
-            return
-        self._keeper.channel.send("start", *order)
+    def _tell(self, *message: object) -> None:
+        self._keeper.channel.send(*message)
         self._keeper.channel.flush()
 
     def _ring(self) -> None:
@@ -163,16 +128,3 @@ class LocalEngine:
             # A bell that is full is ringing already, and one that is closed has no listener.
             with suppress(OSError):
                 self._process.channel.ringer.send(b"\0")
-
-    def _hear(self, message: Message) -> Event:
-        verb, attempt, *rest = message
-        if verb == "started":
-            return Started(attempt)
-        if verb == "ready":
-            return Ready(attempt)
-        self._orders.close(attempt)
-        for held in list(self._held):
-            self._dispatch(self._held.pop(held))
-        state, exit_code, reason, log, usage = Outcome(*rest)
-        path = self._logs / log if log else None
-        return Ended(attempt, State(state), exit_code, reason, path, Usage(*usage or ()))

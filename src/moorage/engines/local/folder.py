@@ -14,14 +14,16 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class LogFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, probe: bool = True) -> None:
+        """Without `probe` it need take no file just now, as on a full disk."""
         self.path = path
         try:
             # Links are followed once, before the folder is made, and never after.
             self._real = Path(os.path.realpath(path))
             self._made = [each for each in (self._real, *self._real.parents) if not each.exists()]
             self._real.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self._real).close()
+            if probe:
+                tempfile.TemporaryFile(dir=self._real).close()
             self.descriptor = os.open(self._real, _FOLDER)
         except OSError as error:
             cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
@@ -32,11 +34,11 @@ class LogFolder:
     def close(self) -> None:
         os.close(self.descriptor)
 
-    def admit(self, account: Account) -> Path:
+    def admit(self, account: Account, label: str) -> Path:
         """Let another user through to their logs, and give them a folder to write in."""
         for each in self._made:
             _make_passable(each)
-        name = f"user-{account.name}"
+        name = f"user-{label}"
         with suppress(FileExistsError):
             os.mkdir(name, 0o700, dir_fd=self.descriptor)
         own = os.open(name, _FOLDER, dir_fd=self.descriptor)
@@ -57,6 +59,18 @@ class LogFolder:
             if not found.st_mode & (stat.S_IXUSR if found.st_uid == account.uid else in_group):
                 return each
         return None
+
+
+def make_own(folder: Path, mode: int) -> None:
+    """See to it that a folder exists, and that nobody else can put anything into it."""
+    try:
+        folder.mkdir(mode, parents=True, exist_ok=True)
+        if folder.stat().st_uid != os.geteuid():
+            raise PermissionError(errno.EPERM, "it belongs to another user")
+        folder.chmod(mode)
+    except OSError as error:
+        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError.of(f"cannot use {folder}: {cause}.", "Move it out of the way.") from error
 
 
 def _make_passable(folder: Path) -> None:

@@ -11,6 +11,9 @@ from moorage.model.resources import GPU, MILLI
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
 
+Holding = tuple[str, int, int]
+"""A node, one of its devices, and the thousandths of that."""
+
 _DEVICES = Path("/dev")
 
 
@@ -44,12 +47,20 @@ class Gpus:
         self._free: dict[str, list[int]] = {}
         """For each node, the thousandths that are left of each of its devices."""
         self._offsets: dict[str, int] = {}
-        self._held: dict[int, list[tuple[str, int, int]]] = {}
+        self._held: dict[int, list[Holding]] = {}
+        self._totals = {node.name: node.capacity[GPU] for node in cluster.nodes}
         offset = 0
         for node in cluster.nodes:
             if pieces := _pieces(node.capacity[GPU]):
                 self._free[node.name], self._offsets[node.name] = pieces, offset
                 offset += len(pieces)
+
+    def has(self, attempt: Attempt, nodes: list[str]) -> bool:
+        """False only for an attempt that was placed before the cluster changed."""
+        return all(
+            self._totals.get(node, 0) >= attempt.request[GPU] * members
+            for node, members in Counter(nodes).items()
+        )
 
     def can_take(self, attempt: Attempt, nodes: list[str]) -> bool:
         """The scheduler counts a node's total, which fractions may have spread over its devices."""
@@ -71,6 +82,16 @@ class Gpus:
             ",".join(self._name(node, slot) for slot in sorted(own))
             for node, own in zip(nodes, slots, strict=True)
         ]
+
+    def held_by(self, attempt: int) -> list[Holding]:
+        return self._held.get(attempt, [])
+
+    def retake(self, attempt: int, holdings: list[Holding]) -> None:
+        """For work that runs already, as far as the cluster still has its devices."""
+        for node, slot, amount in holdings:
+            if slot < len(self._free.get(node, ())):
+                self._free[node][slot] -= amount
+                self._held.setdefault(attempt, []).append((node, slot, amount))
 
     def give_back(self, attempt: int) -> None:
         for node, slot, amount in self._held.pop(attempt, ()):

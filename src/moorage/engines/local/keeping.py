@@ -1,5 +1,6 @@
 """The keeper's process, as the engine sees it: its start, and its burial."""
 
+import random
 import socket
 import subprocess
 import sys
@@ -8,12 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from moorage.engines.local.delegation import scope_command
+from moorage.engines.local.folder import LogFolder
 from moorage.engines.local.keeper import procfs
+from moorage.engines.local.keeper.cgroups.claims import name_for
 from moorage.engines.local.keeper.cgroups.home import clear_away
 from moorage.engines.local.keeper.channel import Channel
 from moorage.engines.local.keeper.forest import PATIENCE
 from moorage.engines.local.keeper.messages import ABORT, Powers, Settings
 from moorage.engines.local.keeper.spawn import describe
+from moorage.engines.local.shares import Shares
 from moorage.model.errors import EngineError
 
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from keeper.main import main; main()"
@@ -25,7 +29,9 @@ class KeeperProcess:
         """`wrapper` is a command that ends by becoming the keeper."""
         self._settings = settings
         self._obituary: str | None = None
-        self._process, self.channel = _spawn(wrapper, settings.logs)
+        self.powers = Powers(0, [], [])
+        # Both ends must turn text into the same bytes, and -I hides PYTHONUTF8.
+        self._process, self.channel = spawn(wrapper, [settings.logs], sys.flags.utf8_mode)
         try:
             self.powers = self._configure()
         except BaseException:
@@ -61,13 +67,26 @@ class KeeperProcess:
                 self._process.kill()
                 _, errors = self._process.communicate()
             status = self._process.returncode
-            if status and procfs.available():
-                procfs.sweep(self._settings.run, PATIENCE)
-                clear_away(self._settings.cgroup)
-            last_words = errors.decode(errors="replace").splitlines()[-1:]
-            fate = describe(status) if status else "was told to stop"
-            self._obituary = ": ".join([f"was {fate}" if status < 0 else fate, *last_words])
+            if status:
+                sweep(self._settings.run, self._settings.cgroup, self.powers.folders)
+            self._obituary = obituary(status, errors)
         return self._obituary
+
+
+def new_settings(
+    shares: Shares, logs: LogFolder, environment: dict[str, str], grace: float, probe_timeout: float
+) -> Settings:
+    run = random.SystemRandom().getrandbits(procfs.RUN_BITS)
+    return Settings(
+        run=run,
+        cgroup=name_for(run),
+        limits=shares.of_all_work(),
+        widest=shares.widest,
+        logs=logs.descriptor,
+        environment=environment,
+        grace=grace,
+        probe_timeout=probe_timeout,
+    )
 
 
 def start_keeper(settings: Settings) -> KeeperProcess:
@@ -78,10 +97,24 @@ def start_keeper(settings: Settings) -> KeeperProcess:
     return KeeperProcess(settings, [])
 
 
-def _spawn(wrapper: list[str], logs: int) -> tuple[subprocess.Popen[bytes], Channel]:
+def sweep(run: int, cgroup: str, folders: list[str]) -> None:
+    """Kill and remove what a dead keeper has left."""
+    if procfs.available():
+        procfs.sweep(run, PATIENCE)
+        clear_away(cgroup, folders)
+
+
+def obituary(status: int, errors: bytes) -> str:
+    last_words = errors.decode(errors="replace").splitlines()[-1:]
+    fate = describe(status) if status else "was told to stop"
+    return ": ".join([f"was {fate}" if status < 0 else fate, *last_words])
+
+
+def spawn(
+    wrapper: list[str], descriptors: list[int], utf8: int
+) -> tuple[subprocess.Popen[bytes], Channel]:
     ours, theirs = socket.socketpair()
-    # Both ends must turn text into the same bytes, and -I hides PYTHONUTF8.
-    python = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}"]
+    python = [sys.executable, "-I", "-S", "-X", f"utf8={utf8}"]
     with theirs:
         try:
             keeper = subprocess.Popen(
@@ -89,7 +122,7 @@ def _spawn(wrapper: list[str], logs: int) -> tuple[subprocess.Popen[bytes], Chan
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
-                pass_fds=[logs],
+                pass_fds=descriptors,
                 cwd="/",
                 start_new_session=True,
             )

@@ -14,16 +14,42 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 class Channel:
     def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
         self._bell, self.ringer = socket.socketpair()
         """A byte written to `ringer` ends the wait of `exchange`."""
         self._poll = select.poll()
-        for each in (connection, self._bell, self.ringer):
+        for each in (self._bell, self.ringer):
             each.setblocking(False)
         self._poll.register(self._bell, select.POLLIN)
+        self.connected = False
+        self.connect(connection)
+
+    @property
+    def congested(self) -> bool:
+        return bool(self._unsent)
+
+    def fileno(self) -> int:
+        return self._connection.fileno()
+
+    def connect(self, connection: socket.socket) -> None:
+        """Nothing more is heard of the connection before, be it half a message or many."""
+        self.hang_up()
+        connection.setblocking(False)
+        self._connection = connection
+        self._poll.register(connection, select.POLLIN)
         self._unsent = bytearray()
         self._unread = bytearray()
         self.connected = True
+
+    def hang_up(self) -> None:
+        if self.connected:
+            self.connected = False
+            self._unsent.clear()
+            self._poll.unregister(self._connection)
+            self._connection.close()
+
+    def watch(self, listener: socket.socket) -> None:
+        """A caller there ends the wait of `exchange` too."""
+        self._poll.register(listener, select.POLLIN)
 
     def send(self, *message: object) -> None:
         """Queue a message; `flush` or `exchange` sends it."""
@@ -53,13 +79,13 @@ class Channel:
         for descriptor, events in self._poll.poll(wait):
             if descriptor == self._bell.fileno():
                 self._bell.recv(_CHUNK)
-            elif events != select.POLLOUT:
+            elif descriptor == self.fileno() and events != select.POLLOUT:
                 messages = self._receive()
         return messages
 
     def close(self) -> None:
-        self.connected = False
-        for each in (self._connection, self.ringer, self._bell):
+        self.hang_up()
+        for each in (self.ringer, self._bell):
             each.close()
 
     def _receive(self) -> list[Message]:
@@ -70,9 +96,7 @@ class Channel:
         except ConnectionError:
             data = b""
         if not data:
-            self.connected = False
-            self._unsent.clear()
-            self._poll.unregister(self._connection)
+            self.hang_up()
         self._unread += data
         if b"\n" not in data:
             return []

@@ -91,6 +91,7 @@ class Gang:
             log_stem=order.log_stem,
             log_suffix=suffix,
             account=order.account,
+            umask=order.umask,
             cgroup=f"attempt{order.id}" + (f".rank{rank}" if len(order.members) > 1 else ""),
             limits=order.limits,
         )

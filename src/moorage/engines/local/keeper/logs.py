@@ -12,10 +12,10 @@ _OLD = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
 class Logs:
     """The files of one folder, which is held open: a link put in its place leads us nowhere."""
 
-    def __init__(self, folder: int) -> None:
+    def __init__(self, folder: int, *, private: bool) -> None:
         os.set_inheritable(folder, False)
         self._folder = folder
-        self._mode = 0o600 if os.geteuid() == 0 else 0o666
+        self._mode = 0o600 if private or os.geteuid() == 0 else 0o666
 
     def create(self, stem: str, suffix: str, owner: Account | None = None) -> tuple[str, int]:
         """The name and descriptor of a new file. One that an earlier run left is never touched."""

@@ -10,12 +10,26 @@
             ended, ID, *Outcome
 
 When the engine's end closes, or at SIGTERM, the keeper stops all work in good order and exits.
+
+A server's keeper lasts: it outlives the engine's end, and takes the next one on its socket.
+
+    engine: last, Lease, *Settings  in place of configure
+            adopt, IDS              these are the store's running attempts; let go of all others
+            forget, IDS             their outcomes are in the store
+            limit, Limits, WIDEST   as in Settings
+    keeper: hello, VERSION          first on every connection, in all versions
+            adopted, PID, Powers, [[ID, DEVICES], ...]
+                                    those that it knows; it then repeats its news of each
 """
 
 import signal
 from typing import Any, NamedTuple
 
 Message = list[Any]
+
+VERSION = 1
+"""Of all that is said here. A keeper can run for months, while moorage is upgraded around it. So
+any change takes a new number, and the engine must go on speaking the older ones."""
 
 ABORT = signal.SIGUSR1
 """Kill all work and exit. It is a signal so that it overtakes the starts that are on their way."""
@@ -94,6 +108,10 @@ class Order(NamedTuple):
     """Of each member."""
     account: Account | None
     """None for the keeper's own."""
+    umask: int | None
+    """None for the keeper's own."""
+    devices: list[tuple[str, int, int]]
+    """The GPUs that it holds. The keeper only remembers them for the next engine."""
 
     @classmethod
     def of(cls, fields: Message) -> "Order":
@@ -117,3 +135,16 @@ class Outcome(NamedTuple):
     log: str | None
     """The name of a file in the folder of logs."""
     usage: Usage | None = None
+    at: float | None = None
+    """Unix time, from a keeper that lasts."""
+
+
+class Lease(NamedTuple):
+    """What a keeper needs in order to last."""
+
+    folder: int
+    """The descriptor of the folder for its socket and its papers."""
+    lock: int
+    """The descriptor by which it holds that folder."""
+    outcomes: list[tuple[int, Outcome]]
+    """Of the attempts of the keeper before it."""

@@ -10,7 +10,7 @@ from typing import Protocol
 from . import procfs
 from .cgroups.group import Cgroup
 from .cgroups.home import Home, open_home
-from .messages import Powers, Settings
+from .messages import Limits, Powers, Settings
 from .spawn import CANNOT_RUN, Launch, Spawner, StartError
 from .tree import Tree
 
@@ -220,6 +220,9 @@ class ByCgroup(ByDescent):
 
     def close(self) -> None:
         self._home.close()
+
+    def limit(self, limits: Limits, widest: float) -> None:
+        self._home.limit(limits, widest)
 
     def _make(self, launch: Launch) -> Cgroup:
         try:

@@ -29,6 +29,7 @@ class Launch(NamedTuple):
     log_stem: str
     log_suffix: str
     account: Account | None
+    umask: int | None
     cgroup: str
     """Its name. A launch that finds the cgroup there joins it."""
     limits: Limits
@@ -84,6 +85,7 @@ class Spawner:
     def _start(self, launch: Launch, program: str, log: int, zeroed: list[str]) -> int:
         account = launch.account
         listener, reporter = os.pipe()
+        own_umask = None if launch.umask is None else os.umask(launch.umask)
         try:
             try:
                 pid = _launch.start(
@@ -96,6 +98,8 @@ class Spawner:
                 )
             finally:
                 os.close(reporter)
+                if own_umask is not None:
+                    os.umask(own_umask)
             failure = _listen(listener)
         finally:
             os.close(listener)

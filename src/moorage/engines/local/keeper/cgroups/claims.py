@@ -21,6 +21,14 @@ def is_run(name: str) -> bool:
     return bool(re.fullmatch(_NAME, name))
 
 
+def is_scope_of(folder: str, name: str) -> bool:
+    return os.path.basename(folder) == f"{name}.scope"
+
+
+def in_own_scope(keeper: int) -> bool:
+    return bool(re.search(rf"/{_NAME}\.scope\b", files.read(f"/proc/{keeper}/cgroup")))
+
+
 def claim(folder: str) -> int:
     """Make a cgroup, and return the descriptor that holds its lock."""
     for _ in range(_TRIES):
@@ -44,8 +52,20 @@ def sweep(parent: str, patience: float) -> None:
     for folder in [folder for home in homes for folder in _matching(home, _NAME)]:
         if (lock := _lock(folder)) is not None:
             if os.fstat(lock).st_uid == os.geteuid():
-                files.destroy(folder, deadline)
+                evict(folder, deadline)
             os.close(lock)
+
+
+def evict(folder: str, deadline: float) -> None:
+    """Kill what is in a dead keeper's cgroup, and see to its removal."""
+    if not is_scope_of(*os.path.split(folder)):
+        files.destroy(folder, deadline)
+        return
+    # systemd removes a scope that has run empty, in one walk. A folder that vanishes under that
+    # walk can end it, and the scope then stays for good. So we remove nothing here.
+    while files.inhabited(folder) and time.monotonic() < deadline:
+        files.kill(folder)
+        time.sleep(0.005)
 
 
 def _matching(parent: str, pattern: str) -> list[str]:

@@ -45,6 +45,11 @@ def members(folder: str) -> list[int]:
     return list(map(int, read(f"{folder}/cgroup.procs").split()))
 
 
+def inhabited(folder: str) -> bool:
+    """Whether a process is in a cgroup or beneath it."""
+    return any(members(each) for each, _, _ in os.walk(folder))
+
+
 def kill(folder: str) -> None:
     """All that is in a cgroup or beneath it. Without `cgroup.kill`, a fork may slip past."""
     with suppress(OSError):

@@ -4,10 +4,11 @@ import errno
 import os
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from math import inf
 from typing import ClassVar, Self
 
 from ..messages import Limits, Usage
-from . import files
+from . import files, mounts
 
 _LEAST_QUOTA, _LONGEST_PERIOD = 1_000, 1_000_000  # microseconds, as the kernel has them
 
@@ -55,6 +56,10 @@ class Cgroup(ABC):
             self._harden_memory(limits.memory)
         if limits.processes and "processes" in powers:
             files.write(self._file("processes"), limits.processes)
+
+    @abstractmethod
+    def make_way(self, quota: float) -> None:
+        """Lift its quota, so that it can be given this one, or none."""
 
     def inhabited(self) -> bool:
         return bool(files.members(self.folders[0]))
@@ -119,6 +124,13 @@ class V1(Cgroup):
     # A new process has one thread, and moving just that takes no machine-wide lock.
     _DOOR = "tasks"
 
+    def make_way(self, quota: float) -> None:
+        files.write(self._file("quota"), -1)
+        # v1 refuses a quota below that of a child, which the new one will bind anyway.
+        for folder, _, _ in os.walk(self._by_controller["cpu"]):
+            if 0 < quota < mounts.allowance(folder)[0] < inf:
+                files.write(f"{folder}/cpu.cfs_quota_us", -1)
+
     def was_killed_for_memory(self) -> bool:
         return bool(files.number(self._path("memory", "memory.oom_control"), "oom_kill"))
 
@@ -157,6 +169,9 @@ class V2(Cgroup):
     }
     _WEIGHTS = (1, 100, 10_000)
     _DOOR = "cgroup.procs"
+
+    def make_way(self, quota: float) -> None:
+        files.write(self._file("quota"), "max")
 
     def was_killed_for_memory(self) -> bool:
         if not files.number(self._path("memory", "memory.events"), "oom_kill"):

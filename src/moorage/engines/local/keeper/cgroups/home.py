@@ -42,6 +42,17 @@ class Home:
             self._build()
             return self._make(name, limits)
 
+    def limit(self, limits: Limits, widest: float) -> None:
+        """Change the limits on all work together."""
+        changed = limits != self._settings.limits
+        self._settings = self._settings._replace(limits=limits, widest=widest)
+        if changed:
+            # A cgroup that has been removed gets them when it is made again.
+            with suppress(OSError):
+                if "quota" in self._powers:
+                    self._own.make_way(limits.quota)
+                self._own.limit(limits, self._powers, widest=1)
+
     def child_holding(self, pid: int) -> str | None:
         found = self._inside.search(files.read(f"/proc/{pid}/cgroup"))
         return found[1] if found else None
@@ -89,13 +100,17 @@ def open_home(settings: Settings) -> tuple[Home | None, Powers]:
         return None, Powers(0, [], [], "rights")
 
 
-def clear_away(name: str) -> None:
-    """Do for a keeper that was killed what it would have done at its end."""
-    for place in set(mounts.own_places().values()):
-        parent = place.folder.removesuffix(f"/{name}{unified.ANNEX}")
+def clear_away(name: str, parents: list[str]) -> None:
+    """Do for a keeper that was killed what it would have done at its end.
+
+    `parents` are the folders of its `Powers`, if it lived to tell them.
+    """
+    own = [place.folder for place in mounts.own_places().values()]
+    for parent in {*parents, *(folder.removesuffix(f"/{name}{unified.ANNEX}") for folder in own)}:
         with suppress(OSError):
-            files.destroy(f"{parent}/{name}", time.monotonic() + _PATIENCE)
-            unified.step_back(parent, name)
+            claims.evict(f"{parent}/{name}", time.monotonic() + _PATIENCE)
+            if not claims.is_scope_of(parent, name):
+                unified.step_back(parent, name)
 
 
 def _parent(folders: dict[str, str]) -> Cgroup | str:

@@ -1,0 +1,185 @@
+"""A server's keeper. It carries on alone, and tells the next server all that it has missed."""
+
+import os
+import signal
+import socket
+import time
+from collections import deque
+from contextlib import suppress
+from math import inf
+from types import FrameType
+from typing import Any
+
+from . import papers
+from .channel import Channel
+from .loop import Keeper
+from .messages import VERSION, Lease, Limits, Message, Order, Outcome, Settings
+from .reach import ByCgroup
+
+_BETWEEN_SAVES = 1.0
+_SHUT_DOWN = "the machine or the keeper was shut down"
+
+
+class LastingKeeper(Keeper):
+    _PRIVATE_LOGS = True
+
+    def __init__(self, channel: Channel, settings: Settings, lease: Lease) -> None:
+        # Work has its submitter's umask, and must be able to read its own cgroup.
+        os.umask(0o022)
+        super().__init__(channel, settings)
+        self._folder, self._lock = lease.folder, lease.lock
+        self._live: dict[int, tuple[Order, list[str]]] = {}
+        """From its order to its end, with the news that there has been of it."""
+        self._outcomes = {attempt: Outcome(*fields) for attempt, fields in lease.outcomes}
+        self._strays: set[int] | None = None
+        """While an adoption waits for its answer, the attempts that must end first."""
+        self._on_disk = True
+        """Whether there may be a file of outcomes."""
+        self._unsaved = True
+        self._next_save = 0.0
+        self._listener = socket.socket(socket.AF_UNIX)
+
+    def run(self, messages: list[Message]) -> None:
+        super().run(messages)
+        if not self._aborted and self._save():
+            with suppress(OSError):
+                papers.sign(self._lock, None)
+
+    def _begin(self) -> None:
+        for descriptor in (self._folder, self._lock):
+            os.set_inheritable(descriptor, False)
+        os.fchdir(self._folder)  # Its path may be too long for an address.
+        with suppress(FileNotFoundError):
+            os.unlink(papers.SOCKET)
+        self._listener.bind(papers.SOCKET)
+        self._listener.listen()
+        self._listener.setblocking(False)
+        self._channel.watch(self._listener)
+        run, cgroup, folders = self._settings.run, self._settings.cgroup, self._powers.folders
+        errors = os.open(papers.ERRORS, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        os.chdir("/")
+        papers.sign(
+            self._lock, papers.Identity(os.getpid(), papers.this_boot(), run, cgroup, folders)
+        )
+        os.fsync(self._folder)
+        os.dup2(errors, 2)
+        os.close(errors)
+        self._channel.send("hello", VERSION)
+
+    def _finished(self) -> bool:
+        alone_and_idle = not (self._channel.connected or self._live or self._unsaved)
+        return alone_and_idle or super()._finished()
+
+    def _listen(self) -> list[Message]:
+        try:
+            messages = super()._listen()
+        except ValueError:
+            self._channel.hang_up()
+            messages = []
+        try:
+            connection, _ = self._listener.accept()
+        except OSError:
+            return messages
+        # A server has its home to itself, so the one before is dead. What it said last is dropped:
+        # the new one is about to ask what we know, and that must not change behind its back.
+        self._channel.connect(connection)
+        self._channel.send("hello", VERSION)
+        self._strays = None
+        return []
+
+    def _next_due(self) -> float:
+        saving = self._unsaved and not self._channel.connected
+        return min(super()._next_due(), self._next_save if saving else inf)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if number != signal.SIGHUP:
+            super()._on_signal(number, frame)
+
+    def _on_solitude(self) -> None:
+        if self._unsaved and time.monotonic() >= self._next_save:
+            self._save()
+
+    def _step(self, messages: list[Message]) -> None:
+        super()._step(messages)
+        if self._strays is not None and self._strays.isdisjoint(self._live):
+            self._forget(list(self._strays))
+            self._strays = None
+            self._tell_all()
+
+    def _obey(self, message: Message) -> None:
+        try:
+            self._follow(message)
+        except (ValueError, TypeError, LookupError):
+            # A server that makes no sense must not cost the work its life.
+            self._channel.hang_up()
+
+    def _follow(self, message: Message) -> None:
+        match message:
+            case ["start", *fields]:
+                order = Order.of(fields)
+                if order.id not in self._live and order.id not in self._outcomes:
+                    self._live[order.id] = order, []
+                    super()._obey(message)
+            case ["adopt", attempts]:
+                self._let_go_of_all_but(set(attempts))
+            case ["forget", attempts]:
+                self._forget(attempts)
+            case ["limit", limits, widest]:
+                if isinstance(self._reach, ByCgroup):
+                    self._reach.limit(Limits(*limits), widest)
+            case _:
+                super()._obey(message)
+
+    def _report(self, *message: Any) -> None:  # noqa: ANN401 - the fields of a Message
+        verb, attempt, *fields = message
+        if verb != "ended":
+            self._live[attempt][1].append(verb)
+            self._channel.send(verb, attempt)
+            return
+        outcome = Outcome(*fields)._replace(at=time.time())
+        # At a shutdown the work gets its SIGTERM when we do, and may die before we stop it.
+        if self._closing and outcome.state in ("cancelled", "failed"):
+            outcome = outcome._replace(state="lost", reason=_SHUT_DOWN)
+        del self._live[attempt]
+        self._outcomes[attempt], self._unsaved = outcome, True
+        self._channel.send(verb, attempt, *outcome)
+
+    def _let_go_of_all_but(self, wanted: set[int]) -> None:
+        """The answer waits for the others to go, for the server may use their ids and cores."""
+        self._strays = (self._live.keys() | self._outcomes.keys()) - wanted
+        self._backlog = deque(message for message in self._backlog if message[1] in wanted)
+        for attempt in self._strays:
+            if attempt in self._gangs:
+                self._stop(attempt)
+            else:
+                self._live.pop(attempt, None)
+
+    def _tell_all(self) -> None:
+        known = [(attempt, order.devices) for attempt, (order, _) in self._live.items()]
+        known += [(attempt, []) for attempt in self._outcomes]
+        self._channel.send("adopted", os.getpid(), self._powers, known)
+        for attempt, outcome in self._outcomes.items():
+            self._channel.send("ended", attempt, *outcome)
+        for attempt, (_, news) in self._live.items():
+            for verb in news:
+                self._channel.send(verb, attempt)
+
+    def _forget(self, attempts: list[int]) -> None:
+        for attempt in attempts:
+            self._outcomes.pop(attempt, None)
+        self._unsaved = True
+        if self._on_disk and not self._outcomes:
+            self._save()
+
+    def _save(self) -> bool:
+        """Return whether nothing would be lost with us. If the disk is full, we stay and retry."""
+        self._next_save = time.monotonic() + _BETWEEN_SAVES
+        try:
+            papers.save(self._folder, self._outcomes)
+        except FileNotFoundError:
+            pass  # The home has been deleted, so nobody will ask.
+        except OSError:
+            self._on_disk = True
+            return False
+        self._on_disk, self._unsaved = bool(self._outcomes), False
+        return True
