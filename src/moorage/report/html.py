@@ -29,20 +29,33 @@ def folded(rows: Sequence[object], in_view: int, most: int) -> dict[str, object]
 
 
 def document(title: str, sections: Iterable[Markup]) -> str:
-    licences = "\n".join(_asset(f"echarts/{name}") for name in _LICENCES)
-    library = _asset("echarts/echarts.simple.min.js")
-    script = "\n".join([library, *_assets(".js"), "moorage.mount(document);"])
+    code = script() + "\nmoorage.mount(document);"
     return str(
         fragment(
             "document",
             title=title,
             sections=sections,
-            style=Markup("\n".join(_assets(".css"))),
-            script=Markup(script),
-            script_hash=b64encode(sha256(script.encode()).digest()).decode(),
-            licences=Markup.escape(licences),
+            style=Markup(style()),
+            script=Markup(code),
+            script_hash=b64encode(sha256(code.encode()).digest()).decode(),
+            licences=licences(),
         )
     )
+
+
+def style(*more: str) -> str:
+    """That of every page, and then these assets."""
+    return "\n".join([*_assets(".css"), *map(_asset, more)])
+
+
+def script(*more: str) -> str:
+    """That of every page, and then these assets."""
+    library = _asset("echarts/echarts.simple.min.js")
+    return "\n".join([library, *_assets(".js"), *map(_asset, more)])
+
+
+def licences() -> Markup:
+    return Markup.escape("\n".join(_asset(f"echarts/{name}") for name in _LICENCES))
 
 
 def _assets(suffix: str) -> list[str]:

@@ -16,6 +16,11 @@ const moorage = {
     }
   },
 
+  // Frees the charts in a part of the page that is about to be replaced.
+  unmount(root) {
+    for (const box of root.querySelectorAll(".chart, .plot")) box.dispatchEvent(new Event("unmount"));
+  },
+
   element(tag, className, ...children) {
     const made = document.createElement(tag);
     if (className) made.className = className;
@@ -55,8 +60,15 @@ const moorage = {
       chart.resize();
       chart.setOption(option());
     };
-    new ResizeObserver(draw).observe(box);
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+    const sizes = new ResizeObserver(draw);
+    const theme = matchMedia("(prefers-color-scheme: dark)");
+    sizes.observe(box);
+    theme.addEventListener("change", draw);
+    box.addEventListener("unmount", () => {
+      sizes.disconnect();
+      theme.removeEventListener("change", draw);
+      chart.dispose();
+    });
     this.explain(box, ({ clientX }) =>
       describe(chart.convertFromPixel({ xAxisIndex: 0 }, clientX - box.getBoundingClientRect().left)),
     );

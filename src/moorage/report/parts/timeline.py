@@ -41,7 +41,7 @@ def section(history: History, cluster: Cluster, clock: Clock) -> Markup:
     return fragment("timeline", clock=clock, gantt=None, heat=Heat.of(clock, groups))
 
 
-def _failed(history: History) -> Mask:
+def failed(history: History) -> Mask:
     return np.isin(history.state.values, _FAILED)[history.state.codes]
 
 
@@ -69,8 +69,9 @@ def _bars(history: History, clock: Clock) -> Iterator[Bar]:
     times = np.c_[wait_began(history), history.start, np.maximum(history.start, history.end)]
     for row, (eligible, start, end) in enumerate(times.tolist()):
         state = history.state.at(row)
+        joint = "for" if state == State.RUNNING else "after"
         details = (
-            f"{state_name(state).capitalize()} after {duration(end - start)}",
+            f"{state_name(state).capitalize()} {joint} {duration(end - start)}",
             f"Started at {clock.moment(start)}, after waiting {duration(start - eligible)}",
             *_particulars(history, row),
         )
@@ -128,5 +129,5 @@ def _range(cores: Floats) -> str:
 
 
 def _failures(history: History, clock: Clock) -> Strips:
-    counts, _ = np.histogram(history.end[_failed(history)], clock.edges(heat.PERIODS))
+    counts, _ = np.histogram(history.end[failed(history)], clock.edges(heat.PERIODS))
     return heat.strips("Failed", "failed", " runs", ["all"], counts[None, :].astype(np.float64))

@@ -35,7 +35,7 @@ class Chart:
     capacity: float | None = None
 
 
-def section(history: History, cluster: Cluster, clock: Clock) -> Markup:
+def section(history: History, cluster: Cluster, clock: Clock, *, queue: bool = True) -> Markup:
     history = history.select(ran(history))
     edges, exact = _edges(history, clock)
     data = {
@@ -44,9 +44,9 @@ def section(history: History, cluster: Cluster, clock: Clock) -> Markup:
         "ticks": [label for _, label in clock.ticks],
         "edges": (edges - clock.origin).round(6).tolist(),
         "periods": clock.periods(edges),
-        "charts": [*_resources(history, cluster, edges), *_queue(history, edges)],
+        "charts": [*_resources(history, cluster, edges), *(_queue(history, edges) if queue else ())],
     }
-    return fragment("usage", data=data, period=None if exact else clock.span / _PERIODS)
+    return fragment("usage", data=data, queue=queue, period=None if exact else clock.span / _PERIODS)
 
 
 def _edges(history: History, clock: Clock) -> tuple[Floats, bool]:

@@ -26,6 +26,8 @@ from moorage.server.view import Json, PolicyVersion
 
 _REST = 4 * WEEK
 """After any change of the queue, no other is sought for so long."""
+_LEAST_LOSS = 0.005
+"""Less is not worth another change, just as the advisor advises none for such a gain."""
 
 
 @dataclass(frozen=True)
@@ -71,12 +73,12 @@ def _resting(change: Change) -> str:
 
 
 def _judge(site: Site, trial: Change, *, over: bool) -> Decision | None:
-    """A clear loss ends a trial early, and any loss counts once it is over. None if it passed."""
+    """A clear loss ends a trial early, and a likely one counts once it is over. None if it passed."""
     old, name = _queue_of(trial.before, site), f"Version {trial.version.version}"
     found = audit(site, old, trial.version.time)
     if found is None:
         return Decision(f"{name} is on trial, and too little has run under it to tell.", DAY)
-    if (found.gain.share if over else found.gain.high) < 0:
+    if found.gain.high < 0 or (over and found.gain.share < -_LEAST_LOSS):
         return Decision(f"{name} was undone: {_compared(found)}.", WEEK, old)
     return None if over else Decision(f"{name} is on trial: {_compared(found)}.", DAY)
 
