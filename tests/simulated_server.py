@@ -1,4 +1,4 @@
-"""A server in virtual time: a log goes through the real queue, whose policy may change on the way."""
+"""A server in virtual time: a log goes through the real queue, whose policy may change."""
 
 import heapq
 import json

@@ -53,7 +53,9 @@ class _Server(Collector):
         version = view.policies()[-1].version
         yield GaugeMetricFamily("moorage_policy_version", "The version in force.", version)
         writable = view.trouble is None
-        yield GaugeMetricFamily("moorage_store_writable", "0 while nothing can be stored.", writable)
+        yield GaugeMetricFamily(
+            "moorage_store_writable", "0 while nothing can be stored.", writable
+        )
 
     def _work(self) -> Iterator[Metric]:
         counts = self._view.counts()
@@ -81,7 +83,10 @@ class _Server(Collector):
         drained = sum(node["drained"] for node in nodes)
         states = {"open": len(nodes) - drained, "drained": drained}
         yield _gauge("nodes", "Nodes of the cluster.", "state", states)
-        for side, about in (("capacity", "What the nodes have"), ("used", "What work has reserved")):
+        for side, about in (
+            ("capacity", "What the nodes have"),
+            ("used", "What work has reserved"),
+        ):
             totals = resource_totals(nodes, side)
             for resource, name in _UNITS.items():
                 if (total := totals.pop(resource, None)) is not None:

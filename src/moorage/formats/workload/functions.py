@@ -30,6 +30,10 @@ class SiteFunction:
     def __str__(self) -> str:
         return f"{self.file}:{self.name}"
 
+    def __reduce__(self) -> tuple[type, tuple[Path, str, Origin | None]]:
+        """Another process runs the file for itself."""
+        return SiteFunction, (self.file, self.name, self.origin)
+
     def __call__(self, history: History) -> float | None:
         with _ONE_AT_A_TIME:
             function = self._function

@@ -44,9 +44,14 @@ def section(history: History, cluster: Cluster, clock: Clock, *, queue: bool = T
         "ticks": [label for _, label in clock.ticks],
         "edges": (edges - clock.origin).round(6).tolist(),
         "periods": clock.periods(edges),
-        "charts": [*_resources(history, cluster, edges), *(_queue(history, edges) if queue else ())],
+        "charts": [
+            *_resources(history, cluster, edges),
+            *(_queue(history, edges) if queue else ()),
+        ],
     }
-    return fragment("usage", data=data, queue=queue, period=None if exact else clock.span / _PERIODS)
+    return fragment(
+        "usage", data=data, queue=queue, period=None if exact else clock.span / _PERIODS
+    )
 
 
 def _edges(history: History, clock: Clock) -> tuple[Floats, bool]:

@@ -73,7 +73,7 @@ def _resting(change: Change) -> str:
 
 
 def _judge(site: Site, trial: Change, *, over: bool) -> Decision | None:
-    """A clear loss ends a trial early, and a likely one counts once it is over. None if it passed."""
+    """A clear loss ends a trial early; a likely one counts once it is over. None if it passed."""
     old, name = _queue_of(trial.before, site), f"Version {trial.version.version}"
     found = audit(site, old, trial.version.time)
     if found is None:

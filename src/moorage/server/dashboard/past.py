@@ -62,7 +62,10 @@ def _drawn(
 ) -> Iterator[tuple[str, Markup]]:
     history, since = recent(view, now, seconds, _MOST_ATTEMPTS)
     if not len(history):
-        yield "stretch", fragment("vacant", text=f"Nothing has run in the last {duration(seconds)}.")
+        yield (
+            "stretch",
+            fragment("vacant", text=f"Nothing has run in the last {duration(seconds)}."),
+        )
         return
     if since > now - seconds:
         text = f"Only the last {number(_MOST_ATTEMPTS)} runs are shown."

@@ -41,7 +41,7 @@ _HEADERS = {
 async def dashboard(view: View, port: int) -> AsyncIterator[str]:
     """Gives its address, with the token in the fragment.
 
-    A cookie would not do: browsers send it to every port of a host, and so to other users' programs.
+    A cookie would go to every port of the host, and so to other users' programs.
     """
     token = _token(view)
     runner = web.AppRunner(_application(view, token), access_log=None, shutdown_timeout=1.0)
