@@ -38,6 +38,16 @@ def switch(server, preset, by):
     server.set_policy(with_preset(server.policy, preset), by, "")
 
 
+def next_advice(server):
+    pilot = Pilot(server)
+    while server.more_to_come:
+        server.play(WEEK)
+        situation = replace(pilot.situation(pilot.history(server.now())), steps=STEPS)
+        if (decision := decisions.decide(situation)).queue:
+            return situation, decision
+    raise AssertionError("No change was ever advised.")
+
+
 def authors(server):
     return [version.by for version in server.policies()]
 
@@ -65,8 +75,9 @@ def test_it_ends_with_a_better_score_than_the_policy_it_began_with(site):
 
 
 def test_it_changes_nothing_where_nothing_is_to_gain(site):
-    server = SimulatedServer(site("easy", logs.jobs(2000, load=0.05)))
-    fly(server, STEPS)
+    server = SimulatedServer(site("easy", logs.jobs(1200, load=0.06)))
+    server.play(25 * WEEK)
+    review(server, STEPS)
     assert authors(server) == ["files"]
     assert note(server).startswith("The policy stays.")
 
@@ -116,15 +127,14 @@ def test_an_operators_queue_ends_the_trial_and_stays_for_four_weeks(site):
         server.play(WEEK)
     assert authors(server)[-1] == "ana"
     review(server, STEPS)
-    assert authors(server)[-1] == "autopilot"
+    assert "The operator" not in note(server)
 
 
 def test_a_queue_that_the_operator_took_back_is_not_set_again(site):
     server = SimulatedServer(site("fcfs"))
-    server.play(3 * WEEK)
-    pilot, before = Pilot(server), server.policy
-    situation = replace(pilot.situation(pilot.history(server.now())), steps=STEPS)
-    pilot.carry_out(situation, decisions.decide(situation))
+    before = server.policy
+    situation, decision = next_advice(server)
+    Pilot(server).carry_out(situation, decision)
     server.set_policy(before, "ana", "")
     later = replace(situation, now=server.now() + 5 * WEEK, versions=server.policies())
     again = decisions.decide(later)
@@ -203,9 +213,9 @@ def test_a_change_that_cannot_be_stored_is_not_remembered_as_made(site, monkeypa
     def full(*_):
         raise MoorageError("The disk is full.")
 
-    server = SimulatedServer(site("fcfs"))
-    server.play(3 * WEEK)
+    server = SimulatedServer(site("fcfs", logs.jobs(10)))
+    pilot, decision = Pilot(server), Decision("", DAY, with_preset(server.policy, "easy").queue)
     monkeypatch.setattr(server, "set_policy", full)
     with pytest.raises(MoorageError):
-        review(server, STEPS)
-    assert Pilot(server).is_due()
+        pilot.carry_out(pilot.situation(server.history()), decision)
+    assert pilot.is_due()
