@@ -221,6 +221,15 @@ def test_a_search_without_steps_is_no_worse_than_the_earlier_plan(model):
     assert plan(again, steps=1).makespan <= earlier.makespan
 
 
+@pytest.mark.parametrize("model", ["one-port", "shared"])
+def test_many_workflows_with_heavy_data_each_get_a_node_however_small_the_budget(model):
+    middle = [task(f"m{at}", 1 + at % 3, after={"first": 2}) for at in range(30)]
+    tasks = [task("first", 1), *middle, task("last", 1, after={t.name: 2 for t in middle})]
+    flows = [workflow(f"w{at}", *tasks) for at in range(80)]
+    schedule = plan_workflows(Problem(flows, wired(20, model)), budget=Budget(steps=1))
+    assert schedule.value == schedule.bound == 4 * 62
+
+
 def test_thousands_of_nodes_on_a_star():
     children = [task(f"c{at}", 1_000, after={"root": 1}) for at in range(100)]
     planned = plan(problem(wired(3_000, "shared"), task("root", 1), *children), "heft")

@@ -15,7 +15,7 @@ from moorage.workflow.encoding import Encoding
 from moorage.workflow.goal import Goal
 from moorage.workflow.graph import Draft
 from moorage.workflow.relisting import by_workflow, justified
-from moorage.workflow.starts import classic_starts, frugal_starts
+from moorage.workflow.starts import classic_starts, first_starts, frugal_starts
 
 _EFFORT = 100
 """Turns of an inner loop in one step of the budget, which makes a step about a microsecond."""
@@ -41,11 +41,11 @@ class Search:
 
     def run(self) -> Draft:
         encoding, graph = self._encoding, self._encoding.graph
-        for draft in classic_starts(encoding):
-            self._judge(draft)
-            small = graph.tasks * graph.nodes <= _SMALL
-            if self._proved or self._meter.stopped or (not small and self._meter.used > 0.5):
-                break
+        self._try_all(first_starts(encoding))
+        if graph.tasks * graph.nodes <= _SMALL:
+            self._try_all(classic_starts(encoding))
+        else:
+            self._try(classic_starts(encoding), share=0.5)
         chance = np.random.default_rng(abs(self._seed))
         if len(self._goal.weight) > 1:
             sequences = by_workflow(encoding, self._goal, chance)
@@ -61,8 +61,17 @@ class Search:
         return self._drafts[0].value <= self._bound * (1 + 1e-9)
 
     @property
+    def _settled(self) -> bool:
+        return bool(self._drafts) and (self._proved or self._meter.stopped)
+
+    @property
     def _done(self) -> bool:
         return self._proved or self._meter.used == 1
+
+    def _try_all(self, drafts: Iterator[Draft]) -> None:
+        """Whatever the budget."""
+        while not self._settled and (draft := next(drafts, None)):
+            self._judge(draft)
 
     def _try(self, drafts: Iterator[Draft], share: float) -> None:
         """Until they have had this share of what is left of the budget."""

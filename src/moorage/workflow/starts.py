@@ -27,17 +27,23 @@ _MOST_FOR_EFT = 200_000_000
 """Of tasks squared times nodes. Beyond it, that one planner could take the whole budget."""
 
 
-def classic_starts(encoding: Encoding) -> Iterator[Draft]:
-    """Those that most often win come first."""
-    graph, costs = encoding.graph, encoding.columns.costs
+def first_starts(encoding: Encoding) -> Iterator[Draft]:
+    """Tried whatever the budget, since any one of them alone can be several times too long."""
+    costs = encoding.columns.costs
     if encoding.problem.earlier:
         yield _as_before(encoding)
     yield classics.heft(encoding)
+    if encoding.columns.wires.model is not Contention.IDEAL:
+        yield _clustered(encoding, 1)
     alone = np.argmin(costs.totals / np.maximum(costs.capacity[:, 0], 1e-9))
-    yield _on_nodes(encoding, np.full(graph.tasks, alone))
+    yield _on_nodes(encoding, np.full(encoding.graph.tasks, alone))
+
+
+def classic_starts(encoding: Encoding) -> Iterator[Draft]:
+    """The other classics. Those that most often win come first."""
     for name in ("mcp", "cpop", "dsc-llb", "fcp", "list"):
         yield CLASSICS[name](encoding)
-    if graph.tasks**2 * graph.nodes <= _MOST_FOR_EFT:
+    if encoding.graph.tasks**2 * encoding.graph.nodes <= _MOST_FOR_EFT:
         yield classics.eft(encoding)
 
 
@@ -50,12 +56,8 @@ def frugal_starts(encoding: Encoding) -> Iterator[Draft]:
     for caution in (2, 4, 8, 16, 64) if contended else (2,):
         lister.caution = caution
         yield listed(lister, order)
-    costs = encoding.columns.costs
-    work = costs.least_weighted(costs.speed) * costs.demand[:, 0]
-    pace = np.maximum(costs.speed * costs.capacity[:, 0], 1e-9)
-    for part in (1, 0.5, 0.25, 0.125):
-        cluster = _clusters(encoding, work, part * work.sum() * pace.max() / pace.sum())
-        yield _on_nodes(encoding, _spread(np.bincount(cluster, work).astype(float), pace)[cluster])
+    for part in (0.5, 0.25, 0.125) if contended else (1, 0.5, 0.25, 0.125):
+        yield _clustered(encoding, part)
 
 
 def _as_before(encoding: Encoding) -> Draft:
@@ -81,6 +83,15 @@ def _on_nodes(encoding: Encoding, nodes: Ints) -> Draft:
     costs = encoding.columns.costs
     order = encoding.by_priority(classics.upward_ranks(encoding))
     return listed(lister_for(encoding), order, np.where(costs.usable[costs.kind, nodes], nodes, -1))
+
+
+def _clustered(encoding: Encoding, part: float) -> Draft:
+    """Heavy edges stay inside clusters of at most this part of the fastest node's fair share."""
+    costs = encoding.columns.costs
+    work = costs.least_weighted(costs.speed) * costs.demand[:, 0]
+    pace = np.maximum(costs.speed * costs.capacity[:, 0], 1e-9)
+    cluster = _clusters(encoding, work, part * work.sum() * pace.max() / pace.sum())
+    return _on_nodes(encoding, _spread(np.bincount(cluster, work).astype(float), pace)[cluster])
 
 
 def _clusters(encoding: Encoding, work: Floats, most: float) -> Ints:
