@@ -3,8 +3,9 @@
     heft_speed.py FOLDER [--saga PYTHON]
 
 FOLDER is that of workflows.py. PYTHON is the interpreter of an environment that has anrg-saga,
-whose licence keeps it out of moorage's own. Times are CPU seconds, without reading. moorage's
-include the bound, the critical path and the plan's objects.
+whose licence keeps it out of moorage's own; SAGA 2.1 needs Python 3.12. Times are the median of
+CPU seconds, without reading. The algorithm starts from each program's own graph. The whole call
+also builds that graph, and in moorage adds the bound, the replay and the critical path.
 """
 
 import argparse
@@ -12,7 +13,11 @@ import json
 import subprocess
 import time
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
+from moorage.workflow.classics import heft
+from moorage.workflow.encoding import encode
 from moorage.workflow.planners import plan_workflows
 from moorage.workflow.problem import Problem
 from workflow_data import on_eight_nodes, repeated
@@ -24,15 +29,25 @@ from saga import Network, TaskGraph
 from saga.schedulers.heft import HeftScheduler
 
 nodes, links, tasks, edges = ([tuple(row) for row in part] for part in json.load(sys.stdin))
-network, graph = Network.create(nodes, links), TaskGraph.create(tasks, edges)
-began = time.process_time()
-schedule = HeftScheduler().schedule(network, graph)
-print(json.dumps([version("anrg-saga"), time.process_time() - began, schedule.makespan]))
+runs = []
+for _ in range(3):
+    began = time.process_time()
+    network, graph = Network.create(nodes, links), TaskGraph.create(tasks, edges)
+    built = time.process_time()
+    schedule = HeftScheduler().schedule(network, graph)
+    runs.append((time.process_time() - built, time.process_time() - began, schedule.makespan))
+print(json.dumps([version("anrg-saga"), runs]))
 """
 
 
-def with_saga(python: Path, problem: Problem) -> tuple[str, float, float]:
-    """Its version, its seconds and its makespan."""
+class Timing(NamedTuple):
+    algorithm: float
+    whole: float
+    makespan: float
+
+
+def with_saga(python: Path, problem: Problem) -> tuple[str, Timing]:
+    """Also gives its version."""
     cluster, (flow,) = problem.cluster, problem.workflows
     assert cluster.network is not None
     names, bandwidth = list(cluster.index), cluster.network.bandwidth
@@ -43,22 +58,28 @@ def with_saga(python: Path, problem: Problem) -> tuple[str, float, float]:
         [(p, task.name, size) for task in flow.tasks for p, size in task.parents.items()],
     )
     answer = subprocess.check_output([python, "-c", SAGA], input=json.dumps(question), text=True)
-    return tuple(json.loads(answer.splitlines()[-1]))
+    version, runs = json.loads(answer.splitlines()[-1])
+    return version, Timing(*map(median, zip(*runs, strict=True)))
 
 
-def with_moorage(problem: Problem, repeats: int) -> tuple[float, float]:
-    """The median of its seconds, and its makespan."""
-    seconds = []
+def with_moorage(problem: Problem, repeats: int) -> Timing:
+    algorithm, whole = [], []
     for _ in range(repeats):
+        encoding = encode(problem)
+        assert encoding.graph.tasks  # which builds it
         began = time.process_time()
+        heft(encoding)
+        listed = time.process_time()
         schedule = plan_workflows(problem, "heft")
-        seconds.append(time.process_time() - began)
-    return sorted(seconds)[repeats // 2], schedule.value
+        whole.append(time.process_time() - listed)
+        algorithm.append(listed - began)
+    return Timing(median(algorithm), median(whole), schedule.value)
 
 
-def show(planner: str, problem: Problem, seconds: float, makespan: float) -> None:
+def show(planner: str, problem: Problem, timing: Timing) -> None:
+    times = f"{1e3 * timing.algorithm:,.2f} ms | {1e3 * timing.whole:,.1f} ms"
     tasks = len(problem.workflows[0].tasks)
-    print(f"| {planner} | {tasks:,} | {seconds:.4f} | {makespan:,.1f} |", flush=True)
+    print(f"| {planner} | {tasks:,} | {times} | {timing.makespan:,.1f} |", flush=True)
 
 
 def main() -> None:
@@ -67,15 +88,17 @@ def main() -> None:
     parser.add_argument("--saga", type=Path, metavar="PYTHON")
     arguments = parser.parse_args()
     montage = on_eight_nodes(arguments.folder, "montage-chameleon-dss-15d", "ideal")
-    print("| Planner | Tasks | Seconds | Makespan |\n| --- | --- | --- | --- |")
-    ours = with_moorage(montage, 21)
-    show("moorage `heft`", montage, *ours)
-    large = repeated(montage, 48)
-    show("moorage `heft`", large, *with_moorage(large, 3))
+    print("| Planner | Tasks | Algorithm | Whole call | Makespan |")
+    print("| --- | --- | --- | --- | --- |")
+    ours = with_moorage(montage, 51)
+    show("moorage `heft`", montage, ours)
     if arguments.saga:
-        version, seconds, makespan = with_saga(arguments.saga, montage)
-        show(f"SAGA {version} HEFT", montage, seconds, makespan)
-        print(f"\nmoorage is {seconds / ours[0]:,.0f} times as fast.")
+        version, theirs = with_saga(arguments.saga, montage)
+        show(f"SAGA {version} HEFT", montage, theirs)
+        algorithm, whole = theirs.algorithm / ours.algorithm, theirs.whole / ours.whole
+        print(f"| Times as fast | | {algorithm:,.0f} | {whole:,.0f} | |")
+    large = repeated(montage, 48)
+    show("moorage `heft`", large, with_moorage(large, 3))
 
 
 if __name__ == "__main__":
