@@ -1,8 +1,9 @@
 """The part of a job's order that is fixed when it joins the queue."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from moorage.model.cluster import Cluster
 from moorage.model.history import Floats, Ints, Labels
 from moorage.model.policy import Policy
 from moorage.model.queueing import MINUTE, WEEK, Multifactor, Order, Owner
-from moorage.model.resources import CPU, MILLI, UNLIMITED
+from moorage.model.resources import CPU, MILLI, UNLIMITED, Resources
 from moorage.model.work import Step
 
 
@@ -26,43 +27,62 @@ class Traits:
     qos: Labels
     partition: Labels
 
-    @classmethod
-    def of_one(cls, name: str, step: Step, owner: Owner, estimate: float) -> Self:
-        totals = {
-            key: np.array([min(n * step.count, UNLIMITED)]) for key, n in step.request.items()
-        }
-        texts = (Labels.repeat(text, 1) for text in (name, *owner, step.partition))
-        return cls(totals, np.array([estimate]), *texts)
-
 
 class Bonuses:
     def __init__(self, cluster: Cluster, policy: Policy) -> None:
         self._cluster, self._policy = cluster, policy
         self._totals = {name: cluster.total(name) for name in cluster.resources}
+        self._minds_names = bool(policy.scoring.job_class.names)
+        self._remembered = lru_cache(maxsize=4096)(self._parts_of_one)
 
     def of(self, jobs: Traits) -> Floats:
+        return reduce(np.add, self._parts(jobs).values())
+
+    def parts_of(self, name: str, step: Step, owner: Owner) -> Mapping[str, float]:
+        """Of one job, by the name of each weight."""
+        alike = (step.request, step.count, step.time_limit, step.partition)
+        return self._remembered(name if self._minds_names else "", owner, *alike)
+
+    def _parts_of_one(
+        self,
+        name: str,
+        owner: Owner,
+        request: Resources,
+        count: int,
+        limit: float | None,
+        partition: str,
+    ) -> dict[str, float]:
+        totals = {key: np.array([min(n * count, UNLIMITED)]) for key, n in request.items()}
+        texts = (Labels.repeat(text, 1) for text in (name, *owner, partition))
+        job = Traits(totals, np.array([math.inf if limit is None else limit]), *texts)
+        return {part: float(values[0]) for part, values in self._parts(job).items()}
+
+    def _parts(self, jobs: Traits) -> dict[str, Floats]:
         order = self._policy.queue.order
         return self._own(order, jobs) if isinstance(order, Order) else self._slurms(order, jobs)
 
-    def _own(self, order: Order, jobs: Traits) -> Floats:
+    def _own(self, order: Order, jobs: Traits) -> dict[str, Floats]:
         cpu, cores = jobs.totals[CPU], self._totals[CPU]
         size = np.log(np.maximum(cpu / MILLI, 1.0)) / np.log(max(cores / MILLI, 2.0))
         estimate = np.log1p(np.minimum(jobs.estimate, WEEK) / MINUTE) / np.log1p(WEEK / MINUTE)
-        bonus: Floats = order.size * size + order.estimate * estimate
+        parts = {"size": order.size * size, "estimate": order.estimate * estimate}
         if order.in_class:
             chosen = self._policy.scoring.job_class
-            bonus += order.in_class * chosen.members(cores, cpu, jobs.user, jobs.account, jobs.name)
-        return bonus
+            members = chosen.members(cores, cpu, jobs.user, jobs.account, jobs.name)
+            parts["in_class"] = order.in_class * members
+        return parts
 
-    def _slurms(self, order: Multifactor, jobs: Traits) -> Floats:
+    def _slurms(self, order: Multifactor, jobs: Traits) -> dict[str, Floats]:
         factors = {name: each.factor for name, each in self._cluster.partitions.items()}
-        bonus = order.job_size * self._job_size(order, jobs)
-        bonus += order.partition * _of_the_highest(factors, jobs.partition)
-        bonus += order.qos * _of_the_highest(self._policy.accounts.qos_priorities, jobs.qos)
+        parts = {
+            "job_size": order.job_size * self._job_size(order, jobs),
+            "partition": order.partition * _of_the_highest(factors, jobs.partition),
+            "qos": order.qos * _of_the_highest(self._policy.accounts.qos_priorities, jobs.qos),
+        }
         for name, weight in order.resources.items():
             if name in jobs.totals and self._totals.get(name):
-                bonus += weight * jobs.totals[name] / float(self._totals[name])
-        return bonus
+                parts[f"share of {name}"] = weight * jobs.totals[name] / float(self._totals[name])
+        return parts
 
     def _job_size(self, order: Multifactor, jobs: Traits) -> Floats:
         """Slurm takes the mean of a job's shares of the cores and of the nodes."""

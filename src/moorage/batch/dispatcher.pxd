@@ -16,7 +16,7 @@ cdef class Dispatcher:
     cdef readonly Ranking ranking
     cdef readonly Lanes waiting
     cdef readonly Foresight foresight
-    cdef public bint backfills, shortest_first, has_partitions
+    cdef public bint backfills, shortest_first, has_partitions, front_only
     cdef public double interval
     cdef double last_backfill
     cdef i64[::1] candidates

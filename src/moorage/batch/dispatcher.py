@@ -28,6 +28,7 @@ class Dispatcher:
         self.waiting = ranking.lanes
         self.foresight = foresight
         self.backfills = self.shortest_first = self.has_partitions = False
+        self.front_only = False  # whether a pass ends at the first job that does not fit
         self.interval = 0.0  # the least time between two passes that backfill
         self.last_backfill = -NEVER
         self.candidates = ints(FIRST_SHAPES)  # the lanes that may still start in this pass
@@ -74,7 +75,7 @@ class Dispatcher:
             self._note_start(job, now)
         self.in_turn = self.start_count
         self.blocked = self.waiting.head
-        if self.start_count >= most:
+        if self.start_count >= most or self.front_only:
             return
         if self.foresight is not None:
             self._look_ahead(now, most)

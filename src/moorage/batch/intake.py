@@ -1,15 +1,16 @@
 """Finds each job's lane: who is charged for it, at what rate, and under which limits."""
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Set
 from typing import NamedTuple
 
 from moorage.batch.machine import Machine
 from moorage.batch.settings import dispatcher_for
+from moorage.model.attempt import Attempt
 from moorage.model.cluster import Cluster
 from moorage.model.policy import Policy
 from moorage.model.queueing import Limit, Multifactor, Owner
-from moorage.model.resources import CPU, MEMORY, MILLI, UNLIMITED
+from moorage.model.resources import CPU, MEMORY, MILLI, UNLIMITED, Resources
 from moorage.model.work import Step
 
 _ROOT = 0
@@ -35,6 +36,7 @@ class Intake:
         self.minds_owners = self._has_holders or bool(policy.limits)
         self._prices = _prices(cluster, policy) if ranking.fair_share else {}
         self._lanes: dict[tuple[int, _Terms], int] = {}
+        self._idle_lanes: list[int] = []
         self._terms: dict[tuple[Owner, str], _Terms] = {}
         self._holders: dict[Hashable, int] = {}
         self._ceilings: dict[tuple[int, str], int] = {}
@@ -45,15 +47,32 @@ class Intake:
             for user, account in policy.accounts.user_shares:
                 ranking.usage.meet(self._holder(Owner(user, account)))
 
+    @property
+    def lanes(self) -> int:
+        return len(self._lanes)
+
     def lane_of(self, shape: int, step: Step, owner: Owner) -> int:
         terms = self._terms_of(owner, step.partition) if self.minds_owners else _Terms(_ROOT, 0)
         lane = self._lanes.get((shape, terms))
         if lane is None:
-            rate = step.count * sum(step.request[name] * p for name, p in self._prices.items())
-            lane = self._lanes[shape, terms] = self.dispatcher.add_lane(shape, *terms, rate)
-            if not self.can_hold(shape):
-                self._review_lanes_from(lane)
+            rate = self._rate(step.request, step.count)
+            lane = self._lanes[shape, terms] = self._new_lane(shape, terms, rate)
+            self._review(lane, shape)
         return lane
+
+    def credit(self, attempt: Attempt, start: float, end: float) -> None:
+        """Count past use in fair share. With the end before the start, take it back."""
+        if self._prices:
+            holder = self._holder(Owner(attempt.user, attempt.account))
+            rate = self._rate(attempt.request, attempt.count)
+            self._ranking.usage.credit(holder, rate, start, end)
+
+    def keep_only(self, lanes: Set[int]) -> None:
+        """Let other jobs have all other lanes, and forget their shapes."""
+        for key, lane in list(self._lanes.items()):
+            if lanes.isdisjoint(self._ranking.lanes_from(lane)):
+                self._idle_lanes.append(self._lanes.pop(key))
+        self._holdable.clear()
 
     def can_hold(self, shape: int) -> bool:
         """Whether it would fit if no job ran. Jobs that would not block nobody."""
@@ -64,7 +83,8 @@ class Intake:
     def review(self) -> None:
         """The machine has changed."""
         self._holdable.clear()
-        self._review_lanes_from(0)
+        for (shape, _), lane in self._lanes.items():
+            self._review(lane, shape)
 
     def limit_in_the_way(self, job: int) -> Limit | None:
         lanes = self.dispatcher.waiting
@@ -72,10 +92,21 @@ class Intake:
         ceiling = self._ranking.ceilings.in_the_way(self._ranking.stack[lane], lanes.shape[lane])
         return None if ceiling < 0 else self._limit_of[ceiling]
 
-    def _review_lanes_from(self, first: int) -> None:
-        lanes = self.dispatcher.waiting
-        for lane in range(first, lanes.count):
-            lanes.set_open(lane, self.can_hold(lanes.shape[lane]))
+    def _new_lane(self, shape: int, terms: _Terms, rate: float) -> int:
+        if not self._idle_lanes:
+            return self.dispatcher.add_lane(shape, *terms, rate)
+        lane = self._idle_lanes.pop()
+        self._ranking.assign_lane(lane, shape, *terms, rate)
+        if foresight := self.dispatcher.foresight:
+            foresight.make_room()
+        return lane
+
+    def _review(self, first: int, shape: int) -> None:
+        for lane in self._ranking.lanes_from(first):
+            self.dispatcher.waiting.set_open(lane, self.can_hold(shape))
+
+    def _rate(self, request: Resources, count: int) -> float:
+        return count * sum(request[name] * price for name, price in self._prices.items())
 
     def _terms_of(self, owner: Owner, partition: str) -> _Terms:
         if (owner, partition) not in self._terms:

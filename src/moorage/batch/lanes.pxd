@@ -32,10 +32,16 @@ cdef class Lanes:
     cdef i64 shortest_in(self, i64 lane) noexcept nogil
     @cython.locals(found=i64, other=i64)
     cdef i64 after(self, i64 job) noexcept nogil
+    @cython.locals(next_of=i64[::1], at=i64, best=i64)
+    cpdef list front(self, i64 most)
+    @cython.locals(count=i64, first=i64, at=i64, lane=i64)
+    cpdef tuple ahead_of(self, i64 job, object rivals, i64 most)
     cdef i64 earlier(self, i64 one, i64 other) noexcept nogil
     cdef i64 preferred(self, i64 one, i64 other, bint shortest_first) noexcept nogil
     @cython.locals(lead=double)
     cdef bint _precedes(self, i64 one, i64 other) noexcept nogil
+    @cython.locals(count=i64)
+    cdef i64 _count_before(self, i64 root, i64 job, i64 most) noexcept nogil
     @cython.locals(at=i64)
     cdef void _activate(self, i64 lane) noexcept nogil
     @cython.locals(found=bint)

@@ -9,6 +9,7 @@ in logarithmic time.
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 
 from moorage.batch.room import FIRST_SHAPES, Shapes
 from moorage.search.arrays import ints, padded, reals
@@ -155,6 +156,38 @@ class Lanes:
                 other = self.child[other, 1]
         return found
 
+    def front(self, most: int) -> list[int]:
+        """The first jobs of the open lanes, in order. Limits may hold some of them."""
+        found: list[int] = []
+        next_of = ints(self.size + 1)
+        for at in range(self.size):
+            next_of[at] = self.first[self.active[at]]
+        while len(found) < most:
+            best = self.size
+            next_of[best] = NONE
+            for at in range(self.size):
+                if self.earlier(next_of[best], next_of[at]) != next_of[best]:
+                    best = at
+            if best == self.size:
+                break
+            found.append(next_of[best])
+            next_of[best] = self.after(next_of[best])
+        return found
+
+    def ahead_of(self, job: int, rivals: Sequence[int], most: int) -> tuple[int, int]:
+        """How many jobs go before this one, up to the most, and the first of them.
+
+        Only those count that no limit holds, in a partition that is marked among the rivals.
+        """
+        count = 0
+        first = NONE
+        for at in range(self.size):
+            lane = self.active[at]
+            if rivals[self.shapes.partition[self.shape[lane]]] and not self.is_held[lane]:
+                count += self._count_before(self.root[lane], job, most - count)
+                first = self.earlier(first, self.first[lane])
+        return count, first if count else NONE
+
     def earlier(self, one: int, other: int) -> int:
         """Whichever stands first in the queue. Either may be NONE."""
         if one == NONE or other == NONE:
@@ -176,6 +209,14 @@ class Lanes:
         if not self.rank[one] & 1:
             lead += self.offset[self.lane[one]] - self.offset[self.lane[other]]
         return lead > 0 if lead != 0 else self.ticket[one] < self.ticket[other]
+
+    def _count_before(self, root: int, job: int, most: int) -> int:
+        if root == NONE or most == 0:
+            return 0
+        count = self._count_before(self.child[root, 0], job, most)
+        if count == most or not self._precedes(root, job):
+            return count
+        return count + 1 + self._count_before(self.child[root, 1], job, most - count - 1)
 
     def _activate(self, lane: int) -> None:
         at = self.size

@@ -15,6 +15,10 @@ cdef class Nodes(Machine):
     cdef i64[::1] first_share, share_node, share_members, next_share
 
     cpdef list shares(self, i64 job)
+    cpdef void adopt(self, i64 job, i64 shape, double due, object shares)
+    cpdef void set_due(self, i64 job, double due)
+    cpdef bint fits_without(self, i64 shape, object jobs)
+    cpdef tuple reservation(self, i64 shape)
     cpdef bint can_hold(self, i64 shape)
     cdef bint fits(self, i64 shape) noexcept nogil
     @cython.locals(seats=i64, at=i64)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import cython
 
@@ -54,6 +54,35 @@ class Nodes(Machine):
             found.append((self.share_node[share], self.share_members[share]))
             share = self.next_share[share]
         return found
+
+    def adopt(self, job: int, shape: int, due: float, shares: Mapping[int, int]) -> None:
+        """Take in a job that runs on these nodes already, whether or not it fits."""
+        self.claim.size = 0
+        for node, members in shares.items():
+            self.claim.add(node, members)
+        self.free.charge_claim(shape, self.claim, 1)
+        self._seat(job, shape, due)
+
+    def set_due(self, job: int, due: float) -> None:
+        if self.leave(job):
+            self._charge(self.then, job, -1)
+        if self.enter(job, self.shape[job], due):
+            self._charge(self.then, job, 1)
+
+    def fits_without(self, shape: int, jobs: Iterable[int]) -> bool:
+        """Whether it would fit if these had ended. Between passes, the spare room is scratch."""
+        self.spare.copy(self.free)
+        for job in jobs:
+            self._charge(self.spare, job, -1)
+        return self.spare.fits(shape)
+
+    def reservation(self, shape: int) -> tuple[float, list[int]]:
+        """When and where a blocked job could start, if no other did before it."""
+        time = self.reserve(shape)
+        nodes = []
+        for at in range(self.claim.size):
+            nodes.append(self.claim.node[at])
+        return time, nodes
 
     def can_hold(self, shape: int) -> bool:
         return self.floor.fits(shape)

@@ -3,44 +3,30 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum, auto
-from itertools import accumulate, chain
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from moorage.batch.bonuses import Bonuses, Traits
+from moorage.batch.bonuses import Bonuses
+from moorage.batch.catalog import Catalog, Picker, Quota
 from moorage.batch.intake import Intake
 from moorage.batch.nodes import Nodes
-from moorage.batch.room import Room
-from moorage.batch.settings import goes_by_tickets, is_divided
-from moorage.batch.zones import nodes_for, only_for, tier_of
+from moorage.batch.settings import goes_by_tickets
+from moorage.batch.zones import tier_of
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Tags
 from moorage.model.history import Ints
 from moorage.model.policy import Policy
-from moorage.model.queueing import Limit, Owner
+from moorage.model.queueing import Limit, Order, Owner
 from moorage.model.work import Step, Work
-from moorage.search.arrays import ints_of
 
 Entry = TypeVar("Entry")
 
-Picker = Callable[[Step, Ints, bool], Mapping[int, int]]
-"""Seats a step that has constraints in what each node has left, or gives no shares.
-
-The flag says whether the room is the present one, in which the tags of running jobs count too.
-"""
-
-
-@dataclass(frozen=True, slots=True)
-class Quota:
-    """These nodes together may take only so many job members that carry all the target's tags."""
-
-    target: Tags
-    nodes: tuple[int, ...]
-    room: int
+_LITTER = 256
+"""So many shapes and lanes may lie unused, or as many as there are jobs."""
 
 
 class Leave(Enum):
@@ -72,22 +58,12 @@ class JobQueue(Generic[Entry]):
     """Holds entries of the caller's from `add` until they are withdrawn or finish."""
 
     def __init__(self, cluster: Cluster, policy: Policy, picker: Picker | None = None) -> None:
-        self._cluster = cluster
-        self._order = _preferred_order(cluster)
+        self._cluster, self._policy = cluster, policy
         self._nodes = Nodes(len(cluster.nodes), len(cluster.resources))
         self.intake = Intake(self._nodes, cluster, policy)
+        self._catalog = Catalog(cluster, self._nodes, picker, self.intake.review)
         self._dispatcher = self.intake.dispatcher
         self._bonuses = None if goes_by_tickets(policy.queue.order) else Bonuses(cluster, policy)
-        partitions = cluster.partitions if is_divided(cluster) else ()
-        self._partitions = {name: number for number, name in enumerate(partitions, 1)}
-        self._zones: dict[Hashable, tuple[int, int]] = {}
-        self._position = np.argsort(self._order)
-        self._picker = picker
-        self._pickers_error: BaseException | None = None
-        self._nodes.shapes.pick = self._pick
-        self._shapes: dict[Hashable, int] = {}
-        self._examples: list[Step] = []
-        self._meters: dict[frozenset[Tags], int] = {}
         self._numbers: dict[Entry, int] = {}
         self._entries: dict[int, Entry] = {}
         self._unused: list[int] = []
@@ -96,47 +72,51 @@ class JobQueue(Generic[Entry]):
 
     def set_floor(self, free: Ints, quotas: Sequence[Quota]) -> None:
         """Say what the services leave to jobs: resources by node, and quotas."""
-        self._floor, self._quotas = free, quotas
-        self._targets = frozenset(quota.target for quota in quotas)
-        self._meters = {frozenset(): 0}
-        for shape, step in enumerate(self._examples):
-            meter = self._meters.setdefault(self._targets_in(step.tags), len(self._meters))
-            self._nodes.shapes.meter[shape] = meter
-        self._lay_floor()
+        self._catalog.set_floor(free, quotas)
 
     def shape_of(self, step: Step) -> int:
-        key = (step.request, step.count, step.tags, step.constraints, step.partition, step.nodes)
-        shape = self._shapes.get(key)
-        if shape is None:
-            demand = self._cluster.vector(step.request) or self._too_much()
-            meter, shapes = self._meter(step.tags), self._nodes.shapes
-            shape = self._shapes[key] = shapes.add(demand, step.count)
-            shapes.meter[shape], shapes.picky[shape] = meter, bool(step.constraints)
-            shapes.partition[shape] = self._partitions.get(step.partition, 0)
-            shapes.zone_start[shape], shapes.zone_end[shape] = self._zone(step)
-            self._examples.append(step)
-        return shape
+        return self._catalog.shape_of(step)
 
     def can_hold(self, step: Step) -> bool:
         """Whether it fits beside the services, when no other job runs."""
         holds = self.intake.can_hold(self.shape_of(step))
-        self._raise_pickers_error()
+        self._catalog.raise_pickers_error()
         return holds
 
     def add(self, entry: Entry, name: str, step: Step, work: Work, ticket: int, now: float) -> None:
         """Queue a step of some work. Among equals the lower ticket goes first; no two are equal."""
-        owner = Owner(work.user, work.account, work.qos)
-        lane = self.intake.lane_of(self.shape_of(step), step, owner)
-        self._raise_pickers_error()
-        number = self._numbers[entry] = self._unused_number()
+        lane, number = self._lane_of(step, work), self._number(entry)
         estimate = math.inf if step.time_limit is None else step.time_limit
-        self._entries[number] = entry
         self._dispatcher.waiting.estimate[number] = estimate
         bonus = 0.0
-        if self._bonuses:
-            bonus = self._bonuses.of(Traits.of_one(name, step, owner, estimate))[0]
-        priority = work.priority + tier_of(step, self._cluster)
-        self._dispatcher.ranking.add(number, lane, priority, bonus, ticket, now)
+        for part in self._fixed_parts(name, step, work).values():
+            bonus += part  # as a replay adds them, to the last bit
+        self._dispatcher.ranking.add(number, lane, self.rank_of(step, work), bonus, ticket, now)
+
+    def adopt(
+        self,
+        entry: Entry,
+        step: Step,
+        work: Work,
+        shares: Mapping[int, int],
+        due: float,
+        now: float,
+    ) -> None:
+        """Take in a step that runs already, whether or not it fits."""
+        lane, number = self._lane_of(step, work), self._number(entry)
+        self._nodes.adopt(number, self.shape_of(step), due, self._catalog.to_machine(shares))
+        self._dispatcher.ranking.adopt(number, lane, now)
+
+    def rank_of(self, step: Step, work: Work) -> int:
+        """A job of a higher one always goes first."""
+        return work.priority + tier_of(step, self._cluster)
+
+    def rerank(self, entry: Entry, step: Step, work: Work) -> None:
+        self._dispatcher.ranking.set_priority(self._numbers[entry], self.rank_of(step, work))
+
+    def set_due(self, entry: Entry, due: float) -> None:
+        """Say when a running entry is now expected to end."""
+        self._nodes.set_due(self._numbers[entry], due)
 
     def withdraw(self, entry: Entry) -> None:
         self._dispatcher.ranking.remove(self._forget(entry))
@@ -144,11 +124,33 @@ class JobQueue(Generic[Entry]):
     def finish(self, entry: Entry, now: float) -> None:
         self._dispatcher.finish(self._forget(entry), now)
 
-    def dispatch(self, now: float, most: int = sys.maxsize) -> list[Dispatch[Entry]]:
+    def dispatch(
+        self, now: float, most: int = sys.maxsize, *, front_only: bool = False
+    ) -> list[Dispatch[Entry]]:
         """Make one pass, which starts no more than so many."""
+        self._dispatcher.front_only = front_only
         self._dispatcher.dispatch(now, most)
-        self._raise_pickers_error()
+        self._catalog.raise_pickers_error()
         return [self._decision(position, now) for position in range(self._dispatcher.start_count)]
+
+    def tidy(self) -> set[Tags] | None:
+        """Now and then, forget the shapes that no entry has. If so, return the tags of the rest."""
+        if max(len(self._catalog), self.intake.lanes) <= 2 * len(self._entries) + _LITTER:
+            return None
+        waiting = self._dispatcher.waiting
+        lanes = {waiting.lane[number] for number in self._entries}
+        self.intake.keep_only(lanes)
+        self._catalog.keep_only({waiting.shape[lane] for lane in lanes})
+        return {step.tags for step in self._catalog.examples.values()}
+
+    def blank(self) -> "JobQueue[Entry]":
+        """An empty one on the same floor and under the same rules, in which tickets alone order."""
+        queue = replace(self._policy.queue, order=Order(), starvation=None)
+        twin: JobQueue[Entry] = JobQueue(self._cluster, replace(self._policy, queue=queue))
+        twin.set_floor(self._catalog.floor, self._catalog.quotas)
+        return twin
+
+    # What it knows
 
     @property
     def head(self) -> Entry | None:
@@ -165,16 +167,62 @@ class JobQueue(Generic[Entry]):
     def limit_in_the_way(self, entry: Entry) -> Limit | None:
         return self.intake.limit_in_the_way(self._numbers[entry])
 
+    def front(self, most: int) -> list[Entry]:
+        """In order, the first of those that can fit beside the services."""
+        return [self._entries[number] for number in self._dispatcher.waiting.front(most)]
+
+    def ahead_of(self, entry: Entry, step: Step, most: int) -> tuple[int, Entry | None]:
+        """How many that could want its nodes go before it, up to the most, and the first one."""
+        rivals = self._catalog.rivals_of(step.partition)
+        count, first = self._dispatcher.waiting.ahead_of(self._numbers[entry], rivals, most)
+        return count, self._entries.get(first)
+
+    def is_starving(self, entry: Entry) -> bool:
+        return bool(self._dispatcher.waiting.rank[self._numbers[entry]] & 1)
+
+    def points(
+        self, entry: Entry, name: str, step: Step, work: Work, waited: float
+    ) -> dict[str, float]:
+        """The parts of the sum that orders it, by their weights. Empty if tickets alone do."""
+        if self._bonuses is None:
+            return {}
+        ranking = self._dispatcher.ranking
+        holder = ranking.holder[ranking.lanes.lane[self._numbers[entry]]]
+        return {
+            "age": ranking.slope * min(waited, ranking.max_age),
+            "fair_share": ranking.fair_share * ranking.usage.factor[holder],
+            "first_job": ranking.first_job / (1 + ranking.usage.running[holder]),
+            **self._fixed_parts(name, step, work),
+        }
+
+    def fits(self, step: Step, without: Iterable[Entry] = ()) -> bool:
+        """Whether it fits into what is free, or would be if these running entries had ended."""
+        fits = self._nodes.fits_without(self.shape_of(step), [self._numbers[e] for e in without])
+        self._catalog.raise_pickers_error()
+        return fits
+
+    def reservation(self, step: Step) -> tuple[float, list[int]]:
+        """When and where it could start if no other did. Infinite behind jobs without a limit."""
+        time, positions = self._nodes.reservation(self.shape_of(step))
+        self._catalog.raise_pickers_error()
+        nodes = sorted(self._catalog.to_cluster((position, 1) for position in positions))
+        return time if time < sys.float_info.max else math.inf, nodes
+
     def free(self) -> Ints:
         """What the queue believes each node to have left."""
-        return self._resources_in(self._nodes.free)
+        return self._catalog.resources_in(self._nodes.free)
 
     def shares_of(self, number: int) -> Counter[int]:
         """The members of the dispatcher's running job, by each node's index in the cluster."""
-        found: Counter[int] = Counter()
-        for position, members in self._nodes.shares(number):
-            found[self._order[position]] += members
-        return found
+        return self._catalog.to_cluster(self._nodes.shares(number))
+
+    def _lane_of(self, step: Step, work: Work) -> int:
+        lane = self.intake.lane_of(self.shape_of(step), step, _owner(work))
+        self._catalog.raise_pickers_error()
+        return lane
+
+    def _fixed_parts(self, name: str, step: Step, work: Work) -> Mapping[str, float]:
+        return self._bonuses.parts_of(name, step, _owner(work)) if self._bonuses else {}
 
     def _decision(self, position: int, now: float) -> Dispatch[Entry]:
         number = self._dispatcher.started[position]
@@ -188,80 +236,14 @@ class JobQueue(Generic[Entry]):
             leave = Leave.IN_TIME if due <= self._dispatcher.shadow else Leave.SPARE
         return Dispatch(entry, shares, leave, self._entries[self._dispatcher.blocked])
 
-    def _zone(self, step: Step) -> tuple[int, int]:
-        key = (step.partition, step.nodes)
-        if key not in self._zones:
-            allowed = nodes_for(step, self._cluster)
-            self._zones[key] = (0, len(self._order))
-            if allowed is not None:
-                self._zones[key] = self._nodes.shapes.add_zone(self._position[allowed].tolist())
-        return self._zones[key]
-
-    def _resources_in(self, room: Room) -> Ints:
-        nodes, dims = len(self._order), len(self._cluster.resources)
-        return np.asarray(room.cells)[: nodes * dims].reshape(nodes, dims)[self._position]
-
-    def _pick(self, shape: int, room: Room) -> list[tuple[int, int]]:
-        at_present = room is self._nodes.free or room is self._nodes.spare
-        assert self._picker is not None
-        try:
-            step = self._examples[shape]
-            left = only_for(step, self._cluster, self._resources_in(room))
-            shares = self._picker(step, left, at_present)
-        except BaseException as error:  # Ctrl-C above all, which cannot pass through the kernel
-            self._pickers_error = error
-            return []
-        return [(int(self._position[node]), members) for node, members in shares.items()]
-
-    def _raise_pickers_error(self) -> None:
-        if self._pickers_error:
-            raise self._pickers_error
-
-    def _meter(self, tags: Tags) -> int:
-        if not tags:
-            return 0
-        targets = self._targets_in(tags)
-        if targets not in self._meters:
-            self._meters[targets] = len(self._meters)
-            self._lay_floor()
-        return self._meters[targets]
-
-    def _targets_in(self, tags: Tags) -> frozenset[Tags]:
-        return frozenset(target for target in self._targets if target <= tags)
-
-    def _lay_floor(self) -> None:
-        resources = self._floor[self._order].ravel().tolist()
-        rows = [self._quota_cells(targets, len(resources)) for targets in self._meters]
-        bounds = list(accumulate(map(len, chain.from_iterable(rows)), initial=0))
-        nodes = len(self._order)
-        shapes = self._nodes.shapes
-        shapes.quota_from = ints_of(
-            [bounds[meter * nodes : (meter + 1) * nodes + 1] for meter in range(len(rows))]
-        )
-        shapes.quota_cell = ints_of([cell for row in rows for cells in row for cell in cells])
-        self._nodes.set_floor(resources + [quota.room for quota in self._quotas])
-        self.intake.review()
-        self._raise_pickers_error()
-
-    def _quota_cells(self, targets: frozenset[Tags], first_cell: int) -> list[list[int]]:
-        """For each node, the cells that a member with these targets draws on."""
-        cells: list[list[int]] = [[] for _ in self._order]
-        for cell, quota in enumerate(self._quotas, first_cell):
-            if quota.target in targets:
-                for node in quota.nodes:
-                    cells[node].append(cell)
-        return [cells[node] for node in self._order]
-
-    def _too_much(self) -> tuple[int, ...]:
-        """Stands for a request for something that no node has."""
-        return (0, *[np.iinfo(np.int64).max] * (len(self._cluster.resources) - 1))
-
-    def _unused_number(self) -> int:
+    def _number(self, entry: Entry) -> int:
         if not self._unused:
             size = len(self._entries)
             self._dispatcher.make_room_for(2 * size + 1)
             self._unused = list(range(2 * size, size - 1, -1))
-        return self._unused.pop()
+        number = self._numbers[entry] = self._unused.pop()
+        self._entries[number] = entry
+        return number
 
     def _forget(self, entry: Entry) -> int:
         number = self._numbers.pop(entry)
@@ -270,7 +252,5 @@ class JobQueue(Generic[Entry]):
         return number
 
 
-def _preferred_order(cluster: Cluster) -> list[int]:
-    """Jobs take the first node that fits: keep GPUs and the like for last, and go for speed."""
-    nodes = cluster.nodes
-    return sorted(range(len(nodes)), key=lambda n: (len(nodes[n].capacity.others), -nodes[n].speed))
+def _owner(work: Work) -> Owner:
+    return Owner(work.user, work.account, work.qos)

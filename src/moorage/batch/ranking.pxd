@@ -23,8 +23,11 @@ cdef class Ranking:
     cdef i64 newest, next_to_starve, next_to_ripen
 
     cpdef i64 add_lane(self, i64 shape, i64 holder, i64 stack, double rate)
+    cpdef void assign_lane(self, i64 first, i64 shape, i64 holder, i64 stack, double rate)
     cpdef void add(self, i64 job, i64 lane, i64 priority, double bonus, i64 ticket, double now) noexcept nogil
     cpdef void remove(self, i64 job) noexcept nogil
+    cpdef void set_priority(self, i64 job, i64 priority)
+    cpdef void adopt(self, i64 job, i64 lane, double now)
     cdef void charge(self, i64 job, i64 jobs, double now) noexcept nogil
     cdef void refresh(self, double now) noexcept nogil
     @cython.locals(offset=double)

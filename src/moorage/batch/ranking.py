@@ -56,16 +56,26 @@ class Ranking:
     def add_lane(self, shape: int, holder: int, stack: int, rate: float) -> int:
         """For jobs that are charged to this holder at this rate, under this stack of ceilings."""
         first = self.lanes.count
-        for _ in range(1 if self.max_age == NEVER else 2):
+        for _ in self.lanes_from(first):
             lane = self.lanes.add_lane(shape)
             if lane == len(self.holder):
                 self.holder = padded(self.holder, 2 * lane)
                 self.stack = padded(self.stack, 2 * lane)
                 self.rate = padded(self.rate, 2 * lane)
+        self.assign_lane(first, shape, holder, stack, rate)
+        return first
+
+    def assign_lane(self, first: int, shape: int, holder: int, stack: int, rate: float) -> None:
+        """Give a lane in which nothing waits or runs to other jobs."""
+        for lane in self.lanes_from(first):
+            self.lanes.shape[lane] = shape
             self.holder[lane] = holder
             self.stack[lane] = stack
             self.rate[lane] = rate
-        return first
+
+    def lanes_from(self, first: int) -> range:
+        """The lane that `add_lane` gave, and the one that came with it."""
+        return range(first, first + (1 if self.max_age == NEVER else 2))
 
     def add(
         self, job: int, lane: int, priority: int, bonus: float, ticket: int, now: float
@@ -83,6 +93,19 @@ class Ranking:
         self.lanes.remove(job)
         if self.shifts:
             self._unlink(job)
+
+    def set_priority(self, job: int, priority: int) -> None:
+        """It keeps its age and its ticket."""
+        rank = 2 * priority + (self.lanes.rank[job] & 1)
+        self.lanes.remove(job)
+        self.lanes.add(job, self.lanes.lane[job], rank, self.lanes.key[job])
+
+    def adopt(self, job: int, lane: int, now: float) -> None:
+        """Take in a job that runs already."""
+        self.lanes.lane[job] = lane
+        if self.shifts:
+            self.usage.meet(self.holder[lane])
+            self.charge(job, 1, now)
 
     def charge(self, job: int, jobs: int, now: float) -> None:
         """The job runs from now on or, with -1, no longer."""

@@ -9,11 +9,12 @@ cdef class Shapes:
     cdef i64[::1] count, cores
     cdef public i64[::1] meter, picky, quota_cell, zone_start, zone_end, partition
     cdef i64[::1] zone_node
-    cdef i64 zoned
+    cdef public i64 zoned
     cdef public object pick
     cdef public i64[:, ::1] quota_from
 
     cpdef i64 add(self, object demand, i64 count)
+    cpdef void define(self, i64 shape, object demand, i64 count)
     @cython.locals(low=i64, high=i64, middle=i64)
     cdef bint allows(self, i64 shape, i64 node) noexcept nogil
     cdef bint is_plain(self, i64 shape) noexcept nogil

@@ -58,13 +58,16 @@ class Shapes:
             self.zone_start = padded(self.zone_start, 2 * shape)
             self.zone_end = padded(self.zone_end, 2 * shape)
             self.partition = padded(self.partition, 2 * shape)
+        self.define(shape, demand, count)
+        self.zone_end[shape] = self.nodes
+        self.size += 1
+        return shape
+
+    def define(self, shape: int, demand: Sequence[int], count: int) -> None:
         for dim in range(self.dims):
             self.demand[shape, dim] = demand[dim]
         self.count[shape] = count
         self.cores[shape] = demand[0] * count
-        self.zone_end[shape] = self.nodes
-        self.size += 1
-        return shape
 
     def add_zone(self, nodes: Sequence[int]) -> tuple[int, int]:
         """Return its start and end."""

@@ -17,6 +17,8 @@ cdef class Usage:
     cpdef void meet(self, i64 holder) noexcept nogil
     cpdef void advance(self, double now) noexcept nogil
     cpdef void charge(self, i64 holder, double rate, i64 jobs) noexcept nogil
+    cpdef void credit(self, i64 holder, double rate, double start, double end)
+    cdef double _clock_at(self, double time)
     cpdef double used(self, i64 holder) noexcept nogil
     @cython.locals(users=i64, at=i64)
     cpdef void rank_fair_tree(self) noexcept nogil

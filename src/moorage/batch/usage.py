@@ -83,6 +83,16 @@ class Usage:
                 return
             holder = self.parent[holder]
 
+    def credit(self, holder: int, rate: float, start: float, end: float) -> None:
+        """Add use that lies in the past. With the end before the start, take it back."""
+        self.meet(holder)
+        self.advance(max(start, end))
+        amount = rate * (self._clock_at(end) - self._clock_at(start))
+        self.base[0] += amount
+        while holder != 0:
+            self.base[holder] += amount
+            holder = self.parent[holder]
+
     def used(self, holder: int) -> float:
         return max(0.0, self.base[holder] + self.rate[holder] * self.clock)
 
@@ -99,6 +109,11 @@ class Usage:
         """Slurm's classic fair share, in which a user is also charged for the account's use."""
         self._sort()
         self._rate_below(0, 1.0, 0.0, dampening)
+
+    def _clock_at(self, time: float) -> float:
+        if self.half_life == NEVER:
+            return time - self.origin
+        return math.exp2((time - self.origin) / self.half_life) - 1.0
 
     def _rank_below(self, parent: int, users: int, tied: bool) -> None:
         first = at = self.first_child[parent]

@@ -12,7 +12,8 @@ def nodes_for(step: Step, cluster: Cluster) -> list[int] | None:
     names = step.nodes
     if partition := cluster.partitions.get(step.partition):
         names = frozenset(partition.nodes) if names is None else names.intersection(partition.nodes)
-    return None if names is None else sorted(cluster.index[name] for name in names)
+    known = cluster.index  # restored work may name nodes that are gone
+    return None if names is None else sorted(known[name] for name in names if name in known)
 
 
 def only_for(step: Step, cluster: Cluster, room: Ints) -> Ints:

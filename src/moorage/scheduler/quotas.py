@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cache
 
-from moorage.batch.queue import Quota
+from moorage.batch.catalog import Quota
 from moorage.ledger import Holding, Ledger
 from moorage.model.constraint import Cardinality, Constraint, Tags
 

@@ -1,0 +1,191 @@
+"""Translates for the compiled machine: steps to shapes, and nodes to its own order."""
+
+from collections import Counter
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+
+import numpy as np
+
+from moorage.batch.nodes import Nodes
+from moorage.batch.room import Room
+from moorage.batch.settings import is_divided
+from moorage.batch.zones import nodes_for, only_for
+from moorage.model.cluster import Cluster
+from moorage.model.constraint import Tags
+from moorage.model.history import Ints
+from moorage.model.work import Step
+from moorage.search.arrays import ints_of
+
+Picker = Callable[[Step, Ints, bool], Mapping[int, int]]
+"""Seats a step that has constraints in what each node has left, or gives no shares.
+
+The flag says whether the room is the present one, in which the tags of running jobs count too.
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """These nodes together may take only so many job members that carry all the target's tags."""
+
+    target: Tags
+    nodes: tuple[int, ...]
+    room: int
+
+
+class Catalog:
+    def __init__(
+        self, cluster: Cluster, machine: Nodes, picker: Picker | None, review: Callable[[], None]
+    ) -> None:
+        """`review` is called whenever the machine's floor has been laid anew."""
+        self._cluster = cluster
+        self._machine = machine
+        self._review = review
+        self._order = _preferred_order(cluster)
+        self._position = np.argsort(self._order)
+        partitions = cluster.partitions if is_divided(cluster) else ()
+        self._partitions = {name: number for number, name in enumerate(partitions, 1)}
+        self._rivals: dict[str, list[int]] = {}
+        self._zones: dict[Hashable, tuple[int, int]] = {}
+        self._picker = picker
+        self._pickers_error: BaseException | None = None
+        machine.shapes.pick = self._pick
+        self._shapes: dict[Hashable, int] = {}
+        self._idle_shapes: list[int] = []
+        self._meters: dict[frozenset[Tags], int] = {}
+        self.examples: dict[int, Step] = {}
+        """A step of each shape."""
+
+    def __len__(self) -> int:
+        return len(self._shapes)
+
+    def set_floor(self, free: Ints, quotas: Sequence[Quota]) -> None:
+        self.floor, self.quotas = free, quotas
+        self._targets = frozenset(quota.target for quota in quotas)
+        self._meters = {frozenset(): 0}
+        for shape, step in self.examples.items():
+            meter = self._meters.setdefault(self._targets_in(step.tags), len(self._meters))
+            self._machine.shapes.meter[shape] = meter
+        self._lay_floor()
+
+    def shape_of(self, step: Step) -> int:
+        key = (step.request, step.count, step.tags, step.constraints, step.partition, step.nodes)
+        shape = self._shapes.get(key)
+        if shape is None:
+            meter, shapes = self._meter(step.tags), self._machine.shapes
+            shape = self._shapes[key] = self._new_shape(step)
+            shapes.meter[shape], shapes.picky[shape] = meter, bool(step.constraints)
+            shapes.partition[shape] = self._partitions.get(step.partition, 0)
+            shapes.zone_start[shape], shapes.zone_end[shape] = self._zone(step)
+            self.examples[shape] = step
+        return shape
+
+    def keep_only(self, kept: Container[int]) -> None:
+        """Let other steps have all other shapes."""
+        self._idle_shapes += (shape for shape in self.examples if shape not in kept)
+        self._shapes = {key: shape for key, shape in self._shapes.items() if shape in kept}
+        self.examples = {shape: step for shape, step in self.examples.items() if shape in kept}
+        shapes = self._machine.shapes
+        self._zones, shapes.zoned = {}, len(self._order)
+        for shape, step in self.examples.items():
+            shapes.zone_start[shape], shapes.zone_end[shape] = self._zone(step)
+
+    def rivals_of(self, partition: str) -> list[int]:
+        """For each partition's number, whether it has a node in common with this one."""
+        if partition not in self._rivals:
+            known = self._cluster.partitions
+            own = set(known[partition].nodes if partition in known else self._cluster.index)
+            others = (not own.isdisjoint(known[name].nodes) for name in self._partitions)
+            self._rivals[partition] = [True, *others]
+        return self._rivals[partition]
+
+    def to_cluster(self, shares: Iterable[tuple[int, int]]) -> Counter[int]:
+        """The machine's shares, by each node's index in the cluster."""
+        found: Counter[int] = Counter()
+        for position, members in shares:
+            found[self._order[position]] += members
+        return found
+
+    def to_machine(self, shares: Mapping[int, int]) -> dict[int, int]:
+        return {int(self._position[node]): members for node, members in shares.items()}
+
+    def resources_in(self, room: Room) -> Ints:
+        nodes, dims = len(self._order), len(self._cluster.resources)
+        return np.asarray(room.cells)[: nodes * dims].reshape(nodes, dims)[self._position]
+
+    def raise_pickers_error(self) -> None:
+        if self._pickers_error:
+            raise self._pickers_error
+
+    def _new_shape(self, step: Step) -> int:
+        demand = self._cluster.vector(step.request) or self._too_much()
+        if not self._idle_shapes:
+            return self._machine.shapes.add(demand, step.count)
+        self._machine.shapes.define(self._idle_shapes[-1], demand, step.count)
+        return self._idle_shapes.pop()
+
+    def _zone(self, step: Step) -> tuple[int, int]:
+        key = (step.partition, step.nodes)
+        if key not in self._zones:
+            allowed = nodes_for(step, self._cluster)
+            self._zones[key] = (0, len(self._order))
+            if allowed is not None:
+                self._zones[key] = self._machine.shapes.add_zone(self._position[allowed].tolist())
+        return self._zones[key]
+
+    def _pick(self, shape: int, room: Room) -> list[tuple[int, int]]:
+        at_present = room is self._machine.free or room is self._machine.spare
+        assert self._picker is not None
+        try:
+            step = self.examples[shape]
+            left = only_for(step, self._cluster, self.resources_in(room))
+            shares = self._picker(step, left, at_present)
+        except BaseException as error:  # Ctrl-C above all, which cannot pass through the kernel
+            self._pickers_error = error
+            return []
+        return list(self.to_machine(shares).items())
+
+    def _meter(self, tags: Tags) -> int:
+        if not tags:
+            return 0
+        targets = self._targets_in(tags)
+        if targets not in self._meters:
+            self._meters[targets] = len(self._meters)
+            self._lay_floor()
+        return self._meters[targets]
+
+    def _targets_in(self, tags: Tags) -> frozenset[Tags]:
+        return frozenset(target for target in self._targets if target <= tags)
+
+    def _lay_floor(self) -> None:
+        resources = self.floor[self._order].ravel().tolist()
+        rows = [self._quota_cells(targets, len(resources)) for targets in self._meters]
+        bounds = list(accumulate(map(len, chain.from_iterable(rows)), initial=0))
+        nodes = len(self._order)
+        shapes = self._machine.shapes
+        shapes.quota_from = ints_of(
+            [bounds[meter * nodes : (meter + 1) * nodes + 1] for meter in range(len(rows))]
+        )
+        shapes.quota_cell = ints_of([cell for row in rows for cells in row for cell in cells])
+        self._machine.set_floor(resources + [quota.room for quota in self.quotas])
+        self._review()
+        self.raise_pickers_error()
+
+    def _quota_cells(self, targets: frozenset[Tags], first_cell: int) -> list[list[int]]:
+        """For each node, the cells that a member with these targets draws on."""
+        cells: list[list[int]] = [[] for _ in self._order]
+        for cell, quota in enumerate(self.quotas, first_cell):
+            if quota.target in targets:
+                for node in quota.nodes:
+                    cells[node].append(cell)
+        return [cells[node] for node in self._order]
+
+    def _too_much(self) -> tuple[int, ...]:
+        """Stands for a request for something that no node has."""
+        return (0, *[np.iinfo(np.int64).max] * (len(self._cluster.resources) - 1))
+
+
+def _preferred_order(cluster: Cluster) -> list[int]:
+    """Jobs take the first node that fits: keep GPUs and the like for last, and go for speed."""
+    nodes = cluster.nodes
+    return sorted(range(len(nodes)), key=lambda n: (len(nodes[n].capacity.others), -nodes[n].speed))
