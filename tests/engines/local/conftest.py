@@ -1,8 +1,11 @@
+import asyncio
+import fcntl
+import json
 import os
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -14,7 +17,9 @@ from cgroups import Group, in_the_guest
 from moorage.api.examining import examine
 from moorage.engines.local import keeping
 from moorage.engines.local.engine import LocalEngine
-from moorage.model.attempt import Attempt, Kind
+from moorage.engines.local.keeper.messages import ABORT
+from moorage.engines.local.lasting import LastingLocalEngine
+from moorage.model.attempt import Attempt, Kind, Submitter
 from moorage.model.work import Process
 from moorage.scheduler.events import Ended
 from needs import need
@@ -31,7 +36,7 @@ class Bench:
 
     def __init__(self, engine, folder):
         self.engine, self.folder, self.events = engine, folder, []
-        self._ids, self._sleepers = count(1), count()
+        self.ids, self._sleepers = count(1), count()
 
     def attempt(self, command, *, workdir=None, env=(), ready=None, **fields):
         process = Process(
@@ -46,7 +51,7 @@ class Bench:
         fields = {"name": "job", "work_id": 7, "shares": (("n1", 1),), **fields}
         members = sum(members for _, members in fields["shares"])
         return Attempt(
-            id=next(self._ids),
+            id=next(self.ids),
             kind=Kind.JOB,
             request=request,
             count=members,
@@ -59,13 +64,16 @@ class Bench:
         self.engine.start(attempt)
         return attempt.id
 
+    def news(self, deadline):
+        return self.engine.wait(deadline)
+
     def expect(self, kind, attempt):
         deadline = self.engine.now() + PATIENCE
         while True:
             for event in self.events:
                 if isinstance(event, kind) and event.attempt == attempt:
                     return event
-            news = self.engine.wait(deadline)
+            news = self.news(deadline)
             assert news, f"no {kind.__name__} for {attempt} among {self.events}"
             self.events += news
 
@@ -110,6 +118,74 @@ class Bench:
                 return False
         state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
         return state.strip()[:1] not in (b"", b"Z")
+
+
+class Served(Bench):
+    """A home, in which one server's engine follows another."""
+
+    def __init__(self, folder, home):
+        super().__init__(None, folder)
+        self.home, self.running = home, {}
+        self.submitter = Submitter(os.geteuid(), {"PATH": os.environ["PATH"]})
+        self._stack = ExitStack()
+
+    def serve(self, nodes=None, **options):
+        """Become the next server, and return the attempts that never started."""
+        self.leave()
+        options = {"grace": 600, **options}
+        engine = LastingLocalEngine(nodes or cluster(), self.home, self.home / "logs", **options)
+        self.engine, self.events = self._stack.enter_context(engine), []
+        return engine.adopt(self.running.values())
+
+    def leave(self):
+        self._stack.close()
+
+    def store(self, command, **options):
+        attempt = self.attempt(command, **options)
+        self.running[attempt.id] = attempt
+        return attempt
+
+    def start(self, command, submitter=None, **options):
+        attempt = self.store(command, **options)
+        self.engine.start(attempt, submitter or self.submitter)
+        return attempt.id
+
+    def run(self, command, **options):
+        ended = super().run(command, **options)
+        del self.running[ended.attempt]
+        self.engine.acknowledge([ended.attempt])
+        return ended
+
+    def news(self, deadline):
+        return asyncio.run(asyncio.wait_for(self.engine.events(), deadline - self.engine.now()))
+
+    def vacant(self):
+        """Whether no keeper lives here."""
+        with (self.home / "keeper" / "lock").open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+        return True
+
+    def clear(self):
+        """End the keeper, if there is one, with all its work."""
+        self.leave()
+        lock = self.home / "keeper" / "lock"
+        if lock.exists() and not self.vacant():
+            with suppress(ValueError, ProcessLookupError):  # It is leaving by itself.
+                os.kill(json.loads(lock.read_text())["pid"], ABORT)
+            self.until(self.vacant)
+
+
+@pytest.fixture
+def served(commons):
+    """No server has come yet."""
+    bench = Served(commons, commons / "home")
+    bench.home.mkdir()
+    bench.home.chmod(0o711)
+    yield bench
+    bench.clear()
 
 
 @pytest.fixture

@@ -2,17 +2,32 @@
 
 import json
 import os
+import pickle
 import pwd
 import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from cgroups import HOG, Group, in_the_guest, inner_run
 from command import MOORAGE
 from moorage.model.attempt import State
+from moorage.scheduler.events import Ended
 
 pytestmark = pytest.mark.skipif(not in_the_guest(), reason="runs in `make test-cgroup2`")
+
+BRIEF_SERVER = """
+import pickle, sys
+from moorage.engines.local.lasting import LastingLocalEngine
+from moorage.engines.local.machine import this_machine
+
+home, attempt, submitter = pickle.load(sys.stdin.buffer)
+with LastingLocalEngine(this_machine(), home, home / "logs") as engine:
+    engine.adopt([])
+    engine.start(attempt, submitter)
+"""
 
 
 def as_user(name, folder):
@@ -56,6 +71,22 @@ def test_a_user_gets_a_scope_and_the_next_start_sweeps_a_dead_one(bench, commons
         # The guest is gone by the time that anyone reads of a failure.
         for left in scope.parent.glob("moorage-*/**/cgroup.procs"):
             print(f"left beside the dead {scope.name}: {left.parent}", left.read_text().split())
+
+
+def test_a_servers_work_outlives_its_unit(served):
+    attempt = served.store("echo $$ >pid; exec sleep 600", memory=2**25)
+    # When this ends, systemd kills all that is left in the unit, as it does for a restart.
+    unit = ["systemd-run", "--quiet", "--wait", "--pipe", sys.executable, "-c", BRIEF_SERVER]
+    subprocess.run(unit, input=pickle.dumps((served.home, attempt, served.submitter)), check=True)
+    work = served.pid("pid")
+    assert served.serve() == []
+    assert (served.alive(work), Group.of(work).memory_limit()) == (True, 2**25)
+    assert served.engine.warnings == []
+
+    scope = Path(served.engine.enforcement.cgroups[0])
+    subprocess.run(["systemctl", "stop", scope.name], check=True)
+    served.serve()
+    assert served.expect(Ended, attempt.id).state == State.LOST
 
 
 def test_a_user_without_a_login_session_is_told_what_is_missing(commons):

@@ -173,13 +173,14 @@ class LastingKeeper(Keeper):
 
     def _save(self) -> bool:
         """Return whether nothing would be lost with us. If the disk is full, we stay and retry."""
-        self._next_save = time.monotonic() + _BETWEEN_SAVES
+        if self._outcomes:
+            self._next_save = time.monotonic() + _BETWEEN_SAVES
         try:
             papers.save(self._folder, self._outcomes)
         except FileNotFoundError:
             pass  # The home has been deleted, so nobody will ask.
         except OSError:
-            self._on_disk = True
+            self._on_disk, self._next_save = True, time.monotonic() + _BETWEEN_SAVES
             return False
         self._on_disk, self._unsaved = bool(self._outcomes), False
         return True

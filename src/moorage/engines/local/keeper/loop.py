@@ -101,7 +101,7 @@ class Keeper:
         match message:
             case ["stop", attempt] if attempt in self._gangs:
                 self._stop(attempt)
-            case ["start" | "stop", *_]:
+            case ["start", *_] | ["stop", int()]:
                 self._backlog.append(message)
             case ["hurry"]:
                 self._forest.hurry()
