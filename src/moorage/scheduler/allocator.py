@@ -1,7 +1,6 @@
 """The one place where capacity is given out, to services and to jobs."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Protocol
@@ -74,7 +73,7 @@ class Allocator:
         self._floor_is_stale = True
 
     def is_down(self, node: str) -> bool:
-        return self.cluster.index[node] in self.down
+        return self.cluster.index.get(node) in self.down
 
     # Services
 
@@ -117,15 +116,17 @@ class Allocator:
         self._set_holdings(service, [])
         del self._service_holdings[service]
 
-    def evict(self, service: str, container: str, node: int) -> None:
-        """Take one replica off its node."""
-        holdings = [
-            replace(h, shares=Counter(h.shares) - Counter([node]))
-            if h.name == f"{service}/{container}"
-            else h
-            for h in self._service_holdings[service]
-        ]
-        self._set_holdings(service, [holding for holding in holdings if holding.shares])
+    def seat(self, service: str, holdings: list[Holding]) -> None:
+        """Take it that this is all that the service holds, with no check."""
+        self._set_holdings(service, holdings)
+
+    def around(self, service: str) -> tuple[Problem, Problem]:
+        """The cluster without the service: with the running jobs, and without them."""
+        now, later = self.everything.copy(), self.services.copy()
+        for holding in self._service_holdings.get(service, ()):
+            now.remove(holding)
+            later.remove(holding)
+        return self._problem(now, ()), self._problem(later, ())
 
     # Jobs
 

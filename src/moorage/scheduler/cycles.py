@@ -1,6 +1,8 @@
 """The scheduler of services: asks the solver, and commits, reserves or asks again."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
 
 from moorage.model import wording
 from moorage.model.constraint import Tags
@@ -8,17 +10,30 @@ from moorage.model.work import Service
 from moorage.placement.problem import Layout, Placement
 from moorage.scheduler.actions import Solve
 from moorage.scheduler.allocator import Allocator
+from moorage.scheduler.itinerary import Itinerary
 from moorage.scheduler.outbox import Outbox
-from moorage.scheduler.proposal import Proposal
+from moorage.scheduler.proposal import Proposal, Question, Snapshot
 from moorage.scheduler.reservations import Reservation, attractions, reservations_for
 
 
+class _Inquiry(NamedTuple):
+    service: str
+    question: Question
+    on_answer: Callable[[Itinerary], None]
+
+
 class Cycles:
-    """One cycle at a time places all waiting services jointly, those with a reservation too."""
+    """One cycle at a time places all waiting services jointly, those with a reservation too.
+
+    Such cycles take turns with those that plan the changes to running services.
+    """
 
     def __init__(
         self, allocator: Allocator, outbox: Outbox, on_placed: Callable[[str, Layout, str], None]
     ) -> None:
+        self.epoch = 0
+        """Higher whenever a service has come, changed or gone, or nodes have."""
+        self.jobs_ended = 0
         self._allocator = allocator
         self._outbox = outbox
         self._on_placed = on_placed
@@ -31,14 +46,16 @@ class Cycles:
         self._cycle = 0
         self._in_flight = False
         self._cause: str | None = None  # of the next cycle, if one is needed
+        self._inquiries: list[_Inquiry] = []
+        self._put: list[_Inquiry] = []  # to the latest cycle
 
     @property
     def idle(self) -> bool:
-        return not (self._in_flight or self._cause)
+        return not (self._in_flight or self._cause or self._inquiries)
 
     def add(self, service: Service) -> None:
         self._waiting[service.name] = service
-        self._ask(f"{service.name} is waiting")
+        self.stir(f"{service.name} is waiting")
 
     def drop(self, name: str) -> None:
         """Forget a service, and give what it held to those that wait."""
@@ -47,16 +64,30 @@ class Cycles:
         self._allocator.release(name)
         self._waiting.pop(name, None)
         self._unplaced.pop(name, None)
-        self._ask(f"{name} has gone")
+        self.stir(f"{name} has gone")
+
+    def stir(self, cause: str) -> None:
+        """What did not fit may fit now."""
+        self.epoch += 1
+        self._ask(cause)
+
+    def consult(
+        self, service: str, question: Question, on_answer: Callable[[Itinerary], None]
+    ) -> None:
+        self._inquiries.append(_Inquiry(service, question, on_answer))
+
+    def retract(self, service: str) -> None:
+        self._inquiries = [each for each in self._inquiries if each.service != service]
 
     def nodes_changed(self) -> None:
-        if not self._allocator.down.isdisjoint(n for r in self._reservations for n in r.nodes):
+        if not self._allocator.closed.isdisjoint(n for r in self._reservations for n in r.nodes):
             self._lift_reservations()
-        self._ask("nodes have gone down or come back")
+        self.stir("nodes have gone down or come back")
 
     def close(self) -> None:
         self._lift_reservations()
         self._waiting.clear()
+        self._inquiries.clear()
         self._in_flight, self._cause = False, None
 
     def job_started(self, name: str, tags: Tags) -> None:
@@ -64,6 +95,7 @@ class Cycles:
             self._ask(f"{name} has started, and a waiting service wants to be near it")
 
     def job_ended(self, nodes: Iterable[int], tags: Tags) -> None:
+        self.jobs_ended += 1
         if tags:  # it may have stood in the way from anywhere in a set
             self._worth_a_try |= dict.fromkeys(self._reservations)
         elif self._reservations:
@@ -74,6 +106,43 @@ class Cycles:
         if cycle != self._cycle or not self._in_flight:
             return
         self._in_flight = False
+        for inquiry, answer in zip(self._put, proposal.answers, strict=True):
+            inquiry.on_answer(answer)
+        if not self._put:
+            self._take(cycle, proposal)
+
+    def redeem_reservations(self) -> None:
+        due, self._worth_a_try = self._worth_a_try, {}
+        for reservation in due:
+            if self._allocator.redeem(reservation.services, reservation.placement):
+                self._reservations.remove(reservation)
+                for node in reservation.nodes:
+                    self._reserved_on[node].remove(reservation)
+                self._place(reservation.placement, "jobs have left the nodes reserved for it")
+
+    def begin_if_needed(self) -> None:
+        if self._in_flight:
+            return
+        if not self._waiting:
+            self._cause = None
+        if self._inquiries and not (self._cause and self._put):
+            self._put, self._inquiries = self._inquiries, []
+            questions = tuple(inquiry.question for inquiry in self._put)
+            snapshot = replace(self._allocator.snapshot(()), questions=questions)
+            self._begin(snapshot, f"{self._put[0].service} is to change")
+        elif self._cause:
+            self._begin(self._allocator.snapshot(self._waiting.values()), self._cause)
+            self._put, self._cause = [], None
+
+    def why(self, name: str) -> str:
+        for reservation in self._reservations:
+            if name in reservation.placement:
+                nodes = self._allocator.cluster.nodes
+                names = wording.some(nodes[node].name for node in sorted(reservation.nodes))
+                return f"waits for jobs to leave the nodes reserved for it ({names})"
+        return self._unplaced.get(name, "is being placed")
+
+    def _take(self, cycle: int, proposal: Proposal) -> None:
         proposed = {**proposal.now, **proposal.later}
         if not proposed.keys() <= self._waiting.keys():
             self._ask("a service of the last proposal no longer waits")
@@ -89,32 +158,10 @@ class Cycles:
             self._reserve(proposed)
             self._ask("the last proposal was stale")
 
-    def redeem_reservations(self) -> None:
-        due, self._worth_a_try = self._worth_a_try, {}
-        for reservation in due:
-            if self._allocator.redeem(reservation.services, reservation.placement):
-                self._reservations.remove(reservation)
-                for node in reservation.nodes:
-                    self._reserved_on[node].remove(reservation)
-                self._place(reservation.placement, "jobs have left the nodes reserved for it")
-
-    def begin_if_needed(self) -> None:
-        if self._in_flight or not self._cause:
-            return
-        if self._waiting:
-            self._cycle += 1
-            self._in_flight = True
-            snapshot = self._allocator.snapshot(self._waiting.values())
-            self._outbox.put(Solve(self._cycle, snapshot, self._cause))
-        self._cause = None
-
-    def why(self, name: str) -> str:
-        for reservation in self._reservations:
-            if name in reservation.placement:
-                nodes = self._allocator.cluster.nodes
-                names = wording.some(nodes[node].name for node in sorted(reservation.nodes))
-                return f"waits for jobs to leave the nodes reserved for it ({names})"
-        return self._unplaced.get(name, "is being placed")
+    def _begin(self, snapshot: Snapshot, cause: str) -> None:
+        self._cycle += 1
+        self._in_flight = True
+        self._outbox.put(Solve(self._cycle, snapshot, cause))
 
     def _ask(self, cause: str) -> None:
         self._cause = self._cause or cause
@@ -134,6 +181,7 @@ class Cycles:
     def _place(self, placement: Placement, cause: str) -> None:
         for name, layout in placement.items():
             del self._waiting[name]
+            self.epoch += 1
             self._on_placed(name, layout, cause)
 
     def _reserve(self, placement: Placement) -> bool:

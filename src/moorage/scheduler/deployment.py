@@ -1,109 +1,198 @@
-"""One service, and the state of each of its replicas."""
+"""One service: what is wanted of it, and the state of each of its replicas."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 from moorage.model.attempt import Attempt, Kind, Record, State
 from moorage.model.resources import Resources
 from moorage.model.results import NamedLayout
-from moorage.model.work import Container, Service
+from moorage.model.work import Service
+from moorage.scheduler.actions import Concluded
+from moorage.scheduler.seats import Mold, Seat
+
+STEADY_AFTER = 30.0
+"""A replica that has run for this many seconds is forgiven its earlier ends."""
+PROBATION = 2.0
+"""Seconds for which one without a `ready` command must run, before the next is stopped."""
 
 
 @dataclass(slots=True, eq=False)
 class Deployment:
     service: Service
+    """Its latest revision."""
     work_id: int
     submit: float
+    held: bool = False
     layout: NamedLayout | None = None
-    """Set while it holds its nodes."""
+    """Set while it holds the nodes on which it will be launched."""
     cause: str = ""
     eligible: float | None = None
     """When what it comes after had succeeded."""
     offered: bool = False
-    """Whether it has been handed to the solver."""
+    """Whether its turn with the solver has come."""
+    molds: dict[str, Mold] = field(default_factory=dict)
+    """Those of the latest revision, by the container's name."""
     replicas: list["Replica"] = field(default_factory=list)
     not_ready: set["Replica"] = field(default_factory=set)
+    tries: Counter[str] = field(default_factory=Counter)
+    """By the replica's name, which a later replica may take again."""
     alive: int = 0
-    stopping: State | None = None
-    """Once it is being stopped: the state of the replicas that are."""
+    ending: Concluded | None = None
+    """Set once it is being stopped."""
 
-    def unfold(self) -> None:
-        assert self.layout is not None
-        self.replicas = [
-            Replica(self, container, index, node, self.service.name)
-            for container in self.service.containers
-            for index, node in enumerate(self.layout[container.name])
-        ]
-        self.not_ready = set(self.replicas)
+    def __post_init__(self) -> None:
+        self.want(self.service)
+
+    @property
+    def name(self) -> str:
+        return self.service.name
+
+    def want(self, service: Service) -> None:
+        """Replicas that this revision would make just as they are become its own."""
+        self.service, self.molds = service, {c.name: Mold(service, c) for c in service.containers}
+        for mold in dict.fromkeys(replica.mold for replica in self.replicas):
+            if (new := self.molds.get(mold.name)) and new.is_like(mold):
+                self._recast(mold, new)
+
+    def seats(self) -> dict["Replica", Seat]:
+        return {replica: replica.seat for replica in self.replicas if replica.seated}
+
+    def outdated(self) -> list["Replica"]:
+        return [replica for replica in self.replicas if not replica.is_current]
+
+    def missing(self) -> Counter[Mold]:
+        return self._wanted() - self._present()
+
+    def surplus(self) -> Counter[Mold]:
+        return self._present() - self._wanted()
+
+    def unfold(self, layout: NamedLayout) -> list["Replica"]:
+        """New replicas on these nodes, under the lowest indices that are free."""
+        added: list[Replica] = []
+        for name, nodes in layout.items():
+            indices = self._free_indices(name)
+            added += (Replica(self, self.molds[name], next(indices), node) for node in nodes)
+        self.replicas += added
+        self.not_ready.update(added)
+        return added
 
     def never_ran(self, attempt_id: int, state: State, reason: str) -> Record:
         """One record for the whole service."""
-        attempt = Attempt(
+        attempt = self.attempt(attempt_id)
+        return Record(
+            attempt=attempt, state=state, submit=self.submit, eligible=self.eligible, reason=reason
+        )
+
+    def attempt(self, attempt_id: int) -> Attempt:
+        return Attempt(
             id=attempt_id,
             work_id=self.work_id,
             kind=Kind.SERVICE,
-            name=self.service.name,
+            name=self.name,
             user=self.service.user,
             account=self.service.account,
             qos=self.service.qos,
             request=Resources(cpu=0),
         )
-        return Record(
-            attempt=attempt, state=state, submit=self.submit, eligible=self.eligible, reason=reason
-        )
+
+    def _recast(self, old: Mold, new: Mold) -> None:
+        for replica in self.replicas:
+            if replica.mold is old:
+                replica.mold = new
+
+    def _wanted(self) -> Counter[Mold]:
+        return Counter({mold: mold.container.count for mold in self.molds.values()})
+
+    def _present(self) -> Counter[Mold]:
+        return Counter(r.mold for r in self.replicas if r.is_current and not r.dropped)
+
+    def _free_indices(self, container: str) -> Iterator[int]:
+        taken = {replica.index for replica in self.replicas if replica.mold.name == container}
+        return (index for index in count() if index not in taken)
 
 
 @dataclass(slots=True, eq=False)
 class Replica:
-    """It keeps its node across restarts."""
+    """It keeps its node across restarts, and its name across revisions and moves."""
 
     deployment: Deployment
-    container: Container
+    mold: Mold
     index: int
     node: str
-    berth: str
-    """The name under which the allocator holds its seat: at first, its service's."""
-    tries: int = 0
+    seated: bool = True
+    """False while it looks for a place. Then `node` is where it last stood."""
     quick_ends: int = 0
     """How many attempts in a row ended soon after their start."""
+    last_end: str = ""
+    """How the last of those ended."""
     was_ready: bool = False
+    ready: bool = False
+    """Whether the attempt that is under way has been."""
+    on_trial: bool = False
+    """It came by a change. If it cannot be kept up, the change has failed, and not the service."""
     lost: bool = False
     """Whether its last attempt was."""
+    leaving: str | None = None
+    """Why it was told to stop, while the service goes on."""
+    dropped: bool = False
+    """Whether that is for good."""
     record: Record | None = None
     """Of the attempt that is under way."""
 
     @property
     def name(self) -> str:
-        return f"{self.deployment.service.name}/{self.container.name}/{self.index}"
+        return f"{self.deployment.name}/{self.mold.name}/{self.index}"
 
-    def stand_in(self) -> Service:
-        """A service of this replica alone, with its tags and constraints, to be placed again."""
-        service = self.deployment.service
-        tags = service.tags_of(self.container)
-        container = replace(self.container, count=1, tags=tags, running_on=())
-        return replace(service, name=f"lost {self.name}", containers=(container,), after=())
+    @property
+    def seat(self) -> Seat:
+        return Seat(self.mold, self.node)
+
+    @property
+    def is_current(self) -> bool:
+        return self.deployment.molds.get(self.mold.name) is self.mold
+
+    @property
+    def given_up(self) -> bool:
+        return self.record is None and self.quick_ends > self.deployment.service.retries
+
+    @property
+    def is_probed(self) -> bool:
+        process = self.mold.container.process
+        return process is not None and process.ready is not None
+
+    def trusted_from(self) -> float | None:
+        """When the next replica may be stopped on the strength of this one, if it goes on so."""
+        if self.record is None or self.record.start is None or not self.ready:
+            return None
+        wait = STEADY_AFTER if self.quick_ends else 0.0 if self.is_probed else PROBATION
+        return self.record.start + wait
 
     def begin(self, attempt_id: int, eligible: float | None, now: float) -> Attempt:
-        self.tries += 1
-        deployment = self.deployment
-        attempt = Attempt(
-            id=attempt_id,
-            work_id=deployment.work_id,
-            kind=Kind.SERVICE,
-            name=self.name,
-            number=self.tries,
-            index=self.index,
-            user=deployment.service.user,
-            account=deployment.service.account,
-            qos=deployment.service.qos,
-            request=self.container.request,
-            shares=((self.node, 1),),
-            process=self.container.process,
-        )
+        attempt = replace(self._attempt(attempt_id), shares=((self.node, 1),))
+        self.deployment.tries[self.name] += 1
         self.record = Record(
             attempt=attempt,
             state=State.RUNNING,
-            submit=deployment.submit,
+            submit=self.deployment.submit,
             eligible=eligible,
             start=now,
         )
         return attempt
+
+    def called_off(self, attempt_id: int, reason: str) -> Record:
+        """Says that the attempt which its last record promised will not follow."""
+        record = self.deployment.never_ran(attempt_id, State.CANCELLED, reason)
+        return replace(record, attempt=self._attempt(attempt_id))
+
+    def _attempt(self, attempt_id: int) -> Attempt:
+        return replace(
+            self.deployment.attempt(attempt_id),
+            name=self.name,
+            number=self.deployment.tries[self.name] + 1,
+            index=self.index,
+            revision=self.mold.service.revision,
+            request=self.mold.container.request,
+            process=self.mold.container.process,
+        )

@@ -1,7 +1,7 @@
 """The solver's side of a cycle: from a snapshot to a proposal."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from statistics import median_low
 from threading import Event
@@ -10,8 +10,13 @@ from moorage.ledger import Holding, Ledger
 from moorage.placement.checker import check
 from moorage.placement.placers import BASELINES, PLACERS
 from moorage.placement.problem import Placement, Problem
+from moorage.scheduler.itinerary import Itinerary
 from moorage.scheduler.precedence import place_in_order
+from moorage.scheduler.surroundings import Place
 from moorage.search.budget import Budget
+
+Question = Callable[[Place], Itinerary]
+"""How a service that runs is to be changed."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,8 @@ class Snapshot:
     problem: Problem
     jobs: Mapping[Holding, float]
     """The running jobs in the problem's ledger, each with the time by which it will have ended."""
+    questions: tuple[Question, ...] = ()
+    """A cycle that has some places no services."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class Proposal:
     later: Placement
     """What fits once some of them have ended."""
     unplaced: Mapping[str, str]
+    answers: tuple[Itinerary, ...] = ()
 
 
 def propose(
@@ -37,6 +45,9 @@ def propose(
 ) -> Proposal:
     """Place what fits now, and find the rest a place that jobs will leave soon."""
     problem, place = snapshot.problem, PLACERS[placer]
+    if snapshot.questions:
+        answers = (ask(lambda part: place(part, budget, stop)) for ask in snapshot.questions)
+        return Proposal({}, {}, {}, tuple(answers))
     now = place_in_order(problem, lambda part: place(part, budget, stop))
     later: dict[str, Mapping[str, tuple[int, ...]]] = {}
     unplaced = dict(now.unplaced)

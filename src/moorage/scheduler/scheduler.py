@@ -55,7 +55,7 @@ class Scheduler:
         self._ids = count(1)
         self._nodes_serial = 0
         self._closing: tuple[State, str] | None = None
-        self.services = Services(allocator, self._gate, ahead, self._outbox)
+        self.services = Services(allocator, self._gate, ahead, self._outbox, forgets=forgets)
         self.supervisor = self.services.supervisor
         self.jobs = Jobs(allocator, self._gate, self._outbox, self.services.cycles, objective)
         self.workflows = self.jobs.workflows
@@ -76,7 +76,7 @@ class Scheduler:
     def next_wakeup(self) -> float | None:
         """When `handle` should be called even if nothing has happened."""
         times = (
-            self.supervisor.next_restart,
+            self.services.next_wakeup,
             self._allocator.next_wakeup,
             self.workflows.next_wakeup,
         )
@@ -146,15 +146,14 @@ class Scheduler:
             return
         self._names.add(work.name)
         if isinstance(work, Service):
-            self.services.submit(work, next(self._ids))
+            self.services.submit(work, next(self._ids), self._outbox.now)
         else:
             assert isinstance(work, Job | Workflow)
             self.jobs.submit(work, self._ids)
 
     def _make_pass(self) -> None:
         self._gate.settle()
-        self.supervisor.restart_due()
-        self.services.cycles.redeem_reservations()
+        self.services.advance()
         self.jobs.dispatch()
         # Last, so that the solver and the planner see the jobs that have just started.
         self.workflows.review()

@@ -1,118 +1,224 @@
-"""Takes services from their submission to their launch, through the gates and the solver."""
+"""All that the scheduler does for services: hands each order and each question to its part."""
 
-from collections.abc import Iterator
-from functools import partial
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from moorage.model import wording
-from moorage.model.attempt import State
+from moorage.model.attempt import Record, State
 from moorage.model.results import NamedLayout
 from moorage.model.work import Service
-from moorage.placement.problem import Layout, is_whole
-from moorage.scheduler.actions import Keep
+from moorage.placement.problem import Layout
+from moorage.scheduler.actions import Concluded
 from moorage.scheduler.allocator import Allocator
+from moorage.scheduler.berths import Berths
 from moorage.scheduler.cycles import Cycles
 from moorage.scheduler.deployment import Deployment
 from moorage.scheduler.gate import Gate
+from moorage.scheduler.launcher import Launcher
 from moorage.scheduler.outbox import Outbox
+from moorage.scheduler.reconciler import Reconciler
+from moorage.scheduler.restoring import restore
+from moorage.scheduler.service_reasons import Narrator
+from moorage.scheduler.standing import Standing
 from moorage.scheduler.supervisor import Supervisor
 
 
 class Services:
-    """A service is started when `gate` allows, and placed sooner, when `ahead` does.
+    """An order for a service that is unknown, or is being stopped, is ignored."""
 
-    That is together with the services that it comes after, so that jobs cannot take its place.
-    It is not before the jobs that it comes after have ended, as those may need that place.
-    """
-
-    def __init__(self, allocator: Allocator, gate: Gate, ahead: Gate, outbox: Outbox) -> None:
-        self.cycles = Cycles(allocator, outbox, self._placed)
-        self.supervisor = Supervisor(allocator, gate, outbox, self.cycles)
-        self.placement: dict[str, NamedLayout] = {}
-        """Where every service that was ever started stood."""
-        self.unplaced: dict[str, str] = {}
-        """Why, for each that was given up for want of a place."""
+    def __init__(
+        self,
+        allocator: Allocator,
+        gate: Gate,
+        ahead: Gate,
+        outbox: Outbox,
+        *,
+        forgets: bool = False,
+    ) -> None:
+        self.cycles = cycles = Cycles(allocator, outbox, self._placed)
+        self._berths = berths = Berths(allocator, cycles)
+        self.supervisor = supervisor = Supervisor(allocator, gate, outbox, berths)
+        self._launcher = Launcher(allocator, gate, ahead, outbox, cycles, supervisor)
+        self._launcher.forgets = forgets
+        self._reconciler = Reconciler(allocator, outbox, cycles, berths, supervisor)
+        self._narrator = Narrator(berths, self._reconciler)
         self._allocator = allocator
-        self._gate = gate
         self._ahead = ahead
-        self._outbox = outbox
-        self._pending: dict[str, Deployment] = {}
+        self._restored: list[Deployment] = []
 
     @property
     def waiting(self) -> int:
-        return len(self._pending)
+        return len(self._launcher.pending)
 
-    def submit(self, service: Service, work_id: int) -> None:
-        deployment = self._pending[service.name] = Deployment(service, work_id, self._outbox.now)
-        skip = partial(self._give_up, deployment, State.SKIPPED)
-        self._ahead.hold(service.name, service.after, partial(self._offer, deployment), skip)
-        self._gate.hold(service.name, service.after, partial(self._release, deployment), skip)
+    @property
+    def placement(self) -> dict[str, NamedLayout]:
+        return self._launcher.placement
+
+    @property
+    def unplaced(self) -> dict[str, str]:
+        return self._launcher.unplaced
+
+    @property
+    def next_wakeup(self) -> float | None:
+        times = self.supervisor.next_restart, self._reconciler.next_wakeup
+        return min((time for time in times if time is not None), default=None)
+
+    def submit(
+        self,
+        service: Service,
+        work_id: int,
+        at: float,
+        held: bool = False,
+        past: Sequence[Record] = (),
+        earlier: Iterable[Service] = (),
+    ) -> None:
+        deployment = Deployment(service, work_id, at, held)
+        if not past:
+            self._launcher.submit(deployment)
+            return
+        failure = restore(deployment, past, earlier)
+        self._berths.book(deployment)
+        self._ahead.meet(service.name)
+        self.supervisor.watch(deployment)
+        self._reconciler.reconsider(deployment)
+        self._restored.append(deployment)
+        if failure:
+            self.supervisor.wind_up(deployment, failure)
+
+    def cancel(self, name: str, reason: str) -> None:
+        if deployment := self._launcher.pending.get(name):
+            self._launcher.give_up(deployment, State.CANCELLED, reason)
+        elif deployment := self._live(name):
+            self.supervisor.wind_up(deployment, Concluded(name, State.CANCELLED, reason))
+
+    def hold(self, name: str) -> None:
+        """One that runs is still kept up, but neither scaled nor rolled over."""
+        self._set_held(name, held=True)
+
+    def release(self, name: str) -> None:
+        self._set_held(name, held=False)
+
+    def reprioritize(self, name: str, priority: int) -> None:
+        if deployment := self._live(name):
+            deployment.service = replace(deployment.service, priority=priority)
+            if name in self._launcher.pending:
+                self._launcher.reconsider(deployment)
+            else:
+                self._berths.reprioritize(deployment)
+
+    def revise(self, service: Service) -> None:
+        deployment = self._live(service.name)
+        if deployment is None or service == deployment.service:
+            return
+        if service.revision < deployment.service.revision:
+            return
+        down = [replica for replica in deployment.replicas if replica.record is None]
+        given_up = {replica for replica in down if replica.given_up}
+        deployment.want(service)
+        for replica in deployment.replicas:
+            replica.quick_ends *= not replica.is_current
+            if replica in given_up and replica.seated and not replica.given_up:
+                self.supervisor.restart(replica)
+        self._reconsider(deployment)
+        if service.name not in self._launcher.pending:
+            self._drop_needless(deployment)
+
+    def drain(self) -> None:
+        """The allocator has other nodes drained than before."""
+        self.cycles.nodes_changed()
+        self._launcher.nodes_changed()
+        for deployment in self.supervisor.launched.values():
+            if deployment.ending is None:
+                self._reconciler.nodes_changed(deployment)
 
     def nodes_changed(self) -> None:
-        self.cycles.nodes_changed()
+        self.drain()
         self.supervisor.nodes_changed()
-        for name, deployment in self._pending.items():
-            held = chain.from_iterable((deployment.layout or {}).values())
-            if any(map(self._allocator.is_down, held)):
-                deployment.layout = None
-                self.cycles.drop(name)
-                self.cycles.add(deployment.service)
+
+    def advance(self) -> None:
+        """The services' part of a pass, before jobs are started."""
+        restored, self._restored = self._restored, []
+        for deployment in restored:
+            if deployment.ending is None:
+                self._bring_back(deployment)
+        self._reconciler.advance()
+        self.supervisor.restart_due()
+        self.cycles.redeem_reservations()
 
     def skip_unplaced(self) -> None:
-        for name, deployment in list(self._pending.items()):
-            if deployment.offered and deployment.layout is None:
-                self.unplaced[name] = self.cycles.why(name)
-                self._give_up(deployment, State.SKIPPED, self.unplaced[name])
+        self._launcher.skip_unplaced()
 
     def close(self, state: State, reason: str) -> None:
-        """Give up all that waits, and stop all that runs."""
-        for deployment in list(self._pending.values()):
-            self._give_up(deployment, state, reason)
-        self.supervisor.stop_all(reason, interrupted=state is State.CANCELLED)
+        """A service that is stopped has succeeded, unless it was cut short before it was ready."""
+        for deployment in list(self._launcher.pending.values()):
+            self._launcher.give_up(deployment, state, reason)
+        for name, deployment in list(self.supervisor.launched.items()):
+            cut_short = state is State.CANCELLED and name in self.supervisor.starting
+            ending = Concluded(name, State.CANCELLED if cut_short else State.SUCCEEDED, reason)
+            self.supervisor.wind_up(deployment, ending)
         self.cycles.close()
 
     def reasons(self) -> Iterator[tuple[str, str]]:
         """Each service that is not ready yet, and why."""
         for name in sorted(self.supervisor.starting):
             yield name, "is not ready yet; the .ready.log among its logs may say why"
-        for name, deployment in self._pending.items():
-            if deployment.offered and deployment.layout is None:
-                yield name, self.cycles.why(name)
-            else:
-                yield name, f"waits for {wording.some(self._gate.missing(name))}"
+        yield from self._launcher.reasons()
 
-    def _offer(self, deployment: Deployment) -> None:
-        if deployment.service.name in self._pending:
-            deployment.offered = True
-            self.cycles.add(deployment.service)
-            self._ahead.meet(deployment.service.name)
+    def standing(self, name: str) -> Standing | None:
+        if deployment := self._launcher.pending.get(name):
+            state = State.HELD if deployment.held else State.WAITING
+            parts = {state: deployment.missing().total()}
+            return Standing(state, parts, reason=self._launcher.why(deployment))
+        deployment = self.supervisor.launched.get(name)
+        return self._narrator.standing(deployment) if deployment else None
+
+    def why(self, name: str) -> list[str]:
+        """Of a service or one of its replicas. Empty for any other name."""
+        service = name.partition("/")[0]
+        if deployment := self._launcher.pending.get(service):
+            return [self._launcher.why(deployment)]
+        if (deployment := self.supervisor.launched.get(service)) is None:
+            return []
+        replica = next((each for each in deployment.replicas if each.name == name), None)
+        if replica and not deployment.ending:
+            return self._narrator.why_replica(replica)
+        return self._narrator.why(deployment)
+
+    def _live(self, name: str) -> Deployment | None:
+        deployment = self._launcher.pending.get(name) or self.supervisor.launched.get(name)
+        return deployment if deployment and deployment.ending is None else None
+
+    def _set_held(self, name: str, *, held: bool) -> None:
+        if (deployment := self._live(name)) and deployment.held != held:
+            deployment.held = held
+            self._reconsider(deployment)
+
+    def _reconsider(self, deployment: Deployment) -> None:
+        waits = deployment.name in self._launcher.pending
+        (self._launcher if waits else self._reconciler).reconsider(deployment)
+
+    def _drop_needless(self, deployment: Deployment) -> None:
+        """No place is sought for a replica that the new revision does not want."""
+        surplus, needless = deployment.surplus(), []
+        for replica in reversed(deployment.replicas):
+            if not replica.seated and (surplus[replica.mold] > 0 or not replica.is_current):
+                surplus[replica.mold] -= 1
+                needless.append(replica)
+        self.supervisor.drop(deployment, needless, "was no longer wanted")
+
+    def _bring_back(self, deployment: Deployment) -> None:
+        """What was down at a restore goes after all that runs has retaken its place."""
+        down = [replica for replica in deployment.replicas if not replica.seated]
+        if down and not self._berths.retake(deployment, down):
+            self._berths.displace([r for r in down if not self._berths.retake(deployment, [r])])
+        for replica in down:
+            if replica.seated and not replica.given_up:
+                self.supervisor.restart(replica)
 
     def _placed(self, name: str, layout: Layout, cause: str) -> None:
         named = self._allocator.cluster.named(layout)
-        if self.supervisor.reseat(name, named):
+        if name in self._launcher.pending:
+            self._launcher.placed(name, named, cause)
             return
-        deployment = self._pending[name]
-        deployment.layout, deployment.cause = named, cause
-        if not is_whole(deployment.service, {name: layout}):  # it runs today, and cannot grow
-            self.unplaced[name] = self.cycles.why(name)
-        self._launch_if_due(deployment)
-
-    def _release(self, deployment: Deployment) -> None:
-        if deployment.service.name not in self._pending:
-            return
-        deployment.eligible = self._outbox.now
-        self._launch_if_due(deployment)
-
-    def _launch_if_due(self, deployment: Deployment) -> None:
-        if deployment.layout is None or deployment.eligible is None:
-            return
-        name = deployment.service.name
-        self.placement[name] = deployment.layout
-        self.supervisor.launch(self._pending.pop(name), deployment.eligible)
-
-    def _give_up(self, deployment: Deployment, state: State, reason: str) -> None:
-        name = deployment.service.name
-        if self._pending.pop(name, None):
-            self.cycles.drop(name)
-            self._gate.fail(name, state)
-            self._outbox.put(Keep(deployment.never_ran(self._outbox.attempt_id(), state, reason)))
+        for replica in self._berths.grant(name, named):
+            lost = "placed again, as its node was down"
+            self.supervisor.start(replica, cause if replica.on_trial else lost)

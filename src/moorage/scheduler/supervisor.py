@@ -1,40 +1,40 @@
 """Keeps launched services up: knows when they are ready, and brings back the replicas that end."""
 
 import heapq
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 from moorage.model.attempt import State
-from moorage.model.results import NamedLayout
-from moorage.scheduler.actions import Keep, Start, Stop
+from moorage.scheduler.actions import Concluded, Keep, Start, Stop
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.cycles import Cycles
-from moorage.scheduler.deployment import Deployment, Replica
+from moorage.scheduler.berths import Berths
+from moorage.scheduler.deployment import STEADY_AFTER, Deployment, Replica
 from moorage.scheduler.events import Ended
 from moorage.scheduler.gate import Gate
 from moorage.scheduler.outbox import Outbox
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 60.0
-STEADY_AFTER = 30.0
-"""A replica that has run for this many seconds is forgiven its earlier ends."""
+BLAMELESS = (State.CANCELLED, State.LOST)
+"""Ends that use no retry. A stop may be the work of an earlier scheduler."""
 
 
 class Supervisor:
-    def __init__(self, allocator: Allocator, gate: Gate, outbox: Outbox, cycles: Cycles) -> None:
+    def __init__(self, allocator: Allocator, gate: Gate, outbox: Outbox, berths: Berths) -> None:
+        self.launched: dict[str, Deployment] = {}
         self.starting: set[str] = set()
         """The services that have not been ready yet."""
+        self.on_news: Callable[[Deployment], None] = lambda _: None
+        """Told when a replica has become ready or has ended, and when a service is stopped."""
         self._allocator = allocator
         self._gate = gate
         self._outbox = outbox
-        self._cycles = cycles
-        self._launched: dict[str, Deployment] = {}
+        self._berths = berths
         self._underway: dict[int, Replica] = {}
         self._restarts: list[tuple[float, int, Replica]] = []
-        self._displaced: dict[str, Replica] = {}  # by the name of each one's stand-in
-        self._closed = False
 
     @property
     def running(self) -> int:
-        return len(self._launched)
+        return len(self.launched)
 
     @property
     def awaited(self) -> bool:
@@ -45,24 +45,56 @@ class Supervisor:
     def next_restart(self) -> float | None:
         return self._restarts[0][0] if self._restarts else None
 
-    def launch(self, deployment: Deployment, eligible: float) -> None:
-        self._launched[deployment.service.name] = deployment
-        self.starting.add(deployment.service.name)
-        deployment.unfold()
+    def watch(self, deployment: Deployment) -> None:
+        """From now on, together with those of its replicas that run already."""
+        self.launched[deployment.name] = deployment
+        self.starting.add(deployment.name)
         for replica in deployment.replicas:
-            self._start(replica, eligible, deployment.cause)
+            if replica.record is not None:
+                deployment.alive += 1
+                self._underway[replica.record.attempt.id] = replica
+                self.note_up(replica.record.attempt.id, probed=False)
+        self._note_if_ready(deployment)
+
+    def start(self, replica: Replica, cause: str, eligible: float | None = None) -> None:
+        now = self._outbox.now
+        attempt = replica.begin(
+            self._outbox.attempt_id(), now if eligible is None else eligible, now
+        )
+        replica.deployment.alive += 1
+        self._underway[attempt.id] = replica
+        self._outbox.put(Start(attempt, cause))
+
+    def stop(self, replica: Replica, cause: str) -> None:
+        """Unless it is given another seat by the time it has ended, it comes back as it was."""
+        if replica.record is not None and replica.leaving is None:
+            replica.leaving = cause
+            self._outbox.put(Stop(replica.record.attempt.id, cause))
+
+    def drop(self, deployment: Deployment, replicas: Collection[Replica], cause: str) -> None:
+        """Stop them for good. Each keeps its seat until it has ended."""
+        down = [replica for replica in replicas if replica.record is None]
+        for replica in replicas:
+            replica.dropped = True
+            self.stop(replica, cause)
+        self.call_off_restarts(down)
+        for replica in down:
+            self._berths.withdraw(deployment, replica)
+            self._outbox.put(Keep(replica.called_off(self._outbox.attempt_id(), cause)))
+            self._remove(replica)
+        if down:
+            self._berths.rebook(deployment)
 
     def note_up(self, attempt: int, *, probed: bool) -> None:
         replica = self._underway.get(attempt)
         if replica is None:
             return
-        process, deployment = replica.container.process, replica.deployment
-        replica.was_ready |= probed or process is None or process.ready is None
+        replica.ready |= probed or not replica.is_probed
+        replica.was_ready |= replica.ready
         if replica.was_ready:
-            deployment.not_ready.discard(replica)
-        if not deployment.not_ready and deployment.service.name in self.starting:
-            self.starting.remove(deployment.service.name)
-            self._gate.meet(deployment.service.name)
+            replica.deployment.not_ready.discard(replica)
+        self._note_if_ready(replica.deployment)
+        self.on_news(replica.deployment)
 
     def end(self, event: Ended) -> None:
         replica = self._underway.pop(event.attempt, None)
@@ -70,98 +102,121 @@ class Supervisor:
             return
         deployment, running = replica.deployment, replica.record
         assert running is not None
-        replica.record, replica.lost = None, event.state is State.LOST
+        replica.record, replica.ready, replica.lost = None, False, event.state is State.LOST
         deployment.alive -= 1
         deployment.not_ready.add(replica)
-        if deployment.stopping is None and self._allocator.is_down(replica.node):
-            due = self._outbox.now + self._allocator.policy.failover
-            heapq.heappush(self._restarts, (due, event.attempt, replica))
-        elif deployment.stopping is None:
-            event = self._restart_or_fail(replica, event, running.start or 0.0)
-        elif event.state is State.CANCELLED:
-            event = replace(event, state=deployment.stopping, exit_code=None)
-        record = event.close(running, self._outbox.now, last=deployment.stopping is not None)
-        self._outbox.put(Keep(record))
+        ran = (self._outbox.now if event.at is None else event.at) - (running.start or 0.0)
+        event = self._judge(replica, event, ran)
+        last = replica.dropped or deployment.ending is not None
+        self._outbox.put(Keep(event.close(running, self._outbox.now, last=last)))
+        replica.leaving = None
+        if replica.dropped:
+            self._remove(replica)
+            self._berths.rebook(deployment)
+        self.on_news(deployment)
         self._retire_if_stopped(deployment)
 
+    def restart(self, replica: Replica, pause: float = 0.0) -> None:
+        heapq.heappush(self._restarts, (self._outbox.now + pause, self._outbox.serial(), replica))
+
+    def call_off_restarts(self, replicas: Iterable[Replica]) -> None:
+        if called_off := set(replicas):
+            self._restarts = [each for each in self._restarts if each[2] not in called_off]
+            heapq.heapify(self._restarts)
+
     def restart_due(self) -> None:
+        stranded = []
         while self._restarts and self._restarts[0][0] <= self._outbox.now:
             due, _, replica = heapq.heappop(self._restarts)
-            if self._allocator.is_down(replica.node):
-                self._displace(replica)
+            if self._is_gone(replica.node):
+                stranded.append(replica)
             else:
-                self._start(replica, due, "started again, as it had ended")
+                self.start(replica, "started again, as it had ended", due)
+        self._berths.displace(stranded)
 
     def nodes_changed(self) -> None:
         """What was lost with a node that is back need wait no longer."""
         for position, (_, tie, replica) in enumerate(self._restarts):
-            if replica.lost and not self._allocator.is_down(replica.node):
+            if replica.lost and not self._is_gone(replica.node):
                 self._restarts[position] = (self._outbox.now, tie, replica)
         heapq.heapify(self._restarts)
 
-    def reseat(self, name: str, layout: NamedLayout) -> bool:
-        """If what was placed is the stand-in of a lost replica, start that there, and say so."""
-        replica = self._displaced.pop(name, None)
-        if replica is not None:
-            (replica.node,) = layout[replica.container.name]
-            self._start(replica, self._outbox.now, "placed again, as its node was down")
-        return replica is not None
-
-    def stop_all(self, cause: str, *, interrupted: bool) -> None:
-        """A service that is stopped has succeeded, unless it was cut short before it was ready."""
-        if self._closed:
-            return
-        self._closed = True
-        for name, deployment in list(self._launched.items()):
-            cut_short = interrupted and name in self.starting
-            self._stop(deployment, State.CANCELLED if cut_short else State.SUCCEEDED, cause)
+    def wind_up(self, deployment: Deployment, ending: Concluded) -> None:
+        """Stop all of it. It concludes once nothing of it runs."""
+        if deployment.ending is None:
+            self._stop_all(deployment, ending)
             self._retire_if_stopped(deployment)
 
-    def _start(self, replica: Replica, eligible: float, cause: str) -> None:
-        attempt = replica.begin(self._outbox.attempt_id(), eligible, self._outbox.now)
-        replica.deployment.alive += 1
-        self._underway[attempt.id] = replica
-        self._outbox.put(Start(attempt, cause))
+    def _judge(self, replica: Replica, event: Ended, ran: float) -> Ended:
+        """See to what follows, and say how the attempt counts."""
+        if ending := replica.deployment.ending:
+            state = State.SUCCEEDED if ending.state is State.SUCCEEDED else State.CANCELLED
+            stopped = event.state is State.CANCELLED
+            return replace(event, state=state, exit_code=None) if stopped else event
+        if replica.leaving is not None:
+            if not replica.dropped:
+                self.restart(replica)
+            return replace(event, state=State.CANCELLED, exit_code=None, reason=replica.leaving)
+        if self._allocator.is_down(replica.node):
+            self.restart(replica, self._allocator.policy.failover)
+        elif event.state in BLAMELESS:
+            self.restart(replica, FIRST_BACKOFF)
+        else:
+            return self._restart_or_fail(replica, event, ran)
+        return event
 
-    def _displace(self, replica: Replica) -> None:
-        """Each lost replica is placed by itself, so that as many come back as there is room for."""
-        node = self._allocator.cluster.index[replica.node]
-        self._allocator.evict(replica.berth, replica.container.name, node)
-        stand_in = replica.stand_in()
-        replica.berth = stand_in.name
-        self._displaced[stand_in.name] = replica
-        self._cycles.add(stand_in)
-
-    def _restart_or_fail(self, replica: Replica, event: Ended, start: float) -> Ended:
+    def _restart_or_fail(self, replica: Replica, event: Ended, ran: float) -> Ended:
         """A service is meant to keep running, so even a clean exit counts against it."""
-        now, service = self._outbox.now, replica.deployment.service
-        replica.quick_ends = 1 if now - start >= STEADY_AFTER else replica.quick_ends + 1
-        if replica.quick_ends <= service.retries:
-            delay = min(FIRST_BACKOFF * 2.0 ** min(replica.quick_ends - 1, 32), LONGEST_BACKOFF)
-            heapq.heappush(self._restarts, (now + delay, event.attempt, replica))
+        deployment = replica.deployment
+        replica.quick_ends = 1 if ran >= STEADY_AFTER else replica.quick_ends + 1
+        replica.last_end = event.reason or "exited, though a service must keep running"
+        if replica.on_trial and ran >= STEADY_AFTER and not deployment.outdated():
+            replica.on_trial = False
+        if not replica.given_up:
+            doublings = min(replica.quick_ends - 1, 32)
+            self.restart(replica, min(FIRST_BACKOFF * 2.0**doublings, LONGEST_BACKOFF))
             return event
-        self._stop(replica.deployment, State.CANCELLED, f"{replica.name} could not be kept up")
-        self._gate.fail(service.name, State.FAILED)
         state = State.FAILED if event.state is State.SUCCEEDED else event.state
-        how = event.reason or "exited, though a service must keep running"
-        return replace(event, state=state, reason=f"{how} (try {replica.quick_ends} in a row)")
+        reason = f"{replica.last_end} (try {replica.quick_ends} in a row)"
+        if not replica.on_trial or all(each.given_up for each in deployment.replicas):
+            self._stop_all(
+                deployment, failure(replica.name, deployment, state, reason, event.exit_code)
+            )
+        return replace(event, state=state, reason=reason)
 
-    def _stop(self, deployment: Deployment, state: State, cause: str) -> None:
-        if deployment.stopping is not None:
-            return
-        deployment.stopping = state
-        self.starting.discard(deployment.service.name)
-        self._restarts = [each for each in self._restarts if each[2].deployment is not deployment]
-        heapq.heapify(self._restarts)
+    def _stop_all(self, deployment: Deployment, ending: Concluded) -> None:
+        deployment.ending = ending
+        self.starting.discard(deployment.name)
+        if ending.state is not State.SUCCEEDED:
+            self._gate.fail(deployment.name, ending.state)
+        self.call_off_restarts(deployment.replicas)
+        self._berths.withdraw(deployment)
         for replica in deployment.replicas:
-            if replica.record is not None:
-                self._outbox.put(Stop(replica.record.attempt.id, cause))
-            elif self._displaced.pop(replica.berth, None):
-                self._cycles.drop(replica.berth)
+            self.stop(replica, ending.reason)
+            self._berths.withdraw(deployment, replica)
+        self.on_news(deployment)
 
     def _retire_if_stopped(self, deployment: Deployment) -> None:
-        if deployment.stopping is not None and deployment.alive == 0:
-            del self._launched[deployment.service.name]
-            berths = (replica.berth for replica in deployment.replicas)
-            for berth in dict.fromkeys([deployment.service.name, *berths]):
-                self._cycles.drop(berth)
+        if deployment.ending is not None and deployment.alive == 0:
+            del self.launched[deployment.name]
+            self._berths.release(deployment)
+            self._outbox.put(deployment.ending)
+
+    def _remove(self, replica: Replica) -> None:
+        replica.deployment.replicas.remove(replica)
+        replica.deployment.not_ready.discard(replica)
+        self._note_if_ready(replica.deployment)
+
+    def _note_if_ready(self, deployment: Deployment) -> None:
+        if not deployment.not_ready and deployment.name in self.starting:
+            self.starting.remove(deployment.name)
+            self._gate.meet(deployment.name)
+
+    def _is_gone(self, node: str) -> bool:
+        return node not in self._allocator.cluster.index or self._allocator.is_down(node)
+
+
+def failure(
+    replica: str, deployment: Deployment, state: State, how: str, exit_code: int | None
+) -> Concluded:
+    return Concluded(deployment.name, state, f"{replica} could not be kept up: {how}", exit_code)

@@ -1,0 +1,85 @@
+"""What a replica is and where it stands, in the terms of the ledger and of the solver."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from moorage.ledger import Holding
+from moorage.model.cluster import Cluster
+from moorage.model.constraint import Constraint
+from moorage.model.work import Container, Service
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Mold:
+    """One container of one revision of a service."""
+
+    service: Service
+    container: Container
+
+    @property
+    def name(self) -> str:
+        return self.container.name
+
+    def runs_like(self, other: "Mold") -> bool:
+        """Whether a replica of the one becomes a replica of the other without a restart."""
+        mine, theirs = self.container, other.container
+        return (mine.name, mine.request, mine.process) == (
+            theirs.name,
+            theirs.request,
+            theirs.process,
+        )
+
+    def is_like(self, other: "Mold") -> bool:
+        same_rules = self.constraints(()) == other.constraints(())
+        return self.runs_like(other) and self.container.tags == other.container.tags and same_rules
+
+    def constraints(self, operator: Iterable[Constraint]) -> tuple[Constraint, ...]:
+        return self.service.constraints_of(self.container, operator)
+
+
+class Seat(NamedTuple):
+    mold: Mold
+    node: str
+
+    def continues(self, other: "Seat") -> bool:
+        """Whether a replica goes from that seat to this one without a restart."""
+        return self.node == other.node and self.mold.runs_like(other.mold)
+
+
+def holdings_of(
+    seats: Iterable[Seat], cluster: Cluster, operator: Sequence[Constraint]
+) -> list[Holding]:
+    """A replica may outlive its node or its resource in the cluster's files. It holds nothing."""
+    shares: dict[Mold, dict[int, int]] = {}
+    for (mold, node), count in Counter(seats).items():
+        if node in cluster.index:
+            shares.setdefault(mold, {})[cluster.index[node]] = count
+    return [
+        Holding(
+            f"{mold.service.name}/{mold.name}",
+            mold.container.request,
+            nodes,
+            mold.service.tags_of(mold.container),
+            mold.constraints(operator),
+        )
+        for mold, nodes in shares.items()
+        if cluster.vector(mold.container.request) is not None
+    ]
+
+
+def stand_in(
+    name: str, counts: Mapping[Mold, int], running_on: Mapping[Mold, Sequence[str]] | None = None
+) -> Service:
+    """Some replicas of one revision, as a service for the solver."""
+    containers = tuple(
+        replace(
+            mold.container,
+            count=count,
+            tags=mold.service.tags_of(mold.container),
+            running_on=tuple((running_on or {}).get(mold, ())),
+        )
+        for mold, count in counts.items()
+    )
+    return replace(next(iter(counts)).service, name=name, containers=containers, after=())

@@ -1,0 +1,118 @@
+"""Says in words what a launched service is doing, and what holds it up."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from moorage.model import wording
+from moorage.model.attempt import State
+from moorage.scheduler.berths import Berths
+from moorage.scheduler.deployment import Deployment, Replica
+from moorage.scheduler.reconciler import Change, Reconciler
+from moorage.scheduler.standing import Standing
+from moorage.scheduler.stepping import Aim
+
+_REPLICAS_SHOWN = 10
+
+
+class Narrator:
+    def __init__(self, berths: Berths, reconciler: Reconciler) -> None:
+        self._berths = berths
+        self._reconciler = reconciler
+
+    def standing(self, deployment: Deployment) -> Standing:
+        idle = State.HELD if deployment.held else State.WAITING
+        parts = Counter(map(_state, deployment.replicas))
+        if not (deployment.ending or deployment.outdated()):
+            parts += Counter({idle: deployment.missing().total()})
+        nodes = sorted({replica.node for replica in deployment.replicas if replica.record})
+        reason = next(self._troubles(deployment), "")
+        return Standing(State.RUNNING if deployment.alive else idle, parts, tuple(nodes), reason)
+
+    def why(self, deployment: Deployment) -> list[str]:
+        ready = sum(replica.ready for replica in deployment.replicas)
+        wanted = sum(container.count for container in deployment.service.containers)
+        tally = f"has {ready:,} of {wording.plural(wanted, 'replica')} ready"
+        return [*dict.fromkeys(self._troubles(deployment)), tally]
+
+    def why_replica(self, replica: Replica) -> list[str]:
+        old = (
+            [] if replica.is_current else [f"is still of revision {replica.mold.service.revision}"]
+        )
+        return [self._condition(replica), *old, *self._changes(replica.deployment)]
+
+    def _troubles(self, deployment: Deployment) -> Iterator[str]:
+        if deployment.ending:
+            yield f"is being stopped: {deployment.ending.reason}"
+            return
+        yield from self._changes(deployment)
+        ailing = [r for r in deployment.replicas if not r.ready or r.leaving]
+        yield from (f"{r.name} {self._condition(r)}" for r in ailing[:_REPLICAS_SHOWN])
+
+    def _changes(self, deployment: Deployment) -> Iterator[str]:
+        change = self._reconciler.changes.get(deployment)
+        if change is None:
+            return
+        old, missing = deployment.outdated(), deployment.missing().total()
+        if deployment.held and (old or missing or deployment.surplus()):
+            yield f"is held, so revision {deployment.service.revision} waits for its release"
+        for aim in self._reconciler.aims(deployment):
+            yield self._aim(deployment, change, aim)
+        if missing and not (old or deployment.held):
+            more = wording.plural(missing, "replica")
+            yield f"is to grow by {more}: {self._berths.why(deployment)}"
+
+    def _aim(self, deployment: Deployment, change: Change, aim: Aim) -> str:
+        doing, stuck = self._phrases(deployment, aim)
+        plan, undertaking = change.plans.get(aim), change.undertaking
+        if undertaking and undertaking.aim is aim:
+            seat = None if undertaking.cleared else undertaking.step.seat
+            return f"{doing}, and waits for jobs to leave {seat.node}" if seat else doing
+        if plan and plan.obstacle and not plan.steps:
+            return f"{stuck}: {plan.obstacle}"
+        doubts = self._reconciler.doubts(deployment, aim)
+        if crashed := next((r for r in doubts if r.quick_ends and not r.ready), None):
+            what = "its rollover" if aim is Aim.ROLLOVER else "its move off drained nodes"
+            return f"{what} has halted: {crashed.name} {self._condition(crashed)}"
+        if doubts:
+            until = "has run for a while" if doubts[0].ready else "is ready"
+            return f"{doing}, and goes on once {doubts[0].name} {until}"
+        return doing
+
+    def _phrases(self, deployment: Deployment, aim: Aim) -> tuple[str, str]:
+        """For when it goes on, and for when it cannot."""
+        if aim is Aim.ROLLOVER:
+            revision = f"revision {deployment.service.revision}"
+            left = wording.plural(len(deployment.outdated()), "old replica")
+            return (
+                f"rolls over to {revision} with {left} left",
+                f"keeps {left}, as {revision} cannot be placed",
+            )
+        if aim is Aim.SHRINKING:
+            extra = wording.plural(deployment.surplus().total(), "replica")
+            return f"is to drop {extra}", f"keeps {extra} too many"
+        evacuees = self._reconciler.evacuees(deployment)
+        who = wording.some(replica.name for replica in evacuees)
+        where = wording.some(sorted({replica.node for replica in evacuees}))
+        return f"moves {who} off {where}", f"keeps {who} on {where}, though drained"
+
+    def _condition(self, replica: Replica) -> str:
+        tries = f"{replica.last_end} (try {replica.quick_ends} in a row)"
+        if replica.leaving:
+            return f"is being stopped, as it {replica.leaving}"
+        if replica.ready:
+            return f"runs on {replica.node}"
+        if replica.record:
+            again = f"; before, it {tries}" if replica.quick_ends else ""
+            return f"runs on {replica.node}, and is not ready yet{again}"
+        if replica.given_up:
+            return f"{tries}, and stays down until the service is submitted again"
+        if not replica.seated:
+            why = self._berths.why(replica.deployment, replica)
+            return f"has lost its place on {replica.node}: {why}"
+        return f"{tries if replica.quick_ends else 'has ended'}, and will be started again"
+
+
+def _state(replica: Replica) -> State:
+    if replica.record:
+        return State.RUNNING
+    return State.FAILED if replica.given_up else State.WAITING
