@@ -9,7 +9,7 @@ from moorage.model.results import NamedLayout
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.cycles import Cycles
 from moorage.scheduler.deployment import Deployment, Replica
-from moorage.scheduler.seats import Mold, Seat, holdings_of, stand_in
+from moorage.scheduler.molds import Mold, Seat, holdings_of, stand_in
 from moorage.scheduler.surroundings import Surroundings
 
 

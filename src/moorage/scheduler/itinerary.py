@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from moorage.scheduler.seats import Seat
+from moorage.scheduler.molds import Seat
 from moorage.scheduler.surroundings import Surroundings
 
 Seats = Mapping[str, Seat]

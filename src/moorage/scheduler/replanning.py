@@ -7,7 +7,7 @@ from itertools import islice
 
 from moorage.placement.problem import Solution
 from moorage.scheduler.itinerary import Itinerary, Seats, Step, route
-from moorage.scheduler.seats import Mold, Seat, stand_in
+from moorage.scheduler.molds import Mold, Seat, stand_in
 from moorage.scheduler.surroundings import Place, Surroundings
 
 _CHOICES = 16

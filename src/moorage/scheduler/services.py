@@ -16,7 +16,7 @@ from moorage.scheduler.gate import Gate
 from moorage.scheduler.launcher import Launcher
 from moorage.scheduler.outbox import Outbox
 from moorage.scheduler.reconciler import Reconciler
-from moorage.scheduler.restoring import restore
+from moorage.scheduler.replica_records import restore
 from moorage.scheduler.service_reasons import Narrator
 from moorage.scheduler.standing import Standing
 from moorage.scheduler.supervisor import Supervisor

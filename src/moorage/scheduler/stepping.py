@@ -7,7 +7,7 @@ from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.berths import Berths
 from moorage.scheduler.deployment import Deployment, Replica
 from moorage.scheduler.itinerary import Step
-from moorage.scheduler.seats import Seat
+from moorage.scheduler.molds import Seat
 from moorage.scheduler.supervisor import Supervisor
 
 

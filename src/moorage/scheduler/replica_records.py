@@ -8,7 +8,7 @@ from moorage.model.attempt import Record, State
 from moorage.model.work import Container, Service
 from moorage.scheduler.actions import Concluded
 from moorage.scheduler.deployment import STEADY_AFTER, Deployment, Replica
-from moorage.scheduler.seats import Mold
+from moorage.scheduler.molds import Mold
 from moorage.scheduler.supervisor import BLAMELESS, failure
 
 _Molds = dict[tuple[int, str], Mold]
