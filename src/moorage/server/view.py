@@ -21,6 +21,8 @@ class PolicyVersion:
     reason: str
     keys: Json
     """All that stands under `policy` in a workload file."""
+    restores: int | None = None
+    """The version that it is a copy of, after a rollback."""
 
 
 class View(Protocol):
@@ -56,8 +58,10 @@ class View(Protocol):
 
     def running(self) -> Sequence[Record]: ...
 
-    def history(self, since: float = 0.0, *, running: bool = False) -> History:
-        """The attempts that ended after this time, and with `running` also those that run.
+    def history(
+        self, since: float = 0.0, *, running: bool = False, most: int | None = None
+    ) -> History:
+        """The `most` attempts that ended last after this time, and with `running` all that run.
 
         It reads the store through a connection of its own: call it in another thread.
         """

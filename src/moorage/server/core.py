@@ -1,0 +1,208 @@
+"""The turn: decide, store, and only then act. The process may die between any two of its steps.
+
+There is no asyncio here, and the engine is the clock, so that a simulation can show it.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from moorage.engines.protocol import LastingEngine
+from moorage.model.attempt import Attempt, Kind, Record, State, Submitter
+from moorage.model.cluster import Cluster
+from moorage.model.collector import collector_paused
+from moorage.model.schedule import Objective
+from moorage.model.workload import Workload
+from moorage.scheduler.actions import Action, Concluded, Keep, Plan, Send, Solve, Start, Stop
+from moorage.scheduler.allocator import Allocator
+from moorage.scheduler.events import Ended, Event, NodesDrained
+from moorage.scheduler.scheduler import Scheduler
+from moorage.server.items import Summary, id_in, name_in
+from moorage.server.policies import Policies
+from moorage.server.refusals import StoreError
+from moorage.server.restoring import restored
+from moorage.server.roster import Roster
+from moorage.server.store import Store
+
+DRAINED = "drained"
+_RECENT = 50_000
+"""The attempts from which a new scheduler learns who has had their share."""
+_RETRY = 1.0
+"""Seconds between two tries at a full disk."""
+
+
+class Solver(Protocol):
+    """Sees to it that `Proposed` or `Planned` comes in a later turn."""
+
+    def ask(self, action: Solve | Plan) -> None: ...
+
+    def forget(self) -> None:
+        """The scheduler that asked is gone, and the next must not get its answers."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """What `serve` was started with."""
+
+    cluster: Cluster
+    files: Workload
+    objective: Objective = Objective.MAKESPAN
+
+
+class Core:
+    scheduler: Scheduler
+    roster: Roster
+
+    def __init__(self, store: Store, engine: LastingEngine, solver: Solver, site: Site) -> None:
+        self.store = store
+        self.engine = engine
+        self.site = site
+        self.policies = Policies(store, site.cluster, site.files, engine.now())
+        self.revision = 0
+        self.totals = dict.fromkeys((state for state in State if state.final), 0)
+        self.listeners: list[Callable[[Sequence[Summary]], None]] = []
+        """Called after every turn, with the work whose end it has stored."""
+        self._solver = solver
+        self._failure: str | None = None
+        self._unstored: list[Record | Summary] = []
+        self._untold: list[Action] = []
+        self._unacknowledged: list[int] = []
+        self.unstarted: dict[int, Attempt] = {}
+        """Stored as running, but held back from the engine until their logs have room."""
+
+    @property
+    def drained(self) -> frozenset[str]:
+        stored = self.store.recall(DRAINED) or {"nodes": []}
+        return frozenset(stored["nodes"]) & self.site.cluster.index.keys()
+
+    @property
+    def trouble(self) -> str | None:
+        if not self.store.has_room:
+            return f"The disk of {self.store.path.parent} is full."
+        return self._failure
+
+    @property
+    def next_wakeup(self) -> float | None:
+        retry = self.engine.now() + _RETRY if self._failure or self.unstarted else None
+        return min((t for t in (self.scheduler.next_wakeup, retry) if t is not None), default=None)
+
+    def restore(self) -> None:
+        """Begin from the stored facts alone: at the start, and under a new policy."""
+        self._solver.forget()
+        self._unstored, self._untold, self._unacknowledged = [], [], []
+        self.scheduler = self._new_scheduler()
+        self.roster = Roster()  # so that two long queues are never in memory at once
+        with collector_paused():
+            self.roster, events = restored(self.store)
+            running = {key: record.attempt for key, record in self.roster.running.items()}
+            self.engine.share(self.policies.policy.cpu)
+            never_started = self.engine.adopt(map(_as_its_user_knows_it, running.values()))
+            self.unstarted = {attempt.id: running[attempt.id] for attempt in never_started}
+            self.turn([*events, NodesDrained(self.drained), *self.engine.poll()])
+
+    def turn(self, events: Sequence[Event] = ()) -> None:
+        now = self.engine.now()
+        self._unacknowledged += [event.attempt for event in events if isinstance(event, Ended)]
+        for action in self.scheduler.handle(now, events):
+            self._note(action, now)
+        outcomes = [fact for fact in self._unstored if isinstance(fact, Summary)]
+        stored = self._commit(now)
+        for outcome in outcomes if stored else ():
+            self.roster.remove(outcome.id)
+        self.revision += 1
+        for listener in self.listeners:
+            listener(outcomes if stored else ())
+        if stored:
+            self._act()
+
+    def catch_up(self) -> None:
+        """Raises `StoreError` unless all that was decided is stored. Later facts build on it."""
+        if self._failure:
+            self.turn()
+        if self._failure:
+            raise StoreError(self._failure)
+
+    def _new_scheduler(self) -> Scheduler:
+        site = self.site
+        return Scheduler(
+            Allocator(site.cluster, self.policies.policy, site.files.constraints),
+            site.objective,
+            first_attempt=self.store.next_id("attempts"),
+            recent=self.store.ended_attempts(most=_RECENT),
+            forgets=True,
+        )
+
+    def _note(self, action: Action, now: float) -> None:
+        match action:
+            case Start():
+                record = self.scheduler.record_of(action.attempt)
+                self._untold.append(action)
+            case Keep():
+                record = action.record
+                self.totals[record.state] += 1
+            case Concluded():
+                item = self.roster.items[id_in(action.name)]
+                item.outcome = self.roster.outcome(item, action, now)
+                self._unstored.append(item.outcome)
+                return
+            case _:
+                self._untold.append(action)
+                return
+        self.roster.note(record)
+        self._unstored.append(record)
+
+    def _commit(self, now: float) -> bool:
+        """If it fails, a later turn tries again, and until then the engine keeps the ends."""
+        try:
+            if self._unstored:
+                with self.store.transaction():
+                    for fact in self._unstored:
+                        if isinstance(fact, Record):
+                            self.store.put_record(fact, now)
+                        else:
+                            self.store.put_outcome(fact)
+        except StoreError as error:
+            self._failure = str(error)
+            return False
+        self._failure, self._unstored = None, []
+        return True
+
+    def _act(self) -> None:
+        actions, self._untold = self._untold, []
+        withdrawn = self._tell(actions)
+        self._start_what_is_due()
+        if self._unacknowledged:
+            self.engine.acknowledge(self._unacknowledged)
+            self._unacknowledged = []
+        if withdrawn:
+            self.turn(withdrawn)
+
+    def _tell(self, actions: Iterable[Action]) -> list[Event]:
+        """Gives the ends of those that were stopped before the engine had heard of them."""
+        withdrawn: list[Event] = []
+        for action in actions:
+            match action:
+                case Start():
+                    self.unstarted[action.attempt.id] = action.attempt
+                case Stop() if self.unstarted.pop(action.attempt, None):
+                    withdrawn.append(Ended(action.attempt, State.CANCELLED, None, action.cause))
+                case Stop():
+                    self.engine.stop(action.attempt)
+                case Send():
+                    self.engine.send(action)
+                case Solve() | Plan():
+                    self._solver.ask(action)
+        return withdrawn
+
+    def _start_what_is_due(self) -> None:
+        """A job would fail at its first line of output on a full disk. A service is missed."""
+        room = not self.unstarted or self.store.has_room
+        for attempt in [a for a in self.unstarted.values() if room or a.kind is Kind.SERVICE]:
+            item = self.roster.items[id_in(attempt.name)]
+            inherited = self.store.environment(item, attempt.revision)
+            submitter = Submitter(item.uid, inherited.variables, inherited.umask)
+            self.engine.start(_as_its_user_knows_it(self.unstarted.pop(attempt.id)), submitter)
+
+
+def _as_its_user_knows_it(attempt: Attempt) -> Attempt:
+    return replace(attempt, name=name_in(attempt.name))

@@ -1,0 +1,109 @@
+"""Runs a search in a process of its own, so that it never holds the GIL against the queue.
+
+Run as a program, this is that process. It ends with its standard input, so also with the server.
+"""
+
+import asyncio
+import os
+import pickle
+import queue
+import signal
+import struct
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn, TypeVar
+
+from moorage.model.errors import MoorageError
+
+_Result = TypeVar("_Result")
+_LENGTH = struct.Struct("Q")
+_IDLE = 120.0
+"""Seconds after which a process without work gives its memory back."""
+
+
+class Errands:
+    """One at a time, in the order of asking."""
+
+    def __init__(self) -> None:
+        self._process: asyncio.subprocess.Process | None = None
+        self._turn = asyncio.Lock()
+        self._dismissal: asyncio.TimerHandle | None = None
+
+    async def run(self, errand: Callable[[], _Result]) -> _Result:
+        """Cancelling this ends the process. A fault in it is a `ChildProcessError`."""
+        question = pickle.dumps(errand)
+        async with self._turn:
+            if self._dismissal:
+                self._dismissal.cancel()
+            try:
+                answer: _Result | Exception = pickle.loads(await self._ask(question))
+            except BaseException:
+                await self.close()
+                raise
+            self._dismissal = asyncio.get_running_loop().call_later(_IDLE, self._dismiss)
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    async def close(self) -> None:
+        if process := self._dismiss():
+            await process.wait()
+
+    def _dismiss(self) -> asyncio.subprocess.Process | None:
+        process, self._process = self._process, None
+        if process and process.stdin:
+            process.stdin.close()
+        return process
+
+    async def _ask(self, question: bytes) -> bytes:
+        if not self._process or self._process.returncode is not None:
+            pipe = asyncio.subprocess.PIPE
+            self._process = await asyncio.create_subprocess_exec(
+                sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, process_group=0
+            )
+        questions, answers = self._process.stdin, self._process.stdout
+        assert questions
+        assert answers
+        try:
+            questions.write(_LENGTH.pack(len(question)) + question)
+            await questions.drain()
+            (length,) = _LENGTH.unpack(await answers.readexactly(_LENGTH.size))
+            return await answers.readexactly(length)
+        except (ConnectionError, asyncio.IncompleteReadError):
+            raise ChildProcessError("the process of the search has ended") from None
+
+
+def _listen(questions: "queue.SimpleQueue[bytes]") -> NoReturn:
+    while head := sys.stdin.buffer.read(_LENGTH.size):
+        questions.put(sys.stdin.buffer.read(_LENGTH.unpack(head)[0]))
+    os.killpg(os.getpid(), signal.SIGKILL)  # the group that we lead, with any exact solver
+    os._exit(0)
+
+
+def _answer(question: bytes) -> bytes:
+    try:
+        return pickle.dumps(pickle.loads(question)())
+    except MoorageError as error:
+        return pickle.dumps(error)
+    except Exception:
+        return pickle.dumps(ChildProcessError(traceback.format_exc()))
+
+
+def _main() -> NoReturn:
+    with suppress(OSError):
+        os.nice(10)
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # A stray line must not get between the answers.
+    questions: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(questions,), daemon=True).start()
+    while True:
+        answer = _answer(questions.get())
+        answers.write(_LENGTH.pack(len(answer)) + answer)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    _main()

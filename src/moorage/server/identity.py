@@ -1,0 +1,55 @@
+"""Who is calling, and what they may do."""
+
+import os
+import pwd
+import socket
+import struct
+from typing import NamedTuple
+
+from moorage.server.items import Item
+from moorage.server.refusals import ForbiddenError
+
+_CREDENTIALS = struct.Struct("iII")
+
+
+class Caller(NamedTuple):
+    uid: int
+    name: str
+    home: str = "~"
+    operator: bool = False
+
+    def must_operate(self, doing: str) -> None:
+        if not self.operator:
+            raise ForbiddenError(f"Only root may {doing}.")
+
+    def owns(self, item: Item) -> bool:
+        """What root has submitted for a user is that user's too."""
+        return self.operator or self.uid == item.uid or self.name == item.work.user
+
+    def must_own(self, item: Item, doing: str) -> None:
+        if not self.owns(item):
+            raise ForbiddenError(f"Only {item.work.user} and root may {doing} {item.work.name}.")
+
+
+def uid_on(line: socket.socket) -> int:
+    """By the word of the kernel. Nothing in a request has a say."""
+    packed = line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return int(_CREDENTIALS.unpack(packed)[1])
+
+
+def caller_on(line: socket.socket) -> Caller:
+    return caller_of(uid_on(line), os.geteuid())
+
+
+def caller_of(uid: int, server: int) -> Caller:
+    """`server` is the user that the server runs as."""
+    if server not in (0, uid):
+        # Root too: its work would run with the rights of this server's user, and be theirs to read.
+        raise ForbiddenError("This is a personal server, and admits only its owner.")
+    try:
+        entry = pwd.getpwuid(uid)
+    except KeyError:
+        if uid != server:
+            raise ForbiddenError(f"The user {uid} has no account on this machine.") from None
+        return Caller(uid, str(uid), operator=True)  # as in many containers
+    return Caller(uid, entry.pw_name, entry.pw_dir, operator=uid == server)

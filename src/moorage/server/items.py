@@ -1,0 +1,87 @@
+"""One piece of submitted work: a job, an array, a workflow or a service."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from moorage.model.attempt import State
+from moorage.model.resources import Resources
+from moorage.model.work import Job, Service, Work, Workflow
+
+KINDS: Mapping[str, type[Work]] = {"job": Job, "workflow": Workflow, "service": Service}
+_KIND_NAMES = {kind: name for name, kind in KINDS.items()}
+
+
+def label(item: int, name: str) -> str:
+    """What the scheduler calls it, so that names never clash."""
+    return f"{item}:{name}"
+
+
+def id_in(labelled: str) -> int:
+    return int(labelled.partition(":")[0])
+
+
+def name_in(labelled: str) -> str:
+    return labelled.partition(":")[2]
+
+
+def size_of(work: Work) -> int:
+    """Its indices, tasks or replicas."""
+    if isinstance(work, Service):
+        return sum(container.count for container in work.containers)
+    if isinstance(work, Workflow):
+        return len(work.tasks)
+    assert isinstance(work, Job)
+    return len(work.array) if work.array else 1
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    """What work inherits from the process that submitted it."""
+
+    variables: Mapping[str, str]
+    umask: int = 0o022
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Summary:
+    """How an item stands, or how it ended."""
+
+    id: int
+    name: str
+    kind: str
+    user: str
+    state: State
+    priority: int
+    submit: float
+    request: Resources | None = None
+    """Of one job, over all its members."""
+    time_limit: float | None = None
+    nodes: tuple[str, ...] = ()
+    exit_code: int | None = None
+    start: float | None = None
+    end: float | None = None
+    reason: str = ""
+    parts: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Item:
+    id: int
+    uid: int
+    work: Work
+    """Its name and its `after` are labels."""
+    submit: float
+    environment: int = 0
+    stored_bytes: int = 0
+    held_by: int | None = None
+    released: float | None = None
+    cancelled: str | None = None
+    outcome: Summary | None = None
+
+    @property
+    def name(self) -> str:
+        return name_in(self.work.name)
+
+    @property
+    def kind(self) -> str:
+        return _KIND_NAMES[type(self.work)]

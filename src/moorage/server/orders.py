@@ -1,0 +1,118 @@
+"""What users ask of work that is there, and the operator of the nodes and the policy.
+
+Each is checked, then stored, and only then told to the scheduler.
+"""
+
+from dataclasses import replace
+
+from moorage.formats.complaints import quoted
+from moorage.formats.flags import nodes_of_flag
+from moorage.model.errors import InputError
+from moorage.model.wording import some
+from moorage.model.work import Service
+from moorage.model.workload import Workload
+from moorage.scheduler.events import (
+    Cancelled,
+    Event,
+    Held,
+    NodesDrained,
+    Released,
+    Reprioritized,
+    Revised,
+)
+from moorage.server.admission import check_limits
+from moorage.server.core import DRAINED, Core
+from moorage.server.identity import Caller
+from moorage.server.items import Item
+from moorage.server.view import PolicyVersion
+
+
+def cancel(core: Core, caller: Caller, item: Item) -> None:
+    """What has ended stays as it is: the caller could not have known."""
+    caller.must_own(item, "cancel")
+    if not (item.outcome or item.cancelled):
+        reason = f"was cancelled by {caller.name}"
+        _change(core, replace(item, cancelled=reason), Cancelled(item.work.name, reason))
+
+
+def hold(core: Core, caller: Caller, item: Item) -> None:
+    _must_be_open_to(caller, item, "hold")
+    if item.held_by is None or caller.operator:
+        _change(core, replace(item, held_by=caller.uid), Held(item.work.name))
+
+
+def release(core: Core, caller: Caller, item: Item) -> None:
+    _must_be_open_to(caller, item, "release")
+    if item.held_by is None:
+        return
+    if item.held_by != caller.uid:
+        caller.must_operate("release what root has held")
+    released = replace(item, held_by=None, released=core.engine.now())
+    _change(core, released, Released(item.work.name))
+
+
+def reprioritize(core: Core, caller: Caller, item: Item, priority: int) -> None:
+    _must_be_open_to(caller, item, "change")
+    if priority > item.work.priority:
+        caller.must_operate("raise a priority")
+    changed = replace(item, work=replace(item.work, priority=priority))
+    _change(core, changed, Reprioritized(item.work.name, priority))
+
+
+def scale(core: Core, caller: Caller, item: Item, count: int, container: str | None) -> None:
+    _must_be_open_to(caller, item, "scale")
+    if not isinstance(service := item.work, Service):
+        raise InputError.of(f"{service.name} is a {item.kind}, and only a service can be scaled.")
+    names = [each.name for each in service.containers]
+    container = container or (names[0] if len(names) == 1 else None)
+    if container not in names:
+        has = f"no container {quoted(container)}" if container else "several containers"
+        raise InputError.of(f"{service.name} has {has}.", f"Name one of {some(names, 8)}.")
+    containers = (replace(c, count=count) if c.name == container else c for c in service.containers)
+    scaled = replace(service, containers=tuple(containers), revision=service.revision + 1)
+    changed = replace(item, work=scaled)
+    check_limits(core, caller, [changed])
+    _change(core, changed, Revised(scaled))
+
+
+def drain(core: Core, caller: Caller, nodes: str, *, closed: bool) -> frozenset[str]:
+    """Gives all that are drained now."""
+    caller.must_operate("drain nodes, or open them again")
+    named = frozenset(nodes_of_flag("nodes", nodes, core.site.cluster))
+    drained = core.drained | named if closed else core.drained - named
+    core.catch_up()
+    core.store.remember(DRAINED, {"nodes": sorted(drained)})
+    core.turn([NodesDrained(drained)])
+    return drained
+
+
+def set_policy(
+    core: Core, new: Workload, by: str, reason: str, restores: int | None = None
+) -> PolicyVersion:
+    core.catch_up()
+    version = core.policies.adopt(new, by, reason, core.engine.now(), restores)
+    core.restore()
+    return version
+
+
+def roll_back(core: Core, version: int | None, by: str, reason: str) -> PolicyVersion:
+    version, earlier = core.policies.earlier(version)
+    return set_policy(core, earlier, by, reason or f"went back to version {version}", version)
+
+
+def _must_be_open_to(caller: Caller, item: Item, doing: str) -> None:
+    caller.must_own(item, doing)
+    if item.outcome or item.cancelled:
+        raise InputError.of(f"{item.work.name} {'has ended' if item.outcome else item.cancelled}.")
+
+
+def _change(core: Core, item: Item, event: Event) -> None:
+    core.catch_up()
+    if not (before := core.roster.items.get(item.id)):
+        return  # It has ended while we caught up.
+    with core.store.transaction():
+        if isinstance(event, Revised) and isinstance(before.work, Service):
+            core.store.put_revision(before, before.work)
+        core.store.put_item(item)
+    core.roster.put(item)
+    core.turn([event])

@@ -1,0 +1,198 @@
+"""All that can be asked of a running server, for its routes and as the `View` of its own parts."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from moorage.api.recording import history_of
+from moorage.model.attempt import Record, State
+from moorage.model.cluster import Cluster
+from moorage.model.history import History
+from moorage.model.policy import Policy
+from moorage.model.wording import duration, some
+from moorage.model.work import Job
+from moorage.model.workload import Workload
+from moorage.server import answers, orders
+from moorage.server.archive import Archive, Selection
+from moorage.server.core import Core
+from moorage.server.database import reader
+from moorage.server.identity import Caller
+from moorage.server.items import Summary, id_in, label
+from moorage.server.listing import page_of
+from moorage.server.references import Found, by_id
+from moorage.server.view import Json, PolicyVersion
+
+MOST_ATTEMPTS = 1000
+_MOST_FAILURES = 5
+
+
+class Overview:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    @property
+    def cluster(self) -> Cluster:
+        return self._core.site.cluster
+
+    @property
+    def policy(self) -> Policy:
+        return self._core.policies.policy
+
+    @property
+    def revision(self) -> int:
+        return self._core.revision
+
+    @property
+    def trouble(self) -> str | None:
+        return self._core.trouble
+
+    def now(self) -> float:
+        return self._core.engine.now()
+
+    # Work
+
+    def status(self, *, ended: bool = False, limit: int = 200) -> Json:
+        return self.listed(Selection(ended=ended, limit=limit))
+
+    def listed(self, wanted: Selection) -> Json:
+        page = page_of(self._core.roster, self._core.store, wanted)
+        return {
+            "now": self.now(),
+            "total": page.total,
+            "next": page.next,
+            "warnings": [self.trouble] if self.trouble else [],
+            "items": self._described(page.summaries),
+        }
+
+    def items(self, ids: Sequence[int]) -> list[Json]:
+        found = filter(None, (by_id(self._core, each) for each in ids))
+        return self._described([self._core.roster.summary(item) for item in found])
+
+    def item(self, found: Found, caller: Caller) -> Json:
+        item, attempts = found.item, self.attempts(found)
+        answer = self._of(found, attempts) | {"attempts": list(map(answers.of_attempt, attempts))}
+        if caller.owns(item):
+            process = item.work.step.process if isinstance(item.work, Job) else None
+            inherited = self._core.store.environment(item).variables
+            answer["command"] = list(process.command) if process else None
+            answer["workdir"] = str(process.workdir) if process else None
+            answer["env"] = {**inherited, **dict(process.env if process else ())}
+        return answer
+
+    def why(self, found: Found) -> Json:
+        attempts = self.attempts(found)
+        answer = self._of(found, attempts)
+        details = [] if found.item.outcome else self._core.scheduler.why(found.label, self.now())
+        if found.item.id in self._held_back():
+            details = [f"{self.trouble} It starts once there is room."]
+        if State(answer["state"]).final:
+            details = [_ending(found.label, answer)]
+        return answer | {"details": [*details, *_failures(attempts, found.label)]}
+
+    def attempts(self, found: Found, *, started: bool = False) -> list[Record]:
+        store = self._core.store
+        return store.attempts_of(found.item.id, found.part, MOST_ATTEMPTS, started=started)
+
+    def counts(self) -> Mapping[tuple[str, State], int]:
+        return +self._core.roster.parts
+
+    def totals(self) -> Mapping[State, int]:
+        return dict(self._core.totals)
+
+    def running(self) -> Sequence[Record]:
+        return list(self._core.roster.running.values())
+
+    def history(
+        self, since: float = 0.0, *, running: bool = False, most: int | None = None
+    ) -> History:
+        with closing(Archive(reader(self._core.store.path))) as archive:
+            archive.freeze()
+            records = archive.ended_attempts(since, most)
+            earliest = min((record.end or since for record in records), default=since)
+            workflows = list(archive.workflows_since(earliest))
+            records += archive.running_attempts() if running else []
+        return history_of(records, self.cluster, workflows)
+
+    # The nodes and the policy
+
+    def nodes(self) -> list[Json]:
+        used: Counter[tuple[str, str]] = Counter()
+        running: Counter[str] = Counter()
+        for record in self._core.roster.running.values():
+            for node, members in record.attempt.shares:
+                running[node] += members
+                used.update({(node, r): n * members for r, n in record.attempt.request.items()})
+        drained, resources = self._core.drained, self.cluster.resources
+        return [
+            {
+                "name": node.name,
+                "drained": node.name in drained,
+                "running": running[node.name],
+                "capacity": answers.of_amounts({r: node.capacity[r] for r in resources}),
+                "used": answers.of_amounts({r: used[node.name, r] for r in resources}),
+            }
+            for node in self.cluster.nodes
+        ]
+
+    def policies(self) -> Sequence[PolicyVersion]:
+        return tuple(self._core.policies.versions)
+
+    def set_policy(self, policy: Policy, by: str, reason: str) -> PolicyVersion:
+        new = Workload(policy=policy, defaults=self._core.policies.defaults)
+        return orders.set_policy(self._core, new, by, reason)
+
+    def roll_back(self, version: int | None, by: str, reason: str = "") -> PolicyVersion:
+        return orders.roll_back(self._core, version, by, reason)
+
+    def recall(self, key: str) -> Json | None:
+        return self._core.store.recall(key)
+
+    def remember(self, key: str, value: Json) -> None:
+        self._core.store.remember(key, value)
+
+    def _described(self, summaries: Sequence[Summary]) -> list[Json]:
+        scheduler, held_back = self._core.scheduler, self._held_back()
+        waiting = [label(each.id, each.name) for each in summaries if State.WAITING in each.parts]
+        starts = scheduler.estimated_starts(waiting, self.now()) if waiting else {}
+        described = []
+        for summary in summaries:
+            name = label(summary.id, summary.name)
+            standing = None if summary.state.final else scheduler.standing(name)
+            reason = standing.reason if standing else summary.reason
+            reason = "starts once the disk has room" if summary.id in held_back else reason
+            described.append(answers.of_summary(replace(summary, reason=reason), starts.get(name)))
+        return described
+
+    def _of(self, found: Found, attempts: Sequence[Record]) -> Json:
+        """The item, or what its attempts say of one part."""
+        (whole,) = self._described([self._core.roster.summary(found.item)])
+        if not found.part:
+            return whole
+        last = attempts[-1] if attempts else None
+        if last and (last.last or not last.state.final or found.item.outcome):
+            own = answers.of_attempt(last)
+            keys = ("state", "nodes", "start", "end", "exit_code", "reason")
+            whole |= {key: own[key] for key in keys} | {"estimated_start": None}
+        elif not found.item.outcome:
+            state = State.WAITING if found.item.held_by is None else State.HELD
+            whole |= {"state": state.value, "nodes": [], "start": None}
+        return whole | {"name": found.part, "parts": {whole["state"]: 1}}
+
+    def _held_back(self) -> set[int]:
+        return {id_in(attempt.name) for attempt in self._core.unstarted.values()}
+
+
+def _ending(name: str, item: Json) -> str:
+    sentence = f"{name} has ended as {item['state'].replace('_', ' ')}"
+    if item["start"] is not None and item["end"] is not None:
+        sentence += f" after {duration(item['end'] - item['start'])} on {some(item['nodes'])}"
+    return f"{sentence}: {item['reason']}." if item["reason"] else f"{sentence}."
+
+
+def _failures(attempts: Sequence[Record], whole: str) -> Iterator[str]:
+    """The last few that ran and did not succeed, but for the one whose end is that of the whole."""
+    failed = [r for r in attempts if r.start is not None and r.state.final and r.reason]
+    failed = [r for r in failed if not (r.last and r.attempt.name == whole)]
+    for record in failed[-_MOST_FAILURES:]:
+        yield f"Attempt {record.attempt.number} of {record.attempt.name}: {record.reason}."

@@ -1,0 +1,106 @@
+"""The routes that change nothing."""
+
+import asyncio
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+
+from aiohttp import web
+
+from moorage.formats.complaints import quoted
+from moorage.formats.history_csv import write_history
+from moorage.formats.workload.cluster_writing import cluster_keys
+from moorage.model.attempt import State
+from moorage.model.errors import InputError
+from moorage.server.archive import Selection
+from moorage.server.bodies import Query
+from moorage.server.core import Core
+from moorage.server.items import Summary
+from moorage.server.overview import Overview
+from moorage.server.plumbing import caller
+from moorage.server.references import Found, find, find_whole
+
+_MOST_LISTED = 10_000
+WORK = "/v1/work/{reference:[^/]+}"
+
+
+def found_by(request: web.Request, core: Core) -> Found:
+    return find(core, caller(request), request.match_info["reference"])
+
+
+class Asking:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._view = Overview(core)
+        self._waiters: dict[int, set[asyncio.Event]] = {}
+        self._exporting = asyncio.Lock()
+        core.listeners.append(self._wake)
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/v1/work", self._list),
+            web.get(WORK, self._item),
+            web.get(f"{WORK}/why", self._why),
+            web.get(f"{WORK}/wait", self._wait),
+            web.get("/v1/nodes", self._nodes),
+            web.get("/v1/history", self._history),
+            web.get("/v1/setup", self._setup),
+        ]
+
+    async def _list(self, request: web.Request) -> web.Response:
+        query = Query(request.query, "all", "user", "state", "limit", "after")
+        state, limit = query.text("state"), query.whole("limit", _MOST_LISTED)
+        if state is not None and state not in list(State):
+            raise InputError.of(f"{quoted(state)} is no state.", f"Write {', '.join(State)}.")
+        wanted = Selection(
+            ended=query.switch("all"),
+            user=query.text("user"),
+            state=State(state) if state else None,
+            limit=Selection().limit if limit is None else limit,
+            after=query.whole("after"),
+        )
+        return web.json_response(self._view.listed(wanted))
+
+    async def _item(self, request: web.Request) -> web.Response:
+        return web.json_response(self._view.item(found_by(request, self._core), caller(request)))
+
+    async def _why(self, request: web.Request) -> web.Response:
+        return web.json_response(self._view.why(found_by(request, self._core)))
+
+    async def _wait(self, request: web.Request) -> web.Response:
+        timeout = Query(request.query, "timeout").seconds("timeout")
+        item = find_whole(self._core, caller(request), request.match_info["reference"])
+        if not item.outcome:
+            ended, waiters = asyncio.Event(), self._waiters.setdefault(item.id, set())
+            waiters.add(ended)
+            try:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(ended.wait(), timeout)
+            finally:
+                waiters.remove(ended)
+                if not waiters:
+                    del self._waiters[item.id]
+        return web.json_response(self._view.items([item.id])[0])
+
+    def _wake(self, outcomes: Sequence[Summary]) -> None:
+        for outcome in outcomes:
+            for ended in self._waiters.get(outcome.id, ()):
+                ended.set()
+
+    async def _nodes(self, _: web.Request) -> web.Response:
+        return web.json_response({"nodes": self._view.nodes()})
+
+    async def _history(self, request: web.Request) -> web.Response:
+        since = Query(request.query, "since").seconds("since") or 0.0
+        async with self._exporting:  # Each holds a whole history in memory.
+            text = await asyncio.to_thread(self._csv, since)
+        return web.Response(text=text, content_type="text/csv")
+
+    def _csv(self, since: float) -> str:
+        text = io.StringIO()
+        write_history(self._view.history(since), text)
+        return text.getvalue()
+
+    async def _setup(self, _: web.Request) -> web.Response:
+        keys = cluster_keys(self._view.cluster) | {"policy": self._core.policies.current.keys}
+        return web.json_response(keys)

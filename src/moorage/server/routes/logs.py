@@ -1,0 +1,104 @@
+"""The routes that read logs."""
+
+import asyncio
+import os
+import stat
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from pathlib import Path
+
+from aiohttp import web
+
+from moorage.model.attempt import Record
+from moorage.model.errors import InputError
+from moorage.server import answers
+from moorage.server.bodies import Query
+from moorage.server.core import Core
+from moorage.server.items import id_in
+from moorage.server.overview import Overview
+from moorage.server.plumbing import caller
+from moorage.server.references import Found
+from moorage.server.refusals import UnknownWorkError
+from moorage.server.routes.asking import WORK, found_by
+
+_CHUNK = 2**18
+_PAUSE = 0.1
+"""Seconds between two looks at a log that is followed."""
+
+
+class Logs:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get(f"{WORK}/logs", self._list), web.get(f"{WORK}/log", self._read)]
+
+    async def _list(self, request: web.Request) -> web.Response:
+        found = self._own(request)
+        logs = map(answers.of_attempt, Overview(self._core).attempts(found, started=True))
+        return web.json_response({"logs": list(logs), "ended": self._has_ended(found)})
+
+    async def _read(self, request: web.Request) -> web.StreamResponse:
+        query = Query(request.query, "attempt", "rank", "offset", "follow")
+        found, follow = self._own(request), query.switch("follow")
+        rank, offset = query.whole("rank") or 0, query.whole("offset") or 0
+        attempt = (await self._chosen(found, query.whole("attempt"), follow)).attempt
+        if rank >= attempt.count:
+            raise InputError.of(f"The ranks of {found.label} are 0 to {attempt.count - 1}.")
+        response = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
+        await response.prepare(request)
+        path = self._core.engine.log_of(attempt, rank)
+        async with aclosing(self._chunks(path, offset, attempt.id if follow else None)) as chunks:
+            async for chunk in chunks:
+                await response.write(chunk)
+        await response.write_eof()
+        return response
+
+    def _own(self, request: web.Request) -> Found:
+        found = found_by(request, self._core)
+        caller(request).must_own(found.item, "read the logs of")
+        return found
+
+    def _has_ended(self, found: Found) -> bool:
+        if found.item.id not in self._core.roster.items:
+            return True
+        if not found.part or found.item.kind == "service":
+            return False
+        last = self._core.store.attempts_of(found.item.id, found.part, 1, started=False)
+        return any(record.state.final and record.last for record in last)
+
+    async def _chosen(self, found: Found, attempt: int | None, follow: bool) -> Record:
+        store = self._core.store
+        if attempt is not None:
+            record = store.attempt(attempt)
+            if not record or id_in(record.attempt.name) != found.item.id:
+                raise UnknownWorkError(f"{found.label} has no attempt {attempt}.")
+            return record
+        while not (last := store.attempts_of(found.item.id, found.part, 1, started=True)):
+            if not follow or self._has_ended(found):
+                raise UnknownWorkError(f"{found.label} has no log, as it has not started.")
+            await asyncio.sleep(_PAUSE)
+        return last[0]
+
+    async def _chunks(self, path: Path, offset: int, followed: int | None) -> AsyncGenerator[bytes, None]:
+        while True:
+            growing = followed in self._core.roster.running  # asked first, so that no end is missed
+            chunk = _piece(path, offset)
+            offset += len(chunk)
+            if chunk:
+                yield chunk
+            if len(chunk) < _CHUNK and not growing:
+                return
+            await asyncio.sleep(0 if len(chunk) == _CHUNK else _PAUSE)
+
+
+def _piece(path: Path, offset: int) -> bytes:
+    """Only the server can put a file in that folder. Even so, it reads nothing but a plain one."""
+    try:
+        log = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError:
+        return b""
+    try:
+        return os.pread(log, _CHUNK, offset) if stat.S_ISREG(os.fstat(log).st_mode) else b""
+    finally:
+        os.close(log)

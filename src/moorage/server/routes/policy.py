@@ -1,0 +1,68 @@
+"""The routes that show and change the policy."""
+
+from collections.abc import Iterable
+
+import yaml
+from aiohttp import web
+
+from moorage.formats.flags import preset_of_flag
+from moorage.model.errors import Complaint, InputError
+from moorage.server import orders
+from moorage.server.bodies import Body
+from moorage.server.core import Core
+from moorage.server.plumbing import caller
+
+_LONGEST_REASON = 1000
+
+
+class PolicyRoutes:
+    def __init__(self, core: Core, *, autopilot: bool) -> None:
+        self._core = core
+        self._autopilot = autopilot
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/v1/policy", self._show),
+            web.post("/v1/policy", self._set),
+            web.post("/v1/policy/rollback", self._roll_back),
+        ]
+
+    async def _show(self, _: web.Request) -> web.Response:
+        return self._answer()
+
+    async def _set(self, request: web.Request) -> web.Response:
+        who = caller(request)
+        who.must_operate("change the policy")
+        body = Body.parse(await request.read(), "files", "preset", "reason")
+        sources, preset = body.sources(with_folders=False), body.get("preset", str)
+        if not (sources or preset):
+            raise InputError.of("There is no policy to set.", "Give a file, or a preset.")
+        new = self._core.policies.laid_over(sources, preset_of_flag(preset) if preset else None)
+        orders.set_policy(self._core, new, who.name, body.line("reason", _LONGEST_REASON))
+        return self._answer(new.warnings)
+
+    async def _roll_back(self, request: web.Request) -> web.Response:
+        who = caller(request)
+        who.must_operate("change the policy")
+        body = Body.parse(await request.read(), "version", "reason")
+        reason = body.line("reason", _LONGEST_REASON)
+        orders.roll_back(self._core, body.get("version", int), who.name, reason)
+        return self._answer()
+
+    def _answer(self, warnings: Iterable[Complaint] = ()) -> web.Response:
+        policies = self._core.policies
+        keys = policies.current.keys
+        pilot = self._core.store.recall("autopilot") or {}
+        versions = [
+            {"version": v.version, "time": v.time, "by": v.by, "reason": v.reason, "policy": v.keys}
+            for v in policies.versions
+        ]
+        answer = {
+            "version": policies.current.version,
+            "policy": keys,
+            "text": yaml.safe_dump({"policy": keys}, sort_keys=False, allow_unicode=True),
+            "warnings": list(map(str, warnings)),
+            "versions": versions,
+            "autopilot": pilot.get("note", "") if self._autopilot else None,
+        }
+        return web.json_response(answer)
