@@ -114,12 +114,12 @@ def _check(workload: Workload, placer: str, planner: str) -> None:
     inputs.refuse_empty(workload, "run")
     inputs.refuse_outages(workload)
     inputs.refuse(inputs.late_though_running(workload))
-    inputs.refuse([*_missing_commands(workload), *_other_users(workload)])
+    inputs.refuse([*missing_commands(workload), *_other_users(workload)])
     inputs.check_placer(placer, real=True)
     inputs.check_planner(planner)
 
 
-def _missing_commands(workload: Workload) -> Iterator[Complaint]:
+def missing_commands(workload: Workload) -> Iterator[Complaint]:
     remedy = "Give it one, or try the workload with `moorage simulate`."
     for service in workload.services:
         for container in service.containers:

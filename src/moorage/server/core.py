@@ -135,7 +135,7 @@ class Core:
     def _note(self, action: Action, now: float) -> None:
         match action:
             case Start():
-                record = self.scheduler.record_of(action.attempt)
+                record = self._running(action, now)
                 self._untold.append(action)
             case Keep():
                 record = action.record
@@ -150,6 +150,13 @@ class Core:
                 return
         self.roster.note(record)
         self._unstored.append(record)
+
+    def _running(self, start: Start, now: float) -> Record:
+        submit = self.roster.items[id_in(start.attempt.name)].submit
+        eligible = submit
+        return Record(
+            attempt=start.attempt, state=State.RUNNING, submit=submit, eligible=eligible, start=now
+        )
 
     def _commit(self, now: float) -> bool:
         """If it fails, a later turn tries again, and until then the engine keeps the ends."""

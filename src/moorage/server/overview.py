@@ -52,8 +52,15 @@ class Overview:
 
     # Work
 
-    def status(self, *, ended: bool = False, limit: int = 200) -> Json:
-        return self.listed(Selection(ended=ended, limit=limit))
+    def status(
+        self,
+        *,
+        ended: bool = False,
+        limit: int = 200,
+        state: State | None = None,
+        after: int | None = None,
+    ) -> Json:
+        return self.listed(Selection(ended=ended, limit=limit, state=state, after=after))
 
     def listed(self, wanted: Selection) -> Json:
         page = page_of(self._core.roster, self._core.store, wanted)

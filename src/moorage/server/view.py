@@ -44,7 +44,14 @@ class View(Protocol):
 
     def now(self) -> float: ...
 
-    def status(self, *, ended: bool = False, limit: int = 200) -> Json:
+    def status(
+        self,
+        *,
+        ended: bool = False,
+        limit: int = 200,
+        state: State | None = None,
+        after: int | None = None,
+    ) -> Json:
         """As `GET /v1/work`."""
 
     def nodes(self) -> list[Json]:
