@@ -43,7 +43,7 @@ def host_of(core: Core) -> Host:
 
 
 def admit(core: Core, submission: Submission) -> list[int]:
-    """The ids, once the work is on disk. A key that was seen before gets those of its first time."""
+    """The ids, once the work is on disk. A key that was seen before gets the same again."""
     caller, store, now = submission.caller, core.store, core.engine.now()
     if submission.key and (ids := store.request(caller.uid, submission.key)) is not None:
         return ids
@@ -83,7 +83,9 @@ def drafted(core: Core, submission: Submission) -> list[Item]:
         own.setdefault(user, set()).add(name)
     fresh = count(core.store.next_id("work"))
     labels = {
-        work.name: label(replaced[work.name].id if work.name in replaced else next(fresh), work.name)
+        work.name: label(
+            replaced[work.name].id if work.name in replaced else next(fresh), work.name
+        )
         for work in submission.work
     }
     items = []
@@ -124,7 +126,9 @@ def _awaited(core: Core, caller: Caller, work: Work, labels: Mapping[str, str]) 
         try:
             yield labels.get(name) or find_whole(core, caller, name).work.name
         except UnknownWorkError:
-            cause = f"{quoted(work.name)} comes after {quoted(name)}, which the server does not know."
+            cause = (
+                f"{quoted(work.name)} comes after {quoted(name)}, which the server does not know."
+            )
             remedy = "Name work of the same files, earlier work of yours, or an id."
             raise InputError.of(cause, remedy, work.origin) from None
 

@@ -150,4 +150,6 @@ class Archive:
 def _item(row: tuple[Any, ...]) -> Item:
     number, uid, submit, environment, held_by, released, cancelled, summary, kind, spec = row
     work, outcome = decode(KINDS[kind], spec), summary and decode(Summary, summary)
-    return Item(number, uid, work, submit, environment, len(spec), held_by, released, cancelled, outcome)
+    return Item(
+        number, uid, work, submit, environment, len(spec), held_by, released, cancelled, outcome
+    )

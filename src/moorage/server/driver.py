@@ -32,7 +32,7 @@ class Driver:
             self._end.set_result(None)
 
     async def run(self) -> None:
-        """Until `stop`. A fault in a turn is raised: the store is right, and our memory may not be."""
+        """Until `stop`. A fault in a turn is raised, as only the store is then to be trusted."""
         tasks = [asyncio.create_task(self._hear()), asyncio.create_task(self._tidy())]
         try:
             for done in (await asyncio.wait([self._end, *tasks], return_when="FIRST_COMPLETED"))[0]:

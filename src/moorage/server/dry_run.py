@@ -48,7 +48,7 @@ def rehearsal(core: Core, submission: Submission, searches: Searches) -> Callabl
 def _standing(core: Core, replaced: set[int]) -> Iterator[Service]:
     """With just the replicas that run."""
     for item in core.roster.services.values():
-        nodes = defaultdict(list)
+        nodes: dict[str, list[str]] = defaultdict(list)
         for record in core.roster.running_of(item.id):
             nodes[record.attempt.name.split("/")[-2]] += record.attempt.member_nodes
         assert isinstance(item.work, Service)

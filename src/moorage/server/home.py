@@ -1,10 +1,11 @@
 """Where a server lives, and how to reach it. Every client imports this, so it must be quick."""
 
 import os
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from socket import AF_UNIX
+from socket import socket as Socket  # noqa: N812 - a field has its name
 from typing import Literal, NamedTuple
 
 SYSTEM_FOLDER = Path("/var/lib/moorage")
@@ -31,9 +32,9 @@ class Home(NamedTuple):
     def logs(self) -> Path:
         return self.folder / "logs"
 
-    def connect(self, timeout: float | None = None) -> socket.socket:
+    def connect(self, timeout: float | None = None) -> Socket:
         """Raises `OSError` if no server listens, or if it is closed to us."""
-        line = socket.socket(socket.AF_UNIX)
+        line = Socket(AF_UNIX)
         try:
             with address_of(self.socket) as address:
                 line.connect(address)  # With a timeout, a full backlog would fail it at once.

@@ -110,7 +110,9 @@ class _Server:
             self._greet(core, dashboard, warnings)
             await driver.run()
             if running := len(core.roster.running):
-                self.say(f"Stopped. Left running, for the next server: {plural(running, 'attempt')}.")
+                self.say(
+                    f"Stopped. Left running, for the next server: {plural(running, 'attempt')}."
+                )
 
     async def _mount_extras(self, stack: AsyncExitStack, view: Overview) -> str | None:
         """Gives the dashboard's address."""

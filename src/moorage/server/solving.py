@@ -50,7 +50,9 @@ class Solvers:
     async def _see_to(self, action: Solve | Plan) -> None:
         for _ in range(2):  # The process may have been killed, as for want of memory.
             try:
-                event = await self._errands[type(action)].run(partial(answer, action, self._searches))
+                event = await self._errands[type(action)].run(
+                    partial(answer, action, self._searches)
+                )
                 break
             except Exception:
                 _log.exception("A search has failed.")

@@ -1,4 +1,4 @@
-"""A request to submit, read into work. It touches nothing of the server, so any thread may do it."""
+"""A request to submit, read into work. It touches nothing shared, so any thread may do it."""
 
 import json
 import re
@@ -97,7 +97,9 @@ def _name_for(program: str) -> str:
 def _only_for_a_run(workload: Workload) -> Iterator[Complaint]:
     for work in workload.work:
         if work.submit:
-            cause = f"{quoted(work.name)} has a submit time, which only a run or a simulation keeps."
+            cause = (
+                f"{quoted(work.name)} has a submit time, which only a run or a simulation keeps."
+            )
             yield Complaint(work.origin, cause, "Leave it out, and submit when the time has come.")
         if isinstance(work, Service) and work.runs_today:
             cause = f"{quoted(work.name)} has running_on, but the server knows what runs where."

@@ -80,7 +80,9 @@ class Logs:
             await asyncio.sleep(_PAUSE)
         return last[0]
 
-    async def _chunks(self, path: Path, offset: int, followed: int | None) -> AsyncGenerator[bytes, None]:
+    async def _chunks(
+        self, path: Path, offset: int, followed: int | None
+    ) -> AsyncGenerator[bytes, None]:
         while True:
             growing = followed in self._core.roster.running  # asked first, so that no end is missed
             chunk = _piece(path, offset)

@@ -1,0 +1,215 @@
+"""Stories of the server in virtual time."""
+
+import sqlite3
+from dataclasses import replace
+
+import pytest
+
+from moorage.formats.source import Source
+from moorage.model.attempt import State
+from moorage.model.errors import InputError
+from moorage.scheduler.scheduler import Scheduler
+from moorage.server import admission, orders
+from moorage.server.archive import Selection
+from moorage.server.refusals import QueueFullError, StoreError, UnknownWorkError
+from moorage.server.retention import KEPT, forgetting
+from simulated_core import ANA, BOB, ROOT
+
+
+def job(name, seconds=1, code=0, **keys):
+    more = "".join(f", {key}: {value}" for key, value in keys.items())
+    return f"jobs: [{{name: '{name}', command: [{seconds}, {code}]{more}}}]"
+
+
+def service(seconds=9999, count=1):
+    container = f"{{name: app, count: {count}, command: [{seconds}, 0]}}"
+    return f"services: [{{name: web, containers: [{container}]}}]"
+
+
+def test_a_key_counts_for_its_user_alone_and_across_a_restart(simulated):
+    assert simulated.submit(job("a"), key="k") == [1]
+    assert simulated.start().submit(job("a"), key="k") == [1]
+    assert simulated.submit(job("a"), BOB, key="k") == [2]
+
+
+def test_after_names_earlier_work_whether_or_not_it_has_ended(simulated):
+    for text in (job("good"), job("bad", code=1), job("slow", 5)):
+        simulated.submit(text)
+    simulated.run(2)
+    chain = "jobs: [{name: z, command: [1, 0], after: y}, {name: y, command: [1, 0], after: bad}]"
+    for text in (job("x", after="[good, '3']"), chain):
+        simulated.submit(text)
+    assert [simulated.item(name)["state"] for name in "xyz"] == ["waiting", "skipped", "skipped"]
+    assert simulated.item("z")["reason"] == "comes after 6:y, which did not succeed"
+    simulated.start().run(5)
+    assert simulated.item("x")["start"] == simulated.item("slow")["end"]
+    with pytest.raises(InputError, match='comes after "good", which the server does not know'):
+        simulated.submit(job("x", after="good"), BOB)
+
+
+def test_a_name_means_unfinished_work_first_and_must_be_unambiguous(simulated):
+    simulated.submit(job("a"))
+    simulated.run(1)
+    simulated.submit(job("a", array="3-4"))
+    assert [simulated.find(each).item.id for each in ("a", "1", "1:a", "a[3]")] == [2, 1, 1, 2]
+    for unknown in ("a[5]", "1:b", "9" * 30, "a/x", "\udc80"):
+        with pytest.raises(UnknownWorkError):
+            simulated.find(unknown)
+    simulated.submit(job("a"))
+    with pytest.raises(InputError, match='called "a": 3, 2'):
+        simulated.find("a")
+
+
+def test_after_a_reboot_work_is_lost_and_retried_if_it_may_be(simulated):
+    simulated.submit(job("once", 5))
+    simulated.submit(job("twice", 5, retries=1))
+    simulated.machine.reboot()
+    simulated.start().run(6)
+    assert simulated.item("once")["state"] == "lost"
+    assert [a["state"] for a in simulated.item("twice")["attempts"]] == ["lost", "succeeded"]
+
+
+def test_what_ends_while_no_server_runs_has_its_true_time(simulated):
+    simulated.submit(job("a", 5))
+    simulated.machine.time += 100
+    item = simulated.start().item("a")
+    assert item["end"] - item["start"] == 5
+
+
+def test_holds_drains_and_priorities_outlast_a_restart(simulated):
+    orders.drain(simulated.core, ROOT, "n[1-2]", closed=True)
+    for name in ("held", "low", "plain"):
+        simulated.submit(job(name, 5, cpu=2))
+    orders.hold(simulated.core, ANA, simulated.find("held").item)
+    orders.reprioritize(simulated.core, ANA, simulated.find("low").item, -1)
+    simulated.start().run(1)
+    assert orders.drain(simulated.core, ROOT, "n2", closed=False) == {"n1"}
+    items = simulated.view.status()["items"]
+    assert [item["state"] for item in items] == ["held", "waiting", "running"]
+    assert simulated.view.counts() == {("ana", State(each["state"])): 1 for each in items}
+
+
+def test_a_changed_service_keeps_its_id_and_another_users_is_another(simulated):
+    assert simulated.submit(service(count=2), env={"V": "1"}) == [1]
+    simulated.run(2)
+    assert simulated.submit(service(8888, count=2), env={"V": "2"}) == [1]
+    assert simulated.submit(service(), BOB) == [2]
+    simulated.start().run(30)
+    running = [r.attempt for r in simulated.view.running() if r.attempt.user == "ana"]
+    assert [attempt.process.command[0] for attempt in running] == ["8888", "8888"]
+    assert simulated.machine.submitters["web/app/1"].env == {"V": "2"}
+
+
+def test_the_limits_count_parts_and_bytes_and_free_what_has_ended(simulated, monkeypatch):
+    monkeypatch.setattr(admission, "LIMITS", admission.Limits(10, 4, 3000))
+    simulated.submit(job("a", array="1-4"))
+    with pytest.raises(QueueFullError, match="A user may have 4"):
+        simulated.submit(job("b"))
+    with pytest.raises(QueueFullError, match="to describe"):
+        simulated.submit(job("b", env=f"{{A: {'x' * 3000}}}"), BOB)
+    simulated.submit(service(), BOB)
+    with pytest.raises(QueueFullError, match="A user may have 4"):
+        orders.scale(simulated.core, BOB, simulated.find("web", BOB).item, 5, None)
+    simulated.submit(job("c", array="1-5"), ROOT)
+    with pytest.raises(QueueFullError, match="The queue takes 10"):
+        simulated.submit(job("d"), ROOT)
+    simulated.run(5)
+    assert simulated.submit(job("b")) == [4]
+
+
+def test_a_list_keeps_what_runs_and_the_newest_or_else_pages(simulated):
+    simulated.submit(job("done"))
+    simulated.run(1)
+    for number in range(6):
+        simulated.submit(job("j", 9, cpu=2), BOB if number == 3 else ANA)
+
+    def listed(**wanted):
+        answer = simulated.view.listed(Selection(**wanted))
+        return [item["id"] for item in answer["items"]], answer["total"], answer["next"]
+
+    assert listed(limit=3) == ([2, 3, 7], 6, None)
+    assert listed(ended=True, limit=4, after=0) == ([1, 2, 3, 4], 7, 4)
+    assert listed(ended=True, limit=4, after=4) == ([5, 6, 7], 7, None)
+    assert listed(user="bob", ended=True) == ([5], 1, None)
+    assert listed(state=State.SUCCEEDED) == ([1], 1, None)
+
+
+def test_nothing_starts_and_no_end_is_lost_while_commits_fail(simulated, monkeypatch):
+    simulated.submit("jobs: [{name: a, command: [1, 4]}, {name: b, count: 4, command: [1, 0]}]")
+
+    def fail(*_):
+        raise sqlite3.OperationalError("disk I/O error")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(simulated.store, "put_record", fail)
+        simulated.run(3)
+        assert "disk I/O error" in simulated.view.trouble
+        assert list(simulated.machine.runs) == [("a", 1)]
+        with pytest.raises(StoreError):
+            simulated.submit(job("c"))
+    simulated.run(3)
+    assert simulated.view.trouble is None
+    assert [i["exit_code"] for i in simulated.start().view.status(ended=True)["items"]] == [4, 0]
+
+
+def test_work_that_trips_the_scheduler_fails_alone(simulated, monkeypatch):
+    handle = Scheduler.handle
+
+    def tripping(self, now, events):
+        assert "poison" not in repr(events)
+        return handle(self, now, events)
+
+    monkeypatch.setattr(Scheduler, "handle", tripping)
+    simulated.submit(job("a", 2))
+    with pytest.raises(AssertionError):
+        simulated.submit(job("poison"))
+    simulated.run(2)
+    assert [simulated.item(name)["state"] for name in ("a", "poison")] == ["succeeded", "failed"]
+
+
+def test_what_ended_long_ago_is_forgotten_but_its_id_is_not_used_again(simulated):
+    simulated.submit(service(10**9))
+    simulated.run(2)
+    simulated.submit(job("old"), key="k", env={"SECRET": "old"})
+    simulated.run(1)
+    list(forgetting(simulated.core))
+    assert len(list(simulated.folder.glob("*.log"))) == 2
+    simulated.machine.time += KEPT + 1
+    list(forgetting(simulated.core))
+    assert len(list(simulated.folder.glob("*.log"))) == 1
+    assert "old" not in "".join(simulated.store._database.iterdump()).replace("held_by", "")
+    assert simulated.start().submit(job("new"), key="k") == [3]
+    assert simulated.item("new")["attempts"][0]["attempt"] == 3
+    assert simulated.item("web")["state"] == "running"
+
+
+def set_policy(server, text):
+    sources = [Source("p.yaml", server.folder, text.encode())]
+    return orders.set_policy(server.core, server.core.policies.laid_over(sources, None), "root", "")
+
+
+def test_a_policy_has_its_effect_at_once_and_goes_back_step_by_step(simulated):
+    set_policy(simulated, "policy: {limits: {user: {running: 1}}, cpu: {percent: 50}}")
+    set_policy(simulated, "policy: {defaults: {time_limit: 1h, memory: 1Gi}}")
+    simulated.start().submit(job("a", 9, array="1-2"))
+    item = simulated.item("a")
+    assert (item["parts"], item["time_limit"]) == ({"running": 1, "waiting": 1}, 3600)
+    assert simulated.machine.cpu.percent == 50
+    assert [simulated.view.roll_back(None, "root").restores for _ in range(2)] == [2, 1]
+    assert simulated.item("a")["parts"] == {"running": 2}
+    assert set(simulated.machine.runs.values()) == {1}
+
+
+def test_the_files_policy_takes_over_only_when_it_has_changed(simulated):
+    set_policy(simulated, "policy: {failover: 5s}")
+    assert simulated.start().view.policy.failover == 5
+    files = simulated.site.files
+    files = replace(files, policy=replace(files.policy, failover=9.0))
+    simulated.site = replace(simulated.site, files=files)
+    assert simulated.start().view.policy.failover == 9
+    assert [version.by for version in simulated.view.policies()] == ["files", "root", "files"]
+
+
+def test_a_policy_that_is_sent_names_no_code(simulated):
+    with pytest.raises(InputError, match="runs none that a request names"):
+        set_policy(simulated, "policy: {score: {functions: {x: 'x.py:f'}}, efficiency: {x: 1}}")

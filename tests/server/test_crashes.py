@@ -1,0 +1,119 @@
+"""Whenever the server dies, what it has acknowledged runs once and has its true outcome."""
+
+import random
+import threading
+from collections import Counter
+from contextlib import closing
+from http.client import HTTPException
+from itertools import count
+
+from moorage.server import orders
+from servers import Served, eventually
+from simulated_core import ANA, ROOT, SimulatedServer
+
+JOBS = """
+    jobs:
+      - {name: good, command: [2, 0]}
+      - {name: bad, command: [1, 3], retries: 1}
+      - {name: next, command: [1, 0], after: good}
+      - {name: never, command: [1, 0], after: bad}
+      - {name: endless, command: [9999, 0]}
+      - {name: sweep, command: [1, 0], array: 1-2}
+"""
+FLOW = """
+    workflows:
+      - name: flow
+        after: good
+        tasks: [{name: a, command: [1, 0], runtime: 1}, {name: b, command: [1, 7], after: a, runtime: 1}]
+"""
+SERVICE = "services: [{name: web, containers: [{name: app, command: [9999, 0]}]}]"
+STORY = (
+    lambda s: s.submit(JOBS, key="jobs"),
+    lambda s: orders.hold(s.core, ANA, s.find("next").item),
+    lambda s: s.submit(FLOW, key="flow"),
+    lambda s: s.submit(SERVICE, key="service"),
+    lambda s: s.run(4),
+    lambda s: orders.set_policy(s.core, s.core.policies.laid_over([], "fcfs"), "root", ""),
+    lambda s: orders.cancel(s.core, ANA, s.find("endless").item),
+    lambda s: s.item("next")["state"] == "held" and orders.release(s.core, ANA, s.find("next").item),
+    lambda s: orders.scale(s.core, ANA, s.find("web").item, 2, None),
+    lambda s: s.run(10),
+    lambda s: orders.cancel(s.core, ROOT, s.find("web").item),
+    lambda s: s.run(2),
+)
+OUTCOMES = [
+    ("good", "succeeded", 0),
+    ("bad", "failed", 3),
+    ("next", "succeeded", 0),
+    ("never", "skipped", None),
+    ("endless", "cancelled", None),
+    ("sweep", "succeeded", 0),
+    ("flow", "failed", 7),
+    ("web", "cancelled", None),
+]
+RAN = ("good", "bad", "next", "endless", "sweep[1]", "sweep[2]", "flow/a", "flow/b")
+RUNS = Counter([*((name, 1) for name in (*RAN, "web/app/0", "web/app/1")), ("bad", 2)])
+
+
+class Crash(BaseException):
+    pass
+
+
+def play(folder, fatal):
+    """Crash at this step, and repeat the request as a client would. Gives how many steps it took."""
+    steps = count()
+
+    def step():
+        if next(steps) == fatal:
+            raise Crash
+
+    folder.mkdir()
+    with closing(SimulatedServer(folder, step)) as server:
+        for scene in (SimulatedServer.start, *STORY):
+            try:
+                scene(server)
+            except Crash:
+                server.machine.time += fatal % 2  # Work may end while no server is there.
+                scene(server.start())
+        items = server.view.status(ended=True)["items"]
+        assert [(i["name"], i["state"], i["exit_code"]) for i in items] == OUTCOMES, fatal
+        assert server.machine.runs == RUNS, fatal
+        assert not server.view.counts()
+    return next(steps)
+
+
+def test_a_crash_between_any_two_steps_changes_no_outcome(tmp_path):
+    steps = play(tmp_path / "whole", None)
+    assert steps > 100
+    for fatal in range(steps):
+        play(tmp_path / str(fatal), fatal)
+
+
+def test_fifty_kills_during_five_hundred_submissions(tmp_path):
+    chance, ids = random.Random(7), []
+    fatal = set(chance.sample(range(500), 50))
+    with Served(tmp_path, "--nodes", "1x8") as server:
+        for number in range(500):
+            line = f"echo {number} >>ran; sleep {chance.choice([0, 0, 0.05])}; exit {number % 7}"
+            killer = threading.Timer(chance.uniform(0, 0.01), server.kill)
+            if number in fatal:
+                killer.start()
+            try:
+                first = server.submit("sh", "-c", line, key=str(number))
+            except (OSError, HTTPException):
+                assert number in fatal
+                first = None
+            if number in fatal:
+                killer.join()
+                again = server.start().submit("sh", "-c", line, key=str(number))
+                assert first in (None, again)
+                first = again
+            ids.append(first)
+        eventually(lambda: not server.get("/v1/work")["total"], "all jobs to end")
+        items = server.get("/v1/work?all=1&limit=1000")["items"]
+    assert sorted(map(int, (tmp_path / "ran").read_text().split())) == list(range(500))
+    assert [item["id"] for item in items] == ids
+    assert [item["exit_code"] for item in items] == [number % 7 for number in range(500)]
+    assert [item["state"] for item in items] == [
+        "failed" if number % 7 else "succeeded" for number in range(500)
+    ]

@@ -1,0 +1,50 @@
+"""A full disk refuses new work, and harms none."""
+
+import os
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from servers import RefusedError, Served, eventually
+
+
+@pytest.fixture
+def disk(tmp_path):
+    (folder := tmp_path / "disk").mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder]
+    if os.geteuid() or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("needs the right to mount")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def fill(disk):
+    with suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
+        while filler.write(bytes(4096)):
+            pass
+    assert not os.statvfs(disk).f_bavail
+
+
+def test_work_ends_and_is_cancelled_on_a_full_disk_and_the_rest_waits_for_room(tmp_path, disk):
+    with Served(tmp_path, "--nodes", "1x2", home=disk / "home") as server:
+        ending = server.submit("sh", "-c", "touch up; until [ -e go ]; do sleep 0.02; done; exit 4")
+        culprit = server.submit("sleep", "600")
+        waiting, unwanted = server.submit("echo", "whole"), server.submit("true")
+        eventually((tmp_path / "up").exists)
+        fill(disk)
+        with pytest.raises(RefusedError, match=r"507: The disk of .* is full"):
+            server.submit("true")
+        (tmp_path / "go").touch()
+        assert server.wait(ending)["exit_code"] == 4
+        server.kill()
+        server.start()
+        for each in (culprit, unwanted):
+            server.order(each, "cancel")
+            assert server.wait(each)["state"] == "cancelled"
+        assert "is full" in server.item(waiting, "/why")["details"][0]
+        assert "is full" in server.get("/v1/work")["warnings"][0]
+        (disk / "filler").unlink()
+        assert server.wait(waiting)["state"] == "succeeded"
+        assert server.log(waiting) == "whole\n"
+        assert server.submit("true") == unwanted + 1

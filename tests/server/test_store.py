@@ -1,0 +1,76 @@
+"""A store of any earlier version is read, and one that cannot be used is left as it is."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from moorage.model.errors import InputError
+from moorage.server.database import VERSION
+from moorage.server.store import Store
+from simulated_core import SimulatedServer
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def run(path, script):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
+
+
+def columns(path):
+    query = "SELECT m.name, c.name FROM sqlite_master m LEFT JOIN pragma_table_info(m.name) c"
+    with closing(sqlite3.connect(path)) as database:
+        return set(database.execute(query))
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_the_sample_of_each_version_is_served_to_its_end(tmp_path, version):
+    run(tmp_path / "state.db", (SAMPLES / f"{version}.sql").read_text())
+    with closing(SimulatedServer(tmp_path).start()) as server:
+        server.machine.time += 100
+        server.run(40)
+        items = server.view.status(ended=True)["items"]
+        assert {item["name"]: item["state"] for item in items} == {
+            "web": "running",
+            "done": "failed",
+            "sweep": "succeeded",
+            "held": "held",
+            "flow": "succeeded",
+        }
+        assert server.item("done")["exit_code"] == 3
+        assert server.item("held")["env"] == {"LANG": "C", "ODD": "\udcff", "SEED": "1"}
+        assert server.submit("jobs: [{name: x, command: [1, 0]}]", key="first") == [1, 2, 3, 4, 5]
+        assert [version.by for version in server.view.policies()] == ["files", "root"]
+        assert [node["drained"] for node in server.view.nodes()] == [False, True]
+        assert len(server.view.history().name.tolist()) >= 5
+    Store(tmp_path / "new.db").close()
+    assert columns(tmp_path / "state.db") == columns(tmp_path / "new.db"), "raise VERSION"
+
+
+def newer(path):
+    Store(path).close()
+    run(path, f"PRAGMA user_version = {VERSION + 1}")
+
+
+def damaged(path):
+    Store(path).close()
+    path.write_bytes(path.read_bytes()[:4096] + b"\xff" * (path.stat().st_size - 4096))
+
+
+@pytest.mark.parametrize(
+    ("make", "complaint"),
+    [
+        (newer, f"has the schema version {VERSION + 1}"),
+        (damaged, "is damaged"),
+        (lambda path: path.write_text("notes\n" * 100), "is damaged"),
+        (lambda path: run(path, "CREATE TABLE t (x)"), "another program's"),
+    ],
+)
+def test_a_store_that_cannot_be_used_is_refused_and_untouched(tmp_path, make, complaint):
+    make(path := tmp_path / "state.db")
+    before = path.read_bytes()
+    with pytest.raises(InputError, match=complaint):
+        Store(path)
+    assert path.read_bytes() == before

@@ -1,0 +1,159 @@
+"""Two real users at a root server: each has their own, and nothing of the other's or of root's."""
+
+import os
+import pwd
+import resource
+import socket
+import subprocess
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+from moorage.server.identity import caller_of
+from moorage.server.refusals import ForbiddenError
+from needs import need
+from servers import RefusedError, Requests, Served
+
+
+@contextmanager
+def as_user(uid):
+    os.seteuid(uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+
+
+class User(Requests):
+    """The kernel reports who we were at the moment of connecting."""
+
+    def __init__(self, server, name):
+        super().__init__(server.home, server.folder)
+        self.uid = pwd.getpwnam(name).pw_uid
+
+    def connect(self):
+        with as_user(self.uid):
+            return super().connect()
+
+
+@pytest.fixture(scope="module")
+def root():
+    need(os.geteuid() == 0, "root")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        with Served(Path(folder), "--nodes", "1x8") as served:
+            yield served
+
+
+@pytest.fixture
+def ana(root):
+    return User(root, "daemon")
+
+
+@pytest.fixture
+def bob(root):
+    return User(root, "nobody")
+
+
+def refused(text=""):
+    return pytest.raises(RefusedError, match=f"403: {text}")
+
+
+def test_work_runs_as_its_submitter_whatever_the_request_says(ana, bob, root):
+    job = ana.submit("/usr/bin/id", "-un", env={"USER": "root"})
+    assert (ana.log(job), bob.item(job)["user"]) == ("daemon\n", "daemon")
+    for other in ("root", "nobody"):
+        with refused("Only root may submit work as another user"):
+            ana.submit("id", user=other)
+    assert bob.log(root.submit("id", "-un", user="nobody")) == "nobody\n"
+
+
+def test_only_the_owner_and_root_change_work(ana, bob, root):
+    (web,) = ana.send("services: [{name: web, containers: [{name: a, command: sleep 600}]}]")["ids"]
+    changes = {"hold": {}, "release": {}, "scale": {"count": 2}, "priority": {"priority": -1}}
+    for verb, body in (changes | {"cancel": {}}).items():
+        with refused("Only daemon and root may"):
+            bob.order(web, verb, **body)
+    with pytest.raises(RefusedError, match="404"):
+        bob.order("web", "cancel")
+    for verb, body in changes.items():
+        ana.order(web, verb, **body)
+    root.order(web, "cancel")
+    assert bob.wait(web)["state"] == "cancelled"
+
+
+def test_only_the_owner_and_root_read_logs_and_environment(ana, bob, root):
+    job = ana.submit("/bin/echo", "secret", env={"TOKEN": "secret"})
+    assert ana.log(job) == root.log(job) == "secret\n"
+    assert ana.item(job)["env"] == root.item(job)["env"] == {"TOKEN": "secret"}
+    for route in ("/log", "/logs"):
+        with refused():
+            bob.item(job, route)
+    attempt = ana.item(job)["attempts"][0]["attempt"]
+    with pytest.raises(RefusedError, match="404"):
+        bob.item(bob.submit("true"), f"/log?attempt={attempt}")
+    public = [f"/v1/work/{job}", f"/v1/work/{job}/why", "/v1/work?all=1", "/v1/history", "/metrics"]
+    assert "secret" not in repr([bob.get(path) for path in public])
+    for file in filter(Path.is_file, root.home.folder.rglob("*")):
+        read = subprocess.run(["cat", file], user=bob.uid, group=bob.uid, capture_output=True)
+        assert b"secret" not in read.stdout, file
+
+
+def test_only_root_raises_a_priority_drains_and_changes_the_policy(ana, root):
+    job = ana.submit("sleep", "600", priority=-2)
+    for attempt in (
+        lambda who: who.submit("true", priority=1),
+        lambda who: who.order(job, "priority", priority=-1),
+        lambda who: who.post("/v1/nodes/drain", {"nodes": "n1"}),
+        lambda who: who.post("/v1/nodes/undrain", {"nodes": "n1"}),
+        lambda who: who.post("/v1/policy", {"preset": "fcfs"}),
+        lambda who: who.post("/v1/policy/rollback"),
+    ):
+        with refused("Only root may"):
+            attempt(ana)
+        attempt(root)
+
+
+def test_what_root_has_held_stays_held(ana, root):
+    job = ana.submit("sleep", "600")
+    root.order(job, "hold")
+    ana.order(job, "hold")
+    with refused("Only root may release"):
+        ana.order(job, "release")
+
+
+def test_the_server_opens_no_path_for_a_user(ana, root):
+    (closed := root.folder / "closed").mkdir(0o700)
+    (closed / "work.yaml").write_text("jobs: [{name: secret, command: id}]")
+    with pytest.raises(RefusedError, match="400: A file has no text"):
+        ana.post("/v1/work", {"files": [{"name": "work.yaml", "folder": str(closed)}]})
+    job = ana.submit("cat", "work.yaml", workdir=str(closed))
+    assert ana.wait(job)["state"] == "failed"
+    assert "secret" not in ana.log(job)
+
+
+def test_a_user_cannot_take_the_whole_queue(ana):
+    with pytest.raises(RefusedError, match="429: A user may have 50,000"):
+        ana.submit("true", array="0-50000")
+
+
+def test_a_user_cannot_take_every_connection(root):
+    (folder := root.folder / "small").mkdir()
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (200, limits[1]))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        server = stack.enter_context(Served(folder))
+        ana = User(server, "daemon")
+        lines = [stack.enter_context(ana.connect()) for _ in range(51)]
+        assert lines[-1].recv(12, socket.MSG_WAITALL) == b"HTTP/1.1 429"
+        assert User(server, "nobody").get("/v1/server")["you"] == "nobody"
+
+
+@pytest.mark.parametrize("stranger", [0, 1001])
+def test_a_personal_server_admits_only_its_owner(stranger):
+    assert caller_of(1000, server=1000).operator
+    with pytest.raises(ForbiddenError, match="admits only its owner"):
+        caller_of(stranger, server=1000)
