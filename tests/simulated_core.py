@@ -109,7 +109,7 @@ class SteppedStore(Store):
 
 
 class SimulatedServer:
-    """`step` is called between every two things that the server does to the store or the machine."""
+    """`step` is called between any two things that it does to the store or the machine."""
 
     def __init__(self, folder, step=lambda: None, nodes="2x2"):
         self.folder = folder

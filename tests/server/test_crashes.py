@@ -24,7 +24,9 @@ FLOW = """
     workflows:
       - name: flow
         after: good
-        tasks: [{name: a, command: [1, 0], runtime: 1}, {name: b, command: [1, 7], after: a, runtime: 1}]
+        tasks:
+          - {name: a, command: [1, 0], runtime: 1}
+          - {name: b, command: [1, 7], runtime: 1, after: a}
 """
 SERVICE = "services: [{name: web, containers: [{name: app, command: [9999, 0]}]}]"
 STORY = (
@@ -35,7 +37,9 @@ STORY = (
     lambda s: s.run(4),
     lambda s: orders.set_policy(s.core, s.core.policies.laid_over([], "fcfs"), "root", ""),
     lambda s: orders.cancel(s.core, ANA, s.find("endless").item),
-    lambda s: s.item("next")["state"] == "held" and orders.release(s.core, ANA, s.find("next").item),
+    lambda s: (
+        s.item("next")["state"] == "held" and orders.release(s.core, ANA, s.find("next").item)
+    ),
     lambda s: orders.scale(s.core, ANA, s.find("web").item, 2, None),
     lambda s: s.run(10),
     lambda s: orders.cancel(s.core, ROOT, s.find("web").item),
@@ -60,7 +64,7 @@ class Crash(BaseException):
 
 
 def play(folder, fatal):
-    """Crash at this step, and repeat the request as a client would. Gives how many steps it took."""
+    """Crash at this step, and repeat the request as a client would. Gives the number of steps."""
     steps = count()
 
     def step():
