@@ -1,11 +1,11 @@
 """The pages, opened from a file in a real browser."""
 
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from browsers import chromium
 from builders import cluster, node, service
 from histories import history, row
 from moorage.efficiency.changes import changes
@@ -18,7 +18,6 @@ from moorage.model.results import Failure
 from moorage.model.schedule import Slot, WorkflowPlan
 from moorage.report.page import comparison_page, outcome_page
 from moorage.report.plan.page import plan_page
-from needs import need
 from results import mixed_outcome, mixed_plan, outcome, plan, spread_plan
 
 MARKUP = "\"'></script><!--<img/src=x>{{7*7}}"
@@ -31,9 +30,8 @@ PAINTED = """canvas => {
 
 @pytest.fixture(scope="module")
 def browser():
-    program = need(shutil.which("chromium"), "Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture

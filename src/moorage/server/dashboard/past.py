@@ -98,6 +98,6 @@ def _failures(history: History, clock: Clock) -> Iterator[Problem]:
         story = (
             f"At {clock.moment(history.end[row])}, after {duration(history.runtime[row])}"
             f"{f', with exit code {code:.0f}' if code else ''}. "
-            f"Id {history.id[row]}, of {history.user.at(row)}."
+            f"User {history.user.at(row)}."
         )
         yield Problem(history.name.at(row), state_name(history.state.at(row)), story)

@@ -79,7 +79,9 @@ def _figure(load: Load) -> Figure:
 def _queue(view: View, by_state: Counter[State]) -> Markup:
     groups = []
     for state in filter(by_state.__getitem__, _LISTED):
-        status = view.status(state=state, after=0, limit=_MOST_ITEMS)
+        # Without `after`, what runs is found without a walk through all that waits.
+        after = None if state is State.RUNNING else 0
+        status = view.status(state=state, after=after, limit=_MOST_ITEMS)
         if lines := [_line(item, status["now"]) for item in status["items"]]:
             unlisted = status["total"] - len(lines)
             groups.append((state.value, lines[:_IN_VIEW], lines[_IN_VIEW:], unlisted))
