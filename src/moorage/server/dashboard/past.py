@@ -16,7 +16,7 @@ from moorage.model.history import History
 from moorage.model.queueing import DAY, HOUR, MINUTE, WEEK
 from moorage.model.resources import UNLIMITED
 from moorage.model.scoring import Scoring
-from moorage.model.wording import duration, number
+from moorage.model.wording import duration
 from moorage.report.html import fragment
 from moorage.report.parts import overview, score, timeline, usage
 from moorage.report.parts.clock import Clock
@@ -67,9 +67,7 @@ def _drawn(
             fragment("vacant", text=f"Nothing has run in the last {duration(seconds)}."),
         )
         return
-    if since > now - seconds:
-        text = f"Only the last {number(_MOST_ATTEMPTS)} runs are shown."
-        yield "stretch", fragment("vacant", text=text)
+    yield "stretch", fragment("stretch", most=_MOST_ATTEMPTS if since > now - seconds else None)
     first = max(since, float(np.fmin(history.submit, history.start).min()))
     clock = _Countdown.since(first, now)
     yield "timeline", timeline.section(history, cluster, clock)
