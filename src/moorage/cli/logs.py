@@ -28,6 +28,7 @@ Attempt = Annotated[
 ]
 
 _PAUSE = 0.3
+_MOST_LISTED = 1000
 _LONGEST_LINE = 2**16
 
 
@@ -83,7 +84,7 @@ class _Log:
 class _Reader:
     def __init__(self, client: Client, reference: str, item: Json, number: int | None) -> None:
         # By id from here on, since a name may come to mean other work.
-        whole = reference in (str(item["id"]), item["name"]) and not {"/", "["} & set(reference)
+        whole = reference in (str(item["id"]), item["name"], f"{item['id']}:{item['name']}")
         self._reference = str(item["id"]) if whole else reference
         self._labelled = whole and phrases.has_parts(item)
         self._client, self._number = client, number
@@ -94,7 +95,7 @@ class _Reader:
             time.sleep(_PAUSE)
 
     def catch_up(self, *, final: bool = False) -> bool:
-        """Print what is new, and say whether more may come."""
+        """Print what is new, and say whether the work has ended."""
         ended = self._list()
         for log in self.logs.values():
             if not log.done:
@@ -117,6 +118,9 @@ class _Reader:
         answer = self._client.get(work_path(self._reference, "logs"))
         attempts = [each for each in answer["logs"] if self._number in (None, each["number"])]
         latest = {each["name"]: each["attempt"] for each in attempts}
+        self._labelled |= len(latest) > 1
+        if len(answer["logs"]) >= _MOST_LISTED and not self.logs:
+            tell(f"These are the last {_MOST_LISTED:,} logs. Name a part to read an earlier one.")
         newest_known = max(self.logs, default=(float("inf"),))[0]
         for each in attempts:
             for rank in range(each["members"]):

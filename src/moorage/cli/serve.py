@@ -48,7 +48,7 @@ def serve(
     When the server stops, work goes on, and the next server in the same home finds it again.
     """
     from moorage.cli import io
-    from moorage.server import serving  # type: ignore[attr-defined, unused-ignore]
+    from moorage.server import serving
     from moorage.server.home import for_server
 
     seconds = io.search_seconds(search_time)

@@ -18,6 +18,7 @@ from moorage.report.queue.screen import Screen
 from moorage.server.client import Client, CutOffError, NoServerError
 
 _JOB = Group("For a command", sort_key=1)
+_MOST_SHOWN = 20
 _USAGE = "Write `moorage submit FILE`, or `moorage submit [FLAG...] -- COMMAND`."
 
 
@@ -153,7 +154,7 @@ def _send(client: Client, request: Json, key: str) -> Json:
 
 
 def _show(screen: Screen, answer: Json) -> None:
-    items = answer["items"]
+    items = answer["items"][:_MOST_SHOWN]
     if len(items) == 1:
         screen.line(f"Submitted {phrases.label(items[0])}.")
         if items[0]["state"] != "running":
@@ -161,6 +162,8 @@ def _show(screen: Screen, answer: Json) -> None:
         screen.hint(f"`moorage logs --follow {items[0]['id']}` shows its output.")
     else:
         work.show_items(screen, items, time.time())
+        if rest := len(answer["ids"]) - len(items):
+            screen.line(f"... and {rest:,} more.")
         screen.hint("Submitted. `moorage status` shows how they are doing.")
 
 
