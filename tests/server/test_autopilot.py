@@ -195,7 +195,7 @@ def test_a_review_runs_in_a_process_of_low_priority_with_the_sites_own_terms(sit
     server.policy.scoring.functions["own"](server.history())
     assert "too short to tell" in first_note(server)
     process, niceness = map(int, seen.read_text().split())
-    assert niceness == 19
+    assert niceness == min(os.nice(0) + 10, 19)
     with pytest.raises(ProcessLookupError):
         os.kill(process, 0)
 

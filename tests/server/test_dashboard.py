@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
-from servers import PATIENCE, Served
 
 from browsers import chromium
 from command import Shell
+from servers import PATIENCE, Served
 
 NAMES = {
     "<script>": "<script>",

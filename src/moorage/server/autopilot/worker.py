@@ -5,6 +5,9 @@ import pickle
 import sys
 import threading
 
+_NICENESS = 10
+"""About a tenth of a busy core. At 19, a review on a full machine would hardly ever end."""
+
 
 def main() -> None:
     _step_back()
@@ -26,7 +29,7 @@ def main() -> None:
 
 def _step_back() -> None:
     """One core at most, since priority counts for nothing against work in another cgroup."""
-    os.nice(19)
+    os.nice(_NICENESS)
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 
