@@ -16,8 +16,8 @@ from moorage.server.recent import recent
 from moorage.server.view import View
 
 _FORMAT = 1
-_HORIZON = 180 * DAY
-_MOST_ATTEMPTS = 100_000
+_HORIZON = 90 * DAY
+_MOST_ATTEMPTS = 50_000
 
 _log = logging.getLogger(__name__)
 
