@@ -1,6 +1,6 @@
 """What the scheduler asks for. Every action names its cause."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from moorage.model.attempt import Attempt, Record, State
 from moorage.scheduler.proposal import Snapshot
@@ -16,6 +16,8 @@ class Start:
 
     attempt: Attempt
     cause: str
+    eligible: float | None = field(default=None, compare=False)
+    """Since when nothing but the cluster has held it back."""
 
 
 @dataclass(frozen=True, slots=True)

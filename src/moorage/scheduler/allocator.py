@@ -1,12 +1,12 @@
 """The one place where capacity is given out, to services and to jobs."""
 
-import math
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Protocol
 
 from moorage.batch.queue import Dispatch, JobQueue
 from moorage.ledger import Holding, Ledger
+from moorage.model.attempt import Record
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Constraint, Tags
 from moorage.model.history import Ints
@@ -15,14 +15,11 @@ from moorage.model.work import Service, Step, Work
 from moorage.placement.checker import check
 from moorage.placement.problem import Placement, Problem
 from moorage.scheduler import shortage, verdicts
-from moorage.scheduler.gangs import holding_of, pick_nodes
+from moorage.scheduler.gangs import pick_nodes
+from moorage.scheduler.preemption import Preemption
 from moorage.scheduler.proposal import Snapshot
 from moorage.scheduler.quotas import quotas_for
-
-
-class Queued(Protocol):
-    name: str
-    step: Step
+from moorage.scheduler.seats import Queued, Seat, within
 
 
 class Allocator:
@@ -50,8 +47,8 @@ class Allocator:
         self.constraints = constraints
         self._queue: JobQueue[Queued] = JobQueue(cluster, policy, self._pick)
         self._service_holdings: dict[str, list[Holding]] = {}
-        self._job_holdings: dict[Queued, Holding] = {}
-        self._due: dict[Holding, float] = {}
+        self.seats: dict[Queued, Seat] = {}
+        self.preemption = Preemption(self.everything, self._queue, allowed=policy.preemption)
         self._job_tags: dict[Tags, None] = {}
         self._floor_is_stale = False
         self._waiting_gangs: set[Queued] = set()
@@ -83,7 +80,7 @@ class Allocator:
         for service in problem.services:
             for holding in self._service_holdings.get(service.name, ()):
                 problem.ledger.remove(holding)
-        return Snapshot(problem, self._due.copy())
+        return Snapshot(problem, {seat.holding: seat.due for seat in self.seats.values()})
 
     def commit(self, services: Iterable[Service], placement: Placement) -> bool:
         """Give all of them their nodes now, or none."""
@@ -128,7 +125,20 @@ class Allocator:
             later.remove(holding)
         return self._problem(now, ()), self._problem(later, ())
 
+    def preemptible(self, priority: int) -> frozenset[Holding]:
+        """The running jobs that a service of this priority may stop."""
+        return self.preemption.open_to_service(priority)
+
+    def make_room(self, service: str, nodes: Iterable[int], priority: int) -> bool:
+        """Have the fewest jobs stopped that leave these nodes their reservations, if any would."""
+        return self.preemption.clear(service, nodes, priority)
+
     # Jobs
+
+    @property
+    def queue(self) -> JobQueue[Queued]:
+        """For questions. Only the allocator changes it."""
+        return self._queue_for()
 
     def can_hold(self, step: Step) -> bool:
         """Whether it fits beside the services, when no other job runs."""
@@ -137,30 +147,29 @@ class Allocator:
     def why_never(self, step: Step) -> str:
         """Why it does not."""
         too_large = shortage.too_large(step, self.services)
-        return too_large or shortage.crowded_out(step, self.services, self.closed)
+        return too_large or shortage.crowded_out(step, self.services, self.down, self.drained)
 
     def refusal(self, step: Step, work: Work) -> str | None:
         """Why it could never run, whatever else ends."""
+        if step.constraints and (reason := shortage.lost_scope(step, self.cluster)):
+            return reason
         if not self.can_hold(step) and (reason := shortage.too_large(step, self.services)):
             return reason
         return verdicts.beyond_limits(step, work, self.policy)
 
-    def why_waiting(self, job: Queued) -> str:
-        if not self.can_hold(job.step):
-            return self.why_never(job.step)
-        if limit := self._queue.limit_in_the_way(job):
-            return verdicts.held_by(limit)
-        if (head := self.head) is None or head is job:
-            return "is first in the queue, and waits for running jobs to end"
-        return f"is queued behind {head.name}"
-
     def cause_of(self, decision: Dispatch[Queued]) -> str:
         return verdicts.cause(decision.leave, decision.passes.name if decision.passes else "")
 
-    def enqueue(self, job: Queued, work: Work, ticket: int, now: float) -> None:
-        self._queue_for(job.step.tags).add(job, job.name, job.step, work, ticket, now)
+    def enqueue(self, job: Queued, ticket: int, now: float) -> None:
+        self._queue_for(job.step.tags).add(job, job.name, job.step, job.work, ticket, now)
         if job.step.constraints:
             self._waiting_gangs.add(job)
+
+    def rerank(self, waiting: Iterable[Queued]) -> None:
+        """Their work has a new priority."""
+        for job in waiting:
+            self._queue.rerank(job, job.step, job.work)
+        self.preemption.reconsider()
 
     def withdraw(self, job: Queued) -> None:
         self._queue.withdraw(job)
@@ -168,45 +177,75 @@ class Allocator:
 
     def dispatch(self, now: float) -> list[Dispatch[Queued]]:
         """One pass over the queue. What it starts holds its nodes until `finish`."""
+        if (tags := self._queue.tidy()) is not None:
+            self._job_tags = {each: None for each in self._job_tags if each in tags}
+            self._floor_is_stale = True
         started: list[Dispatch[Queued]] = []
-        # Gangs with constraints are seated by the ledger, which must then hear of every start.
-        while self._waiting_gangs:
-            if not (one := self._seat(self._queue_for().dispatch(now, most=1), now)):
-                return started
-            started += one
-        return started + self._seat(self._queue_for().dispatch(now), now)
+        # Victims are chosen before anything is backfilled into the room that they complete.
+        if self.preemption.has_candidates:
+            started = self._pass(now, front_only=True)
+            for victim in self.preemption.serve_the_head(self.closed):
+                self.expect_end(victim, now)
+        return started + self._pass(now)
 
-    def finish(self, job: Queued, now: float) -> None:
-        holding = self._job_holdings.pop(job)
-        del self._due[holding]
+    def resume(self, job: Queued, record: Record, now: float) -> bool:
+        """Seat a job that runs already. Return whether the cluster still has all that it uses."""
+        step, index, attempt = within(job.step, self.cluster), self.cluster.index, record.attempt
+        shares = {index[node]: members for node, members in attempt.shares if node in index}
+        seat = Seat.of(job.name, step, shares, now if record.start is None else record.start)
+        self._queue_for(step.tags).adopt(job, step, job.work, shares, seat.due, now)
+        self._queue.intake.credit(attempt, seat.start, now)
+        self._seat(job, seat)
+        return step == job.step and len(shares) == len(attempt.shares)
+
+    def expect_end(self, job: Queued, now: float) -> None:
+        """It is being stopped. So the blocked job reserves its room, and no other takes it."""
+        seat = self.seats[job]
+        seat.due = min(seat.due, now)
+        self._queue.set_due(job, seat.due)
+        self.preemption.note_leaving(job, seat)
+
+    def finish(self, job: Queued, record: Record, now: float) -> Iterable[int]:
+        """Return the nodes that it has left."""
+        holding = self.seats.pop(job).holding
         self.everything.remove(holding)
         self._queue.finish(job, now)
+        if record.end is not None and record.end < now:
+            self._queue.intake.credit(record.attempt, now, record.end)
+        self.preemption.note_end(job)
         self._floor_is_stale |= self._binds_jobs(holding)
+        return holding.shares
 
     @property
     def next_wakeup(self) -> float | None:
         """When the queue could start something even if nothing has happened."""
         return self._queue.wakeup
 
-    @property
-    def head(self) -> Queued | None:
-        return self._queue_for().head
-
     def check_invariants(self) -> None:
         assert (self.services.free >= 0).all(), "services overfill a node"
         up = [node for node in range(len(self.cluster.nodes)) if node not in self.closed]
         assert (self._queue_for().free() == self.everything.free)[up].all(), "the books disagree"
-        assert set(self.everything) == {*self.services, *self._due}
+        assert set(self.everything) == {*self.services, *(s.holding for s in self.seats.values())}
 
-    def _seat(self, started: list[Dispatch[Queued]], now: float) -> list[Dispatch[Queued]]:
-        for decision in started:
-            job, limit = decision.entry, decision.entry.step.time_limit
-            holding = self._job_holdings[job] = holding_of(job.name, job.step, decision.shares)
-            self.everything.add(holding)
-            self._due[holding] = math.inf if limit is None else now + limit
-            self._waiting_gangs.discard(job)
-            self._floor_is_stale |= self._binds_jobs(holding)
-        return started
+    def _pass(self, now: float, *, front_only: bool = False) -> list[Dispatch[Queued]]:
+        started: list[Dispatch[Queued]] = []
+        while True:
+            # Gangs with constraints are seated by the ledger, which must then hear of every start.
+            singly = bool(self._waiting_gangs)
+            some = self.queue.dispatch(now, 1 if singly else sys.maxsize, front_only=front_only)
+            for decision in some:
+                job = decision.entry
+                self._seat(job, Seat.of(job.name, job.step, decision.shares, now))
+            started += some
+            if not (singly and some):
+                return started
+
+    def _seat(self, job: Queued, seat: Seat) -> None:
+        self.seats[job] = seat
+        self.everything.add(seat.holding)
+        self.preemption.note_start(job, seat)
+        self._waiting_gangs.discard(job)
+        self._floor_is_stale |= self._binds_jobs(seat.holding)
 
     def _binds_jobs(self, holding: Holding) -> bool:
         terms = (term for constraint in holding.constraints for term in constraint.terms())
@@ -259,4 +298,5 @@ class Allocator:
             floor[list(self.closed)] = -1
             self._floor_is_stale = False
             self._queue.set_floor(floor, quotas)
+            self.preemption.reconsider()
         return self._queue

@@ -30,6 +30,9 @@ class Submitted:
     earlier: tuple[Service, ...] = ()
     """The older revisions of a service that its replicas may still run."""
 
+    def submit_time(self, now: float) -> float:
+        return now if self.at is None else self.at
+
 
 @dataclass(frozen=True, slots=True)
 class Cancelled:
@@ -64,6 +67,10 @@ class Revised:
     """The service of this name has a new count, or has changed."""
 
     service: Service
+
+    @property
+    def name(self) -> str:
+        return self.service.name
 
 
 @dataclass(frozen=True, slots=True)

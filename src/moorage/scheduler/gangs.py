@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 
 from moorage.ledger import Holding, Ledger
+from moorage.model.cluster import Cluster
 from moorage.model.constraint import Cardinality
 from moorage.model.history import Ints
 from moorage.model.policy import Objectives
@@ -22,7 +23,7 @@ _MOST_SETS = 16
 
 def pick_nodes(step: Step, ledger: Ledger, room: Ints) -> Mapping[int, int]:
     """Its members by node, in this room and among the ledger's tags; none if it does not fit."""
-    seats = _seats(step, ledger, room)
+    seats = seats_in(room, step, ledger.cluster).tolist()
     if _short_of_seats(step, ledger, seats):
         return {}
     best = None
@@ -36,11 +37,19 @@ def pick_nodes(step: Step, ledger: Ledger, room: Ints) -> Mapping[int, int]:
 
 
 def why_not(step: Step, ledger: Ledger, room: Ints) -> str | None:
-    seats = _seats(step, ledger, room)
+    seats = seats_in(room, step, ledger.cluster).tolist()
     if term := _short_of_seats(step, ledger, seats):
         most = _most_members(term, ledger, seats)
         return f'needs seats for {step.count:,} members under "{term}", and there are {most:,}'
     return _solve(step, ledger, room, range(len(seats))).unplaced.get(OWN_MEMBERS)
+
+
+def seats_in(room: Ints, step: Step, cluster: Cluster, only: str | None = None) -> Ints:
+    """How many members each node's resources hold, or just one of its resources."""
+    demand = np.array(cluster.vector(step.request))
+    asked = (demand > 0) & [only in (None, resource) for resource in cluster.resources]
+    seats: Ints = (room[:, asked] // demand[asked]).min(axis=1, initial=step.count).clip(min=0)
+    return seats if only else seats * (room[:, 0] >= 0)
 
 
 def holding_of(name: str, step: Step, shares: Mapping[int, int]) -> Holding:
@@ -76,14 +85,6 @@ def _places_to_try(step: Step, ledger: Ledger, seats: list[int]) -> Iterator[Col
 
 def _is_own(term: Cardinality, step: Step) -> bool:
     return term.target <= step.tags | {OWN_MEMBERS}
-
-
-def _seats(step: Step, ledger: Ledger, room: Ints) -> list[int]:
-    """How many members each node's resources hold."""
-    demand = np.array(ledger.cluster.vector(step.request))
-    asked = demand > 0
-    seats = (room[:, asked] // demand[asked]).min(axis=1, initial=step.count).clip(min=0)
-    return [int(count) for count in seats]
 
 
 def _short_of_seats(step: Step, ledger: Ledger, seats: list[int]) -> Cardinality | None:

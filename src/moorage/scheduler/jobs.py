@@ -1,30 +1,24 @@
 """The scheduler of jobs and tasks: through the gate, the queue and their attempts."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import repeat
 
-from moorage.model import wording
 from moorage.model.attempt import Kind, Record, State
 from moorage.model.schedule import Objective
 from moorage.model.work import Job, Workflow
 from moorage.scheduler.actions import Keep, Start, Stop
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.cycles import Cycles
-from moorage.scheduler.events import Ended
+from moorage.scheduler.events import Ended, Submitted
 from moorage.scheduler.gate import Gate
+from moorage.scheduler.lobby import Lobby
 from moorage.scheduler.outbox import Outbox
-from moorage.scheduler.runs import Run, runs_of
-from moorage.scheduler.steering import Queue
-from moorage.scheduler.workflows import Workflows
+from moorage.scheduler.restoring import Restoring
+from moorage.scheduler.runs import RETRIED, Run, Underway, Unit, runs_of
 
-_RETRIED = (State.FAILED, State.TIMED_OUT, State.OUT_OF_MEMORY, State.LOST)
-
-
-@dataclass(frozen=True, slots=True)
-class _Underway:
-    run: Run
-    nodes: Iterable[int]
+_PREEMPTED = "was preempted"
 
 
 class Jobs:
@@ -36,19 +30,19 @@ class Jobs:
         cycles: Cycles,
         objective: Objective | None,
     ) -> None:
+        self.units: dict[str, Unit] = {}
+        self.runs: dict[str, Run] = {}
         self._allocator = allocator
         self._gate = gate
         self._outbox = outbox
         self._cycles = cycles
-        self._gated: dict[str, Run] = {}
-        """Held back by the gate, or by a plan."""
-        self._queued: dict[str, Run] = {}
-        self._running: dict[Run, Record] = {}
-        self._underway: dict[int, _Underway] = {}
-        self._tickets = 0
+        self._underway: dict[int, Underway] = {}
+        self._plannable: dict[Run, Record] = {}
+        """What runs, as far as it lies within the cluster."""
+        self._restoring = Restoring()
         self._closed = False
-        queue = Queue(self._let_in, self._recall, self._running)
-        self.workflows = Workflows(allocator, outbox, queue, objective)
+        self.lobby = Lobby(allocator, outbox, self._plannable, objective)
+        self.workflows = self.lobby.workflows
 
     @property
     def running(self) -> int:
@@ -56,143 +50,163 @@ class Jobs:
 
     @property
     def waiting(self) -> int:
-        return len(self._gated) + len(self._queued)
+        return len(self.lobby)
 
-    def submit(self, work: Job | Workflow, ids: Iterator[int]) -> None:
-        runs = dict(runs_of(work, ids, self._outbox.now))
-        self.workflows.expect(list(runs))
-        for run, after in runs.items():
-            self._gated[run.name] = run
-            self._gate.hold(run.name, after, partial(self._release, run), partial(self._skip, run))
+    def submit(self, event: Submitted, ids: Iterator[int], *, restored: bool = False) -> None:
+        """What is `restored` joins the queue at `line_up`."""
+        work = event.work
+        assert isinstance(work, Job | Workflow)
+        if any(record.start is not None for record in event.past):
+            work = replace(work, after=())  # it has passed the gate before
+        unit = self.units[work.name] = Unit(work, event.submit_time(self._outbox.now), event.held)
+        needs = dict(runs_of(unit, ids if event.id is None else repeat(event.id)))
+        unit.runs = tuple(needs)
+        for run in unit.runs:
+            self.runs[run.name] = run
+            self.lobby.enter(run)
+        if not event.past:
+            self.workflows.expect(unit)
+        for run, record in self._restoring.read(unit, event) if restored else ():
+            self._resume(run, record)
+        for run in unit.waiting:
+            release, skip = partial(self._release, run), partial(self._skip, run)
+            self._gate.hold(run.name, needs[run], release, skip)
+
+    def line_up(self) -> None:
+        self._restoring.line_up(self.lobby)
 
     def dispatch(self) -> None:
         self.workflows.let_go()
         if self._head_must_wait():
             return
-        for decision in self._allocator.dispatch(self._outbox.now):
-            run = self._queued.pop(decision.entry.name)
-            nodes = self._allocator.cluster.nodes
+        now, nodes = self._outbox.now, self._allocator.cluster.nodes
+        for decision in self._allocator.dispatch(now):
+            run, cause = self.runs[decision.entry.name], self._allocator.cause_of(decision)
+            self.lobby.note_start(run)
             shares = [(nodes[n], members) for n, members in sorted(decision.shares.items())]
             attempt = run.attempt(self._outbox.attempt_id(), shares)
-            record = self._running[run] = run.record(attempt, State.RUNNING, start=self._outbox.now)
-            self._underway[attempt.id] = _Underway(run, decision.shares)
+            record = self._plannable[run] = run.record(attempt, State.RUNNING, start=now)
+            self._underway[attempt.id] = run.unit.running[run] = Underway(run, record, cause)
             self.workflows.started(run, record)
-            self._outbox.put(Start(attempt, self._allocator.cause_of(decision)))
+            self._outbox.put(Start(attempt, cause, run.eligible))
             self._cycles.job_started(run.name, run.step.tags)
+
+    def stop_the_preempted(self) -> None:
+        for job, for_whom in self._allocator.preemption.take_victims():
+            run = self.runs[job.name]
+            self._stop(run.unit.running[run], f"{_PREEMPTED} by {for_whom}")
 
     def end(self, event: Ended) -> None:
         underway = self._underway.pop(event.attempt, None)
         if underway is None:
             return
-        run = underway.run
-        self._allocator.finish(run, self._outbox.now)
-        self._cycles.job_ended(underway.nodes, run.step.tags)
-        again = event.state in _RETRIED and run.tries <= run.step.retries and not self._closed
-        record = event.close(self._running.pop(run), self._outbox.now, last=not again)
+        run, now = underway.run, self._outbox.now
+        del run.unit.running[run]
+        self._plannable.pop(run, None)
+        record = self._last_record(underway, event)
+        self._cycles.job_ended(self._allocator.finish(run, record, now), run.step.tags)
         self._outbox.put(Keep(record))
-        self.workflows.ended(run, event.state, again=again)
-        if not again:
-            self._conclude(run, event.state)
-        elif run.kind is Kind.TASK:  # it keeps its place, as the rest of its workflow waits
-            self._admit(run)
-        else:
-            run.eligible = self._outbox.now
-            self._enqueue(run, self._draw(1))
+        run.count_attempt(record)
+        self.workflows.ended(run, record.state, again=not record.last)
+        if record.last:
+            self._conclude(run, record)
+            return
+        # A task keeps its place, as the rest of its workflow waits. So does a preempted job.
+        if run.kind is Kind.JOB and record.state in RETRIED:
+            run.ticket = self.lobby.draw()
+        self.lobby.admit(run, now)
 
-    def skip_crowded_out(self) -> None:
-        planned = (run for run in self._gated.values() if self.workflows.why(run))
-        for run in [*self._queued.values(), *planned]:
-            if not self._allocator.can_hold(run.step):
-                self._give_up(run, State.SKIPPED, self.why(run.name))
+    def cancel(self, unit: Unit, reason: str) -> None:
+        if unit.cancelled is None:
+            unit.cancelled = reason
+            for run in list(unit.waiting):
+                self.give_up(run, State.CANCELLED, reason)
+            for underway in unit.running.values():
+                self._stop(underway, reason)
 
     def close(self, state: State, reason: str) -> None:
         """Give up all that waits, and stop all that runs."""
         self.workflows.close()
-        for run in [*self._queued.values(), *self._gated.values()]:
-            self._give_up(run, state, reason)
+        for run in self.lobby:
+            self.give_up(run, state, reason)
         if not self._closed:
             self._closed = True
             for attempt in self._underway:
                 self._outbox.put(Stop(attempt, reason))
 
-    def names_waiting(self) -> Iterator[str]:
-        yield from self._queued
-        yield from self._gated
+    def give_up(self, run: Run, state: State, reason: str) -> None:
+        self.lobby.remove(run)
+        record = run.record(run.attempt(self._outbox.attempt_id()), state, reason=reason)
+        self._outbox.put(Keep(record))
+        run.count_attempt(record)
+        self._conclude(run, record)
 
-    def why(self, name: str) -> str:
-        if name in self._gated:
-            planned = self.workflows.why(self._gated[name])
-            return planned or f"waits for {wording.some(self._gate.missing(name))}"
-        return self._allocator.why_waiting(self._queued[name])
+    def forget(self, unit: Unit) -> None:
+        del self.units[unit.work.name]
+        self.workflows.forget(unit)
+        for run in unit.runs:
+            del self.runs[run.name]
+            self._gate.forget(run.name)
+        unit.runs = ()  # or only the collector of cycles would free them
+
+    def _resume(self, run: Run, record: Record) -> None:
+        self.lobby.remove(run)
+        if record.state.final:
+            self._conclude(run, record)
+            return
+        self._underway[record.attempt.id] = run.unit.running[run] = Underway(run, record)
+        if self._allocator.resume(run, record, self._outbox.now):
+            self._plannable[run] = record
 
     def _release(self, run: Run) -> None:
-        if run.name not in self._gated:
+        if run not in self.lobby.gated or self._restoring.takes(run):
             return
         run.eligible = self._outbox.now
-        if reason := self._allocator.refusal(run.step, run.unit.work):
-            self._give_up(run, State.SKIPPED, reason)
+        if reason := self._allocator.refusal(run.step, run.work):
+            self.give_up(run, State.SKIPPED, reason)
         else:
-            self._admit(run)
+            self.lobby.admit(run, self._outbox.now)
 
-    def _admit(self, run: Run) -> None:
-        run.eligible = self._outbox.now
-        self._gated[run.name] = run
-        self._ticket_of(run)  # a workflow takes its place now, whenever its plan comes
-        if not self.workflows.take(run):
-            self._let_in(run)
-
-    def _let_in(self, run: Run) -> None:
-        del self._gated[run.name]
-        self._enqueue(run, self._ticket_of(run))
-
-    def _recall(self, run: Run) -> None:
-        self._allocator.withdraw(run)
-        self._gated[run.name] = self._queued.pop(run.name)
+    def _skip(self, run: Run, reason: str) -> None:
+        if run in self.lobby.gated:
+            self.give_up(run, State.SKIPPED, reason)
 
     def _head_must_wait(self) -> bool:
         """Work of a lower priority must not fill the cluster while a workflow is being planned."""
         if (priority := self.workflows.priority_being_planned) is None:
             return False
-        head = self._allocator.head
-        return head is not None and self._queued[head.name].unit.work.priority < priority
+        head = self._allocator.queue.head
+        return head is not None and head.work.priority < priority
 
-    def _skip(self, run: Run, reason: str) -> None:
-        if run.name in self._gated:
-            self._give_up(run, State.SKIPPED, reason)
+    def _stop(self, underway: Underway, cause: str) -> None:
+        if not underway.stop:
+            self._outbox.put(Stop(underway.record.attempt.id, cause))
+            self._allocator.expect_end(underway.run, self._outbox.now)
+        underway.stop = cause
 
-    def _enqueue(self, run: Run, ticket: int) -> None:
-        self._queued[run.name] = run
-        self._allocator.enqueue(run, run.unit.work, ticket, self._outbox.now)
+    def _last_record(self, underway: Underway, event: Ended) -> Record:
+        run, stopped = underway.run, event.state is State.CANCELLED
+        wanted = not self._closed and run.unit.cancelled is None
+        # An earlier scheduler may have preempted it, and no fact says so.
+        preempted = stopped and wanted and run.step.preemptible
+        retried = wanted and event.state in RETRIED and run.failures < run.step.retries
+        record = event.close(underway.record, self._outbox.now, last=not (preempted or retried))
+        if stopped and (underway.stop or preempted):
+            return replace(record, reason=underway.stop or _PREEMPTED)
+        return record
 
-    def _ticket_of(self, run: Run) -> int:
-        """An array or a workflow draws all its tickets when its first run becomes eligible."""
-        if run.unit.first_ticket is None:
-            run.unit.first_ticket = self._draw(run.unit.size)
-        return run.unit.first_ticket + run.rank
-
-    def _draw(self, tickets: int) -> int:
-        self._tickets += tickets
-        return self._tickets - tickets
-
-    def _give_up(self, run: Run, state: State, reason: str) -> None:
-        if self._queued.pop(run.name, None):
-            self._allocator.withdraw(run)
-        self._gated.pop(run.name, None)
-        attempt = run.attempt(self._outbox.attempt_id())
-        self._outbox.put(Keep(run.record(attempt, state, reason=reason)))
-        self._conclude(run, state)
-
-    def _conclude(self, run: Run, state: State) -> None:
+    def _conclude(self, run: Run, record: Record) -> None:
         """Tell those that come after the run, or after the array or workflow that it is part of."""
-        whole = run.unit.work.name
-        if state is not State.SUCCEEDED:
+        unit = run.unit
+        unit.count_end(record)
+        if record.state is not State.SUCCEEDED:
             self.workflows.drop(run)
-            self._gate.fail(run.name, state)
-            self._gate.fail(whole, state)
-            return
-        run.unit.succeeded += 1
-        if run.kind is Kind.TASK:
+            self._gate.fail(run.name, record.state)
+            self._gate.fail(unit.work.name, record.state)
+        elif run.kind is Kind.TASK:
             self._gate.meet(run.name)
-        if run.unit.succeeded == run.unit.size:
-            run.unit.success = self._outbox.now
-            self._gate.meet(whole)
+        if unit.is_over:
+            if unit.failure is None:
+                unit.success = self._outbox.now
+                self._gate.meet(unit.work.name)
+            self._outbox.put(unit.conclusion())

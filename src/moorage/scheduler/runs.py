@@ -1,12 +1,17 @@
 """Unfolds jobs, arrays and workflows into the runs that the queue takes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from moorage.model.attempt import Attempt, Kind, Record, State
 from moorage.model.cluster import Node
 from moorage.model.work import Job, Step, Task, Workflow
+from moorage.scheduler.actions import Concluded
+from moorage.scheduler.verdicts import fate_of
 from moorage.workflow.problem import seconds_on
+
+RETRIED = (State.FAILED, State.TIMED_OUT, State.OUT_OF_MEMORY, State.LOST)
+"""The ends that use up a retry."""
 
 
 @dataclass(slots=True, eq=False)
@@ -15,11 +20,50 @@ class Unit:
 
     work: Job | Workflow
     submit: float
-    size: int
-    succeeded: int = 0
+    held: bool = False
+    cancelled: str | None = None
+    """Why, if it was."""
+    runs: "tuple[Run, ...]" = ()
+    waiting: "dict[Run, None]" = field(default_factory=dict)
+    running: "dict[Run, Underway]" = field(default_factory=dict)
+    failure: Record | None = None
+    """Of the first run that did not succeed."""
+    ended: dict[State, int] = field(default_factory=dict)
     success: float | None = None
     """When the last of them succeeded."""
     first_ticket: int | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return not (self.waiting or self.running)
+
+    def count_end(self, record: Record) -> None:
+        """A run has had its last attempt."""
+        self.ended[record.state] = self.ended.get(record.state, 0) + 1
+        if record.state is not State.SUCCEEDED:
+            self.failure = self.failure or record
+
+    def conclusion(self) -> Concluded:
+        name, failure = self.work.name, self.failure
+        if failure is None:
+            return Concluded(name, State.SUCCEEDED, exit_code=0)
+        if self.cancelled is not None:
+            return Concluded(name, State.CANCELLED, self.cancelled)
+        part = failure.attempt.name
+        reason = failure.reason if part == name else f"{part} {fate_of(failure)}"
+        return Concluded(name, failure.state, reason, failure.exit_code)
+
+
+@dataclass(slots=True, eq=False)
+class Underway:
+    """An attempt that runs."""
+
+    run: "Run"
+    record: Record
+    cause: str = ""
+    """Of its start. Unknown if an earlier scheduler started it."""
+    stop: str = ""
+    """Why it was told to stop, if it was."""
 
 
 @dataclass(slots=True, eq=False)
@@ -36,7 +80,23 @@ class Run:
     index: int | None = None
     task: Task | None = None
     eligible: float | None = None
+    joined: float = 0.0
+    """When it last joined the queue."""
+    ticket: int | None = None
+    """Its own place, once it has gone to the back of the queue."""
     tries: int = 0
+    failures: int = 0
+    fate: str = ""
+    """What became of its last attempt, in words."""
+
+    @property
+    def work(self) -> Job | Workflow:
+        return self.unit.work
+
+    def count_attempt(self, record: Record) -> None:
+        """It has ended."""
+        self.failures += record.state in RETRIED
+        self.fate = fate_of(record)
 
     def attempt(self, attempt_id: int, shares: Sequence[tuple[Node, int]] = ()) -> Attempt:
         """Count one more try."""
@@ -75,26 +135,23 @@ class Run:
         )
 
 
-def runs_of(
-    work: Job | Workflow, ids: Iterator[int], now: float
-) -> Iterator[tuple[Run, tuple[str, ...]]]:
+def runs_of(unit: Unit, ids: Iterator[int]) -> Iterator[tuple[Run, tuple[str, ...]]]:
     """Each run, with the names of what it comes after."""
+    work = unit.work
     if isinstance(work, Workflow):
-        yield from _tasks_of(work, next(ids), now)
+        yield from _tasks_of(unit, work, next(ids))
     elif work.array is None:
-        yield Run(Unit(work, now, 1), next(ids), Kind.JOB, work.name, work.step), work.after
+        yield Run(unit, next(ids), Kind.JOB, work.name, work.step), work.after
     else:
-        unit = Unit(work, now, len(work.array))
         for rank, index in enumerate(work.array):
             name = f"{work.name}[{index}]"
             yield Run(unit, next(ids), Kind.JOB, name, work.step, rank, index), work.after
 
 
 def _tasks_of(
-    workflow: Workflow, work_id: int, now: float
+    unit: Unit, workflow: Workflow, work_id: int
 ) -> Iterator[tuple[Run, tuple[str, ...]]]:
     """Longest remaining path first."""
-    unit = Unit(workflow, now, len(workflow.tasks))
     remaining = workflow.remaining_paths({t.name: _expected(t) for t in workflow.tasks})
     for rank, task in enumerate(sorted(workflow.tasks, key=lambda task: -remaining[task.name])):
         parents = tuple(f"{workflow.name}/{parent}" for parent in task.parents)

@@ -3,16 +3,19 @@
 from collections.abc import Iterable, Iterator
 from itertools import count
 
-from moorage.model.attempt import Record, State
+from moorage.model.attempt import Kind, Record, State
+from moorage.model.collector import collector_paused
 from moorage.model.schedule import Objective
-from moorage.model.work import Job, Service, Work, Workflow
-from moorage.scheduler.actions import Action
+from moorage.model.work import Service
+from moorage.scheduler.actions import Action, Concluded
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import (
     Delivered,
     Ended,
     Event,
     NodesDown,
+    NodesDrained,
+    Order,
     Planned,
     Proposed,
     Ready,
@@ -21,13 +24,15 @@ from moorage.scheduler.events import (
     Submitted,
 )
 from moorage.scheduler.gate import Gate
+from moorage.scheduler.inquiry import Inquiry
 from moorage.scheduler.jobs import Jobs
+from moorage.scheduler.orders import obey
 from moorage.scheduler.outbox import Outbox
 from moorage.scheduler.services import Services
 from moorage.scheduler.standing import Standing
 
-_KINDS = (NodesDown, Started, Ready, Delivered, Ended, Submitted, Proposed, Planned, Shutdown)
-_ORDER = {kind: place for place, kind in enumerate(_KINDS)}
+_KINDS = (Started, Ready, Delivered, Ended, Submitted, Proposed, Planned, Shutdown)
+_ORDER: dict[type, int] = {kind: place for place, kind in enumerate(_KINDS)}
 
 
 class Scheduler:
@@ -59,18 +64,32 @@ class Scheduler:
         self.supervisor = self.services.supervisor
         self.jobs = Jobs(allocator, self._gate, self._outbox, self.services.cycles, objective)
         self.workflows = self.jobs.workflows
+        self._inquiry = Inquiry(allocator, self._gate, self.jobs)
+        self._forgets = forgets
+        self._is_new = True
+        for record in recent:
+            start, end = record.start, record.end
+            if start is not None and end is not None and record.attempt.kind is not Kind.SERVICE:
+                allocator.queue.intake.credit(record.attempt, start, end)
 
     def handle(self, now: float, events: Iterable[Event]) -> list[Action]:
-        """Apply all ends, then all arrivals, then make one pass."""
+        """Apply all ends, then all arrivals, then make one pass.
+
+        Work is restored in the first call, by submissions that have a past or an earlier time.
+        """
         self._outbox.now = now
-        for event in sorted(events, key=lambda event: _ORDER[type(event)]):
-            self._apply(event)
+        self._inquiry.note_change()
+        self._take_in(list(events))
         if self._closing is not None:
             self.jobs.close(*self._closing)
             self.services.close(*self._closing)
         else:
             self._make_pass()
-        return self._outbox.take()
+        actions = self._outbox.take()
+        for action in actions if self._forgets else ():
+            if isinstance(action, Concluded):
+                self._forget(action.name)
+        return actions
 
     @property
     def next_wakeup(self) -> float | None:
@@ -101,22 +120,64 @@ class Scheduler:
     def reasons(self) -> Iterator[tuple[str, str]]:
         """All that waits, each with the reason."""
         yield from self.services.reasons()
-        yield from ((name, self.jobs.why(name)) for name in self.jobs.names_waiting())
+        yield from ((run.name, self._inquiry.brief(run)) for run in self.jobs.lobby)
 
     def standing(self, name: str) -> Standing | None:
         """Of a whole job, array, workflow or service. None once it has concluded."""
-        raise NotImplementedError
+        if unit := self.jobs.units.get(name):
+            return None if unit.is_over else self._inquiry.standing(unit)
+        return self.services.standing(name)
 
     def why(self, name: str, now: float) -> list[str]:
-        """Sentences on some work or a part of it, the deciding one first. None if it has ended."""
-        raise NotImplementedError
+        """Sentences on some work or a part of it, the deciding one first. None if it is unknown."""
+        return self._inquiry.why(name, now) or self.services.why(name)
 
     def estimated_starts(self, names: Iterable[str], now: float) -> dict[str, float]:
         """When the next part of each would start, for those of which that can be told."""
-        raise NotImplementedError
+        return self._inquiry.estimated_starts(names, now)
 
     def check_invariants(self) -> None:
         self._allocator.check_invariants()
+
+    def _take_in(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, NodesDown | NodesDrained):
+                self._change_nodes(event)
+        if self._is_new:
+            self._is_new = False
+            self._restore([event for event in events if isinstance(event, Submitted)])
+        # Orders go before ends, or cancelled work could be retried. Those for new work follow it.
+        orders = [event for event in events if isinstance(event, Order)]
+        early = [order for order in orders if order.name in self._names]
+        late = [order for order in orders if order.name not in self._names]
+        for order in early:
+            obey(order, self.jobs, self.services)
+        for event in sorted(
+            (e for e in events if type(e) in _ORDER), key=lambda e: _ORDER[type(e)]
+        ):
+            self._apply(event)
+        for order in late:
+            obey(order, self.jobs, self.services)
+
+    def _change_nodes(self, event: NodesDown | NodesDrained) -> None:
+        index = self._allocator.cluster.index
+        nodes = frozenset(index[name] for name in event.nodes if name in index)
+        if isinstance(event, NodesDrained):
+            self._allocator.set_drained(nodes)
+            self.services.drain()
+        elif event.serial > self._nodes_serial:
+            self._nodes_serial = event.serial
+            self._allocator.set_down(nodes)
+            self.services.nodes_changed()
+
+    def _restore(self, events: list[Submitted]) -> None:
+        now = self._outbox.now
+        if old := [event for event in events if event.past or event.submit_time(now) < now]:
+            with collector_paused():
+                for event in old:
+                    self._submit(event, restored=True)
+                self._gate.settle()
+                self.jobs.line_up()
 
     def _apply(self, event: Event) -> None:
         match event:
@@ -126,30 +187,33 @@ class Scheduler:
                 self.jobs.end(event)
                 self.supervisor.end(event)
             case Submitted():
-                self._submit(event.work)
+                self._submit(event)
             case Proposed():
                 self.services.cycles.receive(event.cycle, event.proposal)
             case Planned():
                 self.workflows.receive(event.serial, event.plans)
             case Delivered():
                 self.workflows.deliver(event.serial)
-            case NodesDown() if event.serial > self._nodes_serial:
-                self._nodes_serial = event.serial
-                index = self._allocator.cluster.index
-                self._allocator.set_down(frozenset(index[name] for name in event.nodes))
-                self.services.nodes_changed()
             case Shutdown():
                 self._shut_down(event.interrupted)
 
-    def _submit(self, work: Work) -> None:
+    def _submit(self, event: Submitted, *, restored: bool = False) -> None:
+        work = event.work
         if work.name in self._names:
             return
         self._names.add(work.name)
         if isinstance(work, Service):
-            self.services.submit(work, next(self._ids), self._outbox.now)
+            work_id = next(self._ids) if event.id is None else event.id
+            at = event.submit_time(self._outbox.now)
+            self.services.submit(work, work_id, at, event.held, event.past, event.earlier)
         else:
-            assert isinstance(work, Job | Workflow)
-            self.jobs.submit(work, self._ids)
+            self.jobs.submit(event, self._ids, restored=restored)
+
+    def _forget(self, name: str) -> None:
+        self._names.discard(name)
+        self._gate.forget(name)
+        if unit := self.jobs.units.get(name):
+            self.jobs.forget(unit)
 
     def _make_pass(self) -> None:
         self._gate.settle()
@@ -158,6 +222,7 @@ class Scheduler:
         # Last, so that the solver and the planner see the jobs that have just started.
         self.workflows.review()
         self.services.cycles.begin_if_needed()
+        self.jobs.stop_the_preempted()
 
     def _shut_down(self, interrupted: bool) -> None:
         if self._closing is not None:
@@ -166,7 +231,13 @@ class Scheduler:
             self._closing = (State.CANCELLED, "the run was interrupted")
         else:
             # What is stuck gives its own reason, and so do those that come after it.
-            self.jobs.skip_crowded_out()
+            self._skip_crowded_out()
             self.services.skip_unplaced()
             self._gate.settle()
             self._closing = (State.SKIPPED, "all other work had ended before its turn came")
+
+    def _skip_crowded_out(self) -> None:
+        lobby = self.jobs.lobby
+        for run in [*lobby.queued, *filter(self.workflows.holds, lobby.gated)]:
+            if not self._allocator.can_hold(run.step):
+                self.jobs.give_up(run, State.SKIPPED, self._inquiry.brief(run))

@@ -63,7 +63,7 @@ class Supervisor:
         )
         replica.deployment.alive += 1
         self._underway[attempt.id] = replica
-        self._outbox.put(Start(attempt, cause))
+        self._outbox.put(Start(attempt, cause, now if eligible is None else eligible))
 
     def stop(self, replica: Replica, cause: str) -> None:
         """Unless it is given another seat by the time it has ended, it comes back as it was."""

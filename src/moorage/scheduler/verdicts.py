@@ -2,6 +2,7 @@
 
 from moorage.batch.queue import Leave
 from moorage.model import wording
+from moorage.model.attempt import Record, State
 from moorage.model.policy import Policy
 from moorage.model.queueing import Limit, Owner
 from moorage.model.work import Step, Work
@@ -14,6 +15,21 @@ _CAUSES = {
     Leave.SPARE: "backfilled: it takes nothing that {} will need",
     Leave.AROUND: "backfilled: it delays neither {} nor any other job with a reservation",
 }
+_FATES = {
+    State.OUT_OF_MEMORY: "ran out of memory",
+    State.CANCELLED: "was cancelled",
+    State.SKIPPED: "was skipped",
+    State.LOST: "was lost",
+    State.TIMED_OUT: "timed out",
+}
+
+
+def fate_of(record: Record) -> str:
+    """As in `failed: exited with 2`."""
+    if record.state is State.CANCELLED and record.reason.startswith("was "):
+        return record.reason
+    fate = _FATES.get(record.state, record.state.value)
+    return f"{fate}: {record.reason}" if record.reason else fate
 
 
 def cause(leave: Leave, blocked: str) -> str:

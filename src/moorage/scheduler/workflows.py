@@ -1,11 +1,12 @@
 """The scheduler of workflows whose runtimes are known. It stands between the gate and the queue."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from moorage.model.attempt import Record, State
 from moorage.model.promise import Promise
 from moorage.model.schedule import Objective, WorkflowPlan
-from moorage.model.work import Workflow
+from moorage.model.work import Task, Workflow
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.flows import Flow, flow_of
 from moorage.scheduler.outbox import Outbox
@@ -26,7 +27,7 @@ class Workflows:
         self._objective = objective
         self._steerings: dict[int, Steering] = {}
         self._expected: dict[Unit, Flow] = {}
-        self._flows: list[Flow] = []
+        self._flows: dict[Unit, Flow] = {}
 
     @property
     def idle(self) -> bool:
@@ -39,7 +40,7 @@ class Workflows:
 
     @property
     def promises(self) -> dict[str, Promise]:
-        return {flow.workflow.name: flow.promise for flow in self._flows if flow.plans}
+        return {flow.workflow.name: flow.promise for flow in self._flows.values() if flow.plans}
 
     @property
     def priority_being_planned(self) -> int | None:
@@ -47,10 +48,27 @@ class Workflows:
         planning = (priority for priority, each in self._steerings.items() if each.makes_first_plan)
         return max(planning, default=None)
 
-    def expect(self, runs: list[Run]) -> None:
-        work = runs[0].unit.work
-        if self._objective and isinstance(work, Workflow) and all(t.is_timed for t in work.tasks):
-            self._expected[runs[0].unit] = flow_of(work, runs)
+    def expect(self, unit: Unit) -> None:
+        work = unit.work
+        if self._objective and isinstance(work, Workflow) and all(map(self._can_plan, work.tasks)):
+            self._expected[unit] = flow_of(work, list(unit.runs))
+
+    def revise(self, unit: Unit) -> None:
+        """Its priority has changed while no plan steered it."""
+        if flow := self._expected.get(unit):
+            flow.workflow = replace(flow.workflow, priority=unit.work.priority)
+
+    def forget(self, unit: Unit) -> None:
+        self._expected.pop(unit, None)
+        self._flows.pop(unit, None)
+
+    def steers(self, unit: Unit) -> bool:
+        return unit in self._flows and not self._flows[unit].over
+
+    def holds(self, run: Run) -> bool:
+        """Whether it has passed the gate, and waits here for its turn."""
+        steering = self._steering_of(run)
+        return steering is not None and steering.legs[run] in steering.course.ready
 
     def take(self, run: Run) -> bool:
         """Whether this run, which has passed the gate, is held here until its turn."""
@@ -103,9 +121,11 @@ class Workflows:
     def why(self, run: Run) -> str | None:
         """Why it is held here, if it is."""
         steering = self._steering_of(run)
-        if steering and (leg := steering.legs[run]) in steering.course.ready:
-            return steering.why(leg)
-        return None
+        return steering.why(steering.legs[run]) if steering and self.holds(run) else None
+
+    def _can_plan(self, task: Task) -> bool:
+        """A restored task may name nodes that are gone."""
+        return task.is_timed and task.runtime_on.keys() <= self._allocator.cluster.index.keys()
 
     def _arrive(self, flow: Flow) -> None:
         assert self._objective
@@ -114,7 +134,7 @@ class Workflows:
             steering = Steering(self._allocator, self._outbox, self._queue, self._objective)
             self._steerings[priority] = steering
         self._steerings[priority].add(flow)
-        self._flows.append(flow)
+        self._flows[flow.unit] = flow
 
     def _steering_of(self, run: Run) -> Steering | None:
         steering = self._steerings.get(run.unit.work.priority)

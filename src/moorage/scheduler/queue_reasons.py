@@ -1,0 +1,106 @@
+"""Why a job that is in the queue has not started, from the queue's own books."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from moorage.model import wording
+from moorage.scheduler import shortage, verdicts
+from moorage.scheduler.allocator import Allocator
+from moorage.scheduler.runs import Run
+
+_MOST_COUNTED = 1_000
+
+
+class QueueReasons:
+    def __init__(self, allocator: Allocator, runs: Mapping[str, Run]) -> None:
+        self._allocator = allocator
+        self._runs = runs
+
+    def brief(self, run: Run) -> str:
+        if reason := self._out_of_line(run):
+            return reason
+        if victims := self._allocator.preemption.victims_of(run.name):
+            return f"has preempted {wording.some(victims)}, and waits for the room"
+        if first := self._allocator.queue.ahead_of(run, run.step, 1)[1]:
+            return f"is queued behind {first.name}"
+        return "is first in the queue, and waits for running jobs to end"
+
+    def details(self, run: Run, now: float) -> Iterator[str]:
+        if self._out_of_line(run):
+            return
+        ahead, entry = self._allocator.queue.ahead_of(run, run.step, _MOST_COUNTED)
+        first = self._runs[entry.name] if entry else None
+        if first:
+            jobs = wording.plural(ahead, "job") + " or more" * (ahead == _MOST_COUNTED)
+            yield f"It has {jobs} ahead of it. {self._precedence(first, run, now)}."
+        if points := self._points(run, now):
+            yield f"Its points: {_sum_of(points)}."
+        allocator = self._allocator
+        short = shortage.short_now(run.step, allocator.everything, allocator.closed)
+        yield from short or [self._despite_room(run, first, now)]
+        if not allocator.queue.fits((first or run).step):
+            yield self._reservation(first or run, "It" if first is None else first.name, now)
+        if first is None:
+            yield from self._preemption(run)
+
+    def _out_of_line(self, run: Run) -> str | None:
+        """What keeps it from even holding a place."""
+        if not self._allocator.can_hold(run.step):
+            return self._allocator.why_never(run.step)
+        limit = self._allocator.queue.limit_in_the_way(run)
+        return verdicts.held_by(limit) if limit else None
+
+    def _precedence(self, first: Run, run: Run, now: float) -> str:
+        queue, lead = self._allocator.queue, f"{first.name} goes first, as it"
+        theirs, own = (queue.rank_of(each.step, each.work) for each in (first, run))
+        if theirs != own:
+            return f"{lead} has priority {theirs}, against {own}"
+        if queue.is_starving(first):
+            return f"{lead} has waited {wording.duration(now - first.joined)}, and is starving"
+        points, own_points = self._points(first, now), self._points(run, now)
+        if not math.isclose(sum(points.values()), sum(own_points.values()), abs_tol=1e-9):
+            return f"{lead} has more points: {_sum_of(points)}"
+        return f"{lead} took its place in the queue earlier"
+
+    def _points(self, run: Run, now: float) -> dict[str, float]:
+        parts = self._allocator.queue.points(run, run.name, run.step, run.work, now - run.joined)
+        return {name: value for name, value in parts.items() if value or name == "age"}
+
+    def _despite_room(self, run: Run, first: Run | None, now: float) -> str:
+        queue, limit = self._allocator.queue, run.step.time_limit
+        if not queue.fits(run.step):
+            rules = "its constraints" if run.step.constraints else "constraints on its tags"
+            return f"Enough is free, but not where {rules} allow."
+        if first is None:
+            return "It would fit now, but not without delaying work that goes before it."
+        if not self._allocator.policy.queue.backfills:
+            return "It would fit now, but this policy lets no job pass another."
+        if queue.wakeup is not None:
+            wait = wording.duration(max(0.0, queue.wakeup - now))
+            return f"It would fit now. The next backfill is in {wait}."
+        length = "no time limit" if limit is None else f"a time limit of {wording.duration(limit)}"
+        return f"It would fit now, but with {length} it could delay a job ahead of it."
+
+    def _reservation(self, run: Run, subject: str, now: float) -> str:
+        time, nodes = self._allocator.queue.reservation(run.step)
+        names = wording.some(self._allocator.cluster.nodes[node].name for node in nodes)
+        verb = "has reserved" if self._allocator.policy.queue.backfills else "waits for"
+        if time == math.inf:
+            when = "once jobs without a time limit have ended"
+        elif time <= now:
+            when = "once the jobs that are being stopped have ended"
+        else:
+            when = f"in {wording.duration(time - now)} at the latest"
+        return f"{subject} {verb} room{f' on {names}' if names else ''}, which is free {when}."
+
+    def _preemption(self, run: Run) -> Iterator[str]:
+        preemption = self._allocator.preemption
+        if (jobs := preemption.open_to(run)) and not preemption.would_fit(run, jobs):
+            all_ = wording.plural(len(jobs), "preemptible job")
+            yield f"It preempts nothing, as it would not fit even without the {all_} below it."
+
+
+def _sum_of(points: Mapping[str, float]) -> str:
+    """As in `1.5 (age 0.5, fair share 1)`."""
+    parts = (f"{name.replace('_', ' ')} {wording.number(value)}" for name, value in points.items())
+    return f"{wording.number(sum(points.values()))} ({', '.join(parts)})"
