@@ -230,6 +230,18 @@ def test_many_workflows_with_heavy_data_each_get_a_node_however_small_the_budget
     assert schedule.value == schedule.bound == 4 * 62
 
 
+def test_a_short_workflow_does_not_wait_where_that_gains_nothing():
+    flows = [workflow("long", task("a", 50), task("b", 50)), workflow("w", task("a", 1))]
+    assert plan(Problem(flows, cluster(1, cpu=1))).makespan == 1
+
+
+def test_the_bound_sees_that_wide_parents_take_turns_or_send_their_data():
+    parents = [task(name, 10, cpu=4) for name in "abc"]
+    last = task("last", 1, after=dict.fromkeys("abc", 100))
+    planned = plan(problem(wired(3, cpu=4), *parents, last))
+    assert planned.bound == planned.makespan == 31
+
+
 def test_thousands_of_nodes_on_a_star():
     children = [task(f"c{at}", 1_000, after={"root": 1}) for at in range(100)]
     planned = plan(problem(wired(3_000, "shared"), task("root", 1), *children), "heft")

@@ -22,7 +22,7 @@ cdef class Annealer:
     cdef Changer _changer
     cdef Chance _chance
     cdef bint _contended, _summed, _by_last_end
-    cdef double _energy, _traffic, _mean_term, _per_byte_at_port
+    cdef double _energy, _traffic, _per_byte_at_port
     cdef i64 _effort, _worst
     cdef i64[::1] _owner, _last
     cdef double[::1] _weight, _since, _ends, _luck, _tail, _reach, _work, _sent, _received
@@ -41,7 +41,7 @@ cdef class Annealer:
     @cython.locals(seen=i64)
     cdef bint _play(self, double deadline) noexcept nogil
     @cython.locals(total=double, term=double, worst=double)
-    cdef double _value(self) noexcept nogil
+    cdef void _appraise(self) noexcept nogil
     @cython.locals(excess=double, aim=double)
     cdef double _strain(self) noexcept nogil
     @cython.locals(flow=i64)

@@ -66,7 +66,7 @@ class Annealer:
                 self._play(_NEVER)
             else:
                 self._book(_NEVER)
-            self._trial.value = self._value()
+            self._appraise()
             self.best.take(self._trial)
             self._accept()
 
@@ -94,8 +94,8 @@ class Annealer:
                 return
         elif not (self._changer.unplaced or self._book(deadline)):
             return
-        self._trial.value = self._value()
-        if self._trial.value < self.best.value:
+        self._appraise()
+        if self._trial.beats(self.best):
             self.best.take(self._trial)
             self._accept()
         elif self._trial.value + self._strain() <= limit:
@@ -155,7 +155,7 @@ class Annealer:
             seen = self._playback.started
         return True
 
-    def _value(self) -> float:
+    def _appraise(self) -> None:
         for flow in range(len(self._ends)):
             self._ends[flow] = -_NEVER
         for task in range(self._graph.tasks):
@@ -168,12 +168,12 @@ class Annealer:
             total += term
             if term > worst:
                 worst, self._worst = term, flow
-        self._mean_term: float = total / len(self._ends)
-        return total if self._summed else worst
+        self._trial.value = total if self._summed else worst
+        self._trial.mean_term = total / len(self._ends)
 
     def _strain(self) -> float:
         """It rewards progress on one of several things that all stand in the way."""
-        others = 0.0 if self._summed or len(self._ends) == 1 else _OTHERS * self._mean_term
+        others = 0.0 if self._summed or len(self._ends) == 1 else _OTHERS * self._trial.mean_term
         excess = _TRAFFIC * self._traffic
         if self._by_last_end:
             aim = self._since[0] + self.best.value * (1 - _MARGIN) / self._weight[0]

@@ -67,15 +67,15 @@ class Bounds:
         """
         columns, costs = self._encoding.columns, self._encoding.columns.costs
         gather = np.zeros(graph.tasks)
+        local = costs.least * costs.demand[:, 0] / max(1, costs.capacity[:, 0].max())
+        local[: columns.loose] = 0
         if columns.wires.per_byte_at_port:
-            local = costs.least * costs.demand[:, 0] / max(1, costs.capacity[:, 0].max())
-            local[: columns.loose] = 0
-            local, remote = local[far], columns.size * columns.wires.per_byte_at_port
+            kept, sent = local[far], columns.size * columns.wires.per_byte_at_port
             for weight in _WEIGHTS:
-                cheaper = np.minimum(weight * local, (1 - weight) * remote)
+                cheaper = np.minimum(weight * kept, (1 - weight) * sent)
                 gather = np.maximum(gather, np.bincount(near, cheaper, graph.tasks))
-        heads = graph.heads(reals_of(costs.least), reals_of(gather), *columns.wires.least)
-        return np.asarray(heads)
+        seconds = reals_of(costs.least), reals_of(local), reals_of(gather)
+        return np.asarray(graph.heads(*seconds, *columns.wires.least))
 
     def _last_end(self, tasks: Ints, *, tails: bool) -> float:
         head, tail = self._head[tasks], self._tail[tasks] * tails

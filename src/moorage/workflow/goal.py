@@ -41,8 +41,11 @@ class Goal:
         return bool(alike and (len(self.weight) == 1 or not self.summed))
 
     def value(self, ends: Floats) -> float:
-        terms = self.weight * (ends - self.since)
+        terms = self.terms(ends)
         return float(terms.sum() if self.summed else terms.max())
+
+    def terms(self, ends: Floats) -> Floats:
+        return self.weight * (ends - self.since)
 
 
 def critical_paths(encoding: Encoding) -> Floats:

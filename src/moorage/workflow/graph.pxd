@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t as i64
 from moorage.network.routes cimport Routes
 from moorage.search.heaps cimport Heaps
 
-cdef double _NEVER
+cdef double _NEVER, _ROUNDING
 
 
 @cython.final
@@ -23,9 +23,9 @@ cdef class Graph:
     @cython.locals(level=double[::1], task=i64, edge=i64, delay=double)
     cpdef object bottom_levels(self, double[::1] seconds, double latency, double per_byte)
     @cython.locals(head=double[::1], parents=Heaps, task=i64, edge=i64, start=double, first=double, end=double)
-    cpdef object heads(self, double[::1] seconds, double[::1] gather, double latency, double per_byte)
+    cpdef object heads(self, double[::1] seconds, double[::1] local, double[::1] gather, double latency, double per_byte)
     @cython.locals(best=double, first=double, work=double)
-    cdef double _joined(self, Heaps parents, double[::1] head, double[::1] seconds) noexcept nogil
+    cdef double _joined(self, Heaps parents, double[::1] head, double[::1] local) noexcept nogil
     @cython.locals(missing=i64[::1], known=i64, task=i64)
     cdef void _sort(self)
 
@@ -34,11 +34,12 @@ cdef class Graph:
 cdef class Draft:
     cdef readonly i64 tasks
     cdef public bint eager
-    cdef public double value
+    cdef public double value, mean_term
     cdef readonly i64[::1] order, node
     cdef readonly double[::1] start, end
 
     cpdef void take(self, Draft other) noexcept nogil
+    cpdef bint beats(self, Draft other) noexcept nogil
     @cython.locals(width=i64, middle=i64)
     cpdef void sort(self, i64[::1] spare) noexcept nogil
     @cython.locals(left=i64, right=i64)

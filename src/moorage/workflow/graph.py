@@ -11,6 +11,7 @@ from moorage.search.heaps import Heaps
 from moorage.workflow.columns import Columns
 
 _NEVER = math.inf
+_ROUNDING = 1e-10
 
 
 class Graph:
@@ -67,11 +68,17 @@ class Graph:
         return level
 
     def heads(
-        self, seconds: memoryview[float], gather: memoryview[float], latency: float, per_byte: float
+        self,
+        seconds: memoryview[float],
+        local: memoryview[float],
+        gather: memoryview[float],
+        latency: float,
+        per_byte: float,
     ) -> memoryview[float]:
         """For each task a time before which it cannot start, if no cost is below these.
 
-        `gather` is the time from the start of its first parent until it has all its data.
+        `local` is its time if it could use all cores of its node, and `gather` the time from the
+        start of its first parent until it has all its data.
         """
         head = reals(self.tasks)
         parents = Heaps(1, self.tasks)
@@ -82,14 +89,14 @@ class Graph:
                 parent = self.parent[edge]
                 end = head[parent] + seconds[parent]
                 start, first = max(start, end), min(first, head[parent])
-                if self.exclusive and self.size[edge] > 0 and parent >= self.loose:
+                if self.size[edge] > 0 and parent >= self.loose:
                     parents.push(0, parent, -(end + latency + self.size[edge] * per_byte))
             if gather[task] > 0:
                 start = max(start, first + gather[task])
-            head[task] = max(start, self._joined(parents, head, seconds))
+            head[task] = max(start, self._joined(parents, head, local))
         return head
 
-    def _joined(self, parents: Heaps, head: memoryview[float], seconds: memoryview[float]) -> float:
+    def _joined(self, parents: Heaps, head: memoryview[float], local: memoryview[float]) -> float:
         """A parent either sends its data, or takes its turn on the child's node.
 
         At best, those whose data would come last do the latter. The heap has them first.
@@ -97,7 +104,7 @@ class Graph:
         best, first, work = _NEVER, _NEVER, 0.0
         while parents.top[0] >= 0:
             parent = parents.pop(0)
-            first, work = min(first, head[parent]), work + seconds[parent]
+            first, work = min(first, head[parent]), work + local[parent]
             if first + work >= best:
                 parents.clear(0)
             else:
@@ -136,16 +143,22 @@ class Draft:
         self.tasks = tasks
         self.eager = False
         self.value = _NEVER
+        self.mean_term = _NEVER  # over the workflows, which decides between equal values
         self.order, self.node = ints(tasks), ints(tasks, -1)
         self.start, self.end = reals(tasks), reals(tasks)
 
     def take(self, other: Draft) -> None:
-        self.eager, self.value = other.eager, other.value
+        self.eager, self.value, self.mean_term = other.eager, other.value, other.mean_term
         for task in range(self.tasks):
             self.order[task] = other.order[task]
             self.node[task] = other.node[task]
             self.start[task] = other.start[task]
             self.end[task] = other.end[task]
+
+    def beats(self, other: Draft) -> bool:
+        if abs(self.value - other.value) > _ROUNDING * self.value:
+            return self.value < other.value
+        return self.mean_term < other.mean_term * (1 - _ROUNDING)
 
     def sort(self, spare: memoryview[int]) -> None:
         """By start. It is a stable merge sort, which costs little where little is out of order."""

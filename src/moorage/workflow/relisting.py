@@ -43,7 +43,7 @@ def by_workflow(encoding: Encoding, goal: Goal, chance: np.random.Generator) -> 
     best sequence is moved at a time, so the caller must set each draft's value.
     """
     costs, ranks, lister = encoding.columns.costs, upward_ranks(encoding), lister_for(encoding)
-    work = np.bincount(encoding.owner + 1, costs.least * costs.demand[:, 0])[1:]
+    work = _work(encoding)
     span = work / max(1, costs.capacity[:, 0].sum())
     release = np.array([flow.submit for flow in encoding.problem.workflows])
     keys = (release, work / goal.weight, release + span, release + 1 / goal.weight, work)
@@ -54,6 +54,17 @@ def by_workflow(encoding: Encoding, goal: Goal, chance: np.random.Generator) -> 
         yield (draft := listed(lister, _task_order(encoding, sequence, ranks)))
         if draft.value <= least:
             best, least = sequence, draft.value
+
+
+def shortest_first(encoding: Encoding, goal: Goal) -> Draft:
+    """Where the greatest term is the same, this spares short workflows a wait for long ones."""
+    sequence = np.argsort(_work(encoding) / goal.weight, kind="stable")
+    return listed(lister_for(encoding), _task_order(encoding, sequence, upward_ranks(encoding)))
+
+
+def _work(encoding: Encoding) -> Floats:
+    costs = encoding.columns.costs
+    return np.bincount(encoding.owner + 1, costs.least * costs.demand[:, 0])[1:].astype(float)
 
 
 def _with_one_moved(sequence: Ints, chance: np.random.Generator) -> Ints:

@@ -14,7 +14,7 @@ from moorage.workflow.decoding import ends_of, played
 from moorage.workflow.encoding import Encoding
 from moorage.workflow.goal import Goal
 from moorage.workflow.graph import Draft
-from moorage.workflow.relisting import by_workflow, justified
+from moorage.workflow.relisting import by_workflow, justified, shortest_first
 from moorage.workflow.starts import classic_starts, first_starts, frugal_starts
 
 _EFFORT = 100
@@ -54,6 +54,8 @@ class Search:
         self._try(islice(justified(encoding, chance), graph.tasks**2 // 20), share=0.1)
         if graph.tasks > graph.loose and not self._done:
             self._anneal()
+        if len(self._goal.weight) > 1 and not (self._goal.summed or self._meter.stopped):
+            self._judge(shortest_first(encoding, self._goal))
         return self._drafts[0]
 
     @property
@@ -86,7 +88,8 @@ class Search:
             draft.eager = eager
             playback = played(self._encoding, draft, self._model)
             result = playback.draft
-            result.value = self._goal.value(ends_of(self._encoding, result))
+            ends = ends_of(self._encoding, result)
+            result.value, result.mean_term = self._goal.value(ends), self._goal.terms(ends).mean()
             draft.value = min(draft.value, result.value)
             effort = (
                 graph.tasks * (graph.nodes + 30)
@@ -94,8 +97,14 @@ class Search:
                 + 3 * playback.traffic.streams.effort
             )
             self._meter.spend(100 + effort // _EFFORT)
-            if all(not math.isclose(result.value, kept.value) for kept in self._drafts):
-                self._drafts = sorted([*self._drafts, result], key=lambda d: d.value)[:_KEPT]
+            self._keep(result)
+
+    def _keep(self, draft: Draft) -> None:
+        """Of drafts with the same value just one, so that the runners-up differ."""
+        twins = [kept for kept in self._drafts if math.isclose(draft.value, kept.value)]
+        if all(map(draft.beats, twins)):
+            others = (kept for kept in self._drafts if kept not in twins)
+            self._drafts = sorted([*others, draft], key=lambda each: each.value)[:_KEPT]
 
     def _anneal(self) -> None:
         graph = self._encoding.graph
