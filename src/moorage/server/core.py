@@ -153,7 +153,7 @@ class Core:
 
     def _running(self, start: Start, now: float) -> Record:
         submit = self.roster.items[id_in(start.attempt.name)].submit
-        eligible = submit
+        eligible = now if start.eligible is None else start.eligible
         return Record(
             attempt=start.attempt, state=State.RUNNING, submit=submit, eligible=eligible, start=now
         )
