@@ -113,10 +113,11 @@ class Served(Requests):
     def said(self):
         return self._output.read_text()
 
-    def launch(self):
-        command = [MOORAGE, "serve", "--home", self.home.folder, *map(str, self.arguments)]
+    def launch(self, program=(MOORAGE,), **options):
+        command = [*program, "serve", "--home", self.home.folder, *map(str, self.arguments)]
         with self._output.open("a") as output:
-            return subprocess.Popen(command, cwd=self.folder, stdout=output, stderr=output)
+            options = {"stdout": output, "stderr": output, **options}
+            return subprocess.Popen(command, cwd=self.folder, **options)
 
     def start(self):
         self.process = self.launch()

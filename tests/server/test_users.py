@@ -11,8 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from moorage.server.identity import caller_of
-from moorage.server.refusals import ForbiddenError
+import moorage
 from needs import need
 from servers import RefusedError, Requests, Served
 
@@ -152,8 +151,28 @@ def test_a_user_cannot_take_every_connection(root):
         assert User(server, "nobody").get("/v1/server")["you"] == "nobody"
 
 
-@pytest.mark.parametrize("stranger", [0, 1001])
-def test_a_personal_server_admits_only_its_owner(stranger):
-    assert caller_of(1000, server=1000).operator
-    with pytest.raises(ForbiddenError, match="admits only its owner"):
-        caller_of(stranger, server=1000)
+class Personal(Served):
+    uid = pwd.getpwnam("daemon").pw_uid
+
+    def launch(self):
+        return super().launch(user=self.uid, group=self.uid, extra_groups=[])
+
+    def connect(self):
+        with as_user(self.uid):
+            return super().connect()
+
+
+def test_a_personal_server_admits_only_its_owner(root):
+    if subprocess.run(["test", "-r", moorage.__file__], user=Personal.uid).returncode:
+        pytest.skip("moorage is installed where other users cannot read it")
+    (folder := root.folder / "personal").mkdir()
+    os.chown(folder, Personal.uid, -1)
+    with Personal(folder) as server:
+        assert server.log(server.submit("id", "-un", priority=1)) == "daemon\n"
+        with pytest.raises(PermissionError):
+            User(server, "nobody").get("/v1/work")
+        for path in (server.home.folder, server.home.socket):
+            path.chmod(0o777)
+        for stranger in ("nobody", "root"):
+            with refused("This is a personal server"):
+                User(server, stranger).get("/v1/work")

@@ -1,4 +1,4 @@
-"""Runs a search in a process of its own, so that it never holds the GIL against the queue.
+"""Runs a long task in a process of its own, so that it never holds the GIL against the queue.
 
 Run as a program, this is that process. It ends with its standard input, so also with the server.
 """
@@ -73,7 +73,7 @@ class Errands:
             (length,) = _LENGTH.unpack(await answers.readexactly(_LENGTH.size))
             return await answers.readexactly(length)
         except (ConnectionError, asyncio.IncompleteReadError):
-            raise ChildProcessError("the process of the search has ended") from None
+            raise ChildProcessError("the process of the errand has ended") from None
 
 
 def _listen(questions: "queue.SimpleQueue[bytes]") -> NoReturn:

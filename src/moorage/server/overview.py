@@ -2,10 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 
-from moorage.api.recording import history_of
 from moorage.model.attempt import Record, State
 from moorage.model.cluster import Cluster
 from moorage.model.history import History
@@ -14,9 +12,9 @@ from moorage.model.wording import duration, some
 from moorage.model.work import Job
 from moorage.model.workload import Workload
 from moorage.server import answers, orders
-from moorage.server.archive import Archive, Selection
+from moorage.server.archive import Selection
 from moorage.server.core import Core
-from moorage.server.database import reader
+from moorage.server.export import stored_history
 from moorage.server.identity import Caller
 from moorage.server.items import Summary, id_in, label
 from moorage.server.listing import page_of
@@ -113,13 +111,7 @@ class Overview:
     def history(
         self, since: float = 0.0, *, running: bool = False, most: int | None = None
     ) -> History:
-        with closing(Archive(reader(self._core.store.path))) as archive:
-            archive.freeze()
-            records = archive.ended_attempts(since, most)
-            earliest = min((record.end or since for record in records), default=since)
-            workflows = list(archive.workflows_since(earliest))
-            records += archive.running_attempts() if running else []
-        return history_of(records, self.cluster, workflows)
+        return stored_history(self._core.store.path, self.cluster, since, most, running=running)
 
     # The nodes and the policy
 

@@ -15,15 +15,24 @@ from aiohttp.typedefs import Handler
 from moorage.model.errors import InputError, MoorageError
 from moorage.model.wording import size
 from moorage.server.identity import Caller, caller_on, uid_on
-from moorage.server.refusals import ForbiddenError, QueueFullError, StoreError, UnknownWorkError
+from moorage.server.refusals import (
+    ForbiddenError,
+    QueueFullError,
+    StoreError,
+    TooLargeError,
+    UnknownWorkError,
+)
 
-LARGEST_REQUEST = 16 * 2**20
+_LARGEST_REQUEST = 2**16
+_LARGEST_UPLOAD = 16 * 2**20
+_UPLOAD_SECONDS = 60
 _MOST_CONNECTIONS = 1024
 """Of one user other than the operator, and at most a quarter of the files that we may open."""
 _STATUS = {
     InputError: 400,
     ForbiddenError: 403,
     UnknownWorkError: 404,
+    TooLargeError: 413,
     QueueFullError: 429,
     StoreError: 507,
 }
@@ -37,9 +46,21 @@ def caller(request: web.Request) -> Caller:
     return caller_on(line)
 
 
+async def upload(request: web.Request) -> bytes:
+    """The body of a request that may hold files."""
+    try:
+        async with asyncio.timeout(_UPLOAD_SECONDS):
+            return await request.clone(client_max_size=_LARGEST_UPLOAD).read()
+    except web.HTTPRequestEntityTooLarge:
+        cause = f"The request is above {size(_LARGEST_UPLOAD)}."
+        raise TooLargeError(f"{cause}\nSend it in parts.") from None
+    except TimeoutError:
+        raise InputError.of(f"The request did not arrive within {_UPLOAD_SECONDS}s.") from None
+
+
 @asynccontextmanager
 async def answering(listener: socket.socket, routes: Iterable[web.RouteDef]) -> AsyncIterator[None]:
-    application = web.Application(middlewares=[_refusing], client_max_size=LARGEST_REQUEST)
+    application = web.Application(middlewares=[_refusing], client_max_size=_LARGEST_REQUEST)
     application.add_routes(routes)
     runner = web.AppRunner(
         application,
@@ -95,7 +116,7 @@ async def _refusing(request: web.Request, handler: Handler) -> web.StreamRespons
         caller(request)
         return await handler(request)
     except web.HTTPRequestEntityTooLarge:
-        return _error(413, f"The request is above {size(LARGEST_REQUEST)}.\nSubmit it in parts.")
+        return _error(413, f"The request is above {size(_LARGEST_REQUEST)}.")
     except (web.HTTPNotFound, web.HTTPMethodNotAllowed):
         return _error(404, "There is no such route.")
     except ConnectionError:

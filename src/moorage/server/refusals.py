@@ -11,6 +11,10 @@ class UnknownWorkError(MoorageError):
     pass
 
 
+class TooLargeError(MoorageError):
+    pass
+
+
 class QueueFullError(MoorageError):
     pass
 

@@ -34,7 +34,7 @@ from moorage.server.routes.logs import Logs
 from moorage.server.routes.policy import PolicyRoutes
 from moorage.server.solving import Searches
 from moorage.server.store import Store
-from moorage.server.tenancy import occupied
+from moorage.server.tenancy import exposure, occupied
 
 
 def _to_stderr(line: str) -> None:
@@ -95,13 +95,14 @@ class _Server:
             core.restore()
             gc.freeze()  # or else every full collection would go through all that was imported
             warnings = [*filter(None, [engine.enforcement.warning]), *engine.warnings]
+            warnings += exposure(self.home)
             dashboard = await self._mount_extras(stack, Overview(core))
             errands = Errands()
             stack.push_async_callback(errands.close)
             routes = [
                 self._about(core, dashboard, warnings),
                 http.get("/metrics", metrics_handler(Overview(core))),
-                *Asking(core).routes(),
+                *Asking(core, errands).routes(),
                 *Logs(core).routes(),
                 *Changing(core, self.searches, errands).routes(),
                 *PolicyRoutes(core, autopilot=self.autopilot).routes(),

@@ -30,7 +30,9 @@ class Store(Archive):
     @property
     def has_room(self) -> bool:
         disk = os.statvfs(self.path.parent)
-        return not disk.f_blocks or disk.f_bavail * disk.f_frsize >= _LEAST_ROOM
+        # A file system that has no fixed number of blocks, or of files, gives 0 for it.
+        few_bytes = disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_ROOM
+        return not (few_bytes or (disk.f_files and not disk.f_favail))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

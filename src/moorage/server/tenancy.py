@@ -36,6 +36,16 @@ def occupied(home: Home) -> Iterator[socket.socket]:
             home.socket.unlink(missing_ok=True)
 
 
+def exposure(home: Home) -> list[str]:
+    """A warning, if someone else could put a home of their own in the place of root's."""
+    for folder in home.folder.resolve().parents if os.geteuid() == 0 else ():
+        found = folder.stat()
+        open_to_all = found.st_mode & stat.S_IWOTH and not found.st_mode & stat.S_ISVTX
+        if found.st_uid or open_to_all:
+            return [f"others can replace the home, as they can write in {folder}, and act as root."]
+    return []
+
+
 def _prepare(folder: Path, mode: int) -> None:
     """A folder that is there keeps its mode: all that is private in it is closed by its own."""
     if not folder.is_dir():

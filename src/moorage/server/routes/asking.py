@@ -1,20 +1,21 @@
 """The routes that change nothing."""
 
 import asyncio
-import io
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from aiohttp import web
 
 from moorage.formats.complaints import quoted
-from moorage.formats.history_csv import write_history
 from moorage.formats.workload.cluster_writing import cluster_keys
 from moorage.model.attempt import State
 from moorage.model.errors import InputError
 from moorage.server.archive import Selection
 from moorage.server.bodies import Query
 from moorage.server.core import Core
+from moorage.server.errands import Errands
+from moorage.server.export import history_csv
 from moorage.server.items import Summary
 from moorage.server.overview import Overview
 from moorage.server.plumbing import caller
@@ -29,11 +30,11 @@ def found_by(request: web.Request, core: Core) -> Found:
 
 
 class Asking:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, errands: Errands) -> None:
         self._core = core
         self._view = Overview(core)
         self._waiters: dict[int, set[asyncio.Event]] = {}
-        self._exporting = asyncio.Lock()
+        self._errands = errands
         core.listeners.append(self._wake)
 
     def routes(self) -> list[web.RouteDef]:
@@ -92,14 +93,9 @@ class Asking:
 
     async def _history(self, request: web.Request) -> web.Response:
         since = Query(request.query, "since").seconds("since") or 0.0
-        async with self._exporting:  # Each holds a whole history in memory.
-            text = await asyncio.to_thread(self._csv, since)
-        return web.Response(text=text, content_type="text/csv")
-
-    def _csv(self, since: float) -> str:
-        text = io.StringIO()
-        write_history(self._view.history(since), text)
-        return text.getvalue()
+        export = partial(history_csv, self._core.store.path, self._view.cluster, since)
+        body = await self._errands.run(export)
+        return web.Response(body=body, content_type="text/csv", charset="utf-8")
 
     async def _setup(self, _: web.Request) -> web.Response:
         keys = cluster_keys(self._view.cluster) | {"policy": self._core.policies.current.keys}

@@ -17,7 +17,7 @@ from moorage.server.errands import Errands
 from moorage.server.identity import Caller
 from moorage.server.items import Item
 from moorage.server.overview import Overview
-from moorage.server.plumbing import caller
+from moorage.server.plumbing import caller, upload
 from moorage.server.references import find_whole
 from moorage.server.routes.asking import WORK
 from moorage.server.solving import Searches
@@ -34,7 +34,7 @@ class Changing:
         self._searches = searches
         self._errands = errands
         self._submitting: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
-        """One user's requests are read one at a time, which bounds their memory and threads."""
+        """One user's requests are dealt with one at a time, which bounds their memory and threads."""
 
     def routes(self) -> list[web.RouteDef]:
         plain = (orders.cancel, orders.hold, orders.release)
@@ -50,7 +50,7 @@ class Changing:
     async def _submit(self, request: web.Request) -> web.Response:
         core, who = self._core, caller(request)
         async with self._submitting[who.uid]:
-            body = Body.parse(await request.read(), *submission.KEYS)
+            body = Body.parse(await upload(request), *submission.KEYS)
             dry = body.get("dry_run", bool)
             # A retry gets its ids even if its files would be refused by now.
             if not dry and (ids := core.store.request(who.uid, submission.key_of(body))):
@@ -59,7 +59,7 @@ class Changing:
             sent = await asyncio.to_thread(read)
             if not dry:
                 return self._submitted(admit(core, sent), sent.warnings)
-        planned = await self._errands.run(rehearsal(core, sent, self._searches))
+            planned = await self._errands.run(rehearsal(core, sent, self._searches))
         return web.json_response({"ids": [], "items": [], "warnings": sent.warnings, **planned})
 
     def _submitted(self, ids: list[int], warnings: tuple[str, ...]) -> web.Response:

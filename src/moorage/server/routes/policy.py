@@ -10,7 +10,7 @@ from moorage.model.errors import Complaint, InputError
 from moorage.server import orders
 from moorage.server.bodies import Body
 from moorage.server.core import Core
-from moorage.server.plumbing import caller
+from moorage.server.plumbing import caller, upload
 
 _LONGEST_REASON = 1000
 
@@ -33,7 +33,7 @@ class PolicyRoutes:
     async def _set(self, request: web.Request) -> web.Response:
         who = caller(request)
         who.must_operate("change the policy")
-        body = Body.parse(await request.read(), "files", "preset", "reason")
+        body = Body.parse(await upload(request), "files", "preset", "reason")
         sources, preset = body.sources(with_folders=False), body.get("preset", str)
         if not (sources or preset):
             raise InputError.of("There is no policy to set.", "Give a file, or a preset.")
