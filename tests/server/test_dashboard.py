@@ -11,13 +11,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from browsers import chromium
 from command import Shell
-from servers import PATIENCE, Served
+from servers import PATIENCE, RefusedError, Served
 
-NAMES = {
-    "<script>": "<script>",
-    "\"'><img\\src=x>{{7*7}}<!--": "\"'><img\\src=x>{{7*7}}<!--",
-    "\x1b[31mred\x07": r"\x1b[31mred\x07",
-}
+NAMES = ["<script>", "\"'><img\\src=x>{{7*7}}<!--", "&lt;"]
+ESCAPES = "\x1b[31mred\x07"
 DATA = ("/present", "/past/hour", "/past/day", "/past/week", "/metrics")
 
 
@@ -69,7 +66,7 @@ def test_the_page_follows_the_server_and_names_stay_text(site, page):
     for _ in range(10):
         site.submit("true", name="<b>wide", cpu="2")
     expect(page.locator("h1:visible")).to_have_text("3 running and 10 waiting")
-    expect(page.locator("#running li b")).to_have_text(list(NAMES.values()))
+    expect(page.locator("#running li b")).to_have_text(NAMES)
     first = page.locator("#waiting li").first
     expect(first).to_contain_text(site.item(running[-1] + 1)["reason"])
     expect(first).to_contain_text("starts in ~")
@@ -79,6 +76,10 @@ def test_the_page_follows_the_server_and_names_stay_text(site, page):
     expect(page.locator("#problems")).to_contain_text("<i>broken")
     expect(page.locator("#score .total")).to_be_visible()
     expect(page.locator("#usage canvas").first).to_be_visible()
+    with pytest.raises(RefusedError, match="control character"):
+        site.submit("true", name=ESCAPES)
+    site.post("/v1/policy", {"preset": "fair-share", "reason": f"<img src=x>{ESCAPES}"})
+    expect(page.locator("#policy")).to_contain_text(r"<img src=x>\x1b[31mred\x07")
     assert page.locator("main img, main script:not([type='application/json'])").count() == 0
     assert "\x1b" not in page.content()
 

@@ -1,4 +1,4 @@
-"""What the dashboard and the metrics cost does not grow with the cluster, the users or viewers."""
+"""The dashboard and the metrics over made-up views: large ones, and ones with any names."""
 
 import asyncio
 from types import SimpleNamespace
@@ -6,10 +6,15 @@ from types import SimpleNamespace
 from aiohttp.test_utils import make_mocked_request
 from prometheus_client.parser import text_string_to_metric_families
 
+from builders import cluster
+from histories import history, row
 from moorage.model.attempt import State
+from moorage.model.policy import Policy
+from moorage.server.dashboard import past, present
 from moorage.server.dashboard.feed import Feed
 from moorage.server.dashboard.nodes import nodes_section
 from moorage.server.metrics import metrics_handler
+from moorage.server.view import PolicyVersion
 
 
 def nodes(count):
@@ -35,6 +40,29 @@ def test_users_have_a_bounded_number_of_labels_over_all_scrapes():
         assert "moorage_memory_capacity_bytes" not in families
         labels |= {each.labels["user"] for each in families["moorage_user_work"]}
     assert len(labels) == 51
+
+
+def test_names_that_another_scheduler_admits_stay_text_in_every_part():
+    name, now = "<x>\x1b[2J\u202e\udcff", 1.8e9
+    item = {"id": 1, "name": name, "kind": "job", "user": name, "state": "waiting"}
+    item |= {"nodes": [name], "reason": name, "resources": {name: 1}}
+    ran = row(now - 9, now - 8, now - 1, name=name, user=name, nodes=name, state="failed")
+    view = SimpleNamespace(
+        cluster=cluster(1),
+        policy=Policy(),
+        trouble=name,
+        now=lambda: now,
+        counts=lambda: {(name, State.WAITING): 1, ("ana", State.WAITING): 1},
+        nodes=lambda: [nodes(1)[0] | {"name": name, "drained": True}],
+        status=lambda **_: {"now": now, "total": 2, "items": [item]},
+        history=lambda *_, **__: history(ran),
+        policies=lambda: [PolicyVersion(1, now, name, name, {"queue": {}})],
+        recall=lambda _: {"note": name + name},
+    )
+    parts = asyncio.run(present.sections(view)) | asyncio.run(past.sections(view, 3600))
+    showing = {place for place, html in parts.items() if r"&lt;x&gt;\x1b[2J\u202e\udcff" in html}
+    assert showing == {"opening", "nodes", "queue", "users", "policy", "timeline", "failures"}
+    assert not any(raw in html for html in parts.values() for raw in ("<x>", "\x1b", "\udcff"))
 
 
 def test_many_nodes_share_squares():
