@@ -27,7 +27,7 @@ class Forecast:
         self._allocator = allocator
         self._objective = objective
         self._origin, self._now = origin, now
-        self._down, self._free = allocator.down, allocator.services.free.copy()
+        self._closed, self._free = allocator.closed, allocator.services.free.copy()
         self._confinement = _Confinement(allocator)
         self._misfits: dict[Hashable, Step] = {}
 
@@ -49,7 +49,7 @@ class Forecast:
             for node in record.attempt.member_nodes
         ]
         free = self._free.copy()
-        free[list(self._down), 0] = -1
+        free[list(self._closed), 0] = -1
         cluster, now = self._allocator.cluster, self._now - self._origin
         if all(workflow.submit >= now for workflow in workflows):
             now = 0.0  # it binds nothing, and so this is the very problem that `plan` solves
@@ -57,8 +57,8 @@ class Forecast:
 
     def change(self) -> str | None:
         """What is no longer so in the cluster."""
-        if self._down != self._allocator.down:
-            return "nodes have gone down or come back"
+        if self._closed != self._allocator.closed:
+            return "nodes have closed or opened"
         if not np.array_equal(self._free, self._allocator.services.free):
             return "services have come or gone"
         if any(map(self._allocator.can_hold, self._misfits.values())):

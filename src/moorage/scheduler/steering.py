@@ -110,6 +110,8 @@ class Steering:
         self._release(leg)
         self.course.drop(leg)
         del self.legs[leg.run], leg.flow.legs[leg.task.name]
+        if leg.flow in self._newcomers and leg.flow.over:  # withdrawn before its first plan
+            self._newcomers.remove(leg.flow)
 
     def other_ended(self, run: Run) -> None:
         now = self._outbox.now

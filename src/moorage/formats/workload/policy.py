@@ -42,6 +42,8 @@ class PolicyBuilder:
         self._policy = replace(self._policy, cpu=replace(self._policy.cpu, **given(entry.cpu)))
         if entry.failover is not None:
             self._policy = replace(self._policy, failover=entry.failover)
+        if entry.preemption is not None:
+            self._policy = replace(self._policy, preemption=entry.preemption)
         self.defaults = self.defaults.model_copy(update=given(entry.defaults))
         if entry.objectives and entry.objectives.model_fields_set:
             self._policy = replace(self._policy, objectives=Objectives(**given(entry.objectives)))

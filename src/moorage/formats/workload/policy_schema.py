@@ -174,4 +174,5 @@ class Policy(Keyed):
     efficiency: dict[str, f.Weight | None] | None = None
     score: Score | None = None
     failover: f.Duration | None = None
+    preemption: f.Switch | None = None
     cpu: Cpu | None = None

@@ -75,6 +75,7 @@ class Step(Runnable):
     time_limit: f.TimeLimit | None = None
     runtime: f.Duration | None = None
     retries: f.Retries | None = None
+    preemptible: f.Switch | None = None
     partition: f.Word | None = None
 
 

@@ -168,6 +168,7 @@ class WorkBuilder:
             partition=entry.partition or "",
             runtime=entry.runtime,
             retries=_first(entry.retries, self._defaults.retries, 0),
+            preemptible=bool(entry.preemptible),
             process=self._process(place, entry, owner),
         )
         return self._admitted(place, step)

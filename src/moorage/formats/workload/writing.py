@@ -53,6 +53,7 @@ def policy_keys(policy: Policy) -> Keys:
         "score": _score(policy.scoring),
         "objectives": asdict(policy.objectives) if policy.objectives != stock.objectives else {},
         "failover": _duration(policy.failover) if policy.failover != stock.failover else {},
+        "preemption": policy.preemption,
         "cpu": _changed(policy.cpu, stock.cpu),
     }
     return {key: value for key, value in keys.items() if value}
