@@ -1,10 +1,10 @@
 """What advice from the first half of a log is worth on the second half.
 
-    advice.py LOGS [--steps N] [--seed N] [--for GOAL]...
+    advice.py LOGS [--steps N | --clock] [--seed N] [--for GOAL]...
 
 LOGS is a folder of SWF logs. `advise` sees only the earlier half of each log's jobs. Its policy
 file, EASY and `shortest-backfill` are then simulated on the later half. With steps no clock is
-read, so the figures are the same on every machine.
+read, so the figures are the same on every machine. With --clock, `advise` has its usual time.
 """
 
 import argparse
@@ -29,6 +29,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", type=Path)
     parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--clock", dest="steps", action="store_const", const=None)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--for", dest="goals", action="append")
     arguments = parser.parse_args()
@@ -47,7 +48,7 @@ def halves(workload: moorage.Workload) -> list[moorage.Workload]:
     return [replace(workload, log=workload.log.select(r)) for r in np.array_split(by_arrival, 2)]
 
 
-def table(logs: dict[str, list[moorage.Workload]], goal: str, steps: int, seed: int) -> bool:
+def table(logs: dict[str, list[moorage.Workload]], goal: str, steps: int | None, seed: int) -> bool:
     """Print it, and say whether every guard held."""
     print(
         f"\n| For {goal} | Verdict | EASY | Advised | Gain | Gain of shortest-backfill "

@@ -6,7 +6,7 @@ import moorage
 
 @pytest.fixture
 def site(tmp_path):
-    """Loads jobs as a log, with further files. Without any, the site has much to gain: no backfill."""
+    """Loads jobs as a log, with further files. Without any, the site does not backfill."""
 
     def site(rows, *texts, **flags):
         files = [tmp_path / f"file{n}" for n in range(len(texts) + 1)]
