@@ -11,6 +11,7 @@ from moorage.placement.problem import Layout, Placement
 from moorage.scheduler.actions import Solve
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.itinerary import Itinerary
+from moorage.scheduler.molds import owner_of
 from moorage.scheduler.outbox import Outbox
 from moorage.scheduler.proposal import Proposal, Question, Snapshot
 from moorage.scheduler.reservations import Reservation, attractions, reservations_for
@@ -119,6 +120,10 @@ class Cycles:
                 for node in reservation.nodes:
                     self._reserved_on[node].remove(reservation)
                 self._place(reservation.placement, "jobs have left the nodes reserved for it")
+            else:
+                weakest = min(reservation.services, key=lambda service: service.priority)
+                name = owner_of(weakest.name)
+                self._allocator.make_room(name, sorted(reservation.nodes), weakest.priority)
 
     def begin_if_needed(self) -> None:
         if self._in_flight:
@@ -131,7 +136,10 @@ class Cycles:
             snapshot = replace(self._allocator.snapshot(()), questions=questions)
             self._begin(snapshot, f"{self._put[0].service} is to change")
         elif self._cause:
-            self._begin(self._allocator.snapshot(self._waiting.values()), self._cause)
+            snapshot = self._allocator.snapshot(self._waiting.values())
+            levels = {service.priority for service in self._waiting.values()}
+            preemptible = {level: self._allocator.preemptible(level) for level in levels}
+            self._begin(replace(snapshot, preemptible=preemptible), self._cause)
             self._put, self._cause = [], None
 
     def why(self, name: str) -> str:

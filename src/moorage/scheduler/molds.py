@@ -69,6 +69,11 @@ def holdings_of(
     ]
 
 
+def owner_of(name: str) -> str:
+    """A stand-in is named by its service, a space and a number."""
+    return name.partition(" ")[0]
+
+
 def stand_in(
     name: str, counts: Mapping[Mold, int], running_on: Mapping[Mold, Sequence[str]] | None = None
 ) -> Service:

@@ -1,12 +1,15 @@
 """The solver's side of a cycle: from a snapshot to a proposal."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import median_low
 from threading import Event
+from typing import NamedTuple
 
 from moorage.ledger import Holding, Ledger
+from moorage.model.resources import Resources
 from moorage.placement.checker import check
 from moorage.placement.placers import BASELINES, PLACERS
 from moorage.placement.problem import Placement, Problem
@@ -18,6 +21,8 @@ from moorage.search.budget import Budget
 Question = Callable[[Place], Itinerary]
 """How a service that runs is to be changed."""
 
+_FEW_VICTIMS = (1, 2, 3, 4, 8)
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -26,6 +31,8 @@ class Snapshot:
     problem: Problem
     jobs: Mapping[Holding, float]
     """The running jobs in the problem's ledger, each with the time by which it will have ended."""
+    preemptible: Mapping[int, frozenset[Holding]] = field(default_factory=dict)
+    """The jobs that a service of each priority may stop."""
     questions: tuple[Question, ...] = ()
     """A cycle that has some places no services."""
 
@@ -40,6 +47,14 @@ class Proposal:
     answers: tuple[Itinerary, ...] = ()
 
 
+class _Prospect(NamedTuple):
+    least_priority: float
+    """Of the services that may count on it."""
+    ended: list[Holding]
+    stopped: list[Holding]
+    """Their tags still count, as preemption makes room and nothing else."""
+
+
 def propose(
     snapshot: Snapshot, budget: Budget, stop: Event | None = None, placer: str = "search"
 ) -> Proposal:
@@ -51,19 +66,48 @@ def propose(
     now = place_in_order(problem, lambda part: place(part, budget, stop))
     later: dict[str, Mapping[str, tuple[int, ...]]] = {}
     unplaced = dict(now.unplaced)
-    for horizon in _horizons(snapshot.jobs.values()):
+    for least, ended, stopped in _prospects(snapshot):
         placed = {**now.placement, **later}
-        waiting = tuple(service for service in problem.services if service.name not in placed)
+        waiting = tuple(s for s in problem.services if s.name not in placed and s.priority >= least)
         if not waiting:
-            break
-        rest = replace(problem, ledger=_ledger_at(horizon, snapshot, placed), services=waiting)
+            continue
+        rest = replace(problem, ledger=_ledger(snapshot, placed, ended, stopped), services=waiting)
         solution = place_in_order(rest, lambda part: place(part, budget, stop))
         # A reservation must not lean on a job, which may be gone when it comes due.
-        without_jobs = replace(rest, ledger=_ledger_at(math.inf, snapshot, placed))
+        without_jobs = replace(rest, ledger=_ledger(snapshot, placed, snapshot.jobs))
         if placer in BASELINES or not check(without_jobs, solution.placement).faults:
             later |= solution.placement
             unplaced |= solution.unplaced
     return Proposal(now.placement, later, {n: why for n, why in unplaced.items() if n not in later})
+
+
+def _prospects(snapshot: Snapshot) -> Iterator[_Prospect]:
+    """First by stopping ever more jobs on a node, and then by waiting ever longer."""
+    for priority, open_to in sorted(snapshot.preemptible.items(), reverse=True):
+        ranks = _ranks_by_size([job for job in snapshot.jobs if job in open_to], snapshot)
+        deepest = max(ranks.values(), default=0)
+        for most in (*(few for few in _FEW_VICTIMS if few < deepest), deepest) if ranks else ():
+            yield _Prospect(priority, [], [job for job, rank in ranks.items() if rank <= most])
+    for horizon in _horizons(snapshot.jobs.values()):
+        yield _Prospect(-math.inf, [j for j, end in snapshot.jobs.items() if end <= horizon], [])
+
+
+def _ranks_by_size(jobs: list[Holding], snapshot: Snapshot) -> dict[Holding, int]:
+    """1 for a job that is the largest on one of its nodes, 2 for a second largest, and so on."""
+    ledger = snapshot.problem.ledger
+
+    def size(job: Holding, node: int) -> float:
+        amounts = zip(ledger.cluster.vector(job.request) or (), ledger.capacity[node], strict=True)
+        return job.shares[node] * max(
+            (asked / int(has) for asked, has in amounts if has), default=0
+        )
+
+    ranks: dict[Holding, int] = {}
+    counted: Counter[int] = Counter()
+    for job, node in sorted(((j, n) for j in jobs for n in j.shares), key=lambda p: -size(*p)):
+        counted[node] += 1
+        ranks[job] = min(ranks.get(job, counted[node]), counted[node])
+    return ranks
 
 
 def _horizons(ends: Iterable[float]) -> list[float]:
@@ -73,12 +117,15 @@ def _horizons(ends: Iterable[float]) -> list[float]:
     return sorted({*([median_low(limited), limited[-1]] if limited else []), *times[-1:]})
 
 
-def _ledger_at(horizon: float, snapshot: Snapshot, placed: Placement) -> Ledger:
+def _ledger(
+    snapshot: Snapshot, placed: Placement, ended: Iterable[Holding], stopped: Sequence[Holding] = ()
+) -> Ledger:
     problem = snapshot.problem
     ledger = problem.ledger.copy()
-    for job, end in snapshot.jobs.items():
-        if end <= horizon:
-            ledger.remove(job)
+    for job in (*ended, *stopped):
+        ledger.remove(job)
+    for job in stopped:
+        ledger.add(replace(job, request=Resources(cpu=0)))
     for service in problem.services:
         if service.name in placed:
             for holding in problem.holdings(service, placed[service.name]):

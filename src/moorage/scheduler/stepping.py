@@ -92,6 +92,9 @@ class Stepper:
             self._berths.promise(deployment, seat, old.seat if old else None)
         if old and undertaking.cleared:
             self._supervisor.stop(old, undertaking.aim.value)
+        else:
+            node = self._allocator.cluster.index[seat.node]
+            self._allocator.make_room(deployment.name, [node], deployment.service.priority)
         return Progress.PENDING
 
     def _start(self, deployment: Deployment, old: Replica | None, seat: Seat, aim: Aim) -> None:

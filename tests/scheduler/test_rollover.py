@@ -1,0 +1,206 @@
+"""A changed service replaces its replicas one at a time, and drained nodes are left so too."""
+
+from pathlib import Path
+
+import pytest
+
+from builders import cluster, container, job, node, rule, service
+from fleet import Fleet
+from moorage.model.work import Process
+from moorage.scheduler.events import Held, Released
+
+APART = rule("web", max=0)
+
+
+def runs(version, probed=False):
+    return Process((version,), Path(), ready=("ping",) if probed else None)
+
+
+def web(version, *rules, probed=False, count=3, **options):
+    return service("web", *rules, count=count, process=runs(version, probed), **options)
+
+
+def test_each_old_replica_ends_before_its_successor_starts_and_the_next_waits_until_that_is_ready():
+    s = Fleet(cluster(3, cpu=1))
+    s.launch(web("v1", APART))
+    s.submit(job("eager"))
+    s.tell(s.revised(web("v2", APART, probed=True)))
+    s.tell(s.answer())
+    assert (len(s.stopping), s.revisions("web")) == (1, [0, 0, 0])
+    s.confirm()
+    s.wait(100)
+    assert s.revisions("web") == [0, 0, 1]
+    assert s.explain("web") == (
+        "rolls over to revision 1 with 2 old replicas left, and goes on once web/main/2 is ready"
+    )
+    s.ready("web/main/2")
+    assert s.revisions("web") == [0, 1, 1]
+    s.ready("web/main/1")
+    assert (s.revisions("web"), s.state("eager")) == ([1, 1, 1], "waiting")
+
+
+def test_unchanged_containers_stay_and_a_new_one_starts_before_the_one_that_it_replaces_stops():
+    s = Fleet(cluster(2))
+    s.launch(service("shop", containers=[container("db"), container("app", count=2)]))
+    db = s.replicas("shop")["shop/db/0"]
+    s.revise(service("shop", containers=[container("db"), container("api", count=2)]))
+    assert list(s.replicas("shop")) == ["shop/api/0", "shop/app/0", "shop/app/1", "shop/db/0"]
+    s.wait(10)
+    assert list(s.replicas("shop")) == ["shop/api/0", "shop/api/1", "shop/db/0"]
+    assert s.replicas("shop")["shop/db/0"] == db
+
+
+@pytest.mark.parametrize("change", [{"cpu": 3}, {"gpu": 1}, {"count": 9}])
+def test_nothing_is_stopped_for_a_revision_of_which_only_some_would_fit(change):
+    s = Fleet(cluster(2))
+    s.launch(web("v1"))
+    before = s.replicas("web")
+    s.revise(web("v2", **change))
+    s.wait(100)
+    assert s.replicas("web") == before
+    assert s.explain("web").startswith(
+        "keeps 3 old replicas, as revision 1 cannot be placed: needs"
+    )
+
+
+def test_it_goes_ahead_once_there_is_room():
+    s = Fleet(cluster(2))
+    s.launch(web("v1", APART, count=2), service("other", cpu=3))
+    s.revise(web("v2", APART, count=2, cpu=2))
+    assert s.revisions("web") == [0, 0]
+    s.scale("other", 0)
+    s.wait(10)
+    assert s.revisions("web") == [1, 1]
+
+
+def test_the_old_replica_serves_while_jobs_leave_the_room_that_its_successor_needs():
+    s = Fleet(cluster(1))
+    s.launch(web("v1", count=1))
+    s.submit(job("a", runtime=5), job("b", cpu=2, runtime=10), job("next", runtime=1))
+    s.revise(web("v2", count=1, cpu=4))
+    s.wait(9)
+    assert (s.revisions("web"), s.state("next")) == ([0], "waiting")
+    assert s.explain("web").endswith("waits for jobs to leave n1")
+    s.wait(1)
+    assert s.revisions("web") == [1]
+
+
+def test_fewer_and_larger_replicas_take_the_room_of_those_that_go():
+    s = Fleet(cluster(1))
+    s.launch(web("v1", count=4))
+    s.revise(web("v2", count=2, cpu=2))
+    s.wait(20)
+    assert s.revisions("web") == [1, 1]
+
+
+def test_a_new_constraint_restarts_only_the_replicas_that_must_move():
+    s = Fleet(cluster(2))
+    s.drain("n2")
+    s.launch(web("v1", count=2))
+    s.drain()
+    s.revise(web("v1", rule("web", max=1), count=2))
+    assert len(s.starts) == 2
+    s.revise(web("v1", APART, count=2))
+    s.wait(10)
+    assert (len(s.starts), s.nodes("web")) == (3, ["n1", "n2"])
+
+
+def crash_until_given_up(s):
+    s.launch(web("v1", retries=1))
+    s.revise(web("v2", retries=1))
+    for _ in range(2):
+        s.wait(1)
+        s.crash("web/main/2")
+
+
+@pytest.mark.parametrize("rebuilt", [False, True])
+def test_a_revision_that_crashes_halts_the_rollover_and_the_old_one_can_be_put_back(rebuilt):
+    s = Fleet(cluster(1))
+    crash_until_given_up(s)
+    if rebuilt:
+        s.rebuild()
+    s.wait(1000)
+    assert s.revisions("web") == [0, 0]
+    assert s.explain("web") == (
+        "its rollover has halted: web/main/2 exited with 1 (try 2 in a row), "
+        "and stays down until the service is submitted again"
+    )
+    s.revise(web("v1", retries=1))
+    assert s.revisions("web") == [0, 0, 2]
+
+
+def test_a_halted_rollover_stays_halted_across_a_scale_a_drain_and_a_reboot():
+    s = Fleet(cluster(2))
+    crash_until_given_up(s)
+    s.drain("n1")
+    s.wait(100)
+    s.rebuild(reboot=True)
+    s.wait(100)
+    assert (s.revisions("web"), s.nodes("web")) == ([0, 0], ["n2", "n2"])
+    s.scale("web", 4)
+    s.wait(1)
+    s.crash("web/main/2")
+    s.wait(20)
+    assert s.revisions("web") == [0, 0, 2]
+
+
+def test_a_hold_pauses_a_rollover():
+    s = Fleet(cluster(1))
+    s.launch(web("v1"))
+    s.revise(web("v2"))
+    s.order(Held("web"))
+    s.wait(100)
+    assert s.revisions("web") == [0, 0, 1]
+    assert s.explain("web") == "is held, so revision 1 waits for its release"
+    s.order(Released("web"))
+    s.wait(10)
+    assert s.revisions("web") == [1, 1, 1]
+
+
+def test_a_rebuild_between_a_stop_and_its_end_takes_no_second_replica_down():
+    s = Fleet(cluster(1))
+    s.launch(web("v1", retries=0))
+    s.tell(s.revised(web("v2", retries=0)))
+    s.tell(s.answer())
+    s.rebuild()
+    s.tell(s.answer())
+    assert len(s.stopping) == 1
+    s.confirm()
+    s.wait(10)
+    assert (s.revisions("web"), len(s.starts)) == ([1, 1, 1], 6)
+
+
+def test_replicas_leave_a_drained_node_one_at_a_time():
+    s = Fleet(cluster(2))
+    s.drain("n2")
+    s.launch(web("v1", count=2, probed=True))
+    s.drain("n1")
+    s.rebuild()
+    s.wait(100)
+    assert s.nodes("web") == ["n1", "n2"]
+    s.ready("web/main/1")
+    assert s.nodes("web") == ["n2", "n2"]
+
+
+def test_a_replica_with_nowhere_to_go_stays_until_there_is_somewhere():
+    s = Fleet(cluster(3))
+    s.drain("n3")
+    s.launch(web("v1", APART, count=2))
+    s.drain("n1", "n3")
+    assert len(s.starts) == 2
+    assert s.explain("web").endswith(
+        "on n1, though drained: no other node has room for it within the hard constraints"
+    )
+    s.drain("n1")
+    assert s.nodes("web") == ["n2", "n3"]
+
+
+def test_a_replica_moves_where_those_that_need_it_still_have_it():
+    nodes = [node("n1"), node("n2", tagged="ssd"), node("n3", cpu=64)]
+    s = Fleet(cluster(nodes, groups={"rack": {"r1": ["n1", "n2"], "r2": ["n3"]}}))
+    s.drain("n2", "n3")
+    s.launch(service("db"))
+    s.drain()
+    s.launch(service("app", rule("ssd", min=1), rule("db", min=1, scope="rack")))
+    s.drain("n1")
+    assert s.nodes("db") == ["n2"]
