@@ -6,7 +6,10 @@ import pytest
 from moorage.advisor.knobs import Space
 from moorage.advisor.merit import Merit
 from moorage.advisor.search import Evolution
-from moorage.model.queueing import Order, QueuePolicy
+from moorage.advisor.spaces import space_of
+from moorage.model.policy import Policy
+from moorage.model.presets import STOCK_SLURM
+from moorage.model.queueing import DAY, Order, QueuePolicy
 from moorage.search.budget import Budget, Meter
 
 LADDERS = {f"order.{name}": range(10) for name in ("size", "fair_share", "first_job")}
@@ -49,3 +52,9 @@ def test_a_value_of_the_sites_own_stays_on_the_ladder():
     current = QueuePolicy(order=Order(size=2.5), starvation=777)
     space = Space(current, {**LADDERS, "starvation": [60, None]})
     assert space.policy(space.origin) == current
+
+
+def test_slurms_backfill_window_may_only_grow():
+    space, _ = space_of(Policy(queue=STOCK_SLURM), longest_wait=DAY, margin=0.25)
+    (windows,) = (knob.ladder for knob in space.knobs if knob.path == "scan.window")
+    assert min(windows) == STOCK_SLURM.scan.window < max(windows)

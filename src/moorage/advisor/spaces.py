@@ -24,6 +24,7 @@ from moorage.model.queueing import (
 
 _PRESETS = ("shortest-backfill", "efficiency", "fair-share", "easy")
 _HALF_LIVES = (DAY, WEEK, 30 * DAY)
+_WINDOWS = (6 * HOUR, DAY, 2 * DAY, 4 * DAY, WEEK, 2 * WEEK)
 _LATEST_RESCUE = 0.4
 """Of the longest wait that the guard allows. A starved job still has to wait for its cores."""
 _USUAL_WEIGHT = 10_000
@@ -94,7 +95,8 @@ def _of_slurm(
         "half_life": list(_HALF_LIVES),
     }
     if queue.scan:
-        ladders["scan.window"] = [HOUR, 6 * HOUR, DAY, 2 * DAY, 4 * DAY, WEEK, 2 * WEEK]
+        # A shorter window gains by denying blocked jobs their reservations, and so starves them.
+        ladders["scan.window"] = [each for each in _WINDOWS if each > queue.scan.window]
         ladders["scan.jobs"] = [100, 200, 500, 1_000, 2_000]
         ladders["scan.jobs_per_user"] = [5, 10, 20, 50, 100, None]
     backfilling = queue
