@@ -78,3 +78,15 @@ def test_a_replica_moves_off_a_node_that_the_cluster_no_longer_has():
     s.rebuild(cluster=cluster([node("n1")]))
     s.wait(1)
     assert s.nodes("web") == ["n1", "n1"]
+
+
+def test_replicas_that_need_each_other_return_together_when_their_node_opens_again():
+    s = Fleet(cluster(1))
+    s.launch(service("web", rule("web", min=1), count=2))
+    s.drain("n1")
+    s.rebuild(reboot=True)
+    s.rebuild()
+    s.wait(100)
+    assert s.explain("web").startswith("web/main/0 has lost its place on n1")
+    s.drain()
+    assert s.nodes("web") == ["n1", "n1"]

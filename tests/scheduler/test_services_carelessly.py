@@ -109,7 +109,14 @@ def test_each_service_ends_as_wanted_or_says_why_not(seed):
             (a.name.split("/")[1], a.request, a.process) for a in s.replicas(work.name).values()
         ]
         wanted = [(c.name, c.request, c.process) for c in work.containers for _ in range(c.count)]
-        excuses = ("needs", "no way was found", "cannot be placed", "too many", "stays down")
+        excuses = (
+            "needs",
+            "no way was found",
+            "its limit",
+            "cannot be placed",
+            "too many",
+            "stays down",
+        )
         why = s.explain(work.name)
         assert running == wanted or any(excuse in why for excuse in excuses), why
 

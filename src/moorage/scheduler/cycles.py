@@ -10,11 +10,11 @@ from moorage.model.work import Service
 from moorage.placement.problem import Layout, Placement
 from moorage.scheduler.actions import Solve
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.itinerary import Itinerary
-from moorage.scheduler.molds import owner_of
 from moorage.scheduler.outbox import Outbox
 from moorage.scheduler.proposal import Proposal, Question, Snapshot
 from moorage.scheduler.reservations import Reservation, attractions, reservations_for
+from moorage.scheduler.serving.itinerary import Itinerary
+from moorage.scheduler.serving.molds import owner_of
 
 
 class _Inquiry(NamedTuple):

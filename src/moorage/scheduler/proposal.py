@@ -13,9 +13,9 @@ from moorage.model.resources import Resources
 from moorage.placement.checker import check
 from moorage.placement.placers import BASELINES, PLACERS
 from moorage.placement.problem import Placement, Problem
-from moorage.scheduler.itinerary import Itinerary
 from moorage.scheduler.precedence import place_in_order
-from moorage.scheduler.surroundings import Place
+from moorage.scheduler.serving.itinerary import Itinerary
+from moorage.scheduler.serving.surroundings import Place
 from moorage.search.budget import Budget
 
 Question = Callable[[Place], Itinerary]

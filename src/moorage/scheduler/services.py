@@ -9,17 +9,17 @@ from moorage.model.work import Service
 from moorage.placement.problem import Layout
 from moorage.scheduler.actions import Concluded
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.berths import Berths
 from moorage.scheduler.cycles import Cycles
-from moorage.scheduler.deployment import Deployment
 from moorage.scheduler.gate import Gate
-from moorage.scheduler.launcher import Launcher
 from moorage.scheduler.outbox import Outbox
-from moorage.scheduler.reconciler import Reconciler
-from moorage.scheduler.replica_records import restore
-from moorage.scheduler.service_reasons import Narrator
+from moorage.scheduler.serving.berths import Berths
+from moorage.scheduler.serving.deployment import Deployment
+from moorage.scheduler.serving.launcher import Launcher
+from moorage.scheduler.serving.narrator import Narrator
+from moorage.scheduler.serving.recollection import restore
+from moorage.scheduler.serving.reconciler import Reconciler
+from moorage.scheduler.serving.supervisor import Supervisor
 from moorage.scheduler.standing import Standing
-from moorage.scheduler.supervisor import Supervisor
 
 
 class Services:
@@ -43,7 +43,7 @@ class Services:
         self._narrator = Narrator(berths, self._reconciler)
         self._allocator = allocator
         self._ahead = ahead
-        self._restored: list[Deployment] = []
+        self._astray: dict[Deployment, None] = {}  # whose replicas may go back to their nodes
 
     @property
     def waiting(self) -> int:
@@ -80,7 +80,7 @@ class Services:
         self._ahead.meet(service.name)
         self.supervisor.watch(deployment)
         self._reconciler.reconsider(deployment)
-        self._restored.append(deployment)
+        self._astray[deployment] = None
         if failure:
             self.supervisor.wind_up(deployment, failure)
 
@@ -129,6 +129,7 @@ class Services:
         for deployment in self.supervisor.launched.values():
             if deployment.ending is None:
                 self._reconciler.nodes_changed(deployment)
+                self._astray[deployment] = None
 
     def nodes_changed(self) -> None:
         self.drain()
@@ -136,8 +137,8 @@ class Services:
 
     def advance(self) -> None:
         """The services' part of a pass, before jobs are started."""
-        restored, self._restored = self._restored, []
-        for deployment in restored:
+        astray, self._astray = self._astray, {}
+        for deployment in astray:
             if deployment.ending is None:
                 self._bring_back(deployment)
         self._reconciler.advance()
@@ -206,13 +207,15 @@ class Services:
         self.supervisor.drop(deployment, needless, "was no longer wanted")
 
     def _bring_back(self, deployment: Deployment) -> None:
-        """What was down at a restore goes after all that runs has retaken its place."""
+        """Together if they can, as they may need each other. The solver places each alone."""
         down = [replica for replica in deployment.replicas if not replica.seated]
         if down and not self._berths.retake(deployment, down):
             self._berths.displace([r for r in down if not self._berths.retake(deployment, [r])])
         for replica in down:
             if replica.seated and not replica.given_up:
                 self.supervisor.restart(replica)
+        if any(replica.seated for replica in down):
+            self.cycles.stir(f"{deployment.name} is back")
 
     def _placed(self, name: str, layout: Layout, cause: str) -> None:
         named = self._allocator.cluster.named(layout)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.berths import Berths
-from moorage.scheduler.deployment import Deployment, Replica
-from moorage.scheduler.itinerary import Step
-from moorage.scheduler.molds import Seat
-from moorage.scheduler.supervisor import Supervisor
+from moorage.scheduler.serving.berths import Berths
+from moorage.scheduler.serving.deployment import Deployment, Replica
+from moorage.scheduler.serving.itinerary import Step
+from moorage.scheduler.serving.molds import Seat
+from moorage.scheduler.serving.supervisor import Supervisor
 
 
 class Aim(Enum):

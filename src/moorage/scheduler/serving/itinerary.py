@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from moorage.scheduler.molds import Seat
-from moorage.scheduler.surroundings import Surroundings
+from moorage.scheduler.serving.molds import Seat
+from moorage.scheduler.serving.surroundings import Surroundings
 
 Seats = Mapping[str, Seat]
 """By the name of the replica."""

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from moorage.model import wording
 from moorage.model.attempt import State
-from moorage.scheduler.berths import Berths
-from moorage.scheduler.deployment import Deployment, Replica
-from moorage.scheduler.reconciler import Change, Reconciler
+from moorage.scheduler.serving.berths import Berths
+from moorage.scheduler.serving.deployment import Deployment, Replica
+from moorage.scheduler.serving.reconciler import Change, Reconciler
+from moorage.scheduler.serving.stepping import Aim
 from moorage.scheduler.standing import Standing
-from moorage.scheduler.stepping import Aim
 
 _REPLICAS_SHOWN = 10
 

@@ -11,7 +11,7 @@ from moorage.model.constraint import Constraint, Tags
 from moorage.model.work import Service
 from moorage.placement.breaches import Scene
 from moorage.placement.problem import Problem, Solution
-from moorage.scheduler.molds import Mold, Seat, holdings_of
+from moorage.scheduler.serving.molds import Mold, Seat, holdings_of
 
 Place = Callable[[Problem], Solution]
 

@@ -10,7 +10,7 @@ from moorage.model.resources import Resources
 from moorage.model.results import NamedLayout
 from moorage.model.work import Service
 from moorage.scheduler.actions import Concluded
-from moorage.scheduler.molds import Mold, Seat
+from moorage.scheduler.serving.molds import Mold, Seat
 
 STEADY_AFTER = 30.0
 """A replica that has run for this many seconds is forgiven its earlier ends."""

@@ -8,15 +8,20 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.berths import Berths
 from moorage.scheduler.cycles import Cycles
-from moorage.scheduler.deployment import Deployment, Replica
-from moorage.scheduler.itinerary import Itinerary, Step
 from moorage.scheduler.outbox import Outbox
 from moorage.scheduler.proposal import Question
-from moorage.scheduler.replanning import Case, plan_evacuation, plan_rollover, plan_shrinking
-from moorage.scheduler.stepping import Aim, Progress, Stepper, Undertaking
-from moorage.scheduler.supervisor import Supervisor
+from moorage.scheduler.serving.berths import Berths
+from moorage.scheduler.serving.deployment import Deployment, Replica
+from moorage.scheduler.serving.itinerary import Itinerary, Step
+from moorage.scheduler.serving.replanning import (
+    Case,
+    plan_evacuation,
+    plan_rollover,
+    plan_shrinking,
+)
+from moorage.scheduler.serving.stepping import Aim, Progress, Stepper, Undertaking
+from moorage.scheduler.serving.supervisor import Supervisor
 
 
 @dataclass(slots=True, eq=False)

@@ -7,11 +7,11 @@ from dataclasses import replace
 from moorage.model.attempt import State
 from moorage.scheduler.actions import Concluded, Keep, Start, Stop
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.berths import Berths
-from moorage.scheduler.deployment import STEADY_AFTER, Deployment, Replica
 from moorage.scheduler.events import Ended
 from moorage.scheduler.gate import Gate
 from moorage.scheduler.outbox import Outbox
+from moorage.scheduler.serving.berths import Berths
+from moorage.scheduler.serving.deployment import STEADY_AFTER, Deployment, Replica
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 60.0
 BLAMELESS = (State.CANCELLED, State.LOST)

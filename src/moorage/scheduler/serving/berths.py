@@ -8,9 +8,9 @@ from moorage.model.resources import Resources
 from moorage.model.results import NamedLayout
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.cycles import Cycles
-from moorage.scheduler.deployment import Deployment, Replica
-from moorage.scheduler.molds import Mold, Seat, holdings_of, stand_in
-from moorage.scheduler.surroundings import Surroundings
+from moorage.scheduler.serving.deployment import Deployment, Replica
+from moorage.scheduler.serving.molds import Mold, Seat, holdings_of, stand_in
+from moorage.scheduler.serving.surroundings import Surroundings
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +115,7 @@ class Berths:
             return False
         for replica in replicas:
             replica.seated = True
+            self.withdraw(deployment, replica)
         self.book(deployment)
         return True
 

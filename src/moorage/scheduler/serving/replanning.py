@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import islice
 
 from moorage.placement.problem import Solution
-from moorage.scheduler.itinerary import Itinerary, Seats, Step, route
-from moorage.scheduler.molds import Mold, Seat, stand_in
-from moorage.scheduler.surroundings import Place, Surroundings
+from moorage.scheduler.serving.itinerary import Itinerary, Seats, Step, route
+from moorage.scheduler.serving.molds import Mold, Seat, stand_in
+from moorage.scheduler.serving.surroundings import Place, Surroundings
 
 _CHOICES = 16
 """Among how many harmless drops the soft constraints choose."""

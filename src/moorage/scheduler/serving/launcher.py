@@ -11,10 +11,10 @@ from moorage.model.results import NamedLayout
 from moorage.scheduler.actions import Concluded, Keep
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.cycles import Cycles
-from moorage.scheduler.deployment import Deployment
 from moorage.scheduler.gate import Gate
 from moorage.scheduler.outbox import Outbox
-from moorage.scheduler.supervisor import Supervisor
+from moorage.scheduler.serving.deployment import Deployment
+from moorage.scheduler.serving.supervisor import Supervisor
 
 
 class Launcher:

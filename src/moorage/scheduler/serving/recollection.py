@@ -7,9 +7,9 @@ from itertools import takewhile
 from moorage.model.attempt import Record, State
 from moorage.model.work import Container, Service
 from moorage.scheduler.actions import Concluded
-from moorage.scheduler.deployment import STEADY_AFTER, Deployment, Replica
-from moorage.scheduler.molds import Mold
-from moorage.scheduler.supervisor import BLAMELESS, failure
+from moorage.scheduler.serving.deployment import STEADY_AFTER, Deployment, Replica
+from moorage.scheduler.serving.molds import Mold
+from moorage.scheduler.serving.supervisor import BLAMELESS, failure
 
 _Molds = dict[tuple[int, str], Mold]
 """By revision and container."""

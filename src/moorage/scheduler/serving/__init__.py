@@ -1,0 +1,1 @@
+"""The life of a service: its launch, its replicas, and the changes to it while it runs."""
