@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from moorage.model.history import Floats, Ints
+from moorage.search.arrays import ints
 from moorage.workflow.encoding import Encoding
 from moorage.workflow.graph import Draft, Graph
 from moorage.workflow.lister import Lister
@@ -17,7 +18,8 @@ _PROBES = 50_000
 
 def lister_for(encoding: Encoding, graph: Graph | None = None) -> Lister:
     columns = encoding.columns
-    transfers = columns.wires.most.seconds(columns.size).sum()
+    latency, per_byte = columns.wires.most
+    transfers = latency * len(columns.size) + per_byte * columns.size.sum()
     horizon = columns.release.max() + (columns.costs.most.sum() + transfers) / 100
     return Lister(graph or encoding.graph, Draft(encoding.graph.tasks), horizon)
 
@@ -30,7 +32,9 @@ def listed(lister: Lister, order: Ints, nodes: Ints | int = -1) -> Draft:
     lister.clear()
     for first in range(0, draft.tasks, chunk):
         lister.place_all(first, min(first + chunk, draft.tasks))
-    return finished(lister)
+    result = draft.copy()
+    result.sort(ints(draft.tasks))
+    return result
 
 
 def free_first(encoding: Encoding, priority: Floats) -> Ints:
