@@ -2,19 +2,25 @@
 
 import asyncio
 import os
+import time
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 import logs
 import moorage
+from moorage.model.attempt import Attempt, Kind, Record, State
 from moorage.model.errors import MoorageError
 from moorage.model.presets import with_preset
 from moorage.model.queueing import DAY, HOUR, WEEK, Limit
+from moorage.model.resources import MILLI, Resources
 from moorage.server.autopilot import decisions
 from moorage.server.autopilot.decisions import Decision
 from moorage.server.autopilot.pilot import Pilot, autopilot
 from moorage.server.recent import recent
+from moorage.server.store import Store
+from servers import Served, eventually
 from simulated_server import SimulatedServer, fly, review
 
 STEPS = 12
@@ -219,3 +225,36 @@ def test_a_change_that_cannot_be_stored_is_not_remembered_as_made(site, monkeypa
     with pytest.raises(MoorageError):
         pilot.carry_out(pilot.situation(server.history()), decision)
     assert pilot.is_due()
+
+
+def store_history(served, work, history):
+    """As attempts of this work, of which the last has just ended."""
+    shift = time.time() - history.end.max()
+    times = (history.submit + shift, history.start + shift, history.end + shift)
+    rows = zip(*times, history.count, history.time_limit, history.user.tolist(), strict=True)
+    with closing(Store(served.home.store)) as store, store.transaction():
+        for n, (submit, start, end, cores, limit, user) in enumerate(rows, 100):
+            asked = {"request": Resources(int(cores) * MILLI), "time_limit": limit, "user": user}
+            attempt = Attempt(id=n, work_id=work, kind=Kind.JOB, name=f"{work}:old[{n}]", **asked)
+            record = Record(attempt=attempt, state=State.SUCCEEDED, submit=submit, eligible=submit)
+            store.put_record(replace(record, start=start, end=end), end)
+
+
+def test_a_real_server_tunes_itself_only_when_told_to_and_can_be_overruled(site, tmp_path):
+    history = moorage.simulate(site("fcfs")).history
+    with Served(tmp_path, "--nodes", f"1x{logs.CORES}", "--policy", "fcfs") as served:
+        work = served.wait(served.submit("true"))["id"]
+        assert served.get("/v1/policy")["autopilot"] is None
+        served.stop()
+        store_history(served, work, history)
+        served.arguments += ("--autopilot",)
+        served.start()
+        said = eventually(lambda: served.get("/v1/policy")["autopilot"], "a review")
+        last = served.get("/v1/policy")["versions"][-1]
+        assert (last["by"], last["reason"]) == ("autopilot", said)
+
+        served.post("/v1/policy/rollback")
+        served.kill()
+        served.start()
+        eventually(lambda: "The operator" in served.get("/v1/policy")["autopilot"], "a review")
+        assert served.get("/v1/policy")["policy"]["queue"]["backfill"] == "none"

@@ -57,7 +57,7 @@ def test_names_that_another_scheduler_admits_stay_text_in_every_part():
         status=lambda **_: {"now": now, "total": 2, "items": [item]},
         history=lambda *_, **__: history(ran),
         policies=lambda: [PolicyVersion(1, now, name, name, {"queue": {}})],
-        recall=lambda _: {"note": name + name},
+        recall=lambda _: {"note": name + name, "time": now},
     )
     parts = asyncio.run(present.sections(view)) | asyncio.run(past.sections(view, 3600))
     showing = {place for place, html in parts.items() if r"&lt;x&gt;\x1b[2J\u202e\udcff" in html}

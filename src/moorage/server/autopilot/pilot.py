@@ -57,8 +57,14 @@ class Pilot:
 
     def note(self, decision: Decision) -> None:
         view = self._view
-        memory = {"format": _FORMAT, "note": decision.note, "next": view.now() + decision.pause}
-        view.remember(AUTOPILOT, memory | {"version": view.policies()[-1].version})
+        memory = {
+            "format": _FORMAT,
+            "note": decision.note,
+            "time": view.now(),
+            "next": view.now() + decision.pause,
+            "version": view.policies()[-1].version,
+        }
+        view.remember(AUTOPILOT, memory)
 
 
 @asynccontextmanager

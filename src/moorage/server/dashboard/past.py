@@ -64,7 +64,7 @@ def _drawn(
     if not len(history):
         yield (
             "stretch",
-            fragment("vacant", text=f"Nothing has run in the last {duration(seconds)}."),
+            fragment("vacant", text="Nothing has run in this time."),
         )
         return
     yield "stretch", fragment("stretch", most=_MOST_ATTEMPTS if since > now - seconds else None)

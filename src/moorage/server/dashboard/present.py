@@ -118,8 +118,9 @@ def _users(counts: Counts) -> Markup:
 def _policy(view: View) -> Markup:
     versions = view.policies()
     latest = [(each, phrases.moment(each.time)) for each in versions[: -_MOST_VERSIONS - 1 : -1]]
-    memory = view.recall(AUTOPILOT) or {}
-    note = memory.get("note") if memory.get("note") != versions[-1].reason else None
+    review, note = view.recall(AUTOPILOT), ""
+    if review and review["note"] != versions[-1].reason:
+        note = f"The autopilot, at {phrases.moment(review['time'])}: {review['note']}"
     settings = list(_settings(versions[-1].keys["queue"]))
     return fragment("policy", versions=latest, settings=settings, note=note)
 

@@ -61,7 +61,7 @@ def _token(view: View) -> str:
     """It outlasts a restart, and with it bookmarks and Prometheus's settings."""
     if kept := view.recall("dashboard"):
         return str(kept["token"])
-    token = secrets.token_urlsafe(24)
+    token = secrets.token_hex(16)
     with suppress(MoorageError):  # On a full disk it serves for this run.
         view.remember("dashboard", {"token": token})
     return token

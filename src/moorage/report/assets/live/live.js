@@ -20,7 +20,8 @@
       details.open = open.has(key(details));
       if (key(details) === focused) details.firstElementChild.focus({ preventScroll: true });
     }
-    place.querySelector(".scroller")?.scrollTo(scrolled, 0);
+    // On a narrow screen, the timeline opens at the present.
+    place.querySelector(".scroller")?.scrollTo(scrolled ?? 1e6, 0);
     moorage.mount(place);
     shown.set(name, html);
   }
