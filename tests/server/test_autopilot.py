@@ -178,7 +178,7 @@ def test_a_long_history_is_cut_to_its_latest_attempts(site):
 
 def first_note(server):
     async def flight():
-        async with asyncio.timeout(120), autopilot(server):
+        async with asyncio.timeout(300), autopilot(server):
             while not server.recall("autopilot"):
                 await asyncio.sleep(0.05)
 
@@ -240,8 +240,9 @@ def store_history(served, work, history):
             store.put_record(replace(record, start=start, end=end), end)
 
 
-def test_a_real_server_tunes_itself_only_when_told_to_and_can_be_overruled(site, tmp_path):
-    history = moorage.simulate(site("fcfs")).history
+def test_a_real_server_tunes_itself_when_told_to_and_can_be_overruled(site, tmp_path, monkeypatch):
+    monkeypatch.setattr("servers.PATIENCE", 300)  # A review gives way to all else on the machine.
+    history = moorage.simulate(site("fcfs", logs.jobs())).history
     with Served(tmp_path, "--nodes", f"1x{logs.CORES}", "--policy", "fcfs") as served:
         work = served.wait(served.submit("true"))["id"]
         assert served.get("/v1/policy")["autopilot"] is None
