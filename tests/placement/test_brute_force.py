@@ -86,11 +86,16 @@ def rebalancings(draw):
     def running(entry):
         return replace(entry, running_on=tuple(draw(some(st.sampled_from(names), 0, entry.count))))
 
+    def fleeting(rule):
+        return replace(rule, lasting=not (rule.hard and draw(st.booleans())))
+
+    def changed(service):
+        containers, own = map(running, service.containers), map(fleeting, service.constraints)
+        return replace(service, containers=tuple(containers), constraints=tuple(own))
+
     return replace(
         problem,
-        services=tuple(
-            replace(s, containers=tuple(map(running, s.containers))) for s in problem.services
-        ),
+        services=tuple(map(changed, problem.services)),
         max_moves=draw(st.sampled_from([0, 1, 2, None])),
         closed=draw(st.frozensets(st.integers(0, len(names) - 1), max_size=1)),
         shrink=draw(st.booleans()),

@@ -27,6 +27,8 @@ class Holding:
     tags: Tags = frozenset()
     constraints: tuple[Constraint, ...] = ()
     """Those that bind these containers, and so every newcomer that they count."""
+    ambient: bool = False
+    """Whether they are left out of `residents`, as they keep no node in use."""
 
 
 _Duty = tuple[Constraint, Tags]
@@ -36,7 +38,7 @@ _Duty = tuple[Constraint, Tags]
 def _demand_of(constraint: Constraint) -> Constraint:
     """Without the subject, which has chosen its holdings already. Services that ask the same of
     their own containers name different subjects, and would each be a duty of their own."""
-    return Constraint(constraint.options, weight=constraint.weight)
+    return Constraint(constraint.options, weight=constraint.weight, wording=constraint.wording)
 
 
 class Ledger:
@@ -156,7 +158,7 @@ class Ledger:
         vector = np.array(self.cluster.vector(holding.request), dtype=np.int64)
         for node, containers in holding.shares.items():
             self.free[node] -= sign * containers * vector
-            self.residents[node] += sign * containers
+            self.residents[node] += 0 if holding.ambient else sign * containers
         for tag in holding.tags:
             self._carriers.add(tag, {holding: 1}, sign)
             self._tag_shares.add(tag, holding.shares, sign)

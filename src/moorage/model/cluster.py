@@ -10,6 +10,11 @@ from moorage.model.resources import CPU, MEMORY, Resources
 NODE, RACK = "node", "rack"
 
 
+def own_tag(node: str) -> str:
+    """The tag by which a constraint names one node. No other node is alike in that."""
+    return f"node {node}"
+
+
 @dataclass(frozen=True, slots=True)
 class Node:
     name: str
@@ -69,6 +74,8 @@ class Cluster:
     partitions: Mapping[str, Partition] = field(default_factory=dict)
     network: Network | None = None
     """Without one, transfers are free."""
+    failure_domains: tuple[str, ...] | None = None
+    """The groups whose sets fail as one, if not all are of that kind."""
 
     @cached_property
     def index(self) -> Mapping[str, int]:
@@ -90,6 +97,10 @@ class Cluster:
         }
         return {name: self._scope(sets) for name, sets in {**implied, **self.groups}.items()}
 
+    @property
+    def domains(self) -> tuple[str, ...]:
+        return tuple(self.groups) if self.failure_domains is None else self.failure_domains
+
     def total(self, resource: str) -> int:
         return sum(node.capacity[resource] for node in self.nodes)
 
@@ -100,10 +111,11 @@ class Cluster:
         return None if others else vector
 
     def members(self, name: str) -> tuple[str, ...]:
-        """The nodes that a name stands for: a node, `GROUP/SET`, or a set of just one group."""
+        """The nodes that a name stands for: a node, a set of just one group, or `GROUP/SET`,
+        which may also be written as a label is, `GROUP=SET`."""
         if name in self.index:
             return (name,)
-        group, _, key = name.rpartition("/")
+        group, _, key = name.rpartition("=" if "=" in name else "/")
         found = [sets[key] for g, sets in self.groups.items() if key in sets and group in ("", g)]
         return found[0] if len(found) == 1 else ()
 

@@ -51,6 +51,10 @@ class Constraint:
     subject: Tags = frozenset()
     weight: float | None = None
     """What breaking it costs. Without one it is hard."""
+    lasting: bool = True
+    """If not, it binds a container as that arrives on a node, and no longer once it runs there."""
+    wording: str = ""
+    """How its author knows it, if it was translated, as in `nodeSelector disk=ssd`."""
 
     @property
     def hard(self) -> bool:
@@ -65,7 +69,7 @@ class Constraint:
             tuple(replace(t, target=frozenset(tags.get(g, g) for g in t.target)) for t in option)
             for option in self.options
         )
-        return Constraint(options, weight=self.weight)
+        return replace(self, options=options, subject=frozenset())
 
     def __str__(self) -> str:
-        return ", or ".join(" and ".join(map(str, option)) for option in self.options)
+        return self.wording or ", or ".join(" and ".join(map(str, o)) for o in self.options)

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from moorage.model import wording
 from moorage.model.constraint import Cardinality, Constraint
-from moorage.model.resources import MEMORY, MILLI
+from moorage.model.resources import MILLI, in_bytes
 
 _MOST_SHOWN = 5
 
@@ -99,6 +99,8 @@ class Soften:
     rule: Rule
 
     def __str__(self) -> str:
+        if self.rule.constraint.wording:
+            return f"without {self.rule}"
         return f"with a `weight` on {self.rule}"
 
     def to_dict(self) -> dict[str, object]:
@@ -126,7 +128,7 @@ class Resize:
     amount: int
 
     def __str__(self) -> str:
-        if self.resource == MEMORY:
+        if in_bytes(self.resource):
             unit, scale = ("Mi", 2**20) if self.amount % 2**30 else ("Gi", 2**30)
             value = f"{self.amount // scale}{unit}"
         else:
@@ -134,7 +136,7 @@ class Resize:
         return f"with `{self.resource}: {value}` for {self.container}"
 
     def to_dict(self) -> dict[str, object]:
-        amount = self.amount if self.resource == MEMORY else self.amount / MILLI
+        amount = self.amount if in_bytes(self.resource) else self.amount / MILLI
         request = {"container": self.container, "resource": self.resource, "amount": amount}
         return {"kind": "request", **request}
 

@@ -68,6 +68,8 @@ class Plan:
     """Those workflows, with the runtimes that were taken."""
     stream: Stream | None = None
     notes: tuple[str, ...] = ()
+    of_pods: bool = False
+    """Whether the services stand for the pods of Kubernetes."""
     timings: Timings
 
     @property

@@ -4,12 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 CPU, MEMORY, GPU = "cpu", "memory", "gpu"
+PODS = "pods"
+"""Of which a Kubernetes node has so many, and every pod takes one."""
 
 MILLI = 1000
-"""Everything but memory is held in thousandths: one core, or one GPU, is this much."""
+"""All that is not `in_bytes` is held in thousandths: one core, or one GPU, is this much."""
 
 UNLIMITED = 2**60
 """The memory of a node that gives none. Eight of these overflow a 64-bit sum."""
+
+
+def in_bytes(resource: str) -> bool:
+    return resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-")
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from moorage.model.resources import CPU, MEMORY, MILLI
+from moorage.model.resources import CPU, MILLI, in_bytes
 
 _SIZES = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 _PERIODS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))
@@ -26,8 +26,8 @@ def size(amount: float) -> str:
 
 def amount(resource: str, held: int) -> str:
     """For example `2 cores`, `8Gi of memory` or `4 gpu`."""
-    if resource == MEMORY:
-        return f"{size(held)} of memory"
+    if in_bytes(resource):
+        return f"{size(held)} of {resource}"
     if resource == CPU:
         return plural(held / MILLI, "core")
     return f"{number(held / MILLI)} {resource}"

@@ -57,6 +57,12 @@ class Container:
     """Its own tags only; see `Service.tags_of`."""
     running_on: tuple[str, ...] = ()
     """The node of each replica that runs today. With fewer than `count`, the service grows."""
+    names: tuple[str, ...] = ()
+    """Of the replicas, in the same order, if they have names of their own as pods do."""
+    stays: str = ""
+    """Why its replicas cannot move, if they cannot. Then all of them run."""
+    ambient: bool = False
+    """Whether it stays only for as long as its node does, and so keeps no node in use."""
     process: Process | None = None
     origin: Origin | None = field(default=None, compare=False)
 

@@ -11,6 +11,17 @@ from moorage.model.policy import Policy
 from moorage.model.work import Job, Service, Work, Workflow
 
 
+@dataclass(frozen=True)
+class PodRemarks:
+    """What there is to say of Kubernetes' pods beside the services that stand for them."""
+
+    refused: Mapping[str, str]
+    """The waiting pods that no node would help, each with the reason."""
+    cautions: Mapping[str, str]
+    """By pod, what to know before it is moved."""
+    notes: tuple[str, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Workload:
     """A cluster, the work for it and a policy. Names are unique, and `after` has no cycle."""
@@ -30,6 +41,8 @@ class Workload:
     """The rows of all job logs and histories."""
     dropped: Mapping[str, int] = field(default_factory=dict)
     """How many rows of the logs could not be used, by reason."""
+    pods: PodRemarks | None = None
+    """None unless the files had objects of Kubernetes."""
     assumptions: tuple[str, ...] = ()
     """Sentences on what the files left open, and what was taken in its place."""
     replay_only: frozenset[str] = frozenset()

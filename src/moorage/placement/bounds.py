@@ -43,8 +43,8 @@ def nodes_for_volume(free: NDArray[np.int64], volume: Sequence[float]) -> int:
 
 def _caps(encoding: Encoding, rule: int) -> Iterator[Term]:
     """The maxima that the rule leaves no way around. In any scope, they hold for a node too."""
-    options, weight = encoding.rules[rule]
-    if not weight and len(options) == 1:
+    options, weight, fleeting = encoding.rules[rule]
+    if not (weight or fleeting) and len(options) == 1:
         yield from (term for term in options[0] if term.most < NO_LIMIT)
 
 

@@ -5,6 +5,7 @@ What is wrong today is no fault, unless the placement makes it worse:
 
 - A container that stays, or is in the ledger, may miss a hard constraint by no more than today.
   On a node where its entry gains a replica, it may not miss it at all.
+- A constraint that is not `lasting` binds only on the nodes where its entry gains a replica.
 - A node may end overfilled in a resource only if nothing that asks for that resource arrives.
 """
 
@@ -56,7 +57,7 @@ def verdict_on(survey: Survey) -> Verdict:
     today = cache(survey.before.extents)
     for breach in survey.breaches:
         holding, constraint, node, _ = breach
-        old = survey.today.get(holding.name)
+        old = survey.today.get(holding.name) if constraint.lasting else None
         if not constraint.hard:
             violations += holding.shares[node]
         elif (

@@ -43,6 +43,8 @@ class Rule(NamedTuple):
     options: tuple[tuple[Term, ...], ...]
     weight: float
     """Zero if it is hard."""
+    fleeting: bool = False
+    """Whether its subjects run today, and it binds them only away from home."""
 
     def terms(self) -> Iterator[Term]:
         return (term for option in self.options for term in option)
@@ -125,7 +127,8 @@ class Encoding:
         """Lets the search price all of a kind's replicas in one set at once."""
         for rule in kind.rules:
             scope, *others = {self.scope_of[term.counter] for term in self.rules[rule].terms()}
-            if scope != NODE_SCOPE and not others and self.overlap[scope] == 1:
+            alike = not (others or self.rules[rule].fleeting)
+            if scope != NODE_SCOPE and alike and self.overlap[scope] == 1:
                 kind.crowds[rule] = len(self.scope_of)
                 kind.feeds.append(len(self.scope_of))
                 self.scope_of.append(scope)
@@ -134,7 +137,7 @@ class Encoding:
         for index, service in enumerate(self.services):
             for container in service.containers:
                 if count := container.count - len(container.running_on):
-                    kind = self._kind(service, container, count)
+                    kind = self._kind(service, container, count, ())
                     kind.service = index
                     yield kind
 
@@ -143,17 +146,17 @@ class Encoding:
         for service in (s for s in self.problem.services if s.name in today):
             for container in service.containers:
                 if homes := today[service.name][container.name]:
-                    kind = self._kind(service, container, len(homes))
-                    kind.homes = homes
-                    yield kind
+                    yield self._kind(service, container, len(homes), homes)
 
-    def _kind(self, service: Service, container: Container, count: int) -> Kind:
+    def _kind(
+        self, service: Service, container: Container, count: int, homes: Sequence[int]
+    ) -> Kind:
         demand = self.problem.ledger.cluster.vector(container.request)
         assert demand is not None
-        kind, tags = Kind(count, demand), service.tags_of(container)
-        for constraint in (*service.constraints, *self.problem.constraints):
-            if constraint.subject <= tags and self._matters(constraint):
-                rule = self._rule(constraint, tags)
+        kind, tags = Kind(count, demand, homes=homes), service.tags_of(container)
+        for constraint in self.problem.binding(service, container):
+            if self._matters(constraint):
+                rule = self._rule(constraint, tags, fleeting=bool(homes) and not constraint.lasting)
                 kind.rules[rule] = kind.rules.get(rule, 0) + 1
         self._tags.append(tags)
         for tag in tags:
@@ -204,9 +207,10 @@ class Encoding:
     def _matters(self, constraint: Constraint) -> bool:
         return constraint.hard or bool(constraint.weight and self.problem.objectives.violations)
 
-    def _rule(self, constraint: Constraint, subject: Tags) -> int:
+    def _rule(self, constraint: Constraint, subject: Tags, *, fleeting: bool = False) -> int:
         options = tuple([tuple([self._term(t, subject) for t in o]) for o in constraint.options])
-        return self._rules.setdefault(Rule(options, constraint.weight or 0.0), len(self._rules))
+        rule = Rule(options, constraint.weight or 0.0, fleeting)
+        return self._rules.setdefault(rule, len(self._rules))
 
     def _term(self, term: Cardinality, subject: Tags) -> Term:
         scope = self._scopes.setdefault(term.scope, len(self._scopes))

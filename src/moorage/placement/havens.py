@@ -1,8 +1,9 @@
-"""Where a kind with a hard minimum of its own fellows can stand at all.
+"""Where a kind can stand at all. The search keeps it to those nodes, its *haven*.
 
-Fellows draw each other to wherever the first of them sat down, and no single move leads out of a
-set that is a little too small. So the search keeps them to their *haven*: the nodes of the sets
-that could hold enough holders if nothing else were placed.
+Fellows with a hard minimum draw each other to wherever the first of them sat down, and no single
+move leads out of a set that is a little too small. Their haven is the sets that could hold enough
+holders if nothing else were placed. And a rule that counts only what cannot move, such as a node's
+tag, may leave so few nodes that a sample of all would seldom have one.
 """
 
 from collections import defaultdict
@@ -30,6 +31,9 @@ class Havens:
         self._seats: dict[tuple[int, ...], _Counts] = {}
         self._pairs: dict[int, tuple[NDArray[np.intp], NDArray[np.intp]]] = {}
         self._allowed = {i: self._allows(r) for i, r in enumerate(encoding.rules) if _gathers(r)}
+        for index in {rule for kind in encoding.movers for rule in kind.rules}:
+            if (nodes := self._confines(encoding.rules[index])) is not None:
+                self._allowed[index] = nodes
         self._known: dict[bytes, int] = {}
         self.of_kind = [self._haven_of(kind) for kind in encoding.movers]
         """The haven of each kind that may move, or `ANYWHERE`."""
@@ -42,7 +46,6 @@ class Havens:
         if not masks:
             return ANYWHERE
         mask = np.logical_and.reduce(masks)
-        mask[list(kind.homes)] = True  # What runs may go on missing a rule where it is.
         if mask.all() or not mask.any():
             return ANYWHERE
         return self._known.setdefault(mask.tobytes(), len(self._known))
@@ -52,6 +55,26 @@ class Havens:
         for option in rule.options:
             allowed |= np.logical_and.reduce([self._roomy(t) for t in option if _wants_fellows(t)])
         return allowed
+
+    def _confines(self, rule: Rule) -> _Mask | None:
+        """The nodes where a hard rule holds, if no search can change which, and they are few."""
+        if rule.weight or not all(map(self._is_settled, rule.terms())):
+            return None
+        allowed = np.zeros(self._nodes, bool)
+        for option in rule.options:
+            allowed |= np.logical_and.reduce([self._meets(term) for term in option])
+        return allowed if 2 * allowed.sum() <= self._nodes else None
+
+    def _is_settled(self, term: Term) -> bool:
+        feeders, encoding = self._feeders[term.counter], self._encoding
+        still = bool(feeders) and feeders[0] >= len(encoding.movers)
+        return still and term.skew < 0 and encoding.overlap[encoding.scope_of[term.counter]] == 1
+
+    def _meets(self, term: Term) -> _Mask:
+        nodes, sets = self._memberships(self._encoding.scope_of[term.counter])
+        holders, meets = self._most_holders(term.counter)[sets], np.zeros(self._nodes, bool)
+        meets[nodes[(term.least <= holders) & (holders <= term.most)]] = True
+        return meets
 
     def _roomy(self, term: Term) -> _Mask:
         """The nodes in a set that may come to hold the subject and all the fellows it needs."""

@@ -41,7 +41,7 @@ cdef class Mover:
     cdef void _consider_swap(self, int node, int partner, double price) noexcept nogil
     cdef void _offer(self, int node, int partner, double price) noexcept nogil
     @cython.locals(haven=i64)
-    cdef inline bint _is_barred(self, int kind, int node) noexcept nogil
+    cdef inline bint _is_barred(self, int container, int node) noexcept nogil
     cdef int _next_for(self, int kind) noexcept nogil
     @cython.locals(at=int, other=int, node=int)
     cdef int _next_in(self, int haven) noexcept nogil

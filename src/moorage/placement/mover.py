@@ -64,7 +64,7 @@ class Mover:
             node = self._next_for(kind)
             # A rule that asks for many neighbors would otherwise pile them all on a few nodes.
             price = _AVERSION * self._loads.overdraft_price(node, kind, _NOBODY)
-            if self._is_barred(kind, node):
+            if self._is_barred(container, node):
                 price += _AVERSION
             load = self._loads.fullness(node, kind)
             emptier = load < lightest or (load == lightest and node < best)
@@ -156,7 +156,7 @@ class Mover:
         Resources are cheap to price, so they go first, and rule out most swaps.
         """
         kind = self._census.kind[self._lifted]
-        if node == self._source or not self.is_open[node] or self._is_barred(kind, node):
+        if node == self._source or not self.is_open[node] or self._is_barred(self._lifted, node):
             return
         hope = -self._relief
         price = self._trade_price(node, _NOBODY)
@@ -180,7 +180,7 @@ class Mover:
 
     def _consider_swap(self, node: int, partner: int, price: float) -> None:
         """The swap must pay on the lifted container's side alone. A partner has its own turn."""
-        if self._is_barred(self._census.kind[partner], self._source):
+        if self._is_barred(partner, self._source):
             return
         self._census.leave(partner)
         price += self._state.rule_price(self._lifted, node) - self._relief
@@ -195,9 +195,12 @@ class Mover:
         if price < self._price:
             self._goal, self._partner, self._price = node, partner, price
 
-    def _is_barred(self, kind: int, node: int) -> bool:
-        haven = self._haven[kind]
-        return haven != _ANYWHERE and not self._in_haven[haven * self._census.nodes + node]
+    def _is_barred(self, container: int, node: int) -> bool:
+        """What runs may go on missing a rule where it is."""
+        haven = self._haven[self._census.kind[container]]
+        if haven == _ANYWHERE or node == self._state.home[container]:
+            return False
+        return not self._in_haven[haven * self._census.nodes + node]
 
     def _next_for(self, kind: int) -> int:
         """An open node: one of the kind's haven, if it has one and such a node soon comes up."""

@@ -64,7 +64,7 @@ class Obstacles:
             ledger = ledger.copy()
             for holding in running:
                 ledger.add(holding)
-            return cls(ledger, problem.constraints, list(map(_growth, allies)), problem.closed)
+            return cls(ledger, problem.constraints, list(map(growth_of, allies)), problem.closed)
         obstacles = cls(ledger, problem.constraints, allies, problem.closed)
         # Moves shift what is free from node to node, and never add to it.
         left = np.maximum(obstacles._free - ledger.load_of(running), 0)
@@ -74,7 +74,7 @@ class Obstacles:
     def proof(self, service: Service) -> str | None:
         if not self._cluster.nodes:
             return "the cluster has no nodes"
-        growth = _growth(service)
+        growth = growth_of(service)
         if growth.containers and len(self._closed) == len(self._cluster.nodes):
             return "needs a node, and all are closed"
         for container in growth.containers:
@@ -105,10 +105,14 @@ class Obstacles:
             return self._shortage(container, room)
         tags = service.tags_of(container)
         hard = [c for c in service.constraints_of(container, self._operator) if c.hard]
+        causes, nodes = dict[str, None](), np.count_nonzero(room)
         for cause, narrowed, most in self._limits(room, count, tags, hard):
+            if most < count or np.count_nonzero(narrowed) < nodes:
+                causes[cause], nodes = None, np.count_nonzero(narrowed)
             if most < count:
                 return (
-                    f"needs room for {wording.plural(count, 'container')}, and {cause} leaves "
+                    f"needs room for {wording.plural(count, 'container')}, and "
+                    + f"{' and '.join(causes)} leave{'s' * (len(causes) == 1)} "
                     + (f"room for {most:,}, on {self._nodes(narrowed)}" if most else "none")
                     + ("" if most else f" on the {self._nodes(room)} with enough free")
                 )
@@ -147,36 +151,37 @@ class Obstacles:
         self, room: _Room, count: int, tags: Tags, own: Sequence[Constraint]
     ) -> Iterator[tuple[str, _Room, int]]:
         """Narrows the room one constraint after another, with how many containers still fit."""
-        for holding, term, limit in self._standing_maxima(tags):
+        for holding, said, term, limit in self._standing_maxima(tags):
             room, most = self._capped(room, term.scope, self._spare(holding, term, limit))
-            yield f'the constraint "{term}" of {holding.name}', room, most
+            yield f'the constraint "{said}" of {holding.name}', room, most
         for constraint in own:
             if (allowed := self._allowed(constraint, tags)) is not None:
                 room = room * allowed
                 yield f'its constraint "{constraint}"', room, int(room.sum())
-        for term in (t for constraint in own for t in _unavoidable(constraint)):
+        for said, term in ((c.wording or str(t), t) for c in own for t in _unavoidable(c)):
             if not term.target <= tags:
                 continue
             if term.max_skew is not None:
                 room, most = self._capped(room, term.scope, self._within_skew(term, room, count))
-                yield f'its constraint "{term}"', room, most
+                yield f'its constraint "{said}"', room, most
             elif term.max is not None and (
                 term.max + 1 < count or self._counts(term.target, term.scope)
             ):
                 limit = min(term.max + 1, _PLENTY)
                 spare = np.maximum(limit - self._by_set(term), 0)
                 room, most = self._capped(room, term.scope, spare)
-                yield f'its constraint "{term}"', room, most
+                yield f'its constraint "{said}"', room, most
 
-    def _standing_maxima(self, tags: Tags) -> Iterator[tuple[Holding, Cardinality, int]]:
+    def _standing_maxima(self, tags: Tags) -> Iterator[tuple[Holding, str, Cardinality, int]]:
         for holding in self._ledger.watchers(tags):
-            # Newcomers may mend one bound as they break another, which leaves things no worse.
-            for term, *others in filter(None, map(_unavoidable, holding.constraints)):
+            for constraint in filter(_unavoidable, holding.constraints):
+                # Newcomers may mend one bound as they break another, which leaves things no worse.
+                term, *others = constraint.terms()
                 # What moves away may leave a newcomer a place that is over the maximum already.
                 if others or term.min or term.target <= self._movable:
                     continue
                 if term.max is not None and term.target <= tags:
-                    yield holding, term, term.max
+                    yield holding, str(constraint), term, term.max
 
     def _allowed(self, constraint: Constraint, tags: Tags) -> NDArray[np.bool_] | None:
         """The nodes where the constraint could come to hold, or None for all of them."""
@@ -261,7 +266,7 @@ class Obstacles:
         return f"{wording.plural(len(nodes), 'node')} ({names})"
 
 
-def _growth(service: Service) -> Service:
+def growth_of(service: Service) -> Service:
     """Just the replicas that do not run yet."""
     if not service.runs_today and all(container.count for container in service.containers):
         return service

@@ -8,7 +8,7 @@ from functools import cached_property
 from moorage.ledger import Holding, Ledger
 from moorage.model.constraint import Constraint
 from moorage.model.policy import DEFAULT_OBJECTIVES, Objectives
-from moorage.model.work import Service
+from moorage.model.work import Container, Service
 
 Layout = Mapping[str, tuple[int, ...]]
 """For each container of one service, the node of each replica."""
@@ -48,6 +48,13 @@ class Problem:
         nodes = (n for layout in self.today.values() for each in layout.values() for n in each)
         return self.shrink or not self.closed.isdisjoint(nodes)
 
+    def binding(self, service: Service, container: Container) -> tuple[Constraint, ...]:
+        """The container's constraints, less those on arrival if none of its replicas can arrive."""
+        constraints = service.constraints_of(container, self.constraints)
+        if self.max_moves == 0 and len(container.running_on) == container.count:
+            return tuple(constraint for constraint in constraints if constraint.lasting)
+        return constraints
+
     def standing(self, placement: Placement) -> list[Holding]:
         """What the ledger would gain from the whole placement."""
         placed = (service for service in self.services if service.name in placement)
@@ -61,7 +68,8 @@ class Problem:
                 container.request,
                 Counter(layout[container.name]),
                 service.tags_of(container),
-                service.constraints_of(container, self.constraints),
+                tuple(c for c in service.constraints_of(container, self.constraints) if c.lasting),
+                container.ambient,
             )
             for container in service.containers
             if layout[container.name]

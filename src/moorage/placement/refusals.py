@@ -1,14 +1,13 @@
 """Which services are proved not to fit, and the first word on why each other one was left out."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from moorage.ledger import Ledger
 from moorage.model import wording
 from moorage.model.work import Service
-from moorage.placement.obstacles import Obstacles
+from moorage.placement.obstacles import Obstacles, growth_of
 from moorage.placement.problem import Placement, Problem, is_whole
 from moorage.search.budget import Meter
 
@@ -31,7 +30,7 @@ class Refusals:
         )
 
         def may_fit(service: Service) -> bool:
-            for container in _growth(service).containers:
+            for container in growth_of(service).containers:
                 demand = ledger.cluster.vector(container.request)
                 if demand is None or not len(free):
                     return False
@@ -50,12 +49,12 @@ class Refusals:
         pinned = problem.max_moves == 0
         ledger = self._ledger_with(problem.today if pinned else {})
         while doubtful and not self._meter.stopped:
-            allies = [_growth(service) for service in self._unproved()]
+            allies = [growth_of(service) for service in self._unproved()]
             if not pinned:
                 allies += [service for service in problem.services if service.runs_today]
             obstacles, known = Obstacles(ledger, problem.constraints, allies), len(self.proofs)
             for service in doubtful:
-                if not self._meter.stopped and (proof := obstacles.proof(_growth(service))):
+                if not self._meter.stopped and (proof := obstacles.proof(growth_of(service))):
                     self.proofs[service.name] = proof
             # A service that is out may have been the only one that another could stand beside.
             doubtful = list(filter(self._has_minimum, self._unproved())) * (
@@ -72,7 +71,7 @@ class Refusals:
         """Why each service does not fit beside those that were placed."""
         if self._meter.stopped:
             return {s.name: "the search was stopped before it found room" for s in left_out}
-        wishes = [_growth(service) for service in left_out]
+        wishes = [growth_of(service) for service in left_out]
         if not self._meter.steps_left:
             limit = "the search reached its limit before it found room for its"
             return {service.name: f"{limit} {_size(service)}" for service in wishes}
@@ -106,14 +105,6 @@ class Refusals:
     def _has_minimum(self, service: Service) -> bool:
         constraints = (*service.constraints, *self._problem.constraints)
         return any(term.min for c in constraints if c.hard for term in c.terms())
-
-
-def _growth(service: Service) -> Service:
-    """The replicas that do not run yet."""
-    if not service.runs_today:
-        return service
-    new = (replace(c, count=c.count - len(c.running_on), running_on=()) for c in service.containers)
-    return replace(service, containers=tuple(c for c in new if c.count))
 
 
 def _size(service: Service) -> str:

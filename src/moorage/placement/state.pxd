@@ -18,6 +18,7 @@ cdef class State:
     cdef int containers, _booking
     cdef i64 effort, _broken
     cdef int[::1] home, head, after, _before, _first, _bound, _local, _capped, _crowd, welcome
+    cdef int[::1] _fleeting
     cdef unsigned long long[::1] _rule_bits
     cdef double[::1] weight, given, toll
     cdef Rows bindings, _rule_bindings, _watching

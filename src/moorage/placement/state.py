@@ -62,6 +62,7 @@ class State:
         self._rule_bindings, self._bound = Rows(of_rule), array("i", bound)
         self.given = array("d", given)  # Zero for a hard binding.
         self.weight = array("d", [1.0]) * len(given)
+        self._fleeting = array("i", [encoding.rules[rule].fleeting for rule in self.bindings.items])
 
     def _index_watchers(self, encoding: numbers.Encoding) -> None:
         readers: list[list[int]] = [[] for _ in encoding.scope_of]
@@ -162,8 +163,11 @@ class State:
         return self._unpardoned(container, binding, node, extent)
 
     def _unpardoned(self, container: int, binding: int, node: int, extent: int) -> int:
-        if extent and self.pardoned[container] and node == self.home[container]:
-            return max(0, extent - self._pardons.get(binding, node))
+        if extent and node == self.home[container]:
+            if self._fleeting[binding]:
+                return 0
+            if self.pardoned[container]:
+                return max(0, extent - self._pardons.get(binding, node))
         return extent
 
     def rule_price(self, container: int, node: int) -> float:

@@ -1,6 +1,8 @@
 """What a placement changes, worked out once for the checker, the objectives and the moves."""
 
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -53,7 +55,19 @@ class Survey:
     @cached_property
     def breaches(self) -> list[Breach]:
         """By the services' containers."""
-        return list(self.after.breaches(self.holdings))
+        return list(self.after.breaches([*self.holdings, *self._arriving()]))
+
+    def _arriving(self) -> Iterator[Holding]:
+        """The containers that arrive, with the constraints that bind them only as they do."""
+        holdings = {holding.name: holding for holding in self.holdings}
+        for service in self.problem.services:
+            for container in (
+                () if all(c.lasting for c in service.constraints) else service.containers
+            ):
+                holding = holdings.get(f"{service.name}/{container.name}")
+                if holding and (shares := self.arrivals(holding)):
+                    fleeting = (c for c in service.constraints_of(container, ()) if not c.lasting)
+                    yield replace(holding, shares=shares, constraints=tuple(fleeting))
 
     @cached_property
     def watchers(self) -> list[Holding]:

@@ -142,7 +142,7 @@ class Board:
         # A container that asks for a resource that no node has finds no room.
         vector = self._problem.ledger.cluster.vector(container.request)
         demand = np.array(vector or [2 * UNLIMITED] * len(self.free), dtype=np.int64)
-        binding = service.constraints_of(container, self._problem.constraints)
+        binding = self._problem.binding(service, container)
         return Kind(service, container, tags, demand, list(self._rules_for(binding, tags)))
 
     def _rules_for(self, constraints: Iterable[Constraint], tags: Tags) -> Iterator[Rule]:

@@ -106,7 +106,8 @@ class Constraints:
 
     def _bind(self, entry: Entry, constraint: Constraint) -> None:
         program, old = self._program, self._today.today.get(entry.name)
-        missed = self._today.before.extents(old, constraint) if old and constraint.hard else {}
+        pardons = constraint.hard and constraint.lasting
+        missed = self._today.before.extents(old, constraint) if old and pardons else {}
         cell_of = self._cells_of(constraint, entry.tags)
         shares: dict[_Cell, list[Linear]] = defaultdict(list)
         for node, replicas in entry.on.items():
@@ -115,8 +116,10 @@ class Constraints:
                 program.at_most(cell.extent, given=program.positive(replicas - entry.today[node]))
                 program.at_most(cell.extent, missed[node], given=program.positive(replicas))
                 self.unmended.append(program.product(replicas, cell.extent))
-            else:
+            elif constraint.lasting or not entry.today[node]:
                 shares[cell].append(replicas)
+            else:
+                shares[cell].append(program.excess(replicas - entry.today[node]))
         for cell, parts in shares.items():
             cell.subjects.append(total(parts).within(high=entry.container.count))
 

@@ -98,7 +98,7 @@ class Seats:
         problem = self._problem
         today = Counter(problem.today.get(service.name, {}).get(container.name, ()))
         tags, demand = service.tags_of(container), problem.ledger.cluster.vector(container.request)
-        constraints = service.constraints_of(container, problem.constraints)
+        constraints = problem.binding(service, container)
         on = {}
         if demand is not None:
             most = self._most(demand, min([container.count, *_caps(constraints, tags)]), today)

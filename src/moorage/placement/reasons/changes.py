@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count, islice
 
 from moorage.ledger import Holding, Ledger
-from moorage.model.cluster import Cluster
+from moorage.model.cluster import Cluster, own_tag
 from moorage.model.constraint import Constraint
 from moorage.model.explanation import (
     AddNodes,
@@ -57,7 +57,7 @@ def relaxed(problem: Problem, service: str, dropped: Collection[Cause]) -> Probl
 
 
 def owner_of(holding: Holding) -> str:
-    return holding.name.partition("/")[0]
+    return holding.name.rpartition("/")[0] or holding.name
 
 
 def _eased(change: Rebound | Soften) -> Constraint:
@@ -118,7 +118,8 @@ def _extended(ledger: Ledger, change: AddNodes) -> Ledger:
     cluster, like = ledger.cluster, change.like
     unused = (name for number in count(1) if (name := f"{like}+{number}") not in cluster.index)
     names = tuple(islice(unused, change.count))
-    nodes = (replace(cluster.nodes[cluster.index[like]], name=name) for name in names)
+    model = cluster.nodes[cluster.index[like]]
+    nodes = (replace(model, name=name, tags=model.tags - {own_tag(like)}) for name in names)
     groups = {
         group: {
             key: members + names if like in members else members for key, members in sets.items()

@@ -20,7 +20,7 @@ from moorage.model.explanation import (
     Rule,
     Soften,
 )
-from moorage.model.resources import CPU, MEMORY, MILLI
+from moorage.model.resources import CPU, MEMORY, MILLI, in_bytes
 from moorage.model.work import Container, Service
 from moorage.placement.reasons.purse import Purse
 from moorage.placement.reasons.trials import Trials, replicas
@@ -76,6 +76,8 @@ class Remedies:
         """If it does not help to make the constraint soft, no other bound will."""
         if not (soft := self._try(Soften(rule), purse)):
             return None
+        if rule.constraint.wording:  # Its author has no `min` or `max` to change.
+            return soft
         for term in dict.fromkeys(rule.constraint.terms()):
             for key, values in self._looser(term):
                 if remedy := self._least(partial(Rebound, rule, term, key), values, purse):
@@ -208,8 +210,8 @@ def _in_turn(
 def _round_amounts(container: Container, resource: str) -> range:
     """Smaller requests that a person would write, from the largest down."""
     asked = container.request[resource]
-    whole, fraction = {MEMORY: (2**30, 2**25), CPU: (MILLI, MILLI // 10)}.get(
-        resource, (MILLI, MILLI)
-    )
+    whole, fraction = (2**30, 2**25) if in_bytes(resource) else (MILLI, MILLI)
+    if resource == CPU:
+        fraction = MILLI // 10
     unit = whole if asked >= 2 * whole else fraction
     return range((asked - 1) // unit * unit, 0, -unit)
