@@ -107,6 +107,11 @@ def refuse_outages(workload: Workload) -> None:
 
 
 def refuse_empty(workload: Workload, verb: str) -> None:
+    if workload.pods:
+        raise InputError.of(
+            f"Objects of Kubernetes are not something to {verb}.",
+            "Ask about them with `moorage plan`, or hand them to `kubectl apply`.",
+        )
     if not workload.work and workload.log is None:
         raise InputError.of(
             f"There is nothing to {verb}.", "Add a file with services, jobs or workflows."

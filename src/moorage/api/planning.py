@@ -6,6 +6,7 @@ from dataclasses import replace
 from time import perf_counter
 
 from moorage.api import inputs, streaming
+from moorage.api.moving import cautions_for, named_moves
 from moorage.api.rehearsal import Rehearsal, rehearse
 from moorage.api.runtimes import with_earlier_runtimes
 from moorage.formats.flags import nodes_of_flag
@@ -13,9 +14,10 @@ from moorage.ledger import Ledger
 from moorage.model.cluster import NODE, Cluster
 from moorage.model.errors import InputError
 from moorage.model.explanation import Explanation
-from moorage.model.plan import NamedMove, Plan
+from moorage.model.plan import Plan
 from moorage.model.results import Timings
-from moorage.model.workload import Workload
+from moorage.model.workload import PodRemarks, Workload
+from moorage.placement.anchors import Anchors
 from moorage.placement.placers import PLACERS
 from moorage.placement.problem import Layout, Problem, Solution
 from moorage.scheduler.precedence import place_in_order
@@ -53,7 +55,8 @@ def plan(
     """
     workload = with_earlier_runtimes(workload)
     inputs.refuse_log(workload, "plan")
-    inputs.refuse_empty(workload, "plan")
+    if workload.pods is None:
+        inputs.refuse_empty(workload, "plan")
     inputs.check_placer(placer)
     inputs.check_planner(planner)
     goal = inputs.objective_of(objective)
@@ -64,11 +67,15 @@ def plan(
     problem = _problem(workload, cluster, max_moves, drain, shrink)
     share = replace(budget, seconds=search_time * _PLACING) if workload.workflows else budget
     began = perf_counter()
-    solution = place_in_order(problem, lambda part: PLACERS[placer](part, share, None))
+    anchors = Anchors(problem)
+    solution = place_in_order(anchors.problem, lambda part: PLACERS[placer](part, share, None))
     seconds = perf_counter() - began if workload.services else 0.0
-    reasons = _reasons(problem, solution, budget, thorough=placer in ("search", "ilp"))
+    reasons = _reasons(anchors.problem, solution, budget, thorough=placer in ("search", "ilp"))
+    solution = anchors.restored(solution)
     rehearsal = rehearse(workload, cluster, solution.placement, problem.closed, goal)
     placed = _placed(problem, solution, reasons, rehearsal, Timings(workload.read_seconds, seconds))
+    if workload.pods:
+        placed = _with_remarks(placed, workload.pods)
     if rehearsal.problem is None:
         return placed
     rest = replace(budget, seconds=search_time - min(seconds, share.seconds))
@@ -76,6 +83,12 @@ def plan(
     if stream is None:
         return planned
     return replace(planned, stream=streaming.measure(rehearsal.problem, stream, planner, budget))
+
+
+def _with_remarks(placed: Plan, pods: PodRemarks) -> Plan:
+    notes = (*placed.notes, *pods.notes, *cautions_for(placed.moves, pods.cautions))
+    unplaced = {**placed.unplaced, **pods.refused}
+    return replace(placed, unplaced=unplaced, notes=notes, of_pods=True)
 
 
 def _with_workflows(placed: Plan, problem: WorkflowProblem, planner: str, budget: Budget) -> Plan:
@@ -112,9 +125,7 @@ def _placed(
         proved=solution.proved,
         gap=solution.gap,
         faults=solution.faults,
-        moves=tuple(
-            NamedMove(m.container, names[m.source], names[m.target]) for m in solution.moves
-        ),
+        moves=tuple(named_moves(problem, solution.moves)),
         removable=tuple(names[node] for node in solution.removable),
         drained=tuple(names[node] for node in sorted(problem.closed - solution.undrained.keys())),
         undrained={names[node]: why for node, why in solution.undrained.items()},
@@ -166,7 +177,7 @@ def _reasons(
 def _worst_shares(layout: Layout, cluster: Cluster) -> dict[str, float]:
     nodes = [node for each in layout.values() for node in each]
     shares = {}
-    for group in (NODE, *cluster.groups):
+    for group in (NODE, *cluster.domains):
         sets_of = cluster.scopes[group].sets_of
         held = Counter(index for node in nodes for index in sets_of[node])
         shares[group] = max(held.values(), default=0) / len(nodes)

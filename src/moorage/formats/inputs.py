@@ -3,15 +3,20 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from moorage.formats import history_csv, swf
 from moorage.formats.complaints import Complaints
 from moorage.formats.graphs import read_graph
+from moorage.formats.kubernetes.documents import is_kubernetes
 from moorage.formats.log import Log, join
 from moorage.formats.part import Layer
 from moorage.formats.slurm.accounting import read_accounting
 from moorage.formats.slurm.config import Config, read_config
 from moorage.formats.source import Source, name_of, read_source
+
+if TYPE_CHECKING:
+    from moorage.formats.kubernetes.reading import Reader
 
 File = str | os.PathLike[str]
 
@@ -21,6 +26,7 @@ class Input:
     names: list[str]
     layer: Layer = field(default_factory=Layer)
     slurm: list[Config] = field(default_factory=list)
+    kubernetes: "Reader | None" = None
     log: Log | None = None
     """The rows of all its logs."""
     errors: Complaints = field(default_factory=Complaints)
@@ -37,6 +43,8 @@ def read_input(paths: Sequence[File], columns: Sequence[str] | None) -> Input:
         with found.errors.catching():
             logs.append(_read(read_source(path), columns, found))
             found.whole = whole
+    if found.kubernetes and (source := found.kubernetes.source_of_nodes):
+        found.layer.parts.append((source, found.kubernetes.part()))
     if any(logs) and not found.errors:
         with found.errors.catching():
             found.log = join([log for log in logs if log])
@@ -47,6 +55,11 @@ def _read(source: Source, columns: Sequence[str] | None, found: Input) -> Log | 
     """A log is returned, and all else is added to `found`."""
     if source.blank:
         found.warnings.add(source.at(), "is empty.")
+    elif is_kubernetes(source):
+        from moorage.formats.kubernetes.reading import Reader
+
+        found.kubernetes = found.kubernetes or Reader(found.errors)
+        found.kubernetes.read(source)
     elif config := read_config(source, found.errors, found.warnings):
         found.slurm.append(config)
     elif log := read_accounting(source, columns, found.errors):

@@ -1,6 +1,6 @@
 """How much input may ask for. Compiled code trusts these bounds, and all are far above real use."""
 
-FILE_BYTES = 2**30
+FILE_BYTES = 2**31
 """Of one file, after unpacking."""
 NESTING = 32
 ALIASED_VALUES = 2_000_000
@@ -34,5 +34,7 @@ SET_MEMBERS = 10_000_000
 COUNT = 1_000_000
 """Replicas of one container, or members of one job."""
 CONTAINERS = 5_000_000
+PODS = 1_000_000
+"""That the manifests of Kubernetes would make."""
 JOBS = 5_000_000
 """Counting each task, and each index of an array."""

@@ -88,6 +88,8 @@ def _workload(inputs: Sequence[Input], nodes: tuple[Node, ...] | None) -> Worklo
         replay_only=frozenset(site.about_queue),
         warnings=warnings.in_order(files),
     )
+    if kubernetes := inputs[-1].kubernetes or inputs[0].kubernetes:
+        workload = kubernetes.added_to(workload)
     return with_log(workload, log) if log else workload
 
 

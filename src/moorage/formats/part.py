@@ -12,6 +12,7 @@ from moorage.model.work import Workflow
 @dataclass(frozen=True, kw_only=True)
 class Part:
     nodes: tuple[Node, ...] = ()
+    groups: Mapping[str, Mapping[str, tuple[str, ...]]] = field(default_factory=dict)
     partitions: Mapping[str, Partition] = field(default_factory=dict)
     """One that names no nodes has them all."""
     network: Network | None = None

@@ -51,6 +51,7 @@ class ClusterBuilder:
             self._former, self.nodes = self.nodes.named, self._nodes_of(upper)
             self._from_flag = False
         for layer in layers:
+            self._import_groups(layer)
             self._add_groups(layer)
             self._add_network(layer, layer is lower and (renewed or self._from_flag))
         inherited = upper is lower or not upper.gives("partitions")
@@ -104,6 +105,13 @@ class ClusterBuilder:
             for place, entry in top.each("nodes", file.nodes):
                 nodes.add_entry(place, entry)
         return nodes
+
+    def _import_groups(self, layer: Parsed) -> None:
+        known = self.nodes.named
+        for name, sets in (each for _, part in layer.parts for each in part.groups.items()):
+            kept = {key: tuple(filter(known.__contains__, each)) for key, each in sets.items()}
+            if any(kept.values()):
+                self._groups[name] = {key: nodes for key, nodes in kept.items() if nodes}
 
     def _add_groups(self, layer: Parsed) -> None:
         names = Names()

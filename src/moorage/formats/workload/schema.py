@@ -44,7 +44,7 @@ class Term(Keyed):
     target: f.Target | None = None
     min: f.Bound | None = None
     max: f.Bound | None = None
-    scope: f.Name | None = None
+    scope: f.Word | None = None
     max_skew: f.Bound | None = None
 
 
@@ -123,7 +123,7 @@ class Outage(Keyed):
 class File(Keyed):
     version: f.Version | None = None
     nodes: list[Node | None] | None = None
-    groups: dict[f.Name, dict[f.Name, f.Hosts]] | None = None
+    groups: dict[f.Word, dict[f.Name, f.Hosts]] | None = None
     partitions: dict[f.Word, Partition] | None = None
     network: Network | None = None
     services: list[Service | None] | None = None

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from moorage.model.cluster import RACK, Cluster
 from moorage.model.history import Floats
-from moorage.model.resources import CPU, MEMORY, MILLI, UNLIMITED
+from moorage.model.resources import CPU, MILLI, UNLIMITED, in_bytes
 from moorage.model.results import NamedPlacement
 from moorage.model.work import Service
 from moorage.report.html import fragment
@@ -64,7 +64,7 @@ def _load(
 
 
 def _column(resource: str, used: Floats, capacity: Floats) -> Column:
-    unit, scale = ("Gi", 2**30) if resource == MEMORY else ("", MILLI)
+    unit, scale = ("Gi", 2**30) if in_bytes(resource) else ("", MILLI)
     return Column(resource_name(resource), unit, _short(used / scale), _short(capacity / scale))
 
 
@@ -86,10 +86,11 @@ def _held(cluster: Cluster, used: Floats, capacity: Floats) -> str:
 
 
 def _racks(cluster: Cluster) -> list[tuple[str, Sequence[int]]]:
-    if RACK not in cluster.groups:
+    group = RACK if RACK in cluster.groups else next(iter(cluster.failure_domains or ()), None)
+    if group is None:
         return [("", list(range(len(cluster.nodes))))]
-    scope = cluster.scopes[RACK]
+    scope, noun = cluster.scopes[group], group.rpartition("/")[2]
     loose = [node for node, racks in enumerate(scope.sets_of) if not racks]
-    names = [plain(name if "rack" in name.lower() else f"Rack {name}") for name in scope.names]
-    racks = [*zip(names, scope.members, strict=True), ("In no rack", loose)]
+    names = [plain(n if noun in n.lower() else f"{noun.capitalize()} {n}") for n in scope.names]
+    racks = [*zip(names, scope.members, strict=True), (plain(f"In no {noun}"), loose)]
     return [(name, nodes) for name, nodes in racks if nodes]

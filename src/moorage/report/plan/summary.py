@@ -5,7 +5,7 @@ from itertools import islice
 
 from moorage.model.plan import Plan, Stream
 from moorage.model.schedule import Schedule
-from moorage.model.wording import duration, number, plural, size
+from moorage.model.wording import duration, number, plural, size, some
 from moorage.report.plan import phrases
 from moorage.report.summary import Figure, Problem, Summary, Tone, broken_rules, cluster_size
 from moorage.report.text import node_list, percent
@@ -15,10 +15,8 @@ _MOST_GROUPS = 3
 
 def of_plan(plan: Plan) -> Summary:
     services = {service.name for service in plan.services}
-    problems = tuple(
-        Problem(name, "left out" if name in services else "cannot fit", reason)
-        for name, reason in plan.unplaced.items()
-    )
+    fates = ("Pending", "Pending") if plan.of_pods else ("cannot fit", "left out")
+    problems = tuple(Problem(n, fates[n in services], why) for n, why in plan.unplaced.items())
     problems += tuple(Problem(node, "not drained", why) for node, why in plan.undrained.items())
     problems += broken_rules(plan.faults)
     tone: Tone = "bad" if problems else "good"
@@ -36,6 +34,8 @@ def _plan_verdict(plan: Plan) -> str:
         sentences.append(f"Found no way to empty {node_list(plan.undrained.keys())}.")
     elif plan.drained:
         sentences.append(f"{node_list(plan.drained)} can be taken out.")
+    if plan.of_pods:
+        return " ".join([*sentences, _pod_verdict(plan)])
     if placed < asked:
         sentences.append(f"Placed {number(placed)} of {plural(asked, 'service')}.")
     elif asked:
@@ -50,6 +50,15 @@ def _plan_verdict(plan: Plan) -> str:
     return " ".join(sentences) or "All work fits on the cluster."
 
 
+def _pod_verdict(plan: Plan) -> str:
+    new = (s for s in plan.services if s.name in plan.placement and not s.runs_today)
+    count = sum(container.count for service in new for container in service.containers)
+    placed = plural(count, "waiting pod")
+    if plan.unplaced:
+        return f"Placed {placed}. " * bool(count) + f"{some(plan.unplaced, 3)} would stay Pending."
+    return f"Placed {placed}, and none is left." if count else "No pod waits."
+
+
 def _placement_figures(plan: Plan) -> Iterator[Figure]:
     if not plan.placement:
         return
@@ -60,7 +69,12 @@ def _placement_figures(plan: Plan) -> Iterator[Figure]:
         f"{number(plan.nodes_used)} of {number(len(plan.cluster.nodes))}",
         "the fewest possible" if fewest else f"at least {number(plan.nodes_bound)} are needed",
     )
-    yield Figure("Containers", number(containers), f"of {plural(len(plan.placement), 'service')}")
+    if plan.of_pods:
+        yield Figure("Pods", number(containers))
+    else:
+        yield Figure(
+            "Containers", number(containers), f"of {plural(len(plan.placement), 'service')}"
+        )
     broken = "of soft constraints" if plan.violations or plan.faults else "every constraint holds"
     yield Figure("Violations", number(plan.violations), broken)
     if any(service.runs_today for service in plan.services):
@@ -124,6 +138,6 @@ def _exposure(plan: Plan) -> Iterator[Figure]:
     """For each group, the service that would lose most with one set. A lone container loses all."""
     several = [s.name for s in plan.services if sum(c.count for c in s.containers) > 1]
     shares = [(name, plan.worst_share[name]) for name in several if name in plan.worst_share]
-    for group in islice(plan.cluster.groups, _MOST_GROUPS) if shares else ():
+    for group in islice(plan.cluster.domains, _MOST_GROUPS) if shares else ():
         name, worst = max(shares, key=lambda each: each[1][group])
-        yield Figure(f"Most in one {group}", percent(worst[group]), f"of {name}")
+        yield Figure(f"Most in one {group.rpartition('/')[2]}", percent(worst[group]), f"of {name}")

@@ -18,8 +18,10 @@ from moorage.report.writer import MOST_ROWS, Writer
 def show_plan(plan: Plan, console: Console) -> None:
     out, gist = Writer(console), summary.of_plan(plan)
     out.opening(gist, "Plan")
-    if sum(map(len, plan.placement.values())) <= 2 * MOST_ROWS:
-        out.rows("Services", _placement_rows(plan.placement))
+    running = {service.name for service in plan.services if plan.of_pods and service.runs_today}
+    placement = {name: layout for name, layout in plan.placement.items() if name not in running}
+    if sum(map(len, placement.values())) <= 2 * MOST_ROWS:
+        out.rows("New pods" if plan.of_pods else "Services", _placement_rows(placement))
     else:
         out.notes(["--report and --json show where each service goes."])
     moves = [(m.container, f"{m.source} to {m.target}") for m in plan.moves[: 2 * MOST_ROWS]]

@@ -1,0 +1,139 @@
+"""The objects in a file, one at a time: a dump may be too large to hold as a tree."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+
+from moorage.formats import limits
+from moorage.formats.complaints import Complaints
+from moorage.formats.source import Source
+from moorage.model.errors import InputError, Origin
+
+_OPENING = 2**16
+_CHUNK = 2**22
+_JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
+_JSON_MARK = re.compile(rb'"apiVersion"\s*:|"kind"\s*:\s*"\w*List"')
+_YAML_MARK = re.compile(rb"(?:^|[\r\n])(?:- |--- )?\{?[\"']?(?:apiVersion|kind)[\"']?[ \t]*:")
+_BLANK = re.compile(r"[\s,]*")
+_LIST_OF = re.compile(r"(\w+)List")
+
+
+def is_kubernetes(source: Source) -> bool:
+    """Every object names its `apiVersion`. Unless keys are sorted, that may come last."""
+    mark = _JSON_MARK if _JSON.match(source.data) else _YAML_MARK
+    return any(map(mark.search, (source.data[:_OPENING], source.data[-_OPENING:])))
+
+
+def objects_in(source: Source, errors: Complaints) -> Iterator[tuple[Origin, object]]:
+    """Lists are taken apart."""
+    if _JSON.match(source.data):
+        yield from _JsonStream(source).objects()
+        return
+    from moorage.formats.workload.document import Place, Reading
+    from moorage.formats.workload.yaml_syntax import parse_yaml
+
+    for document in parse_yaml(source, Reading(errors, Complaints())):
+        top, tree = Place(document), document.tree
+        if isinstance(tree, dict) and "items" in tree:
+            top, tree = top / "items", _with_kinds(tree["items"], tree.get("kind"))
+        if isinstance(tree, list):
+            yield from (((top / index).origin, each) for index, each in enumerate(tree))
+        elif tree is not None:
+            yield top.origin, tree
+
+
+def _with_kinds(items: object, kind: object) -> object:
+    return [_with_kind(each, kind) for each in items] if isinstance(items, list) else items
+
+
+def _with_kind(item: object, list_kind: object) -> object:
+    """The API server names the kind once, as in `PodList`."""
+    if isinstance(item, dict) and "kind" not in item and (of := _LIST_OF.fullmatch(str(list_kind))):
+        item["kind"] = of[1]
+    return item
+
+
+class _JsonStream:
+    """Objects, lists of them and arrays of them, one after another."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._decoder = source, json.JSONDecoder()
+        self._characters = codecs.getincrementaldecoder(source.encoding)()
+        self._text, self._at, self._read = "", 0, 0
+        self._line, self._counted = 1, 0
+
+    def objects(self) -> Iterator[tuple[Origin, object]]:
+        while opening := self._peek():
+            yield from self._array(None) if opening == "[" else self._mapping()
+
+    def _mapping(self) -> Iterator[tuple[Origin, object]]:
+        origin, keys, is_list = self._origin(), dict[str, object](), False
+        self._take("{")
+        while self._peek() != "}":
+            key = str(self._value())
+            self._take(":")
+            if key == "items" and self._peek() == "[":
+                is_list = True
+                yield from self._array(keys.get("kind"))
+            else:
+                keys[key] = self._value()
+        self._take("}")
+        if not (is_list or "items" in keys):
+            yield origin, keys
+
+    def _array(self, list_kind: object) -> Iterator[tuple[Origin, object]]:
+        self._take("[")
+        while self._peek() != "]":
+            yield self._origin(), _with_kind(self._value(), list_kind)
+        self._take("]")
+
+    def _value(self) -> object:
+        self._peek()
+        while True:
+            try:
+                value, end = self._decoder.raw_decode(self._text, self._at)
+                if end < len(self._text) or not self._refill():
+                    self._at = end
+                    return value
+            except json.JSONDecodeError as error:
+                # It may only be cut off, which shows at the end or in a string that has none.
+                cut = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
+                if not (cut and self._refill()):
+                    self._at = error.pos
+                    raise self._fault(error.msg.removesuffix(" at")) from None
+            except (RecursionError, ValueError):
+                raise self._fault(
+                    f"a number is too long, or it is over {limits.NESTING} deep"
+                ) from None
+
+    def _peek(self) -> str:
+        """The next character that is no blank and no comma, or none at the end."""
+        while True:
+            blank = _BLANK.match(self._text, self._at)
+            self._at = blank.end() if blank else self._at
+            if self._at < len(self._text) or not self._refill():
+                return self._text[self._at : self._at + 1]
+
+    def _take(self, expected: str) -> None:
+        if self._peek() != expected:
+            raise self._fault(f"Expecting '{expected}'")
+        self._at += 1
+
+    def _refill(self) -> bool:
+        if self._read == len(self._source.data):
+            return False
+        self._origin()
+        chunk = self._source.data[self._read : self._read + max(_CHUNK, len(self._text) - self._at)]
+        self._text = self._text[self._at :] + self._characters.decode(chunk)
+        self._read, self._at, self._counted = self._read + len(chunk), 0, 0
+        return True
+
+    def _origin(self) -> Origin:
+        self._line += self._text.count("\n", self._counted, self._at)
+        self._counted = self._at
+        return self._source.at(self._line)
+
+    def _fault(self, what: str) -> InputError:
+        remedy = "If it was cut short, export it again."
+        return InputError.of(f"this is not valid JSON: {what}.", remedy, self._origin())

@@ -1,0 +1,150 @@
+"""The objects of a cluster that bear on scheduling, by kind and name."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, Field
+
+from moorage.formats.kubernetes.amounts import Amounts, resources_of
+from moorage.formats.kubernetes.gangs import PodGroup
+from moorage.formats.kubernetes.pods import Pod, pod_of
+from moorage.formats.kubernetes.selectors import Labels, Selector
+from moorage.formats.kubernetes.shape import Loose, Metadata, Raw, at, held_to
+from moorage.formats.kubernetes.storage import Claim, StorageClass, Volume
+from moorage.formats.kubernetes.wishes import Taint
+from moorage.model.cluster import NODE, Cluster, Node
+
+HOSTNAME = "kubernetes.io/hostname"
+CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+
+_NAMESPACED = ("Pod", "PersistentVolumeClaim", "PodDisruptionBudget", "PodGroup")
+_SHARE = r"^[0-9]{1,9}%?$"
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+class Machine(Loose):
+    """A Node."""
+
+    labels: dict[str, str] = at("metadata", "labels", default={})
+    unschedulable: bool = at("spec", "unschedulable", default=False)
+    listed_taints: tuple[Taint, ...] = at("spec", "taints", default=())
+    allocatable: Amounts = at("status", "allocatable", default={})
+    capacity: Amounts = at("status", "capacity", default={})
+
+
+class Budget(Loose):
+    """A PodDisruptionBudget."""
+
+    class _Spec(Loose):
+        selector: Selector | None = None
+        min_available: str | None = Field(None, pattern=_SHARE)
+        max_unavailable: str | None = Field(None, pattern=_SHARE)
+
+    spec: _Spec = _Spec.model_construct()
+    allowed: int | None = at("status", "disruptionsAllowed")
+
+    def allows_one_of(self, pods: int) -> bool:
+        """As the cluster has worked out or, for a manifest, if all the pods are ready."""
+
+        def count(share: str) -> int:
+            return math.ceil(pods * int(share[:-1]) / 100) if "%" in share else int(share)
+
+        if self.allowed is not None:
+            return self.allowed > 0
+        if self.spec.max_unavailable is not None:
+            return count(self.spec.max_unavailable) > 0
+        return count(self.spec.min_available or "0") < pods
+
+
+class _Driver(Loose):
+    name: str
+    count: int | None = at("allocatable", "count")
+
+
+class _CsiNode(Loose):
+    drivers: tuple[_Driver, ...] = at("spec", "drivers", default=())
+
+
+class _PriorityClass(Loose):
+    value: int = Field(ge=-(2**31), lt=2**31)
+
+
+class _Named(Loose):
+    metadata: Metadata
+
+
+def _attach_limits(raw: Raw) -> dict[str, int]:
+    return {d.name: d.count for d in held_to(_CsiNode, raw).drivers if d.count is not None}
+
+
+def _reader(model: type[_Model]) -> Callable[[Raw], _Model]:
+    return lambda raw: held_to(model, raw)
+
+
+_KINDS: Mapping[str, tuple[str, Callable[[Raw], object]]] = {
+    "Node": ("nodes", _reader(Machine)),
+    "Pod": ("pods", pod_of),
+    "Namespace": ("namespaces", lambda raw: held_to(_Named, raw).metadata.labels),
+    "PersistentVolumeClaim": ("claims", _reader(Claim)),
+    "PersistentVolume": ("volumes", _reader(Volume)),
+    "StorageClass": ("classes", _reader(StorageClass)),
+    "CSINode": ("attach_limits", _attach_limits),
+    "PodDisruptionBudget": ("budgets", _reader(Budget)),
+    "PodGroup": ("gang_sizes", lambda raw: held_to(PodGroup, raw).size),
+    "PriorityClass": ("priorities", lambda raw: held_to(_PriorityClass, raw).value),
+}
+KINDS = frozenset(_KINDS)
+
+
+@dataclass
+class Objects:
+    """A key is `NAMESPACE/NAME`, or the name alone for a kind that has no namespace."""
+
+    nodes: dict[str, Machine] = field(default_factory=dict)
+    pods: dict[str, Pod] = field(default_factory=dict)
+    namespaces: dict[str, Labels] = field(default_factory=dict)
+    claims: dict[str, Claim] = field(default_factory=dict)
+    volumes: dict[str, Volume] = field(default_factory=dict)
+    classes: dict[str, StorageClass] = field(default_factory=dict)
+    attach_limits: dict[str, Mapping[str, int]] = field(default_factory=dict)
+    """By node and driver."""
+    budgets: dict[str, Budget] = field(default_factory=dict)
+    gang_sizes: dict[str, int] = field(default_factory=dict)
+    priorities: dict[str, int] = field(default_factory=dict)
+
+    def put(self, kind: str, key: str, raw: Raw) -> None:
+        """Add or replace an object of one of `KINDS`. Raises `ShapeError`."""
+        value = _KINDS[kind][1](raw)
+        if value is None:
+            self.table(kind).pop(key, None)
+        else:
+            self.table(kind)[key] = value
+
+    def table(self, kind: str) -> dict[str, Any]:
+        table: dict[str, Any] = getattr(self, _KINDS[kind][0])
+        return table
+
+    def cluster(self) -> Cluster:
+        """The nodes, with each label as a group and as a tag."""
+        groups: dict[str, dict[str, list[str]]] = {}
+        for name, machine in self.nodes.items():
+            for key, value in machine.labels.items():
+                groups.setdefault(group_of(key), {}).setdefault(value, []).append(name)
+        sets = {g: {value: tuple(n) for value, n in each.items()} for g, each in groups.items()}
+        return Cluster(tuple(self._nodes()), sets)
+
+    def _nodes(self) -> Iterator[Node]:
+        for name, machine in self.nodes.items():
+            tags = (f"{key}={value}" for key, value in machine.labels.items() if key != HOSTNAME)
+            yield Node(name, resources_of(machine.allocatable or machine.capacity), frozenset(tags))
+
+
+def key_of(kind: str, metadata: Metadata) -> str:
+    return metadata.path if kind in _NAMESPACED else metadata.name
+
+
+def group_of(label: str) -> str:
+    """No group may take the name of the scope of single nodes."""
+    return "label node" if label == NODE else label

@@ -1,0 +1,218 @@
+"""A pod, reduced to what decides where it may stand."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+from pydantic import Field
+
+from moorage.formats.complaints import shown
+from moorage.formats.kubernetes.gangs import Gang, gang_of
+from moorage.formats.kubernetes.requests import Containers, HostPort, Status
+from moorage.formats.kubernetes.selectors import Labels
+from moorage.formats.kubernetes.shape import Loose, Metadata, Raw, ShapeError, at, held_to
+from moorage.formats.kubernetes.storage import Claim
+from moorage.formats.kubernetes.wishes import Wishes
+from moorage.model.resources import Resources
+
+CONSTRAINTS = "moorage/constraints"
+"""The annotation that holds our own."""
+
+_WISHES = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
+_UNDERSTOOD = frozenset(
+    """activeDeadlineSeconds automountServiceAccountToken containers dnsConfig dnsPolicy
+    enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers
+    hostname hostnameOverride imagePullSecrets initContainers nodeName os overhead preemptionPolicy
+    priority priorityClassName readinessGates resources restartPolicy runtimeClassName schedulerName
+    schedulingGates schedulingGroup securityContext serviceAccount serviceAccountName
+    setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds volumes
+    """.split()  # noqa: SIM905 - a list would take forty lines
+).union(_WISHES)
+"""The fields of a spec that we honor, or that are known not to bear on its node."""
+
+_CONTESTED_DISKS = frozenset(
+    ["awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk", "iscsi", "rbd"]
+)
+"""kube-scheduler counts these, or keeps their users apart, if they are named without a claim."""
+
+
+class Controller(NamedTuple):
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """What the replicas of a controller have in common. Equal ones are one object."""
+
+    namespace: str
+    wishes: Wishes
+    selecting_labels: Labels
+    """The pod's values of the label keys that its selectors name."""
+    ports: tuple[HostPort, ...]
+    annotation: str
+    unsupported: str
+    """A clause on a field that we cannot honor, if there is one."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pod:
+    name: str
+    """As `NAMESPACE/NAME`."""
+    uid: str
+    labels: Labels
+    template: Template
+    request: Resources
+    node: str
+    """Empty while it waits."""
+    scheduler: str
+    priority: int | None
+    priority_class: str
+    controller: Controller | None
+    """For a pod of a Deployment's ReplicaSet, the Deployment."""
+    gang: Gang | None
+    gates: tuple[str, ...]
+    claims: tuple[str, ...]
+    """As `NAMESPACE/NAME`."""
+    blueprints: tuple[Claim, ...]
+    """Those of its claims that are made for it if they are missing."""
+    leaving: bool
+    ambient: bool
+    """Whether it is part of its node: a DaemonSet's, or a static pod."""
+    rooted: str
+    """Why it must not be moved, going by itself alone."""
+
+
+class _Gate(Loose):
+    name: str
+
+
+class _Spec(Containers):
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    priority: int | None = Field(None, ge=-(2**31), lt=2**31)
+    priority_class_name: str = ""
+    scheduling_gates: tuple[_Gate, ...] = ()
+    group: str = at("schedulingGroup", "podGroupName", default="")
+    volumes: tuple[dict[str, Any], ...] = ()
+
+
+class _Pod(Loose):
+    metadata: Metadata
+    spec: _Spec
+    status: Status = Status.model_construct()
+
+
+class _Mount(Loose):
+    name: str = ""
+    claim: str = at("persistentVolumeClaim", "claimName", default="")
+    blueprint: Claim | None = at("ephemeral", "volumeClaimTemplate")
+
+
+_templates: WeakValueDictionary[str, Template] = WeakValueDictionary()
+
+
+def pod_of(raw: Raw, within: str = "") -> Pod | None:
+    """None for a pod that holds nothing and wants nothing: one that has ended, or is given up."""
+    pod = held_to(_Pod, raw, within)
+    metadata, spec = pod.metadata, pod.spec
+    leaving = metadata.deletion_timestamp is not None
+    if pod.status.phase in ("Succeeded", "Failed") or (leaving and not spec.node_name):
+        return None
+    controller = _controller(metadata)
+    static = "kubernetes.io/config.mirror" in metadata.annotations
+    ambient = static or (controller is not None and controller.kind in ("DaemonSet", "Node"))
+    claims, blueprints = _claims(pod, within)
+    return Pod(
+        name=metadata.path,
+        uid=metadata.uid,
+        labels=_shared(tuple(metadata.labels.items())),
+        template=_template(pod, raw["spec"], settled=ambient and bool(spec.node_name)),
+        request=spec.request(pod.status),
+        node=spec.node_name,
+        scheduler=spec.scheduler_name,
+        priority=spec.priority,
+        priority_class=spec.priority_class_name,
+        controller=controller,
+        gang=gang_of(metadata, spec.group),
+        gates=tuple(gate.name for gate in spec.scheduling_gates),
+        claims=claims,
+        blueprints=blueprints,
+        leaving=leaving,
+        ambient=ambient,
+        rooted=_rooted(pod),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _shared(labels: tuple[tuple[str, str], ...]) -> Labels:
+    return dict(labels)
+
+
+def _controller(metadata: Metadata) -> Controller | None:
+    owners = metadata.owner_references
+    owner = next((o for o in owners if o.controller), owners[0] if owners else None)
+    if owner is None or owner.controller is False:
+        return None
+    stem, _, ending = owner.name.rpartition("-")
+    if owner.kind == "ReplicaSet" and ending == metadata.labels.get("pod-template-hash"):
+        return Controller("Deployment", stem)
+    return Controller(owner.kind, owner.name)
+
+
+def _claims(pod: _Pod, within: str) -> tuple[tuple[str, ...], tuple[Claim, ...]]:
+    claims, blueprints, space = [], [], pod.metadata.space
+    for index, volume in enumerate(pod.spec.volumes):
+        if "persistentVolumeClaim" in volume or "ephemeral" in volume:
+            mount = held_to(_Mount, volume, f"{within}.spec.volumes[{index}]")
+            name = mount.claim or f"{pod.metadata.name}-{mount.name}"
+            claims.append(f"{space}/{name}")
+            if mount.blueprint:
+                blueprints.append(mount.blueprint.named(space, name))
+    return tuple(dict.fromkeys(claims)), tuple(blueprints)
+
+
+def _rooted(pod: _Pod) -> str:
+    if pod.metadata.annotations.get("cluster-autoscaler.kubernetes.io/safe-to-evict") == "false":
+        return "it is marked as not safe to evict"
+    if any("hostPath" in volume for volume in pod.spec.volumes):
+        return "it has a hostPath volume"
+    return ""
+
+
+def _template(pod: _Pod, spec: Raw, *, settled: bool) -> Template:
+    wishes = {key: spec[key] for key in _WISHES if spec.get(key)}
+    if settled and isinstance(affinity := wishes.get("affinity"), dict):
+        # A DaemonSet names the node in each pod's affinity, which would make them all differ.
+        wishes["affinity"] = {key: each for key, each in affinity.items() if key != "nodeAffinity"}
+    metadata, text = pod.metadata, repr(wishes)
+    labels = metadata.labels if "atchLabelKeys" in text else {}
+    own = {key: value for key, value in labels.items() if repr(key) in text}
+    ports, annotation = tuple(pod.spec.host_ports()), metadata.annotations.get(CONSTRAINTS, "")
+    unsupported = _unsupported(pod, spec)
+    key = f"{metadata.space} {text} {own} {ports} {annotation!r} {unsupported}"
+    if (template := _templates.get(key)) is None:
+        parsed, fault = _wishes(wishes)
+        template = Template(metadata.space, parsed, own, ports, annotation, unsupported or fault)
+        _templates[key] = template
+    return template
+
+
+def _wishes(fields: Raw) -> tuple[Wishes, str]:
+    """What can be read of them, and a clause on the first that cannot."""
+    sound, faults = {}, []
+    for key, value in fields.items():
+        try:
+            held_to(Wishes, {key: value}, "spec")
+            sound[key] = value
+        except ShapeError as error:
+            faults.append(str(error))
+    return held_to(Wishes, sound), next(iter(faults), "")
+
+
+def _unsupported(pod: _Pod, spec: Raw) -> str:
+    fields = [f"spec.{shown(key)}" for key in sorted(spec.keys() - _UNDERSTOOD) if spec[key]]
+    for index, volume in enumerate(pod.spec.volumes):
+        fields += [f"spec.volumes[{index}].{kind}" for kind in _CONTESTED_DISKS & volume.keys()]
+    return f"{fields[0]} is a field that moorage does not implement" if fields else ""

@@ -1,0 +1,60 @@
+"""All the rules of a pod's template, worked out once for all its replicas."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+from moorage.formats.kubernetes.annotation import read_annotation
+from moorage.formats.kubernetes.node_rules import NodeRules
+from moorage.formats.kubernetes.pod_rules import Attraction, PodRules, Spreading, port_tags
+from moorage.formats.kubernetes.pods import Template
+from moorage.formats.kubernetes.selections import Selections
+from moorage.formats.kubernetes.shape import ShapeError
+from moorage.formats.kubernetes.topology import Topology
+from moorage.model.constraint import Constraint, Tags
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    tags: Tags
+    constraints: tuple[Constraint, ...]
+    fault: str
+    """A clause on why they are not all there."""
+    spreads: tuple[Spreading, ...] = ()
+    attraction: Attraction | None = None
+
+    def for_pod(self, tags: Tags) -> tuple[Constraint, ...]:
+        return (*self.constraints, *(spread.for_pod(tags) for spread in self.spreads))
+
+
+class Rulebook:
+    def __init__(self, topology: Topology, selections: Selections, scopes: list[str]) -> None:
+        self.nodes = NodeRules(topology)
+        self.pods = PodRules(topology, self.nodes, selections)
+        self.standing = cache(self._standing)
+        """For a pod that stays where it is."""
+        self.arriving = cache(self._arriving)
+        """For a pod that waits, or that may move."""
+        self._own = cache(lambda text: read_annotation(text, scopes, selections))
+
+    def _standing(self, template: Template) -> Rules:
+        constraints, fault = list(self.pods.repulsions(template)), template.unsupported
+        try:
+            constraints += self._own(template.annotation) if template.annotation else ()
+        except ShapeError as error:
+            fault = fault or str(error)
+        return Rules(port_tags(template), tuple(constraints), fault)
+
+    def _arriving(self, template: Template) -> Rules:
+        standing = self.standing(template)
+        constraints = (
+            *self.nodes.constraints(template.wishes),
+            *self.pods.ports(template),
+            *standing.constraints,
+            *self.pods.preferences(template),
+        )
+        return replace(
+            standing,
+            constraints=tuple(dict.fromkeys(constraints)),
+            spreads=tuple(self.pods.spreads(template)),
+            attraction=self.pods.attraction(template),
+        )

@@ -1,0 +1,95 @@
+"""The base of the models of Kubernetes' JSON, and what is said when an object does not fit one."""
+
+from typing import Any, TypeVar
+
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from moorage.formats.complaints import BadValueError, shown
+
+Raw = dict[str, Any]
+"""An object as the API server sends it. From YAML, its numbers and switches are text."""
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+class Loose(BaseModel):
+    """Passes over the fields that it does not name."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, frozen=True, coerce_numbers_to_str=True, defer_build=True
+    )
+
+
+class Exact(Loose):
+    """For rules, of which a field that we do not know may change the meaning."""
+
+    model_config = ConfigDict(extra="forbid", populate_by_name=True)
+
+
+class ShapeError(ValueError):
+    """Its text is a clause that names the field, as in `spec.replicas is missing`."""
+
+
+class Owner(Loose):
+    kind: str
+    name: str
+    controller: bool | None = None
+
+
+class Metadata(Loose):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
+    owner_references: tuple[Owner, ...] = ()
+    deletion_timestamp: str | None = None
+
+    @property
+    def space(self) -> str:
+        return self.namespace or "default"
+
+    @property
+    def path(self) -> str:
+        return f"{self.space}/{self.name}"
+
+
+def at(*path: str, default: object = None) -> Any:  # noqa: ANN401 - as pydantic's Field
+    """A field that stands deeper in the JSON."""
+    return Field(default, validation_alias=AliasPath(*path))
+
+
+def held_to(model: type[_Model], value: object, within: str = "") -> _Model:
+    """`within` is the field that holds the value. A null counts as left out."""
+    try:
+        return model.model_validate(value)
+    except ValidationError:
+        pass  # Nulls are rare, and looking for them first would double the work.
+    try:
+        return model.model_validate(_without_nulls(value))
+    except ValidationError as error:
+        raise ShapeError(_clause(error, within)) from None
+
+
+def _without_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+
+
+def _clause(failure: ValidationError, within: str) -> str:
+    error = failure.errors(include_url=False)[0]
+    steps = (f"[{key}]" if isinstance(key, int) else f".{shown(key)}" for key in error["loc"])
+    field = (within + "".join(steps)).removeprefix(".")
+    reason = error.get("ctx", {}).get("error")
+    if isinstance(reason, BadValueError):
+        return f"{field} {reason.predicate}"
+    if error["type"] == "missing":
+        return f"{field} is missing"
+    if error["type"] == "extra_forbidden":
+        return f"{field} is a field that moorage does not implement"
+    if error["type"] == "literal_error":
+        return f"{field} is {shown(str(error['input']))}, which moorage does not implement"
+    wanted = {"model_type": "a mapping", "dict_type": "a mapping", "tuple_type": "a list"}
+    return f"{field} should be " + wanted.get(error["type"], error["msg"].partition(" be ")[2])

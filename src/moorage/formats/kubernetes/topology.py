@@ -1,0 +1,136 @@
+"""The nodes as selectors see them. What a selector picks becomes a tag, or a group."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+
+from moorage.formats.kubernetes.amounts import resources_of
+from moorage.formats.kubernetes.objects import CORDON, HOSTNAME, Machine, group_of
+from moorage.formats.kubernetes.selectors import NodeSelector, NodeTerm, Requirement
+from moorage.formats.kubernetes.wishes import Taint
+from moorage.model.cluster import NODE, RACK, Cluster, Node, own_tag
+from moorage.model.constraint import Cardinality, Tags
+from moorage.model.resources import MILLI, PODS
+
+Names = frozenset[str]
+
+PLENTY = 10**6 * MILLI
+"""Of something that is counted on other nodes, and has no limit on this one."""
+
+_FAILURE_DOMAINS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region", "zone", RACK)
+
+
+class Topology:
+    def __init__(self, cluster: Cluster, machines: Mapping[str, Machine]) -> None:
+        """Some of the nodes may be from a workload file, and have no machine."""
+        self.everywhere = Names(cluster.index)
+        self.tainted = _tainted(machines)
+        self.labelled = cache(self._labelled)
+        self.meeting = cache(self._meeting)
+        self.matching = cache(self._matching)
+        self.scope = cache(self._scope)
+        self.supplies: dict[str, Mapping[str, int]] = {}
+        """Resources that we add, each with what every node has of it."""
+        self._cluster, self._machines = cluster, machines
+        self._labels = _labels(cluster, machines)
+        self._groups = dict(cluster.groups)
+        self._tags: dict[tuple[Names, bool], str] = {}
+        self._used: dict[str, None] = {}
+
+    def among(self, nodes: Names, *, by_name: bool = False) -> Cardinality:
+        """Holds on just these nodes. If they were chosen `by_name`, none other is like them."""
+        return Cardinality(self._tag(nodes, by_name), min=1)
+
+    def away_from(self, nodes: Names) -> Cardinality:
+        return Cardinality(self._tag(nodes, by_name=False), max=0)
+
+    def domains(self, key: str, nodes: Names) -> int:
+        """How many values of the label these nodes have."""
+        scope = self.scope(key, nodes)
+        return len(nodes) if scope == NODE else len(self._groups[scope])
+
+    def cluster(self) -> Cluster:
+        """With all the tags, groups and resources that were asked for."""
+        tags: dict[str, set[str]] = defaultdict(set)
+        for (nodes, _), tag in self._tags.items():
+            for node in nodes:
+                tags[node].add(tag)
+        keys = dict.fromkeys([*_FAILURE_DOMAINS, *self._used])
+        return replace(
+            self._cluster,
+            nodes=tuple(self._node(node, tags[node.name]) for node in self._cluster.nodes),
+            groups=self._groups,
+            failure_domains=tuple(key for key in keys if key in self._cluster.groups),
+        )
+
+    def _node(self, node: Node, tags: Iterable[str]) -> Node:
+        capacity = {} if node.name in self._machines else {PODS: PLENTY}
+        capacity |= node.capacity.items()
+        capacity |= {name: each.get(node.name, 0) for name, each in self.supplies.items()}
+        return replace(node, capacity=resources_of(capacity), tags=node.tags.union(tags))
+
+    def _tag(self, nodes: Names, by_name: bool) -> Tags:
+        lone = by_name and len(nodes) == 1
+        if (nodes, lone) not in self._tags:
+            self._tags[nodes, lone] = own_tag(*nodes) if lone else f"nodes #{len(self._tags)}"
+        return Tags([self._tags[nodes, lone]])
+
+    def _labelled(self, key: str) -> Names:
+        return Names().union(*self._labels.get(key, {}).values())
+
+    def _meeting(self, requirement: Requirement) -> Names:
+        sets = self._labels.get(requirement.key, {})
+        if requirement.operator == "In":
+            return Names().union(*(sets.get(value, ()) for value in requirement.values))
+        met = Names().union(*(n for value, n in sets.items() if requirement.accepts(value)))
+        if requirement.accepts(None):
+            return met | self.everywhere - self.labelled(requirement.key)
+        return met
+
+    def _matching(self, selector: NodeSelector | NodeTerm) -> Names:
+        if isinstance(selector, NodeSelector):
+            return Names().union(*map(self.matching, selector.node_selector_terms))
+        sets = [*map(self.meeting, selector.match_expressions)]
+        for field in selector.match_fields:  # The only one that there is, is the name.
+            named = self.everywhere.intersection(field.values)
+            sets.append(named if field.operator == "In" else self.everywhere - named)
+        return Names.intersection(*sorted(sets, key=len)) if sets else Names()
+
+    def _scope(self, key: str, nodes: Names) -> str:
+        """The group in which these nodes, which all have the label, are divided by its values."""
+        sets = self._labels.get(key, {})
+        if len(nodes) == len(sets) == len(self.everywhere):
+            return NODE
+        if key != HOSTNAME:
+            self._used[group_of(key)] = None
+        if nodes == self.labelled(key) and self._groups.get(group_of(key), {}).keys() == set(sets):
+            return group_of(key)
+        members = ((value, nodes.intersection(each)) for value, each in sets.items())
+        group = {value: tuple(sorted(each)) for value, each in members if each}
+        name = f"{key} #{len(self._groups)}"
+        # Named apart from the label's own sets, so that a flag's `zone-a` stays unambiguous.
+        self._groups[name] = {f"{value} #": each for value, each in group.items()}
+        return name
+
+
+def _labels(cluster: Cluster, machines: Mapping[str, Machine]) -> dict[str, dict[str, set[str]]]:
+    """By key and value. A node of a workload file has its name, and its tags like `disk=ssd`."""
+    labels: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for group, sets in cluster.groups.items():
+        for value, nodes in sets.items():
+            labels[NODE if group == group_of(NODE) else group][value].update(nodes)
+    for node in cluster.nodes:
+        if node.name not in machines:
+            pairs = dict(tag.partition("=")[::2] for tag in (f"{HOSTNAME}={node.name}", *node.tags))
+            for key, value in pairs.items():
+                labels[key][value].add(node.name)
+    return labels
+
+
+def _tainted(machines: Mapping[str, Machine]) -> dict[Taint, Names]:
+    nodes: dict[Taint, set[str]] = defaultdict(set)
+    for name, machine in machines.items():
+        for taint in (*machine.listed_taints, *[CORDON] * machine.unschedulable):
+            nodes[taint].add(name)
+    return {taint: Names(names) for taint, names in nodes.items()}

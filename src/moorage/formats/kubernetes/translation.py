@@ -1,0 +1,229 @@
+"""Pods as services, whose constraints hold just where kube-scheduler's filters would pass."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from moorage.formats.kubernetes.amounts import resources_of
+from moorage.formats.kubernetes.attractions import Attractions
+from moorage.formats.kubernetes.entries import Entry, Unit, services_of
+from moorage.formats.kubernetes.mobility import Mobility
+from moorage.formats.kubernetes.objects import Objects
+from moorage.formats.kubernetes.pods import Controller, Pod
+from moorage.formats.kubernetes.rulebook import Rulebook, Rules
+from moorage.formats.kubernetes.selections import Selections
+from moorage.formats.kubernetes.topology import Topology
+from moorage.formats.kubernetes.volumes import Needs, Volumes
+from moorage.model import wording
+from moorage.model.cluster import NODE, RACK, Cluster
+from moorage.model.constraint import Constraint
+from moorage.model.resources import CPU, MEMORY, PODS, Resources
+from moorage.model.work import Service
+from moorage.model.workload import PodRemarks
+
+_SYSTEM_PRIORITIES = {
+    "system-cluster-critical": 2 * 10**9,
+    "system-node-critical": 2 * 10**9 + 1000,
+}
+_NO_NEEDS = Needs()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The pods that a manifest would make. They are placed whole or not at all."""
+
+    controller: Controller
+    name: str
+    pods: Sequence[Pod]
+
+
+@dataclass(frozen=True)
+class Translation:
+    cluster: Cluster
+    services: tuple[Service, ...]
+    """Each container has the `names` of its pods."""
+    remarks: PodRemarks
+    volumes: Volumes
+    taints: tuple[Constraint, ...]
+    """For other work on these nodes, which tolerates none."""
+
+
+def translate(
+    objects: Objects,
+    cluster: Cluster | None = None,
+    *,
+    batches: Sequence[Batch] = (),
+    scheduler: str | None = None,
+) -> Translation:
+    """With a `scheduler`, only its pods are to be placed, none moves, and nothing is assumed."""
+    return _Translator(objects, cluster or objects.cluster(), batches, scheduler).run()
+
+
+@dataclass(frozen=True, slots=True)
+class _Case:
+    """A pod, with all that is known of it before it has its tags."""
+
+    pod: Pod
+    rules: Rules
+    needs: Needs
+    stays: str = ""
+
+
+class _Translator:
+    def __init__(
+        self, objects: Objects, cluster: Cluster, batches: Sequence[Batch], scheduler: str | None
+    ) -> None:
+        self._objects, self._batches, self._scheduler = objects, batches, scheduler
+        self._running = [pod for pod in objects.pods.values() if pod.node in cluster.index]
+        everyone = [*objects.pods.values(), *(batch.pods[0] for batch in batches)]
+        self._topology = Topology(cluster, objects.nodes)
+        self._selections = Selections(objects.namespaces, {p.template.namespace for p in everyone})
+        scopes = list(dict.fromkeys([NODE, RACK, *cluster.groups]))
+        self._book = Rulebook(self._topology, self._selections, scopes)
+        self._volumes = Volumes(objects, self._topology, self._running)
+        self._mobility = None if scheduler else Mobility(objects.budgets, self._running)
+        self._resources = {CPU, MEMORY, PODS, *cluster.resources}
+        self._priorities = {
+            p.priority_class: p.priority for p in everyone if p.priority_class and p.priority
+        }
+        self._priorities |= _SYSTEM_PRIORITIES | objects.priorities
+        self._refused: dict[str, str] = {}
+        self._assumed: dict[str, None] = {}
+        self._exclusive: set[str] = set()
+
+    def run(self) -> Translation:
+        # Tags come second, as a pod carries one for every rule that selects it.
+        cases = [*self._waiting(), *self._standing()]
+        units = [self._unit(*each) for each in cases]
+        Attractions(units, self._book.pods, self._topology).settle()
+        taints = self._book.nodes.taints(())
+        remarks = PodRemarks(self._refused, self._cautions(), tuple(self._notes()))
+        services = tuple(services_of(units, self._refused))
+        return Translation(self._topology.cluster(), services, remarks, self._volumes, taints)
+
+    def _standing(self) -> Iterator[tuple[str, str, list[_Case]]]:
+        owned: dict[tuple[str, str], list[_Case]] = defaultdict(list)
+        for pod in self._running:
+            needs = self._volumes.needs(pod) if pod.claims else _NO_NEEDS
+            rules = self._book.standing(pod.template)
+            stays = (
+                (self._mobility.why_stays(pod, needs) or rules.fault)
+                if self._mobility
+                else "it runs"
+            )
+            rules = rules if stays else self._book.arriving(pod.template)
+            kind, name = pod.controller or ("Node", "")
+            whose = f"{pod.template.namespace}/{name}" if kind != "Node" else pod.name
+            owned[kind if kind != "Node" else "Pod", whose].append(_Case(pod, rules, needs, stays))
+        return ((kind, name, cases) for (kind, name), cases in owned.items())
+
+    def _waiting(self) -> Iterator[tuple[str, str, list[_Case]]]:
+        for batch in self._batches:
+            cases = [self._case(pod) for pod in batch.pods]
+            if obstacle := next(filter(None, map(self._obstacle, cases)), ""):
+                self._refused[batch.name] = obstacle
+            else:
+                yield batch.controller.kind, batch.name, cases
+        gangs: dict[str, list[_Case]] = defaultdict(list)
+        for pod in self._objects.pods.values():
+            if pod.node or self._scheduler not in (None, pod.scheduler):
+                continue
+            if pod.gang:
+                gangs[pod.gang.name].append(self._case(pod))
+            elif obstacle := self._obstacle(case := self._case(pod)):
+                self._refused[pod.name] = obstacle
+            else:
+                yield "Pod", pod.name, [case]
+        bound = Counter(
+            p.gang.name for p in (self._running if gangs else ()) if p.gang and not p.leaving
+        )
+        yield from (("Gang", n, c) for n, c in gangs.items() if self._is_complete(n, c, bound[n]))
+
+    def _is_complete(self, gang: str, cases: Sequence[_Case], bound: int) -> bool:
+        """If not, its pods are refused."""
+        obstacles = {case.pod.name: why for case in cases if (why := self._obstacle(case))}
+        sizes = (case.pod.gang.size for case in cases if case.pod.gang)
+        size, there = max(self._objects.gang_sizes.get(gang, 0), *sizes), len(cases) + bound
+        if obstacles:
+            name, why = next(iter(obstacles.items()))
+            reason = f"its gang {gang} waits for {name}: {why}"
+        elif there < size:
+            reason = f"its gang {gang} needs {wording.plural(size, 'pod')}, and has {there:,}"
+        else:
+            return True
+        self._refused |= {case.pod.name: obstacles.get(case.pod.name, reason) for case in cases}
+        return False
+
+    def _case(self, pod: Pod) -> _Case:
+        needs = self._volumes.needs(pod) if pod.claims else _NO_NEEDS
+        return _Case(pod, self._book.arriving(pod.template), needs)
+
+    def _obstacle(self, case: _Case) -> str:
+        """Why no node would do for a pod that waits."""
+        pod, needs = case.pod, case.needs
+        if pod.gates:
+            return f"it waits at the scheduling gate {wording.some(pod.gates)}"
+        if case.rules.fault or needs.obstacle:
+            return case.rules.fault or needs.obstacle
+        if self._scheduler and (unmade := [c for c in pod.claims if c not in self._objects.claims]):
+            return f"its claim {unmade[0]} does not exist"
+        if needs.unknown and (self._scheduler or (pod.uid and self._objects.claims)):
+            return f"its {needs.unknown} does not exist"
+        if rivalled := self._exclusive.intersection(needs.exclusive):
+            return f"its claim {min(rivalled)} is ReadWriteOncePod, and another pod wants it"
+        self._exclusive.update(needs.exclusive)
+        if needs.unknown:
+            self._assumed[needs.unknown] = None
+        return ""
+
+    def _unit(self, kind: str, name: str, cases: Sequence[_Case]) -> Unit:
+        unit = Unit(kind, name, max(self._priority(case.pod) for case in cases))
+        for case in cases:
+            pod, needs = case.pod, case.needs
+            tags = self._selections.tags_of(pod)
+            storage = () if needs is _NO_NEEDS else (*needs.nodes.items(), *needs.resources.items())
+            key: Hashable = case.rules, pod.request, tags, case.stays, pod.leaving, storage
+            if key not in unit.entries:
+                unit.entries[key] = self._entry(case)
+            unit.entries[key].pods.append(pod)
+        return unit
+
+    def _entry(self, case: _Case) -> Entry:
+        tags = self._selections.tags_of(case.pod) | case.rules.tags
+        constraints = list(case.rules.for_pod(tags))
+        for said, nodes in () if case.stays else case.needs.nodes.items():
+            constraints += self._book.nodes.only_on(nodes, said)
+        if case.pod.node:  # What it preferred was weighed when it came.
+            constraints = [each for each in constraints if each.hard or each.lasting]
+        return Entry(
+            self._request(case), tags, tuple(constraints), case.rules.attraction, case.stays
+        )
+
+    def _request(self, case: _Case) -> Resources:
+        amounts = dict(case.pod.request.items())
+        if case.pod.node:  # Its node may have lost a device since.
+            amounts = {name: n for name, n in amounts.items() if name in self._resources}
+        return resources_of(amounts | case.needs.resources)
+
+    def _priority(self, pod: Pod) -> int:
+        return (
+            (self._priorities.get(pod.priority_class) or 0)
+            if pod.priority is None
+            else pod.priority
+        )
+
+    def _cautions(self) -> Mapping[str, str]:
+        if self._mobility is None:
+            return {}
+        return {pod.name: said for pod in self._running if (said := self._mobility.caution(pod))}
+
+    def _notes(self) -> Iterator[str]:
+        nodes = self._topology.everywhere
+        if astray := [
+            p.name for p in self._objects.pods.values() if p.node and p.node not in nodes
+        ]:
+            count = wording.plural(len(astray), "pod")
+            yield f"Passed over {count} whose node is not in the files ({wording.some(astray)})."
+        if self._assumed:
+            missing = wording.some(self._assumed)
+            yield f"Storage that is not in the files is taken to reach every node: {missing}."

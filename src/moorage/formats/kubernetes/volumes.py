@@ -1,0 +1,162 @@
+"""What a pod's claims mean for its node."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from moorage.formats.kubernetes.objects import HOSTNAME, Objects
+from moorage.formats.kubernetes.pods import Pod
+from moorage.formats.kubernetes.selectors import NodeSelector
+from moorage.formats.kubernetes.storage import Claim, StorageClass, Volume
+from moorage.formats.kubernetes.topology import PLENTY, Names, Topology
+from moorage.model.resources import MILLI
+
+_ONE_POD = "ReadWriteOncePod"
+_ONE_NODE = frozenset(["ReadWriteOnce", _ONE_POD])
+
+
+@dataclass
+class Needs:
+    nodes: dict[str, Names] = field(default_factory=dict)
+    """Where the pod may stand, for each claim, by the words for it."""
+    resources: Counter[str] = field(default_factory=Counter)
+    """The volumes that it attaches, and those that it takes from a stock."""
+    exclusive: list[str] = field(default_factory=list)
+    """Its claims that no other pod may use."""
+    obstacle: str = ""
+    """Why no node would do for now."""
+    unknown: str = ""
+    """A claim or a volume that is not among the objects."""
+    shared: str = ""
+    """A claim that is for one node, and that another pod there uses too."""
+
+
+class Volumes:
+    def __init__(self, objects: Objects, topology: Topology, pods: Iterable[Pod]) -> None:
+        self._objects, self._topology = objects, topology
+        self._users = Counter(claim for pod in pods if pod.node for claim in pod.claims)
+        self._default = next((c for c in objects.classes.values() if c.is_default), None)
+        self._stock: dict[str | None, list[Volume]] = defaultdict(list)
+        claimed = {claim.volume_name for claim in objects.claims.values()}
+        for name, volume in sorted(objects.volumes.items(), key=lambda each: each[1].size):
+            if name not in claimed:
+                self._stock[volume.storage_class].append(volume)
+        self._limited = {driver for each in objects.attach_limits.values() for driver in each}
+
+    def needs(self, pod: Pod) -> Needs:
+        needs = Needs()
+        for name, claim in self._claims(pod):
+            if claim is None:
+                needs.unknown = f"claim {name}"
+            elif claim.is_bound:
+                self._bound(claim, needs)
+            else:
+                self._unbound(claim, needs)
+            if claim:
+                self._contested(claim, pod, needs)
+        return needs
+
+    def choose(
+        self, pod: Pod, node: str, taken: set[str]
+    ) -> list[tuple[Claim, Volume | None]] | None:
+        """For each claim that waits for this pod, the volume to bind, or None to have one made.
+
+        `taken` has the volumes chosen so far, and gains these. None if the node will not do.
+        """
+        chosen: list[tuple[Claim, Volume | None]] = []
+        unbound = [claim for _, claim in self._claims(pod) if claim and not claim.is_bound]
+        for claim in sorted(unbound, key=lambda claim: claim.requests.get("storage", 0)):
+            gone = taken.union(volume.metadata.name for _, volume in chosen if volume)
+            free = (v for v in self._candidates(claim) if v.metadata.name not in gone)
+            volume = next((v for v in free if node in self._reach(v.selectors())), None)
+            if volume is None and node not in self._made_for(claim):
+                return None
+            chosen.append((claim, volume))
+        taken.update(volume.metadata.name for _, volume in chosen if volume)
+        return chosen
+
+    def _claims(self, pod: Pod) -> Iterator[tuple[str, Claim | None]]:
+        blueprints = {claim.metadata.path: claim for claim in pod.blueprints}
+        return ((n, self._objects.claims.get(n) or blueprints.get(n)) for n in pod.claims)
+
+    def _bound(self, claim: Claim, needs: Needs) -> None:
+        if (volume := self._objects.volumes.get(claim.volume_name)) is None:
+            needs.unknown = f"volume {claim.volume_name}"
+            return
+        if selectors := list(volume.selectors()):
+            needs.nodes[f"its volume is at {selectors[0]}"] = self._reach(selectors)
+        self._attach(volume.driver, needs)
+
+    def _unbound(self, claim: Claim, needs: Needs) -> None:
+        name, kind = claim.metadata.path, self._class_of(claim)
+        if claim.exists and (claim.volume_name or not (kind and kind.waits_for_pod)):
+            needs.obstacle = f"its claim {name} is not bound to a volume yet"
+        if kind is None:
+            needs.unknown = "" if claim.exists else f"storage class of {name}"
+            return
+        reaches = (self._reach(volume.selectors()) for volume in self._candidates(claim))
+        where = f" at {HOSTNAME}={claim.selected_node}" if claim.selected_node else ""
+        wording = f"a volume of the class {kind.metadata.name}{where}"
+        nodes = self._made_for(claim).union(*reaches)
+        needs.nodes[wording] = needs.nodes.get(wording, nodes) & nodes
+        if kind.provisions:
+            self._attach(kind.provisioner, needs)
+        elif kind.waits_for_pod and nodes:
+            self._take_from_stock(kind.metadata.name, needs)
+
+    def _contested(self, claim: Claim, pod: Pod, needs: Needs) -> None:
+        name = claim.metadata.path
+        if claim.metadata.deletion_timestamp:
+            needs.obstacle = f"its claim {name} is being deleted"
+        if _ONE_POD in claim.access_modes:
+            needs.exclusive.append(name)
+        if self._users[name] > bool(pod.node):
+            if _ONE_POD in claim.access_modes:
+                needs.obstacle = f"its claim {name} is {_ONE_POD}, and another pod uses it"
+            if claim.access_modes <= _ONE_NODE:
+                needs.shared = name
+
+    def _class_of(self, claim: Claim) -> StorageClass | None:
+        if claim.storage_class is None and not claim.exists:
+            return self._default
+        return self._objects.classes.get(claim.storage_class or "")
+
+    def _candidates(self, claim: Claim) -> list[Volume]:
+        """The smallest first. One that is promised to the claim leaves no choice."""
+        kind = self._class_of(claim)
+        if kind is None or claim.selected_node:
+            return []
+        suiting = [volume for volume in self._stock[kind.metadata.name] if volume.suits(claim)]
+        return [volume for volume in suiting if volume.promised_to] or suiting
+
+    def _made_for(self, claim: Claim) -> Names:
+        kind = self._class_of(claim)
+        if kind is None or not kind.provisions:
+            return Names()
+        nodes = self._reach(kind.selectors())
+        return nodes.intersection([claim.selected_node]) if claim.selected_node else nodes
+
+    def _reach(self, selectors: Iterable[NodeSelector]) -> Names:
+        sets = sorted(map(self._topology.matching, selectors), key=len)
+        return Names.intersection(*sets) if sets else self._topology.everywhere
+
+    def _attach(self, driver: str, needs: Needs) -> None:
+        if driver not in self._limited:
+            return
+        resource, limits = f"attached volumes of {driver}", self._objects.attach_limits
+        needs.resources[resource] += MILLI
+        if resource not in self._topology.supplies:
+            supply = dict.fromkeys(self._topology.everywhere, PLENTY)
+            supply |= {
+                n: min(each[driver] * MILLI, PLENTY) for n, each in limits.items() if driver in each
+            }
+            self._topology.supplies[resource] = supply
+
+    def _take_from_stock(self, kind: str, needs: Needs) -> None:
+        """So that pods which are placed together do not count on the same local disk."""
+        resource = f"free volumes of {kind}"
+        needs.resources[resource] += MILLI
+        if resource not in self._topology.supplies:
+            free = (v for v in self._stock[kind] if v.phase in ("", "Available"))
+            counts = Counter(node for volume in free for node in self._reach(volume.selectors()))
+            self._topology.supplies[resource] = {node: n * MILLI for node, n in counts.items()}

@@ -1,0 +1,136 @@
+"""Dumps and manifests, however they are written and combined."""
+
+import json
+
+import pytest
+import yaml
+
+import moorage
+from kube import ZONE, controller, dump, node, nodes_of, pod, thing
+from moorage.formats.kubernetes import documents
+from moorage.formats.kubernetes.amounts import thousandths
+
+OBJECTS = [node("n1"), node("né", zone="b"), pod("old", 3, on="n1"), pod("shop/new", "3500m")]
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(*texts, **options):
+        paths = [tmp_path / f"{number}.txt" for number in range(len(texts))]
+        for path, text in zip(paths, texts, strict=True):
+            path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return moorage.load(*paths, **options)
+
+    return load
+
+
+def typed_list(kind):
+    items = [{k: v for k, v in o.items() if k != "kind"} for o in OBJECTS if o["kind"] == kind]
+    return json.dumps({"kind": f"{kind}List", "apiVersion": "v1", "items": items})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        dump(*OBJECTS),
+        dump(*OBJECTS).replace("\n", "\r\n").encode("utf-16"),
+        json.dumps(OBJECTS, ensure_ascii=False),
+        "\n".join(map(json.dumps, OBJECTS)),
+        typed_list("Node") + typed_list("Pod"),
+        yaml.safe_dump(json.loads(dump(*OBJECTS))),
+        "# rendered\n---\n" + yaml.safe_dump_all([None, *json.loads(json.dumps(OBJECTS))]),
+    ],
+    ids=["list", "PowerShell", "array", "lines", "API", "YAML list", "YAML documents"],
+)
+@pytest.mark.parametrize("chunk", [7, 2**22])
+def test_every_spelling_gives_the_same_plan(load, monkeypatch, text, chunk):
+    monkeypatch.setattr(documents, "_CHUNK", chunk)
+    assert moorage.plan(load(text), steps=10_000).placement == {
+        "default/old": {"pod": ("n1",)},
+        "shop/new": {"pod": ("né",)},
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("1", 1000), ("250m", 250), ("1.5Ki", 1536_000), ("2k", 2e6), ("1e3", 1e6), ("10n", 1)],
+)
+def test_quantities(text, value):
+    assert thousandths(text) == value
+
+
+def test_a_manifest_replaces_what_runs_under_its_name(load):
+    hashed = {"pod-template-hash": "5d9"}
+    old = [pod(f"web-5d9-{n}", 4, on=n, labels=hashed, owner="ReplicaSet/web-5d9") for n in "ab"]
+    cluster = dump(node("a"), node("b"), *old, pod("solo", 0, on="a"))
+    others = thing("Service", "web"), thing("DaemonSet", "log")
+    manifests = yaml.safe_dump_all([controller("Deployment", "web", 7), pod("solo", 1), *others])
+    for files in ((cluster, manifests), (manifests, cluster)):
+        plan = moorage.plan(load(*files), steps=10_000)
+        assert (len(nodes_of(plan, "default/web")), plan.ok) == (7, True)
+        assert not any(service.runs_today for service in plan.services)
+        assert "1 DaemonSet" in plan.notes[0]
+
+
+def test_a_controller_in_a_dump_is_known_by_its_pods(load):
+    exported = controller("StatefulSet", "db", 1)
+    exported["metadata"]["uid"] = "7"
+    (service,) = load(
+        dump(node("a"), pod("db-0", on="a", owner="StatefulSet/db"), exported)
+    ).services
+    assert service.runs_today
+
+
+def test_manifests_are_tried_on_the_nodes_of_a_workload_file(load):
+    nodes = f"""
+        nodes: [{{name: "n[1-2]"}}, {{name: g, tags: [disk=ssd], resources: {{gpu: 1}}}}]
+        groups: {{{ZONE}: {{a: g}}}}
+    """
+    spec = {"nodeSelector": {"disk": "ssd", ZONE: "a"}, "asks": {"nvidia.com/gpu": 1}}
+    job = yaml.safe_dump(controller("Job", "train", 1, **spec))
+    assert nodes_of(moorage.plan(load(nodes, job), steps=10_000), "default/train") == ["g"]
+    assert not moorage.plan(load(job, nodes="2x4"), steps=10_000).ok
+
+
+def test_a_service_of_a_workload_file_sees_labels_and_keeps_off_taints(load):
+    cluster = dump(node("a", zone="z", unschedulable=True), node("b", zone="z"), node("c"))
+    rules = [{"target": f"{ZONE}=z", "min": 1}]
+    own = json.dumps(
+        {"services": [{"name": "s", "containers": [{"name": "c"}], "constraints": rules}]}
+    )
+    assert nodes_of(moorage.plan(load(cluster, own), steps=10_000), "s") == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (dump(*OBJECTS)[:-300], "this is not valid JSON"),
+        (
+            dump(node("a"), pod("p", "2 cores")),
+            'Pod "p": spec.containers[0].resources.requests.cpu',
+        ),
+        (dump(node("a"), thing("Pod", "p", spec={})), 'Pod "p": spec.containers is missing'),
+        (dump(node("a"), thing("Pod", "p", spec=[])), 'Pod "p": spec should be a mapping'),
+        (dump(node("a"), 3), "it is not a mapping"),
+        (dump(node("a"), pod("p"), pod("p")), "it is given twice, first at"),
+        (dump(node("a"), controller("Job", "j", -1)), "spec.parallelism should be greater"),
+        (dump(pod("p")), "but no nodes"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_bad_input_is_refused_with_its_cause(load, text, said):
+    with pytest.raises(moorage.InputError) as refusal:
+        load(text)
+    assert said in str(refusal.value)
+
+
+def test_an_error_has_the_line_of_its_object(load):
+    text = dump(node("a"), pod("p", "x"))
+    line = text[: text.index('"kind": "Pod"')].count("\n") - 1
+    with pytest.raises(moorage.InputError, match=f"0.txt:{line}: Pod"):
+        load(text)
+
+
+def test_pods_are_only_planned(load):
+    with pytest.raises(moorage.InputError, match="moorage plan"):
+        moorage.simulate(load(dump(*OBJECTS)))

@@ -1,0 +1,178 @@
+"""Will this fit, and why is that Pending? Where one pod may stand is held to the real scheduler."""
+
+import pytest
+
+from kube import (
+    HOST,
+    PREFERRED,
+    ZONE,
+    apart,
+    at,
+    claim,
+    container,
+    controller,
+    mounting,
+    near,
+    node,
+    nodes_of,
+    pod,
+    spread,
+    storage_class,
+    term,
+    thing,
+    volume,
+)
+
+ZONES = [node(f"{zone}{n}", zone=zone) for zone in "ab" for n in (1, 2)]
+WEB = {"app": "web"}
+
+
+def test_pods_that_would_strand_each_other_one_at_a_time_all_fit(plan):
+    sizes = enumerate([1, 1, 3, 3])
+    result = plan(node("n1"), node("n2"), *(pod(f"shop/p{n}", cpu) for n, cpu in sizes))
+    assert result.ok
+    assert nodes_of(result, "shop/p0") != nodes_of(result, "shop/p1")
+
+
+def test_the_higher_priority_gets_the_room(plan):
+    result = plan(node("n1"), pod("a", 2), pod("b", 2), pod("vip", 4, priority=10))
+    assert list(result.placement) == ["default/vip"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "said"),
+    [
+        ({"cpu": 9}, "needs 9 cores on one node"),
+        ({"asks": {"ephemeral-storage": "2Gi"}}, "needs 2Gi of ephemeral-storage"),
+        ({"asks": {"nvidia.com/gpu": "1"}}, "needs 1 gpu, and no node has any"),
+        ({"nodeSelector": {"disk": "ssd"}}, '"nodeSelector disk=ssd" leaves none'),
+        ({"nodeSelector": {HOST: "tainted"}}, "no node with the taint team=ml:NoSchedule"),
+        ({"nodeSelector": {HOST: "cordoned"}}, "no cordoned node"),
+        ({"labels": WEB}, '"podAntiAffinity to app=web by kubernetes.io/hostname" of default/db'),
+        ({"affinity": near(app="cache")}, "podAffinity to app=cache"),
+        ({"schedulingGates": [{"name": "quota"}]}, "scheduling gate quota"),
+        ({"resourceClaims": [{"name": "gpu"}]}, "spec.resourceClaims is a field that moorage does"),
+        ({"nodeSelektor": {"a": "b"}}, "spec.nodeSelektor is a field"),
+        ({"tolerations": [{"key": "k", "operator": "Gt"}]}, "spec.tolerations[0].operator is Gt"),
+        ({"affinity": {"podAffinity": {"new": 1}}}, "spec.affinity.podAffinity.new is a field"),
+        ({"annotations": {"moorage/constraints": "[{target: a}]"}}, "has neither min nor max"),
+        ({"volumes": mounting("data")}, "its claim default/data is not bound to a volume yet"),
+    ],
+)
+def test_the_reason_is_in_the_words_of_the_manifest(plan, spec, said):
+    result = plan(
+        node("n1"),
+        node("tainted", taints=[{"key": "team", "value": "ml", "effect": "NoSchedule"}]),
+        node("cordoned", unschedulable=True),
+        pod("db", on="n1", affinity=apart(app="web")),
+        claim("data", kind="missing"),
+        pod("new", **spec),
+    )
+    assert said in result.unplaced["default/new"]
+
+
+def test_a_pending_pod_is_told_of_the_move_that_would_let_it_in(plan):
+    cluster = node("n1"), node("n2"), pod("a", 2, on="n1"), pod("b", 2, on="n2"), pod("big", 4)
+    assert "fits with 1 move" in plan(*cluster).unplaced["default/big"]
+    assert plan(*cluster, max_moves=1).ok
+
+
+def test_a_request_covers_sidecars_init_containers_and_overhead(plan):
+    sidecar = container(1, name="proxy", restartPolicy="Always")
+    spec = {"initContainers": [sidecar, container(3, name="setup")], "overhead": {"cpu": "250m"}}
+    (service,) = plan(node("n1", 8), pod("p", 2, **spec)).services
+    assert service.containers[0].request.cpu == 4250
+
+
+@pytest.mark.parametrize(("reason", "held"), [("Deferred", 3000), ("Infeasible", 2000)])
+def test_a_pod_that_is_being_resized_holds_the_most_that_it_may_get(plan, reason, held):
+    status = {"name": "main", "allocatedResources": {"cpu": "1"}}
+    status["resources"] = {"requests": {"cpu": "2"}}
+    conditions = [{"type": "PodResizePending", "reason": reason}]
+    resized = pod("p", 3, on="n1") | {
+        "status": {"containerStatuses": [status], "conditions": conditions}
+    }
+    assert plan(node("n1"), resized).services[0].containers[0].request.cpu == held
+
+
+def test_a_pod_that_has_ended_holds_nothing_and_one_being_deleted_still_does(plan):
+    ended = pod("ended", 4, on="n1") | {"status": {"phase": "Succeeded"}}
+    leaving = pod("leaving", 4, on="n2")
+    leaving["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    result = plan(node("n1"), node("n2"), ended, leaving, pod("a", 4), pod("b", 4))
+    assert len(result.unplaced) == 1
+
+
+def test_pods_that_are_drawn_to_each_other_all_go_to_one_zone(plan):
+    flock = [pod(f"p{n}", 2, labels=WEB, affinity=near(ZONE, app="web")) for n in range(6)]
+    result = plan(*ZONES, *flock)
+    assert len(result.placement) == 4
+    assert len({nodes_of(result, name)[0][0] for name in result.placement}) == 1
+
+
+def test_replicas_that_are_drawn_to_each_other_join_the_one_that_runs(plan):
+    web = controller("Deployment", "web", 2, affinity=near(ZONE, app="web"))
+    result = plan(*ZONES, pod("old", 4, on="b1", labels=WEB), web)
+    assert nodes_of(result, "default/web") == ["b2", "b2"]
+
+
+def test_the_spread_of_a_running_pod_binds_no_newcomer(plan):
+    old = pod("old", on="a1", labels=WEB, topologySpreadConstraints=[spread(app="web")])
+    result = plan(*ZONES, old, pod("new", labels=WEB, nodeSelector={ZONE: "a"}), max_moves=5)
+    assert (result.ok, result.faults, result.moves) == (True, (), ())
+
+
+def test_replicas_are_spread_and_kept_apart(plan):
+    rules = {"topologySpreadConstraints": [spread(app="web")], "affinity": apart(app="web")}
+    assert plan(*ZONES, controller("Deployment", "web", 4, **rules)).nodes_used == 4
+    reason = plan(*ZONES, controller("Deployment", "web", 5, **rules)).unplaced["default/web"]
+    assert "`count: 4`" in reason
+
+
+def test_a_preference_is_granted_if_it_can_be(plan):
+    wish = {"podAffinity": {PREFERRED: [{"weight": 50, "podAffinityTerm": term(app="db")}]}}
+    db = pod("db", 3, on="b2", labels={"app": "db"})
+    assert nodes_of(plan(*ZONES, db, pod("p", affinity=wish)), "default/p") == ["b2"]
+    assert plan(*ZONES, db, pod("p", 2, affinity=wish)).violations == 1
+
+
+def test_our_own_constraints_come_from_an_annotation(plan):
+    own = {"moorage/constraints": f"- {{target: app=web, max: 1, scope: {ZONE}}}"}
+    result = plan(*ZONES, *(pod(f"p{n}", labels=WEB, annotations=own) for n in range(5)))
+    assert len(result.placement) == 4
+
+
+def test_a_gang_is_placed_whole_or_not_at_all(plan):
+    def gang(members, size):
+        marks = {"labels": {"kueue.x-k8s.io/pod-group-name": "mpi"}}
+        marks["annotations"] = {"kueue.x-k8s.io/pod-group-total-count": str(size)}
+        return plan(node("n1"), *(pod(f"rank{n}", 2, **marks) for n in range(members)))
+
+    assert nodes_of(gang(2, 2), "default/mpi") == ["n1", "n1"]
+    assert list(gang(3, 3).unplaced) == ["default/mpi"]
+    assert gang(1, 2).unplaced == {"default/rank0": "its gang default/mpi needs 2 pods, and has 1"}
+
+
+def test_replicas_do_not_count_on_the_same_local_disk(plan):
+    disks = [volume(f"disk-{name}", at(HOST, name)) for name in ("a1", "b2")]
+
+    def database(replicas):
+        manifest = controller("StatefulSet", "db", replicas, claims=[claim("data")])
+        return plan(*ZONES, storage_class(), *disks, manifest)
+
+    assert nodes_of(database(2), "default/db") == ["a1", "b2"]
+    assert "free volumes of disk" in database(3).unplaced["default/db"]
+
+
+def test_a_stateful_set_finds_the_volumes_that_it_had(plan):
+    kept = claim("data-db-0", volume="v"), volume("v", at(ZONE, "b"))
+    manifest = controller("StatefulSet", "db", 1, claims=[claim("data")])
+    assert nodes_of(plan(*ZONES, *kept, manifest), "default/db")[0] in ("b1", "b2")
+
+
+def test_a_node_attaches_only_so_many_volumes(plan):
+    driver = {"name": "disks.example", "nodeID": "n1", "allocatable": {"count": 1}}
+    stored = [each for n in "ab" for each in (claim(n, volume=n), volume(n))]
+    users = pod("old", on="n1", volumes=mounting("a")), pod("new", volumes=mounting("b"))
+    result = plan(node("n1"), thing("CSINode", "n1", spec={"drivers": [driver]}), *stored, *users)
+    assert "attached volumes of disks.example" in result.unplaced["default/new"]
