@@ -26,7 +26,7 @@ from typing import Any
 from moorage.server.home import for_server
 
 MOORAGE = str(Path(sys.executable).with_name("moorage"))
-ROUNDS, SOLVES, BATCH, REST = 15, 5, 5000, 10
+ROUNDS, SOLVES, BATCH, REST = 9, 3, 5000, 5
 
 
 class Server:
@@ -138,6 +138,8 @@ def long_queue(jobs: int) -> None:
         before = cpu_seconds(*pids)
         time.sleep(REST)
         print(f"\nAt rest: {(cpu_seconds(*pids) - before) / REST:.2%} of a core, with the keeper.")
+        took = milliseconds(partial(full.ask, "/v1/policy", {"preset": "fair-share"}))
+        print(f"A new policy: {took / 1e3:.1f} s, {full.peak_megabytes:.0f} MB.")
         full.stop()
         print(f"A restart: {milliseconds(full.start) / 1e3:.1f} s, {full.peak_megabytes:.0f} MB.\n")
 

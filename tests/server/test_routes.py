@@ -40,7 +40,7 @@ def test_a_log_is_followed_to_its_end_and_why_gives_the_cause(shared):
     assert shared.log(job) == "begun\nover\n"
     assert shared.item(job, "/log?offset=6") == b"over\n"
     assert shared.wait(job)["exit_code"] == 5
-    assert "exited with 5" in shared.item(job, "/why")["details"][0]
+    assert "exited with status 5" in shared.item(job, "/why")["details"][0]
 
 
 def test_parts_have_their_own_state_and_logs(shared):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-import moorage
+from command import MOORAGE
 from needs import need
 from servers import RefusedError, Requests, Served
 
@@ -152,10 +152,16 @@ def test_a_user_cannot_take_every_connection(root):
 
 
 class Personal(Served):
+    """Of a user who may read any file, since Python may be installed in root's home."""
+
     uid = pwd.getpwnam("daemon").pw_uid
+    become = (
+        *("setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"),
+        *("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"),
+    )
 
     def launch(self):
-        return super().launch(user=self.uid, group=self.uid, extra_groups=[])
+        return super().launch([*self.become, MOORAGE])
 
     def connect(self):
         with as_user(self.uid):
@@ -163,8 +169,8 @@ class Personal(Served):
 
 
 def test_a_personal_server_admits_only_its_owner(root):
-    if subprocess.run(["test", "-r", moorage.__file__], user=Personal.uid).returncode:
-        pytest.skip("moorage is installed where other users cannot read it")
+    if subprocess.run([*Personal.become, "true"], capture_output=True).returncode:
+        pytest.skip("needs the right to pass on a capability")
     (folder := root.folder / "personal").mkdir()
     os.chown(folder, Personal.uid, -1)
     with Personal(folder) as server:

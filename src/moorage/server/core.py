@@ -3,6 +3,7 @@
 There is no asyncio here, and the engine is the clock, so that a simulation can show it.
 """
 
+import gc
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -27,6 +28,7 @@ from moorage.server.store import Store
 DRAINED = "drained"
 _RECENT = 50_000
 """The attempts from which a new scheduler learns who has had their share."""
+_LONG_QUEUE = 5_000
 _RETRY = 1.0
 """Seconds between two tries at a full disk."""
 
@@ -51,13 +53,13 @@ class Site:
 
 class Core:
     scheduler: Scheduler
-    roster: Roster
 
     def __init__(self, store: Store, engine: LastingEngine, solver: Solver, site: Site) -> None:
         self.store = store
         self.engine = engine
         self.site = site
         self.policies = Policies(store, site.cluster, site.files, engine.now())
+        self.roster = Roster()
         self.revision = 0
         self.totals = dict.fromkeys((state for state in State if state.final), 0)
         self.listeners: list[Callable[[Sequence[Summary]], None]] = []
@@ -90,8 +92,10 @@ class Core:
         """Begin from the stored facts alone: at the start, and under a new policy."""
         self._solver.forget()
         self._unstored, self._untold, self._unacknowledged = [], [], []
-        self.scheduler = self._new_scheduler()
-        self.roster = Roster()  # so that two long queues are never in memory at once
+        was_long = len(self.roster.items) > _LONG_QUEUE
+        self.scheduler, self.roster = self._new_scheduler(), Roster()
+        if was_long:
+            gc.collect()  # or it would stay in memory beside its copy
         with collector_paused():
             self.roster, events = restored(self.store)
             running = {key: record.attempt for key, record in self.roster.running.items()}

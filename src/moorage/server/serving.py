@@ -1,7 +1,6 @@
 """`moorage serve`: puts the parts of the server together."""
 
 import asyncio
-import gc
 import os
 import signal
 import socket
@@ -93,7 +92,6 @@ class _Server:
             _stop_at_signals(driver)
             core = driver.core
             core.restore()
-            gc.freeze()  # or else every full collection would go through all that was imported
             warnings = [*filter(None, [engine.enforcement.warning]), *engine.warnings]
             warnings += exposure(self.home)
             dashboard = await self._mount_extras(stack, Overview(core))

@@ -119,8 +119,9 @@ class Store(Archive):
         with self.transaction():
             self._run("DELETE FROM requests WHERE time < ?", before)
             self._run(
-                "DELETE FROM revisions WHERE (work, revision) NOT IN (SELECT work, revision "
-                "FROM attempts WHERE work IN (SELECT work FROM revisions))"
+                "DELETE FROM revisions WHERE NOT EXISTS "
+                "(SELECT 1 FROM work WHERE id = revisions.work AND end IS NULL) "
+                "OR revision < (SELECT min(revision) FROM attempts WHERE work = revisions.work)"
             )
             self._run(
                 "DELETE FROM environments WHERE id NOT IN (SELECT environment FROM revisions) "
