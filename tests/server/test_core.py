@@ -210,6 +210,14 @@ def test_the_files_policy_takes_over_only_when_it_has_changed(simulated):
     assert [version.by for version in simulated.view.policies()] == ["files", "root", "files"]
 
 
+@pytest.mark.parametrize("preset", ["fcfs", "fair-share", "efficiency", "slurm"])
+def test_a_preset_goes_by_its_name_and_is_the_same_after_a_restart(simulated, preset):
+    version = set_policy(simulated, f"policy: {{preset: {preset}, defaults: {{memory: 8Gi}}}}")
+    assert version.keys == {"preset": preset, "defaults": {"memory": "8Gi"}}
+    before = simulated.view.policy
+    assert simulated.start().view.policy == before
+
+
 def test_a_policy_that_is_sent_names_no_code(simulated):
     with pytest.raises(InputError, match="runs none that a request names"):
         set_policy(simulated, "policy: {score: {functions: {x: 'x.py:f'}}, efficiency: {x: 1}}")

@@ -54,7 +54,7 @@ class Summary:
     priority: int
     submit: float
     request: Resources | None = None
-    """Of one job, over all its members."""
+    """Of one job over all its members, or of a whole service."""
     time_limit: float | None = None
     nodes: tuple[str, ...] = ()
     exit_code: int | None = None

@@ -78,7 +78,7 @@ def scale(core: Core, caller: Caller, item: Item, count: int, container: str | N
 def drain(core: Core, caller: Caller, nodes: str, *, closed: bool) -> frozenset[str]:
     """Gives all that are drained now."""
     caller.must_operate("drain nodes, or open them again")
-    named = frozenset(nodes_of_flag("nodes", nodes, core.site.cluster))
+    named = frozenset(nodes_of_flag("drain", nodes, core.site.cluster))
     drained = core.drained | named if closed else core.drained - named
     core.catch_up()
     core.store.remember(DRAINED, {"nodes": sorted(drained)})

@@ -183,9 +183,11 @@ class Overview:
 
 
 def _ending(name: str, item: Json) -> str:
-    sentence = f"{name} has ended as {item['state'].replace('_', ' ')}"
+    sentence = f"{name} never started"
     if item["start"] is not None and item["end"] is not None:
-        sentence += f" after {duration(item['end'] - item['start'])} on {some(item['nodes'])}"
+        sentence = (
+            f"{name} ran for {duration(item['end'] - item['start'])} on {some(item['nodes'])}"
+        )
     return f"{sentence}: {item['reason']}." if item["reason"] else f"{sentence}."
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from moorage.formats.source import Source
 from moorage.formats.workload.host import POLICY, Host
 from moorage.formats.workload.sent import read_sent
-from moorage.formats.workload.writing import policy_keys
+from moorage.formats.workload.writing import default_keys, policy_keys
 from moorage.model.cluster import Cluster
-from moorage.model.errors import InputError
+from moorage.model.errors import Complaint, InputError
 from moorage.model.policy import Policy
-from moorage.model.resources import MILLI
+from moorage.model.presets import PRESETS
 from moorage.model.workload import Workload
 from moorage.server.store import Store
 from moorage.server.view import Json, PolicyVersion
@@ -30,10 +30,10 @@ class Policies:
         self.policy, self.defaults = files.policy, files.defaults
         keys = _keys(files.policy, files.defaults)
         started_with = [version.keys for version in self.versions if version.by == FILES]
-        if started_with[-1:] != [keys]:
+        if not (started_with and self._means(started_with[-1], keys)):
             self.adopt(files, FILES, "", now)
         elif self.current.keys != keys:
-            stored = self._read(self.current.keys)
+            stored = self._stored()
             self.policy, self.defaults = stored.policy, stored.defaults
 
     @property
@@ -72,6 +72,24 @@ class Policies:
         self.policy, self.defaults = new.policy, new.defaults
         return version
 
+    def _means(self, stored: Json, keys: Json) -> bool:
+        """An earlier release may have spelled the same policy in another way."""
+        if stored == keys:
+            return True
+        try:
+            read = self._read(stored)
+        except InputError:
+            return False
+        return _keys(read.policy, read.defaults) == keys
+
+    def _stored(self) -> Workload:
+        try:
+            return self._read(self.current.keys)
+        except InputError as error:
+            cause = f"Version {self.current.version} of the policy does not suit these nodes."
+            remedy = "Start with the former nodes and change it, or give another policy here."
+            raise InputError([Complaint(None, cause, remedy), *error.complaints]) from None
+
     def _read(
         self, keys: Json, sources: Sequence[Source] = (), preset: str | None = None
     ) -> Workload:
@@ -80,16 +98,14 @@ class Policies:
 
 
 def _keys(policy: Policy, defaults: Mapping[str, float]) -> Json:
-    spelled = {key: _default(key, value) for key, value in defaults.items()}
-    keys = policy_keys(policy) | ({"defaults": spelled} if spelled else {})
+    """A queue that has a name goes by it."""
+    keys = policy_keys(policy)
+    if preset := next((name for name, of in PRESETS.items() if of(policy) == policy.queue), None):
+        keys = {key: value for key, value in keys.items() if key != "queue"} | {"preset": preset}
+    if defaults:
+        keys["defaults"] = default_keys(defaults)
     as_stored: Json = json.loads(json.dumps(keys))
     return as_stored
-
-
-def _default(key: str, value: float) -> object:
-    if key == "memory":
-        return f"{value // 2**20}Mi" if value % 2**20 == 0 else f"{value}B"
-    return value / MILLI if key == "cpu" else value
 
 
 def _beyond_keys(policy: Policy) -> Policy:

@@ -1,12 +1,12 @@
 """The unfinished work in memory, with running totals, so that no question costs a whole queue."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from moorage.model.attempt import Kind, Record, State
-from moorage.model.resources import Resources
-from moorage.model.work import Job, Service, Step
+from moorage.model.resources import CPU, MEMORY, Resources
+from moorage.model.work import Container, Job, Service, Step, Work
 from moorage.scheduler.actions import Concluded
 from moorage.server.items import Item, Summary, id_in, size_of
 
@@ -95,7 +95,7 @@ class Roster:
             state=self.state_of(item),
             priority=item.work.priority,
             submit=item.submit,
-            request=_total(step) if step else None,
+            request=_total(item.work),
             time_limit=step.time_limit if step else None,
             nodes=tuple(dict.fromkeys(nodes)),
             start=progress.start,
@@ -133,7 +133,16 @@ def _idle_state(item: Item) -> State:
     return State.WAITING if item.held_by is None else State.HELD
 
 
-def _total(step: Step) -> Resources:
-    one, members = step.request, step.count
-    others = tuple((name, amount * members) for name, amount in one.others)
-    return Resources(one.cpu * members, one.memory * members, others)
+def _total(work: Work) -> Resources | None:
+    members: Sequence[Step | Container]
+    if isinstance(work, Job):
+        members = [work.step]
+    elif isinstance(work, Service):
+        members = work.containers
+    else:
+        return None
+    total: Counter[str] = Counter()
+    for each in members:
+        total.update({name: amount * each.count for name, amount in each.request.items()})
+    cpu, memory = total.pop(CPU), total.pop(MEMORY)
+    return Resources(cpu, memory, tuple(sorted((+total).items())))

@@ -33,7 +33,7 @@ from moorage.server.routes.logs import Logs
 from moorage.server.routes.policy import PolicyRoutes
 from moorage.server.solving import Searches
 from moorage.server.store import Store
-from moorage.server.tenancy import exposure, occupied
+from moorage.server.tenancy import exposure, is_shared, occupied
 
 
 def _to_stderr(line: str) -> None:
@@ -130,7 +130,7 @@ class _Server:
             "pid": os.getpid(),
             "home": str(self.home.folder),
             "user": accounts.own_name(),
-            "shared": accounts.can_switch(),
+            "shared": is_shared(self.home),
             "started": core.engine.now(),
         }
 
@@ -149,7 +149,7 @@ class _Server:
     def _greet(self, core: Core, dashboard: str | None, warnings: list[str]) -> None:
         for warning in warnings:
             self.say(f"warning: {warning}")
-        whom = "every user" if accounts.can_switch() else accounts.own_name()
+        whom = "every user" if is_shared(self.home) else accounts.own_name()
         self.say(f"Serving {cluster_size(self.site.cluster)} to {whom} at {self.home.socket}.")
         if (version := core.policies.current).by != FILES:
             self.say(f"The policy is version {version.version}, which {version.by} has set.")

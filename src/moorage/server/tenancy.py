@@ -14,10 +14,14 @@ from moorage.server.home import Home, address_of
 _BACKLOG = 1024
 
 
+def is_shared(home: Home) -> bool:
+    return os.geteuid() == 0 and home.kind != "personal"
+
+
 @contextmanager
 def occupied(home: Home) -> Iterator[socket.socket]:
     """Gives the socket, which listens already: clients wait in its backlog while we restore."""
-    shared = os.geteuid() == 0
+    shared = is_shared(home)
     if home.kind == "system" and not shared:
         raise InputError.of("Only root can serve the whole machine.", "Leave out --system.")
     with ExitStack() as stack:

@@ -59,6 +59,12 @@ def policy_keys(policy: Policy) -> Keys:
     return {key: value for key, value in keys.items() if value}
 
 
+def default_keys(defaults: Mapping[str, float]) -> Keys:
+    """What stands under `policy.defaults`."""
+    spellings: Keys = {CPU: _units, MEMORY: _size, "time_limit": _duration}
+    return {key: spellings[key](v) if key in spellings else v for key, v in defaults.items()}
+
+
 def policy_file(policy: Policy, comment: str = "") -> str:
     import yaml
 
@@ -83,7 +89,7 @@ def _user_limits(limit: Limit) -> Keys:
     keys: Keys = {"running": limit.running} if limit.running else {}
     for name, most in limit.resources.items():
         if name == MEMORY:
-            keys[name] = next(f"{most // n}{unit}" for unit, n in _SIZES if most % n == 0)
+            keys[name] = _size(most)
         else:
             (keys if name == CPU else keys.setdefault("resources", {}))[name] = _units(most)
     return keys
@@ -114,6 +120,10 @@ def _spelled(keys: Keys) -> Keys:
         key: _duration(v) if key in _DURATIONS else dict(v) if isinstance(v, Mapping) else v
         for key, v in keys.items()
     }
+
+
+def _size(amount: int) -> str:
+    return next(f"{amount // n}{unit}" for unit, n in _SIZES if amount % n == 0)
 
 
 def _units(thousandths: int) -> float:

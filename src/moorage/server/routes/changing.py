@@ -34,7 +34,7 @@ class Changing:
         self._searches = searches
         self._errands = errands
         self._submitting: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
-        """One user's requests are dealt with one at a time, which bounds their memory and threads."""
+        """A user's submissions go one at a time, which bounds their memory and threads."""
 
     def routes(self) -> list[web.RouteDef]:
         plain = (orders.cancel, orders.hold, orders.release)
