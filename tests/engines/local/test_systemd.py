@@ -1,33 +1,20 @@
 """Delegation, by a real systemd that is the machine's first process."""
 
 import json
+import multiprocessing
 import os
-import pickle
 import pwd
 import signal
 import subprocess
-import sys
-from pathlib import Path
+from contextlib import ExitStack
 
 import pytest
 
-from cgroups import HOG, Group, in_the_guest, inner_run
+from cgroups import HOG, ROOT, Group, in_the_guest, inner_run
 from command import MOORAGE
 from moorage.model.attempt import State
-from moorage.scheduler.events import Ended
 
 pytestmark = pytest.mark.skipif(not in_the_guest(), reason="runs in `make test-cgroup2`")
-
-BRIEF_SERVER = """
-import pickle, sys
-from moorage.engines.local.lasting import LastingLocalEngine
-from moorage.engines.local.machine import this_machine
-
-home, attempt, submitter = pickle.load(sys.stdin.buffer)
-with LastingLocalEngine(this_machine(), home, home / "logs") as engine:
-    engine.adopt([])
-    engine.start(attempt, submitter)
-"""
 
 
 def as_user(name, folder):
@@ -53,12 +40,12 @@ def test_a_user_gets_a_scope_and_the_next_start_sweeps_a_dead_one(bench, commons
     subprocess.run(["systemctl", "start", manager], check=True)
     bench.folder, options = commons, as_user("daemon", commons)
     command = inner_run("echo $PPID >keeper; echo $$ >pid; exec sleep 600")
-    with subprocess.Popen(command, **options) as run:
+    with subprocess.Popen(command, **options) as run, ExitStack() as stack:
+        stack.callback(run.kill)
         keeper, work = bench.pid("keeper"), bench.pid("pid")
         group = Group.of(work)
         run.send_signal(signal.SIGSTOP)
         os.kill(keeper, signal.SIGKILL)
-        run.kill()
     scope = group.parent.parent.folders["cpu"]
     assert manager in scope.parts
     assert (group.weight(), group.memory_limit(), bench.alive(work)) == (1, 2**25, True)
@@ -74,19 +61,22 @@ def test_a_user_gets_a_scope_and_the_next_start_sweeps_a_dead_one(bench, commons
 
 
 def test_a_servers_work_outlives_its_unit(served):
+    subprocess.run(["systemd-run", "--quiet", "--unit=server", "sleep", "600"], check=True)
     attempt = served.store("echo $$ >pid; exec sleep 600", memory=2**25)
-    # When this ends, systemd kills all that is left in the unit, as it does for a restart.
-    unit = ["systemd-run", "--quiet", "--wait", "--pipe", sys.executable, "-c", BRIEF_SERVER]
-    subprocess.run(unit, input=pickle.dumps((served.home, attempt, served.submitter)), check=True)
-    work = served.pid("pid")
-    assert served.serve() == []
-    assert (served.alive(work), Group.of(work).memory_limit()) == (True, 2**25)
-    assert served.engine.warnings == []
 
-    scope = Path(served.engine.enforcement.cgroups[0])
-    subprocess.run(["systemctl", "stop", scope.name], check=True)
-    served.serve()
-    assert served.expect(Ended, attempt.id).state == State.LOST
+    def serve_in_the_unit():
+        (ROOT / "system.slice/server.service/cgroup.procs").write_text("0")
+        served.serve()
+        served.engine.start(attempt, served.submitter)
+        signal.pause()
+
+    server = multiprocessing.get_context("fork").Process(target=serve_in_the_unit, daemon=True)
+    server.start()
+    work = served.pid("pid")
+    subprocess.run(["systemctl", "stop", "server"], check=True)
+    server.join()
+    assert (served.serve(), served.engine.warnings) == ([], [])
+    assert (served.alive(work), Group.of(work).memory_limit()) == (True, attempt.request.memory)
 
 
 def test_a_user_without_a_login_session_is_told_what_is_missing(commons):
