@@ -22,7 +22,7 @@ from placement.rehearsal import carry_out
 CARRIED = st.sets(st.sampled_from("xy"))
 TARGETS = st.sampled_from(["x", "y", ("x", "y"), "s0", "s1", "ssd"])
 BOUNDS = [{"max": 0}, {"max": 1}, {"min": 1}, {"min": 2}, {"min": 1, "max": 1}]
-BOUNDS += [{"max_skew": 0}, {"max_skew": 1}]
+BOUNDS += [{"max_skew": 0}, {"max_skew": 1}, {"max": 0, "lenient": True}]
 TERMS = st.builds(
     lambda target, scope, bounds: term(target, scope, **bounds),
     TARGETS,

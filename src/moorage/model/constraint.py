@@ -22,6 +22,13 @@ class Cardinality:
     max_skew: int | None = None
     """In place of `min` and `max`: how many more holders, the container itself among them, its set
     may have than the emptiest set of the scope."""
+    lenient: bool = False
+    """For a plain maximum: whether a node in no set passes after all."""
+
+    @property
+    def missed_outside(self) -> int:
+        """By how many holders a node in no set is taken to miss it."""
+        return 0 if self.lenient else max(self.min, 1)
 
     def allows(self, others: int) -> bool:
         return others >= self.min and (self.max is None or others <= self.max)

@@ -45,7 +45,7 @@ def _caps(encoding: Encoding, rule: int) -> Iterator[Term]:
     """The maxima that the rule leaves no way around. In any scope, they hold for a node too."""
     options, weight, fleeting = encoding.rules[rule]
     if not (weight or fleeting) and len(options) == 1:
-        yield from (term for term in options[0] if term.most < NO_LIMIT)
+        yield from (term for term in options[0] if term.most < NO_LIMIT and term.outside)
 
 
 def _by_shared_limits(kinds: Sequence[Kind], caps: Sequence[Sequence[Term]]) -> int:

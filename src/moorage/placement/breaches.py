@@ -2,7 +2,7 @@
 
 The *extent* of a term is how many holders too many or too few a container has: for `max_skew`, the
 holders in its set, less those in the emptiest set, less the skew allowed. On a node in no set of
-the scope it is `min`, and 1 at least. A constraint's extent is the sum over its nearest option.
+the scope it is `missed_outside`. A constraint's extent is the sum over its nearest option.
 """
 
 from collections import defaultdict
@@ -77,7 +77,8 @@ class Scene:
             elif sets:
                 others = max([holders.get(index, 0) for index in sets]) - itself
             else:
-                yield node, max(term.min, 1)
+                if term.missed_outside:
+                    yield node, term.missed_outside
                 continue
             if others < term.min:
                 yield node, term.min - others

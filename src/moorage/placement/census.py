@@ -59,6 +59,7 @@ class Census:
         self.most = array("i", [term.most for term in terms])
         self.itself = array("i", [term.itself for term in terms])
         self.skew = array("i", [term.skew for term in terms])
+        self._outside = array("i", [term.outside for term in terms])
 
     def _index_floors(self, encoding: numbers.Encoding) -> None:
         """A counter that a skew reads has a *floor*, which is the count in its emptiest set."""
@@ -123,7 +124,7 @@ class Census:
         counter, most = self.counter[term], self.most[term]
         others = self.holders(counter, node, guest, host)
         if others < 0:
-            return max(1, self.least[term])
+            return self._outside[term]
         if self.skew[term] >= 0:
             floor = self._floor[counter] + self._lifts(counter, guest, host)
             return max(0, others - floor - self.skew[term])

@@ -32,6 +32,8 @@ class Term(NamedTuple):
     """Whether the subject is one of the holders, and so must be left out of the count."""
     skew: int
     """-1 if there is no limit on it."""
+    outside: int
+    """Its extent on a node in no set."""
 
     @property
     def welcomes(self) -> bool:
@@ -217,4 +219,5 @@ class Encoding:
         counter = self._counters.setdefault((term.target, scope), len(self._counters))
         most = NO_LIMIT if term.max is None else min(term.max, NO_LIMIT)
         skew = -1 if term.max_skew is None else min(term.max_skew, NO_LIMIT)
-        return Term(counter, min(term.min, NO_LIMIT), most, term.target <= subject, skew)
+        least, outside = min(term.min, NO_LIMIT), min(term.missed_outside, NO_LIMIT)
+        return Term(counter, least, most, term.target <= subject, skew, outside)

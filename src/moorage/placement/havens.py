@@ -72,8 +72,11 @@ class Havens:
 
     def _meets(self, term: Term) -> _Mask:
         nodes, sets = self._memberships(self._encoding.scope_of[term.counter])
-        holders, meets = self._most_holders(term.counter)[sets], np.zeros(self._nodes, bool)
-        meets[nodes[(term.least <= holders) & (holders <= term.most)]] = True
+        holders, meets = (
+            self._most_holders(term.counter)[sets],
+            np.full(self._nodes, not term.outside),
+        )
+        meets[nodes] = (term.least <= holders) & (holders <= term.most)
         return meets
 
     def _roomy(self, term: Term) -> _Mask:

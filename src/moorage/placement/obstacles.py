@@ -203,7 +203,7 @@ class Obstacles:
         for index, count in sorted(counts.items(), key=lambda entry: entry[1]):
             others[list(self._cluster.scopes[term.scope].members[index])] = count
         holds = others >= min(lacking, _PLENTY)
-        holds[outsiders] = False
+        holds[outsiders] = term.lenient
         return holds if term.max is None else holds & (others <= min(term.max, _PLENTY))
 
     def _coming(self, target: Tags) -> int:

@@ -122,6 +122,13 @@ def test_the_spread_of_a_running_pod_binds_no_newcomer(plan):
     assert (result.ok, result.faults, result.moves) == (True, (), ())
 
 
+def test_anti_affinity_that_is_broken_already_still_keeps_newcomers_away(plan):
+    old = [pod(f"old{n}", on="a1", labels=WEB, affinity=apart(ZONE, app="web")) for n in range(3)]
+    new = [pod(f"new{n}", 2, labels=WEB) for n in range(3)]
+    result = plan(*ZONES[:2], node("zoneless"), *old, *new)
+    assert len(result.unplaced) == 1
+
+
 def test_replicas_are_spread_and_kept_apart(plan):
     rules = {"topologySpreadConstraints": [spread(app="web")], "affinity": apart(app="web")}
     assert plan(*ZONES, controller("Deployment", "web", 4, **rules)).nodes_used == 4

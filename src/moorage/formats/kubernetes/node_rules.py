@@ -14,9 +14,9 @@ FULL_WEIGHT = 100
 """Of a preference in Kubernetes. It is 1 here."""
 
 
-def on_arrival(wording: str, *options: Cardinality, weight: float | None = None) -> Constraint:
-    """Holds if any of the options does. Like nearly all of Kubernetes' rules, it does not last."""
-    return Constraint(tuple((o,) for o in options), weight=weight, lasting=False, wording=wording)
+def on_arrival(wording: str, term: Cardinality, weight: float | None = None) -> Constraint:
+    """Like nearly all of Kubernetes' rules, it does not last."""
+    return Constraint(((term,),), weight=weight, lasting=False, wording=wording)
 
 
 class NodeRules:

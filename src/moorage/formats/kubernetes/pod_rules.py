@@ -113,12 +113,9 @@ class PodRules:
         """A node without the label is near to nothing."""
         topology, key = self._topology, term.topology_key
         if labelled := topology.labelled(key):
-            options = [
-                Cardinality(self._target(term, template), topology.scope(key, labelled), max=0)
-            ]
-            if len(labelled) < len(topology.everywhere):
-                options.append(topology.away_from(labelled))
-            yield on_arrival(_said("podAntiAffinity", term), *options, weight=weight)
+            target, scope = self._target(term, template), topology.scope(key, labelled)
+            apart = Cardinality(target, scope, max=0, lenient=labelled != topology.everywhere)
+            yield on_arrival(_said("podAntiAffinity", term), apart, weight=weight)
 
     def _target(self, term: PodTerm, template: Template) -> Tags:
         if (selector := term.selector_for(template.selecting_labels)) is None:

@@ -74,7 +74,7 @@ class Gauge:
             if term.max is not None:
                 missed = np.maximum(missed, others - min(term.max, _COUNTLESS))
         outside = tally.sets[0, nodes] == tally.size
-        return np.where(outside, max(least, 1), np.maximum(missed, 0))
+        return np.where(outside, min(term.missed_outside, _COUNTLESS), np.maximum(missed, 0))
 
 
 class Rule:

@@ -32,7 +32,7 @@ class Counts:
         """For a subject that stands on the node, and is among the holders if it counts `itself`."""
         sets = self._ledger.cluster.scopes[term.scope].sets_of[node]
         if not sets:
-            return Misses([fixed(max(term.min, 1))], [])
+            return Misses([fixed(term.missed_outside)], [])
         held = [self._holders(term.target, term.scope, index) for index in sets]
         if term.max_skew is not None:
             allowed = self._floor(term.target, term.scope) + term.max_skew

@@ -143,5 +143,5 @@ def _caps(constraints: tuple[Constraint, ...], tags: Tags) -> Iterator[int]:
     """A hard maximum on an entry's own tags, in any scope, limits its replicas on a node."""
     for constraint in constraints:
         if constraint.hard and len(constraint.options) == 1:
-            terms = constraint.terms()
+            terms = (term for term in constraint.terms() if not term.lenient)
             yield from (t.max + 1 for t in terms if t.max is not None and t.target <= tags)
