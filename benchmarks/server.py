@@ -26,7 +26,7 @@ from typing import Any
 from moorage.server.home import for_server
 
 MOORAGE = str(Path(sys.executable).with_name("moorage"))
-ROUNDS, SOLVES, BATCH, REST = 9, 3, 5000, 5
+ROUNDS, SOLVES, BATCH, REST = 9, 8, 5000, 5
 
 
 class Server:
@@ -49,7 +49,7 @@ class Server:
     def ask(self, path: str, body: object = None) -> dict[str, Any]:
         with closing(HTTPConnection("moorage")) as line:
             line.sock = self.home.connect()
-            line.request("GET" if body is None else "POST", path, body and json.dumps(body))
+            line.request("GET" if body is None else "POST", path, json.dumps(body or {}))
             answer = json.load(line.getresponse())
         assert "error" not in answer, answer
         return answer
@@ -168,24 +168,39 @@ def beside_the_solver(placement: Path) -> None:
         service["after"] = "gate"
         service["containers"] = [each | {"command": "true"} for each in service["containers"]]
     gate = {"name": "main", "cpu": "1m", "command": "sleep 3600", "ready": "sleep 3600"}
-    starts: dict[bool, list[float]] = {False: [], True: []}
+    idle, busy, solving = [], [], []
     with tempfile.NamedTemporaryFile("w", suffix=".json") as cluster:
         json.dump(content, cluster)
         cluster.flush()
-        for _ in range(SOLVES):
-            with serving(cluster.name) as server:
-                os.mkfifo(server.folder / "started")
-                server.send(services=[{"name": "gate", "containers": [gate]}])
-                while server.ask("/v1/work/gate")["state"] != "running":
-                    time.sleep(0.05)
-                starts[False] += [start_of_a_job(server) for _ in range(ROUNDS)]
-                server.send(services=services)
-                while not server.is_solving:
-                    time.sleep(0.001)
-                while (took := start_of_a_job(server)) and server.is_solving:
-                    starts[True].append(took)
-    print("| | Solver idle | Solver at work | Ratio |\n| --- | ---: | ---: | ---: |")
-    row(f"From submit to a job's first write ({len(starts[True])})", starts[False], starts[True])
+        with serving(cluster.name) as server:
+            os.mkfifo(server.folder / "started")
+            server.send(services=[{"name": "gate", "containers": [gate]}])
+            while server.ask("/v1/work/gate")["state"] != "running":
+                time.sleep(0.05)
+            for _ in range(SOLVES):
+                idle += [start_of_a_job(server) for _ in range(ROUNDS)]
+                with subprocess.Popen(["nice", "sh", "-c", "while :; do :; done"]) as stranger:
+                    try:
+                        busy += [start_of_a_job(server) for _ in range(ROUNDS)]
+                    finally:
+                        stranger.kill()
+                solving += starts_while_solving(server, services)
+    print(f"| A job's start, {len(solving)} times | Baseline | While solving | Ratio |")
+    print("| --- | ---: | ---: | ---: |")
+    row("Against an idle machine", idle, solving)
+    row("Against another program on one core", busy, solving)
+
+
+def starts_while_solving(server: Server, services: list[object]) -> Iterator[float]:
+    ids = server.send(services=services)
+    while not server.is_solving:
+        time.sleep(0.001)
+    while (took := start_of_a_job(server)) and server.is_solving:
+        yield took
+    for each in ids:
+        server.ask(f"/v1/work/{each}/cancel", {})
+    while server.is_solving:
+        time.sleep(0.1)
 
 
 def start_of_a_job(server: Server) -> float:
@@ -200,9 +215,10 @@ def start_of_a_job(server: Server) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("placement", type=Path)
-    parser.add_argument("--jobs", type=int, default=100_000)
+    parser.add_argument("--jobs", type=int, default=100_000, help="0 leaves the queue out")
     arguments = parser.parse_args()
-    long_queue(arguments.jobs)
+    if arguments.jobs:
+        long_queue(arguments.jobs)
     beside_the_solver(arguments.placement)
 
 
