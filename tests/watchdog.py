@@ -6,7 +6,15 @@ from typing import NamedTuple
 from moorage.model.attempt import Kind
 from moorage.model.work import OWN_MEMBERS, Service, Workflow
 from moorage.scheduler.actions import Keep, Start
-from moorage.scheduler.events import Ended, NodesDown, Submitted
+from moorage.scheduler.events import (
+    Cancelled,
+    Ended,
+    Held,
+    NodesDown,
+    NodesDrained,
+    Released,
+    Submitted,
+)
 
 
 class Member(NamedTuple):
@@ -27,11 +35,22 @@ class Watchdog:
         self.failed_services = set()
         self.tries = Counter()
         self.down = frozenset()
+        self.closed_to_jobs = frozenset()
+        self.held, self.called_off = set(), set()
 
     def hear(self, events):
         for event in events:
             if isinstance(event, Submitted):
                 self.work.setdefault(event.work.name, event.work)
+                self.held |= {event.work.name} if event.held else set()
+            elif isinstance(event, Held):
+                self.held.add(event.name)
+            elif isinstance(event, Released):
+                self.held.discard(event.name)
+            elif isinstance(event, Cancelled):
+                self.called_off.add(event.name)
+            elif isinstance(event, NodesDrained):
+                self.closed_to_jobs = event.nodes
             elif isinstance(event, NodesDown):
                 self.down = event.nodes
             elif isinstance(event, Ended):
@@ -63,6 +82,10 @@ class Watchdog:
         assert self.down.isdisjoint(attempt.member_nodes), "started on a node that is down"
         assert all(other.name != attempt.name for other in self.alive.values()), "started twice"
         assert len(attempt.member_nodes) == attempt.count, "started in part"
+        if attempt.kind is not Kind.SERVICE:
+            assert self.closed_to_jobs.isdisjoint(attempt.member_nodes), "started on a drained node"
+            owner = attempt.name.partition("[")[0].partition("/")[0]
+            assert owner not in self.held | self.called_off, "started against its owner's word"
         self.tries[attempt.name] += 1
         assert attempt.number == self.tries[attempt.name]
         self.alive[attempt.id] = attempt

@@ -1,0 +1,149 @@
+import random
+from itertools import combinations
+
+import pytest
+
+from builders import cluster, job, resources, rule, service, task, workflow
+from kept import Kept
+from moorage.ledger import Holding, Ledger
+from moorage.model.attempt import State
+from moorage.model.policy import Policy
+from moorage.model.work import OWN_MEMBERS
+from moorage.scheduler.events import Ended, Submitted
+from moorage.scheduler.victims import fewest_to_free
+from scenario import Scenario
+
+
+def filler(name, **options):
+    return job(name, preemptible=True, **options)
+
+
+def test_it_is_off_by_default():
+    s = Kept(cluster(1, cpu=1))
+    s.submit(filler("a"))
+    s.submit(job("urgent", priority=1))
+    assert s.stopped() == []
+
+
+def test_one_large_job_is_stopped_rather_than_two_small_ones_and_uses_no_retry():
+    s = Kept(cluster(1, cpu=4), preemption=True)
+    s.submit(filler("large", cpu=2), filler("a"), filler("b"), filler("later", cpu=2))
+    s.submit(job("urgent", cpu=2, priority=1))
+    assert (s.stopped(), s.state("urgent")) == (["large"], "running")
+    assert [(r.reason, r.last) for r in s.records] == [("was preempted by urgent", False)]
+    s.end("urgent")
+    assert (s.state("large"), s.state("later")) == ("running", "waiting")
+
+
+def test_the_lowest_priority_goes_first_and_then_the_newest():
+    s = Kept(cluster(3, cpu=1), preemption=True)
+    for each in (filler("low", priority=-1), filler("old"), filler("new")):
+        s.advance(1)
+        s.submit(each)
+    s.submit(job("urgent", priority=1, array=range(2)))
+    assert s.stopped() == ["low", "new"]
+
+
+def test_nothing_is_stopped_for_an_equal_or_for_a_job_that_would_not_fit_anyway():
+    s = Kept(cluster(1, cpu=2), preemption=True)
+    s.submit(filler("a"), job("firm"), job("equal"))
+    s.submit(job("urgent", cpu=2, priority=1))
+    assert s.stopped() == []
+    assert "would not fit even without the 1 preemptible job" in s.explain("urgent")[-1]
+    s.end("firm")
+    assert (s.stopped(), s.state("urgent")) == (["a"], "running")
+
+
+@pytest.mark.parametrize("preset", ["easy", "conservative", "fcfs", "efficiency"])
+def test_the_room_is_kept_while_the_victims_stop_one_by_one(preset):
+    s = Kept(cluster(1, cpu=3), preset, preemption=True)
+    s.submit(filler("a", time_limit=100), filler("b", time_limit=100))
+    s.facts |= {"urgent": Submitted(job("urgent", cpu=3, priority=1), 8, 0)}
+    s.facts |= {"short": Submitted(job("short", time_limit=1), 9, 0)}
+    s.tell(s.facts["urgent"], s.facts["short"])
+    s.tell(Ended(1, State.CANCELLED))
+    assert s.why("urgent") == "has preempted b, and waits for the room"
+    s.tell(Ended(2, State.CANCELLED))
+    assert [action.attempt.name for _, action in s.starts] == ["a", "b", "urgent"]
+    assert s.stopped() == ["a", "b"]
+
+
+def test_victims_are_sought_only_where_constraints_let_the_job_run():
+    s = Kept(cluster(2, cpu=2), preemption=True)
+    s.submit(filler("pair", cpu=2), filler("a"), job("firm"))
+    s.submit(job("apart", count=2, priority=1, rules=[rule(OWN_MEMBERS, max=0)]))
+    assert (s.stopped(), s.nodes("apart")) == (["a", "pair"], ["n1", "n2"])
+
+
+def test_a_preempted_task_runs_again_before_its_children():
+    s = Kept(cluster(1, cpu=1), preemption=True)
+    s.submit(workflow("w", task("a", preemptible=True, runtime=10), task("b", "a", runtime=1)))
+    s.advance(5)
+    s.submit(job("urgent", priority=1, runtime=2))
+    s.advance(20)
+    assert (s.started("w/a"), s.started("w/b")) == ([0, 7], [17])
+
+
+def test_a_service_stops_the_fewest_too():
+    s = Scenario(cluster(1, cpu=4), policy=Policy(preemption=True))
+    s.submit(filler("large", cpu=2), filler("a"), filler("b"))
+    s.submit(service("web", cpu=2))
+    s.solve_until_quiet()
+    assert s.state("web") == "running"
+    assert [(r.attempt.name, r.reason) for r in s.records] == [("large", "was preempted by web")]
+
+
+def size(rng):
+    return {"cpu": rng.randint(1, 4), "memory": rng.randint(0, 4)}
+
+
+def fits(step, nodes, running):
+    def seats(node):
+        here = [a.request for a in running for name in a.member_nodes if name == node.name]
+        asked = [(name, amount) for name, amount in step.request.items() if amount]
+        return min((node.capacity[r] - sum(each[r] for each in here)) // n for r, n in asked)
+
+    return sum(map(seats, nodes)) >= step.count
+
+
+def test_the_victims_of_a_job_are_as_few_as_brute_force_finds():
+    sizes = set()
+    for seed in range(250):
+        rng = random.Random(seed)
+        s = Kept(cluster(rng.randint(1, 3), cpu=10, memory=10), preemption=True)
+        for n in range(11):
+            shape = {"count": rng.choice([1, 1, 2]), "preemptible": rng.random() < 0.85}
+            s.submit(job(f"j{n}", **shape, **size(rng)))
+        running = list(s.running.values())
+        open_ = [a for a in running if s.facts[a.name].work.step.preemptible]
+        wants = {"cpu": rng.randint(1, 9), "memory": rng.randint(0, 9)}
+        urgent = job("urgent", priority=1, count=rng.choice([1, 1, 2, 3]), **wants)
+        enough = (
+            k
+            for k in range(len(open_) + 1)
+            for gone in combinations(open_, k)
+            if fits(urgent.step, s.cluster.nodes, [a for a in running if a not in gone])
+        )
+        fewest = next(enough, None)
+        s.submit(urgent)
+        assert len(s.stops) == (fewest or 0), seed
+        assert (s.state("urgent") == "running") == (fewest is not None), seed
+        sizes.add(fewest)
+    assert sizes >= {None, 0, 1, 2, 3, 4, 5}
+
+
+def test_the_victims_of_a_reservation_are_as_few_as_brute_force_finds():
+    for seed in range(150):
+        rng = random.Random(seed)
+        ledger = Ledger(cluster(3, cpu=8, memory=8))
+        jobs = [
+            Holding(f"j{n}", resources(**size(rng)), dict.fromkeys(rng.sample(range(3), width), 1))
+            for n, width in enumerate(rng.choices([1, 1, 2], k=8))
+        ]
+        for holding in [*jobs, Holding("web", resources(rng.randint(3, 9), 5), {0: 1, 1: 1})]:
+            ledger.add(holding)
+        choices = (gone for k in range(9) for gone in combinations(jobs, k))
+        enough = [gone for gone in choices if (ledger.free + ledger.load_of(gone))[:2].min() >= 0]
+        found = fewest_to_free(ledger, jobs, [0, 1])
+        assert (found is None) == (not enough), seed
+        assert found is None or set(found) in [set(e) for e in enough if len(e) == len(enough[0])]

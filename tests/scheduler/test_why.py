@@ -1,0 +1,114 @@
+"""Reasons and estimated starts."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from builders import cluster, job, node, task, workflow
+from kept import Kept
+from moorage.model.attempt import State
+from moorage.model.queueing import Limit
+from moorage.scheduler.estimates import DEPTH
+from moorage.scheduler.events import Ended
+
+
+def test_the_first_job_says_what_is_short_on_which_nodes_and_what_it_has_reserved():
+    s = Kept(cluster(2, cpu=4, memory=8))
+    s.submit(job("a", cpu=3, time_limit=600), job("b", cpu=2, memory=7, time_limit=60))
+    s.submit(job("next", cpu=2, memory=4))
+    assert s.explain("next") == [
+        "next is first in the queue, and waits for running jobs to end.",
+        "It needs 2 cores; free on n1: at most 1 core.",
+        "It needs 4Gi of memory; free on n2: at most 1Gi of memory.",
+        "It has reserved room on n2, which is free in 1m at the latest.",
+    ]
+
+
+def test_a_job_that_would_fit_says_whom_it_would_delay():
+    s = Kept(cluster(1, cpu=4))
+    s.submit(job("a", cpu=2, time_limit=60))
+    s.submit(job("wide", cpu=4, priority=2), job("small", time_limit=90))
+    assert s.explain("small") == [
+        "small is queued behind wide.",
+        "It has 1 job ahead of it. wide goes first, as it has priority 2, against 0.",
+        "It would fit now, but with a time limit of 1m30s it could delay a job ahead of it.",
+        "wide has reserved room on n1, which is free in 1m at the latest.",
+    ]
+
+
+def test_the_parts_of_the_order_are_given_for_both_jobs():
+    s = Kept(cluster(1, cpu=1), "fair-share")
+    s.submit(job("used", user="ana"), job("more", user="ana"))
+    s.advance(8640)
+    s.submit(job("fresh", user="bo"))
+    s.advance(0)
+    weight = s.policy.queue.order.fair_share
+    ahead, own = s.explain("more")[1:3]
+    assert ahead.endswith(f"has more points: {weight:g} (age 0, fair share {weight:g}).")
+    assert own == f"Its points: {0.1 + weight / 4:g} (age 0.1, fair share {weight / 4:g})."
+
+
+def test_a_starving_job_is_named_as_such():
+    s = Kept(cluster(1, cpu=1))
+    s.restart(policy=replace(s.policy, queue=replace(s.policy.queue, starvation=60)))
+    s.submit(job("a"), job("old"))
+    s.advance(90)
+    s.submit(job("new"))
+    assert s.explain("new")[1].endswith("as it has waited 1m30s, and is starving.")
+
+
+def test_only_jobs_that_could_take_its_nodes_are_ahead_of_it():
+    s = Kept(cluster([node("a", 1), node("b", 1)], partitions={"p": ["a"], "q": ["b"]}))
+    s.submit(job("p", partition="p", array=range(1500)), job("q", partition="q", array=range(2)))
+    assert s.explain("q")[0] == "q[1] is first in the queue, and waits for running jobs to end."
+    assert s.explain("p[12]")[1].startswith("It has 11 jobs ahead of it. p[1] goes first")
+    assert s.explain("p[1400]")[1].startswith("It has 1,000 jobs or more ahead of it.")
+
+
+def test_a_limit_is_the_whole_reason():
+    s = Kept(cluster(1), limits=(Limit(running=1),))
+    s.submit(job("a"), job("b"))
+    assert s.explain("b") == ["b waits for jobs to end: each user may run 1 job at a time."]
+
+
+def test_a_workflow_tells_of_its_parts_and_of_causes_of_death():
+    s = Kept(cluster(1))
+    s.submit(workflow("w", task("a", retries=2), task("b", "a"), task("c")))
+    s.tell(Ended(s._attempt("w/a"), State.OUT_OF_MEMORY, reason="needed more than 1Gi"))
+    s.tell(Ended(s._attempt("w/c"), State.FAILED, 2, "exited with 2"))
+    s.advance(5)
+    assert s.explain("w") == [
+        "w/b waits for w/a.",
+        "Parts of w: 1 running, 1 waiting, 1 failed.",
+        "w/c failed: exited with 2.",
+    ]
+    assert s.explain("w/a") == [
+        "w/a has run on n1 for 5s.",
+        "It started because it was first in the queue.",
+        "Its last attempt ran out of memory: needed more than 1Gi. Retries left: 1.",
+    ]
+    assert (s.explain("w/c"), s.explain("w/z")) == (["w/c failed: exited with 2."], [])
+
+
+@pytest.mark.parametrize("preset", ["easy", "fcfs", "conservative", "shortest-backfill"])
+def test_estimates_come_true_if_every_job_runs_to_its_limit(preset):
+    for seed in range(15):
+        rng = random.Random(seed)
+        s = Kept(cluster(3, cpu=4), preset, limits=(Limit(running=4),))
+        for n in range(25):
+            shape = {"cpu": rng.randint(1, 4), "count": rng.randint(1, 2)}
+            order = {"priority": rng.randint(0, 1), "user": rng.choice("ab")}
+            s.submit(job(f"j{n}", time_limit=rng.randint(5, 60), **shape, **order))
+        waiting = [name for name in s.facts if s.state(name) == "waiting"]
+        estimates = s.scheduler.estimated_starts(s.facts, s.now)
+        s.advance(10_000)
+        assert estimates == {name: s.started(name)[0] for name in waiting}, seed
+
+
+def test_there_is_no_estimate_behind_a_job_without_a_limit_nor_far_down_the_queue():
+    s = Kept(cluster(1, cpu=1))
+    s.submit(job("sweep", array=range(DEPTH + 1), time_limit=10), job("far", time_limit=10))
+    assert s.scheduler.estimated_starts(["far", "sweep", "unknown"], 0) == {"sweep": 10}
+    s.submit(job("endless", priority=1))
+    assert s.scheduler.estimated_starts(["endless", "sweep"], 0) == {"endless": 10}
