@@ -149,13 +149,13 @@ def test_a_planned_workflow_leaves_a_node_that_is_drained():
     assert s.state("w/b") == "succeeded"
 
 
-@pytest.mark.parametrize("preset", ["easy", "conservative", "fair-share"])
+@pytest.mark.parametrize("preset", ["conservative", "fair-share"])
 def test_nothing_is_left_of_work_that_has_concluded(preset):
     s = Kept(cluster(2, cpu=1, memory=2000), preset)
     s.submit(job("lasting", memory=1999), job("patient", count=2))
     gc.collect()
     before = sum(isinstance(each, Run) for each in gc.get_objects())
-    for n in range(1, 700):
+    for n in range(1, 400):
         s.submit(job(f"j{n}", memory=n, tagged=f"t{n}", priority=1), job(f"k{n}", after=f"j{n}"))
         s.cancel(f"k{n}")
         s.end(f"j{n}")

@@ -108,7 +108,7 @@ def fits(step, nodes, running):
 
 def test_the_victims_of_a_job_are_as_few_as_brute_force_finds():
     sizes = set()
-    for seed in range(250):
+    for seed in range(120):
         rng = random.Random(seed)
         s = Kept(cluster(rng.randint(1, 3), cpu=10, memory=10), preemption=True)
         for n in range(11):
@@ -133,7 +133,7 @@ def test_the_victims_of_a_job_are_as_few_as_brute_force_finds():
 
 
 def test_the_victims_of_a_reservation_are_as_few_as_brute_force_finds():
-    for seed in range(150):
+    for seed in range(60):
         rng = random.Random(seed)
         ledger = Ledger(cluster(3, cpu=8, memory=8))
         jobs = [

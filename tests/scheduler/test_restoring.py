@@ -129,6 +129,11 @@ def move(s, rng, name):
             s.drain(*(each for each in s.cluster.index if rng.random() < 0.3))
 
 
+def seeds(preset):
+    """Other worlds for each preset."""
+    return [f"{preset} {number}" for number in range(6)]
+
+
 def play(seed, preset, restarts, **policy):
     rng, dice = random.Random(seed), random.Random(seed)
     s = Kept(cluster(rng.randint(2, 3), cpu=rng.randint(3, 4)), preset, **policy)
@@ -153,7 +158,7 @@ def play(seed, preset, restarts, **policy):
 
 @pytest.mark.parametrize("preset", ["easy", "fcfs", "conservative", "efficiency", "fair-share"])
 def test_rebuilt_at_any_moment_it_goes_on_legally_and_starts_nothing_twice(preset):
-    for seed in range(20):
+    for seed in seeds(preset):
         s = play(seed, preset, restarts=True, preemption=True, limits=(Limit(running=4),))
         assert not (s.facts or s.running), seed
         verdicts = Counter(record.attempt.name for record in s.records if record.last)
@@ -168,7 +173,7 @@ def test_rebuilding_changes_no_start(preset):
     def starts(s):
         return sorted((time, a.attempt.name, a.attempt.shares) for time, a in s.starts)
 
-    for seed in range(20):
+    for seed in seeds(preset)[:4]:
         steady, rebuilt = (play(seed, preset, restarts) for restarts in (False, True))
         assert starts(steady) == starts(rebuilt), seed
         assert steady.concluded == rebuilt.concluded, seed

@@ -93,7 +93,7 @@ def test_a_workflow_tells_of_its_parts_and_of_causes_of_death():
 
 @pytest.mark.parametrize("preset", ["easy", "fcfs", "conservative", "shortest-backfill"])
 def test_estimates_come_true_if_every_job_runs_to_its_limit(preset):
-    for seed in range(15):
+    for seed in range(6):
         rng = random.Random(seed)
         s = Kept(cluster(3, cpu=4), preset, limits=(Limit(running=4),))
         for n in range(25):

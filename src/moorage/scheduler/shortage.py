@@ -58,8 +58,8 @@ def short_now(step: Step, everything: Ledger, closed: Collection[int]) -> list[s
     usable = only_for(step, cluster, everything.capacity)[:, 0] >= 0
     usable[list(closed)] = False
     nodes, room = usable.nonzero()[0], everything.free[usable]
-    seats = int(seats_in(room, step, cluster).sum())
-    if seats >= step.count:
+    by_node = seats_in(room, step, cluster)
+    if (seats := int(by_node.sum())) >= step.count:
         return []
     found = []
     if step.count > 1:
@@ -67,7 +67,7 @@ def short_now(step: Step, everything: Ledger, closed: Collection[int]) -> list[s
     for resource, amount in step.request.items():
         left = room[:, cluster.resources.index(resource)]
         # A node that seats some members is short of what keeps it from seating more.
-        short = seats_in(room, step, cluster, resource) == seats_in(room, step, cluster)
+        short = seats_in(room, step, cluster, resource) == by_node
         if amount and short.any():
             names = wording.some(cluster.nodes[node].name for node in nodes[short])
             most = max(0, int(left[short].max()))
