@@ -164,7 +164,7 @@ def test_nothing_is_left_of_work_that_has_concluded(preset):
     scheduler, queue = s.scheduler, s.scheduler._allocator._queue
     assert scheduler._names == {"lasting", "patient"}
     for gate in (scheduler._gate, scheduler._gate._listener):
-        assert not (gate._met or gate._failures or gate._followers or gate._waiters)
+        assert not any([gate._met, gate._failures, gate._followers, gate._waiters])
     assert max(queue._nodes.shapes.size, queue._dispatcher.waiting.count) < 300
     assert len(scheduler._allocator._job_tags) < 300
     s.end("lasting")

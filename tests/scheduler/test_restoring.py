@@ -160,7 +160,7 @@ def play(seed, preset, restarts, **policy):
 def test_rebuilt_at_any_moment_it_goes_on_legally_and_starts_nothing_twice(preset):
     for seed in seeds(preset):
         s = play(seed, preset, restarts=True, preemption=True, limits=(Limit(running=4),))
-        assert not (s.facts or s.running), seed
+        assert (s.facts, s.running) == ({}, {}), seed
         verdicts = Counter(record.attempt.name for record in s.records if record.last)
         assert verdicts.keys() == {record.attempt.name for record in s.records}, seed
         assert set(verdicts.values()) == {1}, seed

@@ -66,10 +66,13 @@ def test_only_jobs_that_could_take_its_nodes_are_ahead_of_it():
     assert s.explain("p[1400]")[1].startswith("It has 1,000 jobs or more ahead of it.")
 
 
-def test_a_limit_is_the_whole_reason():
-    s = Kept(cluster(1), limits=(Limit(running=1),))
-    s.submit(job("a"), job("b"))
-    assert s.explain("b") == ["b waits for jobs to end: each user may run 1 job at a time."]
+def test_a_limit_is_given_with_what_counts_against_it():
+    s = Kept(cluster(2), limits=(Limit(resources={"cpu": 3000}),))
+    s.submit(job("a", cpu=2), job("theirs", user="bo"), job("b", cpu=2))
+    assert s.explain("b") == [
+        "b waits for jobs to end: each user may run 3 cores at a time.",
+        "Running under that limit: 1 job and 2 cores (a).",
+    ]
 
 
 def test_a_workflow_tells_of_its_parts_and_of_causes_of_death():

@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterator, Mapping
 
 from moorage.model import wording
+from moorage.model.queueing import Limit, Owner
 from moorage.scheduler import shortage, verdicts
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.runs import Run
+from moorage.scheduler.seats import Queued
 
 _MOST_COUNTED = 1_000
 
@@ -27,6 +29,8 @@ class QueueReasons:
 
     def details(self, run: Run, now: float) -> Iterator[str]:
         if self._out_of_line(run):
+            if limit := self._allocator.queue.limit_in_the_way(run):
+                yield self._use_under(limit, run)
             return
         ahead, entry = self._allocator.queue.ahead_of(run, run.step, _MOST_COUNTED)
         first = self._runs[entry.name] if entry else None
@@ -49,6 +53,22 @@ class QueueReasons:
             return self._allocator.why_never(run.step)
         limit = self._allocator.queue.limit_in_the_way(run)
         return verdicts.held_by(limit) if limit else None
+
+    def _use_under(self, limit: Limit, run: Run) -> str:
+        def counts(job: Queued) -> bool:
+            work, accounts = job.work, self._allocator.policy.accounts
+            binds = limit.binds(
+                Owner(work.user, work.account, work.qos), job.step.partition, accounts
+            )
+            return binds and (work.user == run.work.user or not limit.each_user)
+
+        jobs = list(filter(counts, self._allocator.seats))
+        held = (
+            wording.amount(name, sum(job.step.request[name] * job.step.count for job in jobs))
+            for name in limit.resources
+        )
+        use = " and ".join([wording.plural(len(jobs), "job"), *held])
+        return f"Running under that limit: {use} ({wording.some(job.name for job in jobs)})."
 
     def _precedence(self, first: Run, run: Run, now: float) -> str:
         queue, lead = self._allocator.queue, f"{first.name} goes first, as it"
