@@ -33,7 +33,7 @@ def piped(show, *arguments, encoding="utf-8"):
 def in_terminal(columns, show, *arguments):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, columns))
-    with open(ours, "rb", 0) as reader, open(theirs, "w", encoding="utf-8") as writer:
+    with os.fdopen(ours, "rb", 0) as reader, os.fdopen(theirs, "w", encoding="utf-8") as writer:
         show(Screen(writer), *arguments)
         writer.write("\0")
         writer.flush()

@@ -35,8 +35,10 @@ def cancel(*references: Work, json: options.Json = False, home: options.Home = N
     def show(screen: Screen, item: Json) -> None:
         if item["state"] in phrases.UNFINISHED:
             screen.line(f"Stopping {phrases.label(item)}.")
+        elif item["state"] == "cancelled":
+            screen.line(f"Cancelled {phrases.label(item)}.")
         else:
-            _show_state(screen, item)
+            screen.line(f"Too late: {phrases.label(item)} has ended, as ", phrases.state(item), ".")
 
     return _change(references, "cancel", {}, json, home, show)
 

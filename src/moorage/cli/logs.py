@@ -55,10 +55,16 @@ def logs(
     else:
         reader.catch_up(final=True)
     if not reader.logs and not json:
-        tell(
-            f"There is no such log of {phrases.label(item)}; `moorage why {item['id']}` says more."
-        )
+        tell(_absence(item, attempt, follow))
     return Status.DONE
+
+
+def _absence(item: Json, attempt: int | None, followed: bool) -> str:
+    if attempt is not None:
+        return f"There is no try {attempt}; `moorage status {item['id']}` lists them."
+    if item["state"] in phrases.UNFINISHED and not followed:
+        return "It has not started yet; --follow waits for it."
+    return f"It never started; `moorage why {item['id']}` says why."
 
 
 @dataclass

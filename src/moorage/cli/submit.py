@@ -12,13 +12,12 @@ from moorage.cli import options
 from moorage.cli.status import Status, tell
 from moorage.cli.talking import client_for, exact, present, sent_files
 from moorage.model.errors import InputError
-from moorage.report.queue import phrases, work
+from moorage.report.queue import work
 from moorage.report.queue.phrases import Json
 from moorage.report.queue.screen import Screen
 from moorage.server.client import Client, CutOffError, NoServerError
 
 _JOB = Group("For a command", sort_key=1)
-_MOST_SHOWN = 20
 _USAGE = "Write `moorage submit FILE`, or `moorage submit [FLAG...] -- COMMAND`."
 
 
@@ -48,6 +47,9 @@ def submit(
     retries: Annotated[str | None, _key("How often to try again if it fails.")] = None,
     priority: Annotated[str | None, _key("Higher goes first; above 0 for the operator.")] = None,
     partition: Annotated[str | None, _key("The partition to run in.")] = None,
+    preemptible: Annotated[
+        bool | None, _key("Urgent work may stop it; it is queued again.")
+    ] = None,
     dry_run: DryRun = False,
     key: Key = None,
     json: options.Json = False,
@@ -69,6 +71,7 @@ def submit(
         "retries": retries,
         "priority": priority,
         "partition": partition,
+        "preemptible": preemptible,
     }
     request = _work(files, {flag: value for flag, value in flags.items() if value is not None})
     request |= {"env": _environment(), "umask": _umask(), "dry_run": dry_run}
@@ -154,17 +157,7 @@ def _send(client: Client, request: Json, key: str) -> Json:
 
 
 def _show(screen: Screen, answer: Json) -> None:
-    items = answer["items"][:_MOST_SHOWN]
-    if len(items) == 1:
-        screen.line(f"Submitted {phrases.label(items[0])}.")
-        if items[0]["state"] != "running":
-            work.show_headline(screen, items[0], time.time())
-        screen.hint(f"`moorage logs --follow {items[0]['id']}` shows its output.")
-    else:
-        work.show_items(screen, items, time.time())
-        if rest := len(answer["ids"]) - len(items):
-            screen.line(f"... and {rest:,} more.")
-        screen.hint("Submitted. `moorage status` shows how they are doing.")
+    work.show_submitted(screen, answer["items"], len(answer["ids"]), time.time())
 
 
 def _show_plan(screen: Screen, answer: Json) -> None:

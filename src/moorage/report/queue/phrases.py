@@ -52,6 +52,11 @@ def span(seconds: float) -> str:
     return duration(max(0, round(seconds)))
 
 
+def _roughly(seconds: float) -> str:
+    step = 1 if seconds < 60 else 60 if seconds < 3600 else 300
+    return duration(round(seconds / step) * step)
+
+
 def moment(when: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))
 
@@ -63,9 +68,9 @@ def timing(item: Json, now: float) -> str:
         alone = item["kind"] == "job" and not has_parts(item)
         return span(now - start) + (f" of {duration(limit)}" if limit and alone else "")
     if item["state"] == "waiting" and (estimate := item.get("estimated_start")) is not None:
-        return f"starts in ~{span(estimate - now)}" if estimate - now >= 1 else "starts soon"
+        return f"starts in ~{_roughly(estimate - now)}" if estimate - now >= 1 else "starts soon"
     if start is not None and end is not None:
-        return f"took {duration(round(max(0, end - start), 1))}"
+        return f"took {duration(round(max(0, end - start), 2))}"
     return ""
 
 

@@ -11,7 +11,13 @@ from moorage.report.queue.screen import Piece, Screen, Span
 from moorage.report.text import clipped, node_list
 
 _MOST_ATTEMPTS = 10
+_MOST_SUBMITTED = 20
 _LONGEST_USER = 16
+_VERBS = {
+    **dict.fromkeys(UNFINISHED, "is "),
+    **dict.fromkeys(("cancelled", "skipped", "lost"), "was "),
+    "out_of_memory": "ran ",
+}
 
 
 def show_items(screen: Screen, items: Sequence[Json], now: float, *, nodes: bool = True) -> None:
@@ -45,18 +51,31 @@ def show_total(screen: Screen, items: Sequence[Json], total: int) -> None:
         screen.hint(f"`moorage why {stuck['id']}` says why {phrases.name(stuck)} waits.")
 
 
-def show_headline(screen: Screen, item: Json, now: float, *, reason: bool = True) -> None:
+def show_headline(
+    screen: Screen, item: Json, now: float, *, subject: str = "", reason: bool = True
+) -> None:
     """As in `Job 17 (train) is running: 2m of 1h`."""
-    label, state = phrases.label(item), item["state"]
-    verb = "is " if state in UNFINISHED else "was " if state in _PASSIVE else ""
-    verb = "ran " if state == "out_of_memory" else verb
+    subject = subject or phrases.label(item)
     facts = [phrases.timing(item, now), phrases.note(item if reason else {**item, "reason": ""})]
     rest = "; ".join(filter(None, facts)).rstrip(".")
-    subject = f"{label[0].upper()}{label[1:]} {verb}"
-    screen.line(subject, phrases.state(item), f": {rest}." if rest else ".")
+    opening = f"{subject[0].upper()}{subject[1:]} {_VERBS.get(item['state'], '')}"
+    screen.line(opening, phrases.state(item), f": {rest}." if rest else ".")
 
 
-_PASSIVE = ("cancelled", "skipped", "lost")
+def show_submitted(screen: Screen, items: Sequence[Json], total: int, now: float) -> None:
+    if total > 1:
+        screen.line(f"Submitted {number(total)} items.")
+        show_items(screen, items[:_MOST_SUBMITTED], now)
+        if total > _MOST_SUBMITTED:
+            screen.line(f"... and {number(total - _MOST_SUBMITTED)} more.")
+        screen.hint("`moorage status` shows how they are doing.")
+        return
+    for item in items:
+        screen.line(f"Submitted {phrases.label(item)}.")
+        if item["state"] != "running":
+            show_headline(screen, item, now, subject="it")
+        if item["state"] in UNFINISHED:
+            screen.hint(f"`moorage logs --follow {item['id']}` shows its output.")
 
 
 def show_why(screen: Screen, item: Json, now: float) -> None:
