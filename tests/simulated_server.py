@@ -10,9 +10,9 @@ import numpy as np
 from moorage.api.inputs import cluster_of
 from moorage.batch.logged import LoggedJobs
 from moorage.batch.queue import JobQueue
-from moorage.formats.workload.writing import policy_keys
 from moorage.server.autopilot.decisions import decide
 from moorage.server.autopilot.pilot import Pilot
+from moorage.server.policies import _keys as stored_keys
 from moorage.server.view import PolicyVersion
 
 
@@ -53,7 +53,7 @@ class SimulatedServer:
 
     def set_policy(self, policy, by, reason):
         """In a new queue, what runs takes its place again. Fair share starts afresh."""
-        keys = json.loads(json.dumps(policy_keys(policy)))
+        keys = stored_keys(policy, {})
         self._versions.append(PolicyVersion(len(self._versions) + 1, self._now, by, reason, keys))
         self.policy, self._queue = policy, JobQueue(self.cluster, policy)
         for _, n in self._ends:

@@ -258,4 +258,4 @@ def test_a_real_server_tunes_itself_when_told_to_and_can_be_overruled(site, tmp_
         served.kill()
         served.start()
         eventually(lambda: "The operator" in served.get("/v1/policy")["autopilot"], "a review")
-        assert served.get("/v1/policy")["policy"]["queue"]["backfill"] == "none"
+        assert served.get("/v1/policy")["policy"]["preset"] == "fcfs"

@@ -56,7 +56,7 @@ def test_names_that_another_scheduler_admits_stay_text_in_every_part():
         nodes=lambda: [nodes(1)[0] | {"name": name, "drained": True}],
         status=lambda **_: {"now": now, "total": 2, "items": [item]},
         history=lambda *_, **__: history(ran),
-        policies=lambda: [PolicyVersion(1, now, name, name, {"queue": {}})],
+        policies=lambda: [PolicyVersion(1, now, name, name, {})],
         recall=lambda _: {"note": name + name, "time": now},
     )
     parts = asyncio.run(present.sections(view)) | asyncio.run(past.sections(view, 3600))

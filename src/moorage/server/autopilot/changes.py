@@ -17,7 +17,7 @@ class Change:
     version: PolicyVersion
     before: Json
     after: Json
-    """With `before`, what stands under `policy.queue`."""
+    """With `before`, the policy's `preset` and, if it has one, its `queue`."""
 
     @property
     def by_autopilot(self) -> bool:
@@ -26,7 +26,7 @@ class Change:
 
 def queue_changes(versions: Sequence[PolicyVersion]) -> list[Change]:
     """Oldest first. A version that changes only limits or the like is none."""
-    steps = (Change(new, old.keys["queue"], new.keys["queue"]) for old, new in pairwise(versions))
+    steps = (Change(new, _queue(old), _queue(new)) for old, new in pairwise(versions))
     return [step for step in steps if step.before != step.after]
 
 
@@ -44,6 +44,10 @@ def spurned(changes: Sequence[Change]) -> list[Json]:
         for made, later in pairwise(changes)
         if made.by_autopilot and (_undoes(later, made) or not later.by_autopilot)
     ]
+
+
+def _queue(version: PolicyVersion) -> Json:
+    return {key: value for key, value in version.keys.items() if key in ("preset", "queue")}
 
 
 def _undoes(later: Change, made: Change) -> bool:

@@ -11,11 +11,11 @@ from moorage.batch.logged import LoggedJobs
 from moorage.formats.source import Source
 from moorage.formats.workload.host import POLICY, Host
 from moorage.formats.workload.sent import read_sent
-from moorage.formats.workload.writing import queue_keys
 from moorage.model.advice import Advice, Gain, Verdict
 from moorage.model.cluster import Cluster
 from moorage.model.history import History
 from moorage.model.policy import Policy
+from moorage.model.presets import PRESETS
 from moorage.model.queueing import DAY, WEEK, QueuePolicy
 from moorage.model.wording import duration, plural
 from moorage.model.workload import Workload
@@ -62,7 +62,7 @@ def decide(situation: Situation) -> Decision:
     site = Site(jobs, situation.cluster, situation.policy)
     if trial and (decision := _judge(site, trial, over=rest <= 0)):
         return decision
-    return _consult(situation, spurned(changes))
+    return _consult(situation, [_queue_of(keys, site) for keys in spurned(changes)])
 
 
 def _resting(change: Change) -> str:
@@ -83,7 +83,7 @@ def _judge(site: Site, trial: Change, *, over: bool) -> Decision | None:
     return None if over else Decision(f"{name} is on trial: {_compared(found)}.", DAY)
 
 
-def _consult(situation: Situation, unwanted: Sequence[Json]) -> Decision:
+def _consult(situation: Situation, unwanted: Sequence[QueuePolicy]) -> Decision:
     workload = Workload(cluster=situation.cluster, policy=situation.policy, log=situation.history)
     advice = advise(workload, steps=situation.steps)
     # Asked daily about much the same jobs, the test would sooner or later be passed by luck.
@@ -91,13 +91,15 @@ def _consult(situation: Situation, unwanted: Sequence[Json]) -> Decision:
     if advice.verdict is Verdict.KEEP:
         return Decision(f"The policy stays. {advice.reason}", pause)
     queue = advice.held_out.advised.queue
-    if queue_keys(queue) in unwanted:
+    if queue in unwanted:
         return Decision("The policy stays. The advice is a queue that was given up before.", pause)
     return Decision(_advised(advice), DAY, queue)
 
 
 def _queue_of(keys: Json, site: Site) -> QueuePolicy:
-    text = json.dumps({"policy": {"preset": "easy", "queue": keys}})
+    if "queue" not in keys:
+        return PRESETS[keys["preset"]](site.policy)
+    text = json.dumps({"policy": keys})
     source = Source("an earlier policy", Path("/"), text.encode())
     return read_sent([source], Host(site.cluster, POLICY), Policy()).policy.queue
 

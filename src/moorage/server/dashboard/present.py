@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from moorage.formats.workload.writing import queue_keys
 from moorage.model.attempt import State
 from moorage.model.wording import number, plural
 from moorage.report.html import fragment
@@ -121,7 +122,7 @@ def _policy(view: View) -> Markup:
     review, note = view.recall(AUTOPILOT), ""
     if review and review["note"] != versions[-1].reason:
         note = f"The autopilot, at {phrases.moment(review['time'])}: {review['note']}"
-    settings = list(_settings(versions[-1].keys["queue"]))
+    settings = list(_settings(queue_keys(view.policy.queue)))
     return fragment("policy", versions=latest, settings=settings, note=note)
 
 
