@@ -8,7 +8,7 @@ from itertools import count
 from moorage.formats.complaints import quoted
 from moorage.formats.workload.host import WORK, Host
 from moorage.model.attempt import State
-from moorage.model.errors import InputError
+from moorage.model.errors import EngineError, InputError
 from moorage.model.wording import size
 from moorage.model.work import Service, Work
 from moorage.scheduler.actions import Concluded
@@ -177,8 +177,9 @@ def _enter(core: Core, items: Sequence[Item]) -> None:
         core.roster.put(item)
     try:
         core.turn([*(arrival(item, core.roster, core.store) for item in new), *events])
-    except Exception:
-        _give_up(core, new)
+    except Exception as fault:
+        if not isinstance(fault, EngineError):
+            _give_up(core, new)
         raise
 
 

@@ -4,7 +4,8 @@ There is no asyncio here, and the engine is the clock, so that a simulation can 
 """
 
 import gc
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -64,6 +65,8 @@ class Core:
         self.totals = dict.fromkeys((state for state in State if state.final), 0)
         self.listeners: list[Callable[[Sequence[Summary]], None]] = []
         """Called after every turn, with the work whose end it has stored."""
+        self.fault: Exception | None = None
+        """What broke off a turn. Only the store is to be trusted then, until `restore`."""
         self._solver = solver
         self._failure: str | None = None
         self._unstored: list[Record | Summary] = []
@@ -89,7 +92,35 @@ class Core:
         return min((t for t in (self.scheduler.next_wakeup, retry) if t is not None), default=None)
 
     def restore(self) -> None:
-        """Begin from the stored facts alone: at the start, and under a new policy."""
+        """Begin from the stored facts alone: at the start, under a new policy, after a fault."""
+        self.fault = None
+        with self._noting_faults():
+            self._restore()
+
+    def turn(self, events: Sequence[Event] = ()) -> None:
+        """After a fault it does nothing: the store and the engine will tell it all again."""
+        if self.fault is None:
+            with self._noting_faults():
+                self._turn(events)
+
+    def catch_up(self) -> None:
+        """Raises `StoreError` unless all that was decided is stored. Later facts build on it."""
+        if self._failure:
+            self.turn()
+        if self._failure:
+            raise StoreError(self._failure)
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as fault:
+            self.fault = fault
+            for listener in self.listeners:
+                listener(())
+            raise
+
+    def _restore(self) -> None:
         self._solver.forget()
         self._unstored, self._untold, self._unacknowledged = [], [], []
         was_long = len(self.roster.items) > _LONG_QUEUE
@@ -104,7 +135,7 @@ class Core:
             self.unstarted = {attempt.id: running[attempt.id] for attempt in never_started}
             self.turn([*events, NodesDrained(self.drained), *self.engine.poll()])
 
-    def turn(self, events: Sequence[Event] = ()) -> None:
+    def _turn(self, events: Sequence[Event]) -> None:
         now = self.engine.now()
         self._unacknowledged += [event.attempt for event in events if isinstance(event, Ended)]
         for action in self.scheduler.handle(now, events):
@@ -118,13 +149,6 @@ class Core:
             listener(outcomes if stored else ())
         if stored:
             self._act()
-
-    def catch_up(self) -> None:
-        """Raises `StoreError` unless all that was decided is stored. Later facts build on it."""
-        if self._failure:
-            self.turn()
-        if self._failure:
-            raise StoreError(self._failure)
 
     def _new_scheduler(self) -> Scheduler:
         site = self.site

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -14,6 +15,8 @@ from moorage.server.solving import Searches, Solvers
 from moorage.server.store import Store
 
 _TIDYING = 3600.0
+_CALM = 60.0
+"""Seconds after which a fault counts as a new one."""
 _log = logging.getLogger(__name__)
 
 
@@ -25,6 +28,7 @@ class Driver:
         self.core.listeners.append(lambda _: self._after_turn())
         self._end: asyncio.Future[None] = self._loop.create_future()
         self._alarm: asyncio.Handle | None = None
+        self._last_fault = -math.inf
         self._trouble: str | None = None
 
     def stop(self) -> None:
@@ -32,7 +36,7 @@ class Driver:
             self._end.set_result(None)
 
     async def run(self) -> None:
-        """Until `stop`. A fault in a turn is raised, as only the store is then to be trusted."""
+        """Until `stop`. Raises the fault from which it could not recover."""
         tasks = [asyncio.create_task(self._hear()), asyncio.create_task(self._tidy())]
         try:
             for done in (await asyncio.wait([self._end, *tasks], return_when="FIRST_COMPLETED"))[0]:
@@ -45,19 +49,32 @@ class Driver:
             await self._solvers.close()
 
     def _turn(self, events: Sequence[Event] = ()) -> None:
-        if self._end.done():
+        if not self._end.done():
+            with suppress(Exception):  # It is now the core's `fault`.
+                self.core.turn(events)
+
+    def _recover(self, fault: Exception) -> None:
+        """Once is a mishap. A fault that comes back ends the server, and work runs on."""
+        now = self._loop.time()
+        if now < self._last_fault + _CALM:
+            self._end.set_exception(fault)
             return
-        try:
-            self.core.turn(events)
-        except Exception as error:
-            self._end.set_exception(error)
+        self._last_fault = now
+        _log.error("A fault in a turn. Reading the store anew.", exc_info=fault)
+        with suppress(Exception):
+            self.core.restore()
 
     def _after_turn(self) -> None:
         if self._alarm:
             self._alarm.cancel()
-        self._alarm = self._loop.call_soon(self._set_alarm)
+        self._alarm = self._loop.call_soon(self._review)
 
-    def _set_alarm(self) -> None:
+    def _review(self) -> None:
+        if self._end.done():
+            return
+        if self.core.fault:
+            self._recover(self.core.fault)
+            return
         if (trouble := self.core.trouble) != self._trouble:
             self._trouble = trouble
             _log.warning(trouble or "The store can be written again.")

@@ -79,6 +79,7 @@ def _plan(workload: Workload, drained: str | None, searches: Searches, objective
         steps=searches.budget.steps,
         seed=searches.budget.seed,
     )
+    planned = replace(planned, removable=(), drained=(), undrained={})  # Nobody has asked that.
     text = io.StringIO()
     show_plan(planned, Console(file=text, width=_WIDTH, color_system=None))
     return {"plan": planned.to_dict(), "text": text.getvalue()}

@@ -50,6 +50,8 @@ class Errands:
 
     async def close(self) -> None:
         if process := self._dismiss():
+            assert process.stdout
+            await process.stdout.read()  # With half an answer in the pipe, the wait would not end.
             await process.wait()
 
     def _dismiss(self) -> asyncio.subprocess.Process | None:

@@ -1,0 +1,71 @@
+"""The server's own faults, and those of its helpers, harm no work."""
+
+import asyncio
+import os
+import time
+from contextlib import closing
+from functools import partial
+
+import pytest
+
+from moorage.scheduler.scheduler import Scheduler
+from moorage.search.budget import Budget
+from moorage.server.driver import Driver
+from moorage.server.errands import Errands
+from moorage.server.solving import Searches
+from moorage.server.store import Store
+
+
+def drive(simulated, monkeypatch, faults):
+    """Until the one job has ended, with so many faults in the turns that are told of that."""
+    handle, machine = Scheduler.handle, simulated.machine
+
+    def faulty(self, now, events):
+        if "Ended" in repr(events) and faults:
+            raise faults.pop()
+        return handle(self, now, events)
+
+    async def events():
+        await asyncio.sleep(0)
+        machine.time += 1
+        return machine.poll()
+
+    async def run(store):
+        driver = Driver(store, machine, simulated.site, Searches("search", "list", Budget()))
+        driver.core.listeners.append(lambda outcomes: outcomes and driver.stop())
+        driver.core.restore()
+        await asyncio.wait_for(driver.run(), 60)
+
+    simulated.submit("jobs: [{name: a, command: [3, 4]}]")
+    machine.events = events
+    monkeypatch.setattr(Scheduler, "handle", faulty)
+    with closing(Store(simulated.store.path)) as store:
+        asyncio.run(run(store))
+
+
+def test_after_a_fault_the_server_goes_on_from_the_store(simulated, monkeypatch, caplog):
+    drive(simulated, monkeypatch, [KeyError("a bug")])
+    assert "a bug" in caplog.text
+    assert simulated.store.item(1).outcome.exit_code == 4
+
+
+def test_a_fault_that_comes_back_ends_the_server_and_loses_nothing(simulated, monkeypatch):
+    with pytest.raises(KeyError):
+        drive(simulated, monkeypatch, [KeyError("a bug"), KeyError("a bug")])
+    assert simulated.start().item(1)["exit_code"] == 4
+
+
+def test_an_errand_that_dies_or_is_cancelled_does_not_stop_the_next():
+    async def run():
+        errands = Errands()
+        with pytest.raises(ChildProcessError):
+            await errands.run(partial(os._exit, 1))
+        first = await errands.run(os.getpid)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(errands.run(partial(time.sleep, 600)), 0.05)
+        assert await errands.run(os.getpid) not in (first, os.getpid())
+        await errands.close()
+        with pytest.raises(ProcessLookupError):
+            os.kill(first, 0)
+
+    asyncio.run(run())
