@@ -3,10 +3,14 @@
 It answers with the process id, and again when that process has ended.
 """
 
+import gc
 import os
 import sys
 from pathlib import Path
 
+import moorage.cli.app
+import moorage.cli.io
+import moorage.cli.serve
 import moorage.server.serving  # noqa: F401
 from moorage.cli import main
 from moorage.formats.flags import equal_nodes
@@ -20,6 +24,7 @@ if __name__ == "__main__":
     # The reader builds its schema at the first file.
     sample = Source("a", Path("/"), b'{"jobs": [{"name": "a"}]}')
     read_sent([sample], Host(Cluster(equal_nodes("1")), WORK), Policy())
+    gc.freeze()  # A collection in a fork would copy all memory.
     for _ in sys.stdin:
         if not (child := os.fork()):
             sys.exit(main())
