@@ -163,7 +163,8 @@ class Fleet(Scenario):
         return [attempt.revision for attempt in self.replicas(name).values()]
 
     def explain(self, name):
-        return self.scheduler.why(name, self.now)[0]
+        """The deciding sentence, without its subject and its full stop."""
+        return self.scheduler.why(name, self.now)[0].removeprefix("It ").removesuffix(".")
 
     def _new_scheduler(self, first_attempt):
         self._replaced = set()

@@ -122,7 +122,7 @@ def test_a_revision_that_crashes_halts_the_rollover_and_the_old_one_can_be_put_b
     s.wait(1000)
     assert s.revisions("web") == [0, 0]
     assert s.explain("web") == (
-        "its rollover has halted: web/main/2 exited with 1 (try 2 in a row), "
+        "has halted its rollover: web/main/2 exited with 1 (try 2 in a row), "
         "and stays down until the service is submitted again"
     )
     s.revise(web("v1", retries=1))

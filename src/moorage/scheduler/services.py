@@ -176,7 +176,9 @@ class Services:
         """Of a service or one of its replicas. Empty for any other name."""
         service = name.partition("/")[0]
         if deployment := self._launcher.pending.get(service):
-            return [self._launcher.why(deployment)]
+            unplaced = deployment.offered and deployment.layout is None and not deployment.held
+            subject = "It has no place yet:" if unplaced else "It"
+            return [f"{subject} {self._launcher.why(deployment)}."]
         if (deployment := self.supervisor.launched.get(service)) is None:
             return []
         replica = next((each for each in deployment.replicas if each.name == name), None)

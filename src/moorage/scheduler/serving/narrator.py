@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 from moorage.model import wording
 from moorage.model.attempt import State
@@ -25,30 +26,34 @@ class Narrator:
         if not (deployment.ending or deployment.outdated()):
             parts += Counter({idle: deployment.missing().total()})
         nodes = sorted({replica.node for replica in deployment.replicas if replica.record})
-        reason = next(self._troubles(deployment), "")
+        reason = next(chain(self._changes(deployment), self._ailments(deployment)), "")
         return Standing(State.RUNNING if deployment.alive else idle, parts, tuple(nodes), reason)
 
     def why(self, deployment: Deployment) -> list[str]:
         ready = sum(replica.ready for replica in deployment.replicas)
         wanted = sum(container.count for container in deployment.service.containers)
         tally = f"has {ready:,} of {wording.plural(wanted, 'replica')} ready"
-        return [*dict.fromkeys(self._troubles(deployment)), tally]
+        if old := sum(replica.ready for replica in deployment.outdated()):
+            tally += f", {old:,} of an older revision"
+        whole = (f"It {each}." for each in self._changes(deployment))
+        return [*whole, *(f"{each}." for each in self._ailments(deployment)), f"It {tally}."]
 
     def why_replica(self, replica: Replica) -> list[str]:
         old = (
             [] if replica.is_current else [f"is still of revision {replica.mold.service.revision}"]
         )
-        return [self._condition(replica), *old, *self._changes(replica.deployment)]
+        own = (f"It {each}." for each in (self._condition(replica), *old))
+        return [*own, *(f"Its service {each}." for each in self._changes(replica.deployment))]
 
-    def _troubles(self, deployment: Deployment) -> Iterator[str]:
+    def _ailments(self, deployment: Deployment) -> Iterator[str]:
         if deployment.ending:
-            yield f"is being stopped: {deployment.ending.reason}"
             return
-        yield from self._changes(deployment)
         ailing = [r for r in deployment.replicas if not r.ready or r.leaving]
         yield from (f"{r.name} {self._condition(r)}" for r in ailing[:_REPLICAS_SHOWN])
 
     def _changes(self, deployment: Deployment) -> Iterator[str]:
+        if deployment.ending:
+            yield f"is being stopped: {deployment.ending.reason}"
         change = self._reconciler.changes.get(deployment)
         if change is None:
             return
@@ -72,7 +77,7 @@ class Narrator:
         doubts = self._reconciler.doubts(deployment, aim)
         if crashed := next((r for r in doubts if r.quick_ends and not r.ready), None):
             what = "its rollover" if aim is Aim.ROLLOVER else "its move off drained nodes"
-            return f"{what} has halted: {crashed.name} {self._condition(crashed)}"
+            return f"has halted {what}: {crashed.name} {self._condition(crashed)}"
         if doubts:
             until = "has run for a while" if doubts[0].ready else "is ready"
             return f"{doing}, and goes on once {doubts[0].name} {until}"
