@@ -35,7 +35,7 @@ cdef class Mover:
     cdef void _lift(self, int container) noexcept nogil
     cdef double _highest_price(self) noexcept nogil
     cdef bint _drop(self) noexcept nogil
-    @cython.locals(hope=double)
+    @cython.locals(hope=double, beside_stranger=double, at_best=double)
     cdef void _consider(self, int node) noexcept nogil
     cdef double _trade_price(self, int node, int other) noexcept nogil
     cdef void _consider_swap(self, int node, int partner, double price) noexcept nogil

@@ -158,17 +158,19 @@ class Mover:
         kind = self._census.kind[self._lifted]
         if node == self._source or not self.is_open[node] or self._is_barred(self._lifted, node):
             return
-        hope = -self._relief
+        hope = beside_stranger = -self._relief
         price = self._trade_price(node, _NOBODY)
         if price + hope < self._price or self._state.welcome[kind]:
             arrival = self._state.rule_price(self._lifted, node)
             self._offer(node, _NOBODY, price + arrival - self._relief)
-            hope += min(arrival, 0.0)
+            hope, beside_stranger = hope + min(arrival, 0.0), hope + arrival
         partner = self._state.head[node] if self.is_open[self._source] else _NOBODY
         while partner != _NOBODY:
-            if partner < self._state.movable and self._census.kind[partner] != kind:
-                price = self._trade_price(node, self._census.kind[partner])
-                if price + hope < self._price:
+            other = self._census.kind[partner]
+            if partner < self._state.movable and other != kind:
+                price = self._trade_price(node, other)
+                at_best = hope if self._state.may_concern(kind, other) else beside_stranger
+                if price + at_best < self._price:
                     self._consider_swap(node, partner, price)
             partner = self._state.after[partner]
             self._state.effort += 4

@@ -1,9 +1,17 @@
 """What moves are for, beside making room: to mend today's faults and to empty closed nodes."""
 
+from itertools import compress
+
 import numpy as np
 
 from moorage.placement.encoding import NOWHERE
-from moorage.placement.searcher import Searcher, Seating, patience_for
+from moorage.placement.searcher import Mask, Searcher, Seating, patience_for
+
+_HASTE = 64
+"""A first round has this much less patience, so that one hopeless case cannot take all the time."""
+
+_SHARE = 0.5
+"""Of what is left of the budget, so much may go to trying again."""
 
 
 def mend_and_drain(searcher: Searcher, start: Seating) -> Seating:
@@ -11,30 +19,51 @@ def mend_and_drain(searcher: Searcher, start: Seating) -> Seating:
     if not searcher.running.any():
         return start
     best = start
-    for chores in (_Relief, _Mending, _Draining):
-        best = chores(searcher, best).run()
+    for haste in (_HASTE, 1):
+        for chores in (_Relief, _Mending, _Draining):
+            best = chores(searcher, best, haste).run()
+        searcher.until = searcher.meter.used + _SHARE * (1 - searcher.meter.used)
+    searcher.until = 1.0
     return best
 
 
 class _Chores:
     """Things that are tolerated today. All are tried at once, and then in ever smaller groups."""
 
-    def __init__(self, searcher: Searcher, start: Seating) -> None:
+    def __init__(self, searcher: Searcher, start: Seating, haste: int) -> None:
         self._searcher, self._state, self._best = searcher, searcher.repair.state, start
+        self._haste = haste
 
     def run(self) -> Seating:
-        groups = [self._pending()]
-        while groups and self._searcher.meter.steps_left:
-            if (group := groups.pop()) and not self._attempt(group) and len(group) > 1:
+        groups, doubtful = [self._pending()], list[list[int]]()
+        while (groups or doubtful) and self._searcher.meter.used < self._searcher.until:
+            group = (groups or doubtful).pop()
+            if not group or self._attempt(group) or len(group) == 1:
+                continue
+            stuck = self._stuck(group)
+            if stuck.any() and not stuck.all():
+                groups.append(list(compress(group, ~stuck)))
+                doubtful.append(list(compress(group, stuck)))
+            elif self._haste == 1:
                 groups += [group[len(group) // 2 :], group[: len(group) // 2]]
         return self._best
+
+    def _stuck(self, group: list[int]) -> Mask:
+        """Those that the search which has just failed was most often held up by."""
+        return self._blamed()[group]
+
+    def _blamed(self) -> Mask:
+        """Of the containers. Replicas take turns at being in the way, so they share the blame."""
+        kinds = np.asarray(self._state.census.kind)[: self._state.movable]
+        blame = np.bincount(kinds, np.asarray(self._searcher.repair.blame)[: len(kinds)])[kinds]
+        return np.asarray(blame > blame.max() / 10)
 
     def _attempt(self, group: list[int]) -> bool:
         start = self._insist(group)
         if (start == NOWHERE)[self._searcher.running].sum() > self._searcher.most_moves:
             return False
         services = self._searcher.placed(self._best)
-        found = self._searcher.seat(start, services, patience_for(4 * len(group)))
+        found = self._searcher.seat(start, services, patience_for(4 * len(group)) // self._haste)
         if found is None:
             self._relent(group)
         else:
@@ -71,6 +100,9 @@ class _Relief(_Chores):
             encoding.free[group] -= encoding.credit[group]
             encoding.credit[group] = 0
         return done
+
+    def _stuck(self, group: list[int]) -> Mask:
+        return np.isin(group, self._searcher.today[self._blamed()])
 
     def _lend(self, nodes: list[int], sign: int) -> None:
         encoding = self._searcher.encoding

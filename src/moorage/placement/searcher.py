@@ -1,5 +1,6 @@
 """Drives the compiled search within a budget: a seating goes in, and a legal one comes out."""
 
+from collections import Counter
 from itertools import islice
 
 import numpy as np
@@ -42,8 +43,9 @@ class Searcher:
         new, kinds = encoding.newcomers, encoding.movers
         self.service_of = np.repeat(np.array([k.service for k in new], int), [k.count for k in new])
         """For each newcomer."""
-        demands = np.array([kind.demand for kind in kinds], float)
-        self.demand = np.repeat(demands, [kind.count for kind in kinds], axis=0)
+        demands = np.array([kind.demand for kind in kinds], np.int64)
+        self._units = np.repeat(demands, [kind.count for kind in kinds], axis=0)
+        self.demand = self._units.astype(float)
         self.share = (self.demand / np.maximum(encoding.free.sum(axis=0, dtype=float), 1)).sum(1)
         """How much of the cluster's free room each container takes."""
         self._largest_first = np.argsort(-self.share, kind="stable").astype(np.int32)
@@ -57,6 +59,8 @@ class Searcher:
         self.starts_at_fault = bool(pardoned.any())
         """Whether a running container breaks a hard rule today."""
         self.steps = 0
+        self.until = 1.0
+        """The part of the budget at which a search gives up."""
         self.allow_moves(encoding.problem.max_moves)
         self.confine()
 
@@ -104,8 +108,26 @@ class Searcher:
         """How many it takes to get there, stops included, or None if no order was found."""
         if not self.displaced(seating).any():
             return 0
+        if (direct := self._direct_moves(seating)) is not None:
+            return direct
         moves = order_moves(Survey(self.encoding.problem, self.placement(seating)))
         return None if moves is None else len(moves)
+
+    def _direct_moves(self, seating: Seating) -> int | None:
+        """How many, if there is room for all as things stand. Then any order will do."""
+        if any(service.runs_today for service in self.encoding.services):
+            return None
+        away, room = self.displaced(seating), self.encoding.free.copy()
+        np.subtract.at(room, self.today[self.running], self._units[self.running])
+        asked = np.zeros_like(room)
+        np.add.at(asked, seating[away], self._units[away])
+        if (asked > np.maximum(room, 0)).any():
+            return None
+        kinds = np.asarray(self.repair.state.census.kind)[: len(away)][away].tolist()
+        sources, targets = (
+            Counter(zip(kinds, s[away], strict=True)) for s in (self.today, seating)
+        )
+        return (sources - targets).total()
 
     def allow_moves(self, most: int | None) -> None:
         self.most_moves = self.repair.most_moves = NO_LIMIT if most is None else min(most, NO_LIMIT)
@@ -126,7 +148,7 @@ class Searcher:
         If it is `urgent`, every container gets a first seat even after the time is up.
         """
         # A rare node that helps may not come up before all of them have.
-        patience += len(self.shut)
+        patience += len(self.shut) // 4
         found = self.search(start, services, patience, urgent=urgent)
         for _ in range(_REROUTES):
             if found is None or self.is_reachable(found):
@@ -192,6 +214,8 @@ class Searcher:
             taken = repair.run(allowed)
             meter.spend(taken)
             self.steps += taken
+            if self.until < 1 and meter.used >= self.until:
+                break
         return np.array(repair.best, np.int32) if repair.found else None
 
     def _wanted(self, services: Mask) -> Mask:

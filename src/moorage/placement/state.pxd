@@ -19,7 +19,7 @@ cdef class State:
     cdef i64 effort, _broken
     cdef int[::1] home, head, after, _before, _first, _bound, _local, _capped, _crowd, welcome
     cdef int[::1] _fleeting
-    cdef unsigned long long[::1] _rule_bits
+    cdef unsigned long long[::1] _rule_bits, _watcher_bits
     cdef double[::1] weight, given, toll
     cdef Rows bindings, _rule_bindings, _watching
     cdef Tally _binding_of, _pardons
@@ -32,6 +32,7 @@ cdef class State:
     cpdef resize(self, int node, int resource, i64 change)
     cpdef assign(self, const int[::1] nodes)
     cpdef void move(self, int container, int node) noexcept nogil
+    cdef inline bint may_concern(self, int kind, int other) noexcept nogil
     cdef i64 breach(self, int container, int binding) noexcept nogil
     cdef inline i64 _unpardoned(self, int container, int binding, int node, i64 extent) noexcept nogil
     cdef double rule_price(self, int container, int node) noexcept nogil

@@ -6,7 +6,7 @@ one rule of one kind. The search raises the weights of what stays broken.
 
 from array import array
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import cython
 
@@ -84,6 +84,8 @@ class State:
         # The bit of each of a kind's rules, so that most residents need no lookup.
         bits = [sum({1 << (rule & 63) for rule in kind.rules}) for kind in encoding.kinds]
         self._rule_bits = array("Q", bits)
+        watched = (self._watching.items[s:e] for s, e in pairwise(self._watching.start))
+        self._watcher_bits = array("Q", [sum({1 << (r & 63) for r in each}) for each in watched])
         # Only a kind that counts toward a minimum or a floor can have a price below zero.
         wanting = [rule.welcomes() for rule in encoding.rules]
         self.welcome = array("i", [0]) * len(encoding.kinds)
@@ -155,6 +157,11 @@ class State:
             self.census.enter(container, node)
             if container >= self.new and node != self.home[container]:
                 self.displaced.add(container)
+
+    def may_concern(self, kind: int, other: int) -> bool:
+        """False if it is sure that no rule which counts the one kind binds or counts the other."""
+        own, others = self._watcher_bits[kind], self._watcher_bits[other]
+        return (own & (others | self._rule_bits[other])) | (others & self._rule_bits[kind]) != 0
 
     def breach(self, container: int, binding: int) -> int:
         """The extent by which a container misses one of its rules where it stands."""

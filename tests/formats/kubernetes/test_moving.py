@@ -2,7 +2,7 @@
 
 import pytest
 
-from kube import ZONE, at, claim, mounting, node, pod, spread, thing, volume
+from kube import ZONE, apart, at, claim, mounting, node, pod, spread, thing, volume
 
 ZONES = [node(f"{zone}{n}", zone=zone) for zone in "ab" for n in (1, 2)]
 WEB = {"app": "web"}
@@ -84,3 +84,11 @@ def test_a_hard_spread_keeps_a_zone_from_being_drained(plan):
     rule = {"topologySpreadConstraints": [spread(app="web")]}
     result = plan(*ZONES, web("web-x", "a1", **rule), web("web-y", "b1", **rule), drain="a")
     assert list(result.undrained) == ["a1"]
+
+
+def test_pods_with_nowhere_to_go_do_not_use_up_the_search(plan):
+    nodes = [node(f"n{n}", 32) for n in range(40)]
+    stuck = [web(f"web-{n}", f"n{n}", affinity=apart(app="web")) for n in range(40)]
+    others = [pod(f"p{n}", on=f"n{n % 10}", owner=f"Job/j{n % 7}") for n in range(200)]
+    result = plan(*nodes, *stuck, *others, drain="n[0-9]", steps=4_000)
+    assert len(result.moves) == len(others)
