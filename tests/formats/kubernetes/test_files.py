@@ -1,11 +1,15 @@
 """Dumps and manifests, however they are written and combined."""
 
 import json
+import re
+import shlex
+from pathlib import Path
 
 import pytest
 import yaml
 
 import moorage
+from command import Shell
 from kube import ZONE, controller, dump, node, nodes_of, pod, thing
 from moorage.formats.kubernetes import documents
 from moorage.formats.kubernetes.amounts import thousandths
@@ -134,3 +138,18 @@ def test_an_error_has_the_line_of_its_object(load):
 def test_pods_are_only_planned(load):
     with pytest.raises(moorage.InputError, match="moorage plan"):
         moorage.simulate(load(dump(*OBJECTS)))
+
+
+def test_the_guides_commands_answer_their_questions():
+    root = Path(__file__).parents[3]
+    guide = (root / "docs/kubernetes.md").read_text()
+    shell = Shell(root / "examples/kubernetes")
+    answers = [
+        shell.json(*shlex.split(line, comments=True)[1:], status=status)
+        for line, status in zip(re.findall("(?m)^moorage .*", guide), [1, 0, 0, 1], strict=True)
+    ]
+    pending, deployed, shrunk, drained = answers
+    assert "fits with 1 move" in pending["unplaced"]["shop/report-x7k2p"]
+    assert len(set(deployed["placement"]["shop/web"]["pod"])) == 3
+    assert shrunk["nodes_used"] == shrunk["nodes_bound"] == 3
+    assert "disruption budget" in drained["undrained"]["b2"]

@@ -10,6 +10,14 @@ from moorage.formats.complaints import BadValueError, shown
 Raw = dict[str, Any]
 """An object as the API server sends it. From YAML, its numbers and switches are text."""
 
+_WANTED = {
+    "model_type": "a mapping",
+    "dict_type": "a mapping",
+    "tuple_type": "a list",
+    "frozen_set_type": "a list",
+    "string_pattern_mismatch": "a whole number or a percentage",
+}
+
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -91,5 +99,4 @@ def _clause(failure: ValidationError, within: str) -> str:
         return f"{field} is a field that moorage does not implement"
     if error["type"] == "literal_error":
         return f"{field} is {shown(str(error['input']))}, which moorage does not implement"
-    wanted = {"model_type": "a mapping", "dict_type": "a mapping", "tuple_type": "a list"}
-    return f"{field} should be " + wanted.get(error["type"], error["msg"].partition(" be ")[2])
+    return f"{field} should be " + _WANTED.get(error["type"], error["msg"].partition(" be ")[2])
