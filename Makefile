@@ -5,9 +5,9 @@ DEV := build/dev
 PIP := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PINS := pyproject.toml constraints.txt requirements-build.txt
 # Folders are listed too, so that deleting a file counts as a change.
-SOURCES := meson.build meson.options $(shell find src -name __pycache__ -prune -o -print)
+SOURCES := meson.build meson.options examples/tour.yaml examples/tour.py $(shell find src -name __pycache__ -prune -o -print)
 
-.PHONY: run install test test-cgroup2 lint format clean
+.PHONY: run install test test-cgroup2 test-install lint format clean
 
 run: install ## Run the tour and write its report
 	$(RELEASE)/bin/moorage run examples/tour.yaml --report tour.html
@@ -19,6 +19,9 @@ test: $(DEV)/.installed ## Run the tests; ARGS goes to pytest
 
 test-cgroup2: $(DEV)/.installed ## Run the tests of limits in an emulated machine with cgroup v2
 	tests/guest/boot build/guest $(DEV)/bin/python $(ARGS)
+
+test-install: $(DEV)/.tools ## Install the last commit in three ways, with each of PYTHONS in turn
+	scripts/check-install $(DEV)/bin/python $(or $(PYTHONS),$(PYTHON))
 
 lint: $(DEV)/.tools ## Check style, types and layers
 	$(DEV)/bin/ruff check .

@@ -48,4 +48,5 @@ endforeach
 keeper = 'moorage/engines/local/keeper'
 py.extension_module('_launch', 'src' / keeper / '_launch.c', subdir: keeper, install: true)
 
+py.install_sources('examples/tour.yaml', 'examples/tour.py', subdir: 'moorage/examples')
 install_subdir('src/moorage', install_dir: py.get_install_dir())

@@ -1,5 +1,5 @@
-# A tour of moorage in about ten seconds:   moorage run examples/tour.yaml --report tour.html
-# `moorage plan` and `moorage simulate` take the same file.
+# A tour of moorage in about ten seconds:   moorage tour
+# That is `moorage run` on this file, which `moorage plan` and `moorage simulate` take too.
 version: 1
 
 # Declared nodes are slices of this machine, so a cluster's workload can be tried on a laptop.

@@ -25,6 +25,11 @@ def test_the_tour_serves_backfills_and_reports(shell):
     assert shell.json("score", "tour.csv")["efficiency"] == result["efficiency"]
 
 
+def test_the_tour_comes_with_the_package(shell):
+    assert shell.json("tour")["states"] == {"succeeded": 12}
+    assert "words/total" in shell.read("tour.html")
+
+
 def test_a_failure_is_retried_and_then_skips_what_comes_after(shell):
     work = """
         nodes: [{name: n1, cpu: 2}]
