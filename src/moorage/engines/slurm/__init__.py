@@ -1,0 +1,1 @@
+"""Work on a Slurm cluster, through the commands that its users have."""
