@@ -199,7 +199,10 @@ class SlurmCluster:
         shared = ["--no-defaults", f"--datadir={self.folder}/db", "--user=root"]
         shared += ["--innodb-log-file-size=16M", "--character-set-server=utf8mb4"]
         self.run(
-            "mariadb-install-db", *shared, "--skip-test-db", "--auth-root-authentication-method=normal"
+            "mariadb-install-db",
+            *shared,
+            "--skip-test-db",
+            "--auth-root-authentication-method=normal",
         )
         own = ["--bind-address=127.0.0.1", f"--socket={self.folder}/db/sock"]
         own += ["--innodb-flush-log-at-trx-commit=0", "--innodb-lock-wait-timeout=900"]
