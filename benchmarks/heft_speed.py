@@ -4,23 +4,23 @@
 
 FOLDER is that of workflows.py. PYTHON is the interpreter of an environment that has anrg-saga,
 whose licence keeps it out of moorage's own; SAGA 2.1 needs Python 3.12. Times are the median of
-CPU seconds, without reading. The algorithm starts from each program's own graph. The whole call
-also builds that graph, and in moorage adds the bound, the replay and the critical path.
+wall seconds, without reading. The algorithm starts from each program's own graph, and in moorage
+is `timings.solve`. The whole call also builds that graph, and in moorage adds the bound, the replay
+and the plan. The command's `timings.solve` is that of a first call, which finds all caches cold.
 """
 
 import argparse
 import json
 import subprocess
+import sys
 import time
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from moorage.workflow.classics import heft
-from moorage.workflow.encoding import encode
 from moorage.workflow.planners import plan_workflows
 from moorage.workflow.problem import Problem
-from workflow_data import on_eight_nodes, repeated
+from workflow_data import files_of, problem_of, repeated
 
 SAGA = """
 import json, sys, time
@@ -31,11 +31,11 @@ from saga.schedulers.heft import HeftScheduler
 nodes, links, tasks, edges = ([tuple(row) for row in part] for part in json.load(sys.stdin))
 runs = []
 for _ in range(3):
-    began = time.process_time()
+    began = time.perf_counter()
     network, graph = Network.create(nodes, links), TaskGraph.create(tasks, edges)
-    built = time.process_time()
+    built = time.perf_counter()
     schedule = HeftScheduler().schedule(network, graph)
-    runs.append((time.process_time() - built, time.process_time() - began, schedule.makespan))
+    runs.append((time.perf_counter() - built, time.perf_counter() - began, schedule.makespan))
 print(json.dumps([version("anrg-saga"), runs]))
 """
 
@@ -65,15 +65,23 @@ def with_saga(python: Path, problem: Problem) -> tuple[str, Timing]:
 def with_moorage(problem: Problem, repeats: int) -> Timing:
     algorithm, whole = [], []
     for _ in range(repeats):
-        encoding = encode(problem)
-        assert encoding.graph.tasks  # which builds it
-        began = time.process_time()
-        heft(encoding)
-        listed = time.process_time()
+        began = time.perf_counter()
         schedule = plan_workflows(problem, "heft")
-        whole.append(time.process_time() - listed)
-        algorithm.append(listed - began)
+        whole.append(time.perf_counter() - began)
+        algorithm.append(schedule.seconds)
     return Timing(median(algorithm), median(whole), schedule.value)
+
+
+def with_the_command(files: tuple[Path, ...]) -> float:
+    command = [
+        Path(sys.executable).with_name("moorage"),
+        "plan",
+        *files,
+        "--planner=heft",
+        "--json",
+    ]
+    answers = (json.loads(subprocess.check_output(command)) for _ in range(5))
+    return median(float(answer["timings"]["solve"]) for answer in answers)
 
 
 def show(planner: str, problem: Problem, timing: Timing) -> None:
@@ -87,16 +95,20 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--saga", type=Path, metavar="PYTHON")
     arguments = parser.parse_args()
-    montage = on_eight_nodes(arguments.folder, "montage-chameleon-dss-15d", "ideal")
+    files = files_of(arguments.folder, "montage-chameleon-dss-15d", "ideal")
+    montage = problem_of(*files)
     print("| Planner | Tasks | Algorithm | Whole call | Makespan |")
     print("| --- | --- | --- | --- | --- |")
     ours = with_moorage(montage, 51)
     show("moorage `heft`", montage, ours)
+    cold = with_the_command(files)
+    print(f"| The same, by `moorage plan` | | {1e3 * cold:,.2f} ms | | |")
     if arguments.saga:
         version, theirs = with_saga(arguments.saga, montage)
         show(f"SAGA {version} HEFT", montage, theirs)
         algorithm, whole = theirs.algorithm / ours.algorithm, theirs.whole / ours.whole
         print(f"| Times as fast | | {algorithm:,.0f} | {whole:,.0f} | |")
+        print(f"| The same, by `moorage plan` | | {theirs.algorithm / cold:,.0f} | | |")
     large = repeated(montage, 48)
     show("moorage `heft`", large, with_moorage(large, 3))
 

@@ -13,10 +13,14 @@ def problem_of(*paths: Path) -> Problem:
     return Problem(workload.workflows, workload.cluster)
 
 
-def on_eight_nodes(folder: Path, workflow: str, model: str) -> Problem:
-    """The run whose file begins with this name, in its newest schema."""
+def files_of(folder: Path, workflow: str, model: str) -> tuple[Path, Path]:
+    """The run whose file begins with this name, in its newest schema, and eight nodes."""
     run = max((folder / "workflows/wfformat").glob(f"{workflow}*"))
-    return problem_of(run, folder / f"platforms/eight-{model}.json")
+    return run, folder / f"platforms/eight-{model}.json"
+
+
+def on_eight_nodes(folder: Path, workflow: str, model: str) -> Problem:
+    return problem_of(*files_of(folder, workflow, model))
 
 
 def repeated(problem: Problem, copies: int) -> Problem:

@@ -10,6 +10,7 @@ from moorage.model.cluster import Partition
 from moorage.model.errors import InputError
 from moorage.model.schedule import Objective, Slot
 from moorage.search.budget import Budget, Meter
+from moorage.workflow import planners
 from moorage.workflow.classics import upward_ranks
 from moorage.workflow.dominant import dominant_clusters
 from moorage.workflow.encoding import encode
@@ -246,3 +247,17 @@ def test_thousands_of_nodes_on_a_star():
     children = [task(f"c{at}", 1_000, after={"root": 1}) for at in range(100)]
     planned = plan(problem(wired(3_000, "shared"), task("root", 1), *children), "heft")
     assert planned.makespan == pytest.approx(1 + 99 + 1_000)
+
+
+@every_planner
+def test_the_planners_time_leaves_out_building_the_graph_and_the_plan(planner, monkeypatch):
+    ticks = []
+
+    def slowly(name, seconds):
+        real = getattr(planners, name)
+        monkeypatch.setattr(planners, name, lambda *given: ticks.append(seconds) or real(*given))
+
+    monkeypatch.setattr(planners, "perf_counter", lambda: ticks.append(1) or sum(ticks))
+    slowly("encode", 10)
+    slowly("decode", 100)
+    assert plan_workflows(topcuoglu(), planner, Budget(steps=100)).seconds == 1

@@ -24,6 +24,12 @@ def cluster_of(workload: Workload) -> Cluster:
         from moorage.engines.local.machine import this_machine
 
         return this_machine()
+    if not (workload.log.cluster_cpu or len(workload.log)):
+        left_out = ", ".join(workload.dropped) or "it has no rows"
+        raise InputError.of(
+            f"The log holds no job that ran: {left_out}.",
+            "Export a longer period. Without -a and -S, sacct gives only your own jobs of today.",
+        )
     if not workload.log.cluster_cpu:
         raise InputError.of(
             "The log does not say how large its machine was.",

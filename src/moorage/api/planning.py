@@ -92,14 +92,12 @@ def _with_remarks(placed: Plan, pods: PodRemarks) -> Plan:
 
 
 def _with_workflows(placed: Plan, problem: WorkflowProblem, planner: str, budget: Budget) -> Plan:
-    began = perf_counter()
     schedule = plan_workflows(problem, planner, budget)
-    seconds = placed.timings.solve + perf_counter() - began
     return replace(
         placed,
         schedule=schedule,
         graphs={workflow.name: workflow for workflow in problem.workflows},
-        timings=replace(placed.timings, solve=seconds),
+        timings=replace(placed.timings, solve=placed.timings.solve + schedule.seconds),
     )
 
 

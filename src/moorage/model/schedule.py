@@ -1,7 +1,7 @@
 """The plan of a workflow: where and when each task would run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -71,3 +71,5 @@ class Schedule:
     value: float
     bound: float
     """No schedule has a lower value."""
+    seconds: float = field(default=0.0, compare=False)
+    """What the planner took to choose nodes and an order, from the graph as arrays."""

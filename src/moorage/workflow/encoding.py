@@ -26,15 +26,12 @@ _NOTHING = Resources(cpu=0)
 class Encoding:
     problem: Problem
     columns: Columns
+    graph: Graph
     numbers: list[dict[str, int]]
     """For each workflow, the number of each task."""
     names: list[str]
     owner: Ints
     """Each task's workflow. A gate belongs to the one that it follows, a hold to none: -1."""
-
-    @cached_property
-    def graph(self) -> Graph:
-        return Graph(self.columns)
 
     @cached_property
     def mirror(self) -> Graph:
@@ -78,7 +75,7 @@ def encode(problem: Problem) -> Encoding:
         edges = _with_gates(edges, awaited, owner, loose)
     costs = costs_of(tasks, problem.cluster, problem.free, fixed, loose)
     columns = Columns(costs, Wires.of(problem.cluster), problem.now, fixed, loose, release, *edges)
-    return Encoding(problem, columns, numbers[:-1], names, owner)
+    return Encoding(problem, columns, Graph(columns), numbers[:-1], names, owner)
 
 
 class _Part(NamedTuple):

@@ -2,6 +2,8 @@
 
 import math
 import threading
+from dataclasses import replace
+from time import perf_counter
 
 from moorage.model.collector import collector_paused
 from moorage.model.errors import Complaint, InputError
@@ -11,7 +13,7 @@ from moorage.search.budget import Budget, Meter
 from moorage.workflow.bounds import Bounds
 from moorage.workflow.checker import faults_of
 from moorage.workflow.decoding import decode
-from moorage.workflow.encoding import encode
+from moorage.workflow.encoding import Encoding, encode
 from moorage.workflow.goal import Goal
 from moorage.workflow.obstacles import obstacles
 from moorage.workflow.problem import Problem
@@ -40,12 +42,26 @@ def plan_workflows(
                 Complaint(flow.origin, f'The workflow "{flow.name}" cannot be planned: {why}.')
                 for flow, why in _with_obstacles(problem)
             )
-        goal, bounds = Goal.of(encoding), Bounds(encoding)
         if planner != "search":
-            return decode(encoding, CLASSICS[planner](encoding), goal, bounds)
-        draft = Search(encoding, goal, bounds.value(goal), meter, budget.seed).run()
-        schedule = decode(encoding, draft, goal, bounds)
-        faults = list(faults_of(problem, schedule))
+            return _classic(encoding, planner)
+        return _searched(encoding, meter, budget.seed)
+
+
+def _classic(encoding: Encoding, planner: str) -> Schedule:
+    began = perf_counter()
+    draft = CLASSICS[planner](encoding)
+    seconds = perf_counter() - began
+    return replace(decode(encoding, draft, Goal.of(encoding), Bounds(encoding)), seconds=seconds)
+
+
+def _searched(encoding: Encoding, meter: Meter, seed: int) -> Schedule:
+    """It stops at the bound, so that is part of its work."""
+    began = perf_counter()
+    goal, bounds = Goal.of(encoding), Bounds(encoding)
+    draft = Search(encoding, goal, bounds.value(goal), meter, seed).run()
+    seconds = perf_counter() - began
+    schedule = replace(decode(encoding, draft, goal, bounds), seconds=seconds)
+    faults = list(faults_of(encoding.problem, schedule))
     assert not faults, f"the search made an illegal plan: {faults[0]}"
     return schedule
 

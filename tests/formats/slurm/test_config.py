@@ -347,3 +347,10 @@ def test_no_damage_gives_a_traceback(read, text, edits):
         for partition in workload.cluster.partitions.values() if workload.cluster else ():
             assert set() < set(partition.nodes) <= set(workload.cluster.index)
     assert said.replace("\n", "").isprintable()
+
+
+def test_weights_that_sleep_under_priority_basic_are_named(read):
+    weights = "NodeName=n1 CPUs=4\nPriorityWeightAge=0\nPriorityWeightJobSize=500\n"
+    asleep = read(weights + "PriorityType=priority/basic\n").assumptions
+    assert any(each.endswith("no weight counts: PriorityWeightJobSize.") for each in asleep)
+    assert not any("no weight counts" in each for each in read(weights).assumptions)

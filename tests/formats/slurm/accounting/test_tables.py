@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+import moorage
 from exports import JOB, SUBMIT, facts, fixed, job, parsable, step
 from moorage.model.errors import InputError
 
@@ -191,3 +192,28 @@ def test_damage_gives_a_log_or_a_complaint(read, seed):
         assert all(each.origin.file == "a" for each in error.complaints)  # noqa: PT017
     else:
         assert ((log.submit <= log.start) & (log.start <= log.end) & (log.count > 0)).all()
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+@pytest.mark.parametrize("name", ["one\ntwo", 'say "a",\n\nb;\nc'])
+def test_a_spreadsheet_keeps_a_newline_within_quotes(read, delimiter, name):
+    jobs = [job(4), job(5, JobName=name), job(6)]
+    name_last = [{k: v for k, v in j.items() if k != "JobName"} | j for j in jobs]
+    for each in (jobs, name_last):
+        rows = facts(read(resaved(each, delimiter=delimiter)).log)
+        assert [row[1] for row in rows] == ["train", name, "train"]
+        assert rows[1][2:] == rows[0][2:]
+
+
+def test_to_sacct_a_lone_quote_opens_nothing(read):
+    jobs = job(4, JobName='"odd'), job(5), job(6, JobName='even"')
+    rows = facts(read(parsable(*jobs, delimiter=";")).log)
+    assert [row[1] for row in rows] == ['"odd', "train", 'even"']
+
+
+@pytest.mark.parametrize("use", [moorage.score, moorage.simulate, moorage.advise])
+def test_an_export_in_which_nothing_ran_says_so(read, use):
+    with pytest.raises(InputError, match="no job that ran: it has no rows"):
+        use(read("|".join(JOB) + "\n"))
+    with pytest.raises(InputError, match="no job that ran: still waiting"):
+        use(read(parsable(job(State="PENDING"))))

@@ -1,5 +1,6 @@
 """Turns a column of text into codes, one batch of cells after another."""
 
+import struct
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ class FewValues:
         self._codes = array("i")
 
     def add(self, cells: Sequence[str]) -> None:
-        self._codes.fromlist(list(map(self._known.__getitem__, cells)))
+        _append(self._codes, list(map(self._known.__getitem__, cells)))
 
     def labels(self) -> Labels:
         return _trimmed(Labels(np.array(self._codes, dtype=np.int64), list(self._known)))
@@ -37,7 +38,7 @@ class ManyValues:
     def add(self, cells: Sequence[str]) -> None:
         if cells:
             self._batches.append("\0".join(cells))  # No source holds a NUL.
-            self._hashes.fromlist(list(map(hash, cells)))
+            _append(self._hashes, list(map(hash, cells)))
 
     def labels(self) -> Labels:
         _, firsts, inverse = np.unique(np.array(self._hashes), True, True)
@@ -46,6 +47,11 @@ class ManyValues:
         wanted = iter(is_first.tolist())
         values = [text for batch in self._batches for text in compress(batch.split("\0"), wanted)]
         return _trimmed(Labels((np.cumsum(is_first) - 1)[firsts][inverse], values))
+
+
+def _append(column: "array[int]", numbers: list[int]) -> None:
+    """`fromlist` takes about twice as long."""
+    column.frombytes(struct.pack(f"{len(numbers)}{column.typecode}", *numbers))
 
 
 def _trimmed(column: Labels) -> Labels:

@@ -66,7 +66,7 @@ class Delimited:
             line = whole.rstrip("\r\n")
             cells = line.split(delimiter)
             if len(cells) != width or not is_in_place(cells[witness]) or (quotes and '"' in line):
-                cells = self.cells_of(line) or []
+                cells = [] if self._breaks_off(line) else self.cells_of(line) or []
                 if not cells:
                     odd.append((number, line))
                     continue
@@ -94,6 +94,14 @@ class Delimited:
             if not "".join(cells[kept:]).strip() and (row := self._aligner.align(cells[:kept])):
                 return row + [""] * (self._width - named)
         return None
+
+    def _breaks_off(self, text: str) -> bool:
+        """Whether it ends within a spreadsheet's quotes, as where a cell holds a newline."""
+        if self._delimiter not in _OF_SPREADSHEETS or text.count('"') % 2 == 0:
+            return False
+        return _csv_cells(text, self._delimiter) is None and bool(
+            _csv_cells(text + '"', self._delimiter)
+        )
 
     def _split(self, text: str) -> list[str]:
         return _csv_cells(text, self._delimiter) or text.split(self._delimiter)
@@ -140,7 +148,7 @@ class Delimited:
             is_row = len(own) == self._width and self._aligner.may_begin(own)
             if is_row or text.count(delimiter) > most:
                 break
-            if row := self.cells_of(text):
+            if not self._breaks_off(text) and (row := self.cells_of(text)):
                 cells = zip(self._names, row, strict=False)
                 if all(name in FREE_TEXT for name, cell in cells if "\n" in cell):
                     return row, taken

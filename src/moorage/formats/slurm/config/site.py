@@ -7,7 +7,7 @@ from moorage.formats.complaints import Complaints, printable
 from moorage.formats.slurm.config import omissions
 from moorage.formats.slurm.config.accounts import LimitReader, accounts_of, of_this_cluster
 from moorage.formats.slurm.config.cluster import SiteCluster, out_of_service
-from moorage.formats.slurm.config.queue import KEYS, has_weights, queue_of
+from moorage.formats.slurm.config.queue import KEYS, WEIGHTS, has_weights, queue_of
 from moorage.formats.slurm.config.records import Config, Record
 from moorage.model.cluster import Node, Partition
 from moorage.model.policy import Policy, SlurmSettings
@@ -77,6 +77,8 @@ def _about_priority(
     assert isinstance(queue.order, Multifactor)
     if has_weights(queue.order) and not settings.text("PriorityType"):
         yield "PriorityType is not set, but weights are, so it is taken as priority/multifactor."
+    if not has_weights(queue.order) and (idle := _weights_set(settings)):
+        yield f"PriorityType is not priority/multifactor, so no weight counts: {', '.join(idle)}."
     if settings and not associations:
         yield (
             "No associations are given, so in fair share every account has one share, and every "
@@ -89,6 +91,10 @@ def _about_priority(
         )
     if queue.order.qos and not qos:
         yield "Every QOS has the same priority. Add the output of `sacctmgr -P show qos`."
+
+
+def _weights_set(settings: Record) -> list[str]:
+    return [key for key in WEIGHTS if settings.text(key).strip("0")]
 
 
 def _shows_its_parent(row: Record) -> bool:
