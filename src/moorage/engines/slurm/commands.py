@@ -1,4 +1,4 @@
-"""Runs Slurm's commands, with no shell, and turns their failures into errors that name the cause."""
+"""Runs Slurm's commands, with no shell, and names the cause when one fails."""
 
 import os
 import re
