@@ -1,0 +1,1 @@
+"""Kubernetes: `credentials`, `api` and `watch` reach a cluster, and `scheduler` binds its pods."""

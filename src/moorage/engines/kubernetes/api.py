@@ -1,0 +1,183 @@
+"""Requests to the API server, in raw JSON. Any number of threads may share one `Api`."""
+
+import json
+import random
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from typing import TYPE_CHECKING
+from urllib.parse import urlencode
+
+from moorage.engines.kubernetes.credentials import Credentials
+from moorage.formats.kubernetes.shape import Raw
+from moorage.model.errors import EngineError
+
+if TYPE_CHECKING:
+    from urllib3 import BaseHTTPResponse
+
+Query = Mapping[str, str | int]
+
+_PATIENCE = 30.0
+_CONNECTING = 5.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+
+
+class ApiError(EngineError):
+    def __init__(self, status: int, message: str, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.status = status
+        """0 if no answer came."""
+        self.retry_after = retry_after
+
+    @property
+    def passing(self) -> bool:
+        """Whether the same request may succeed later. Unless it is a 429, it may have, too."""
+        return self.status in (0, HTTPStatus.TOO_MANY_REQUESTS) or self.status >= 500
+
+
+class Backoff:
+    """Pauses that grow, and that differ among clients so that these do not return all at once."""
+
+    def __init__(self) -> None:
+        self._pause = _FIRST_PAUSE
+
+    def after(self, error: ApiError) -> float:
+        pause, self._pause = self._pause, min(2 * self._pause, _LONGEST_PAUSE)
+        return max(error.retry_after, pause * random.uniform(0.5, 1.0))
+
+
+class Stream:
+    """An answer that is read as it comes."""
+
+    def __init__(self, response: "BaseHTTPResponse", server: str) -> None:
+        self._response, self._server = response, server
+
+    def chunks(self) -> Iterator[bytes]:
+        with _reaching(self._server):
+            yield from self._response.stream(None)
+
+    def lines(self) -> Iterator[list[bytes]]:
+        """As many whole ones at a time as have come."""
+        rest = b""
+        for chunk in self.chunks():
+            *lines, rest = (rest + chunk).split(b"\n")
+            yield lines
+
+    def interrupt(self) -> None:
+        """From another thread."""
+        with suppress(ValueError, RuntimeError, OSError):  # It has ended already.
+            self._response.shutdown()
+
+
+class Api:
+    """`Api(find_credentials(context))`. Whatever goes wrong with a request is an `ApiError`."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self.server, self.namespace = credentials.server, credentials.namespace
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: Raw | None = None,
+        query: Query | None = None,
+        *,
+        patience: float = _PATIENCE,
+    ) -> Raw:
+        """Sent once. A PATCH is a strategic merge patch."""
+        response = self._send(method, path, body, query, patience, whole=True)
+        return decoded(response.data)
+
+    def insist(
+        self,
+        method: str,
+        path: str,
+        body: Raw | None = None,
+        query: Query | None = None,
+        *,
+        patience: float = _PATIENCE,
+    ) -> Raw:
+        """Sent again after passing errors, so it must be harmless if it takes effect twice."""
+        deadline, backoff = time.monotonic() + patience, Backoff()
+        while True:
+            try:
+                return self.request(method, path, body, query, patience=patience)
+            except ApiError as error:
+                pause = backoff.after(error)
+                if not error.passing or time.monotonic() + pause > deadline:
+                    raise
+                time.sleep(pause)
+
+    @contextmanager
+    def stream(self, path: str, query: Query, *, silence: float | None = None) -> Iterator[Stream]:
+        """A watch or a log. After so many seconds of `silence` the connection counts as lost."""
+        response = self._send("GET", path, None, query, silence, whole=False)
+        try:
+            yield Stream(response, self.server)
+        finally:
+            response.close()
+            response.release_conn()
+
+    def close(self) -> None:
+        self._credentials.pool.clear()
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        body: Raw | None,
+        query: Query | None,
+        patience: float | None,
+        *,
+        whole: bool,
+    ) -> "BaseHTTPResponse":
+        from urllib3 import Timeout
+
+        kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
+        headers = {"Content-Type": f"application/{kind}", "User-Agent": "moorage"}
+        with _reaching(self.server):
+            if authorization := self._credentials.authorization():
+                headers["Authorization"] = authorization
+            response = self._credentials.pool.urlopen(
+                method,
+                self.server + path + (f"?{urlencode(query)}" if query else ""),
+                body=None if body is None else json.dumps(body).encode(),
+                headers=headers,
+                timeout=Timeout(connect=min(_CONNECTING, patience or _CONNECTING), read=patience),
+                preload_content=whole,
+                retries=False,
+                redirect=False,
+            )
+            if response.status >= 300:
+                raise _refusal(response)
+        return response
+
+
+def decoded(text: bytes) -> Raw:
+    with suppress(ValueError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    raise ApiError(0, f"The API server's answer is not a JSON object: {text[:60]!r}")
+
+
+@contextmanager
+def _reaching(server: str) -> Iterator[None]:
+    from urllib3.exceptions import HTTPError
+
+    try:
+        yield
+    except (HTTPError, OSError) as error:
+        cause = error.__cause__ or error
+        raise ApiError(0, f"The API server at {server} does not answer: {cause}") from None
+
+
+def _refusal(response: "BaseHTTPResponse") -> ApiError:
+    try:
+        message = str(decoded(response.data)["message"])
+    except (ApiError, KeyError):  # A proxy's page, perhaps.
+        message = response.reason or ""
+    wait = response.headers.get("Retry-After", "")
+    text = f"The API server answers {response.status}: {message}"
+    return ApiError(response.status, text, min(int(wait), _PATIENCE) if wait.isdecimal() else 0.0)
