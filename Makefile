@@ -15,7 +15,7 @@ run: install ## Run the tour and write its report
 install: $(RELEASE)/.installed ## Build .venv/bin/moorage
 
 test: $(DEV)/.installed ## Run the tests; ARGS goes to pytest
-	$(DEV)/bin/python -m pytest $(or $(ARGS),--numprocesses 2)
+	$(DEV)/bin/python -m pytest $(or $(ARGS),--numprocesses 2 --dist loadgroup)
 
 test-cgroup2: $(DEV)/.installed ## Run the tests of limits in an emulated machine with cgroup v2
 	tests/guest/boot build/guest $(DEV)/bin/python $(ARGS)

@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from control_plane import control_plane, programs
+from needs import need
 from servers import Served
 
 # Seeded, so that a failure is the change's fault; HYPOTHESIS_PROFILE=explore looks further.
@@ -17,3 +19,26 @@ def server(tmp_path):
     """Of two nodes with two cores each."""
     with Served(tmp_path) as served:
         yield served
+
+
+@pytest.fixture(scope="session")
+def shared_plane():
+    what = "etcd and Kubernetes' servers, on the PATH or in the folder MOORAGE_KUBERNETES"
+    with control_plane(need(programs(), what)) as started:
+        yield started
+
+
+@pytest.fixture
+def plane(shared_plane, monkeypatch):
+    """An empty cluster, of which KUBECONFIG makes the test the administrator."""
+    monkeypatch.setenv("KUBECONFIG", str(shared_plane.kubeconfig))
+    yield shared_plane
+    shared_plane.clear()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker gets all the tests of the control plane, so that only one is started."""
+    for item in items:
+        if "shared_plane" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("kubernetes"))

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from control_plane import collection_of, control_plane, eventually, programs
+from control_plane import collection_of, eventually
 from formats.kubernetes.random_cases import Case
 from moorage.formats.kubernetes.objects import Objects, key_of
 from moorage.formats.kubernetes.shape import Metadata
@@ -15,7 +15,6 @@ from moorage.placement.checker import check
 from moorage.placement.placer import place
 from moorage.placement.problem import Problem
 from moorage.search.budget import Budget
-from needs import need
 
 CASES = int(os.environ.get("MOORAGE_TEST_CASES", "120"))
 LISTS = ["nodes", "pods", "namespaces", "persistentvolumes", "persistentvolumeclaims"]
@@ -54,12 +53,11 @@ def verdicts(plane):
     return found if len(found) == CASES else None
 
 
-def test_both_find_a_node_or_neither_does():
-    with control_plane(need(programs(), "etcd and Kubernetes' servers")) as plane:
-        build(plane)
-        objects = snapshot(plane)
-        with plane.kube_scheduler():
-            theirs = eventually(lambda: verdicts(plane), "kube-scheduler's verdicts")
+def test_both_find_a_node_or_neither_does(plane):
+    build(plane)
+    objects = snapshot(plane)
+    with plane.kube_scheduler():
+        theirs = eventually(lambda: verdicts(plane), "kube-scheduler's verdicts")
 
     translation = translate(objects, scheduler="default-scheduler")
     cluster = translation.cluster
