@@ -15,6 +15,7 @@ from moorage.api.journaling import journaling
 from moorage.api.outcomes import outcome_of_run, with_verdicts
 from moorage.api.recording import history_of
 from moorage.api.resuming import Review, without
+from moorage.api.rings import refuse_rings
 from moorage.api.runtimes import with_earlier_runtimes
 from moorage.engines.local import accounts, gpus
 from moorage.engines.local.engine import LocalEngine
@@ -112,6 +113,7 @@ class _Warnings:
 def _check(workload: Workload, placer: str, planner: str) -> None:
     inputs.refuse_log(workload, "run")
     inputs.refuse_empty(workload, "run")
+    refuse_rings(workload, "run")
     inputs.refuse_outages(workload)
     inputs.refuse(inputs.late_though_running(workload))
     inputs.refuse([*missing_commands(workload), *_other_users(workload)])

@@ -8,6 +8,7 @@ from moorage.api import inputs
 from moorage.api.outcomes import outcome_of, with_verdicts
 from moorage.api.recording import history_of
 from moorage.api.replaying import replay_log
+from moorage.api.rings import refuse_rings
 from moorage.api.runtimes import with_earlier_runtimes
 from moorage.batch.logged import LoggedJobs
 from moorage.efficiency.availability import availability
@@ -42,6 +43,7 @@ def simulate(
     read, so the same input gives the same result.
     """
     workload = accounts.with_own_name(with_earlier_runtimes(workload, replaying=True))
+    refuse_rings(workload, "simulate")
     inputs.refuse_empty(workload, "simulate")
     inputs.refuse([*_missing_runtimes(workload), *inputs.late_though_running(workload)])
     inputs.check_placer(placer)

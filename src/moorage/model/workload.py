@@ -8,6 +8,7 @@ from moorage.model.constraint import Constraint
 from moorage.model.errors import Complaint
 from moorage.model.history import History
 from moorage.model.policy import Policy
+from moorage.model.ring import Ring
 from moorage.model.work import Job, Service, Work, Workflow
 
 
@@ -33,6 +34,7 @@ class Workload:
     """The operator's, over the containers of every service."""
     jobs: tuple[Job, ...] = ()
     workflows: tuple[Workflow, ...] = ()
+    rings: tuple[Ring, ...] = ()
     outages: tuple[Outage, ...] = ()
     policy: Policy = field(default_factory=Policy)
     defaults: Mapping[str, float] = field(default_factory=dict, compare=False)
@@ -52,4 +54,4 @@ class Workload:
 
     @property
     def work(self) -> tuple[Work, ...]:
-        return (*self.services, *self.jobs, *self.workflows)
+        return (*self.services, *self.jobs, *self.workflows, *self.rings)

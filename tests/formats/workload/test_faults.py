@@ -115,8 +115,17 @@ def test_a_limit_that_the_kernel_cannot_keep_is_refused(fault, text, remedy):
     assert remedy in fault(text)
 
 
-def test_what_is_not_built_is_refused_as_such(fault):
-    assert "is not supported in this version" in fault("rings: [{name: heat}]")
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ("exchange: 1MB", "work"),
+        ("work: 0", "is not above zero"),
+        ("work: 1, iterations: 0", "iterations"),
+        ("work: 1, runtime: 5m", "is not for a ring"),
+    ],
+)
+def test_a_ring_is_timed_by_its_work(fault, keys, said):
+    assert said in fault(f"rings: [{{name: heat, {keys}}}]")
 
 
 def test_a_name_is_unique_across_files_and_kinds_of_work(fault):

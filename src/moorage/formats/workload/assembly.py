@@ -66,10 +66,11 @@ def assemble(
         services=(*native, *adopted),
         jobs=tuple(work.job(*each) for each in jobs),
         workflows=tuple(_workflows(parsed, work, built)),
+        rings=tuple(work.ring(*e) for top, file in files for e in top.each("rings", file.rings)),
         policy=policy,
         defaults=given(policies.defaults),
     )
-    complete = not host and reading.knows_all("services", "jobs", "workflows")
+    complete = not host and reading.knows_all("services", "jobs", "workflows", "rings")
     _check_array_names(workload.jobs, work.names)
     check_after(work.after, work.names, "job, service or workflow", complete=complete)
 
@@ -185,7 +186,7 @@ def _carried_tags(workload: Workload, cluster: ClusterBuilder) -> set[str]:
         if tag in owners:
             predicate = f"has {quoted(tag)}, which service {quoted(owners[tag])} carries too"
             (place / "tags").complain(predicate, "Rename one: a constraint would count both.")
-    steps = [job.step for job in workload.jobs]
+    steps = [job.step for job in workload.jobs] + [ring.step for ring in workload.rings]
     steps += [task.step for workflow in workload.workflows for task in workflow.tasks]
     return {*owners, *cluster.nodes.tags, *(tag for step in steps for tag in step.tags)}
 

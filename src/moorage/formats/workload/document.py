@@ -22,6 +22,7 @@ _NOUNS = {
     "any_of": "any_of option",
     "jobs": "job",
     "workflows": "workflow",
+    "rings": "ring",
     "tasks": "task",
     "links": "link",
 }

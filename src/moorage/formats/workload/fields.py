@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from enum import StrEnum
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PlainValidator
 
@@ -196,10 +196,6 @@ def _switch(text: str) -> bool:
     return _SWITCH[word]
 
 
-def _not_built(_: object) -> NoReturn:
-    raise BadValueError(flags.NOT_BUILT, "Remove it.")
-
-
 Version = Annotated[int, _scalar(_version)]
 Name = Annotated[str, _scalar(_name)]
 Word = Annotated[str, _scalar(_word)]
@@ -219,6 +215,7 @@ Bound = Annotated[int, _whole(0, limits.WHOLE)]
 Priority = Annotated[int, _whole(-limits.WHOLE, limits.WHOLE)]
 Retries = Annotated[int, _whole(0, limits.RETRIES)]
 Processes = Annotated[int, _whole(1, limits.PROCESSES)]
+Iterations = Annotated[int, _whole(1, limits.WHOLE)]
 Weight = Annotated[float, _scalar(lambda text: quantities.weight(text, zero=True))]
 Factor = Annotated[float, _scalar(lambda text: quantities.weight(text, zero=False))]
 
@@ -229,6 +226,7 @@ NodeMemory = Annotated[int, _above_zero(quantities.size, "Leave it out for no li
 Amounts = dict[Annotated[str, _scalar(_resource_name)], Units]
 Duration = Annotated[float, _scalar(quantities.duration)]
 Length = Annotated[float, _above_zero(quantities.duration, "Leave it out if it never ends.")]
+Effort = Annotated[float, _above_zero(quantities.duration, "Give the time of one iteration.")]
 TimeLimit = Annotated[float, _above_zero(quantities.duration, "Leave it out for no limit.")]
 
 Switch = Annotated[bool, _scalar(_switch)]
@@ -236,9 +234,6 @@ Bandwidth = Annotated[float, _scalar(quantities.bandwidth)]
 Contention = Annotated[network.Contention, one_of(network.Contention)]
 Ends = Annotated[tuple[str, str], PlainValidator(_ends)]
 Runtimes = Annotated[tuple[tuple[HostList, float], ...], PlainValidator(_runtimes)]
-
-NotBuilt = Annotated[None, PlainValidator(_not_built)]
-"""A key that is reserved. Giving it its real type in the schema is what turns it on."""
 
 # For the policy's keys and the readers of other formats, whose values follow the same rules.
 scalar, whole, word, name = _scalar, _whole, _word, _name

@@ -17,6 +17,7 @@ POLICY = frozenset(["policy"])
 _REMEDIES = {
     **dict.fromkeys(WORK, "Hand work to `moorage submit`."),
     "policy": "Leave it out here. The operator sets it with `moorage policy set`.",
+    "rings": "Leave it out: a server takes no rings. Use `moorage run`.",
     "outages": "Leave it out: outages can only be simulated.",
 }
 _OF_THE_CLUSTER = "Leave it out here. It belongs in the files of `moorage serve`."

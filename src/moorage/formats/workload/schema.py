@@ -114,6 +114,12 @@ class Workflow(Work):
     tasks: list[Task | None] | None = None
 
 
+class Ring(Work, Step):
+    work: f.Effort
+    exchange: f.Size | None = None
+    iterations: f.Iterations | None = None
+
+
 class Outage(Keyed):
     nodes: f.HostsOrSets
     at: f.Duration
@@ -130,6 +136,6 @@ class File(Keyed):
     constraints: list[Constraint | None] | None = None
     jobs: list[Job | None] | None = None
     workflows: list[Workflow | None] | None = None
+    rings: list[Ring | None] | None = None
     outages: list[Outage | None] | None = None
     policy: Policy | None = None
-    rings: f.NotBuilt = None

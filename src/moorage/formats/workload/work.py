@@ -1,4 +1,4 @@
-"""Services, jobs and workflows, with the defaults and what they inherit filled in."""
+"""Services, jobs, workflows and rings, with the defaults and what they inherit filled in."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -15,6 +15,7 @@ from moorage.formats.workload.fields import given
 from moorage.formats.workload.naming import Allowance, Names, check_after
 from moorage.formats.workload.nodes import further_resources
 from moorage.model.resources import MILLI, Resources
+from moorage.model.ring import Ring
 from moorage.model.wording import size, some
 from moorage.model.work import Command, Container, Job, Process, Service, Step, Task, Workflow
 
@@ -69,6 +70,19 @@ class WorkBuilder:
         complete = not (place / "tasks").lost_a_value
         check_after(after, names, "task of this workflow", complete=complete)
         return Workflow(tasks=tuple(tasks), **self._shared(place, entry))
+
+    def ring(self, place: Place, entry: schema.Ring) -> Ring:
+        if entry.runtime is not None:
+            remedy = "Leave it out: it follows from work and iterations."
+            (place / "runtime").complain("is not for a ring", remedy)
+        self._jobs.take(1, place)
+        return Ring(
+            step=self._step(place, entry, entry),
+            work=entry.work,
+            exchange=entry.exchange or 0,
+            iterations=entry.iterations or 1,
+            **self._shared(place, entry),
+        )
 
     def imported(self, place: Place, workflow: Workflow) -> Workflow:
         """Another format's workflow, with the defaults for what that format cannot say."""

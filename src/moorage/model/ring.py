@@ -1,0 +1,72 @@
+"""An iterative program whose members talk to their two neighbors, and its plan."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from moorage.model.routing import Path
+from moorage.model.work import Step, Work
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ring(Work):
+    step: Step
+    """Of one member. A node has at most one."""
+    work: float
+    """The seconds of an iteration on one node of speed 1."""
+    exchange: float = 0.0
+    """The bytes that a member sends to each neighbor after each iteration."""
+    iterations: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """What a member sends to one neighbor in each iteration."""
+
+    source: str
+    target: str
+    rate: float
+    """The bytes a second that it has on every link of its route. Infinite if nothing limits it."""
+    seconds: float
+    path: Path = ()
+    via: tuple[str, ...] = ()
+    """The routers and nodes on the way or, on a platform, the clusters at its ends."""
+
+    def to_dict(self) -> dict[str, Any]:
+        rate = self.rate if self.rate < math.inf else None
+        return {"from": self.source, "to": self.target, "via": list(self.via), "rate": rate}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RingPlan:
+    """The tuples are by rank. The last member's next neighbor is the first."""
+
+    nodes: tuple[str, ...]
+    shares: tuple[float, ...]
+    computing: tuple[float, ...]
+    sending: tuple[float, ...]
+    messages: tuple[Message, ...]
+    """Two of each member: to the next, then to the previous. A ring of one has none."""
+    step: float
+    """The seconds of an iteration."""
+    bound: float
+    """No ring on the nodes that were open to it has a shorter step."""
+    alone: float
+    """The step on the fastest of those nodes alone."""
+    iterations: int
+
+    @property
+    def makespan(self) -> float:
+        return self.step * self.iterations
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "bound": self.bound,
+            "makespan": self.makespan,
+            "nodes": list(self.nodes),
+            "shares": list(self.shares),
+            "computing": list(self.computing),
+            "sending": list(self.sending),
+            "routes": [message.to_dict() for message in self.messages],
+        }

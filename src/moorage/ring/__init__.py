@@ -1,0 +1,1 @@
+"""Iterative programs on a ring of unequal nodes. Users' programs import this: keep it light."""
