@@ -80,6 +80,12 @@ def test_a_scenario_that_drops_other_jobs_says_so_and_wins_nothing(call):
     assert (small["same_jobs"], small["recorded"]["jobs"]) == (False, 2)
 
 
+def test_a_scenario_that_cuts_jobs_short_says_so_and_wins_nothing(call):
+    text = call("simulate log.swf --versus brief", brief="policy: {limits: {job: {time_limit: 1}}}")
+    assert text.startswith("2 scenarios, which did not run the same jobs.")
+    assert "brief cuts off 3 jobs more than base at a time limit" in text
+
+
 def test_a_file_that_changes_only_the_scoring_is_noted(call):
     result = call("simulate log.swf --versus f --json", f="policy: {score: {patience: 1m}}")
     assert result["notes"] == [

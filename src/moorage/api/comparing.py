@@ -13,6 +13,7 @@ from moorage.efficiency.changes import changes
 from moorage.efficiency.groups import also_ran
 from moorage.efficiency.runs import counted
 from moorage.formats.flags import preset_of_flag
+from moorage.model.attempt import State
 from moorage.model.comparison import Comparison
 from moorage.model.history import History
 from moorage.model.presets import with_preset
@@ -78,6 +79,9 @@ def _against_first(comparison: Comparison[Outcome]) -> Comparison[Outcome]:
         if fewer or more:
             other_jobs.append(name)
             notes.append(_unlike(name, first, fewer, more))
+        elif cut := _cut_off(other) - _cut_off(base):
+            other_jobs.append(name)
+            notes.append(_cuts_off(name, first, cut) if cut > 0 else _cuts_off(first, name, -cut))
         elif _same(base.history, other.history) and base.placement == other.placement:
             notes.append(f"{name} gives the same schedule as {first}.")
         if other.scoring != base.scoring:
@@ -94,6 +98,17 @@ def _unlike(name: str, first: str, fewer: int, more: int) -> str:
     parts = [f"leaves out {plural(fewer, 'job')} that {first} runs"] if fewer else []
     parts += [f"runs {plural(more, 'job')} that {first} leaves out"] if more else []
     return f"{name} {', and '.join(parts)}, so their figures are not of the same work."
+
+
+def _cut_off(outcome: Outcome) -> int:
+    return outcome.states.get(State.TIMED_OUT, 0)
+
+
+def _cuts_off(name: str, other: str, more: int) -> str:
+    return (
+        f"{name} cuts off {plural(more, 'job')} more than {other} at a time limit, "
+        "so their figures are not of the same work."
+    )
 
 
 def _same(one: History, other: History) -> bool:
