@@ -16,6 +16,7 @@ from typing import BinaryIO
 
 from moorage.formats import limits
 from moorage.formats.complaints import printable
+from moorage.formats.pasting import unpasted
 from moorage.model.errors import InputError, Origin
 from moorage.model.wording import size
 
@@ -154,7 +155,7 @@ def _encoded(raw: bytes, origin: Origin) -> tuple[bytes, str]:
         raise InputError.of("is not text: it holds a NUL byte.", remedy, origin)
     # Windows-1252 is Latin-1 with letters in place of most control codes.
     encoding = next((each for each in ("utf-8", "cp1252") if _is_in(each, raw)), "latin-1")
-    return raw.removesuffix(b"\x1a"), encoding  # DOS tools end a file with Ctrl-Z.
+    return unpasted(raw.removesuffix(b"\x1a")), encoding  # DOS tools end a file with Ctrl-Z.
 
 
 def _is_in(encoding: str, raw: bytes) -> bool:

@@ -155,7 +155,7 @@ def _remedy(text: str) -> str:
     if re.search(r"^ *\t", text, re.MULTILINE):
         return "Indent with spaces: YAML does not allow tabs there."
     if "```" in text:
-        return "Remove the ``` lines that were pasted with it."
+        return "Remove the ``` lines that were pasted with it, and all that is outside them."
     if "\N{NO-BREAK SPACE}" in text:
         return "A space here or in the line above is a no-break space: type it again."
     return 'Check the indentation, and put a value that holds ": ", "[" or "{" in quotes.'

@@ -54,8 +54,8 @@ def _with_header(
     """`head` begins with the header. None for a history of our own, which shares many names."""
     if _ONLY_OURS.intersection(map(str.lower, names)) and _ONLY_SACCTS.isdisjoint(names):
         return None
-    if len(head) > 1 and _RULER.fullmatch(head[1]):
-        return fixed_width.under_ruler(source, number, head[0], head[1], errors)
+    if _RULER.fullmatch(below := next(filter(str.strip, head[1:]), "")):
+        return fixed_width.under_ruler(source, number, head[0], below, errors)
     if delimiter == " ":
         cause = "these columns are set apart by spaces, without sacct's line of dashes."
         raise InputError.of(cause, EXPORT_AGAIN, source.at(number))

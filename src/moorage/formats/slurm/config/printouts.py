@@ -11,6 +11,7 @@ from moorage.model.errors import InputError
 _SETTING = re.compile(r"(\w++) ++=(.*)")
 _PAIR = re.compile(r"(?<!\S)(\w++)=(\S*+)")
 _HEADER = re.compile(r'[\w\s|;,"]++')
+_TITLE_LINES = 2
 _RULER = re.compile(r"-++ ++-")
 _OF_ASSOCIATIONS = {
     "share",
@@ -43,13 +44,13 @@ def read_scontrol(source: Source) -> Config:
 
 
 def read_sacctmgr(source: Source, errors: Complaints) -> Config | None:
-    """None unless it begins with the header of associations or of QOS."""
-    opening = next((line for line in source.head if line.strip()), "")
-    words = {word.lower() for word in re.findall(r"\w+", opening.replace("Par Name", "ParName"))}
-    of_associations = {"account", "user"} <= words and words & _OF_ASSOCIATIONS
-    of_qos = "name" in words and words & _OF_QOS and "jobid" not in words
-    if not (of_associations or of_qos) or not _HEADER.fullmatch(opening):
+    """None unless it begins with the header of associations or of QOS, or with a title and that."""
+    filled = [(number, line) for number, line in enumerate(source.head, 1) if line.strip()]
+    found = next(((n, line) for n, line in filled[: _TITLE_LINES + 1] if _table_of(line)), None)
+    if found is None:
         return None
+    first, opening = found
+    of_associations = _table_of(opening) == "assoc"
     # A spreadsheet may have saved it with another.
     delimiter = next((each for each in "|\t;," if each in opening), None)
     if delimiter is None:
@@ -58,21 +59,33 @@ def read_sacctmgr(source: Source, errors: Complaints) -> Config | None:
         command = f"sacctmgr -P show {'assoc tree' if of_associations else 'qos'}"
         cause = "is sacctmgr's table of fixed width, which cuts names short."
         raise InputError.of(cause, f"Export it with: {command}", source.at())
-    rows = _rows(source, delimiter, errors)
+    rows = _rows(source, first, delimiter, errors)
     if of_associations:
         return Config(source, printed=True, associations=rows)
     return Config(source, printed=True, qos=rows)
 
 
-def _rows(source: Source, delimiter: str, errors: Complaints) -> list[Record]:
+def _table_of(line: str) -> str | None:
+    """`assoc` or `qos`, if the line is the header of one."""
+    if not _HEADER.fullmatch(line):
+        return None
+    words = {word.lower() for word in re.findall(r"\w+", line.replace("Par Name", "ParName"))}
+    if "jobid" in words:
+        return None
+    if {"account", "user"} <= words and words & _OF_ASSOCIATIONS:
+        return "assoc"
+    return "qos" if "name" in words and words & _OF_QOS else None
+
+
+def _rows(source: Source, first: int, delimiter: str, errors: Complaints) -> list[Record]:
     header: list[str] = []
     rows = []
     for number, line in enumerate(source.lines(), start=1):
-        if not re.search(r"\w", line):
+        if number < first or not re.search(r"\w", line):
             continue
         cells, origin = _cells(line, delimiter), source.at(number)
         if not header:
-            header = [cell.replace(" ", "") for cell in cells]
+            header = ["".join(cell.split()) for cell in cells]
         elif len(cells) == len(header):
             values = (Value(*pair, origin) for pair in zip(header, cells, strict=True))
             rows.append(Record({value.key.lower(): value for value in values}))

@@ -1,0 +1,57 @@
+"""Every format, in every way that people save and paste files, reads as the clean one does."""
+
+import gzip
+from dataclasses import replace
+
+import pytest
+
+from exports import facts
+from samples import SAMPLES
+
+WAYS = {
+    "a byte-order mark": lambda text: text.encode("utf-8-sig"),
+    "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "CR": lambda text: text.replace("\n", "\r"),
+    "no last line end": lambda text: text.rstrip("\n"),
+    "trailing blanks": lambda text: text.replace("\n", " \t\n"),
+    "blank lines around": lambda text: f"\n \n{text}\n\n",
+    "blank lines between": lambda text: text.replace("\n", "\n\n"),
+    "a prompt": lambda text: f"$ cat file\n{text}",
+    "a long prompt, and the next": lambda text: f"ana@login:~/x$ cat f\n{text}ana@login:~/x$ ",
+    "a prompt in brackets": lambda text: f"(base) [ana@login x]$ cat f\n{text}",
+    "PowerShell's prompt": lambda text: f"PS C:\\Users\\ana> type f\n{text}",
+    "a code fence": lambda text: f"```text\n{text}```\n",
+}
+TABLES = ["history", "sacct", "sacct of fixed width", "sacctmgr", "SWF", "jobcomp"]
+
+
+@pytest.fixture
+def gist(read):
+    def gist(content):
+        workload = read(content if isinstance(content, bytes) else content.encode())
+        said = [warning.cause for warning in workload.warnings]
+        return (
+            replace(workload, log=None, warnings=()),
+            workload.log and str(facts(workload.log)),
+            said,
+        )
+
+    return gist
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_file_reads_the_same_however_it_was_saved(gist, name):
+    clean = gist(SAMPLES[name])
+    assert [way for way, save in WAYS.items() if gist(save(SAMPLES[name])) != clean] == []
+
+
+def test_messages_count_the_lines_that_were_pasted(fault):
+    assert fault("$ cat a\n```\nnodes: 3\n```\n").startswith("a:3: ")
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_title_above_a_table_is_passed_over(gist, name):
+    assert gist(f"Jobs of June, all users\n\n{SAMPLES[name]}") == gist(SAMPLES[name])
