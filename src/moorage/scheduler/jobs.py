@@ -29,7 +29,11 @@ class Jobs:
         outbox: Outbox,
         cycles: Cycles,
         objective: Objective | None,
+        *,
+        lasting: bool = False,
     ) -> None:
+        """A `lasting` one may get other nodes or limits, so what it has once taken it keeps."""
+        self._lasting = lasting
         self.units: dict[str, Unit] = {}
         self.runs: dict[str, Run] = {}
         self._allocator = allocator
@@ -70,6 +74,8 @@ class Jobs:
             self._resume(run, record)
         for run in unit.waiting:
             release, skip = partial(self._release, run), partial(self._skip, run)
+            if self._lasting and not restored and (reason := self._refusal(run)):
+                release, needs[run] = partial(skip, reason), ()
             self._gate.hold(run.name, needs[run], release, skip)
 
     def line_up(self) -> None:
@@ -162,10 +168,13 @@ class Jobs:
         if run not in self.lobby.gated or self._restoring.takes(run):
             return
         run.eligible = self._outbox.now
-        if reason := self._allocator.refusal(run.step, run.work):
+        if not self._lasting and (reason := self._refusal(run)):
             self.give_up(run, State.SKIPPED, reason)
         else:
             self.lobby.admit(run, self._outbox.now)
+
+    def _refusal(self, run: Run) -> str | None:
+        return self._allocator.refusal(run.step, run.work)
 
     def _skip(self, run: Run, reason: str) -> None:
         if run in self.lobby.gated:

@@ -62,7 +62,9 @@ class Scheduler:
         self._closing: tuple[State, str] | None = None
         self.services = Services(allocator, self._gate, ahead, self._outbox, forgets=forgets)
         self.supervisor = self.services.supervisor
-        self.jobs = Jobs(allocator, self._gate, self._outbox, self.services.cycles, objective)
+        self.jobs = Jobs(
+            allocator, self._gate, self._outbox, self.services.cycles, objective, lasting=forgets
+        )
         self.workflows = self.jobs.workflows
         self._inquiry = Inquiry(allocator, self._gate, self.jobs)
         self._forgets = forgets
