@@ -2,13 +2,19 @@
 
 import sqlite3
 from contextlib import closing
+from dataclasses import is_dataclass
+from enum import Enum
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 import pytest
 
+from moorage.model.attempt import Record
 from moorage.model.errors import InputError
 from moorage.server.database import VERSION
+from moorage.server.items import KINDS, Environment, Summary
 from moorage.server.store import Store
+from moorage.server.view import PolicyVersion
 from simulated_core import SimulatedServer
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -47,6 +53,37 @@ def test_the_sample_of_each_version_is_served_to_its_end(tmp_path, version):
         assert len(server.view.history().name.tolist()) >= 5
     Store(tmp_path / "new.db").close()
     assert columns(tmp_path / "state.db") == columns(tmp_path / "new.db"), "raise VERSION"
+
+
+def stored_keys(kind, path, seen):
+    """Each with its type. Those of a class stand under the first path that leads to it."""
+    for each in get_args(kind):
+        yield from stored_keys(each, path, seen)
+    if not isinstance(kind, type) or kind in seen:
+        return
+    seen.add(kind)
+    if issubclass(kind, Enum):
+        yield f"{path}: {' '.join(kind)}"
+    for name, hint in get_type_hints(kind).items() if is_dataclass(kind) else ():
+        if name != "origin":
+            yield f"{path}.{name}: {shape(hint)}"
+            yield from stored_keys(hint, f"{path}.{name}", seen)
+
+
+def shape(hint):
+    if is_dataclass(hint):
+        return "{}"
+    if not (parts := get_args(hint)):
+        return getattr(hint, "__name__", "...")
+    return f"[{' '.join(map(shape, parts))}]"
+
+
+def test_the_stored_json_has_the_keys_of_its_version():
+    """Else raise VERSION, so that older releases refuse the store, and add both its samples."""
+    roots, seen = {**KINDS, "record": Record, "summary": Summary, "environment": Environment}, set()
+    roots["policy"] = PolicyVersion
+    keys = [key for name, kind in roots.items() for key in stored_keys(kind, name, seen)]
+    assert sorted(keys) == (SAMPLES / f"{VERSION}.keys").read_text().splitlines()
 
 
 def newer(path):

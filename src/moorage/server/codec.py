@@ -1,7 +1,7 @@
 """Work and records as the JSON that the store holds.
 
-The keys are the model's field names, so renaming one changes the schema: the tests' sample of each
-version then fails. A field that was added since takes its default.
+The keys are the model's field names, so any change to those changes the schema. The tests list the
+keys of each version, and notice. A field that was added since takes its default.
 """
 
 import json
