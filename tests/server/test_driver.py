@@ -5,6 +5,7 @@ import os
 import time
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -69,3 +70,14 @@ def test_an_errand_that_dies_or_is_cancelled_does_not_stop_the_next():
             os.kill(first, 0)
 
     asyncio.run(run())
+
+
+def test_an_errand_is_not_shielded_like_the_server_when_memory_runs_out():
+    async def run():
+        errands = Errands()
+        try:
+            return await errands.run(Path("/proc/self/oom_score_adj").read_text)
+        finally:
+            await errands.close()
+
+    assert asyncio.run(run()) == "1000\n"

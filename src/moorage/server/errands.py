@@ -14,6 +14,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from moorage.model.errors import MoorageError
@@ -22,6 +23,8 @@ _Result = TypeVar("_Result")
 _LENGTH = struct.Struct("Q")
 _IDLE = 120.0
 """Seconds after which a process without work gives its memory back."""
+_NICENESS = 10
+"""About a tenth of a busy core. With less, an errand on a full machine would hardly ever end."""
 
 
 class Errands:
@@ -62,11 +65,9 @@ class Errands:
 
     async def _ask(self, question: bytes) -> bytes:
         if not self._process or self._process.returncode is not None:
-            pipe = asyncio.subprocess.PIPE
-            self._process = await asyncio.create_subprocess_exec(
-                sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, process_group=0
-            )
-        questions, answers = self._process.stdin, self._process.stdout
+            self._process = await _spawn()
+        process = self._process
+        questions, answers = process.stdin, process.stdout
         assert questions
         assert answers
         try:
@@ -75,7 +76,21 @@ class Errands:
             (length,) = _LENGTH.unpack(await answers.readexactly(_LENGTH.size))
             return await answers.readexactly(length)
         except (ConnectionError, asyncio.IncompleteReadError):
-            raise ChildProcessError("the process of the errand has ended") from None
+            status = await process.wait()
+            ending = f"got signal {-status}" if status < 0 else f"exited with {status}"
+            raise ChildProcessError(f"its process {ending}.") from None
+
+
+async def _spawn() -> asyncio.subprocess.Process:
+    paths = os.pathsep.join(filter(None, sys.path))
+    return await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", __name__),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        env={**os.environ, "PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
+        # Ctrl-C is for the server. A new session would be a group with a full share of the CPU.
+        process_group=0,
+    )
 
 
 def _listen(questions: "queue.SimpleQueue[bytes]") -> NoReturn:
@@ -94,9 +109,15 @@ def _answer(question: bytes) -> bytes:
         return pickle.dumps(ChildProcessError(traceback.format_exc()))
 
 
-def _main() -> NoReturn:
+def _step_back() -> None:
+    """When memory runs out, we are the first to go: not the work, and not the server."""
     with suppress(OSError):
-        os.nice(10)
+        os.nice(_NICENESS)
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _main() -> NoReturn:
+    _step_back()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A stray line must not get between the answers.
     questions: queue.SimpleQueue[bytes] = queue.SimpleQueue()

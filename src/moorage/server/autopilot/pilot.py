@@ -2,22 +2,26 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from moorage.model.errors import MoorageError
 from moorage.model.history import History
 from moorage.model.queueing import DAY, HOUR, MINUTE, WEEK
-from moorage.server.autopilot.apart import decide_apart
+from moorage.model.wording import duration
 from moorage.server.autopilot.changes import AUTOPILOT, queue_changes
-from moorage.server.autopilot.decisions import Decision, Situation
+from moorage.server.autopilot.decisions import Decision, Situation, decide
+from moorage.server.errands import Errands
 from moorage.server.recent import recent
 from moorage.server.view import View
 
 _FORMAT = 1
 _HORIZON = 90 * DAY
 _MOST_ATTEMPTS = 50_000
+_LONGEST_REVIEW = 6 * HOUR
 
 _log = logging.getLogger(__name__)
 
@@ -91,3 +95,21 @@ async def _fly(pilot: Pilot, view: View) -> None:
                 pilot.note(Decision(note, HOUR))
             await asyncio.sleep(HOUR)
         await asyncio.sleep(MINUTE)
+
+
+async def decide_apart(situation: Situation) -> Decision:
+    """In a process of its own, so that neither the server nor the work waits."""
+    errands = Errands()
+    try:
+        async with asyncio.timeout(_LONGEST_REVIEW):
+            return await errands.run(partial(_decide_on_one_core, situation))
+    except TimeoutError:
+        raise MoorageError(f"it was not done after {duration(_LONGEST_REVIEW)}.") from None
+    finally:
+        await errands.close()
+
+
+def _decide_on_one_core(situation: Situation) -> Decision:
+    """Its low priority counts for nothing against work in another cgroup."""
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    return decide(situation)
