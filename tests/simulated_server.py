@@ -12,7 +12,7 @@ from moorage.batch.logged import LoggedJobs
 from moorage.batch.queue import JobQueue
 from moorage.server.autopilot.decisions import decide
 from moorage.server.autopilot.pilot import Pilot
-from moorage.server.policies import _keys as stored_keys
+from moorage.server.policies import stored_keys
 from moorage.server.view import PolicyVersion
 
 

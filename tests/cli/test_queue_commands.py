@@ -72,8 +72,14 @@ def test_a_dry_run_shows_the_plan_and_queues_nothing(shell):
 
 
 def test_a_repeated_key_queues_nothing(shell):
-    arguments = ("--key", "once", "--", "true")
-    assert submit(shell, *arguments) == submit(shell, *arguments)
+    first = submit(shell, "--key", "once", "--", "true")
+    again = shell.moorage("submit", "--key", "once", "--", "false")
+    assert f"job {first} (true)" in again.stdout
+    assert "Nothing new was queued" in again.stderr
+
+
+def test_submitting_what_can_never_run_gives_1(shell):
+    assert "was skipped" in shell.moorage("submit", "--gpu", "2", "--", "true", status=1).stdout
 
 
 def test_wait_gives_1_or_the_works_own_code(shell):
@@ -93,7 +99,8 @@ def test_a_blocked_job_has_a_reason_and_a_start_and_can_be_steered(shell, shared
     assert "is held" in shell.moorage("hold", "second").stdout
     refused = shell.moorage("cancel", "nothing-such", first, status=2)
     assert "nothing-such" in refused.stderr
-    assert shared_server.wait(first)["state"] == "cancelled"
+    assert "(first) was cancelled by " in (ended := shell.moorage("wait", first, status=1).stdout)
+    assert ended.count("cancelled") == 1
     assert [item["state"] for item in shell.json("status")["items"]] == ["held"]
     shell.moorage("release", number)
     assert shared_server.wait(number)["state"] == "succeeded"

@@ -9,7 +9,7 @@ from moorage.formats.source import Source
 from moorage.model.attempt import State
 from moorage.model.errors import InputError
 from moorage.scheduler.scheduler import Scheduler
-from moorage.server import admission, orders
+from moorage.server import allowances, orders
 from moorage.server.archive import Selection
 from moorage.server.refusals import QueueFullError, StoreError, UnknownWorkError
 from moorage.server.retention import KEPT, forgetting
@@ -101,7 +101,7 @@ def test_a_changed_service_keeps_its_id_and_another_users_is_another(simulated):
 
 
 def test_the_limits_count_parts_and_bytes_and_free_what_has_ended(simulated, monkeypatch):
-    monkeypatch.setattr(admission, "LIMITS", admission.Limits(10, 4, 3000))
+    monkeypatch.setattr(allowances, "LIMITS", allowances.Limits(10, 4, 3000))
     simulated.submit(job("a", array="1-4"))
     with pytest.raises(QueueFullError, match="A user may have 4"):
         simulated.submit(job("b"))
@@ -221,3 +221,80 @@ def test_a_preset_goes_by_its_name_and_is_the_same_after_a_restart(simulated, pr
 def test_a_policy_that_is_sent_names_no_code(simulated):
     with pytest.raises(InputError, match="runs none that a request names"):
         set_policy(simulated, "policy: {score: {functions: {x: 'x.py:f'}}, efficiency: {x: 1}}")
+
+
+FLOW = """
+    workflows:
+      - name: flow
+        tasks: [{name: a, command: [2, 0]}, {name: b, command: [1, 0], after: a, cpu: %d}]
+"""
+
+
+def test_what_comes_up_under_a_tighter_limit_waits_for_a_looser_one(simulated):
+    simulated.submit(FLOW % 2)
+    simulated.submit(job("first", 2))
+    simulated.submit(job("next", after="first", cpu=2))
+    simulated.run(1)
+    set_policy(simulated, "policy: {limits: {user: {cpu: 1}}}")
+    simulated.run(5)
+    assert [simulated.item(name)["state"] for name in ("flow", "next")] == ["waiting"] * 2
+    assert "each user may hold 1 core" in simulated.item("next")["reason"]
+    simulated.view.roll_back(None, "root")
+    simulated.run(5)
+    assert [simulated.item(name)["state"] for name in ("flow", "next")] == ["succeeded"] * 2
+
+
+def test_what_could_never_run_is_skipped_at_once_whatever_it_comes_after(simulated):
+    simulated.submit(FLOW % 3)
+    simulated.submit(job("huge", cpu=3, after="flow"))
+    for name in ("flow/b", "huge"):
+        assert "needs 3 cores" in simulated.item(name)["reason"]
+    simulated.start().run(4)
+    assert simulated.item("flow")["parts"] == {"succeeded": 1, "skipped": 1}
+
+
+def test_a_users_services_together_keep_within_the_policys_limits(simulated):
+    def scale(count):
+        orders.scale(simulated.core, ANA, simulated.find("web").item, count, None)
+
+    simulated.submit(service(count=4))
+    set_policy(simulated, "policy: {limits: {user: {cpu: 2}}}")
+    scale(3)
+    scale(2)
+    for more in (
+        lambda: scale(3),
+        lambda: simulated.submit(service(count=3)),
+        lambda: simulated.submit(service().replace("web", "db")),
+    ):
+        with pytest.raises(
+            InputError, match=r"ana would hold 3 cores, and policy\.limits allows 2"
+        ):
+            more()
+    assert simulated.submit(service(8888, count=2)) == [1]
+    assert simulated.submit(service(count=2), BOB) == [2]
+
+
+def test_reserving_nothing_is_no_way_round_the_queue(simulated):
+    with pytest.raises(InputError, match="over 4,096 members"):
+        simulated.submit(job("swarm", cpu=0, count=10**6))
+    simulated.submit(job("free"))
+    set_policy(simulated, "policy: {defaults: {memory: 1Gi}}")
+    for text in (job("a"), service(), FLOW % 1):
+        with pytest.raises(InputError, match="would have no limit"):
+            simulated.submit(text.replace("command:", "memory: 0B, command:"))
+        simulated.submit(text)
+
+
+def test_ended_work_names_the_nodes_of_all_its_parts(simulated):
+    simulated.submit(job("a", cpu=2, array="1-2"))
+    simulated.run(2)
+    assert simulated.item("a")["nodes"] == ["n1", "n2"]
+
+
+def test_why_says_who_has_held_it(simulated):
+    simulated.submit(job("wall", 9, count=4))
+    simulated.submit(job("a"))
+    for caller in (ANA, ROOT):
+        orders.hold(simulated.core, caller, simulated.find("a").item)
+        (said,) = simulated.view.why(simulated.find("a"))["details"]
+        assert said == f"{caller.name} has held it, and can let it start with `moorage release 2`."

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 
+from needs import need
 from servers import RefusedError, Served, eventually
 
 
@@ -13,8 +14,7 @@ from servers import RefusedError, Served, eventually
 def disk(tmp_path):
     (folder := tmp_path / "disk").mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder]
-    if os.geteuid() or subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("needs the right to mount")
+    need(os.geteuid() == 0 and subprocess.run(mount).returncode == 0, "the right to mount")
     yield folder
     subprocess.run(["umount", "--lazy", folder], check=True)
 

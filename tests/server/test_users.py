@@ -169,8 +169,7 @@ class Personal(Served):
 
 
 def test_a_personal_server_admits_only_its_owner(root):
-    if subprocess.run([*Personal.become, "true"], capture_output=True).returncode:
-        pytest.skip("needs the right to pass on a capability")
+    need(not subprocess.run([*Personal.become, "true"]).returncode, "a capability to pass on")
     (folder := root.folder / "personal").mkdir()
     os.chown(folder, Personal.uid, -1)
     with Personal(folder) as server:

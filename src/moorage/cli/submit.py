@@ -77,7 +77,12 @@ def submit(
     request |= {"env": _environment(), "umask": _umask(), "dry_run": dry_run}
     answer = _send(client_for(home), request, key or os.urandom(12).hex())
     present(answer, json, lambda screen: (_show_plan if dry_run else _show)(screen, answer))
-    return Status.WORK_FAILED if dry_run and answer["plan"].get("unplaced") else Status.DONE
+    left_out = answer["plan"].get("unplaced") if dry_run else any(map(_hopeless, answer["items"]))
+    return Status.WORK_FAILED if left_out else Status.DONE
+
+
+def _hopeless(item: Json) -> bool:
+    return "skipped" in item["parts"]
 
 
 def _work(words: Sequence[str], flags: Json) -> Json:
@@ -163,4 +168,4 @@ def _show(screen: Screen, answer: Json) -> None:
 def _show_plan(screen: Screen, answer: Json) -> None:
     for line in answer["text"].splitlines():
         screen.line(line)
-    screen.line("Nothing was submitted.")
+    screen.line("Nothing was submitted. The plan leaves out the jobs that run or wait.")

@@ -1,7 +1,7 @@
 """Takes a submission in: its ids, what it comes after, the limits, and one commit."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from graphlib import TopologicalSorter
 from itertools import count
 
@@ -9,31 +9,19 @@ from moorage.formats.complaints import quoted
 from moorage.formats.workload.host import WORK, Host
 from moorage.model.attempt import State
 from moorage.model.errors import EngineError, InputError
-from moorage.model.wording import size
 from moorage.model.work import Service, Work
 from moorage.scheduler.actions import Concluded
 from moorage.scheduler.events import Event, Reprioritized, Revised
 from moorage.scheduler.naming import owned
+from moorage.server.allowances import check_limits
 from moorage.server.codec import encode
 from moorage.server.core import Core
 from moorage.server.identity import Caller
-from moorage.server.items import Item, id_in, label, size_of
+from moorage.server.items import Item, id_in, label
 from moorage.server.references import by_id, find_whole
-from moorage.server.refusals import QueueFullError, StoreError, UnknownWorkError
+from moorage.server.refusals import StoreError, UnknownWorkError
 from moorage.server.restoring import arrival
 from moorage.server.submission import Submission
-
-
-@dataclass(frozen=True)
-class Limits:
-    """On unfinished work. Those of a user do not bind the operator."""
-
-    parts: int = 250_000
-    parts_of_a_user: int = 50_000
-    bytes_of_a_user: int = 128 * 2**20
-
-
-LIMITS = Limits()
 
 
 def host_of(core: Core) -> Host:
@@ -99,26 +87,6 @@ def drafted(core: Core, submission: Submission) -> list[Item]:
             _successor(before, work) if before else Item(id_in(work.name), caller.uid, work, now)
         )
     return items
-
-
-def check_limits(core: Core, caller: Caller, items: Sequence[Item]) -> None:
-    roster, limits = core.roster, LIMITS
-    gone = [roster.items[item.id] for item in items if item.id in roster.items]
-    more = sum(size_of(item.work) for item in items) - sum(size_of(item.work) for item in gone)
-    heavier = sum(item.stored_bytes for item in items) - sum(item.stored_bytes for item in gone)
-    if more > 0 and roster.unfinished_parts() + more > limits.parts:
-        raise QueueFullError(f"The queue takes {limits.parts:,} {_PARTS}.\n{_REMEDY}")
-    if caller.operator:
-        return
-    if more > 0 and roster.unfinished_parts(caller.name) + more > limits.parts_of_a_user:
-        raise QueueFullError(f"A user may have {limits.parts_of_a_user:,} {_PARTS}.\n{_REMEDY}")
-    if heavier > 0 and roster.stored_bytes[caller.name] + heavier > limits.bytes_of_a_user:
-        most = size(limits.bytes_of_a_user)
-        raise QueueFullError(f"A user's unfinished work may take {most} to describe.\n{_REMEDY}")
-
-
-_PARTS = "unfinished jobs, tasks and replicas, and this would be more"
-_REMEDY = "Submit less at a time, or cancel some."
 
 
 def _awaited(core: Core, caller: Caller, work: Work, labels: Mapping[str, str]) -> Iterator[str]:

@@ -3,7 +3,6 @@
 import json
 import os
 import socket
-import struct
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -13,7 +12,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 from moorage.model.errors import EngineError, InputError
-from moorage.server.home import Home
+from moorage.server.home import Home, uid_on
 
 Json = dict[str, Any]
 Query = Mapping[str, object]
@@ -27,7 +26,6 @@ _STALE_SOCKET = 10.0
 """The same, if all that we have seen of it is its socket."""
 _PAUSE = 0.1
 _CHUNK = 2**16
-_CREDENTIALS = struct.Struct("iII")
 _NOT_NOW = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.INSUFFICIENT_STORAGE)
 
 
@@ -112,9 +110,7 @@ class Client:
                 "A personal server admits only its owner."
             ) from None
         # Whoever listens here gets our environment, and writes to our terminal.
-        packed = line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        _, uid, _ = _CREDENTIALS.unpack(packed)
-        if uid not in (0, os.geteuid()):
+        if (uid := uid_on(line)) not in (0, os.geteuid()):
             line.close()
             raise EngineError(
                 f"The server at {self.home.socket} is that of the user {uid}, so nothing was sent."

@@ -9,7 +9,8 @@ from functools import partial
 from moorage.model.work import Job, Service, Workflow
 from moorage.model.workload import Workload
 from moorage.scheduler.naming import owned
-from moorage.server.admission import check_limits, drafted
+from moorage.server.admission import drafted
+from moorage.server.allowances import check_limits
 from moorage.server.core import Core
 from moorage.server.solving import Searches
 from moorage.server.submission import Submission

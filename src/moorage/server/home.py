@@ -1,16 +1,18 @@
 """Where a server lives, and how to reach it. Every client imports this, so it must be quick."""
 
 import os
+import socket
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from socket import AF_UNIX
 from socket import socket as Socket  # noqa: N812 - a field has its name
 from typing import Literal, NamedTuple
 
 SYSTEM_FOLDER = Path("/var/lib/moorage")
 SYSTEM_SOCKET = Path("/run/moorage/socket")
 
+_CREDENTIALS = struct.Struct("iII")
 _LONGEST_ADDRESS = 107
 """Bytes of a path that fit into a `sockaddr_un`."""
 
@@ -34,7 +36,7 @@ class Home(NamedTuple):
 
     def connect(self, timeout: float | None = None) -> Socket:
         """Raises `OSError` if no server listens, or if it is closed to us."""
-        line = Socket(AF_UNIX)
+        line = Socket(socket.AF_UNIX)
         try:
             with address_of(self.socket) as address:
                 line.connect(address)  # With a timeout, a full backlog would fail it at once.
@@ -73,6 +75,12 @@ def address_of(path: Path) -> Iterator[str]:
         yield f"/proc/self/fd/{folder}/{path.name}"
     finally:
         os.close(folder)
+
+
+def uid_on(line: Socket) -> int:
+    """Who is at its other end, by the word of the kernel."""
+    packed = line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return int(_CREDENTIALS.unpack(packed)[1])
 
 
 def _named(flag: str | os.PathLike[str] | None) -> Path | None:

@@ -3,13 +3,11 @@
 import os
 import pwd
 import socket
-import struct
 from typing import NamedTuple
 
+from moorage.server.home import uid_on
 from moorage.server.items import Item
 from moorage.server.refusals import ForbiddenError
-
-_CREDENTIALS = struct.Struct("iII")
 
 
 class Caller(NamedTuple):
@@ -29,12 +27,6 @@ class Caller(NamedTuple):
     def must_own(self, item: Item, doing: str) -> None:
         if not self.owns(item):
             raise ForbiddenError(f"Only {item.work.user} and root may {doing} {item.work.name}.")
-
-
-def uid_on(line: socket.socket) -> int:
-    """By the word of the kernel. Nothing in a request has a say."""
-    packed = line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return int(_CREDENTIALS.unpack(packed)[1])
 
 
 def caller_on(line: socket.socket) -> Caller:

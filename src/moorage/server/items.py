@@ -1,11 +1,12 @@
 """One piece of submitted work: a job, an array, a workflow or a service."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from moorage.model.attempt import State
-from moorage.model.resources import Resources
-from moorage.model.work import Job, Service, Work, Workflow
+from moorage.model.resources import CPU, MEMORY, Resources
+from moorage.model.work import Container, Job, Service, Step, Work, Workflow
 
 KINDS: Mapping[str, type[Work]] = {"job": Job, "workflow": Workflow, "service": Service}
 _KIND_NAMES = {kind: name for name, kind in KINDS.items()}
@@ -34,6 +35,27 @@ def size_of(work: Work) -> int:
     return len(work.array) if work.array else 1
 
 
+def members_of(work: Work) -> Sequence[Step | Container]:
+    """All in it that has a `request` and a `count`."""
+    if isinstance(work, Service):
+        return work.containers
+    if isinstance(work, Workflow):
+        return [task.step for task in work.tasks]
+    assert isinstance(work, Job)
+    return [work.step]
+
+
+def request_of(work: Work) -> Resources | None:
+    """Of one job over all its members, or of a whole service."""
+    if isinstance(work, Workflow):
+        return None
+    total: Counter[str] = Counter()
+    for each in members_of(work):
+        total.update({name: amount * each.count for name, amount in each.request.items()})
+    cpu, memory = total.pop(CPU), total.pop(MEMORY)
+    return Resources(cpu, memory, tuple(sorted((+total).items())))
+
+
 @dataclass(frozen=True, slots=True)
 class Environment:
     """What work inherits from the process that submitted it."""
@@ -54,7 +76,6 @@ class Summary:
     priority: int
     submit: float
     request: Resources | None = None
-    """Of one job over all its members, or of a whole service."""
     time_limit: float | None = None
     nodes: tuple[str, ...] = ()
     exit_code: int | None = None

@@ -20,7 +20,7 @@ from moorage.scheduler.events import (
     Reprioritized,
     Revised,
 )
-from moorage.server.admission import check_limits
+from moorage.server.allowances import check_limits
 from moorage.server.core import DRAINED, Core
 from moorage.server.identity import Caller
 from moorage.server.items import Item

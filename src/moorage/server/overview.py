@@ -91,6 +91,8 @@ class Overview:
         details = [] if found.item.outcome else self._core.scheduler.why(found.label, self.now())
         if found.item.id in self._held_back():
             details = [f"{self.trouble} It starts once there is room."]
+        if answer["state"] == State.HELD:
+            details = [_hold(found)]
         if State(answer["state"]).final:
             details = [_ending(found.label, answer)]
         return answer | {"details": [*details, *_failures(attempts, found.label)]}
@@ -180,6 +182,12 @@ class Overview:
 
     def _held_back(self) -> set[int]:
         return {id_in(attempt.name) for attempt in self._core.unstarted.values()}
+
+
+def _hold(found: Found) -> str:
+    item = found.item
+    by = "root" if item.held_by == 0 else item.work.user
+    return f"{by} has held it, and can let it start with `moorage release {item.id}`."
 
 
 def _ending(name: str, item: Json) -> str:

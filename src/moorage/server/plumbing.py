@@ -14,7 +14,8 @@ from aiohttp.typedefs import Handler
 
 from moorage.model.errors import InputError, MoorageError
 from moorage.model.wording import size
-from moorage.server.identity import Caller, caller_on, uid_on
+from moorage.server.home import uid_on
+from moorage.server.identity import Caller, caller_on
 from moorage.server.refusals import (
     ForbiddenError,
     QueueFullError,

@@ -28,7 +28,7 @@ class Policies:
         self._site = _beyond_keys(files.policy)
         self.versions = store.policies()
         self.policy, self.defaults = files.policy, files.defaults
-        keys = _keys(files.policy, files.defaults)
+        keys = stored_keys(files.policy, files.defaults)
         started_with = [version.keys for version in self.versions if version.by == FILES]
         if not (started_with and self._means(started_with[-1], keys)):
             self.adopt(files, FILES, "", now)
@@ -65,7 +65,7 @@ class Policies:
     def adopt(
         self, new: Workload, by: str, reason: str, now: float, restores: int | None = None
     ) -> PolicyVersion:
-        keys = _keys(new.policy, new.defaults)
+        keys = stored_keys(new.policy, new.defaults)
         version = PolicyVersion(len(self.versions) + 1, now, by, reason, keys, restores)
         self._store.add_policy(version)
         self.versions.append(version)
@@ -80,7 +80,7 @@ class Policies:
             read = self._read(stored)
         except InputError:
             return False
-        return _keys(read.policy, read.defaults) == keys
+        return stored_keys(read.policy, read.defaults) == keys
 
     def _stored(self) -> Workload:
         try:
@@ -97,7 +97,7 @@ class Policies:
         return read_sent([below, *sources], self._host, self._site, preset=preset)
 
 
-def _keys(policy: Policy, defaults: Mapping[str, float]) -> Json:
+def stored_keys(policy: Policy, defaults: Mapping[str, float]) -> Json:
     """A queue that has a name goes by it."""
     keys = policy_keys(policy)
     if preset := next((name for name, of in PRESETS.items() if of(policy) == policy.queue), None):

@@ -1,14 +1,13 @@
 """The unfinished work in memory, with running totals, so that no question costs a whole queue."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from moorage.model.attempt import Kind, Record, State
-from moorage.model.resources import CPU, MEMORY, Resources
-from moorage.model.work import Container, Job, Service, Step, Work
+from moorage.model.work import Job, Service
 from moorage.scheduler.actions import Concluded
-from moorage.server.items import Item, Summary, id_in, size_of
+from moorage.server.items import Item, Summary, id_in, request_of, size_of
 
 
 @dataclass(slots=True)
@@ -19,7 +18,8 @@ class _Progress:
     done: Counter[State] = field(default_factory=Counter)
     start: float | None = None
     end: float | None = None
-    nodes: tuple[str, ...] = ()
+    nodes: dict[str, None] = field(default_factory=dict)
+    """Of all its attempts."""
 
 
 class Roster:
@@ -66,7 +66,7 @@ class Roster:
         if record.start is not None:
             progress.start = progress.start or record.start
             progress.end = max(progress.end or 0.0, record.end or 0.0) or None
-            progress.nodes = tuple(node for node, _ in attempt.shares)
+            progress.nodes |= dict.fromkeys(node for node, _ in attempt.shares)
         self._tally(item, 1)
 
     def running_of(self, item: int) -> list[Record]:
@@ -95,7 +95,7 @@ class Roster:
             state=self.state_of(item),
             priority=item.work.priority,
             submit=item.submit,
-            request=_total(item.work),
+            request=request_of(item.work),
             time_limit=step.time_limit if step else None,
             nodes=tuple(dict.fromkeys(nodes)),
             start=progress.start,
@@ -110,7 +110,7 @@ class Roster:
             state=verdict.state,
             reason=verdict.reason,
             exit_code=verdict.exit_code,
-            nodes=progress.nodes,
+            nodes=tuple(progress.nodes),
             end=now if verdict.state is State.CANCELLED else progress.end or now,
             parts={state.value: count for state, count in (progress.done + rest).items()},
         )
@@ -131,18 +131,3 @@ class Roster:
 
 def _idle_state(item: Item) -> State:
     return State.WAITING if item.held_by is None else State.HELD
-
-
-def _total(work: Work) -> Resources | None:
-    members: Sequence[Step | Container]
-    if isinstance(work, Job):
-        members = [work.step]
-    elif isinstance(work, Service):
-        members = work.containers
-    else:
-        return None
-    total: Counter[str] = Counter()
-    for each in members:
-        total.update({name: amount * each.count for name, amount in each.request.items()})
-    cpu, memory = total.pop(CPU), total.pop(MEMORY)
-    return Resources(cpu, memory, tuple(sorted((+total).items())))

@@ -16,15 +16,18 @@ from moorage.formats.workload.host import Host
 from moorage.formats.workload.sent import read_sent
 from moorage.model.errors import Complaint, InputError
 from moorage.model.policy import Policy
-from moorage.model.work import Service, Work
+from moorage.model.resources import MEMORY
+from moorage.model.work import Service, Step, Work
 from moorage.model.workload import Workload
 from moorage.server.bodies import Body, for_a_process
 from moorage.server.identity import Caller
-from moorage.server.items import Environment
+from moorage.server.items import Environment, members_of
 
 KEYS = ("files", "command", "folder", "job", "env", "umask", "key", "dry_run")
 _MOST_INHERITED = 2**20
 """Characters of an environment. Linux gives a process about twice that, with its arguments."""
+_MOST_MEMBERS = 4096
+"""Of a gang. Nothing else starts while they do."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ def read_submission(body: Body, caller: Caller, host: Host, policy: Policy) -> S
     if not body.get("dry_run", bool):
         inputs.refuse(missing_commands(workload))
     inputs.refuse(_only_for_a_run(workload))
+    if not caller.operator:
+        inputs.refuse(_unbounded(workload, host))
     work = tuple(_with_user(each, caller) for each in workload.work)
     return Submission(caller, work, environment, key_of(body), tuple(map(str, workload.warnings)))
 
@@ -104,6 +109,18 @@ def _only_for_a_run(workload: Workload) -> Iterator[Complaint]:
         if isinstance(work, Service) and work.runs_today:
             cause = f"{quoted(work.name)} has running_on, but the server knows what runs where."
             yield Complaint(work.origin, cause, "Leave it out.")
+
+
+def _unbounded(workload: Workload, host: Host) -> Iterator[Complaint]:
+    """What would harm the work of others, however little it reserves."""
+    for work in workload.work:
+        members = members_of(work)
+        if host.defaults.get(MEMORY) and not all(each.request.memory for each in members):
+            cause = f"{quoted(work.name)} asks for no memory, and would have no limit on it."
+            yield Complaint(work.origin, cause, "Give an amount, or leave it out for the default.")
+        if any(isinstance(each, Step) and each.count > _MOST_MEMBERS for each in members):
+            cause = f"{quoted(work.name)} would start over {_MOST_MEMBERS:,} members together."
+            yield Complaint(work.origin, cause, "Lower count, or use an array.")
 
 
 def _with_user(work: Work, caller: Caller) -> Work:

@@ -87,5 +87,6 @@ def tally(counts: Mapping[str, int]) -> str:
 
 def note(item: Json) -> str:
     """What the state alone does not say."""
-    parts = tally(item.get("parts", {})) if has_parts(item) else ""
-    return "; ".join(filter(None, [parts, item.get("reason")]))
+    parts = item.get("parts", {})
+    telling = has_parts(item) and parts != {item["state"]: 1}
+    return "; ".join(filter(None, [tally(parts) if telling else "", item.get("reason")]))

@@ -56,10 +56,13 @@ def show_headline(
 ) -> None:
     """As in `Job 17 (train) is running: 2m of 1h`."""
     subject = subject or phrases.label(item)
-    facts = [phrases.timing(item, now), phrases.note(item if reason else {**item, "reason": ""})]
+    verb, cause, agent = _VERBS.get(item["state"], ""), item["reason"] if reason else "", ""
+    if cause.startswith(predicate := verb + item["state"]):  # as in `was cancelled by ana`
+        cause, agent = "", cause.removeprefix(predicate)
+    facts = [phrases.timing(item, now), phrases.note({**item, "reason": cause})]
     rest = "; ".join(filter(None, facts)).rstrip(".")
-    opening = f"{subject[0].upper()}{subject[1:]} {_VERBS.get(item['state'], '')}"
-    screen.line(opening, phrases.state(item), f": {rest}." if rest else ".")
+    opening = f"{subject[0].upper()}{subject[1:]} {verb}"
+    screen.line(opening, phrases.state(item), agent, f": {rest}." if rest else ".")
 
 
 def show_submitted(screen: Screen, items: Sequence[Json], total: int, now: float) -> None:
@@ -82,9 +85,7 @@ def show_why(screen: Screen, item: Json, now: float) -> None:
     show_headline(screen, item, now, reason=not item["details"])
     for sentence in item["details"]:
         screen.sentence(sentence, "  ")
-    if item["state"] == "held":
-        screen.hint(f"`moorage release {item['id']}` lets it start.")
-    elif item["state"] not in UNFINISHED and item.get("start") is not None:
+    if item["state"] not in UNFINISHED and item.get("start") is not None:
         screen.hint(f"`moorage logs {item['id']}` shows what it wrote.")
 
 

@@ -25,6 +25,7 @@ from moorage.server.solving import Searches
 _Order = Callable[[Core, Caller, Item], None]
 _MOST_ITEMS = 1000
 """In the answer to a submission. It has all the ids."""
+_REPEATED = "This key has come before. Nothing new was queued, and these are the ids of then."
 
 
 class Changing:
@@ -54,7 +55,7 @@ class Changing:
             dry = body.get("dry_run", bool)
             # A retry gets its ids even if its files would be refused by now.
             if not dry and (ids := core.store.request(who.uid, submission.key_of(body))):
-                return self._submitted(ids, ())
+                return self._submitted(ids, (_REPEATED,))
             read = partial(submission.read_submission, body, who, host_of(core), self._view.policy)
             sent = await asyncio.to_thread(read)
             if not dry:
