@@ -7,7 +7,7 @@ PINS := pyproject.toml constraints.txt requirements-build.txt
 # Folders are listed too, so that deleting a file counts as a change.
 SOURCES := meson.build meson.options examples/tour.yaml examples/tour.py $(shell find src -name __pycache__ -prune -o -print)
 
-.PHONY: run install test test-cgroup2 test-install lint format clean
+.PHONY: run install test test-cgroup2 test-install fuzz lint format clean
 
 run: install ## Run the tour and write its report
 	$(RELEASE)/bin/moorage run examples/tour.yaml --report tour.html
@@ -22,6 +22,10 @@ test-cgroup2: $(DEV)/.installed ## Run the tests of limits in an emulated machin
 
 test-install: $(DEV)/.tools ## Install the last commit in three ways, with each of PYTHONS in turn
 	scripts/check-install $(DEV)/bin/python $(or $(PYTHONS),$(PYTHON))
+
+fuzz: $(DEV)/.installed ## Fuzz the readers and the compiled code; ARGS goes to libFuzzer
+	$(DEV)/bin/python $(PIP) atheris
+	PYTHONPATH=tests $(DEV)/bin/python -m fuzzing.fuzz build/corpus $(or $(ARGS),-max_total_time=600)
 
 lint: $(DEV)/.tools ## Check style, types and layers
 	$(DEV)/bin/ruff check .

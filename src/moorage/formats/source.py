@@ -107,6 +107,7 @@ def _read(path: str, origin: Origin) -> tuple[bytes, Path]:
     with file.open("rb") as stream:
         # A pipe, or a name for an open descriptor, has no folder that work could run in.
         in_folder = file.is_file() and not path.startswith(("/dev/stdin", "/dev/fd/", "/proc/"))
+        _check_size(os.fstat(stream.fileno()).st_size, origin)
         return _drain(stream, origin), file.parent.resolve() if in_folder else Path.cwd()
 
 
@@ -114,16 +115,32 @@ def _drain(stream: io.BufferedIOBase | BinaryIO, origin: Origin) -> bytes:
     content = io.BytesIO()
     while chunk := stream.read(_CHUNK):
         content.write(chunk)
-        if content.tell() > limits.FILE_BYTES:
-            cause = f"holds more than {size(limits.FILE_BYTES)}, the most for one file."
-            raise InputError.of(cause, "Split it into several.", origin)
+        _check_size(content.tell(), origin)
     return content.getvalue()
+
+
+def _check_size(length: int, origin: Origin) -> None:
+    if length > limits.FILE_BYTES:
+        cause = f"holds more than {size(limits.FILE_BYTES)}, the most for one file."
+        raise InputError.of(cause, "Split it into several.", origin)
+
+
+def _gunzip(raw: bytes, origin: Origin) -> bytes:
+    """What unpacks to a great deal is measured before it is held."""
+    stream, modest = gzip.GzipFile(fileobj=io.BytesIO(raw)), limits.FILE_BYTES // 16
+    if len(content := stream.read(modest)) < modest:
+        return content
+    del content
+    while stream.read(_CHUNK):
+        _check_size(stream.tell(), origin)
+    stream.rewind()
+    return _drain(stream, origin)
 
 
 def _unpack(raw: bytes, origin: Origin) -> bytes:
     if raw.startswith(_GZIP):
         try:
-            raw = _drain(gzip.GzipFile(fileobj=io.BytesIO(raw)), origin)
+            raw = _gunzip(raw, origin)
         except (OSError, EOFError, zlib.error):
             cause = "is a gzip file that is damaged or cut short."
             raise InputError.of(cause, "Copy or pack it again.", origin) from None

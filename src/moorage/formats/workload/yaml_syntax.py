@@ -20,6 +20,7 @@ from moorage.model.errors import InputError
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NOTHING = frozenset(["", "null", "Null", "NULL"])
 _MERGE = "<<"
+_TOO_DEEP = f"this is nested more than {limits.NESTING} deep.", "Flatten it."
 _CHARACTERS_PER_VALUE = 100
 """A long text counts as several values towards the limit on aliases."""
 
@@ -70,7 +71,7 @@ class _Builder:
             cause = f"{quoted(event.tag)} is a YAML tag, which means nothing here."
             self._fail(event, cause, "Put a value that begins with ! in quotes.")
         if len(keys) > limits.NESTING:
-            self._fail(event, f"this is nested more than {limits.NESTING} deep.", "Flatten it.")
+            self._fail(event, *_TOO_DEEP)
         before = self._values
         self._values += 1
         value: object
@@ -143,6 +144,8 @@ def _line(event: yaml.Event) -> int:
 
 def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> InputError:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
+    if "nesting depth" in (error.problem or ""):  # libyaml looks ahead, and may notice first.
+        return InputError.of(*_TOO_DEEP, source.at(line))
     cause = f"this is not valid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line + 1 != line:
         cause += f", {error.context} that begins on line {error.context_mark.line + 1}"
