@@ -71,6 +71,8 @@ def status(
     def show(screen: Screen) -> None:
         nodes = client.get("/v1/nodes")["nodes"]
         site.show_load(screen, nodes)
+        for note in answer.get("notes", ()):
+            screen.sentence(note)
         screen.line()
         if answer["items"]:
             work.show_items(screen, answer["items"], answer["now"], nodes=len(nodes) > 1)

@@ -4,7 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from moorage.efficiency.scorecard import Scorer
+from moorage.model.cluster import Cluster
 from moorage.model.history import History
+from moorage.model.resources import UNLIMITED
+from moorage.model.scorecard import Scorecard
+from moorage.model.scoring import Scoring
 from moorage.server.view import View
 
 
@@ -18,6 +23,13 @@ def recent(view: View, now: float, seconds: float, most: int) -> tuple[History, 
     if np.isfinite(history.end).sum() >= most:
         since = max(since, float(np.nanmin(history.end)))
     return _cut_to(history.select(np.isfinite(history.start)), since, now), since
+
+
+def card_of(history: History, cluster: Cluster, scoring: Scoring, seconds: float) -> Scorecard:
+    """Utilization is over all these seconds, with the idle time since the last end."""
+    totals = {name: cluster.total(name) for name in cluster.resources}
+    capacity = {name: total for name, total in totals.items() if total < UNLIMITED}
+    return replace(Scorer.of(history, capacity, scoring), span=seconds).card()
 
 
 def _cut_to(history: History, since: float, now: float) -> History:

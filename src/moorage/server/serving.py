@@ -1,31 +1,29 @@
 """`moorage serve`: puts the parts of the server together."""
 
 import asyncio
-import os
-import signal
 import socket
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 
 from aiohttp import web as http
 
 from moorage.api import inputs
-from moorage.engines.local import accounts
 from moorage.engines.local.lasting import LastingLocalEngine
 from moorage.model.errors import InputError
 from moorage.model.wording import plural
 from moorage.model.workload import Workload
 from moorage.report.summary import cluster_size
-from moorage.server.core import Core, Site
+from moorage.server import frame, orders
+from moorage.server.core import Site
 from moorage.server.driver import Driver
 from moorage.server.errands import Errands
 from moorage.server.home import Home
 from moorage.server.metrics import metrics_handler
 from moorage.server.overview import Overview
-from moorage.server.plumbing import answering, caller
-from moorage.server.policies import FILES
+from moorage.server.plumbing import answering
 from moorage.server.refusals import StoreError
 from moorage.server.routes.asking import Asking
 from moorage.server.routes.changing import Changing
@@ -33,7 +31,7 @@ from moorage.server.routes.logs import Logs
 from moorage.server.routes.policy import PolicyRoutes
 from moorage.server.solving import Searches
 from moorage.server.store import Store
-from moorage.server.tenancy import exposure, is_shared, occupied
+from moorage.server.tenancy import exposure, occupied
 
 
 def _to_stderr(line: str) -> None:
@@ -89,76 +87,34 @@ class _Server:
             cluster, cpu = self.site.cluster, self.site.files.policy.cpu
             engine = LastingLocalEngine(cluster, self.home.folder, self.home.logs, cpu=cpu)
             driver = Driver(store, stack.enter_context(engine), self.site, self.searches)
-            _stop_at_signals(driver)
+            frame.stop_at_signals(driver.stop)
             core = driver.core
             core.restore()
             warnings = [*filter(None, [engine.enforcement.warning]), *engine.warnings]
             warnings += exposure(self.home)
-            dashboard = await self._mount_extras(stack, Overview(core))
+            view = Overview(core)
+            dashboard = await frame.mount(stack, view, self.web, autopilot=self.autopilot)
             errands = Errands()
             stack.push_async_callback(errands.close)
             routes = [
-                self._about(core, dashboard, warnings),
-                http.get("/metrics", metrics_handler(Overview(core))),
+                frame.about(
+                    self.home,
+                    view.now(),
+                    dashboard,
+                    lambda: [*warnings, *filter(None, [core.trouble])],
+                ),
+                http.get("/metrics", metrics_handler(view)),
                 *Asking(core, errands).routes(),
                 *Logs(core).routes(),
                 *Changing(core, self.searches, errands).routes(),
-                *PolicyRoutes(core, autopilot=self.autopilot).routes(),
+                *PolicyRoutes(
+                    view, core.policies, partial(orders.set_policy, core), autopilot=self.autopilot
+                ).routes(),
             ]
             await stack.enter_async_context(answering(listener, routes))
-            self._greet(core, dashboard, warnings)
+            frame.greet(self.say, cluster_size(cluster), self.home, view, dashboard, warnings)
             await driver.run()
             if running := len(core.roster.running):
                 self.say(
                     f"Stopped. Left running, for the next server: {plural(running, 'attempt')}."
                 )
-
-    async def _mount_extras(self, stack: AsyncExitStack, view: Overview) -> str | None:
-        """Gives the dashboard's address."""
-        if self.autopilot:
-            from moorage.server.autopilot.pilot import autopilot
-
-            await stack.enter_async_context(autopilot(view))
-        if self.web is None:
-            return None
-        from moorage.server.dashboard.site import dashboard
-
-        return await stack.enter_async_context(dashboard(view, self.web))
-
-    def _about(self, core: Core, dashboard: str | None, warnings: list[str]) -> http.RouteDef:
-        about = {
-            "pid": os.getpid(),
-            "home": str(self.home.folder),
-            "user": accounts.own_name(),
-            "shared": is_shared(self.home),
-            "started": core.engine.now(),
-        }
-
-        async def describe(request: http.Request) -> http.Response:
-            who = caller(request)
-            now = {
-                "you": who.name,
-                "operator": who.operator,
-                "dashboard": dashboard if who.operator else None,
-                "warnings": [*warnings, *filter(None, [core.trouble])],
-            }
-            return http.json_response(about | now)
-
-        return http.get("/v1/server", describe)
-
-    def _greet(self, core: Core, dashboard: str | None, warnings: list[str]) -> None:
-        for warning in warnings:
-            self.say(f"warning: {warning}")
-        whom = "every user" if is_shared(self.home) else accounts.own_name()
-        self.say(f"Serving {cluster_size(self.site.cluster)} to {whom} at {self.home.socket}.")
-        if (version := core.policies.current).by != FILES:
-            self.say(f"The policy is version {version.version}, which {version.by} has set.")
-        if dashboard:
-            self.say(f"Dashboard: {dashboard}")
-
-
-def _stop_at_signals(driver: Driver) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        # Under nohup a hang-up is ignored, and stays so.
-        if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
-            asyncio.get_running_loop().add_signal_handler(number, driver.stop)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from moorage.model.attempt import Record, State
 from moorage.model.cluster import Cluster
@@ -23,6 +23,22 @@ class PolicyVersion:
     """All that stands under `policy` in a workload file."""
     restores: int | None = None
     """The version that it is a copy of, after a rollback."""
+
+
+class Gauge(NamedTuple):
+    name: str
+    about: str
+    value: float
+
+
+@runtime_checkable
+class Onlooker(Protocol):
+    """What a view has besides, if the queue is another scheduler's."""
+
+    def notes(self) -> Sequence[str]:
+        """Sentences on how things stand."""
+
+    def gauges(self) -> Sequence[Gauge]: ...
 
 
 class View(Protocol):

@@ -4,17 +4,14 @@ import asyncio
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 from markupsafe import Markup
 
-from moorage.efficiency.scorecard import Scorer
 from moorage.model.cluster import Cluster
 from moorage.model.errors import MoorageError
 from moorage.model.history import History
 from moorage.model.queueing import DAY, HOUR, MINUTE, WEEK
-from moorage.model.resources import UNLIMITED
 from moorage.model.scoring import Scoring
 from moorage.model.wording import duration
 from moorage.report.html import fragment
@@ -22,7 +19,7 @@ from moorage.report.parts import overview, score, timeline, usage
 from moorage.report.parts.clock import Clock
 from moorage.report.summary import Problem
 from moorage.report.text import state_name
-from moorage.server.recent import recent
+from moorage.server.recent import card_of, recent
 from moorage.server.view import View
 
 SPANS = {"hour": HOUR, "day": DAY, "week": WEEK}
@@ -79,11 +76,8 @@ def _drawn(
 
 
 def _score(history: History, cluster: Cluster, scoring: Scoring, seconds: float) -> Markup:
-    """Utilization is over all the time shown, with the idle time since the last end."""
-    totals = {name: cluster.total(name) for name in cluster.resources}
-    capacity = {name: total for name, total in totals.items() if total < UNLIMITED}
     try:
-        card = replace(Scorer.of(history, capacity, scoring), span=seconds).card()
+        card = card_of(history, cluster, scoring, seconds)
     except MoorageError as error:
         return fragment("vacant", text=f"There is no score: {error}")
     return score.terms(card.efficiency, scoring)

@@ -17,7 +17,7 @@ from moorage.report.text import clipped, listed, node_list, percent, resource_na
 from moorage.server.autopilot.changes import AUTOPILOT
 from moorage.server.dashboard.nodes import Load, loads, nodes_section
 from moorage.server.totals import resource_totals
-from moorage.server.view import Json, View
+from moorage.server.view import Json, Onlooker, View
 
 _LISTED = (State.RUNNING, State.WAITING, State.HELD)
 _MOST_ITEMS = 50
@@ -60,7 +60,7 @@ def _summary(view: View, by_state: Counter[State], nodes: Sequence[Json]) -> Sum
     busy = [f"{number(by_state[state])} {state}" for state in _LISTED if by_state[state]]
     verdict = listed(busy) or "Nothing is running or waiting"
     tone: Tone = "good" if busy else "neutral"
-    notes = []
+    notes = list(view.notes()) if isinstance(view, Onlooker) else []
     if view.trouble:
         verdict, tone = "The server takes no new work", "bad"
         notes.append(view.trouble)

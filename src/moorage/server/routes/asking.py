@@ -29,6 +29,20 @@ def found_by(request: web.Request, core: Core) -> Found:
     return find(core, caller(request), request.match_info["reference"])
 
 
+def selection(request: web.Request) -> Selection:
+    query = Query(request.query, "all", "user", "state", "limit", "after")
+    state, limit = query.text("state"), query.whole("limit", _MOST_LISTED)
+    if state is not None and state not in list(State):
+        raise InputError.of(f"{quoted(state)} is no state.", f"Write {', '.join(State)}.")
+    return Selection(
+        ended=query.switch("all"),
+        user=query.text("user"),
+        state=State(state) if state else None,
+        limit=Selection().limit if limit is None else limit,
+        after=query.whole("after"),
+    )
+
+
 class Asking:
     def __init__(self, core: Core, errands: Errands) -> None:
         self._core = core
@@ -49,18 +63,7 @@ class Asking:
         ]
 
     async def _list(self, request: web.Request) -> web.Response:
-        query = Query(request.query, "all", "user", "state", "limit", "after")
-        state, limit = query.text("state"), query.whole("limit", _MOST_LISTED)
-        if state is not None and state not in list(State):
-            raise InputError.of(f"{quoted(state)} is no state.", f"Write {', '.join(State)}.")
-        wanted = Selection(
-            ended=query.switch("all"),
-            user=query.text("user"),
-            state=State(state) if state else None,
-            limit=Selection().limit if limit is None else limit,
-            after=query.whole("after"),
-        )
-        return web.json_response(self._view.listed(wanted))
+        return web.json_response(self._view.listed(selection(request)))
 
     async def _item(self, request: web.Request) -> web.Response:
         return web.json_response(self._view.item(found_by(request, self._core), caller(request)))

@@ -1,23 +1,27 @@
 """The routes that show and change the policy."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import yaml
 from aiohttp import web
 
 from moorage.formats.flags import preset_of_flag
 from moorage.model.errors import Complaint, InputError
-from moorage.server import orders
+from moorage.model.workload import Workload
 from moorage.server.bodies import Body
-from moorage.server.core import Core
 from moorage.server.plumbing import caller, upload
+from moorage.server.policies import Policies
+from moorage.server.view import PolicyVersion, View
 
 _LONGEST_REASON = 1000
 
+Adopt = Callable[[Workload, str, str], PolicyVersion]
+"""Puts a policy in force. It is told by whom, and why."""
+
 
 class PolicyRoutes:
-    def __init__(self, core: Core, *, autopilot: bool) -> None:
-        self._core = core
+    def __init__(self, view: View, policies: Policies, adopt: Adopt, *, autopilot: bool) -> None:
+        self._view, self._policies, self._adopt = view, policies, adopt
         self._autopilot = autopilot
 
     def routes(self) -> list[web.RouteDef]:
@@ -37,8 +41,8 @@ class PolicyRoutes:
         sources, preset = body.sources(with_folders=False), body.get("preset", str)
         if not (sources or preset):
             raise InputError.of("There is no policy to set.", "Give a file, or a preset.")
-        new = self._core.policies.laid_over(sources, preset_of_flag(preset) if preset else None)
-        orders.set_policy(self._core, new, who.name, body.line("reason", _LONGEST_REASON))
+        new = self._policies.laid_over(sources, preset_of_flag(preset) if preset else None)
+        self._adopt(new, who.name, body.line("reason", _LONGEST_REASON))
         return self._answer(new.warnings)
 
     async def _roll_back(self, request: web.Request) -> web.Response:
@@ -46,13 +50,13 @@ class PolicyRoutes:
         who.must_operate("change the policy")
         body = Body.parse(await request.read(), "version", "reason")
         reason = body.line("reason", _LONGEST_REASON)
-        orders.roll_back(self._core, body.get("version", int), who.name, reason)
+        self._view.roll_back(body.get("version", int), who.name, reason)
         return self._answer()
 
     def _answer(self, warnings: Iterable[Complaint] = ()) -> web.Response:
-        policies = self._core.policies
+        policies = self._policies
         keys = policies.current.keys
-        pilot = self._core.store.recall("autopilot") or {}
+        pilot = self._view.recall("autopilot") or {}
         versions = [
             {"version": v.version, "time": v.time, "by": v.by, "reason": v.reason, "policy": v.keys}
             for v in policies.versions
