@@ -42,18 +42,21 @@ def advise(
     steps: Steps = None,
     seed: options.Seed = 0,
     home: options.Home = None,
+    on: options.HistoryOn = None,
+    since: options.Since = None,
 ) -> Status:
     """Recommend a queue policy, or settings of Slurm, for a job log or for the server."""
     from moorage.api import advising
     from moorage.cli import io
-    from moorage.cli.recorded import files_or_history
+    from moorage.cli.recorded import Recorded
     from moorage.formats.workload.writing import policy_file
     from moorage.report.advice.page import advice_page
     from moorage.report.advice.terminal import show_advice
 
     outputs = io.Outputs(json, report, output=output)
     share, seconds = _share(margin), io.search_seconds(search_time)
-    with files_or_history(files, home) as sources:
+    recorded = Recorded(files, home, on, since)
+    with recorded.sources(to_replay=True) as sources:
         workload = io.read(sources, outputs, nodes, policy, columns)
     io.note_missing_nodes(workload)
     with _progress() as progress:
@@ -66,12 +69,13 @@ def advise(
             seed=seed,
             progress=progress,
         )
+    advice = recorded.completed(advice)
     if output:
         advised = replace(workload.policy, queue=advice.held_out.advised.queue)
         io.write(
             output, policy_file(advised, f"From moorage advise --for {goal}.\n{advice.reason}")
         )
-    title = io.title("Advice", files).replace(" of ", " on ", 1)
+    title = io.title("Advice", ["the cluster"] if on else files).replace(" of ", " on ", 1)
     outputs.hand_over(
         advice,
         page=lambda: advice_page(advice, title=title),

@@ -51,6 +51,14 @@ Home = Annotated[
     Path | None,
     Parameter(help="The server's folder; or set MOORAGE_HOME. Else the machine's, or your own."),
 ]
+HistoryOn = Annotated[
+    Literal["slurm"] | None,
+    Parameter(help="Fetch the history and the settings from this machine's Slurm cluster."),
+]
+Since = Annotated[
+    str | None,
+    Parameter(help="With --on: how far back, as in `30d` or `2025-06-01`; `90d` by default."),
+]
 Json = Annotated[bool, Parameter(help="Print one JSON document.", show_default=False)]
 Report = Annotated[Path | None, Parameter(help="Write the result as a self-contained HTML page.")]
 History = Annotated[Path | None, Parameter(help="Write what ran, where and when, as CSV.")]

@@ -1,16 +1,56 @@
-"""The server's history, for the commands that are given no file."""
+"""Where `score` and `advise` get their history: from files, from the server or from Slurm."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from moorage.model.errors import InputError
+
+if TYPE_CHECKING:
+    from moorage.engines.slurm_site.survey import Survey
+    from moorage.model.advice import Advice
 
 _ROUTES = {"history.csv": "/v1/history", "setup.yaml": "/v1/setup"}
 
 
+@dataclass
+class Recorded:
+    """The files and flags that say whose history is meant."""
+
+    files: Sequence[str]
+    home: Path | None
+    on: str | None
+    since: str | None
+    _survey: "Survey | None" = None
+
+    @contextmanager
+    def sources(self, *, to_replay: bool = False) -> Iterator[Sequence[str]]:
+        if self.since is not None and not self.on:
+            raise InputError.of("--since is for the history that --on slurm fetches.")
+        if self.home and self.on:
+            raise InputError.of("--home and --on slurm each name a history.", "Leave out one.")
+        if not self.on:
+            with _files_or_history(self.files, self.home) as sources:
+                yield sources
+            return
+        from moorage.cli.slurm_site import fetched
+
+        with fetched(self.files, self.since, to_replay=to_replay) as (self._survey, sources):
+            yield sources
+
+    def completed(self, advice: "Advice") -> "Advice":
+        """For a cluster that was asked itself, with the diff of its slurm.conf."""
+        if self._survey is None:
+            return advice
+        from moorage.cli.slurm_site import with_diff
+
+        return with_diff(advice, self._survey)
+
+
 @contextmanager
-def files_or_history(files: Sequence[str], home: Path | None) -> Iterator[Sequence[str]]:
+def _files_or_history(files: Sequence[str], home: Path | None) -> Iterator[Sequence[str]]:
     """The files; or if there are none, files with what the server has run, and on what."""
     if files:
         if home:

@@ -13,16 +13,18 @@ def score(
     window: options.Window = None,
     patience: options.Patience = None,
     home: options.Home = None,
+    on: options.HistoryOn = None,
+    since: options.Since = None,
 ) -> Status:
     """Score a job log or a history as it was recorded; with no file, the server's."""
     from moorage.api import scoring
     from moorage.cli import io
-    from moorage.cli.recorded import files_or_history
+    from moorage.cli.recorded import Recorded
 
     outputs = io.Outputs(json, report)
     length, half = io.seconds("--window", window), io.seconds("--patience", patience)
-    with files_or_history(files, home) as sources:
+    with Recorded(files, home, on, since).sources() as sources:
         workload = io.read(sources, outputs, nodes, columns=columns)
     outcome = scoring.score(workload, window=length, patience=half)
-    outputs.deliver(outcome, io.title("Score", files), details=True)
+    outputs.deliver(outcome, io.title("Score", ["the cluster"] if on else files), details=True)
     return Status.DONE

@@ -170,6 +170,8 @@ class Advice(Finding):
     timings: Timings
     cluster: Cluster = field(repr=False)
     scoring: Scoring = field(repr=False)
+    diff: str | None = None
+    """The changes to a cluster's own slurm.conf, once Slurm has parsed the result."""
 
     def to_dict(self) -> Json:
         return {
@@ -181,6 +183,7 @@ class Advice(Finding):
             "rejected": self.rejected,
             "changes": [asdict(edit) for edit in self.changes],
             "in_slurm_conf": self.in_slurm_conf,
+            "diff": self.diff,
             "assumptions": list(self.assumptions),
             "held_out": self.held_out.to_dict(),
             "tested": self.tested and self.tested.to_dict(),

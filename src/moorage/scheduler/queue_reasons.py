@@ -38,7 +38,7 @@ class QueueReasons:
             jobs = wording.plural(ahead, "job") + " or more" * (ahead == _MOST_COUNTED)
             yield f"It has {jobs} ahead of it. {self._precedence(first, run, now)}."
         if points := self._points(run, now):
-            yield f"Its points: {_sum_of(points)}."
+            yield f"Its points: {sum_of(points)}."
         allocator = self._allocator
         short = shortage.short_now(run.step, allocator.everything, allocator.closed)
         yield from short or [self._despite_room(run, first, now)]
@@ -79,7 +79,7 @@ class QueueReasons:
             return f"{lead} has waited {wording.duration(now - first.joined)}, and is starving"
         points, own_points = self._points(first, now), self._points(run, now)
         if not math.isclose(sum(points.values()), sum(own_points.values()), abs_tol=1e-9):
-            return f"{lead} has more points: {_sum_of(points)}"
+            return f"{lead} has more points: {sum_of(points)}"
         return f"{lead} took its place in the queue earlier"
 
     def _points(self, run: Run, now: float) -> dict[str, float]:
@@ -120,7 +120,7 @@ class QueueReasons:
             yield f"It preempts nothing, as it would not fit even without the {all_} below it."
 
 
-def _sum_of(points: Mapping[str, float]) -> str:
+def sum_of(points: Mapping[str, float]) -> str:
     """As in `1.5 (age 0.5, fair share 1)`."""
     parts = (f"{name.replace('_', ' ')} {wording.number(value)}" for name, value in points.items())
     return f"{wording.number(sum(points.values()))} ({', '.join(parts)})"

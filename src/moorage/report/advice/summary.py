@@ -44,6 +44,8 @@ def tested_name(advice: Advice) -> str:
 
 
 def where_to_change(advice: Advice) -> str:
+    if advice.diff:
+        return "In slurm.conf, which Slurm's own client has parsed with these changes"
     return "In slurm.conf" if advice.in_slurm_conf else "Under policy.queue"
 
 

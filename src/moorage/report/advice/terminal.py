@@ -23,7 +23,9 @@ def show_advice(advice: Advice, console: Console, *, title: str) -> None:
     if advice.changes:
         console.print()
         console.print(summary.where_to_change(advice), style="bold", highlight=False)
-    for edit in advice.changes:
+    for line in (advice.diff or "").splitlines():
+        out.path("", line.expandtabs())
+    for edit in () if advice.diff else advice.changes:
         if edit.old:
             out.path("  - ", edit.old)
         if edit.new:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from moorage.formats.source import Source
 from moorage.model.errors import InputError
 
-COMMAND = (
-    "SLURM_TIME_FORMAT=%s sacct -a -X -D -P -S now-52weeks -E now -o JobID,User,Account,"
-    "Partition,QOS,Submit,Eligible,Start,End,Elapsed,Timelimit,AllocTRES,State,ExitCode,"
-    "NodeList,JobName > jobs.txt"
+COLUMNS = (
+    "JobID,User,Account,Partition,QOS,Submit,Eligible,Start,End,Elapsed,Timelimit,AllocTRES,"
+    "State,ExitCode,NodeList,JobName"
 )
+COMMAND = f"SLURM_TIME_FORMAT=%s sacct -a -X -D -P -S now-52weeks -E now -o {COLUMNS} > jobs.txt"
 EXPORT_AGAIN = f"Export the jobs again with:\n{COMMAND}"
 
 TIMES = ("Submit", "Eligible", "Start", "End")

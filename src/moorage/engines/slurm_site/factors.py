@@ -1,0 +1,47 @@
+"""The lever: a job's site factor, which Slurm adds to its priority.
+
+Unlike `Priority=`, it neither pins a job nor releases one that is held, and 0 undoes it. Unlike
+`Nice=`, it is not the user's to set.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from moorage.engines.slurm.commands import SlurmError, call
+
+LARGEST = 2**31 - 3
+
+_GONE = re.compile(r"invalid job id|already (finished|complet)|no longer pending", re.IGNORECASE)
+
+
+class Priority(NamedTuple):
+    total: int
+    factor: int
+
+    @property
+    def rest(self) -> int:
+        """What Slurm's own weights give."""
+        return self.total - self.factor
+
+
+def priorities() -> dict[int, Priority]:
+    """By job id, of the jobs that are in line. Of a job's partitions, the best counts."""
+    found: dict[int, Priority] = {}
+    for line in call("sprio", "--noheader", "--format=%i %Y %S").splitlines():
+        if match := re.fullmatch(r"\s*([0-9]+)\s+([0-9]+)\s+(-?[0-9]+)\s*", line):
+            job, priority = int(match[1]), Priority(int(match[2]), int(match[3]))
+            found[job] = max(priority, found.get(job, priority))
+    return found
+
+
+def set_factors(factors: Mapping[str, int]) -> None:
+    """By job, in one call. A job may have ended meanwhile."""
+    if not factors:
+        return
+    lines = (f"update JobId={job} SiteFactor={factor}\n" for job, factor in factors.items())
+    try:
+        call("scontrol", stdin="".join(lines))
+    except SlurmError as error:
+        if not all(map(_GONE.search, error.said.split("; "))):
+            raise

@@ -1,0 +1,141 @@
+"""Puts the parts together."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass
+
+from aiohttp import web as http
+
+from moorage.api import inputs
+from moorage.engines.slurm.commands import SlurmError, require
+from moorage.engines.slurm_site.survey import Survey
+from moorage.model.errors import InputError
+from moorage.model.queueing import DAY, MINUTE, WEEK
+from moorage.model.wording import plural
+from moorage.model.workload import Workload
+from moorage.report.summary import cluster_size
+from moorage.server import frame
+from moorage.server.home import Home
+from moorage.server.metrics import metrics_handler
+from moorage.server.plumbing import answering
+from moorage.server.refusals import StoreError
+from moorage.server.routes.policy import PolicyRoutes
+from moorage.server.slurm.helm import Helm
+from moorage.server.slurm.outlook import Outlook
+from moorage.server.slurm.past import Past
+from moorage.server.slurm.policies import SlurmPolicies, fitted
+from moorage.server.slurm.routes import SlurmRoutes, for_the_operator
+from moorage.server.slurm.telling import doing
+from moorage.server.slurm.watch import Watch
+from moorage.server.store import Store
+from moorage.server.tenancy import exposure, occupied
+
+_STORE = "slurm.db"
+"""Not that of local work, whose policy is another."""
+_TO_LEARN_FROM = 90 * DAY
+
+
+def serve(
+    survey: Survey,
+    site: Workload,
+    files: Workload,
+    home: Home,
+    *,
+    steer: bool,
+    web: int | None,
+    autopilot: bool,
+    say: Callable[[str], None],
+) -> None:
+    """Until SIGINT or SIGTERM. `files` is the site with the operator's files laid over it."""
+    inputs.refuse_log(files, "serve")
+    inputs.refuse_outages(files)
+    if files.work or files.cluster != site.cluster:
+        cause = "With --on slurm the files give only the policy, and these have work or nodes."
+        raise InputError.of(cause, "Slurm has both.")
+    if site.cluster is None:
+        raise SlurmError("Slurm has no nodes.")
+    if steer:
+        require("sprio")
+        survey.must_allow_steering()
+    wanted = fitted(files, site.policy)
+    for warning in wanted.warnings[len(files.warnings) :]:
+        say(f"warning: {warning}")
+    with occupied(home) as listener, closing(Store(home.folder / _STORE)) as store:
+        try:
+            policies = SlurmPolicies(store, site.cluster, wanted, site.policy, time.time())
+            past, helm = Past(_TO_LEARN_FROM if autopilot else WEEK), Helm(store, survey.name)
+            watch = Watch(site.cluster, lambda: policies.policy, past, helm, steers=steer, say=say)
+            view = Outlook(watch, policies, store)
+            server = _Server(survey, home, watch, view, policies, web, autopilot, say)
+            asyncio.run(server.run(listener))
+        except StoreError as error:
+            raise InputError.of(str(error), "Make room on its disk.") from None
+
+
+@dataclass
+class _Server:
+    survey: Survey
+    home: Home
+    watch: Watch
+    view: Outlook
+    policies: SlurmPolicies
+    web: int | None
+    autopilot: bool
+    say: Callable[[str], None]
+
+    async def run(self, listener: socket.socket) -> None:
+        stop = asyncio.Event()
+        frame.stop_at_signals(stop.set)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._let_go)
+            if self.survey.has_accounting:
+                await self.watch.fetch()
+                _beside(stack, self.watch.keep_fetching())
+            await self.watch.cycle()
+            await asyncio.to_thread(self.view.rescore)
+            _beside(stack, self._keep_scoring())
+            dashboard = await frame.mount(stack, self.view, self.web, autopilot=self.autopilot)
+            warnings = [*exposure(self.home), *self._about_accounting()]
+            await stack.enter_async_context(answering(listener, self._routes(dashboard, warnings)))
+            what = f"Slurm's cluster {self.survey.name} ({cluster_size(self.view.cluster)})"
+            frame.greet(self.say, what, self.home, self.view, dashboard, warnings)
+            self.say(doing(self.watch))
+            await self.watch.run(stop)
+
+    def _routes(self, dashboard: str | None, warnings: list[str]) -> list[http.RouteDef]:
+        view = self.view
+        routes = [
+            http.get("/metrics", metrics_handler(view)),
+            *SlurmRoutes(view).routes(),
+            *PolicyRoutes(view, self.policies, view.adopt, autopilot=self.autopilot).routes(),
+        ]
+        about = frame.about(self.home, view.now(), dashboard, lambda: warnings + view.warnings)
+        return [about, *(map(for_the_operator, routes) if self.survey.hides_jobs else routes)]
+
+    def _about_accounting(self) -> list[str]:
+        lack = (
+            "This cluster has no accounting database (AccountingStorageType), so the score, fair "
+            "share and the autopilot know only the jobs that this server has seen."
+        )
+        return [] if self.survey.has_accounting else [lack]
+
+    async def _keep_scoring(self) -> None:
+        while True:
+            await asyncio.sleep(MINUTE)
+            await asyncio.to_thread(self.view.rescore)
+
+    async def _let_go(self) -> None:
+        try:
+            count = await self.watch.helm.let_go()
+        except SlurmError as error:
+            remedy = "The next server in this home takes them back."
+            raise SlurmError(f"Some jobs keep their site factors, as {error}\n{remedy}") from None
+        if count:
+            self.say(f"Stopped. Took back the site factors of {plural(count, 'job')}.")
+
+
+def _beside(stack: AsyncExitStack, endless: Coroutine[None, None, None]) -> None:
+    stack.callback(asyncio.create_task(endless).cancel)
