@@ -1,0 +1,143 @@
+"""`moorage.ring.Balancer`."""
+
+import math
+from time import perf_counter
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.ring.gauge import Gauge
+from moorage.ring.redistribution import flows
+from moorage.ring.umpire import Reading, Umpire
+
+try:
+    from mpi4py import MPI
+except (ImportError, RuntimeError) as error:  # The second is its word for a missing libmpi.
+    raise ImportError(
+        "moorage.ring.Balancer needs mpi4py and an MPI library. Install them with "
+        "`pip install 'moorage[mpi]'` and, on Debian, `apt install openmpi-bin`."
+    ) from error
+
+_Item = TypeVar("_Item", bound=np.generic)
+
+_SAMPLE_SECONDS = 0.2
+"""The ranks confer this often. It spans two periods of an ordinary CPU quota."""
+_LONGEST_SAMPLE = 1_000
+_PROBE_BYTES = 2**20
+_SHORTEST = 1e-9
+"""A coarse clock may say that an iteration took no time."""
+
+
+class Balancer:
+    """Moves the rows of an array between MPI ranks, so that all finish an iteration together.
+
+    Every rank of `comm` makes one, with the same arguments. `iterations` is how many the program
+    expects to run. Rows move when an iteration takes longer than it need by more than `threshold`,
+    and the remaining ones repay the move. No move leaves a rank with fewer than `min_rows`.
+    """
+
+    def __init__(
+        self,
+        iterations: int,
+        *,
+        comm: MPI.Intracomm = MPI.COMM_WORLD,
+        threshold: float = 0.05,
+        min_rows: int = 1,
+    ) -> None:
+        settings = comm.allgather((iterations, threshold, min_rows))
+        if not all(n >= 0 and drift >= 0 and least >= 1 for n, drift, least in settings):
+            raise ValueError("iterations and threshold must be 0 or more, and min_rows 1 or more")
+        if len(set(settings)) > 1:
+            raise ValueError("every rank must give the same iterations, threshold and min_rows")
+        self._comm = comm.Dup()  # so that no message of ours meets one of the program's
+        self._min_rows = min_rows
+        self._umpire = Umpire(iterations, threshold, min_rows)
+        self._gauge = Gauge()
+        self._timings: list[float] = []
+        self._sample = 1
+        self._done = 0
+        self._moving: float | None = None
+
+    def step(self, rows: NDArray[_Item], seconds: float) -> NDArray[_Item]:
+        """Report an iteration, and get the rows for the next. Every rank calls it, each time.
+
+        `seconds` is the time spent computing, without the wait for neighbors. If no rows move,
+        every rank gets its own array back; otherwise every rank gets a new one. The arrays of
+        all ranks, one after the other, always make up the same whole.
+        """
+        self._done += 1
+        self._timings.append(seconds)
+        if len(self._timings) < self._sample or self._comm.size == 1:
+            return rows
+        self._check(rows)
+        mean = max(sum(self._timings) / len(self._timings), _SHORTEST)
+        self._timings.clear()
+        if self._moving is None:
+            self._moving = _time_a_row(self._comm, rows)
+        reading = Reading(len(rows), self._gauge.read(mean / len(rows)), self._moving)
+        means, readings = zip(*self._comm.allgather((mean, reading)), strict=True)
+        self._sample = min(math.ceil(_SAMPLE_SECONDS / max(means)), _LONGEST_SAMPLE)
+        wanted = self._umpire.verdict(readings, self._done)
+        if wanted is None:
+            return rows
+        return _moved(self._comm, rows, flows([each.rows for each in readings], wanted))
+
+    def _check(self, rows: NDArray[Any]) -> None:
+        """All ranks raise together. If one did alone, the others would wait for it for ever."""
+        fault = self._fault(rows)
+        found = self._comm.allgather((fault, None if fault else (rows.shape[1:], rows.dtype)))
+        for rank, (fault, kind) in enumerate(found):
+            if fault:
+                raise ValueError(f"on rank {rank}, {fault}")
+            if kind != found[0][1]:
+                raise ValueError(f"a row is {kind} on rank {rank}, and {found[0][1]} on rank 0")
+
+    def _fault(self, rows: object) -> str | None:
+        if not isinstance(rows, np.ndarray) or not rows.ndim or rows.dtype.hasobject:
+            return "rows must be a NumPy array of one or more dimensions, without Python objects"
+        if isinstance(rows, np.ma.MaskedArray):
+            return "rows is a masked array, whose mask would not move with it"
+        if len(rows) < self._min_rows or not rows.size:
+            return f"rows has the shape {rows.shape}; it must not be empty, nor below min_rows"
+        if not all(
+            isinstance(s, int | float | np.number) and 0 <= s < math.inf for s in self._timings
+        ):
+            return "seconds must be a finite number, 0 or more"
+        return None
+
+
+def _time_a_row(comm: MPI.Intracomm, rows: NDArray[Any]) -> float:
+    """Pass a few rows' worth of bytes around the ring. The first time may set up connections."""
+    row_bytes = rows.nbytes // len(rows)
+    sent = np.ones(_PROBE_BYTES, np.uint8)
+    ahead, behind = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
+    times = []
+    for _ in range(3):
+        began = perf_counter()
+        comm.Sendrecv(sent, ahead, recvbuf=np.empty_like(sent), source=behind)
+        times.append(perf_counter() - began)
+    return min(times) * row_bytes / _PROBE_BYTES
+
+
+def _moved(comm: MPI.Intracomm, rows: NDArray[_Item], crossing: list[int]) -> NDArray[_Item]:
+    """No row crosses from the last rank to the first, so no rank waits in a circle."""
+    rank = comm.rank
+    from_before, to_after = crossing[rank - 1], crossing[rank]
+    head, tail = max(from_before, 0), max(-to_after, 0)
+    # All that passes through this rank, in order: what arrives lies around what it holds.
+    passing = np.empty((head + len(rows) + tail, *rows.shape[1:]), rows.dtype)
+    first, last = max(-from_before, 0), len(passing) - max(to_after, 0)
+    row = MPI.BYTE.Create_contiguous(rows.nbytes // len(rows)).Commit()
+    raw = passing.reshape(len(passing), -1).view(np.uint8)
+    arriving = [(raw[:head], rank - 1), (raw[head + len(rows) :], rank + 1)]
+    leaving = [(raw[:first], rank - 1), (raw[last:], rank + 1)]
+    requests = [comm.Irecv([part, row], peer) for part, peer in arriving if len(part)]
+    passing[head : head + len(rows)] = rows
+    if max(first, len(passing) - last) > len(rows):
+        MPI.Request.Waitall(requests)
+    requests += [comm.Isend([part, row], peer) for part, peer in leaving if len(part)]
+    MPI.Request.Waitall(requests)
+    row.Free()
+    # A view would keep the rows that have left in memory.
+    return passing if last - first == len(passing) else passing[first:last].copy()
