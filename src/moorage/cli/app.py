@@ -22,7 +22,7 @@ _COMMANDS = {
         "changing": ["cancel", "hold", "release", "priority", "scale", "drain"],
         "policy": ["policy"],
     },
-    "Setting up": {name: [name] for name in ("tour", "doctor", "completion")},
+    "Setting up": {name: [name] for name in ("tour", "doctor", "completion", "schema")},
 }
 
 

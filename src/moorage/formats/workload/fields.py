@@ -16,6 +16,9 @@ from moorage.model.resources import CPU, MEMORY
 
 VERSION = 1
 
+Scalar = str | float | bool
+"""What an editor sees in a single value. Here each is read from its text."""
+
 _Value = TypeVar("_Value")
 _SPACE_OR_CONTROL = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -48,7 +51,7 @@ def _text(value: object) -> str:
     raise BadValueError(f"has {kind_of(value)} where a single value belongs", remedy)
 
 
-def _texts(value: object) -> list[str]:
+def texts(value: object) -> list[str]:
     """A string stands for a list of one."""
     return [_text(entry) for entry in value] if isinstance(value, list) else [_text(value)]
 
@@ -59,15 +62,19 @@ def _composed(text: str) -> str:
 
 
 def _references(value: object) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(_composed, _texts(value))))
+    return tuple(dict.fromkeys(map(_composed, texts(value))))
 
 
-def _scalar(parse: Callable[[str], _Value]) -> PlainValidator:
-    return PlainValidator(lambda value: parse(_text(value)))
+def scalar(parse: Callable[[str], _Value]) -> PlainValidator:
+    return PlainValidator(lambda value: parse(_text(value)), Scalar)
 
 
-def _whole(least: int, most: int) -> PlainValidator:
-    return PlainValidator(lambda value: quantities.whole(_text(value), least, most))
+def several(parse: Callable[[object], _Value]) -> PlainValidator:
+    return PlainValidator(parse, Scalar | list[Scalar])
+
+
+def whole(least: int, most: int) -> PlainValidator:
+    return scalar(lambda text: quantities.whole(text, least, most))
 
 
 def _above_zero(parse: Callable[[str], float], remedy: str) -> PlainValidator:
@@ -76,10 +83,10 @@ def _above_zero(parse: Callable[[str], float], remedy: str) -> PlainValidator:
             return value
         raise BadValueError.of(text, "is not above zero", remedy)
 
-    return _scalar(checked)
+    return scalar(checked)
 
 
-def _word(text: str, longest: int = limits.NAME_LENGTH) -> str:
+def word(text: str, longest: int = limits.NAME_LENGTH) -> str:
     if not text:
         raise BadValueError("is empty", "Write a word, like web-1.")
     if _SPACE_OR_CONTROL.search(text):
@@ -90,15 +97,15 @@ def _word(text: str, longest: int = limits.NAME_LENGTH) -> str:
     return _composed(text)
 
 
-def _name(text: str) -> str:
-    if "/" in _word(text):
+def name(text: str) -> str:
+    if "/" in word(text):
         raise BadValueError.of(text, "holds a /", "Write - or _ in its place.")
     if text.isdecimal():
         raise BadValueError.of(text, "is all digits, like an id", "Put a letter in front.")
     return _composed(text)
 
 
-def _user(text: str) -> str:
+def user(text: str) -> str:
     if _CONTROL.search(text) or len(text) > limits.NAME_LENGTH:
         raise BadValueError.of(text, "is not a user's name", "Write a name like ana.")
     return _composed(text.strip())
@@ -106,7 +113,7 @@ def _user(text: str) -> str:
 
 def _tags(value: object) -> frozenset[str]:
     # The longest is a container's own, SERVICE/CONTAINER.
-    return frozenset([_word(text, 2 * limits.NAME_LENGTH + 1) for text in _texts(value)])
+    return frozenset([word(text, 2 * limits.NAME_LENGTH + 1) for text in texts(value)])
 
 
 def _carried_tags(value: object) -> frozenset[str]:
@@ -123,20 +130,20 @@ def _target(value: object) -> frozenset[str]:
 
 
 def _any_hosts(value: object) -> HostList:
-    return HostList.parse(map(_composed, _texts(value)))
+    return HostList.parse(map(_composed, texts(value)))
 
 
 def _hosts(value: object) -> HostList:
     hosts = _any_hosts(value)
     if not hosts.patterns:
         raise BadValueError("is an empty list", "Name at least one node.")
-    for name in hosts.samples():
-        _name(name)
+    for sample in hosts.samples():
+        name(sample)
     return hosts
 
 
 def _array(value: object) -> tuple[range, ...]:
-    if ranges := array_ranges(_texts(value)):
+    if ranges := array_ranges(texts(value)):
         return ranges
     raise BadValueError("is an empty list", "Give at least one index.")
 
@@ -144,7 +151,7 @@ def _array(value: object) -> tuple[range, ...]:
 def _resource_name(text: str) -> str:
     if text.lower() in (CPU, MEMORY):
         raise BadValueError("is not a further resource", f"Write {text.lower()} beside resources.")
-    return _word(text)
+    return word(text)
 
 
 def _parents(value: object) -> dict[str, int]:
@@ -152,11 +159,11 @@ def _parents(value: object) -> dict[str, int]:
     if not isinstance(value, dict):
         return dict.fromkeys(_references(value), 0)
     parents = {}
-    for name, sent in value.items():
+    for parent, sent in value.items():
         try:
-            parents[_composed(name)] = 0 if sent is None else quantities.size(_text(sent))
+            parents[_composed(parent)] = 0 if sent is None else quantities.size(_text(sent))
         except BadValueError as error:
-            raise BadValueError(f"{quoted(name)} {error.predicate}", error.remedy) from None
+            raise BadValueError(f"{quoted(parent)} {error.predicate}", error.remedy) from None
     return parents
 
 
@@ -180,61 +187,61 @@ def _version(text: str) -> int:
 
 
 def one_of(words: type[StrEnum]) -> PlainValidator:
-    return _scalar(lambda text: words(flags.choice(text, tuple(words))))
+    return PlainValidator(lambda value: words(flags.choice(_text(value), tuple(words))), words)
 
 
 def _ends(value: object) -> tuple[str, str]:
-    ends = [_word(text) for text in _texts(value)]
+    ends = [word(text) for text in texts(value)]
     if len(ends) != 2 or ends[0] == ends[1]:
         raise BadValueError("is not two different names", "Write them like [n01, switch].")
     return ends[0], ends[1]
 
 
 def _switch(text: str) -> bool:
-    if (word := text.strip().lower()) not in _SWITCH:
+    if (said := text.strip().lower()) not in _SWITCH:
         raise BadValueError.of(text, "is neither true nor false", "Write true or false.")
-    return _SWITCH[word]
+    return _SWITCH[said]
 
 
-Version = Annotated[int, _scalar(_version)]
-Name = Annotated[str, _scalar(_name)]
-Word = Annotated[str, _scalar(_word)]
-Names = Annotated[tuple[str, ...], PlainValidator(_references)]
-User = Annotated[str, _scalar(_user)]
-Tags = Annotated[frozenset[str], PlainValidator(_carried_tags)]
-Subject = Annotated[frozenset[str], PlainValidator(_tags)]
-Target = Annotated[frozenset[str], PlainValidator(_target)]
-Hosts = Annotated[HostList, PlainValidator(_hosts)]
-HostsOrSets = Annotated[HostList, PlainValidator(_any_hosts)]
-Whereabouts = Annotated[HostList, PlainValidator(_any_hosts)]
-Array = Annotated[tuple[range, ...], PlainValidator(_array)]
-Parents = Annotated[dict[str, int], PlainValidator(_parents)]
+Version = Annotated[int, scalar(_version)]
+Name = Annotated[str, scalar(name)]
+Word = Annotated[str, scalar(word)]
+Names = Annotated[tuple[str, ...], several(_references)]
+User = Annotated[str, scalar(user)]
+Tags = Annotated[frozenset[str], several(_carried_tags)]
+Subject = Annotated[frozenset[str], several(_tags)]
+Target = Annotated[frozenset[str], several(_target)]
+Hosts = Annotated[HostList, several(_hosts)]
+HostsOrSets = Annotated[HostList, several(_any_hosts)]
+Whereabouts = Annotated[HostList, several(_any_hosts)]
+Array = Annotated[tuple[range, ...], several(_array)]
+Parents = Annotated[
+    dict[str, int], PlainValidator(_parents, Scalar | list[Scalar] | dict[str, Scalar | None])
+]
 
-Count = Annotated[int, _whole(1, limits.COUNT)]
-Bound = Annotated[int, _whole(0, limits.WHOLE)]
-Priority = Annotated[int, _whole(-limits.WHOLE, limits.WHOLE)]
-Retries = Annotated[int, _whole(0, limits.RETRIES)]
-Processes = Annotated[int, _whole(1, limits.PROCESSES)]
-Iterations = Annotated[int, _whole(1, limits.WHOLE)]
-Weight = Annotated[float, _scalar(lambda text: quantities.weight(text, zero=True))]
-Factor = Annotated[float, _scalar(lambda text: quantities.weight(text, zero=False))]
+Count = Annotated[int, whole(1, limits.COUNT)]
+Bound = Annotated[int, whole(0, limits.WHOLE)]
+Priority = Annotated[int, whole(-limits.WHOLE, limits.WHOLE)]
+Retries = Annotated[int, whole(0, limits.RETRIES)]
+Processes = Annotated[int, whole(1, limits.PROCESSES)]
+Iterations = Annotated[int, whole(1, limits.WHOLE)]
+Weight = Annotated[float, scalar(lambda text: quantities.weight(text, zero=True))]
+Factor = Annotated[float, scalar(lambda text: quantities.weight(text, zero=False))]
 
-Units = Annotated[int, _scalar(quantities.thousandths)]
-Size = Annotated[int, _scalar(quantities.size)]
+Units = Annotated[int, scalar(quantities.thousandths)]
+Size = Annotated[int, scalar(quantities.size)]
 NodeCores = Annotated[int, _above_zero(quantities.thousandths, "Give the node some cores.")]
 NodeMemory = Annotated[int, _above_zero(quantities.size, "Leave it out for no limit.")]
-Amounts = dict[Annotated[str, _scalar(_resource_name)], Units]
-Duration = Annotated[float, _scalar(quantities.duration)]
+Amounts = dict[Annotated[str, scalar(_resource_name)], Units]
+Duration = Annotated[float, scalar(quantities.duration)]
 Length = Annotated[float, _above_zero(quantities.duration, "Leave it out if it never ends.")]
 Effort = Annotated[float, _above_zero(quantities.duration, "Give the time of one iteration.")]
 TimeLimit = Annotated[float, _above_zero(quantities.duration, "Leave it out for no limit.")]
 
-Switch = Annotated[bool, _scalar(_switch)]
-Bandwidth = Annotated[float, _scalar(quantities.bandwidth)]
+Switch = Annotated[bool, scalar(_switch)]
+Bandwidth = Annotated[float, scalar(quantities.bandwidth)]
 Contention = Annotated[network.Contention, one_of(network.Contention)]
-Ends = Annotated[tuple[str, str], PlainValidator(_ends)]
-Runtimes = Annotated[tuple[tuple[HostList, float], ...], PlainValidator(_runtimes)]
-
-# For the policy's keys and the readers of other formats, whose values follow the same rules.
-scalar, whole, word, name = _scalar, _whole, _word, _name
-texts, user = _texts, _user
+Ends = Annotated[tuple[str, str], several(_ends)]
+Runtimes = Annotated[
+    tuple[tuple[HostList, float], ...], PlainValidator(_runtimes, dict[str, Scalar])
+]

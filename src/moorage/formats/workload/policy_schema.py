@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, PlainValidator
+from pydantic import Field
 
 from moorage.formats import flags, limits, quantities
 from moorage.formats.complaints import BadValueError
@@ -62,7 +62,7 @@ SignedPoints = Annotated[int, f.whole(-limits.SLURM_WEIGHT, limits.SLURM_WEIGHT)
 Positive = Annotated[int, f.whole(1, limits.WHOLE)]
 Span = Annotated[float, f.scalar(_span)]
 SpanOrNever = Annotated[float, f.scalar(_span_or_never)]
-Listed = Annotated[tuple[str, ...], PlainValidator(_listed)]
+Listed = Annotated[tuple[str, ...], f.several(_listed)]
 Function = Annotated[tuple[Path, str], f.scalar(_function)]
 
 

@@ -4,10 +4,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import PlainValidator
-
 from moorage.formats.complaints import BadValueError
-from moorage.formats.workload.fields import scalar, texts
+from moorage.formats.workload.fields import scalar, several, texts
 from moorage.model import work
 
 HOME: ContextVar[str] = ContextVar("HOME", default="~")
@@ -41,6 +39,6 @@ def folder(text: str) -> Path:
         raise BadValueError.of(text, "is in nobody's home", "Write the whole path.") from None
 
 
-Command = Annotated[work.Command, PlainValidator(_command)]
+Command = Annotated[work.Command, several(_command)]
 Environment = dict[Annotated[str, scalar(_variable)], Annotated[str, scalar(for_process)]]
 Folder = Annotated[Path, scalar(folder)]

@@ -4,6 +4,8 @@ None means that a key was left out. In a list it marks an entry that was refused
 others keep their positions.
 """
 
+from pydantic import Field
+
 from moorage.formats.workload import fields as f
 from moorage.formats.workload.fields import Keyed as Keyed
 from moorage.formats.workload.policy_schema import Defaults as Defaults
@@ -139,3 +141,4 @@ class File(Keyed):
     rings: list[Ring | None] | None = None
     outages: list[Outage | None] | None = None
     policy: Policy | None = None
+    for_editors: str | None = Field(None, alias="$schema")

@@ -109,12 +109,11 @@ def _value_at(document: Document, keys: Keys) -> object:
 
 @cache
 def _keys_of(model: type[schema.Keyed], path: tuple[str, ...]) -> tuple[str, ...]:
-    """The keys that are built, in the mapping that these keys lead to."""
+    """The keys of the mapping that these keys lead to."""
     for key in path:
         annotations = {f.alias or name: f.annotation for name, f in model.model_fields.items()}
         model = _model_in(annotations.get(key)) or model
-    fields = model.model_fields.items()
-    return tuple(f.alias or key for key, f in fields if f.annotation is not type(None))
+    return tuple(f.alias or key for key, f in model.model_fields.items())
 
 
 def _model_in(annotation: object) -> type[schema.Keyed] | None:
