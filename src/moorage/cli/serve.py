@@ -1,12 +1,13 @@
 """`moorage serve`."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
 from moorage.cli import options
-from moorage.cli.run import On
 from moorage.cli.status import Status, tell
+from moorage.model.errors import InputError
 
 File = Annotated[
     options.File,
@@ -25,6 +26,20 @@ Web = Annotated[
 Autopilot = Annotated[
     bool, Parameter(help="Tune the queue's policy from the server's history.", show_default=False)
 ]
+On = Annotated[
+    Literal["local", "kubernetes"],
+    Parameter(help="The engine. On Kubernetes it binds the pods with `schedulerName: moorage`."),
+]
+Context = Annotated[str | None, Parameter(help="On Kubernetes: the kubeconfig's context.")]
+Listen = Annotated[
+    str | None,
+    Parameter(
+        help="On Kubernetes: [ADDRESS:]PORT of health and metrics; by default any of 127.0.0.1."
+    ),
+]
+DryRun = Annotated[
+    bool, Parameter(help="On Kubernetes: say where pods would go, and no more.", show_default=False)
+]
 
 
 def serve(
@@ -34,6 +49,9 @@ def serve(
     web: Web = None,
     autopilot: Autopilot = False,
     on: On = "local",
+    context: Context = None,
+    listen: Listen = None,
+    dry_run: DryRun = False,
     nodes: options.Nodes = None,
     policy: options.Policy = None,
     placer: options.Placer = "search",
@@ -48,10 +66,28 @@ def serve(
     When the server stops, work goes on, and the next server in the same home finds it again.
     """
     from moorage.cli import io
+
+    seconds = io.search_seconds(search_time)
+    if on == "kubernetes":
+        of_a_server = {
+            "FILE": files,
+            "--home": home,
+            "--system": system,
+            "--web": web is not None,
+            "--autopilot": autopilot,
+            "--nodes": nodes,
+            "--policy": policy,
+            "--placer": placer != "search",
+            "--planner": planner != "search",
+            "--for": objective != "makespan",
+        }
+        _refuse(on, of_a_server)
+        return _on_kubernetes(context, listen or "0", dry_run, seconds, steps, seed)
+    _refuse(on, {"--context": context, "--listen": listen, "--dry-run": dry_run})
+
     from moorage.server import serving
     from moorage.server.home import for_server
 
-    seconds = io.search_seconds(search_time)
     serving.serve(
         io.read(files, io.Outputs(as_json=False, report=None), nodes, policy),
         for_server(home, system=system),
@@ -66,3 +102,19 @@ def serve(
         say=tell,
     )
     return Status.DONE
+
+
+def _on_kubernetes(
+    context: str | None, listen: str, dry_run: bool, seconds: float, steps: int | None, seed: int
+) -> Status:
+    from moorage.api.inputs import budget_of
+    from moorage.engines.kubernetes.scheduler import serving
+    from moorage.engines.kubernetes.scheduler.settings import Settings
+
+    serving.serve(context, listen, Settings(budget_of(seconds, steps, seed), tell, dry_run))
+    return Status.DONE
+
+
+def _refuse(on: str, given: Mapping[str, object]) -> None:
+    if flags := [flag for flag, value in given.items() if value]:
+        raise InputError.of(f"`serve --on {on}` takes no {' and no '.join(flags)}.")

@@ -1,0 +1,40 @@
+"""What the scheduler is called, and how it paces itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from moorage.search.budget import Budget
+
+NAME = "moorage"
+"""As pods give it in `schedulerName`."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    """In seconds."""
+
+    quiet: float = 0.25
+    """Waiting pods are gathered until none has come for so long, ..."""
+    gathering: float = 5.0
+    """... or the first has waited so long."""
+    retry: float = 1.0
+    """The least between two tries for the same pods. It doubles with each binding that fails."""
+    longest_retry: float = 60.0
+    doubt: float = 10.0
+    """How long room is kept for a binding that got no answer."""
+    provisioning: float = 600.0
+    """How long room is kept for a pod whose volumes are being made."""
+    grace: float = 15.0
+    """How long a gang may stay bound in part."""
+    retelling: float = 30.0
+    """The least between two reasons for the same pod."""
+    lease: int = 15
+    renewal: float = 2.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    budget: Budget
+    say: Callable[[str], None]
+    dry_run: bool = False
+    pace: Pace = Pace()
