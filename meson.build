@@ -11,6 +11,7 @@ kernels = {
   ],
   'network': ['routes', 'traffic'],
   'placement': ['census', 'loads', 'mover', 'repair', 'state'],
+  'ring': ['pacer'],
   'search': ['chance', 'heaps', 'tables'],
   'workflow': ['annealer', 'changes', 'graph', 'lister', 'playback'],
 }

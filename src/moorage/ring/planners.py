@@ -1,0 +1,98 @@
+"""The planners of rings by name, and the one way to call them."""
+
+import threading
+from dataclasses import replace
+
+import numpy as np
+
+from moorage.model.ring import Message, RingPlan
+from moorage.ring.bounds import lower_bound
+from moorage.ring.checker import faults_of
+from moorage.ring.fabric import Draft, Fabric, ends_of
+from moorage.ring.greedy import grow
+from moorage.ring.paths import Signposts
+from moorage.ring.problem import Problem
+from moorage.ring.rater import Rater
+from moorage.ring.searching import MOST_TO_LIST, Search, rerouted
+from moorage.ring.shares import balance
+from moorage.search.budget import Budget, Meter
+
+_ALWAYS_GROWN = 120
+"""Up to so many nodes, the search lets H1 and H2 finish whatever its budget."""
+_GROWING = 0.6
+"""Beyond, they may take this part of it."""
+
+
+def plan_ring(
+    problem: Problem,
+    planner: str = "search",
+    budget: Budget | None = None,
+    stop: threading.Event | None = None,
+) -> RingPlan:
+    """Whichever planner chose the ring, its times are those on the cluster's own network."""
+    meter = Meter(budget := budget or Budget(), stop)
+    rater = Rater(fabric := Fabric(problem))
+    if planner == "h1":
+        return _plan(problem, rater, grow(Rater(fabric.unshared())), fair=True)
+    if planner == "h2":
+        return _plan(problem, rater, grow(rater))
+    search = Search(rater, lower_bound(fabric), meter, budget.seed)
+
+    def hurried() -> bool:
+        return meter.stopped or (fabric.nodes > _ALWAYS_GROWN and meter.used > _GROWING)
+
+    if not fabric.exchange:
+        search.offer(Draft(range(fabric.nodes)))
+    for each in (rater, Rater(fabric.unshared())) if fabric.contended else (rater,):
+        if not search.finished:
+            search.offer(grow(each, hurried))
+    if not search.finished:
+        search.list_all() if fabric.nodes <= MOST_TO_LIST else search.improve()
+    return _plan(problem, rater, rerouted(rater, search.best, meter), search.bound)
+
+
+def fixed_ring(problem: Problem, budget: Budget | None = None) -> RingPlan:
+    """The best routes, rates and shares for a ring of all the problem's nodes, in their order."""
+    rater, meter = Rater(Fabric(problem)), Meter(budget or Budget(steps=10_000))
+    return _plan(problem, rater, rerouted(rater, Draft(range(len(problem.nodes))), meter))
+
+
+def _plan(
+    problem: Problem, rater: Rater, draft: Draft, bound: float = 0.0, *, fair: bool = False
+) -> RingPlan:
+    fabric, pacer = rater.fabric, rater.pacer
+    draft = _from_first(rater, draft)
+    bound = max(bound, lower_bound(fabric, rater.prices(draft)))
+    rater.fair(draft) if fair else rater.best(draft)
+    signposts, messages = Signposts(problem.cluster), []
+    for at, (source, target) in enumerate(ends_of(draft.order)):
+        path = fabric.path(source, pacer.pick[at], target)
+        message = Message(
+            problem.nodes[source], problem.nodes[target], pacer.rate[at], pacer.seconds[at], path
+        )
+        messages.append(replace(message, via=signposts.via(message.source, path, message.target)))
+    speeds = fabric.speeds[draft.order].tolist()
+    sending = [a.seconds + b.seconds for a, b in zip(messages[::2], messages[1::2], strict=True)]
+    step, shares = balance(fabric.work, speeds, sending or [0.0])
+    plan = RingPlan(
+        nodes=tuple(problem.nodes[node] for node in draft.order),
+        shares=shares,
+        computing=tuple(a * fabric.work / speed for a, speed in zip(shares, speeds, strict=True)),
+        sending=tuple(sending or [0.0]),
+        messages=tuple(messages),
+        step=step,
+        bound=bound,
+        alone=float(fabric.work / fabric.speeds.max()),
+        iterations=problem.ring.iterations,
+    )
+    faults = list(faults_of(problem, plan))
+    assert not faults, f"the ring's plan is illegal: {faults[0]}"
+    return replace(plan, bound=min(bound, step))
+
+
+def _from_first(rater: Rater, draft: Draft) -> Draft:
+    """The same ring and routes, turned so that rank 0 is the member that is listed first."""
+    rater.lay(draft)
+    order, picks = rater.laid(draft.order)
+    first = int(np.argmin(order))
+    return Draft([*order[first:], *order[:first]], [*picks[2 * first :], *picks[: 2 * first]])
