@@ -133,10 +133,6 @@ class JobQueue(Generic[Entry]):
         self._catalog.raise_pickers_error()
         return [self._decision(position, now) for position in range(self._dispatcher.start_count)]
 
-    def reorder(self, now: float) -> None:
-        """Bring the order up to date, as a pass does first, and start nothing."""
-        self._dispatcher.ranking.refresh(now)
-
     def tidy(self) -> set[Tags] | None:
         """Now and then, forget the shapes that no entry has. If so, return the tags of the rest."""
         if max(len(self._catalog), self.intake.lanes) <= 2 * len(self._entries) + _LITTER:

@@ -27,8 +27,14 @@ Autopilot = Annotated[
     bool, Parameter(help="Tune the queue's policy from the server's history.", show_default=False)
 ]
 On = Annotated[
-    Literal["local", "kubernetes"],
-    Parameter(help="The engine. On Kubernetes it binds the pods with `schedulerName: moorage`."),
+    Literal["local", "kubernetes", "slurm"],
+    Parameter(
+        help="The engine. On Kubernetes it binds the pods with `schedulerName: moorage`. "
+        "On Slurm it watches the whole queue."
+    ),
+]
+Steer = Annotated[
+    bool, Parameter(help="On Slurm: order the waiting jobs by the policy.", show_default=False)
 ]
 Context = Annotated[str | None, Parameter(help="On Kubernetes: the kubeconfig's context.")]
 Listen = Annotated[
@@ -49,6 +55,7 @@ def serve(
     web: Web = None,
     autopilot: Autopilot = False,
     on: On = "local",
+    steer: Steer = False,
     context: Context = None,
     listen: Listen = None,
     dry_run: DryRun = False,
@@ -68,6 +75,12 @@ def serve(
     from moorage.cli import io
 
     seconds = io.search_seconds(search_time)
+    placing = {
+        "--nodes": nodes,
+        "--placer": placer != "search",
+        "--planner": planner != "search",
+        "--for": objective != "makespan",
+    }
     if on == "kubernetes":
         of_a_server = {
             "FILE": files,
@@ -75,18 +88,27 @@ def serve(
             "--system": system,
             "--web": web is not None,
             "--autopilot": autopilot,
-            "--nodes": nodes,
             "--policy": policy,
-            "--placer": placer != "search",
-            "--planner": planner != "search",
-            "--for": objective != "makespan",
+            "--steer": steer,
         }
-        _refuse(on, of_a_server)
+        _refuse(on, of_a_server | placing)
         return _on_kubernetes(context, listen or "0", dry_run, seconds, steps, seed)
     _refuse(on, {"--context": context, "--listen": listen, "--dry-run": dry_run})
 
-    from moorage.server import serving
     from moorage.server.home import for_server
+
+    if on == "slurm":
+        from moorage.cli.slurm_site import to_serve
+        from moorage.server.slurm.serving import serve as watch
+
+        searching = {"--search-time": search_time != "5s", "--steps": steps, "--seed": seed}
+        _refuse(on, placing | searching)
+        at = for_server(home, system=system)
+        watch(*to_serve(files, policy), at, steer=steer, web=web, autopilot=autopilot, say=tell)
+        return Status.DONE
+    _refuse(on, {"--steer": steer})
+
+    from moorage.server import serving
 
     serving.serve(
         io.read(files, io.Outputs(as_json=False, report=None), nodes, policy),

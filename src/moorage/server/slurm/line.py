@@ -85,7 +85,7 @@ class Line:
         self, waiting: Sequence[SlurmJob], described: Sequence[tuple[Step, Work]], now: float
     ) -> Lineup:
         queue = self._queue
-        queue.reorder(now)
+        queue.dispatch(now, most=0)  # It brings the order up to date.
         in_slurm: dict[int, int] = {}
         for job in sorted(waiting, key=self._as_slurm_sorts):
             in_slurm.setdefault(job.number, len(in_slurm) + 1)
