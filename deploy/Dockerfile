@@ -2,6 +2,7 @@
 FROM python:3.11-bookworm AS build
 WORKDIR /source
 COPY pyproject.toml meson.build meson.options constraints.txt README.md LICENSE ./
+COPY examples examples
 COPY src src
 RUN python -m venv /opt/moorage \
     && /opt/moorage/bin/pip install --no-cache-dir --constraint constraints.txt '.[kubernetes]'

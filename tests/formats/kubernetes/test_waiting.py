@@ -171,6 +171,14 @@ def test_replicas_do_not_count_on_the_same_local_disk(plan):
     assert "free volumes of disk" in database(3).unplaced["default/db"]
 
 
+def test_the_last_free_volume_may_be_bound_a_moment_before_its_claim(plan):
+    taken = volume("last") | {"status": {"phase": "Bound"}}
+    taken["spec"]["claimRef"] = {"namespace": "default", "name": "data"}
+    pods = pod("db", on="n1", volumes=mounting("data")), pod("web")
+    result = plan(node("n1"), storage_class(), taken, claim("data"), *pods)
+    assert nodes_of(result, "default/web") == ["n1"]
+
+
 def test_a_stateful_set_finds_the_volumes_that_it_had(plan):
     kept = claim("data-db-0", volume="v"), volume("v", at(ZONE, "b"))
     manifest = controller("StatefulSet", "db", 1, claims=[claim("data")])

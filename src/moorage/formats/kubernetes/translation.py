@@ -200,10 +200,14 @@ class _Translator:
         )
 
     def _request(self, case: _Case) -> Resources:
-        amounts = dict(case.pod.request.items())
-        if case.pod.node:  # Its node may have lost a device since.
-            amounts = {name: n for name, n in amounts.items() if name in self._resources}
-        return resources_of(amounts | case.needs.resources)
+        amounts = dict(case.pod.request.items()) | case.needs.resources
+        if case.pod.node:  # Since it came, its device may have gone, or the last free volume.
+            amounts = {name: n for name, n in amounts.items() if self._is_supplied(name)}
+        return resources_of(amounts)
+
+    def _is_supplied(self, resource: str) -> bool:
+        supply = self._topology.supplies.get(resource, {})
+        return resource in self._resources or any(supply.values())
 
     def _priority(self, pod: Pod) -> int:
         return (

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
@@ -90,9 +91,9 @@ class Term:
             self._binder.advance()
             if not self._binder.is_busy:
                 self._when_idle(stop)
-        except Exception as error:  # The next change may well take its cause away.
+        except Exception:  # The next change may well take its cause away.
             self._metrics.faults.inc()
-            self._complain(f"A fault in moorage, which carries on: {error!r}")
+            self._complain(f"A fault in moorage, which carries on.\n{traceback.format_exc()}")
             self._gathering.try_again_later()
 
     def _when_idle(self, stop: threading.Event) -> None:
