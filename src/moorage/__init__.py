@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from moorage.api.advising import advise
-    from moorage.api.comparing import compare
     from moorage.api.loading import load
     from moorage.api.planning import plan
     from moorage.api.running import run
     from moorage.api.scoring import score
     from moorage.api.simulating import simulate
     from moorage.model.advice import Advice
-    from moorage.model.comparison import Comparison
     from moorage.model.errors import EngineError, InputError, MoorageError
     from moorage.model.history import History
     from moorage.model.plan import Plan
@@ -25,7 +23,6 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Advice",
-    "Comparison",
     "EngineError",
     "History",
     "InputError",
@@ -34,7 +31,6 @@ __all__ = [
     "Plan",
     "Workload",
     "advise",
-    "compare",
     "load",
     "plan",
     "run",
@@ -44,7 +40,6 @@ __all__ = [
 
 _HOMES = {
     "Advice": "model.advice",
-    "Comparison": "model.comparison",
     "EngineError": "model.errors",
     "History": "model.history",
     "InputError": "model.errors",
@@ -53,7 +48,6 @@ _HOMES = {
     "Plan": "model.plan",
     "Workload": "model.workload",
     "advise": "api.advising",
-    "compare": "api.comparing",
     "load": "api.loading",
     "plan": "api.planning",
     "run": "api.running",

@@ -1,4 +1,4 @@
-"""`moorage.compare`."""
+"""Several simulations of one workload, side by side."""
 
 import os
 from collections.abc import Mapping, Sequence

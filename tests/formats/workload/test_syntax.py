@@ -68,7 +68,7 @@ def test_faults_in_json_have_their_lines(faults):
         ("nodes:\n  - {name: n[1-4]}", "a:2:", "in quotes"),
         ("jobs:\n  - name: \x1b[2J", "a:2:", r"control character \x1b"),
         ("jobs:\n  - {name: a, command: ! ls}", "a:2:", "YAML tag"),
-        ("```yaml\njobs: []\n```", "a:1:", "Remove the ``` lines"),
+        ("Try this:\n```yaml\njobs: []\n```", "a:2:", "Remove the ``` lines"),
         ("version:\xa01\njobs: []", "a:2:", "no-break space"),
         ("jobs: &j [*j]", "a:1:", "no finished value"),
         ("Dear cluster, run my job.", "a:1:", "not a workload file, a job log"),
