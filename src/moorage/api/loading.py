@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from moorage.api.venues import venue_named
 from moorage.formats import loading
 from moorage.model.workload import Workload
 
@@ -12,11 +13,14 @@ def load(
     nodes: str | None = None,
     policy: str | None = None,
     columns: str | Sequence[str] | None = None,
+    on: str | None = None,
 ) -> Workload:
     """Read and merge workload files, job logs, task graphs and Slurm's configuration.
 
     `nodes`, such as `"4x8"`, and `policy`, such as `"fcfs"`, override what the files say.
     `columns`, such as `"JobID,Submit,Start,End,NCPUS"`, are those of sacct output with no header.
+    `on` names the engine of a later `run`, whose nodes then replace those of the files.
     Raises `InputError` with all that is wrong.
     """
-    return loading.load(paths, nodes=nodes, preset=policy, columns=columns)
+    live = None if on is None else venue_named(on).own_cluster()
+    return loading.scenarios(paths, (), nodes=nodes, preset=policy, columns=columns, live=live)[0]

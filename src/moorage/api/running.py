@@ -17,16 +17,15 @@ from moorage.api.recording import history_of
 from moorage.api.resuming import Review, without
 from moorage.api.rings import refuse_rings
 from moorage.api.runtimes import with_earlier_runtimes
-from moorage.engines.local import accounts, gpus
-from moorage.engines.local.engine import LocalEngine
+from moorage.api.venues import Occasion, on_own_nodes, venue_named
+from moorage.engines.local import accounts
 from moorage.engines.loop import Loop
 from moorage.engines.planning import Planning
+from moorage.engines.protocol import RunEngine
 from moorage.engines.solvers import background_solver
 from moorage.formats.journal import new_run, read_journals
-from moorage.model.errors import Complaint, InputError
-from moorage.model.resources import GPU, MILLI
+from moorage.model.errors import Complaint
 from moorage.model.results import Outcome
-from moorage.model.wording import plural
 from moorage.model.workload import Workload
 from moorage.report.carrying import of_what_is_due
 from moorage.report.progress import live_progress
@@ -41,6 +40,7 @@ _LOGS = Path("moorage-logs")
 def run(
     workload: Workload,
     *,
+    on: str = "local",
     logs: str | os.PathLike[str] | None = None,
     progress: bool = False,
     resume: bool = False,
@@ -51,29 +51,43 @@ def run(
     steps: int | None = None,
     seed: int = 0,
 ) -> Outcome:
-    """Run a workload on this machine, until all but its services have ended.
+    """Run a workload on the engine that `on` names, until all but its services have ended.
 
     Output goes to the folder `logs`, by default a new one under `moorage-logs`. With `progress`,
     warnings and events are shown on standard error. Ctrl-C stops everything, and gives an
     outcome that is `interrupted`. With `resume`, what succeeded in an earlier run and has not
     changed is skipped.
     """
-    workload = accounts.with_own_name(with_earlier_runtimes(workload))
+    venue = venue_named(on)
+    workload = accounts.with_own_name(with_earlier_runtimes(on_own_nodes(workload, venue)))
     _check(workload, placer, planner)
+    workload = venue.admit(workload)
     budget = inputs.budget_of(search_time, steps, seed)
     cluster = inputs.cluster_of(workload)
     folder = Path(_new_folder() if logs is None else logs).absolute()
     name = new_run()
-    review = Review(workload, read_journals([folder, *_LOGS.glob("*")]) if resume else {}, name)
+    earlier = (folder, *_LOGS.absolute().glob("*")) if resume else ()
+    review = Review(workload, read_journals(earlier), name)
     resumed = review.resumption if resume else None
     workload = without(workload, set(resumed.skipped)) if resumed else workload
     allocator = Allocator(cluster, workload.policy, workload.constraints)
-    scheduler = Scheduler(allocator, inputs.objective_of(objective))
+    aim = inputs.objective_of(objective)
+    scheduler = Scheduler(allocator, None if venue.queues else aim, engine_queues=venue.queues)
     planning = Planning(planner, budget, len(workload.workflows))
     warnings = _Warnings(shown=progress)
+    occasion = Occasion(
+        name=name,
+        workload=workload,
+        cluster=cluster,
+        logs=folder,
+        earlier_logs=earlier,
+        fingerprints=review.fingerprints,
+        planning=planning,
+        objective=aim,
+        warn=warnings.add,
+    )
     with ExitStack() as stack:
-        engine = stack.enter_context(LocalEngine(cluster, folder, cpu=workload.policy.cpu))
-        warnings.add(*_prepare(engine, workload))
+        engine = stack.enter_context(venue.open(occasion))
         interrupted = stack.enter_context(_stopping_at_signals(engine))
         solver = stack.enter_context(background_solver(engine, budget, placer, planning))
         observers = [
@@ -104,9 +118,9 @@ class _Warnings:
         self.all: list[str] = []
         self._shown = shown
 
-    def add(self, *warnings: str) -> None:
-        self.all += warnings
-        for warning in warnings if self._shown else ():
+    def add(self, warning: str) -> None:
+        self.all.append(warning)
+        if self._shown:
             print(f"warning: {plain(warning)}", file=sys.stderr)
 
 
@@ -116,7 +130,7 @@ def _check(workload: Workload, placer: str, planner: str) -> None:
     refuse_rings(workload, "run")
     inputs.refuse_outages(workload)
     inputs.refuse(inputs.late_though_running(workload))
-    inputs.refuse([*missing_commands(workload), *_other_users(workload)])
+    inputs.refuse(missing_commands(workload))
     inputs.check_placer(placer, real=True)
     inputs.check_planner(planner)
 
@@ -133,57 +147,12 @@ def missing_commands(workload: Workload) -> Iterator[Complaint]:
             yield Complaint(origin, f"{what} has no command to run.", remedy)
 
 
-def _other_users(workload: Workload) -> Iterator[Complaint]:
-    refusals = {}
-    for user in {work.user for work in workload.work} - {accounts.own_name()}:
-        try:
-            accounts.look_up(user)
-        except InputError as error:
-            refusals[user] = error.complaints[0]
-    for work in workload.work:
-        if refusal := refusals.get(work.user):
-            yield Complaint(work.origin, f'"{work.name}": {refusal.cause}', refusal.remedy)
-
-
-def _prepare(engine: LocalEngine, workload: Workload) -> tuple[str, ...]:
-    """Admit the users, and say what will not be as the workload has it."""
-    users = sorted({work.user for work in workload.work})
-    found = [
-        engine.enforcement.warning,
-        _gpu_warning(workload),
-        _devices_warning(workload),
-        *map(engine.admit, users),
-    ]
-    return tuple(filter(None, found))
-
-
-def _gpu_warning(workload: Workload) -> str | None:
-    declared = workload.cluster.total(GPU) / MILLI if workload.cluster else 0
-    if not declared or declared <= (real := len(gpus.usable())):
-        return None
-    return (
-        f"the nodes have {plural(declared, 'GPU')} and this machine has {real}, "
-        "so some device numbers are shared between nodes or name no device."
-    )
-
-
-def _devices_warning(workload: Workload) -> str | None:
-    processes = [step.process for _, step, _ in inputs.steps_of(workload)]
-    processes += [each.process for service in workload.services for each in service.containers]
-    if not any(process and gpus.VARIABLE in dict(process.env) for process in processes):
-        return None
-    return (
-        f"{gpus.VARIABLE} in env is replaced by the devices that the work is given. "
-        "Ask for them with `resources: {gpu: 1}`."
-    )
-
-
 def _new_folder() -> Path:
     return _LOGS / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
 
 
 @contextmanager
-def _stopping_at_signals(engine: LocalEngine) -> Iterator[threading.Event]:
+def _stopping_at_signals(engine: RunEngine) -> Iterator[threading.Event]:
     """The first signal asks the work to end, and the second does not wait for it."""
     interrupted = threading.Event()
 

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
+from moorage.engines.planning import Planning
 from moorage.engines.protocol import RunEngine
 from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError
 from moorage.model.resumption import Fingerprint
+from moorage.model.schedule import Objective
 from moorage.model.workload import Workload
-from moorage.search.budget import Budget
 
-_MODULES = {"local": "moorage.api.on_local"}
-"""Each has a class `Venue`, and is imported only when it is chosen."""
+_OPTIONS: Mapping[str, tuple[str, ...]] = {"local": ()}
+"""What each engine's class `Venue` takes. Its module `on_NAME` is imported when it is chosen."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,11 +33,8 @@ class Occasion:
     """The folders of the runs that it resumes."""
     fingerprints: Mapping[str, Fingerprint]
     """Of each job and task that is due."""
-    names: frozenset[str]
-    """Of all the work in its files, due or not."""
-    planner: str
-    objective: str
-    budget: Budget
+    planning: Planning
+    objective: Objective
     warn: Callable[[str], None]
 
 
@@ -54,8 +52,23 @@ class Venue(Protocol):
         """Leaving it ends whatever still runs."""
 
 
-def venue_named(name: str) -> Venue:
-    if name not in _MODULES:
-        raise InputError.of(f'There is no engine "{name}".', f"Write one of {', '.join(_MODULES)}.")
-    venue: Venue = import_module(_MODULES[name]).Venue()
+def venue_named(name: str, **options: str | None) -> Venue:
+    if name not in _OPTIONS:
+        raise InputError.of(f'There is no engine "{name}".', f"Write one of {', '.join(_OPTIONS)}.")
+    given = {key: value for key, value in options.items() if value is not None}
+    for key in given:
+        if key not in _OPTIONS[name]:
+            owner = next(engine for engine, keys in _OPTIONS.items() if key in keys)
+            raise InputError.of(f"--{key} has no meaning on {name}.", f"Add --on {owner}.")
+    venue: Venue = import_module(f"moorage.api.on_{name}").Venue(**given)
     return venue
+
+
+def on_own_nodes(workload: Workload, venue: Venue) -> Workload:
+    """For one that was loaded with no engine in mind."""
+    if workload.live or (cluster := venue.own_cluster()) is None:
+        return workload
+    if workload.cluster is not None:
+        cause = "The workload has nodes, and so has the engine."
+        raise InputError.of(cause, "Give `load` the same `on` as `run`.")
+    return replace(workload, cluster=cluster, live=True)

@@ -15,6 +15,7 @@ from moorage.cli.status import tell
 from moorage.formats.flags import seconds_of_flag
 from moorage.formats.loading import scenarios
 from moorage.formats.output import check_writable, whole_file
+from moorage.model.cluster import Cluster
 from moorage.model.comparison import Comparison, Result
 from moorage.model.errors import InputError
 from moorage.model.plan import Plan
@@ -142,8 +143,9 @@ def read(
     nodes: str | None,
     policy: str | None = None,
     columns: str | None = None,
+    live: Cluster | None = None,
 ) -> Workload:
-    return read_scenarios(files, (), outputs, nodes, policy, columns)[0]
+    return read_scenarios(files, (), outputs, nodes, policy, columns, live)[0]
 
 
 def read_scenarios(
@@ -153,11 +155,12 @@ def read_scenarios(
     nodes: str | None,
     policy: str | None,
     columns: str | None,
+    live: Cluster | None = None,
 ) -> list[Workload]:
     """The files alone, and then with each of `versus` laid over them."""
     outputs.check([*files, *versus])
     with busy("Reading"):
-        workloads = scenarios(files, versus, nodes=nodes, preset=policy, columns=columns)
+        workloads = scenarios(files, versus, nodes=nodes, preset=policy, columns=columns, live=live)
     for warning in dict.fromkeys(warning for each in workloads for warning in each.warnings):
         tell(f"warning: {warning}")
     return workloads

@@ -39,13 +39,14 @@ def run(
 
     It ends when all but the services have ended, and stops those; with only services, at Ctrl-C.
     """
-    from moorage.api import running
+    from moorage.api import running, venues
     from moorage.cli import io
 
     outputs, seconds = io.Outputs(json, report, history), io.search_seconds(search_time)
-    workload = io.read(files, outputs, nodes, policy)
+    workload = io.read(files, outputs, nodes, policy, live=venues.venue_named(on).own_cluster())
     outcome = running.run(
         workload,
+        on=on,
         logs=logs,
         progress=True,
         resume=resume,

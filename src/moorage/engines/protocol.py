@@ -30,6 +30,17 @@ class Engine(Protocol):
         """Return the next events, or none if the time `until` comes first."""
 
 
+class RunEngine(Engine, Protocol):
+    """One that `run` can use."""
+
+    @property
+    def vcores_are_real(self) -> bool:
+        """Whether a core that work asks for is a core of the machine that it runs on."""
+
+    def hurry(self) -> None:
+        """Wait no longer for what is being stopped. Safe in a signal handler."""
+
+
 class LastingEngine(Protocol):
     """Its work outlives the process that started it. All calls come from one thread."""
 

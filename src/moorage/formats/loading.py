@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from moorage.formats import flags
 from moorage.formats.complaints import Complaints, quoted
@@ -10,6 +11,7 @@ from moorage.formats.fitting import with_log
 from moorage.formats.inputs import File, Input, read_input
 from moorage.formats.part import Layer, Part
 from moorage.formats.slurm.config import Site, laid_over, site_of
+from moorage.formats.source import Source
 from moorage.model.cluster import Cluster, Node
 from moorage.model.collector import collector_paused
 from moorage.model.errors import InputError
@@ -39,8 +41,12 @@ def scenarios(
     nodes: str | None = None,
     preset: str | None = None,
     columns: str | Sequence[str] | None = None,
+    live: Cluster | None = None,
 ) -> list[Workload]:
-    """What `load` gives, and then the same with each file of `versus` laid over files and flags."""
+    """What `load` gives, and then the same with each file of `versus` laid over files and flags.
+
+    The nodes and partitions of a `live` cluster replace those of the files, in the first.
+    """
     began = time.perf_counter()
     header = columns.split(",") if isinstance(columns, str) else columns
     base = read_input(paths, header)
@@ -51,9 +57,18 @@ def scenarios(
         base.layer.preset = None if preset is None else flags.preset_of_flag(preset)
     if header and (base.log is None or base.log.slurm_cluster is None):
         base.warnings.add(None, "--columns has no effect, since no file is sacct's output.")
-    workloads = [_workload([base], flag_nodes)]
+    if live and nodes is not None:
+        base.errors.add(None, "--nodes cannot be given: this engine has nodes of its own.")
+    workloads = [_workload([base, _input_of(live)] if live else [base], flag_nodes)]
     workloads += [_workload([base, read_input([path], header)], flag_nodes) for path in versus]
-    return [replace(each, read_seconds=time.perf_counter() - began) for each in workloads]
+    seconds = time.perf_counter() - began
+    return [replace(each, read_seconds=seconds, live=bool(live)) for each in workloads]
+
+
+def _input_of(live: Cluster) -> Input:
+    part = Part(nodes=live.nodes, groups=live.groups, partitions=live.partitions, live=True)
+    source = Source("the engine's nodes", Path("/"), b"")
+    return Input([source.name], Layer(parts=[(source, part)]))
 
 
 def _workload(inputs: Sequence[Input], nodes: tuple[Node, ...] | None) -> Workload:

@@ -19,6 +19,8 @@ class Part:
     implied_network: Network | None = None
     """It holds only if no file gives a network."""
     workflows: tuple[Workflow, ...] = ()
+    live: bool = False
+    """Whether the nodes are those of the engine that is to run the work."""
 
 
 @dataclass

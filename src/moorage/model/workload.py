@@ -29,6 +29,8 @@ class Workload:
 
     cluster: Cluster | None = None
     """None when no nodes were given: then a log brings its own, or this machine is the one."""
+    live: bool = False
+    """Whether the nodes were read from the engine that is to run the work."""
     services: tuple[Service, ...] = ()
     constraints: tuple[Constraint, ...] = ()
     """The operator's, over the containers of every service."""

@@ -12,7 +12,7 @@ from moorage.model import wording
 from moorage.model.attempt import Kind, Record, State
 from moorage.model.workload import Workload
 from moorage.report.text import plain
-from moorage.scheduler.actions import IN_TURN, Action, Keep, Start
+from moorage.scheduler.actions import IN_TURN, Action, Began, Keep, Start
 from moorage.scheduler.scheduler import Scheduler
 
 if TYPE_CHECKING:
@@ -47,10 +47,8 @@ class _Story:
     def lines(self, now: float, actions: Sequence[Action]) -> Iterator[tuple[str, str]]:
         """What these actions add, as text and style."""
         for action in actions:
-            if isinstance(action, Start) and self._tells_all:
-                nodes = wording.some(node for node, _ in action.attempt.shares)
-                cause = "" if action.cause == IN_TURN else f" ({action.cause})"
-                yield self._line(now, action.attempt.name, f"started on {nodes}{cause}"), ""
+            if isinstance(action, Start | Began) and self._tells_all:
+                yield self._line(now, action.attempt.name, self._beginning(action)), ""
             elif isinstance(action, Keep):
                 record = action.record
                 self.ended += record.last and record.attempt.kind is not Kind.SERVICE
@@ -61,8 +59,11 @@ class _Story:
 
     def tally(self) -> str:
         jobs, services = self.scheduler.jobs, self.scheduler.supervisor.running
-        parts = [f"{self.ended:,} of {self.total:,} ended, {jobs.running:,} running"]
+        queued = len(jobs.handed_over)
+        parts = [f"{self.ended:,} of {self.total:,} ended, {jobs.running - queued:,} running"]
         parts = parts if self.total else []
+        if queued:
+            parts.append(f"{queued:,} submitted")
         if services or self.scheduler.services.waiting:
             parts.append(f"{wording.plural(services, 'service')} running")
         if self.scheduler.closing:
@@ -74,6 +75,14 @@ class _Story:
     def reasons(self) -> list[str]:
         first = islice(self.scheduler.reasons(), WAITING_SHOWN)
         return [plain(f"{'':10}{name} {why}") for name, why in first]
+
+    def _beginning(self, action: Start | Began) -> str:
+        nodes = wording.some(node for node, _ in action.attempt.shares)
+        if isinstance(action, Start) and self.scheduler.engine_queues:
+            return f"submitted, for {nodes}" if action.attempt.shares else "submitted"
+        if isinstance(action, Start) and action.cause != IN_TURN:
+            return f"started on {nodes} ({action.cause})"
+        return f"started on {nodes}"
 
     def _line(self, now: float, name: str, text: str) -> str:
         return plain(f"{now - self.began:7.1f}s  {name:{self._width}}  {text}")

@@ -12,12 +12,22 @@ IN_TURN = "first in the queue"
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """Answered by `Started` and later `Ended`, or by `Ended` alone. The engine keeps the limit."""
+    """Answered by `Started` and later `Ended`, or by `Ended` alone. The engine keeps the limit.
+
+    To an engine that queues it is a request, and names nodes only for a service.
+    """
 
     attempt: Attempt
     cause: str
     eligible: float | None = field(default=None, compare=False)
     """Since when nothing but the cluster has held it back."""
+
+
+@dataclass(frozen=True, slots=True)
+class Began:
+    """An engine that queues has granted a `Start`, on these nodes. It needs no answer."""
+
+    attempt: Attempt
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,4 +90,4 @@ class Concluded:
     exit_code: int | None = None
 
 
-Action = Start | Stop | Solve | Plan | Send | Keep | Concluded
+Action = Start | Began | Stop | Solve | Plan | Send | Keep | Concluded

@@ -75,9 +75,34 @@ class Revised:
 
 @dataclass(frozen=True, slots=True)
 class Started:
-    """All members of an attempt run."""
+    """All members of an attempt run. An engine that queues says since when, and where."""
 
     attempt: int
+    at: float | None = None
+    queued: float | None = None
+    """When it joined the engine's queue."""
+    shares: tuple[tuple[str, int], ...] = ()
+
+    def open(self, asked: Record) -> Record:
+        assert self.at is not None
+        eligible = self.at if self.queued is None else min(self.queued, self.at)
+        return replace(
+            asked,
+            attempt=replace(asked.attempt, shares=self.shares or asked.attempt.shares),
+            state=State.RUNNING,
+            submit=min(asked.submit, eligible),
+            eligible=eligible,
+            start=self.at,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Delayed:
+    """An engine that queues has not started an attempt yet."""
+
+    attempt: int
+    name: str
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,12 +127,16 @@ class Ended:
     usage: Usage = field(default=Usage(), compare=False)
     at: float | None = None
     """The true time of an end that is reported late."""
+    ran: bool = True
+    """False if it never left the queue of an engine that has one."""
 
     def close(self, running: Record, now: float, *, last: bool) -> Record:
+        end = now if self.at is None else max(self.at, running.start or self.at)
         return replace(
             running,
             state=self.state,
-            end=now if self.at is None else max(self.at, running.start or self.at),
+            start=running.start if self.ran else None,
+            end=end if self.ran else None,
             exit_code=self.exit_code,
             reason=self.reason,
             log=self.log,
@@ -165,5 +194,5 @@ class Shutdown:
 Order = Cancelled | Held | Released | Reprioritized | Revised
 """What a user asks for work that was submitted. One for unknown work is ignored."""
 
-Report = Started | Ready | Ended | Proposed | Planned | Delivered | NodesDown
+Report = Started | Delayed | Ready | Ended | Proposed | Planned | Delivered | NodesDown
 Event = Submitted | Order | Report | NodesDrained | Shutdown

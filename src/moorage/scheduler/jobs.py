@@ -8,10 +8,10 @@ from itertools import repeat
 from moorage.model.attempt import Kind, Record, State
 from moorage.model.schedule import Objective
 from moorage.model.work import Job, Workflow
-from moorage.scheduler.actions import Keep, Start, Stop
+from moorage.scheduler.actions import Began, Keep, Start, Stop
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.cycles import Cycles
-from moorage.scheduler.events import Ended, Submitted
+from moorage.scheduler.events import Ended, Started, Submitted
 from moorage.scheduler.gate import Gate
 from moorage.scheduler.lobby import Lobby
 from moorage.scheduler.outbox import Outbox
@@ -36,6 +36,8 @@ class Jobs:
         self._lasting = lasting
         self.units: dict[str, Unit] = {}
         self.runs: dict[str, Run] = {}
+        self.handed_over: set[int] = set()
+        """The attempts that wait in the engine's own queue."""
         self._allocator = allocator
         self._gate = gate
         self._outbox = outbox
@@ -97,6 +99,25 @@ class Jobs:
             self._outbox.put(Start(attempt, cause, run.eligible))
             self._cycles.job_started(run.name, run.step.tags)
 
+    def hand_over(self) -> None:
+        """In place of `dispatch`. What the services leave no room for would wait there for ever."""
+        ready = [run for run in self.lobby.queued if self._allocator.can_hold(run.step)]
+        for run in sorted(ready, key=lambda run: (-run.work.priority, self.lobby.ticket_of(run))):
+            self._allocator.withdraw(run)
+            self.lobby.note_start(run)
+            attempt = run.attempt(self._outbox.attempt_id())
+            record = run.record(attempt, State.WAITING)
+            self._underway[attempt.id] = run.unit.running[run] = Underway(run, record)
+            self.handed_over.add(attempt.id)
+            self._outbox.put(Start(attempt, "ready", run.eligible))
+
+    def note_start(self, event: Started) -> None:
+        if event.attempt in self.handed_over:
+            self.handed_over.remove(event.attempt)
+            underway = self._underway[event.attempt]
+            underway.record = event.open(underway.record)
+            self._outbox.put(Began(underway.record.attempt))
+
     def stop_the_preempted(self) -> None:
         for job, for_whom in self._allocator.preemption.take_victims():
             run = self.runs[job.name]
@@ -110,7 +131,9 @@ class Jobs:
         del run.unit.running[run]
         self._plannable.pop(run, None)
         record = self._last_record(underway, event)
-        self._cycles.job_ended(self._allocator.finish(run, record, now), run.step.tags)
+        self.handed_over.discard(event.attempt)
+        if run in self._allocator.seats:
+            self._cycles.job_ended(self._allocator.finish(run, record, now), run.step.tags)
         self._outbox.put(Keep(record))
         run.count_attempt(record)
         self.workflows.ended(run, record.state, again=not record.last)
@@ -190,7 +213,8 @@ class Jobs:
     def _stop(self, underway: Underway, cause: str) -> None:
         if not underway.stop:
             self._outbox.put(Stop(underway.record.attempt.id, cause))
-            self._allocator.expect_end(underway.run, self._outbox.now)
+            if underway.run in self._allocator.seats:
+                self._allocator.expect_end(underway.run, self._outbox.now)
         underway.stop = cause
 
     def _last_record(self, underway: Underway, event: Ended) -> Record:

@@ -10,6 +10,7 @@ from moorage.model.work import Service
 from moorage.scheduler.actions import Action, Concluded
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import (
+    Delayed,
     Delivered,
     Ended,
     Event,
@@ -31,7 +32,7 @@ from moorage.scheduler.outbox import Outbox
 from moorage.scheduler.services import Services
 from moorage.scheduler.standing import Standing
 
-_KINDS = (Started, Ready, Delivered, Ended, Submitted, Proposed, Planned, Shutdown)
+_KINDS = (Delayed, Started, Ready, Delivered, Ended, Submitted, Proposed, Planned, Shutdown)
 _ORDER: dict[type, int] = {kind: place for place, kind in enumerate(_KINDS)}
 
 
@@ -46,18 +47,22 @@ class Scheduler:
         first_attempt: int = 1,
         recent: Iterable[Record] = (),
         forgets: bool = False,
+        engine_queues: bool = False,
     ) -> None:
         """Workflows are planned for the objective. Without one, the queue alone places them.
 
         `recent` has the attempts that ended under earlier schedulers, for fair share. One that
         `forgets` keeps nothing of work that has concluded, so no later `after` may name it.
+        If the `engine_queues`, it is handed each job and task as soon as that is ready.
         """
+        self.engine_queues = engine_queues
         self._allocator = allocator
         self._outbox = Outbox(first_attempt)
         ahead = Gate()
         self._gate = Gate(listener=ahead)
         self._names: set[str] = set()
         self._ids = count(1)
+        self._delays: dict[int, tuple[str, str]] = {}
         self._nodes_serial = 0
         self._closing: tuple[State, str] | None = None
         self.services = Services(allocator, self._gate, ahead, self._outbox, forgets=forgets)
@@ -122,6 +127,7 @@ class Scheduler:
     def reasons(self) -> Iterator[tuple[str, str]]:
         """All that waits, each with the reason."""
         yield from self.services.reasons()
+        yield from self._delays.values()
         yield from ((run.name, self._inquiry.brief(run)) for run in self.jobs.lobby)
 
     def standing(self, name: str) -> Standing | None:
@@ -183,9 +189,16 @@ class Scheduler:
 
     def _apply(self, event: Event) -> None:
         match event:
-            case Started() | Ready():
-                self.supervisor.note_up(event.attempt, probed=isinstance(event, Ready))
+            case Delayed():
+                self._delays[event.attempt] = (event.name, event.reason)
+            case Started():
+                self._delays.pop(event.attempt, None)
+                self.jobs.note_start(event)
+                self.supervisor.note_start(event)
+            case Ready():
+                self.supervisor.note_up(event.attempt, probed=True)
             case Ended():
+                self._delays.pop(event.attempt, None)
                 self.jobs.end(event)
                 self.supervisor.end(event)
             case Submitted():
@@ -220,7 +233,10 @@ class Scheduler:
     def _make_pass(self) -> None:
         self._gate.settle()
         self.services.advance()
-        self.jobs.dispatch()
+        if self.engine_queues:
+            self.jobs.hand_over()
+        else:
+            self.jobs.dispatch()
         # Last, so that the solver and the planner see the jobs that have just started.
         self.workflows.review()
         self.services.cycles.begin_if_needed()

@@ -48,7 +48,7 @@ class RunTenants:
             env=user.env if user else {},
             workdir=_plain_path(process.workdir),
             shared_folder=folder,
-            log_stem=f"{_file_name(attempt.name)}.{attempt.id}",
+            log_stem=f"{file_name(attempt.name)}.{attempt.id}",
         )
 
 
@@ -91,7 +91,7 @@ def _plain_path(path: Path) -> str:
     return os.path.realpath(path) if ".." in path.parts else str(path.absolute())
 
 
-def _file_name(name: str) -> str:
+def file_name(name: str) -> str:
     """Safe in a path and in a shell, but not unique: the attempt's id sees to that."""
     encoding = sys.getfilesystemencoding()
     plain = _NOT_PLAIN.sub("-", name).encode(encoding, "ignore").strip(b"-")

@@ -50,6 +50,9 @@ class ClusterBuilder:
         if renewed:
             self._former, self.nodes = self.nodes.named, self._nodes_of(upper)
             self._from_flag = False
+            if self._former and any(part.live for _, part in upper.parts):
+                cause = "The files' nodes, with their tags, are replaced by those of the engine."
+                reading.warnings.add(None, cause)
         for layer in layers:
             self._import_groups(layer)
             self._add_groups(layer)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 from moorage.model.attempt import State
-from moorage.scheduler.actions import Concluded, Keep, Start, Stop
+from moorage.scheduler.actions import Began, Concluded, Keep, Start, Stop
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.events import Ended
+from moorage.scheduler.events import Ended, Started
 from moorage.scheduler.gate import Gate
 from moorage.scheduler.outbox import Outbox
 from moorage.scheduler.serving.berths import Berths
@@ -85,6 +85,13 @@ class Supervisor:
         if down:
             self._berths.rebook(deployment)
 
+    def note_start(self, event: Started) -> None:
+        replica = self._underway.get(event.attempt)
+        if replica and replica.record and event.at is not None:
+            replica.record = event.open(replica.record)
+            self._outbox.put(Began(replica.record.attempt))
+        self.note_up(event.attempt, probed=False)
+
     def note_up(self, attempt: int, *, probed: bool) -> None:
         replica = self._underway.get(attempt)
         if replica is None:
@@ -151,7 +158,7 @@ class Supervisor:
         """See to what follows, and say how the attempt counts."""
         if ending := replica.deployment.ending:
             state = State.SUCCEEDED if ending.state is State.SUCCEEDED else State.CANCELLED
-            stopped = event.state is State.CANCELLED
+            stopped = event.state is State.CANCELLED and event.ran
             return replace(event, state=state, exit_code=None) if stopped else event
         if replica.leaving is not None:
             if not replica.dropped:
