@@ -107,9 +107,10 @@ def refuse_log(workload: Workload, verb: str) -> None:
 
 
 def refuse_outages(workload: Workload) -> None:
-    if workload.outages:
+    if workload.outages or workload.slowdowns:
+        what = "Outages" if workload.outages else "Slowdowns"
         remedy = "Keep them in a file of their own, for `moorage simulate`."
-        raise InputError.of("Outages can only be simulated.", remedy)
+        raise InputError.of(f"{what} can only be simulated.", remedy)
 
 
 def refuse_empty(workload: Workload, verb: str) -> None:

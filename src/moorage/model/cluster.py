@@ -1,5 +1,6 @@
 """Nodes, and the named sets that they form."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -48,6 +49,19 @@ class Outage:
     at: float
     duration: float | None = None
     """None if they never come back."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Slowdown:
+    """For simulated rings: factors on the speed of nodes, and on the bandwidth of links."""
+
+    nodes: tuple[str, ...] = ()
+    """A bandwidth is that of their own links."""
+    link: tuple[str, str] | None = None
+    at: float
+    until: float = math.inf
+    speed: float = 1.0
+    bandwidth: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,24 @@
 """An iterative program whose members talk to their two neighbors, and its plan."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from moorage.model.routing import Path
-from moorage.model.work import Step, Work
+from moorage.model.work import Process, Step, Work
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rebalance:
+    """A drift is how much longer an iteration takes than it would after a move: 0.05 is 5%."""
+
+    shares: float = 0.05
+    """The drift beyond which new shares are considered."""
+    ring: float = 0.25
+    """And that beyond which a new ring is."""
+    one_way: bool = False
+    """Whether the data for new shares can only go from each member to the next."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -17,6 +30,17 @@ class Ring(Work):
     exchange: float = 0.0
     """The bytes that a member sends to each neighbor after each iteration."""
     iterations: int = 1
+    data: float | None = None
+    """The bytes that all members hold together, each by its share."""
+    rebalance: Rebalance = Rebalance()
+
+
+@dataclass(frozen=True, slots=True)
+class RingProcess(Process):
+    """Of a ring that runs as a gang. It settles the ranks."""
+
+    shares: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """By node, in the order of the ranks."""
 
 
 @dataclass(frozen=True, slots=True)

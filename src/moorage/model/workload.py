@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from moorage.model.cluster import Cluster, Outage
+from moorage.model.cluster import Cluster, Outage, Slowdown
 from moorage.model.constraint import Constraint
 from moorage.model.errors import Complaint
 from moorage.model.history import History
@@ -38,6 +38,7 @@ class Workload:
     workflows: tuple[Workflow, ...] = ()
     rings: tuple[Ring, ...] = ()
     outages: tuple[Outage, ...] = ()
+    slowdowns: tuple[Slowdown, ...] = ()
     policy: Policy = field(default_factory=Policy)
     defaults: Mapping[str, float] = field(default_factory=dict, compare=False)
     """What `policy.defaults` gives. Loading has applied it to the work."""

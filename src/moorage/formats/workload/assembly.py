@@ -20,6 +20,7 @@ from moorage.formats.workload.json_syntax import parse_json
 from moorage.formats.workload.naming import Names, check_after
 from moorage.formats.workload.policy import PolicyBuilder
 from moorage.formats.workload.shape import check_shape
+from moorage.formats.workload.slowdowns import slowdown_of
 from moorage.formats.workload.work import WorkBuilder
 from moorage.formats.yarn import spec, yarnfile
 from moorage.formats.yarn.application import Application
@@ -93,6 +94,11 @@ def assemble(
             cluster.outage(*each, workload.cluster)
             for top, file in files
             for each in top.each("outages", file.outages)
+        ),
+        slowdowns=tuple(
+            slowdown_of(*each, cluster, workload.cluster)
+            for top, file in files
+            for each in top.each("slowdowns", file.slowdowns)
         ),
     )
 

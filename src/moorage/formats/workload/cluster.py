@@ -70,15 +70,20 @@ class ClusterBuilder:
         return Cluster(nodes, self._groups, self.partitions.named, network) if nodes else None
 
     def outage(self, place: Place, entry: schema.Outage, cluster: Cluster | None) -> Outage:
-        place /= "nodes"
+        return Outage(
+            self.nodes_in(place / "nodes", entry.nodes, cluster), entry.at, entry.duration
+        )
+
+    def nodes_in(self, place: Place, hosts: HostList, cluster: Cluster | None) -> tuple[str, ...]:
+        """Where a set may stand for its nodes."""
         try:
-            nodes = nodes_or_sets(self._spelled(place, entry.nodes), cluster or Cluster(()))
+            nodes = nodes_or_sets(self._spelled(place, hosts), cluster or Cluster(()))
         except BadValueError as error:
             if self._reading.knows_all("nodes", "groups"):
                 place.complain(error.predicate, error.remedy)
             nodes = ()
         self._member_count.take(len(nodes), place)
-        return Outage(nodes, entry.at, entry.duration)
+        return nodes
 
     def members(self, place: Place, hosts: HostList) -> tuple[str, ...]:
         """Each once, and without those that are replaced."""

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from enum import StrEnum
 from typing import Annotated, Any, TypeVar
 
@@ -197,6 +198,16 @@ def _ends(value: object) -> tuple[str, str]:
     return ends[0], ends[1]
 
 
+def _percentage(text: str, *, zero: bool) -> float:
+    """The sign is needed, since 2 could be meant as twice or as 2%."""
+    number, sign, rest = text.strip().partition("%")
+    if sign and not rest:
+        with suppress(BadValueError):
+            return quantities.weight(number.strip(), zero=zero) / 100
+    which = "is not a percentage" if zero else "is not a percentage above zero"
+    raise BadValueError.of(text, which, "Write it with its sign, like 25%.")
+
+
 def _switch(text: str) -> bool:
     if (said := text.strip().lower()) not in _SWITCH:
         raise BadValueError.of(text, "is neither true nor false", "Write true or false.")
@@ -227,6 +238,8 @@ Processes = Annotated[int, whole(1, limits.PROCESSES)]
 Iterations = Annotated[int, whole(1, limits.WHOLE)]
 Weight = Annotated[float, scalar(lambda text: quantities.weight(text, zero=True))]
 Factor = Annotated[float, scalar(lambda text: quantities.weight(text, zero=False))]
+Drift = Annotated[float, scalar(lambda text: _percentage(text, zero=True))]
+Portion = Annotated[float, scalar(lambda text: _percentage(text, zero=False))]
 
 Units = Annotated[int, scalar(quantities.thousandths)]
 Size = Annotated[int, scalar(quantities.size)]

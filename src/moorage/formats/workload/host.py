@@ -19,6 +19,7 @@ _REMEDIES = {
     "policy": "Leave it out here. The operator sets it with `moorage policy set`.",
     "rings": "Leave it out: a server takes no rings. Use `moorage run`.",
     "outages": "Leave it out: outages can only be simulated.",
+    "slowdowns": "Leave it out: slowdowns can only be simulated.",
 }
 _OF_THE_CLUSTER = "Leave it out here. It belongs in the files of `moorage serve`."
 

@@ -116,16 +116,33 @@ class Workflow(Work):
     tasks: list[Task | None] | None = None
 
 
+class Rebalance(Keyed):
+    shares: f.Drift | None = None
+    ring: f.Drift | None = None
+    one_way: f.Switch | None = None
+
+
 class Ring(Work, Step):
     work: f.Effort
     exchange: f.Size | None = None
     iterations: f.Iterations | None = None
+    data: f.Size | None = None
+    rebalance: Rebalance | None = None
 
 
 class Outage(Keyed):
     nodes: f.HostsOrSets
     at: f.Duration
     duration: f.Length | None = None
+
+
+class Slowdown(Keyed):
+    nodes: f.HostsOrSets | None = None
+    link: f.Ends | None = None
+    at: f.Duration
+    duration: f.Length | None = None
+    speed: f.Portion | None = None
+    bandwidth: f.Portion | None = None
 
 
 class File(Keyed):
@@ -140,5 +157,6 @@ class File(Keyed):
     workflows: list[Workflow | None] | None = None
     rings: list[Ring | None] | None = None
     outages: list[Outage | None] | None = None
+    slowdowns: list[Slowdown | None] | None = None
     policy: Policy | None = None
     for_editors: str | None = Field(None, alias="$schema")

@@ -15,7 +15,7 @@ from moorage.formats.workload.fields import given
 from moorage.formats.workload.naming import Allowance, Names, check_after
 from moorage.formats.workload.nodes import further_resources
 from moorage.model.resources import MILLI, Resources
-from moorage.model.ring import Ring
+from moorage.model.ring import Rebalance, Ring
 from moorage.model.wording import size, some
 from moorage.model.work import Command, Container, Job, Process, Service, Step, Task, Workflow
 
@@ -81,6 +81,8 @@ class WorkBuilder:
             work=entry.work,
             exchange=entry.exchange or 0,
             iterations=entry.iterations or 1,
+            data=entry.data,
+            rebalance=Rebalance(**given(entry.rebalance)),
             **self._shared(place, entry),
         )
 
