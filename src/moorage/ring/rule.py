@@ -23,23 +23,25 @@ class Patience:
     """How long a move must have looked worth making, before it is made. Times are iterations.
 
     The rule takes the present to last. Where a move is outdated before it has paid for itself,
-    that was wrong, and from then on a drift must last twice as long as that one did.
+    that was wrong, and from then on a drift must last twice as long as that one did, and as
+    long as that move would have taken to pay.
     """
 
-    def __init__(self, iterations: int = 0) -> None:
-        self._least = self._needed = iterations
+    def __init__(self) -> None:
+        self._needed = 0
         self._since: int | None = None
         self._moved_at = 0
-        self._paid_at: float | None = None
+        self._paid_at: int | None = None
 
     def due(self, now: int) -> int:
         """A move pays now. When to make it, if one does until then."""
         if self._since is None:
             self._since = now
             if self._paid_at is not None and now < self._paid_at:
-                self._needed = 2 * (self._needed + now - self._moved_at)
+                lasted = self._needed + now - self._moved_at
+                self._needed = max(2 * lasted, self._paid_at - self._moved_at)
             elif self._paid_at is not None and now - self._moved_at > 4 * self._needed:
-                self._needed = max(self._least, self._needed // 2)
+                self._needed //= 2
             self._paid_at = None
         return self._since + self._needed
 
