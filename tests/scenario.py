@@ -7,7 +7,16 @@ from moorage.model.policy import Policy
 from moorage.model.presets import with_preset
 from moorage.scheduler.actions import Keep, Solve, Start, Stop
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.events import Ended, NodesDown, Proposed, Ready, Shutdown, Started, Submitted
+from moorage.scheduler.events import (
+    Ended,
+    NodesDown,
+    Proposed,
+    Ready,
+    Refused,
+    Shutdown,
+    Started,
+    Submitted,
+)
 from moorage.scheduler.proposal import propose
 from moorage.scheduler.scheduler import Scheduler
 from moorage.search.budget import Budget
@@ -35,7 +44,7 @@ class Scenario:
     def tell(self, *events):
         self.watchdog.hear(events)
         for event in events:
-            if isinstance(event, Ended):
+            if isinstance(event, Ended | Refused):
                 self.running.pop(event.attempt, None)
                 self._ends.pop(event.attempt, None)
                 self.stopping.discard(event.attempt)
@@ -84,6 +93,10 @@ class Scenario:
 
     def end(self, name, state=State.SUCCEEDED):
         self.tell(Ended(self._attempt(name), state, int(state is not State.SUCCEEDED)))
+        self.confirm()
+
+    def refuse(self, name, *others):
+        self.tell(Refused(self._attempt(name)), *others)
         self.confirm()
 
     def ready(self, name):

@@ -12,6 +12,7 @@ from moorage.scheduler.events import (
     Held,
     NodesDown,
     NodesDrained,
+    Refused,
     Released,
     Submitted,
 )
@@ -34,6 +35,7 @@ class Watchdog:
         self.members = {}  # by the name of a job or a replica; a replica keeps its seat when down
         self.failed_services = set()
         self.tries = Counter()
+        self.refused = set()
         self.down = frozenset()
         self.closed_to_jobs = frozenset()
         self.held, self.called_off = set(), set()
@@ -53,10 +55,8 @@ class Watchdog:
                 self.closed_to_jobs = event.nodes
             elif isinstance(event, NodesDown):
                 self.down = event.nodes
-            elif isinstance(event, Ended):
-                attempt = self.alive.pop(event.attempt, None)
-                if attempt and attempt.kind is not Kind.SERVICE:
-                    del self.members[attempt.name]
+            elif isinstance(event, Ended | Refused) and event.attempt in self.alive:
+                self._end(self.alive.pop(event.attempt), refused=isinstance(event, Refused))
 
     def see(self, actions):
         # A replica that is down with its node may be placed again at any time.
@@ -66,9 +66,8 @@ class Watchdog:
         started = [action.attempt for action in actions if isinstance(action, Start)]
         for attempt in started:
             self._admit(attempt)
-        for name in {
-            a.name.split("/")[0] for a in started if a.kind is Kind.SERVICE and a.number == 1
-        }:
+        new = (a for a in started if a.number == 1 and a.name not in self.refused)
+        for name in {a.name.split("/")[0] for a in new if a.kind is Kind.SERVICE}:
             wanted = sum(container.count for container in self.work[name].containers)
             assert sum(key.startswith(f"{name}/") for key in self.members) == wanted, "in part"
         self._check_capacity()
@@ -76,6 +75,13 @@ class Watchdog:
 
     def everyone(self):
         return [member for members in self.members.values() for member in members]
+
+    def _end(self, attempt, refused):
+        if refused:
+            self.tries[attempt.name] -= 1
+            self.refused.add(attempt.name)
+        if refused or attempt.kind is not Kind.SERVICE:
+            del self.members[attempt.name]
 
     def _admit(self, attempt):
         assert attempt.id not in self.alive

@@ -47,7 +47,7 @@ class Loop:
         while self._engine.now() < until:
             self._turn(self._wait(until))
         while not scheduler.finished:
-            serving = linger and scheduler.supervisor.running
+            serving = linger and (scheduler.supervisor.running or scheduler.service_is_kept_out)
             over = scheduler.settled and not (serving or scheduler.closing)
             self._turn([Shutdown()] if over else self._wait())
         return self.records

@@ -47,6 +47,8 @@ class _Story:
     def lines(self, now: float, actions: Sequence[Action]) -> Iterator[tuple[str, str]]:
         """What these actions add, as text and style."""
         for action in actions:
+            if isinstance(action, Began) and not self.scheduler.engine_queues:
+                continue  # It was told when its nodes were chosen.
             if isinstance(action, Start | Began) and self._tells_all:
                 yield self._line(now, action.attempt.name, self._beginning(action)), ""
             elif isinstance(action, Keep):

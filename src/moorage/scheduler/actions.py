@@ -12,9 +12,9 @@ IN_TURN = "first in the queue"
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """Answered by `Started` and later `Ended`, or by `Ended` alone. The engine keeps the limit.
+    """Answered by `Started` and later `Ended`, or by `Ended` or `Refused` alone.
 
-    To an engine that queues it is a request, and names nodes only for a service.
+    The engine keeps the limit. To one that queues it is a request, with nodes only for a service.
     """
 
     attempt: Attempt

@@ -54,11 +54,17 @@ class Allocator:
         self._waiting_gangs: set[Queued] = set()
         self.down: frozenset[int] = frozenset()
         self.drained: frozenset[int] = frozenset()
+        self.barred: frozenset[int] = frozenset()
 
     @property
     def closed(self) -> frozenset[int]:
         """The nodes that take no new work."""
-        return self.down | self.drained
+        return self.down | self.drained | self.barred
+
+    def set_barred(self, nodes: frozenset[int]) -> None:
+        """By whoever else has a say in the cluster. What runs there stays."""
+        self.barred = nodes
+        self._floor_is_stale = True
 
     def set_drained(self, nodes: frozenset[int]) -> None:
         self.drained = nodes
@@ -147,7 +153,9 @@ class Allocator:
     def why_never(self, step: Step) -> str:
         """Why it does not."""
         too_large = shortage.too_large(step, self.services)
-        return too_large or shortage.crowded_out(step, self.services, self.down, self.drained)
+        return too_large or shortage.crowded_out(
+            step, self.services, self.down, self.drained, self.barred
+        )
 
     def refusal(self, step: Step, work: Work) -> str | None:
         """Why it could never run, whatever else ends."""

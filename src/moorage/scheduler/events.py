@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from moorage.model.attempt import Record, State, Usage
+from moorage.model.resources import Resources
 from moorage.model.schedule import WorkflowPlan
 from moorage.model.work import Service, Work
 from moorage.scheduler.proposal import Proposal
@@ -75,7 +76,7 @@ class Revised:
 
 @dataclass(frozen=True, slots=True)
 class Started:
-    """All members of an attempt run. An engine that queues says since when, and where."""
+    """All members of an attempt run. The engine may say since when and, if it queues, where."""
 
     attempt: int
     at: float | None = None
@@ -85,7 +86,8 @@ class Started:
 
     def open(self, asked: Record) -> Record:
         assert self.at is not None
-        eligible = self.at if self.queued is None else min(self.queued, self.at)
+        queued = asked.eligible if self.queued is None else self.queued
+        eligible = self.at if queued is None else min(queued, self.at)
         return replace(
             asked,
             attempt=replace(asked.attempt, shares=self.shares or asked.attempt.shares),
@@ -128,7 +130,7 @@ class Ended:
     at: float | None = None
     """The true time of an end that is reported late."""
     ran: bool = True
-    """False if it never left the queue of an engine that has one."""
+    """False if it never left the engine's own queue, or its container never started."""
 
     def close(self, running: Record, now: float, *, last: bool) -> Record:
         end = now if self.at is None else max(self.at, running.start or self.at)
@@ -143,6 +145,13 @@ class Ended:
             usage=self.usage,
             last=last,
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """In place of `Ended`: a node was taken by others first. It counts as no try."""
+
+    attempt: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,6 +194,20 @@ class NodesDrained:
 
 
 @dataclass(frozen=True, slots=True)
+class Crowded:
+    """All that others have done to a shared cluster. It moves and stops nothing of ours."""
+
+    loads: Mapping[str, Resources]
+    """What their work holds of each node."""
+    fixtures: Mapping[str, Resources] = field(default_factory=dict)
+    """What is held besides, for as long as the node lasts."""
+    full: frozenset[str] = frozenset()
+    """The nodes that take nothing more just now, and are worth waiting for."""
+    shut: frozenset[str] = frozenset()
+    """Those that are not for us."""
+
+
+@dataclass(frozen=True, slots=True)
 class Shutdown:
     """Start nothing more, and stop all that runs."""
 
@@ -194,5 +217,5 @@ class Shutdown:
 Order = Cancelled | Held | Released | Reprioritized | Revised
 """What a user asks for work that was submitted. One for unknown work is ignored."""
 
-Report = Started | Delayed | Ready | Ended | Proposed | Planned | Delivered | NodesDown
-Event = Submitted | Order | Report | NodesDrained | Shutdown
+Report = Started | Delayed | Ready | Ended | Refused | Proposed | Planned | Delivered | NodesDown
+Event = Submitted | Order | Report | NodesDrained | Crowded | Shutdown

@@ -112,10 +112,12 @@ class Jobs:
             self._outbox.put(Start(attempt, "ready", run.eligible))
 
     def note_start(self, event: Started) -> None:
+        underway = self._underway.get(event.attempt)
+        if underway is None or event.at is None:
+            return
+        underway.record = event.open(underway.record)
         if event.attempt in self.handed_over:
             self.handed_over.remove(event.attempt)
-            underway = self._underway[event.attempt]
-            underway.record = event.open(underway.record)
             self._outbox.put(Began(underway.record.attempt))
 
     def stop_the_preempted(self) -> None:
@@ -144,6 +146,20 @@ class Jobs:
         if run.kind is Kind.JOB and record.state in RETRIED:
             run.ticket = self.lobby.draw()
         self.lobby.admit(run, now)
+
+    def take_back(self, attempt: int) -> None:
+        """It keeps its place in the queue, and leaves no record."""
+        underway = self._underway.get(attempt)
+        if underway is None or underway.stop or self._closed:
+            self.end(Ended(attempt, State.CANCELLED))
+            return
+        run, now = self._underway.pop(attempt).run, self._outbox.now
+        del run.unit.running[run]
+        self._plannable.pop(run, None)
+        self._cycles.job_ended(self._allocator.finish(run, underway.record, now), run.step.tags)
+        run.tries -= 1
+        self.workflows.ended(run, State.LOST, again=True)
+        self.lobby.admit(run, now if run.eligible is None else run.eligible)
 
     def cancel(self, unit: Unit, reason: str) -> None:
         if unit.cancelled is None:

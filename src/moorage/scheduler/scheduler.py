@@ -1,7 +1,7 @@
 """Two schedulers around one allocator, as a function from events to actions."""
 
 from collections.abc import Iterable, Iterator
-from itertools import count
+from itertools import chain, count
 
 from moorage.model.attempt import Kind, Record, State
 from moorage.model.collector import collector_paused
@@ -9,7 +9,9 @@ from moorage.model.schedule import Objective
 from moorage.model.work import Service
 from moorage.scheduler.actions import Action, Concluded
 from moorage.scheduler.allocator import Allocator
+from moorage.scheduler.crowd import Crowd
 from moorage.scheduler.events import (
+    Crowded,
     Delayed,
     Delivered,
     Ended,
@@ -20,6 +22,7 @@ from moorage.scheduler.events import (
     Planned,
     Proposed,
     Ready,
+    Refused,
     Shutdown,
     Started,
     Submitted,
@@ -32,8 +35,10 @@ from moorage.scheduler.outbox import Outbox
 from moorage.scheduler.services import Services
 from moorage.scheduler.standing import Standing
 
-_KINDS = (Delayed, Started, Ready, Delivered, Ended, Submitted, Proposed, Planned, Shutdown)
+_NEWS = (Delayed, Started, Ready, Delivered, Ended, Refused)
+_KINDS = (*_NEWS, Submitted, Proposed, Planned, Shutdown)
 _ORDER: dict[type, int] = {kind: place for place, kind in enumerate(_KINDS)}
+_KEPT_OUT = "waits for other people's work to leave room for it"
 
 
 class Scheduler:
@@ -72,6 +77,7 @@ class Scheduler:
         )
         self.workflows = self.jobs.workflows
         self._inquiry = Inquiry(allocator, self._gate, self.jobs)
+        self._crowd = Crowd(allocator)
         self._forgets = forgets
         self._is_new = True
         for record in recent:
@@ -113,7 +119,14 @@ class Scheduler:
         """Whether every job that has not ended is stuck for good, unless new work arrives."""
         if self.jobs.running or not (self.services.cycles.idle and self.workflows.idle):
             return False
-        return not (self.jobs.waiting and self.supervisor.awaited)
+        if not self.jobs.waiting:
+            return True
+        return not (self.supervisor.awaited or self._job_is_kept_out() or self.service_is_kept_out)
+
+    @property
+    def service_is_kept_out(self) -> bool:
+        """Whether one would have a place if other people's work left."""
+        return any(map(self._crowd.keeps_out_service, self.services.without_a_place()))
 
     @property
     def closing(self) -> bool:
@@ -128,7 +141,9 @@ class Scheduler:
         """All that waits, each with the reason."""
         yield from self.services.reasons()
         yield from self._delays.values()
-        yield from ((run.name, self._inquiry.brief(run)) for run in self.jobs.lobby)
+        for run in self.jobs.lobby:
+            kept_out = run in self.jobs.lobby.queued and self._crowd.keeps_out_job(run.step)
+            yield run.name, _KEPT_OUT if kept_out else self._inquiry.brief(run)
 
     def standing(self, name: str) -> Standing | None:
         """Of a whole job, array, workflow or service. None once it has concluded."""
@@ -147,10 +162,20 @@ class Scheduler:
     def check_invariants(self) -> None:
         self._allocator.check_invariants()
 
+    def _job_is_kept_out(self) -> bool:
+        if not self._crowd:
+            return False
+        lobby = self.jobs.lobby
+        runs = chain(lobby.queued, filter(self.workflows.holds, lobby.gated))
+        return any(self._crowd.keeps_out_job(run.step) for run in runs)
+
     def _take_in(self, events: list[Event]) -> None:
         for event in events:
             if isinstance(event, NodesDown | NodesDrained):
                 self._change_nodes(event)
+            elif isinstance(event, Crowded):
+                self._crowd.update(event)
+                self.services.drain()
         if self._is_new:
             self._is_new = False
             self._restore([event for event in events if isinstance(event, Submitted)])
@@ -197,10 +222,8 @@ class Scheduler:
                 self.supervisor.note_start(event)
             case Ready():
                 self.supervisor.note_up(event.attempt, probed=True)
-            case Ended():
-                self._delays.pop(event.attempt, None)
-                self.jobs.end(event)
-                self.supervisor.end(event)
+            case Ended() | Refused():
+                self._end(event)
             case Submitted():
                 self._submit(event)
             case Proposed():
@@ -211,6 +234,14 @@ class Scheduler:
                 self.workflows.deliver(event.serial)
             case Shutdown():
                 self._shut_down(event.interrupted)
+
+    def _end(self, event: Ended | Refused) -> None:
+        self._delays.pop(event.attempt, None)
+        for owner in (self.jobs, self.supervisor):
+            if isinstance(event, Refused):
+                owner.take_back(event.attempt)
+            else:
+                owner.end(event)
 
     def _submit(self, event: Submitted, *, restored: bool = False) -> None:
         work = event.work

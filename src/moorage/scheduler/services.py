@@ -145,6 +145,10 @@ class Services:
         self.supervisor.restart_due()
         self.cycles.redeem_reservations()
 
+    def without_a_place(self) -> Iterator[Service]:
+        pending = self._launcher.pending.values()
+        return (each.service for each in pending if each.offered and each.layout is None)
+
     def skip_unplaced(self) -> None:
         self._launcher.skip_unplaced()
 
@@ -225,5 +229,15 @@ class Services:
             self._launcher.placed(name, named, cause)
             return
         for replica in self._berths.grant(name, named):
-            lost = "placed again, as its node was down"
+            lost = f"placed again, as its node {'refused it' if replica.refused else 'was down'}"
+            if replica.refused and not self._launcher.forgets:
+                self.placement[replica.deployment.name] = _layout_of(replica.deployment)
+            replica.refused = False
             self.supervisor.start(replica, cause if replica.on_trial else lost)
+
+
+def _layout_of(deployment: Deployment) -> NamedLayout:
+    nodes: dict[str, list[str]] = {}
+    for replica in deployment.replicas:
+        nodes.setdefault(replica.mold.container.name, []).append(replica.node)
+    return {container: tuple(each) for container, each in nodes.items()}

@@ -29,16 +29,22 @@ def lost_scope(step: Step, cluster: Cluster) -> str | None:
 
 
 def crowded_out(
-    step: Step, services: Ledger, down: Collection[int], drained: Collection[int] = ()
+    step: Step,
+    services: Ledger,
+    down: Collection[int],
+    drained: Collection[int] = (),
+    barred: Collection[int] = (),
 ) -> str:
     """Why a job that suits the cluster does not fit beside its services."""
     room = only_for(step, services.cluster, services.free).copy()
-    room[[*down, *drained]] = -1
-    states = ["up"] * bool(down) + ["not drained"] * bool(drained)
+    room[[*down, *drained, *barred]] = -1
+    states = ["up"] * bool(down) + ["not drained"] * bool(drained) + ["open to it"] * bool(barred)
     nodes = f" on the nodes that are {' and '.join(states)}" if states else " beside the services"
     where = _among(step) + nodes
     if (room[:, 0] < 0).all() and drained:
         return f"waits for a node: all{_among(step)} are drained" + " or down" * bool(down)
+    if (room[:, 0] < 0).all() and barred:
+        return f"waits for a node: all{_among(step)} are cordoned, tainted, not ready or full"
     if reason := _shortage(step, services.cluster, room, where):
         return reason
     if step.constraints and (reason := why_not(step, services, room)):

@@ -134,6 +134,8 @@ class Replica:
     """It came by a change. If it cannot be kept up, the change has failed, and not the service."""
     lost: bool = False
     """Whether its last attempt was."""
+    refused: bool = False
+    """Whether it looks for a place because others took its node."""
     leaving: str | None = None
     """Why it was told to stop, while the service goes on."""
     dropped: bool = False

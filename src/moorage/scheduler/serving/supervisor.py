@@ -123,6 +123,20 @@ class Supervisor:
         self.on_news(deployment)
         self._retire_if_stopped(deployment)
 
+    def take_back(self, attempt: int) -> None:
+        """Its replica is placed anew, and leaves no record."""
+        replica = self._underway.get(attempt)
+        if replica is None or replica.leaving is not None:
+            self.end(Ended(attempt, State.CANCELLED))
+            return
+        del self._underway[attempt]
+        deployment, replica.record, replica.ready = replica.deployment, None, False
+        deployment.alive -= 1
+        deployment.tries[replica.name] -= 1
+        deployment.not_ready.add(replica)
+        replica.refused = True
+        self._berths.displace([replica])
+
     def restart(self, replica: Replica, pause: float = 0.0) -> None:
         heapq.heappush(self._restarts, (self._outbox.now + pause, self._outbox.serial(), replica))
 
