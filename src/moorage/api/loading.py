@@ -14,13 +14,15 @@ def load(
     policy: str | None = None,
     columns: str | Sequence[str] | None = None,
     on: str | None = None,
+    context: str | None = None,
 ) -> Workload:
     """Read and merge workload files, job logs, task graphs and Slurm's configuration.
 
     `nodes`, such as `"4x8"`, and `policy`, such as `"fcfs"`, override what the files say.
     `columns`, such as `"JobID,Submit,Start,End,NCPUS"`, are those of sacct output with no header.
-    `on` names the engine of a later `run`, whose nodes then replace those of the files.
+    `on` names the engine of a later `run`, whose nodes then replace those of the files; on
+    Kubernetes, `context` names the cluster.
     Raises `InputError` with all that is wrong.
     """
-    live = None if on is None else venue_named(on).own_cluster()
+    live = None if on is None else venue_named(on, context=context).own_cluster()
     return loading.scenarios(paths, (), nodes=nodes, preset=policy, columns=columns, live=live)[0]

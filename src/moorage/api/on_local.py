@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from moorage.api import inputs
+from moorage.api.runnables import stray_images
 from moorage.api.venues import Occasion
 from moorage.engines.local import accounts, gpus
 from moorage.engines.local.engine import LocalEngine
@@ -20,7 +21,7 @@ class Venue:
         return None
 
     def admit(self, workload: Workload) -> Workload:
-        inputs.refuse(_other_users(workload))
+        inputs.refuse([*stray_images(workload), *_other_users(workload)])
         return workload
 
     @contextmanager

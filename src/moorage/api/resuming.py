@@ -147,7 +147,8 @@ def _fingerprint(step: Step, work: Work, upstream: _Source) -> Fingerprint:
 def _aspects(process: Process | None) -> dict[str, object]:
     assert process is not None
     folder = str(process.workdir)
-    return {"command": process.command, "environment": sorted(process.env), "folder": folder}
+    command = [process.image, process.command] if process.image else process.command
+    return {"command": command, "environment": sorted(process.env), "folder": folder}
 
 
 def _digest(value: object) -> str:

@@ -16,6 +16,7 @@ from moorage.api.outcomes import outcome_of_run, with_verdicts
 from moorage.api.recording import history_of
 from moorage.api.resuming import Review, without
 from moorage.api.rings import refuse_rings
+from moorage.api.runnables import runnables_of
 from moorage.api.runtimes import with_earlier_runtimes
 from moorage.api.venues import Occasion, on_own_nodes, venue_named
 from moorage.engines.local import accounts
@@ -41,6 +42,8 @@ def run(
     workload: Workload,
     *,
     on: str = "local",
+    context: str | None = None,
+    namespace: str | None = None,
     logs: str | os.PathLike[str] | None = None,
     progress: bool = False,
     resume: bool = False,
@@ -56,9 +59,9 @@ def run(
     Output goes to the folder `logs`, by default a new one under `moorage-logs`. With `progress`,
     warnings and events are shown on standard error. Ctrl-C stops everything, and gives an
     outcome that is `interrupted`. With `resume`, what succeeded in an earlier run and has not
-    changed is skipped.
+    changed is skipped. `context` and `namespace` are as in kubectl.
     """
-    venue = venue_named(on)
+    venue = venue_named(on, context=context, namespace=namespace)
     workload = accounts.with_own_name(with_earlier_runtimes(on_own_nodes(workload, venue)))
     _check(workload, placer, planner)
     workload = venue.admit(workload)
@@ -137,13 +140,8 @@ def _check(workload: Workload, placer: str, planner: str) -> None:
 
 def missing_commands(workload: Workload) -> Iterator[Complaint]:
     remedy = "Give it one, or try the workload with `moorage simulate`."
-    for service in workload.services:
-        for container in service.containers:
-            if container.process is None:
-                what = f'service "{service.name}", container "{container.name}"'
-                yield Complaint(container.origin, f"{what} has no command to run.", remedy)
-    for what, step, origin in inputs.steps_of(workload):
-        if step.process is None:
+    for what, runnable, origin in runnables_of(workload):
+        if runnable.process is None:
             yield Complaint(origin, f"{what} has no command to run.", remedy)
 
 

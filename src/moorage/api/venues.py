@@ -15,7 +15,7 @@ from moorage.model.resumption import Fingerprint
 from moorage.model.schedule import Objective
 from moorage.model.workload import Workload
 
-_OPTIONS: Mapping[str, tuple[str, ...]] = {"local": ()}
+_OPTIONS: Mapping[str, tuple[str, ...]] = {"local": (), "kubernetes": ("context", "namespace")}
 """What each engine's class `Venue` takes. Its module `on_NAME` is imported when it is chosen."""
 
 

@@ -110,3 +110,4 @@ Window = Annotated[
     str | None, Parameter(help="The time over which the score's terms are taken; `1d` by default.")
 ]
 Patience = Annotated[str | None, Parameter(help="The wait that scores a half; `1h` by default.")]
+Context = Annotated[str | None, Parameter(help="On Kubernetes: the kubeconfig's context.")]

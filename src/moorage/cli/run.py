@@ -8,7 +8,11 @@ from cyclopts import Parameter
 from moorage.cli import options
 from moorage.cli.status import Status
 
-On = Annotated[Literal["local"], Parameter(help="The engine.")]
+On = Annotated[Literal["local", "kubernetes"], Parameter(help="The engine.")]
+Namespace = Annotated[
+    str | None,
+    Parameter(alias="-n", help="On Kubernetes: where pods go; by default as the context says."),
+]
 Logs = Annotated[
     Path | None,
     Parameter(help="The folder for the work's output; by default a new one in `moorage-logs`."),
@@ -26,6 +30,8 @@ def run(
     logs: Logs = None,
     resume: Resume = False,
     on: On = "local",
+    context: options.Context = None,
+    namespace: Namespace = None,
     nodes: options.Nodes = None,
     policy: options.Policy = None,
     placer: options.Placer = "search",
@@ -43,10 +49,13 @@ def run(
     from moorage.cli import io
 
     outputs, seconds = io.Outputs(json, report, history), io.search_seconds(search_time)
-    workload = io.read(files, outputs, nodes, policy, live=venues.venue_named(on).own_cluster())
+    venue = venues.venue_named(on, context=context, namespace=namespace)
+    workload = io.read(files, outputs, nodes, policy, live=venue.own_cluster())
     outcome = running.run(
         workload,
         on=on,
+        context=context,
+        namespace=namespace,
         logs=logs,
         progress=True,
         resume=resume,

@@ -36,7 +36,6 @@ On = Annotated[
 Steer = Annotated[
     bool, Parameter(help="On Slurm: order the waiting jobs by the policy.", show_default=False)
 ]
-Context = Annotated[str | None, Parameter(help="On Kubernetes: the kubeconfig's context.")]
 Listen = Annotated[
     str | None,
     Parameter(
@@ -56,7 +55,7 @@ def serve(
     autopilot: Autopilot = False,
     on: On = "local",
     steer: Steer = False,
-    context: Context = None,
+    context: options.Context = None,
     listen: Listen = None,
     dry_run: DryRun = False,
     nodes: options.Nodes = None,

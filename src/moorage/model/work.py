@@ -21,12 +21,15 @@ class Process:
     """What a real engine runs. A simulation needs none."""
 
     command: Command
+    """Empty for the image's own."""
     workdir: Path
+    """With an image it is a folder in that, as it was written; `.` is the image's own."""
     env: tuple[tuple[str, str], ...] = ()
     ready: Command | None = None
     """For a service's container: succeeds once the container can be used."""
     most_processes: int | None = None
     """At one time, counting threads."""
+    image: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from moorage.api import inputs
+from moorage.api.runnables import stray_images
 from moorage.api.running import missing_commands
 from moorage.engines.local import accounts
 from moorage.formats import limits
@@ -54,7 +55,7 @@ def read_submission(body: Body, caller: Caller, host: Host, policy: Policy) -> S
         workload = _of_command(body, caller, host, policy)
     inputs.refuse_empty(workload, "submit")
     if not body.get("dry_run", bool):
-        inputs.refuse(missing_commands(workload))
+        inputs.refuse([*missing_commands(workload), *stray_images(workload)])
     inputs.refuse(_only_for_a_run(workload))
     if not caller.operator:
         inputs.refuse(_unbounded(workload, host))

@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 from urllib.parse import urlencode
@@ -153,6 +154,11 @@ class Api:
             if response.status >= 300:
                 raise _refusal(response)
         return response
+
+
+def micro_time() -> str:
+    """The API server wants all six decimals, even if they are zero."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def decoded(text: bytes) -> Raw:

@@ -1,6 +1,6 @@
 """An attempt as the keeper needs it: its environment, limits, user and logs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,7 +63,7 @@ def order_for(
         id=attempt.id,
         command=list(process.command),
         workdir=setting.workdir,
-        env={**setting.env, **dict(process.env), **ours, **_variables(attempt, nodes)},
+        env={**setting.env, **dict(process.env), **ours, **variables_of(attempt, nodes)},
         members=members,
         log_stem=setting.log_stem,
         ready=list(process.ready) if process.ready else None,
@@ -77,7 +77,7 @@ def order_for(
     )
 
 
-def _variables(attempt: Attempt, nodes: list[str]) -> dict[str, str]:
+def variables_of(attempt: Attempt, nodes: Sequence[str]) -> dict[str, str]:
     env = {
         "MOORAGE_NAME": attempt.name,
         "MOORAGE_ID": str(attempt.work_id),

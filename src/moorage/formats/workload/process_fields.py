@@ -1,5 +1,6 @@
 """The kinds of value that a process is given: its command, its environment and its folder."""
 
+import re
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated
@@ -39,6 +40,13 @@ def folder(text: str) -> Path:
         raise BadValueError.of(text, "is in nobody's home", "Write the whole path.") from None
 
 
+def _image(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", text):
+        raise BadValueError.of(text, "is not the name of an image", "Write one like python:3.13.")
+    return text
+
+
 Command = Annotated[work.Command, several(_command)]
 Environment = dict[Annotated[str, scalar(_variable)], Annotated[str, scalar(for_process)]]
 Folder = Annotated[Path, scalar(folder)]
+Image = Annotated[str, scalar(_image)]

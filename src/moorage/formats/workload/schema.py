@@ -10,7 +10,7 @@ from moorage.formats.workload import fields as f
 from moorage.formats.workload.fields import Keyed as Keyed
 from moorage.formats.workload.policy_schema import Defaults as Defaults
 from moorage.formats.workload.policy_schema import Policy
-from moorage.formats.workload.process_fields import Command, Environment, Folder
+from moorage.formats.workload.process_fields import Command, Environment, Folder, Image
 
 
 class Node(Keyed):
@@ -62,6 +62,7 @@ class Surroundings(Keyed):
     name: f.Name
     env: Environment | None = None
     workdir: Folder | None = None
+    image: Image | None = None
 
 
 class Runnable(Surroundings):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 from typing import Any, TypeVar
 
 from moorage.formats import limits
@@ -199,15 +200,17 @@ class WorkBuilder:
     def _process(
         self, place: Place, entry: schema.Runnable, owner: schema.Work, ready: Command | None = None
     ) -> Process | None:
-        if entry.command is None:
+        image, workdir = entry.image or owner.image or "", entry.workdir or owner.workdir
+        if entry.command is None and not image:
             return None
-        folder, workdir = place.document.source.folder, entry.workdir or owner.workdir
+        folder = Path() if image else place.document.source.folder
         return Process(
-            command=entry.command,
+            command=entry.command or (),
             workdir=folder / workdir if workdir else folder,
             env=tuple(((owner.env or {}) | (entry.env or {})).items()),
             ready=ready,
             most_processes=entry.processes or self._defaults.processes,
+            image=image,
         )
 
     def _array(self, place: Place, entry: schema.Job) -> tuple[int, ...] | None:

@@ -9,9 +9,8 @@ from contextlib import suppress
 from http import HTTPStatus
 from typing import Self
 
-from moorage.engines.kubernetes.api import Api, ApiError
+from moorage.engines.kubernetes.api import Api, ApiError, micro_time
 from moorage.engines.kubernetes.scheduler.settings import NAME, Settings
-from moorage.engines.kubernetes.scheduler.writes import micro_time
 from moorage.formats.kubernetes.shape import Raw
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from http import HTTPStatus
 
-from moorage.engines.kubernetes.api import Api, ApiError, Backoff
+from moorage.engines.kubernetes.api import Api, ApiError, Backoff, micro_time
 from moorage.engines.kubernetes.scheduler.mirror import Record
 from moorage.engines.kubernetes.scheduler.settings import NAME
 from moorage.engines.kubernetes.scheduler.sources import path_to
@@ -98,11 +98,6 @@ class Writes:
                 if error.status != HTTPStatus.TOO_MANY_REQUESTS or not left:
                     raise
                 time.sleep(backoff.after(error))
-
-
-def micro_time() -> str:
-    """The API server wants all six decimals, even if they are zero."""
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def _now() -> str:

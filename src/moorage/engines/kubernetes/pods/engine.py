@@ -1,0 +1,225 @@
+"""The engine that runs work as pods. One thread decides and asks; others only listen and copy."""
+
+import resource
+from collections import deque
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Self
+
+from moorage.engines.kubernetes.api import Api, ApiError, Backoff
+from moorage.engines.kubernetes.pods.launch import Launch, Member, OverQuotaError, Site
+from moorage.engines.kubernetes.pods.manifest import Manifests
+from moorage.engines.kubernetes.pods.neighborhood import Neighborhood
+from moorage.engines.kubernetes.pods.tenure import Tenure
+from moorage.engines.kubernetes.watch import Change, Contact, Watch
+from moorage.engines.local.clock import Clock
+from moorage.engines.local.folder import LogFolder
+from moorage.engines.local.keeper.logs import Logs
+from moorage.model.attempt import Attempt
+from moorage.model.cluster import Cluster
+from moorage.scheduler.actions import Send
+from moorage.scheduler.events import Crowded, Delivered, Event, Refused
+
+NODES, PODS = "/api/v1/nodes", "/api/v1/pods"
+
+_TICK = 0.1
+_REPORTS = 1.0
+"""The seconds between two on what others do, each of which may cost a new placement."""
+_QUOTA_PAUSE = 2.0
+_MOST_WARNINGS = 20
+
+
+class PodEngine:
+    """A context manager. Leaving it deletes all that the run has made."""
+
+    vcores_are_real = True
+
+    def __init__(
+        self,
+        api: Api,
+        namespace: str,
+        cluster: Cluster,
+        logs: Path,
+        warn: Callable[[str], None],
+        *,
+        strict_cpu: bool = False,
+        gangs: bool = False,
+    ) -> None:
+        self._api, self._namespace, self._folder, self._show = api, namespace, logs, warn
+        self._gangs, self._warned = gangs, set[str]()
+        self._tenure = Tenure(api, namespace, warn)
+        self._manifests = Manifests(self._tenure.run, strict_cpu)
+        self._neighborhood, self._clock, self._backoff = Neighborhood(cluster), Clock(), Backoff()
+        self._inbox: SimpleQueue[tuple[str, Change | Contact] | None] = SimpleQueue()
+        self._events: deque[Event] = deque()
+        self._contacts: dict[str, Contact] = {}
+        self._started: set[int] = set()
+        self._launches: dict[int, Launch] = {}
+        self._members: dict[str, tuple[Launch, Member]] = {}
+        self._over_quota: dict[Hashable, float] = {}
+        """For each shape of attempt, when to ask again."""
+        self._crowd = Crowded({})
+        self._next_report = self._next_request = 0.0
+        self._hurry = False
+
+    def __enter__(self) -> Self:
+        _allow_a_connection_for_each_pod()
+        with ExitStack() as stack:
+            stack.enter_context(self._tenure)
+            if self._gangs:
+                self._tenure.name_pods()
+            for path in (NODES, PODS):
+                stack.enter_context(Watch(self._api, path, partial(self._queue, path)))
+            self._catch_up()
+            folder = LogFolder(self._folder)
+            stack.callback(folder.close)
+            self._site = self._site_with(Logs(folder.descriptor, private=False))
+            self._leave = stack.pop_all().close
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for _launch, member in self._members.values():
+            if member.follower:
+                member.follower.abandon()
+        self._leave()
+
+    def now(self) -> float:
+        return self._clock.now()
+
+    def start(self, attempt: Attempt) -> None:
+        if attempt.id not in self._started:
+            self._started.add(attempt.id)
+            launch = self._launches[attempt.id] = Launch(attempt, self._site)
+            self._members |= {self._key(member): (launch, member) for member in launch.members}
+
+    def stop(self, attempt: int) -> None:
+        if launch := self._launches.get(attempt):
+            launch.stop(self.now())
+
+    def send(self, transfer: Send) -> None:
+        """Pods share no files, so tasks pass their data through a store of their own."""
+        self.post(Delivered(transfer.serial))
+
+    def hurry(self) -> None:
+        """Wait for no pod to go. Safe in a signal handler."""
+        self._hurry = True
+        self._inbox.put(None)
+
+    def post(self, event: Event) -> None:
+        self._events.append(event)
+        self._inbox.put(None)
+
+    def wait(self, until: float | None) -> list[Event]:
+        timeout = 0.0
+        while True:
+            self._listen(timeout)
+            self._advance()
+            self._report()
+            now = self.now()
+            if self._events or (until is not None and now >= until):
+                return [self._events.popleft() for _ in range(len(self._events))]
+            timeout = _TICK if until is None else min(_TICK, until - now)
+
+    def _site_with(self, logs: Logs) -> Site:
+        return Site(
+            api=self._api,
+            pods=self._tenure.pods,
+            manifests=self._manifests,
+            neighborhood=self._neighborhood,
+            folder=self._folder,
+            logs=logs,
+            post=self._events.append,
+            warn=self._warn,
+        )
+
+    def _queue(self, path: str, news: Change | Contact) -> None:
+        self._inbox.put((path, news))
+
+    def _catch_up(self) -> None:
+        while not (len(self._contacts) == 2 and all(c.current for c in self._contacts.values())):
+            self._listen(_TICK)
+            for contact in self._contacts.values():
+                if contact.error and not contact.error.retry_after:
+                    raise contact.error
+
+    def _listen(self, timeout: float) -> None:
+        with suppress(Empty):
+            first = self._inbox.get(timeout=timeout)
+            for item in [first, *(self._inbox.get() for _ in range(self._inbox.qsize()))]:
+                if item:
+                    self._hear(*item)
+
+    def _hear(self, path: str, news: Change | Contact) -> None:
+        if isinstance(news, Contact):
+            self._contacts[path] = news
+            if news.error and self._started:
+                self._warn(f"the run waits for the cluster. {news.error}")
+        elif path == NODES:
+            self._neighborhood.hear_of_node(news)
+        else:
+            self._neighborhood.hear_of_pod(news)
+            if news.key in self._members:
+                launch, member = self._members[news.key]
+                launch.hear(member, news, self.now())
+
+    def _advance(self) -> None:
+        """Ends come first, and a long row of creations is broken off so that they are heard."""
+        if self.now() < self._next_request and not self._hurry:
+            return
+        try:
+            for launch in list(self._launches.values()):
+                if outcome := launch.advance(self.now(), hurry=self._hurry):
+                    self._conclude(launch, outcome)
+            deadline = self.now() + 5 * _TICK
+            for launch in self._launches.values():
+                if launch.needs_pods and self.now() < deadline:
+                    self._create(launch)
+            self._backoff = Backoff()
+        except ApiError as error:
+            self._next_request = self.now() + self._backoff.after(error)
+            self._warn(f"the run waits for the cluster. {error}")
+
+    def _create(self, launch: Launch) -> None:
+        shape, now = (launch.attempt.request, launch.attempt.count), self.now()
+        if now >= self._over_quota.get(shape, 0.0):
+            try:
+                launch.create(now)
+            except OverQuotaError as refusal:
+                self._over_quota[shape] = now + _QUOTA_PAUSE
+                self._warn(f"pods wait for the namespace's quota ({refusal}).")
+
+    def _conclude(self, launch: Launch, outcome: Event) -> None:
+        """A pod that lingers counts as someone else's from here on."""
+        del self._launches[launch.attempt.id]
+        for member in launch.members:
+            del self._members[self._key(member)]
+            self._neighborhood.recount(member.node)
+        self._over_quota.clear()
+        self._events.append(outcome)
+        if isinstance(outcome, Refused):
+            self._next_report = 0.0
+
+    def _report(self) -> None:
+        if (now := self.now()) >= self._next_report:
+            self._next_report = now + _REPORTS
+            if (crowd := self._neighborhood.report(now, self._members)) != self._crowd:
+                self._crowd = crowd
+                self._events.append(crowd)
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(text)
+            self._show(text)
+
+    def _key(self, member: Member) -> str:
+        return f"{self._namespace}/{member.name}"
+
+
+def _allow_a_connection_for_each_pod() -> None:
+    """Each running pod's log takes one, and the usual soft limit is 1,024 files."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))

@@ -1,0 +1,269 @@
+"""The pods of one attempt, from their creation until they have gone. Most attempts have one."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from http import HTTPStatus
+from math import inf
+from pathlib import Path
+
+from moorage.engines.kubernetes.api import Api, ApiError
+from moorage.engines.kubernetes.pods import quota
+from moorage.engines.kubernetes.pods.logs import Follower, note
+from moorage.engines.kubernetes.pods.manifest import Manifests
+from moorage.engines.kubernetes.pods.neighborhood import Neighborhood
+from moorage.engines.kubernetes.pods.status import CANNOT_RUN, DELETED, End, Status, status_of
+from moorage.engines.kubernetes.watch import Change
+from moorage.engines.local.keeper.logs import Logs
+from moorage.engines.local.tenants import file_name
+from moorage.formats.kubernetes.shape import Raw
+from moorage.model.attempt import Attempt, State
+from moorage.model.wording import duration
+from moorage.scheduler.events import Ended, Event, Ready, Refused, Started
+
+TROUBLE_PATIENCE = 45.0
+"""For an image that cannot be pulled, in which the kubelet tries three times."""
+PATIENCE = 60.0
+"""For a pod to start before a warning, and to go when it is deleted."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """What all launches of a run share."""
+
+    api: Api
+    pods: str
+    """The path of the namespace's pods."""
+    manifests: Manifests
+    neighborhood: Neighborhood
+    folder: Path
+    logs: Logs
+    post: Callable[[Event], None]
+    warn: Callable[[str], None]
+
+
+@dataclass(eq=False)
+class Member:
+    rank: int
+    node: str
+    name: str
+    asked: bool = False
+    """Whether its pod may exist."""
+    uid: str = ""
+    gated: bool = False
+    status: Status = field(default_factory=Status)
+    troubled_since: float = inf
+    log: Path | None = None
+    follower: Follower | None = None
+
+
+class OverQuotaError(Exception):
+    """No pod of the attempt exists, and it may be tried again."""
+
+
+class Launch:
+    def __init__(self, attempt: Attempt, site: Site) -> None:
+        self.attempt, self._site = attempt, site
+        self.members = [
+            Member(rank, node, site.manifests.name(attempt, rank))
+            for rank, node in enumerate(attempt.member_nodes)
+        ]
+        self._end: End | None = None
+        """Set by the first cause of the end."""
+        self._culprit = self.members[0]
+        self._refused = False
+        self._created = self._began = self._ended = inf
+        self._told: set[type] = set()
+
+    @property
+    def needs_pods(self) -> bool:
+        return self._end is None and self._created == inf
+
+    def create(self, now: float) -> None:
+        """A gang's pods wait at a gate until all exist, so a quota cannot let in half of it."""
+        try:
+            for member in self.members:
+                if not member.uid:
+                    self._create(member, now)
+            for member in self.members:
+                if member.gated:
+                    ungated = {"spec": {"schedulingGates": None}}
+                    self._site.api.request("PATCH", self._path(member), ungated)
+                    member.gated = False
+            self._created = now
+        except ApiError as error:
+            self._answer(error, now)
+
+    def hear(self, member: Member, change: Change, now: float) -> None:
+        if not member.uid or (change.raw and change.raw["metadata"]["uid"] != member.uid):
+            return
+        status = status_of(change.raw) if change.raw else member.status
+        if change.gone:
+            status = replace(status, over=True, released=True, end=status.end or DELETED)
+        if member.status.over:
+            member.status = replace(member.status, released=status.released)
+            return
+        member.status = status
+        member.troubled_since = min(member.troubled_since, now) if status.trouble else inf
+        if status.began and not member.follower:
+            self._began = min(self._began, now)
+            self._site.neighborhood.trust(member.node, now)
+            member.follower = Follower(self._site.api, self._path(member), self._log_of(member))
+        self._judge(member, now)
+
+    def stop(self, now: float) -> None:
+        self._decide(End(State.CANCELLED, None, "stopped"), self.members[0], now)
+
+    def advance(self, now: float, *, hurry: bool) -> Ended | Refused | None:
+        """Gives the outcome once all is over. Raises `ApiError` if it is to be called again."""
+        if self._end is None:
+            self._check_clocks(now)
+        if self._end is None:
+            return None
+        overdue = hurry or now > self._ended + PATIENCE
+        over = [self._wind_up(member, overdue=overdue, hurry=hurry) for member in self.members]
+        if not all(over):
+            return None
+        return Refused(self.attempt.id) if self._refused else self._outcome(self._end)
+
+    def _create(self, member: Member, now: float) -> None:
+        api, member.asked = self._site.api, True
+        pod = self._site.manifests.pod(self.attempt, member.rank)
+        try:
+            made = api.request("POST", self._site.pods, pod)
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                member.asked = error.passing
+                raise
+            made = self._made_before(member, error)
+        member.uid, member.gated = made["metadata"]["uid"], "schedulingGates" in pod["spec"]
+        self.hear(member, Change(member.name, made), now)
+
+    def _made_before(self, member: Member, conflict: ApiError) -> Raw:
+        """By a request whose answer was lost."""
+        if "already exists" not in str(conflict):  # Two creations raced for the quota's count.
+            raise ApiError(HTTPStatus.TOO_MANY_REQUESTS, str(conflict))
+        return self._site.api.request("GET", self._path(member))
+
+    def _answer(self, error: ApiError, now: float) -> None:
+        if error.passing or error.status == HTTPStatus.UNAUTHORIZED:
+            raise error
+        if quota.is_worth_waiting(error, len(self.members)):
+            for member in self.members:
+                self._delete(member)
+                member.uid = ""
+            raise OverQuotaError(str(error).partition("forbidden: ")[2])
+        self._decide(End(State.FAILED, CANNOT_RUN, f"was refused a pod. {error}"), None, now)
+
+    def _judge(self, member: Member, now: float) -> None:
+        status = member.status
+        if self._end is not None:
+            return
+        if status.refusal:
+            self._refused = True
+            self._decide(End(State.CANCELLED), member, now)
+            self._site.neighborhood.shun(member.node, now)
+            self._site.warn(
+                f"{member.node} refused a pod, which is placed anew ({status.refusal})."
+            )
+            return
+        if status.trouble and not status.end:
+            self._site.warn(f"a pod cannot start yet ({status.trouble}).")
+        if all(each.status.began for each in self.members):
+            self._tell(Started(self.attempt.id, at=self._began))
+        if status.ready and self.attempt.process and self.attempt.process.ready:
+            self._tell(Ready(self.attempt.id))
+        if status.end and status.end.state is not State.SUCCEEDED:
+            self._decide(status.end, member, now)
+        elif status.end and all(each.status.end for each in self.members):
+            self._decide(status.end, None, now)
+
+    def _check_clocks(self, now: float) -> None:
+        limit = self.attempt.time_limit
+        for member in (each for each in self.members if not each.status.over):
+            status = member.status
+            if status.bound and not self._site.neighborhood.has(member.node):
+                self._decide(End(State.LOST, None, f"lost its node, {member.node}"), member, now)
+            elif limit is not None and now >= self._began + limit:
+                reason = f"reached its time limit of {duration(limit)}"
+                self._decide(End(State.TIMED_OUT, None, reason), None, now)
+            elif now >= member.troubled_since + TROUBLE_PATIENCE:
+                reason = f"could not start ({status.trouble})"
+                self._decide(End(State.FAILED, CANNOT_RUN, reason), member, now)
+            elif not status.began and now >= self._created + PATIENCE:
+                self._look_into(member, now)
+
+    def _look_into(self, member: Member, now: float) -> None:
+        """A watch that lists anew never tells of a pod that came and went meanwhile."""
+        self._created = now
+        try:
+            self._site.api.request("GET", self._path(member))
+            self._site.warn(f"a pod is slow to start; see `kubectl describe pod {member.name}`.")
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                self.hear(member, Change(member.name, {}, gone=True), now)
+
+    def _decide(self, end: End, member: Member | None, now: float) -> None:
+        if self._end is None:
+            blamed = member and len(self.members) > 1 and end.state is not State.CANCELLED
+            who = f"rank {member.rank} " if member and blamed else ""
+            self._end, self._ended = replace(end, reason=who + end.reason), now
+            self._culprit = member or self._culprit
+
+    def _wind_up(self, member: Member, *, overdue: bool, hurry: bool) -> bool:
+        """Whether its room is free. A pod that has ended is deleted once its output is copied."""
+        follower, status = member.follower, member.status
+        if status.over and follower and not (hurry or follower.finish()):
+            return False
+        lingers = member.uid and not status.released
+        if lingers and not overdue and self._site.neighborhood.answers(member.node):
+            self._delete(member)
+            return False
+        if follower:
+            follower.abandon()
+        try:
+            self._delete(member, grace=1 if hurry else None)
+        except ApiError:
+            if not overdue:  # After that, it is left to the end of the run.
+                raise
+        return True
+
+    def _delete(self, member: Member, grace: int | None = None) -> None:
+        if member.asked or (grace and member.uid and not member.status.over):
+            query = {"gracePeriodSeconds": grace} if grace else None
+            try:
+                self._site.api.request("DELETE", self._path(member), query=query)
+            except ApiError as error:
+                if error.status != HTTPStatus.NOT_FOUND:
+                    raise
+            member.asked = False
+
+    def _outcome(self, end: End) -> Ended:
+        for member in self.members:
+            if member.log and member.follower and member.follower.fault:
+                note(member.log, f"this log may be incomplete: {member.follower.fault}")
+        if end.state not in (State.SUCCEEDED, State.CANCELLED) and "exited with" not in end.reason:
+            note(self._log_of(self._culprit), end.reason)
+        log, ran = self._culprit.log, self._began < inf
+        return Ended(self.attempt.id, end.state, end.exit_code, end.reason, log, ran=ran)
+
+    def _tell(self, event: Event) -> None:
+        if type(event) not in self._told:
+            self._told.add(type(event))
+            self._site.post(event)
+
+    def _log_of(self, member: Member) -> Path:
+        if member.log is None:
+            stem = f"{file_name(self.attempt.name)}.{self.attempt.id}"
+            suffix = f".rank{member.rank}.log" if len(self.members) > 1 else ".log"
+            try:
+                name, descriptor = self._site.logs.create(stem, suffix)
+                os.close(descriptor)
+            except OSError as error:
+                name = stem + suffix
+                self._site.warn(f"cannot write logs in {self._site.folder}: {error.strerror}.")
+            member.log = self._site.folder / name
+        return member.log
+
+    def _path(self, member: Member) -> str:
+        return f"{self._site.pods}/{member.name}"
