@@ -63,6 +63,17 @@ def check_planner(name: str) -> None:
         _check_name("planner", name, PLANNERS)
 
 
+def planners_of(name: str) -> tuple[str, str]:
+    """That of workflows and that of rings. The name of one leaves the other its search."""
+    if name == "search":
+        return name, name
+    from moorage.ring.planners import PLANNERS as OF_RINGS
+    from moorage.workflow.planners import PLANNERS as OF_WORKFLOWS
+
+    _check_name("planner", name, dict.fromkeys([*OF_WORKFLOWS, *OF_RINGS]))
+    return ("search", name) if name in OF_RINGS else (name, "search")
+
+
 def objective_of(name: str) -> Objective:
     _check_name("objective", name, list(Objective))
     return Objective(name)
@@ -121,5 +132,5 @@ def refuse_empty(workload: Workload, verb: str) -> None:
         )
     if not workload.work and workload.log is None:
         raise InputError.of(
-            f"There is nothing to {verb}.", "Add a file with services, jobs or workflows."
+            f"There is nothing to {verb}.", "Add a file with services, jobs, workflows or rings."
         )

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import product
 
-from moorage.api.inputs import check_placer, check_planner
+from moorage.api.inputs import check_placer, planners_of
 from moorage.model.comparison import Comparison, Result
 from moorage.model.errors import InputError
 
-_CHECKS: Mapping[str, Callable[[str], None]] = {"placer": check_placer, "planner": check_planner}
+_CHECKS: Mapping[str, Callable[[str], object]] = {"placer": check_placer, "planner": planners_of}
 
 
 def names(given: str | Sequence[str]) -> list[str]:

@@ -7,6 +7,7 @@ from moorage.model.cluster import Cluster
 from moorage.model.explanation import Explanation
 from moorage.model.policy import Objectives
 from moorage.model.results import Json, NamedPlacement, Timings, placement_json
+from moorage.model.ring import RingPlan
 from moorage.model.schedule import Schedule, WorkflowPlan
 from moorage.model.work import Service, Workflow
 
@@ -34,13 +35,13 @@ class Stream:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Where services would go, what could never run, and how long each workflow would take."""
+    """Where services would go, what could never run, and the plans of workflows and rings."""
 
     cluster: Cluster = field(repr=False)
     services: tuple[Service, ...] = field(repr=False)
     placement: NamedPlacement
     unplaced: Mapping[str, str]
-    """The reason, for each service that was left out and each job or task that cannot fit."""
+    """The reason, for each service that was left out and each job, task or ring that cannot fit."""
     nodes_used: int
     nodes_bound: int
     """The placed services cannot stand on fewer nodes."""
@@ -67,6 +68,9 @@ class Plan:
     graphs: Mapping[str, Workflow] = field(default_factory=dict, repr=False)
     """Those workflows, with the runtimes that were taken."""
     stream: Stream | None = None
+    rings: Mapping[str, RingPlan] = field(default_factory=dict)
+    misfit_rings: tuple[str, ...] = ()
+    """Those of `unplaced`."""
     notes: tuple[str, ...] = ()
     of_pods: bool = False
     """Whether the services stand for the pods of Kubernetes."""
@@ -102,6 +106,8 @@ class Plan:
             result["workflows"] = {name: plan.to_dict() for name, plan in self.workflows.items()}
             goal = schedule.objective.value
             result["schedule"] = {"for": goal, "value": schedule.value, "bound": schedule.bound}
+        if self.rings:
+            result["rings"] = {name: ring.to_dict() for name, ring in self.rings.items()}
         if self.stream:
             result["stream"] = asdict(self.stream)
         return {**result, "notes": list(self.notes), "timings": asdict(self.timings)}

@@ -6,7 +6,7 @@ import numpy as np
 
 from moorage.ring.fabric import Fabric
 
-_MARKUPS = (0.0, 0.5, 0.8, 1.0, 1.25, 2.0)
+_MARKUPS = (0.5, 0.8, 1.0, 1.25, 2.0)
 
 
 def lower_bound(fabric: Fabric, prices: np.ndarray | None = None) -> float:
@@ -16,12 +16,12 @@ def lower_bound(fabric: Fabric, prices: np.ndarray | None = None) -> float:
     for its rate and credit the channels' whole bandwidth. By Lagrange, any prices give a bound.
     """
     alone = float(fabric.work / fabric.speeds.max())
-    if fabric.nodes == 1:
+    if fabric.most == 1:
         return alone
     reach = _Reach(fabric)
-    if prices is None or fabric.meshed:
-        return min(alone, reach.bound(np.zeros(len(fabric.channels))))
-    return min(alone, max(reach.bound(markup * prices) for markup in _MARKUPS))
+    unpriced = [np.zeros(len(fabric.channels))]
+    marked = [] if prices is None or fabric.meshed else [markup * prices for markup in _MARKUPS]
+    return min(alone, max(reach.bound(each) for each in unpriced + marked))
 
 
 class _Reach:
@@ -48,21 +48,13 @@ class _Reach:
         credit = float(prices[priced] @ self._capacity[priced])
         tolls = [0.0] * (2 * fabric.nodes) + [prices[leg].sum() for leg in middles]
         toll = self._onward(np.array(tolls), np.add)
-        rate, charged = self._rate.copy(), toll > 0
-        rate[charged] = np.minimum(rate, np.sqrt(speeds * fabric.exchange / (toll + ~charged)))[
-            charged
-        ]
-        sending = 2 * (
-            self._lag + fabric.exchange / rate + toll * np.where(charged, rate, 0) / speeds
-        )
-        # Each node adds to the work that is done once the step is longer than its sending.
-        by_cost = np.argsort(sending)
-        lost = np.cumsum((speeds * sending)[by_cost])
-        return (
-            float(((fabric.work - credit + lost) / np.cumsum(speeds[by_cost])).min())
-            if fabric.work > credit
-            else 0.0
-        )
+        rate, paid, charged = self._rate.copy(), np.zeros(fabric.nodes), toll > 0
+        wanted = np.sqrt(speeds[charged] * fabric.exchange / toll[charged])
+        rate[charged] = np.minimum(rate[charged], wanted)
+        paid[charged] = toll[charged] * rate[charged] / speeds[charged]
+        sending = 2 * (self._lag + fabric.exchange / rate + paid)
+        work = fabric.work - credit
+        return _least_step(work, speeds, sending, fabric.most) if work > 0 else 0.0
 
     def _onward(self, by_leg: np.ndarray, join: np.ufunc) -> np.ndarray:
         """For each node, the least that the last two legs of a route to another come to."""
@@ -74,3 +66,14 @@ class _Reach:
         onward[lone, lone] = math.inf
         least: np.ndarray = onward.min(axis=1)[fabric.site]
         return least
+
+
+def _least_step(work: float, speeds: np.ndarray, sending: np.ndarray, most: int) -> float:
+    """Over all choices of members, by Dinkelbach's method: take those that do most in a step."""
+    step, shorter = math.inf, float((work / speeds + sending).min())
+    while shorter < step:
+        step, done = shorter, speeds * (shorter - sending)
+        best = np.argsort(-done)[:most]
+        if len(members := best[done[best] > 0]):
+            shorter = float((work + speeds[members] @ sending[members]) / speeds[members].sum())
+    return step

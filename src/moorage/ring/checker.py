@@ -20,6 +20,8 @@ def faults_of(problem: Problem, plan: RingPlan) -> Iterator[str]:
     if len(set(nodes)) < len(nodes) or not set(nodes) <= set(problem.nodes):
         yield "a node is a member twice, or may not be one"
         return
+    if problem.most and len(nodes) > problem.most:
+        yield "it has too many members"
     if min(plan.shares) < 0 or not math.isclose(sum(plan.shares), 1):
         yield "the shares are not the whole of the work"
     if plan.bound > plan.step * _SLACK:

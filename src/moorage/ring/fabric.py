@@ -39,6 +39,7 @@ class Fabric:
             [cluster.nodes[cluster.index[n]].speed for n in problem.nodes], float
         )
         self.nodes = len(access)
+        self.most = min(self.nodes, problem.most or self.nodes)
         sites, self.site = np.unique([each.site for each in access], return_inverse=True)
         self.sites = len(sites)
 

@@ -17,7 +17,7 @@ _FOUNDERS = 150
 """The first pair is sought among so many of the fastest nodes."""
 
 
-def grow(rater: Rater, hurried: Callable[[], bool] = lambda: False) -> Draft:
+def grow(rater: Rater, hurried: Callable[[], bool]) -> Draft:
     """From the best pair, adds the node and gap that give the least step at max-min fair rates.
 
     The answer is the best size that it met, one node included.
@@ -25,7 +25,7 @@ def grow(rater: Rater, hurried: Callable[[], bool] = lambda: False) -> Draft:
     fabric, growth = rater.fabric, _Growth(rater)
     best = Draft([int(fabric.speeds.argmax())])
     least = rater.fair(best)
-    for size in range(2, min(fabric.nodes, _MOST_MEMBERS) + 1):
+    for size in range(2, min(fabric.most, _MOST_MEMBERS) + 1):
         step = growth.found() if size == 2 else growth.insert()
         if step < least:
             best, least = growth.ring, step

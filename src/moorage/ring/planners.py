@@ -17,6 +17,7 @@ from moorage.ring.searching import MOST_TO_LIST, Search, rerouted
 from moorage.ring.shares import balance
 from moorage.search.budget import Budget, Meter
 
+PLANNERS = ("search", "h1", "h2")
 _ALWAYS_GROWN = 120
 """Up to so many nodes, the search lets H1 and H2 finish whatever its budget."""
 _GROWING = 0.6
@@ -33,21 +34,14 @@ def plan_ring(
     meter = Meter(budget := budget or Budget(), stop)
     rater = Rater(fabric := Fabric(problem))
     if planner == "h1":
-        return _plan(problem, rater, grow(Rater(fabric.unshared())), fair=True)
+        return _plan(
+            problem, rater, grow(Rater(fabric.unshared()), lambda: meter.stopped), fair=True
+        )
     if planner == "h2":
-        return _plan(problem, rater, grow(rater))
+        return _plan(problem, rater, grow(rater, lambda: meter.stopped))
     search = Search(rater, lower_bound(fabric), meter, budget.seed)
-
-    def hurried() -> bool:
-        return meter.stopped or (fabric.nodes > _ALWAYS_GROWN and meter.used > _GROWING)
-
-    if not fabric.exchange:
-        search.offer(Draft(range(fabric.nodes)))
-    for each in (rater, Rater(fabric.unshared())) if fabric.contended else (rater,):
-        if not search.finished:
-            search.offer(grow(each, hurried))
     if not search.finished:
-        search.list_all() if fabric.nodes <= MOST_TO_LIST else search.improve()
+        _pursue(search, rater, meter)
     return _plan(problem, rater, rerouted(rater, search.best, meter), search.bound)
 
 
@@ -55,6 +49,21 @@ def fixed_ring(problem: Problem, budget: Budget | None = None) -> RingPlan:
     """The best routes, rates and shares for a ring of all the problem's nodes, in their order."""
     rater, meter = Rater(Fabric(problem)), Meter(budget or Budget(steps=10_000))
     return _plan(problem, rater, rerouted(rater, Draft(range(len(problem.nodes))), meter))
+
+
+def _pursue(search: Search, rater: Rater, meter: Meter) -> None:
+    fabric, start = rater.fabric, search.sweep()
+
+    def hurried() -> bool:
+        return meter.stopped or (fabric.nodes > _ALWAYS_GROWN and meter.used > _GROWING)
+
+    for each in (rater, Rater(fabric.unshared())) if fabric.contended else (rater,):
+        if not search.finished:
+            search.offer(grow(each, hurried))
+    if fabric.nodes > MOST_TO_LIST:
+        search.improve(start)
+    elif not search.finished:
+        search.list_all()
 
 
 def _plan(

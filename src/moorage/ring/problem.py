@@ -14,3 +14,5 @@ class Problem:
     """With the speeds and bandwidths to plan for."""
     nodes: Sequence[str]
     """Those that may be members: at least one."""
+    most: int | None = None
+    """It may have no more members."""

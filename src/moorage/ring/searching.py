@@ -46,7 +46,7 @@ class Search:
     def list_all(self) -> None:
         """Where routes are given, this proves the best ring."""
         floor, tried = self.step, []
-        for order in _rings(self._fabric.nodes):
+        for order in _rings(self._fabric.nodes, self._fabric.most):
             self.offer(Draft(order))
             floor = min(floor, self._rater.pacer.floor)
             tried.append((self._rater.pacer.floor, order))
@@ -56,9 +56,14 @@ class Search:
         else:
             self.bound = max(self.bound, floor)
 
-    def improve(self) -> None:
-        start = min(_sweeps(self._fabric), key=self._estimate)
-        self.offer(Draft(start))
+    def sweep(self) -> list[int]:
+        """A good ring at once, which on equal nodes is often the best."""
+        order = min(_sweeps(self._fabric), key=self._estimate)
+        self.offer(Draft(order))
+        return order
+
+    def improve(self, start: list[int]) -> None:
+        """From the best ring, or from `start` while that is one node."""
         changes, idle = Changes(self._fabric, self._seed), 0
         for turn, heat in enumerate(cycle(_HEATS)):
             if self.finished or idle == _PATIENCE or not self._meter.steps_left:
@@ -85,7 +90,7 @@ class Search:
             temperature = heat * _COOLING**progress * least / len(best)
             cutoff = step + temperature * chance.expovariate(1)
             order = changes.any()
-            if len(order) > 1 and order != changes.ring:
+            if 1 < len(order) <= self._fabric.most and order != changes.ring:
                 if (tried := self._estimate(order, cutoff)) <= cutoff:
                     changes.start_from(order)
                     step = tried
@@ -112,9 +117,9 @@ def rerouted(rater: Rater, draft: Draft, meter: Meter) -> Draft:
     return best
 
 
-def _rings(nodes: int) -> Iterator[tuple[int, ...]]:
+def _rings(nodes: int, most: int) -> Iterator[tuple[int, ...]]:
     """Of two members and more, each once however it is turned or mirrored."""
-    for size in range(2, nodes + 1):
+    for size in range(2, most + 1):
         for first, *others in combinations(range(nodes), size):
             yield from ((first, *rest) for rest in permutations(others) if rest[0] <= rest[-1])
 
@@ -131,7 +136,9 @@ def _sweeps(fabric: Fabric) -> Iterator[list[int]]:
         fastest = np.array(rankings[0])
         rankings += [fastest[fabric.site[fastest] == site] for site in range(fabric.sites)]
     for ranking in map(np.array, rankings):
-        for size in np.unique(np.geomspace(1, len(ranking), 60).round().astype(int))[1:]:
+        for size in np.unique(
+            np.geomspace(1, min(len(ranking), fabric.most), 60).round().astype(int)
+        )[1:]:
             chosen = ranking[:size]
             yield chosen[np.lexsort((port[chosen], turn[chosen]))].tolist()
 
