@@ -66,13 +66,14 @@ class Bench:
             list(pool.map(self.plane.create, things))
 
     @contextmanager
-    def scheduler(self, name: str, scoring: str = "LeastAllocated") -> Iterator[None]:
+    def scheduler(self, name: str, *options: str) -> Iterator[None]:
+        """The options are moorage's flags, or kube-scheduler's way of scoring."""
         if name == THEIRS:
-            with self.plane.kube_scheduler(scoring):
+            with self.plane.kube_scheduler(*options):
                 yield
             return
         drop_lease(self.plane)
-        with serving(self._account, log := self.plane.folder / "moorage.log"):
+        with serving(self._account, log := self.plane.folder / "moorage.log", *options):
             eventually(lambda: "Scheduling the pods" in log.read_text())
             yield
 
@@ -120,21 +121,24 @@ def tight(bench: Bench, folder: Path, judge: Path) -> None:
         given = workload["services"]
         largest = sorted(given, key=lambda service: -service["containers"][0]["cpu"])
         bench.create(nodes_of(workload))
-        for label, name, scoring, services in (
-            ("moorage", OURS, "", given),
-            ("kube-scheduler", THEIRS, "LeastAllocated", given),
-            ("kube-scheduler, largest first", THEIRS, "LeastAllocated", largest),
-            ("kube-scheduler, largest first, MostAllocated", THEIRS, "MostAllocated", largest),
+        for name, options, services in (
+            (OURS, [], given),
+            (OURS, ["--gather=2m"], given),
+            (THEIRS, [], given),
+            (THEIRS, [], largest),
+            (THEIRS, ["MostAllocated"], largest),
         ):
+            label = " ".join([name, *options]) + (", largest first" if services is largest else "")
             pods = list(pods_of(services, name))
-            with bench.tally() as tally, bench.scheduler(name, scoring):
+            with bench.tally() as tally, bench.scheduler(name, *options):
                 began = time.monotonic()
                 for pod in pods:
                     bench.plane.create(pod)
+                created = time.monotonic() - began
                 tally.settle(len(pods))
             pending = len(pods) - len(tally.nodes)
             judged = "" if pending else f"; {verdict(judge, path, tally.nodes)}"
-            took = f"last binding after {tally.last - began:.1f} s"
+            took = f"created in {created:.1f} s, last binding after {tally.last - began:.1f} s"
             print(f"{path.name}, {label}: {pending} of {len(pods)} Pending, {took}{judged}")
         bench.plane.clear()
 

@@ -1,13 +1,16 @@
 """`moorage serve`."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter, validators
 
 from moorage.cli import options
 from moorage.cli.status import Status, tell
 from moorage.model.errors import InputError
+
+if TYPE_CHECKING:
+    from moorage.search.budget import Budget
 
 File = Annotated[
     options.File,
@@ -42,6 +45,9 @@ Listen = Annotated[
         help="On Kubernetes: [ADDRESS:]PORT of health and metrics; by default any of 127.0.0.1."
     ),
 ]
+Gather = Annotated[
+    str, Parameter(help="On Kubernetes: the most time that pods are gathered, to be placed as one.")
+]
 DryRun = Annotated[
     bool, Parameter(help="On Kubernetes: say where pods would go, and no more.", show_default=False)
 ]
@@ -57,6 +63,7 @@ def serve(
     steer: Steer = False,
     context: options.Context = None,
     listen: Listen = None,
+    gather: Gather = "10s",
     dry_run: DryRun = False,
     nodes: options.Nodes = None,
     policy: options.Policy = None,
@@ -91,8 +98,11 @@ def serve(
             "--steer": steer,
         }
         _refuse(on, of_a_server | placing)
-        return _on_kubernetes(context, listen or "0", dry_run, seconds, steps, seed)
-    _refuse(on, {"--context": context, "--listen": listen, "--dry-run": dry_run})
+        from moorage.api.inputs import budget_of
+
+        return _on_kubernetes(context, listen, gather, dry_run, budget_of(seconds, steps, seed))
+    binding = {"--listen": listen, "--gather": gather != "10s", "--dry-run": dry_run}
+    _refuse(on, {"--context": context} | binding)
 
     from moorage.server.home import for_server
 
@@ -126,13 +136,14 @@ def serve(
 
 
 def _on_kubernetes(
-    context: str | None, listen: str, dry_run: bool, seconds: float, steps: int | None, seed: int
+    context: str | None, listen: str | None, gather: str, dry_run: bool, budget: "Budget"
 ) -> Status:
-    from moorage.api.inputs import budget_of
     from moorage.engines.kubernetes.scheduler import serving
-    from moorage.engines.kubernetes.scheduler.settings import Settings
+    from moorage.engines.kubernetes.scheduler.settings import Pace, Settings
+    from moorage.formats.flags import seconds_of_flag
 
-    serving.serve(context, listen, Settings(budget_of(seconds, steps, seed), tell, dry_run))
+    pace = Pace.gathering_for(seconds_of_flag("--gather", gather))
+    serving.serve(context, listen or "0", Settings(budget, tell, pace, dry_run))
     return Status.DONE
 
 

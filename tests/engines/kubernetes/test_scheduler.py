@@ -18,6 +18,8 @@ from moorage.cli import main
 from moorage.engines.kubernetes.api import Api
 from moorage.engines.kubernetes.credentials import find_credentials
 from moorage.engines.kubernetes.scheduler import term
+from moorage.engines.kubernetes.scheduler.gathering import Gathering
+from moorage.engines.kubernetes.scheduler.mirror import News
 from moorage.engines.kubernetes.scheduler.serving import serve_until
 from moorage.engines.kubernetes.scheduler.settings import Pace, Settings
 from moorage.engines.kubernetes.scheduler.writes import Writes
@@ -25,7 +27,7 @@ from moorage.formats.kubernetes.storage import SELECTED_NODE
 from moorage.search.budget import Budget
 from second_scheduler import DEPLOY, LEASE, drop_lease, install, serving
 
-BRISK = Pace(quiet=0.05, retry=0.05, grace=0.3, retelling=0.0, renewal=0.1, doubt=0.5)
+BRISK = Pace(quiet=0.05, gathering=5, grace=0.3, retry=0.05, retelling=0, renewal=0.1, doubt=0.5)
 PODS = "/api/v1/namespaces/default/pods"
 
 
@@ -48,7 +50,7 @@ class Stage:
             self.plane.create(each)
 
     def start(self, *, dry_run=False, **pace):
-        settings = Settings(Budget(steps=20_000), self.said.append, dry_run, replace(BRISK, **pace))
+        settings = Settings(Budget(steps=20_000), self.said.append, replace(BRISK, **pace), dry_run)
         stop, thread = threading.Event(), self._stack.enter_context(ThreadPoolExecutor(1))
         running = thread.submit(serve_until, stop, Api(find_credentials()), "0", settings)
         self._stack.callback(running.result)
@@ -139,6 +141,17 @@ def test_pods_that_fit_only_jointly_are_all_bound_and_no_others(stage):
     assert stage.events("a", "Scheduled") == [f"Assigned default/a to {nodes['a']}"]
     assert stage.metric("bound_pods_total") == 6
     assert [stage.get(path)[0] for path in ("/healthz", "/readyz", "/x")] == [200, 200, 404]
+
+
+@pytest.mark.parametrize(("last_arrival", "placed"), [(0, 3), (20, 23), (100, 60)])
+def test_pods_are_gathered_until_they_stop_coming_or_the_time_is_up(last_arrival, placed):
+    gathering = Gathering(news := News(), Pace.gathering_for(60))
+
+    def is_over(second):
+        news.arrivals = second <= last_arrival
+        return gathering.is_over(second)
+
+    assert next(filter(is_over, range(200))) == placed
 
 
 def test_a_pod_is_told_once_why_it_waits_and_is_tried_again_when_that_may_help(stage):
@@ -417,6 +430,7 @@ def test_the_api_server_takes_the_deployment(plane):
     [
         ("--on kubernetes --nodes 4 --autopilot", "takes no --autopilot and no --nodes"),
         ("--dry-run", "`serve --on local` takes no --dry-run"),
+        ("--on kubernetes --gather soon", "--gather is"),
         ("--on kubernetes --listen 99999", "--listen is 99999"),
         ("--on kubernetes --context other", "the context other"),
     ],
