@@ -1,5 +1,7 @@
 """The search, on landscapes whose best point is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -58,3 +60,11 @@ def test_slurms_backfill_window_may_only_grow():
     space, _ = space_of(Policy(queue=STOCK_SLURM), longest_wait=DAY, margin=0.25)
     (windows,) = (knob.ladder for knob in space.knobs if knob.path == "scan.window")
     assert min(windows) == STOCK_SLURM.scan.window < max(windows)
+
+
+def test_under_a_steered_order_slurms_backfilling_stays():
+    steered = replace(STOCK_SLURM, order=Order(first_job=1))
+    space, seeds = space_of(Policy(queue=steered), longest_wait=DAY, margin=0.25)
+    tried = {space.policy(space.nearest(seed)).backfill for seed in seeds}
+    assert tried == {STOCK_SLURM.backfill}
+    assert not [knob for knob in space.knobs if knob.path.startswith(("backfill", "scan"))]

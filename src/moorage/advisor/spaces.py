@@ -60,6 +60,8 @@ def _of_moorage(
         "starvation": list(thresholds),
         "half_life": list(_HALF_LIVES),
     }
+    if policy.queue.scan:  # This is Slurm under a steered order, and it backfills as it does.
+        del ladders["backfill"], ladders["backfill_order"]
     # On real logs, what wins within the guards favors short jobs and users who have had little.
     orders = [
         Order(estimate=-2 * pull, first_job=pull / 4, fair_share=pull / 2, in_class=wide * pull)

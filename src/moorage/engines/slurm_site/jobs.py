@@ -128,7 +128,7 @@ class SlurmJob:
 
 def in_queue() -> list[SlurmJob]:
     """All that the controller knows, which includes what has ended in the last minutes."""
-    mark, names = _mark(), [*_OF_THE_QUEUE, *(name for name, _ in _FIELDS)]
+    mark, names = new_mark(), [*_OF_THE_QUEUE, *(name for name, _ in _FIELDS)]
     fields = ",".join(f"{name}:0{mark}" for name in names)
     printed = call("squeue", "--all", "--noheader", "--states=all", f"--Format={fields}")
     return [
@@ -139,7 +139,7 @@ def in_queue() -> list[SlurmJob]:
 
 def ended_between(earliest: float, latest: float) -> list[SlurmJob]:
     """From the accounting database. Both are seconds ago, so that no time zone comes into it."""
-    mark, names = _mark(), ["ExitCode", *(name for _, name in _FIELDS)]
+    mark, names = new_mark(), ["ExitCode", *(name for _, name in _FIELDS)]
     printed = call(
         *("sacct", "--allusers", "--allocations", "--duplicates", "--noconvert", "--noheader"),
         *("--parsable", f"--delimiter={mark}", f"--format={','.join(names)}"),
@@ -151,7 +151,7 @@ def ended_between(earliest: float, latest: float) -> list[SlurmJob]:
     return [job for job in jobs if job.state.final and job.end is not None]
 
 
-def _mark() -> str:
+def new_mark() -> str:
     """Slurm escapes nothing, so a user could name a job after any delimiter that is known."""
     return f"|{secrets.token_hex(6)}|"
 

@@ -3,13 +3,14 @@
 import math
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from moorage.engines.local.accounts import own_name
 from moorage.engines.slurm.commands import NoAccountingError, NoRightError, SlurmError, call
-from moorage.engines.slurm_site.jobs import ACCOUNTING_PATIENCE
+from moorage.engines.slurm_site.jobs import ACCOUNTING_PATIENCE, new_mark
 from moorage.formats.slurm.accounting.fields import COLUMNS
 from moorage.formats.slurm.config.printouts import read_scontrol
 from moorage.formats.slurm.config.records import Record
@@ -27,12 +28,15 @@ class Survey:
     @classmethod
     def take(cls) -> Self:
         """Raises `NoRightError` if Slurm would show this user only a part of the jobs."""
-        printed = call("scontrol", "show", "config")
-        config = read_scontrol(Source("scontrol show config", Path.cwd(), printed.encode()))
-        survey = cls(printed, config.settings or Record())
+        survey = cls.of(call("scontrol", "show", "config"))
         if survey.hides_jobs:
             survey.must_operate("With PrivateData=jobs, seeing everyone's jobs")
         return survey
+
+    @classmethod
+    def of(cls, printed: str) -> Self:
+        config = read_scontrol(Source("scontrol show config", Path.cwd(), printed.encode()))
+        return cls(printed, config.settings or Record())
 
     @property
     def name(self) -> str:
@@ -95,12 +99,15 @@ class Survey:
     def history(self, folder: Path, seconds: float) -> Path | None:
         """Of the last so many seconds. None if there was no job."""
         self._must_account("Reading the history")
+        mark = new_mark()
         printed = call(
-            *("sacct", "--allusers", "--allocations", "--duplicates", "--parsable2", "--noconvert"),
-            *(f"--starttime=now-{math.ceil(seconds)}", "--endtime=now", f"--format={COLUMNS}"),
+            *("sacct", "--allusers", "--allocations", "--duplicates", "--noconvert"),
+            *("--parsable", f"--delimiter={mark}", f"--format={COLUMNS}"),
+            *(f"--starttime=now-{math.ceil(seconds)}", "--endtime=now"),
             timeout=ACCOUNTING_PATIENCE,
         )
-        return _saved(folder, "sacct", printed) if "\n" in printed.strip() else None
+        lines = list(_a_line_each(printed, mark))
+        return _saved(folder, "sacct", "".join(lines)) if lines[1:] else None
 
     def _must_account(self, doing: str) -> None:
         if not self.has_accounting:
@@ -109,6 +116,16 @@ class Survey:
                 "(AccountingStorageType).\nThe log of jobcomp/filetxt will do too: give it as a "
                 "FILE, with slurm.conf and without --on."
             )
+
+
+def _a_line_each(printed: str, mark: str) -> Iterator[str]:
+    """Line breaks in a job's name become spaces, or a user could name a job like further rows."""
+    row, width = "", len(COLUMNS.split(","))
+    for line in printed.splitlines():
+        row = f"{row} {line}" if row else line
+        if row.count(mark) >= width:
+            yield row.removesuffix(mark).replace(mark, "|") + "\n"
+            row = ""
 
 
 def _saved(folder: Path, name: str, text: str) -> Path:

@@ -31,10 +31,6 @@ class Helm:
     def steered(self) -> frozenset[int]:
         return frozenset(job for job, (latest, *_) in self._ours.items() if latest)
 
-    @property
-    def has_traces(self) -> bool:
-        return bool(self._ours)
-
     async def steer(self, jobs: Sequence[SlurmJob], lineup: Lineup) -> int:
         """Gives the number of jobs that it has changed."""
         seen = await self._look(jobs)

@@ -20,10 +20,10 @@ from moorage.model.workload import Workload
 from moorage.report.text import points
 from moorage.server import answers
 from moorage.server.archive import Selection
-from moorage.server.policies import Policies
 from moorage.server.recent import card_of, recent
 from moorage.server.slurm import telling
 from moorage.server.slurm.past import MOST
+from moorage.server.slurm.policies import SlurmPolicies
 from moorage.server.slurm.watch import Sight, Watch
 from moorage.server.store import Store
 from moorage.server.view import Gauge, Json, PolicyVersion
@@ -32,7 +32,7 @@ _IN_NO_PARTITION = NodeUse(Resources(0), closed=True)
 
 
 class Outlook:
-    def __init__(self, watch: Watch, policies: Policies, store: Store) -> None:
+    def __init__(self, watch: Watch, policies: SlurmPolicies, store: Store) -> None:
         self._watch, self._policies, self._store = watch, policies, store
         self._gathered: tuple[Sight, dict[int, list[SlurmJob]]] | None = None
         self._score: float | None = None
@@ -191,7 +191,7 @@ class Outlook:
         return self._policies.adopt(new, by, reason, self.now())
 
     def set_policy(self, policy: Policy, by: str, reason: str) -> PolicyVersion:
-        return self.adopt(Workload(policy=policy), by, reason)
+        return self.adopt(self._policies.whole(policy), by, reason)
 
     def roll_back(self, version: int | None, by: str, reason: str = "") -> PolicyVersion:
         version, earlier = self._policies.earlier(version)

@@ -27,6 +27,9 @@ class SlurmPolicies(Policies):
     def laid_over(self, sources: Sequence[Source], preset: str | None) -> Workload:
         return fitted(super().laid_over(sources, preset), self._slurms)
 
+    def whole(self, policy: Policy) -> Workload:
+        return fitted(Workload(policy=policy), self._slurms)
+
 
 def fitted(wanted: Workload, site: Policy) -> Workload:
     """With the site's backfilling, so that the autopilot's replays have it too."""

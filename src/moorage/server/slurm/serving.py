@@ -60,6 +60,11 @@ def serve(
     if steer:
         require("sprio")
         survey.must_allow_steering()
+    if autopilot and not site.policy.queue.backfills:
+        raise InputError.of(
+            "The autopilot takes backfilling for granted, and this cluster does none.",
+            "Set SchedulerType=sched/backfill, or leave out --autopilot.",
+        )
     wanted = fitted(files, site.policy)
     for warning in wanted.warnings[len(files.warnings) :]:
         say(f"warning: {warning}")

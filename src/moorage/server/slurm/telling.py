@@ -100,7 +100,7 @@ def _urgency(job: SlurmJob) -> tuple[int, bool]:
 
 def _brief(job: SlurmJob, watch: Watch) -> str:
     if job.state not in (State.WAITING, State.HELD):
-        return "" if job.word in ("RUNNING", "COMPLETED") else job.word
+        return "" if job.word in ("RUNNING", "COMPLETED", "FAILED", "CANCELLED") else job.word
     place = watch.sight.lineup.places.get(job.number)
     if place is None:
         return _REASONS.get(job.reason, job.reason)

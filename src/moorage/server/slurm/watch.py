@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ from moorage.server.slurm.line import Line, Lineup
 from moorage.server.slurm.past import Past
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 2.0, MINUTE
-_REST = 20
+_REST = 10
 """The pause is so many times as long as the queries took, which bounds the controller's load."""
 _BETWEEN_FETCHES = 10 * MINUTE
 
@@ -61,7 +61,7 @@ class Watch:
         self._line: Line | None = None
         self._fetched: list[SlurmJob] = []
         self._began = time.time()
-        self._pause = _SHORTEST_PAUSE
+        self._query_seconds = deque([0.0], maxlen=3)
         self.sight = Sight()
         self.cycles = 0
         self.totals: Counter[State] = Counter()
@@ -83,8 +83,10 @@ class Watch:
     async def run(self, stop: asyncio.Event) -> None:
         """A cycle is never cut short, so nothing is still being sent when this returns."""
         while True:
+            # One slow answer, as during a restart, says nothing of the controller's load.
+            pause = min(max(_REST * min(self._query_seconds), _SHORTEST_PAUSE), _LONGEST_PAUSE)
             with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), self._pause)
+                await asyncio.wait_for(stop.wait(), pause)
                 return
             try:
                 await self.cycle()
@@ -108,7 +110,7 @@ class Watch:
     def _look(self, policy: Policy) -> Sight:
         began = time.monotonic()
         jobs, nodes = in_queue(), node_use()
-        self._pause = min(max(_REST * (time.monotonic() - began), _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        self._query_seconds.append(time.monotonic() - began)
         # Slurm's times are whole seconds, on a clock that may be a little ahead of ours.
         now = max(time.time(), max((job.submit for job in jobs), default=-math.inf))
         fetched, self._fetched = self._fetched, []
