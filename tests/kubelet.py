@@ -11,11 +11,12 @@ import subprocess
 import threading
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
+from http.client import HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 import kube
-from control_plane import HOST, ApiError, collection_of
+from control_plane import HOST, ApiError, collection_of, eventually
 from moorage.engines.kubernetes.api import Api
 from moorage.engines.kubernetes.credentials import find_credentials
 from moorage.engines.kubernetes.watch import Change, Watch
@@ -137,11 +138,15 @@ class _Container:
         self._ask("PATCH", f"{self._path}/status", {"status": status})
 
     def _ask(self, *request):
-        try:
-            self._plane.request(*request)
-        except ApiError as error:
-            if error.status != 404:
-                raise
+        def is_settled():
+            try:
+                return self._plane.request(*request)
+            except (OSError, HTTPException):
+                return False
+            except ApiError as error:
+                return error.status == 404
+
+        eventually(is_settled, request)
 
 
 def _expanded(text, env):

@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[3]
 HERE = "/api/v1/namespaces/lab"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/lab/leases"
 RBAC = {"apiVersion": "rbac.authorization.k8s.io/v1"}
+ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/moorage-run"
 AT_ONCE = {"gracePeriodSeconds": 0}
 
 
@@ -289,6 +290,31 @@ def test_a_gang_waits_whole_for_a_quota_and_fails_if_it_is_beyond_it(
     assert running.result().ok
     assert "exceeded quota" in failures(run(jobs(job(count=3))))["j"]["reason"]
     assert len(kubelet.pods) == 2
+
+
+def test_a_run_outlasts_the_api_server_and_the_moment_in_which_it_knows_no_roles(
+    kubelet, plane, meanwhile, capsys
+):
+    kubelet.add_node("n1")
+    first = job("first", f"echo before; touch up; {until('go')}; echo after")
+    running = meanwhile(run, jobs(first, job("second", after="first")), progress=True)
+    eventually(Path("up").exists)
+    rules = plane.request("GET", ROLE)["rules"]
+    cut = [rule | {"verbs": [v for v in rule["verbs"] if v != "create"]} for rule in rules]
+    plane.request("PATCH", ROLE, {"rules": cut})
+    plane.kill_api_server()
+    try:
+        hears(capsys, "the run waits for the cluster")
+    finally:
+        Path("go").touch()
+        plane.start_api_server()
+    try:
+        eventually(lambda: not plane.items(f"{HERE}/pods"))
+        hears(capsys, "cannot create")
+    finally:
+        plane.request("PATCH", ROLE, {"rules": rules})
+    assert running.result().ok
+    assert log_of("first") == "before\nafter\n"
 
 
 def test_a_log_whose_connection_breaks_has_each_line_once(kubelet):

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack, suppress
 from functools import partial
+from math import inf
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Self
@@ -29,6 +30,7 @@ _TICK = 0.1
 _REPORTS = 1.0
 """The seconds between two on what others do, each of which may cost a new placement."""
 _QUOTA_PAUSE = 2.0
+_RECOVERY = 30.0
 _MOST_WARNINGS = 20
 
 
@@ -49,7 +51,7 @@ class PodEngine:
         gangs: bool = False,
     ) -> None:
         self._api, self._namespace, self._folder, self._show = api, namespace, logs, warn
-        self._gangs, self._warned = gangs, set[str]()
+        self._gangs, self._warned = gangs, set[Hashable]()
         self._tenure = Tenure(api, namespace, warn)
         self._manifests = Manifests(self._tenure.run, strict_cpu)
         self._neighborhood, self._clock, self._backoff = Neighborhood(cluster), Clock(), Backoff()
@@ -63,6 +65,8 @@ class PodEngine:
         """For each shape of attempt, when to ask again."""
         self._crowd = Crowded({})
         self._next_report = self._next_request = 0.0
+        self._outage = -inf
+        """When the API server last failed to answer."""
         self._hurry = False
 
     def __enter__(self) -> Self:
@@ -156,7 +160,7 @@ class PodEngine:
         if isinstance(news, Contact):
             self._contacts[path] = news
             if news.error and self._started:
-                self._warn(f"the run waits for the cluster. {news.error}")
+                self._note_trouble(news.error)
         elif path == NODES:
             self._neighborhood.hear_of_node(news)
         else:
@@ -180,16 +184,21 @@ class PodEngine:
             self._backoff = Backoff()
         except ApiError as error:
             self._next_request = self.now() + self._backoff.after(error)
-            self._warn(f"the run waits for the cluster. {error}")
+            self._note_trouble(error)
+
+    def _note_trouble(self, error: ApiError) -> None:
+        if error.passing:
+            self._outage = self.now()
+        self._warn(f"the run waits for the cluster. {error}", kind=None if error.status else 0)
 
     def _create(self, launch: Launch) -> None:
         shape, now = (launch.attempt.request, launch.attempt.count), self.now()
         if now >= self._over_quota.get(shape, 0.0):
             try:
-                launch.create(now)
+                launch.create(now, after_outage=now < self._outage + _RECOVERY)
             except OverQuotaError as refusal:
                 self._over_quota[shape] = now + _QUOTA_PAUSE
-                self._warn(f"pods wait for the namespace's quota ({refusal}).")
+                self._warn(f"pods wait for the namespace's quota ({refusal}).", kind=shape)
 
     def _conclude(self, launch: Launch, outcome: Event) -> None:
         """A pod that lingers counts as someone else's from here on."""
@@ -209,9 +218,11 @@ class PodEngine:
                 self._crowd = crowd
                 self._events.append(crowd)
 
-    def _warn(self, text: str) -> None:
-        if text not in self._warned and len(self._warned) < _MOST_WARNINGS:
-            self._warned.add(text)
+    def _warn(self, text: str, kind: Hashable = None) -> None:
+        """Once for each text, or for each kind of text."""
+        key = text if kind is None else kind
+        if key not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(key)
             self._show(text)
 
     def _key(self, member: Member) -> str:

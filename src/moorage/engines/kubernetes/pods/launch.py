@@ -79,7 +79,7 @@ class Launch:
     def needs_pods(self) -> bool:
         return self._end is None and self._created == inf
 
-    def create(self, now: float) -> None:
+    def create(self, now: float, *, after_outage: bool) -> None:
         """A gang's pods wait at a gate until all exist, so a quota cannot let in half of it."""
         try:
             for member in self.members:
@@ -92,6 +92,9 @@ class Launch:
                     member.gated = False
             self._created = now
         except ApiError as error:
+            # For a moment after its start, an API server knows no roles.
+            if after_outage and "cannot " in str(error):
+                raise
             self._answer(error, now)
 
     def hear(self, member: Member, change: Change, now: float) -> None:
