@@ -1,6 +1,7 @@
 """`run --on kubernetes`, under the shipped roles. All is real but the kubelet."""
 
 import json
+import re
 import signal
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
@@ -270,7 +271,8 @@ def test_a_pod_that_its_node_refuses_is_placed_anew_and_costs_no_try(kubelet, pl
     assert outcome.to_dict()["states"] == {"succeeded": 2}
     assert outcome.to_dict()["placement"] == {"s": {"c": ["n3"]}}
     assert (nodes(kubelet.pods), log_of("j")) == (["n3", "n3"], "1\n")
-    assert "refused a pod" in outcome.warnings[0]
+    assert re.search("refused a pod.*anti-affinity", outcome.warnings[0])
+    assert "preemption" not in outcome.warnings[0]
 
 
 def test_a_gang_waits_whole_for_a_quota_and_fails_if_it_is_beyond_it(
@@ -324,18 +326,22 @@ def test_a_log_whose_connection_breaks_has_each_line_once(kubelet):
     assert log_of("j").split("\n") == [*map(str, range(1, 101)), "end"]
 
 
-def test_ctrl_c_deletes_the_pods_and_keeps_their_last_words(kubelet, tmp_path):
+def test_ctrl_c_deletes_the_pods_and_a_second_does_not_wait_for_them(kubelet, plane, tmp_path):
     kubelet.add_node("n1")
     shell = Shell(tmp_path)
-    command = f"trap 'echo bye; exit' TERM; echo > up; {until('never')}"
-    shell.write("work.yaml", jobs(job(command=command), job("next", after="j")))
+    polite = job("polite", f"trap 'echo bye; exit' TERM; echo up; {until('never')}")
+    deaf = job("deaf", f"trap '' TERM; echo up; {until('go')}")
+    shell.write("work.yaml", jobs(polite, deaf, job("next", after="polite")))
     flags = "--on", "kubernetes", "-n", "lab", "--logs", "logs", "--json"
     with shell.start("run", "work.yaml", *flags) as process:
-        eventually(lambda: Path("up").exists() and list(Path("logs").glob("j.*")))
+        eventually(lambda: [log.read_text() for log in Path("logs").glob("*.log")] == ["up\n"] * 2)
+        process.send_signal(signal.SIGINT)
+        eventually(lambda: len(plane.items(f"{HERE}/pods")) == 1 and "bye" in log_of("polite"))
+        assert process.poll() is None
         process.send_signal(signal.SIGINT)
         result, _ = process.communicate()
-    assert (process.returncode, json.loads(result)["states"]) == (130, {"cancelled": 2})
-    assert log_of("j").endswith("bye\n")
+    assert (process.returncode, json.loads(result)["states"]) == (130, {"cancelled": 3})
+    Path("go").touch()
 
 
 def test_a_run_sweeps_up_after_its_users_killed_runs_and_no_others(kubelet, plane):

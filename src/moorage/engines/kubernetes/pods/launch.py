@@ -10,7 +10,7 @@ from pathlib import Path
 from moorage.engines.kubernetes.api import Api, ApiError
 from moorage.engines.kubernetes.pods import quota
 from moorage.engines.kubernetes.pods.logs import Follower, note
-from moorage.engines.kubernetes.pods.manifest import Manifests
+from moorage.engines.kubernetes.pods.manifest import UNGATE, Manifests
 from moorage.engines.kubernetes.pods.neighborhood import Neighborhood
 from moorage.engines.kubernetes.pods.status import CANNOT_RUN, DELETED, End, Status, status_of
 from moorage.engines.kubernetes.watch import Change
@@ -87,8 +87,7 @@ class Launch:
                     self._create(member, now)
             for member in self.members:
                 if member.gated:
-                    ungated = {"spec": {"schedulingGates": None}}
-                    self._site.api.request("PATCH", self._path(member), ungated)
+                    self._site.api.request("PATCH", self._path(member), UNGATE)
                     member.gated = False
             self._created = now
         except ApiError as error:

@@ -16,6 +16,9 @@ from moorage.model.work import Process
 RUN_LABEL, WORK_LABEL = "moorage/run", "moorage/work"
 CONTAINER = "main"
 GRACE = 5
+_GATE = {"name": "moorage/gang"}
+UNGATE = {"spec": {"schedulingGates": [{**_GATE, "$patch": "delete"}]}}
+"""A patch that leaves the gates of others in place."""
 
 _LONGEST_NAME = 63
 _PROBE = {"periodSeconds": 1, "timeoutSeconds": 30}
@@ -46,7 +49,7 @@ class Manifests:
             spec["activeDeadlineSeconds"] = math.ceil(min(deadline, 2**31 - 1))
         if attempt.count > 1:
             spec |= {"hostname": name, "subdomain": self.run}
-            spec["schedulingGates"] = [{"name": "moorage/gang"}]
+            spec["schedulingGates"] = [_GATE]
         metadata = {
             "name": name,
             "labels": {RUN_LABEL: self.run, WORK_LABEL: work},

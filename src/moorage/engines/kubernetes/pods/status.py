@@ -1,5 +1,6 @@
 """What a pod's status says of the member that it runs."""
 
+import re
 from dataclasses import dataclass
 
 from moorage.engines.kubernetes.pods.manifest import CONTAINER
@@ -12,6 +13,7 @@ _HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
 _ON_ITS_WAY = ("", "ContainerCreating", "PodInitializing")
 _NO_ROOM = ("OutOf", "NodeAffinity", "NodePorts", "UnexpectedAdmissionError", "TaintToleration")
 """How the reasons begin for which a kubelet turns away a pod that was bound to it."""
+_REMEDIES_TRIED = re.compile(r"\.? (no new claims to deallocate|preemption:).*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +68,7 @@ def status_of(pod: Raw) -> Status:
 
 def _unschedulable(scheduled: Raw) -> str:
     refused = scheduled.get("status") == "False" and scheduled.get("reason") == "Unschedulable"
-    return _said(scheduled) if refused else ""
+    return _REMEDIES_TRIED.sub("", _said(scheduled)) if refused else ""
 
 
 def _turned_away(status: Raw) -> str:
