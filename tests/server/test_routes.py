@@ -115,6 +115,7 @@ def sent(text):
         ("/v1/work", COMMAND | {"job": {"memory": "512"}}, '400: job "true": memory is 512'),
         ("/v1/work", COMMAND | {"job": {"array": "1-300000"}}, "429: The queue takes 250,000"),
         ("/v1/work", sent("jobs: [{name: a}]"), "400: a.yaml:1: .* has no command"),
+        ("/v1/work", sent("jobs: [{name: a, image: b}]"), "400: a.yaml:1: .* has an image"),
         ("/v1/work", sent("jobs: [{name: a, command: x, submit: 1h}]"), "400: .* a submit time"),
         ("/v1/work", sent("policy: {preset: fcfs}"), "400: .* cannot be sent with this command"),
         ("/v1/work", sent("x" * 2**24), "413: The request is above 16Mi"),
