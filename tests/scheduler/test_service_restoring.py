@@ -80,6 +80,27 @@ def test_a_replica_moves_off_a_node_that_the_cluster_no_longer_has():
     assert s.nodes("web") == ["n1", "n1"]
 
 
+def test_a_node_that_comes_back_smaller_gets_only_the_replicas_that_it_holds():
+    s = Fleet(cluster(2))
+    s.drain("n2")
+    s.launch(service("web", count=2, cpu=2))
+    s.drain()
+    s.rebuild(reboot=True, cluster=cluster(2, cpu=2))
+    s.wait(1)
+    assert sorted(s.nodes("web")) == ["n1", "n2"]
+
+
+def test_a_replica_waits_if_its_node_comes_back_without_gpus():
+    s = Fleet(cluster(1, gpu=1))
+    s.launch(service("web", gpu=1))
+    s.rebuild(reboot=True, cluster=cluster(1))
+    s.wait(1)
+    assert len(s.starts) == 1
+    s.rebuild(cluster=cluster(1, gpu=1))
+    s.wait(1)
+    assert s.nodes("web") == ["n1"]
+
+
 def test_replicas_that_need_each_other_return_together_when_their_node_opens_again():
     s = Fleet(cluster(1))
     s.launch(service("web", rule("web", min=1), count=2))

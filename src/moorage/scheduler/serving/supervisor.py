@@ -180,6 +180,8 @@ class Supervisor:
             return replace(event, state=State.CANCELLED, exit_code=None, reason=replica.leaving)
         if self._allocator.is_down(replica.node):
             self.restart(replica, self._allocator.policy.failover)
+        elif event.state in BLAMELESS and self._no_longer_fits(replica):
+            self._berths.displace([replica])
         elif event.state in BLAMELESS:
             self.restart(replica, FIRST_BACKOFF)
         else:
@@ -235,6 +237,14 @@ class Supervisor:
 
     def _is_gone(self, node: str) -> bool:
         return node not in self._allocator.cluster.index or self._allocator.is_down(node)
+
+    def _no_longer_fits(self, replica: Replica) -> bool:
+        """Its node has come back from a reboot with less, such as a GPU."""
+        cluster, free = self._allocator.cluster, self._allocator.services.free
+        if self._is_gone(replica.node):
+            return False
+        lacking = cluster.vector(replica.mold.container.request) is None
+        return lacking or bool((free[cluster.index[replica.node]] < 0).any())
 
 
 def failure(
