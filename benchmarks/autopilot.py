@@ -15,7 +15,7 @@ import moorage
 from moorage.server.autopilot.changes import queue_changes, spurned
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from simulated_server import SimulatedServer, fly
+from replayed_server import ReplayedServer, fly
 
 
 def main() -> None:
@@ -29,7 +29,7 @@ def main() -> None:
     print("| --- | ---: | ---: | --- | ---: | ---: |")
     for path in arguments.logs:
         workload = moorage.load(path, policy=arguments.policy)
-        server = SimulatedServer(workload)
+        server = ReplayedServer(workload)
         flown = moorage.score(replace(workload, log=fly(server, arguments.steps)))
         fixed = moorage.simulate(workload)
         changes = queue_changes(server.policies())

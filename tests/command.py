@@ -2,11 +2,15 @@
 
 import csv
 import json
+import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from pathlib import Path
+
+from hatchery import Hatchling
 
 MOORAGE = str(Path(sys.executable).with_name("moorage"))
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -30,14 +34,7 @@ class Shell:
             return list(csv.DictReader(file))
 
     def moorage(self, *arguments, status=0, stdin=None):
-        done = subprocess.run(
-            [MOORAGE, *map(str, arguments)],
-            cwd=self.folder,
-            input=stdin,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        done = self._run(list(map(str, arguments)), stdin)
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr
         return done
@@ -56,3 +53,24 @@ class Shell:
                 return self.read(name)
             time.sleep(0.02)
         raise AssertionError(f"{name} was never written")
+
+    def _run(self, words, stdin):
+        options = {"input": stdin, "capture_output": True, "text": True, "timeout": 120}
+        return subprocess.run([MOORAGE, *words], cwd=self.folder, **options)
+
+
+class QuickShell(Shell):
+    """`moorage` and `json` are hatched, for tests of what a command does once it has started."""
+
+    def _run(self, words, stdin):
+        with tempfile.TemporaryDirectory() as folder:
+            given, output, errors = (Path(folder, name) for name in ("in", "out", "err"))
+            given.write_text(stdin or "")
+            process = Hatchling(words, self.folder, given=given, output=output, errors=errors)
+            try:
+                status = process.wait(120)
+            finally:
+                process.send_signal(signal.SIGKILL)
+            return subprocess.CompletedProcess(
+                words, status, output.read_text(), errors.read_text()
+            )

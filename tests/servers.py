@@ -10,7 +10,7 @@ import time
 from contextlib import closing
 from urllib.parse import quote
 
-from command import MOORAGE
+from hatchery import Hatchling
 from moorage.server.home import for_server
 
 PATIENCE = 60
@@ -85,12 +85,15 @@ class Requests:
 
 
 class Served(Requests):
-    """A context manager that starts the server, and in the end cancels its work and stops it."""
+    """A context manager that starts the server, and in the end cancels its work and stops it.
 
-    def __init__(self, folder, *arguments, home=None):
+    It is hatched, unless a `program` is given: the words that stand for `moorage`.
+    """
+
+    def __init__(self, folder, *arguments, home=None, program=()):
         super().__init__(for_server(home or folder / "home"), folder)
         self.arguments = arguments or ("--nodes", "2x2")
-        self.process = None
+        self.program, self.process = program, None
         self._output = folder / "server.err"
 
     def __enter__(self):
@@ -113,11 +116,13 @@ class Served(Requests):
     def said(self):
         return self._output.read_text()
 
-    def launch(self, program=(MOORAGE,), **options):
-        command = [*program, "serve", "--home", self.home.folder, *map(str, self.arguments)]
+    def launch(self):
+        words = ["serve", "--home", self.home.folder, *map(str, self.arguments)]
         with self._output.open("a") as output:
-            options = {"stdout": output, "stderr": output, **options}
-            return subprocess.Popen(command, cwd=self.folder, **options)
+            if self.program:
+                streams = {"stdout": output, "stderr": output}
+                return subprocess.Popen([*self.program, *words], cwd=self.folder, **streams)
+        return Hatchling(words, self.folder, output=self._output, errors=self._output)
 
     def start(self):
         self.process = self.launch()

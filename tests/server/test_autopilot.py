@@ -20,8 +20,8 @@ from moorage.server.autopilot.decisions import Decision
 from moorage.server.autopilot.pilot import Pilot, autopilot
 from moorage.server.recent import recent
 from moorage.server.store import Store
+from replayed_server import ReplayedServer, fly, review
 from servers import Served, eventually
-from simulated_server import SimulatedServer, fly, review
 
 STEPS = 12
 
@@ -64,7 +64,7 @@ def note(server):
 
 def test_left_alone_the_simulation_is_the_replay(site):
     workload = site("easy", logs.jobs(500))
-    server = SimulatedServer(workload)
+    server = ReplayedServer(workload)
     server.play(DAY)
     switch(server, "easy", "ana")
     server.play()
@@ -73,7 +73,7 @@ def test_left_alone_the_simulation_is_the_replay(site):
 
 def test_it_ends_with_a_better_score_than_the_policy_it_began_with(site):
     workload = site("fcfs")
-    server = SimulatedServer(workload)
+    server = ReplayedServer(workload)
     flown = score(workload, fly(server, STEPS))
     assert flown > 1.05 * moorage.simulate(workload).efficiency.score
     assert authors(server)[:2] == ["files", "autopilot"]
@@ -81,7 +81,7 @@ def test_it_ends_with_a_better_score_than_the_policy_it_began_with(site):
 
 
 def test_it_changes_nothing_where_nothing_is_to_gain(site):
-    server = SimulatedServer(site("easy", logs.jobs(1200, load=0.06)))
+    server = ReplayedServer(site("easy", logs.jobs(1200, load=0.06)))
     server.play(25 * WEEK)
     review(server, STEPS)
     assert authors(server) == ["files"]
@@ -89,7 +89,7 @@ def test_it_changes_nothing_where_nothing_is_to_gain(site):
 
 
 def test_a_harmful_change_is_undone_and_the_operators_limits_stay(site):
-    server = SimulatedServer(site("easy"))
+    server = ReplayedServer(site("easy"))
     easy, limits = server.policy.queue, (Limit(running=500),)
     server.play(WEEK)
     switch(server, "fcfs", "autopilot")
@@ -110,7 +110,7 @@ def test_a_good_change_stays_though_more_load_lowers_the_recorded_score(site):
     calm = logs.jobs(1000, load=0.35)
     rush = [(calm[-1][0] + at, *rest) for at, *rest in logs.jobs(3000, load=1.2, seed=2)]
     workload = site("fcfs", calm + rush)
-    server = SimulatedServer(workload)
+    server = ReplayedServer(workload)
     server.play(calm[-1][0])
     before, changed = score(workload, server.history()), server.now()
     switch(server, "easy", "autopilot")
@@ -122,7 +122,7 @@ def test_a_good_change_stays_though_more_load_lowers_the_recorded_score(site):
 
 
 def test_an_operators_queue_ends_the_trial_and_stays_for_four_weeks(site):
-    server = SimulatedServer(site("fcfs"))
+    server = ReplayedServer(site("fcfs"))
     server.play(WEEK)
     switch(server, "easy", "autopilot")
     review(server, STEPS)
@@ -137,7 +137,7 @@ def test_an_operators_queue_ends_the_trial_and_stays_for_four_weeks(site):
 
 
 def test_a_queue_that_the_operator_took_back_is_not_set_again(site):
-    server = SimulatedServer(site("fcfs"))
+    server = ReplayedServer(site("fcfs"))
     before = server.policy
     situation, decision = next_advice(server)
     Pilot(server).carry_out(situation, decision)
@@ -149,7 +149,7 @@ def test_a_queue_that_the_operator_took_back_is_not_set_again(site):
 
 
 def test_a_decision_is_dropped_if_the_policy_changed_while_it_was_made(site):
-    server = SimulatedServer(site("fcfs", logs.jobs(10)))
+    server = ReplayedServer(site("fcfs", logs.jobs(10)))
     pilot = Pilot(server)
     situation = pilot.situation(pilot.history(server.now()))
     switch(server, "conservative", "ana")
@@ -159,7 +159,7 @@ def test_a_decision_is_dropped_if_the_policy_changed_while_it_was_made(site):
 
 
 def test_a_restart_keeps_the_date_of_the_next_review(site):
-    server = SimulatedServer(site("easy", logs.jobs(10)))
+    server = ReplayedServer(site("easy", logs.jobs(10)))
     review(server, STEPS)
     server.play(23 * HOUR)
     assert not Pilot(server).is_due()
@@ -168,7 +168,7 @@ def test_a_restart_keeps_the_date_of_the_next_review(site):
 
 
 def test_a_long_history_is_cut_to_its_latest_attempts(site):
-    server = SimulatedServer(site("easy", logs.jobs(500)))
+    server = ReplayedServer(site("easy", logs.jobs(500)))
     server.play(2 * DAY)
     history, since = recent(server, server.now(), WEEK, 50)
     assert 50 < len(history) < 50 + logs.CORES
@@ -189,7 +189,7 @@ def first_note(server):
 def with_term(site, tmp_path, body):
     (tmp_path / "terms.py").write_text(f"import os\ndef own(history):\n    {body}\n")
     text = "policy: {score: {functions: {own: 'terms.py:own'}}}"
-    server = SimulatedServer(site("easy", logs.jobs(100), text))
+    server = ReplayedServer(site("easy", logs.jobs(100), text))
     server.play(DAY)
     return server
 
@@ -219,7 +219,7 @@ def test_a_change_that_cannot_be_stored_is_not_remembered_as_made(site, monkeypa
     def full(*_):
         raise MoorageError("The disk is full.")
 
-    server = SimulatedServer(site("fcfs", logs.jobs(10)))
+    server = ReplayedServer(site("fcfs", logs.jobs(10)))
     pilot, decision = Pilot(server), Decision("", DAY, with_preset(server.policy, "easy").queue)
     monkeypatch.setattr(server, "set_policy", full)
     with pytest.raises(MoorageError):

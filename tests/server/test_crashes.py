@@ -1,16 +1,11 @@
 """Whenever the server dies, what it has acknowledged runs once and has its true outcome."""
 
-import os
 import random
-import sys
 import threading
 from collections import Counter
 from contextlib import closing
 from http.client import HTTPException
 from itertools import count
-from pathlib import Path
-from select import select
-from subprocess import PIPE
 
 from moorage.server import orders
 from servers import Served, eventually
@@ -98,43 +93,10 @@ def test_a_crash_between_any_two_steps_changes_no_outcome(tmp_path):
         play(tmp_path / str(fatal), fatal)
 
 
-class Hatched(Served):
-    """Each server is a fork of one process that has done the importing."""
-
-    def __enter__(self):
-        program = [sys.executable, Path(__file__).with_name("hatchery.py")]
-        self._hatchery = super().launch(program, stdin=PIPE, stdout=PIPE, bufsize=0)
-        return super().__enter__()
-
-    def __exit__(self, *exception):
-        with self._hatchery:
-            super().__exit__(*exception)
-
-    def launch(self):
-        self._hatchery.stdin.write(b"\n")
-        return Hatchling(self._hatchery.stdout)
-
-
-class Hatchling:
-    def __init__(self, news):
-        self.pid, self._news, self._status = int(news.readline()), news, None
-
-    def send_signal(self, number):
-        os.kill(self.pid, number)
-
-    def poll(self):
-        return self.wait(0)
-
-    def wait(self, timeout):
-        if self._status is None and select([self._news], [], [], timeout)[0]:
-            self._status = int(self._news.readline())
-        return self._status
-
-
 def test_fifty_kills_during_five_hundred_submissions(tmp_path):
     chance, ids = random.Random(7), []
     fatal = set(chance.sample(range(500), 50))
-    with Hatched(tmp_path, "--nodes", "1x8") as server:
+    with Served(tmp_path, "--nodes", "1x8") as server:
         for number in range(500):
             line = f"echo {number} >>ran; sleep {chance.choice([0, 0, 0.05])}; exit {number % 7}"
             killer = threading.Timer(chance.uniform(0, 0.01), server.kill)

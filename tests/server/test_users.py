@@ -144,7 +144,7 @@ def test_a_user_cannot_take_every_connection(root):
     with ExitStack() as stack:
         resource.setrlimit(resource.RLIMIT_NOFILE, (200, limits[1]))
         stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
-        server = stack.enter_context(Served(folder))
+        server = stack.enter_context(Served(folder, program=[MOORAGE]))
         ana = User(server, "daemon")
         lines = [stack.enter_context(ana.connect()) for _ in range(51)]
         assert lines[-1].recv(12, socket.MSG_WAITALL) == b"HTTP/1.1 429"
@@ -160,9 +160,6 @@ class Personal(Served):
         *("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"),
     )
 
-    def launch(self):
-        return super().launch([*self.become, MOORAGE])
-
     def connect(self):
         with as_user(self.uid):
             return super().connect()
@@ -172,7 +169,7 @@ def test_a_personal_server_admits_only_its_owner(root):
     need(not subprocess.run([*Personal.become, "true"]).returncode, "a capability to pass on")
     (folder := root.folder / "personal").mkdir()
     os.chown(folder, Personal.uid, -1)
-    with Personal(folder) as server:
+    with Personal(folder, program=[*Personal.become, MOORAGE]) as server:
         assert server.log(server.submit("id", "-un", priority=1)) == "daemon\n"
         with pytest.raises(PermissionError):
             User(server, "nobody").get("/v1/work")
@@ -181,3 +178,30 @@ def test_a_personal_server_admits_only_its_owner(root):
         for stranger in ("nobody", "root"):
             with refused("This is a personal server"):
                 User(server, stranger).get("/v1/work")
+
+
+SYSTEM = """
+mount --bind run /run
+mount --bind lib /var/lib
+moorage serve --system --nodes 1x2 2>said & trap 'kill $!' EXIT
+until [ -S /run/moorage/socket ]; do kill -0 $!; sleep 0.05; done
+"$@" moorage submit -- id -un >&2
+"$@" moorage logs --follow 1
+trap - EXIT; kill $!; wait $!
+"$@" moorage status 2>&1 || echo "exit $?"
+"""
+
+
+def test_the_machines_server_is_found_with_no_home_named_and_missed_when_it_stops(root):
+    """In a mount namespace, so that /run and /var/lib are folders of the test's."""
+    apart = ["unshare", "--mount"]
+    need(not subprocess.run([*apart, *Personal.become, "true"]).returncode, "a mount namespace")
+    for name in ("run", "lib"):
+        (root.folder / name).mkdir()
+    env = {"PATH": f"{Path(MOORAGE).parent}:{os.environ['PATH']}", "HOME": str(root.folder)}
+    line = [*apart, "sh", "-ec", SYSTEM, "sh", *Personal.become]
+    shown = subprocess.check_output(line, cwd=root.folder, env=env, text=True, timeout=120)
+    assert shown.startswith("daemon\nThe machine's server does not answer")
+    assert shown.endswith("exit 3\n")
+    assert "to every user at /run/moorage/socket" in (root.folder / "said").read_text()
+    assert (root.folder / "lib/moorage/state.db").exists()

@@ -16,7 +16,7 @@ from moorage.server.policies import stored_keys
 from moorage.server.view import PolicyVersion
 
 
-class SimulatedServer:
+class ReplayedServer:
     """As much of a `View` as the autopilot uses. Its history holds nothing of the future."""
 
     def __init__(self, workload):
