@@ -12,6 +12,7 @@ from moorage.search.budget import Budget
 from moorage.server.admission import admit, host_of
 from moorage.server.bodies import Body
 from moorage.server.core import Core, Site
+from moorage.server.dry_run import rehearsal
 from moorage.server.identity import Caller
 from moorage.server.overview import Overview
 from moorage.server.references import find
@@ -21,6 +22,7 @@ from moorage.server.submission import KEYS, read_submission
 
 ROOT = Caller(0, "root", operator=True)
 ANA, BOB = Caller(1000, "ana"), Caller(1001, "bob")
+SEARCHES = Searches("search", "list", Budget(steps=100))
 
 
 class Machine:
@@ -138,9 +140,11 @@ class SimulatedServer:
         self._questions.clear()
 
     def submit(self, text, caller=ANA, **keys):
-        file = {"name": "work.yaml", "folder": "/work", "text": textwrap.dedent(text)}
-        body = Body({"files": [file], **keys}, KEYS)
-        return admit(self.core, read_submission(body, caller, host_of(self.core), self.view.policy))
+        return admit(self.core, self._read(text, caller, **keys))
+
+    def rehearsal(self, text, caller=ANA):
+        """The errand of a dry run."""
+        return rehearsal(self.core, self._read(text, caller), SEARCHES)
 
     def find(self, reference, caller=ANA):
         return find(self.core, caller, str(reference))
@@ -149,10 +153,14 @@ class SimulatedServer:
         return self.view.item(self.find(reference, caller), caller)
 
     def run(self, seconds):
-        searches = Searches("search", "list", Budget(steps=100))
         for _ in range(seconds):
             self.machine.time += 1
-            answers = [answer(question, searches) for question in self._questions]
+            answers = [answer(question, SEARCHES) for question in self._questions]
             self._questions.clear()
             self.core.turn([*self.machine.poll(), *answers])
             self.core.scheduler.check_invariants()
+
+    def _read(self, text, caller, **keys):
+        file = {"name": "work.yaml", "folder": "/work", "text": textwrap.dedent(text)}
+        body = Body({"files": [file], **keys}, KEYS)
+        return read_submission(body, caller, host_of(self.core), self.view.policy)

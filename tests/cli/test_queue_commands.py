@@ -8,11 +8,16 @@ from shutil import which
 
 import pytest
 
-from command import EXAMPLES, MOORAGE
+from command import EXAMPLES, MOORAGE, QuickShell
 from needs import need
 from servers import Served
 
 UNTIL_GO = "until [ -e go ]; do sleep 0.05; done"
+
+
+@pytest.fixture
+def shell(tmp_path):
+    return QuickShell(tmp_path)
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +74,14 @@ def test_a_dry_run_shows_the_plan_and_queues_nothing(shell):
     answer = shell.json("submit", "s.yaml", "--dry-run")
     assert (answer["ids"], list(answer["plan"]["placement"])) == ([], ["dry"])
     assert shell.json("status")["items"] == []
+
+
+def test_a_dry_run_of_a_job_tells_its_start_behind_what_runs(shell, shared_server):
+    shared_server.submit("sleep", "99", cpu=4, time_limit="1h")
+    shown = shell.moorage("submit", "--dry-run", "--name", "late", "--", "true").stdout
+    assert "late would wait: starts in ~" in shown
+    refused = shell.moorage("submit", "--dry-run", "--gpu", "2", "--", "true", status=1)
+    assert "true would be skipped" in refused.stdout
 
 
 def test_a_repeated_key_queues_nothing(shell):

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 from shutil import which
 
@@ -67,8 +68,7 @@ def test_bad_usage_is_refused_before_a_server_is_asked(shell, monkeypatch, capsy
 
 
 def test_racing_submits_start_one_personal_server_and_say_so(shell, monkeypatch):
-    if os.path.lexists(SYSTEM_SOCKET):
-        pytest.skip("this machine has a server of its own")
+    need(not os.path.lexists(SYSTEM_SOCKET), "a machine without a server of its own")
     monkeypatch.delenv("MOORAGE_HOME")
     assert for_client().folder.is_relative_to(shell.folder)
     racers = [shell.start("submit", "--json", "--", "true") for _ in range(3)]
@@ -116,6 +116,19 @@ def test_a_submission_whose_answer_is_lost_is_repeated_with_its_key(listener, mo
     thread.join()
     assert keys[0] == keys[1]
     assert f"--key {keys[0]}" in capsys.readouterr().err
+
+
+def test_a_server_that_is_slow_to_answer_is_waited_for_aloud(listener, monkeypatch):
+    def answer(words):
+        said.append(words)
+        lines.enter_context(listener.accept()[0]).sendall(b"HTTP/1.1 200 OK\r\n" + body)
+
+    said, body = [], b"Content-Length: 2\r\n\r\n{}"
+    listener.listen()
+    monkeypatch.setattr(client, "_BUSY", 0)
+    with ExitStack() as lines:
+        assert client.Client(for_client(), answer).get("/v1/work") == {}
+    assert "is busy" in said[0]
 
 
 def test_nothing_is_sent_to_another_users_socket(listener, capsys):

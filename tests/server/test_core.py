@@ -298,3 +298,49 @@ def test_why_says_who_has_held_it(simulated):
         orders.hold(simulated.core, caller, simulated.find("a").item)
         (said,) = simulated.view.why(simulated.find("a"))["details"]
         assert said == f"{caller.name} has held it, and can let it start with `moorage release 2`."
+
+
+def test_a_dry_run_foretells_what_the_submission_then_meets(simulated):
+    simulated.submit(job("bad", code=1))
+    simulated.run(1)
+    simulated.submit(job("long", 50, cpu=2, time_limit=60))
+    simulated.submit(job("wide", cpu=2, count=2, time_limit=30))
+    text = """
+        jobs:
+          - {name: short, command: [1, 0], time_limit: 10}
+          - {name: slow, command: [1, 0], time_limit: 99}
+          - {name: next, command: [1, 0], after: long}
+          - {name: doomed, command: [1, 0], after: bad}
+          - {name: huge, command: [1, 0], cpu: 3}
+    """
+    errand = simulated.rehearsal(text)
+    forecast = errand()["forecast"]
+    assert simulated.view.status(ended=True)["total"] == 3
+    met = [simulated.item(each) for each in simulated.submit(text)]
+    assert [each["state"] for each in met] == ["running", *["waiting"] * 2, *["skipped"] * 2]
+    assert met[1]["estimated_start"] == simulated.view.now() + 90
+    met[0]["estimated_start"] = met[0]["start"]
+    assert forecast == [{key: each[key] for key in forecast[0]} for each in met]
+
+
+def test_a_dry_run_of_a_workflow_is_not_confused_by_work_that_has_come_since(simulated):
+    errand = simulated.rehearsal("workflows: [{name: f, tasks: [{name: a, command: [1, 0]}]}]")
+    simulated.submit(job("other", 9))
+    simulated.submit(job("gone", 9))
+    orders.cancel(simulated.core, ANA, simulated.find("gone").item)
+    assert [(each["name"], each["state"]) for each in errand()["forecast"]] == [("f", "running")]
+
+
+def test_a_start_without_a_group_that_a_service_names_is_refused_and_loses_nothing(simulated):
+    plain = simulated.site
+    zoned = replace(plain, cluster=replace(plain.cluster, groups={"zone": {"a": ("n1", "n2")}}))
+    simulated.site = zoned
+    simulated.start().submit(
+        service()[:-2] + ", constraints: [{target: web, max: 1, scope: zone}]}]"
+    )
+    simulated.run(1)
+    simulated.site = plain
+    with pytest.raises(InputError, match="1:web of ana has a constraint over the group zone"):
+        simulated.start()
+    simulated.site = zoned
+    assert simulated.start().item("web")["state"] == "running"

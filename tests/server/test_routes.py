@@ -153,5 +153,6 @@ def test_stopping_the_server_leaves_work_running(server):
     eventually(lambda: any("over" in log.read_text() for log in server.home.logs.glob("*.log")))
     assert server.start().wait(early)["exit_code"] == 5
     assert server.item(late)["state"] == "running"
+    assert "Reading the queue: 2 items." in server.said
     (server.folder / "b").touch()
     assert server.log(late) == "begun\nover\n"

@@ -29,7 +29,10 @@ File = Annotated[
     options.File,
     Parameter(required=False, help="Workload files; or `--`, a command and its arguments."),
 ]
-DryRun = Annotated[bool, Parameter(help="Show the plan, and submit nothing.", show_default=False)]
+DryRun = Annotated[
+    bool,
+    Parameter(help="Show where and when it would start, and submit nothing.", show_default=False),
+]
 Key = Annotated[
     str | None, Parameter(help="Any text. Repeated with the same key, it submits nothing more.")
 ]
@@ -77,12 +80,14 @@ def submit(
     request |= {"env": _environment(), "umask": _umask(), "dry_run": dry_run}
     answer = _send(client_for(home), request, key or os.urandom(12).hex())
     present(answer, json, lambda screen: (_show_plan if dry_run else _show)(screen, answer))
-    left_out = answer["plan"].get("unplaced") if dry_run else any(map(_hopeless, answer["items"]))
-    return Status.WORK_FAILED if left_out else Status.DONE
+    return Status.WORK_FAILED if _leaves_out(answer) else Status.DONE
 
 
-def _hopeless(item: Json) -> bool:
-    return "skipped" in item["parts"]
+def _leaves_out(answer: Json) -> bool:
+    if "plan" in answer:
+        skipped = (each["state"] == "skipped" for each in answer["forecast"])
+        return bool(answer["plan"].get("unplaced")) or any(skipped)
+    return any("skipped" in item["parts"] for item in answer["items"])
 
 
 def _work(words: Sequence[str], flags: Json) -> Json:
@@ -168,4 +173,5 @@ def _show(screen: Screen, answer: Json) -> None:
 def _show_plan(screen: Screen, answer: Json) -> None:
     for line in answer["text"].splitlines():
         screen.line(line)
-    screen.line("Nothing was submitted. The plan leaves out the jobs that run or wait.")
+    work.show_forecast(screen, answer["forecast"], time.time())
+    screen.line("Nothing was submitted.")

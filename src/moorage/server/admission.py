@@ -43,7 +43,6 @@ def admit(core: Core, submission: Submission) -> list[int]:
     for item, spec in zip(items, specs, strict=True):
         item.stored_bytes = len(spec)
     check_limits(core, caller, items)
-    _skip_the_doomed(core, items)
     ids = [item.id for item in items]
     with store.transaction():
         environment = store.add_environment(submission.environment)
@@ -86,6 +85,7 @@ def drafted(core: Core, submission: Submission) -> list[Item]:
         items.append(
             _successor(before, work) if before else Item(id_in(work.name), caller.uid, work, now)
         )
+    _skip_the_doomed(core, items)
     return items
 
 

@@ -51,6 +51,9 @@ class Archive:
     def unfinished(self) -> Iterator[Item]:
         return map(_item, self._run(f"SELECT {_ITEM} FROM work WHERE end IS NULL ORDER BY id"))
 
+    def count_unfinished(self) -> int:
+        return int(self._value("SELECT count(*) FROM work WHERE end IS NULL"))
+
     def named(self, uid: int, name: str, most: int, *, ended: bool) -> list[int]:
         """The newest first."""
         rows = self._run(

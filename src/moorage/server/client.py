@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -24,6 +25,8 @@ _RESTART = 60.0
 """How long a server that has gone away under us may take to come back."""
 _STALE_SOCKET = 10.0
 """The same, if all that we have seen of it is its socket."""
+_BUSY = 3.0
+"""Seconds without a first answer, after which the user is told that we wait."""
 _PAUSE = 0.1
 _CHUNK = 2**16
 _NOT_NOW = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.INSUFFICIENT_STORAGE)
@@ -91,7 +94,10 @@ class Client:
             connection.sock = self._connect(silence)
             self.reached = True
             try:
-                with _answer(connection, method, target, body) as answer:
+                _request(connection, method, target, body)
+                if not self._answers and not _speaks(connection.sock, _BUSY):
+                    self._say("The server is busy, as when it reads a long queue. Waiting for it.")
+                with connection.getresponse() as answer:
                     self._answers += 1
                     if answer.status != HTTPStatus.OK:
                         raise _refusal(answer)
@@ -133,13 +139,16 @@ def _target(path: str, query: Query | None) -> str:
     return f"{path}?{urlencode(given, errors='surrogateescape')}" if given else path
 
 
-def _answer(
-    connection: HTTPConnection, method: str, target: str, body: bytes | None
-) -> HTTPResponse:
+def _request(connection: HTTPConnection, method: str, target: str, body: bytes | None) -> None:
     headers = {"Content-Type": "application/json"} if body else {}
     with suppress(BrokenPipeError):  # The server may have refused it unread, and then says why.
         connection.request(method, target, body, headers)
-    return connection.getresponse()
+
+
+def _speaks(line: socket.socket, seconds: float) -> bool:
+    watch = select.poll()
+    watch.register(line, select.POLLIN)
+    return bool(watch.poll(1000 * seconds))
 
 
 def _refusal(answer: HTTPResponse) -> Exception:

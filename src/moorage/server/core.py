@@ -22,13 +22,11 @@ from moorage.scheduler.scheduler import Scheduler
 from moorage.server.items import Summary, id_in, name_in
 from moorage.server.policies import Policies
 from moorage.server.refusals import StoreError
-from moorage.server.restoring import restored
+from moorage.server.restoring import check_groups, new_scheduler, restored
 from moorage.server.roster import Roster
 from moorage.server.store import Store
 
 DRAINED = "drained"
-_RECENT = 50_000
-"""The attempts from which a new scheduler learns who has had their share."""
 _LONG_QUEUE = 5_000
 _RETRY = 1.0
 """Seconds between two tries at a full disk."""
@@ -129,6 +127,7 @@ class Core:
             gc.collect()  # or it would stay in memory beside its copy
         with collector_paused():
             self.roster, events = restored(self.store)
+            check_groups(events, self.site.cluster)
             running = {key: record.attempt for key, record in self.roster.running.items()}
             self.engine.share(self.policies.policy.cpu)
             never_started = self.engine.adopt(map(_as_its_user_knows_it, running.values()))
@@ -151,14 +150,8 @@ class Core:
             self._act()
 
     def _new_scheduler(self) -> Scheduler:
-        site = self.site
-        return Scheduler(
-            Allocator(site.cluster, self.policies.policy, site.files.constraints),
-            site.objective,
-            first_attempt=self.store.next_id("attempts"),
-            recent=self.store.ended_attempts(most=_RECENT),
-            forgets=True,
-        )
+        allocator = Allocator(self.site.cluster, self.policies.policy, self.site.files.constraints)
+        return new_scheduler(self.store, allocator, self.site.objective)
 
     def _note(self, action: Action, now: float) -> None:
         match action:

@@ -1,4 +1,4 @@
-"""The plan for a submission, beside the services that run."""
+"""The plan for a submission, beside the services that run, and its forecast."""
 
 import io
 from collections import defaultdict
@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from moorage.model.schedule import Objective
 from moorage.model.work import Job, Service, Workflow
 from moorage.model.workload import Workload
 from moorage.scheduler.naming import owned
 from moorage.server.admission import drafted
 from moorage.server.allowances import check_limits
 from moorage.server.core import Core
+from moorage.server.forecast import Moment, forecast
+from moorage.server.items import Item
 from moorage.server.solving import Searches
 from moorage.server.submission import Submission
 from moorage.server.view import Json
@@ -42,8 +45,15 @@ def rehearsal(core: Core, submission: Submission, searches: Searches) -> Callabl
         jobs=tuple(each for each in work if isinstance(each, Job)),
         workflows=tuple(each for each in work if isinstance(each, Workflow)),
     )
-    drained = ",".join(sorted(core.drained)) or None
-    return partial(_plan, workload, drained, searches, core.site.objective)
+    moment = Moment(core.store.path, core.store.next_id("work"), core.drained, core.engine.now())
+    return partial(_rehearse, workload, items, moment, searches, core.site.objective)
+
+
+def _rehearse(
+    workload: Workload, items: list[Item], moment: Moment, searches: Searches, objective: Objective
+) -> Json:
+    planned = _plan(workload, ",".join(sorted(moment.drained)) or None, searches, objective)
+    return planned | {"forecast": forecast(items, moment, workload, objective)}
 
 
 def _standing(core: Core, replaced: set[int]) -> Iterator[Service]:

@@ -1,15 +1,33 @@
 """From the stored facts to the events that tell a new scheduler where the last one stood."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from moorage.model.attempt import Record
+from moorage.model.cluster import Cluster
+from moorage.model.errors import InputError
+from moorage.model.schedule import Objective
 from moorage.model.work import Service
+from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Cancelled, Event, Submitted
+from moorage.scheduler.scheduler import Scheduler
 from moorage.server.archive import Archive
 from moorage.server.items import Item, id_in
 from moorage.server.roster import Roster
+
+_RECENT = 50_000
+"""The attempts from which a new scheduler learns who has had their share."""
+
+
+def new_scheduler(archive: Archive, allocator: Allocator, objective: Objective) -> Scheduler:
+    return Scheduler(
+        allocator,
+        objective,
+        first_attempt=archive.next_id("attempts"),
+        recent=archive.ended_attempts(most=_RECENT),
+        forgets=True,
+    )
 
 
 def restored(archive: Archive) -> tuple[Roster, list[Event]]:
@@ -26,6 +44,20 @@ def restored(archive: Archive) -> tuple[Roster, list[Event]]:
         if item.cancelled:
             events.append(Cancelled(item.work.name, item.cancelled))
     return roster, events
+
+
+def check_groups(events: Iterable[Event], cluster: Cluster) -> None:
+    """The nodes may have changed since. One constraint over no group would fail every search."""
+    arrivals = (event for event in events if isinstance(event, Submitted))
+    for work in (work for each in arrivals for work in (each.work, *each.earlier)):
+        constraints = work.constraints if isinstance(work, Service) else ()
+        for term in (term for constraint in constraints for term in constraint.terms()):
+            if term.scope not in cluster.scopes:
+                raise InputError.of(
+                    f"The service {work.name} of {work.user} has a constraint over the group "
+                    f"{term.scope}, which these nodes lack.",
+                    "Declare that group again, until the service is changed or cancelled.",
+                )
 
 
 def arrival(item: Item, roster: Roster, archive: Archive, past: Sequence[Record] = ()) -> Submitted:

@@ -89,6 +89,8 @@ class _Server:
             driver = Driver(store, stack.enter_context(engine), self.site, self.searches)
             frame.stop_at_signals(driver.stop)
             core = driver.core
+            if unfinished := store.count_unfinished():
+                self.say(f"Reading the queue: {plural(unfinished, 'item')}.")
             core.restore()
             warnings = [*filter(None, [engine.enforcement.warning]), *engine.warnings]
             warnings += exposure(self.home)

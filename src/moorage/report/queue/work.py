@@ -81,6 +81,18 @@ def show_submitted(screen: Screen, items: Sequence[Json], total: int, now: float
             screen.hint(f"`moorage logs --follow {item['id']}` shows its output.")
 
 
+def show_forecast(screen: Screen, forecast: Sequence[Json], now: float) -> None:
+    """What a submission would meet in the queue as it stands."""
+    fates = {"running": "start now", "waiting": "wait"}
+    for each in forecast[:_MOST_SUBMITTED]:
+        fate = fates.get(each["state"], f"be {each['state']}")
+        facts = "; ".join(filter(None, [phrases.timing(each, now), each["reason"]])).rstrip(".")
+        name = Span(phrases.name(each), "bold")
+        screen.line(name, f" would {fate}", f": {facts}." if facts else ".")
+    if len(forecast) > _MOST_SUBMITTED:
+        screen.line(f"... and {number(len(forecast) - _MOST_SUBMITTED)} more.")
+
+
 def show_why(screen: Screen, item: Json, now: float) -> None:
     show_headline(screen, item, now, reason=not item["details"])
     for sentence in item["details"]:
