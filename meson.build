@@ -6,8 +6,8 @@ cython = find_program('cython')
 # Each of these is plain Python, with its C types in a .pxd file beside it.
 kernels = {
   'batch': [
-    'agenda', 'ceilings', 'dispatcher', 'foresight', 'heap', 'lanes', 'machine', 'nodes', 'player',
-    'pool', 'ranking', 'room', 'usage',
+    'agenda', 'ceilings', 'dispatcher', 'foresight', 'lanes', 'machine', 'nodes', 'player', 'pool',
+    'ranking', 'room', 'usage',
   ],
   'network': ['routes', 'traffic'],
   'placement': ['census', 'loads', 'mover', 'repair', 'state'],
@@ -19,6 +19,7 @@ kernels = {
 checks = get_option('checks') ? 'True' : 'False'
 directives = [
   '-Xannotation_typing=False',
+  '-Xauto_pickle=False',  # No kernel is pickled, and the code for it is slow to compile.
   '-Xinfer_types=True',
   '-Xshow_performance_hints=False',
   '-Xwraparound=False',

@@ -1,8 +1,8 @@
 cimport cython
 from libc.stdint cimport int64_t as i64
 
-from moorage.batch.heap cimport Heap
 from moorage.batch.room cimport Claim, Room, Shapes
+from moorage.search.heaps cimport Heap
 
 cdef double NEVER, ROUNDING
 

@@ -9,9 +9,9 @@ import math
 
 import cython
 
-from moorage.batch.heap import Heap
 from moorage.batch.room import Claim, Room, Shapes
 from moorage.search.arrays import ints, padded, reals
+from moorage.search.heaps import Heap
 
 NEVER = math.inf
 ROUNDING = 1e-9

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t as i64
 
 from moorage.batch.dispatcher cimport Dispatcher
-from moorage.batch.heap cimport Heap
+from moorage.search.heaps cimport Heap
 
 cdef double NEVER
 

@@ -8,9 +8,9 @@ from collections.abc import Callable
 import cython
 
 from moorage.batch.dispatcher import Dispatcher
-from moorage.batch.heap import Heap
 from moorage.batch.script import Script
 from moorage.search.arrays import ints, ints_of, padded, reals, reals_of
+from moorage.search.heaps import Heap
 
 NEVER = math.inf
 FIRST_SLOTS = 256
