@@ -33,6 +33,19 @@ def test_a_dot_files_fractional_transfer_counts(plan):
     assert plan(FORK, "network: {bandwidth: 2B/s}", nodes="2").workflows["fork"].makespan == 20.25
 
 
+@pytest.mark.parametrize(
+    ("texts", "told"),
+    [
+        ([FORK], True),
+        ([FORK, "network: {model: shared}"], True),
+        ([FORK, "network: {bandwidth: 1B/s}"], False),
+        ([FORK.replace("0.5", "0")], False),
+    ],
+)
+def test_a_plan_says_when_an_edges_weight_is_taken_as_seconds(plan, texts, told):
+    assert any("1 B/s" in note for note in plan(*texts, nodes="2").notes) == told
+
+
 def test_a_platform_gives_speeds_and_the_time_of_a_transfer(plan):
     platform = """<platform version="4.1"><cluster id="c" prefix="n" suffix="" radical="1-2"
         speed="1Gf" bw="1Bps" lat="1s" bb_bw="0.25Bps" bb_lat="2s"/></platform>"""

@@ -99,7 +99,7 @@ def _workload(inputs: Sequence[Input], nodes: tuple[Node, ...] | None) -> Worklo
         raise InputError(errors.in_order(files))
     workload = replace(
         workload,
-        assumptions=(*site.about_queue, *site.about_nodes),
+        assumptions=(*workload.assumptions, *site.about_queue, *site.about_nodes),
         replay_only=frozenset(site.about_queue),
         warnings=warnings.in_order(files),
     )

@@ -86,6 +86,7 @@ def assemble(
             *(_constrained(s, *each, rules) for s, each in zip(native, services, strict=True)),
             *translated(applications, workload, cluster.nodes.tags),
         ),
+        assumptions=tuple(_assumptions(workload, cluster)),
         constraints=tuple(_operators(operators, workload.services, rules)),
         jobs=tuple(
             rules.of_gang(job, *each) for job, each in zip(workload.jobs, jobs, strict=True)
@@ -101,6 +102,15 @@ def assemble(
             for each in top.each("slowdowns", file.slowdowns)
         ),
     )
+
+
+def _assumptions(workload: Workload, cluster: ClusterBuilder) -> Iterator[str]:
+    sizes = (s for flow in workload.workflows for task in flow.tasks for s in task.parents.values())
+    if cluster.network.is_implied and len(cluster.nodes.named) > 1 and any(sizes):
+        yield (
+            "No network is given, so data moves at 1 B/s: an edge's Weight in DOT is its seconds. "
+            "If it is bytes, add a file with `network: {bandwidth: ...}`."
+        )
 
 
 def _parsed(

@@ -38,7 +38,7 @@ class ClusterBuilder:
         self._reading = reading
         self._groups: dict[str, dict[str, tuple[str, ...]]] = {}
         self._member_count = Allowance(limits.SET_MEMBERS, "nodes in sets")
-        self._network = NetworkBuilder(reading)
+        self.network = NetworkBuilder(reading)
         self._from_flag = flag_nodes is not None
         self._former: Collection[str] = ()
         """The nodes that the upper layer has replaced. The lower may still name them."""
@@ -65,7 +65,7 @@ class ClusterBuilder:
         return list(dict.fromkeys([NODE, RACK, *self._groups]))
 
     def build(self) -> Cluster | None:
-        network = self._network.build(self.nodes.named, self.nodes.names.places)
+        network = self.network.build(self.nodes.named, self.nodes.names.places)
         nodes = tuple(self.nodes.named.values())
         return Cluster(nodes, self._groups, self.partitions.named, network) if nodes else None
 
@@ -138,7 +138,7 @@ class ClusterBuilder:
         imported = [(place, part.network) for place, part in layer.parts if part.network]
         for place, _ in imported if nodes_replaced and self._from_flag else ():
             place.warn("is a platform whose nodes --nodes replaces, so its network is left out")
-        self._network.add_layer(
+        self.network.add_layer(
             [(top / "network", file.network) for top, file in layer.files if file.network],
             [] if nodes_replaced else imported,
             [part.implied_network for _, part in layer.parts if part.implied_network],

@@ -19,6 +19,8 @@ class NetworkBuilder:
         self._model: tuple[Place, Contention] | None = None
         self._wiring: tuple[Place, schema.Network | Network] | None = None
         self._implied: Network | None = None
+        self.is_implied = False
+        """Whether what was built is the network of a DOT file, for want of another."""
 
     def add_layer(
         self,
@@ -42,6 +44,7 @@ class NetworkBuilder:
         """`places` are those of the nodes that a file gives."""
         own = [name for name, node in nodes.items() if node.bandwidth]
         network = self._wired(nodes) or (Network() if own else self._implied)
+        self.is_implied = network is not None and network is self._implied
         if own and network and (network.links or network.routing):
             remedy = "It is for a star. Give the bandwidth to the node's link."
             (places[own[0]] / "bandwidth").complain("has no use in a network of links", remedy)
