@@ -93,6 +93,7 @@ def test_what_cannot_be_planned_is_told_and_the_rest_is_planned(plan):
           - {name: later, after: wide, tasks: [{name: t, runtime: 1}]}
           - {name: vague, tasks: [{name: t}]}
           - {name: barred, tasks: [{name: t, runtime: 1, cpu: 3}]}
+          - {name: last, after: barred, tasks: [{name: t, runtime: 1}]}
           - {name: fine, after: prepare, tasks: [{name: t, runtime: 1}]}
         policy: {limits: {user: {cpu: 2}}}
     """
@@ -101,8 +102,9 @@ def test_what_cannot_be_planned_is_told_and_the_rest_is_planned(plan):
     assert sorted(result.notes) == [
         "barred is not planned: its task t is beyond a limit.",
         "fine is planned as if it did not wait for prepare.",
+        "last is not planned: it comes after barred, which is not planned.",
         "later is not planned: it comes after wide, which is not planned.",
-        "vague is not planned: its task t has no runtime.",
+        "vague is not planned: its task t has no runtime, and no history gives one.",
         "wide is not planned: its task t cannot fit.",
     ]
 

@@ -14,7 +14,8 @@ from moorage.workflow import planners
 from moorage.workflow.classics import upward_ranks
 from moorage.workflow.dominant import dominant_clusters
 from moorage.workflow.encoding import encode
-from moorage.workflow.planners import PLANNERS, obstacles, plan_workflows
+from moorage.workflow.obstacles import obstacles
+from moorage.workflow.planners import PLANNERS, plan_workflows
 from moorage.workflow.problem import Hold, Problem
 
 every_planner = pytest.mark.parametrize("planner", PLANNERS)
@@ -174,7 +175,7 @@ def test_each_objective_has_its_own_best_order(objective, value):
 @pytest.mark.parametrize(
     ("options", "why"),
     [
-        ({}, "has no runtime"),
+        ({}, "has no runtime, and no history gives one"),
         ({"runtime": 1, "cpu": 2}, "cannot fit"),
         ({"runtime": 1, "gpu": 1}, "cannot fit"),
         ({"runtime": 9, "time_limit": 8}, "would overrun its time limit"),

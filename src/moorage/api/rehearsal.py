@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from graphlib import TopologicalSorter
 
 from moorage.model.cluster import Cluster
 from moorage.model.policy import Policy
@@ -15,7 +14,7 @@ from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.forecast import confined
 from moorage.scheduler.precedence import before_all_jobs
 from moorage.scheduler.verdicts import beyond_limits
-from moorage.workflow.planners import obstacles
+from moorage.workflow.obstacles import obstacles
 from moorage.workflow.problem import Problem
 
 
@@ -47,7 +46,7 @@ def rehearse(
         [confined(each, allocator) for each in workload.workflows], cluster, free, objective
     )
     refused = {w.name: why for w in workload.workflows if (why := _refusal(w, workload.policy))}
-    stopped = _with_followers(workload.workflows, refused | obstacles(problem))
+    stopped = obstacles(problem, refused)
     plannable = [workflow for workflow in problem.workflows if workflow.name not in stopped]
     return Rehearsal(
         dict(_misfits(workload, stopped, allocator)),
@@ -63,14 +62,6 @@ def rehearse(
 def _refusal(workflow: Workflow, policy: Policy) -> str | None:
     barred = (task for task in workflow.tasks if beyond_limits(task.step, workflow, policy))
     return next((f"its task {task.name} is beyond a limit" for task in barred), None)
-
-
-def _with_followers(workflows: Sequence[Workflow], stopped: dict[str, str]) -> dict[str, str]:
-    for name in TopologicalSorter(after := {w.name: w.after for w in workflows}).static_order():
-        for awaited in after.get(name, ()):
-            if awaited in stopped:
-                stopped.setdefault(name, f"it comes after {awaited}, which is not planned")
-    return stopped
 
 
 def _misfits(

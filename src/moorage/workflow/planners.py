@@ -20,8 +20,6 @@ from moorage.workflow.problem import Problem
 from moorage.workflow.searching import Search
 from moorage.workflow.starts import CLASSICS
 
-__all__ = ["PLANNERS", "obstacles", "plan_workflows"]
-
 PLANNERS = ("search", *CLASSICS)
 
 
