@@ -177,3 +177,21 @@ def test_dot_is_refused_where_it_would_lose_a_file_or_have_no_effect(shell):
 def test_the_result_is_json(plan):
     fork = json.loads(json.dumps(plan(FORK, nodes="2", stream=2).to_dict(), allow_nan=False))
     assert fork["stream"] == {"count": 2, "reached": 2 / 30, "bound": pytest.approx(2 / 30)}
+
+
+def test_data_is_shown_in_the_units_of_a_bandwidth(shell):
+    text = """
+        nodes: [{name: n1}, {name: n2}]
+        network: {bandwidth: 125MB/s}
+        workflows:
+          - name: w
+            tasks:
+              - {name: a, runtime_on: {n1: 1m}}
+              - {name: b, runtime_on: {n2: 1m}, after: {a: 3GB}}
+    """
+    shell.write("w.yaml", text)
+    shown = shell.moorage("plan", "w.yaml", "--dot", "w.dot", "--report", "w.html").stdout
+    compared = shell.moorage("plan", "w.yaml", "--planner", "heft,cpop").stdout
+    for told in (shown, compared, shell.read("w.dot"), shell.read("w.html")):
+        assert "3GB" in told
+        assert "2.79Gi" not in told

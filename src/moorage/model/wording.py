@@ -6,6 +6,7 @@ from itertools import islice
 from moorage.model.resources import CPU, MILLI, in_bytes
 
 _SIZES = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
+_DECIMAL_SIZES = (("TB", 10**12), ("GB", 10**9), ("MB", 10**6), ("kB", 10**3))
 _PERIODS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))
 
 
@@ -20,7 +21,16 @@ def plural(count: float, noun: str) -> str:
 
 
 def size(amount: float) -> str:
-    unit, scale = next((entry for entry in _SIZES if amount >= entry[1]), ("B", 1))
+    return _in_units(amount, _SIZES)
+
+
+def data_size(amount: float) -> str:
+    """Of what is sent. It is decimal like a bandwidth, so that the two divide at a glance."""
+    return _in_units(amount, _DECIMAL_SIZES)
+
+
+def _in_units(amount: float, units: Iterable[tuple[str, int]]) -> str:
+    unit, scale = next((entry for entry in units if amount >= entry[1]), ("B", 1))
     return number(amount / scale, 2) + unit
 
 

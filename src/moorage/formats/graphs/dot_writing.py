@@ -7,7 +7,7 @@ from moorage.formats.complaints import printable
 from moorage.model.cluster import Cluster
 from moorage.model.resources import MILLI
 from moorage.model.schedule import Slot, WorkflowPlan
-from moorage.model.wording import duration, size
+from moorage.model.wording import data_size, duration
 from moorage.model.work import Task, Workflow
 
 _CRITICAL = {"color": "firebrick", "penwidth": "2.5"}
@@ -24,7 +24,9 @@ def dot_lines(workflow: Workflow, plan: WorkflowPlan, cluster: Cluster) -> Itera
         yield _statement(_quoted(task.name), attributes, task.name in critical)
     for task in workflow.tasks:
         for parent, sent in task.parents.items():
-            attributes = {"Weight": _number(sent)} | ({"label": _label(size(sent))} if sent else {})
+            attributes = {"Weight": _number(sent)} | (
+                {"label": _label(data_size(sent))} if sent else {}
+            )
             edge = f"{_quoted(parent)} -> {_quoted(task.name)}"
             yield _statement(edge, attributes, (parent, task.name) in critical_edges)
     yield "}\n"

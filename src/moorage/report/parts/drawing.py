@@ -7,7 +7,7 @@ from itertools import pairwise, takewhile
 from statistics import fmean
 
 from moorage.model.schedule import WorkflowPlan
-from moorage.model.wording import duration, number, plural, size
+from moorage.model.wording import data_size, duration, number, plural
 from moorage.report.parts.layers import Arrow, Box, Layers
 from moorage.report.text import clipped, node_list
 
@@ -144,7 +144,7 @@ def _curve(arrow: Arrow, way: list[_Spot], heaviest: float) -> Curve:
         middle = top - (_PITCH - BOX_HEIGHT) // 2
         path += f"C{upper.x} {middle} {lower.x} {middle} {lower.x} {top}"
         path += "" if lower is way[-1] else f"v{BOX_HEIGHT}"
-    carried = size(arrow.size) if arrow.size else "no data"
+    carried = data_size(arrow.size) if arrow.size else "no data"
     about = carried if arrow.edges == 1 else f"{carried} over {number(arrow.edges)} edges"
     details = [f"{arrow.source.name} to {arrow.target.name}", about]
     return Curve(path, round(1 + 3 * math.sqrt(arrow.size / heaviest), 1), details, arrow.critical)

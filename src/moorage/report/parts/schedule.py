@@ -10,7 +10,7 @@ from moorage.efficiency.spans import Spans
 from moorage.model.cluster import Cluster
 from moorage.model.history import Floats
 from moorage.model.schedule import Slot, Transfer, WorkflowPlan
-from moorage.model.wording import duration, plural, size
+from moorage.model.wording import data_size, duration, plural
 from moorage.report.parts import gantt, heat
 from moorage.report.parts.clock import Clock
 from moorage.report.parts.gantt import Bar, Gantt
@@ -102,7 +102,7 @@ def _runs(transfers: Iterable[Transfer], gap: float) -> list[list[Transfer]]:
 
 
 def _transfer(run: list[Transfer], plan: WorkflowPlan, clock: Clock) -> Bar:
-    first, carried = run[0], size(sum(transfer.size for transfer in run))
+    first, carried = run[0], data_size(sum(transfer.size for transfer in run))
     name = plural(len(run), "transfer")
     if len(run) == 1:
         name = f"{first.parent} to {first.child}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from moorage.model.comparison import Comparison
 from moorage.model.plan import Plan
 from moorage.model.schedule import Objective
-from moorage.model.wording import duration, size
+from moorage.model.wording import data_size, duration
 from moorage.report.comparison import Column, Row, comparison_table
 from moorage.report.plan import phrases
 from moorage.report.text import percent
@@ -36,7 +36,7 @@ def _of_workflows(objective: Objective) -> Iterator[Column[Plan]]:
     label, worded = phrases.OBJECTIVES[objective], phrases.wording_of(objective)
     yield Column(label, lambda plan: plan.schedule.value if plan.schedule else None, worded)
     yield Column("Above bound", _gap, percent, None)
-    yield Column("Data sent", _sent, size, None)
+    yield Column("Data sent", _sent, data_size, None)
     yield Column("Stream", lambda p: p.stream.reached if p.stream else None, phrases.rate, max)
     yield Column("Of bound", _share_of_bound, percent, None)
 

@@ -5,7 +5,7 @@ from itertools import islice
 
 from moorage.model.plan import Plan, Stream
 from moorage.model.schedule import Schedule
-from moorage.model.wording import duration, number, plural, size, some
+from moorage.model.wording import data_size, duration, number, plural, some
 from moorage.report.plan import phrases
 from moorage.report.summary import Figure, Problem, Summary, Tone, broken_rules, cluster_size
 from moorage.report.text import node_list, percent
@@ -88,7 +88,7 @@ def _workflow_figures(plan: Plan) -> Iterator[Figure]:
         yield _value(plan.schedule)
     transfers = [transfer for each in plan.workflows.values() for transfer in each.transfers]
     if transfers:
-        sent = size(sum(transfer.size for transfer in transfers))
+        sent = data_size(sum(transfer.size for transfer in transfers))
         yield Figure("Data sent", sent, f"in {plural(len(transfers), 'transfer')}")
     if len(plan.workflows) == 1:
         (only,) = plan.workflows.values()
