@@ -195,3 +195,9 @@ def test_data_is_shown_in_the_units_of_a_bandwidth(shell):
     for told in (shown, compared, shell.read("w.dot"), shell.read("w.html")):
         assert "3GB" in told
         assert "2.79Gi" not in told
+
+
+def test_a_plan_names_its_files(shell):
+    shown = shell.moorage("plan", shell.write("two.yaml", TWO), "--report", "two.html").stdout
+    assert "Plan of two.yaml" in shown
+    assert "Plan of two.yaml" in shell.read("two.html")

@@ -65,16 +65,16 @@ class Outputs:
             show(console())
         self.name_files()
 
-    def deliver_plan(self, plan: Plan) -> None:
+    def deliver_plan(self, plan: Plan, title: str) -> None:
         def page() -> str:
             from moorage.report.plan.page import plan_page
 
-            return plan_page(plan)
+            return plan_page(plan, title=title)
 
         def show(out: "Console") -> None:
             from moorage.report.plan.terminal import show_plan
 
-            show_plan(plan, out)
+            show_plan(plan, out, title=title)
 
         self.hand_over(plan, page, show)
 

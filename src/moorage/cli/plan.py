@@ -81,7 +81,7 @@ def plan(
     if compared:
         outputs.deliver_plans(plans, io.title("Plan", files))
     else:
-        outputs.deliver_plan(plans.first)
+        outputs.deliver_plan(plans.first, io.title("Plan", files))
     return Status.DONE if any(each.ok for each in plans.scenarios.values()) else Status.WORK_FAILED
 
 

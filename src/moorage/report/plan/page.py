@@ -16,8 +16,8 @@ from moorage.report.plan import summary, tables
 from moorage.report.plan.comparison import table_of
 
 
-def plan_page(plan: Plan) -> str:
-    return document("Plan", _plan_sections(plan))
+def plan_page(plan: Plan, *, title: str = "Plan") -> str:
+    return document(title, _plan_sections(plan, title))
 
 
 def comparison_page(comparison: Comparison[Plan], *, title: str) -> str:
@@ -28,9 +28,9 @@ def comparison_page(comparison: Comparison[Plan], *, title: str) -> str:
     return document(title, sections)
 
 
-def _plan_sections(plan: Plan) -> Iterator[Markup]:
+def _plan_sections(plan: Plan, title: str) -> Iterator[Markup]:
     gist = summary.of_plan(plan)
-    yield overview.opening(gist, "Plan")
+    yield overview.opening(gist, title)
     if gist.problems:
         yield overview.problems(gist.problems)
     if plan.services or not plan.workflows:

@@ -15,9 +15,9 @@ from moorage.report.text import node_list
 from moorage.report.writer import MOST_ROWS, Writer
 
 
-def show_plan(plan: Plan, console: Console) -> None:
+def show_plan(plan: Plan, console: Console, *, title: str = "Plan") -> None:
     out, gist = Writer(console), summary.of_plan(plan)
-    out.opening(gist, "Plan")
+    out.opening(gist, title)
     running = {service.name for service in plan.services if plan.of_pods and service.runs_today}
     placement = {name: layout for name, layout in plan.placement.items() if name not in running}
     if sum(map(len, placement.values())) <= 2 * MOST_ROWS:
