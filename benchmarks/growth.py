@@ -1,4 +1,4 @@
-"""Whether time and memory grow in step with the input: each case at its usual size, and ten times it.
+"""Whether time and memory grow in step with the input: at the usual size, and at ten times it.
 
     python benchmarks/growth.py
 
@@ -70,7 +70,7 @@ CASES: dict[str, tuple[Callable[[int], str], int, list[str]]] = {
 
 
 def measure(name: str, size: int) -> tuple[float, float]:
-    """Seconds of CPU, and megabytes. A child's peak begins at its parent's, so another one writes."""
+    """Seconds of CPU, and megabytes. A child's peak begins at its parent's, so another writes."""
     with tempfile.NamedTemporaryFile() as file:
         subprocess.run([sys.executable, __file__, name, str(size), file.name], check=True)
         command = [sys.executable, "-m", "moorage", *CASES[name][2], file.name, "--json"]
@@ -85,9 +85,7 @@ def main() -> None:
     for name, (_, usual, _) in CASES.items():
         (s0, m0), (s1, m1), (s2, m2) = (measure(name, n) for n in (usual // 100, usual, 10 * usual))
         time, memory = (s2 - s0) / (s1 - s0), (m2 - m0) / (m1 - m0)
-        print(
-            f"{usual:7,} {name:15} {s1:5.1f} s, {time:4.1f} times; {m1:4.0f} MB, {memory:4.1f} times"
-        )
+        print(f"{usual:7,} {name:15} {s1:5.1f} s, {time:4.1f}x; {m1:4.0f} MB, {memory:4.1f}x")
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ constraints: [{subject: hungry, target: hungry, max: 1}]
 jobs:
   - &train {name: 訓練, count: 2, cpu: 4, runtime: 95m, time_limit: 2h, user: ana, submit: 10}
   - {<<: *train, name: tune, resources: {gpu: 1}, partition: gpu, priority: 1}
-  - {name: sweep, array: 1-5, retries: 2, after: tune, runtime: "1:30:00", command: [sh, -c, "true"]}
+  - {name: scan, array: 1-5, retries: 2, after: tune, runtime: "1:30:00", command: [sh, -c, "true"]}
 workflows:
   - name: align
     after: store

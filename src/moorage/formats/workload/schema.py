@@ -160,4 +160,4 @@ class File(Keyed):
     outages: list[Outage | None] | None = None
     slowdowns: list[Slowdown | None] | None = None
     policy: Policy | None = None
-    for_editors: str | None = Field(None, alias="$schema")
+    for_editors: str | None = Field(default=None, alias="$schema")
