@@ -33,8 +33,8 @@ def _at_the_server(shared_server, monkeypatch):
     monkeypatch.setenv("MOORAGE_HOME", str(shared_server.home.folder))
     yield
     for item in reversed(shared_server.get("/v1/work")["items"]):
-        shared_server.order(item["id"], "cancel")
-        shared_server.wait(item["id"])
+        if shared_server.order(item["id"], "cancel")["end"] is None:
+            shared_server.wait(item["id"])
 
 
 def submit(shell, *arguments):
@@ -79,7 +79,7 @@ def test_a_dry_run_shows_the_plan_and_queues_nothing(shell):
 def test_a_dry_run_of_a_job_tells_its_start_behind_what_runs(shell, shared_server):
     shared_server.submit("sleep", "99", cpu=4, time_limit="1h")
     shown = shell.moorage("submit", "--dry-run", "--name", "late", "--", "true").stdout
-    assert "late would wait: starts in ~" in shown
+    assert shown.startswith("late would wait: starts in ~")
     refused = shell.moorage("submit", "--dry-run", "--gpu", "2", "--", "true", status=1)
     assert "true would be skipped" in refused.stdout
 
@@ -170,6 +170,8 @@ def test_a_service_is_scaled(shell):
     text = "services: [{name: web, containers: [{name: app, command: sleep 99}]}]"
     shell.json("submit", "-", stdin=text)
     assert "3 replicas" in shell.moorage("scale", "web/app", "3").stdout
+    shell.moorage("cancel", "web")
+    assert shell.moorage("wait", "web", status=1).stdout.endswith(" 3 replicas.\n")
     assert sum(shell.json("status", "web")["items"][0]["parts"].values()) == 3
 
 

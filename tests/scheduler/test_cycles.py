@@ -27,6 +27,15 @@ def test_the_second_cycle_takes_other_nodes_if_some_are_free():
     assert s.nodes("db") == [f"n{2 - taken}"]
 
 
+def test_a_reservation_and_the_jobs_around_it_name_each_other():
+    s = Scenario(cluster(1, cpu=4))
+    s.submit(job("first", cpu=2, time_limit=10), service("db", cpu=3))
+    s.solve_until_quiet()
+    s.submit(job("late", cpu=1))
+    assert s.scheduler.why("db", 0)[1:] == ["Running there: first."]
+    assert "Services hold or have reserved room too: db." in s.scheduler.why("late", 0)
+
+
 def test_a_service_that_lost_to_jobs_has_its_nodes_reserved():
     s = Scenario(cluster(1, cpu=4))
     s.submit(service("db", cpu=3))

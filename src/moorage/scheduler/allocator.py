@@ -80,6 +80,11 @@ class Allocator:
 
     # Services
 
+    @property
+    def services_with_room(self) -> list[str]:
+        """Those that stand somewhere, or have a reservation."""
+        return [name for name, holdings in self._service_holdings.items() if holdings]
+
     def snapshot(self, waiting: Iterable[Service]) -> Snapshot:
         """The cluster for the solver, without the reservations of those that it is to place."""
         problem = self._problem(self.everything.copy(), waiting)

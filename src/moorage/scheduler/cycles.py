@@ -150,6 +150,14 @@ class Cycles:
                 return f"waits for jobs to leave the nodes reserved for it ({names})"
         return self._unplaced.get(name, "is being placed")
 
+    def jobs_in_the_way(self, name: str) -> list[str]:
+        """Those that run on the nodes reserved for a service."""
+        nodes = {
+            node for each in self._reservations if name in each.placement for node in each.nodes
+        }
+        seats = self._allocator.seats.items()
+        return [job.name for job, seat in seats if not nodes.isdisjoint(seat.holding.shares)]
+
     def _take(self, cycle: int, proposal: Proposal) -> None:
         proposed = {**proposal.now, **proposal.later}
         if not proposed.keys() <= self._waiting.keys():

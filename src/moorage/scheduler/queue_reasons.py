@@ -42,6 +42,8 @@ class QueueReasons:
         allocator = self._allocator
         short = shortage.short_now(run.step, allocator.everything, allocator.closed)
         yield from short or [self._despite_room(run, first, now)]
+        if short and (services := allocator.services_with_room):
+            yield f"Services hold or have reserved room too: {wording.some(services)}."
         if not allocator.queue.fits((first or run).step):
             yield self._reservation(first or run, "It" if first is None else first.name, now)
         if first is None:

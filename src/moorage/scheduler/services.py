@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from moorage.model import wording
 from moorage.model.attempt import Record, State
 from moorage.model.results import NamedLayout
 from moorage.model.work import Service
@@ -182,7 +183,10 @@ class Services:
         if deployment := self._launcher.pending.get(service):
             unplaced = deployment.offered and deployment.layout is None and not deployment.held
             subject = "It has no place yet:" if unplaced else "It"
-            return [f"{subject} {self._launcher.why(deployment)}."]
+            sentences = [f"{subject} {self._launcher.why(deployment)}."]
+            if jobs := self.cycles.jobs_in_the_way(service):
+                sentences.append(f"Running there: {wording.some(jobs)}.")
+            return sentences
         if (deployment := self.supervisor.launched.get(service)) is None:
             return []
         replica = next((each for each in deployment.replicas if each.name == name), None)

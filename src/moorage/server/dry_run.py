@@ -53,6 +53,8 @@ def _rehearse(
     workload: Workload, items: list[Item], moment: Moment, searches: Searches, objective: Objective
 ) -> Json:
     planned = _plan(workload, ",".join(sorted(moment.drained)) or None, searches, objective)
+    if all(item.kind == "job" for item in items):
+        planned["text"] = ""  # It would only say what fits, and the forecast says more.
     return planned | {"forecast": forecast(items, moment, workload, objective)}
 
 

@@ -12,6 +12,7 @@ Json = dict[str, Any]
 
 UNFINISHED = ("running", "waiting", "held")
 _LONGEST_NAME = 32
+_PARTS = {"job": "job", "workflow": "task", "service": "replica"}
 _STYLES = {
     "running": "cyan",
     "waiting": "yellow",
@@ -88,5 +89,8 @@ def tally(counts: Mapping[str, int]) -> str:
 def note(item: Json) -> str:
     """What the state alone does not say."""
     parts = item.get("parts", {})
-    telling = has_parts(item) and parts != {item["state"]: 1}
-    return "; ".join(filter(None, [tally(parts) if telling else "", item.get("reason")]))
+    makeup = tally(parts) if has_parts(item) else ""
+    if makeup and parts.keys() == {item["state"]}:
+        count = parts[item["state"]]
+        makeup = plural(count, _PARTS[item["kind"]]) if count > 1 else ""
+    return "; ".join(filter(None, [makeup, item.get("reason")]))
