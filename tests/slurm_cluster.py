@@ -70,7 +70,7 @@ class SlurmCluster:
     @property
     def env(self):
         """With these variables, any process of root's finds Slurm's commands, and this cluster."""
-        return {"PATH": f"{self.folder / 'bin'}:{os.environ['PATH']}"}
+        return {"PATH": f"{self.folder / 'bin'}:{os.environ['PATH']}", "SLURM_CONF": str(self.conf)}
 
     def calls(self):
         """The names of the commands that were run through `env`, in order."""
@@ -188,7 +188,8 @@ class SlurmCluster:
         log = self._spawn("namespace", ["unshare", "--net", "--uts", "sh", "-c", script])
         self._await("namespace", lambda: "up" in log.read_text().split())
         for name in CLIENTS:
-            line = shlex.join([*self.inside(), shutil.which(name, path=_PATH)])
+            callers_own = '${SLURM_CONF:+"SLURM_CONF=$SLURM_CONF"}'
+            line = f"{shlex.join(self.inside())} {callers_own} {shutil.which(name, path=_PATH)}"
             note = f"echo {name} >>{shlex.quote(str(self.folder / 'calls'))}"
             (wrapper := self.folder / "bin" / name).write_text(
                 f'#!/bin/sh\n{note}\nexec {line} "$@"\n'
