@@ -38,7 +38,9 @@ def plane(shared_plane, monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker gets all the tests of the control plane, so that only one is started."""
+    """One worker gets all the tests of a cluster, so that only one of each is started."""
     for item in items:
         if "shared_plane" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("kubernetes"))
+        elif "slurm_of_the_session" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("slurm"))

@@ -1,7 +1,8 @@
 """What a workload must have for each use, and what stands in for what it leaves out."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
 
 from moorage.model.cluster import Cluster, Node
 from moorage.model.errors import Complaint, InputError, Origin
@@ -91,6 +92,15 @@ def steps_of(workload: Workload) -> Iterator[tuple[str, Step, Origin | None]]:
     for workflow in workload.workflows:
         for task in workflow.tasks:
             yield f'workflow "{workflow.name}", task "{task.name}"', task.step, task.origin
+
+
+def with_steps(workload: Workload, change: Callable[[Step], Step]) -> Workload:
+    jobs = (replace(job, step=change(job.step)) for job in workload.jobs)
+    workflows = (
+        replace(flow, tasks=tuple(replace(task, step=change(task.step)) for task in flow.tasks))
+        for flow in workload.workflows
+    )
+    return replace(workload, jobs=tuple(jobs), workflows=tuple(workflows))
 
 
 def refuse(complaints: Iterable[Complaint]) -> None:

@@ -25,6 +25,7 @@ from moorage.engines.planning import Planning
 from moorage.engines.protocol import RunEngine
 from moorage.engines.solvers import background_solver
 from moorage.formats.journal import new_run, read_journals
+from moorage.model.attempt import State
 from moorage.model.errors import Complaint
 from moorage.model.results import Outcome
 from moorage.model.workload import Workload
@@ -44,6 +45,9 @@ def run(
     on: str = "local",
     context: str | None = None,
     namespace: str | None = None,
+    partition: str | None = None,
+    account: str | None = None,
+    qos: str | None = None,
     logs: str | os.PathLike[str] | None = None,
     progress: bool = False,
     resume: bool = False,
@@ -59,9 +63,12 @@ def run(
     Output goes to the folder `logs`, by default a new one under `moorage-logs`. With `progress`,
     warnings and events are shown on standard error. Ctrl-C stops everything, and gives an
     outcome that is `interrupted`. With `resume`, what succeeded in an earlier run and has not
-    changed is skipped. `context` and `namespace` are as in kubectl.
+    changed is skipped. `context` and `namespace` are as in kubectl. On Slurm, `partition`,
+    `account` and `qos` are for work that names none.
     """
-    venue = venue_named(on, context=context, namespace=namespace)
+    venue = venue_named(
+        on, context=context, namespace=namespace, partition=partition, account=account, qos=qos
+    )
     workload = accounts.with_own_name(with_earlier_runtimes(on_own_nodes(workload, venue)))
     _check(workload, placer, planner)
     workload = venue.admit(workload)
@@ -70,7 +77,8 @@ def run(
     folder = Path(_new_folder() if logs is None else logs).absolute()
     name = new_run()
     earlier = (folder, *_LOGS.absolute().glob("*")) if resume else ()
-    review = Review(workload, read_journals(earlier), name)
+    traces = read_journals(earlier)
+    review = Review(workload, traces, name)
     resumed = review.resumption if resume else None
     workload = without(workload, set(resumed.skipped)) if resumed else workload
     allocator = Allocator(cluster, workload.policy, workload.constraints)
@@ -85,6 +93,7 @@ def run(
         logs=folder,
         earlier_logs=earlier,
         fingerprints=review.fingerprints,
+        unfinished=frozenset(n for n, trace in traces.items() if trace.state is State.RUNNING),
         planning=planning,
         objective=aim,
         warn=warnings.add,

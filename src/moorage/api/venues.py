@@ -15,7 +15,11 @@ from moorage.model.resumption import Fingerprint
 from moorage.model.schedule import Objective
 from moorage.model.workload import Workload
 
-_OPTIONS: Mapping[str, tuple[str, ...]] = {"local": (), "kubernetes": ("context", "namespace")}
+_OPTIONS: Mapping[str, tuple[str, ...]] = {
+    "local": (),
+    "kubernetes": ("context", "namespace"),
+    "slurm": ("partition", "account", "qos"),
+}
 """What each engine's class `Venue` takes. Its module `on_NAME` is imported when it is chosen."""
 
 
@@ -33,6 +37,8 @@ class Occasion:
     """The folders of the runs that it resumes."""
     fingerprints: Mapping[str, Fingerprint]
     """Of each job and task that is due."""
+    unfinished: frozenset[str]
+    """Those whose end the last run did not see."""
     planning: Planning
     objective: Objective
     warn: Callable[[str], None]

@@ -8,11 +8,14 @@ from cyclopts import Parameter
 from moorage.cli import options
 from moorage.cli.status import Status
 
-On = Annotated[Literal["local", "kubernetes"], Parameter(help="The engine.")]
+On = Annotated[Literal["local", "kubernetes", "slurm"], Parameter(help="The engine.")]
 Namespace = Annotated[
     str | None,
     Parameter(alias="-n", help="On Kubernetes: where pods go; by default as the context says."),
 ]
+Partition = Annotated[str | None, Parameter(help="Slurm's partition, for work that names none.")]
+Account = Annotated[str | None, Parameter(help="Slurm's account, for work that names none.")]
+Qos = Annotated[str | None, Parameter(help="Slurm's QOS, for work that names none.")]
 Logs = Annotated[
     Path | None,
     Parameter(help="The folder for the work's output; by default a new one in `moorage-logs`."),
@@ -32,6 +35,9 @@ def run(
     on: On = "local",
     context: options.Context = None,
     namespace: Namespace = None,
+    partition: Partition = None,
+    account: Account = None,
+    qos: Qos = None,
     nodes: options.Nodes = None,
     policy: options.Policy = None,
     placer: options.Placer = "search",
@@ -56,6 +62,9 @@ def run(
         on=on,
         context=context,
         namespace=namespace,
+        partition=partition,
+        account=account,
+        qos=qos,
         logs=logs,
         progress=True,
         resume=resume,

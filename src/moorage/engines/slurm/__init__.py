@@ -1,1 +1,1 @@
-"""Work on a Slurm cluster, through the commands that its users have."""
+"""Work on a Slurm cluster, through the commands that its users have. Start at `engine.py`."""

@@ -1,0 +1,56 @@
+"""Keeps the placer to the nodes on which Slurm will let a service start."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from moorage.engines.slurm.nodes import NodeUse, node_use
+from moorage.ledger import Holding, Ledger
+from moorage.model.cluster import Cluster
+from moorage.model.constraint import Cardinality, Constraint, Tags
+from moorage.model.workload import Workload
+from moorage.placement.placer import place
+from moorage.placement.problem import Problem
+from moorage.search.budget import Budget
+
+_OPEN = "open in Slurm"
+"""A node's tag. No file can write it."""
+
+
+def with_services_confined(workload: Workload, partition: str) -> Workload:
+    """To the partition's nodes that are up; if others' jobs leave room for all, to that room."""
+    cluster = workload.cluster
+    if not (workload.services and cluster):
+        return workload
+    use = node_use()
+    members = cluster.partitions[partition].nodes if partition in cluster.partitions else use
+    usable = {name for name in members if name in use and not use[name].closed}
+    idle = {name for name in usable if not use[name].used.cpu}
+    if idle != usable and (chosen := _room_now(workload, cluster, usable, use)):
+        usable = idle | chosen if not chosen <= idle else idle
+    nodes = (replace(n, tags=n.tags | {_OPEN}) if n.name in usable else n for n in cluster.nodes)
+    wording = f"a node that is up in partition {partition}" if partition else "a node that is up"
+    rule = Constraint(((Cardinality(Tags([_OPEN]), min=1),),), lasting=False, wording=wording)
+    return replace(
+        workload,
+        cluster=replace(cluster, nodes=tuple(nodes)),
+        constraints=(*workload.constraints, rule),
+    )
+
+
+def _room_now(
+    workload: Workload, cluster: Cluster, usable: Collection[str], use: Mapping[str, NodeUse]
+) -> set[str]:
+    """The nodes of a placement of all services beside what runs, if a short search finds one."""
+    ledger = Ledger(cluster)
+    for name in usable:
+        if use[name].used.cpu and cluster.vector(use[name].used):
+            ledger.add(Holding("other jobs", use[name].used, {cluster.index[name]: 1}))
+    closed = frozenset(place for name, place in cluster.index.items() if name not in usable)
+    objectives = workload.policy.objectives
+    problem = Problem(ledger, workload.services, workload.constraints, objectives, closed=closed)
+    replicas = sum(each.count for service in workload.services for each in service.containers)
+    placement = place(problem, Budget(steps=10_000 + 100 * replicas)).placement
+    if len(placement) < len(workload.services):
+        return set()
+    layouts = (nodes for layout in placement.values() for nodes in layout.values())
+    return {cluster.nodes[node].name for nodes in layouts for node in nodes}

@@ -1,0 +1,53 @@
+"""The nodes and partitions, as the controller has them now."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from moorage.engines.slurm.commands import SlurmError, call
+from moorage.formats.complaints import Complaints, quoted
+from moorage.formats.slurm.config import values
+from moorage.formats.slurm.config.cluster import SiteCluster
+from moorage.formats.slurm.config.printouts import read_scontrol
+from moorage.formats.slurm.config.records import Record
+from moorage.formats.source import Source
+from moorage.model.cluster import Cluster
+from moorage.model.errors import InputError
+from moorage.model.wording import some
+
+_KINDS = ("config", "nodes", "partitions")
+_SIZE = values.whole(0, 2**32)
+
+
+@dataclass(frozen=True)
+class LiveCluster:
+    cluster: Cluster
+    partition: str
+    """For work that names none. Empty if the site has no default."""
+    array_size: int
+    """Every index of one of Slurm's arrays is below it. 0 if it allows none."""
+
+
+def read_cluster(partition: str = "") -> LiveCluster:
+    """`partition` takes the place of the site's default."""
+    printed = "\n".join(call("scontrol", "--all", "show", kind) for kind in _KINDS)
+    config, errors = (
+        read_scontrol(Source("scontrol show", Path("/"), printed.encode())),
+        Complaints(),
+    )
+    settings = config.settings or Record()
+    site = SiteCluster([config], settings, errors)
+    size = settings.read("MaxArraySize", _SIZE, 1001, errors)
+    size = min(
+        size, settings.options("SchedulerParameters").read("max_array_tasks", _SIZE, size, errors)
+    )
+    if errors:
+        raise SlurmError(f"What scontrol prints is not understood: {errors.in_order([])[0].cause}")
+    if not (site.nodes and site.partitions):
+        raise SlurmError("Slurm shows this user no nodes or no partitions (PrivateData).")
+    if partition and partition not in site.partitions:
+        remedy = f"Write one of {some(site.partitions, 8)}."
+        raise InputError.of(f"Slurm has no partition {quoted(partition)}.", remedy)
+    default = partition or next((name for name, p in site.partitions.items() if p.default), "")
+    return LiveCluster(
+        Cluster(tuple(site.nodes.values()), partitions=site.partitions), default, size
+    )

@@ -1,0 +1,222 @@
+"""The engine that leaves the allocating to Slurm. All its calls to Slurm come from one thread."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Self
+
+from moorage.engines.local.clock import Clock
+from moorage.engines.local.folder import LogFolder
+from moorage.engines.local.tenants import file_name
+from moorage.engines.slurm import polling
+from moorage.engines.slurm.commands import SlurmError
+from moorage.engines.slurm.job import Files, Job
+from moorage.engines.slurm.leftovers import jobs_by_token, part_id
+from moorage.engines.slurm.polling import Row
+from moorage.engines.slurm.request import Terms, gate_of
+from moorage.engines.slurm.roster import Entry, Roster, notes_folder
+from moorage.engines.slurm.submitter import Submitter
+from moorage.model.attempt import Attempt, State
+from moorage.model.resumption import Fingerprint
+from moorage.model.wording import some
+from moorage.scheduler.actions import Send
+from moorage.scheduler.events import Delayed, Delivered, Ended, Event
+
+_TICK = 0.25
+_QUICKEST, _SLOWEST = 1.0, 15.0
+_OF_THE_SILENCE = 0.1
+"""The controller serves everyone, so the pause between queries grows while nothing happens."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    name: str
+    logs: Path
+    terms: Terms
+    replicas: Mapping[str, int]
+    """How many each service has."""
+    fingerprints: Mapping[str, Fingerprint]
+    adoptable: Mapping[str, Entry]
+    """Jobs of earlier runs that stand for the first attempts of these names."""
+
+
+class SlurmEngine:
+    """A context manager. Leaving it cancels all that the run still has in Slurm."""
+
+    vcores_are_real = True
+
+    def __init__(self, run: Run, warn: Callable[[str], None]) -> None:
+        self._run, self._show, self._warned = run, warn, set[str]()
+        self._notes, self._adoptable = notes_folder(run.logs, run.name), dict(run.adoptable)
+        self._clock = Clock()
+        self._inbox: SimpleQueue[Event | None] = SimpleQueue()
+        self._events: list[Event] = []
+        self._jobs: dict[int, Job] = {}
+        self._known: set[int] = set()
+        self._open_gates: set[int] = set()
+        self._last_news = self._last_poll = self._silent_until = 0.0
+        self._hurry = False
+
+    def __enter__(self) -> Self:
+        LogFolder(self._run.logs).close()
+        # Logs are made on the nodes, later, so no name can be tried for being taken.
+        self._mark = f"-{self._run.name[-4:]}" if any(self._run.logs.iterdir()) else ""
+        self._roster = Roster(self._notes, self._warn)
+        run = self._run
+        self._submitter = Submitter(run.name, run.terms, self._roster, run.fingerprints)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with closing(self._roster):
+            self._abandon()
+
+    def now(self) -> float:
+        return self._clock.now()
+
+    def start(self, attempt: Attempt) -> None:
+        if attempt.id in self._known:
+            return
+        self._known.add(attempt.id)
+        stem = f"{file_name(attempt.name)}.{attempt.id}{self._mark}"
+        job = Job(attempt, Files(self._run.logs / stem, self._notes / stem))
+        self._jobs[attempt.id], self._last_news = job, self.now()
+        if entry := self._adoptable.pop(attempt.name, None):
+            self._submitter.adopt(job, entry)
+        else:
+            self._submitter.add(job)
+
+    def stop(self, attempt: int) -> None:
+        if job := self._jobs.get(attempt):
+            job.verdict = job.verdict or (State.CANCELLED, "was cancelled")
+
+    def send(self, transfer: Send) -> None:
+        """The nodes share their files."""
+        self.post(Delivered(transfer.serial))
+
+    def hurry(self) -> None:
+        self._hurry = True
+        self._inbox.put(None)
+
+    def post(self, event: Event) -> None:
+        self._inbox.put(event)
+
+    def wait(self, until: float | None) -> list[Event]:
+        timeout = 0.0
+        while True:
+            with suppress(Empty):
+                if event := self._inbox.get(timeout=timeout):
+                    self._events.append(event)
+            if not self._events:
+                self._advance()
+            now = self.now()
+            if self._events or (until is not None and now >= until):
+                events, self._events = self._events, []
+                return events
+            timeout = _TICK if until is None else min(_TICK, until - now)
+
+    def _advance(self) -> None:
+        if self._hurry:
+            self._abandon()
+            return
+        for job in list(self._jobs.values()):
+            self._tell(job.check(self.now()))
+            if job.verdict and self._submitter.withdraw(job):
+                self._tell([job.ended(*job.verdict)])
+        if self._jobs and self.now() >= self._silent_until:
+            try:
+                self._poll_if_due()
+                self._cancel()
+                self._submit()
+            except SlurmError as error:
+                self._silent_until = self.now() + 2 * self._pause()
+                self._warn(f"the run waits for Slurm, and its jobs go on. {error}")
+
+    def _pause(self) -> float:
+        return min(max(_OF_THE_SILENCE * (self.now() - self._last_news), _QUICKEST), _SLOWEST)
+
+    def _submit(self) -> None:
+        """A long row is broken off, so that ends and signals are heard."""
+        until = self.now() + _QUICKEST
+        while self._submitter.is_due(now := self.now()) and now < until and self._inbox.empty():
+            self._tell(self._submitter.submit_next(now))
+
+    def _cancel(self) -> None:
+        if due := [j for j in self._jobs.values() if j.verdict and j.id and not j.cancelled]:
+            # An array that goes whole goes at once, or its waiting part would start meanwhile.
+            staying = {j.id.partition("_")[0] for j in self._jobs.values() if not j.verdict}
+            staying |= {entry.job for entry in self._adoptable.values()}
+            wholes = ((job.id, job.id.partition("_")[0]) for job in due)
+            polling.cancel({part if whole in staying else whole for part, whole in wholes})
+            self._last_news = self.now()
+            for job in due:
+                job.cancelled = True
+
+    def _poll_if_due(self) -> None:
+        if self._submitter.unsure or self.now() >= self._last_poll + self._pause():
+            rows = polling.in_queue()
+            self._submitter.settle(rows)
+            taken = [job for job in self._jobs.values() if job.id]
+            if gone := [job.id for job in taken if job.id not in rows and not job.cancelled]:
+                rows = polling.in_accounting(gone) | rows
+            self._last_poll = self.now()
+            self._hear(taken, rows)
+
+    def _hear(self, jobs: list[Job], rows: Mapping[str, Row]) -> None:
+        self._open_complete_services([job for job in jobs if job.is_replica], rows)
+        for job in jobs:
+            if row := rows.get(job.id):
+                may_run = not job.is_replica or job.attempt.work_id in self._open_gates
+                self._tell(job.hear(row, self.now(), may_run=may_run))
+            else:
+                self._tell(job.miss(self.now()))
+
+    def _open_complete_services(self, replicas: list[Job], rows: Mapping[str, Row]) -> None:
+        seated = Counter[int]()
+        for job in replicas:
+            service, row = job.attempt.work_id, rows.get(job.id)
+            if row and row.word == "RUNNING" and not (job.verdict or service in self._open_gates):
+                seated[service] += 1
+                if seated[service] == self._run.replicas[job.name.rsplit("/", 2)[0]]:
+                    self._open(job)
+
+    def _open(self, replica: Job) -> None:
+        try:
+            gate_of(replica).touch()
+            self._open_gates.add(replica.attempt.work_id)
+        except OSError as error:
+            self._warn(
+                f"services wait, as nothing can be written in {self._notes}: {error.strerror}."
+            )
+
+    def _tell(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self._events.append(event)
+            if not isinstance(event, Delayed):
+                self._last_news = self.now()
+            if isinstance(event, Ended):
+                del self._jobs[event.attempt]
+                self._submitter.paused_until = 0.0
+
+    def _abandon(self) -> None:
+        """Ask once that all be cancelled, and do not wait for it."""
+        jobs, unsure = list(self._jobs.values()), self._submitter.unsure
+        ids = [job.id for job in jobs if job.id and not job.cancelled]
+        ids += [part_id(entry.job, entry.index) for entry in self._adoptable.values()]
+        self._adoptable, self._submitter.unsure = {}, None
+        try:
+            if unsure and (late := jobs_by_token(polling.in_queue()).get(unsure.token)):
+                ids.append(late)
+            polling.cancel(ids)
+        except SlurmError as error:
+            left = some(dict.fromkeys(job.partition("_")[0] for job in ids), 20) or "one"
+            self._warn(f"jobs may be left in Slurm ({left}), where --resume finds them. {error}")
+        self._tell(job.ended(*job.verdict or (State.CANCELLED, "")) for job in jobs)
+
+    def _warn(self, text: str) -> None:
+        """Once for each kind, whatever Slurm's own words."""
+        if (kind := text.partition(".")[0]) not in self._warned:
+            self._warned.add(kind)
+            self._show(text.replace("\n", " "))

@@ -1,0 +1,155 @@
+"""An attempt as a job of Slurm's, and what Slurm's word on it means."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+
+from moorage.engines.local.keeper.spawn import describe
+from moorage.engines.slurm.polling import Row
+from moorage.model.attempt import Attempt, Kind, State
+from moorage.model.wording import duration
+from moorage.scheduler.events import Delayed, Ended, Event, Ready, Started
+
+FORGOTTEN_AFTER = 30.0
+"""Seconds that a job may be in neither the queue nor accounting, which can lag."""
+
+_NO_LOG = 125
+_REASONS = {
+    "CANCELLED": "was cancelled in Slurm",
+    "TIMEOUT": "reached its time limit in Slurm",
+    "DEADLINE": "missed its deadline in Slurm",
+    "OUT_OF_MEMORY": "needed more memory than Slurm had given it",
+    "PREEMPTED": "was preempted by Slurm",
+    "NODE_FAIL": "its node failed",
+    "BOOT_FAIL": "its node did not boot",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Files:
+    """Where `job.sh` writes. Each is a path without its ending."""
+
+    logs: Path
+    notes: Path
+
+    def log(self, ending: str) -> Path:
+        return Path(f"{self.logs}{ending}.log")
+
+    def note(self, kind: str) -> list[str] | None:
+        """Its words, if it is there."""
+        try:
+            return Path(f"{self.notes}.{kind}").read_text(errors="replace").split()
+        except OSError:
+            return None
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    attempt: Attempt
+    files: Files
+    id: str = ""
+    """Empty until Slurm has taken it."""
+    verdict: tuple[State, str] | None = None
+    """How it counts, once it is to be cancelled."""
+    cancelled: bool = False
+    started: bool = False
+    deadline: float = inf
+    """When it is past a time limit that Slurm had to round up."""
+    ready: bool = False
+    delay: str = ""
+    missing_since: float = inf
+
+    @property
+    def is_replica(self) -> bool:
+        return self.attempt.kind is Kind.SERVICE
+
+    @property
+    def name(self) -> str:
+        """In Slurm, where the indices of an array share one."""
+        attempt = self.attempt
+        return attempt.name if self.is_replica else attempt.name.removesuffix(f"[{attempt.index}]")
+
+    @property
+    def is_probed(self) -> bool:
+        process = self.attempt.process
+        return bool(self.started and not self.ready and process and process.ready)
+
+    def hear(self, row: Row, now: float, *, may_run: bool) -> Iterator[Event]:
+        """Until it `may_run`, a replica only holds its seat."""
+        self.missing_since = inf
+        state = row.state
+        # While it is completing, Slurm lists only the nodes that it has not left yet.
+        on_nodes = state is not State.WAITING and row.word != "COMPLETING" and row.nodes
+        if on_nodes and may_run and not self.started:
+            yield self._begin(row, now)
+        if state.final:
+            yield self._end(row)
+        elif state is State.WAITING:
+            yield from self.wait(f"waits in Slurm as job {self.id} ({row.reason})")
+        elif not may_run:
+            yield from self.wait("has its node, and waits for the rest of its service")
+
+    def wait(self, reason: str) -> Iterator[Delayed]:
+        if reason != self.delay and not self.started:
+            self.delay = reason
+            yield Delayed(self.attempt.id, self.attempt.name, reason.removesuffix(" (None)"))
+
+    def miss(self, now: float) -> Iterator[Ended]:
+        """Slurm keeps no record of an array's index that is cancelled while it waits."""
+        self.missing_since = min(self.missing_since, now)
+        if self.cancelled or now - self.missing_since >= FORGOTTEN_AFTER:
+            yield self.ended(*self.verdict or (State.LOST, f"Slurm has no record of job {self.id}"))
+
+    def check(self, now: float) -> Iterator[Ready]:
+        """What needs no word from Slurm."""
+        if self.is_probed and self.files.note("ready") is not None:
+            self.ready = True
+            yield Ready(self.attempt.id)
+        elif now >= self.deadline and not self.verdict:
+            limit = duration(self.attempt.time_limit or 0.0)
+            self.verdict = (State.TIMED_OUT, f"reached its time limit of {limit}")
+
+    def ended(
+        self, state: State, reason: str, code: int | None = None, at: float | None = None
+    ) -> Ended:
+        failed = self.files.note("failed") or [""]
+        rank = f".rank{failed[-1] or 0}" if self.attempt.count > 1 else ""
+        log = self.files.log(rank) if self.started else None
+        return Ended(self.attempt.id, state, code, reason, log, at=at, ran=self.started)
+
+    def _begin(self, row: Row, now: float) -> Started:
+        self.started = True
+        limit = self.attempt.time_limit
+        if limit and limit % 60:
+            self.deadline = now + limit
+        start = now if self.is_replica and not row.state.final else row.start or now
+        return Started(self.attempt.id, start, row.submit, self._shares(row.nodes))
+
+    def _shares(self, nodes: list[str]) -> tuple[tuple[str, int], ...]:
+        """Until a gang has said where its members are, they count as spread evenly."""
+        count, said = self.attempt.count, self.files.note("nodes") or []
+        members = said if len(said) == count else (nodes[r % len(nodes)] for r in range(count))
+        return tuple(Counter(members).items())
+
+    def _end(self, row: Row) -> Ended:
+        if row.state is State.SUCCEEDED:
+            return self.ended(row.state, "", 0, row.end)
+        if self.verdict and (self.cancelled or row.state is not State.FAILED):
+            return self.ended(*self.verdict, at=row.end)
+        if row.state is not State.FAILED:
+            return self.ended(row.state, _REASONS.get(row.word, row.word), at=row.end)
+        return self.ended(State.FAILED, *self._failure(row), row.end)
+
+    def _failure(self, row: Row) -> tuple[str, int]:
+        match self.files.note("failed"):
+            case [status, rank] if status.isdecimal():
+                return f"rank {rank} {describe(int(status))}", int(status)
+        code = row.exit_code
+        log = self.files.log(".rank0" if self.attempt.count > 1 else "")
+        if code == _NO_LOG and not log.exists():
+            return f"cannot write in {log.parent}: give --logs a folder that the nodes share", code
+        if code == 0:
+            return f"Slurm could not launch it ({row.reason})", 1
+        return describe(code), code if code > 0 else 128 - code

@@ -1,0 +1,31 @@
+"""What is allocated on each node."""
+
+import re
+from typing import NamedTuple
+
+from moorage.engines.slurm.commands import call
+from moorage.formats.slurm.config import values
+from moorage.model.resources import MILLI, Resources
+
+_FIELDS = ("NodeList", "StateLong", "CPUsState", "AllocMem", "GresUsed")
+_CLOSED = re.compile(r"down|drain|fail|maint|inval|unknown|.*\*")
+"""A star marks a node that does not respond."""
+
+
+class NodeUse(NamedTuple):
+    used: Resources
+    closed: bool
+
+
+def node_use() -> dict[str, NodeUse]:
+    """Of the nodes that are in a partition."""
+    fields = ",".join(f"{name}:0|" for name in _FIELDS)
+    found = {}
+    for line in call("sinfo", "--all", "--Node", "--noheader", f"--Format={fields}").splitlines():
+        name, state, cpus, memory, gres, *_ = map(str.strip, line.split("|"))
+        others = values.gres("" if gres == "N/A" else gres)
+        used = Resources(
+            int(cpus.partition("/")[0]) * MILLI, int(memory) * values.MIB, tuple(others.items())
+        )
+        found[name] = NodeUse(used, bool(_CLOSED.match(state)))
+    return found

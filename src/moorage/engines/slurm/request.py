@@ -1,0 +1,125 @@
+"""A call of sbatch. What users wrote travels in arguments and variables, never in the script."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from moorage.engines.local.orders import inheritable, variables_of
+from moorage.engines.slurm.commands import SlurmError, call
+from moorage.engines.slurm.job import Job
+from moorage.formats.slurm.config.values import MIB
+from moorage.model.attempt import Attempt
+from moorage.model.resources import GPU, MILLI
+
+_SCRIPT = Path(__file__).with_name("job.sh")
+# If moorage itself runs in a job, these describe that one, and would mislead srun.
+_OF_ANOTHER_JOB = ("SLURM_", "SLURMD_", "SRUN_", "SBATCH_")
+_OF_THE_SITE = ("SLURM_CONF", "SLURM_CONF_SERVER")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """What a request needs besides its attempts. The mappings go by the name in Slurm."""
+
+    partition: str = ""
+    """For services."""
+    array_size: int = 0
+    counts_memory: bool = True
+    nice: Mapping[str, int] = field(default_factory=dict)
+    excluded: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Request:
+    parts: Mapping[int | None, Job]
+    """By their index in Slurm's array, or one without."""
+    token: str
+    """The job's comment, by which it is found if sbatch's answer is lost."""
+
+    @property
+    def first(self) -> Job:
+        return next(iter(self.parts.values()))
+
+    def submit(self, terms: Terms) -> str:
+        """Return Slurm's id."""
+        variables = "".join(f"{name}={value}\0" for name, value in self._variables().items())
+        options = ["--parsable", "--no-requeue", "--output=/dev/null", "--export-file=/dev/stdin"]
+        printed = call("sbatch", *options, *self._options(terms), str(_SCRIPT), stdin=variables)
+        # A site's wrapper may print first, and the cluster's name may follow.
+        job = printed.strip().rpartition("\n")[2].partition(";")[0]
+        if not job.isdecimal():
+            raise SlurmError(f"Slurm's sbatch gave no id: {printed}", printed.strip())
+        return job
+
+    def _options(self, terms: Terms) -> Iterator[str]:
+        job, attempt = self.first, self.first.attempt
+        assert attempt.process
+        options = {
+            "job-name": job.name,
+            "comment": self.token,
+            "chdir": attempt.process.workdir.absolute(),
+            "array": ",".join(str(index) for index in self.parts if index is not None),
+            "partition": attempt.partition or terms.partition,
+            "account": attempt.account,
+            "qos": attempt.qos,
+            "time": math.ceil((attempt.time_limit or 0) / 60),
+            "nice": terms.nice.get(job.name),
+            "nodelist": ",".join(node for node, _ in attempt.shares),
+            "exclude": ",".join(terms.excluded.get(job.name, ())),
+            **_resources(attempt, terms),
+        }
+        return (f"--{name}={value}" for name, value in options.items() if value)
+
+    def _variables(self) -> dict[str, str]:
+        job, attempt = self.first, self.first.attempt
+        process = attempt.process
+        assert process
+        inherited = {
+            name: value
+            for name, value in inheritable(os.environ).items()
+            if name in _OF_THE_SITE or not name.startswith(_OF_ANOTHER_JOB)
+        }
+        ours = {
+            "NAME": job.name,
+            "LOGS": job.files.logs.parent,
+            "JOB_NOTES": job.files.notes.parent,
+            "JOB_FOLDER": process.workdir.absolute(),
+            "JOB_PATH": os.environ.get("PATH", os.defpath),
+            "JOB_GATE": gate_of(job) if job.is_replica else "",
+            "JOB_ARRAY": "yes" if job.name != attempt.name else "",
+            **({"COUNT": attempt.count} if attempt.count > 1 else {}),
+            **{f"WORD_{place}": word for place, word in enumerate(process.command)},
+            **{f"READY_{place}": word for place, word in enumerate(process.ready or ())},
+            **{f"PART_{index or 0}": _part(each) for index, each in self.parts.items()},
+        }
+        own = inheritable(dict(process.env))
+        own |= variables_of(replace(attempt, index=None), ())
+        return inherited | own | {f"MOORAGE_{name}": str(value) for name, value in ours.items()}
+
+
+def gate_of(replica: Job) -> Path:
+    """No replica of a service runs its command before this file is there."""
+    return replica.files.notes.with_name(f"service-{replica.attempt.work_id}.go")
+
+
+def _part(job: Job) -> str:
+    index = "" if job.attempt.index is None else job.attempt.index
+    return f"{job.attempt.work_id} {job.files.logs.name} {index}"
+
+
+def _resources(attempt: Attempt, terms: Terms) -> dict[str, object]:
+    """Slurm gives out whole cores. It counts memory and GRES by the node, unless told otherwise."""
+    request = attempt.request
+    cores = max(1, math.ceil(request.cpu / MILLI))
+    megabytes = math.ceil(request.memory / MIB) if terms.counts_memory else 0
+    gres = {name: math.ceil(amount / MILLI) for name, amount in request.others}
+    options: dict[str, object] = {"ntasks": attempt.count, "cpus-per-task": cores}
+    if attempt.count == 1:
+        options |= {"nodes": 1, "mem": megabytes}
+    elif gres.keys() <= {GPU}:
+        options |= {"mem-per-cpu": math.ceil(megabytes / cores), "gpus-per-task": gres.pop(GPU, 0)}
+    else:
+        options |= {"nodes": attempt.count, "ntasks-per-node": 1, "mem": megabytes}
+    return options | {"gres": ",".join(f"{name}:{count}" for name, count in gres.items())}

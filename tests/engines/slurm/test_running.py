@@ -1,0 +1,352 @@
+"""`moorage run --on slurm`, against a real cluster."""
+
+import json
+import signal
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pytest
+
+import moorage
+from command import Shell
+from control_plane import eventually
+from moorage.engines.slurm import polling
+
+RUN = ("run", "work.yaml", "--on", "slurm", "--logs", "logs", "--history", "history.csv")
+UNTIL_GO = "echo $SLURM_JOB_ID >>$MOORAGE_NAME.began; until [ -e go ]; do sleep 0.1; done"
+
+
+@pytest.fixture
+def shell(slurm):
+    return Shell(slurm.new_folder())
+
+
+@contextmanager
+def running(shell, *options):
+    with shell.start(*RUN, *options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def finish(process, status=0):
+    _, said = process.communicate(timeout=120)
+    assert process.returncode == status, said
+    return said
+
+
+def history(shell):
+    return {row["name"]: row for row in shell.rows("history.csv")}
+
+
+def recalled(slurm, shell, form):
+    """Of all jobs of this test, in the order of their ids."""
+    lines = slurm.queue(f"%Z|{form}", "--states=all", "--sort=i")
+    return [line.partition("|")[2] for line in lines if line.startswith(f"{shell.folder}|")]
+
+
+def test_every_kind_of_work_runs(slurm, shell):
+    shell.write(
+        "work.yaml",
+        """
+        services:
+          - name: db
+            containers:
+              - {name: main, count: 2, cpu: 500m, memory: 100Mi, ready: "test -e up.$MOORAGE_INDEX",
+                 command: "echo $MOORAGE_NODE >up.$MOORAGE_INDEX; exec sleep 600"}
+            constraints: [{target: db, max: 0}]
+        jobs:
+          - {name: client, after: db, command: cat up.0 up.1 >seen}
+          - {name: sweep, array: "3,5",
+             command: "echo $MOORAGE_NAME $SLURM_ARRAY_TASK_ID >s$MOORAGE_INDEX"}
+          - {name: far, array: 5000-5001, command: "echo $MOORAGE_NAME >s$MOORAGE_INDEX"}
+          - {name: gang, count: 2, cpu: 3, memory: 1Gi, time_limit: 2m,
+             command: "echo $MOORAGE_NODE $MOORAGE_LEADER $MOORAGE_NODES >rank$MOORAGE_RANK"}
+        workflows:
+          - name: flow
+            tasks:
+              - {name: first, runtime: 1s, command: echo one >made}
+              - {name: second, runtime: 1s, after: first, command: cat made}
+        """,
+    )
+    result = shell.json(*RUN)
+    rows, seats = history(shell), shell.read("seen").split()
+    assert {row["state"] for row in rows.values()} == {"succeeded"}
+    assert len(set(seats)) == 2
+    assert seats == result["placement"]["db"]["main"]
+    assert [shell.read(f"s{i}") for i in (3, 5, 5001)] == [
+        "sweep[3] 3\n",
+        "sweep[5] 5\n",
+        "far[5001]\n",
+    ]
+    one, other = rows["gang"]["nodes"].split()
+    assert shell.read("rank0").split() == [one, one, one, other]
+    assert shell.read("rank1").split() == [other, one, one, other]
+    assert next(shell.folder.glob("logs/flow-second.*.log")).read_text() == "one\n"
+    assert "gang 2 6 2:00" in recalled(slurm, shell, "%j %D %C %l")
+    assert not slurm.queue()
+
+
+def test_each_failure_has_its_cause(slurm, shell):
+    shell.write(
+        "work.yaml",
+        """
+        jobs:
+          - {name: bad, command: exit 3}
+          - {name: next, after: bad, command: "true"}
+          - {name: shot, command: kill -9 $$}
+          - {name: absent, command: [no-such-program]}
+          - {name: astray, workdir: nowhere, command: "true"}
+          - {name: slow, time_limit: 1s, command: sleep 600}
+          - {name: flaky, retries: 1, command: test $MOORAGE_ATTEMPT = 2}
+          - {name: gang, count: 2, command: "[ $MOORAGE_RANK = 1 ] && exit 4; exec sleep 600"}
+          - {name: huge, cpu: 5, command: "true"}
+          - {name: refused, partition: short, command: "true"}
+        """,
+    )
+    slurm.run("scontrol", "update", "partition=short", "state=drain")
+    try:
+        said = shell.moorage(*RUN, status=1).stderr
+    finally:
+        slurm.run("scontrol", "update", "partition=short", "state=up")
+    assert {name: (r["state"], r["exit_code"]) for name, r in history(shell).items()} == {
+        "bad": ("failed", "3"),
+        "next": ("skipped", ""),
+        "shot": ("failed", "137"),
+        "absent": ("failed", "127"),
+        "astray": ("failed", "126"),
+        "slow": ("timed_out", ""),
+        "flaky": ("succeeded", "0"),
+        "gang": ("failed", "4"),
+        "huge": ("skipped", ""),
+        "refused": ("failed", ""),
+    }
+    assert "rank 1 exited with status 4" in said
+    assert "Slurm refused it: Batch job submission failed: Required partition not available" in said
+
+
+def test_names_commands_and_paths_arrive_as_typed(slurm, shell, monkeypatch):
+    odd = "a \"b\" 'c' $(touch made) `touch made` %j \\ |\n#SBATCH --hold\né"
+    words = [odd, "", ":", "--help"]
+    (folder := shell.folder / odd).mkdir()
+    script = 'printf "%s\\0" "$@" "$ODD" "$MOORAGE_NAME" "$PWD" "${LC_ALL-}"'
+    job = {"command": ["sh", "-c", script, "sh", *words], "env": {"ODD": odd}, "workdir": odd}
+    jobs = [job | {"name": "alone"}, job | {"name": "gang", "count": 2}]
+    shell.write("work.json", json.dumps({"jobs": jobs}))
+    monkeypatch.delenv("LC_ALL", raising=False)
+    monkeypatch.setenv("SBATCH_ARRAY_INX", "1-3")
+    workload = moorage.load(shell.folder / "work.json")
+    renamed = tuple(replace(each, name=each.name + odd) for each in workload.jobs)
+    assert moorage.run(replace(workload, jobs=renamed), on="slurm", logs=folder).ok
+    logs = sorted(folder.glob("*.log"))
+    for log, name in zip(logs, ["alone", "gang", "gang"], strict=True):
+        assert log.read_text().split("\0") == [*words, odd, name + odd, str(folder), "", ""]
+    assert f"<alone{odd}>" in slurm.run("squeue", "--states=all", "--format=<%j>")
+    assert not list(shell.folder.rglob("made"))
+
+
+def test_the_plan_and_the_flags_reach_slurm(slurm, shell):
+    shell.write(
+        "work.yaml",
+        """
+        jobs: [{name: minor, priority: -1, partition: batch, command: "true"}]
+        workflows:
+          - name: flow
+            tasks:
+              - {name: brief, cpu: 4, runtime: 1s, command: "true"}
+              - {name: head, cpu: 4, runtime: 1s, command: "true"}
+              - {name: tail, cpu: 4, runtime: 9s, after: head, command: "true"}
+        """,
+    )
+    for new in ("qos quick", "account physics", "user root account=physics qos=normal,quick"):
+        slurm.run("sacctmgr", "--immediate", "add", *new.split())
+    flags = ("--partition", "short", "--account", "physics", "--qos", "quick")
+    shell.moorage(*RUN, *flags, "--planner", "heft")
+    assert recalled(slurm, shell, "%j %P %a %q %y") == [
+        "flow/head short physics quick 0",
+        "flow/brief short physics quick 2",
+        "minor batch physics quick 1000",
+        "flow/tail short physics quick 1",
+    ]
+
+
+def test_ctrl_c_cancels_the_runs_jobs_and_no_others(slurm, shell):
+    other = slurm.submit("--hold", "--comment=a|b\nc")
+    shell.write(
+        "work.yaml",
+        f"""
+        jobs:
+          - {{name: many, array: 1-200, cpu: 4, partition: short, command: "{UNTIL_GO}"}}
+          - {{name: single, command: "{UNTIL_GO}"}}
+        """,
+    )
+    before = len(slurm.calls())
+    with running(shell) as process:
+        shell.wait_for("many[1].began")
+        slurm.run("scancel", shell.wait_for("single.began").strip())
+        assert any("was cancelled in Slurm" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        finish(process, 130)
+    rows = history(shell)
+    assert {row["state"] for row in rows.values()} == {"cancelled"}
+    assert {name for name, row in rows.items() if row["start"]} == {"single", "many[1]"}
+    assert slurm.queue() == [other]
+    calls = slurm.calls()[before:]
+    assert (calls.count("sbatch"), calls.count("scancel")) == (2, 1)
+
+
+def test_a_service_keeps_off_nodes_that_are_busy_or_drained(slurm, shell):
+    slurm.submit("--nodelist=n1")
+    eventually(lambda: slurm.queue("%T") == ["RUNNING"], "a busy node")
+    shell.write(
+        "work.yaml",
+        """
+        services: [{name: db, containers: [{name: c, count: 2, cpu: 4, command: sleep 600}]}]
+        jobs: [{name: use, after: db, command: "true"}]
+        """,
+    )
+    slurm.run("scontrol", "update", "node=n2", "state=drain", "reason=test")
+    try:
+        assert sorted(shell.json(*RUN)["placement"]["db"]["c"]) == ["n3", "n4"]
+    finally:
+        slurm.run("scontrol", "update", "node=n2", "state=resume")
+
+
+def test_a_service_starts_whole(slurm, shell):
+    blocker = slurm.submit("--nodelist=n1")
+    eventually(lambda: slurm.queue("%T") == ["RUNNING"], "a busy node")
+    shell.write(
+        "work.yaml",
+        """
+        services:
+          - name: db
+            containers:
+              - {name: c, count: 4, cpu: 4,
+                 command: "squeue -h -t PD >pending$MOORAGE_INDEX; echo up >up; exec sleep 600"}
+        """,
+    )
+    with running(shell) as process:
+        eventually(lambda: slurm.queue("%T").count("RUNNING") == 4, "three seats")
+        polls = slurm.calls().count("squeue")
+        eventually(lambda: slurm.calls().count("squeue") > polls + 1, "two more polls")
+        assert not list(shell.folder.glob("pending*"))
+        slurm.run("scancel", blocker)
+        shell.wait_for("up")
+        process.send_signal(signal.SIGINT)
+        finish(process, 130)
+    assert {file.read_text() for file in shell.folder.glob("pending*")} == {""}
+
+
+def test_a_run_rides_out_a_restart_of_the_controller(slurm, shell):
+    shell.write(
+        "work.yaml",
+        f"""
+        jobs:
+          - {{name: long, command: "{UNTIL_GO}"}}
+          - {{name: next, after: long, command: "{UNTIL_GO}"}}
+        """,
+    )
+    slurm.configure(MessageTimeout=2)
+    try:
+        with running(shell) as process:
+            shell.wait_for("long.began")
+            with slurm.controller_down():
+                assert any("the run waits for Slurm" in line for line in process.stderr)
+                slurm.configure()
+            shell.write("go", "")
+            finish(process)
+    finally:
+        slurm.configure()
+    assert recalled(slurm, shell, "%j %T") == ["long COMPLETED", "next COMPLETED"]
+
+
+@pytest.mark.parametrize("taken", [True, False])
+def test_a_job_runs_once_though_the_answer_of_sbatch_is_lost(slurm, shell, monkeypatch, taken):
+    real = f'{slurm.folder}/bin/sbatch "$@"'
+    (fake := shell.folder / "bin").mkdir()
+    (fake / "sbatch").write_text(
+        f"#!/bin/sh\n[ -e lost ] && exec {real}\ntouch lost\n{real if taken else ''}\n"
+        "echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1\n"
+    )
+    (fake / "sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", str(fake), prepend=":")
+    shell.write("work.yaml", "jobs: [{name: once, command: echo ran >>ran}]")
+    shell.moorage(*RUN)
+    assert (shell.read("ran"), recalled(slurm, shell, "%j")) == ("ran\n", ["once"])
+
+
+def test_an_array_goes_in_portions_under_a_limit_on_submissions(slurm, shell):
+    shell.write("work.yaml", "jobs: [{name: a, array: 1-5, command: echo $MOORAGE_INDEX >>ran}]")
+    slurm.run("sacctmgr", "--immediate", "add", "qos", "two", "MaxSubmitJobsPerUser=2")
+    slurm.run("sacctmgr", "--immediate", "modify", "user", "root", "set", "qos+=two")
+    try:
+        with slurm.controller_down():
+            slurm.configure(AccountingStorageEnforce="limits")
+        shell.moorage(*RUN, "--qos", "two")
+    finally:
+        with slurm.controller_down():
+            slurm.configure()
+    assert sorted(shell.read("ran").split()) == list("12345")
+    assert len(set(recalled(slurm, shell, "%F"))) >= 3
+
+
+def test_accounting_tells_the_same_ends_as_the_queue(slurm):
+    ids = [slurm.submit(script="exit 3"), slurm.submit("--array=7", script="kill -9 $$") + "_7"]
+
+    def ends(rows):
+        return [(row.state, row.exit_code, row.nodes, row.end) for row in map(rows.get, ids) if row]
+
+    eventually(lambda: not slurm.queue(), "their ends")
+    told = ends(polling.in_queue())
+    assert [end[:2] for end in told] == [("failed", 3), ("failed", -9)]
+    eventually(lambda: ends(polling.in_accounting(ids)) == told, "the same from sacct")
+
+
+def test_resume_finds_the_jobs_of_a_run_that_was_killed(slurm, shell):
+    def write(change):
+        shell.write(
+            "work.yaml",
+            f"""
+            jobs:
+              - {{name: going, array: 1-2, command: "{UNTIL_GO}"}}
+              - {{name: unseen, command: "{UNTIL_GO.replace("-e go", "-e early")}"}}
+              - {{name: changed, command: "{UNTIL_GO}; {change}"}}
+              - {{name: last, after: unseen, command: touch go}}
+            """,
+        )
+
+    write("false")
+    names = ("going[1]", "going[2]", "unseen", "changed")
+    with running(shell):
+        for name in names:
+            shell.wait_for(f"{name}.began")
+        assert "is still going" in shell.moorage(*RUN, "--resume", status=2).stderr
+    shell.write("early", "")
+    eventually(lambda: "unseen" not in slurm.queue("%j"), "an end that nobody sees")
+    write("true")
+    shell.moorage(*RUN, "--resume")
+    assert [len(shell.read(f"{name}.began").split()) for name in names] == [1, 1, 1, 2]
+    assert "changed CANCELLED" in recalled(slurm, shell, "%j %T")
+
+
+@pytest.mark.parametrize(
+    ("job", "flags", "message"),
+    [
+        ("partition: shrot", (), "which is no partition"),
+        ("time_limit: 11m", ("--partition", "short"), 'partition "short" allows 10m'),
+        ("cpu: 1", ("--partition", "none"), 'Slurm has no partition "none"'),
+        ("user: nobody", (), "Slurm runs it as its submitter"),
+        ("cpu: 1", ("--nodes", "2"), "--nodes cannot be given"),
+    ],
+)
+def test_what_slurm_cannot_do_is_refused_beforehand(slurm, shell, job, flags, message):
+    shell.write("work.yaml", f'jobs: [{{name: a, command: "true", {job}}}]')
+    assert message in shell.moorage(*RUN, *flags, status=2).stderr
+    assert not recalled(slurm, shell, "%j")
+
+
+def test_slurms_flags_are_refused_elsewhere(tmp_path):
+    shell = Shell(tmp_path)
+    shell.write("work.yaml", 'jobs: [{name: a, command: "true"}]')
+    assert "Add --on slurm" in shell.moorage("run", "work.yaml", "--qos", "x", status=2).stderr
