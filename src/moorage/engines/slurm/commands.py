@@ -14,7 +14,17 @@ PATIENCE = 120.0
 """Seconds for one command. Slurm's own retries give up sooner."""
 
 # A user's settings in these would filter or reshape what a command prints or does.
-_PREFERENCES = ("SACCT_", "SCANCEL_", "SCONTROL_", "SINFO_", "SPRIO_", "SQUEUE_", "SSHARE_", "SBATCH_", "SLURM_CLUSTERS")
+_PREFERENCES = (
+    "SACCT_",
+    "SCANCEL_",
+    "SCONTROL_",
+    "SINFO_",
+    "SPRIO_",
+    "SQUEUE_",
+    "SSHARE_",
+    "SBATCH_",
+    "SLURM_CLUSTERS",
+)
 _RESPECTED = ("SBATCH_RESERVATION", "SBATCH_WCKEY")
 _PLAIN = {"LC_ALL": "C", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 
