@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from moorage.engines.slurm.commands import SlurmError
+from moorage.engines.slurm.nodes import NodeUse, node_use
 from moorage.engines.slurm_site.jobs import SlurmJob, in_queue
-from moorage.engines.slurm_site.nodes import NodeUse, node_use
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster
 from moorage.model.policy import Policy
