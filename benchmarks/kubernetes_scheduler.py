@@ -66,16 +66,16 @@ class Bench:
             list(pool.map(self.plane.create, things))
 
     @contextmanager
-    def scheduler(self, name: str, *options: str) -> Iterator[None]:
-        """The options are moorage's flags, or kube-scheduler's way of scoring."""
+    def scheduler(self, name: str, *options: str) -> Iterator[int]:
+        """Gives its pid. The options are moorage's flags, or kube-scheduler's way of scoring."""
         if name == THEIRS:
-            with self.plane.kube_scheduler(*options):
-                yield
+            with self.plane.kube_scheduler(*options) as process:
+                yield process.pid
             return
         drop_lease(self.plane)
-        with serving(self._account, log := self.plane.folder / "moorage.log", *options):
+        with serving(self._account, log := self.plane.folder / "moorage.log", *options) as process:
             eventually(lambda: "Scheduling the pods" in log.read_text())
-            yield
+            yield process.pid
 
     @contextmanager
     def tally(self) -> Iterator[Tally]:
@@ -143,6 +143,11 @@ def tight(bench: Bench, folder: Path, judge: Path) -> None:
         bench.plane.clear()
 
 
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def speed(bench: Bench) -> None:
     """From the first pod's creation to the last pod's binding, with the scheduler running."""
     bench.create(kube.node(f"n{number}", 32) for number in range(500))
@@ -152,12 +157,14 @@ def speed(bench: Bench) -> None:
             kube.pod(f"p{i}", labels={"app": app}, affinity=kube.apart(app=app), schedulerName=name)
             for i, app in enumerate(apps)
         ]
-        with bench.tally() as tally, bench.scheduler(name):
-            began = time.monotonic()
+        with bench.tally() as tally, bench.scheduler(name) as pid:
+            began, spent = time.monotonic(), cpu_seconds(pid)
             bench.create(pods)
             tally.settle(len(pods))
+            spent = cpu_seconds(pid) - spent
         assert len({(int(pod[1:]) // 100, node) for pod, node in tally.nodes.items()}) == len(pods)
-        print(f"{name}: {len(pods) / (tally.last - began):.0f} pods a second")
+        rate, load = len(pods) / (tally.last - began), os.getloadavg()[0]
+        print(f"{name}: {rate:.0f} pods a second, {spent:.1f} s of its own CPU, load {load:.1f}")
 
 
 def race(bench: Bench) -> None:
