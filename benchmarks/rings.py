@@ -1,6 +1,6 @@
 """The planners of rings on SimGrid's platforms, and on 100 unequal nodes.
 
-python benchmarks/rings.py PLATFORMS [--search-time SECONDS] [--only NAME]
+python benchmarks/rings.py PLATFORMS [--steps N] [--only NAME]
 """
 
 import argparse
@@ -69,9 +69,9 @@ def row(cluster: Cluster, ratio: float, budget: Budget) -> str:
     ring = Ring(name="ring", step=Step(), work=MEGAFLOPS / FASTEST, exchange=exchange)
     problem = Problem(ring, cluster, list(cluster.index))
     h1, h2 = plan_ring(problem, "h1"), plan_ring(problem, "h2")
-    began = time.perf_counter()
+    began = time.process_time()
     best = plan_ring(problem, "search", budget)
-    seconds = time.perf_counter() - began
+    seconds = time.process_time() - began
     one, two, own = (f"{p.step / MEGAFLOPS:.4g} ({len(p.nodes)})" for p in (h1, h2, best))
     gains = f"{1 - best.step / h2.step:.1%} | {best.step / best.bound - 1:.1%}"
     return f"{one} | {two} | {1 - h2.step / h1.step:.1%} | {own} | {gains} | {seconds:.1f} s"
@@ -80,14 +80,14 @@ def row(cluster: Cluster, ratio: float, budget: Budget) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("platforms", type=Path)
-    parser.add_argument("--search-time", type=float, default=10.0)
+    parser.add_argument("--steps", type=int, help="in place of the ten seconds")
     parser.add_argument("--only", default="", help="the platforms whose name holds this")
     options = parser.parse_args()
-    print("| Platform | Ratio | H1 | H2 | Gain | Search | Gain on H2 | Above bound | Time |")
+    print("| Platform | Ratio | H1 | H2 | Gain | Search | Gain on H2 | Above bound | CPU |")
     print("| --- " * 9 + "|")
     for name, cluster in platforms(options.platforms):
         for ratio in RATIOS if options.only in name else ():
-            figures = row(cluster, ratio, Budget(options.search_time))
+            figures = row(cluster, ratio, Budget(steps=options.steps))
             print(f"| {name}, {len(cluster.nodes)} | {ratio} | {figures} |", flush=True)
 
 

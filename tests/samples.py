@@ -46,6 +46,20 @@ policy:
   objectives: {violations: 1, nodes: 0.5}
 """
 
+RINGS = """\
+nodes: [{name: "n[1-3]", cpu: 4}, {name: größer, cpu: 8, speed: 2.5}]
+network:
+  links:
+    - {ends: [n1, hub], bandwidth: 100MB/s, latency: 50us}
+    - {ends: [n2, hub], bandwidth: 20MB/s}
+    - {ends: [n3, n2], bandwidth: 1GB/s}
+    - {ends: [größer, n3], bandwidth: 300MB/s}
+    - {ends: [größer, hub], bandwidth: 100MB/s}
+rings:
+  - {name: wärme, work: 4s, exchange: 8MB, iterations: 50, cpu: 2, time_limit: 1h}
+  - {name: wave, work: 0.5, cpu: 6, submit: 10}
+"""
+
 SWF = """\
 ; MaxProcs: 8
 ; UnixStartTime: 1000
@@ -173,6 +187,7 @@ _MANIFEST = (EXAMPLES / "kubernetes/web.yaml").read_text()
 SAMPLES = {
     "workload": WORKLOAD,
     "workload as JSON": _json(yaml.safe_load(WORKLOAD)),
+    "rings": RINGS,
     "SWF": SWF,
     "history": HISTORY,
     "sacct": exports.parsable(*_JOBS).decode(),

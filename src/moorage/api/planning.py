@@ -8,6 +8,7 @@ from time import perf_counter
 from moorage.api import inputs, streaming
 from moorage.api.moving import cautions_for, named_moves
 from moorage.api.rehearsal import Rehearsal, rehearse
+from moorage.api.ring_planning import with_rings
 from moorage.api.runtimes import with_earlier_runtimes
 from moorage.formats.flags import nodes_of_flag
 from moorage.ledger import Ledger
@@ -27,8 +28,8 @@ from moorage.workflow.problem import Problem as WorkflowProblem
 
 _EXPLAINING = 0.3
 """The part of the search's budget that explanations get on top of it."""
-_PLACING = 0.5
-"""The part of the time that services may take if there are workflows too, which get the rest."""
+_FIRST_PART = 0.5
+"""The part of the time that a search may take while one of another kind of work is to follow."""
 
 
 def plan(
@@ -45,7 +46,7 @@ def plan(
     steps: int | None = None,
     seed: int = 0,
 ) -> Plan:
-    """Say where services would go, which jobs could never fit, and plan the workflows.
+    """Say where services would go, which jobs could never fit, and plan workflows and rings.
 
     Up to `max_moves` running containers may move: by default none, or any number if nodes are to
     be emptied, which `drain` (a host list or a set) and `shrink` (as many as can be) ask for.
@@ -58,14 +59,14 @@ def plan(
     if workload.pods is None:
         inputs.refuse_empty(workload, "plan")
     inputs.check_placer(placer)
-    inputs.check_planner(planner)
+    planner, ring_planner = inputs.planners_of(planner)
     goal = inputs.objective_of(objective)
     if stream is not None:
         streaming.check(workload, stream)
     budget = replace(inputs.budget_of(search_time, steps, seed), prove=True)
     cluster = inputs.cluster_of(workload)
     problem = _problem(workload, cluster, max_moves, drain, shrink)
-    share = replace(budget, seconds=search_time * _PLACING) if workload.workflows else budget
+    share = _part(budget, followed=bool(workload.workflows or workload.rings))
     began = perf_counter()
     anchors = Anchors(problem)
     solution = place_in_order(anchors.problem, lambda part: PLACERS[placer](part, share, None))
@@ -74,15 +75,23 @@ def plan(
     solution = anchors.restored(solution)
     rehearsal = rehearse(workload, cluster, solution.placement, problem.closed, goal)
     placed = _placed(problem, solution, reasons, rehearsal, Timings(workload.read_seconds, seconds))
+    misfits = tuple(ring.name for ring in workload.rings if ring.name in rehearsal.misfits)
+    placed = replace(placed, misfit_rings=misfits)
     if workload.pods:
         placed = _with_remarks(placed, workload.pods)
-    if rehearsal.problem is None:
-        return placed
     rest = replace(budget, seconds=search_time - min(seconds, share.seconds))
-    planned = _with_workflows(placed, rehearsal.problem, planner, rest)
-    if stream is None:
-        return planned
-    return replace(planned, stream=streaming.measure(rehearsal.problem, stream, planner, budget))
+    if flows := rehearsal.problem:
+        share = _part(rest, followed=bool(rehearsal.rings))
+        placed = _with_workflows(placed, flows, planner, share)
+        spent = min(placed.timings.solve - seconds, share.seconds)
+        rest = replace(rest, seconds=rest.seconds - spent)
+        if stream is not None:
+            placed = replace(placed, stream=streaming.measure(flows, stream, planner, budget))
+    return with_rings(placed, rehearsal.rings, ring_planner, rest) if rehearsal.rings else placed
+
+
+def _part(budget: Budget, *, followed: bool) -> Budget:
+    return replace(budget, seconds=budget.seconds * _FIRST_PART) if followed else budget
 
 
 def _with_remarks(placed: Plan, pods: PodRemarks) -> Plan:

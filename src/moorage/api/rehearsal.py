@@ -1,8 +1,9 @@
-"""What the placed services leave to jobs and workflows: which could never fit, and the room."""
+"""What the placed services leave to other work: which could never fit, and the room."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from moorage.api.ring_planning import problem_of
 from moorage.model.cluster import Cluster
 from moorage.model.policy import Policy
 from moorage.model.schedule import Objective
@@ -10,6 +11,7 @@ from moorage.model.wording import some
 from moorage.model.work import Service, Step, Work, Workflow
 from moorage.model.workload import Workload
 from moorage.placement.problem import Placement
+from moorage.ring.problem import Problem as RingProblem
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.forecast import confined
 from moorage.scheduler.precedence import before_all_jobs
@@ -24,6 +26,7 @@ class Rehearsal:
     problem: Problem | None
     """Of the workflows that can be planned, if any can."""
     notes: tuple[str, ...]
+    rings: Sequence[RingProblem] = ()
 
 
 def rehearse(
@@ -34,7 +37,7 @@ def rehearse(
     objective: Objective,
 ) -> Rehearsal:
     """Try them beside the services that would be there before the first job."""
-    if not (workload.jobs or workload.workflows):
+    if not (workload.jobs or workload.workflows or workload.rings):
         return Rehearsal({}, None, ())
     allocator = Allocator(cluster, workload.policy, workload.constraints)
     allocator.set_down(closed)
@@ -48,14 +51,17 @@ def rehearse(
     refused = {w.name: why for w in workload.workflows if (why := _refusal(w, workload.policy))}
     stopped = obstacles(problem, refused)
     plannable = [workflow for workflow in problem.workflows if workflow.name not in stopped]
+    rings = {ring.name: problem_of(ring, allocator) for ring in workload.rings}
     return Rehearsal(
-        dict(_misfits(workload, stopped, allocator)),
+        dict(_misfits(workload, stopped, allocator))
+        | {name: why for name, why in rings.items() if isinstance(why, str)},
         replace(problem, workflows=plannable) if plannable else None,
         (
             *(f"{name} is not planned: {why}." for name, why in stopped.items()),
             *_unplanned_waits(plannable, first),
             *(workload.assumptions if plannable else ()),
         ),
+        [each for each in rings.values() if isinstance(each, RingProblem)],
     )
 
 

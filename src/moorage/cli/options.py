@@ -75,7 +75,8 @@ _PRESETS = (
     "`efficiency` or `slurm`. The default is `easy`, or `slurm` with a slurm.conf."
 )
 _PLANNERS = (
-    "What plans the workflows: `search`, `list`, `mcp`, `eft`, `fcp`, `dsc-llb`, `heft` or `cpop`."
+    "What plans workflows: `search`, `list`, `mcp`, `eft`, `fcp`, `dsc-llb`, `heft` or `cpop`. "
+    "For rings: `search`, `h1` or `h2`."
 )
 _SEVERAL = " Several, with commas, are compared."
 Policy = Annotated[str | None, Parameter(help=_PRESETS)]

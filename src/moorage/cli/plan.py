@@ -47,7 +47,7 @@ def plan(
     steps: options.Steps = None,
     seed: options.Seed = 0,
 ) -> Status:
-    """Say where services would go and which jobs could never fit, and plan workflows."""
+    """Say where services would go and which jobs could never fit, and plan workflows and rings."""
     from moorage.api import planning
     from moorage.cli import io
     from moorage.model.errors import InputError

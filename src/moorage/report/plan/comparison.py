@@ -1,13 +1,14 @@
 """What plans are compared by. A column with no value is left out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from moorage.model.comparison import Comparison
 from moorage.model.plan import Plan
+from moorage.model.ring import RingPlan
 from moorage.model.schedule import Objective
 from moorage.model.wording import data_size, duration
 from moorage.report.comparison import Column, Row, comparison_table
-from moorage.report.plan import phrases
+from moorage.report.plan import phrases, rings
 from moorage.report.text import percent
 
 # A placer can score well on the later columns by leaving services out, so only these are marked.
@@ -26,9 +27,12 @@ _SEARCH_TIME: Column[Plan] = Column("Search time", lambda plan: plan.timings.sol
 
 def table_of(comparison: Comparison[Plan]) -> tuple[list[str], list[Row]]:
     schedules = [plan.schedule for plan in comparison.scenarios.values() if plan.schedule]
-    columns = list(_OF_SERVICES) if comparison.first.services or not schedules else []
+    first = comparison.first
+    columns = list(_OF_SERVICES) if first.services or not (schedules or first.rings) else []
     if schedules:
         columns += _of_workflows(schedules[0].objective)
+    for name in first.rings:
+        columns += _of_ring(name, f"{name}: " if schedules or len(first.rings) > 1 else "")
     return comparison_table(comparison.scenarios, [*columns, _SEARCH_TIME])
 
 
@@ -39,6 +43,15 @@ def _of_workflows(objective: Objective) -> Iterator[Column[Plan]]:
     yield Column("Data sent", _sent, data_size, None)
     yield Column("Stream", lambda p: p.stream.reached if p.stream else None, phrases.rate, max)
     yield Column("Of bound", _share_of_bound, percent, None)
+
+
+def _of_ring(name: str, lead: str) -> Iterator[Column[Plan]]:
+    def of(value: Callable[[RingPlan], float | None]) -> Callable[[Plan], float | None]:
+        return lambda plan: value(plan.rings[name]) if name in plan.rings else None
+
+    yield Column(f"{lead}Step", of(lambda ring: ring.step), rings.pace)
+    yield Column(f"{lead}Members", of(lambda ring: len(ring.nodes)), best=None)
+    yield Column(f"{lead}Above bound", of(lambda r: phrases.gap(r.step, r.bound)), percent, None)
 
 
 def _gap(plan: Plan) -> float | None:

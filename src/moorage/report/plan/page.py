@@ -10,6 +10,7 @@ from moorage.report.html import document, fragment
 from moorage.report.parts import (
     overview,
     placement,
+    rings,
     workflows,
 )
 from moorage.report.plan import summary, tables
@@ -33,7 +34,7 @@ def _plan_sections(plan: Plan, title: str) -> Iterator[Markup]:
     yield overview.opening(gist, title)
     if gist.problems:
         yield overview.problems(gist.problems)
-    if plan.services or not plan.workflows:
+    if plan.services or not (plan.workflows or plan.rings):
         yield placement.section(plan.cluster, plan.services, plan.placement)
     if plan.moves:
         yield tables.moves(plan)
@@ -42,3 +43,5 @@ def _plan_sections(plan: Plan, title: str) -> Iterator[Markup]:
         yield tables.worst_shares(plan)
     if plan.workflows:
         yield workflows.section(plan)
+    if plan.rings:
+        yield rings.section(plan)

@@ -29,6 +29,12 @@ def gap(value: float, bound: float) -> float | None:
     return value / bound - 1 if bound else None
 
 
+def above_bound(value: float, bound: float, worded: Callable[[float], str]) -> str:
+    if not (share := gap(value, bound)):
+        return "" if share is None else "the best possible"
+    return f"{'under 0.1%' if share < 0.001 else percent(share)} above the bound of {worded(bound)}"
+
+
 def against_bound(workflow: WorkflowPlan) -> str:
     if gap(workflow.makespan, workflow.bound) == 0:
         return "the shortest possible"

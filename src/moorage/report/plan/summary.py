@@ -6,7 +6,7 @@ from itertools import islice
 from moorage.model.plan import Plan, Stream
 from moorage.model.schedule import Schedule
 from moorage.model.wording import data_size, duration, number, plural, some
-from moorage.report.plan import phrases
+from moorage.report.plan import phrases, rings
 from moorage.report.summary import Figure, Problem, Summary, Tone, broken_rules, cluster_size
 from moorage.report.text import node_list, percent
 
@@ -20,7 +20,12 @@ def of_plan(plan: Plan) -> Summary:
     problems += tuple(Problem(node, "not drained", why) for node, why in plan.undrained.items())
     problems += broken_rules(plan.faults)
     tone: Tone = "bad" if problems else "good"
-    figures = (*_placement_figures(plan), *_workflow_figures(plan), *_search_time(plan))
+    figures = (
+        *_placement_figures(plan),
+        *_workflow_figures(plan),
+        *_ring_figures(plan),
+        *_search_time(plan),
+    )
     return Summary(
         _plan_verdict(plan), tone, cluster_size(plan.cluster), figures, problems, plan.notes
     )
@@ -28,7 +33,9 @@ def of_plan(plan: Plan) -> Summary:
 
 def _plan_verdict(plan: Plan) -> str:
     placed, asked = len(plan.placement.keys() - plan.unplaced.keys()), len(plan.services)
-    never = len(plan.unplaced.keys() - {service.name for service in plan.services})
+    never = len(
+        plan.unplaced.keys() - {service.name for service in plan.services} - {*plan.misfit_rings}
+    )
     sentences = []
     if plan.undrained:
         sentences.append(f"Found no way to empty {node_list(plan.undrained.keys())}.")
@@ -47,6 +54,10 @@ def _plan_verdict(plan: Plan) -> str:
     elif plan.workflows:
         end = duration(max(each.release + each.makespan for each in plan.workflows.values()))
         sentences.append(f"Planned {plural(len(plan.workflows), 'workflow')}, to end at {end}.")
+    if plan.misfit_rings:
+        sentences.append(f"{plural(len(plan.misfit_rings), 'ring')} can never run.")
+    elif plan.rings:
+        sentences.append(rings.verdict(plan.rings))
     return " ".join(sentences) or "All work fits on the cluster."
 
 
@@ -100,14 +111,15 @@ def _workflow_figures(plan: Plan) -> Iterator[Figure]:
 
 
 def _value(schedule: Schedule) -> Figure:
-    worded, gap = (
-        phrases.wording_of(schedule.objective),
-        phrases.gap(schedule.value, schedule.bound),
-    )
-    above = "under 0.1%" if (gap or 0) < 0.001 else percent(gap or 0)
-    note = f"{above} above the bound of {worded(schedule.bound)}" if gap else ""
-    label = phrases.OBJECTIVES[schedule.objective]
-    return Figure(label, worded(schedule.value), "the best possible" if gap == 0 else note)
+    worded = phrases.wording_of(schedule.objective)
+    note = phrases.above_bound(schedule.value, schedule.bound, worded)
+    return Figure(phrases.OBJECTIVES[schedule.objective], worded(schedule.value), note)
+
+
+def _ring_figures(plan: Plan) -> Iterator[Figure]:
+    if len(plan.rings) == 1:
+        (only,) = plan.rings.values()
+        yield from rings.figures(only, len(plan.cluster.nodes))
 
 
 def _throughput(stream: Stream) -> Figure:
@@ -122,9 +134,9 @@ def _throughput(stream: Stream) -> Figure:
 
 
 def _search_time(plan: Plan) -> Iterator[Figure]:
-    if plan.placement or plan.schedule:
+    if plan.placement or plan.schedule or plan.rings:
         verdict = optimality(plan) if plan.placement else ""
-        note = f"placement {verdict}" if verdict and plan.schedule else verdict
+        note = f"placement {verdict}" if verdict and (plan.schedule or plan.rings) else verdict
         yield Figure("Search time", duration(plan.timings.solve), note)
 
 

@@ -9,9 +9,10 @@ from moorage.model.plan import Plan
 from moorage.model.results import NamedPlacement
 from moorage.model.schedule import Slot, WorkflowPlan
 from moorage.model.wording import duration, plural
-from moorage.report.plan import phrases, summary
+from moorage.report.comparison import Cell, Row
+from moorage.report.plan import phrases, rings, summary
 from moorage.report.plan.comparison import table_of
-from moorage.report.text import node_list
+from moorage.report.text import node_list, percent
 from moorage.report.writer import MOST_ROWS, Writer
 
 
@@ -28,6 +29,7 @@ def show_plan(plan: Plan, console: Console, *, title: str = "Plan") -> None:
     out.rows("Moves, in this order", moves)
     out.rest(len(plan.moves) - len(moves))
     _workflows(plan, out)
+    _rings(plan, out)
     out.problems(gist.problems)
     out.notes(gist.notes)
 
@@ -56,6 +58,22 @@ def _workflows(plan: Plan, out: Writer) -> None:
             if only.makespan
         ],
     )
+
+
+def _rings(plan: Plan, out: Writer) -> None:
+    if len(plan.rings) != 1:
+        rows = [(name, rings.about(each)) for name, each in islice(plan.rings.items(), MOST_ROWS)]
+        out.rows("Rings", rows)
+        out.rest(len(plan.rings) - len(rows))
+        return
+    (only,) = plan.rings.values()
+    ranks = zip(only.nodes, only.shares, only.computing, only.sending, strict=True)
+    members = [
+        Row(node, [Cell(percent(share)), Cell(rings.pace(computing)), Cell(rings.pace(sending))])
+        for node, share, computing, sending in islice(ranks, 2 * MOST_ROWS)
+    ]
+    out.table("In this order", ["Share", "Computes", "Sends"], members)
+    out.rest(len(only.nodes) - len(members))
 
 
 def _about(workflow: WorkflowPlan) -> str:
