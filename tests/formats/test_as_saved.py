@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from exports import facts
+from moorage.formats.source import read_source
 from samples import SAMPLES
 
 WAYS = {
@@ -55,3 +56,15 @@ def test_messages_count_the_lines_that_were_pasted(fault):
 @pytest.mark.parametrize("name", TABLES)
 def test_a_title_above_a_table_is_passed_over(gist, name):
     assert gist(f"Jobs of June, all users\n\n{SAMPLES[name]}") == gist(SAMPLES[name])
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_files_that_were_joined_read_the_same_with_their_marks(tmp_path, name):
+    (tmp_path / "joined").write_bytes(SAMPLES[name].encode("utf-8-sig") * 2)
+    assert read_source(tmp_path / "joined").text == SAMPLES[name] * 2
+
+
+def test_a_stray_byte_garbles_no_other_line(read, gist):
+    assert gist(b"# caf\xe9\n" + SAMPLES["workload"].encode()) == gist(SAMPLES["workload"])
+    cut_short = SAMPLES["sacct"].encode().replace(b"train", "訓練".encode()[:-1])
+    assert read(cut_short).log.title.tolist()[1] == "größer"

@@ -1,6 +1,5 @@
 """A file as text, however it was packed and saved. Every reader starts here."""
 
-import codecs
 import gzip
 import io
 import os
@@ -16,6 +15,7 @@ from typing import BinaryIO
 
 from moorage.formats import limits
 from moorage.formats.complaints import printable
+from moorage.formats.decoding import as_utf8, runs_of_lines
 from moorage.formats.pasting import unpasted
 from moorage.model.errors import InputError, Origin
 from moorage.model.wording import size
@@ -29,16 +29,8 @@ _OTHER_PACKING = {
     b"\xfd7zXZ": "packed with xz",
     b"\x28\xb5\x2f\xfd": "packed with zstd",
 }
-# UTF-32 comes first, because its little-endian mark begins with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 _CHUNK = 2**22
-_PIECE = 2**16
+_HEAD_BYTES = 2**16
 _HEAD_LINES = 50
 _SECTION = re.compile(r"\s*(?:\{|[a-z_]+:\s*(?:[\[{&#]|$))")
 
@@ -50,13 +42,12 @@ class Source:
     folder: Path
     """Where its relative paths start."""
     data: bytes
-    encoding: str = "utf-8"
-    """Of `data`: one in which ASCII is itself."""
+    """UTF-8, whatever the file was."""
 
     @cached_property
     def text(self) -> str:
         """A log is better read by `lines`: one emoji makes this four times the size of `data`."""
-        return self.data.decode(self.encoding)
+        return self.data.decode()
 
     @property
     def blank(self) -> bool:
@@ -64,13 +55,13 @@ class Source:
 
     def lines(self) -> Iterator[str]:
         """Each with its own ending, which is LF, CRLF or CR."""
-        for piece in _pieces(self.data):
-            yield from io.StringIO(piece.decode(self.encoding), newline="")
+        for piece in runs_of_lines(self.data):
+            yield from io.StringIO(piece.decode(), newline="")
 
     @cached_property
     def head(self) -> list[str]:
         """The first lines, among which a log or a table begins unless a workload file does."""
-        opening = self.data[:_PIECE].decode(self.encoding, errors="ignore")
+        opening = self.data[:_HEAD_BYTES].decode(errors="ignore")
         lines = islice(io.StringIO(opening, newline=""), _HEAD_LINES)
         return list(takewhile(lambda line: not _SECTION.match(line), lines))
 
@@ -95,7 +86,7 @@ def read_source(path: str | os.PathLike[str]) -> Source:
         reason = getattr(error, "strerror", None) or str(error)
         remedy = "Check the path, and that it is a file which you may read."
         raise InputError.of(f"cannot be read: {reason}.", remedy, origin) from None
-    return Source(origin.file, folder, *_encoded(_unpack(raw, origin), origin))
+    return Source(origin.file, folder, unpasted(as_utf8(_unpack(raw, origin), origin)))
 
 
 def _read(path: str, origin: Origin) -> tuple[bytes, Path]:
@@ -148,48 +139,3 @@ def _unpack(raw: bytes, origin: Origin) -> bytes:
         if raw.startswith(magic):
             raise InputError.of(f"is {what}.", "Give it as text, plain or gzipped.", origin)
     return raw
-
-
-def _pieces(data: bytes) -> Iterator[bytes]:
-    """Runs of whole lines."""
-    start = 0
-    while start < len(data):
-        end = data.find(b"\n", start + _PIECE) + 1 or len(data)
-        yield data[start:end]
-        start = end
-
-
-def _encoded(raw: bytes, origin: Origin) -> tuple[bytes, str]:
-    """The text's bytes, and their encoding."""
-    if declared := _declared_encoding(raw):
-        try:
-            raw = raw.decode(declared).lstrip("\ufeff").encode()
-        except UnicodeDecodeError:
-            cause = f"begins as {declared.upper()} text, but is damaged or not text."
-            raise InputError.of(cause, "Save it again, as UTF-8.", origin) from None
-    if b"\0" in raw:
-        remedy = "Give a workload file, a job log or a history."
-        raise InputError.of("is not text: it holds a NUL byte.", remedy, origin)
-    # Windows-1252 is Latin-1 with letters in place of most control codes.
-    encoding = next((each for each in ("utf-8", "cp1252") if _is_in(each, raw)), "latin-1")
-    return unpasted(raw.removesuffix(b"\x1a")), encoding  # DOS tools end a file with Ctrl-Z.
-
-
-def _is_in(encoding: str, raw: bytes) -> bool:
-    try:
-        for piece in _pieces(raw):
-            piece.decode(encoding)
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _declared_encoding(raw: bytes) -> str | None:
-    """By the byte-order mark; or by the zero bytes that ASCII has in UTF-16."""
-    for mark, encoding in _MARKS.items():
-        if raw.startswith(mark):
-            return encoding
-    even, odd = raw[0:200:2].count(0), raw[1:200:2].count(0)
-    if abs(even - odd) > len(raw[:200]) / 4:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None

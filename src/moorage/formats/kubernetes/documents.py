@@ -59,7 +59,7 @@ class _JsonStream:
 
     def __init__(self, source: Source) -> None:
         self._source, self._decoder = source, json.JSONDecoder()
-        self._characters = codecs.getincrementaldecoder(source.encoding)()
+        self._characters = codecs.getincrementaldecoder("utf-8")()
         self._text, self._at, self._read = "", 0, 0
         self._line, self._counted = 1, 0
 

@@ -33,7 +33,7 @@ def unwrapped(source: Source, head: list[str], delimiter: str) -> Source:
         outer = ","
     rows = (_csv_cells(line, outer) or [line] for line in source.lines())
     text = "".join(outer.join(row).rstrip(outer + "\r\n") + "\n" for row in rows)
-    return replace(source, data=text.encode(source.encoding))
+    return replace(source, data=text.encode())
 
 
 def _csv_cells(text: str, delimiter: str) -> list[str] | None:

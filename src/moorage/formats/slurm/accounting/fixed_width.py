@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate, islice
 from operator import itemgetter
 
 from moorage.formats.complaints import Complaints, quoted
+from moorage.formats.decoding import LINE_ENCODINGS
 from moorage.formats.slurm.accounting.fields import EXPORT_AGAIN, TIMES, Export, Row, field_name
 from moorage.formats.source import Source
 from moorage.model.errors import InputError
@@ -59,7 +61,7 @@ def _rows(
         if not line.strip() or line in headers:
             continue
         # sacct counts bytes. An editor that saved the file again may have changed their number.
-        for text in _readings(line, source.encoding):
+        for text in _readings(line):
             # An editor may have trimmed the empty cells at its end.
             complete = len(text) >= spans[-1].start or len(text.rstrip()) in stops
             if complete and not "".join(borders(text)).strip():
@@ -71,12 +73,14 @@ def _rows(
                 errors.add(source.at(number), "this row does not fit the columns.", EXPORT_AGAIN)
 
 
-def _readings(line: str, encoding: str) -> tuple[str, ...]:
+def _readings(line: str) -> Iterator[str]:
     """With one character for each byte that sacct wrote, in each way that it may have been kept."""
-    if line.isascii():
-        return (line,)
-    as_bytes = line.encode(encoding).decode("latin-1")
-    return as_bytes, line.replace("\ufffd", "?").encode().decode("latin-1"), line
+    if not line.isascii():
+        for encoding in LINE_ENCODINGS:
+            with suppress(UnicodeEncodeError):
+                yield line.encode(encoding).decode("latin-1")
+        yield line.replace("\ufffd", "?").encode().decode("latin-1")
+    yield line
 
 
 def _decoded(cell: str) -> str:
