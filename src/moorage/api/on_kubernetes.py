@@ -1,7 +1,7 @@
 """A run on a Kubernetes cluster."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from http import HTTPStatus
@@ -133,16 +133,7 @@ def _off_the_gpu_nodes(workload: Workload, cluster: Cluster) -> Workload:
         return step if step.request[GPU] else replace(step, nodes=nodes)
 
     services = tuple(map(_kept_away, workload.services))
-    return replace(_with_steps(workload, confined), services=services)
-
-
-def _with_steps(workload: Workload, change: Callable[[Step], Step]) -> Workload:
-    jobs = (replace(job, step=change(job.step)) for job in workload.jobs)
-    workflows = (
-        replace(flow, tasks=tuple(replace(task, step=change(task.step)) for task in flow.tasks))
-        for flow in workload.workflows
-    )
-    return replace(workload, jobs=tuple(jobs), workflows=tuple(workflows))
+    return replace(inputs.with_steps(workload, confined), services=services)
 
 
 def _kept_away(service: Service) -> Service:

@@ -85,6 +85,7 @@ def test_every_kind_of_work_runs(slurm, shell):
     assert shell.read("rank1").split() == [other, one, one, other]
     assert next(shell.folder.glob("logs/flow-second.*.log")).read_text() == "one\n"
     assert "gang 2 6 2:00" in recalled(slurm, shell, "%j %D %C %l")
+    assert recalled(slurm, shell, "%j")[:2] == ["db/main/0", "db/main/1"]
     assert not slurm.queue()
 
 
@@ -331,22 +332,25 @@ def test_resume_finds_the_jobs_of_a_run_that_was_killed(slurm, shell):
 
 
 @pytest.mark.parametrize(
-    ("job", "flags", "message"),
+    ("job", "nodes", "partition", "message"),
     [
-        ("partition: shrot", (), "which is no partition"),
-        ("time_limit: 11m", ("--partition", "short"), 'partition "short" allows 10m'),
-        ("cpu: 1", ("--partition", "none"), 'Slurm has no partition "none"'),
-        ("user: nobody", (), "Slurm runs it as its submitter"),
-        ("cpu: 1", ("--nodes", "2"), "--nodes cannot be given"),
+        ("partition: shrot", None, None, "which is no partition"),
+        ("time_limit: 11m", None, "short", 'partition "short" allows 10m'),
+        ("cpu: 1", None, "none", 'Slurm has no partition "none"'),
+        ("user: nobody", None, None, "Slurm runs it as its submitter"),
+        ("image: debian", None, None, "has an image"),
+        ("count: 2, constraints: [{target: a, max: 0}]", None, None, "Slurm chooses its nodes"),
+        ("cpu: 1", "2", None, "--nodes cannot be given"),
     ],
 )
-def test_what_slurm_cannot_do_is_refused_beforehand(slurm, shell, job, flags, message):
-    shell.write("work.yaml", f'jobs: [{{name: a, command: "true", {job}}}]')
-    assert message in shell.moorage(*RUN, *flags, status=2).stderr
-    assert not recalled(slurm, shell, "%j")
+def test_what_slurm_cannot_do_is_refused_beforehand(shell, job, nodes, partition, message):
+    file = shell.folder / shell.write("work.yaml", f'jobs: [{{name: a, command: "true", {job}}}]')
+    with pytest.raises(moorage.InputError, match=message):
+        moorage.run(moorage.load(file, nodes=nodes, on="slurm"), on="slurm", partition=partition)
 
 
 def test_slurms_flags_are_refused_elsewhere(tmp_path):
     shell = Shell(tmp_path)
     shell.write("work.yaml", 'jobs: [{name: a, command: "true"}]')
-    assert "Add --on slurm" in shell.moorage("run", "work.yaml", "--qos", "x", status=2).stderr
+    with pytest.raises(moorage.InputError, match="Add --on slurm"):
+        moorage.run(moorage.load(tmp_path / "work.yaml"), qos="high")

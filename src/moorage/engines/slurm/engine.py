@@ -29,6 +29,8 @@ _TICK = 0.25
 _QUICKEST, _SLOWEST = 1.0, 15.0
 _OF_THE_SILENCE = 0.1
 """The controller serves everyone, so the pause between queries grows while nothing happens."""
+_HEAD_START = 5.0
+"""Seconds that a service has to get its nodes, before the run's own jobs compete for them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +59,7 @@ class SlurmEngine:
         self._jobs: dict[int, Job] = {}
         self._known: set[int] = set()
         self._open_gates: set[int] = set()
-        self._last_news = self._last_poll = self._silent_until = 0.0
+        self._last_news = self._last_poll = self._silent_until = self._head_start = 0.0
         self._hurry = False
 
     def __enter__(self) -> Self:
@@ -83,6 +85,8 @@ class SlurmEngine:
         stem = f"{file_name(attempt.name)}.{attempt.id}{self._mark}"
         job = Job(attempt, Files(self._run.logs / stem, self._notes / stem))
         self._jobs[attempt.id], self._last_news = job, self.now()
+        if job.is_replica and attempt.number == 1:
+            self._head_start = self.now() + _HEAD_START
         if entry := self._adoptable.pop(attempt.name, None):
             self._submitter.adopt(job, entry)
         else:
@@ -140,7 +144,10 @@ class SlurmEngine:
     def _submit(self) -> None:
         """A long row is broken off, so that ends and signals are heard."""
         until = self.now() + _QUICKEST
-        while self._submitter.is_due(now := self.now()) and now < until and self._inbox.empty():
+        unseated = any(job.is_replica and not job.started for job in self._jobs.values())
+        while (now := self.now()) < until and self._inbox.empty():
+            if not self._submitter.is_due(now, replicas_only=unseated and now < self._head_start):
+                return
             self._tell(self._submitter.submit_next(now))
 
     def _cancel(self) -> None:

@@ -35,6 +35,8 @@ def take_over(
             kept[entry.name] = entry
         elif not row.state.final:
             stale[row.id] = entry.name
+    if kept:
+        warn(f"{some(kept)} will not be submitted again: the earlier run's jobs are taken over.")
     if stale:
         warn(f"cancelling what an earlier run left of {some(stale.values())}, to start it anew.")
         polling.cancel(stale)

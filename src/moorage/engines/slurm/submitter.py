@@ -37,8 +37,10 @@ class Submitter:
         self._in_order = True
         self._most = max(terms.array_size, 1)
 
-    def is_due(self, now: float) -> bool:
-        return bool(self._waiting) and not self.unsure and now >= self.paused_until
+    def is_due(self, now: float, *, replicas_only: bool) -> bool:
+        if not self._waiting or self.unsure or now < self.paused_until:
+            return False
+        return self._first().is_replica or not replicas_only
 
     def add(self, job: Job) -> None:
         self._waiting[job] = None
@@ -79,12 +81,16 @@ class Submitter:
         late = [row for row in rows.values() if row.comment in self._given_up]
         polling.cancel([row.id for row in late if not row.state.final])
 
-    def _next_request(self) -> Request:
+    def _first(self) -> Job:
+        """Replicas have no nice value, and go before all else."""
         if not self._in_order:
             nice = self._terms.nice
-            self._waiting = dict.fromkeys(sorted(self._waiting, key=lambda j: nice.get(j.name, 0)))
+            self._waiting = dict.fromkeys(sorted(self._waiting, key=lambda j: nice.get(j.name, -1)))
             self._in_order = True
-        first = next(iter(self._waiting))
+        return next(iter(self._waiting))
+
+    def _next_request(self) -> Request:
+        first = self._first()
         parts: Mapping[int | None, Job] = {None: first}
         if first.name != first.attempt.name and self._terms.array_size:
             parts = self._array_of(first)

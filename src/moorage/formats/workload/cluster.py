@@ -52,7 +52,7 @@ class ClusterBuilder:
             self._from_flag = False
             if self._former and any(part.live for _, part in upper.parts):
                 cause = "The files' nodes, with their tags, are replaced by those of the engine."
-                reading.warnings.add(None, cause)
+                reading.warnings.add(None, cause, "Groups keep only the nodes that it has.")
         for layer in layers:
             self._import_groups(layer)
             self._add_groups(layer)
