@@ -24,4 +24,4 @@ network:
     - {ends: [attic, core], bandwidth: 40MB/s, latency: 1ms}
 
 rings:
-  - {name: heat, work: 8s, exchange: 16MB, iterations: 5000, cpu: 4}
+  - {name: heat, work: 8s, exchange: 16MB, iterations: 5000, data: 80GB, cpu: 4}

@@ -118,6 +118,7 @@ def sent(text):
         ("/v1/work", sent("jobs: [{name: a, image: b}]"), "400: a.yaml:1: .* has an image"),
         ("/v1/work", sent("jobs: [{name: a, command: x, submit: 1h}]"), "400: .* a submit time"),
         ("/v1/work", sent("policy: {preset: fcfs}"), "400: .* cannot be sent with this command"),
+        ("/v1/work", sent("rings: [{name: r, work: 1, command: x}]"), "(?s)400: .*takes no rings"),
         ("/v1/work", sent("x" * 2**24), "413: The request is above 16Mi"),
         ("/v1/work?limit=-1", None, "400: limit is"),
         ("/v1/work?state=asleep", None, '400: "asleep" is no state'),

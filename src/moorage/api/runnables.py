@@ -14,6 +14,8 @@ def runnables_of(workload: Workload) -> Iterator[tuple[str, Step | Container, Or
         for each in service.containers:
             yield f'service "{service.name}", container "{each.name}"', each, each.origin
     yield from steps_of(workload)
+    for ring in workload.rings:
+        yield f'ring "{ring.name}"', ring.step, ring.origin
 
 
 def stray_images(workload: Workload) -> Iterator[Complaint]:

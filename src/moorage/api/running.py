@@ -15,7 +15,7 @@ from moorage.api.journaling import journaling
 from moorage.api.outcomes import outcome_of_run, with_verdicts
 from moorage.api.recording import history_of
 from moorage.api.resuming import Review, without
-from moorage.api.rings import refuse_rings
+from moorage.api.rings import as_gangs
 from moorage.api.runnables import runnables_of
 from moorage.api.runtimes import with_earlier_runtimes
 from moorage.api.venues import Occasion, on_own_nodes, venue_named
@@ -26,8 +26,9 @@ from moorage.engines.protocol import RunEngine
 from moorage.engines.solvers import background_solver
 from moorage.formats.journal import new_run, read_journals
 from moorage.model.attempt import State
-from moorage.model.errors import Complaint
+from moorage.model.errors import Complaint, InputError
 from moorage.model.results import Outcome
+from moorage.model.ring_courses import RingOutcome
 from moorage.model.workload import Workload
 from moorage.report.carrying import of_what_is_due
 from moorage.report.progress import live_progress
@@ -70,10 +71,13 @@ def run(
         on, context=context, namespace=namespace, partition=partition, account=account, qos=qos
     )
     workload = accounts.with_own_name(with_earlier_runtimes(on_own_nodes(workload, venue)))
-    _check(workload, placer, planner)
+    _check(workload, on, placer)
+    planner, ring_planner = inputs.planners_of(planner)
     workload = venue.admit(workload)
     budget = inputs.budget_of(search_time, steps, seed)
     cluster = inputs.cluster_of(workload)
+    gangs = as_gangs(workload, cluster, placer, ring_planner, budget)
+    workload = gangs.workload
     folder = Path(_new_folder() if logs is None else logs).absolute()
     name = new_run()
     earlier = (folder, *_LOGS.absolute().glob("*")) if resume else ()
@@ -121,6 +125,7 @@ def run(
         logs=folder,
         warnings=tuple(warnings.all),
         workflows=scheduler.workflows.promises,
+        rings={name: RingOutcome(plan) for name, plan in gangs.plans.items()},
         resumed=resumed,
     )
 
@@ -136,15 +141,17 @@ class _Warnings:
             print(f"warning: {plain(warning)}", file=sys.stderr)
 
 
-def _check(workload: Workload, placer: str, planner: str) -> None:
+def _check(workload: Workload, on: str, placer: str) -> None:
     inputs.refuse_log(workload, "run")
     inputs.refuse_empty(workload, "run")
-    refuse_rings(workload, "run")
+    if workload.rings and on != "local":
+        raise InputError.of(
+            f"Rings cannot run on {on}.", "Write the program as a job with a count."
+        )
     inputs.refuse_outages(workload)
     inputs.refuse(inputs.late_though_running(workload))
     inputs.refuse(missing_commands(workload))
     inputs.check_placer(placer, real=True)
-    inputs.check_planner(planner)
 
 
 def missing_commands(workload: Workload) -> Iterator[Complaint]:

@@ -8,7 +8,8 @@ from moorage.api import inputs
 from moorage.api.outcomes import outcome_of, with_verdicts
 from moorage.api.recording import history_of
 from moorage.api.replaying import replay_log
-from moorage.api.rings import refuse_rings
+from moorage.api.ring_playing import RingPlayer, unplayable
+from moorage.api.rings import as_gangs
 from moorage.api.runtimes import with_earlier_runtimes
 from moorage.batch.logged import LoggedJobs
 from moorage.efficiency.availability import availability
@@ -43,18 +44,21 @@ def simulate(
     read, so the same input gives the same result.
     """
     workload = accounts.with_own_name(with_earlier_runtimes(workload, replaying=True))
-    refuse_rings(workload, "simulate")
     inputs.refuse_empty(workload, "simulate")
     inputs.refuse([*_missing_runtimes(workload), *inputs.late_though_running(workload)])
+    inputs.refuse(unplayable(workload))
     inputs.check_placer(placer)
-    inputs.check_planner(planner)
+    planner, ring_planner = inputs.planners_of(planner)
     goal = inputs.objective_of(objective)
     budget = inputs.budget_of(1.0, steps, seed)
     cluster = inputs.cluster_of(workload)
     if workload.log is not None and not (workload.work or workload.outages):
         return replay_log(workload, workload.log, cluster)
     planning = Planning(planner, budget, len(workload.workflows))
-    return _schedule(workload, cluster, placer, planning, goal)
+    gangs = as_gangs(workload, cluster, placer, ring_planner, budget)
+    rings = RingPlayer(gangs, ring_planner, budget)
+    outcome = _schedule(gangs.workload, cluster, placer, planning, goal, rings)
+    return replace(outcome, rings=rings.outcomes)
 
 
 def _missing_runtimes(workload: Workload) -> Iterator[Complaint]:
@@ -67,7 +71,12 @@ def _missing_runtimes(workload: Workload) -> Iterator[Complaint]:
 
 
 def _schedule(
-    workload: Workload, cluster: Cluster, placer: str, planning: Planning, objective: Objective
+    workload: Workload,
+    cluster: Cluster,
+    placer: str,
+    planning: Planning,
+    objective: Objective,
+    rings: RingPlayer,
 ) -> Outcome:
     origin, logged, dropped = 0.0, {}, {}
     if workload.log is not None:
@@ -78,7 +87,9 @@ def _schedule(
     lenient = placer in BASELINES
     allocator = Allocator(cluster, workload.policy, workload.constraints, lenient=lenient)
     scheduler = Scheduler(allocator, objective)
-    engine = SimulatedEngine(cluster, origin, workload.outages)
+    engine = SimulatedEngine(
+        cluster, origin, workload.outages, lambda a, now: rings.runtime_of(a, now - origin)
+    )
     loop = Loop(scheduler, engine, instant_solver(engine, planning.budget, placer, planning))
     began = perf_counter()
     records = loop.play([*workload.work, *logged.values()], until=_last_recovery(workload, origin))

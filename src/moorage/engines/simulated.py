@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 
 from moorage.model import wording
@@ -17,7 +17,15 @@ from moorage.scheduler.events import Delivered, Ended, Event, NodesDown, Ready, 
 class SimulatedEngine:
     """Services are ready at once, and run until they are stopped."""
 
-    def __init__(self, cluster: Cluster, now: float = 0.0, outages: Iterable[Outage] = ()) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        now: float = 0.0,
+        outages: Iterable[Outage] = (),
+        runtime_of: Callable[[Attempt, float], float | None] = lambda attempt, _: attempt.runtime,
+    ) -> None:
+        """`runtime_of` is told when the attempt starts."""
+        self._runtime_of = runtime_of
         self._transfers = Transfers[Event](cluster, now) if cluster.network else None
         self._now = now
         self._posted: list[Event] = []
@@ -39,7 +47,7 @@ class SimulatedEngine:
         if attempt.kind is Kind.SERVICE:
             self._posted += [Started(attempt.id), Ready(attempt.id)]
             return
-        runtime, limit = attempt.runtime, attempt.time_limit
+        runtime, limit = self._runtime_of(attempt, self._now), attempt.time_limit
         assert runtime is not None
         end = Ended(attempt.id, State.SUCCEEDED, exit_code=0)
         if limit is not None and round(runtime, 9) > limit:

@@ -12,6 +12,7 @@ from moorage.model.cluster import Cluster
 from moorage.model.history import History
 from moorage.model.promise import Promise
 from moorage.model.resumption import Resumption
+from moorage.model.ring_courses import RingOutcome
 from moorage.model.scorecard import Efficiency, Metrics, Scorecard
 from moorage.model.scoring import Scoring
 from moorage.model.work import Service
@@ -116,6 +117,8 @@ class Outcome:
     """For each service, in a simulation with outages."""
     workflows: Mapping[str, Promise] = field(default_factory=dict)
     """Of each that was planned."""
+    rings: Mapping[str, RingOutcome] = field(default_factory=dict)
+    """Likewise."""
     resumed: Resumption | None = None
     interrupted: bool = False
     logs: Path | None = None
@@ -160,6 +163,8 @@ class Outcome:
             result["availability"] = {name: asdict(a) for name, a in self.availability.items()}
         if self.workflows:
             result["workflows"] = {name: asdict(each) for name, each in self.workflows.items()}
+        if self.rings:
+            result["rings"] = {name: each.to_dict() for name, each in self.rings.items()}
         if self.resumed:
             result["resumed"] = self.resumed.to_dict()
         if self.logs:

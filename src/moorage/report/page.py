@@ -13,6 +13,7 @@ from moorage.report.parts import (
     gains,
     overview,
     placement,
+    ring_courses,
     score,
     sizing,
     tables,
@@ -45,6 +46,7 @@ def _outcome_sections(outcome: Outcome, title: str) -> Iterator[Markup]:
     if gist.problems:
         yield overview.problems(gist.problems)
     yield overview.assumptions(gist.assumptions)
+    yield from ring_courses.sections(outcome.rings)
     if outcome.placement:
         yield placement.section(outcome.cluster, outcome.services, outcome.placement)
     if outcome.availability:

@@ -73,6 +73,8 @@ def _columns(comparison: Comparison[Outcome]) -> Iterator[Column[Outcome]]:
         yield from _OF_SERVICES
     if _has_tasks(first):
         yield from _OF_WORKFLOWS
+    elif first.rings:
+        yield _MAKESPAN
     yield from _OF_ALL
     label = "Wide" if first.scoring.job_class == WIDE else "Class"
     yield Column(f"{label} wait", lambda outcome: outcome.metrics.mean_class_wait, duration)
@@ -90,7 +92,7 @@ def _verdict(comparison: Comparison[Outcome]) -> str:
     if comparison.other_jobs:
         return f"{scenarios}, which did not run the same jobs."
     contests = {"the highest efficiency": _EFFICIENCY, "the shortest mean wait": _MEAN_WAIT}
-    if _has_tasks(comparison.first):
+    if _has_tasks(comparison.first) or comparison.first.rings:
         contests = {"the shortest makespan": _MAKESPAN}
     if any(each.unplaced or each.faults or each.availability for each in outcomes.values()):
         contests = {}

@@ -16,7 +16,7 @@ from moorage.model.resources import CPU, MILLI
 from moorage.model.results import Outcome, Recorded
 from moorage.model.scoring import TERMS
 from moorage.model.wording import duration, number, plural
-from moorage.report import carrying
+from moorage.report import carrying, ring_courses
 from moorage.report.terms import term_name
 from moorage.report.text import listed, percent, points, rounded, state_name
 
@@ -94,8 +94,11 @@ def _outcome_verdict(outcome: Outcome, problems: tuple[Problem, ...]) -> tuple[s
         return f"Not all work succeeded: {counts}.", "bad"
     history = outcome.history
     first_tries = history.attempt <= 1
+    jobs = first_tries & history.kind.equal(Kind.JOB)
+    rings = history.name.where(lambda name: name in outcome.rings)
     done = {
-        "job": int((first_tries & history.kind.equal(Kind.JOB)).sum()),
+        "job": int((jobs & ~rings).sum()),
+        "ring": int((jobs & rings).sum()),
         "task": int((first_tries & history.kind.equal(Kind.TASK)).sum()),
         "service": len(outcome.placement),
     }
@@ -170,7 +173,7 @@ def _recorded_wait(recorded: Recorded, jobs: int) -> Figure:
 
 
 def _notes(outcome: Outcome) -> tuple[str, ...]:
-    notes = list(carrying.of_promises(outcome.workflows))
+    notes = [*carrying.of_promises(outcome.workflows), *ring_courses.of_starts(outcome.rings)]
     if outcome.resumed:
         notes += carrying.of_resumption(outcome.resumed)
     if outcome.states.keys() - {State.SUCCEEDED}:

@@ -7,10 +7,14 @@ from rich.console import Console
 from moorage.efficiency.sizing import SHORTEST_TELLING
 from moorage.model.comparison import Comparison
 from moorage.model.results import Outcome
-from moorage.report import sizing, summary
+from moorage.model.ring_courses import When
+from moorage.model.wording import duration
+from moorage.report import ring_courses, sizing, summary
 from moorage.report.details import show_details
 from moorage.report.scenarios import of_scenarios, scenario_table
 from moorage.report.writer import MOST_PROBLEMS, Writer
+
+_MOST_RINGS = 3
 
 
 def show_outcome(outcome: Outcome, console: Console, *, title: str, details: bool = False) -> None:
@@ -18,6 +22,7 @@ def show_outcome(outcome: Outcome, console: Console, *, title: str, details: boo
     out.opening(gist, title)
     if details:
         show_details(outcome, out)
+    _show_rebalancing(outcome, out)
     out.rows("Used against requested", _usage_rows(outcome))
     out.problems(gist.problems)
     out.notes(gist.notes)
@@ -33,6 +38,17 @@ def show_comparison(comparison: Comparison[Outcome], console: Console, *, title:
     out.table("", *scenario_table(comparison))
     out.notes(gist.notes)
     out.assumptions(gist.assumptions)
+
+
+def _show_rebalancing(outcome: Outcome, out: Writer) -> None:
+    played = [(name, ring) for name, ring in outcome.rings.items() if ring.courses]
+    for name, ring in played[:_MOST_RINGS]:
+        out.table(f"Rebalancing {name}", *ring_courses.ways_table(ring))
+        moves = ring.courses[When.IT_PAYS].moves
+        rows = [(duration(move.at), ring_courses.sentence(move)) for move in moves[:MOST_PROBLEMS]]
+        out.rows("Moves when it pays", rows)
+        out.rest(len(moves) - len(rows))
+    out.rest(len(played) - _MOST_RINGS)
 
 
 def _usage_rows(outcome: Outcome) -> list[tuple[str, str]]:

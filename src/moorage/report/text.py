@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from moorage.model.resources import CPU, MEMORY
-from moorage.model.wording import number, some
+from moorage.model.wording import duration, number, some
 
 RECORDED = "Recorded"
 """What a log's own schedule is called beside its replays."""
@@ -40,6 +40,15 @@ def percent(share: float) -> str:
 
 def points(score: float, places: int = 2) -> str:
     return f"{score:.{places}f}"
+
+
+def pace(seconds: float) -> str:
+    """Three digits of a time that may be far below a second."""
+    if seconds >= 60 or not seconds:
+        return duration(seconds)
+    units = (("s", 1.0), ("ms", 1e-3), ("us", 1e-6))
+    unit, scale = next((each for each in units if seconds >= each[1]), units[-1])
+    return rounded(seconds / scale) + unit
 
 
 def hours(seconds: float) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from moorage.model.attempt import Attempt, Kind, Record, State
 from moorage.model.cluster import Node
+from moorage.model.ring import RingProcess
 from moorage.model.work import Job, Step, Task, Workflow
 from moorage.scheduler.actions import Concluded
 from moorage.scheduler.verdicts import fate_of
@@ -103,6 +104,9 @@ class Run:
         self.tries += 1
         step, task = self.step, self.task
         timed = task and task.is_timed and shares
+        if isinstance(step.process, RingProcess):
+            ranks = {name: rank for rank, name in enumerate(step.process.shares)}
+            shares = sorted(shares, key=lambda share: ranks[share[0].name])
         return Attempt(
             id=attempt_id,
             work_id=self.work_id,

@@ -401,3 +401,9 @@ def test_this_machine_takes_no_image_context_or_namespace(tmp_path):
     for options in ({}, {"context": "staging"}, {"namespace": "lab"}):
         with pytest.raises(InputError, match="--on kubernetes"):
             moorage.run(moorage.load(path), logs=tmp_path / "logs", **options)
+
+
+def test_a_ring_is_refused(kubelet):
+    kubelet.add_node("n1")
+    with pytest.raises(InputError, match="Rings cannot run on kubernetes"):
+        run(json.dumps({"rings": [job(work="1s")]}))

@@ -38,6 +38,7 @@ def with_own_name(workload: Workload) -> Workload:
         services=tuple(replace(each, user=each.user or name) for each in workload.services),
         jobs=tuple(replace(each, user=each.user or name) for each in workload.jobs),
         workflows=tuple(replace(each, user=each.user or name) for each in workload.workflows),
+        rings=tuple(replace(each, user=each.user or name) for each in workload.rings),
     )
 
 

@@ -9,6 +9,7 @@ from moorage.engines.local.keeper.messages import Account, Order
 from moorage.engines.local.shares import Shares
 from moorage.model.attempt import Attempt
 from moorage.model.resources import MILLI
+from moorage.model.ring import RingProcess
 from moorage.model.wording import duration, number, size
 
 _OURS = frozenset(
@@ -25,6 +26,10 @@ _OURS = frozenset(
         "COUNT",
         "LEADER",
         "NODES",
+        "SHARE",
+        "SHARES",
+        "PREVIOUS",
+        "NEXT",
     )
 )
 
@@ -59,6 +64,8 @@ def order_for(
         "MOORAGE_LOGS": str(setting.shared_folder),
     }
     members = _member_variables(nodes, devices.take(attempt, nodes))
+    if isinstance(process, RingProcess):
+        members = [own | _ring_variables(process, nodes, rank) for rank, own in enumerate(members)]
     return Order(
         id=attempt.id,
         command=list(process.command),
@@ -86,11 +93,21 @@ def variables_of(attempt: Attempt, nodes: Sequence[str]) -> dict[str, str]:
     }
     if attempt.index is not None:
         env["MOORAGE_INDEX"] = str(attempt.index)
-    if len(nodes) > 1:
+    if len(nodes) > 1 or isinstance(attempt.process, RingProcess):
         env["MOORAGE_COUNT"] = str(len(nodes))
         env["MOORAGE_LEADER"] = nodes[0]
         env["MOORAGE_NODES"] = " ".join(nodes)
     return env
+
+
+def _ring_variables(process: RingProcess, nodes: list[str], rank: int) -> dict[str, str]:
+    return {
+        "MOORAGE_RANK": str(rank),
+        "MOORAGE_SHARE": str(process.shares[nodes[rank]]),
+        "MOORAGE_SHARES": " ".join(map(str, process.shares.values())),
+        "MOORAGE_PREVIOUS": nodes[rank - 1],
+        "MOORAGE_NEXT": nodes[(rank + 1) % len(nodes)],
+    }
 
 
 def _member_variables(nodes: list[str], devices: list[str]) -> list[dict[str, str]]:
