@@ -118,6 +118,13 @@ def test_noise_does_not_make_it_flap():
     assert found[IT_PAYS].makespan < 1.08 * found[NEVER].makespan
 
 
+def test_a_false_alarm_does_not_hold_back_a_move_that_is_urgent():
+    found = courses(slow("b", 0.8, 0, 40), slow("a", 0.01, at=300), data=400, iterations=900)
+    *_, last = found[IT_PAYS].moves
+    assert last.shares[0] < 0.02
+    assert last.at < 300 + 3 * last.seconds
+
+
 @settings(max_examples=40)
 @given(
     st.lists(st.floats(0.05, 2), min_size=3, max_size=3),

@@ -71,7 +71,7 @@ class _Player:
         if not paying:
             return self.remaining
         layout, offer = max(paying, key=lambda each: each.offer.net(self.remaining))
-        if (wait := self._patience.due(self._done) - self._done) > 0:
+        if (wait := self._patience.due(self._done, offer) - self._done) > 0:
             self._first_wanted = self._first_wanted or layout
             return wait
         self._patience.moved(self._done, offer)

@@ -33,7 +33,7 @@ class Patience:
         self._moved_at = 0
         self._paid_at: int | None = None
 
-    def due(self, now: int) -> int:
+    def due(self, now: int, offer: Offer) -> int:
         """A move pays now. When to make it, if one does until then."""
         if self._since is None:
             self._since = now
@@ -43,7 +43,8 @@ class Patience:
             elif self._paid_at is not None and now - self._moved_at > 4 * self._needed:
                 self._needed //= 2
             self._paid_at = None
-        return self._since + self._needed
+        # By then the drift has cost twice as much as the move would.
+        return self._since + min(self._needed, math.ceil(2 * offer.cost / offer.gain))
 
     def calm(self) -> None:
         """No move pays now."""

@@ -38,7 +38,7 @@ class Umpire:
         if now > (1 + self._threshold) * then:
             offer = Offer(_cost(readings, wanted), now - then)
             if offer.pays(remaining):
-                if done < self._patience.due(done):
+                if done < self._patience.due(done, offer):
                     return None
                 self._patience.moved(done, offer)
                 return wanted

@@ -39,10 +39,16 @@ def _over_time(key: str, name: str, ring: RingOutcome) -> Markup:
     done, steps = [], []
     for when, course in ring.courses.items():
         done.append(charts.Series(NAMES[when], _done(course, times)))
-        steps.append(charts.Series(NAMES[when], _steps(course, times)))
+        steps.append(charts.Series(NAMES[when], _steps(course, times, ring.plan.step)))
     pictures = [
         charts.lines("Iterations done", labels, done, "share", 2),
-        charts.lines("Time of an iteration", labels, steps, "duration", 2),
+        charts.lines(
+            f"Time of an iteration, where the planned {pace(ring.plan.step)} is 1",
+            labels,
+            steps,
+            "number",
+            2,
+        ),
     ]
     lead = "From the ring's start. While data moves, no iteration runs."
     return charts.section(key, f"Pace of {name}", lead, pictures)
@@ -96,10 +102,11 @@ def _done(course: Course, times: Floats) -> list[float | None]:
     return [*done[:ended].tolist(), *[None] * (len(times) - ended)]
 
 
-def _steps(course: Course, times: Floats) -> list[float | None]:
+def _steps(course: Course, times: Floats, planned: float) -> list[float | None]:
     seconds, iterations = np.diff(np.array(course.marks), axis=0).T
     steps = [
-        s / n if n else None for s, n in zip(seconds.tolist(), iterations.tolist(), strict=True)
+        s / n / planned if n else None
+        for s, n in zip(seconds.tolist(), iterations.tolist(), strict=True)
     ]
     stretches = np.searchsorted([mark.at for mark in course.marks[1:]], times)
     return [steps[at] if at < len(steps) else None for at in stretches]
