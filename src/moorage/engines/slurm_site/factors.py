@@ -12,12 +12,16 @@ from moorage.engines.slurm.commands import SlurmError, call
 
 LARGEST = 2**31 - 3
 
+_PARTS = "%S %A %B %F %J %P %Q %N %T"
+"""All that a priority is the sum of. The site factor is first."""
 _GONE = re.compile(r"invalid job id|already (finished|complet)|no longer pending", re.IGNORECASE)
 
 
 class Priority(NamedTuple):
     total: int
     factor: int
+    pinned: bool
+    """By `Priority=`. Then a factor has no effect, and is not shown."""
 
     @property
     def rest(self) -> int:
@@ -28,9 +32,12 @@ class Priority(NamedTuple):
 def priorities() -> dict[int, Priority]:
     """By job id, of the jobs that are in line. Of a job's partitions, the best counts."""
     found: dict[int, Priority] = {}
-    for line in call("sprio", "--noheader", "--format=%i %Y %S").splitlines():
-        if match := re.fullmatch(r"\s*([0-9]+)\s+([0-9]+)\s+(-?[0-9]+)\s*", line):
-            job, priority = int(match[1]), Priority(int(match[2]), int(match[3]))
+    for line in call("sprio", "--noheader", f"--format=%i %Y {_PARTS}").splitlines():
+        if match := re.fullmatch(r"\s*([0-9]+)\s+([0-9]+)\s+((-?[0-9]+)\s.*)", line):
+            job, total = int(match[1]), int(match[2])
+            # A job whose parts are all 0 has the priority 1.
+            pinned = total > 1 and set(match[3].split()) == {"0"}
+            priority = Priority(total, int(match[4]), pinned)
             found[job] = max(priority, found.get(job, priority))
     return found
 

@@ -25,11 +25,11 @@ class Helm:
         self._ours: dict[int, list[int]] = {int(job): set_ for job, set_ in stored["jobs"].items()}
         """By the job's number: the factor that we sent last, and the one that it may still have."""
         self.others: frozenset[int] = frozenset()
-        """The jobs to which someone else has given a factor. They are left alone."""
+        """The jobs to which someone else has given a factor or a priority. They are left alone."""
 
     @property
     def steered(self) -> frozenset[int]:
-        return frozenset(job for job, (latest, *_) in self._ours.items() if latest)
+        return frozenset(job for job, (latest, *_) in self._ours.items() if latest) - self.others
 
     async def steer(self, jobs: Sequence[SlurmJob], lineup: Lineup) -> int:
         """Gives the number of jobs that it has changed."""
@@ -71,9 +71,9 @@ class Helm:
                 if priority.factor and priority.factor not in self._ours.get(job.number, ()):
                     others.add(job.number)
                 seen[job.number] = max(priority, seen.get(job.number, priority))
-        self.others = frozenset(others)
         self._keep({job: sent for job, sent in self._ours.items() if job not in others})
-        return {job: priority for job, priority in seen.items() if job not in others}
+        self.others = frozenset(others | {job for job, each in seen.items() if each.pinned})
+        return {job: priority for job, priority in seen.items() if job not in self.others}
 
     def _keep(self, ours: dict[int, list[int]]) -> None:
         if ours != self._ours:

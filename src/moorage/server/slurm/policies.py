@@ -8,7 +8,7 @@ from moorage.formats.workload.writing import policy_keys
 from moorage.model.cluster import Cluster
 from moorage.model.errors import Complaint, InputError
 from moorage.model.policy import Policy
-from moorage.model.queueing import QueuePolicy
+from moorage.model.queueing import Multifactor, QueuePolicy
 from moorage.model.workload import Workload
 from moorage.server.policies import Policies
 from moorage.server.store import Store
@@ -48,6 +48,15 @@ def fitted(wanted: Workload, site: Policy) -> Workload:
             Complaint(None, "Only the policy's order holds. Slurm backfills as it is set to."),
         )
     return replace(wanted, policy=replace(wanted.policy, queue=new), warnings=warnings)
+
+
+def overruled(site: Policy, wanted: Policy) -> str:
+    """The weights that say who comes first at the site, if the wanted order lacks them."""
+    slurms = site.queue.order
+    if not isinstance(slurms, Multifactor) or isinstance(wanted.queue.order, Multifactor):
+        return ""
+    weights = {"PriorityWeightQOS": slurms.qos, "PriorityWeightPartition": slurms.partition}
+    return " and ".join(name for name, weight in weights.items() if weight)
 
 
 def _backfilling_as(model: QueuePolicy, queue: QueuePolicy) -> QueuePolicy:

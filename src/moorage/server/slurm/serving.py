@@ -26,7 +26,7 @@ from moorage.server.routes.policy import PolicyRoutes
 from moorage.server.slurm.helm import Helm
 from moorage.server.slurm.outlook import Outlook
 from moorage.server.slurm.past import Past
-from moorage.server.slurm.policies import SlurmPolicies, fitted
+from moorage.server.slurm.policies import SlurmPolicies, fitted, overruled
 from moorage.server.slurm.routes import SlurmRoutes, for_the_operator
 from moorage.server.slurm.telling import doing
 from moorage.server.slurm.watch import Watch
@@ -68,6 +68,8 @@ def serve(
     wanted = fitted(files, site.policy)
     for warning in wanted.warnings[len(files.warnings) :]:
         say(f"warning: {warning}")
+    if steer and (lost := overruled(site.policy, wanted.policy)):
+        say(f"warning: Steering overrules {lost}, for which the policy has no weight.")
     with occupied(home) as listener, closing(Store(home.folder / _STORE)) as store:
         try:
             policies = SlurmPolicies(store, site.cluster, wanted, site.policy, time.time())

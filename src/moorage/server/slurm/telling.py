@@ -104,10 +104,10 @@ def _brief(job: SlurmJob, watch: Watch) -> str:
     place = watch.sight.lineup.places.get(job.number)
     if place is None:
         return _REASONS.get(job.reason, job.reason)
-    words = [f"place {number(place.in_slurm)}"]
+    words = f"place {number(place.in_slurm)}"
     if place.by_policy != place.in_slurm:
-        words.append(f"{number(place.by_policy)} by the policy")
-    return ", ".join(words) + (f"; {job.reason}" if job.reason not in ("", "Priority") else "")
+        words += f" ({number(place.by_policy)} by the policy)"
+    return words + (f"; {job.reason}" if job.reason not in ("", "Priority") else "")
 
 
 def _about_place(place: Place, watch: Watch) -> Iterator[str]:
@@ -124,7 +124,7 @@ def _about_place(place: Place, watch: Watch) -> Iterator[str]:
     if not watch.steers:
         yield "moorage only watches, so Slurm's order holds."
     elif place.job.number in watch.helm.others:
-        yield "Someone else has set its site factor, so moorage leaves it alone."
+        yield "Someone else has set its priority or its site factor, so moorage leaves it alone."
     elif not place.in_front:
         yield f"It is steered once it is among the first {number(FRONT)} of its partition."
 

@@ -1,0 +1,195 @@
+"""`serve --on slurm`."""
+
+import asyncio
+import os
+import pwd
+from contextlib import closing
+
+import pytest
+
+from command import Shell
+from moorage.cli.slurm_site import to_serve
+from moorage.engines.slurm.commands import NoRightError, SlurmError
+from moorage.engines.slurm_site import factors
+from moorage.engines.slurm_site.survey import Survey
+from moorage.model.queueing import WEEK
+from moorage.server.slurm.helm import Helm
+from moorage.server.slurm.past import Past
+from moorage.server.slurm.watch import Watch
+from moorage.server.store import Store
+from servers import RefusedError, Served, eventually
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+HEAVY, NEWCOMER = "daemon", "games"
+ODD_NAME = 'it\'s "mine"|\n<b>$(id)'
+
+
+class Watching(Served):
+    def __init__(self, folder, *flags):
+        super().__init__(folder, "--on", "slurm", *flags)
+
+    def __exit__(self, *_exception):
+        if self.process.poll() is None:
+            assert self.stop() == 0, self.said
+        assert "Traceback" not in self.said, self.said
+
+
+def whole(slurm, *options, user=HEAVY):
+    """A job that takes all the cores."""
+    return slurm.submit("-n16", "-t10", *options, user=user)
+
+
+def running(slurm):
+    return eventually(lambda: slurm.queue("%i", "--states=RUNNING"), "a start")
+
+
+def site_factors(slurm):
+    lines = slurm.run("sprio", "--noheader", "--format=%i %S").splitlines()
+    return {job: int(factor) for job, factor in map(str.split, lines)}
+
+
+def order(slurm):
+    return slurm.queue("%F", "--states=PENDING", "--sort=-p,i")
+
+
+@pytest.fixture
+def backlog(slurm):
+    """Of a heavy user, one job that runs and three that wait; then a newcomer's first."""
+    jobs = [whole(slurm) for _ in range(4)]
+    jobs.append(whole(slurm, "-J", ODD_NAME, user=NEWCOMER))
+    assert running(slurm) == jobs[:1]
+    eventually(lambda: len(site_factors(slurm)) == 4, "all to be in line")
+    return jobs
+
+
+@pytest.fixture
+def cycle(slurm, tmp_path, monkeypatch):
+    """Makes one steering cycle, and gives the jobs that were sent a factor."""
+    _, site, wanted = to_serve([], None)
+    sent, send = [], factors.set_factors
+    monkeypatch.setattr(factors, "set_factors", lambda new: (sent.extend(new), send(new)))
+    with closing(Store(tmp_path / "store")) as store:
+        helm = Helm(store, "lab")
+        watch = Watch(site.cluster, lambda: wanted.policy, Past(WEEK), helm, steers=True, say=print)
+
+        def cycle():
+            sent.clear()
+            asyncio.run(watch.cycle())
+            return sorted(sent, key=lambda job: tuple(map(int, job.split("+"))))
+
+        cycle.let_go = lambda: asyncio.run(helm.let_go())
+        yield cycle
+
+
+def test_watching_changes_nothing_and_says_what_it_would(slurm, backlog, tmp_path):
+    first, second, *_, newcomer = backlog
+    with Watching(tmp_path, "--web", "0") as server:
+        shell = Shell(tmp_path)
+        status = shell.moorage("status", "--home", "home").stdout
+        assert "--steer would move 1 of the 4 jobs" in " ".join(status.split())
+        assert "16 of 16 cores" in status
+        assert server.item(newcomer)["name"] == ODD_NAME
+        why = server.item(newcomer, "/why")["details"]
+        assert "Slurm has it in place 4 of 4, and the policy in place 1." in why
+        assert b"moorage_slurm_jobs_out_of_order 1.0" in server.get("/metrics")
+        with pytest.raises(RefusedError, match="Use scancel"):
+            server.order(first, "cancel")
+        assert not any(site_factors(slurm).values())
+        slurm.run("scancel", first)
+        assert running(slurm) == [second]
+        server.reaches(first, "cancelled")
+        assert shell.json("score", "--home", "home")["jobs"] >= 1
+
+
+def test_steered_a_newcomer_starts_ahead_of_the_backlog(slurm, backlog, tmp_path):
+    first, *rest, newcomer = backlog
+    with Watching(tmp_path, "--steer", "--autopilot") as server:
+        assert order(slurm) == [newcomer, *rest]
+        slurm.run("scancel", first)
+        assert running(slurm) == [newcomer]
+        eventually(lambda: server.get("/v1/policy")["autopilot"], "a review")
+        later = whole(slurm, user="man")
+        eventually(lambda: order(slurm)[0] == later, "the next newcomer's place")
+        server.post("/v1/policy", {"preset": "fcfs"})
+        eventually(lambda: order(slurm) == [*rest, later], "the new policy's order")
+    assert site_factors(slurm) == dict.fromkeys([*rest, later], 0)
+
+
+def test_it_outlasts_the_controller_and_slurm_outlasts_it(slurm, backlog, tmp_path):
+    first, *rest, newcomer = backlog
+    with Watching(tmp_path, "--steer") as server:
+        with slurm.controller_down():
+            slurm.configure(MessageTimeout=2)  # Or each command keeps trying for ten seconds.
+            eventually(lambda: server.get("/v1/work")["warnings"], "the warning")
+            slurm.configure()
+        eventually(lambda: "Following the queue again" in server.said, "the next cycle")
+        server.kill()
+    slurm.run("scancel", first)
+    assert running(slurm) == [newcomer]
+    with Watching(tmp_path):
+        assert site_factors(slurm) == dict.fromkeys(rest, 0)
+
+
+def test_a_cycle_makes_four_calls_at_most_and_sends_only_what_changed(slurm, backlog, cycle):
+    before = len(slurm.calls())
+    assert cycle() == backlog[1:]
+    assert cycle() == []
+    later = whole(slurm, user="man")
+    eventually(lambda: later in site_factors(slurm), "it to be in line")
+    assert cycle() == [later]
+    looking = ["squeue", "sinfo", "sprio"]
+    assert slurm.calls()[before:] == [*looking, "scontrol", *looking, *looking, "scontrol"]
+
+
+def test_holds_and_the_factors_of_others_stay(slurm, backlog, cycle):
+    _, held, favored, held_later, newcomer = backlog
+    slurm.run("scontrol", "hold", held)
+    slurm.run("scontrol", "update", f"JobId={favored}", "SiteFactor=7")
+    assert cycle() == [held_later, newcomer]
+    slurm.run("scontrol", "hold", held_later, user=HEAVY)
+    assert cycle() == []
+    cycle.let_go()
+    assert {f"{held} JobHeldAdmin", f"{held_later} JobHeldUser"} <= set(slurm.queue("%i %r"))
+    slurm.run("scontrol", "release", held_later)
+    eventually(lambda: held_later in site_factors(slurm), "its return to the line")
+    assert site_factors(slurm) == {favored: 7, held_later: 0, newcomer: 0}
+
+
+def test_an_operator_can_put_a_job_first(slurm, backlog, cycle):
+    _, other, urgent, pinned, newcomer = backlog
+    cycle()
+    slurm.run("scontrol", "update", f"JobId={pinned}", "Priority=4000000000")
+    slurm.run("scontrol", "update", f"JobId={urgent}", "Nice=-1")
+    assert len(cycle()) == 1
+    assert cycle() == []
+    assert order(slurm) == [pinned, urgent, newcomer, other]
+
+
+def test_arrays_and_heterogeneous_jobs_are_steered_and_let_go(slurm, backlog, cycle):
+    array = whole(slurm, "--array=1-50", user="man")
+    mixed = slurm.submit("-n8", "-t9", ":", "-n8", "-t9", user="lp")
+    slurm.run("scontrol", "update", f"JobId={array}_7", "Comment=now a record of its own")
+    eventually(lambda: len(site_factors(slurm)) == 8, "all to be in line")
+    assert cycle() == [*backlog[1:], array, f"{mixed}+0", f"{mixed}+1"]
+    assert order(slurm)[-3:] == backlog[1:4]
+    assert all(site_factors(slurm).values())
+    assert cycle() == []
+    cycle.let_go()
+    assert not any(site_factors(slurm).values())
+
+
+def test_a_job_that_has_gone_does_not_stop_the_rest(slurm, backlog):
+    slurm.run("scancel", backlog[1])
+    factors.set_factors({"999999": 1, backlog[1]: 1, backlog[2]: 5})
+    assert site_factors(slurm)[backlog[2]] == 5
+
+
+def test_steering_names_the_right_or_the_setting_that_it_lacks(slurm, monkeypatch):
+    survey = Survey.take()
+    monkeypatch.setattr(os, "geteuid", lambda: pwd.getpwnam(NEWCOMER).pw_uid)
+    with pytest.raises(NoRightError, match="takes an operator of Slurm"):
+        survey.must_allow_steering()
+    basic = Survey.of(survey.printed.replace("priority/multifactor", "priority/basic"))
+    with pytest.raises(SlurmError, match="needs PriorityType=priority/multifactor"):
+        basic.must_allow_steering()

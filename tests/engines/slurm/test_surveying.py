@@ -1,0 +1,122 @@
+"""`score` and `advise` with `--on slurm`, and what Slurm's own commands export."""
+
+import shutil
+import subprocess
+import time
+
+import pytest
+
+import logs
+import moorage
+from command import Shell
+from moorage.engines.slurm.commands import SlurmError
+from moorage.engines.slurm_site.proposal import checked_diff
+from moorage.formats.slurm.accounting.fields import COLUMNS
+from servers import eventually
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+
+def in_database(slurm, statement):
+    socket = f"--socket={slurm.folder}/db/sock"
+    slurm.run("mariadb", "--no-defaults", socket, "slurm_acct_db", stdin=statement)
+
+
+def run_named(slurm, *names):
+    """Then these are all the history."""
+    jobs = ",".join(slurm.submit("-n2", "-t1", "-J", name, script="sleep 1") for name in names)
+    states = ("sacct", "-XnP", "-oState", "-j", jobs)
+    eventually(lambda: slurm.run(*states).split() == ["COMPLETED"] * len(names), "the accounts")
+    in_database(slurm, f"DELETE FROM lab_job_table WHERE id_job NOT IN ({jobs})")
+
+
+@pytest.fixture
+def busy_months(slurm):
+    """In the accounting database, as no test can wait for them."""
+    rows, began = [], int(time.time()) - 80 * 86400
+    for number, (at, runtime, cores, limit, user) in enumerate(logs.jobs(1500, load=0.2), 10**6):
+        at, cores = began + at // 2, max(cores // 2, 1)
+        times = f"{at},{at},{at},{at + runtime},{limit // 60}"
+        rows.append(f"({number},{user % 10},{times},'1={cores},4=1','n1',1,'batch',3)")
+    columns = "id_job,id_user,time_submit,time_eligible,time_start,time_end,timelimit,tres_alloc"
+    columns += ",nodelist,nodes_alloc,`partition`,state"
+    run_named(slurm, "last")
+    in_database(slurm, f"INSERT IGNORE INTO lab_job_table ({columns}) VALUES {','.join(rows)}")
+    yield
+    in_database(slurm, "DELETE FROM lab_job_table")
+
+
+def test_score_fetches_the_history_and_no_name_passes_for_a_row(slurm, tmp_path):
+    cells = {"JobID": 77, "User": "x", "AllocTRES": "cpu=1", "State": "FAILED", "ExitCode": "1:0"}
+    cells |= dict.fromkeys(("Submit", "Eligible", "Start", "End"), int(time.time()))
+    row = "|".join(str(cells.get(column, "")) for column in COLUMNS.split(","))
+    run_named(slurm, "\n'a' \"b\"|c\r", f"forged\n{row}")
+    answer = Shell(tmp_path).json("score", "--on", "slurm", "--since", "1h")
+    assert answer["states"] == {"succeeded": 2}
+    assert 0 < answer["metrics"]["utilization"] <= 4 / 16
+    in_database(slurm, "DELETE FROM lab_job_table")
+    done = Shell(tmp_path).moorage("score", "--on", "slurm", status=2)
+    assert "no job on record for the last 90d" in done.stderr
+
+
+def test_the_export_that_an_error_asks_for_works(slurm, tmp_path):
+    run_named(slurm, "one", "t|w\no")
+    shell = Shell(tmp_path)
+    shell.write("short.txt", slurm.run("sacct", "-aXP", "-oJobID,User,State"))
+    command = shell.moorage("simulate", "short.txt", status=2).stderr.splitlines()[-1]
+    subprocess.run(command, shell=True, cwd=tmp_path, check=True)
+    assert shell.json("simulate", "jobs.txt", slurm.conf)["jobs"] == 2
+
+
+def test_what_sacctmgr_prints_is_read(slurm, tmp_path):
+    for order in (
+        "add account physics fairshare=3 GrpTRES=cpu=8",
+        "add user news account=physics fairshare=2 MaxJobs=5",
+        "add qos rush priority=9 MaxJobsPU=2",
+    ):
+        slurm.run("sacctmgr", "-i", *order.split())
+    (tmp_path / "conf").write_text(slurm.conf.read_text() + "AccountingStorageEnforce=limits")
+    for shown in ("assoc tree", "qos"):
+        (tmp_path / shown).write_text(slurm.run("sacctmgr", "-P", "show", *shown.split()))
+    for order in ("delete user news", "delete account physics", "delete qos rush"):
+        slurm.run("sacctmgr", "-i", *order.split())
+    policy = moorage.load(*tmp_path.iterdir()).policy
+    assert policy.accounts.user_shares["news", "physics"] == 2
+    assert policy.accounts.account_shares == {"physics": 3}
+    assert policy.accounts.qos_priorities == {"normal": 0, "rush": 9}
+    assert [(n.user, n.account, n.qos, n.running, n.resources) for n in policy.limits] == [
+        (None, "physics", None, None, {"cpu": 8000}),
+        ("news", "physics", None, 5, {}),
+        (None, None, "rush", 2, {}),
+    ]
+
+
+def test_advice_is_a_diff_that_slurm_takes_and_the_file_stays(slurm, busy_months, tmp_path):
+    before = slurm.conf.read_bytes()
+    asking = ("advise", "--on", "slurm", "--for", "slowdown", "--margin", "200%", "--steps", 16)
+    advice = Shell(tmp_path).json(*asking)
+    assert advice["verdict"] == "change", advice["reason"]
+    assert slurm.conf.read_bytes() == before
+    copy = shutil.copy(slurm.conf, tmp_path)
+    subprocess.run(["patch", "-p0"], input=advice["diff"], text=True, cwd=tmp_path, check=True)
+    assert {edit["new"] for edit in advice["changes"]} <= set(Shell(tmp_path).read(copy).split())
+
+
+def test_lines_that_slurm_cannot_parse_give_no_diff(slurm):
+    with pytest.raises(SlurmError, match="sinfo fails on a copy"):
+        checked_diff(slurm.conf, "lab", ["PriorityWieghtAge=1"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "words"),
+    [
+        ("score --on slurm", 3, "scontrol, sacct cannot be found on the PATH"),
+        ("score --on slurm --since 2999-01-01", 2, "no time in the past"),
+        ("advise --since 3d", 2, "--since is for the history that --on slurm fetches"),
+        ("serve --steer", 2, "takes no --steer"),
+        ("serve --on slurm --nodes 2", 2, "takes no --nodes"),
+    ],
+)
+def test_what_is_missing_or_has_no_effect_is_named(monkeypatch, tmp_path, flags, status, words):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert words in Shell(tmp_path).moorage(*flags.split(), status=status).stderr

@@ -1,0 +1,30 @@
+from dataclasses import replace
+
+import pytest
+
+from moorage.model.errors import InputError
+from moorage.model.policy import Policy
+from moorage.model.presets import STOCK_SLURM, with_preset
+from moorage.model.queueing import Limit, Multifactor
+from moorage.model.workload import Workload
+from moorage.server.slurm.policies import fitted, overruled
+
+SITE = Policy(queue=replace(STOCK_SLURM, order=Multifactor(qos=1000)))
+
+
+def test_the_order_is_the_policys_and_the_backfilling_slurms():
+    wanted = with_preset(SITE, "fair-share")
+    new = fitted(Workload(policy=wanted), SITE)
+    assert new.policy.queue == replace(SITE.queue, order=wanted.queue.order)
+    assert not new.warnings
+    assert fitted(Workload(policy=with_preset(SITE, "fcfs")), SITE).warnings
+
+
+def test_what_only_slurm_can_enforce_is_refused():
+    with pytest.raises(InputError, match="limits cannot hold on Slurm"):
+        fitted(Workload(policy=replace(SITE, limits=(Limit(running=1),))), SITE)
+
+
+def test_a_weight_of_the_sites_that_is_lost_is_named():
+    assert overruled(SITE, with_preset(SITE, "efficiency")) == "PriorityWeightQOS"
+    assert not overruled(SITE, SITE)
