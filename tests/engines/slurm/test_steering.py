@@ -19,8 +19,6 @@ from moorage.server.slurm.watch import Watch
 from moorage.server.store import Store
 from servers import RefusedError, Served, eventually
 
-pytestmark = pytest.mark.xdist_group("slurm")
-
 HEAVY, NEWCOMER = "daemon", "games"
 ODD_NAME = 'it\'s "mine"|\n<b>$(id)'
 

@@ -14,8 +14,6 @@ from moorage.engines.slurm_site.proposal import checked_diff
 from moorage.formats.slurm.accounting.fields import COLUMNS
 from servers import eventually
 
-pytestmark = pytest.mark.xdist_group("slurm")
-
 
 def in_database(slurm, statement):
     socket = f"--socket={slurm.folder}/db/sock"
