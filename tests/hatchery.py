@@ -68,7 +68,7 @@ def _warm_up():
     from moorage.model.cluster import Cluster
     from moorage.model.policy import Policy
 
-    application()
+    application().parse_args(["serve", "--nodes", "1"])
     for module in ("cli.io", "server.serving", "server.dashboard.site"):
         import_module(f"moorage.{module}")
     # The reader builds its schema at the first file.

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 from browsers import chromium
-from command import Shell
+from command import QuickShell
 from servers import PATIENCE, RefusedError, Served
 
 NAMES = ["<script>", "\"'><img\\src=x>{{7*7}}<!--", "&lt;"]
@@ -145,5 +145,5 @@ def test_metrics_are_on_the_socket_and_on_the_port(site):
 def test_a_port_that_is_taken_is_refused(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        done = Shell(tmp_path).moorage("serve", "--home", "home", "--web", port, status=2)
+        done = QuickShell(tmp_path).moorage("serve", "--home", "home", "--web", port, status=2)
     assert f"cannot listen on port {port}: Address already in use" in done.stderr
