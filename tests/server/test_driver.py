@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import subprocess
 import time
 from contextlib import closing
 from functools import partial
@@ -11,10 +12,12 @@ import pytest
 
 from moorage.scheduler.scheduler import Scheduler
 from moorage.search.budget import Budget
+from moorage.server import deference
 from moorage.server.driver import Driver
 from moorage.server.errands import Errands
 from moorage.server.solving import Searches
 from moorage.server.store import Store
+from needs import need
 
 
 def drive(simulated, monkeypatch, faults):
@@ -81,3 +84,20 @@ def test_an_errand_is_not_shielded_like_the_server_when_memory_runs_out():
             await errands.close()
 
     assert asyncio.run(run()) == "1000\n"
+
+
+def test_a_process_keeps_to_idle_cores_until_it_gets_none_and_so_do_its_children():
+    need(deference.can_be_undone(), "the right to lower a niceness")
+
+    async def policies(parent, child):
+        with deference.deferring(parent):
+            first = {os.sched_getscheduler(pid) for pid in (parent, child)}
+            async with asyncio.timeout(60):
+                while os.sched_getscheduler(parent) == os.SCHED_IDLE:
+                    await asyncio.sleep(0.02)
+            return first, os.sched_getscheduler(child)
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["sh", "-c", "sh -c 'echo $$; exec cat'; true"], **pipes) as starved:
+        seen = asyncio.run(policies(starved.pid, int(starved.stdout.readline())))
+    assert seen == ({os.SCHED_IDLE}, os.SCHED_OTHER)

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from moorage.model.errors import MoorageError
+from moorage.server.deference import deferring
 
 _Result = TypeVar("_Result")
 _LENGTH = struct.Struct("Q")
@@ -73,7 +74,8 @@ class Errands:
         try:
             questions.write(_LENGTH.pack(len(question)) + question)
             await questions.drain()
-            (length,) = _LENGTH.unpack(await answers.readexactly(_LENGTH.size))
+            with deferring(process.pid):
+                (length,) = _LENGTH.unpack(await answers.readexactly(_LENGTH.size))
             return await answers.readexactly(length)
         except (ConnectionError, asyncio.IncompleteReadError):
             status = await process.wait()
