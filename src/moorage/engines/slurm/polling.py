@@ -12,7 +12,7 @@ from moorage.formats.slurm.accounting.cells import STATES
 from moorage.formats.slurm.accounting.holdings import NO_NODES
 from moorage.model.attempt import State
 
-_OF_SQUEUE = "JobArrayID State exit_code SubmitTime StartTime EndTime NodeList Reason Comment"
+_OF_SQUEUE = "ArrayTaskID State exit_code SubmitTime StartTime EndTime NodeList Reason Comment"
 _OF_SACCT = "JobID,State,ExitCode,Submit,Start,End,NodeList"
 _JOB = re.compile(r"[0-9]+(_[0-9]+)?")
 _IDS_IN_A_CALL = 2_000
@@ -49,7 +49,8 @@ class Row:
 
 def in_queue() -> dict[str, Row]:
     """It has those that ended too, for as long as the controller remembers them (MinJobAge)."""
-    fields = ",".join(f"{name}:0|" for name in _OF_SQUEUE.split())
+    # The id reads 12_3 in an array, and 12_N/A otherwise.
+    fields = ",".join(["ArrayJobID:0_", *(f"{name}:0|" for name in _OF_SQUEUE.split())])
     options = ("--me", "--all", "--array", "--states=all", "--noheader", f"--Format={fields}")
     return _rows(call("squeue", *options), len(_OF_SQUEUE.split()))
 
@@ -88,6 +89,7 @@ def _rows(printed: str, fields: int) -> dict[str, Row]:
     rows: dict[str, Row] = {}
     for line in printed.split("\n"):
         cells = [cell.strip() for cell in line.split("|")][:fields]
+        cells[0] = cells[0].removesuffix("_N/A")
         if len(cells) == fields and _JOB.fullmatch(cells[0]):
             job, state, status, *times = cells[:6]
             submit, start, end = (float(time) if time.isdecimal() else None for time in times)
