@@ -15,7 +15,7 @@ import kube
 from control_plane import ApiError, collection_of, eventually
 from kube import HOST, apart, claim, mounting, near, node, storage_class, thing, volume
 from moorage.cli import main
-from moorage.engines.kubernetes.api import Api
+from moorage.engines.kubernetes import api
 from moorage.engines.kubernetes.credentials import find_credentials
 from moorage.engines.kubernetes.scheduler import term
 from moorage.engines.kubernetes.scheduler.gathering import Gathering
@@ -52,7 +52,7 @@ class Stage:
     def start(self, *, dry_run=False, **pace):
         settings = Settings(Budget(steps=20_000), self.said.append, replace(BRISK, **pace), dry_run)
         stop, thread = threading.Event(), self._stack.enter_context(ThreadPoolExecutor(1))
-        running = thread.submit(serve_until, stop, Api(find_credentials()), "0", settings)
+        running = thread.submit(serve_until, stop, api.Api(find_credentials()), "0", settings)
         self._stack.callback(running.result)
         self._stack.callback(stop.set)
         self.hears("Scheduling the pods")
@@ -217,6 +217,29 @@ def test_a_later_pod_of_the_same_name_is_not_bound_in_its_place(stage, monkeypat
     stage.start()
     stage.hears("Cannot bind default/web")
     assert stage.nodes() == {}
+
+
+@pytest.mark.parametrize(("status", "took_effect"), [(429, False), (503, False), (504, True)])
+def test_a_binding_that_fails_in_passing_loses_no_pod_and_no_room(
+    stage, monkeypatch, status, took_effect
+):
+    failures, request = [api.ApiError(status, "not now")], api.Api.request
+
+    def failing_once(self, method, path, *arguments, **options):
+        if not (path.endswith("/binding") and failures):
+            return request(self, method, path, *arguments, **options)
+        if took_effect:
+            request(self, method, path, *arguments, **options)
+        stage.add(pod("rival"))
+        raise failures.pop()
+
+    monkeypatch.setattr(api.Api, "request", failing_once)
+    stage.add(node("n", 1), pod("web", priorityClassName="system-node-critical"))
+    stage.start()
+    stage.bound("web")
+    eventually(lambda: not failures)
+    assert stage.condition("rival")["status"] == "False"
+    assert stage.nodes() == {"web": "n"}
 
 
 def test_a_gang_is_bound_only_whole(stage):
