@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import TYPE_CHECKING
 
 from moorage.formats import history_csv, swf
@@ -37,17 +38,23 @@ class Input:
 
 def read_input(paths: Sequence[File], columns: Sequence[str] | None) -> Input:
     found = Input([name_of(path) for path in paths])
-    logs = []
+    logs: dict[bytes, tuple[str, Log]] = {}
     for path in paths:
         whole, found.whole = found.whole, False
         with found.errors.catching():
-            logs.append(_read(read_source(path), columns, found))
+            source = read_source(path)
+            if log := _read(source, columns, found):
+                content = sha256(source.data).digest() if len(paths) > 1 else b""
+                if content in logs:  # As when `*` matches both a log and its gzipped copy.
+                    cause = f"is passed over, since it holds the same as {logs[content][0]}."
+                    found.warnings.add(source.at(), cause)
+                logs.setdefault(content, (source.name, log))
             found.whole = whole
-    if found.kubernetes and (source := found.kubernetes.source_of_nodes):
-        found.layer.parts.append((source, found.kubernetes.part()))
-    if any(logs) and not found.errors:
+    if found.kubernetes and (dump := found.kubernetes.source_of_nodes):
+        found.layer.parts.append((dump, found.kubernetes.part()))
+    if logs and not found.errors:
         with found.errors.catching():
-            found.log = join([log for log in logs if log])
+            found.log = join([log for _, log in logs.values()])
     return found
 
 

@@ -13,7 +13,7 @@ from moorage.formats import flags, limits, quantities
 from moorage.formats.complaints import BadValueError, quoted
 from moorage.formats.ranges import HostList, array_ranges
 from moorage.model import network
-from moorage.model.resources import CPU, MEMORY
+from moorage.model.resources import CPU, GPU, MEMORY
 
 VERSION = 1
 
@@ -152,7 +152,7 @@ def _array(value: object) -> tuple[range, ...]:
 def _resource_name(text: str) -> str:
     if text.lower() in (CPU, MEMORY):
         raise BadValueError("is not a further resource", f"Write {text.lower()} beside resources.")
-    return word(text)
+    return GPU if text.lower() == GPU else word(text)
 
 
 def _parents(value: object) -> dict[str, int]:

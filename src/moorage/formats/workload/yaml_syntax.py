@@ -12,7 +12,7 @@ from typing import NoReturn
 import yaml
 
 from moorage.formats import limits
-from moorage.formats.complaints import printable, quoted
+from moorage.formats.complaints import printable, quoted, shown
 from moorage.formats.source import Source
 from moorage.formats.workload.document import Document, Keys, Reading
 from moorage.model.errors import InputError
@@ -20,7 +20,11 @@ from moorage.model.errors import InputError
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NOTHING = frozenset(["", "null", "Null", "NULL"])
 _MERGE = "<<"
+_CURLY = ("\N{LEFT DOUBLE QUOTATION MARK}", "\N{LEFT SINGLE QUOTATION MARK}", "\u201e")
+"""The quotes that a word processor or a chat puts in, which YAML takes as part of the text."""
+_STRAIGHTEN = 'Type the quotes again, as ". To keep curly ones, put " around them.'
 _TOO_DEEP = f"this is nested more than {limits.NESTING} deep.", "Flatten it."
+_TITLE = re.compile(r"\s*+((?:\w|//)[^\r\n:=]*+)[\r\n]")
 _CHARACTERS_PER_VALUE = 100
 """A long text counts as several values towards the limit on aliases."""
 
@@ -77,6 +81,8 @@ class _Builder:
         value: object
         if isinstance(event, yaml.ScalarEvent):
             value = event.value
+            if event.value.startswith(_CURLY) and not event.style:
+                self._fail(event, f"{shown(event.value)} begins with a curly quote.", _STRAIGHTEN)
             self._values += len(event.value) // _CHARACTERS_PER_VALUE
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._list(keys)
@@ -97,6 +103,7 @@ class _Builder:
     def _mapping(self, keys: Keys) -> dict[str, object]:
         entries: dict[str, object] = {}
         merged: dict[str, object] = {}
+        last: yaml.Event | None = None
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key = self._value(event, (*keys, ""))
             if not isinstance(key, str):
@@ -106,7 +113,11 @@ class _Builder:
             if key in entries:
                 self._document.complain_of_repeat(own, self._lines[own], _line(event))
             self._lines[own] = _line(event)
-            value = self._value_or_none(next(self._events), own)
+            before, last = last, next(self._events)
+            value = self._value_or_none(last, own)
+            if value is None and (whole := _cut_by_comma(before, event, last)):
+                remedy = f"Write {quoted(whole)} in its quotes, or decimals with a point."
+                self._fail(event, f"within braces, the comma cuts {shown(whole)} in two.", remedy)
             if key == _MERGE:
                 merged = self._merged(event, value) | merged
             else:
@@ -138,6 +149,20 @@ class _Builder:
         raise InputError.of(cause, remedy, self._document.source.at(_line(event)))
 
 
+def _cut_by_comma(before: yaml.Event | None, key: yaml.Event, value: yaml.Event) -> str | None:
+    """YAML takes `{cpu: 0,5}` as a `cpu` of 0, and a key `5` with neither colon nor value."""
+    if not (isinstance(before, yaml.ScalarEvent) and isinstance(key, yaml.ScalarEvent)):
+        return None
+    is_cut = before.value and not before.style and _gap(before, key) == 1 and _gap(key, value) == 0
+    return f"{before.value},{key.value}" if is_cut else None
+
+
+def _gap(first: yaml.Event, second: yaml.Event) -> int | None:
+    """The characters between them, if they are on one line."""
+    end, start = first.end_mark, second.start_mark
+    return start.column - end.column if end and start and start.line == end.line else None
+
+
 def _line(event: yaml.Event) -> int:
     return event.start_mark.line + 1 if event.start_mark else 1
 
@@ -151,14 +176,20 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> InputError:
         cause += f", {error.context} that begins on line {error.context_mark.line + 1}"
     # The parser may notice a fault only on the line after it.
     nearby = list(islice(source.lines(), max(line - 2, 0), line))
-    return InputError.of(printable(cause) + ".", _remedy("".join(nearby)), source.at(line))
+    remedy = _remedy("".join(nearby), source)
+    return InputError.of(printable(cause) + ".", remedy, source.at(line))
 
 
-def _remedy(text: str) -> str:
+def _remedy(text: str, source: Source) -> str:
+    """`text` is what stands around the fault."""
     if re.search(r"^ *\t", text, re.MULTILINE):
         return "Indent with spaces: YAML does not allow tabs there."
     if "```" in text:
         return "Remove the ``` lines that were pasted with it, and all that is outside them."
     if "\N{NO-BREAK SPACE}" in text:
         return "A space here or in the line above is a no-break space: type it again."
+    if any(quote in text for quote in _CURLY):
+        return _STRAIGHTEN
+    if title := _TITLE.match(source.text):
+        return f"If {quoted(title[1].strip())} is a title or a comment, remove it."
     return 'Check the indentation, and put a value that holds ": ", "[" or "{" in quotes.'

@@ -27,7 +27,7 @@ _NO_LIMIT = ("", "UNLIMITED", "INFINITE", "INVALID", "UNKNOWN", "NONE")
 _USUAL_CLOCK = re.compile(r"(?:(\d{1,5})-)?(\d\d):(\d\d):(\d\d)", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?(?:[.,]\d+)?( [AP]M)?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[.,' \u00a0\u202f\u2019]\d{3})+", re.ASCII)
-_SCALED = re.compile(r"(\d+(?:[.,]\d+)?)([KMGTP]?)", re.ASCII)
+_SCALED = re.compile(r"(\d+(?:[.,]\d+)?)([KMGTP]?)", re.ASCII | re.IGNORECASE)
 _GRES = re.compile(r"(PER_[A-Z]+:)?(?:gres[:/])?([^:=]+)(?::.*?)??(?:[:=](\d+[KMGTP]?))?")
 _NOT_HELD = ("gpumem", "gpuutil")
 """These are measurements, though they are named like resources."""
@@ -81,6 +81,7 @@ def exit_code(text: str) -> float:
 
 def requested_memory(text: str) -> tuple[int, str]:
     """Bytes, and whether that is for each core (`c`), each node (`n`) or the job."""
+    text = text.lower()
     amount = text.rstrip("cn?")
     if not amount or text.endswith("+"):
         return 0, ""
@@ -96,7 +97,7 @@ def tres(text: str) -> Mapping[str, int]:
     amounts: dict[str, int] = {}
     typed: Counter[str] = Counter()
     for pair in pairs:
-        key, value = pair.split("=")
+        key, value = pair.lower().split("=")
         if key == "mem":
             amounts[MEMORY] = _within(_scaled(value, "M"), limits.GANG_BYTES)
         elif key in (CPU, NODES):
@@ -120,7 +121,7 @@ def gres(text: str) -> tuple[Mapping[str, int], bool]:
     for entry in filter(None, re.sub(r"\([^()]*\)", "", text).split(",")):
         if not (match := _GRES.fullmatch(entry)):
             raise ValueError(text)
-        name = GPU if match[2] == _GPU_AS_NUMBER else match[2]
+        name = GPU if match[2] == _GPU_AS_NUMBER else match[2].lower()
         if _is_held(name, amount := _scaled(match[3] or "1", "")):
             amounts[name] += amount
     return amounts, text.startswith("PER_NODE:")
@@ -155,7 +156,7 @@ def _scaled(text: str, unit: str) -> int:
     """Slurm's prefixes are binary."""
     if len(text) > 30 or not (match := _SCALED.fullmatch(text)):
         raise ValueError(text)
-    power = " KMGTP".index(match[2] or unit or " ")
+    power = " KMGTP".index(match[2].upper() or unit or " ")
     return round(float(match[1].replace(",", ".")) * (1 << 10 * power))
 
 

@@ -7,7 +7,7 @@ from moorage.formats.complaints import Complaints
 from moorage.formats.slurm.accounting.fields import Export, Row
 from moorage.formats.source import Source
 
-_OPENING = re.compile(r"JobId=[0-9]+ UserId=")
+_OPENING = re.compile(r"\s*JobId=[0-9]+ UserId=")
 # A name or a folder may hold anything, so each is known by the keys that follow it.
 _RECORD = re.compile(
     r"JobId=(?P<JobID>\d+) UserId=(?P<User>[^(]*)\(\d+\) GroupId=[^(]*\(\d+\)"
@@ -59,10 +59,10 @@ def _records(source: Source) -> Iterator[tuple[int, str]]:
     """A newline in a name or a folder carries a record over to the next line."""
     first, text = 0, ""
     for number, line in enumerate(source.lines(), start=1):
-        if line.startswith("JobId="):
+        if line.lstrip().startswith("JobId="):
             if text:
                 yield first, text
-            first, text = number, line
+            first, text = number, line.lstrip()
         elif 0 < len(text) < _MOST_CHARACTERS:
             text += line
     yield first, text

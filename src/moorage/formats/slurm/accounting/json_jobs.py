@@ -86,6 +86,8 @@ def _text(value: object, path: str) -> str:
     found = _at(value, path)
     if isinstance(found, list):  # A state, and then its flags.
         found = "REQUEUED" if "REQUEUED" in found else next(iter(found), None)
+    if isinstance(found, float) and found.is_integer():  # As pandas writes 8 again.
+        found = int(found)
     # An escape can spell a NUL or half a character, which no history could be written with.
     return "" if found is None else str(found).encode(errors="replace").decode().replace("\0", "?")
 

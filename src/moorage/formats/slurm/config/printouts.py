@@ -8,7 +8,8 @@ from moorage.formats.slurm.config.records import Config, Record, Value
 from moorage.formats.source import Source
 from moorage.model.errors import InputError
 
-_SETTING = re.compile(r"(\w++) ++=(.*)")
+_SETTING = re.compile(r"\s*+(\w++)[ \t]++=(.*)")
+_RECORD = re.compile(r"\s*+(?:(NodeName)|PartitionName)=", re.IGNORECASE)
 _PAIR = re.compile(r"(?<!\S)(\w++)=(\S*+)")
 _HEADER = re.compile(r'[\w\s|;,"]++')
 _TITLE_LINES = 2
@@ -34,9 +35,9 @@ def read_scontrol(source: Source) -> Config:
             config.settings = config.settings or Record()
             config.settings[setting[1].lower()] = Value(setting[1], setting[2], source.at(number))
             continue
-        if line.startswith(("NodeName=", "PartitionName=")):
+        if begun := _RECORD.match(line):
             record = Record()
-            (config.nodes if line.startswith("Node") else config.partitions).append(record)
+            (config.nodes if begun[1] else config.partitions).append(record)
         # Free text, such as a node's Reason, comes last and may look like a key.
         for key, text in _PAIR.findall(line):
             record.setdefault(key.lower(), Value(key, text, source.at(number)))
@@ -83,7 +84,10 @@ def _rows(source: Source, first: int, delimiter: str, errors: Complaints) -> lis
     for number, line in enumerate(source.lines(), start=1):
         if number < first or not re.search(r"\w", line):
             continue
+        # Spaces in front of an account show its depth, but not one that follows every delimiter.
         cells, origin = _cells(line, delimiter), source.at(number)
+        if all(cell.startswith(" ") for cell in cells[1:-1]):
+            cells = [cell.removeprefix(" ") for cell in cells]
         if not header:
             header = ["".join(cell.split()) for cell in cells]
         elif len(cells) == len(header):

@@ -12,10 +12,11 @@ from moorage.formats.source import Source
 _OPENING = 2**20
 """Bytes in which a file must show what it is."""
 _GAP = rb"(?:\s++|\#[^\r\n]*+)*+"
+_TITLE = rb"(?:\s*+(?:[^\r\n]*scontrol [^\r\n]*+|[^\r\n=]++(?=[\r\n]))){0,2}?"
 _PRINTED = re.compile(
-    rb"(?:[^\r\n]*scontrol [^\r\n]*+)?\s*+(?:Configuration data as of"
+    _TITLE + rb"\s*+(?:Configuration data as of"
     rb"|(?:NodeName|PartitionName)=.*?\s(?:CPUTot|TotalCPUs)=)",
-    re.DOTALL,
+    re.DOTALL | re.IGNORECASE,
 )
 _BEGINS_AS_CONF = re.compile(_GAP + rb"(?:\w++[ \t]*+=|include[ \t]++[^\s:]++\s)", re.IGNORECASE)
 _KEY_OF_CONF = re.compile(
