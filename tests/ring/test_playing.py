@@ -122,7 +122,7 @@ def test_a_false_alarm_does_not_hold_back_a_move_that_is_urgent():
     found = courses(slow("b", 0.8, 0, 40), slow("a", 0.01, at=300), data=400, iterations=900)
     *_, last = found[IT_PAYS].moves
     assert last.shares[0] < 0.02
-    assert last.at < 300 + 3 * last.seconds
+    assert last.at <= 300 + 4 * last.seconds + 2 * last.step_before
 
 
 @settings(max_examples=40)

@@ -43,8 +43,8 @@ class Patience:
             elif self._paid_at is not None and now - self._moved_at > 4 * self._needed:
                 self._needed //= 2
             self._paid_at = None
-        # By then the drift has cost twice as much as the move would.
-        return self._since + min(self._needed, math.ceil(2 * offer.cost / offer.gain))
+        # By then the drift has cost four times as much as the move would.
+        return self._since + min(self._needed, math.ceil(4 * offer.cost / offer.gain))
 
     def calm(self) -> None:
         """No move pays now."""
