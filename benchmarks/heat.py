@@ -1,6 +1,6 @@
 """The heat equation on two MPI ranks, of which a cgroup holds one to a third of a core.
 
-    heat.py [--size 3000] [--iterations 400] [--repeats 2]
+    heat.py [--size 3000] [--iterations 400] [--repeats 1]
 
 It times examples/heat.py against examples/heat_balanced.py, and needs two idle cores, Open MPI
 and the right to make cgroups.
@@ -32,7 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=3000)
     parser.add_argument("--iterations", type=int, default=400)
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args()
     arguments = [options.size, options.iterations]
     with Ranks.in_cgroups(1) as alone:
