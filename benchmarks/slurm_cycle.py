@@ -73,7 +73,7 @@ def main() -> None:
             print(f"{'':24}{'Calls':>6}{'Jobs changed':>14}{'Time':>10}{'Our CPU':>10}")
             measure(lab, "The first cycle", watch.cycle())
             measure(lab, "Nothing has happened", watch.cycle())
-            newcomer = lab.submit("--time=10", user="backup")
+            newcomer = lab.submit("--ntasks=16", "--time=5", user="backup")
             eventually(lambda: newcomer in factors(lab), "the newcomer")
             measure(lab, "A newcomer has come", watch.cycle())
             lab.run("scancel", *[place.job.label for place in watch.sight.lineup.front[:10]])

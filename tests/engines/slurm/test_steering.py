@@ -3,6 +3,8 @@
 import asyncio
 import os
 import pwd
+import shlex
+import shutil
 from contextlib import closing
 
 import pytest
@@ -183,11 +185,27 @@ def test_a_job_that_has_gone_does_not_stop_the_rest(slurm, backlog):
     assert site_factors(slurm)[backlog[2]] == 5
 
 
-def test_steering_names_the_right_or_the_setting_that_it_lacks(slurm, monkeypatch):
-    survey = Survey.take()
-    monkeypatch.setattr(os, "geteuid", lambda: pwd.getpwnam(NEWCOMER).pw_uid)
-    with pytest.raises(NoRightError, match="takes an operator of Slurm"):
-        survey.must_allow_steering()
-    basic = Survey.of(survey.printed.replace("priority/multifactor", "priority/basic"))
+def test_it_takes_an_operator_and_says_so(slurm, backlog, cycle, tmp_path, monkeypatch):
+    for name in ("scontrol", "squeue", "sinfo", "sprio", "sacctmgr"):
+        line = shlex.join([*slurm.inside("mail"), shutil.which(name, path=os.defpath)])
+        (tmp_path / name).write_text(f'#!/bin/sh\nexec {line} "$@"\n')
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setattr(os, "geteuid", lambda: pwd.getpwnam("mail").pw_uid)
+    with pytest.raises(NoRightError, match="an operator of Slurm, and mail is none"):
+        Survey.take().must_allow_steering()
+    with pytest.raises(NoRightError, match="needs a right"):
+        cycle()
+    slurm.run("sacctmgr", "-i", "add", "user", "mail", "account=root", "AdminLevel=Operator")
+    try:
+        Survey.take().must_allow_steering()
+        cycle()
+        assert order(slurm)[0] == backlog[-1]
+    finally:
+        slurm.run("sacctmgr", "-i", "delete", "user", "mail")
+
+
+def test_steering_names_the_setting_that_it_needs(slurm):
+    basic = Survey.of(Survey.take().printed.replace("priority/multifactor", "priority/basic"))
     with pytest.raises(SlurmError, match="needs PriorityType=priority/multifactor"):
         basic.must_allow_steering()
