@@ -3,9 +3,11 @@
 import gzip
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
+from pathlib import Path
 
 import exports
 import kube
@@ -76,3 +78,13 @@ def test_each_excess_is_refused_for_its_cause_under_a_cap(tmp_path):
     said = json.loads(done.stdout)
     assert "more than 2Gi" in said.pop("sparse")
     assert {name: text for name, text in said.items() if EXCESSES[name][1] not in text} == {}
+
+
+def test_the_manual_states_each_limit_and_no_other():
+    table = (Path(__file__).parents[2] / "docs/workload.md").read_text().partition("## Limits")[2]
+    cells = " ".join(re.findall(r"(?m)\|([^|]*)\|$", table))
+    stated = {
+        int(digits.replace(",", "")) * {"": 1, " GiB": 2**30, " PiB": 2**50}[unit]
+        for digits, unit in re.findall(r"([0-9][0-9,]*)( [GP]iB|)", cells)
+    }
+    assert stated == {most for name, most in vars(limits).items() if name.isupper()}

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moorage.report.text import clipped, listed, plain
+from moorage.model.wording import listed
+from moorage.report.text import clipped, plain
 
 
 @pytest.mark.parametrize(

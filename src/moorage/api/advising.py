@@ -11,6 +11,7 @@ from moorage.advisor.crew import Crew
 from moorage.advisor.stretch import Site
 from moorage.api import inputs
 from moorage.batch.logged import LoggedJobs
+from moorage.formats.choices import check_name
 from moorage.formats.slurm.accounting.fields import COMMAND
 from moorage.formats.slurm.config import lines_to_change
 from moorage.formats.workload.writing import policy_keys, queue_keys
@@ -61,8 +62,7 @@ def advise(
 
 
 def _check(goal: str, margin: float) -> None:
-    if goal not in tuple(Goal):
-        raise InputError.of(f'There is no goal "{goal}".', f"Write one of {', '.join(Goal)}.")
+    check_name("goal", goal, list(Goal))
     if not 0 <= margin < math.inf:
         raise InputError.of(f"The margin is {margin}.", "Give 0 or more: 0.25 is a quarter.")
 

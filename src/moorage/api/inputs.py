@@ -1,9 +1,10 @@
 """What a workload must have for each use, and what stands in for what it leaves out."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+from moorage.formats.choices import check_name
 from moorage.model.cluster import Cluster, Node
 from moorage.model.errors import Complaint, InputError, Origin
 from moorage.model.resources import UNLIMITED, Resources
@@ -48,7 +49,7 @@ def budget_of(search_time: float, steps: int | None, seed: int) -> Budget:
 
 
 def check_placer(name: str, *, real: bool = False) -> None:
-    _check_name("placer", name, PLACERS)
+    check_name("placer", name, PLACERS)
     if real and name in BASELINES:
         raise InputError.of(
             f"{name} is a baseline, which may break hard constraints, so nothing is run by it.",
@@ -61,7 +62,7 @@ def check_planner(name: str) -> None:
     if name != "search":
         from moorage.workflow.planners import PLANNERS
 
-        _check_name("planner", name, PLANNERS)
+        check_name("planner", name, PLANNERS)
 
 
 def planners_of(name: str) -> tuple[str, str]:
@@ -71,18 +72,13 @@ def planners_of(name: str) -> tuple[str, str]:
     from moorage.ring.planners import PLANNERS as OF_RINGS
     from moorage.workflow.planners import PLANNERS as OF_WORKFLOWS
 
-    _check_name("planner", name, dict.fromkeys([*OF_WORKFLOWS, *OF_RINGS]))
+    check_name("planner", name, dict.fromkeys([*OF_WORKFLOWS, *OF_RINGS]))
     return ("search", name) if name in OF_RINGS else (name, "search")
 
 
 def objective_of(name: str) -> Objective:
-    _check_name("objective", name, list(Objective))
+    check_name("objective", name, list(Objective))
     return Objective(name)
-
-
-def _check_name(what: str, name: str, known: Collection[str]) -> None:
-    if name not in known:
-        raise InputError.of(f'There is no {what} "{name}".', f"Write one of {', '.join(known)}.")
 
 
 def steps_of(workload: Workload) -> Iterator[tuple[str, Step, Origin | None]]:

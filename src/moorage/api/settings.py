@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from statistics import fmean
 
+from moorage.formats.choices import check_name
 from moorage.model.errors import InputError
 from moorage.model.scoring import TERMS, Scoring, SiteTerm
 from moorage.model.workload import Workload
@@ -45,8 +46,7 @@ def _with_terms(scoring: Scoring, terms: Mapping[str, SiteTerm]) -> Scoring:
 def _weights(weights: Mapping[str, float], scoring: Scoring) -> Mapping[str, float]:
     known = (*TERMS, *scoring.classes, *scoring.functions)
     for name, weight in weights.items():
-        if name not in known:
-            raise InputError.of(f'There is no term "{name}".', f"Write one of {', '.join(known)}.")
+        check_name("term", name, known)
         if not 0 <= weight < math.inf:
             raise InputError.of(f'The weight of "{name}" is {weight}.', "Give 0 or more.")
     if not any(weights.values()):

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from moorage.engines.planning import Planning
 from moorage.engines.protocol import RunEngine
+from moorage.formats.choices import check_name
 from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError
 from moorage.model.resumption import Fingerprint
@@ -59,8 +60,7 @@ class Venue(Protocol):
 
 
 def venue_named(name: str, **options: str | None) -> Venue:
-    if name not in _OPTIONS:
-        raise InputError.of(f'There is no engine "{name}".', f"Write one of {', '.join(_OPTIONS)}.")
+    check_name("engine", name, _OPTIONS)
     given = {key: value for key, value in options.items() if value is not None}
     for key in given:
         if key not in _OPTIONS[name]:

@@ -15,6 +15,7 @@ from moorage.cli.status import tell
 from moorage.formats.flags import seconds_of_flag
 from moorage.formats.loading import scenarios
 from moorage.formats.output import check_writable, whole_file
+from moorage.formats.source import name_of
 from moorage.model.cluster import Cluster
 from moorage.model.comparison import Comparison, Result
 from moorage.model.errors import InputError
@@ -196,7 +197,7 @@ def note_missing_nodes(workload: Workload) -> None:
 
 
 def title(verb: str, files: Sequence[str]) -> str:
-    names = ("standard input" if file == "-" else Path(file).name for file in files)
+    names = (Path(name_of(file)).name for file in files)
     return f"{verb} of {', '.join(names) or 'what the server ran'}"
 
 

@@ -66,9 +66,8 @@ class Complaints:
                 self.add(complaint.origin, complaint.cause, complaint.remedy)
 
     def suggest(self, word: str, known: Iterable[str], otherwise: str = "") -> str:
-        """A remedy that offers the closest known word."""
-        match = None if self.full else closest(word, known)
-        return f"Did you mean {quoted(match)}?" if match else otherwise
+        """As `suggestion`, but no time is spent on a complaint that will only be counted."""
+        return otherwise if self.full else suggestion(word, known, otherwise)
 
     def in_order(self, files: Iterable[str]) -> tuple[Complaint, ...]:
         """Those about flags, and then file by file in the order of their lines."""
@@ -82,6 +81,12 @@ class Complaints:
         if self._unlisted:
             listed.append(Complaint(None, f"And {number(self._unlisted)} more."))
         return tuple(listed)
+
+
+def suggestion(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A remedy that offers the closest known word."""
+    match = closest(word, known)
+    return f"Did you mean {quoted(match)}?" if match else otherwise
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:

@@ -1,16 +1,15 @@
 """The flags that stand in for parts of a workload file."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 
-from moorage.formats import limits, quantities
-from moorage.formats.complaints import BadValueError, closest, quoted
+from moorage.formats import choices, limits, quantities
+from moorage.formats.complaints import BadValueError, quoted
 from moorage.formats.ranges import HostList, nodes_or_sets
 from moorage.model.cluster import Cluster, Node
 from moorage.model.errors import InputError
-from moorage.model.presets import PRESETS
 from moorage.model.resources import UNLIMITED, Resources
-
-NOT_BUILT = "is not supported in this version of moorage"
 
 
 def equal_nodes(text: str) -> tuple[Node, ...]:
@@ -33,37 +32,24 @@ def equal_nodes(text: str) -> tuple[Node, ...]:
 
 def preset_of_flag(text: str) -> str:
     """The name in `--policy NAME`."""
-    try:
-        return preset(text)
-    except BadValueError as error:
-        raise InputError.of(f"--policy {error.predicate}.", error.remedy) from None
+    with _of_flag("--policy"):
+        return choices.preset(text)
 
 
 def seconds_of_flag(flag: str, text: str) -> float:
-    try:
+    with _of_flag(flag):
         return quantities.duration(text)
-    except BadValueError as error:
-        raise InputError.of(f"{flag} {error.predicate}.", error.remedy) from None
 
 
 def nodes_of_flag(flag: str, text: str, cluster: Cluster) -> tuple[str, ...]:
     """A host list, in which a name may also be a set's."""
+    with _of_flag(flag):
+        return nodes_or_sets(islice(HostList.parse([text]), limits.NODES), cluster)
+
+
+@contextmanager
+def _of_flag(flag: str) -> Iterator[None]:
     try:
-        hosts = HostList.parse([text])
-        return nodes_or_sets(islice(hosts, limits.NODES), cluster)
+        yield
     except BadValueError as error:
         raise InputError.of(f"{flag} {error.predicate}.", error.remedy) from None
-
-
-def preset(text: str) -> str:
-    return choice(text, tuple(PRESETS))
-
-
-def choice(text: str, known: tuple[str, ...]) -> str:
-    """One of the words, in any letter case."""
-    word = text.strip().lower()
-    if word in known:
-        return word
-    remedy = f"Write {' or '.join(known)}."
-    match = closest(word, known)
-    raise BadValueError.of(text, "is unknown", f'Did you mean "{match}"?' if match else remedy)

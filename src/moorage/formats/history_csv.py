@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.formats import limits
+from moorage.formats.choices import write_one_of
 from moorage.formats.complaints import Complaints
 from moorage.formats.log import Log
 from moorage.formats.source import Source
@@ -16,6 +17,7 @@ from moorage.model.attempt import Kind, State
 from moorage.model.errors import InputError
 from moorage.model.history import MEASURED, Floats, History, Ints, Labels
 from moorage.model.resources import CPU, MEMORY, MILLI
+from moorage.model.wording import listed
 
 VERSION = 1
 COLUMNS = (
@@ -151,7 +153,7 @@ def _check_layout(table: Table, numbers: Numbers) -> None:
         cause = f"this history has version {versions[row]}, and this moorage reads {VERSION}."
         raise InputError.of(cause, "Upgrade moorage.", table.source.at(table.lines[row]))
     if missing := [name for name in _NEEDED if name not in table.columns]:
-        cause = f"this history has no column called {' or '.join(missing)}."
+        cause = f"this history has no column called {listed(missing, 'or')}."
         remedy = f"A history needs at least {', '.join(_NEEDED)}."
         raise InputError.of(cause, remedy, table.source.at(table.header.line))
 
@@ -185,7 +187,7 @@ def _words(table: Table, name: str, known: list[str]) -> Labels:
     texts = table.texts(name)
     words = Labels.of(text.lower() for text in texts.values)[texts.codes]
     unknown = np.array([word not in known for word in words.values], dtype=np.bool_)
-    table.refuse(unknown[words.codes], name, "is unknown", f"Write one of {', '.join(known)}.")
+    table.refuse(unknown[words.codes], name, "is unknown", write_one_of(known))
     return words
 
 

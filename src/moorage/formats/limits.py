@@ -38,3 +38,12 @@ PODS = 1_000_000
 """That the manifests of Kubernetes would make."""
 JOBS = 5_000_000
 """Counting each task, and each index of an array."""
+
+EDGES = 10_000_000
+"""Of a DOT graph, in which one statement can make many."""
+SITES = 1_000
+"""Clusters, and hosts outside of clusters, in a SimGrid platform: each pair has a route."""
+INCLUDES = 1_000
+"""Files that one slurm.conf includes."""
+TERMS = 512
+"""In one of YARN's constraints, once it is multiplied out."""

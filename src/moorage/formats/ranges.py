@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from itertools import product
 
 from moorage.formats import limits
-from moorage.formats.complaints import BadValueError, closest, quoted
+from moorage.formats.complaints import BadValueError, quoted, suggestion
 from moorage.model.cluster import Cluster
+from moorage.model.wording import listed
 
 _RANGE = re.compile(r"\s*([0-9]{1,18})(?:\s*-\s*([0-9]{1,18})(?::([0-9]{1,18}))?)?\s*")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
@@ -59,10 +60,10 @@ def nodes_or_sets(names: Iterable[str], cluster: Cluster) -> tuple[str, ...]:
         if not (members := cluster.members(name)):
             sets = [f"{group}/{key}" for group, keys in cluster.groups.items() for key in keys]
             if alike := [each for each in sets if each.endswith(f"/{name}")]:
-                remedy = f"Write {' or '.join(alike)}."
+                remedy = f"Write {listed(alike, 'or')}."
                 raise BadValueError(f"names {quoted(name)}, a set of several groups", remedy)
-            match = closest(name, [*cluster.index, *sets])
-            remedy = f'Did you mean "{match}"?' if match else "Name nodes, or a set as in rack/r1."
+            otherwise = "Name nodes, or a set as in rack/r1."
+            remedy = suggestion(name, [*cluster.index, *sets], otherwise)
             raise BadValueError(f"names {quoted(name)}, which is no node and no set", remedy)
         nodes |= dict.fromkeys(members)
     return tuple(nodes)

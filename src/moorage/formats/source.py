@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, takewhile
+from json import JSONDecodeError
 from pathlib import Path
 from typing import BinaryIO
 
@@ -71,6 +72,11 @@ class Source:
     def line_of(self, position: int) -> int:
         before = self.text[:position]
         return before.count("\n") + before.count("\r") - before.count("\r\n") + 1
+
+    def json_fault(self, error: JSONDecodeError) -> InputError:
+        cause = f"this is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
+        remedy = "Check the commas, quotes and brackets there, and that the file is whole."
+        return InputError.of(cause, remedy, self.at(self.line_of(error.pos)))
 
 
 def name_of(path: str | os.PathLike[str]) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from moorage.model.cluster import Node
 from moorage.model.resources import MILLI
+from moorage.model.wording import listed
 
 LIMITS = {
     "cpu_weights": "CPU weights",
@@ -28,10 +29,9 @@ class Enforcement:
 
     @property
     def warning(self) -> str | None:
-        missing = ", ".join(LIMITS[limit] for limit, held in self.enforced.items() if not held)
+        missing = listed(LIMITS[limit] for limit, held in self.enforced.items() if not held)
         if not missing:
             return None
-        missing = " and ".join(missing.rsplit(", ", 1))
         return f"{missing} are not enforced, since {self.cause}. To get them, {self.remedy}."
 
 

@@ -10,6 +10,9 @@ PODS = "pods"
 MILLI = 1000
 """All that is not `in_bytes` is held in thousandths: one core, or one GPU, is this much."""
 
+MIB = 2**20
+"""Bytes in the megabyte of Slurm and of YARN."""
+
 UNLIMITED = 2**60
 """The memory of a node that gives none. Eight of these overflow a 64-bit sum."""
 

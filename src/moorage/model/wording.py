@@ -54,6 +54,12 @@ def duration(seconds: float) -> str:
     return f"{whole // scale}{large}" + (f"{rest}{small}" if rest else "")
 
 
+def listed(parts: Iterable[str], conjunction: str = "and") -> str:
+    """As in `a, b and c`."""
+    words = list(parts)
+    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
 def some(names: Iterable[str], most: int = 4) -> str:
     """The first few, as in `n1, n2, ...`."""
     shown = list(islice(names, most + 1))

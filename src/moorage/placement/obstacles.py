@@ -123,7 +123,7 @@ class Obstacles:
         request, count = container.request, container.count
         asked = {r: c for c, r in enumerate(self._cluster.resources) if request[r]}
         short = [r for r, c in asked.items() if self._fitting(c, request[r]).sum() < count]
-        needs = " and ".join(wording.amount(r, request[r]) for r in short or asked)
+        needs = wording.listed(wording.amount(r, request[r]) for r in short or asked)
         if room.any():
             there = f"there is room for {int(room.sum()):,}, on {self._nodes(room)}"
             return f"needs {needs} for each of {count:,} containers; {there}"
@@ -131,7 +131,7 @@ class Obstacles:
             if self._free[:, column].max() < request[resource]:
                 needs = wording.amount(resource, request[resource])
                 return f"needs {needs} on one node; {self._most_free(resource, column)}"
-        needs = " and ".join(wording.amount(r, request[r]) for r in asked)
+        needs = wording.listed(wording.amount(r, request[r]) for r in asked)
         return f"needs {needs} on one node, and no node has all of that free"
 
     def _most_free(self, resource: str, column: int) -> str:

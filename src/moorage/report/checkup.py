@@ -2,8 +2,8 @@
 
 from moorage.model.checkup import LIMITS, Checkup
 from moorage.model.resources import CPU, MEMORY
-from moorage.model.wording import amount, plural
-from moorage.report.text import listed, plain
+from moorage.model.wording import amount, listed, plural
+from moorage.report.text import plain
 
 _PURPOSES = {
     "cpu_weights": "busy work shares the cores in proportion to its cpu",

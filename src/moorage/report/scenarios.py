@@ -8,10 +8,10 @@ from moorage.model.attempt import Kind
 from moorage.model.comparison import Comparison
 from moorage.model.results import Outcome
 from moorage.model.scoring import WIDE
-from moorage.model.wording import duration, number, plural, some
+from moorage.model.wording import duration, listed, number, plural, some
 from moorage.report.comparison import Column, Row, table
 from moorage.report.summary import Summary, cluster_size, dropped_rows
-from moorage.report.text import RECORDED, listed, percent, points, rounded
+from moorage.report.text import RECORDED, percent, points, rounded
 
 
 def _lowest_availability(outcome: Outcome) -> float | None:

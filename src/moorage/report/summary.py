@@ -15,10 +15,10 @@ from moorage.model.history import History
 from moorage.model.resources import CPU, MILLI
 from moorage.model.results import Outcome, Recorded
 from moorage.model.scoring import TERMS
-from moorage.model.wording import duration, number, plural
+from moorage.model.wording import duration, listed, number, plural
 from moorage.report import carrying, ring_courses
 from moorage.report.terms import term_name
-from moorage.report.text import listed, percent, points, rounded, state_name
+from moorage.report.text import percent, points, rounded, state_name
 
 Tone = Literal["good", "neutral", "bad"]
 

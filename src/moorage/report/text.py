@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from moorage.model.resources import CPU, MEMORY
 from moorage.model.wording import duration, number, some
@@ -62,11 +62,6 @@ def change(before: float, after: float) -> str:
         return f"x{number(after / before, 0)}"
     amount = number(abs(growth), 1 if abs(growth) < 10 or -100 < growth < -99 else 0)
     return "" if amount == "0" else f"{'+' if growth > 0 else '-'}{amount}%"
-
-
-def listed(parts: Sequence[str]) -> str:
-    """As in `a, b and c`."""
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def node_list(nodes: Iterable[str], most: int = 4) -> str:

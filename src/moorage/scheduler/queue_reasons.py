@@ -69,7 +69,7 @@ class QueueReasons:
             wording.amount(name, sum(job.step.request[name] * job.step.count for job in jobs))
             for name in limit.resources
         )
-        use = " and ".join([wording.plural(len(jobs), "job"), *held])
+        use = wording.listed([wording.plural(len(jobs), "job"), *held])
         return f"Running under that limit: {use} ({wording.some(job.name for job in jobs)})."
 
     def _precedence(self, first: Run, run: Run, now: float) -> str:

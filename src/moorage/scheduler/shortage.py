@@ -108,7 +108,7 @@ def _shortage(step: Step, cluster: Cluster, room: Ints, where: str) -> str | Non
     seats = {resource: seats_in(room, step, cluster, resource).sum() for resource in asked}
     scarcest = min(asked, key=seats.__getitem__)
     short = [scarcest] if seats[scarcest] < step.count else list(asked)
-    needs = " and ".join(wording.amount(resource, asked[resource]) for resource in short)
+    needs = wording.listed(wording.amount(resource, asked[resource]) for resource in short)
     if step.count == 1:
         return f"needs {needs} on one node, and no node has all of that{where}"
     return f"needs {needs} for each of {step.count:,} members; {together:,} would fit{where}"

@@ -40,7 +40,7 @@ def held_by(limit: Limit) -> str:
     bounds = [wording.amount(name, most) for name, most in limit.resources.items()]
     if limit.running is not None:
         bounds.insert(0, wording.plural(limit.running, "job"))
-    return f"waits for jobs to end: {_subject(limit)} may run {' and '.join(bounds)} at a time"
+    return f"waits for jobs to end: {_subject(limit)} may run {wording.listed(bounds)} at a time"
 
 
 def beyond_limits(step: Step, work: Work, policy: Policy) -> str | None:

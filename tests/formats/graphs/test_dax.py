@@ -38,7 +38,7 @@ def test_version_3_keeps_its_figures_in_profiles(read):
         ('"1.5"', '"1e99"', ':5: task "A" has runtime "1e99", which is too large'),
         ('"200"', '"-200"', ':6: task "A" has a file "y" of size "-200", which is negative'),
         ('parent ref="A"', 'parent ref="Z"', ':9: task "B" has the parent "Z"'),
-        ("</adag>", '<child ref="A"><parent ref="B"/></child></adag>', "cycle: A -> B -> A"),
+        ("</adag>", '<child ref="A"><parent ref="B"/></child></adag>', "A waits for B waits"),
         ('job id="B"', "job", ":8: <job> has no id"),
         ("</adag>", "", ":10: this is not valid XML"),
         ("<!--", '<!DOCTYPE adag [<!ENTITY a "b">]><!--', ":3: declares an entity"),

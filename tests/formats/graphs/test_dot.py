@@ -64,7 +64,7 @@ def test_each_graph_is_a_workflow(read):
         ("b [Weight=inf] }", "which is too large"),
         ("b [Weight=1, memory=4] }", "has a memory that is 4, which has no unit"),
         ("b [Weight=1] a -> b [Weight=lots] }", 'has an edge of Weight "lots"'),
-        ("b [Weight=1] b -> b }", "is in a cycle: b -> b"),
+        ("b [Weight=1] b -> b }", "is in a cycle: b waits for b"),
         ("a -- b }", 'a name or a value should come here, not "--"'),
         ("a [Weight] }", '"=" should come here, not "]"'),
         ("a", '"}" should come here, not the end of the file'),

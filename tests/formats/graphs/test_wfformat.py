@@ -81,7 +81,7 @@ def test_a_task_takes_no_more_cores_than_the_largest_node_has(read):
         ({"parents": ["frist"]}, 'the parent "frist", which is no task.\nDid you mean "first"?'),
         ({"children": ["third"]}, 'the child "third", which is no task'),
         ({"parents": "first"}, "not a list of names"),
-        ({"parents": ["second"]}, "is in a cycle: second -> second"),
+        ({"parents": ["second"]}, "is in a cycle: second waits for second"),
         ({"files": [file("output", "x", -5)]}, 'a file "x" of size "-5", which is negative'),
         ({"files": [file("output", "x", None)]}, 'writes "x", which has no size'),
         ({"files": ["x"]}, "has files that cannot be read"),

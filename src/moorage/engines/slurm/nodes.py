@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from moorage.engines.slurm.commands import call
 from moorage.formats.slurm.config import values
-from moorage.model.resources import MILLI, Resources
+from moorage.model.resources import MIB, MILLI, Resources
 
 _FIELDS = ("NodeList", "StateLong", "CPUsState", "AllocMem", "GresUsed")
 _CLOSED = re.compile(r"down|drain|fail|maint|inval|unknown|.*\*")
@@ -25,7 +25,7 @@ def node_use() -> dict[str, NodeUse]:
         name, state, cpus, memory, gres, *_ = map(str.strip, line.split("|"))
         others = values.gres("" if gres == "N/A" else gres)
         used = Resources(
-            int(cpus.partition("/")[0]) * MILLI, int(memory) * values.MIB, tuple(others.items())
+            int(cpus.partition("/")[0]) * MILLI, int(memory) * MIB, tuple(others.items())
         )
         found[name] = NodeUse(used, bool(_CLOSED.match(state)))
     return found

@@ -9,9 +9,8 @@ from pathlib import Path
 from moorage.engines.local.orders import inheritable, variables_of
 from moorage.engines.slurm.commands import SlurmError, call
 from moorage.engines.slurm.job import Job
-from moorage.formats.slurm.config.values import MIB
 from moorage.model.attempt import Attempt
-from moorage.model.resources import GPU, MILLI
+from moorage.model.resources import GPU, MIB, MILLI
 
 _SCRIPT = Path(__file__).with_name("job.sh")
 # If moorage itself runs in a job, these describe that one, and would mislead srun.

@@ -12,7 +12,6 @@ from moorage.model.errors import InputError
 
 Attributes = dict[str, str]
 
-_MOST_EDGES = 10_000_000
 _KEYWORDS = frozenset({"strict", "graph", "digraph", "subgraph", "node", "edge"})
 _ID, _QUOTED, _END = "a name", "a quoted name", "the end of the file"
 _TOKEN = re.compile(
@@ -182,8 +181,10 @@ class _Parser:
         for name in chain[0] if of_nodes and len(chain) == 1 else ():
             self.graph.nodes[name].attributes.update(attributes)
         for tails, heads in pairwise(chain):
-            if len(self.graph.edges) + len(tails) * len(heads) > _MOST_EDGES:
-                raise tokens.error(f"has more than {_MOST_EDGES:,} edges.", "Give a smaller graph.")
+            if len(self.graph.edges) + len(tails) * len(heads) > limits.EDGES:
+                raise tokens.error(
+                    f"has more than {limits.EDGES:,} edges.", "Give a smaller graph."
+                )
             item = Item(line, scope.inherited("edge") | attributes)
             for tail, head in product(tails, heads):
                 self._edge(tail, head, item, attributes)

@@ -5,17 +5,16 @@ import re
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from functools import lru_cache
-from graphlib import CycleError, TopologicalSorter
 from pathlib import PurePath
 
 from moorage.formats import limits
-from moorage.formats.complaints import Complaints, quoted, shown
+from moorage.formats.complaints import Complaints, quoted
+from moorage.formats.cycles import find_cycle, spelled_cycle
 from moorage.formats.source import Source
 from moorage.model.errors import InputError, Origin
 from moorage.model.resources import MILLI, Resources
 from moorage.model.work import Step, Task, Workflow
 
-_LONGEST_CYCLE_SHOWN = 12
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
@@ -119,14 +118,8 @@ class Draft:
         position = {name: n for n, name in enumerate(self.entries)}
         if all(position[p] < n for n, e in enumerate(self.entries.values()) for p in e.parents):
             return  # Most files list parents first, which is far quicker to see than to sort.
-        try:
-            TopologicalSorter({name: e.parents for name, e in self.entries.items()}).prepare()
-        except CycleError as error:
-            cycle: list[str] = error.args[1]
-            steps = list(map(shown, cycle))
-            if len(steps) > _LONGEST_CYCLE_SHOWN:
-                steps[_LONGEST_CYCLE_SHOWN - 2 : -1] = ["..."]
-            predicate = f"is in a cycle: {' -> '.join(steps)}"
+        if cycle := find_cycle({name: e.parents for name, e in self.entries.items()}):
+            predicate = f"is in a cycle: {spelled_cycle(cycle)}"
             self.complain(cycle[0], predicate, "Remove one of these edges.")
 
 

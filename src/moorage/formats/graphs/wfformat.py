@@ -32,9 +32,7 @@ def read_wfformat(source: Source) -> Part | None:
     except json.JSONDecodeError as error:
         if '"schemaVersion"' not in source.text:
             return None
-        cause = f"this is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
-        remedy = "Check the commas and brackets there, and that the file is whole."
-        raise InputError.of(cause, remedy, source.at(source.line_of(error.pos))) from None
+        raise source.json_fault(error) from None
     workflow = document.get("workflow")
     if not isinstance(workflow, dict):
         return None

@@ -15,7 +15,7 @@ from moorage.formats.kubernetes.translation import Batch, translate
 from moorage.formats.part import Part
 from moorage.formats.source import Source
 from moorage.model.errors import InputError, Origin
-from moorage.model.wording import plural
+from moorage.model.wording import listed, plural
 from moorage.model.workload import Workload
 
 _POD_MAKERS = ("DaemonSet", "CronJob", "ReplicaSet", "ReplicationController")
@@ -131,7 +131,7 @@ class Reader:
 
     def _notes(self) -> Iterator[str]:
         if makers := [plural(count, kind) for kind, count in self._passed_over.items() if count]:
-            yield f"Not counted are the pods that {' and '.join(makers)} would make."
+            yield f"Not counted are the pods that {listed(makers)} would make."
 
 
 def _is_builtin(raw: Raw) -> bool:

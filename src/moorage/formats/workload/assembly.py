@@ -178,9 +178,7 @@ def _parse(source: Source, reading: Reading) -> list[Document]:
     except InputError:
         if not as_json or not re.match(r'\s*\{\s*"', source.text):
             raise
-    cause = f"this is not valid JSON: {as_json.msg.removesuffix(' at')} at column {as_json.colno}."
-    remedy = "Check the commas, quotes and brackets there."
-    raise InputError.of(cause, remedy, source.at(source.line_of(as_json.pos)))
+    raise source.json_fault(as_json)
 
 
 def _check_array_names(jobs: Sequence[Job], names: Names) -> None:

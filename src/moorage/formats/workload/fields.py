@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PlainValidator
 
-from moorage.formats import flags, limits, quantities
+from moorage.formats import choices, limits, quantities
 from moorage.formats.complaints import BadValueError, quoted
 from moorage.formats.ranges import HostList, array_ranges
 from moorage.model import network
@@ -188,7 +188,7 @@ def _version(text: str) -> int:
 
 
 def one_of(words: type[StrEnum]) -> PlainValidator:
-    return PlainValidator(lambda value: words(flags.choice(_text(value), tuple(words))), words)
+    return PlainValidator(lambda value: words(choices.choice(_text(value), tuple(words))), words)
 
 
 def _ends(value: object) -> tuple[str, str]:

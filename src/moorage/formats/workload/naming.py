@@ -2,14 +2,13 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
 
-from moorage.formats.complaints import quoted, shown
+from moorage.formats.complaints import quoted
+from moorage.formats.cycles import find_cycle, spelled_cycle
 from moorage.formats.workload.document import Place, child
 from moorage.model.wording import some
 
 _MOST_CYCLES = 10
-_LONGEST_CYCLE_SHOWN = 20
 
 
 @dataclass
@@ -60,13 +59,10 @@ def check_after(
                 place.complain(f"names {quoted(parent)}, which is no {what}", remedy)
     waiting = {name: parents for name, parents in after.items() if parents}
     for _ in range(_MOST_CYCLES):
-        if not (cycle := _cycle(waiting)):
+        if not (cycle := find_cycle(waiting)):
             break
-        steps = [*map(shown, cycle), shown(cycle[0])]
-        if len(steps) > _LONGEST_CYCLE_SHOWN:
-            steps[_LONGEST_CYCLE_SHOWN - 2 : -1] = ["..."]
         place = _waits_of(names.places[cycle[0]])
-        place.complain(f"makes a cycle: {' waits for '.join(steps)}", "Remove one of these waits.")
+        place.complain(f"makes a cycle: {spelled_cycle(cycle)}", "Remove one of these waits.")
         for name in cycle:
             del waiting[name]
 
@@ -74,15 +70,3 @@ def check_after(
 def _waits_of(place: Place) -> Place:
     """A Yarnfile has its own word for them."""
     return place / ("dependencies" if child(place.document.tree, "components") else "after")
-
-
-def _cycle(after: Mapping[str, Collection[str]]) -> list[str]:
-    """Each waits for the next, and the last for the first, which is the first in the file."""
-    try:
-        TopologicalSorter(after).prepare()
-    except CycleError as error:
-        cycle: list[str] = error.args[1][:0:-1]
-        members = set(cycle)
-        start = cycle.index(next(name for name in after if name in members))
-        return cycle[start:] + cycle[:start]
-    return []

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from moorage.formats import flags, limits, quantities
+from moorage.formats import choices, limits, quantities
 from moorage.formats.complaints import BadValueError
 from moorage.formats.workload import fields as f
 from moorage.formats.workload.fields import Keyed
@@ -165,7 +165,7 @@ class Cpu(Keyed):
 
 
 class Policy(Keyed):
-    preset: Annotated[str, f.scalar(flags.preset)] | None = None
+    preset: Annotated[str, f.scalar(choices.preset)] | None = None
     queue: Queue | None = None
     limits: Limits | None = None
     shares: dict[f.User, Points] | None = None

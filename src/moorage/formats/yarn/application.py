@@ -8,7 +8,6 @@ from moorage.model.constraint import Cardinality
 from moorage.model.work import Service
 
 SELF, NOT_SELF, ALL, APP_ID, APP_TAG = "self", "not-self", "all", "app-id", "app-tag"
-MEBIBYTE = 2**20
 """What YARN calls a megabyte."""
 
 _DEFAULT_PREFIX = "rm.yarn.io/"

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
+from moorage.formats import limits
 from moorage.formats.complaints import BadValueError, quoted
 from moorage.formats.workload.document import Place
 from moorage.formats.yarn.application import (
@@ -21,9 +22,6 @@ from moorage.formats.yarn.application import (
 from moorage.model.constraint import Cardinality, Constraint
 from moorage.model.work import Service
 from moorage.model.workload import Workload
-
-MOST_TERMS = 512
-"""In one constraint, once it is multiplied out."""
 
 _Options = list[tuple[Cardinality, ...]]
 
@@ -166,8 +164,8 @@ def _multiplied(condition: Condition) -> _Options:
         else:
             options += more
         options = list(dict.fromkeys(options))
-        if sum(map(len, options)) > MOST_TERMS:
-            predicate = f"has more than {MOST_TERMS} terms once its AND and OR are multiplied out"
+        if sum(map(len, options)) > limits.TERMS:
+            predicate = f"has more than {limits.TERMS} terms once its AND and OR are multiplied out"
             raise BadValueError(predicate, "Use fewer alternatives, or put AND outermost.")
     return options
 

@@ -18,7 +18,6 @@ from moorage.formats.yarn.application import (
     ALL,
     APP_ID,
     APP_TAG,
-    MEBIBYTE,
     NOT_SELF,
     SELF,
     AllOf,
@@ -30,7 +29,7 @@ from moorage.formats.yarn.application import (
     attribute,
 )
 from moorage.model.errors import InputError
-from moorage.model.resources import MILLI, Resources
+from moorage.model.resources import MIB, MILLI, Resources
 from moorage.model.work import Container, Service
 
 _Value = TypeVar("_Value")
@@ -42,7 +41,7 @@ _OPENING = re.compile(
 )
 # Quotes are passed over like comments: a spec is often copied from a command line.
 _TOKEN = re.compile(rf"""\#[^\r\n]*+|({_WORD}|!=|[^\s"'])""")
-_SHELL_MEMORY = 10 * MEBIBYTE
+_SHELL_MEMORY = 10 * MIB
 """What the distributed shell asks for unless it is told otherwise."""
 _FORMS = (
     "Write IN,NODE,zk or NOTIN,RACK,zk or CARDINALITY,NODE,zk,0,2 or java=1.8, "

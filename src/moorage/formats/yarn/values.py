@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from moorage.formats import limits, quantities
+from moorage.formats.choices import write_one_of
 from moorage.formats.complaints import BadValueError
-from moorage.formats.yarn.application import MEBIBYTE
 from moorage.model.cluster import NODE, RACK
+from moorage.model.resources import MIB
 
 _NO_MAXIMUM = 2**31 - 1
 """Java's largest integer, which Hadoop reads as no limit."""
@@ -20,7 +21,7 @@ _UNITS = {
 
 def keyword(text: str, known: Sequence[str]) -> str:
     if text.strip().upper() not in known:
-        raise BadValueError.of(text, "YARN does not know", f"Write one of {', '.join(known)}.")
+        raise BadValueError.of(text, "YARN does not know", write_one_of(known))
     return text.strip().upper()
 
 
@@ -39,7 +40,7 @@ def maximum(text: str) -> int | None:
 
 def memory(text: str) -> int:
     try:
-        return quantities.whole(text, 0, limits.BYTES // MEBIBYTE) * MEBIBYTE
+        return quantities.whole(text, 0, limits.BYTES // MIB) * MIB
     except BadValueError as error:
         raise BadValueError(error.predicate, 'Write whole megabytes, like "2048".') from None
 

@@ -6,9 +6,9 @@ from functools import partial
 
 from moorage.model.advice import Advice, Goal, Replay, Verdict
 from moorage.model.queueing import WEEK
-from moorage.model.wording import duration, number, plural
+from moorage.model.wording import duration, listed, number, plural
 from moorage.report.summary import Summary, cluster_size
-from moorage.report.text import change, listed, points, rounded
+from moorage.report.text import change, points, rounded
 
 _GAINS = {
     Goal.EFFICIENCY: "the efficiency score rises",

@@ -9,14 +9,14 @@ import numpy as np
 
 from moorage.efficiency.runs import ran
 from moorage.model.history import Floats, History
+from moorage.model.queueing import DAY, HOUR, MINUTE
 from moorage.model.wording import duration
 
-_MINUTE, _HOUR, _DAY = 60, 3_600, 86_400
 _STEPS = (
     *(0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30),
-    *(n * _MINUTE for n in (1, 2, 5, 10, 15, 30)),
-    *(n * _HOUR for n in (1, 2, 3, 6, 12)),
-    *(n * _DAY for n in (1, 2, 4, 7, 14, 30, 60, 90, 180, 365)),
+    *(n * MINUTE for n in (1, 2, 5, 10, 15, 30)),
+    *(n * HOUR for n in (1, 2, 3, 6, 12)),
+    *(n * DAY for n in (1, 2, 4, 7, 14, 30, 60, 90, 180, 365)),
 )
 _MOST_STEPS = 7
 _UNIX_TIMES = (5e8, 5e9)
@@ -55,18 +55,18 @@ class Clock:
     def ticks(self) -> list[tuple[float, str]]:
         """Each with its share of the span."""
         times = [n * self.step for n in range(int(self.span / self.step + 1e-9) + 1)]
-        if self._dated and self.step >= _DAY:
+        if self._dated and self.step >= DAY:
             return [(time / self.span, f"{self._date(time):%Y-%m-%d}") for time in times]
         return [(time / self.span, duration(time) if time else "0") for time in times]
 
     def moment(self, time: float) -> str:
-        if self._dated and self.span > _DAY:
+        if self._dated and self.span > DAY:
             return f"{self._date(time - self.origin):%Y-%m-%d %H:%M}"
         return duration(time - self.origin)
 
     def label(self, time: float, step: float) -> str:
         """For an axis with steps of this length."""
-        if self._dated and step >= _DAY:
+        if self._dated and step >= DAY:
             return f"{self._date(time - self.origin):%Y-%m-%d}"
         return self.moment(time) if time > self.origin or self._dated else "0"
 

@@ -10,9 +10,10 @@ from moorage.model.cluster import RACK, Cluster
 from moorage.model.history import Floats
 from moorage.model.resources import CPU, MILLI, UNLIMITED, in_bytes
 from moorage.model.results import NamedPlacement
+from moorage.model.wording import listed
 from moorage.model.work import Service
 from moorage.report.html import fragment
-from moorage.report.text import listed, percent, plain, resource_name
+from moorage.report.text import percent, plain, resource_name
 
 _MOST_CARDS = 24
 

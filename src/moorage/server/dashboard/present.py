@@ -8,12 +8,12 @@ from markupsafe import Markup
 
 from moorage.formats.workload.writing import queue_keys
 from moorage.model.attempt import State
-from moorage.model.wording import number, plural
+from moorage.model.wording import listed, number, plural
 from moorage.report.html import fragment
 from moorage.report.parts import overview
 from moorage.report.queue import phrases
 from moorage.report.summary import Figure, Summary, Tone, cluster_size
-from moorage.report.text import clipped, listed, node_list, percent, resource_name
+from moorage.report.text import clipped, node_list, percent, resource_name
 from moorage.server.autopilot.changes import AUTOPILOT
 from moorage.server.dashboard.nodes import Load, loads, nodes_section
 from moorage.server.totals import resource_totals

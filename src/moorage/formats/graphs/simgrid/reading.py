@@ -12,8 +12,6 @@ from moorage.model.network import Network
 from moorage.model.resources import MILLI, UNLIMITED, Resources
 from moorage.model.routing import Access, Path, Routing
 
-_MOST_SITES = 1_000
-
 
 def read_platform(source: Source, warnings: Complaints) -> Part:
     root = parse_xml(source)
@@ -59,8 +57,8 @@ def _routing(platform: Platform, root: Element) -> Routing:
             access[point.name] = Access(sites.setdefault(hubs[point.zone], len(sites)), out, back)
         else:
             access[point.name] = Access(sites.setdefault(point, len(sites)))
-    if len(sites) > _MOST_SITES:
-        predicate = f"has more than {_MOST_SITES:,} clusters and hosts outside of clusters"
+    if len(sites) > limits.SITES:
+        predicate = f"has more than {limits.SITES:,} clusters and hosts outside of clusters"
         raise root.error(predicate, "Write equal hosts as a <cluster>.")
     between = tuple(tuple(_between(source, target) for target in sites) for source in sites)
     return Routing(tuple(platform.links.channels), access, between)

@@ -11,7 +11,7 @@ from moorage.formats.ranges import HostList, array_ranges
 from moorage.formats.slurm.config import values
 from moorage.formats.slurm.config.records import Config, Record
 from moorage.model.cluster import Node, Partition
-from moorage.model.resources import MILLI, UNLIMITED, Resources
+from moorage.model.resources import MIB, MILLI, UNLIMITED, Resources
 from moorage.model.wording import some
 
 _COUNT = values.whole(1, limits.UNITS)
@@ -84,7 +84,7 @@ class SiteCluster:
         memory = record.read("RealMemory", values.megabytes, 0, errors)
         memory -= record.read("MemSpecLimit", values.megabytes, 0, errors)
         # One megabyte is what Slurm takes for a node that does not say.
-        memory = memory if self.counts_memory and memory > values.MIB else UNLIMITED
+        memory = memory if self.counts_memory and memory > MIB else UNLIMITED
         others = tuple(record.read("Gres", values.gres, {}, errors).items())
         tags = frozenset(record.words("AvailableFeatures", "Features"))
         return Node("", Resources(cpus * MILLI, memory, others), tags)

@@ -14,7 +14,6 @@ _COMMENT = re.compile(r"(?<!\\)#.*", re.DOTALL)
 _INCLUDE = re.compile(r'include\s+"?([^="]+?)"?', re.IGNORECASE)
 # In `Nodes= State=UP` the value is blank, but not in `SchedulerParameters= bf_window=60`.
 _PAIR = re.compile(r'([\w.]++)(?:(?<=(?i:\snodes))=(?=\s++\w++=)|\s*+=\s*+("[^"]*+"|\S*+))\s*+')
-_MOST_INCLUDES = 1_000
 _OLDER_NAMES = {"procs": "cpus", "feature": "features", "socketsperboard": "sockets"}
 """Under one name, so that a node's own value replaces that of NodeName=DEFAULT."""
 _OTHER_LINES = ("downnodes", "frontendname")
@@ -75,7 +74,7 @@ class _Reader:
         if file is None:
             remedy = f"Copy {quoted(path.name)} into this file's folder, or remove the line."
             self._errors.add(origin, f"includes {quoted(str(path))}, which is no file.", remedy)
-        elif file in within or len(within) > limits.NESTING or self._included > _MOST_INCLUDES:
+        elif file in within or len(within) > limits.NESTING or self._included > limits.INCLUDES:
             remedy = "See that no file includes itself."
             self._errors.add(origin, f"includes {quoted(str(path))} without end.", remedy)
         else:

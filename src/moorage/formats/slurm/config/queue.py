@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from moorage.formats import limits
+from moorage.formats.choices import write_one_of
 from moorage.formats.complaints import BadValueError, Complaints
 from moorage.formats.slurm.config import values
 from moorage.formats.slurm.config.records import Record
@@ -87,7 +88,7 @@ def _plugin(text: str, known: tuple[str, ...]) -> str:
     for name in known:
         if text.lower() in (name, name.partition("/")[2]):
             return name
-    raise BadValueError.of(text, "moorage has no model of", f"Write {' or '.join(known)}.")
+    raise BadValueError.of(text, "moorage has no model of", write_one_of(known))
 
 
 def _multifactor(settings: Record, errors: Complaints) -> Multifactor:

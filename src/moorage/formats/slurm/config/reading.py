@@ -2,7 +2,7 @@
 
 import re
 
-from moorage.formats.complaints import Complaints, closest, quoted
+from moorage.formats.complaints import Complaints, quoted, suggestion
 from moorage.formats.slurm.config.conf import read_conf
 from moorage.formats.slurm.config.printouts import read_sacctmgr, read_scontrol
 from moorage.formats.slurm.config.queue import KEYS
@@ -46,6 +46,5 @@ def _check_spelling(settings: Record, warnings: Complaints) -> None:
     known = (*KEYS, *_OTHER_KEYS.split())
     for key in settings.keys() - map(str.lower, known):
         if key.startswith(("prio", "sched", "select", "fair", "defmem")):
-            meant = closest(key, known)
             cause = f"{quoted(settings[key].key)} is no setting that moorage knows."
-            warnings.add(settings[key].origin, cause, f'Did you mean "{meant}"?' if meant else "")
+            warnings.add(settings[key].origin, cause, suggestion(key, known))

@@ -10,7 +10,6 @@ from moorage.formats.complaints import BadValueError
 from moorage.model.queueing import MINUTE
 from moorage.model.resources import CPU, MEMORY, MILLI
 
-MIB = 2**20
 ENDLESS = ("infinite", "unlimited", "-1")
 
 _TIME = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9})(?::([0-9]{1,9}))?(?::([0-9]{1,9}))?")
