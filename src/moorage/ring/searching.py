@@ -2,8 +2,8 @@
 
 import math
 import random
-from collections.abc import Iterable, Iterator
-from itertools import combinations, cycle, permutations
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations, cycle, permutations, product
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from moorage.search.budget import Meter
 
 MOST_TO_LIST = 8
 """So many nodes form some 8,000 rings."""
+_MOST_REROUTED, _ROUTINGS = 50, 4
+"""Of the best of those rings, and the tries at each."""
 _CLOSE = 1e-5
 _ROUNDS = 8
 """Of pricing, for a ring that is only being tried."""
@@ -51,8 +53,7 @@ class Search:
             floor = min(floor, self._rater.pacer.floor)
             tried.append((self._rater.pacer.floor, order))
         if self._fabric.meshed:
-            for _, order in sorted(tried)[: 5 * MOST_TO_LIST]:
-                self.offer(rerouted(self._rater, Draft(order), self._meter))
+            self._reroute([order for _, order in sorted(tried)[:_MOST_REROUTED]])
         else:
             self.bound = max(self.bound, floor)
 
@@ -73,6 +74,15 @@ class Search:
             changes.start_from(list(self.best.order if len(self.best.order) > 1 else start))
             self.offer(Draft(self._anneal(changes, heat, random.Random(f"{self._seed} {turn}"))))
             idle = 0 if self.step < before * (1 - 10 * _CLOSE) else idle + 1
+
+    def _reroute(self, orders: Sequence[Sequence[int]]) -> None:
+        """From the widest routes, and then from random ones, as two may have to change at once."""
+        chance, choices = random.Random(self._seed), self._fabric.choices
+        for attempt, order in product(range(_ROUTINGS), orders):
+            if self.finished or not self._meter.steps_left:
+                return
+            picks = [chance.choice(choices(*ends)) for ends in ends_of(order) if attempt]
+            self.offer(rerouted(self._rater, Draft(order, picks), self._meter))
 
     def _estimate(self, order: list[int], cutoff: float = math.inf) -> float:
         self._rater.lay(Draft(order))

@@ -41,7 +41,7 @@ def _entry(name: str, ring: RingPlan, cluster: Cluster) -> dict[str, object]:
         "name": name,
         "caption": rings.about(ring),
         "wheel": wheel.draw(ring, cluster, [member.details for member in members]),
-        "left_out": node_list((node for node in cluster.index if node not in inside), 8),
+        "left_out": node_list(node for node in cluster.index if node not in inside),
         **folded(members, _IN_VIEW, _MOST_MEMBERS),
     }
 

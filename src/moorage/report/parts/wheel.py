@@ -20,6 +20,7 @@ _INNER = 0.72
 """Of the radius: how far out anything but a member may lie."""
 _MOST_UPRIGHT = 8
 _MOST_NAMED = 72
+_MOST_MEMBERS = 2_000
 _MOST_LEFT_OUT = 12
 _MOST_INSIDE = 120
 _LONGEST_LABEL = 16
@@ -60,7 +61,7 @@ class Wheel:
 
 def draw(ring: RingPlan, cluster: Cluster, details: Sequence[Sequence[str]]) -> Wheel | None:
     """`details` are by rank. Of a large network, only what the ring uses is drawn."""
-    if len(ring.nodes) == 1:
+    if not 1 < len(ring.nodes) <= _MOST_MEMBERS:
         return None
     rates: dict[Hop, list[float]] = defaultdict(list)
     for message in ring.messages if cluster.network else ():
@@ -74,7 +75,7 @@ def draw(ring: RingPlan, cluster: Cluster, details: Sequence[Sequence[str]]) -> 
     dots = [_member(ring, rank, places, each) for rank, each in enumerate(details)]
     for name in inside:
         kind = "spare" if name in cluster.index else "router"
-        label = clipped(name, _LONGEST_LABEL) if len(inside) <= 2 * _MOST_LEFT_OUT else ""
+        label = _label(name) if len(inside) <= 2 * _MOST_LEFT_OUT else ""
         dots.append(Dot(kind, places[name], 4.5, label, [name]))
     lines = [_line(hop, each, places) for hop, each in hops.items()]
     return Wheel(lines, dots, len(ring.nodes) <= _MOST_UPRIGHT)
@@ -120,8 +121,14 @@ def _member(ring: RingPlan, rank: int, places: Mapping[str, Point], details: Seq
     name, count = ring.nodes[rank], len(ring.nodes)
     largest = max(2.0, min(12.0, 2.6 * _RADIUS / count))
     radius = max(1.5, largest * math.sqrt(ring.shares[rank] / max(ring.shares)))
-    label = clipped(name, _LONGEST_LABEL) if count <= _MOST_NAMED else ""
+    label = _label(name) if count <= _MOST_NAMED else ""
     return Dot("member", places[name], round(radius, 1), label, details, 360 * rank / count - 90)
+
+
+def _label(name: str) -> str:
+    """A long name loses its domain first."""
+    host = name.partition(".")[0] if len(name) > _LONGEST_LABEL else name
+    return clipped(host or name, _LONGEST_LABEL)
 
 
 def _line(hop: Hop, rates: Sequence[float], places: Mapping[str, Point]) -> Line:

@@ -30,7 +30,8 @@ def verdict(rings: Mapping[str, RingPlan]) -> str:
 
 def about(ring: RingPlan) -> str:
     where = f"{pace(ring.step)} a step on {plural(len(ring.nodes), 'node')}"
-    return f"{where}, {_against_bound(ring)}; {_in_all(ring)}"
+    in_all = f"; {pace(ring.makespan)} in all" if ring.iterations > 1 else ""
+    return f"{where}, {_against_bound(ring)}{in_all}"
 
 
 def figures(ring: RingPlan, nodes: int) -> Iterator[Figure]:
@@ -51,7 +52,3 @@ def _is_best(ring: RingPlan) -> bool:
 
 def _against_bound(ring: RingPlan) -> str:
     return phrases.above_bound(ring.step, ring.step if _is_best(ring) else ring.bound, pace)
-
-
-def _in_all(ring: RingPlan) -> str:
-    return f"{pace(ring.makespan)} for {plural(ring.iterations, 'iteration')}"
