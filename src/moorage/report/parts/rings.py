@@ -11,7 +11,7 @@ from moorage.model.ring import RingPlan
 from moorage.report.html import folded, fragment
 from moorage.report.parts import wheel
 from moorage.report.plan import rings
-from moorage.report.text import node_list, percent
+from moorage.report.text import node_list, pace, percent
 
 _MOST_DRAWN = 8
 _IN_VIEW = 16
@@ -49,6 +49,6 @@ def _entry(name: str, ring: RingPlan, cluster: Cluster) -> dict[str, object]:
 def _member(ring: RingPlan, rank: int) -> Member:
     name, share = ring.nodes[rank], percent(ring.shares[rank])
     computing, sending = ring.computing[rank], ring.sending[rank]
-    times = f"computes for {rings.pace(computing)}, sends for {rings.pace(sending)}"
+    times = f"computes for {pace(computing)}, sends for {pace(sending)}"
     details = (name, f"rank {rank}, with {share} of the work", times)
     return Member(name, share, computing / ring.step, sending / ring.step, details)

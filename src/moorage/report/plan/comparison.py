@@ -8,8 +8,8 @@ from moorage.model.ring import RingPlan
 from moorage.model.schedule import Objective
 from moorage.model.wording import data_size, duration
 from moorage.report.comparison import Column, Row, comparison_table
-from moorage.report.plan import phrases, rings
-from moorage.report.text import percent
+from moorage.report.plan import phrases
+from moorage.report.text import pace, percent
 
 # A placer can score well on the later columns by leaving services out, so only these are marked.
 _OF_SERVICES: Sequence[Column[Plan]] = (
@@ -49,7 +49,7 @@ def _of_ring(name: str, lead: str) -> Iterator[Column[Plan]]:
     def of(value: Callable[[RingPlan], float | None]) -> Callable[[Plan], float | None]:
         return lambda plan: value(plan.rings[name]) if name in plan.rings else None
 
-    yield Column(f"{lead}Step", of(lambda ring: ring.step), rings.pace)
+    yield Column(f"{lead}Step", of(lambda ring: ring.step), pace)
     yield Column(f"{lead}Members", of(lambda ring: len(ring.nodes)), best=None)
     yield Column(f"{lead}Above bound", of(lambda r: phrases.gap(r.step, r.bound)), percent, None)
 

@@ -3,22 +3,13 @@
 from collections.abc import Iterator, Mapping
 
 from moorage.model.ring import RingPlan
-from moorage.model.wording import duration, number, plural
+from moorage.model.wording import number, plural
 from moorage.report.plan import phrases
 from moorage.report.summary import Figure
-from moorage.report.text import rounded
+from moorage.report.text import pace, rounded
 
 _CLOSE = 1e-4
 """Rates are found by iteration, so a proof is never quite exact."""
-
-
-def pace(seconds: float) -> str:
-    """Three digits of a time that may be far below a second."""
-    if seconds >= 60 or not seconds:
-        return duration(seconds)
-    units = (("s", 1.0), ("ms", 1e-3), ("us", 1e-6))
-    unit, scale = next((each for each in units if seconds >= each[1]), units[-1])
-    return rounded(seconds / scale) + unit
 
 
 def verdict(rings: Mapping[str, RingPlan]) -> str:

@@ -12,7 +12,7 @@ from moorage.model.wording import duration, plural
 from moorage.report.comparison import Cell, Row
 from moorage.report.plan import phrases, rings, summary
 from moorage.report.plan.comparison import table_of
-from moorage.report.text import node_list, percent
+from moorage.report.text import node_list, pace, percent
 from moorage.report.writer import MOST_ROWS, Writer
 
 
@@ -69,7 +69,7 @@ def _rings(plan: Plan, out: Writer) -> None:
     (only,) = plan.rings.values()
     ranks = zip(only.nodes, only.shares, only.computing, only.sending, strict=True)
     members = [
-        Row(node, [Cell(percent(share)), Cell(rings.pace(computing)), Cell(rings.pace(sending))])
+        Row(node, [Cell(percent(share)), Cell(pace(computing)), Cell(pace(sending))])
         for node, share, computing, sending in islice(ranks, 2 * MOST_ROWS)
     ]
     out.table("In this order", ["Share", "Computes", "Sends"], members)
