@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -6,6 +7,9 @@ from hypothesis import HealthCheck, settings
 from control_plane import control_plane, programs
 from needs import need
 from servers import Served
+
+# A shell starts a background job with Ctrl-C ignored, and what the tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Seeded, so that a failure is the change's fault; HYPOTHESIS_PROFILE=explore looks further.
 _quiet = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
