@@ -43,6 +43,11 @@ def test_bad_usage_names_its_cause(refusal, arguments, words):
     assert words in refusal(*arguments.split())
 
 
+def test_a_link_that_leads_to_itself_is_bad_input(shell, refusal):
+    (shell.folder / "loop").symlink_to("loop")
+    assert "loop: cannot be read" in refusal("plan", "loop")
+
+
 def test_all_of_a_files_errors_are_told_at_once(shell, refusal):
     shell.write("bad.yaml", "jobs:\n  - {name: a, memory: 512}\n  - {name: b, retrys: 1}\n")
     errors = refusal("plan", "bad.yaml")

@@ -42,7 +42,7 @@ class Outputs:
 
     def check(self, files: Sequence[str]) -> None:
         """Refuse a bad path before the work starts, and never write over what is to be read."""
-        read = {Path(file).resolve() for file in files}
+        read = {Path(os.path.realpath(file)) for file in files}  # `resolve` fails on a link loop.
         flags: dict[Path, str] = {}
         for flag, _, path in self._files():
             check_writable(path)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from moorage.model.breakdown import Group, Period
+from moorage.model.resources import GPU
 from moorage.model.results import Outcome
 from moorage.model.wording import duration
 from moorage.report.comparison import Column, Row, table
@@ -12,7 +13,7 @@ from moorage.report.text import hours, percent, points, rounded
 _JOBS: Column[Group] = Column("Jobs", lambda group: group.jobs)
 _CORE_HOURS: Column[Group] = Column("Core hours", lambda g: g.metrics.core_seconds, hours)
 _GPU_HOURS: Column[Group] = Column(
-    "GPU hours", lambda group: group.metrics.resource_seconds.get("gpu") or None, hours
+    "GPU hours", lambda group: group.metrics.resource_seconds.get(GPU) or None, hours
 )
 _WAITS: Sequence[Column[Group]] = (
     Column("Mean wait", lambda group: group.metrics.mean_wait, duration),
@@ -22,7 +23,7 @@ _WAITS: Sequence[Column[Group]] = (
 )
 _IN_USE: Sequence[Column[Group]] = (
     Column("Cores in use", lambda group: group.metrics.utilization, percent),
-    Column("GPUs in use", lambda g: g.metrics.resource_utilization.get("gpu") or None, percent),
+    Column("GPUs in use", lambda g: g.metrics.resource_utilization.get(GPU) or None, percent),
 )
 
 _FEWEST_PERIODS = 3

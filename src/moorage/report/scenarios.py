@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from moorage.model.attempt import Kind
 from moorage.model.comparison import Comparison
+from moorage.model.resources import GPU
 from moorage.model.results import Outcome
 from moorage.model.scoring import WIDE
-from moorage.model.wording import duration, listed, number, plural, some
+from moorage.model.wording import duration, listed, plural, some
 from moorage.report.comparison import Column, Row, table
 from moorage.report.summary import Summary, cluster_size, dropped_rows
-from moorage.report.text import RECORDED, percent, points, rounded
+from moorage.report.text import RECORDED, fine_percent, percent, points, rounded
 
 
 def _lowest_availability(outcome: Outcome) -> float | None:
@@ -21,7 +22,7 @@ def _lowest_availability(outcome: Outcome) -> float | None:
 _OF_SERVICES: Sequence[Column[Outcome]] = (
     Column("Left out", lambda outcome: len(outcome.unplaced)),
     Column("Hard broken", lambda outcome: len(outcome.faults)),
-    Column("Lowest availability", _lowest_availability, lambda v: f"{number(100 * v)}%", max),
+    Column("Lowest availability", _lowest_availability, fine_percent, max),
 )
 _MAKESPAN: Column[Outcome] = Column("Makespan", lambda outcome: outcome.metrics.makespan, duration)
 _OF_WORKFLOWS: Sequence[Column[Outcome]] = (
@@ -36,7 +37,7 @@ _MEAN_WAIT: Column[Outcome] = Column("Mean wait", lambda o: o.metrics.mean_wait,
 _OF_ALL: Sequence[Column[Outcome]] = (
     _EFFICIENCY,
     Column("Cores in use", lambda outcome: outcome.metrics.utilization, percent, None),
-    Column("GPUs in use", lambda o: o.metrics.resource_utilization.get("gpu"), percent, None),
+    Column("GPUs in use", lambda o: o.metrics.resource_utilization.get(GPU), percent, None),
     _MEAN_WAIT,
     Column("Longest wait", lambda outcome: outcome.metrics.max_wait, duration),
 )

@@ -12,13 +12,13 @@ from moorage.model.attempt import Kind, State
 from moorage.model.breakdown import Changes
 from moorage.model.cluster import Cluster
 from moorage.model.history import History
-from moorage.model.resources import CPU, MILLI
+from moorage.model.resources import CPU, GPU, MILLI
 from moorage.model.results import Outcome, Recorded
 from moorage.model.scoring import TERMS
 from moorage.model.wording import duration, listed, number, plural
 from moorage.report import carrying, ring_courses
 from moorage.report.terms import term_name
-from moorage.report.text import percent, points, rounded, state_name
+from moorage.report.text import fine_percent, percent, points, rounded, state_name
 
 Tone = Literal["good", "neutral", "bad"]
 
@@ -139,7 +139,7 @@ def _outcome_figures(outcome: Outcome) -> Iterator[Figure]:
         note = f"of {name}, the lowest; {percent(worst.lowest)} at its worst moment"
         if worst.at_end < 1:
             note = f"of {name}, and falling: {percent(1 - worst.at_end)} of it is down for good"
-        yield Figure("Availability", f"{number(100 * worst.mean)}%", note)
+        yield Figure("Availability", fine_percent(worst.mean), note)
 
 
 def _lowest_term(outcome: Outcome) -> str:
@@ -153,15 +153,15 @@ def _lowest_term(outcome: Outcome) -> str:
 def _use(outcome: Outcome) -> Iterator[Figure]:
     metrics = outcome.metrics
     shares = dict(metrics.resource_utilization)
-    gpus, gpu_seconds = shares.pop("gpu", None), metrics.resource_seconds.get("gpu")
+    gpus, gpu_seconds = shares.pop(GPU, None), metrics.resource_seconds.get(GPU)
     if metrics.utilization is not None:
         others = ", ".join(f"{name} {percent(share)}" for name, share in shares.items() if share)
         yield Figure("Cores in use", percent(metrics.utilization), others)
     if gpus is not None:
-        total = number(outcome.cluster.total("gpu") / MILLI)
+        total = number(outcome.cluster.total(GPU) / MILLI)
         yield Figure("GPUs in use", percent(gpus), f"of {total}")
     elif gpu_seconds and metrics.makespan:
-        peak = number(most_at_once(outcome.history, outcome.history.resources["gpu"]) / MILLI)
+        peak = number(most_at_once(outcome.history, outcome.history.resources[GPU]) / MILLI)
         mean = rounded(gpu_seconds / metrics.makespan)
         yield Figure("GPUs in use", mean, f"on average, and at most {peak} at once")
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from moorage.model.resources import CPU, MEMORY
+from moorage.model.resources import CPU, GPU, MEMORY
 from moorage.model.wording import duration, number, some
 
 RECORDED = "Recorded"
@@ -34,8 +34,13 @@ def rounded(value: float) -> str:
     return number(value, sum(value < limit for limit in (100, 10, 1)))
 
 
-def percent(share: float) -> str:
-    return number(100 * share, 1) + "%"
+def percent(share: float, places: int = 1) -> str:
+    return number(100 * share, places) + "%"
+
+
+def fine_percent(share: float) -> str:
+    """For availability, where 99.95% and 99.999% are far apart."""
+    return percent(share, 3)
 
 
 def points(score: float, places: int = 2) -> str:
@@ -74,4 +79,4 @@ def state_name(state: str) -> str:
 
 
 def resource_name(resource: str) -> str:
-    return {CPU: "Cores", MEMORY: "Memory", "gpu": "GPUs"}.get(resource, plain(resource))
+    return {CPU: "Cores", MEMORY: "Memory", GPU: "GPUs"}.get(resource, plain(resource))

@@ -41,6 +41,7 @@ def constraint(text):
         ("jobs: [{name: a/b}]", "holds a /"),
         ("jobs: [{name: 17}]", "all digits"),
         ("jobs: [{name: a, zzz: 1}]", "The keys here are name, "),
+        ("outages: [{nodes: n1, at: soon}]", "outage 1: at is soon"),
         ("jobs: [{name: a, command: echo a, b}]", "b is an unknown key"),
         ("jobs: [{name: a, command: []}]", "command is empty"),
         ('jobs: [{name: a, command: "a\\0b"}]', "NUL"),

@@ -25,6 +25,8 @@ _NOUNS = {
     "rings": "ring",
     "tasks": "task",
     "links": "link",
+    "outages": "outage",
+    "slowdowns": "slowdown",
 }
 
 

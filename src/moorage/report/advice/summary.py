@@ -8,7 +8,7 @@ from moorage.model.advice import Advice, Goal, Replay, Verdict
 from moorage.model.queueing import WEEK
 from moorage.model.wording import duration, listed, number, plural
 from moorage.report.summary import Summary, cluster_size
-from moorage.report.text import change, points, rounded
+from moorage.report.text import change, percent, points, rounded
 
 _GAINS = {
     Goal.EFFICIENCY: "the efficiency score rises",
@@ -95,7 +95,7 @@ def _on_evidence(advice: Advice) -> Iterator[tuple[str, str]]:
     if advice.held_out.seconds < _BRIEF:
         sentence += " The test covers under two weeks, and other weeks may differ by more."
     yield "Its gain" if advice.rejected_changes else "Gain", sentence
-    margin = f"may grow by {number(100 * advice.margin, 1)}%"
+    margin = f"may grow by {percent(advice.margin)}"
     if "mean_wide_wait" in advice.tested.guards:
         yield "Guards", f"The longest wait and the wide jobs' mean wait {margin}."
     else:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from moorage.model.results import Outcome
-from moorage.model.wording import duration, number
+from moorage.model.wording import duration
 from moorage.report.comparison import Cell, Row
 from moorage.report.html import folded, fragment
-from moorage.report.text import percent
+from moorage.report.text import fine_percent, percent
 
 _IN_VIEW = 12
 _MOST_ROWS = 500
@@ -19,7 +19,7 @@ def availability(outcome: Outcome) -> Markup:
         Row(
             name,
             [
-                Cell(f"{number(100 * each.mean)}%", each.mean),
+                Cell(fine_percent(each.mean), each.mean),
                 Cell(percent(each.lowest), each.lowest),
                 Cell(percent(each.at_end), each.at_end),
                 Cell(duration(each.down_seconds)),
