@@ -5,6 +5,7 @@ others keep their positions.
 """
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from moorage.formats.workload import fields as f
 from moorage.formats.workload.fields import Keyed as Keyed
@@ -124,6 +125,8 @@ class Rebalance(Keyed):
 
 
 class Ring(Work, Step):
+    runtime: SkipJsonSchema[f.Duration | None] = None
+    """No key of a ring. It is read only to be refused with the reason."""
     work: f.Effort
     exchange: f.Size | None = None
     iterations: f.Iterations | None = None
