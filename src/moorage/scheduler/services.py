@@ -166,7 +166,9 @@ class Services:
     def reasons(self) -> Iterator[tuple[str, str]]:
         """Each service that is not ready yet, and why."""
         for name in sorted(self.supervisor.starting):
-            yield name, "is not ready yet; the .ready.log among its logs may say why"
+            probed = any(replica.is_probed for replica in self.supervisor.launched[name].not_ready)
+            hint = "; a .ready.log among its logs may say why" if probed else ""
+            yield name, f"is not ready yet{hint}"
         yield from self._launcher.reasons()
 
     def standing(self, name: str) -> Standing | None:

@@ -144,6 +144,18 @@ def test_a_users_text_reaches_the_container_as_it_was_written(kubelet, tmp_path)
     assert log_of("own") == "the entry point of hello:1\n"
 
 
+def test_the_log_of_a_probe_leads_to_its_pod_until_it_is_ready(kubelet, meanwhile):
+    kubelet.add_node("n1")
+    service = {"name": "s", "containers": [job("c", "sleep 600", ready="test -e up")]}
+    running = meanwhile(run, json.dumps({"services": [service], "jobs": [job(after="s")]}))
+    eventually(lambda: any(log.read_text() for log in Path().glob("logs/*.ready.log")))
+    said = log_of("s-c-0.*.ready")
+    Path("up").touch()
+    assert running.result().ok
+    assert f"kubectl describe pod {kubelet.pods[0]['metadata']['name']} -n lab" in said
+    assert not list(Path("logs").glob("*.ready.log"))
+
+
 def test_jobs_take_turns_on_a_full_node_and_none_is_refused(kubelet):
     kubelet.add_node("n1", 2)
     outcome = run(jobs(job(array="1-6", command="echo $MOORAGE_INDEX")))
@@ -405,5 +417,5 @@ def test_this_machine_takes_no_image_context_or_namespace(tmp_path):
 
 def test_a_ring_is_refused(kubelet):
     kubelet.add_node("n1")
-    with pytest.raises(InputError, match="Rings cannot run on kubernetes"):
+    with pytest.raises(InputError, match='ring "j" cannot run on kubernetes'):
         run(json.dumps({"rings": [job(work="1s")]}))

@@ -130,6 +130,7 @@ class PodEngine:
     def _site_with(self, logs: Logs) -> Site:
         return Site(
             api=self._api,
+            namespace=self._namespace,
             pods=self._tenure.pods,
             manifests=self._manifests,
             neighborhood=self._neighborhood,

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from math import inf
@@ -32,6 +33,7 @@ class Site:
     """What all launches of a run share."""
 
     api: Api
+    namespace: str
     pods: str
     """The path of the namespace's pods."""
     manifests: Manifests
@@ -111,6 +113,7 @@ class Launch:
             self._began = min(self._began, now)
             self._site.neighborhood.trust(member.node, now)
             member.follower = Follower(self._site.api, self._path(member), self._log_of(member))
+            self._point_to_probe(member)
         self._judge(member, now)
 
     def stop(self, now: float) -> None:
@@ -173,12 +176,26 @@ class Launch:
             self._site.warn(f"a pod cannot start yet ({status.trouble}).")
         if all(each.status.began for each in self.members):
             self._tell(Started(self.attempt.id, at=self._began))
-        if status.ready and self.attempt.process and self.attempt.process.ready:
+        if status.ready and (log := self._ready_log(member)):
+            with suppress(OSError):
+                log.unlink()
             self._tell(Ready(self.attempt.id))
         if status.end and status.end.state is not State.SUCCEEDED:
             self._decide(status.end, member, now)
         elif status.end and all(each.status.end for each in self.members):
             self._decide(status.end, None, now)
+
+    def _point_to_probe(self, member: Member) -> None:
+        """The kubelet tells of a probe's failures only in Events."""
+        if log := self._ready_log(member):
+            note(log, f"the failures of its ready command are in {self._describe(member)}")
+
+    def _ready_log(self, member: Member) -> Path | None:
+        process = self.attempt.process
+        return self._log_of(member).with_suffix(".ready.log") if process and process.ready else None
+
+    def _describe(self, member: Member) -> str:
+        return f"`kubectl describe pod {member.name} -n {self._site.namespace}`"
 
     def _check_clocks(self, now: float) -> None:
         limit = self.attempt.time_limit
@@ -200,7 +217,7 @@ class Launch:
         self._created = now
         try:
             self._site.api.request("GET", self._path(member))
-            self._site.warn(f"a pod is slow to start; see `kubectl describe pod {member.name}`.")
+            self._site.warn(f"a pod is slow to start; see {self._describe(member)}.")
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 self.hear(member, Change(member.name, {}, gone=True), now)
