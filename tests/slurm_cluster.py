@@ -33,6 +33,7 @@ SETTINGS = {
     "JobAcctGatherType": "jobacct_gather/linux",
     "SlurmdParameters": "config_overrides",
     "ReturnToService": "2",
+    "KillWait": "2",  # A job that is cancelled as it starts misses the SIGTERM.
     "SelectType": "select/cons_tres",
     "SelectTypeParameters": "CR_Core_Memory",
     "DefMemPerCPU": "500",

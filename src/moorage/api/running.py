@@ -26,7 +26,7 @@ from moorage.engines.protocol import RunEngine
 from moorage.engines.solvers import background_solver
 from moorage.formats.journal import new_run, read_journals
 from moorage.model.attempt import State
-from moorage.model.errors import Complaint, InputError
+from moorage.model.errors import Complaint
 from moorage.model.results import Outcome
 from moorage.model.ring_courses import RingOutcome
 from moorage.model.workload import Workload
@@ -64,8 +64,8 @@ def run(
     Output goes to the folder `logs`, by default a new one under `moorage-logs`. With `progress`,
     warnings and events are shown on standard error. Ctrl-C stops everything, and gives an
     outcome that is `interrupted`. With `resume`, what succeeded in an earlier run and has not
-    changed is skipped. `context` and `namespace` are as in kubectl. On Slurm, `partition`,
-    `account` and `qos` are for work that names none.
+    changed is skipped. `context` and `namespace` are as in kubectl. On Slurm, `partition` and
+    `account` are for work that names none, and `qos` is for all.
     """
     venue = venue_named(
         on, context=context, namespace=namespace, partition=partition, account=account, qos=qos
@@ -144,9 +144,11 @@ class _Warnings:
 def _check(workload: Workload, on: str, placer: str) -> None:
     inputs.refuse_log(workload, "run")
     inputs.refuse_empty(workload, "run")
-    if workload.rings and on != "local":
-        raise InputError.of(
-            f"Rings cannot run on {on}.", "Write the program as a job with a count."
+    if on != "local":
+        remedy = "Write its program as a job with a count."
+        inputs.refuse(
+            Complaint(ring.origin, f'ring "{ring.name}" cannot run on {on}.', remedy)
+            for ring in workload.rings
         )
     inputs.refuse_outages(workload)
     inputs.refuse(inputs.late_though_running(workload))

@@ -1,5 +1,6 @@
 """Keeps the placer to the nodes on which Slurm will let a service start."""
 
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -24,6 +25,8 @@ def with_services_confined(workload: Workload, partition: str) -> Workload:
     use = node_use()
     members = cluster.partitions[partition].nodes if partition in cluster.partitions else use
     usable = {name for name in members if name in use and not use[name].closed}
+    if not os.environ.get("SBATCH_RESERVATION"):
+        usable = {name for name in usable if not use[name].reserved}
     idle = {name for name in usable if not use[name].used.cpu}
     if idle != usable and (chosen := _room_now(workload, cluster, usable, use)):
         usable = idle | chosen if not chosen <= idle else idle

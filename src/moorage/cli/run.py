@@ -15,7 +15,7 @@ Namespace = Annotated[
 ]
 Partition = Annotated[str | None, Parameter(help="Slurm's partition, for work that names none.")]
 Account = Annotated[str | None, Parameter(help="Slurm's account, for work that names none.")]
-Qos = Annotated[str | None, Parameter(help="Slurm's QOS, for work that names none.")]
+Qos = Annotated[str | None, Parameter(help="Slurm's QOS, for all the work.")]
 Logs = Annotated[
     Path | None,
     Parameter(help="The folder for the work's output; by default a new one in `moorage-logs`."),

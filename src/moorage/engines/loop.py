@@ -4,11 +4,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter
 
-from moorage.engines.protocol import Engine
+from moorage.engines.protocol import Engine, QueueingEngine
 from moorage.engines.solvers import Solver
 from moorage.model.attempt import Record
 from moorage.model.work import Service, Work
-from moorage.scheduler.actions import Action, Keep, Plan, Send, Solve, Start, Stop
+from moorage.scheduler.actions import Action, Keep, Plan, Recall, Send, Solve, Start, Stop
 from moorage.scheduler.events import Event, Shutdown, Submitted
 from moorage.scheduler.scheduler import Scheduler
 
@@ -89,6 +89,9 @@ class Loop:
                     self._engine.start(action.attempt)
                 case Stop():
                     self._engine.stop(action.attempt)
+                case Recall():
+                    assert isinstance(self._engine, QueueingEngine)
+                    self._engine.recall(action.attempt)
                 case Send():
                     self._engine.send(action)
                 case Solve() | Plan():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from moorage.model.attempt import Attempt, Submitter
 from moorage.model.policy import CpuPolicy
@@ -39,6 +39,14 @@ class RunEngine(Engine, Protocol):
 
     def hurry(self) -> None:
         """Wait no longer for what is being stopped. Safe in a signal handler."""
+
+
+@runtime_checkable
+class QueueingEngine(Protocol):
+    """One with a queue of its own. It is handed all jobs and tasks that are ready."""
+
+    def recall(self, attempt: int) -> None:
+        """Begin to take an attempt out of that queue. One that has started goes on."""
 
 
 class LastingEngine(Protocol):

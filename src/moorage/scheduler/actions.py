@@ -39,6 +39,14 @@ class Stop:
 
 
 @dataclass(frozen=True, slots=True)
+class Recall:
+    """An engine that queues is to give an attempt back. Answered by `Refused`, unless it starts."""
+
+    attempt: int
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
 class Solve:
     """Answered by `Proposed`, with what `propose` makes of the snapshot."""
 
@@ -90,4 +98,4 @@ class Concluded:
     exit_code: int | None = None
 
 
-Action = Start | Began | Stop | Solve | Plan | Send | Keep | Concluded
+Action = Start | Began | Stop | Recall | Solve | Plan | Send | Keep | Concluded

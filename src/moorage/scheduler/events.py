@@ -149,7 +149,7 @@ class Ended:
 
 @dataclass(frozen=True, slots=True)
 class Refused:
-    """In place of `Ended`: a node was taken by others first. It counts as no try."""
+    """In place of `Ended`: a node was taken by others first, or it was recalled. It is no try."""
 
     attempt: int
 

@@ -8,7 +8,7 @@ from itertools import repeat
 from moorage.model.attempt import Kind, Record, State
 from moorage.model.schedule import Objective
 from moorage.model.work import Job, Workflow
-from moorage.scheduler.actions import Began, Keep, Start, Stop
+from moorage.scheduler.actions import Began, Keep, Recall, Start, Stop
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.cycles import Cycles
 from moorage.scheduler.events import Ended, Started, Submitted
@@ -101,6 +101,10 @@ class Jobs:
 
     def hand_over(self) -> None:
         """In place of `dispatch`. What the services leave no room for would wait there for ever."""
+        for underway in map(self._underway.__getitem__, self.handed_over):
+            if not (underway.recalled or self._allocator.can_hold(underway.run.step)):
+                underway.recalled = True
+                self._outbox.put(Recall(underway.record.attempt.id, "a service has its room"))
         ready = [run for run in self.lobby.queued if self._allocator.can_hold(run.step)]
         for run in sorted(ready, key=lambda run: (-run.work.priority, self.lobby.ticket_of(run))):
             self._allocator.withdraw(run)
@@ -130,12 +134,8 @@ class Jobs:
         if underway is None:
             return
         run, now = underway.run, self._outbox.now
-        del run.unit.running[run]
-        self._plannable.pop(run, None)
         record = self._last_record(underway, event)
-        self.handed_over.discard(event.attempt)
-        if run in self._allocator.seats:
-            self._cycles.job_ended(self._allocator.finish(run, record, now), run.step.tags)
+        self._vacate(run, record)
         self._outbox.put(Keep(record))
         run.count_attempt(record)
         self.workflows.ended(run, record.state, again=not record.last)
@@ -151,12 +151,10 @@ class Jobs:
         """It keeps its place in the queue, and leaves no record."""
         underway = self._underway.get(attempt)
         if underway is None or underway.stop or self._closed:
-            self.end(Ended(attempt, State.CANCELLED))
+            self.end(Ended(attempt, State.CANCELLED, ran=attempt not in self.handed_over))
             return
         run, now = self._underway.pop(attempt).run, self._outbox.now
-        del run.unit.running[run]
-        self._plannable.pop(run, None)
-        self._cycles.job_ended(self._allocator.finish(run, underway.record, now), run.step.tags)
+        self._vacate(run, underway.record)
         run.tries -= 1
         self.workflows.ended(run, State.LOST, again=True)
         self.lobby.admit(run, now if run.eligible is None else run.eligible)
@@ -202,6 +200,14 @@ class Jobs:
         self._underway[record.attempt.id] = run.unit.running[run] = Underway(run, record)
         if self._allocator.resume(run, record, self._outbox.now):
             self._plannable[run] = record
+
+    def _vacate(self, run: Run, record: Record) -> None:
+        del run.unit.running[run]
+        self._plannable.pop(run, None)
+        self.handed_over.discard(record.attempt.id)
+        if run in self._allocator.seats:
+            freed = self._allocator.finish(run, record, self._outbox.now)
+            self._cycles.job_ended(freed, run.step.tags)
 
     def _release(self, run: Run) -> None:
         if run not in self.lobby.gated or self._restoring.takes(run):

@@ -65,6 +65,7 @@ class Underway:
     """Of its start. Unknown if an earlier scheduler started it."""
     stop: str = ""
     """Why it was told to stop, if it was."""
+    recalled: bool = False
 
 
 @dataclass(slots=True, eq=False)

@@ -2,6 +2,7 @@
 
 import json
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -10,15 +11,31 @@ import pytest
 import moorage
 from command import Shell
 from control_plane import eventually
-from moorage.engines.slurm import polling
+from moorage.cli.app import main
+from moorage.engines.slurm import engine, polling
 
 RUN = ("run", "work.yaml", "--on", "slurm", "--logs", "logs", "--history", "history.csv")
 UNTIL_GO = "echo $SLURM_JOB_ID >>$MOORAGE_NAME.began; until [ -e go ]; do sleep 0.1; done"
 
 
 @pytest.fixture
-def shell(slurm):
-    return Shell(slurm.new_folder())
+def shell(slurm, monkeypatch):
+    monkeypatch.chdir(folder := slurm.new_folder())
+    return Shell(folder)
+
+
+@pytest.fixture
+def run(shell, monkeypatch, capsys):
+    """The command in this process, where it can be made to ask Slurm more often."""
+    monkeypatch.setattr(engine, "_QUICKEST", 0.2)
+    monkeypatch.setattr(engine, "_TICK", 0.05)
+
+    def run(*options, status=0):
+        code, printed = main([*RUN, "--steps", "2000", *options]), capsys.readouterr()
+        assert code == status, printed.err
+        return printed
+
+    return run
 
 
 @contextmanager
@@ -40,13 +57,13 @@ def history(shell):
     return {row["name"]: row for row in shell.rows("history.csv")}
 
 
-def recalled(slurm, shell, form):
+def remembered(slurm, shell, form):
     """Of all jobs of this test, in the order of their ids."""
     lines = slurm.queue(f"%Z|{form}", "--states=all", "--sort=i")
     return [line.partition("|")[2] for line in lines if line.startswith(f"{shell.folder}|")]
 
 
-def test_every_kind_of_work_runs(slurm, shell):
+def test_every_kind_of_work_runs(slurm, shell, run):
     shell.write(
         "work.yaml",
         """
@@ -70,7 +87,7 @@ def test_every_kind_of_work_runs(slurm, shell):
               - {name: second, runtime: 1s, after: first, command: cat made}
         """,
     )
-    result = shell.json(*RUN)
+    result = json.loads(run("--json").out)
     rows, seats = history(shell), shell.read("seen").split()
     assert {row["state"] for row in rows.values()} == {"succeeded"}
     assert len(set(seats)) == 2
@@ -84,12 +101,12 @@ def test_every_kind_of_work_runs(slurm, shell):
     assert shell.read("rank0").split() == [one, one, one, other]
     assert shell.read("rank1").split() == [other, one, one, other]
     assert next(shell.folder.glob("logs/flow-second.*.log")).read_text() == "one\n"
-    assert "gang 2 6 2:00" in recalled(slurm, shell, "%j %D %C %l")
-    assert recalled(slurm, shell, "%j")[:2] == ["db/main/0", "db/main/1"]
+    assert "gang 2 6 2:00" in remembered(slurm, shell, "%j %D %C %l")
+    assert remembered(slurm, shell, "%j")[:2] == ["db/main/0", "db/main/1"]
     assert not slurm.queue()
 
 
-def test_each_failure_has_its_cause(slurm, shell):
+def test_each_failure_has_its_cause(slurm, shell, run):
     shell.write(
         "work.yaml",
         """
@@ -108,7 +125,7 @@ def test_each_failure_has_its_cause(slurm, shell):
     )
     slurm.run("scontrol", "update", "partition=short", "state=drain")
     try:
-        said = shell.moorage(*RUN, status=1).stderr
+        said = run(status=1).err
     finally:
         slurm.run("scontrol", "update", "partition=short", "state=up")
     assert {name: (r["state"], r["exit_code"]) for name, r in history(shell).items()} == {
@@ -127,12 +144,14 @@ def test_each_failure_has_its_cause(slurm, shell):
     assert "Slurm refused it: Batch job submission failed: Required partition not available" in said
 
 
+@pytest.mark.usefixtures("run")
 def test_names_commands_and_paths_arrive_as_typed(slurm, shell, monkeypatch):
     odd = "a \"b\" 'c' $(touch made) `touch made` %j \\ |\n#SBATCH --hold\né"
     words = [odd, "", ":", "--help"]
     (folder := shell.folder / odd).mkdir()
-    script = 'printf "%s\\0" "$@" "$ODD" "$MOORAGE_NAME" "$PWD" "${LC_ALL-}"'
-    job = {"command": ["sh", "-c", script, "sh", *words], "env": {"ODD": odd}, "workdir": odd}
+    script = 'printf "%s\\0" "$@" "$ODD" "$MOORAGE_NAME" "$PWD" "${LC_ALL-}" "$ENVIRONMENT"'
+    env = {"ODD": odd, "ENVIRONMENT": odd}
+    job = {"command": ["sh", "-c", script, "sh", *words], "env": env, "workdir": odd}
     jobs = [job | {"name": "alone"}, job | {"name": "gang", "count": 2}]
     shell.write("work.json", json.dumps({"jobs": jobs}))
     monkeypatch.delenv("LC_ALL", raising=False)
@@ -142,12 +161,12 @@ def test_names_commands_and_paths_arrive_as_typed(slurm, shell, monkeypatch):
     assert moorage.run(replace(workload, jobs=renamed), on="slurm", logs=folder).ok
     logs = sorted(folder.glob("*.log"))
     for log, name in zip(logs, ["alone", "gang", "gang"], strict=True):
-        assert log.read_text().split("\0") == [*words, odd, name + odd, str(folder), "", ""]
+        assert log.read_text().split("\0") == [*words, odd, name + odd, str(folder), "", odd, ""]
     assert f"<alone{odd}>" in slurm.run("squeue", "--states=all", "--format=<%j>")
     assert not list(shell.folder.rglob("made"))
 
 
-def test_the_plan_and_the_flags_reach_slurm(slurm, shell):
+def test_the_plan_and_the_flags_reach_slurm(slurm, shell, run):
     shell.write(
         "work.yaml",
         """
@@ -163,8 +182,8 @@ def test_the_plan_and_the_flags_reach_slurm(slurm, shell):
     for new in ("qos quick", "account physics", "user root account=physics qos=normal,quick"):
         slurm.run("sacctmgr", "--immediate", "add", *new.split())
     flags = ("--partition", "short", "--account", "physics", "--qos", "quick")
-    shell.moorage(*RUN, *flags, "--planner", "heft")
-    assert recalled(slurm, shell, "%j %P %a %q %y") == [
+    run(*flags, "--planner", "heft")
+    assert remembered(slurm, shell, "%j %P %a %q %y") == [
         "flow/head short physics quick 0",
         "flow/brief short physics quick 2",
         "minor batch physics quick 1000",
@@ -197,25 +216,28 @@ def test_ctrl_c_cancels_the_runs_jobs_and_no_others(slurm, shell):
     assert (calls.count("sbatch"), calls.count("scancel")) == (2, 1)
 
 
-def test_a_service_keeps_off_nodes_that_are_busy_or_drained(slurm, shell):
+def test_a_service_keeps_off_nodes_that_are_busy_drained_or_reserved(slurm, shell, run):
     slurm.submit("--nodelist=n1")
     eventually(lambda: slurm.queue("%T") == ["RUNNING"], "a busy node")
     shell.write(
         "work.yaml",
         """
-        services: [{name: db, containers: [{name: c, count: 2, cpu: 4, command: sleep 600}]}]
-        jobs: [{name: use, after: db, command: "true"}]
+        services: [{name: db, containers: [{name: c, cpu: 4, command: sleep 600}]}]
+        jobs: [{name: use, after: db, cpu: 3, command: "true"}]
         """,
     )
+    theirs = ("reservation=theirs", "nodes=n3", "users=nobody", "start=now", "duration=60")
+    slurm.run("scontrol", "create", *theirs)
     slurm.run("scontrol", "update", "node=n2", "state=drain", "reason=test")
     try:
-        assert sorted(shell.json(*RUN)["placement"]["db"]["c"]) == ["n3", "n4"]
+        assert json.loads(run("--json").out)["placement"]["db"]["c"] == ["n4"]
     finally:
+        slurm.run("scontrol", "delete", "reservation=theirs")
         slurm.run("scontrol", "update", "node=n2", "state=resume")
 
 
-def test_a_service_starts_whole(slurm, shell):
-    blocker = slurm.submit("--nodelist=n1")
+def test_a_service_starts_whole(slurm, shell, run):
+    blocker = slurm.submit("--nodelist=n1", "--cpus-per-task=2")
     eventually(lambda: slurm.queue("%T") == ["RUNNING"], "a busy node")
     shell.write(
         "work.yaml",
@@ -223,20 +245,43 @@ def test_a_service_starts_whole(slurm, shell):
         services:
           - name: db
             containers:
-              - {name: c, count: 4, cpu: 4,
-                 command: "squeue -h -t PD >pending$MOORAGE_INDEX; echo up >up; exec sleep 600"}
+              - {name: c, count: 4, cpu: 3, ready: "test -e up$MOORAGE_INDEX",
+                 command: "touch up$MOORAGE_INDEX; exec sleep 600"}
+        jobs: [{name: use, after: db, command: "true"}]
         """,
     )
-    with running(shell) as process:
-        eventually(lambda: slurm.queue("%T").count("RUNNING") == 4, "three seats")
-        polls = slurm.calls().count("squeue")
-        eventually(lambda: slurm.calls().count("squeue") > polls + 1, "two more polls")
-        assert not list(shell.folder.glob("pending*"))
-        slurm.run("scancel", blocker)
-        shell.wait_for("up")
-        process.send_signal(signal.SIGINT)
-        finish(process, 130)
-    assert {file.read_text() for file in shell.folder.glob("pending*")} == {""}
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(run)
+        try:
+            eventually(lambda: slurm.queue("%T").count("RUNNING") == 4, "three seats")
+            polls = slurm.calls().count("squeue")
+            eventually(lambda: slurm.calls().count("squeue") > polls + 1, "two more polls")
+            assert not list(shell.folder.glob("up*"))
+        finally:
+            slurm.run("scancel", blocker)
+    done.result()
+    assert len(list(shell.folder.glob("up*"))) == 4
+
+
+def test_a_job_is_taken_back_if_a_later_service_takes_its_room(slurm, shell, run):
+    slurm.submit("--nodelist=n1")
+    eventually(lambda: slurm.queue("%T") == ["RUNNING"], "a busy node")
+    shell.write(
+        "work.yaml",
+        """
+        services: [{name: db, after: first, containers: [{name: c, cpu: 2, command: sleep 600}]}]
+        jobs:
+          - {name: first, priority: 1, command: "true"}
+          - {name: wide, array: 1-2, count: 4, cpu: 4, command: "true"}
+          - {name: single, count: 4, cpu: 4, command: "true"}
+          - {name: use, after: db, command: "true"}
+        """,
+    )
+    run(status=1)
+    skipped = {name for name, row in history(shell).items() if row["state"] != "succeeded"}
+    assert skipped == {"wide[1]", "wide[2]", "single"}
+    assert {history(shell)[name]["state"] for name in skipped} == {"skipped"}
+    assert {"wide CANCELLED", "single CANCELLED"} <= set(remembered(slurm, shell, "%j %T"))
 
 
 def test_a_run_rides_out_a_restart_of_the_controller(slurm, shell):
@@ -259,11 +304,11 @@ def test_a_run_rides_out_a_restart_of_the_controller(slurm, shell):
             finish(process)
     finally:
         slurm.configure()
-    assert recalled(slurm, shell, "%j %T") == ["long COMPLETED", "next COMPLETED"]
+    assert remembered(slurm, shell, "%j %T") == ["long COMPLETED", "next COMPLETED"]
 
 
 @pytest.mark.parametrize("taken", [True, False])
-def test_a_job_runs_once_though_the_answer_of_sbatch_is_lost(slurm, shell, monkeypatch, taken):
+def test_a_job_runs_once_though_sbatch_gives_no_answer(slurm, shell, run, monkeypatch, taken):
     real = f'{slurm.folder}/bin/sbatch "$@"'
     (fake := shell.folder / "bin").mkdir()
     (fake / "sbatch").write_text(
@@ -273,23 +318,23 @@ def test_a_job_runs_once_though_the_answer_of_sbatch_is_lost(slurm, shell, monke
     (fake / "sbatch").chmod(0o755)
     monkeypatch.setenv("PATH", str(fake), prepend=":")
     shell.write("work.yaml", "jobs: [{name: once, command: echo ran >>ran}]")
-    shell.moorage(*RUN)
-    assert (shell.read("ran"), recalled(slurm, shell, "%j")) == ("ran\n", ["once"])
+    run()
+    assert (shell.read("ran"), remembered(slurm, shell, "%j")) == ("ran\n", ["once"])
 
 
-def test_an_array_goes_in_portions_under_a_limit_on_submissions(slurm, shell):
+def test_an_array_goes_in_portions_under_a_limit_on_submissions(slurm, shell, run):
     shell.write("work.yaml", "jobs: [{name: a, array: 1-5, command: echo $MOORAGE_INDEX >>ran}]")
     slurm.run("sacctmgr", "--immediate", "add", "qos", "two", "MaxSubmitJobsPerUser=2")
     slurm.run("sacctmgr", "--immediate", "modify", "user", "root", "set", "qos+=two")
     try:
         with slurm.controller_down():
             slurm.configure(AccountingStorageEnforce="limits")
-        shell.moorage(*RUN, "--qos", "two")
+        run("--qos", "two")
     finally:
         with slurm.controller_down():
             slurm.configure()
     assert sorted(shell.read("ran").split()) == list("12345")
-    assert len(set(recalled(slurm, shell, "%F"))) >= 3
+    assert len(set(remembered(slurm, shell, "%F"))) >= 3
 
 
 def test_accounting_tells_the_same_ends_as_the_queue(slurm):
@@ -304,7 +349,7 @@ def test_accounting_tells_the_same_ends_as_the_queue(slurm):
     eventually(lambda: ends(polling.in_accounting(ids)) == told, "the same from sacct")
 
 
-def test_resume_finds_the_jobs_of_a_run_that_was_killed(slurm, shell):
+def test_resume_finds_the_jobs_of_a_run_that_was_killed(slurm, shell, run):
     def write(change):
         shell.write(
             "work.yaml",
@@ -322,13 +367,13 @@ def test_resume_finds_the_jobs_of_a_run_that_was_killed(slurm, shell):
     with running(shell):
         for name in names:
             shell.wait_for(f"{name}.began")
-        assert "is still going" in shell.moorage(*RUN, "--resume", status=2).stderr
+        assert "is still going" in run("--resume", status=2).err
     shell.write("early", "")
     eventually(lambda: "unseen" not in slurm.queue("%j"), "an end that nobody sees")
     write("true")
-    shell.moorage(*RUN, "--resume")
+    run("--resume")
     assert [len(shell.read(f"{name}.began").split()) for name in names] == [1, 1, 1, 2]
-    assert "changed CANCELLED" in recalled(slurm, shell, "%j %T")
+    assert "changed CANCELLED" in remembered(slurm, shell, "%j %T")
 
 
 @pytest.mark.parametrize(
@@ -347,6 +392,11 @@ def test_what_slurm_cannot_do_is_refused_beforehand(shell, job, nodes, partition
     file = shell.folder / shell.write("work.yaml", f'jobs: [{{name: a, command: "true", {job}}}]')
     with pytest.raises(moorage.InputError, match=message):
         moorage.run(moorage.load(file, nodes=nodes, on="slurm"), on="slurm", partition=partition)
+
+
+def test_a_ring_is_refused(shell, run):
+    shell.write("work.yaml", 'rings: [{name: heat, work: 1s, command: "true"}]')
+    assert 'work.yaml:1: ring "heat" cannot run on slurm' in run(status=2).err
 
 
 def test_slurms_flags_are_refused_elsewhere(tmp_path):

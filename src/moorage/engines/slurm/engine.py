@@ -23,7 +23,7 @@ from moorage.model.attempt import Attempt, State
 from moorage.model.resumption import Fingerprint
 from moorage.model.wording import some
 from moorage.scheduler.actions import Send
-from moorage.scheduler.events import Delayed, Delivered, Ended, Event
+from moorage.scheduler.events import Delayed, Delivered, Ended, Event, Refused
 
 _TICK = 0.25
 _QUICKEST, _SLOWEST = 1.0, 15.0
@@ -94,7 +94,11 @@ class SlurmEngine:
 
     def stop(self, attempt: int) -> None:
         if job := self._jobs.get(attempt):
-            job.verdict = job.verdict or (State.CANCELLED, "was cancelled")
+            job.condemn(State.CANCELLED, "was cancelled")
+
+    def recall(self, attempt: int) -> None:
+        if (job := self._jobs.get(attempt)) and not (job.started or job.verdict):
+            job.recalled = True
 
     def send(self, transfer: Send) -> None:
         """The nodes share their files."""
@@ -127,8 +131,8 @@ class SlurmEngine:
             return
         for job in list(self._jobs.values()):
             self._tell(job.check(self.now()))
-            if job.verdict and self._submitter.withdraw(job):
-                self._tell([job.ended(*job.verdict)])
+            if (job.verdict or job.recalled) and self._submitter.withdraw(job):
+                self._tell([job.withdrawn()])
         if self._jobs and self.now() >= self._silent_until:
             try:
                 self._poll_if_due()
@@ -151,22 +155,24 @@ class SlurmEngine:
             self._tell(self._submitter.submit_next(now))
 
     def _cancel(self) -> None:
-        if due := [j for j in self._jobs.values() if j.verdict and j.id and not j.cancelled]:
-            # An array that goes whole goes at once, or its waiting part would start meanwhile.
-            staying = {j.id.partition("_")[0] for j in self._jobs.values() if not j.verdict}
-            staying |= {entry.job for entry in self._adoptable.values()}
-            wholes = ((job.id, job.id.partition("_")[0]) for job in due)
-            polling.cancel({part if whole in staying else whole for part, whole in wholes})
-            self._last_news = self.now()
-            for job in due:
-                job.cancelled = True
+        jobs = self._jobs.values()
+        if not (due := [j for j in jobs if (j.verdict or j.recalled) and j.id and not j.cancelled]):
+            return
+        # An array that goes whole goes at once, or its waiting part would start meanwhile.
+        staying = {job.array for job in jobs if not job.verdict}
+        staying |= {entry.job for entry in self._adoptable.values()}
+        polling.cancel({j.id if j.array in staying else j.array for j in due if j.verdict})
+        polling.cancel({job.array for job in due if job.recalled}, if_waiting=True)
+        self._last_news = self.now()
+        for job in due:
+            job.cancelled = True
 
     def _poll_if_due(self) -> None:
         if self._submitter.unsure or self.now() >= self._last_poll + self._pause():
             rows = polling.in_queue()
             self._submitter.settle(rows)
             taken = [job for job in self._jobs.values() if job.id]
-            if gone := [job.id for job in taken if job.id not in rows and not job.cancelled]:
+            if gone := [job.id for job in taken if job.id not in rows and not job.is_done_for]:
                 rows = polling.in_accounting(gone) | rows
             self._last_poll = self.now()
             self._hear(taken, rows)
@@ -203,14 +209,14 @@ class SlurmEngine:
             self._events.append(event)
             if not isinstance(event, Delayed):
                 self._last_news = self.now()
-            if isinstance(event, Ended):
+            if isinstance(event, Ended | Refused):
                 del self._jobs[event.attempt]
                 self._submitter.paused_until = 0.0
 
     def _abandon(self) -> None:
         """Ask once that all be cancelled, and do not wait for it."""
         jobs, unsure = list(self._jobs.values()), self._submitter.unsure
-        ids = [job.id for job in jobs if job.id and not job.cancelled]
+        ids = [job.id for job in jobs if job.id and not job.is_done_for]
         ids += [part_id(entry.job, entry.index) for entry in self._adoptable.values()]
         self._adoptable, self._submitter.unsure = {}, None
         try:

@@ -10,7 +10,7 @@ from moorage.engines.local.keeper.spawn import describe
 from moorage.engines.slurm.polling import Row
 from moorage.model.attempt import Attempt, Kind, State
 from moorage.model.wording import duration
-from moorage.scheduler.events import Delayed, Ended, Event, Ready, Started
+from moorage.scheduler.events import Delayed, Ended, Event, Ready, Refused, Started
 
 FORGOTTEN_AFTER = 30.0
 """Seconds that a job may be in neither the queue nor accounting, which can lag."""
@@ -53,7 +53,10 @@ class Job:
     """Empty until Slurm has taken it."""
     verdict: tuple[State, str] | None = None
     """How it counts, once it is to be cancelled."""
+    recalled: bool = False
+    """It is to be cancelled only if it still waits, and then counts as no try."""
     cancelled: bool = False
+    """Whether scancel has been told."""
     started: bool = False
     deadline: float = inf
     """When it is past a time limit that Slurm had to round up."""
@@ -72,6 +75,15 @@ class Job:
         return attempt.name if self.is_replica else attempt.name.removesuffix(f"[{attempt.index}]")
 
     @property
+    def array(self) -> str:
+        """The id that it shares with the rest of its array."""
+        return self.id.partition("_")[0]
+
+    @property
+    def is_done_for(self) -> bool:
+        return self.cancelled and not self.recalled
+
+    @property
     def is_probed(self) -> bool:
         process = self.attempt.process
         return bool(self.started and not self.ready and process and process.ready)
@@ -84,7 +96,9 @@ class Job:
         on_nodes = state is not State.WAITING and row.word != "COMPLETING" and row.nodes
         if on_nodes and may_run and not self.started:
             yield self._begin(row, now)
-        if state.final:
+        if state is State.CANCELLED and self.recalled:
+            yield self.withdrawn()
+        elif state.final:
             yield self._end(row)
         elif state is State.WAITING:
             yield from self.wait(f"waits in Slurm as job {self.id} ({row.reason})")
@@ -96,20 +110,31 @@ class Job:
             self.delay = reason
             yield Delayed(self.attempt.id, self.attempt.name, reason.removesuffix(" (None)"))
 
-    def miss(self, now: float) -> Iterator[Ended]:
+    def miss(self, now: float) -> Iterator[Event]:
         """Slurm keeps no record of an array's index that is cancelled while it waits."""
         self.missing_since = min(self.missing_since, now)
-        if self.cancelled or now - self.missing_since >= FORGOTTEN_AFTER:
+        if self.cancelled:
+            yield self.withdrawn()
+        elif now - self.missing_since >= FORGOTTEN_AFTER:
             yield self.ended(*self.verdict or (State.LOST, f"Slurm has no record of job {self.id}"))
+
+    def condemn(self, state: State, reason: str) -> None:
+        """It is to be cancelled, whether or not it runs. The first verdict holds."""
+        if not self.verdict:
+            self.verdict, self.recalled, self.cancelled = (state, reason), False, False
+
+    def withdrawn(self) -> Ended | Refused:
+        """Slurm no longer has it, as was asked."""
+        return self.ended(*self.verdict) if self.verdict else Refused(self.attempt.id)
 
     def check(self, now: float) -> Iterator[Ready]:
         """What needs no word from Slurm."""
         if self.is_probed and self.files.note("ready") is not None:
             self.ready = True
             yield Ready(self.attempt.id)
-        elif now >= self.deadline and not self.verdict:
+        elif now >= self.deadline:
             limit = duration(self.attempt.time_limit or 0.0)
-            self.verdict = (State.TIMED_OUT, f"reached its time limit of {limit}")
+            self.condemn(State.TIMED_OUT, f"reached its time limit of {limit}")
 
     def ended(
         self, state: State, reason: str, code: int | None = None, at: float | None = None
@@ -121,6 +146,8 @@ class Job:
 
     def _begin(self, row: Row, now: float) -> Started:
         self.started = True
+        if self.recalled:  # too late
+            self.recalled = self.cancelled = False
         limit = self.attempt.time_limit
         if limit and limit % 60:
             self.deadline = now + limit

@@ -19,7 +19,8 @@ moorage_become_command() {
 }
 
 moorage_enter() {
-  export MOORAGE_NODE=$SLURMD_NODENAME
+  moorage_take MOORAGE_SET
+  export MOORAGE_NODE=$SLURMD_NODENAME "${moorage_words[@]}"
   cd -- "$MOORAGE_JOB_FOLDER" 2>/dev/null && return
   printf 'moorage: cannot enter %s on %s\n' "$MOORAGE_JOB_FOLDER" "$MOORAGE_NODE"
   exit 126

@@ -8,13 +8,15 @@ from moorage.formats.slurm.config import values
 from moorage.model.resources import MIB, MILLI, Resources
 
 _FIELDS = ("NodeList", "StateLong", "CPUsState", "AllocMem", "GresUsed")
-_CLOSED = re.compile(r"down|drain|fail|maint|inval|unknown|.*\*")
-"""A star marks a node that does not respond."""
+_CLOSED = re.compile(r"down|drain|fail|future|inval|maint|reboot|unknown|.*[*$@^]")
+"""The signs mark a node that does not respond, is kept for maintenance, or is to reboot."""
 
 
 class NodeUse(NamedTuple):
     used: Resources
     closed: bool
+    reserved: bool = False
+    """Idle, in a reservation."""
 
 
 def node_use() -> dict[str, NodeUse]:
@@ -27,5 +29,5 @@ def node_use() -> dict[str, NodeUse]:
         used = Resources(
             int(cpus.partition("/")[0]) * MILLI, int(memory) * MIB, tuple(others.items())
         )
-        found[name] = NodeUse(used, bool(_CLOSED.match(state)))
+        found[name] = NodeUse(used, bool(_CLOSED.match(state)), state.startswith("reserved"))
     return found

@@ -68,10 +68,10 @@ def in_accounting(ids: Collection[str]) -> dict[str, Row]:
     return rows
 
 
-def cancel(ids: Collection[str]) -> None:
+def cancel(ids: Collection[str], *, if_waiting: bool = False) -> None:
     for some in _portions(ids):
         try:
-            call("scancel", *some)
+            call("scancel", *(["--state=PENDING"] if if_waiting else []), *some)
         except NoAnswerError:
             raise
         except SlurmError as error:

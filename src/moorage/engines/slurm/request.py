@@ -15,6 +15,8 @@ from moorage.model.resources import GPU, MIB, MILLI
 _SCRIPT = Path(__file__).with_name("job.sh")
 # If moorage itself runs in a job, these describe that one, and would mislead srun.
 _OF_ANOTHER_JOB = ("SLURM_", "SLURMD_", "SRUN_", "SBATCH_")
+_OF_SLURM = ("DISPLAY", "ENVIRONMENT", "HOSTNAME")
+"""sbatch drops these from a file of variables, so the script sets those that the work has."""
 _OF_THE_SITE = ("SLURM_CONF", "SLURM_CONF_SERVER")
 
 
@@ -80,6 +82,8 @@ class Request:
             for name, value in inheritable(os.environ).items()
             if name in _OF_THE_SITE or not name.startswith(_OF_ANOTHER_JOB)
         }
+        own = inheritable(dict(process.env))
+        dropped = (f"{name}={own[name]}" for name in _OF_SLURM if name in own)
         ours = {
             "NAME": job.name,
             "LOGS": job.files.logs.parent,
@@ -91,9 +95,9 @@ class Request:
             **({"COUNT": attempt.count} if attempt.count > 1 else {}),
             **{f"WORD_{place}": word for place, word in enumerate(process.command)},
             **{f"READY_{place}": word for place, word in enumerate(process.ready or ())},
+            **{f"SET_{place}": setting for place, setting in enumerate(dropped)},
             **{f"PART_{index or 0}": _part(each) for index, each in self.parts.items()},
         }
-        own = inheritable(dict(process.env))
         own |= variables_of(replace(attempt, index=None), ())
         return inherited | own | {f"MOORAGE_{name}": str(value) for name, value in ours.items()}
 
