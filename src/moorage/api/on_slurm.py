@@ -13,12 +13,12 @@ from moorage.api.slurm_order import nice_values
 from moorage.api.slurm_seats import with_services_confined
 from moorage.api.venues import Occasion
 from moorage.engines.local.accounts import own_name
-from moorage.engines.slurm.cluster import LiveCluster, read_cluster
 from moorage.engines.slurm.commands import require
-from moorage.engines.slurm.engine import Run, SlurmEngine
-from moorage.engines.slurm.leftovers import take_over
-from moorage.engines.slurm.request import Terms
-from moorage.engines.slurm.roster import read_rosters
+from moorage.engines.slurm.run.cluster import LiveCluster, read_cluster
+from moorage.engines.slurm.run.engine import Run, SlurmEngine
+from moorage.engines.slurm.run.leftovers import take_over
+from moorage.engines.slurm.run.request import Terms
+from moorage.engines.slurm.run.roster import read_rosters
 from moorage.model.cluster import Cluster, Partition
 from moorage.model.errors import Complaint
 from moorage.model.policy import Policy

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from moorage.model.errors import InputError
 
 if TYPE_CHECKING:
-    from moorage.engines.slurm_site.survey import Survey
+    from moorage.engines.slurm.site.survey import Survey
     from moorage.model.advice import Advice
 
 _ROUTES = {"history.csv": "/v1/history", "setup.yaml": "/v1/setup"}

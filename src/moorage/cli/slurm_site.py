@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 from moorage.cli import io
 from moorage.cli.status import tell
 from moorage.engines.slurm.commands import NoAccountingError, SlurmError, require
-from moorage.engines.slurm_site.proposal import checked_diff
-from moorage.engines.slurm_site.survey import Survey
+from moorage.engines.slurm.site.proposal import checked_diff
+from moorage.engines.slurm.site.survey import Survey
 from moorage.formats.complaints import quoted
 from moorage.formats.loading import load
 from moorage.model.advice import Advice

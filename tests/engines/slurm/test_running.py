@@ -12,7 +12,7 @@ import moorage
 from command import Shell
 from control_plane import eventually
 from moorage.cli.app import main
-from moorage.engines.slurm import engine, polling
+from moorage.engines.slurm.run import engine, polling
 
 RUN = ("run", "work.yaml", "--on", "slurm", "--logs", "logs", "--history", "history.csv")
 UNTIL_GO = "echo $SLURM_JOB_ID >>$MOORAGE_NAME.began; until [ -e go ]; do sleep 0.1; done"

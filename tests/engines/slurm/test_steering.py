@@ -12,8 +12,8 @@ import pytest
 from command import Shell
 from moorage.cli.slurm_site import to_serve
 from moorage.engines.slurm.commands import NoRightError, SlurmError
-from moorage.engines.slurm_site import factors
-from moorage.engines.slurm_site.survey import Survey
+from moorage.engines.slurm.site import factors
+from moorage.engines.slurm.site.survey import Survey
 from moorage.model.queueing import WEEK
 from moorage.server.slurm.helm import Helm
 from moorage.server.slurm.past import Past

@@ -10,7 +10,7 @@ import logs
 import moorage
 from command import Shell
 from moorage.engines.slurm.commands import SlurmError
-from moorage.engines.slurm_site.proposal import checked_diff
+from moorage.engines.slurm.site.proposal import checked_diff
 from moorage.formats.slurm.accounting.fields import COLUMNS
 from servers import eventually
 

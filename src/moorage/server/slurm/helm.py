@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 
-from moorage.engines.slurm_site import factors
-from moorage.engines.slurm_site.factors import Priority
-from moorage.engines.slurm_site.jobs import SlurmJob, in_queue
+from moorage.engines.slurm.site import factors
+from moorage.engines.slurm.site.factors import Priority
+from moorage.engines.slurm.site.jobs import SlurmJob, in_queue
 from moorage.server.slurm import levels
 from moorage.server.slurm.line import Lineup
 from moorage.server.store import Store

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from moorage.batch.queue import JobQueue
-from moorage.engines.slurm_site.jobs import SlurmJob
+from moorage.engines.slurm.site.jobs import SlurmJob
 from moorage.model.attempt import Attempt, Kind, State
 from moorage.model.cluster import Cluster
 from moorage.model.policy import Policy

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from moorage.api.recording import history_of
 from moorage.engines.slurm.nodes import NodeUse
-from moorage.engines.slurm_site.jobs import SlurmJob
+from moorage.engines.slurm.site.jobs import SlurmJob
 from moorage.model.attempt import Record, State
 from moorage.model.cluster import Cluster
 from moorage.model.errors import MoorageError

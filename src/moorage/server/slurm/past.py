@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterable
 from itertools import islice
 
-from moorage.engines.slurm_site.jobs import SlurmJob, ended_between
+from moorage.engines.slurm.site.jobs import SlurmJob, ended_between
 from moorage.model.queueing import DAY, HOUR
 
 Run = tuple[int, float | None]

@@ -9,7 +9,7 @@ from functools import partial
 
 from aiohttp import web
 
-from moorage.engines.slurm_site.jobs import SlurmJob
+from moorage.engines.slurm.site.jobs import SlurmJob
 from moorage.formats.complaints import quoted
 from moorage.formats.history_csv import write_history
 from moorage.formats.workload.cluster_writing import cluster_keys

@@ -11,7 +11,7 @@ from aiohttp import web as http
 
 from moorage.api import inputs
 from moorage.engines.slurm.commands import SlurmError, require
-from moorage.engines.slurm_site.survey import Survey
+from moorage.engines.slurm.site.survey import Survey
 from moorage.model.errors import InputError
 from moorage.model.queueing import DAY, MINUTE, WEEK
 from moorage.model.wording import plural

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from moorage.engines.slurm_site.jobs import SlurmJob
+from moorage.engines.slurm.site.jobs import SlurmJob
 from moorage.model.attempt import State
 from moorage.model.wording import duration, number, plural, some
 from moorage.report.text import clipped, plain

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from moorage.engines.slurm.commands import SlurmError
 from moorage.engines.slurm.nodes import NodeUse, node_use
-from moorage.engines.slurm_site.jobs import SlurmJob, in_queue
+from moorage.engines.slurm.site.jobs import SlurmJob, in_queue
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster
 from moorage.model.policy import Policy

@@ -10,7 +10,7 @@ from typing import Self
 
 from moorage.engines.local.accounts import own_name
 from moorage.engines.slurm.commands import NoAccountingError, NoRightError, SlurmError, call
-from moorage.engines.slurm_site.jobs import ACCOUNTING_PATIENCE, new_mark
+from moorage.engines.slurm.site.jobs import ACCOUNTING_PATIENCE, new_mark
 from moorage.formats.slurm.accounting.fields import COLUMNS
 from moorage.formats.slurm.config.printouts import read_scontrol
 from moorage.formats.slurm.config.records import Record

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import replace
 
-from moorage.engines.slurm import polling
-from moorage.engines.slurm.polling import Row
-from moorage.engines.slurm.roster import Entry
+from moorage.engines.slurm.run import polling
+from moorage.engines.slurm.run.polling import Row
+from moorage.engines.slurm.run.roster import Entry
 from moorage.model.attempt import State
 from moorage.model.resumption import Fingerprint
 from moorage.model.wording import some

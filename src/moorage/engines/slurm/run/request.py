@@ -8,7 +8,7 @@ from pathlib import Path
 
 from moorage.engines.local.orders import inheritable, variables_of
 from moorage.engines.slurm.commands import SlurmError, call
-from moorage.engines.slurm.job import Job
+from moorage.engines.slurm.run.job import Job
 from moorage.model.attempt import Attempt
 from moorage.model.resources import GPU, MIB, MILLI
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from itertools import count, islice, takewhile
 from pathlib import Path
 
-from moorage.engines.slurm import polling
 from moorage.engines.slurm.commands import NoAnswerError, SlurmError
-from moorage.engines.slurm.job import Files, Job
-from moorage.engines.slurm.leftovers import jobs_by_token, part_id
-from moorage.engines.slurm.polling import Row
-from moorage.engines.slurm.request import Request, Terms
-from moorage.engines.slurm.roster import Entry, Roster
+from moorage.engines.slurm.run import polling
+from moorage.engines.slurm.run.job import Files, Job
+from moorage.engines.slurm.run.leftovers import jobs_by_token, part_id
+from moorage.engines.slurm.run.polling import Row
+from moorage.engines.slurm.run.request import Request, Terms
+from moorage.engines.slurm.run.roster import Entry, Roster
 from moorage.model.attempt import State
 from moorage.model.resumption import Fingerprint
 from moorage.scheduler.events import Event

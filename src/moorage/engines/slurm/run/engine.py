@@ -11,14 +11,14 @@ from typing import Self
 from moorage.engines.local.clock import Clock
 from moorage.engines.local.folder import LogFolder
 from moorage.engines.local.tenants import file_name
-from moorage.engines.slurm import polling
 from moorage.engines.slurm.commands import SlurmError
-from moorage.engines.slurm.job import Files, Job
-from moorage.engines.slurm.leftovers import jobs_by_token, part_id
-from moorage.engines.slurm.polling import Row
-from moorage.engines.slurm.request import Terms, gate_of
-from moorage.engines.slurm.roster import Entry, Roster, notes_folder
-from moorage.engines.slurm.submitter import Submitter
+from moorage.engines.slurm.run import polling
+from moorage.engines.slurm.run.job import Files, Job
+from moorage.engines.slurm.run.leftovers import jobs_by_token, part_id
+from moorage.engines.slurm.run.polling import Row
+from moorage.engines.slurm.run.request import Terms, gate_of
+from moorage.engines.slurm.run.roster import Entry, Roster, notes_folder
+from moorage.engines.slurm.run.submitter import Submitter
 from moorage.model.attempt import Attempt, State
 from moorage.model.resumption import Fingerprint
 from moorage.model.wording import some

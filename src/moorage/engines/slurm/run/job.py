@@ -7,7 +7,7 @@ from math import inf
 from pathlib import Path
 
 from moorage.engines.local.keeper.spawn import describe
-from moorage.engines.slurm.polling import Row
+from moorage.engines.slurm.run.polling import Row
 from moorage.model.attempt import Attempt, Kind, State
 from moorage.model.wording import duration
 from moorage.scheduler.events import Delayed, Ended, Event, Ready, Refused, Started

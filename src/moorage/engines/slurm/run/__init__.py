@@ -1,0 +1,1 @@
+"""Runs work as an ordinary user's jobs. Start at `engine.py`."""
