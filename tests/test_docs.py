@@ -4,9 +4,14 @@ import re
 import shlex
 from pathlib import Path
 
+import jsonschema
 import pytest
+import yaml
 
 from command import Shell
+from moorage.cli.app import application
+from moorage.cli.options import disguised
+from moorage.formats.workload.json_schema import json_schema
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -20,7 +25,7 @@ def test_the_readmes_commands_work_on_its_workload(tmp_path):
     shell = Shell(tmp_path)
     shell.write("work.yaml", blocks("README.md", "yaml")[0])
     lines = [
-        line for line in blocks("README.md", "sh")[1].splitlines() if line.startswith("moorage")
+        line for line in blocks("README.md", "sh")[-1].splitlines() if line.startswith("moorage")
     ]
     for line in lines:
         shell.moorage(*shlex.split(line, comments=True)[1:])
@@ -31,6 +36,32 @@ def test_the_python_example_runs(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     exec(blocks("docs/commands.md", "python")[0], {})
     assert "proxy" in capsys.readouterr().out
+
+
+def test_every_command_line_is_one_that_moorage_takes():
+    app = application()
+    examples = "".join(block for page in PAGES for block in blocks(page, "(?:sh|console)"))
+    lines = re.findall(r"^(?:\$ )?moorage ([^|>&\n]*)", examples.replace("\\\n", ""), re.MULTILINE)
+    assert len(lines) > 50
+    for line in lines:
+        app.parse_args(disguised(shlex.split(line, comments=True)))
+
+
+def test_every_workload_has_only_keys_that_exist():
+    schema = json_schema()
+    examples = [yaml.safe_load(block) for page in PAGES for block in blocks(page, "yaml")]
+    workloads = [
+        each for each in examples if any(key in list(schema["properties"]) for key in each)
+    ]
+    assert len(workloads) > 10
+    for workload in workloads:
+        jsonschema.Draft202012Validator(schema).validate(workload)
+
+
+def test_the_readme_leads_to_every_page():
+    assert [
+        page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
