@@ -14,8 +14,8 @@ from moorage.engines.local.tenants import file_name
 from moorage.engines.slurm.commands import SlurmError
 from moorage.engines.slurm.run import polling
 from moorage.engines.slurm.run.job import Files, Job
-from moorage.engines.slurm.run.leftovers import jobs_by_token, part_id
-from moorage.engines.slurm.run.polling import Row
+from moorage.engines.slurm.run.leftovers import jobs_by_token
+from moorage.engines.slurm.run.polling import Row, part_id
 from moorage.engines.slurm.run.request import Terms, gate_of
 from moorage.engines.slurm.run.roster import Entry, Roster, notes_folder
 from moorage.engines.slurm.run.submitter import Submitter

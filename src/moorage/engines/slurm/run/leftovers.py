@@ -5,15 +5,11 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import replace
 
 from moorage.engines.slurm.run import polling
-from moorage.engines.slurm.run.polling import Row
+from moorage.engines.slurm.run.polling import Row, part_id
 from moorage.engines.slurm.run.roster import Entry
 from moorage.model.attempt import State
 from moorage.model.resumption import Fingerprint
 from moorage.model.wording import some
-
-
-def part_id(job: str, index: int | None) -> str:
-    return job if index is None else f"{job}_{index}"
 
 
 def jobs_by_token(rows: Mapping[str, Row]) -> dict[str, str]:

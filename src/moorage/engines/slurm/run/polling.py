@@ -4,17 +4,20 @@ import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, starmap
 
+from moorage.engines.slurm import listing
 from moorage.engines.slurm.commands import NoAnswerError, SlurmError, call
 from moorage.formats.ranges import HostList
 from moorage.formats.slurm.accounting.cells import STATES
 from moorage.formats.slurm.accounting.holdings import NO_NODES
 from moorage.model.attempt import State
 
-_OF_SQUEUE = "ArrayTaskID State exit_code SubmitTime StartTime EndTime NodeList Reason Comment"
-_OF_SACCT = "JobID,State,ExitCode,Submit,Start,End,NodeList"
-_JOB = re.compile(r"[0-9]+(_[0-9]+)?")
+_OF_SQUEUE = (
+    *("ArrayJobID", "ArrayTaskID", "State", "exit_code", "SubmitTime", "StartTime", "EndTime"),
+    *("NodeList", "Reason", "Comment"),
+)
+_OF_SACCT = ("JobID", "State", "ExitCode", "Submit", "Start", "End", "NodeList")
 _IDS_IN_A_CALL = 2_000
 # Unlike accounting, the queue shows these of a job that will be started again.
 _STATES = STATES | dict.fromkeys(
@@ -47,25 +50,28 @@ class Row:
         return [] if self.node_list in ("", *NO_NODES) else list(HostList.parse([self.node_list]))
 
 
+def part_id(job: str, index: int | None) -> str:
+    return job if index is None else f"{job}_{index}"
+
+
 def in_queue() -> dict[str, Row]:
-    """It has those that ended too, for as long as the controller remembers them (MinJobAge)."""
-    # The id reads 12_3 in an array, and 12_N/A otherwise.
-    fields = ",".join(["ArrayJobID:0_", *(f"{name}:0|" for name in _OF_SQUEUE.split())])
-    options = ("--me", "--all", "--array", "--states=all", "--noheader", f"--Format={fields}")
-    return _rows(call("squeue", *options), len(_OF_SQUEUE.split()))
+    rows = (
+        _row(part_id(job, int(index) if index.isdecimal() else None), *rest)
+        for job, index, *rest in listing.squeue(_OF_SQUEUE, "--me", "--array")
+    )
+    return {row.id: row for row in rows}
 
 
 def in_accounting(ids: Collection[str]) -> dict[str, Row]:
     """Nothing, if there is no database to ask."""
-    options = ("--allocations", "--noheader", "--parsable2", f"--format={_OF_SACCT}")
-    rows: dict[str, Row] = {}
+    rows: list[Row] = []
     try:
         for some in _portions({job.partition("_")[0] for job in ids}):
-            printed = call("sacct", *options, f"--user={os.getuid()}", f"--jobs={','.join(some)}")
-            rows |= _rows(printed, len(_OF_SACCT.split(",")))
+            options = f"--user={os.getuid()}", f"--jobs={','.join(some)}"
+            rows += starmap(_row, listing.sacct(_OF_SACCT, *options))
     except SlurmError:
         return {}
-    return rows
+    return {row.id: row for row in rows}
 
 
 def cancel(ids: Collection[str], *, if_waiting: bool = False) -> None:
@@ -84,18 +90,9 @@ def _portions(ids: Collection[str]) -> list[list[str]]:
     return list(iter(lambda: list(islice(rest, _IDS_IN_A_CALL)), []))
 
 
-def _rows(printed: str, fields: int) -> dict[str, Row]:
-    """The comment of a job that is not ours may hold anything, so it comes last."""
-    rows: dict[str, Row] = {}
-    for line in printed.split("\n"):
-        cells = [cell.strip() for cell in line.split("|")][:fields]
-        cells[0] = cells[0].removesuffix("_N/A")
-        if len(cells) == fields and _JOB.fullmatch(cells[0]):
-            job, state, status, *times = cells[:6]
-            submit, start, end = (float(time) if time.isdecimal() else None for time in times)
-            word = state.partition(" ")[0]
-            rows[job] = Row(job, word, _exit_code(status), submit, start, end, *cells[6:])
-    return rows
+def _row(job: str, state: str, status: str, *rest: str) -> Row:
+    submit, start, end = (float(time) if time.isdecimal() else None for time in rest[:3])
+    return Row(job, state.partition(" ")[0], _exit_code(status), submit, start, end, *rest[3:])
 
 
 def _exit_code(text: str) -> int:

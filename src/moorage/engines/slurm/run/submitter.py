@@ -8,8 +8,8 @@ from pathlib import Path
 from moorage.engines.slurm.commands import NoAnswerError, SlurmError
 from moorage.engines.slurm.run import polling
 from moorage.engines.slurm.run.job import Files, Job
-from moorage.engines.slurm.run.leftovers import jobs_by_token, part_id
-from moorage.engines.slurm.run.polling import Row
+from moorage.engines.slurm.run.leftovers import jobs_by_token
+from moorage.engines.slurm.run.polling import Row, part_id
 from moorage.engines.slurm.run.request import Request, Terms
 from moorage.engines.slurm.run.roster import Entry, Roster
 from moorage.model.attempt import State

@@ -1,24 +1,19 @@
 """Everyone's jobs, as squeue and sacct list them."""
 
 import math
-import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from moorage.engines.slurm.commands import SlurmError, call
-from moorage.formats.complaints import BadValueError, quoted
+from moorage.engines.slurm import listing
+from moorage.formats.complaints import BadValueError
 from moorage.formats.ranges import HostList, array_ranges
 from moorage.formats.slurm.accounting import cells
 from moorage.formats.slurm.accounting.holdings import NO_NODES
 from moorage.model.attempt import Attempt, Kind, Record, State
-from moorage.model.queueing import HOUR
 from moorage.model.resources import CPU, MEMORY, MILLI, Resources
 
-ACCOUNTING_PATIENCE = HOUR
-"""A year of a large cluster takes slurmdbd long."""
-
-# squeue's name for each field, and sacct's. The name, which may hold anything, is last.
+# squeue's name for each field, and sacct's.
 _FIELDS = (
     *(("JobArrayID", "JobID"), ("JobID", "JobIDRaw"), ("UserName", "User")),
     *(("Account", "Account"), ("QOS", "QOS"), ("Partition", "Partition"), ("State", "State")),
@@ -128,41 +123,18 @@ class SlurmJob:
 
 def in_queue() -> list[SlurmJob]:
     """All that the controller knows, which includes what has ended in the last minutes."""
-    mark, names = new_mark(), [*_OF_THE_QUEUE, *(name for name, _ in _FIELDS)]
-    fields = ",".join(f"{name}:0{mark}" for name in names)
-    printed = call("squeue", "--all", "--noheader", "--states=all", f"--Format={fields}")
+    rows = listing.squeue([*_OF_THE_QUEUE, *(name for name, _ in _FIELDS)])
     return [
         _job(rest, queued=True, reason=reason, priority=int(priority), nice=int(nice))
-        for reason, priority, nice, *rest in _rows("squeue", printed, mark, len(names))
+        for reason, priority, nice, *rest in rows
     ]
 
 
 def ended_between(earliest: float, latest: float) -> list[SlurmJob]:
-    """From the accounting database. Both are seconds ago, so that no time zone comes into it."""
-    mark, names = new_mark(), ["ExitCode", *(name for _, name in _FIELDS)]
-    printed = call(
-        *("sacct", "--allusers", "--allocations", "--duplicates", "--noconvert", "--noheader"),
-        *("--parsable", f"--delimiter={mark}", f"--format={','.join(names)}"),
-        *(f"--starttime=now-{math.ceil(earliest)}", f"--endtime=now-{math.floor(latest)}"),
-        timeout=ACCOUNTING_PATIENCE,
-    )
-    rows = _rows("sacct", printed, mark, len(names))
+    """From the accounting database. Both are seconds ago."""
+    rows = listing.all_between(["ExitCode", *(name for _, name in _FIELDS)], earliest, latest)
     jobs = (_job(rest, queued=False, exit_code=code) for code, *rest in rows)
     return [job for job in jobs if job.state.final and job.end is not None]
-
-
-def new_mark() -> str:
-    """Slurm escapes nothing, so a user could name a job after any delimiter that is known."""
-    return f"|{secrets.token_hex(6)}|"
-
-
-def _rows(program: str, printed: str, mark: str, width: int) -> Iterator[list[str]]:
-    *found, rest = printed.split(mark)
-    if rest.strip() or len(found) % width:
-        sample = quoted(printed.replace(mark, "|"))
-        raise SlurmError(f"Slurm's {program} printed {sample}, which is not what was asked for.")
-    for first in range(0, len(found), width):
-        yield [found[first].lstrip("\n"), *found[first + 1 : first + width]]
 
 
 def _job(

@@ -1,16 +1,14 @@
 """Fetches a site's settings and history, as the files that an administrator would export."""
 
-import math
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from moorage.engines.local.accounts import own_name
+from moorage.engines.slurm import listing
 from moorage.engines.slurm.commands import NoAccountingError, NoRightError, SlurmError, call
-from moorage.engines.slurm.site.jobs import ACCOUNTING_PATIENCE, new_mark
 from moorage.formats.slurm.accounting.fields import COLUMNS
 from moorage.formats.slurm.config.printouts import read_scontrol
 from moorage.formats.slurm.config.records import Record
@@ -99,15 +97,9 @@ class Survey:
     def history(self, folder: Path, seconds: float) -> Path | None:
         """Of the last so many seconds. None if there was no job."""
         self._must_account("Reading the history")
-        mark = new_mark()
-        printed = call(
-            *("sacct", "--allusers", "--allocations", "--duplicates", "--noconvert"),
-            *("--parsable", f"--delimiter={mark}", f"--format={COLUMNS}"),
-            *(f"--starttime=now-{math.ceil(seconds)}", "--endtime=now"),
-            timeout=ACCOUNTING_PATIENCE,
-        )
-        lines = list(_a_line_each(printed, mark))
-        return _saved(folder, "sacct", "".join(lines)) if lines[1:] else None
+        names = COLUMNS.split(",")
+        lines = list(map(_line, listing.all_between(names, seconds, 0)))
+        return _saved(folder, "sacct", "".join([_line(names), *lines])) if lines else None
 
     def _must_account(self, doing: str) -> None:
         if not self.has_accounting:
@@ -118,14 +110,9 @@ class Survey:
             )
 
 
-def _a_line_each(printed: str, mark: str) -> Iterator[str]:
+def _line(cells: list[str]) -> str:
     """Line breaks in a job's name become spaces, or a user could name a job like further rows."""
-    row, width = "", len(COLUMNS.split(","))
-    for line in printed.splitlines():
-        row = f"{row} {line}" if row else line
-        if row.count(mark) >= width:
-            yield row.removesuffix(mark).replace(mark, "|") + "\n"
-            row = ""
+    return " ".join("|".join(cells).splitlines()) + "\n"
 
 
 def _saved(folder: Path, name: str, text: str) -> Path:
