@@ -9,7 +9,7 @@ from time import perf_counter
 from moorage.advisor.consultation import Consultation
 from moorage.advisor.crew import Crew
 from moorage.advisor.stretch import Site
-from moorage.api import inputs
+from moorage.api import inputs, searching
 from moorage.batch.logged import LoggedJobs
 from moorage.formats.choices import check_name
 from moorage.formats.slurm.accounting.fields import COMMAND
@@ -38,7 +38,7 @@ def advise(
     `goal` is `efficiency`, `slowdown` or `wait`. The longest wait and the wide jobs' mean wait may
     grow by the share `margin`. With `steps`, so many policies are tried and no clock is read.
     """
-    budget = inputs.budget_of(search_time, steps, seed)
+    budget = searching.budget_of(search_time, steps, seed)
     _check(goal, margin)
     site = _site_of(workload)
     began = perf_counter()

@@ -1,19 +1,12 @@
 """What a workload must have for each use, and what stands in for what it leaves out."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 
-from moorage.formats.choices import check_name
 from moorage.model.cluster import Cluster, Node
-from moorage.model.errors import Complaint, InputError, Origin
+from moorage.model.errors import Complaint, InputError
 from moorage.model.resources import UNLIMITED, Resources
-from moorage.model.schedule import Objective
-from moorage.model.work import Step
 from moorage.model.workload import Workload
-from moorage.placement.placers import BASELINES, PLACERS
 from moorage.scheduler.precedence import before_all_jobs
-from moorage.search.budget import Budget
 
 POOL = "pool"
 
@@ -38,65 +31,6 @@ def cluster_of(workload: Workload) -> Cluster:
             "Give the size with --nodes, as in --nodes 64x32.",
         )
     return Cluster((Node(POOL, Resources(workload.log.cluster_cpu, UNLIMITED)),))
-
-
-def budget_of(search_time: float, steps: int | None, seed: int) -> Budget:
-    if not 0 < search_time < math.inf:
-        raise InputError.of(f"The search time is {search_time}.", "Give a time above 0.")
-    if steps is not None and steps < 0:
-        raise InputError.of(f"The number of steps is {steps}.", "Give 0 or more.")
-    return Budget(search_time, steps, seed)
-
-
-def check_placer(name: str, *, real: bool = False) -> None:
-    check_name("placer", name, PLACERS)
-    if real and name in BASELINES:
-        raise InputError.of(
-            f"{name} is a baseline, which may break hard constraints, so nothing is run by it.",
-            "Compare it with others in `moorage plan` or `moorage simulate`.",
-        )
-
-
-def check_planner(name: str) -> None:
-    # Work without workflows does not pay for importing the planners.
-    if name != "search":
-        from moorage.workflow.planners import PLANNERS
-
-        check_name("planner", name, PLANNERS)
-
-
-def planners_of(name: str) -> tuple[str, str]:
-    """That of workflows and that of rings. The name of one leaves the other its search."""
-    if name == "search":
-        return name, name
-    from moorage.ring.planners import PLANNERS as OF_RINGS
-    from moorage.workflow.planners import PLANNERS as OF_WORKFLOWS
-
-    check_name("planner", name, dict.fromkeys([*OF_WORKFLOWS, *OF_RINGS]))
-    return ("search", name) if name in OF_RINGS else (name, "search")
-
-
-def objective_of(name: str) -> Objective:
-    check_name("objective", name, list(Objective))
-    return Objective(name)
-
-
-def steps_of(workload: Workload) -> Iterator[tuple[str, Step, Origin | None]]:
-    """Every job and task, with what to call it in a message."""
-    for job in workload.jobs:
-        yield f'job "{job.name}"', job.step, job.origin
-    for workflow in workload.workflows:
-        for task in workflow.tasks:
-            yield f'workflow "{workflow.name}", task "{task.name}"', task.step, task.origin
-
-
-def with_steps(workload: Workload, change: Callable[[Step], Step]) -> Workload:
-    jobs = (replace(job, step=change(job.step)) for job in workload.jobs)
-    workflows = (
-        replace(flow, tasks=tuple(replace(task, step=change(task.step)) for task in flow.tasks))
-        for flow in workload.workflows
-    )
-    return replace(workload, jobs=tuple(jobs), workflows=tuple(workflows))
 
 
 def refuse(complaints: Iterable[Complaint]) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from moorage.api.venues import venue_named
+from moorage.api.venues.venue import venue_named
 from moorage.formats import loading
 from moorage.model.workload import Workload
 

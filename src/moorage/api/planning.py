@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from time import perf_counter
 
-from moorage.api import inputs, streaming
+from moorage.api import inputs, searching, streaming
 from moorage.api.moving import cautions_for, named_moves
 from moorage.api.rehearsal import Rehearsal, rehearse
 from moorage.api.ring_planning import with_rings
@@ -58,12 +58,12 @@ def plan(
     inputs.refuse_log(workload, "plan")
     if workload.pods is None:
         inputs.refuse_empty(workload, "plan")
-    inputs.check_placer(placer)
-    planner, ring_planner = inputs.planners_of(planner)
-    goal = inputs.objective_of(objective)
+    searching.check_placer(placer)
+    planner, ring_planner = searching.planners_of(planner)
+    goal = searching.objective_of(objective)
     if stream is not None:
         streaming.check(workload, stream)
-    budget = replace(inputs.budget_of(search_time, steps, seed), prove=True)
+    budget = replace(searching.budget_of(search_time, steps, seed), prove=True)
     cluster = inputs.cluster_of(workload)
     problem = _problem(workload, cluster, max_moves, drain, shrink)
     share = _part(budget, followed=bool(workload.workflows or workload.rings))

@@ -10,15 +10,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from moorage.api import inputs
+from moorage.api import inputs, searching
 from moorage.api.journaling import journaling
 from moorage.api.outcomes import outcome_of_run, with_verdicts
 from moorage.api.recording import history_of
 from moorage.api.resuming import Review, without
 from moorage.api.rings import as_gangs
-from moorage.api.runnables import runnables_of
+from moorage.api.runnables import missing_commands
 from moorage.api.runtimes import with_earlier_runtimes
-from moorage.api.venues import Occasion, on_own_nodes, venue_named
+from moorage.api.venues.venue import Occasion, on_own_nodes, venue_named
 from moorage.engines.local import accounts
 from moorage.engines.loop import Loop
 from moorage.engines.planning import Planning
@@ -72,9 +72,9 @@ def run(
     )
     workload = accounts.with_own_name(with_earlier_runtimes(on_own_nodes(workload, venue)))
     _check(workload, on, placer)
-    planner, ring_planner = inputs.planners_of(planner)
+    planner, ring_planner = searching.planners_of(planner)
     workload = venue.admit(workload)
-    budget = inputs.budget_of(search_time, steps, seed)
+    budget = searching.budget_of(search_time, steps, seed)
     cluster = inputs.cluster_of(workload)
     gangs = as_gangs(workload, cluster, placer, ring_planner, budget)
     workload = gangs.workload
@@ -86,7 +86,7 @@ def run(
     resumed = review.resumption if resume else None
     workload = without(workload, set(resumed.skipped)) if resumed else workload
     allocator = Allocator(cluster, workload.policy, workload.constraints)
-    aim = inputs.objective_of(objective)
+    aim = searching.objective_of(objective)
     scheduler = Scheduler(allocator, None if venue.queues else aim, engine_queues=venue.queues)
     planning = Planning(planner, budget, len(workload.workflows))
     warnings = _Warnings(shown=progress)
@@ -153,14 +153,7 @@ def _check(workload: Workload, on: str, placer: str) -> None:
     inputs.refuse_outages(workload)
     inputs.refuse(inputs.late_though_running(workload))
     inputs.refuse(missing_commands(workload))
-    inputs.check_placer(placer, real=True)
-
-
-def missing_commands(workload: Workload) -> Iterator[Complaint]:
-    remedy = "Give it one, or try the workload with `moorage simulate`."
-    for what, runnable, origin in runnables_of(workload):
-        if runnable.process is None:
-            yield Complaint(origin, f"{what} has no command to run.", remedy)
+    searching.check_placer(placer, real=True)
 
 
 def _new_folder() -> Path:

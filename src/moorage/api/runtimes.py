@@ -7,7 +7,7 @@ from statistics import median
 
 import numpy as np
 
-from moorage.api.inputs import steps_of
+from moorage.api.runnables import steps_of
 from moorage.model.attempt import Kind, State
 from moorage.model.errors import InputError
 from moorage.model.history import History, Mask

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import product
 
-from moorage.api.inputs import check_placer, planners_of
+from moorage.api.searching import check_placer, planners_of
 from moorage.model.comparison import Comparison, Result
 from moorage.model.errors import InputError
 

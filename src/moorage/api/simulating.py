@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from time import perf_counter
 
-from moorage.api import inputs
+from moorage.api import inputs, searching
 from moorage.api.outcomes import outcome_of, with_verdicts
 from moorage.api.recording import history_of
 from moorage.api.replaying import replay_log
 from moorage.api.ring_playing import RingPlayer, unplayable
 from moorage.api.rings import as_gangs
+from moorage.api.runnables import steps_of
 from moorage.api.runtimes import with_earlier_runtimes
 from moorage.batch.logged import LoggedJobs
 from moorage.efficiency.availability import availability
@@ -47,10 +48,10 @@ def simulate(
     inputs.refuse_empty(workload, "simulate")
     inputs.refuse([*_missing_runtimes(workload), *inputs.late_though_running(workload)])
     inputs.refuse(unplayable(workload))
-    inputs.check_placer(placer)
-    planner, ring_planner = inputs.planners_of(planner)
-    goal = inputs.objective_of(objective)
-    budget = inputs.budget_of(1.0, steps, seed)
+    searching.check_placer(placer)
+    planner, ring_planner = searching.planners_of(planner)
+    goal = searching.objective_of(objective)
+    budget = searching.budget_of(1.0, steps, seed)
     cluster = inputs.cluster_of(workload)
     if workload.log is not None and not (workload.work or workload.outages):
         return replay_log(workload, workload.log, cluster)
@@ -65,7 +66,7 @@ def _missing_runtimes(workload: Workload) -> Iterator[Complaint]:
     remedy = "Say how long it takes, as in runtime: 5m, or add the history of an earlier run."
     tasks = (task for workflow in workload.workflows for task in workflow.tasks)
     timed = [job.step.runtime is not None for job in workload.jobs] + [t.is_timed for t in tasks]
-    for (what, _, origin), is_timed in zip(inputs.steps_of(workload), timed, strict=True):
+    for (what, _, origin), is_timed in zip(steps_of(workload), timed, strict=True):
         if not is_timed:
             yield Complaint(origin, f"{what} has no runtime, which a simulation needs.", remedy)
 

@@ -51,11 +51,12 @@ def run(
 
     It ends when all but the services have ended, and stops those; with only services, at Ctrl-C.
     """
-    from moorage.api import running, venues
+    from moorage.api import running
+    from moorage.api.venues.venue import venue_named
     from moorage.cli import io
 
     outputs, seconds = io.Outputs(json, report, history), io.search_seconds(search_time)
-    venue = venues.venue_named(on, context=context, namespace=namespace)
+    venue = venue_named(on, context=context, namespace=namespace)
     workload = io.read(files, outputs, nodes, policy, live=venue.own_cluster())
     outcome = running.run(
         workload,

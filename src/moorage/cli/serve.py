@@ -1,13 +1,11 @@
 """`moorage serve`."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter, validators
 
 from moorage.cli import options
 from moorage.cli.status import Status, tell
-from moorage.model.errors import InputError
 
 if TYPE_CHECKING:
     from moorage.search.budget import Budget
@@ -52,6 +50,14 @@ DryRun = Annotated[
     bool, Parameter(help="On Kubernetes: say where pods would go, and no more.", show_default=False)
 ]
 
+_OF_A_QUEUE = ("FILE", "--home", "--system", "--web", "--autopilot", "--policy")
+_OF_A_SEARCH = ("--search-time", "--steps", "--seed")
+_FLAGS = {
+    "local": (*_OF_A_QUEUE, *_OF_A_SEARCH, "--nodes", "--placer", "--planner", "--for"),
+    "kubernetes": (*_OF_A_SEARCH, "--context", "--listen", "--gather", "--dry-run"),
+    "slurm": (*_OF_A_QUEUE, "--steer"),
+}
+
 
 def serve(
     *files: File,
@@ -78,31 +84,34 @@ def serve(
 
     When the server stops, work goes on, and the next server in the same home finds it again.
     """
+    from moorage.api.searching import budget_of
     from moorage.cli import io
+    from moorage.formats.choices import check_engine
 
-    seconds = io.search_seconds(search_time)
-    placing = {
+    given = {
+        "FILE": files,
+        "--home": home,
+        "--system": system,
+        "--web": web is not None,
+        "--autopilot": autopilot,
+        "--steer": steer,
+        "--context": context,
+        "--listen": listen,
+        "--gather": gather != "10s",
+        "--dry-run": dry_run,
         "--nodes": nodes,
+        "--policy": policy,
         "--placer": placer != "search",
         "--planner": planner != "search",
         "--for": objective != "makespan",
+        "--search-time": search_time != "5s",
+        "--steps": steps is not None,
+        "--seed": seed,
     }
+    check_engine("serve", on, (flag for flag, value in given.items() if value), _FLAGS)
+    seconds = io.search_seconds(search_time)
     if on == "kubernetes":
-        of_a_server = {
-            "FILE": files,
-            "--home": home,
-            "--system": system,
-            "--web": web is not None,
-            "--autopilot": autopilot,
-            "--policy": policy,
-            "--steer": steer,
-        }
-        _refuse(on, of_a_server | placing)
-        from moorage.api.inputs import budget_of
-
         return _on_kubernetes(context, listen, gather, dry_run, budget_of(seconds, steps, seed))
-    binding = {"--listen": listen, "--gather": gather != "10s", "--dry-run": dry_run}
-    _refuse(on, {"--context": context} | binding)
 
     from moorage.server.home import for_server
 
@@ -110,12 +119,9 @@ def serve(
         from moorage.cli.slurm_site import to_serve
         from moorage.server.slurm.serving import serve as watch
 
-        searching = {"--search-time": search_time != "5s", "--steps": steps, "--seed": seed}
-        _refuse(on, placing | searching)
         at = for_server(home, system=system)
         watch(*to_serve(files, policy), at, steer=steer, web=web, autopilot=autopilot, say=tell)
         return Status.DONE
-    _refuse(on, {"--steer": steer})
 
     from moorage.server import serving
 
@@ -145,8 +151,3 @@ def _on_kubernetes(
     pace = Pace.gathering_for(seconds_of_flag("--gather", gather))
     serving.serve(context, listen or "0", Settings(budget, tell, pace, dry_run))
     return Status.DONE
-
-
-def _refuse(on: str, given: Mapping[str, object]) -> None:
-    if flags := [flag for flag, value in given.items() if value]:
-        raise InputError.of(f"`serve --on {on}` takes no {' and no '.join(flags)}.")

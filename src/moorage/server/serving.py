@@ -10,7 +10,7 @@ from functools import partial
 
 from aiohttp import web as http
 
-from moorage.api import inputs
+from moorage.api import inputs, searching
 from moorage.engines.local.lasting import LastingLocalEngine
 from moorage.model.errors import InputError
 from moorage.model.wording import plural
@@ -61,10 +61,10 @@ def serve(
         )
     inputs.refuse_log(files, "serve")
     inputs.refuse_outages(files)
-    inputs.check_placer(placer, real=True)
-    inputs.check_planner(planner)
-    site = Site(inputs.cluster_of(files), files, inputs.objective_of(objective))
-    searches = Searches(placer, planner, inputs.budget_of(search_time, steps, seed))
+    searching.check_placer(placer, real=True)
+    searching.check_planner(planner)
+    site = Site(inputs.cluster_of(files), files, searching.objective_of(objective))
+    searches = Searches(placer, planner, searching.budget_of(search_time, steps, seed))
     server = _Server(home, site, searches, web, autopilot, say)
     with occupied(home) as listener, closing(Store(home.store)) as store:
         try:

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from moorage.api import inputs
-from moorage.api.runnables import stray_images
-from moorage.api.running import missing_commands
+from moorage.api.runnables import missing_commands, stray_images
 from moorage.engines.local import accounts
 from moorage.formats import limits
 from moorage.formats.complaints import quoted

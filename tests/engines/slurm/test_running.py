@@ -402,5 +402,5 @@ def test_a_ring_is_refused(shell, run):
 def test_slurms_flags_are_refused_elsewhere(tmp_path):
     shell = Shell(tmp_path)
     shell.write("work.yaml", 'jobs: [{name: a, command: "true"}]')
-    with pytest.raises(moorage.InputError, match="Add --on slurm"):
+    with pytest.raises(moorage.InputError, match=r"(?s)takes no --qos.*--on slurm"):
         moorage.run(moorage.load(tmp_path / "work.yaml"), qos="high")

@@ -6,15 +6,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from moorage.engines.local.clock import Clock
+from moorage.engines.clock import Clock
 from moorage.engines.local.dispatch import Dispatcher
 from moorage.engines.local.enforcement import enforcement_of
 from moorage.engines.local.folder import LogFolder
 from moorage.engines.local.keeping import KeeperProcess, new_settings, start_keeper
 from moorage.engines.local.machine import real_cores
-from moorage.engines.local.orders import inheritable
 from moorage.engines.local.shares import Shares
 from moorage.engines.local.tenants import RunTenants
+from moorage.engines.variables import inheritable
 from moorage.model.attempt import Attempt
 from moorage.model.checkup import Enforcement
 from moorage.model.cluster import Cluster

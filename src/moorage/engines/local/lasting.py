@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Self, cast
 
+from moorage.engines.clock import Clock
 from moorage.engines.local import accounts
-from moorage.engines.local.clock import Clock
 from moorage.engines.local.delegation import mortality
 from moorage.engines.local.dispatch import Dispatcher
 from moorage.engines.local.enforcement import enforcement_of

@@ -1,37 +1,16 @@
 """An attempt as the keeper needs it: its environment, limits, user and logs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from moorage.engines.local import gpus
 from moorage.engines.local.keeper.messages import Account, Order
 from moorage.engines.local.shares import Shares
+from moorage.engines.variables import variables_of
 from moorage.model.attempt import Attempt
-from moorage.model.resources import MILLI
 from moorage.model.ring import RingProcess
-from moorage.model.wording import duration, number, size
-
-_OURS = frozenset(
-    f"MOORAGE_{name}"
-    for name in (
-        "NAME",
-        "ID",
-        "ATTEMPT",
-        "NODE",
-        "CPU",
-        "LOGS",
-        "INDEX",
-        "RANK",
-        "COUNT",
-        "LEADER",
-        "NODES",
-        "SHARE",
-        "SHARES",
-        "PREVIOUS",
-        "NEXT",
-    )
-)
+from moorage.model.wording import duration, size
 
 
 class Setting(NamedTuple):
@@ -45,11 +24,6 @@ class Setting(NamedTuple):
     shared_folder: Path
     log_stem: str
     umask: int | None = None
-
-
-def inheritable(env: Mapping[str, str]) -> dict[str, str]:
-    """Less what a moorage around the submitter has said about its own attempt."""
-    return {name: value for name, value in env.items() if name not in _OURS}
 
 
 def order_for(
@@ -82,22 +56,6 @@ def order_for(
         umask=setting.umask,
         devices=devices.held_by(attempt.id),
     )
-
-
-def variables_of(attempt: Attempt, nodes: Sequence[str]) -> dict[str, str]:
-    env = {
-        "MOORAGE_NAME": attempt.name,
-        "MOORAGE_ID": str(attempt.work_id),
-        "MOORAGE_ATTEMPT": str(attempt.number),
-        "MOORAGE_CPU": number(attempt.request.cpu / MILLI).replace(",", ""),
-    }
-    if attempt.index is not None:
-        env["MOORAGE_INDEX"] = str(attempt.index)
-    if len(nodes) > 1 or isinstance(attempt.process, RingProcess):
-        env["MOORAGE_COUNT"] = str(len(nodes))
-        env["MOORAGE_LEADER"] = nodes[0]
-        env["MOORAGE_NODES"] = " ".join(nodes)
-    return env
 
 
 def _ring_variables(process: RingProcess, nodes: list[str], rank: int) -> dict[str, str]:

@@ -1,20 +1,17 @@
 """Who work runs as, in what environment and with which log: in a run, and under a server."""
 
 import os
-import re
-import sys
 from pathlib import Path
 
 from moorage.engines.local import accounts
 from moorage.engines.local.folder import LogFolder
 from moorage.engines.local.keeper.messages import Account
-from moorage.engines.local.orders import Setting, inheritable
+from moorage.engines.local.orders import Setting
+from moorage.engines.log_names import log_stem
+from moorage.engines.variables import inheritable
 from moorage.model.attempt import Attempt, Submitter
 from moorage.model.errors import InputError
 from moorage.model.work import Process
-
-_NOT_PLAIN = re.compile(r"\W+")
-_NAME_BYTES = 120
 
 
 class RunTenants:
@@ -48,7 +45,7 @@ class RunTenants:
             env=user.env if user else {},
             workdir=_plain_path(process.workdir),
             shared_folder=folder,
-            log_stem=f"{file_name(attempt.name)}.{attempt.id}",
+            log_stem=log_stem(attempt),
         )
 
 
@@ -89,13 +86,3 @@ def _no_folder(account: Account, folder: LogFolder, error: OSError) -> InputErro
 def _plain_path(path: Path) -> str:
     """POSIX wants PWD absolute and without `..`, which only the file system can resolve."""
     return os.path.realpath(path) if ".." in path.parts else str(path.absolute())
-
-
-def file_name(name: str) -> str:
-    """Safe in a path and in a shell, but not unique: the attempt's id sees to that."""
-    encoding = sys.getfilesystemencoding()
-    plain = _NOT_PLAIN.sub("-", name).encode(encoding, "ignore").strip(b"-")
-    if len(plain) > _NAME_BYTES:
-        # The end holds the task or the index.
-        plain = plain[: _NAME_BYTES // 2] + b"--" + plain[-_NAME_BYTES // 2 :]
-    return plain.decode(encoding, "ignore") or "work"

@@ -10,13 +10,13 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Self
 
+from moorage.engines.clock import Clock
 from moorage.engines.kubernetes.api import Api, ApiError, Backoff
 from moorage.engines.kubernetes.pods.launch import Launch, Member, OverQuotaError, Site
 from moorage.engines.kubernetes.pods.manifest import Manifests
 from moorage.engines.kubernetes.pods.neighborhood import Neighborhood
 from moorage.engines.kubernetes.pods.tenure import Tenure
 from moorage.engines.kubernetes.watch import Change, Contact, Watch
-from moorage.engines.local.clock import Clock
 from moorage.engines.local.folder import LogFolder
 from moorage.engines.local.keeper.logs import Logs
 from moorage.model.attempt import Attempt

@@ -16,7 +16,7 @@ from moorage.engines.kubernetes.pods.neighborhood import Neighborhood
 from moorage.engines.kubernetes.pods.status import CANNOT_RUN, DELETED, End, Status, status_of
 from moorage.engines.kubernetes.watch import Change
 from moorage.engines.local.keeper.logs import Logs
-from moorage.engines.local.tenants import file_name
+from moorage.engines.log_names import log_stem
 from moorage.formats.kubernetes.shape import Raw
 from moorage.model.attempt import Attempt, State
 from moorage.model.wording import duration
@@ -273,7 +273,7 @@ class Launch:
 
     def _log_of(self, member: Member) -> Path:
         if member.log is None:
-            stem = f"{file_name(self.attempt.name)}.{self.attempt.id}"
+            stem = log_stem(self.attempt)
             suffix = f".rank{member.rank}.log" if len(self.members) > 1 else ".log"
             try:
                 name, descriptor = self._site.logs.create(stem, suffix)

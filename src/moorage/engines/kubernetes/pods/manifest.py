@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from moorage.engines.local.orders import variables_of
+from moorage.engines.variables import variables_of
 from moorage.formats.kubernetes.amounts import NVIDIA_GPU
 from moorage.formats.kubernetes.shape import Raw
 from moorage.model.attempt import Attempt

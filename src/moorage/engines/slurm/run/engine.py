@@ -8,9 +8,9 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Self
 
-from moorage.engines.local.clock import Clock
+from moorage.engines.clock import Clock
 from moorage.engines.local.folder import LogFolder
-from moorage.engines.local.tenants import file_name
+from moorage.engines.log_names import log_stem
 from moorage.engines.slurm.commands import SlurmError
 from moorage.engines.slurm.run import polling
 from moorage.engines.slurm.run.job import Files, Job
@@ -82,7 +82,7 @@ class SlurmEngine:
         if attempt.id in self._known:
             return
         self._known.add(attempt.id)
-        stem = f"{file_name(attempt.name)}.{attempt.id}{self._mark}"
+        stem = log_stem(attempt) + self._mark
         job = Job(attempt, Files(self._run.logs / stem, self._notes / stem))
         self._jobs[attempt.id], self._last_news = job, self.now()
         if job.is_replica and attempt.number == 1:

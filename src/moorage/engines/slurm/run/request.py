@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from moorage.engines.local.orders import inheritable, variables_of
 from moorage.engines.slurm.commands import SlurmError, call
 from moorage.engines.slurm.run.job import Job
+from moorage.engines.variables import inheritable, variables_of
 from moorage.model.attempt import Attempt
 from moorage.model.resources import GPU, MIB, MILLI
 

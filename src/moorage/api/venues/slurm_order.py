@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from moorage.api.rehearsal import rehearse
-from moorage.api.venues import Occasion
+from moorage.api.venues.venue import Occasion
 from moorage.scheduler.actions import Plan
 
 _LEVEL = 1_000

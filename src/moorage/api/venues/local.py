@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from moorage.api import inputs
-from moorage.api.runnables import stray_images
-from moorage.api.venues import Occasion
+from moorage.api.runnables import steps_of, stray_images
+from moorage.api.venues.venue import Occasion
 from moorage.engines.local import accounts, gpus
 from moorage.engines.local.engine import LocalEngine
 from moorage.model.errors import Complaint, InputError
@@ -68,7 +68,7 @@ def _gpu_warning(workload: Workload) -> str | None:
 
 
 def _devices_warning(workload: Workload) -> str | None:
-    processes = [step.process for _, step, _ in inputs.steps_of(workload)]
+    processes = [step.process for _, step, _ in steps_of(workload)]
     processes += [each.process for service in workload.services for each in service.containers]
     if not any(process and gpus.VARIABLE in dict(process.env) for process in processes):
         return None

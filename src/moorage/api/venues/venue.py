@@ -1,4 +1,4 @@
-"""Where a run takes place: what `--on` chooses."""
+"""What `run` needs of an engine, and the one that `--on` chooses."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -9,19 +9,19 @@ from typing import Protocol
 
 from moorage.engines.planning import Planning
 from moorage.engines.protocol import RunEngine
-from moorage.formats.choices import check_name
+from moorage.formats.choices import check_engine
 from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError
 from moorage.model.resumption import Fingerprint
 from moorage.model.schedule import Objective
 from moorage.model.workload import Workload
 
-_OPTIONS: Mapping[str, tuple[str, ...]] = {
+_FLAGS = {
     "local": (),
-    "kubernetes": ("context", "namespace"),
-    "slurm": ("partition", "account", "qos"),
+    "kubernetes": ("--context", "--namespace"),
+    "slurm": ("--partition", "--account", "--qos"),
 }
-"""What each engine's class `Venue` takes. Its module `on_NAME` is imported when it is chosen."""
+"""What each engine's class `Venue` takes. Its module is imported when it is chosen."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,13 +60,9 @@ class Venue(Protocol):
 
 
 def venue_named(name: str, **options: str | None) -> Venue:
-    check_name("engine", name, _OPTIONS)
     given = {key: value for key, value in options.items() if value is not None}
-    for key in given:
-        if key not in _OPTIONS[name]:
-            owner = next(engine for engine, keys in _OPTIONS.items() if key in keys)
-            raise InputError.of(f"--{key} has no meaning on {name}.", f"Add --on {owner}.")
-    venue: Venue = import_module(f"moorage.api.on_{name}").Venue(**given)
+    check_engine("run", name, (f"--{key}" for key in given), _FLAGS)
+    venue: Venue = import_module(f"moorage.api.venues.{name}").Venue(**given)
     return venue
 
 

@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import TypeVar
 
 from moorage.api import inputs
-from moorage.api.runnables import runnables_of, stray_images
-from moorage.api.slurm_order import nice_values
-from moorage.api.slurm_seats import with_services_confined
-from moorage.api.venues import Occasion
+from moorage.api.runnables import runnables_of, steps_of, stray_images, with_steps
+from moorage.api.venues.slurm_order import nice_values
+from moorage.api.venues.slurm_seats import with_services_confined
+from moorage.api.venues.venue import Occasion
 from moorage.engines.local.accounts import own_name
 from moorage.engines.slurm.commands import require
 from moorage.engines.slurm.run.cluster import LiveCluster, read_cluster
@@ -52,9 +52,7 @@ class Venue:
 
     def admit(self, workload: Workload) -> Workload:
         default = self._live.partition
-        workload = inputs.with_steps(
-            workload, lambda s: replace(s, partition=s.partition or default)
-        )
+        workload = with_steps(workload, lambda s: replace(s, partition=s.partition or default))
         inputs.refuse(self._complaints(workload))
         workload = replace(
             workload,
@@ -110,7 +108,7 @@ class Venue:
             if work.user != own_name():
                 cause = f'"{work.name}" names another user, but Slurm runs it as its submitter.'
                 yield Complaint(work.origin, cause, "Leave out user.")
-        for what, step, origin in inputs.steps_of(workload):
+        for what, step, origin in steps_of(workload):
             for cause, remedy in self._faults(step):
                 yield Complaint(origin, f"{what} {cause}.", remedy)
 
@@ -134,5 +132,5 @@ def _without_effect(workload: Workload) -> Iterator[str]:
     processes = (runnable.process for _, runnable, _ in runnables_of(workload))
     if any(process and process.most_processes for process in processes):
         yield "the limit on processes is not enforced on Slurm."
-    if workload.services and any(step.tags for _, step, _ in inputs.steps_of(workload)):
+    if workload.services and any(step.tags for _, step, _ in steps_of(workload)):
         yield "Slurm chooses the nodes of jobs and tasks, so no constraint sees their tags."

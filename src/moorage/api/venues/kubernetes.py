@@ -8,8 +8,8 @@ from http import HTTPStatus
 from pathlib import Path
 
 from moorage.api import inputs
-from moorage.api.runnables import runnables_of
-from moorage.api.venues import Occasion
+from moorage.api.runnables import runnables_of, with_steps
+from moorage.api.venues.venue import Occasion
 from moorage.engines.kubernetes.api import Api, ApiError
 from moorage.engines.kubernetes.credentials import find_credentials
 from moorage.engines.kubernetes.pods.engine import NODES, PodEngine
@@ -133,7 +133,7 @@ def _off_the_gpu_nodes(workload: Workload, cluster: Cluster) -> Workload:
         return step if step.request[GPU] else replace(step, nodes=nodes)
 
     services = tuple(map(_kept_away, workload.services))
-    return replace(inputs.with_steps(workload, confined), services=services)
+    return replace(with_steps(workload, confined), services=services)
 
 
 def _kept_away(service: Service) -> Service:
