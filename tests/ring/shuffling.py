@@ -1,5 +1,7 @@
 """For `test_balancer.py`, under mpirun. The timings are made up, so the moves are known."""
 
+import time
+
 import numpy as np
 import pytest
 from mpi4py import MPI
@@ -33,6 +35,13 @@ for whole in (numbers, np.asfortranarray(numbers / 7), numbers[:, 1, 0], records
 follow(numbers, [((1, 1e6, 1e6), [82, 4, 4])], min_rows=4)
 follow(numbers, [((0, 0, 0), [30, 30, 30])])
 follow(numbers, [((1, 2, 1), [30, 30, 30])], threshold=1)
+
+# Where waiting takes far longer than computing, the ranks confer by the clock all the same.
+balancer, rows = Balancer(10**9), np.array_split(numbers, 3)[comm.rank]
+for _ in range(10):
+    time.sleep(0.1)
+    rows = balancer.step(rows, len(rows) * FIRST[0][comm.rank] * 1e-6)
+assert comm.allgather(len(rows)) == FIRST[1]
 
 for rows, seconds, words in [
     (numbers.tolist(), 1, "on rank 1, rows must be a NumPy array"),

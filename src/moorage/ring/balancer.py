@@ -1,8 +1,10 @@
 """`moorage.ring.Balancer`."""
 
 import math
+from collections.abc import Sequence
+from statistics import fmean
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +29,16 @@ _LONGEST_SAMPLE = 1_000
 _PROBE_BYTES = 2**20
 _SHORTEST = 1e-9
 """A coarse clock may say that an iteration took no time."""
+
+
+class _Report(NamedTuple):
+    """What each rank tells the others."""
+
+    row: tuple[tuple[int, ...], np.dtype[Any]]
+    """Its shape and type."""
+    period: float
+    """The seconds of an iteration, with the wait for neighbors."""
+    reading: Reading
 
 
 class Balancer:
@@ -57,7 +69,8 @@ class Balancer:
         self._timings: list[float] = []
         self._sample = 1
         self._done = 0
-        self._moving: float | None = None
+        self._byte_seconds = _time_a_byte(self._comm)
+        self._conferred = perf_counter()
 
     def step(self, rows: NDArray[_Item], seconds: float) -> NDArray[_Item]:
         """Report an iteration, and get the rows for the next. Every rank calls it, each time.
@@ -70,28 +83,23 @@ class Balancer:
         self._timings.append(seconds)
         if len(self._timings) < self._sample or self._comm.size == 1:
             return rows
-        self._check(rows)
-        mean = max(sum(self._timings) / len(self._timings), _SHORTEST)
+        own = self._fault(rows) or self._report(rows)
         self._timings.clear()
-        if self._moving is None:
-            self._moving = _time_a_row(self._comm, rows)
-        reading = Reading(len(rows), self._gauge.read(mean / len(rows)), self._moving)
-        means, readings = zip(*self._comm.allgather((mean, reading)), strict=True)
-        self._sample = min(math.ceil(_SAMPLE_SECONDS / max(means)), _LONGEST_SAMPLE)
-        wanted = self._umpire.verdict(readings, self._done)
-        if wanted is None:
-            return rows
-        return _moved(self._comm, rows, flows([each.rows for each in readings], wanted))
+        reports = _agreed(self._comm.allgather(own))
+        period = max(each.period for each in reports)
+        self._sample = min(math.ceil(_SAMPLE_SECONDS / period), _LONGEST_SAMPLE)
+        readings = [each.reading for each in reports]
+        if wanted := self._umpire.verdict(readings, self._done):
+            rows = _moved(self._comm, rows, flows([each.rows for each in readings], wanted))
+        self._conferred = perf_counter()
+        return rows
 
-    def _check(self, rows: NDArray[Any]) -> None:
-        """All ranks raise together. If one did alone, the others would wait for it for ever."""
-        fault = self._fault(rows)
-        found = self._comm.allgather((fault, None if fault else (rows.shape[1:], rows.dtype)))
-        for rank, (fault, kind) in enumerate(found):
-            if fault:
-                raise ValueError(f"on rank {rank}, {fault}")
-            if kind != found[0][1]:
-                raise ValueError(f"a row is {kind} on rank {rank}, and {found[0][1]} on rank 0")
+    def _report(self, rows: NDArray[Any]) -> _Report:
+        computing = max(fmean(self._timings), _SHORTEST)
+        period = max(computing, (perf_counter() - self._conferred) / len(self._timings))
+        pace = self._gauge.read(computing / len(rows))
+        moving = self._byte_seconds * rows.nbytes / len(rows)
+        return _Report((rows.shape[1:], rows.dtype), period, Reading(len(rows), pace, moving))
 
     def _fault(self, rows: object) -> str | None:
         if not isinstance(rows, np.ndarray) or not rows.ndim or rows.dtype.hasobject:
@@ -107,9 +115,20 @@ class Balancer:
         return None
 
 
-def _time_a_row(comm: MPI.Intracomm, rows: NDArray[Any]) -> float:
-    """Pass a few rows' worth of bytes around the ring. The first time may set up connections."""
-    row_bytes = rows.nbytes // len(rows)
+def _agreed(answers: Sequence[_Report | str]) -> list[_Report]:
+    """All ranks raise together. If one did alone, the others would wait for it for ever."""
+    reports: list[_Report] = []
+    for rank, each in enumerate(answers):
+        if isinstance(each, str):
+            raise ValueError(f"on rank {rank}, {each}")
+        reports.append(each)
+        if each.row != reports[0].row:
+            raise ValueError(f"a row is {each.row} on rank {rank}, and {reports[0].row} on rank 0")
+    return reports
+
+
+def _time_a_byte(comm: MPI.Intracomm) -> float:
+    """Pass a trial message around the ring. The first time may set up connections."""
     sent = np.ones(_PROBE_BYTES, np.uint8)
     ahead, behind = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
     times = []
@@ -117,7 +136,7 @@ def _time_a_row(comm: MPI.Intracomm, rows: NDArray[Any]) -> float:
         began = perf_counter()
         comm.Sendrecv(sent, ahead, recvbuf=np.empty_like(sent), source=behind)
         times.append(perf_counter() - began)
-    return min(times) * row_bytes / _PROBE_BYTES
+    return min(times) / _PROBE_BYTES
 
 
 def _moved(comm: MPI.Intracomm, rows: NDArray[_Item], crossing: list[int]) -> NDArray[_Item]:
