@@ -1,4 +1,4 @@
-"""Rings on random networks, and a plain reference for their best step."""
+"""Rings on random networks, and plain references for their planners."""
 
 import math
 import random
@@ -155,6 +155,58 @@ class BruteForce:
                 if end not in passed:
                     onward = self._paths(end, target, (*passed, source))
                     yield from ((channel, *path) for path in onward)
+
+
+class Greedy:
+    """H1, or with `sharing` H2, as Legrand et al. tell them. It is for routes that are given."""
+
+    def __init__(self, problem, sharing):
+        self._problem, self._routing, self._sharing = problem, routing_of(problem.cluster), sharing
+        self._speed = {node.name: node.speed for node in problem.cluster.nodes}
+
+    def rings(self):
+        """Each that it can end with, however it breaks ties."""
+        for pair in self._best(combinations(self._speed, 2)):
+            yield from self._grown([(max(self._speed, key=self._speed.get),), pair])
+
+    def _grown(self, met):
+        ring = met[-1]
+        if not (outside := self._speed.keys() - set(ring)):
+            yield from self._best(met)
+            return
+        gaps = range(len(ring))
+        for larger in self._best((*ring[:at], n, *ring[at:]) for n in outside for at in gaps):
+            yield from self._grown([*met, larger])
+
+    def _best(self, orders):
+        steps = {order: self._step(order) for order in orders}
+        return [order for order, step in steps.items() if step <= min(steps.values()) * (1 + 1e-7)]
+
+    def _step(self, order):
+        ring, channels, size = self._problem.ring, self._routing.channels, len(order)
+        ends = [(a, order[(at + w) % size]) for at, a in enumerate(order) for w in (1, -1)]
+        paths = [self._routing.route(*each) for each in ends if size > 1]
+        sending = dict.fromkeys(order, 0.0)
+        for (source, _), path, rate in zip(ends, paths, self._rates(paths), strict=False):
+            sending[source] += ring.exchange / rate + sum(channels[at].latency for at in path)
+        lost = sum(self._speed[name] * seconds for name, seconds in sending.items())
+        return max(*sending.values(), (ring.work + lost) / sum(map(self._speed.get, order)))
+
+    def _rates(self, paths):
+        """Max-min fair: the link that offers the least settles the messages on it, and so on."""
+        channels, rates = self._routing.channels, {}
+
+        def offer(at):
+            if not (self._sharing and channels[at].shared):
+                return channels[at].bandwidth
+            users = [m for m, path in enumerate(paths) if at in path]
+            left = channels[at].bandwidth - sum(rates.get(m, 0) for m in users)
+            return left / sum(m not in rates for m in users)
+
+        while rising := [m for m in range(len(paths)) if m not in rates]:
+            rate, full = min((offer(at), at) for m in rising for at in paths[m])
+            rates |= {m: rate for m in rising if full in paths[m]}
+        return [rates[m] for m in range(len(paths))]
 
 
 def _program():

@@ -1,7 +1,6 @@
 """The planners of rings, against linear programs and brute force."""
 
 import math
-import threading
 from collections import Counter
 from dataclasses import replace
 
@@ -11,16 +10,23 @@ from hypothesis import strategies as st
 
 from moorage.model.network import Contention, Link, Network
 from moorage.network.wiring import routing_of
-from moorage.ring import planners
+from moorage.ring import planners, searching
 from moorage.ring.checker import faults_of
 from moorage.ring.planners import PLANNERS, fixed_ring, plan_ring
 from moorage.ring.shares import balance, step_of
 from moorage.search.budget import Budget
-from rings import SHAPES, BruteForce, least_step, nodes_of, random_problem, ring_on
+from rings import SHAPES, BruteForce, Greedy, least_step, nodes_of, random_problem, ring_on
 
 BRIEF = Budget(steps=300)
+LYON = (34.333, 114.444, 22.151, 48.492)
+STRASBOURG = (42.917, 137.333, 68.667, 85.833, 98.095, 114.444, 171.667, 76.296)
+"""The megaflops a second of the hosts of Legrand et al."""
 seeds, shapes = st.integers(0, 10**6), st.sampled_from(SHAPES)
 problems = st.builds(random_problem, seeds, st.integers(1, 12).filter(lambda n: n != 8), shapes)
+
+
+def neighbors(order):
+    return {frozenset((name, order[at - 1])) for at, name in enumerate(order)}
 
 
 def loads(plan):
@@ -59,6 +65,13 @@ def test_the_search_is_never_worse_than_h1_or_h2_nor_better_than_their_bounds(pr
     for classic in (plan_ring(problem, "h1"), plan_ring(problem, "h2")):
         assert classic.bound <= best.step * (1 + 1e-9)
         assert best.step <= classic.step * (1 + 2e-5)
+
+
+@settings(max_examples=60)
+@given(seeds, st.integers(2, 6), st.sampled_from(["star", "tree", "platform"]), st.booleans())
+def test_h1_and_h2_choose_the_ring_of_a_plain_greedy(seed, size, shape, sharing):
+    plan = plan_ring(problem := random_problem(seed, size, shape), "h2" if sharing else "h1")
+    assert neighbors(plan.nodes) in map(neighbors, Greedy(problem, sharing).rings())
 
 
 @given(problems)
@@ -105,7 +118,7 @@ def test_brute_force_finds_a_ring_as_good_as_the_plan():
 def test_the_local_search_finds_what_listing_all_rings_does(shape, seed, monkeypatch):
     listed = plan_ring(problem := random_problem(seed, 8, shape))
     assert listed.step == pytest.approx(listed.bound, rel=1e-3)
-    monkeypatch.setattr(planners, "MOST_TO_LIST", 0)
+    monkeypatch.setattr(searching, "_MOST_TO_LIST", 0)
     assert plan_ring(problem, budget=Budget(steps=10_000)).step <= listed.step * 1.01
 
 
@@ -126,10 +139,10 @@ def test_extreme_numbers_give_a_legal_plan(seed, size, shape, model, work, excha
 
 
 @pytest.mark.parametrize("planner", PLANNERS)
-def test_the_fastest_node_works_alone_when_sending_is_dear(planner):
-    lyon = nodes_of(34.333, 114.444, 22.151, 48.492)
-    plan = plan_ring(ring_on(lyon, Network(bandwidth=100), exchange=0.64), planner)
-    assert (plan.nodes, plan.messages, round(plan.step, 6)) == (("n1",), (), 0.008738)
+@pytest.mark.parametrize(("speeds", "step"), [(LYON, 0.008738), (STRASBOURG, 0.005825)])
+def test_the_fastest_node_works_alone_when_sending_is_dear(planner, speeds, step):
+    plan = plan_ring(ring_on(nodes_of(*speeds), Network(bandwidth=100), exchange=0.64), planner)
+    assert (len(plan.nodes), plan.messages, round(plan.step, 6)) == (1, (), step)
 
 
 @pytest.mark.parametrize(("model", "sending"), [("shared", 4), ("ideal", 2), ("one-port", 2)])
@@ -149,8 +162,9 @@ def test_h1_crosses_a_shared_backbone_more_often_than_h2():
     assert h1.step > h2.step
 
 
-def test_a_message_goes_round_a_narrow_link():
-    links = Link(("n0", "n1"), 1), Link(("n0", "far"), 100), Link(("far", "n1"), 100)
+@pytest.mark.parametrize("island", [(), (Link(("r", "s"), 1),)])
+def test_a_message_goes_round_a_narrow_link(island):
+    links = Link(("n0", "n1"), 1), Link(("n0", "far"), 100), Link(("far", "n1"), 100), *island
     plan = plan_ring(ring_on(nodes_of(1, 1), Network(links=links), work=10))
     assert {message.via for message in plan.messages} == {("far",)}
 
@@ -170,9 +184,15 @@ def test_the_search_gains_on_h2_and_the_same_seed_gives_the_same_ring():
     assert plan.step < plan_ring(problem, "h2").step
 
 
-def test_a_search_that_is_stopped_has_a_legal_ring():
-    (stop := threading.Event()).set()
-    plan = plan_ring(problem := random_problem(1, 150, "tree"), budget=Budget(3600), stop=stop)
+def test_a_search_from_an_earlier_ring_grows_none_and_is_no_worse(monkeypatch):
+    earlier = plan_ring(problem := random_problem(3, 30, "tree"), "h2")
+    monkeypatch.delattr(planners, "grow")
+    plan = plan_ring(problem, budget=Budget(steps=0), start=earlier.nodes)
+    assert plan.step <= earlier.step * (1 + 2e-5)
+
+
+def test_a_search_without_time_has_a_legal_ring():
+    plan = plan_ring(problem := random_problem(1, 150, "tree"), budget=Budget(seconds=0))
     assert not list(faults_of(problem, plan))
     assert plan.step < plan.alone
 

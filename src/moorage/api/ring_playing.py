@@ -53,7 +53,8 @@ class RingPlayer:
         timeline = Timeline(workload.slowdowns)
         steps = (self._budget.steps or 0) // (_REPLANNING * len(timeline) + 1)
         part = replace(self._budget, steps=steps)
-        layouts = Layouts(problem, plan, partial(plan_ring, planner=self._planner, budget=part))
+        replan = partial(plan_ring, planner=self._planner, budget=part, start=plan.nodes)
+        layouts = Layouts(problem, plan, replan)
         return RingOutcome(plan, {when: play(layouts, timeline, start, when) for when in When})
 
 

@@ -17,7 +17,7 @@ _FOUNDERS = 150
 """The first pair is sought among so many of the fastest nodes."""
 
 
-def grow(rater: Rater, hurried: Callable[[], bool]) -> Draft:
+def grow(rater: Rater, hurried: Callable[[], bool] = lambda: False) -> Draft:
     """From the best pair, adds the node and gap that give the least step at max-min fair rates.
 
     The answer is the best size that it met, one node included.

@@ -34,17 +34,18 @@ def detours(
     """By pair of sites. A star and a tree have none, and a platform's routes are given."""
     if network is None or network.routing or not network.links:
         return {}
-    arcs = arcs_of(network)
-    if len(network.links) < len({start for start, _, _ in arcs}):
-        return {}
     vertex = {each.site: name for name, each in routing.access.items() if not each.out}
     leaves = {name: each.site for name, each in routing.access.items() if each.out}
     inner: dict[str, list[tuple[str, int]]] = defaultdict(list)
-    for start, end, channel in arcs:
+    for start, end, channel in arcs_of(network):
         if start in leaves:
             vertex[leaves[start]] = end
         elif end not in leaves:
             inner[start].append((end, channel))
+    # Routers that no node can reach count for nothing.
+    reached = next(_trees(vertex[sites[0]], inner, routing))
+    if sum(len(inner[name]) for name in reached) < 2 * len(reached):
+        return {}
     tries = min(_TRIES, _MOST_EFFORT // (len(sites) * sum(map(len, inner.values())) + 1))
     found: dict[tuple[int, int], list[Path]] = {}
     for source in sites:

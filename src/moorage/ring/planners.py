@@ -1,6 +1,6 @@
 """The planners of rings by name, and the one way to call them."""
 
-import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from moorage.ring.greedy import grow
 from moorage.ring.paths import Signposts
 from moorage.ring.problem import Problem
 from moorage.ring.rater import Rater
-from moorage.ring.searching import MOST_TO_LIST, Search, rerouted
+from moorage.ring.searching import Search, rerouted
 from moorage.ring.shares import balance
 from moorage.search.budget import Budget, Meter
 
@@ -28,42 +28,41 @@ def plan_ring(
     problem: Problem,
     planner: str = "search",
     budget: Budget | None = None,
-    stop: threading.Event | None = None,
+    start: Sequence[str] = (),
 ) -> RingPlan:
-    """Whichever planner chose the ring, its times are those on the cluster's own network."""
-    meter = Meter(budget := budget or Budget(), stop)
+    """Whichever planner chose the ring, its times are those on the cluster's own network.
+
+    `start` is a ring that was good under other conditions. The search takes it for H1's and H2's.
+    """
     rater = Rater(fabric := Fabric(problem))
     if planner == "h1":
-        return _plan(
-            problem, rater, grow(Rater(fabric.unshared()), lambda: meter.stopped), fair=True
-        )
+        return _plan(problem, rater, grow(Rater(fabric.unshared())), fair=True)
     if planner == "h2":
-        return _plan(problem, rater, grow(rater, lambda: meter.stopped))
+        return _plan(problem, rater, grow(rater))
+    meter = Meter(budget := budget or Budget())
     search = Search(rater, lower_bound(fabric), meter, budget.seed)
     if not search.finished:
-        _pursue(search, rater, meter)
+        known = [Draft([problem.nodes.index(name) for name in start])]
+        search.pursue(known if start else _classics(rater, meter))
     return _plan(problem, rater, rerouted(rater, search.best, meter), search.bound)
 
 
-def fixed_ring(problem: Problem, budget: Budget | None = None) -> RingPlan:
+def fixed_ring(problem: Problem) -> RingPlan:
     """The best routes, rates and shares for a ring of all the problem's nodes, in their order."""
-    rater, meter = Rater(Fabric(problem)), Meter(budget or Budget(steps=10_000))
+    rater, meter = Rater(Fabric(problem)), Meter(Budget(steps=10_000))
     return _plan(problem, rater, rerouted(rater, Draft(range(len(problem.nodes))), meter))
 
 
-def _pursue(search: Search, rater: Rater, meter: Meter) -> None:
-    fabric, start = rater.fabric, search.sweep()
+def _classics(rater: Rater, meter: Meter) -> Iterator[Draft]:
+    """The rings of H2 and H1, which are the same where no link is shared."""
+    fabric = rater.fabric
 
     def hurried() -> bool:
-        return meter.stopped or (fabric.nodes > _ALWAYS_GROWN and meter.used > _GROWING)
+        return fabric.nodes > _ALWAYS_GROWN and meter.used > _GROWING
 
-    for each in (rater, Rater(fabric.unshared())) if fabric.contended else (rater,):
-        if not search.finished:
-            search.offer(grow(each, hurried))
-    if fabric.nodes > MOST_TO_LIST:
-        search.improve(start)
-    elif not search.finished:
-        search.list_all()
+    yield grow(rater, hurried)
+    if fabric.contended:
+        yield grow(Rater(fabric.unshared()), hurried)
 
 
 def _plan(

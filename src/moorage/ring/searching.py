@@ -12,7 +12,7 @@ from moorage.ring.fabric import Draft, Fabric, ends_of
 from moorage.ring.rater import Rater
 from moorage.search.budget import Meter
 
-MOST_TO_LIST = 8
+_MOST_TO_LIST = 8
 """So many nodes form some 8,000 rings."""
 _MOST_REROUTED, _ROUTINGS = 50, 4
 """Of the best of those rings, and the tries at each."""
@@ -41,15 +41,25 @@ class Search:
     def finished(self) -> bool:
         return self.step <= self.bound * (1 + _CLOSE)
 
-    def offer(self, draft: Draft) -> None:
+    def pursue(self, known: Iterable[Draft]) -> None:
+        """No more of the `known` rings are asked for than it takes to meet the bound."""
+        start, drafts = self._sweep(), iter(known)
+        while not self.finished and (draft := next(drafts, None)):
+            self._offer(draft)
+        if self._fabric.nodes > _MOST_TO_LIST:
+            self._improve(start)
+        elif not self.finished:
+            self._list_all()
+
+    def _offer(self, draft: Draft) -> None:
         if (step := self._rater.best(draft, self.step)) < self.step:
             self.best, self.step = self._rater.laid(draft.order), step
 
-    def list_all(self) -> None:
+    def _list_all(self) -> None:
         """Where routes are given, this proves the best ring."""
         floor, tried = self.step, []
         for order in _rings(self._fabric.nodes, self._fabric.most):
-            self.offer(Draft(order))
+            self._offer(Draft(order))
             floor = min(floor, self._rater.pacer.floor)
             tried.append((self._rater.pacer.floor, order))
         if self._fabric.meshed:
@@ -57,13 +67,13 @@ class Search:
         else:
             self.bound = max(self.bound, floor)
 
-    def sweep(self) -> list[int]:
+    def _sweep(self) -> list[int]:
         """A good ring at once, which on equal nodes is often the best."""
         order = min(_sweeps(self._fabric), key=self._estimate)
-        self.offer(Draft(order))
+        self._offer(Draft(order))
         return order
 
-    def improve(self, start: list[int]) -> None:
+    def _improve(self, start: list[int]) -> None:
         """From the best ring, or from `start` while that is one node."""
         changes, idle = Changes(self._fabric, self._seed), 0
         for turn, heat in enumerate(cycle(_HEATS)):
@@ -72,7 +82,7 @@ class Search:
             before = self.step
             # A node alone sends nothing, so no small change leads away from it.
             changes.start_from(list(self.best.order if len(self.best.order) > 1 else start))
-            self.offer(Draft(self._anneal(changes, heat, random.Random(f"{self._seed} {turn}"))))
+            self._offer(Draft(self._anneal(changes, heat, random.Random(f"{self._seed} {turn}"))))
             idle = 0 if self.step < before * (1 - 10 * _CLOSE) else idle + 1
 
     def _reroute(self, orders: Sequence[Sequence[int]]) -> None:
@@ -82,7 +92,7 @@ class Search:
             if self.finished or not self._meter.steps_left:
                 return
             picks = [chance.choice(choices(*ends)) for ends in ends_of(order) if attempt]
-            self.offer(rerouted(self._rater, Draft(order, picks), self._meter))
+            self._offer(rerouted(self._rater, Draft(order, picks), self._meter))
 
     def _estimate(self, order: list[int], cutoff: float = math.inf) -> float:
         self._rater.lay(Draft(order))
