@@ -144,6 +144,7 @@ def test_json_of_the_commands_with_files(keys_of):
         "plan nodes.yaml services.yaml work.yaml --drain x1 --steps 1000",
         "plan nodes.yaml work.yaml --stream 3 --steps 1000",
         "plan nodes.yaml work.yaml --planner heft,cpop",
+        "plan nodes.yaml ring.yaml --steps 1000",
         "simulate nodes.yaml services.yaml work.yaml --steps 1000",
         "simulate nodes.yaml ring.yaml --steps 1000",
         "simulate xlog",

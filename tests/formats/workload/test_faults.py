@@ -123,9 +123,10 @@ def test_a_limit_that_the_kernel_cannot_keep_is_refused(fault, text, remedy):
         ("work: 0", "is not above zero"),
         ("work: 1, iterations: 0", "iterations"),
         ("work: 1, runtime: 5m", "is not for a ring"),
+        ("work: 1, image: python", "rings run on the local engine"),
     ],
 )
-def test_a_ring_is_timed_by_its_work(fault, keys, said):
+def test_a_bad_ring_is_refused(fault, keys, said):
     assert said in fault(f"rings: [{{name: heat, {keys}}}]")
 
 

@@ -126,7 +126,8 @@ class Rebalance(Keyed):
 
 class Ring(Work, Step):
     runtime: SkipJsonSchema[f.Duration | None] = None
-    """No key of a ring. It is read only to be refused with the reason."""
+    image: SkipJsonSchema[Image | None] = None
+    """These two are no keys of a ring. They are read only to be refused with the reason."""
     work: f.Effort
     exchange: f.Size | None = None
     iterations: f.Iterations | None = None

@@ -76,6 +76,9 @@ class WorkBuilder:
         if entry.runtime is not None:
             remedy = "Leave it out: it follows from work and iterations."
             (place / "runtime").complain("is not for a ring", remedy)
+        if entry.image is not None:
+            remedy = "Leave it out: rings run on the local engine, which takes none."
+            (place / "image").complain("is not for a ring", remedy)
         self._jobs.take(1, place)
         return Ring(
             step=self._step(place, entry, entry),
