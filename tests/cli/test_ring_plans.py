@@ -5,6 +5,7 @@ import re
 import pytest
 
 from command import EXAMPLES
+from moorage.engines.local.accounts import own_name
 
 EXAMPLE = EXAMPLES / "ring.yaml"
 NODES = 'nodes: [{name: "n[1-4]", cpu: 4}]\n'
@@ -51,6 +52,17 @@ def test_a_ring_keeps_to_the_limits_and_its_plan_warns(shell):
     files = shell.write("nodes.yaml", NODES), shell.write("work.yaml", work)
     said = shell.moorage("plan", *files, "--report", "ring.html").stdout
     assert said.startswith("Planned <b> on 2 nodes, at 500us a step.")
+    assert "\n\n\n" not in said
     for words in ("no network is given", "limits allow", "needs 4.5s, and would be stopped"):
         assert words in said
     assert "<h3>&lt;b&gt;" in shell.read("ring.html")
+
+
+def test_a_ring_without_a_user_is_held_to_the_callers_limit(shell):
+    work = f"""
+        policy: {{limits: {{users: {{"{own_name()}": {{cpu: 2}}}}}}}}
+        rings: [{{name: heat, work: 1s}}]
+    """
+    files = shell.write("nodes.yaml", NODES), shell.write("work.yaml", work)
+    for command in ("plan", "simulate"):
+        assert len(shell.json(command, *files)["rings"]["heat"]["nodes"]) == 2

@@ -73,7 +73,8 @@ def test_simulate_compares_three_ways_in_the_terminal_the_json_and_the_page(shel
     assert "<b>r" not in page
     shown = shell.moorage("simulate", file).stdout
     assert "When it pays" in shown
-    assert "new shares in 12s; an iteration goes from 4s to 1.6s" in shown
+    assert "new shares in 12s; the step goes from 4s to 1.6s" in shown
+    assert "<b>r was planned on 2 nodes (a, b), at 1s a step and 1m40s in all." in shown
 
 
 def test_a_ring_waits_in_the_queue_and_meets_the_slowdowns_of_its_own_time(shell):
@@ -93,6 +94,21 @@ def test_a_ring_keeps_off_the_nodes_that_services_fill(shell):
     outcome = simulate(shell, work + RING)
     assert outcome.ok
     assert len({*outcome.placement["s"]["c"], *outcome.rings["r"].plan.nodes}) == 4
+
+
+def test_a_ring_takes_the_fastest_nodes_that_a_services_maximum_for_a_rack_allows(shell):
+    work = """
+nodes: [{name: "n[1-2]", cpu: 2}, {name: n3, cpu: 2, speed: 2}, {name: "n[4-5]"}]
+groups: {rack: {near: "n[1-3]", far: "n[4-5]"}}
+services:
+  - name: db
+    containers: [{name: c, running_on: n1}]
+    constraints: [{target: hot, max: 1, scope: rack}]
+rings: [{name: r, work: 1s, tags: hot}]
+"""
+    outcome = simulate(shell, work)
+    assert outcome.ok
+    assert sorted(outcome.rings["r"].plan.nodes) == ["n3", "n4", "n5"]
 
 
 @pytest.mark.parametrize(("others", "members"), [("", 3), ("jobs: [{name: j, runtime: 1}]", 2)])

@@ -10,6 +10,7 @@ from moorage.api.moving import cautions_for, named_moves
 from moorage.api.rehearsal import Rehearsal, rehearse
 from moorage.api.ring_planning import with_rings
 from moorage.api.runtimes import with_earlier_runtimes
+from moorage.engines.local import accounts
 from moorage.formats.flags import nodes_of_flag
 from moorage.ledger import Ledger
 from moorage.model.cluster import NODE, Cluster
@@ -54,7 +55,7 @@ def plan(
     the one workflow are simulated too, beside the bound on their throughput.
     The searches share `search_time` seconds or, if they are given, take `steps` each.
     """
-    workload = with_earlier_runtimes(workload)
+    workload = accounts.with_own_name(with_earlier_runtimes(workload))
     inputs.refuse_log(workload, "plan")
     if workload.pods is None:
         inputs.refuse_empty(workload, "plan")

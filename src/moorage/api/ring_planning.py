@@ -1,15 +1,18 @@
 """Rings beside what the services hold."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from time import perf_counter
 
+from moorage.model.constraint import Tags
 from moorage.model.plan import Plan
 from moorage.model.ring import Ring, RingPlan
 from moorage.model.wording import duration
 from moorage.ring.problem import Problem
 from moorage.scheduler.allocator import Allocator
+from moorage.scheduler.quotas import quotas_for
 from moorage.scheduler.verdicts import beyond_limits
 from moorage.search.budget import Budget
 
@@ -23,12 +26,32 @@ def problem_of(ring: Ring, allocator: Allocator) -> Problem | str:
         return why
     named = (name for name in cluster.index if step.nodes is None or name in step.nodes)
     nodes = [name for name in named if allocator.can_hold(replace(step, nodes=frozenset([name])))]
+    nodes = _within_quotas(nodes, step.tags, allocator)
 
     def too_many(count: int) -> bool:
         return beyond_limits(replace(step, count=count), ring, allocator.policy) is not None
 
     most = bisect_left(range(1, len(nodes) + 1), True, key=too_many)
     return Problem(ring, cluster, nodes, most)
+
+
+def _within_quotas(names: list[str], tags: Tags, allocator: Allocator) -> list[str]:
+    """Where the services let a set of nodes take only so many with these tags, its fastest."""
+    cluster = allocator.cluster
+    quotas = quotas_for([tags], allocator.services, allocator.everything)
+    room, kept = [quota.room for quota in quotas], set[str]()
+    counting: dict[int, list[int]] = defaultdict(list)
+    for at, quota in enumerate(quotas):
+        for node in quota.nodes:
+            counting[node].append(at)
+    for node in sorted(
+        map(cluster.index.__getitem__, names), key=lambda n: -cluster.nodes[n].speed
+    ):
+        if all(room[at] > 0 for at in counting[node]):
+            kept.add(cluster.nodes[node].name)
+            for at in counting[node]:
+                room[at] -= 1
+    return [name for name in names if name in kept]
 
 
 def with_rings(plan: Plan, problems: Sequence[Problem], planner: str, budget: Budget) -> Plan:

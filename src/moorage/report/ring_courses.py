@@ -20,11 +20,9 @@ _COLUMNS: tuple[Column[Course], ...] = (
 def of_starts(rings: Mapping[str, RingOutcome]) -> Iterator[str]:
     for name, ring in rings.items():
         plan = ring.plan
-        members = f"{plural(len(plan.nodes), 'member')} ({node_list(plan.nodes)})"
-        yield (
-            f"{name} was planned on {members}, at {pace(plan.step)} an iteration "
-            f"and {duration(plan.makespan)} in all."
-        )
+        nodes = f"{plural(len(plan.nodes), 'node')} ({node_list(plan.nodes)})"
+        in_all = f" and {pace(plan.makespan)} in all" if plan.iterations > 1 else ""
+        yield f"{name} was planned on {nodes}, at {pace(plan.step)} a step{in_all}."
 
 
 def ways_table(ring: RingOutcome) -> tuple[list[str], list[Row]]:
@@ -39,7 +37,7 @@ def what_moved(move: Move) -> str:
 
 def sentence(move: Move) -> str:
     steps = f"{pace(move.step_before)} to {pace(move.step_after)}"
-    return f"{what_moved(move)} in {duration(move.seconds)}; an iteration goes from {steps}"
+    return f"{what_moved(move)} in {duration(move.seconds)}; the step goes from {steps}"
 
 
 def _count(course: Course, kind: str) -> int:

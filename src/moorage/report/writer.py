@@ -55,7 +55,9 @@ class Writer:
         self._columns("", labels, rows)
 
     def table(self, corner: str, labels: Sequence[str], rows: Sequence[Row]) -> None:
-        self._console.print()
+        # Labels of one word leave their upper line empty, which sets the table off already.
+        if any(" " in label for label in labels):
+            self._console.print()
         self._columns(corner, labels, rows)
 
     def _columns(self, corner: str, labels: Sequence[str], rows: Sequence[Row]) -> None:
