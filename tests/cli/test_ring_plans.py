@@ -28,7 +28,7 @@ def test_planners_of_rings_and_of_workflows_are_compared_in_one_table(shell):
     flow = shell.write("flow.yaml", "workflows: [{name: w, tasks: [{name: t, runtime: 1}]}]")
     table = shell.moorage("plan", EXAMPLE, flow, "--planner", "h1,h2,heft").stdout
     assert re.findall(r"^(h1|h2|heft) .*ms +7 ", table, re.MULTILINE) == ["h1", "h2", "heft"]
-    assert "h1, h2" in shell.moorage("plan", EXAMPLE, "--planner", "h3", status=2).stderr
+    assert "h1 or h2" in shell.moorage("plan", EXAMPLE, "--planner", "h3", status=2).stderr
 
 
 def test_a_ring_takes_only_what_services_and_its_partition_leave(shell):
