@@ -386,6 +386,7 @@ def test_a_run_sweeps_up_after_its_users_killed_runs_and_no_others(kubelet, plan
         (job(workdir="src"), "relative workdir"),
         (job(processes=5), "limits its processes"),
         (job(resources={"gpu": 0.5}), "a fraction"),
+        (job(resources={"nvidia.com/gpu": 1}), "which is gpu here"),
         (job(user="someone-else"), "names a user"),
     ],
 )

@@ -118,7 +118,9 @@ def _faults(runnable: Step | Container) -> Iterator[tuple[str, str]]:
     if process.most_processes:
         yield "limits its processes, which a pod cannot", "Leave out processes."
     for name, amount in runnable.request.others:
-        if amount % MILLI and not in_bytes(name):
+        if name == NVIDIA_GPU:
+            yield f"asks for {NVIDIA_GPU}, which is {GPU} here", f"Write `resources: {{{GPU}: 1}}`."
+        elif amount % MILLI and not in_bytes(name):
             yield f"asks for a fraction of {quoted(name)}", "Kubernetes gives out whole ones."
 
 
