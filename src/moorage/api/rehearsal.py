@@ -13,7 +13,7 @@ from moorage.model.workload import Workload
 from moorage.placement.problem import Placement
 from moorage.ring.problem import Problem as RingProblem
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.forecast import confined
+from moorage.scheduler.planned.forecast import confined
 from moorage.scheduler.precedence import before_all_jobs
 from moorage.scheduler.verdicts import beyond_limits
 from moorage.workflow.obstacles import obstacles

@@ -17,7 +17,7 @@ from moorage.scheduler.serving.itinerary import Itinerary
 from moorage.scheduler.serving.molds import owner_of
 
 
-class _Inquiry(NamedTuple):
+class _Consultation(NamedTuple):
     service: str
     question: Question
     on_answer: Callable[[Itinerary], None]
@@ -47,12 +47,12 @@ class Cycles:
         self._cycle = 0
         self._in_flight = False
         self._cause: str | None = None  # of the next cycle, if one is needed
-        self._inquiries: list[_Inquiry] = []
-        self._put: list[_Inquiry] = []  # to the latest cycle
+        self._consultations: list[_Consultation] = []
+        self._put: list[_Consultation] = []  # to the latest cycle
 
     @property
     def idle(self) -> bool:
-        return not (self._in_flight or self._cause or self._inquiries)
+        return not (self._in_flight or self._cause or self._consultations)
 
     def add(self, service: Service) -> None:
         self._waiting[service.name] = service
@@ -75,10 +75,10 @@ class Cycles:
     def consult(
         self, service: str, question: Question, on_answer: Callable[[Itinerary], None]
     ) -> None:
-        self._inquiries.append(_Inquiry(service, question, on_answer))
+        self._consultations.append(_Consultation(service, question, on_answer))
 
     def retract(self, service: str) -> None:
-        self._inquiries = [each for each in self._inquiries if each.service != service]
+        self._consultations = [each for each in self._consultations if each.service != service]
 
     def nodes_changed(self) -> None:
         if not self._allocator.closed.isdisjoint(n for r in self._reservations for n in r.nodes):
@@ -88,7 +88,7 @@ class Cycles:
     def close(self) -> None:
         self._lift_reservations()
         self._waiting.clear()
-        self._inquiries.clear()
+        self._consultations.clear()
         self._in_flight, self._cause = False, None
 
     def job_started(self, name: str, tags: Tags) -> None:
@@ -107,8 +107,8 @@ class Cycles:
         if cycle != self._cycle or not self._in_flight:
             return
         self._in_flight = False
-        for inquiry, answer in zip(self._put, proposal.answers, strict=True):
-            inquiry.on_answer(answer)
+        for each, answer in zip(self._put, proposal.answers, strict=True):
+            each.on_answer(answer)
         if not self._put:
             self._take(cycle, proposal)
 
@@ -130,9 +130,9 @@ class Cycles:
             return
         if not self._waiting:
             self._cause = None
-        if self._inquiries and not (self._cause and self._put):
-            self._put, self._inquiries = self._inquiries, []
-            questions = tuple(inquiry.question for inquiry in self._put)
+        if self._consultations and not (self._cause and self._put):
+            self._put, self._consultations = self._consultations, []
+            questions = tuple(each.question for each in self._put)
             snapshot = replace(self._allocator.snapshot(()), questions=questions)
             self._begin(snapshot, f"{self._put[0].service} is to change")
         elif self._cause:

@@ -7,8 +7,8 @@ from moorage.model.attempt import Record
 from moorage.model.schedule import Objective
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.outbox import Outbox
+from moorage.scheduler.planned.steering import Queue
 from moorage.scheduler.runs import Run, Unit
-from moorage.scheduler.steering import Queue
 from moorage.scheduler.workflows import Workflows
 
 

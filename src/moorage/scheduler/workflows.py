@@ -8,10 +8,10 @@ from moorage.model.promise import Promise
 from moorage.model.schedule import Objective, WorkflowPlan
 from moorage.model.work import Task, Workflow
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.flows import Flow, flow_of
 from moorage.scheduler.outbox import Outbox
+from moorage.scheduler.planned.flows import Flow, flow_of
+from moorage.scheduler.planned.steering import Queue, Steering
 from moorage.scheduler.runs import Run, Unit
-from moorage.scheduler.steering import Queue, Steering
 
 
 class Workflows:

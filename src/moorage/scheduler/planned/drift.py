@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from moorage.model.cluster import Cluster
 from moorage.model.work import Task
-from moorage.scheduler.flows import Flow, Leg
+from moorage.scheduler.planned.flows import Flow, Leg
 from moorage.workflow.problem import seconds_on
 
 _OF_THE_WHOLE = 0.05

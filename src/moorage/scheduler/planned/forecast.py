@@ -10,7 +10,7 @@ from moorage.model.resources import Resources
 from moorage.model.schedule import Objective, Slot
 from moorage.model.work import Step, Task, Workflow
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.flows import Flow, Leg, shifted
+from moorage.scheduler.planned.flows import Flow, Leg, shifted
 from moorage.scheduler.runs import Run
 from moorage.workflow.problem import Hold, Problem, seconds_on
 

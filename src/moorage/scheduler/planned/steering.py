@@ -7,11 +7,11 @@ from moorage.model.attempt import Record
 from moorage.model.schedule import Objective, Slot, WorkflowPlan
 from moorage.scheduler.actions import Plan
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.course import Course
-from moorage.scheduler.drift import Drift, StrictDrift
-from moorage.scheduler.flows import Flow, Leg
-from moorage.scheduler.forecast import Forecast
 from moorage.scheduler.outbox import Outbox
+from moorage.scheduler.planned.course import Course
+from moorage.scheduler.planned.drift import Drift, StrictDrift
+from moorage.scheduler.planned.flows import Flow, Leg
+from moorage.scheduler.planned.forecast import Forecast
 from moorage.scheduler.runs import Run
 
 _FEW = 8

@@ -10,8 +10,8 @@ from moorage.model.history import Ints
 from moorage.model.schedule import Slot
 from moorage.scheduler.actions import Send
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.flows import Leg
 from moorage.scheduler.outbox import Outbox
+from moorage.scheduler.planned.flows import Leg
 
 
 class Course:
