@@ -80,6 +80,11 @@ class Service(Work):
     """How often it has been scaled or changed since it was submitted to a server."""
 
     @property
+    def size(self) -> int:
+        """How many replicas it has, of all its containers."""
+        return sum(container.count for container in self.containers)
+
+    @property
     def runs_today(self) -> bool:
         return any(container.running_on for container in self.containers)
 

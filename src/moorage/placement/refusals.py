@@ -108,4 +108,4 @@ class Refusals:
 
 
 def _size(service: Service) -> str:
-    return wording.plural(sum(container.count for container in service.containers), "container")
+    return wording.plural(service.size, "container")

@@ -40,7 +40,7 @@ class _Story:
         self.total += sum(len(workflow.tasks) for workflow in workload.workflows)
         self.ended = 0
         self.began = time.time()
-        replicas = sum(c.count for service in workload.services for c in service.containers)
+        replicas = sum(service.size for service in workload.services)
         self._tells_all = self.total + replicas <= MOST_TO_TELL
         self._width = min(28, max(map(len, _names(workload)), default=0))
 

@@ -57,5 +57,5 @@ class Crowd:
         problem = self._allocator.snapshot([service]).problem
         for holding in self._holdings:
             problem.ledger.remove(holding)
-        budget = Budget(steps=10_000 + 100 * sum(each.count for each in service.containers))
+        budget = Budget(steps=10_000 + 100 * service.size)
         return bool(place(replace(problem, closed=problem.closed - self._full), budget).placement)

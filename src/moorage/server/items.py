@@ -28,7 +28,7 @@ def name_in(labelled: str) -> str:
 def size_of(work: Work) -> int:
     """Its indices, tasks or replicas."""
     if isinstance(work, Service):
-        return sum(container.count for container in work.containers)
+        return work.size
     if isinstance(work, Workflow):
         return len(work.tasks)
     assert isinstance(work, Job)

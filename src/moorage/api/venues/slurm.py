@@ -67,7 +67,7 @@ class Venue:
         workload, fingerprints = occasion.workload, occasion.fingerprints
         for warning in _without_effect(workload):
             occasion.warn(warning)
-        replicas = {s.name: sum(each.count for each in s.containers) for s in workload.services}
+        replicas = {s.name: s.size for s in workload.services}
         entries = read_rosters(
             occasion.earlier_logs,
             lambda name: name in fingerprints or name.rsplit("/", 2)[0] in replicas,

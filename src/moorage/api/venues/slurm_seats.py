@@ -51,7 +51,7 @@ def _room_now(
     closed = frozenset(place for name, place in cluster.index.items() if name not in usable)
     objectives = workload.policy.objectives
     problem = Problem(ledger, workload.services, workload.constraints, objectives, closed=closed)
-    replicas = sum(each.count for service in workload.services for each in service.containers)
+    replicas = sum(service.size for service in workload.services)
     placement = place(problem, Budget(steps=10_000 + 100 * replicas)).placement
     if len(placement) < len(workload.services):
         return set()

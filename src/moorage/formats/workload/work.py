@@ -50,7 +50,7 @@ class WorkBuilder:
         """Account for a service that another format's reader has built."""
         if self.names.claim(service.name, place):
             self.after[service.name] = service.after
-        self._containers.take(sum(container.count for container in service.containers), place)
+        self._containers.take(service.size, place)
         return service
 
     def job(self, place: Place, entry: schema.Job) -> Job:

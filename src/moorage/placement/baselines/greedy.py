@@ -47,7 +47,7 @@ def second_opinion(
     A search that moves one container at a time can be caught with a whole service in the wrong
     rack, where a fresh start costs next to nothing.
     """
-    containers = sum(c.count for service in problem.services for c in service.containers)
+    containers = sum(service.size for service in problem.services)
     if containers > _FEW or known.unplaced or problem.today or problem.shrink:
         return known
     best, lowest = known, rank(problem, known.placement)

@@ -150,7 +150,7 @@ class Trials:
 
 
 def replicas(services: Iterable[Service]) -> int:
-    return sum(container.count for service in services for container in service.containers)
+    return sum(service.size for service in services)
 
 
 def volume_left(problem: Problem, services: Iterable[Service]) -> dict[str, int]:

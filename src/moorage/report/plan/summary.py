@@ -63,7 +63,7 @@ def _plan_verdict(plan: Plan) -> str:
 
 def _pod_verdict(plan: Plan) -> str:
     new = (s for s in plan.services if s.name in plan.placement and not s.runs_today)
-    count = sum(container.count for service in new for container in service.containers)
+    count = sum(service.size for service in new)
     placed = plural(count, "waiting pod")
     if plan.unplaced:
         return f"Placed {placed}. " * bool(count) + f"{some(plan.unplaced, 3)} would stay Pending."
@@ -148,7 +148,7 @@ def optimality(plan: Plan) -> str:
 
 def _exposure(plan: Plan) -> Iterator[Figure]:
     """For each group, the service that would lose most with one set. A lone container loses all."""
-    several = [s.name for s in plan.services if sum(c.count for c in s.containers) > 1]
+    several = [s.name for s in plan.services if s.size > 1]
     shares = [(name, plan.worst_share[name]) for name in several if name in plan.worst_share]
     for group in islice(plan.cluster.domains, _MOST_GROUPS) if shares else ():
         name, worst = max(shares, key=lambda each: each[1][group])

@@ -31,7 +31,7 @@ class Narrator:
 
     def why(self, deployment: Deployment) -> list[str]:
         ready = sum(replica.ready for replica in deployment.replicas)
-        wanted = sum(container.count for container in deployment.service.containers)
+        wanted = deployment.service.size
         tally = f"has {ready:,} of {wording.plural(wanted, 'replica')} ready"
         if old := sum(replica.ready for replica in deployment.outdated()):
             tally += f", {old:,} of an older revision"
