@@ -48,12 +48,13 @@ def advise(
     """Recommend a queue policy, or settings of Slurm, for a job log or for the server."""
     from moorage.api import advising
     from moorage.cli import io
+    from moorage.cli.outputs import Outputs, title_of, write
     from moorage.cli.recorded import Recorded
     from moorage.formats.workload.writing import policy_file
     from moorage.report.advice.page import advice_page
     from moorage.report.advice.terminal import show_advice
 
-    outputs = io.Outputs(json, report, output=output)
+    outputs = Outputs(json, report, output=output)
     share, seconds = _share(margin), io.search_seconds(search_time)
     recorded = Recorded(files, home, on, since)
     with recorded.sources(to_replay=True) as sources:
@@ -72,10 +73,8 @@ def advise(
     advice = recorded.completed(advice)
     if output:
         advised = replace(workload.policy, queue=advice.held_out.advised.queue)
-        io.write(
-            output, policy_file(advised, f"From moorage advise --for {goal}.\n{advice.reason}")
-        )
-    title = io.title("Advice", ["the cluster"] if on else files).replace(" of ", " on ", 1)
+        write(output, policy_file(advised, f"From moorage advise --for {goal}.\n{advice.reason}"))
+    title = title_of("Advice", ["the cluster"] if on else files).replace(" of ", " on ", 1)
     outputs.hand_over(
         advice,
         page=lambda: advice_page(advice, title=title),

@@ -50,9 +50,10 @@ def plan(
     """Say where services would go and which jobs could never fit, and plan workflows and rings."""
     from moorage.api import planning
     from moorage.cli import io
+    from moorage.cli.outputs import Outputs, title_of
     from moorage.model.errors import InputError
 
-    outputs, seconds = io.Outputs(json, report, dot=dot), io.search_seconds(search_time)
+    outputs, seconds = Outputs(json, report, dot=dot), io.search_seconds(search_time)
     compared = "," in placer + planner
     if dot and compared:
         raise InputError.of("--dot draws one plan, not a comparison.", "Name just one planner.")
@@ -79,9 +80,9 @@ def plan(
         tell(f"warning: no workflow could be planned, so {dot} is not written.")
         outputs = replace(outputs, dot=None)
     if compared:
-        outputs.deliver_plans(plans, io.title("Plan", files))
+        outputs.deliver_plans(plans, title_of("Plan", files))
     else:
-        outputs.deliver_plan(plans.first, io.title("Plan", files))
+        outputs.deliver_plan(plans.first, title_of("Plan", files))
     return Status.DONE if any(each.ok for each in plans.scenarios.values()) else Status.WORK_FAILED
 
 

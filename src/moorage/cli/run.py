@@ -54,8 +54,9 @@ def run(
     from moorage.api import running
     from moorage.api.venues.venue import venue_named
     from moorage.cli import io
+    from moorage.cli.outputs import Outputs, title_of
 
-    outputs, seconds = io.Outputs(json, report, history), io.search_seconds(search_time)
+    outputs, seconds = Outputs(json, report, history), io.search_seconds(search_time)
     venue = venue_named(on, context=context, namespace=namespace)
     workload = io.read(files, outputs, nodes, policy, live=venue.own_cluster())
     outcome = running.run(
@@ -76,7 +77,7 @@ def run(
         steps=steps,
         seed=seed,
     )
-    outputs.deliver(outcome, io.title("Run", files))
+    outputs.deliver(outcome, title_of("Run", files))
     if outcome.interrupted:
         return Status.INTERRUPTED
     return Status.DONE if outcome.ok else Status.WORK_FAILED

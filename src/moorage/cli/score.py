@@ -19,12 +19,13 @@ def score(
     """Score a job log or a history as it was recorded; with no file, the server's."""
     from moorage.api import scoring
     from moorage.cli import io
+    from moorage.cli.outputs import Outputs, title_of
     from moorage.cli.recorded import Recorded
 
-    outputs = io.Outputs(json, report)
+    outputs = Outputs(json, report)
     length, half = io.seconds("--window", window), io.seconds("--patience", patience)
     with Recorded(files, home, on, since).sources() as sources:
         workload = io.read(sources, outputs, nodes, columns=columns)
     outcome = scoring.score(workload, window=length, patience=half)
-    outputs.deliver(outcome, io.title("Score", ["the cluster"] if on else files), details=True)
+    outputs.deliver(outcome, title_of("Score", ["the cluster"] if on else files), details=True)
     return Status.DONE

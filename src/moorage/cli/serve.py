@@ -86,6 +86,7 @@ def serve(
     """
     from moorage.api.searching import budget_of
     from moorage.cli import io
+    from moorage.cli.outputs import Outputs
     from moorage.formats.choices import check_engine
 
     given = {
@@ -126,7 +127,7 @@ def serve(
     from moorage.server import serving
 
     serving.serve(
-        io.read(files, io.Outputs(as_json=False, report=None), nodes, policy),
+        io.read(files, Outputs(), nodes, policy),
         for_server(home, system=system),
         web=web,
         autopilot=autopilot,

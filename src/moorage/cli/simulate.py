@@ -44,8 +44,9 @@ def simulate(
     from moorage.api.comparing import compare
     from moorage.api.settings import with_scoring
     from moorage.cli import io
+    from moorage.cli.outputs import Outputs, title_of
 
-    outputs, seconds = io.Outputs(json, report, history), io.search_seconds(search_time)
+    outputs, seconds = Outputs(json, report, history), io.search_seconds(search_time)
     settings = io.seconds("--window", window), io.seconds("--patience", patience)
     others, several = _named(versus or []), "," in placer + planner + (policy or "")
     if history and (others or several):
@@ -67,9 +68,9 @@ def simulate(
         )
     io.note_refusals(outcomes)
     if others or several:
-        outputs.deliver_outcomes(outcomes, io.title("Simulation", files))
+        outputs.deliver_outcomes(outcomes, title_of("Simulation", files))
     else:
-        outputs.deliver(outcomes.first, io.title("Simulation", files))
+        outputs.deliver(outcomes.first, title_of("Simulation", files))
     return Status.DONE
 
 

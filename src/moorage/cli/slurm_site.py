@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from moorage.cli import io
+from moorage.cli.outputs import Outputs
 from moorage.cli.status import tell
 from moorage.engines.slurm.commands import NoAccountingError, SlurmError, require
 from moorage.engines.slurm.site.proposal import checked_diff
@@ -71,7 +72,7 @@ def to_serve(files: Sequence[str], preset: str | None) -> tuple[Survey, Workload
         except NoAccountingError as error:
             tell(f"warning: Every user has one share until the next start, since {error}")
         site = load(paths)
-        wanted = io.read([*map(str, paths), *files], io.Outputs(False, None), None, preset)
+        wanted = io.read([*map(str, paths), *files], Outputs(), None, preset)
     if preset is None and wanted.policy.queue == site.policy.queue:
         wanted = replace(wanted, policy=with_preset(wanted.policy, "efficiency"))
     return survey, site, wanted
