@@ -53,6 +53,14 @@ def finish(process, status=0):
     return said
 
 
+def wrap(slurm, shell, monkeypatch, program, script):
+    """The script takes the place of a command of Slurm's, which it has as `$real`."""
+    (folder := shell.folder / "bin").mkdir()
+    (folder / program).write_text(f"#!/bin/sh\nreal={slurm.folder}/bin/{program}\n{script}\n")
+    (folder / program).chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder), prepend=":")
+
+
 def history(shell):
     return {row["name"]: row for row in shell.rows("history.csv")}
 
@@ -284,6 +292,25 @@ def test_a_job_is_taken_back_if_a_later_service_takes_its_room(slurm, shell, run
     assert {"wide CANCELLED", "single CANCELLED"} <= set(remembered(slurm, shell, "%j %T"))
 
 
+def test_a_job_that_starts_as_it_is_taken_back_goes_on(slurm, shell, run, monkeypatch):
+    blocker = slurm.submit("--nodelist=n1")
+    eventually(lambda: slurm.queue("%T") == ["RUNNING"], "a busy node")
+    wait = "until [ -e wide.began ]; do sleep 0.1; done"
+    wrap(slurm, shell, monkeypatch, "scancel", f'$real {blocker}; {wait}; $real "$@"; touch go')
+    shell.write(
+        "work.yaml",
+        f"""
+        services: [{{name: db, after: first, containers: [{{name: c, command: sleep 600}}]}}]
+        jobs:
+          - {{name: first, priority: 1, command: "true"}}
+          - {{name: wide, count: 4, cpu: 4, command: "{UNTIL_GO}"}}
+          - {{name: use, after: db, command: "true"}}
+        """,
+    )
+    run()
+    assert len(set(shell.read("wide.began").split())) == 1
+
+
 def test_a_run_rides_out_a_restart_of_the_controller(slurm, shell):
     shell.write(
         "work.yaml",
@@ -309,14 +336,9 @@ def test_a_run_rides_out_a_restart_of_the_controller(slurm, shell):
 
 @pytest.mark.parametrize("taken", [True, False])
 def test_a_job_runs_once_though_sbatch_gives_no_answer(slurm, shell, run, monkeypatch, taken):
-    real = f'{slurm.folder}/bin/sbatch "$@"'
-    (fake := shell.folder / "bin").mkdir()
-    (fake / "sbatch").write_text(
-        f"#!/bin/sh\n[ -e lost ] && exec {real}\ntouch lost\n{real if taken else ''}\n"
-        "echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1\n"
-    )
-    (fake / "sbatch").chmod(0o755)
-    monkeypatch.setenv("PATH", str(fake), prepend=":")
+    script = '[ -e lost ] && exec $real "$@"; touch lost; ' + ('$real "$@"; ' if taken else "")
+    script += "echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1"
+    wrap(slurm, shell, monkeypatch, "sbatch", script)
     shell.write("work.yaml", "jobs: [{name: once, command: echo ran >>ran}]")
     run()
     assert (shell.read("ran"), remembered(slurm, shell, "%j")) == ("ran\n", ["once"])
