@@ -17,7 +17,8 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -66,16 +67,16 @@ class Bench:
             list(pool.map(self.plane.create, things))
 
     @contextmanager
-    def scheduler(self, name: str, *options: str) -> Iterator[int]:
-        """Gives its pid. The options are moorage's flags, or kube-scheduler's way of scoring."""
+    def scheduler(self, name: str, *options: str) -> Iterator[None]:
+        """The options are moorage's flags, or kube-scheduler's way of scoring."""
         if name == THEIRS:
-            with self.plane.kube_scheduler(*options) as process:
-                yield process.pid
+            with self.plane.kube_scheduler(*options):
+                yield
             return
         drop_lease(self.plane)
-        with serving(self._account, log := self.plane.folder / "moorage.log", *options) as process:
+        with serving(self._account, log := self.plane.folder / "moorage.log", *options):
             eventually(lambda: "Scheduling the pods" in log.read_text())
-            yield process.pid
+            yield
 
     @contextmanager
     def tally(self) -> Iterator[Tally]:
@@ -83,7 +84,8 @@ class Bench:
         tally, pods = Tally(), "/api/v1/namespaces/default/pods"
         with closing(Api(find_credentials())) as api, Watch(api, pods, tally.hear):
             yield tally
-        self.plane.request("DELETE", pods, {"gracePeriodSeconds": 0})
+        while self.plane.items(f"{pods}?limit=1"):  # All at once may outlast a request's minute.
+            self.plane.request("DELETE", f"{pods}?limit=100", {"gracePeriodSeconds": 0})
 
 
 def nodes_of(workload: Json) -> Iterator[Json]:
@@ -143,28 +145,37 @@ def tight(bench: Bench, folder: Path, judge: Path) -> None:
         bench.plane.clear()
 
 
-def cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+def cpu_seconds() -> float:
+    """Of all that runs under this process: etcd, the API server and the scheduler."""
+    ticks = 0
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            fields = path.read_text().rpartition(")")[2].split()
+            if int(fields[1]) == os.getpid():
+                ticks += int(fields[11]) + int(fields[12])
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def speed(bench: Bench) -> None:
-    """From the first pod's creation to the last pod's binding, with the scheduler running."""
+    """To the last binding: from the scheduler's being ready, or from the first pod's creation."""
     bench.create(kube.node(f"n{number}", 32) for number in range(500))
-    for name in (OURS, THEIRS) * 3:
+    for _, backlog, name in product(range(3), (True, False), (OURS, THEIRS)):
         apps = (f"app{number // 100}" for number in range(1000))
         pods = [
             kube.pod(f"p{i}", labels={"app": app}, affinity=kube.apart(app=app), schedulerName=name)
             for i, app in enumerate(apps)
         ]
-        with bench.tally() as tally, bench.scheduler(name) as pid:
-            began, spent = time.monotonic(), cpu_seconds(pid)
-            bench.create(pods)
-            tally.settle(len(pods))
-            spent = cpu_seconds(pid) - spent
+        with bench.tally() as tally:
+            bench.create(pods if backlog else ())
+            with bench.scheduler(name):
+                began, spent = time.monotonic(), cpu_seconds()
+                bench.create(() if backlog else pods)
+                eventually(lambda all_of=len(pods): len(tally.nodes) == all_of)
+                spent = cpu_seconds() - spent
         assert len({(int(pod[1:]) // 100, node) for pod, node in tally.nodes.items()}) == len(pods)
         rate, load = len(pods) / (tally.last - began), os.getloadavg()[0]
-        print(f"{name}: {rate:.0f} pods a second, {spent:.1f} s of its own CPU, load {load:.1f}")
+        label = f"{name}, {'a backlog' if backlog else 'as they come'}"
+        print(f"{label}: {rate:.0f} pods a second, {spent:.1f} s of CPU in all, load {load:.1f}")
 
 
 def race(bench: Bench) -> None:

@@ -149,6 +149,7 @@ def test_pods_are_gathered_until_they_stop_coming_or_the_time_is_up(last_arrival
 
     def is_over(second):
         news.arrivals = second <= last_arrival
+        gathering.note_arrivals(second)
         return gathering.is_over(second)
 
     assert next(filter(is_over, range(200))) == placed

@@ -12,11 +12,14 @@ class Gathering:
         self._first = self._last = math.inf
         self._retry = 0.0
 
+    def note_arrivals(self, now: float) -> None:
+        """Also while an earlier batch is being bound, as that time counts towards the wait."""
+        if self._news.arrivals:
+            self._first, self._last, self._news.arrivals = min(self._first, now), now, False
+
     def is_over(self, now: float) -> bool:
         """If so, the news count as dealt with."""
         news, pace = self._news, self._pace
-        if news.arrivals:
-            self._first, self._last, news.arrivals = min(self._first, now), now, False
         if self._first < math.inf:
             over = now >= min(self._last + pace.quiet, self._first + pace.gathering)
         else:

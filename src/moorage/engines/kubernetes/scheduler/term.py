@@ -89,6 +89,7 @@ class Term:
     def _step(self, stop: threading.Event) -> None:
         try:
             self._binder.advance()
+            self._gathering.note_arrivals(time.monotonic())
             if not self._binder.is_busy:
                 self._when_idle(stop)
         except Exception:  # The next change may well take its cause away.
