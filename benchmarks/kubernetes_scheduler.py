@@ -170,7 +170,7 @@ def speed(bench: Bench) -> None:
             with bench.scheduler(name):
                 began, spent = time.monotonic(), cpu_seconds()
                 bench.create(() if backlog else pods)
-                eventually(lambda all_of=len(pods): len(tally.nodes) == all_of)
+                eventually(lambda pods=pods: len(tally.nodes) == len(pods))
                 spent = cpu_seconds() - spent
         assert len({(int(pod[1:]) // 100, node) for pod, node in tally.nodes.items()}) == len(pods)
         rate, load = len(pods) / (tally.last - began), os.getloadavg()[0]
