@@ -185,7 +185,7 @@ def test_an_interrupt_ends_the_replays_that_are_under_way(site, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"goal": "speed"}, "efficiency, slowdown, wait"),
+        ({"goal": "speed"}, "efficiency, slowdown or wait"),
         ({"margin": -1}, "margin is -1"),
         ({"margin": float("nan")}, "margin is nan"),
         ({"steps": -1}, "steps is -1"),
