@@ -3,7 +3,7 @@
 import math
 import random
 from collections import defaultdict
-from itertools import combinations, permutations, product
+from itertools import combinations, permutations
 
 import highspy
 import numpy as np
@@ -95,10 +95,20 @@ class BruteForce:
             ends = [
                 (a, order[(at + w) % len(order)]) for at, a in enumerate(order) for w in (1, -1)
             ]
-            for paths in product(*(list(self._paths(*each)) for each in ends)):
-                if self._hope(order, paths) < step and self.step(order, paths) < step:
-                    return order
+            if self._routes_below(step, order, [list(self._paths(*each)) for each in ends]):
+                return order
         return None
+
+    def _routes_below(self, step, order, choices):
+        """Settles one message after another. Until then, it counts by what all its routes share."""
+        certain = [tuple(set(first).intersection(*others)) for first, *others in choices]
+        if self._hope(order, choices, certain) >= step:
+            return False
+        if not (undecided := [m for m, paths in enumerate(choices) if len(paths) > 1]):
+            return self.step(order, certain) < step
+        m = undecided[0]
+        narrowed = ([*choices[:m], [path], *choices[m + 1 :]] for path in choices[m])
+        return any(self._routes_below(step, order, each) for each in narrowed)
 
     def step(self, order, paths):
         """At most 0.1% too low: a linear program, with tangents in the place of 1 / rate."""
@@ -124,12 +134,13 @@ class BruteForce:
         program.minimize(step)
         return program.val(step)
 
-    def _hope(self, order, paths):
+    def _hope(self, order, choices, paths):
         """A quick bound: each message has to share just one of its links."""
         ring, channels = self._problem.ring, self._routing.channels
         speeds = [self._speed[name] for name in order for _ in "ab"]
-        alone = [ring.exchange / min(channels[at].bandwidth for at in path) for path in paths]
-        lags = [sum(channels[at].latency for at in path) for path in paths]
+        widest = [max(min(channels[at].bandwidth for at in p) for p in each) for each in choices]
+        alone = [ring.exchange / width for width in widest]
+        lags = [min(sum(channels[at].latency for at in p) for p in each) for each in choices]
         lost = sum(s * (a + lag) for s, a, lag in zip(speeds, alone, lags, strict=True))
         counted = set()
         for at, channel in sorted(enumerate(channels), key=lambda each: each[1].bandwidth):

@@ -101,15 +101,22 @@ def test_the_quadratic_step_finds_the_best_rates(seed, size, shape):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
-    ("shape", "size"), [("star", 7), ("tree", 5), ("tree", 7), ("platform", 7), ("mesh", 4)]
+    ("shape", "size"), [("star", 7), ("tree", 5), ("tree", 7), ("platform", 7), ("mesh", 5)]
 )
 def test_the_search_is_within_a_percent_of_brute_force(shape, size, seed):
-    plan = plan_ring(problem := random_problem(seed, size, shape), budget=Budget(steps=10_000))
+    plan = plan_ring(problem := random_problem(seed, size, shape), budget=Budget(steps=50_000))
     assert BruteForce(problem).ring_below(plan.step / 1.01) is None
 
 
-def test_brute_force_finds_a_ring_as_good_as_the_plan():
-    plan = plan_ring(problem := random_problem(1, 5, "tree"))
+def test_the_search_finds_a_ring_that_is_poor_until_it_is_rerouted():
+    problem = random_problem(6, 7, "mesh")
+    hidden = fixed_ring(replace(problem, nodes=["n0", "n2", "n1", "n4", "n5", "n6"]))
+    assert plan_ring(problem, budget=Budget(steps=50_000)).step <= hidden.step
+
+
+@pytest.mark.parametrize("shape", ["tree", "mesh"])
+def test_brute_force_finds_a_ring_as_good_as_the_plan(shape):
+    plan = plan_ring(problem := random_problem(1, 5, shape), budget=Budget(steps=50_000))
     assert set(BruteForce(problem).ring_below(plan.step * 1.0001)) == set(plan.nodes)
 
 

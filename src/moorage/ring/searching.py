@@ -14,8 +14,10 @@ from moorage.search.budget import Meter
 
 _MOST_TO_LIST = 8
 """So many nodes form some 8,000 rings."""
-_MOST_REROUTED, _ROUTINGS = 50, 4
-"""Of the best of those rings, and the tries at each."""
+_MOST_REROUTED = 300
+"""Of the best of those rings, on a mesh."""
+_FINALISTS, _ROUTINGS = 15, 8
+"""Of the best of these in turn, and the further tries at each."""
 _CLOSE = 1e-5
 _ROUNDS = 8
 """Of pricing, for a ring that is only being tried."""
@@ -86,13 +88,17 @@ class Search:
             idle = 0 if self.step < before * (1 - 10 * _CLOSE) else idle + 1
 
     def _reroute(self, orders: Sequence[Sequence[int]]) -> None:
-        """From the widest routes, and then from random ones, as two may have to change at once."""
+        """From the widest routes, and the best from random ones, as two may have to change."""
         chance, choices = random.Random(self._seed), self._fabric.choices
-        for attempt, order in product(range(_ROUTINGS), orders):
-            if self.finished or not self._meter.steps_left:
-                return
-            picks = [chance.choice(choices(*ends)) for ends in ends_of(order) if attempt]
-            self._offer(rerouted(self._rater, Draft(order, picks), self._meter))
+        best = sorted(orders, key=lambda order: self._offer_rerouted(Draft(order)))[:_FINALISTS]
+        for _, order in product(range(_ROUTINGS), best):
+            self._offer_rerouted(Draft(order, [chance.choice(choices(*e)) for e in ends_of(order)]))
+
+    def _offer_rerouted(self, draft: Draft) -> float:
+        if self.finished or not self._meter.steps_left:
+            return math.inf
+        self._offer(draft := rerouted(self._rater, draft, self._meter))
+        return self._rater.best(draft)
 
     def _estimate(self, order: list[int], cutoff: float = math.inf) -> float:
         self._rater.lay(Draft(order))
