@@ -53,7 +53,7 @@ def advise(
         changes=tuple(_changes(policy, advised)),
         rejected_changes=() if tested == advised else tuple(_changes(policy, tested)),
         in_slurm_conf=_is_slurms(policy),
-        assumptions=workload.assumptions,
+        assumptions=workload.assumed(),
         dropped=dict(Counter(workload.dropped) + site.jobs.dropped),
         timings=Timings(workload.read_seconds, perf_counter() - began),
         cluster=site.cluster,

@@ -37,7 +37,6 @@ def outcome_of(
     capacity, scoring = _totals(cluster, cluster.nodes), workload.policy.scoring
     card = scorecard(history, capacity, scoring)
     log = None if as_recorded else workload.log
-    beside_the_point = workload.replay_only if as_recorded else ()
     counts = np.bincount(history.state.codes, minlength=len(history.state.values)).tolist()
     return Outcome(
         jobs=card.jobs,
@@ -45,7 +44,7 @@ def outcome_of(
         efficiency=card.efficiency,
         states={state: n for state, n in zip(history.state.values, counts, strict=True) if n},
         dropped=dict(Counter(workload.dropped) + Counter(dropped)),
-        assumptions=tuple(each for each in workload.assumptions if each not in beside_the_point),
+        assumptions=workload.assumed(as_recorded=as_recorded),
         recorded=None if log is None else _recorded(log, history, capacity, scoring),
         usage=sizings(history, real_cores=real_cores),
         timings=Timings(workload.read_seconds, seconds),

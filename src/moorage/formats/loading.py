@@ -97,10 +97,12 @@ def _workload(inputs: Sequence[Input], nodes: tuple[Node, ...] | None) -> Worklo
     files = [name for each in inputs for name in each.names]
     if errors:
         raise InputError(errors.in_order(files))
+    about_queue = (*site.about_model, *site.about_limits)
     workload = replace(
         workload,
-        assumptions=(*workload.assumptions, *site.about_queue, *site.about_nodes),
-        replay_only=frozenset(site.about_queue),
+        assumptions=(*workload.assumptions, *about_queue, *site.about_nodes),
+        replay_only=frozenset(about_queue),
+        slurm_only=frozenset(site.about_model),
         warnings=warnings.in_order(files),
     )
     if kubernetes := inputs[-1].kubernetes or inputs[0].kubernetes:

@@ -8,6 +8,7 @@ from moorage.model.constraint import Constraint
 from moorage.model.errors import Complaint
 from moorage.model.history import History
 from moorage.model.policy import Policy
+from moorage.model.queueing import Multifactor
 from moorage.model.ring import Ring
 from moorage.model.work import Job, Service, Work, Workflow
 
@@ -52,8 +53,17 @@ class Workload:
     """Sentences on what the files left open, and what was taken in its place."""
     replay_only: frozenset[str] = frozenset()
     """Those of the assumptions that have no bearing on the log as it was recorded."""
+    slurm_only: frozenset[str] = frozenset()
+    """Those that have none on a replay in another order than Slurm's."""
     warnings: tuple[Complaint, ...] = ()
     read_seconds: float = field(default=0.0, compare=False)
+
+    def assumed(self, *, as_recorded: bool = False) -> tuple[str, ...]:
+        """The assumptions that bear on playing it under its policy, or on its log as it is."""
+        idle = self.replay_only if as_recorded else frozenset()
+        if not isinstance(self.policy.queue.order, Multifactor):
+            idle |= self.slurm_only
+        return tuple(each for each in self.assumptions if each not in idle)
 
     @property
     def work(self) -> tuple[Work, ...]:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from moorage.formats.slurm.config import lines_to_change, values
 from moorage.model.cluster import Partition
 from moorage.model.errors import InputError
-from moorage.model.presets import STOCK_SLURM
+from moorage.model.presets import STOCK_SLURM, with_preset
 from moorage.model.queueing import Backfill, Multifactor, QueuePolicy, Scan
 from moorage.model.resources import UNLIMITED, Resources
 
@@ -113,6 +113,20 @@ def test_the_queue_and_what_is_left_out(read):
     assert "leaves out PreemptType, bf_continue" in left_out
     assert "every account has one share" in shares
     assert not workload.warnings
+
+
+def test_what_slurms_model_assumes_is_not_said_of_another_queue(read):
+    workload = read(CONF + "AccountingStorageEnforce=limits\n")
+    *of_the_model, of_limits = workload.assumed()
+    assert len(of_the_model) == 2
+    assert replace(workload, policy=with_preset(workload.policy, "easy")).assumed() == (of_limits,)
+    assert not workload.assumed(as_recorded=True)
+
+
+def test_an_exclusive_partition_is_named_as_slurm_26_spells_it(read):
+    conf = "NodeName=n1\nPartitionName=all Nodes=n1 Exclusive=%s\n"
+    assert read(conf % "USER").policy.slurm.ignored == ("Exclusive",)
+    assert read(conf % "NO").policy.slurm.ignored == ()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

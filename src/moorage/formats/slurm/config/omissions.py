@@ -15,7 +15,7 @@ _OF_SITE = """PreemptType PreemptMode OverTimeLimit TopologyPlugin JobSubmitPlug
     PriorityWeightAssoc PrioritySiteFactorPlugin PriorityUsageResetPeriod SuspendTime CompleteWait
     Prolog Epilog PrologSlurmctld EpilogSlurmctld"""
 _OF_PARTITIONS = """OverSubscribe Shared ExclusiveUser PreemptMode OverTimeLimit LLN MaxCPUsPerNode
-    DefaultTime ReqResv"""
+    DefaultTime ReqResv Exclusive"""
 _OF_MEMORY = "DefMemPerNode DefMemPerGPU"
 _OF_LIMITS = """GrpTRESMins GrpTRESRunMins GrpWall GrpSubmit GrpJobsAccrue MaxJobsAccrue MaxSubmit
     MaxSubmitPU MaxSubmitPA GrpCPUs GrpNodes GrpMem MaxCPUsPU MaxNodesPU"""

@@ -21,9 +21,10 @@ class Site:
     nodes: tuple[Node, ...] = ()
     partitions: dict[str, Partition] = field(default_factory=dict)
     policy: Policy = field(default_factory=Policy)
-    about_queue: tuple[str, ...] = ()
+    about_model: tuple[str, ...] = ()
+    about_limits: tuple[str, ...] = ()
     about_nodes: tuple[str, ...] = ()
-    """Both are sentences on what had to be assumed."""
+    """All three are sentences on what had to be assumed."""
 
 
 def site_of(configs: Sequence[Config], errors: Complaints) -> Site:
@@ -50,13 +51,13 @@ def site_of(configs: Sequence[Config], errors: Complaints) -> Site:
         limits=limits if enforced else (),
         accounts=accounts,
     )
-    about_queue = (
+    about_model = (
         *([f"The model of Slurm leaves out {', '.join(ignored)}."] if ignored else ()),
         *_about_priority(settings, queue, associations, qos),
-        *_about_limits(settings, has_settings, bool(associations or qos), bool(limits)),
     )
-    nodes = tuple(cluster.nodes.values())
-    return Site(name, nodes, cluster.partitions, policy, about_queue, tuple(_about_nodes(cluster)))
+    about_limits = _about_limits(settings, has_settings, bool(associations or qos), bool(limits))
+    about = about_model, tuple(about_limits), tuple(_about_nodes(cluster))
+    return Site(name, tuple(cluster.nodes.values()), cluster.partitions, policy, *about)
 
 
 def _about_nodes(cluster: SiteCluster) -> Iterator[str]:
