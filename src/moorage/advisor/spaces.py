@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from moorage.advisor.knobs import Space, Value, durations, round_numbers
 from moorage.model.policy import Policy
-from moorage.model.presets import PRESETS
+from moorage.model.presets import PRESETS, for_efficiency
 from moorage.model.queueing import (
     DAY,
     HOUR,
@@ -22,7 +22,6 @@ from moorage.model.queueing import (
     Scan,
 )
 
-_PRESETS = ("shortest-backfill", "efficiency", "fair-share", "easy")
 _HALF_LIVES = (DAY, WEEK, 30 * DAY)
 _WINDOWS = (6 * HOUR, DAY, 2 * DAY, 4 * DAY, WEEK, 2 * WEEK)
 _LATEST_RESCUE = 0.4
@@ -70,7 +69,12 @@ def _of_moorage(
     ]
     eager = replace(policy.queue, backfill=Backfill.EASY, backfill_order=BackfillOrder.SHORTEST)
     seeds = [replace(eager, order=order, starvation=patience * 0.7) for order in orders]
-    presets = [PRESETS[name](policy) for name in _PRESETS]
+    presets = [
+        PRESETS["shortest-backfill"](policy),
+        for_efficiency(policy.scoring, newcomers=1.0),  # More tends to lengthen the longest wait.
+        PRESETS["fair-share"](policy),
+        PRESETS["easy"](policy),
+    ]
     rescuing = [replace(each, starvation=thresholds[-1]) for each in (*seeds, *presets[1:3])]
 
     def starves_nobody(queue: QueuePolicy) -> bool:

@@ -18,10 +18,11 @@ from moorage.model.scoring import TERMS, Scoring
 STOCK_SLURM = QueuePolicy(Backfill.CONSERVATIVE, order=Multifactor(), scan=Scan())
 
 
-def for_efficiency(scoring: Scoring) -> QueuePolicy:
+def for_efficiency(scoring: Scoring, newcomers: float = 4.0) -> QueuePolicy:
     """Each term of the score pulls on the order as hard as it weighs.
 
     With equal weights, each pull is a head start of a day or two, which suited five public logs.
+    That of `newcomers` is longer: one running job costs half of it, and that must outweigh width.
     """
     weights = {term: scoring.weights.get(term, 0.0) for term in TERMS}
     mean = sum(weights.values()) / len(TERMS) or 1.0
@@ -30,7 +31,7 @@ def for_efficiency(scoring: Scoring) -> QueuePolicy:
         size=pull["utilization"] / 2,  # Small jobs can fill the gaps that large ones leave.
         estimate=0.0 - 2 * pull["started_jobs"],
         fair_share=pull["started_users"] / 2,
-        first_job=(pull["first_job"] + pull["started_users"]) / 2,
+        first_job=newcomers * (pull["first_job"] + pull["started_users"]) / 2,
         in_class=pull["class_wait"],
     )
     return QueuePolicy(order=order, starvation=2 * DAY)
