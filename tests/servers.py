@@ -3,11 +3,12 @@
 import http.client
 import json
 import os
+import pwd
 import signal
 import subprocess
 import textwrap
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from urllib.parse import quote
 
 from hatchery import Hatchling
@@ -82,6 +83,27 @@ class Requests:
 
     def log(self, reference):
         return self.item(reference, "/log?follow=1").decode()
+
+
+@contextmanager
+def as_user(uid):
+    os.seteuid(uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+
+
+class User(Requests):
+    """The kernel reports who we were at the moment of connecting."""
+
+    def __init__(self, server, name):
+        super().__init__(server.home, server.folder)
+        self.uid = pwd.getpwnam(name).pw_uid
+
+    def connect(self):
+        with as_user(self.uid):
+            return super().connect()
 
 
 class Served(Requests):

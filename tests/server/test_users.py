@@ -6,35 +6,14 @@ import resource
 import socket
 import subprocess
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from command import MOORAGE
 from needs import need
-from servers import RefusedError, Requests, Served
-
-
-@contextmanager
-def as_user(uid):
-    os.seteuid(uid)
-    try:
-        yield
-    finally:
-        os.seteuid(0)
-
-
-class User(Requests):
-    """The kernel reports who we were at the moment of connecting."""
-
-    def __init__(self, server, name):
-        super().__init__(server.home, server.folder)
-        self.uid = pwd.getpwnam(name).pw_uid
-
-    def connect(self):
-        with as_user(self.uid):
-            return super().connect()
+from servers import RefusedError, Served, User, as_user
 
 
 @pytest.fixture(scope="module")

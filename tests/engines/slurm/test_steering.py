@@ -5,21 +5,27 @@ import os
 import pwd
 import shlex
 import shutil
+import time
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
-from command import Shell
+from command import QuickShell
 from moorage.cli.slurm_site import to_serve
 from moorage.engines.slurm.commands import NoRightError, SlurmError
 from moorage.engines.slurm.site import factors
 from moorage.engines.slurm.site.survey import Survey
-from moorage.model.queueing import WEEK
+from moorage.model.queueing import WEEK, Order
+from moorage.server.autopilot.decisions import Decision
+from moorage.server.autopilot.pilot import Pilot
 from moorage.server.slurm.helm import Helm
+from moorage.server.slurm.outlook import Outlook
 from moorage.server.slurm.past import Past
+from moorage.server.slurm.policies import SlurmPolicies, fitted
 from moorage.server.slurm.watch import Watch
 from moorage.server.store import Store
-from servers import RefusedError, Served, eventually
+from servers import RefusedError, Served, User, eventually
 
 HEAVY, NEWCOMER = "daemon", "games"
 ODD_NAME = 'it\'s "mine"|\n<b>$(id)'
@@ -53,25 +59,47 @@ def order(slurm):
     return slurm.queue("%F", "--states=PENDING", "--sort=-p,i")
 
 
+@pytest.fixture(scope="module")
+def slurm(slurm_of_the_session):
+    """Not cleared between these tests, since each start takes Slurm a second."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in slurm_of_the_session.env.items():
+            patch.setenv(name, value)
+        yield slurm_of_the_session
+    slurm_of_the_session.clear()
+
+
 @pytest.fixture
 def backlog(slurm):
-    """Of a heavy user, one job that runs and three that wait; then a newcomer's first."""
-    jobs = [whole(slurm) for _ in range(4)]
-    jobs.append(whole(slurm, "-J", ODD_NAME, user=NEWCOMER))
-    assert running(slurm) == jobs[:1]
+    """Of a heavy user, one job that runs and three that wait; then a newcomer's narrow first."""
+    jobs = slurm.queue("%i", "--states=RUNNING", f"--user={HEAVY}")
+    if others := set(slurm.queue("%F")) - set(jobs):
+        slurm.run("scancel", *others, check=False)
+    eventually(lambda: slurm.queue() == jobs, "the others to go")
+    jobs = jobs or [whole(slurm)]
+    assert running(slurm) == jobs
+    jobs += [whole(slurm) for _ in range(3)]
+    jobs.append(slurm.submit("-n1", "-t20", "-J", ODD_NAME, user=NEWCOMER))
     eventually(lambda: len(site_factors(slurm)) == 4, "all to be in line")
     return jobs
 
 
+@pytest.fixture(scope="module")
+def surveyed(slurm):
+    return to_serve([], None)
+
+
 @pytest.fixture
-def cycle(slurm, tmp_path, monkeypatch):
+def cycle(surveyed, tmp_path, monkeypatch):
     """Makes one steering cycle, and gives the jobs that were sent a factor."""
-    _, site, wanted = to_serve([], None)
+    _, site, wanted = surveyed
     sent, send = [], factors.set_factors
     monkeypatch.setattr(factors, "set_factors", lambda new: (sent.extend(new), send(new)))
     with closing(Store(tmp_path / "store")) as store:
-        helm = Helm(store, "lab")
-        watch = Watch(site.cluster, lambda: wanted.policy, Past(WEEK), helm, steers=True, say=print)
+        files = fitted(wanted, site.policy)
+        policies = SlurmPolicies(store, site.cluster, files, site.policy, time.time())
+        past, helm = Past(WEEK), Helm(store, "lab")
+        watch = Watch(site.cluster, lambda: policies.policy, past, helm, steers=True, say=print)
 
         def cycle():
             sent.clear()
@@ -79,13 +107,14 @@ def cycle(slurm, tmp_path, monkeypatch):
             return sorted(sent, key=lambda job: tuple(map(int, job.split("+"))))
 
         cycle.let_go = lambda: asyncio.run(helm.let_go())
+        cycle.view = Outlook(watch, policies, store)
         yield cycle
 
 
 def test_watching_changes_nothing_and_says_what_it_would(slurm, backlog, tmp_path):
     first, second, *_, newcomer = backlog
     with Watching(tmp_path, "--web", "0") as server:
-        shell = Shell(tmp_path)
+        shell = QuickShell(tmp_path)
         status = shell.moorage("status", "--home", "home").stdout
         assert "--steer would move 1 of the 4 jobs" in " ".join(status.split())
         assert "16 of 16 cores" in status
@@ -110,17 +139,31 @@ def test_steered_a_newcomer_starts_ahead_of_the_backlog(slurm, backlog, tmp_path
         assert running(slurm) == [newcomer]
         eventually(lambda: server.get("/v1/policy")["autopilot"], "a review")
         later = whole(slurm, user="man")
-        eventually(lambda: order(slurm)[0] == later, "the next newcomer's place")
         server.post("/v1/policy", {"preset": "fcfs"})
+        eventually(lambda: site_factors(slurm).get(later), "the next cycle")
         eventually(lambda: order(slurm) == [*rest, later], "the new policy's order")
     assert site_factors(slurm) == dict.fromkeys([*rest, later], 0)
+
+
+def test_the_autopilots_order_reaches_slurm_and_can_be_taken_back(slurm, backlog, cycle):
+    first, *rest, newcomer = backlog
+    cycle()
+    pilot, queue = Pilot(cycle.view), cycle.view.policy.queue
+    situation = pilot.situation(pilot.history(time.time()))
+    assert first in situation.history.name.tolist()
+    pilot.carry_out(situation, Decision("By age.", WEEK, replace(queue, order=Order())))
+    assert cycle() == [newcomer]
+    assert order(slurm) == [*rest, newcomer]
+    cycle.view.roll_back(None, "root")
+    assert cycle() == [newcomer]
+    assert order(slurm) == [newcomer, *rest]
 
 
 def test_it_outlasts_the_controller_and_slurm_outlasts_it(slurm, backlog, tmp_path):
     first, *rest, newcomer = backlog
     with Watching(tmp_path, "--steer") as server:
+        slurm.configure(MessageTimeout=1)  # Or each command keeps trying for ten seconds.
         with slurm.controller_down():
-            slurm.configure(MessageTimeout=2)  # Or each command keeps trying for ten seconds.
             eventually(lambda: server.get("/v1/work")["warnings"], "the warning")
             slurm.configure()
         eventually(lambda: "Following the queue again" in server.said, "the next cycle")
@@ -166,6 +209,19 @@ def test_an_operator_can_put_a_job_first(slurm, backlog, cycle):
     assert order(slurm) == [pinned, urgent, newcomer, other]
 
 
+def test_no_odd_job_is_left_out_or_upsets_a_cycle(slurm, backlog, cycle):
+    modest = whole(slurm, f"--nice={factors.LARGEST}")
+    fits_the_second = slurm.submit("-n16", "-t5", "--partition=short,batch", user="man")
+    too_wide = slurm.submit("-n200", user=HEAVY)
+    eventually(lambda: f"{too_wide} PartitionConfig" in slurm.queue("%i %r"), "Slurm's verdict")
+    assert cycle() == [*backlog[1:], modest, fits_the_second]
+    assert [cycle() for _ in range(3)][-1] == []
+    first, *_, last = order(slurm)
+    assert (first, last) == (fits_the_second, modest)
+    cycle.let_go()
+    assert not any(site_factors(slurm).values())
+
+
 def test_arrays_and_heterogeneous_jobs_are_steered_and_let_go(slurm, backlog, cycle):
     array = whole(slurm, "--array=1-50", user="man")
     mixed = slurm.submit("-n8", "-t9", ":", "-n8", "-t9", user="lp")
@@ -179,19 +235,50 @@ def test_arrays_and_heterogeneous_jobs_are_steered_and_let_go(slurm, backlog, cy
     assert not any(site_factors(slurm).values())
 
 
-def test_a_job_that_has_gone_does_not_stop_the_rest(slurm, backlog):
+def test_a_job_that_has_gone_or_is_refused_does_not_stop_the_rest(slurm, backlog):
     slurm.run("scancel", backlog[1])
-    factors.set_factors({"999999": 1, backlog[1]: 1, backlog[2]: 5})
+    too_wide = [slurm.submit("-n200", *more) for more in ([], ["--array=1-3"])]
+    slurm.run("scontrol", "update", f"JobId={too_wide[1]}_2", "Comment=apart", check=False)
+    for refused in ("999999", backlog[1], *too_wide):
+        factors.set_factors({refused: 1, backlog[2]: 5})
     assert site_factors(slurm)[backlog[2]] == 5
 
 
-def test_it_takes_an_operator_and_says_so(slurm, backlog, cycle, tmp_path, monkeypatch):
+def become(user, slurm, folder, monkeypatch):
     for name in ("scontrol", "squeue", "sinfo", "sprio", "sacctmgr"):
-        line = shlex.join([*slurm.inside("mail"), shutil.which(name, path=os.defpath)])
-        (tmp_path / name).write_text(f'#!/bin/sh\nexec {line} "$@"\n')
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setattr(os, "geteuid", lambda: pwd.getpwnam("mail").pw_uid)
+        line = shlex.join([*slurm.inside(user), shutil.which(name, path=os.defpath)])
+        (folder / name).write_text(f'#!/bin/sh\nexec {line} "$@"\n')
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    monkeypatch.setattr(os, "geteuid", lambda: pwd.getpwnam(user).pw_uid)
+
+
+@pytest.fixture
+def private(slurm):
+    slurm.configure(PrivateData="jobs")
+    slurm.run("scontrol", "reconfigure")
+    yield
+    slurm.configure()
+    slurm.run("scontrol", "reconfigure")
+
+
+def test_jobs_that_slurm_hides_stay_hidden(slurm, backlog, private, monkeypatch):
+    folder = slurm.new_folder()
+    folder.chmod(0o755)
+    with Watching(folder, "--steer") as server:
+        assert server.get("/v1/work")["total"] == len(backlog)
+        assert order(slurm)[0] == backlog[-1]
+        user = User(server, NEWCOMER)
+        for path in ("/v1/work", f"/v1/work/{backlog[0]}/why", "/v1/history", "/metrics"):
+            with pytest.raises(RefusedError, match=r"403: .*PrivateData=jobs"):
+                user.get(path)
+    become(NEWCOMER, slurm, folder, monkeypatch)
+    with pytest.raises(NoRightError, match="With PrivateData=jobs"):
+        Survey.take()
+
+
+def test_it_takes_an_operator_and_says_so(slurm, backlog, cycle, tmp_path, monkeypatch):
+    become("mail", slurm, tmp_path, monkeypatch)
     with pytest.raises(NoRightError, match="an operator of Slurm, and mail is none"):
         Survey.take().must_allow_steering()
     with pytest.raises(NoRightError, match="needs a right"):

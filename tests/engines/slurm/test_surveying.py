@@ -8,7 +8,7 @@ import pytest
 
 import logs
 import moorage
-from command import Shell
+from command import QuickShell
 from moorage.engines.slurm.commands import SlurmError
 from moorage.engines.slurm.site.proposal import checked_diff
 from moorage.formats.slurm.accounting.fields import COLUMNS
@@ -20,16 +20,36 @@ def in_database(slurm, statement):
     slurm.run("mariadb", "--no-defaults", socket, "slurm_acct_db", stdin=statement)
 
 
-def run_named(slurm, *names):
-    """Then these are all the history."""
-    jobs = ",".join(slurm.submit("-n2", "-t1", "-J", name, script="sleep 1") for name in names)
-    states = ("sacct", "-XnP", "-oState", "-j", jobs)
-    eventually(lambda: slurm.run(*states).split() == ["COMPLETED"] * len(names), "the accounts")
-    in_database(slurm, f"DELETE FROM lab_job_table WHERE id_job NOT IN ({jobs})")
+@pytest.fixture(scope="module")
+def two_runs(slurm_of_the_session):
+    """One's name has quotes and breaks, and one's looks like a row. Gives their ids."""
+    slurm = slurm_of_the_session
+    cells = {"JobID": 77, "User": "x", "AllocTRES": "cpu=1", "State": "FAILED", "ExitCode": "1:0"}
+    cells |= dict.fromkeys(("Submit", "Eligible", "Start", "End"), int(time.time()))
+    row = "|".join(str(cells.get(column, "")) for column in COLUMNS.split(","))
+    names = ("\n'a' \"b\"|c\r", f"forged\n{row}")
+    jobs = [slurm.submit("-n2", "-t1", "-J", name, script="sleep 1") for name in names]
+    # By id, sacct finds a job seconds before its whole record has come.
+    lately = ("sacct", "-aXnP", "--starttime=now-1hour", "-oJobID,State")
+    done = {f"{job}|COMPLETED" for job in jobs}
+    eventually(lambda: done <= set(slurm.run(*lately).splitlines()), "the accounts")
+    slurm.run("sacctmgr", "--immediate", "add", "cluster", "past")
+    return jobs
 
 
 @pytest.fixture
-def busy_months(slurm):
+def conf(slurm, two_runs, monkeypatch):
+    """Under it those two are all the history. Other tests' records keep coming for seconds."""
+    theirs = f"SELECT * FROM lab_job_table WHERE id_job IN ({','.join(two_runs)})"
+    in_database(slurm, f"DELETE FROM past_job_table; INSERT INTO past_job_table {theirs}")
+    conf = slurm.new_folder() / "slurm.conf"
+    conf.write_text(slurm.conf.read_text().replace("ClusterName=lab", "ClusterName=past"))
+    monkeypatch.setenv("SLURM_CONF", str(conf))
+    return conf
+
+
+@pytest.fixture
+def busy_months(slurm, conf):
     """In the accounting database, as no test can wait for them."""
     rows, began = [], int(time.time()) - 80 * 86400
     for number, (at, runtime, cores, limit, user) in enumerate(logs.jobs(1500, load=0.2), 10**6):
@@ -38,46 +58,41 @@ def busy_months(slurm):
         rows.append(f"({number},{user % 10},{times},'1={cores},4=1','n1',1,'batch',3)")
     columns = "id_job,id_user,time_submit,time_eligible,time_start,time_end,timelimit,tres_alloc"
     columns += ",nodelist,nodes_alloc,`partition`,state"
-    run_named(slurm, "last")
-    in_database(slurm, f"INSERT IGNORE INTO lab_job_table ({columns}) VALUES {','.join(rows)}")
-    yield
-    in_database(slurm, "DELETE FROM lab_job_table")
+    in_database(slurm, f"INSERT IGNORE INTO past_job_table ({columns}) VALUES {','.join(rows)}")
 
 
-def test_score_fetches_the_history_and_no_name_passes_for_a_row(slurm, tmp_path):
-    cells = {"JobID": 77, "User": "x", "AllocTRES": "cpu=1", "State": "FAILED", "ExitCode": "1:0"}
-    cells |= dict.fromkeys(("Submit", "Eligible", "Start", "End"), int(time.time()))
-    row = "|".join(str(cells.get(column, "")) for column in COLUMNS.split(","))
-    run_named(slurm, "\n'a' \"b\"|c\r", f"forged\n{row}")
-    answer = Shell(tmp_path).json("score", "--on", "slurm", "--since", "1h")
+def test_score_fetches_the_history_and_no_name_passes_for_a_row(conf, tmp_path):
+    answer = QuickShell(tmp_path).json("score", "--on", "slurm", "--since", "1h")
     assert answer["states"] == {"succeeded": 2}
     assert 0 < answer["metrics"]["utilization"] <= 4 / 16
-    in_database(slurm, "DELETE FROM lab_job_table")
-    done = Shell(tmp_path).moorage("score", "--on", "slurm", status=2)
+
+
+def test_an_empty_history_is_named(slurm, conf, tmp_path):
+    in_database(slurm, "DELETE FROM past_job_table")
+    done = QuickShell(tmp_path).moorage("score", "--on", "slurm", status=2)
     assert "no job on record for the last 90d" in done.stderr
 
 
-def test_the_export_that_an_error_asks_for_works(slurm, tmp_path):
-    run_named(slurm, "one", "t|w\no")
-    shell = Shell(tmp_path)
+def test_the_export_that_an_error_asks_for_works(slurm, two_runs, conf, tmp_path):
+    # In an export with a known delimiter, nothing tells the forged row from a true one.
+    in_database(slurm, f"DELETE FROM past_job_table WHERE id_job = {two_runs[1]}")
+    shell = QuickShell(tmp_path)
     shell.write("short.txt", slurm.run("sacct", "-aXP", "-oJobID,User,State"))
     command = shell.moorage("simulate", "short.txt", status=2).stderr.splitlines()[-1]
     subprocess.run(command, shell=True, cwd=tmp_path, check=True)
-    assert shell.json("simulate", "jobs.txt", slurm.conf)["jobs"] == 2
+    assert shell.json("simulate", "jobs.txt", conf)["jobs"] == 1
 
 
-def test_what_sacctmgr_prints_is_read(slurm, tmp_path):
+def test_what_sacctmgr_prints_is_read(slurm, conf, tmp_path):
     for order in (
-        "add account physics fairshare=3 GrpTRES=cpu=8",
-        "add user news account=physics fairshare=2 MaxJobs=5",
+        "add account physics cluster=past fairshare=3 GrpTRES=cpu=8",
+        "add user news cluster=past account=physics fairshare=2 MaxJobs=5",
         "add qos rush priority=9 MaxJobsPU=2",
     ):
         slurm.run("sacctmgr", "-i", *order.split())
-    (tmp_path / "conf").write_text(slurm.conf.read_text() + "AccountingStorageEnforce=limits")
+    (tmp_path / "conf").write_text(conf.read_text() + "AccountingStorageEnforce=limits")
     for shown in ("assoc tree", "qos"):
         (tmp_path / shown).write_text(slurm.run("sacctmgr", "-P", "show", *shown.split()))
-    for order in ("delete user news", "delete account physics", "delete qos rush"):
-        slurm.run("sacctmgr", "-i", *order.split())
     policy = moorage.load(*tmp_path.iterdir()).policy
     assert policy.accounts.user_shares["news", "physics"] == 2
     assert policy.accounts.account_shares == {"physics": 3}
@@ -89,15 +104,17 @@ def test_what_sacctmgr_prints_is_read(slurm, tmp_path):
     ]
 
 
-def test_advice_is_a_diff_that_slurm_takes_and_the_file_stays(slurm, busy_months, tmp_path):
-    before = slurm.conf.read_bytes()
+def test_advice_is_a_diff_that_slurm_takes_and_the_file_stays(conf, busy_months, tmp_path):
+    before = conf.read_bytes()
     asking = ("advise", "--on", "slurm", "--for", "slowdown", "--margin", "200%", "--steps", 16)
-    advice = Shell(tmp_path).json(*asking)
+    advice = QuickShell(tmp_path).json(*asking)
     assert advice["verdict"] == "change", advice["reason"]
-    assert slurm.conf.read_bytes() == before
-    copy = shutil.copy(slurm.conf, tmp_path)
+    assert conf.read_bytes() == before
+    copy = shutil.copy(conf, tmp_path)
     subprocess.run(["patch", "-p0"], input=advice["diff"], text=True, cwd=tmp_path, check=True)
-    assert {edit["new"] for edit in advice["changes"]} <= set(Shell(tmp_path).read(copy).split())
+    assert {edit["new"] for edit in advice["changes"]} <= set(
+        QuickShell(tmp_path).read(copy).split()
+    )
 
 
 def test_lines_that_slurm_cannot_parse_give_no_diff(slurm):
@@ -117,4 +134,4 @@ def test_lines_that_slurm_cannot_parse_give_no_diff(slurm):
 )
 def test_what_is_missing_or_has_no_effect_is_named(monkeypatch, tmp_path, flags, status, words):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert words in Shell(tmp_path).moorage(*flags.split(), status=status).stderr
+    assert words in QuickShell(tmp_path).moorage(*flags.split(), status=status).stderr

@@ -40,7 +40,11 @@ class Helm:
         present = [seen[job].total if seen[job].factor else None for job in front]
         wanted = {job: 0 for job in seen.keys() - set(front) if seen[job].factor}
         for place, level in levels.changes(present, floor, factors.LARGEST).items():
-            wanted[front[place]] = max(level - seen[front[place]].rest, -factors.LARGEST)
+            # A user's Nice can be more than any factor makes up for.
+            job, priority = front[place], seen[front[place]]
+            factor = min(max(level - priority.rest, -factors.LARGEST), factors.LARGEST)
+            if factor != priority.factor:
+                wanted[job] = factor
         # What sprio does not show, such as a job that is held or runs, keeps its factor.
         known = {job.number for job in jobs}
         ours = {job: sent for job, sent in self._ours.items() if job in known and job not in seen}

@@ -11,13 +11,13 @@ from moorage.model.attempt import Attempt, Kind, State
 from moorage.model.cluster import Cluster
 from moorage.model.policy import Policy
 from moorage.model.queueing import DAY
+from moorage.model.resources import MILLI, Resources
 from moorage.model.work import Step, Work
 from moorage.server.slurm.levels import falling
 from moorage.server.slurm.past import Run, run_of
 
 FRONT = 1_000
 """So many jobs of each partition are steered: twice what Slurm's backfill tests by default."""
-_MOST_ORDERED = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +55,11 @@ class Line:
         self.policy, self._cluster = policy, cluster
         self._queue: JobQueue[int] = JobQueue(cluster, replace(policy, limits=()))
         self._charged_until: dict[Run, float] = {}
+        cores = {node.name: node.capacity.cpu // MILLI for node in cluster.nodes}
+        self._cores = {"": sum(cores.values())} | {
+            name: sum(cores[node] for node in partition.nodes)
+            for name, partition in cluster.partitions.items()
+        }
 
     def charge(self, ended: Iterable[SlurmJob]) -> None:
         """Each run must be given once."""
@@ -68,7 +73,7 @@ class Line:
         waiting = [job for job in jobs if job.is_in_line(now)]
         waiting.sort(key=lambda job: (job.eligible, job.number, job.serial))
         self._charge_running(running, now)
-        described = [self._described(job) for job in waiting]
+        described = [self._holdable(*self._described(job)) for job in waiting]
         for entry, job in enumerate(running, len(waiting)):
             queue.adopt(entry, *self._described(job), {}, now, now)
         for entry, job in enumerate(waiting):
@@ -91,7 +96,7 @@ class Line:
             in_slurm.setdefault(job.number, len(in_slurm) + 1)
         places: dict[int, Place] = {}
         ahead: Counter[str] = Counter()
-        for entry in queue.front(_MOST_ORDERED):
+        for entry in queue.front(len(waiting)):
             if (job := waiting[entry]).number not in places:
                 ahead[job.partition] += 1
                 places[job.number] = Place(
@@ -121,6 +126,16 @@ class Line:
         return step, Work(
             name="", user=job.user, account=job.account, qos=job.qos, priority=priority
         )
+
+    def _holdable(self, step: Step, work: Work) -> tuple[Step, Work]:
+        """The queue gives no place to a job that it cannot hold, so that one would starve.
+
+        Slurm may well start it: in a second partition, or on nodes that have come since.
+        """
+        if not self._queue.can_hold(step):
+            cores = min(step.count, self._cores[step.partition])
+            step = replace(step, count=cores, request=Resources(MILLI))
+        return step, work
 
     def _charge_running(self, running: Iterable[SlurmJob], now: float) -> None:
         charged = self._charged_until

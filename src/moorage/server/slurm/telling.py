@@ -22,6 +22,7 @@ _REASONS = {
     "Dependency": "waits for another job",
     "DependencyNeverSatisfied": "waits for a job that has failed, and will never start",
     "BeginTime": "waits for its begin time",
+    "PartitionConfig": "asks for what its partition does not have or allow",
     "JobHeldUser": "is held by its owner",
     "JobHeldAdmin": "is held by an administrator",
     "JobArrayTaskLimit": "has as many tasks running as it allows",

@@ -8,13 +8,13 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from moorage.engines.slurm.commands import SlurmError, call
+from moorage.engines.slurm.commands import NoAnswerError, NoRightError, SlurmError, call
 
 LARGEST = 2**31 - 3
 
 _PARTS = "%S %A %B %F %J %P %Q %N %T"
 """All that a priority is the sum of. The site factor is first."""
-_GONE = re.compile(r"invalid job id|already (finished|complet)|no longer pending", re.IGNORECASE)
+_OF_ONE_JOB = re.compile(r"for job [0-9]|^[0-9][][0-9_+,%-]*: ")
 
 
 class Priority(NamedTuple):
@@ -43,12 +43,16 @@ def priorities() -> dict[int, Priority]:
 
 
 def set_factors(factors: Mapping[str, int]) -> None:
-    """By job, in one call. A job may have ended meanwhile."""
+    """By job, in one call. What Slurm says against a single job is no failure.
+
+    It may have ended meanwhile, or its partition may not take it as it is.
+    """
     if not factors:
         return
     lines = (f"update JobId={job} SiteFactor={factor}\n" for job, factor in factors.items())
     try:
         call("scontrol", stdin="".join(lines))
     except SlurmError as error:
-        if not all(map(_GONE.search, error.said.split("; "))):
+        lacks = isinstance(error, NoAnswerError | NoRightError)
+        if lacks or not all(map(_OF_ONE_JOB.search, error.said.split("; "))):
             raise

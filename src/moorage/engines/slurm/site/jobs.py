@@ -45,8 +45,8 @@ class SlurmJob:
     user: str
     account: str
     qos: str
-    partition: str
-    """The first, if it waits in several."""
+    partitions: tuple[str, ...]
+    """It may wait in several."""
     state: State
     word: str
     """Slurm's own for the state."""
@@ -65,6 +65,10 @@ class SlurmJob:
     nice: int = 0
 
     @property
+    def partition(self) -> str:
+        return self.partitions[0]
+
+    @property
     def nodes(self) -> tuple[str, ...]:
         return tuple(HostList.parse([self.node_list])) if self.node_list else ()
 
@@ -77,7 +81,9 @@ class SlurmJob:
         return self.start is not None and self.state not in (State.WAITING, State.HELD)
 
     def is_in_line(self, now: float) -> bool:
-        """Whether it waits for its turn, and not for a release, a time or another job."""
+        """Whether it waits for its turn, and not for a release, a time, another job or a change."""
+        if self.reason == "PartitionConfig" and len(self.partitions) == 1:
+            return False
         ready = self.eligible is not None and self.eligible <= now
         return self.state is State.WAITING and ready and not self.reason.startswith("Dependency")
 
@@ -163,7 +169,7 @@ def _job(
         user=user,
         account=_text(account),
         qos=_text(qos),
-        partition=partition.partition(",")[0],
+        partitions=tuple(partition.split(",")),
         state=state,
         word=word,
         submit=submit or 0.0,
