@@ -44,7 +44,7 @@ Listen = Annotated[
     ),
 ]
 Gather = Annotated[
-    str, Parameter(help="On Kubernetes: the most time that pods are gathered, to be placed as one.")
+    str, Parameter(help="On Kubernetes: how long pods are gathered, to be placed as one.")
 ]
 DryRun = Annotated[
     bool, Parameter(help="On Kubernetes: say where pods would go, and no more.", show_default=False)

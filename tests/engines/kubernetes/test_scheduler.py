@@ -19,10 +19,11 @@ from moorage.engines.kubernetes import api
 from moorage.engines.kubernetes.credentials import find_credentials
 from moorage.engines.kubernetes.scheduler import term
 from moorage.engines.kubernetes.scheduler.gathering import Gathering
-from moorage.engines.kubernetes.scheduler.mirror import News
+from moorage.engines.kubernetes.scheduler.mirror import Mirror, News
 from moorage.engines.kubernetes.scheduler.serving import serve_until
 from moorage.engines.kubernetes.scheduler.settings import Pace, Settings
 from moorage.engines.kubernetes.scheduler.writes import Writes
+from moorage.engines.kubernetes.watch import Change
 from moorage.formats.kubernetes.storage import SELECTED_NODE
 from moorage.search.budget import Budget
 from second_scheduler import DEPLOY, LEASE, drop_lease, install, serving
@@ -143,16 +144,103 @@ def test_pods_that_fit_only_jointly_are_all_bound_and_no_others(stage):
     assert [stage.get(path)[0] for path in ("/healthz", "/readyz", "/x")] == [200, 200, 404]
 
 
-@pytest.mark.parametrize(("last_arrival", "placed"), [(0, 3), (20, 23), (100, 60)])
-def test_pods_are_gathered_until_they_stop_coming_or_the_time_is_up(last_arrival, placed):
-    gathering = Gathering(news := News(), Pace.gathering_for(60))
+@pytest.mark.parametrize(
+    ("last_arrival", "share", "placed"),
+    [
+        (0, 0.5, 3),
+        (20, 0, 23),
+        (50, 0, 55),
+        (100, 0.01, 60),
+        (100, 0.5, 110),
+        (100, 1.5, 60),
+        (900, 0.5, 720),
+    ],
+)
+def test_pods_are_gathered_until_they_stop_coming_or_the_time_is_up(last_arrival, share, placed):
+    gathering = Gathering(news := News(), Pace.gathering_for(60), lambda: share)
 
     def is_over(second):
         news.arrivals = second <= last_arrival
         gathering.note_arrivals(second)
         return gathering.is_over(second)
 
-    assert next(filter(is_over, range(200))) == placed
+    assert next(filter(is_over, range(1000))) == placed
+
+
+def test_a_flood_is_measured_by_the_nodes_that_it_selects_and_a_turnover_is_none():
+    mirror, pool = Mirror(), {"pool": "ours"}
+
+    def hear(raw, *, gone=False):
+        raw["metadata"] |= {"uid": "u", "resourceVersion": "1", "creationTimestamp": ""}
+        assert not mirror.apply(raw["kind"], Change(raw["metadata"]["name"], raw, gone))
+
+    for each in (node("a", 10, labels=pool), node("b", 90), old := pod("old", 2, on="a")):
+        hear(each)
+    hear(pod("new", 2, nodeSelector=pool))
+    assert mirror.share_of_room(list(mirror.waiting.values())) == 0.25
+    hear(old, gone=True)
+    assert mirror.share_of_room(list(mirror.waiting.values())) == 0
+
+
+@pytest.mark.parametrize("cause", ["the time", "the others"])
+def test_a_pod_that_a_search_has_missed_is_tried_again_in_a_quiet_cluster(
+    stage, monkeypatch, cause
+):
+    def hasty(objects, *arguments, **options):
+        monkeypatch.setattr(term, "decide", decide)
+        decision = decide(objects, *arguments, **options)
+        return replace(decision, units=decision.units[1:], has_leftovers=True)
+
+    decide, names = term.decide, ["a"] if cause == "the time" else ["a", "b"]
+    monkeypatch.setattr(term, "decide", hasty)
+    stage.add(node("n"), *map(pod, names))
+    stage.start(second_look=0.2 if cause == "the time" else 3600)
+    assert stage.bound(*names).keys() == set(names)
+
+
+def test_room_for_which_kube_scheduler_has_preempted_is_left_to_its_pod(stage):
+    stage.add(node("n", 2), kube.pod("vip", 2), pod("victim", 2))
+    stage.plane.request("PATCH", f"{PODS}/vip/status", {"status": {"nominatedNodeName": "n"}})
+    stage.start()
+    assert stage.condition("victim")["status"] == "False"
+    stage.delete("vip")
+    stage.bound("victim")
+
+
+def test_a_flock_is_founded_though_the_first_choice_for_that_fits_nowhere(stage):
+    flock = {"labels": {"app": "web"}, "affinity": near(app="web")}
+    stage.add(node("n", 2), pod("small", **flock))
+    stage.add(*(pod(name, 9, priorityClassName="system-node-critical", **flock) for name in "ab"))
+    stage.start()
+    assert stage.bound("small").keys() == {"small"}
+    assert "9 cores" in stage.condition("a")["message"]
+
+
+def test_no_pod_is_bound_on_the_strength_of_one_that_waits_its_turn_at_a_claim(stage):
+    stage.add(node("n"), storage_class(provisioner="disks.example"), claim("data"))
+    stage.add(kube.pod("theirs", on="n", volumes=mounting("data")))
+    stage.add(pod("first", volumes=mounting("data"), priorityClassName="system-node-critical"))
+    stage.add(pod("db", labels={"app": "db"}, volumes=mounting("data")))
+    stage.add(pod("web", affinity=near(app="db")))
+    stage.start()
+    assert stage.condition("web")["status"] == "False"
+    eventually(lambda: SELECTED_NODE in str(stage.plane.items("/api/v1/persistentvolumeclaims")))
+
+
+def test_a_gang_may_share_a_claim_that_waits_for_it(stage):
+    stage.add(node("n1"), node("n2"), storage_class(), claim("data"))
+    stage.add(volume("local", kube.at(HOST, "n2")))
+    stage.add(*(member(name, 2, volumes=mounting("data")) for name in "ab"))
+    with stage.plane.controllers(["persistentvolume-binder"]):
+        stage.start()
+        assert stage.bound("a", "b") == {"a": "n2", "b": "n2"}
+
+
+def test_a_node_whose_device_has_gone_still_takes_other_pods(stage):
+    gpu = {"nvidia.com/gpu": "1"}
+    stage.add(node("n"), node("g", 0, has=gpu), kube.pod("old", on="n", asks=gpu), pod("web"))
+    stage.start()
+    assert stage.condition("web")["status"] == "True"
 
 
 def test_a_pod_is_told_once_why_it_waits_and_is_tried_again_when_that_may_help(stage):
@@ -163,9 +251,9 @@ def test_a_pod_is_told_once_why_it_waits_and_is_tried_again_when_that_may_help(s
     assert "8 cores" in condition["message"]
     heartbeat = {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
     stage.plane.request("PATCH", "/api/v1/nodes/small/status", heartbeat)
-    stage.add(kube.pod("theirs", 0, on="small"), pod("little"))
+    stage.add(kube.pod("theirs", 0, on="small"), pod("little", 0))
     stage.bound("little")
-    assert stage.metric("cycle_seconds_count") == 2
+    assert stage.metric("cycle_seconds_count") in (2, 3)  # One more, with `little` bound.
     stage.add(node("large", 8))
     assert stage.bound("big")["big"] == "large"
     assert stage.events("big", "FailedScheduling") == [condition["message"]]

@@ -5,18 +5,20 @@ they count only the *earlier* pods: those that run, or else a founder, which may
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from moorage.formats.kubernetes.entries import Entry, Unit
-from moorage.formats.kubernetes.pod_rules import PodRules
+from moorage.formats.kubernetes.rulebook import Rulebook
 from moorage.formats.kubernetes.topology import Topology
 from moorage.model.constraint import Constraint, Tags
 
 
 class Attractions:
-    def __init__(self, units: Sequence[Unit], rules: PodRules, topology: Topology) -> None:
-        self._rules, self._topology = rules, topology
+    def __init__(self, units: Sequence[Unit], book: Rulebook, topology: Topology) -> None:
+        self._rules, self._nodes, self._topology = book.pods, book.nodes, topology
         self._unit = {entry: unit for unit in units for entry in unit.entries.values()}
+        self.founders: dict[str, frozenset[str]] = {}
+        """For a pod without which others of another sort cannot be placed: all of its own sort."""
         self._carriers: dict[str, list[Entry]] = defaultdict(list)
         for entry in self._unit:
             for tag in entry.tags:
@@ -41,7 +43,8 @@ class Attractions:
     def _settle_kin(self, target: Tags, subjects: list[Entry]) -> None:
         holders, followers = self._holders(target), dict.fromkeys(subjects)
         if not self._has_settled(holders, subjects[0]):
-            founder = self._unit[min(subjects, key=self._ease)]
+            founder = self._unit[first := min(subjects, key=self._ease)]
+            self._note_founder(first, subjects)
             fellows = _pods([entry for entry in holders if self._unit[entry] is founder]) - 1
             for entry in founder.entries.values():
                 if entry in followers:
@@ -54,9 +57,21 @@ class Attractions:
             else:
                 entry.tags |= earlier
 
-    def _ease(self, entry: Entry) -> tuple[int, int, int]:
+    def _ease(self, entry: Entry) -> tuple[bool, int, int, int]:
         """If the founder is left out, all are."""
-        return -self._unit[entry].priority, entry.request.cpu, entry.request.memory
+        barred = not self._nodes.admitting(entry.pods[0].template.wishes)
+        return barred, -self._unit[entry].priority, entry.request.cpu, entry.request.memory
+
+    def _note_founder(self, founder: Entry, subjects: Sequence[Entry]) -> None:
+        def sort(entry: Entry) -> list[Hashable]:
+            entries = self._unit[entry].entries.values()
+            return [(e.request, e.tags, e.constraints, len(e.pods)) for e in entries]
+
+        own = sort(founder)
+        alike = [entry for entry in subjects if sort(entry) == own]
+        if len(alike) < len(subjects):
+            fellows = (each for entry in alike for each in self._unit[entry].entries.values())
+            self.founders[founder.pods[0].name] = frozenset(p.name for e in fellows for p in e.pods)
 
     def _has_settled(self, holders: list[Entry], subject: Entry) -> bool:
         keys = subject.attraction.keys if subject.attraction else ()

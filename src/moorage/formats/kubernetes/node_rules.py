@@ -22,7 +22,7 @@ def on_arrival(wording: str, term: Cardinality, weight: float | None = None) -> 
 class NodeRules:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
-        self.taints = cache(self._taints)
+        self.taints, self.admitting = cache(self._taints), cache(self._admitting)
 
     def constraints(self, wishes: Wishes) -> Iterator[Constraint]:
         for wording, nodes in self._demands(wishes):
@@ -50,6 +50,9 @@ class NodeRules:
             t for t in self._untolerated(wishes.tolerations) if t.effect != "PreferNoSchedule"
         )
         return Names().union(*(self._topology.tainted[taint] for taint in taints))
+
+    def _admitting(self, wishes: Wishes) -> Names:
+        return self.selected(wishes) - self.repelling(wishes)
 
     def _demands(self, wishes: Wishes) -> Iterator[tuple[str, Names]]:
         for requirement in equalities(wishes.node_selector):

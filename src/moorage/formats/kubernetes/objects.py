@@ -15,6 +15,7 @@ from moorage.formats.kubernetes.shape import Loose, Metadata, Raw, at, held_to
 from moorage.formats.kubernetes.storage import Claim, StorageClass, Volume
 from moorage.formats.kubernetes.wishes import Taint
 from moorage.model.cluster import NODE, Cluster, Node
+from moorage.model.resources import Resources
 
 HOSTNAME = "kubernetes.io/hostname"
 CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
@@ -32,6 +33,10 @@ class Machine(Loose):
     listed_taints: tuple[Taint, ...] = at("spec", "taints", default=())
     allocatable: Amounts = at("status", "allocatable", default={})
     capacity: Amounts = at("status", "capacity", default={})
+
+    @property
+    def room(self) -> Resources:
+        return resources_of(self.allocatable or self.capacity)
 
 
 class Budget(Loose):
@@ -138,7 +143,7 @@ class Objects:
     def _nodes(self) -> Iterator[Node]:
         for name, machine in self.nodes.items():
             tags = (f"{key}={value}" for key, value in machine.labels.items() if key != HOSTNAME)
-            yield Node(name, resources_of(machine.allocatable or machine.capacity), frozenset(tags))
+            yield Node(name, machine.room, frozenset(tags))
 
 
 def key_of(kind: str, metadata: Metadata) -> str:

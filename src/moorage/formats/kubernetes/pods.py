@@ -83,6 +83,13 @@ class Pod:
     rooted: str
     """Why it must not be moved, going by itself alone."""
 
+    @property
+    def counts_others(self) -> bool:
+        """Whether another pod's arrival may be what lets it in."""
+        wishes = self.template.wishes
+        drawn = wishes.affinity.pod_affinity.required or wishes.topology_spread_constraints
+        return bool(drawn or self.template.annotation)
+
 
 class _Gate(Loose):
     name: str

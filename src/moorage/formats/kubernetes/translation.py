@@ -46,6 +46,8 @@ class Translation:
     volumes: Volumes
     taints: tuple[Constraint, ...]
     """For other work on these nodes, which tolerates none."""
+    founders: Mapping[str, frozenset[str]]
+    """As in `Attractions`."""
 
 
 def translate(
@@ -80,7 +82,7 @@ class _Translator:
         self._selections = Selections(objects.namespaces, {p.template.namespace for p in everyone})
         scopes = list(dict.fromkeys([NODE, RACK, *cluster.groups]))
         self._book = Rulebook(self._topology, self._selections, scopes)
-        self._volumes = Volumes(objects, self._topology, self._running)
+        self._volumes = Volumes(objects, self._topology, [*self._running, *self._newcomers()])
         self._mobility = None if scheduler else Mobility(objects.budgets, self._running)
         self._resources = {CPU, MEMORY, PODS, *cluster.resources}
         self._priorities = {
@@ -95,11 +97,16 @@ class _Translator:
         # Tags come second, as a pod carries one for every rule that selects it.
         cases = [*self._waiting(), *self._standing()]
         units = [self._unit(*each) for each in cases]
-        Attractions(units, self._book.pods, self._topology).settle()
+        (attractions := Attractions(units, self._book, self._topology)).settle()
         taints = self._book.nodes.taints(())
         remarks = PodRemarks(self._refused, self._cautions(), tuple(self._notes()))
         services = tuple(services_of(units, self._refused))
-        return Translation(self._topology.cluster(), services, remarks, self._volumes, taints)
+        cluster, founders = self._topology.cluster(), attractions.founders
+        return Translation(cluster, services, remarks, self._volumes, taints, founders)
+
+    def _newcomers(self) -> Iterator[Pod]:
+        yield from (pod for pod in self._objects.pods.values() if not pod.node)
+        yield from (pod for batch in self._batches for pod in batch.pods)
 
     def _standing(self) -> Iterator[tuple[str, str, list[_Case]]]:
         owned: dict[tuple[str, str], list[_Case]] = defaultdict(list)

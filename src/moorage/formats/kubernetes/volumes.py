@@ -1,7 +1,7 @@
 """What a pod's claims mean for its node."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from moorage.formats.kubernetes.objects import HOSTNAME, Objects
@@ -21,6 +21,8 @@ class Needs:
     """Where the pod may stand, for each claim, by the words for it."""
     resources: Counter[str] = field(default_factory=Counter)
     """The volumes that it attaches, and those that it takes from a stock."""
+    from_stock: int = 0
+    """How many of its claims need a volume that is there already."""
     exclusive: list[str] = field(default_factory=list)
     """Its claims that no other pod may use."""
     obstacle: str = ""
@@ -32,15 +34,17 @@ class Needs:
 
 
 class Volumes:
-    def __init__(self, objects: Objects, topology: Topology, pods: Iterable[Pod]) -> None:
+    def __init__(self, objects: Objects, topology: Topology, pods: Sequence[Pod]) -> None:
         self._objects, self._topology = objects, topology
         self._users = Counter(claim for pod in pods if pod.node for claim in pod.claims)
+        self._wanted = Counter(claim for pod in pods if not pod.node for claim in pod.claims)
         self._default = next((c for c in objects.classes.values() if c.is_default), None)
         self._stock: dict[str | None, list[Volume]] = defaultdict(list)
         claimed = {claim.volume_name for claim in objects.claims.values()}
         for name, volume in sorted(objects.volumes.items(), key=lambda each: each[1].size):
             if name not in claimed:
                 self._stock[volume.storage_class].append(volume)
+        self._offered: dict[str, list[tuple[Volume, Names]]] = {}
         self._limited = {driver for each in objects.attach_limits.values() for driver in each}
 
     def needs(self, pod: Pod) -> Needs:
@@ -54,25 +58,31 @@ class Volumes:
                 self._unbound(claim, needs)
             if claim:
                 self._contested(claim, pod, needs)
+        if needs.from_stock > 1:  # A node may have a volume for each, and yet not one for all.
+            nodes = Names.intersection(*needs.nodes.values())
+            enough = (node for node in nodes if self.choose(pod, node, {}) is not None)
+            needs.nodes["a free volume for each of its claims"] = Names(enough)
         return needs
 
     def choose(
-        self, pod: Pod, node: str, taken: set[str]
+        self, pod: Pod, node: str, taken: dict[str, str]
     ) -> list[tuple[Claim, Volume | None]] | None:
         """For each claim that waits for this pod, the volume to bind, or None to have one made.
 
-        `taken` has the volumes chosen so far, and gains these. None if the node will not do.
+        `taken` has the volumes chosen so far, each with its claim, and gains these. None if the
+        node will not do.
         """
         chosen: list[tuple[Claim, Volume | None]] = []
         unbound = [claim for _, claim in self._claims(pod) if claim and not claim.is_bound]
         for claim in sorted(unbound, key=lambda claim: claim.requests.get("storage", 0)):
-            gone = taken.union(volume.metadata.name for _, volume in chosen if volume)
-            free = (v for v in self._candidates(claim) if v.metadata.name not in gone)
-            volume = next((v for v in free if node in self._reach(v.selectors())), None)
+            gone = {name for name, whose in taken.items() if whose != claim.metadata.path}
+            gone.update(volume.metadata.name for _, volume in chosen if volume)
+            near = (volume for volume, reach in self._offers(claim) if node in reach)
+            volume = next((v for v in near if v.metadata.name not in gone), None)
             if volume is None and node not in self._made_for(claim):
                 return None
             chosen.append((claim, volume))
-        taken.update(volume.metadata.name for _, volume in chosen if volume)
+        taken |= {volume.metadata.name: claim.metadata.path for claim, volume in chosen if volume}
         return chosen
 
     def _claims(self, pod: Pod) -> Iterator[tuple[str, Claim | None]]:
@@ -94,7 +104,7 @@ class Volumes:
         if kind is None:
             needs.unknown = "" if claim.exists else f"storage class of {name}"
             return
-        reaches = (self._reach(volume.selectors()) for volume in self._candidates(claim))
+        reaches = (reach for _, reach in self._offers(claim))
         where = f" at {HOSTNAME}={claim.selected_node}" if claim.selected_node else ""
         wording = f"a volume of the class {kind.metadata.name}{where}"
         nodes = self._made_for(claim).union(*reaches)
@@ -102,7 +112,9 @@ class Volumes:
         if kind.provisions:
             self._attach(kind.provisioner, needs)
         elif kind.waits_for_pod and nodes:
-            self._take_from_stock(kind.metadata.name, needs)
+            needs.from_stock += 1
+            if self._wanted[name] <= 1:  # Or else each of its pods would take a volume.
+                self._take_from_stock(kind.metadata.name, needs)
 
     def _contested(self, claim: Claim, pod: Pod, needs: Needs) -> None:
         name = claim.metadata.path
@@ -120,6 +132,12 @@ class Volumes:
         if claim.storage_class is None and not claim.exists:
             return self._default
         return self._objects.classes.get(claim.storage_class or "")
+
+    def _offers(self, claim: Claim) -> list[tuple[Volume, Names]]:
+        """Its candidates, each with the nodes that reach it."""
+        if (name := claim.metadata.path) not in self._offered:
+            self._offered[name] = [(v, self._reach(v.selectors())) for v in self._candidates(claim)]
+        return self._offered[name]
 
     def _candidates(self, claim: Claim) -> list[Volume]:
         """The smallest first. One that is promised to the claim leaves no choice."""

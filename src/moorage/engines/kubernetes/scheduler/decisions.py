@@ -54,6 +54,8 @@ class Decision:
     """In the order in which to bind them."""
     reasons: dict[str, str] = field(default_factory=dict)
     """For the pods left out, but for those that only wait their turn at a claim."""
+    has_leftovers: bool = False
+    """Whether the search left any out. They may fit once the others are bound."""
 
 
 def decide(
@@ -70,8 +72,14 @@ def decide(
     """
 
     def attempt(pods: Sequence[Pod], budget: Budget) -> Decision:
-        raised = (replace(p, priority=_ABOVE_ALL) if p.name in urgent else p for p in pods)
-        return _decide(objects, list(raised), budget, closed, stop)
+        rest = [replace(p, priority=_ABOVE_ALL) if p.name in urgent else p for p in pods]
+        reasons: dict[str, str] = {}
+        while True:
+            decision, aside = _decide(objects, rest, budget, closed, stop)
+            if not aside:
+                return replace(decision, reasons=decision.reasons | reasons)
+            reasons |= {name: why for name, why in decision.reasons.items() if name in aside}
+            rest = [pod for pod in rest if pod.name not in aside]
 
     waiting = [pod for pod in objects.pods.values() if not pod.node]
     try:
@@ -105,7 +113,8 @@ def _decide(
     budget: Budget,
     closed: Collection[str],
     stop: threading.Event | None,
-) -> Decision:
+) -> tuple[Decision, set[str]]:
+    """Also the pods that were counted on and are not to be bound. With any, it does not stand."""
     bound = {name: pod for name, pod in objects.pods.items() if pod.node}
     seen = replace(objects, pods=bound | {pod.name: pod for pod in waiting})
     translation = translate(seen, scheduler=NAME)
@@ -123,7 +132,10 @@ def _decide(
         else:
             storage.add(tuple(_seats(objects, service, layout, names)), decision)
     decision.units.sort(key=lambda unit: unit.is_drawn_to_others)
-    return decision
+    decision.has_leftovers = bool(solution.unplaced)
+    barring = (sort for name, sort in translation.founders.items() if name in decision.reasons)
+    relied_on = any(pod.counts_others for unit in decision.units for pod in unit.pods)
+    return decision, set[str]().union(*barring, storage.held_back if relied_on else ())
 
 
 def _seats(objects: Objects, service: Service, layout: Layout, nodes: list[str]) -> Iterator[Seat]:
@@ -142,11 +154,15 @@ class _Storage:
     """Gives out volumes. Only one unit at a time may settle a claim; the others follow it later."""
 
     def __init__(self, objects: Objects, volumes: Volumes) -> None:
-        self._volumes, self._taken = volumes, set[str]()
-        self._spoken_for = {c for pod in objects.pods.values() if pod.node for c in pod.claims}
+        self._volumes, self._taken = volumes, dict[str, str]()
+        ours = (pod for pod in objects.pods.values() if pod.node and pod.scheduler == NAME)
+        self._spoken_for = {claim for pod in ours for claim in pod.claims}
+        self.held_back: set[str] = set()
 
     def add(self, seats: tuple[Seat, ...], decision: Decision) -> None:
         claims: dict[str, tuple[Claim, Volume | None, str]] = {}
+        names = {seat.pod.name for seat in seats}
+        self.held_back |= names
         for pod, node, _ in (seat for seat in seats if seat.pod.claims):
             if (chosen := self._volumes.choose(pod, node, self._taken)) is None:
                 why = f"{node} has no volume left for the claims of {pod.name}"
@@ -156,6 +172,7 @@ class _Storage:
                 claims.setdefault(claim.metadata.path, (claim, volume, node))
         if self._spoken_for.isdisjoint(claims):
             self._spoken_for.update(claims)
+            self.held_back -= names
             decision.units.append(Unit(seats, tuple(claims.values())))
 
 

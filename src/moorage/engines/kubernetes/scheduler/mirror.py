@@ -1,15 +1,17 @@
 """The cluster as the watches tell it, with the bindings in flight counted as done."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from moorage.engines.kubernetes.scheduler.settings import NAME
 from moorage.engines.kubernetes.watch import Change
-from moorage.formats.kubernetes.amounts import resources_of
 from moorage.formats.kubernetes.objects import Objects
 from moorage.formats.kubernetes.pods import Pod, pod_of
 from moorage.formats.kubernetes.shape import Raw, ShapeError
+from moorage.model.resources import CPU, MEMORY
+
+_MAIN = (CPU, MEMORY)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,8 @@ class News:
     """A pod that was left out may fit now."""
     danger: bool = False
     """A placement that was legal may no longer be."""
+    freed: Counter[str] = field(default_factory=Counter)
+    """What the pods held that have gone."""
 
 
 class Mirror:
@@ -91,8 +95,18 @@ class Mirror:
         asked: Counter[str] = Counter()
         for pod in pods:
             asked.update(dict(pod.request.items()))
-        room, load = resources_of(machine.allocatable or machine.capacity), self._load[node]
+        room, load = machine.room, self._load[node]
         return all(load[name] + amount <= room[name] for name, amount in asked.items() if amount)
+
+    def share_of_room(self, pods: Sequence[Pod]) -> float:
+        """Of the cores or the memory free on the nodes that they select, beyond what was freed."""
+        selectors = [each.items() for each in {p.template.wishes.node_selector for p in pods}]
+        free: Counter[str] = Counter()
+        for node, machine in self.objects.nodes.items():
+            if any(each <= machine.labels.items() for each in selectors):
+                free.update({r: max(machine.room[r] - self._load[node][r], 0) for r in _MAIN})
+        asked = {r: sum(pod.request[r] for pod in pods) - self.news.freed[r] for r in _MAIN}
+        return max(asked[r] / max(free[r] - self.news.freed[r], 1) for r in _MAIN)
 
     def snapshot(self, waiting: Iterable[Pod]) -> Objects:
         """In which only these pods wait. It is good until the next change."""
@@ -107,7 +121,7 @@ class Mirror:
             self.records[name] = _record(change.raw, pod)
         else:
             self.records.pop(name, None)
-            pod = pod if pod and pod.node else None
+            pod = pod if pod is None or pod.node else _nominated(pod, change.raw)
         if pod and not pod.node and self.is_assumed(pod):
             return
         self.assumed.pop(name, None)
@@ -120,10 +134,11 @@ class Mirror:
             self.news.arrivals = True
             return
         self.news.danger = True
+        if old and old.node and new is None:
+            self.news.freed.update(dict(old.request.items()))
         # A pod that only takes room helps none but those that count others.
-        self.news.hope = (
-            self.news.hope or old is not None or any(map(_counts_others, self.waiting.values()))
-        )
+        if not self.news.hope:
+            self.news.hope = old is not None or any(p.counts_others for p in self.waiting.values())
 
     def _stand(self, name: str, pod: Pod | None) -> None:
         if (old := self.objects.pods.pop(name, None)) and old.node:
@@ -168,15 +183,15 @@ class Mirror:
             self.news.hope = self.news.danger = True
 
 
+def _nominated(pod: Pod, raw: Raw) -> Pod | None:
+    """Its scheduler has preempted others for it, and would do so again if we took the room."""
+    node = raw.get("status", {}).get("nominatedNodeName")
+    return replace(pod, node=node, claims=(), gang=None) if node else None
+
+
 def _record(raw: Raw, pod: Pod | None) -> Record:
     metadata, conditions = raw["metadata"], raw.get("status", {}).get("conditions") or ()
     scheduled: Raw = next((each for each in conditions if each.get("type") == "PodScheduled"), {})
     return Record(
         metadata["uid"], metadata["resourceVersion"], metadata["creationTimestamp"], scheduled, pod
     )
-
-
-def _counts_others(pod: Pod) -> bool:
-    wishes = pod.template.wishes
-    drawn = wishes.affinity.pod_affinity.required or wishes.topology_spread_constraints
-    return bool(drawn or pod.template.annotation)

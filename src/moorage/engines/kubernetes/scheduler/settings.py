@@ -23,6 +23,8 @@ class Pace:
     retry: float = 1.0
     """The least between two tries for the same pods. It doubles with each binding that fails."""
     longest_retry: float = 60.0
+    second_look: float = 300.0
+    """The most between two tries, though nothing has changed: a search can miss a place."""
     doubt: float = 10.0
     """How long room is kept for a binding that got no answer."""
     provisioning: float = 600.0

@@ -5,7 +5,9 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
+from itertools import count
 
 from moorage.engines.kubernetes.api import Api
 from moorage.engines.kubernetes.scheduler.binder import Binder
@@ -39,7 +41,9 @@ class Term:
         self._notices = Notices(self._mirror, writes, self._telling, settings)
         self._binder = Binder(self._mirror, writes, self._binding, self._notices, metrics, settings)
         self._undoing = Undoing(writes, self._binding, self._notices, metrics, settings)
-        self._gathering = Gathering(self._mirror.news, settings.pace)
+        self._gathering = Gathering(self._mirror.news, settings.pace, self._share_of_newcomers)
+        self._tried: set[str] = set()
+        self._seeds = count(settings.budget.seed)
         self._sources = list(sources(api))
         self._behind = set(range(len(self._sources)))
         self._complaints: set[str] = set()
@@ -110,10 +114,10 @@ class Term:
         mirror, began = self._mirror, time.monotonic()
         if pods := [pod for pod in mirror.waiting.values() if not self._binder.is_resting(pod)]:
             halves = half_bound(mirror, self._binder.interrupted).values()
-            mirror.news.danger = False
+            mirror.news.danger, self._tried = False, {pod.uid for pod in pods}
             decision = decide(
                 mirror.snapshot(pods),
-                self._settings.budget,
+                replace(self._settings.budget, seed=next(self._seeds)),
                 urgent={pod.name for gang in halves for pod in gang.waiting},
                 closed=set(mirror.obscured.values()),
                 stop=stop,
@@ -122,8 +126,19 @@ class Term:
             self._publish(decision)
             self._gathering.note_cycle(began, time.monotonic())
 
+    def _share_of_newcomers(self) -> float:
+        """Nothing, if a gang that is bound in part must not wait for them."""
+        mirror = self._mirror
+        if half_bound(mirror, self._binder.interrupted):
+            return 0.0
+        return mirror.share_of_room(
+            [p for p in mirror.waiting.values() if p.uid not in self._tried]
+        )
+
     def _publish(self, decision: Decision) -> None:
         self._binder.take(decision.units)
+        if decision.units and decision.has_leftovers:
+            self._gathering.try_again_later()
         for name, why in decision.reasons.items():
             self._notices.unscheduled(name, Reason(why))
         for name, why in never_complete(self._mirror):
