@@ -29,6 +29,12 @@ class Holding:
     """Those that bind these containers, and so every newcomer that they count."""
     ambient: bool = False
     """Whether they are left out of `residents`, as they keep no node in use."""
+    alias: str = ""
+    """What users call it, if they have never seen its name."""
+
+    @property
+    def label(self) -> str:
+        return self.alias or self.name
 
 
 _Duty = tuple[Constraint, Tags]

@@ -7,6 +7,7 @@ from enum import StrEnum
 from moorage.model import wording
 from moorage.model.constraint import Cardinality, Constraint
 from moorage.model.resources import MILLI, in_bytes
+from moorage.model.work import Container
 
 _MOST_SHOWN = 5
 
@@ -37,8 +38,12 @@ class Rule:
     owner: str | None
     """A service, or None for the operator."""
     constraint: Constraint
+    own: bool = field(default=False, compare=False)
+    """Whether it is of the service that is being explained."""
 
     def __str__(self) -> str:
+        if self.own and self.constraint.wording:  # So the replicas of a controller share a reason.
+            return f'its "{self.constraint}"'
         owner = "the operator" if self.owner is None else self.owner
         return f'{owner}\'s "{self.constraint}"'
 
@@ -110,20 +115,22 @@ class Soften:
 @dataclass(frozen=True, slots=True)
 class Recount:
     service: str
-    container: str
+    entry: Container
     count: int
 
     def __str__(self) -> str:
-        return f"with `count: {self.count}` for {self.container}"
+        if self.entry.names:
+            return f"with {wording.plural(self.count, 'pod')} in place of {self.entry.count:,}"
+        return f"with `count: {self.count}` for {self.entry.name}"
 
     def to_dict(self) -> dict[str, object]:
-        return {"kind": "count", "container": self.container, "count": self.count}
+        return {"kind": "count", "container": self.entry.name, "count": self.count}
 
 
 @dataclass(frozen=True, slots=True)
 class Resize:
     service: str
-    container: str
+    entry: Container
     resource: str
     amount: int
 
@@ -133,11 +140,14 @@ class Resize:
             value = f"{self.amount // scale}{unit}"
         else:
             value = wording.number(self.amount / MILLI).replace(",", "")
-        return f"with `{self.resource}: {value}` for {self.container}"
+        if self.entry.names:
+            whose = "" if self.entry.label == self.service else f" for {self.entry.label}"
+            return f"with a request of `{self.resource}: {value}`{whose}"
+        return f"with `{self.resource}: {value}` for {self.entry.name}"
 
     def to_dict(self) -> dict[str, object]:
         amount = self.amount if in_bytes(self.resource) else self.amount / MILLI
-        request = {"container": self.container, "resource": self.resource, "amount": amount}
+        request = {"container": self.entry.name, "resource": self.resource, "amount": amount}
         return {"kind": "request", **request}
 
 

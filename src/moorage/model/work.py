@@ -69,6 +69,16 @@ class Container:
     process: Process | None = None
     origin: Origin | None = field(default=None, compare=False)
 
+    @property
+    def noun(self) -> str:
+        """What its owner calls a replica."""
+        return "pod" if self.names else "container"
+
+    @property
+    def label(self) -> str:
+        """What its owner calls it. The name of an entry of pods is our own invention."""
+        return self.names[0] if self.names else self.name
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Service(Work):
@@ -87,6 +97,10 @@ class Service(Work):
     @property
     def runs_today(self) -> bool:
         return any(container.running_on for container in self.containers)
+
+    @property
+    def of_pods(self) -> bool:
+        return any(container.names for container in self.containers)
 
     def tags_of(self, container: Container) -> Tags:
         return container.tags | {self.name, f"{self.name}/{container.name}"}

@@ -122,6 +122,6 @@ def _overdrafts(survey: Survey) -> Iterator[tuple[str, bool]]:
 
 def _describe(survey: Survey, breach: Breach) -> str:
     ledger = survey.problem.ledger
-    name = breach.holding.name or ledger.subject_of(breach.constraint, breach.node).name
+    name = breach.holding.label or ledger.subject_of(breach.constraint, breach.node).label
     where = ledger.cluster.nodes[breach.node].name
     return f"{name} on {where} breaks its constraint: {breach.constraint}"

@@ -15,7 +15,7 @@ from moorage.model.cluster import NODE
 from moorage.model.constraint import Cardinality, Constraint, Tags
 from moorage.model.resources import Resources
 from moorage.model.work import Container, Service
-from moorage.placement.problem import Problem
+from moorage.placement.problem import Placement, Problem
 
 _PLENTY = 2**31
 
@@ -79,7 +79,7 @@ class Obstacles:
             return "needs a node, and all are closed"
         for container in growth.containers:
             if reason := self._against(service, container):
-                reason = f"{container.name} {reason}" if len(service.containers) > 1 else reason
+                reason = f"{container.label} {reason}" if len(service.containers) > 1 else reason
                 return f"cannot grow: {reason}" if service.runs_today else reason
         for resource, free in zip(self._cluster.resources, self._in_all, strict=True):
             asked = sum(c.count * c.request[resource] for c in growth.containers)
@@ -111,7 +111,7 @@ class Obstacles:
                 causes[cause], nodes = None, np.count_nonzero(narrowed)
             if most < count:
                 return (
-                    f"needs room for {wording.plural(count, 'container')}, and "
+                    f"needs room for {wording.plural(count, container.noun)}, and "
                     + f"{' and '.join(causes)} leave{'s' * (len(causes) == 1)} "
                     + (f"room for {most:,}, on {self._nodes(narrowed)}" if most else "none")
                     + ("" if most else f" on the {self._nodes(room)} with enough free")
@@ -126,7 +126,7 @@ class Obstacles:
         needs = wording.listed(wording.amount(r, request[r]) for r in short or asked)
         if room.any():
             there = f"there is room for {int(room.sum()):,}, on {self._nodes(room)}"
-            return f"needs {needs} for each of {count:,} containers; {there}"
+            return f"needs {needs} for each of {count:,} {container.noun}s; {there}"
         for resource, column in asked.items():
             if self._free[:, column].max() < request[resource]:
                 needs = wording.amount(resource, request[resource])
@@ -153,7 +153,7 @@ class Obstacles:
         """Narrows the room one constraint after another, with how many containers still fit."""
         for holding, said, term, limit in self._standing_maxima(tags):
             room, most = self._capped(room, term.scope, self._spare(holding, term, limit))
-            yield f'the constraint "{said}" of {holding.name}', room, most
+            yield f'the constraint "{said}" of {holding.label}', room, most
         for constraint in own:
             if (allowed := self._allowed(constraint, tags)) is not None:
                 room = room * allowed
@@ -272,6 +272,16 @@ def growth_of(service: Service) -> Service:
         return service
     new = (replace(c, count=c.count - len(c.running_on), running_on=()) for c in service.containers)
     return replace(service, containers=tuple(container for container in new if container.count))
+
+
+def beside(service: Service, placement: Placement) -> str:
+    """How a reason begins that holds only with these others placed."""
+    others = "other pods" if service.of_pods else wording.plural(len(placement), "service")
+    return f"beside the {others} placed, " if placement else ""
+
+
+def size_in_words(service: Service) -> str:
+    return wording.plural(service.size, "pod" if service.of_pods else "container")
 
 
 def _unavoidable(constraint: Constraint) -> tuple[Cardinality, ...]:

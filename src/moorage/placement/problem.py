@@ -70,6 +70,7 @@ class Problem:
                 service.tags_of(container),
                 tuple(c for c in service.constraints_of(container, self.constraints) if c.lasting),
                 container.ambient,
+                service.name if container.names else "",
             )
             for container in service.containers
             if layout[container.name]

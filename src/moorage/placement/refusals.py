@@ -7,7 +7,7 @@ import numpy as np
 from moorage.ledger import Ledger
 from moorage.model import wording
 from moorage.model.work import Service
-from moorage.placement.obstacles import Obstacles, growth_of
+from moorage.placement.obstacles import Obstacles, beside, growth_of, size_in_words
 from moorage.placement.problem import Placement, Problem, is_whole
 from moorage.search.budget import Meter
 
@@ -74,11 +74,12 @@ class Refusals:
         wishes = [growth_of(service) for service in left_out]
         if not self._meter.steps_left:
             limit = "the search reached its limit before it found room for its"
-            return {service.name: f"{limit} {_size(service)}" for service in wishes}
+            return {service.name: f"{limit} {size_in_words(service)}" for service in wishes}
         obstacles = Obstacles(self._ledger_with(placement), self._problem.constraints, wishes)
-        placed = wording.plural(len(placement), "service")
-        beside = f"beside the {placed} placed, " if placement else ""
-        return {s.name: beside + (obstacles.proof(s) or self._doubt(s, obstacles)) for s in wishes}
+        return {
+            s.name: beside(s, placement) + (obstacles.proof(s) or self._doubt(s, obstacles))
+            for s in wishes
+        }
 
     def _doubt(self, service: Service, obstacles: Obstacles) -> str:
         """For a service that was neither placed nor proved impossible."""
@@ -87,10 +88,11 @@ class Refusals:
         hard = wording.some(dict.fromkeys(f'"{c}"' for c in bound if c.hard), most=3)
         under = f" under {hard}" if hard else ""
         largest = max(service.containers, key=lambda c: (c.request.cpu, c.request.memory))
-        return (
-            f"no way was found to fit its {_size(service)} together{under}; "
-            f"{largest.name} alone has room on {obstacles.nodes_with_room(largest)}"
-        )
+        room = f"has room on {obstacles.nodes_with_room(largest)}"
+        if service.size == 1:
+            return f"no way was found to fit it{under}; it {room}"
+        size = size_in_words(service)
+        return f"no way was found to fit its {size} together{under}; {largest.label} alone {room}"
 
     def _ledger_with(self, placement: Placement) -> Ledger:
         ledger = self._problem.ledger.copy()
@@ -105,7 +107,3 @@ class Refusals:
     def _has_minimum(self, service: Service) -> bool:
         constraints = (*service.constraints, *self._problem.constraints)
         return any(term.min for c in constraints if c.hard for term in c.terms())
-
-
-def _size(service: Service) -> str:
-    return wording.plural(service.size, "container")

@@ -83,7 +83,7 @@ def _undrained(survey: Survey) -> dict[int, str]:
     remaining: dict[int, list[str]] = defaultdict(list)
     for holding in survey.holdings if problem.closed else ():
         for node in problem.closed.intersection(holding.shares):
-            remaining[node].append(holding.name)
+            remaining[node].append(holding.label)
     if problem.max_moves is not None and survey.moves >= problem.max_moves:
         why = f"moving {{}} would take more than {wording.plural(problem.max_moves, 'move')} in all"
     else:

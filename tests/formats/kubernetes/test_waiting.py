@@ -1,5 +1,7 @@
 """Will this fit, and why is that Pending? Where one pod may stand is held to the real scheduler."""
 
+import re
+
 import pytest
 
 from kube import (
@@ -48,7 +50,7 @@ def test_the_higher_priority_gets_the_room(plan):
         ({"nodeSelector": {"disk": "ssd"}}, '"nodeSelector disk=ssd" leaves none'),
         ({"nodeSelector": {HOST: "tainted"}}, "no node with the taint team=ml:NoSchedule"),
         ({"nodeSelector": {HOST: "cordoned"}}, "no cordoned node"),
-        ({"labels": WEB}, '"podAntiAffinity to app=web by kubernetes.io/hostname" of default/db'),
+        ({"labels": WEB}, '"podAntiAffinity to app=web by kubernetes.io/hostname" of default/db '),
         ({"affinity": near(app="cache")}, "podAffinity to app=cache"),
         ({"schedulingGates": [{"name": "quota"}]}, "scheduling gate quota"),
         ({"resourceClaims": [{"name": "gpu"}]}, "spec.resourceClaims is a field that moorage does"),
@@ -69,6 +71,26 @@ def test_the_reason_is_in_the_words_of_the_manifest(plan, spec, said):
         pod("new", **spec),
     )
     assert said in result.unplaced["default/new"]
+
+
+@pytest.mark.parametrize("options", [{}, {"max_moves": 2}, {"drain": "a"}, {"placer": "ilp"}])
+def test_nothing_is_said_of_services_containers_or_entries(plan, options):
+    db = [pod(f"db{n}", 3, on=n, labels=WEB, affinity=apart(app="web")) for n in ("a1", "b1", "b2")]
+    clash = pod("clash", on="b1", labels=WEB)
+    gang = {"scheduling.x-k8s.io/pod-group": "mpi"}
+    ranks = pod("rank0", labels=gang), pod("rank1", 5, labels=gang)
+    web = [pod(f"web{n}", labels=WEB, topologySpreadConstraints=[spread(app="web")]) for n in "ab"]
+    big = controller("Deployment", "big", 3, 2)
+    result = plan(*ZONES, *db, clash, *ranks, *web, big, pod("x", 3), pod("y", 3), **options)
+    said = " ".join([*result.unplaced.values(), *result.undrained.values(), *result.faults])
+    assert "default/rank1 needs 5 cores" in said
+    assert not re.findall(r"service|container|/pod\b|for pod|pod-2|`count", said)
+
+
+def test_replicas_that_wait_for_one_cause_have_one_reason(plan):
+    result = plan(node("n1"), *(pod(name, nodeSelector={"disk": "ssd"}) for name in "abc"))
+    (reason,) = set(result.unplaced.values())
+    assert reason.endswith('It fits without its "nodeSelector disk=ssd".')
 
 
 def test_a_pending_pod_is_told_of_the_move_that_would_let_it_in(plan):
@@ -110,6 +132,12 @@ def test_pods_that_are_drawn_to_each_other_all_go_to_one_zone(plan):
     assert len({nodes_of(result, name)[0][0] for name in result.placement}) == 1
 
 
+def test_one_that_selects_no_node_keeps_no_other_from_founding_their_flock(plan):
+    flock = {"labels": WEB, "affinity": near(ZONE, app="web")}
+    result = plan(*ZONES, pod("typo", nodeSelector={"a": "b"}, **flock), pod("mended", **flock))
+    assert list(result.unplaced) == ["default/typo"]
+
+
 def test_replicas_that_are_drawn_to_each_other_join_the_one_that_runs(plan):
     web = controller("Deployment", "web", 2, affinity=near(ZONE, app="web"))
     result = plan(*ZONES, pod("old", 4, on="b1", labels=WEB), web)
@@ -133,7 +161,7 @@ def test_replicas_are_spread_and_kept_apart(plan):
     rules = {"topologySpreadConstraints": [spread(app="web")], "affinity": apart(app="web")}
     assert plan(*ZONES, controller("Deployment", "web", 4, **rules)).nodes_used == 4
     reason = plan(*ZONES, controller("Deployment", "web", 5, **rules)).unplaced["default/web"]
-    assert "`count: 4`" in reason
+    assert "with 4 pods in place of 5" in reason
 
 
 def test_a_preference_is_granted_if_it_can_be(plan):
@@ -169,6 +197,19 @@ def test_replicas_do_not_count_on_the_same_local_disk(plan):
 
     assert nodes_of(database(2), "default/db") == ["a1", "b2"]
     assert "free volumes of disk" in database(3).unplaced["default/db"]
+
+
+def test_replicas_that_share_a_claim_need_one_volume(plan):
+    stored = storage_class(), claim("data"), volume("v", at(HOST, "b1"))
+    web = controller("Deployment", "web", 2, volumes=mounting("data"))
+    assert nodes_of(plan(*ZONES, *stored, web), "default/web") == ["b1", "b1"]
+
+
+def test_two_claims_of_a_pod_do_not_count_on_the_same_volume(plan):
+    disks = volume("large", at(HOST, "a1"), size="9Gi"), volume("small", at(HOST, "a1"))
+    claims = claim("x", size="5Gi"), claim("y", size="5Gi")
+    result = plan(*ZONES, storage_class(), *disks, *claims, pod("db", volumes=mounting("x", "y")))
+    assert "a free volume for each of its claims" in result.unplaced["default/db"]
 
 
 def test_the_last_free_volume_may_be_bound_a_moment_before_its_claim(plan):

@@ -32,10 +32,10 @@ def applied(problem: Problem, change: Change) -> Problem:
     match change:
         case Rebound(rule) | Soften(rule):
             return _rewritten(problem, {rule: _eased(change)})
-        case Recount(service, name, replicas):
-            return _edited(problem, service, [name], lambda c: replace(c, count=replicas))
-        case Resize(service, name, resource, amount):
-            return _edited(problem, service, [name], lambda c: _asking(c, {resource: amount}))
+        case Recount(service, entry, replicas):
+            return _edited(problem, service, [entry.name], lambda c: replace(c, count=replicas))
+        case Resize(service, entry, resource, amount):
+            return _edited(problem, service, [entry.name], lambda c: _asking(c, {resource: amount}))
         case AddNodes():
             return replace(problem, ledger=_extended(problem.ledger, change))
         case AllowMoves(moves):

@@ -44,7 +44,7 @@ def _causes(trials: Trials, problem: Problem) -> Iterator[Cause]:
     yield from _needs(trials, problem)
     if problem.closed:
         yield Closure(tuple(problem.ledger.cluster.nodes[n].name for n in sorted(problem.closed)))
-    yield from (Rule(service.name, c) for c in service.constraints if c.hard)
+    yield from (Rule(service.name, c, own=True) for c in service.constraints if c.hard)
     yield from (Rule(None, c) for c in problem.constraints if c.hard)
     for holding in (holding for own in tags for holding in problem.ledger.watchers(own)):
         for c in holding.constraints:
@@ -70,5 +70,7 @@ def _needs(trials: Trials, problem: Problem) -> Iterator[Need]:
             names = [cluster.nodes[node].name for node in nodes if node not in problem.closed]
         where = f"{wording.plural(len(names), 'node')} ({wording.some(names)})"
         each = f"each {largest.name}" if largest.count > 1 else largest.name
+        if largest.names:
+            each = largest.label if len(containers) > 1 else "a pod"
         needs = wording.amount(resource, amount)
         yield Need(resource, f"{needs} for {each}, free on {where if names else 'no node'}")

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
-from moorage.model import wording
 from moorage.model.explanation import Proved
 from moorage.placement.ilp.feasibility import can_place
 from moorage.placement.ilp.size import size_of
+from moorage.placement.obstacles import beside
 from moorage.placement.problem import Problem
 from moorage.placement.reasons.proofs import Finding
 from moorage.placement.reasons.purse import Purse
@@ -25,8 +25,8 @@ def by_program(trials: Trials, solver: Solver, purse: Purse) -> Finding | None:
     if len(outcome.problem.ledger.free) > _LARGEST or not purse.take(outcome.look):
         return None
     holds = partial(_is_impossible, solver)
-    count = replicas([service])
-    what = f"all its {count:,} containers at once" if count > 1 else "its container"
+    count, noun = replicas([service]), service.containers[0].noun
+    what = f"all its {count:,} {noun}s at once" if count > 1 else "it"
     reason = f"there is no legal place for {what}"
     runs = outcome.problem.today or outcome.problem.ledger.residents.any()
     alone = _just(outcome.problem, {service.name})
@@ -34,8 +34,8 @@ def by_program(trials: Trials, solver: Solver, purse: Purse) -> Finding | None:
         return Finding(reason, Proved.BESIDE_RUNNING if runs else Proved.ALWAYS, alone, holds)
     together = _just(outcome.problem, {service.name, *(s.name for s in outcome.placed)})
     if together and together != alone and holds(together, purse):
-        beside = f"beside the {wording.plural(len(outcome.placement), 'service')} placed, "
-        return Finding(beside + reason, Proved.BESIDE_PLACED, together, holds)
+        opening = beside(service, outcome.placement)
+        return Finding(opening + reason, Proved.BESIDE_PLACED, together, holds)
     return None
 
 

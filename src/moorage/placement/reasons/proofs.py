@@ -7,7 +7,7 @@ from functools import cached_property
 from moorage.model import wording
 from moorage.model.explanation import Proved
 from moorage.model.work import Service
-from moorage.placement.obstacles import Obstacles
+from moorage.placement.obstacles import Obstacles, beside
 from moorage.placement.problem import Problem
 from moorage.placement.reasons.purse import Purse
 from moorage.placement.reasons.trials import Outcome, Trials, new_volume, volume_left
@@ -42,7 +42,8 @@ class Prover:
             proof = trials.proof(problem)
         else:
             problem, proof = self._pinned, self._as_placed.proof(service)
-        return Finding(self._beside + proof, Proved.AS_PLACED, problem, holds) if proof else None
+        opening = beside(service, self._outcome.placement)
+        return Finding(opening + proof, Proved.AS_PLACED, problem, holds) if proof else None
 
     def _by_volume(self, service: Service) -> Finding | None:
         def holds(problem: Problem, _: Purse) -> bool:
@@ -53,7 +54,8 @@ class Prover:
         for resource, left in self._left.items():
             if (asked := new_volume(service, resource)) > left:
                 needs, free = wording.amount(resource, asked), wording.amount(resource, left)
-                reason = f"{self._beside}needs {needs} in all, and they leave {free}"
+                opening = beside(service, self._outcome.placement)
+                reason = f"{opening}needs {needs} in all, and they leave {free}"
                 return Finding(reason, Proved.BESIDE_PLACED, self._problem, holds)
         return None
 
@@ -83,11 +85,6 @@ class Prover:
     @cached_property
     def _as_placed(self) -> Obstacles:
         return Obstacles.of(self._pinned, self._waiting)
-
-    @cached_property
-    def _beside(self) -> str:
-        placed = len(self._outcome.placement)
-        return f"beside the {wording.plural(placed, 'service')} placed, " if placed else ""
 
 
 def unproved(trials: Trials, reason: str) -> Finding:

@@ -140,9 +140,7 @@ class Remedies:
         entries = sorted(self._service.containers, key=lambda container: -container.count)
         for entry in entries[:_MOST_ENTRIES]:
             counts = range(entry.count - 1, len(entry.running_on), -1)
-            if remedy := self._least(
-                partial(Recount, self._service.name, entry.name), counts, purse
-            ):
+            if remedy := self._least(partial(Recount, self._service.name, entry), counts, purse):
                 return remedy
         return None
 
@@ -151,7 +149,7 @@ class Remedies:
         for resource in self._resources:
             entries.sort(key=lambda container: -container.count * container.request[resource])
             for entry in entries[:_MOST_ENTRIES]:
-                change = partial(Resize, self._service.name, entry.name, resource)
+                change = partial(Resize, self._service.name, entry, resource)
                 if remedy := self._least(change, _round_amounts(entry, resource), purse):
                     return remedy
         return None

@@ -24,7 +24,7 @@ moorage.drawers.placement = (part, data) => {
   function tenants(node) {
     const counts = new Map();
     for (const service of data.tenants[node]) counts.set(service, (counts.get(service) ?? 0) + 1);
-    if (!counts.size) return [element("span", "muted", "No service")];
+    if (!counts.size) return [element("span", "muted", `No ${data.noun}`)];
     const shown = [...counts].sort(([a], [b]) => sought.has(b) - sought.has(a)).slice(0, MOST_TENANTS);
     const chips = shown.map(([service, count]) => {
       const name = data.services[service] + (count > 1 ? ` ×${count}` : "");

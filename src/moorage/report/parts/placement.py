@@ -41,6 +41,7 @@ def section(cluster: Cluster, services: Sequence[Service], placement: NamedPlace
     data = {
         "nodes": [plain(node.name) for node in cluster.nodes],
         "services": [plain(service.name) for service in placed],
+        "noun": "pod" if any(service.of_pods for service in services) else "service",
         "racks": _racks(cluster),
         "columns": columns,
         "tenants": tenants,

@@ -5,7 +5,7 @@ from itertools import islice
 
 from moorage.model.plan import Plan, Stream
 from moorage.model.schedule import Schedule
-from moorage.model.wording import data_size, duration, number, plural, some
+from moorage.model.wording import data_size, duration, number, plural
 from moorage.report.plan import phrases, rings
 from moorage.report.summary import Figure, Problem, Summary, Tone, broken_rules, cluster_size
 from moorage.report.text import node_list, percent
@@ -16,8 +16,8 @@ _MOST_GROUPS = 3
 def of_plan(plan: Plan) -> Summary:
     services = {service.name for service in plan.services}
     fates = ("Pending", "Pending") if plan.of_pods else ("cannot fit", "left out")
-    problems = tuple(Problem(n, fates[n in services], why) for n, why in plan.unplaced.items())
-    problems += tuple(Problem(node, "not drained", why) for node, why in plan.undrained.items())
+    problems = tuple(Problem(node, "not drained", why) for node, why in plan.undrained.items())
+    problems += tuple(Problem(n, fates[n in services], why) for n, why in plan.unplaced.items())
     problems += broken_rules(plan.faults)
     tone: Tone = "bad" if problems else "good"
     figures = (
@@ -66,7 +66,9 @@ def _pod_verdict(plan: Plan) -> str:
     count = sum(service.size for service in new)
     placed = plural(count, "waiting pod")
     if plan.unplaced:
-        return f"Placed {placed}. " * bool(count) + f"{some(plan.unplaced, 3)} would stay Pending."
+        first, *others = plan.unplaced
+        left = f"{first} and {number(len(others))} more" if others else first
+        return f"Placed {placed}. " * bool(count) + f"{left} would stay Pending."
     return f"Placed {placed}, and none is left." if count else "No pod waits."
 
 

@@ -16,14 +16,15 @@ _OBJECTIVES = {
     "fragmentation": "The share of nodes with room left that is too little to use.",
     "balance": "How unevenly the nodes are loaded.",
     "nodes": "The share of nodes that are put to use.",
-    "moves": "The share of running containers that move.",
+    "moves": "The share of running replicas that move.",
 }
 
 
 def moves(plan: Plan) -> Markup:
     rows = [Row(move.container, [Cell(move.source), Cell(move.target)]) for move in plan.moves]
-    lead = "In this order no node is ever overfilled. New containers start after the last."
-    return section("moves", "Moves", lead, ["Container", "From", "To"], rows)
+    noun = "pod" if plan.of_pods else "container"
+    lead = f"In this order no node is ever overfilled. New {noun}s start after the last."
+    return section("moves", "Moves", lead, [noun.capitalize(), "From", "To"], rows)
 
 
 def objectives(plan: Plan) -> Markup:
@@ -47,6 +48,7 @@ def worst_shares(plan: Plan) -> Markup:
         Row(name, [Cell(number(sizes[name])), *(Cell(percent(s), s) for s in shares.values())])
         for name, shares in ranked
     ]
-    lead = "The largest share of each service that one node, or one set of a group, holds."
-    labels = ["Service", "Containers", *(f"One {group}" for group in groups)]
+    whole, parts = ("Workload", "Pods") if plan.of_pods else ("Service", "Containers")
+    lead = f"The largest share of each {whole.lower()} that one node, or one set of a group, holds."
+    labels = [whole, parts, *(f"One {group}" for group in groups)]
     return section("exposure", "What one failure would take", lead, labels, rows)

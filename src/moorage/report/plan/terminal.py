@@ -1,6 +1,6 @@
 """A plan as a few lines in a terminal."""
 
-from itertools import islice
+from itertools import chain, islice
 
 from rich.console import Console
 
@@ -21,10 +21,14 @@ def show_plan(plan: Plan, console: Console, *, title: str = "Plan") -> None:
     out.opening(gist, title)
     running = {service.name for service in plan.services if plan.of_pods and service.runs_today}
     placement = {name: layout for name, layout in plan.placement.items() if name not in running}
+    if plan.of_pods:  # Their owners know nothing of our entries.
+        placement = {n: {"": tuple(chain(*layout.values()))} for n, layout in placement.items()}
     if sum(map(len, placement.values())) <= 2 * MOST_ROWS:
         out.rows("New pods" if plan.of_pods else "Services", _placement_rows(placement))
     else:
-        out.notes(["--report and --json show where each service goes."])
+        out.notes(
+            [f"--report and --json show where each {'pod' if plan.of_pods else 'service'} goes."]
+        )
     moves = [(m.container, f"{m.source} to {m.target}") for m in plan.moves[: 2 * MOST_ROWS]]
     out.rows("Moves, in this order", moves)
     out.rest(len(plan.moves) - len(moves))
