@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -29,6 +30,13 @@ def run(shell, monkeypatch, capsys):
     """The command in this process, where it can be made to ask Slurm more often."""
     monkeypatch.setattr(engine, "_QUICKEST", 0.2)
     monkeypatch.setattr(engine, "_TICK", 0.05)
+    wait, deadline = engine.SlurmEngine.wait, time.monotonic() + 120
+
+    def wait_not_for_ever(self, until):
+        assert time.monotonic() < deadline, "the run does not end"
+        return wait(self, until)
+
+    monkeypatch.setattr(engine.SlurmEngine, "wait", wait_not_for_ever)
 
     def run(*options, status=0):
         code, printed = main([*RUN, "--steps", "2000", *options]), capsys.readouterr()
@@ -238,10 +246,24 @@ def test_a_service_keeps_off_nodes_that_are_busy_drained_or_reserved(slurm, shel
     slurm.run("scontrol", "create", *theirs)
     slurm.run("scontrol", "update", "node=n2", "state=drain", "reason=test")
     try:
+        eventually(lambda: "resv" in slurm.run("sinfo", "--nodes=n3"), "the reservation's start")
         assert json.loads(run("--json").out)["placement"]["db"]["c"] == ["n4"]
     finally:
         slurm.run("scontrol", "delete", "reservation=theirs")
         slurm.run("scontrol", "update", "node=n2", "state=resume")
+
+
+@pytest.mark.parametrize(
+    "containers",
+    [
+        [{"name": "halves", "count": 5, "cpu": "500m"}],
+        [{"name": "large", "memory": "8000Mi"}, {"name": "usual"}],
+    ],
+)
+def test_a_replica_counts_as_what_slurm_gives_it(shell, run, containers):
+    service = {"name": "db", "containers": [each | {"command": "true"} for each in containers]}
+    shell.write("work.yaml", json.dumps({"services": [service]}))
+    assert "db" in json.loads(run("--partition", "short", "--json", status=1).out)["unplaced"]
 
 
 def test_a_service_starts_whole(slurm, shell, run):

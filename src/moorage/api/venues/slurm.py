@@ -17,14 +17,14 @@ from moorage.engines.slurm.commands import require
 from moorage.engines.slurm.run.cluster import LiveCluster, read_cluster
 from moorage.engines.slurm.run.engine import Run, SlurmEngine
 from moorage.engines.slurm.run.leftovers import take_over
-from moorage.engines.slurm.run.request import Terms
+from moorage.engines.slurm.run.request import Terms, rounded
 from moorage.engines.slurm.run.roster import read_rosters
 from moorage.model.cluster import Cluster, Partition
 from moorage.model.errors import Complaint
 from moorage.model.policy import Policy
-from moorage.model.resources import UNLIMITED
+from moorage.model.resources import MILLI, UNLIMITED
 from moorage.model.wording import duration
-from moorage.model.work import Step, Work
+from moorage.model.work import Service, Step, Work
 from moorage.model.workload import Workload
 
 _Work = TypeVar("_Work", bound=Work)
@@ -52,11 +52,14 @@ class Venue:
 
     def admit(self, workload: Workload) -> Workload:
         default = self._live.partition
-        workload = with_steps(workload, lambda s: replace(s, partition=s.partition or default))
+        workload = with_steps(
+            workload,
+            lambda s: replace(s, partition=s.partition or default, request=rounded(s.request)),
+        )
         inputs.refuse(self._complaints(workload))
         workload = replace(
             workload,
-            services=tuple(map(self._charged, workload.services)),
+            services=tuple(self._charged(self._as_allocated(s)) for s in workload.services),
             jobs=tuple(map(self._charged, workload.jobs)),
             workflows=tuple(map(self._charged, workload.workflows)),
         )
@@ -85,6 +88,16 @@ class Venue:
 
     def _charged(self, work: _Work) -> _Work:
         return replace(work, account=work.account or self._account, qos=work.qos or self._qos)
+
+    def _as_allocated(self, service: Service) -> Service:
+        """Or the placer would pin more replicas to a node than Slurm ever lets start there."""
+        partition = self._live.cluster.partitions.get(self._live.partition, Partition(()))
+        containers = []
+        for container in service.containers:
+            request = rounded(container.request, self._live.threads)
+            memory = request.memory or partition.memory_per_core * (request.cpu // MILLI)
+            containers.append(replace(container, request=replace(request, memory=memory)))
+        return replace(service, containers=tuple(containers))
 
     def _terms(self, occasion: Occasion) -> Terms:
         workload, nodes = occasion.workload, occasion.cluster.nodes

@@ -15,6 +15,7 @@ from moorage.model.errors import InputError
 from moorage.model.wording import some
 
 _KINDS = ("config", "nodes", "partitions")
+_LAYOUT = ("CPUTot", "Sockets", "CoresPerSocket")
 _SIZE = values.whole(0, 2**32)
 
 
@@ -25,6 +26,8 @@ class LiveCluster:
     """For work that names none. Empty if the site has no default."""
     array_size: int
     """Every index of one of Slurm's arrays is below it. 0 if it allows none."""
+    threads: int
+    """The most CPUs of a core in that partition. No two jobs share a core."""
 
 
 def read_cluster(partition: str = "") -> LiveCluster:
@@ -48,6 +51,13 @@ def read_cluster(partition: str = "") -> LiveCluster:
         remedy = f"Write one of {some(site.partitions, 8)}."
         raise InputError.of(f"Slurm has no partition {quoted(partition)}.", remedy)
     default = partition or next((name for name, p in site.partitions.items() if p.default), "")
-    return LiveCluster(
-        Cluster(tuple(site.nodes.values()), partitions=site.partitions), default, size
-    )
+    names = site.partitions[default].nodes if default else site.nodes
+    threads = max((_threads(site.node_records[name], errors) for name in names), default=1)
+    cluster = Cluster(tuple(site.nodes.values()), partitions=site.partitions)
+    return LiveCluster(cluster, default, size, threads)
+
+
+def _threads(node: Record, errors: Complaints) -> int:
+    """Not ThreadsPerCore, since a site may count just its cores as CPUs."""
+    cpus, sockets, cores = (node.read(key, _SIZE, 0, errors) for key in _LAYOUT)
+    return max(cpus // (sockets * cores), 1) if sockets and cores else 1

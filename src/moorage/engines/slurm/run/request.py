@@ -10,7 +10,7 @@ from moorage.engines.slurm.commands import SlurmError, call
 from moorage.engines.slurm.run.job import Job
 from moorage.engines.variables import inheritable, variables_of
 from moorage.model.attempt import Attempt
-from moorage.model.resources import GPU, MIB, MILLI
+from moorage.model.resources import GPU, MIB, MILLI, Resources, in_bytes
 
 _SCRIPT = Path(__file__).with_name("job.sh")
 # If moorage itself runs in a job, these describe that one, and would mislead srun.
@@ -112,11 +112,21 @@ def _part(job: Job) -> str:
     return f"{job.attempt.work_id} {job.files.logs.name} {index}"
 
 
+def rounded(request: Resources, threads: int = 1) -> Resources:
+    """Up to what Slurm gives out: whole megabytes and GRES, and cores of so many threads."""
+
+    def up(amount: int, unit: int) -> int:
+        return -(-amount // unit) * unit
+
+    others = ((name, n if in_bytes(name) else up(n, MILLI)) for name, n in request.others)
+    return Resources(up(request.cpu or 1, threads * MILLI), up(request.memory, MIB), tuple(others))
+
+
 def _resources(attempt: Attempt, terms: Terms) -> dict[str, object]:
-    """Slurm gives out whole cores. It counts memory and GRES by the node, unless told otherwise."""
-    request = attempt.request
-    cores = max(1, math.ceil(request.cpu / MILLI))
-    megabytes = math.ceil(request.memory / MIB) if terms.counts_memory else 0
+    """Slurm counts memory and GRES by the node, unless told otherwise."""
+    request = rounded(attempt.request)
+    cores = request.cpu // MILLI
+    megabytes = request.memory // MIB if terms.counts_memory else 0
     gres = {name: math.ceil(amount / MILLI) for name, amount in request.others}
     options: dict[str, object] = {"ntasks": attempt.count, "cpus-per-task": cores}
     if attempt.count == 1:
