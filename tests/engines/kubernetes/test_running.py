@@ -419,4 +419,4 @@ def test_this_machine_takes_no_image_context_or_namespace(tmp_path):
 def test_a_ring_is_refused(kubelet):
     kubelet.add_node("n1")
     with pytest.raises(InputError, match='ring "j" cannot run on kubernetes'):
-        run(json.dumps({"rings": [job(work="1s")]}))
+        run(json.dumps({"rings": [{"name": "j", "work": "1s", "command": "true"}]}))
