@@ -123,18 +123,19 @@ def tight(bench: Bench, folder: Path, judge: Path) -> None:
         given = workload["services"]
         largest = sorted(given, key=lambda service: -service["containers"][0]["cpu"])
         bench.create(nodes_of(workload))
-        for name, options, services in (
-            (OURS, [], given),
-            (OURS, ["--gather=2m"], given),
-            (THEIRS, [], given),
-            (THEIRS, [], largest),
-            (THEIRS, ["MostAllocated"], largest),
+        for name, options, services, seconds in (
+            (OURS, [], given, 0),
+            (OURS, [], given, 60),
+            (THEIRS, [], given, 0),
+            (THEIRS, [], largest, 0),
+            (THEIRS, ["MostAllocated"], largest, 0),
         ):
             label = " ".join([name, *options]) + (", largest first" if services is largest else "")
             pods = list(pods_of(services, name))
             with bench.tally() as tally, bench.scheduler(name, *options):
                 began = time.monotonic()
-                for pod in pods:
+                for number, pod in enumerate(pods):
+                    time.sleep(max(0, began + seconds * number / len(pods) - time.monotonic()))
                     bench.plane.create(pod)
                 created = time.monotonic() - began
                 tally.settle(len(pods))

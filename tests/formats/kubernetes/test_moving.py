@@ -3,6 +3,7 @@
 import pytest
 
 from kube import ZONE, apart, at, claim, mounting, node, pod, spread, thing, volume
+from moorage.report.plan.summary import of_plan
 
 ZONES = [node(f"{zone}{n}", zone=zone) for zone in "ab" for n in (1, 2)]
 WEB = {"app": "web"}
@@ -78,6 +79,13 @@ def test_a_pod_may_stay_where_it_could_not_arrive(plan, placer):
     pods = web("web-x", "cordoned"), web("web-y", "n1"), pod("pinned", on="n2")
     assert plan(*nodes, *pods, max_moves=3, placer=placer).moves == ()
     assert "cordoned" in plan(*nodes, *pods, shrink=True, placer=placer).removable
+
+
+def test_the_answer_on_a_drain_is_not_lost_among_pending_pods(plan):
+    pending = (pod(f"p{cpu}", cpu) for cpu in range(5, 15))
+    gist = of_plan(plan(node("n1"), web("web-x", "n1"), *pending, drain="n1"))
+    assert gist.problems[0].name == "n1"
+    assert gist.verdict.endswith(" and 9 more would stay Pending.")
 
 
 def test_a_hard_spread_keeps_a_zone_from_being_drained(plan):
