@@ -154,13 +154,13 @@ def test_nothing_is_left_of_work_that_has_concluded(preset):
     s = Kept(cluster(2, cpu=1, memory=2000), preset)
     s.submit(job("lasting", memory=1999), job("patient", count=2))
     gc.collect()
-    before = sum(isinstance(each, Run) for each in gc.get_objects())
+    before = sum(type(each) is Run for each in gc.get_objects())
     for n in range(1, 400):
         s.submit(job(f"j{n}", memory=n, tagged=f"t{n}", priority=1), job(f"k{n}", after=f"j{n}"))
         s.cancel(f"k{n}")
         s.end(f"j{n}")
     gc.collect()
-    assert sum(isinstance(each, Run) for each in gc.get_objects()) == before
+    assert sum(type(each) is Run for each in gc.get_objects()) == before
     scheduler, queue = s.scheduler, s.scheduler._allocator._queue
     assert scheduler._names == {"lasting", "patient"}
     for gate in (scheduler._gate, scheduler._gate._listener):

@@ -61,9 +61,15 @@ def finish(process, status=0):
     return said
 
 
+def reopen(slurm):
+    for node in set(slurm.run("sinfo", "-hN", "-t", "drain", "-o", "%N").split()):
+        slurm.run("scontrol", "update", f"node={node}", "state=undrain")
+    eventually(lambda: "*" not in slurm.run("sinfo", "-h", "-o", "%t"), "the nodes to respond")
+
+
 def wrap(slurm, shell, monkeypatch, program, script):
     """The script takes the place of a command of Slurm's, which it has as `$real`."""
-    (folder := shell.folder / "bin").mkdir()
+    (folder := shell.folder / "bin").mkdir(exist_ok=True)
     (folder / program).write_text(f"#!/bin/sh\nreal={slurm.folder}/bin/{program}\n{script}\n")
     (folder / program).chmod(0o755)
     monkeypatch.setenv("PATH", str(folder), prepend=":")
@@ -250,7 +256,34 @@ def test_a_service_keeps_off_nodes_that_are_busy_drained_or_reserved(slurm, shel
         assert json.loads(run("--json").out)["placement"]["db"]["c"] == ["n4"]
     finally:
         slurm.run("scontrol", "delete", "reservation=theirs")
-        slurm.run("scontrol", "update", "node=n2", "state=resume")
+        reopen(slurm)
+
+
+@pytest.mark.parametrize("others", ["n[2-4]", "n[3-4]"])
+def test_a_replica_whose_node_closes_waits_no_longer_than_it_must(
+    slurm, shell, monkeypatch, run, others
+):
+    """n1 is drained just before the first submission, and opened once that is taken back."""
+    shell.write(
+        "work.yaml",
+        """
+        services: [{name: db, containers: [{name: c, cpu: 2, command: sleep 600}]}]
+        jobs: [{name: use, after: db, command: "true"}]
+        """,
+    )
+    drain = f"mkdir {shell.folder}/once 2>&- && scontrol update node=n1 state=drain reason=test"
+    wrap(slurm, shell, monkeypatch, "sbatch", f'{drain}; exec $real "$@"')
+    if alone := others == "n[2-4]":
+        resume = "(sleep 1; scontrol update node=n1 state=undrain) >&- 2>&- &"
+        script = f'case $1 in --state=*) {resume} ;; esac; exec $real "$@"'
+        wrap(slurm, shell, monkeypatch, "scancel", script)
+    slurm.run("scontrol", "update", f"node={others}", "state=drain", "reason=test")
+    try:
+        said = run("--json")
+        assert said.err.count("db/c/0  submitted") == 2
+        assert json.loads(said.out)["placement"]["db"]["c"] == ["n1" if alone else "n2"]
+    finally:
+        reopen(slurm)
 
 
 @pytest.mark.parametrize(

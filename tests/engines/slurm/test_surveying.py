@@ -91,7 +91,7 @@ def test_what_sacctmgr_prints_is_read(slurm, conf, tmp_path):
     ):
         slurm.run("sacctmgr", "-i", *order.split())
     (tmp_path / "conf").write_text(conf.read_text() + "AccountingStorageEnforce=limits")
-    for shown in ("assoc tree", "qos"):
+    for shown in ("assoc tree", "qos names=normal,rush"):
         (tmp_path / shown).write_text(slurm.run("sacctmgr", "-P", "show", *shown.split()))
     policy = moorage.load(*tmp_path.iterdir()).policy
     assert policy.accounts.user_shares["news", "physics"] == 2

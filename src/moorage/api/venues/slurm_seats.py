@@ -1,10 +1,9 @@
 """Keeps the placer to the nodes on which Slurm will let a service start."""
 
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from moorage.engines.slurm.nodes import NodeUse, node_use
+from moorage.engines.slurm.nodes import NodeUse, open_nodes
 from moorage.ledger import Holding, Ledger
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Cardinality, Constraint, Tags
@@ -22,11 +21,9 @@ def with_services_confined(workload: Workload, partition: str) -> Workload:
     cluster = workload.cluster
     if not (workload.services and cluster):
         return workload
-    use = node_use()
+    use = open_nodes()
     members = cluster.partitions[partition].nodes if partition in cluster.partitions else use
-    usable = {name for name in members if name in use and not use[name].closed}
-    if not os.environ.get("SBATCH_RESERVATION"):
-        usable = {name for name in usable if not use[name].reserved}
+    usable = {name for name in members if name in use}
     idle = {name for name in usable if not use[name].used.cpu}
     if idle != usable and (chosen := _room_now(workload, cluster, usable, use)):
         usable = idle | chosen if not chosen <= idle else idle

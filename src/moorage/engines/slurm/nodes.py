@@ -1,5 +1,6 @@
 """What is allocated on each node."""
 
+import os
 import re
 from typing import NamedTuple
 
@@ -31,3 +32,10 @@ def node_use() -> dict[str, NodeUse]:
         )
         found[name] = NodeUse(used, bool(_CLOSED.match(state)), state.startswith("reserved"))
     return found
+
+
+def open_nodes() -> dict[str, NodeUse]:
+    """Those on which this user's jobs can start, now or once there is room."""
+    invited = bool(os.environ.get("SBATCH_RESERVATION"))
+    nodes = node_use().items()
+    return {name: use for name, use in nodes if not use.closed and (invited or not use.reserved)}

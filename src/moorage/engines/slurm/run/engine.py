@@ -13,6 +13,7 @@ from moorage.engines.local.folder import LogFolder
 from moorage.engines.log_names import log_stem
 from moorage.engines.slurm.commands import SlurmError
 from moorage.engines.slurm.run import polling
+from moorage.engines.slurm.run.closures import Closures
 from moorage.engines.slurm.run.job import Files, Job
 from moorage.engines.slurm.run.leftovers import jobs_by_token
 from moorage.engines.slurm.run.polling import Row, part_id
@@ -59,6 +60,7 @@ class SlurmEngine:
         self._jobs: dict[int, Job] = {}
         self._known: set[int] = set()
         self._open_gates: set[int] = set()
+        self._closures = Closures()
         self._last_news = self._last_poll = self._silent_until = self._head_start = 0.0
         self._hurry = False
 
@@ -133,7 +135,7 @@ class SlurmEngine:
             self._tell(job.check(self.now()))
             if (job.verdict or job.recalled) and self._submitter.withdraw(job):
                 self._tell([job.withdrawn()])
-        if self._jobs and self.now() >= self._silent_until:
+        if (self._jobs or self._closures) and self.now() >= self._silent_until:
             try:
                 self._poll_if_due()
                 self._cancel()
@@ -178,7 +180,9 @@ class SlurmEngine:
             self._hear(taken, rows)
 
     def _hear(self, jobs: list[Job], rows: Mapping[str, Row]) -> None:
-        self._open_complete_services([job for job in jobs if job.is_replica], rows)
+        replicas = [job for job in jobs if job.is_replica]
+        self._tell(self._closures.hear(replicas, rows))
+        self._open_complete_services(replicas, rows)
         for job in jobs:
             if row := rows.get(job.id):
                 may_run = not job.is_replica or job.attempt.work_id in self._open_gates
