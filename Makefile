@@ -16,7 +16,7 @@ install: $(RELEASE)/.installed ## Build .venv/bin/moorage
 
 # More workers than two cores would need, since many tests wait for servers.
 test: $(DEV)/.installed ## Run the tests; ARGS goes to pytest
-	$(DEV)/bin/python -m pytest $(or $(ARGS),--numprocesses 4 --dist loadgroup)
+	$(DEV)/bin/python -m pytest --timeout 300 $(or $(ARGS),--numprocesses 4 --dist loadgroup)
 
 test-cgroup2: $(DEV)/.installed ## Run the tests of limits in an emulated machine with cgroup v2
 	tests/guest/boot build/guest $(DEV)/bin/python $(ARGS)
