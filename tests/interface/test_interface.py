@@ -39,18 +39,20 @@ def assert_pinned(name, lines):
     assert text == (HERE / name).read_text()
 
 
-def flags_of(app, path):
+def flags_of(app, path, defaults):
+    """Without the `defaults` of the whole, it would list a `--no-json` that no command takes."""
     yield path
     if app.default_command:
-        for argument in app.assemble_argument_collection():
+        for argument in app.assemble_argument_collection(default_parameter=defaults):
             yield from (f"{path} {name}" for name in argument.names)
     for name in app:
         if not name.startswith("-"):
-            yield from flags_of(app[name], f"{path} {name}")
+            yield from flags_of(app[name], f"{path} {name}", defaults)
 
 
 def test_commands_and_flags():
-    assert_pinned("commands.txt", flags_of(application(), "moorage"))
+    app = application()
+    assert_pinned("commands.txt", flags_of(app, "moorage", app.default_parameter))
 
 
 def keys_allowed(schema, definitions, path=""):
