@@ -53,8 +53,8 @@ def test_a_platform_gives_speeds_and_the_time_of_a_transfer(plan):
 
 
 def test_the_objective_decides_which_workflow_goes_first(plan):
-    assert plan(TWO).to_dict()["schedule"] == {"for": "makespan", "value": 110, "bound": 110}
-    fair = plan(TWO, objective="sum-flow")
+    assert plan(TWO).to_dict()["schedule"] == {"goal": "makespan", "value": 110, "bound": 110}
+    fair = plan(TWO, goal="sum-flow")
     assert {name: each.makespan for name, each in fair.workflows.items()} == {
         "long": 111,
         "short": 10,
@@ -143,9 +143,9 @@ def test_a_simulated_stream_never_beats_its_bound(plan, model, bound):
         (FORK, {"stream": 0}, "The number of copies is 0"),
         (FORK, {"stream": 10**9}, "at most 1,000,000 tasks"),
         (FORK, {"planner": "best"}, 'no planner "best"'),
-        (FORK, {"objective": "joy"}, '"joy"'),
+        (FORK, {"goal": "joy"}, '"joy"'),
     ],
-    ids=["two", "none", "endless", "planner", "objective"],
+    ids=["two", "none", "endless", "planner", "goal"],
 )
 def test_a_bad_request_is_refused(plan, text, options, fault):
     with pytest.raises(InputError, match=fault):

@@ -74,4 +74,4 @@ def test_a_workflow_alone_runs_just_as_planned(model, data, planner):
 @settings(max_examples=settings().max_examples // 3)
 @given(data=st.data(), model=st.sampled_from(Contention), objective=st.sampled_from(Objective))
 def test_so_do_workflows_that_arrive_together(data, model, objective):
-    check(data.draw(workloads(model, ["v", "w"])), objective=objective)
+    check(data.draw(workloads(model, ["v", "w"])), goal=objective)

@@ -35,7 +35,7 @@ def compare(
     policy: str | Sequence[str] | None = None,
     placer: str | Sequence[str] = "search",
     planner: str | Sequence[str] = "search",
-    objective: str = "makespan",
+    goal: str = "makespan",
     steps: int = DEFAULT_STEPS,
     seed: int = 0,
 ) -> Comparison[Outcome]:
@@ -55,7 +55,7 @@ def compare(
         if policy:
             chosen = replace(chosen, policy=with_preset(chosen.policy, policy))
         return simulate(
-            chosen, placer=placer, planner=planner, objective=objective, steps=steps, seed=seed
+            chosen, placer=placer, planner=planner, goal=goal, steps=steps, seed=seed
         )
 
     trials = {name: partial(play, workload, **chosen) for name, chosen in found.items()}

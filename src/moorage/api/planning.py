@@ -38,7 +38,7 @@ def plan(
     *,
     placer: str = "search",
     planner: str = "search",
-    objective: str = "makespan",
+    goal: str = "makespan",
     stream: int | None = None,
     max_moves: int | None = None,
     drain: str | None = None,
@@ -51,7 +51,7 @@ def plan(
 
     Up to `max_moves` running containers may move: by default none, or any number if nodes are to
     be emptied, which `drain` (a host list or a set) and `shrink` (as many as can be) ask for.
-    All workflows are planned together, to keep `objective` low. With `stream`, that many copies of
+    All workflows are planned together, to keep `goal` low. With `stream`, that many copies of
     the one workflow are simulated too, beside the bound on their throughput.
     The searches share `search_time` seconds or, if they are given, take `steps` each.
     """
@@ -61,7 +61,7 @@ def plan(
         inputs.refuse_empty(workload, "plan")
     searching.check_placer(placer)
     planner, ring_planner = searching.planners_of(planner)
-    goal = searching.objective_of(objective)
+    objective = searching.objective_of(goal)
     if stream is not None:
         streaming.check(workload, stream)
     budget = replace(searching.budget_of(search_time, steps, seed), prove=True)
@@ -74,7 +74,7 @@ def plan(
     seconds = perf_counter() - began if workload.services else 0.0
     reasons = _reasons(anchors.problem, solution, budget, thorough=placer in ("search", "ilp"))
     solution = anchors.restored(solution)
-    rehearsal = rehearse(workload, cluster, solution.placement, problem.closed, goal)
+    rehearsal = rehearse(workload, cluster, solution.placement, problem.closed, objective)
     placed = _placed(problem, solution, reasons, rehearsal, Timings(workload.read_seconds, seconds))
     misfits = tuple(ring.name for ring in workload.rings if ring.name in rehearsal.misfits)
     placed = replace(placed, misfit_rings=misfits)

@@ -54,7 +54,7 @@ def run(
     resume: bool = False,
     placer: str = "search",
     planner: str = "search",
-    objective: str = "makespan",
+    goal: str = "makespan",
     search_time: float = 5.0,
     steps: int | None = None,
     seed: int = 0,
@@ -86,7 +86,7 @@ def run(
     resumed = review.resumption if resume else None
     workload = without(workload, set(resumed.skipped)) if resumed else workload
     allocator = Allocator(cluster, workload.policy, workload.constraints)
-    aim = searching.objective_of(objective)
+    aim = searching.objective_of(goal)
     scheduler = Scheduler(allocator, None if venue.queues else aim, engine_queues=venue.queues)
     planning = Planning(planner, budget, len(workload.workflows))
     warnings = _Warnings(shown=progress)

@@ -46,5 +46,5 @@ def planners_of(name: str) -> tuple[str, str]:
 
 
 def objective_of(name: str) -> Objective:
-    check_name("objective", name, list(Objective))
+    check_name("goal", name, list(Objective))
     return Objective(name)

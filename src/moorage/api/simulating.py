@@ -35,7 +35,7 @@ def simulate(
     *,
     placer: str = "search",
     planner: str = "search",
-    objective: str = "makespan",
+    goal: str = "makespan",
     steps: int = DEFAULT_STEPS,
     seed: int = 0,
 ) -> Outcome:
@@ -50,7 +50,7 @@ def simulate(
     inputs.refuse(unplayable(workload))
     searching.check_placer(placer)
     planner, ring_planner = searching.planners_of(planner)
-    goal = searching.objective_of(objective)
+    objective = searching.objective_of(goal)
     budget = searching.budget_of(1.0, steps, seed)
     cluster = inputs.cluster_of(workload)
     if workload.log is not None and not (workload.work or workload.outages):
@@ -58,7 +58,7 @@ def simulate(
     planning = Planning(planner, budget, len(workload.workflows))
     gangs = as_gangs(workload, cluster, placer, ring_planner, budget)
     rings = RingPlayer(gangs, ring_planner, budget)
-    outcome = _schedule(gangs.workload, cluster, placer, planning, goal, rings)
+    outcome = _schedule(gangs.workload, cluster, placer, planning, objective, rings)
     return replace(outcome, rings=rings.outcomes)
 
 

@@ -38,7 +38,7 @@ def plan(
     policy: options.Policy = None,
     placer: options.Placers = "search",
     planner: options.Planners = "search",
-    objective: options.Objective = "makespan",
+    goal: options.Objective = "makespan",
     stream: Stream = None,
     max_moves: MaxMoves = None,
     drain: Drain = None,
@@ -64,7 +64,7 @@ def plan(
     plan_with = partial(
         planning.plan,
         workload,
-        objective=objective,
+        goal=goal,
         stream=stream,
         max_moves=max_moves,
         drain=",".join(drain) if drain else None,

@@ -33,7 +33,7 @@ def simulate(
     versus: Versus = None,
     placer: options.Placers = "search",
     planner: options.Planners = "search",
-    objective: options.Objective = "makespan",
+    goal: options.Objective = "makespan",
     window: options.Window = None,
     patience: options.Patience = None,
     search_time: SearchTime = "10s",
@@ -62,7 +62,7 @@ def simulate(
             policy=policy,
             placer=placer,
             planner=planner,
-            objective=objective,
+            goal=goal,
             steps=round(seconds * _STEPS_A_SECOND) if steps is None else steps,
             seed=seed,
         )

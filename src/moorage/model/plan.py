@@ -105,7 +105,7 @@ class Plan:
         if schedule := self.schedule:
             result["workflows"] = {name: plan.to_dict() for name, plan in self.workflows.items()}
             goal = schedule.objective.value
-            result["schedule"] = {"for": goal, "value": schedule.value, "bound": schedule.bound}
+            result["schedule"] = {"goal": goal, "value": schedule.value, "bound": schedule.bound}
         if self.rings:
             result["rings"] = {name: ring.to_dict() for name, ring in self.rings.items()}
         if self.stream:

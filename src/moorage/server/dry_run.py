@@ -85,7 +85,7 @@ def _plan(workload: Workload, drained: str | None, searches: Searches, objective
         workload,
         placer=searches.placer,
         planner=searches.planner,
-        objective=objective,
+        goal=objective,
         drain=drained,
         max_moves=0,
         search_time=searches.budget.seconds,
