@@ -86,3 +86,15 @@ def test_the_python_functions_give_the_commands_json(shell):
 
 def test_every_public_name_can_be_imported():
     assert all(getattr(moorage, name).__name__ == name for name in moorage.__all__)
+
+
+def test_a_tilde_in_a_flag_is_the_home_folder(shell, monkeypatch):
+    (home := shell.folder / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    work = shell.write("w.yaml", "jobs: [{name: j, runtime: 1}]")
+    shell.write("home/other.yaml", "policy: {preset: fcfs}")
+    shell.moorage("simulate", work, "--versus=~/other.yaml", "--report=~/a.html")
+    assert "other.yaml" in shell.read("home/a.html")
+    assert str(home / "none") in shell.moorage("status", "--home=~/none", status=3).stderr
+    shell.moorage("simulate", work, "--history=~$draft.csv")
+    assert len(shell.rows("~$draft.csv")) == 1

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
@@ -20,7 +19,7 @@ Goal = Annotated[
 Margin = Annotated[
     str, Parameter(help="By how much the longest wait and the wide jobs' mean wait may grow.")
 ]
-Output = Annotated[Path | None, Parameter(help="Write the advised policy as a workload file.")]
+Output = Annotated[options.PathFlag, Parameter(help="Write the advised policy as a workload file.")]
 SearchTime = Annotated[str, Parameter(help="The most time that the search and its test may take.")]
 Steps = Annotated[
     int | None,

@@ -1,5 +1,6 @@
 """The arguments that several commands share."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -29,11 +30,21 @@ def _unmask(_: object, tokens: Sequence[Token]) -> str:
     return "-" if tokens[0].value == DASH else tokens[0].value
 
 
+def at_home(path: str) -> str:
+    """No shell expands the `~` of `--report=~/a.html`. One that names no user stays as it is."""
+    return os.path.expanduser(path)  # noqa: PTH111
+
+
+def _path(_: object, tokens: Sequence[Token]) -> Path:
+    return Path(at_home(tokens[0].value))
+
+
 def refuse_dash(_: object, value: object) -> None:
     if str(value) == DASH:
         raise ValueError("Only a FILE can be `-`. Standard output is /dev/stdout.")
 
 
+PathFlag = Annotated[Path | None, Parameter(converter=_path)]
 File = Annotated[
     str,
     Parameter(
@@ -48,7 +59,7 @@ HistoryFile = Annotated[
     Parameter(required=False, help="Logs, histories and settings; by default, the server's."),
 ]
 Home = Annotated[
-    Path | None,
+    PathFlag,
     Parameter(help="The server's folder; or set MOORAGE_HOME. Else the machine's, or your own."),
 ]
 HistoryOn = Annotated[
@@ -60,8 +71,8 @@ Since = Annotated[
     Parameter(help="With --on: how far back, as in `30d` or `2025-06-01`; `90d` by default."),
 ]
 Json = Annotated[bool, Parameter(help="Print one JSON document.", show_default=False)]
-Report = Annotated[Path | None, Parameter(help="Write the result as a self-contained HTML page.")]
-History = Annotated[Path | None, Parameter(help="Write what ran, where and when, as CSV.")]
+Report = Annotated[PathFlag, Parameter(help="Write the result as a self-contained HTML page.")]
+History = Annotated[PathFlag, Parameter(help="Write what ran, where and when, as CSV.")]
 Nodes = Annotated[
     str | None,
     Parameter(help="Equal nodes in place of a file's: COUNT, or COUNTxCORES as in `4x8`."),

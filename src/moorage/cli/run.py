@@ -1,6 +1,5 @@
 """`moorage run`."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
@@ -17,7 +16,7 @@ Partition = Annotated[str | None, Parameter(help="Slurm's partition, for work th
 Account = Annotated[str | None, Parameter(help="Slurm's account, for work that names none.")]
 Qos = Annotated[str | None, Parameter(help="Slurm's QOS, for all the work.")]
 Logs = Annotated[
-    Path | None,
+    options.PathFlag,
     Parameter(help="The folder for the work's output; by default a new one in `moorage-logs`."),
 ]
 Resume = Annotated[

@@ -76,6 +76,6 @@ def simulate(
 
 def _named(paths: Sequence[str]) -> dict[str, str]:
     """By the names of the files, unless it takes their folders to tell them apart."""
-    paths = ["-" if path == options.DASH else path for path in paths]
+    paths = ["-" if path == options.DASH else options.at_home(path) for path in paths]
     short = {Path(path).name: path for path in paths}
     return short if len(short) == len(set(paths)) else {path: path for path in paths}
