@@ -154,3 +154,10 @@ def test_a_bad_slowdown_is_refused(shell, slowdown, message):
 def test_slowdowns_need_a_ring_with_data(shell, work, message):
     with pytest.raises(InputError, match=message):
         simulate(shell, PAIR + SLOW + work)
+
+
+def test_a_simulation_says_what_the_rings_plan_rests_on(shell):
+    ring = "rings: [{name: r, work: 2s, exchange: 1B}]\n"
+    free = moorage.simulate(load(shell, "nodes: [{name: a}, {name: b}]\n" + ring), steps=100)
+    assert free.assumptions == ("r sends at no cost, as no network is given.",)
+    assert moorage.simulate(load(shell, PAIR + ring), steps=100).assumptions == ()

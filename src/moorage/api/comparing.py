@@ -54,9 +54,7 @@ def compare(
     def play(chosen: Workload, placer: str, planner: str, policy: str = "") -> Outcome:
         if policy:
             chosen = replace(chosen, policy=with_preset(chosen.policy, policy))
-        return simulate(
-            chosen, placer=placer, planner=planner, goal=goal, steps=steps, seed=seed
-        )
+        return simulate(chosen, placer=placer, planner=planner, goal=goal, steps=steps, seed=seed)
 
     trials = {name: partial(play, workload, **chosen) for name, chosen in found.items()}
     for name, other in versus.items():

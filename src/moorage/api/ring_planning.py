@@ -64,10 +64,12 @@ def with_rings(plan: Plan, problems: Sequence[Problem], planner: str, budget: Bu
         rings[problem.ring.name] = plan_ring(problem, planner, replace(budget, seconds=seconds))
     timings = replace(plan.timings, solve=plan.timings.solve + perf_counter() - began)
     planned = replace(plan, rings=rings, timings=timings)
-    return replace(planned, notes=(*plan.notes, *_cautions(planned, problems)))
+    notes = (*plan.notes, *premises(planned, problems), *_overruns(planned, problems))
+    return replace(planned, notes=notes)
 
 
-def _cautions(plan: Plan, problems: Sequence[Problem]) -> Iterator[str]:
+def premises(plan: Plan, problems: Sequence[Problem]) -> Iterator[str]:
+    """What the rings' plans rest on, and so a simulation of them too."""
     if len(problems) > 1 or plan.workflows:
         yield "Each ring is planned as if only the services ran beside it."
     for problem in problems:
@@ -76,6 +78,11 @@ def _cautions(plan: Plan, problems: Sequence[Problem]) -> Iterator[str]:
             yield f"{ring.name} sends at no cost, as no network is given."
         if problem.most == len(own.nodes) < len(problem.nodes):
             yield f"{ring.name} has as many members as the policy's limits allow."
+
+
+def _overruns(plan: Plan, problems: Sequence[Problem]) -> Iterator[str]:
+    for problem in problems:
+        ring, own = problem.ring, plan.rings[problem.ring.name]
         if (limit := ring.step.time_limit) is not None and own.makespan > limit:
             needs = f"{ring.name} needs {duration(own.makespan)}"
             yield f"{needs}, and would be stopped at its time limit of {duration(limit)}."

@@ -25,6 +25,7 @@ class Gangs:
     plans: Mapping[str, RingPlan] = field(default_factory=dict)
     problems: Sequence[Problem] = ()
     """Of the rings that have a plan. The queue will say why the others cannot run."""
+    premises: tuple[str, ...] = ()
 
 
 def as_gangs(
@@ -35,6 +36,7 @@ def as_gangs(
     # Work without rings does not pay for importing the planners.
     from moorage.api.planning import plan
     from moorage.api.rehearsal import rehearse
+    from moorage.api.ring_planning import premises
 
     first = tuple(before_all_jobs(workload.services))
     part = replace(workload, cluster=cluster, services=first, jobs=(), workflows=(), log=None)
@@ -48,7 +50,7 @@ def as_gangs(
     services = tuple(_seated(each, planned.placement.get(each.name)) for each in workload.services)
     gangs = (_gang(ring, planned.rings.get(ring.name)) for ring in workload.rings)
     queued = replace(workload, services=services, jobs=(*workload.jobs, *gangs), rings=())
-    return Gangs(queued, planned.rings, problems)
+    return Gangs(queued, planned.rings, problems, tuple(premises(planned, problems)))
 
 
 def _seated(service: Service, layout: NamedLayout | None) -> Service:

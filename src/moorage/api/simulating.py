@@ -59,7 +59,8 @@ def simulate(
     gangs = as_gangs(workload, cluster, placer, ring_planner, budget)
     rings = RingPlayer(gangs, ring_planner, budget)
     outcome = _schedule(gangs.workload, cluster, placer, planning, objective, rings)
-    return replace(outcome, rings=rings.outcomes)
+    assumptions = (*outcome.assumptions, *gangs.premises)
+    return replace(outcome, rings=rings.outcomes, assumptions=assumptions)
 
 
 def _missing_runtimes(workload: Workload) -> Iterator[Complaint]:

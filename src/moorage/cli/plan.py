@@ -26,7 +26,9 @@ Stream = Annotated[
     int | None,
     Parameter(help="Simulate so many copies of the workflow, beside the bound on throughput."),
 ]
-Dot = Annotated[options.PathFlag, Parameter(help="Write the planned workflows as DOT, for Graphviz.")]
+Dot = Annotated[
+    options.PathFlag, Parameter(help="Write the planned workflows as DOT, for Graphviz.")
+]
 
 
 def plan(
