@@ -2,18 +2,27 @@
 
 import csv
 import json
+import shlex
 import signal
 import subprocess
 import sys
 import tempfile
 import textwrap
 import time
+import tomllib
 from pathlib import Path
 
 from hatchery import Hatchling
 
 MOORAGE = str(Path(sys.executable).with_name("moorage"))
 EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def install_command(extra):
+    """What adds the packages of an extra to this environment."""
+    project = tomllib.loads((EXAMPLES.parent / "pyproject.toml").read_text())["project"]
+    packages = project["optional-dependencies"][extra]
+    return shlex.join([sys.executable, "-m", "pip", "install", *packages])
 
 
 class Shell:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from command import install_command
 from ranks import EXAMPLES, Ranks, heat_moves, heat_result, need_mpi
 
 
@@ -65,4 +66,4 @@ def test_it_imports_nothing_of_moorage_but_the_ring():
 
 def test_without_the_extra_it_names_the_command():
     done = python("import sys; sys.modules['mpi4py'] = None; from moorage.ring import Balancer")
-    assert "pip install 'moorage[mpi]'" in done.stderr.splitlines()[-1]
+    assert f"`{install_command('mpi')}`" in done.stderr.splitlines()[-1]

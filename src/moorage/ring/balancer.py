@@ -1,6 +1,8 @@
 """`moorage.ring.Balancer`."""
 
 import math
+import shlex
+import sys
 from collections.abc import Sequence
 from statistics import fmean
 from time import perf_counter
@@ -17,8 +19,9 @@ try:
     from mpi4py import MPI
 except (ImportError, RuntimeError) as error:  # The second is its word for a missing libmpi.
     raise ImportError(
-        "moorage.ring.Balancer needs mpi4py and an MPI library. Install them with "
-        "`pip install 'moorage[mpi]'` and, on Debian, `apt install openmpi-bin`."
+        "moorage.ring.Balancer needs the extra moorage[mpi] and an MPI library. Install them with "
+        f"`{shlex.quote(sys.executable)} -m pip install 'mpi4py>=4.1'` and, on Debian, "
+        "`apt install openmpi-bin`."
     ) from error
 
 _Item = TypeVar("_Item", bound=np.generic)

@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from command import install_command
 from control_plane import eventually
 from kube import node
 from moorage.engines.kubernetes import credentials
@@ -117,8 +118,9 @@ def test_a_broken_kubeconfig_is_named(tmp_path, monkeypatch, text):
 
 def test_without_the_client_the_error_says_how_to_install_it(monkeypatch):
     monkeypatch.setattr(credentials, "find_spec", lambda _: None)
-    with pytest.raises(InputError, match=r"pip install 'moorage\[kubernetes\]'"):
+    with pytest.raises(InputError, match="not installed") as raised:
         find_credentials()
+    assert f"`{install_command('kubernetes')}`" in str(raised.value)
 
 
 def test_in_a_pod_its_account_is_used(plane, tmp_path, monkeypatch):

@@ -1,6 +1,8 @@
 """Finds a cluster as kubectl does. The official client reads the credentials and sets up TLS."""
 
 import os
+import shlex
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CONNECTIONS = 64
+_EXTRA = ("kubernetes>=33", "urllib3>=2.3")
+"""Its packages are named, since no index has moorage itself."""
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,10 @@ class Credentials:
 def find_credentials(context: str | None = None) -> Credentials:
     """From KUBECONFIG or ~/.kube/config and, if there is no such file, from the pod's account."""
     if find_spec("kubernetes") is None:
+        install = shlex.join([sys.executable, "-m", "pip", "install", *_EXTRA])
         raise InputError.of(
-            "--on kubernetes needs the Python client for Kubernetes, which is not installed.",
-            "Install it with `pip install 'moorage[kubernetes]'`.",
+            "--on kubernetes needs the extra moorage[kubernetes], which is not installed.",
+            f"Install it with `{install}`.",
         )
     from kubernetes.client import Configuration
     from kubernetes.client.rest import RESTClientObject
