@@ -87,7 +87,7 @@ def test_no_color_is_obeyed(monkeypatch):
 
 def test_nothing_of_a_users_steers_the_terminal():
     bad = "\x1b]0;x\x07\x9b2J\u202e\udcff"
-    attempt = {"attempt": 1, "number": 1, "name": bad, "state": "failed", "nodes": [bad]}
+    attempt = {"id": 1, "attempt": 1, "name": bad, "state": "failed", "nodes": [bad]}
     one = item(name=bad, user=bad, reason=bad, nodes=[bad], resources={bad: 1}, details=[bad])
     one |= {"command": [bad], "workdir": bad, "attempts": [attempt, attempt]}
     node = {"name": bad, "drained": True, "running": 0, "capacity": {bad: 1}, "used": {}}

@@ -179,7 +179,7 @@ def test_what_ended_long_ago_is_forgotten_but_its_id_is_not_used_again(simulated
     assert len(list(simulated.folder.glob("*.log"))) == 1
     assert "old" not in "".join(simulated.store._database.iterdump()).replace("held_by", "")
     assert simulated.start().submit(job("new"), key="k") == [3]
-    assert simulated.item("new")["attempts"][0]["attempt"] == 3
+    assert simulated.item("new")["attempts"][0]["id"] == 3
     assert simulated.item("web")["state"] == "running"
 
 

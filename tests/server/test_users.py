@@ -69,9 +69,9 @@ def test_only_the_owner_and_root_read_logs_and_environment(ana, bob, root):
     for route in ("/log", "/logs"):
         with refused():
             bob.item(job, route)
-    attempt = ana.item(job)["attempts"][0]["attempt"]
+    attempt = ana.item(job)["attempts"][0]["id"]
     with pytest.raises(RefusedError, match="404"):
-        bob.item(bob.submit("true"), f"/log?attempt={attempt}")
+        bob.item(bob.submit("true"), f"/log?id={attempt}")
     public = [f"/v1/work/{job}", f"/v1/work/{job}/why", "/v1/work?all=1", "/v1/history", "/metrics"]
     assert "secret" not in repr([bob.get(path) for path in public])
     for file in filter(Path.is_file, root.home.folder.rglob("*")):

@@ -122,21 +122,21 @@ class _Reader:
 
     def _list(self) -> bool:
         answer = self._client.get(work_path(self._reference, "logs"))
-        attempts = [each for each in answer["logs"] if self._number in (None, each["number"])]
-        latest = {each["name"]: each["attempt"] for each in attempts}
+        attempts = [each for each in answer["logs"] if self._number in (None, each["attempt"])]
+        latest = {each["name"]: each["id"] for each in attempts}
         self._labelled |= len(latest) > 1
         if len(answer["logs"]) >= _MOST_LISTED and not self.logs:
             tell(f"These are the last {_MOST_LISTED:,} logs. Name a part to read an earlier one.")
         newest_known = max(self.logs, default=(float("inf"),))[0]
         for each in attempts:
             for rank in range(each["members"]):
-                key = each["attempt"], rank
+                key = each["id"], rank
                 if key in self.logs or key[0] == latest[each["name"]] or key[0] > newest_known:
                     self.logs.setdefault(key, _Log(each, rank)).attempt = each
         return bool(answer["ended"])
 
     def _read(self, log: _Log, *, follow: bool) -> Iterator[bytes]:
-        query = {"attempt": log.attempt["attempt"], "rank": log.rank, "offset": log.offset}
+        query = {"id": log.attempt["id"], "rank": log.rank, "offset": log.offset}
         path, silence = work_path(self._reference, "log"), None if follow else SILENCE
         for chunk in self._client.stream(path, {**query, "follow": int(follow)}, silence):
             log.offset += len(chunk)

@@ -35,9 +35,9 @@ def of_summary(summary: Summary, estimated_start: float | None = None) -> Json:
 def of_attempt(record: Record) -> Json:
     attempt = record.attempt
     return {
-        "attempt": attempt.id,
+        "id": attempt.id,
         "name": name_in(attempt.name),
-        "number": attempt.number,
+        "attempt": attempt.number,
         "members": attempt.count,
         "state": record.state.value,
         "nodes": [node for node, _ in attempt.shares],

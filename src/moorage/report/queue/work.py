@@ -128,14 +128,14 @@ def _show_attempts(screen: Screen, attempts: Sequence[Json], now: float) -> None
     shown = sorted(attempts, key=lambda attempt: attempt["state"] != "succeeded")[-_MOST_ATTEMPTS:]
     rows = [
         [
-            str(attempt["number"]),
+            str(attempt["attempt"]),
             Span(phrases.name(attempt), "bold"),
             phrases.state(attempt),
             phrases.timing({"kind": "job", **attempt}, now),
             node_list(attempt["nodes"], 2),
             attempt.get("reason") or "",
         ]
-        for attempt in sorted(shown, key=lambda attempt: attempt["attempt"])
+        for attempt in sorted(shown, key=lambda attempt: attempt["id"])
     ]
     _table(screen, ["TRY", "NAME", "STATE", "TIME", "NODES", ""], rows)
     if rest := len(attempts) - len(shown):

@@ -39,10 +39,10 @@ class Logs:
         return web.json_response({"logs": list(logs), "ended": self._has_ended(found)})
 
     async def _read(self, request: web.Request) -> web.StreamResponse:
-        query = Query(request.query, "attempt", "rank", "offset", "follow")
+        query = Query(request.query, "id", "rank", "offset", "follow")
         found, follow = self._own(request), query.switch("follow")
         rank, offset = query.whole("rank") or 0, query.whole("offset") or 0
-        attempt = (await self._chosen(found, query.whole("attempt"), follow)).attempt
+        attempt = (await self._chosen(found, query.whole("id"), follow)).attempt
         if rank >= attempt.count:
             raise InputError.of(f"The ranks of {found.label} are 0 to {attempt.count - 1}.")
         response = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
@@ -72,7 +72,7 @@ class Logs:
         if attempt is not None:
             record = store.attempt(attempt)
             if not record or id_in(record.attempt.name) != found.item.id:
-                raise UnknownWorkError(f"{found.label} has no attempt {attempt}.")
+                raise UnknownWorkError(f"{found.label} has no attempt with the id {attempt}.")
             return record
         while not (last := store.attempts_of(found.item.id, found.part, 1, started=True)):
             if not follow or self._has_ended(found):
