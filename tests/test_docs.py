@@ -72,3 +72,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
+
+
+def test_the_reference_has_every_flag_and_every_argument():
+    reference, pinned = (ROOT / "docs/commands.md").read_text(), ROOT / "tests/interface"
+    flags = re.findall(r" (-\S+)", (pinned / "commands.txt").read_text())
+    assert set(flags) <= set(re.findall(r"(?<![\w-])-[\w-]+", reference))
+    arguments = r"moorage\.(?:ring\.)?(?:Balancer\.(?=step))?(\w+)[.\w]*\((?:\d: )?(?!self|\d)(\w+)"
+    for function, argument in re.findall(arguments, (pinned / "python.txt").read_text()):
+        assert re.search(rf"\b{function}\([^)]*\b{argument}\b", reference), (function, argument)

@@ -1,4 +1,4 @@
-"""The server's own faults, and those of its helpers, harm no work."""
+"""The server's own faults, and those of its other processes, harm no work."""
 
 import asyncio
 import os
