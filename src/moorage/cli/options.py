@@ -85,13 +85,14 @@ _PRESETS = (
     "The queue's preset: `fcfs`, `easy`, `conservative`, `shortest-backfill`, `fair-share`, "
     "`efficiency` or `slurm`. The default is `easy`, or `slurm` with a slurm.conf."
 )
-_PLANNERS = (
-    "What plans workflows: `search`, `list`, `mcp`, `eft`, `fcp`, `dsc-llb`, `heft` or `cpop`. "
-    "For rings: `search`, `h1` or `h2`."
+_WORKFLOW_PLANNERS = (
+    "What plans workflows: `search`, `list`, `mcp`, `eft`, `fcp`, `dsc-llb`, `heft` or `cpop`."
 )
+_PLANNERS = _WORKFLOW_PLANNERS + " For rings: `search`, `h1` or `h2`."
 _SEVERAL = " Several, with commas, are compared."
 Policy = Annotated[str | None, Parameter(help=_PRESETS)]
 Policies = Annotated[str | None, Parameter(help=_PRESETS + _SEVERAL)]
+WorkflowPlanner = Annotated[str, Parameter(help=_WORKFLOW_PLANNERS)]
 Planner = Annotated[str, Parameter(help=_PLANNERS)]
 Planners = Annotated[str, Parameter(help=_PLANNERS + _SEVERAL)]
 Objective = Annotated[

@@ -37,7 +37,6 @@ def plan(
     report: options.Report = None,
     dot: Dot = None,
     nodes: options.Nodes = None,
-    policy: options.Policy = None,
     placer: options.Placers = "search",
     planner: options.Planners = "search",
     goal: options.Objective = "makespan",
@@ -59,7 +58,7 @@ def plan(
     compared = "," in placer + planner
     if dot and compared:
         raise InputError.of("--dot draws one plan, not a comparison.", "Name just one planner.")
-    workload = io.read(files, outputs, nodes, policy)
+    workload = io.read(files, outputs, nodes)
     if dot and not workload.workflows:
         raise InputError.of("--dot draws workflows, and there are none.", "Leave it out.")
     io.note_missing_nodes(workload)

@@ -74,7 +74,7 @@ def serve(
     nodes: options.Nodes = None,
     policy: options.Policy = None,
     placer: options.Placer = "search",
-    planner: options.Planner = "search",
+    planner: options.WorkflowPlanner = "search",
     objective: options.Objective = "makespan",
     search_time: options.SearchTime = "5s",
     steps: options.Steps = None,
