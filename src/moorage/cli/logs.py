@@ -84,7 +84,7 @@ class _Log:
 
     @property
     def in_gang(self) -> bool:
-        return bool(self.attempt["members"] > 1)
+        return bool(self.attempt["count"] > 1)
 
 
 class _Reader:
@@ -129,7 +129,7 @@ class _Reader:
             tell(f"These are the last {_MOST_LISTED:,} logs. Name a part to read an earlier one.")
         newest_known = max(self.logs, default=(float("inf"),))[0]
         for each in attempts:
-            for rank in range(each["members"]):
+            for rank in range(each["count"]):
                 key = each["id"], rank
                 if key in self.logs or key[0] == latest[each["name"]] or key[0] > newest_known:
                     self.logs.setdefault(key, _Log(each, rank)).attempt = each

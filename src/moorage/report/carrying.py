@@ -18,7 +18,7 @@ def of_promises(promises: Mapping[str, Promise]) -> Iterator[str]:
             parts[0] = f"was promised in {duration(promise.promised)}"
         if promise.reached is not None:
             parts[1] = f"took {duration(promise.reached)}"
-        again = f"; it was planned again {plural(promise.replans, 'time')}"
+        again = f", with {plural(promise.replans, 'new plan')} on the way"
         yield f"{name} {' and '.join(parts)}{again if promise.replans else ''}."
     if len(promises) > _MOST:
         yield f"--json has the promises of all {number(len(promises))} workflows."

@@ -38,7 +38,7 @@ def of_attempt(record: Record) -> Json:
         "id": attempt.id,
         "name": name_in(attempt.name),
         "attempt": attempt.number,
-        "members": attempt.count,
+        "count": attempt.count,
         "state": record.state.value,
         "nodes": [node for node, _ in attempt.shares],
         "start": record.start,
