@@ -9,7 +9,7 @@ _PROMPT = (
     + rb"(?:\[%s %s\]|%s[: ]%s ?|-?\w*sh-[0-9.]+)[$#%%]" % (_USER, _FOLDER, _USER, _FOLDER)
     + rb"|(?:PS )?[A-Z]:\\[^>\r\n]*>|[$%]|\xe2\x9d\xaf)"
 )
-_COMMAND = rb"(?:[ \t](?:\\\r?\n|[^\r\n])*+)?"
+_COMMAND = rb"(?:[ \t](?>\\\r?\n|[^\r\n])*+)?"
 _FENCE = rb"```[\w-]*[ \t]*"
 _ABOVE = re.compile(rb"(?:\s*+(?:%s%s|%s)(?=[\r\n]))+" % (_PROMPT, _COMMAND, _FENCE))
 _BELOW = re.compile(rb"(?<=[\r\n])(?:(?:%s|```)\s*+)+\Z" % _PROMPT)

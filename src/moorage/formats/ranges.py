@@ -13,7 +13,7 @@ from moorage.model.wording import listed
 
 _RANGE = re.compile(r"\s*([0-9]{1,18})(?:\s*-\s*([0-9]{1,18})(?::([0-9]{1,18}))?)?\s*")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
-_PATTERN = re.compile(r"(?:[^\[\],]|\[[^\[\]]*\])++")
+_PATTERN = re.compile(r"(?>[^\[\],]|\[[^\[\]]*\])++")
 _HOSTS_REMEDY = 'Write a name, or a host list in quotes like "n[01-20,25]".'
 _ARRAY_REMEDY = "Write indices like 1-100, 1,3,5-9 or 0-20:5."
 

@@ -13,9 +13,9 @@ from moorage.model.work import Task, Workflow
 
 _JSON = re.compile(rb"\s*+\{")
 _WORKFLOW_KEY = re.compile(rb'"workflow"\s*+:\s*+\{')
-_DOT_GAP = rb"(?:\s++|(?://|\#)[^\r\n]*+|/\*.*?\*/)*+"
+_DOT_GAP = rb"(?>\s++|(?://|\#)[^\r\n]*+|/\*.*?\*/)*+"
 _DOT = re.compile(rb"(?is)%b(?:strict\b%b)?(?:di)?graph\b(?!\s*+:)" % (_DOT_GAP, _DOT_GAP))
-_XML_PROLOG = rb"(?:\s++|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^\[>]*+(?:\[.*?\]\s*+)?>)*+"
+_XML_PROLOG = rb"(?>\s++|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^\[>]*+(?:\[.*?\]\s*+)?>)*+"
 _XML_ROOT = re.compile(rb"(?s)%b<(?:[\w.-]++:)?([\w.-]++)" % _XML_PROLOG)
 
 

@@ -15,10 +15,10 @@ Attributes = dict[str, str]
 _KEYWORDS = frozenset({"strict", "graph", "digraph", "subgraph", "node", "edge"})
 _ID, _QUOTED, _END = "a name", "a quoted name", "the end of the file"
 _TOKEN = re.compile(
-    r"""(?:\s++|(?://|\#)[^\n]*+|/\*.*?\*/)*+
+    r"""(?>\s++|(?://|\#)[^\n]*+|/\*.*?\*/)*+
     (?:(?P<sign>->|--|[][{}=;,:+])
       |(?P<word>-?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?(?![\w.])|[\w\x80-\U0010ffff]++)
-      |"(?P<quoted>(?:[^"\\]++|\\.)*+)"
+      |"(?P<quoted>(?>[^"\\]++|\\.)*+)"
       |(?P<other>.|\Z))""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )

@@ -89,7 +89,7 @@ class _Reader(Draft):
         """Where each name is first given. It is looked for only when there is something to say."""
         lines: dict[str, int] = {}
         line = 1
-        pattern = rf'\r\n?|\n|"{self._key}"[ \t]*:[ \t]*("(?:[^"\\]++|\\.)*+")'
+        pattern = rf'\r\n?|\n|"{self._key}"[ \t]*:[ \t]*("(?>[^"\\]++|\\.)*+")'
         for match in re.finditer(pattern, self.source.text):
             if match[1]:
                 lines.setdefault(json.loads(match[1]), line)

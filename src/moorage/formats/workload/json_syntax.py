@@ -9,7 +9,7 @@ from moorage.formats.source import Source
 from moorage.formats.workload.document import Document, Keys, Reading
 from moorage.model.errors import InputError
 
-_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|\r\n?|[\n{}\[\],]|[^\s{}\[\],:"]+')
+_TOKEN = re.compile(r'"(?>[^"\\]++|\\.)*+"|\r\n?|[\n{}\[\],]|[^\s{}\[\],:"]+')
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

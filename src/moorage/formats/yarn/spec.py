@@ -36,7 +36,7 @@ _Value = TypeVar("_Value")
 
 _WORD = r"""[^\s,:()=!#"']++"""
 _OPENING = re.compile(
-    rf"""(?:\s|\#[^\r\n]*+)*+["']?\s*+(?![{{\[]){_WORD}\s*+"""
+    rf"""(?>\s|\#[^\r\n]*+)*+["']?\s*+(?![{{\[]){_WORD}\s*+"""
     r"""(?:\(\s*+[-+.\w]*+\s*+\)|=\s*+-?\d++\s*+(?:[,:"'#]|\Z))"""
 )
 # Quotes are passed over like comments: a spec is often copied from a command line.

@@ -19,7 +19,7 @@ _DEEPEST = 24
 _BANDS = 12
 """The layers of a graph that is deeper than that."""
 _MOST_ARROWS = 120
-_SERIAL = re.compile(r"(?:[\W_]*+\d++(?:DI)?)*+[\W_]*+")
+_SERIAL = re.compile(r"(?>[\W_]*+\d++(?:DI)?)*+[\W_]*+")
 """Matches a name backwards: its numbers, as in `_ID0000012` or `[3]`."""
 
 

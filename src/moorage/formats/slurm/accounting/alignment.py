@@ -12,21 +12,21 @@ from moorage.formats.slurm.accounting.fields import FREE_TEXT, TIMES
 _NUMBER = r"[0-9.,]*[KM]?"
 _DURATION = r"[0-9:.,\-]*(?: [AP]M)?|UNLIMITED|Partition_Limit|INVALID"
 _TIME = r"[0-9][0-9\-/.,:+ TAPMZ]{7,}|(?:[0-9]+[- ])?[A-Z][a-z]+[- ][0-9][0-9,: APM]{7,}"
-_HOSTS = r"[A-Za-z](?:[\w.\-]|\[[0-9,\-]*\])++"
+_HOSTS = r"[A-Za-z](?>[\w.\-]|\[[0-9,\-]*\])++"
 _SHAPES = {
     **dict.fromkeys(TIMES, rf"{_TIME}|Unknown|None|0|"),
     **dict.fromkeys(("NCPUS", "AllocCPUS"), r"[0-9]" + _NUMBER),
     **dict.fromkeys(("ReqCPUS", "NNodes", "AllocNodes", "UID"), _NUMBER),
     **dict.fromkeys(("Elapsed", "ElapsedRaw", "Timelimit", "TimelimitRaw"), _DURATION),
     **dict.fromkeys(("JobID", "JobIDRaw"), r"[0-9][\w.,+]*(?:\[[^\]]*(?:\]|\.\.\.))?"),
-    **dict.fromkeys(("AllocTRES", "ReqTRES"), r"(?:[^=,]+=[^=,]*(?:,|$))*+"),
+    **dict.fromkeys(("AllocTRES", "ReqTRES"), r"(?>[^=,]+=[^=,]*(?:,|$))*+"),
     **dict.fromkeys(("Suspended", "SystemCPU", "TotalCPU", "UserCPU", "CPUTime"), _DURATION),
     **dict.fromkeys(("GID", "Priority", "NTasks", "WCKeyID", "CPUTimeRAW"), _NUMBER),
     "User": r"[^\s\"'=]*",
     "State": r"[A-Z_]+(?: by -?[0-9]+)?",
     "ExitCode": r"[0-9:.,]*(?: [AP]M)?",
     "ReqMem": r"[0-9.,]*[KMGTP]?[cn?]?",
-    "NodeList": rf"[^\[\]=,]*|{_HOSTS}(?:,{_HOSTS})*+",
+    "NodeList": rf"[^\[\]=,]*|{_HOSTS}(?>,{_HOSTS})*+",
 }
 _TESTS = {name: re.compile(shape).fullmatch for name, shape in _SHAPES.items()}
 _NEVER_EMPTY = frozenset({"State", "JobID", "JobIDRaw", *TIMES})

@@ -11,7 +11,7 @@ from moorage.formats.source import Source
 
 _OPENING = 2**20
 """Bytes in which a file must show what it is."""
-_GAP = rb"(?:\s++|\#[^\r\n]*+)*+"
+_GAP = rb"(?>\s++|\#[^\r\n]*+)*+"
 _TITLE = rb"(?:\s*+(?:[^\r\n]*scontrol [^\r\n]*+|[^\r\n=]++(?=[\r\n]))){0,2}?"
 _PRINTED = re.compile(
     _TITLE + rb"\s*+(?:Configuration data as of"
