@@ -10,6 +10,7 @@ from moorage.formats.source import Source
 from moorage.model.errors import MoorageError
 from moorage.server import orders
 from moorage.server.core import Site
+from moorage.server.view import Selection
 from simulated_core import ANA, BOB, ROOT, SimulatedServer
 
 SITES = (
@@ -99,7 +100,7 @@ class Story:
                 self.pick([self.submit, self.submit, self.order, self.operate])()
             assert server.core.fault is None
             server.run(self.pick([0, 1, 2]))
-            for item in server.view.status()["items"]:
+            for item in server.view.listed(Selection())["items"]:
                 assert server.view.why(server.find(item["id"]))["details"]
             server.view.nodes()
         for each in self.ids:
@@ -113,7 +114,7 @@ def test_the_server_never_trips_and_runs_nothing_twice(tmp_path, seed):
     with closing(story.server) as server:
         story.play()
         assert not server.view.counts()
-        assert server.view.status(ended=True)["total"] == len(set(story.ids))
+        assert server.view.listed(Selection(ended=True))["total"] == len(set(story.ids))
         attempts = server.store.ended_attempts()
         ran = [r.attempt for r in attempts if server.machine.log_of(r.attempt).exists()]
         assert len({(each.name, each.number) for each in ran}) == server.machine.runs.total()

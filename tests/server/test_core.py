@@ -10,9 +10,9 @@ from moorage.model.attempt import State
 from moorage.model.errors import InputError
 from moorage.scheduler.scheduler import Scheduler
 from moorage.server import allowances, orders
-from moorage.server.archive import Selection
 from moorage.server.refusals import QueueFullError, StoreError, UnknownWorkError
 from moorage.server.retention import KEPT, forgetting
+from moorage.server.view import Selection
 from simulated_core import ANA, BOB, ROOT
 
 
@@ -84,7 +84,7 @@ def test_holds_drains_and_priorities_outlast_a_restart(simulated):
     orders.reprioritize(simulated.core, ANA, simulated.find("low").item, -1)
     simulated.start().run(1)
     assert orders.drain(simulated.core, ROOT, "n2", closed=False) == {"n1"}
-    items = simulated.view.status()["items"]
+    items = simulated.view.listed(Selection())["items"]
     assert [item["state"] for item in items] == ["held", "waiting", "running"]
     assert simulated.view.counts() == {("ana", State(each["state"])): 1 for each in items}
 
@@ -149,7 +149,9 @@ def test_nothing_starts_and_no_end_is_lost_while_commits_fail(simulated, monkeyp
             simulated.submit(job("c"))
     simulated.run(3)
     assert simulated.view.trouble is None
-    assert [i["exit_code"] for i in simulated.start().view.status(ended=True)["items"]] == [4, 0]
+    assert [
+        i["exit_code"] for i in simulated.start().view.listed(Selection(ended=True))["items"]
+    ] == [4, 0]
 
 
 def test_work_that_trips_the_scheduler_fails_alone(simulated, monkeypatch):
@@ -315,7 +317,7 @@ def test_a_dry_run_foretells_what_the_submission_then_meets(simulated):
     """
     errand = simulated.rehearsal(text)
     forecast = errand()["forecast"]
-    assert simulated.view.status(ended=True)["total"] == 3
+    assert simulated.view.listed(Selection(ended=True))["total"] == 3
     met = [simulated.item(each) for each in simulated.submit(text)]
     assert [each["state"] for each in met] == ["running", *["waiting"] * 2, *["skipped"] * 2]
     assert met[1]["estimated_start"] == simulated.view.now() + 90

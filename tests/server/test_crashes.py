@@ -8,6 +8,7 @@ from http.client import HTTPException
 from itertools import count
 
 from moorage.server import orders
+from moorage.server.view import Selection
 from servers import Served, eventually
 from simulated_core import ANA, ROOT, SimulatedServer
 
@@ -79,7 +80,7 @@ def play(folder, fatal):
             except Crash:
                 server.machine.time += fatal % 2  # Work may end while no server is there.
                 scene(server.start())
-        items = server.view.status(ended=True)["items"]
+        items = server.view.listed(Selection(ended=True))["items"]
         assert [(i["name"], i["state"], i["exit_code"]) for i in items] == OUTCOMES, fatal
         assert server.machine.runs == RUNS, fatal
         assert not server.view.counts()

@@ -14,7 +14,7 @@ from moorage.model.errors import InputError
 from moorage.server.database import VERSION
 from moorage.server.items import KINDS, Environment, Summary
 from moorage.server.store import Store
-from moorage.server.view import PolicyVersion
+from moorage.server.view import PolicyVersion, Selection
 from simulated_core import SimulatedServer
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -37,7 +37,7 @@ def test_the_sample_of_each_version_is_served_to_its_end(tmp_path, version):
     with closing(SimulatedServer(tmp_path).start()) as server:
         server.machine.time += 100
         server.run(40)
-        items = server.view.status(ended=True)["items"]
+        items = server.view.listed(Selection(ended=True))["items"]
         assert {item["name"]: item["state"] for item in items} == {
             "web": "running",
             "done": "failed",

@@ -54,7 +54,7 @@ def test_names_that_another_scheduler_admits_stay_text_in_every_part():
         now=lambda: now,
         counts=lambda: {(name, State.WAITING): 1, ("ana", State.WAITING): 1},
         nodes=lambda: [nodes(1)[0] | {"name": name, "drained": True}],
-        status=lambda **_: {"now": now, "total": 2, "items": [item]},
+        listed=lambda _: {"now": now, "total": 2, "items": [item]},
         history=lambda *_, **__: history(ran),
         policies=lambda: [PolicyVersion(1, now, name, name, {})],
         recall=lambda _: {"note": name + name, "time": now},

@@ -9,7 +9,7 @@ from moorage.placement.placer import place
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Crowded
 from moorage.scheduler.gangs import pick_nodes, seats_in
-from moorage.search.budget import Budget
+from moorage.search.budget import short_budget
 
 _OTHERS = "other people's work"
 
@@ -57,5 +57,5 @@ class Crowd:
         problem = self._allocator.snapshot([service]).problem
         for holding in self._holdings:
             problem.ledger.remove(holding)
-        budget = Budget(steps=10_000 + 100 * service.size)
+        budget = short_budget(service.size)
         return bool(place(replace(problem, closed=problem.closed - self._full), budget).placement)

@@ -20,6 +20,11 @@ class Budget:
     """Whether an exact solver may follow the search on a small case, at the price of a process."""
 
 
+def short_budget(containers: int) -> Budget:
+    """For a quick look at whether so many fit."""
+    return Budget(steps=10_000 + 100 * containers)
+
+
 class Meter:
     """One search's use of a budget, from now on. Setting `stop` uses all of it up."""
 

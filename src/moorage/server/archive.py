@@ -3,29 +3,18 @@
 import json
 import sqlite3
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from moorage.model.attempt import Record, State
+from moorage.model.attempt import Record
 from moorage.model.work import Service, Workflow
 from moorage.server.codec import decode
 from moorage.server.items import KINDS, Environment, Item, Summary
-from moorage.server.view import Json, PolicyVersion
+from moorage.server.view import Json, PolicyVersion, Selection
 
 _ITEM = "id, uid, submit, environment, held_by, released, cancelled, summary, kind, spec"
 _OF_A_PART = "(?2 = '' OR name = ?2 OR substr(name, 1, length(?2) + 1) = ?2 || '/')"
 _REVISION = "revisions WHERE work = ? AND revision = ?"
 _ENDED = "end IS NOT NULL AND (?1 IS NULL OR user = ?1) AND (?2 IS NULL OR state = ?2)"
-
-
-class Selection(NamedTuple):
-    """Which work to list."""
-
-    ended: bool = False
-    user: str | None = None
-    state: State | None = None
-    limit: int = 200
-    after: int | None = None
-    """The oldest with a higher id. Without it, the newest."""
 
 
 class Archive:

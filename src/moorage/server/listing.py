@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from itertools import islice
 
 from moorage.model.attempt import State
-from moorage.server.archive import Archive, Selection
+from moorage.server.archive import Archive
 from moorage.server.items import Item, Summary, id_in
 from moorage.server.roster import Roster
+from moorage.server.view import Selection
 
 
 @dataclass(frozen=True)

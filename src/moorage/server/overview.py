@@ -12,14 +12,13 @@ from moorage.model.wording import duration, some
 from moorage.model.work import Job
 from moorage.model.workload import Workload
 from moorage.server import answers, orders
-from moorage.server.archive import Selection
 from moorage.server.core import Core
 from moorage.server.export import stored_history
 from moorage.server.identity import Caller
 from moorage.server.items import Summary, id_in, label
 from moorage.server.listing import page_of
 from moorage.server.references import Found, by_id
-from moorage.server.view import Json, PolicyVersion
+from moorage.server.view import Json, PolicyVersion, Selection
 
 MOST_ATTEMPTS = 1000
 _MOST_FAILURES = 5
@@ -49,16 +48,6 @@ class Overview:
         return self._core.engine.now()
 
     # Work
-
-    def status(
-        self,
-        *,
-        ended: bool = False,
-        limit: int = 200,
-        state: State | None = None,
-        after: int | None = None,
-    ) -> Json:
-        return self.listed(Selection(ended=ended, limit=limit, state=state, after=after))
 
     def listed(self, wanted: Selection) -> Json:
         page = page_of(self._core.roster, self._core.store, wanted)

@@ -12,6 +12,17 @@ from moorage.model.policy import Policy
 Json = dict[str, Any]
 
 
+class Selection(NamedTuple):
+    """Which work to list."""
+
+    ended: bool = False
+    user: str | None = None
+    state: State | None = None
+    limit: int = 200
+    after: int | None = None
+    """The oldest with a higher id. Without it, the newest."""
+
+
 @dataclass(frozen=True, slots=True)
 class PolicyVersion:
     version: int
@@ -60,14 +71,7 @@ class View(Protocol):
 
     def now(self) -> float: ...
 
-    def status(
-        self,
-        *,
-        ended: bool = False,
-        limit: int = 200,
-        state: State | None = None,
-        after: int | None = None,
-    ) -> Json:
+    def listed(self, wanted: Selection) -> Json:
         """As `GET /v1/work`."""
 
     def nodes(self) -> list[Json]:

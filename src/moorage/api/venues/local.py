@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from moorage.api import inputs
-from moorage.api.runnables import steps_of, stray_images
+from moorage.api.runnables import runnables_of, stray_images
 from moorage.api.venues.venue import Occasion
 from moorage.engines.local import accounts, gpus
 from moorage.engines.local.engine import LocalEngine
@@ -68,8 +68,7 @@ def _gpu_warning(workload: Workload) -> str | None:
 
 
 def _devices_warning(workload: Workload) -> str | None:
-    processes = [step.process for _, step, _ in steps_of(workload)]
-    processes += [each.process for service in workload.services for each in service.containers]
+    processes = (runnable.process for _, runnable, _ in runnables_of(workload))
     if not any(process and gpus.VARIABLE in dict(process.env) for process in processes):
         return None
     return (

@@ -10,7 +10,7 @@ from moorage.model.constraint import Cardinality, Constraint, Tags
 from moorage.model.workload import Workload
 from moorage.placement.placer import place
 from moorage.placement.problem import Problem
-from moorage.search.budget import Budget
+from moorage.search.budget import short_budget
 
 _OPEN = "open in Slurm"
 """A node's tag. No file can write it."""
@@ -26,7 +26,7 @@ def with_services_confined(workload: Workload, partition: str) -> Workload:
     usable = {name for name in members if name in use}
     idle = {name for name in usable if not use[name].used.cpu}
     if idle != usable and (chosen := _room_now(workload, cluster, usable, use)):
-        usable = idle | chosen if not chosen <= idle else idle
+        usable = idle | chosen
     nodes = (replace(n, tags=n.tags | {_OPEN}) if n.name in usable else n for n in cluster.nodes)
     wording = f"a node that is up in partition {partition}" if partition else "a node that is up"
     rule = Constraint(((Cardinality(Tags([_OPEN]), min=1),),), lasting=False, wording=wording)
@@ -49,7 +49,7 @@ def _room_now(
     objectives = workload.policy.objectives
     problem = Problem(ledger, workload.services, workload.constraints, objectives, closed=closed)
     replicas = sum(service.size for service in workload.services)
-    placement = place(problem, Budget(steps=10_000 + 100 * replicas)).placement
+    placement = place(problem, short_budget(replicas)).placement
     if len(placement) < len(workload.services):
         return set()
     layouts = (nodes for layout in placement.values() for nodes in layout.values())

@@ -17,7 +17,7 @@ from moorage.report.text import clipped, node_list, percent, resource_name
 from moorage.server.autopilot.changes import AUTOPILOT
 from moorage.server.dashboard.nodes import Load, loads, nodes_section
 from moorage.server.totals import resource_totals
-from moorage.server.view import Json, Onlooker, View
+from moorage.server.view import Json, Onlooker, Selection, View
 
 _LISTED = (State.RUNNING, State.WAITING, State.HELD)
 _MOST_ITEMS = 50
@@ -82,7 +82,7 @@ def _queue(view: View, by_state: Counter[State]) -> Markup:
     for state in filter(by_state.__getitem__, _LISTED):
         # Without `after`, what runs is found without a walk through all that waits.
         after = None if state is State.RUNNING else 0
-        status = view.status(state=state, after=after, limit=_MOST_ITEMS)
+        status = view.listed(Selection(state=state, after=after, limit=_MOST_ITEMS))
         if lines := [_line(item, status["now"]) for item in status["items"]]:
             unlisted = status["total"] - len(lines)
             groups.append((state.value, lines[:_IN_VIEW], lines[_IN_VIEW:], unlisted))

@@ -11,7 +11,6 @@ from moorage.formats.complaints import quoted
 from moorage.formats.workload.cluster_writing import cluster_keys
 from moorage.model.attempt import State
 from moorage.model.errors import InputError
-from moorage.server.archive import Selection
 from moorage.server.bodies import Query
 from moorage.server.core import Core
 from moorage.server.errands import Errands
@@ -20,6 +19,7 @@ from moorage.server.items import Summary
 from moorage.server.overview import Overview
 from moorage.server.plumbing import caller
 from moorage.server.references import Found, find, find_whole
+from moorage.server.view import Selection, View
 
 _MOST_LISTED = 10_000
 WORK = "/v1/work/{reference:[^/]+}"
@@ -29,7 +29,22 @@ def found_by(request: web.Request, core: Core) -> Found:
     return find(core, caller(request), request.match_info["reference"])
 
 
-def selection(request: web.Request) -> Selection:
+def routes_of(view: View) -> list[web.RouteDef]:
+    """Those that every kind of server answers alike."""
+
+    async def work(request: web.Request) -> web.Response:
+        return web.json_response(view.listed(_selection(request)))
+
+    async def nodes(_: web.Request) -> web.Response:
+        return web.json_response({"nodes": view.nodes()})
+
+    async def setup(_: web.Request) -> web.Response:
+        return web.json_response(cluster_keys(view.cluster) | {"policy": view.policies()[-1].keys})
+
+    return [web.get("/v1/work", work), web.get("/v1/nodes", nodes), web.get("/v1/setup", setup)]
+
+
+def _selection(request: web.Request) -> Selection:
     query = Query(request.query, "all", "user", "state", "limit", "after")
     state, limit = query.text("state"), query.whole("limit", _MOST_LISTED)
     if state is not None and state not in list(State):
@@ -53,17 +68,12 @@ class Asking:
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            web.get("/v1/work", self._list),
+            *routes_of(self._view),
             web.get(WORK, self._item),
             web.get(f"{WORK}/why", self._why),
             web.get(f"{WORK}/wait", self._wait),
-            web.get("/v1/nodes", self._nodes),
             web.get("/v1/history", self._history),
-            web.get("/v1/setup", self._setup),
         ]
-
-    async def _list(self, request: web.Request) -> web.Response:
-        return web.json_response(self._view.listed(selection(request)))
 
     async def _item(self, request: web.Request) -> web.Response:
         return web.json_response(self._view.item(found_by(request, self._core), caller(request)))
@@ -91,15 +101,8 @@ class Asking:
             for ended in self._waiters.get(outcome.id, ()):
                 ended.set()
 
-    async def _nodes(self, _: web.Request) -> web.Response:
-        return web.json_response({"nodes": self._view.nodes()})
-
     async def _history(self, request: web.Request) -> web.Response:
         since = Query(request.query, "since").seconds("since") or 0.0
         export = partial(history_csv, self._core.store.path, self._view.cluster, since)
         body = await self._errands.run(export)
         return web.Response(body=body, content_type="text/csv", charset="utf-8")
-
-    async def _setup(self, _: web.Request) -> web.Response:
-        keys = cluster_keys(self._view.cluster) | {"policy": self._core.policies.current.keys}
-        return web.json_response(keys)

@@ -19,14 +19,13 @@ from moorage.model.resources import Resources
 from moorage.model.workload import Workload
 from moorage.report.text import points
 from moorage.server import answers
-from moorage.server.archive import Selection
 from moorage.server.recent import card_of, recent
 from moorage.server.slurm import telling
 from moorage.server.slurm.past import MOST
 from moorage.server.slurm.policies import SlurmPolicies
 from moorage.server.slurm.watch import Sight, Watch
 from moorage.server.store import Store
-from moorage.server.view import Gauge, Json, PolicyVersion
+from moorage.server.view import Gauge, Json, PolicyVersion, Selection
 
 _IN_NO_PARTITION = NodeUse(Resources(0), closed=True)
 
@@ -102,16 +101,6 @@ class Outlook:
                 parts[job.number].append(job)
             self._gathered = sight, dict(sorted(parts.items()))
         return self._gathered[1]
-
-    def status(
-        self,
-        *,
-        ended: bool = False,
-        limit: int = 200,
-        state: State | None = None,
-        after: int | None = None,
-    ) -> Json:
-        return self.listed(Selection(ended=ended, limit=limit, state=state, after=after))
 
     def listed(self, wanted: Selection) -> Json:
         work, sight = self.work, self._watch.sight

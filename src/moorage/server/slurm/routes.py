@@ -12,13 +12,12 @@ from aiohttp import web
 from moorage.engines.slurm.site.jobs import SlurmJob
 from moorage.formats.complaints import quoted
 from moorage.formats.history_csv import write_history
-from moorage.formats.workload.cluster_writing import cluster_keys
 from moorage.model.errors import InputError
 from moorage.model.wording import some
 from moorage.server.bodies import Query
 from moorage.server.plumbing import caller
 from moorage.server.refusals import ForbiddenError, UnknownWorkError
-from moorage.server.routes.asking import WORK, selection
+from moorage.server.routes.asking import WORK, routes_of
 from moorage.server.slurm.outlook import Outlook
 from moorage.server.slurm.telling import leading
 
@@ -44,18 +43,13 @@ class SlurmRoutes:
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            web.get("/v1/work", self._list),
+            *routes_of(self._view),
             web.get(WORK, self._item),
             web.get(f"{WORK}/why", self._why),
             web.get(f"{WORK}/wait", self._wait),
-            web.get("/v1/nodes", self._nodes),
             web.get("/v1/history", self._history),
-            web.get("/v1/setup", self._setup),
             *(web.route(*route, partial(_refuse, remedy)) for route, remedy in _IN_SLURM.items()),
         ]
-
-    async def _list(self, request: web.Request) -> web.Response:
-        return web.json_response(self._view.listed(selection(request)))
 
     async def _item(self, request: web.Request) -> web.Response:
         return web.json_response(self._view.item(self._found(request)) | {"attempts": []})
@@ -70,17 +64,10 @@ class SlurmRoutes:
                     await asyncio.sleep(_BETWEEN_LOOKS)
         return web.json_response(self._view.item(self._found(request)))
 
-    async def _nodes(self, _: web.Request) -> web.Response:
-        return web.json_response({"nodes": self._view.nodes()})
-
     async def _history(self, request: web.Request) -> web.Response:
         since, text = Query(request.query, "since").seconds("since") or 0.0, io.StringIO()
         await asyncio.to_thread(lambda: write_history(self._view.history(since), text))
         return web.Response(text=text.getvalue(), content_type="text/csv")
-
-    async def _setup(self, _: web.Request) -> web.Response:
-        view = self._view
-        return web.json_response(cluster_keys(view.cluster) | {"policy": view.policies()[-1].keys})
 
     def _found(self, request: web.Request) -> Sequence[SlurmJob]:
         """By an id, as in `17`, `17_3` or `17[3]`, or by a name among the caller's own jobs."""
