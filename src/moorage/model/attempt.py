@@ -107,3 +107,5 @@ class Record:
     usage: Usage = Usage()
     last: bool = True
     """False when another attempt follows."""
+    lost_output: str = ""
+    """What is missing from its logs and why, in words that anyone may read. Empty if nothing is."""

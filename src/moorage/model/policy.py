@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from moorage.model.queueing import Accounts, Limit, QueuePolicy
+from moorage.model.resources import MIB
 from moorage.model.scoring import Scoring
 
 
@@ -19,6 +20,7 @@ class Objectives:
 
 
 DEFAULT_OBJECTIVES = Objectives(violations=1.0, fragmentation=0.25, moves=0.5)
+DEFAULT_LOG_LIMIT = 100 * MIB
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,3 +60,5 @@ class Policy:
     preemption: bool = False
     """Whether services and jobs of a higher priority may stop jobs that are preemptible."""
     cpu: CpuPolicy = field(default_factory=CpuPolicy)
+    log_limit: int = DEFAULT_LOG_LIMIT
+    """The most bytes of each log that the local engine keeps, from its start and from its end."""

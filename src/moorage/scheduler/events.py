@@ -131,6 +131,8 @@ class Ended:
     """The true time of an end that is reported late."""
     ran: bool = True
     """False if it never left the engine's own queue, or its container never started."""
+    lost_output: str = ""
+    """What is missing from its logs and why, as in `Record`."""
 
     def close(self, running: Record, now: float, *, last: bool) -> Record:
         end = now if self.at is None else max(self.at, running.start or self.at)
@@ -144,6 +146,7 @@ class Ended:
             log=self.log,
             usage=self.usage,
             last=last,
+            lost_output=self.lost_output,
         )
 
 

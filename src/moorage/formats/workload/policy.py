@@ -42,6 +42,8 @@ class PolicyBuilder:
         self._policy = replace(self._policy, cpu=replace(self._policy.cpu, **given(entry.cpu)))
         if entry.failover is not None:
             self._policy = replace(self._policy, failover=entry.failover)
+        if entry.log_limit is not None:
+            self._policy = replace(self._policy, log_limit=entry.log_limit)
         if entry.preemption is not None:
             self._policy = replace(self._policy, preemption=entry.preemption)
         self.defaults = self.defaults.model_copy(update=given(entry.defaults))

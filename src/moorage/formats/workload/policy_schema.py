@@ -12,6 +12,7 @@ from moorage.formats.workload import fields as f
 from moorage.formats.workload.fields import Keyed
 from moorage.formats.workload.process_fields import folder, for_process
 from moorage.model.queueing import Backfill, BackfillOrder
+from moorage.model.resources import MIB
 
 NEVER = "never"
 
@@ -31,6 +32,12 @@ def _period(text: str) -> float:
     if not 0.001 <= (seconds := quantities.duration(text)) <= 1:
         raise BadValueError.of(text, "is out of the kernel's range", "Write from 1ms to 1s.")
     return seconds
+
+
+def _log_limit(text: str) -> int:
+    if (size := quantities.size(text)) < MIB:
+        raise BadValueError.of(text, "is too small", "Write at least 1Mi.")
+    return size
 
 
 def _span(text: str) -> float:
@@ -176,3 +183,4 @@ class Policy(Keyed):
     failover: f.Duration | None = None
     preemption: f.Switch | None = None
     cpu: Cpu | None = None
+    log_limit: Annotated[int, f.scalar(_log_limit)] | None = None

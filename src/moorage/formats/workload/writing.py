@@ -55,6 +55,7 @@ def policy_keys(policy: Policy) -> Keys:
         "failover": _duration(policy.failover) if policy.failover != stock.failover else {},
         "preemption": policy.preemption,
         "cpu": _changed(policy.cpu, stock.cpu),
+        "log_limit": _size(policy.log_limit) if policy.log_limit != stock.log_limit else {},
     }
     return {key: value for key, value in keys.items() if value}
 
