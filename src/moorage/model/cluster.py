@@ -24,6 +24,11 @@ class Node:
     speed: float = 1.0
     bandwidth: float | None = None
     """Of its link in a star, in bytes a second."""
+    kept: str = ""
+    """Why the node must not be given back even when it is empty, if it must not."""
+    overhead: Resources = field(default_factory=Resources)
+    """What DaemonSets and static pods would take of a new node like it. On this node itself they
+    are containers, so nothing is subtracted here."""
 
 
 @dataclass(frozen=True, slots=True)

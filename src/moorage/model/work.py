@@ -1,7 +1,7 @@
 """The three kinds of work: services, jobs and workflows. Times are seconds."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -64,6 +64,8 @@ class Container:
     """Of the replicas, in the same order, if they have names of their own as pods do."""
     stays: str = ""
     """Why its replicas cannot move, if they cannot. Then all of them run."""
+    moves_if_drained: bool = False
+    """True if `stays` holds only until the user drains a replica's node; see `Service.draining`."""
     ambient: bool = False
     """Whether it stays only for as long as its node does, and so keeps no node in use."""
     process: Process | None = None
@@ -111,6 +113,27 @@ class Service(Work):
         """Those of its own constraints, and of the operator's, that bind this container."""
         tags = self.tags_of(container)
         return tuple(c for c in (*self.constraints, *operator) if c.subject <= tags)
+
+    def draining(self, nodes: Collection[str]) -> "Service":
+        """The service once the user has asked to drain these nodes, which frees replicas there."""
+        if not any(container.moves_if_drained for container in self.containers):
+            return self
+        parts = (part for container in self.containers for part in self._split(container, nodes))
+        return replace(self, containers=tuple(parts))
+
+    def _split(self, container: Container, drained: Collection[str]) -> Iterator[Container]:
+        if not container.moves_if_drained:
+            yield container
+            return
+        # The new entry keeps the old one's tags, by which the constraints know it.
+        freed = replace(
+            container, name=f"{container.name}-drained", tags=self.tags_of(container), stays=""
+        )
+        replicas = list(zip(container.names, container.running_on, strict=True))
+        for part, leaves in ((container, False), (freed, True)):
+            if own := [(name, node) for name, node in replicas if (node in drained) == leaves]:
+                names, nodes = zip(*own, strict=True)
+                yield replace(part, count=len(own), names=names, running_on=nodes)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

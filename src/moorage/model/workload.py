@@ -14,6 +14,19 @@ from moorage.model.work import Job, Service, Work, Workflow
 
 
 @dataclass(frozen=True)
+class Rollout:
+    """A Deployment's rolling update, in which new pods must start while old ones still run."""
+
+    name: str
+    """Of the service that has the new pods."""
+    old: Service
+    """The pods that it replaces. They are not among the workload's services."""
+    max_unavailable: int
+    certain: bool
+    """False if the manifest seems only to scale the Deployment, which replaces no pod."""
+
+
+@dataclass(frozen=True)
 class PodRemarks:
     """What there is to say of Kubernetes' pods beside the services that stand for them."""
 
@@ -22,6 +35,9 @@ class PodRemarks:
     cautions: Mapping[str, str]
     """By pod, what to know before it is moved."""
     notes: tuple[str, ...]
+    uncounted: Mapping[str, str] = field(default_factory=dict)
+    """The objects that may make pods which could not be worked out, each with the reason."""
+    rollouts: tuple[Rollout, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
