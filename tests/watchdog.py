@@ -147,6 +147,7 @@ class Watchdog:
         counts = [sum(n in nodes for n in holders) for nodes in sets if member.node in nodes]
         if counts and term.max_skew is not None:
             every = [[node] for node in self.cluster.index] if term.scope == "node" else sets
-            least = min(sum(n in nodes for n in holders + own) for nodes in every)
+            up = [nodes for nodes in every if not self.down.issuperset(nodes)] or every
+            least = min(sum(n in nodes for n in holders + own) for nodes in up)
             return max(counts) + len(own) - least <= term.max_skew
         return bool(counts) and term.allows(max(counts))

@@ -30,4 +30,4 @@ def cautions_for(moves: Sequence[NamedMove], cautions: Mapping[str, str]) -> Ite
     for move in moves:
         if caution := cautions.get(move.container):
             concerned[caution][move.container] = None
-    return (caution.format(some(names)) for caution, names in concerned.items())
+    return (caution.replace("{}", some(names)) for caution, names in concerned.items())

@@ -98,7 +98,7 @@ def _part(budget: Budget, *, followed: bool) -> Budget:
 def _with_remarks(placed: Plan, pods: PodRemarks) -> Plan:
     notes = (*placed.notes, *pods.notes, *cautions_for(placed.moves, pods.cautions))
     unplaced = {**placed.unplaced, **pods.refused}
-    return replace(placed, unplaced=unplaced, notes=notes, of_pods=True)
+    return replace(placed, unplaced=unplaced, uncounted=pods.uncounted, notes=notes, of_pods=True)
 
 
 def _with_workflows(placed: Plan, problem: WorkflowProblem, planner: str, budget: Budget) -> Plan:
@@ -150,10 +150,10 @@ def _problem(
         raise InputError.of(f"The number of moves is {max_moves}.", "Give 0 or more.")
     if max_moves is None and drain is None and not shrink:
         max_moves = 0
-    closed = () if drain is None else nodes_of_flag("--drain", drain, cluster)
+    closed = frozenset(() if drain is None else nodes_of_flag("--drain", drain, cluster))
     return Problem(
         Ledger(cluster),
-        workload.services,
+        tuple(s.draining(closed) for s in workload.services) if closed else workload.services,
         workload.constraints,
         workload.policy.objectives,
         max_moves=max_moves,

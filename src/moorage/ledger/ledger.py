@@ -44,7 +44,8 @@ _Duty = tuple[Constraint, Tags]
 def _demand_of(constraint: Constraint) -> Constraint:
     """Without the subject, which has chosen its holdings already. Services that ask the same of
     their own containers name different subjects, and would each be a duty of their own."""
-    return Constraint(constraint.options, weight=constraint.weight, wording=constraint.wording)
+    options, weight, wording = constraint.options, constraint.weight, constraint.wording
+    return Constraint(options, weight=weight, wording=wording, implied=constraint.implied)
 
 
 class Ledger:
@@ -57,6 +58,9 @@ class Ledger:
         self.free = self.capacity.copy()
         self.residents = np.zeros(len(cluster.nodes), dtype=np.int64)
         """How many containers stand on each node."""
+        self.down: frozenset[int] = frozenset()
+        """The nodes that have failed."""
+        self._kept = np.array([bool(node.kept) for node in cluster.nodes], dtype=np.bool_)
         # A dictionary stands for a set, so that the order never depends on an address.
         self._holdings: dict[Holding, None] = {}
         self._carriers: Index[str, Holding] = Index()
@@ -72,6 +76,28 @@ class Ledger:
 
     def __iter__(self) -> Iterator[Holding]:
         return iter(self._holdings)
+
+    @property
+    def in_use(self) -> NDArray[np.bool_]:
+        """The nodes that cannot be given back: they have residents, or must be kept."""
+        return (self.residents > 0) | self._kept
+
+    def down_sets(self, scope: str) -> frozenset[int]:
+        """The sets that `max_skew` leaves out as it looks for the emptiest: all their nodes are
+        down, so nothing can fill them. There are none if that would leave no set at all."""
+        if not self.down:
+            return frozenset()
+        sets = self.cluster.scopes[scope]
+        touched = {index for node in self.down for index in sets.sets_of[node]}
+        down = frozenset(index for index in touched if self.down.issuperset(sets.members[index]))
+        return down if len(down) < len(sets.names) else frozenset()
+
+    def fewest(self, counts: Mapping[int, int], scope: str) -> int:
+        """The count of the emptiest set that is not down. Sets without holders may be missing."""
+        down = self.down_sets(scope)
+        if len(counts) + len(down) < (sets := len(self.cluster.scopes[scope].names)):
+            return 0
+        return min((counts.get(index, 0) for index in range(sets) if index not in down), default=0)
 
     def add(self, holding: Holding) -> None:
         self._holdings[holding] = None

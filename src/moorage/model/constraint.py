@@ -62,6 +62,10 @@ class Constraint:
     """If not, it binds a container as that arrives on a node, and no longer once it runs there."""
     wording: str = ""
     """How its author knows it, if it was translated, as in `nodeSelector disk=ssd`."""
+    implied: bool = False
+    """True for a soft default that nobody wrote. It has its weight, but is no violation."""
+    packable: bool = False
+    """True for a soft spread that shrinking may narrow to two sets, in order to save nodes."""
 
     @property
     def hard(self) -> bool:

@@ -61,6 +61,8 @@ class Plan:
     drained: tuple[str, ...] = ()
     undrained: Mapping[str, str] = field(default_factory=dict)
     """Nodes that were to be drained and could not be, each with the reason."""
+    uncounted: Mapping[str, str] = field(default_factory=dict)
+    """Objects of Kubernetes that may make pods which are not in the plan, each with the reason."""
     worst_share: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """For each service and group, the largest share of its containers that one set holds."""
     schedule: Schedule | None = None
@@ -78,7 +80,7 @@ class Plan:
 
     @property
     def ok(self) -> bool:
-        return not (self.unplaced or self.undrained)
+        return not (self.unplaced or self.undrained or self.uncounted)
 
     @property
     def workflows(self) -> Mapping[str, WorkflowPlan]:
@@ -100,6 +102,7 @@ class Plan:
             "removable": list(self.removable),
             "drained": list(self.drained),
             "undrained": dict(self.undrained),
+            "uncounted": dict(self.uncounted),
             "worst_share": {name: dict(shares) for name, shares in self.worst_share.items()},
         }
         if schedule := self.schedule:

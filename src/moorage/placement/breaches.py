@@ -1,8 +1,9 @@
 """Which containers miss which constraints, and by how much: the rules in their plainest form.
 
 The *extent* of a term is how many holders too many or too few a container has: for `max_skew`, the
-holders in its set, less those in the emptiest set, less the skew allowed. On a node in no set of
-the scope it is `missed_outside`. A constraint's extent is the sum over its nearest option.
+holders in its set, less those in the emptiest set that is not down, less the skew allowed. On a
+node in no set of the scope it is `missed_outside`. A constraint's extent is the sum over its
+nearest option.
 """
 
 from collections import defaultdict
@@ -100,9 +101,7 @@ class Scene:
 
     def _least(self, target: Tags, scope: str) -> int:
         if (target, scope) not in self._emptiest:
-            holders = self._holders(target, scope)
-            everywhere = len(holders) == len(self._scopes[scope].names)
-            self._emptiest[target, scope] = min(holders.values(), default=0) if everywhere else 0
+            self._emptiest[target, scope] = self._ledger.fewest(self._holders(target, scope), scope)
         return self._emptiest[target, scope]
 
     def _carrying(self, target: Tags) -> list[Holding]:

@@ -11,7 +11,7 @@ cdef i64 _IMPOSSIBLE
 cdef class Census:
     cdef int nodes
     cdef readonly int[::1] kind, node
-    cdef int[::1] many, first_set, skew, _outside, _floor
+    cdef int[::1] many, first_set, skew, _outside, _floor, _is_up
     cdef int[::1] scope, first_option, first_term, counter, least, most, itself, _sketch
     cdef Rows feeds, members, sets
     cdef Tally _counts, _levels

@@ -62,10 +62,18 @@ class Census:
         self._outside = array("i", [term.outside for term in terms])
 
     def _index_floors(self, encoding: numbers.Encoding) -> None:
-        """A counter that a skew reads has a *floor*, which is the count in its emptiest set."""
+        """A counter that a skew reads has a *floor*, the count in its emptiest set that is up."""
+        self._is_up = array("i", [1]) * self.first_set[len(encoding.scopes)]
+        for scope, down in enumerate(encoding.down_sets):
+            for index in down:
+                self._is_up[self.first_set[scope] + index] = 0
+        up = [
+            len(s.members) - len(d)
+            for s, d in zip(encoding.scopes, encoding.down_sets, strict=True)
+        ]
         self._floor = array("i", [-1]) * len(self.scope)
         skewed = {self.counter[term] for term in range(len(self.skew)) if self.skew[term] >= 0}
-        sets = {c: len(encoding.scopes[encoding.scope_of[c]].members) for c in skewed}
+        sets = {c: up[encoding.scope_of[c]] for c in skewed}
         # How many sets have each count.
         self._levels = Tally(sum(sets.values()) + 1)
         for counter, count in sets.items():
@@ -168,7 +176,8 @@ class Census:
         row, floor = self.sets_row(counter, host), self._floor[counter]
         emptiest = self._levels.get(counter, floor)
         for at in range(self.sets.start[row], self.sets.start[row + 1]):
-            emptiest -= self._counts.get(counter, self.sets.items[at]) == floor
+            if self._is_up[self.sets.items[at]]:
+                emptiest -= self._counts.get(counter, self.sets.items[at]) == floor
         return emptiest == 0
 
     def _counts_kind(self, counter: int, kind: int) -> bool:
@@ -184,7 +193,7 @@ class Census:
             row = self.sets_row(counter, node)
             for at in range(self.sets.start[row], self.sets.start[row + 1]):
                 self._counts.add(counter, self.sets.items[at], change)
-                if self._floor[counter] >= 0:
+                if self._floor[counter] >= 0 and self._is_up[self.sets.items[at]]:
                     self._relevel(counter, self._counts.get(counter, self.sets.items[at]), change)
 
     def _relevel(self, counter: int, count: int, change: int) -> None:

@@ -59,7 +59,7 @@ def verdict_on(survey: Survey) -> Verdict:
         holding, constraint, node, _ = breach
         old = survey.today.get(holding.name) if constraint.lasting else None
         if not constraint.hard:
-            violations += holding.shares[node]
+            violations += 0 if constraint.implied else holding.shares[node]
         elif (
             old
             and holding.shares[node] <= old.shares.get(node, 0)
@@ -73,7 +73,7 @@ def verdict_on(survey: Survey) -> Verdict:
         was = today(breach.holding, breach.constraint).get(breach.node, 0)
         if breach.constraint.hard and breach.extent > was:
             faults.append(_describe(survey, breach))
-        elif not was:
+        elif not (was or breach.constraint.implied):
             violations += breach.holding.shares[breach.node]
     return Verdict(tuple(faults), violations, tuple(unmended), extent)
 

@@ -96,6 +96,7 @@ class Encoding:
         self.kinds = [*self.newcomers, *self.running, *watchers, *self._standing_holders()]
         self.rules = list(self._rules)
         self.scopes = [problem.ledger.cluster.scopes[name] for name in self._scopes]
+        self.down_sets = [problem.ledger.down_sets(name) for name in self._scopes]
         self.overlap = [scope.overlap for scope in self.scopes]
         """For each scope, the most sets that hold one node."""
         self.scope_of = [scope for _, scope in self._counters]
@@ -116,7 +117,7 @@ class Encoding:
         if problem.max_moves == 0:
             self.occupied[[node for kind in self.running for node in kind.homes]] = True
             self.free, today = np.maximum(self.free - today, 0), np.zeros_like(today)
-        self.busy = self.occupied | (ledger.residents > 0)
+        self.busy = self.occupied | ledger.in_use
         self.credit = np.maximum(today - self.free, 0)
         """What is added to `free`, so that today's load fits."""
         self.free += self.credit

@@ -75,7 +75,7 @@ def values_of(survey: Survey) -> Objectives:
         violations=regret / at_stake(survey) if regret else 0.0,
         fragmentation=int(fragmented(survey.free).sum()) / nodes,
         balance=_imbalance(survey.problem, survey.free),
-        nodes=int((ledger.residents[list(survey.used)] == 0).sum()) / nodes,
+        nodes=int((~ledger.in_use[list(survey.used)]).sum()) / nodes,
         moves=survey.moves / max(running, 1),
     )
 
@@ -85,9 +85,7 @@ def at_stake(survey: Survey) -> float:
     problem = survey.problem
     bound = [(sum(holding.shares.values()), holding.constraints) for holding in survey.watchers]
     for service in problem.services:
-        bound += [
-            (c.count, service.constraints_of(c, problem.constraints)) for c in service.containers
-        ]
+        bound += [(c.count, problem.binding(service, c)) for c in service.containers]
     return sum(count * (c.weight or 0.0) for count, constraints in bound for c in constraints)
 
 

@@ -224,7 +224,8 @@ class Obstacles:
         counts, members = self._by_set(term), self._cluster.scopes[term.scope].members
         own = room if term.scope == NODE else np.array([room[list(m)].sum() for m in members])
         others = max(0, self._coming(term.target) - count)
-        emptiest = int((counts + np.minimum(own, count)).min(initial=_PLENTY)) + others
+        filled = np.delete(counts + np.minimum(own, count), [*self._ledger.down_sets(term.scope)])
+        emptiest = int(filled.min(initial=_PLENTY)) + others
         return np.maximum(emptiest + min(term.max_skew or 0, _PLENTY) - counts, 0)
 
     def _capped(self, room: _Room, scope: str, spare: _Room) -> tuple[_Room, int]:

@@ -38,7 +38,7 @@ def solution_of(
     undrained = _undrained(survey)
     flawless = not (faults or verdict.unmended or unplaced or undrained)
     # With a ledger, the bound counts nodes that the objective does not.
-    tight = len(survey.used) == nodes_bound and not problem.ledger.residents.any()
+    tight = len(survey.used) == nodes_bound and not problem.ledger.in_use.any()
     excess = weighted(problem.objectives, values) - tight * problem.objectives.nodes * values.nodes
     settled = (tight or not problem.shrink) and not (problem.empties_nodes and _detoured(survey))
     return Solution(
@@ -74,7 +74,7 @@ def _removable(survey: Survey) -> tuple[int, ...]:
         )
 
     nodes = ledger.cluster.nodes
-    empty = (n for n in np.flatnonzero(ledger.residents == 0).tolist() if n not in survey.used)
+    empty = (n for n in np.flatnonzero(~ledger.in_use).tolist() if n not in survey.used)
     return tuple(n for n in empty if not (nodes[n].tags and is_leaned_on(nodes[n].tags)))
 
 

@@ -161,7 +161,8 @@ class Board:
     def _tally(self, term: Cardinality) -> Tally:
         if (key := (term.target, term.scope)) not in self._tallies:
             ledger = self._problem.ledger
-            tally = Tally(self._sets(term.scope), len(ledger.cluster.scopes[term.scope].names))
+            size = len(ledger.cluster.scopes[term.scope].names)
+            tally = Tally(self._sets(term.scope), size, ledger.down_sets(term.scope))
             counts = ledger.counts(*key)
             tally.counts[list(counts)] = list(counts.values())
             self._tallies[key] = tally

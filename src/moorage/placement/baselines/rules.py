@@ -28,10 +28,12 @@ def memberships(scope: Scope) -> Integers:
 class Tally:
     """The holders of one target in each set of one scope."""
 
-    def __init__(self, sets: Integers, size: int) -> None:
+    def __init__(self, sets: Integers, size: int, down: Collection[int]) -> None:
         self.sets = sets
         self.size = size
         self.counts = np.zeros(size + 1, dtype=np.int32)
+        self._is_up = np.ones(size + 1, dtype=np.bool_)
+        self._is_up[[size, *down]] = False
 
     def add(self, node: int, holders: int) -> None:
         self.counts[self.sets[:, node]] += holders
@@ -42,12 +44,11 @@ class Tally:
         return found
 
     def floor(self) -> int:
-        return int(self.counts[: self.size].min()) if self.size else 0
+        return int(self.counts[self._is_up].min()) if self.size else 0
 
     def lifts_floor(self) -> NDArray[np.bool_]:
         """The nodes that are in every one of the emptiest sets."""
-        emptiest = self.counts == self.floor()
-        emptiest[self.size] = False
+        emptiest = (self.counts == self.floor()) & self._is_up
         found: NDArray[np.bool_] = emptiest[self.sets].sum(axis=0) == emptiest.sum()
         return found
 

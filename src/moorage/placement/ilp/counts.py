@@ -51,9 +51,10 @@ class Counts:
         return self._program.named(total(shares)) + self._standing(target, scope)[index]
 
     def _bound_floor(self, target: Tags, scope: str) -> Linear:
-        """At most the holders in the emptiest set."""
+        """At most the holders in the emptiest set that is not down."""
         sets = range(len(self._ledger.cluster.scopes[scope].names))
-        counts = [self._holders(target, scope, index) for index in sets]
+        down = self._ledger.down_sets(scope)
+        counts = [self._holders(target, scope, index) for index in sets if index not in down]
         floor = self._program.variable(min(c.high for c in counts), min(c.low for c in counts))
         for count in counts:
             self._program.at_most(floor - count)

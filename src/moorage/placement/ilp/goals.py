@@ -55,9 +55,9 @@ class Model:
     @cached_property
     def woken(self) -> Linear:
         """The nodes that hold a container of the services, and nothing of the ledger."""
-        program, flags = self.program, []
+        program, in_use, flags = self.program, self.problem.ledger.in_use, []
         for node, entries in enumerate(self.seats.residents):
-            if entries and not self.problem.ledger.residents[node]:
+            if entries and not in_use[node]:
                 flag = program.variable(low=int(any(entry.on[node].low for entry in entries)))
                 # The loads add nothing for integers, and give the relaxation the bound by volume.
                 amounts = [*(entry.on[node] for entry in entries), *self.seats.loads[node]]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count, islice
 
 from moorage.ledger import Holding, Ledger
-from moorage.model.cluster import Cluster, own_tag
+from moorage.model.cluster import Cluster, Node, own_tag
 from moorage.model.constraint import Constraint
 from moorage.model.explanation import (
     AddNodes,
@@ -114,12 +114,21 @@ def _asking(container: Container, amounts: Mapping[str, int]) -> Container:
     return replace(container, request=Resources(cpu, memory, others))
 
 
+def room_when_new(node: Node) -> Resources:
+    """What a new node like this one has free, once its DaemonSets and static pods run."""
+    left = {name: max(0, amount - node.overhead[name]) for name, amount in node.capacity.items()}
+    return Resources(left.pop(CPU), left.pop(MEMORY), tuple(left.items()))
+
+
 def _extended(ledger: Ledger, change: AddNodes) -> Ledger:
     cluster, like = ledger.cluster, change.like
     unused = (name for number in count(1) if (name := f"{like}+{number}") not in cluster.index)
     names = tuple(islice(unused, change.count))
     model = cluster.nodes[cluster.index[like]]
-    nodes = (replace(model, name=name, tags=model.tags - {own_tag(like)}) for name in names)
+    fresh = replace(
+        model, capacity=room_when_new(model), tags=model.tags - {own_tag(like)}, kept=""
+    )
+    nodes = (replace(fresh, name=name) for name in names)
     groups = {
         group: {
             key: members + names if like in members else members for key, members in sets.items()
@@ -127,6 +136,7 @@ def _extended(ledger: Ledger, change: AddNodes) -> Ledger:
         for group, sets in cluster.groups.items()
     }
     larger = Ledger(Cluster((*cluster.nodes, *nodes), groups))
+    larger.down = ledger.down
     for holding in ledger:
         larger.add(holding)
     return larger

@@ -1,6 +1,7 @@
 """The least changes with which a service fits. Each one that is named was tried."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from moorage.model.cluster import NODE, Node
@@ -22,6 +23,7 @@ from moorage.model.explanation import (
 )
 from moorage.model.resources import CPU, MEMORY, MILLI, in_bytes
 from moorage.model.work import Container, Service
+from moorage.placement.reasons.changes import room_when_new
 from moorage.placement.reasons.purse import Purse
 from moorage.placement.reasons.trials import Trials, replicas
 
@@ -119,12 +121,13 @@ class Remedies:
         kinds: dict[object, int] = {}
         for index in sorted(range(len(cluster.nodes)), key=problem.closed.__contains__):
             node = cluster.nodes[index]
-            kinds.setdefault((node.capacity, node.tags, *(sets[index] for sets in scopes)), index)
+            kind = room_when_new(node), node.tags, *(sets[index] for sets in scopes)
+            kinds.setdefault(kind, index)
         requests = [container.request for container in self._service.containers]
         useful = [
-            node
+            replace(node, capacity=room_when_new(node))
             for node in (cluster.nodes[index] for index in kinds.values())
-            if any(all(node.capacity[r] >= n for r, n in asked.items()) for asked in requests)
+            if any(all(room_when_new(node)[r] >= n for r, n in asked.items()) for asked in requests)
         ]
         order = [*self._resources, CPU, MEMORY]
 

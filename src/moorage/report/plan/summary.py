@@ -1,6 +1,6 @@
 """What a plan comes to, in words. The terminal and the page show the same summary."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from moorage.model.plan import Plan, Stream
@@ -18,6 +18,7 @@ def of_plan(plan: Plan) -> Summary:
     fates = ("Pending", "Pending") if plan.of_pods else ("cannot fit", "left out")
     problems = tuple(Problem(node, "not drained", why) for node, why in plan.undrained.items())
     problems += tuple(Problem(n, fates[n in services], why) for n, why in plan.unplaced.items())
+    problems += tuple(Problem(name, "not counted", why) for name, why in plan.uncounted.items())
     problems += broken_rules(plan.faults)
     tone: Tone = "bad" if problems else "good"
     figures = (
@@ -65,11 +66,18 @@ def _pod_verdict(plan: Plan) -> str:
     new = (s for s in plan.services if s.name in plan.placement and not s.runs_today)
     count = sum(service.size for service in new)
     placed = plural(count, "waiting pod")
-    if plan.unplaced:
-        first, *others = plan.unplaced
-        left = f"{first} and {number(len(others))} more" if others else first
-        return f"Placed {placed}. " * bool(count) + f"{left} would stay Pending."
+    fates = (
+        (plan.unplaced.keys(), "would stay Pending"),
+        (plan.uncounted.keys(), "may make pods that are not counted"),
+    )
+    if sentences := [f"{_first_of(names)} {fate}." for names, fate in fates if names]:
+        return f"Placed {placed}. " * bool(count) + " ".join(sentences)
     return f"Placed {placed}, and none is left." if count else "No pod waits."
+
+
+def _first_of(names: Iterable[str]) -> str:
+    first, *others = names
+    return f"{first} and {number(len(others))} more" if others else first
 
 
 def _placement_figures(plan: Plan) -> Iterator[Figure]:
