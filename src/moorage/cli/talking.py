@@ -14,7 +14,7 @@ from moorage.model.errors import Complaint, InputError
 from moorage.report.queue.phrases import Json
 from moorage.report.queue.screen import Screen
 from moorage.report.text import plain
-from moorage.server.client import Client
+from moorage.server.client import Client, work_path
 from moorage.server.home import for_client
 
 if TYPE_CHECKING:
@@ -32,6 +32,24 @@ def present(answer: Json, as_json: bool, show: Callable[[Screen], None]) -> None
         print(json.dumps(answer))
     else:
         show(Screen(sys.stdout))
+
+
+def described(
+    client: Client, reference: str, *, every_attempt: bool, state: str | None, env: bool
+) -> Json:
+    """One item for `status`. With a `state`, it has all attempts in that state and no others."""
+    item = client.get(work_path(reference))
+    if item.get("more_attempts") and (every_attempt or state):
+        path = work_path(f"{item['id']}:{item['name']}")
+        item["attempts"] = []
+        while item["more_attempts"]:
+            last = item["attempts"][-1]["id"] if item["attempts"] else 0
+            page = client.get(path, {"after": last})
+            item["attempts"] += page["attempts"]
+            item["more_attempts"] = page["more_attempts"]
+    if state:
+        item["attempts"] = [each for each in item["attempts"] if each["state"] == state]
+    return item if env or "env" not in item else item | {"env": None}
 
 
 def sent_files(paths: Sequence[str]) -> list[Json]:

@@ -1,11 +1,31 @@
 """Work and attempts as the JSON of docs/http.md."""
 
+import re
 from collections.abc import Mapping
 
 from moorage.model.attempt import Record
 from moorage.model.resources import MEMORY, MILLI, UNLIMITED
 from moorage.server.items import Summary, name_in
 from moorage.server.view import Json
+
+_PRIVATE = re.compile(
+    r"""\b(command|run|workdir|interpreter) (['"])(?:\\.|(?!\2).)*\2?""", re.DOTALL
+)
+"""The places where the reason of a failed start quotes a program or a folder."""
+
+
+def redacted(answer: Json) -> Json:
+    """An item or an attempt as other users see it: its reasons quote no command or folder."""
+    public = answer | {"reason": _redact(answer["reason"])}
+    if "details" in answer:
+        public["details"] = list(map(_redact, answer["details"]))
+    if "attempts" in answer:
+        public["attempts"] = list(map(redacted, answer["attempts"]))
+    return public
+
+
+def _redact(reason: str) -> str:
+    return _PRIVATE.sub(r"\1 (hidden)", reason)
 
 
 def of_summary(summary: Summary, estimated_start: float | None = None) -> Json:

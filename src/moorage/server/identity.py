@@ -22,7 +22,11 @@ class Caller(NamedTuple):
 
     def owns(self, item: Item) -> bool:
         """What root has submitted for a user is that user's too."""
-        return self.operator or self.uid == item.uid or self.name == item.work.user
+        return self.uid == item.uid or self.may_read(item.work.user)
+
+    def may_read(self, user: str) -> bool:
+        """True if the commands, folders and environments of this user's work are open to them."""
+        return self.operator or self.name == user
 
     def must_own(self, item: Item, doing: str) -> None:
         if not self.owns(item):

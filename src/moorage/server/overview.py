@@ -56,25 +56,40 @@ class Overview:
             "total": page.total,
             "next": page.next,
             "warnings": [self.trouble] if self.trouble else [],
-            "items": self._described(page.summaries),
+            "items": [_seen_by(wanted.viewer, each) for each in self._described(page.summaries)],
         }
 
-    def items(self, ids: Sequence[int]) -> list[Json]:
+    def items(self, ids: Sequence[int], viewer: Caller | None = None) -> list[Json]:
         found = filter(None, (by_id(self._core, each) for each in ids))
-        return self._described([self._core.roster.summary(item) for item in found])
+        described = self._described([self._core.roster.summary(item) for item in found])
+        return [_seen_by(viewer, each) for each in described]
 
-    def item(self, found: Found, caller: Caller) -> Json:
-        item, attempts = found.item, self.attempts(found)
-        answer = self._of(found, attempts) | {"attempts": list(map(answers.of_attempt, attempts))}
+    def summary_of(self, found: Found, viewer: Caller | None = None) -> Json:
+        """The item or the part, without its attempts."""
+        return _seen_by(viewer, self._of(found, self.attempts(found) if found.part else ()))
+
+    def item(self, found: Found, caller: Caller, after: int | None = None) -> Json:
+        """The item with its last attempts, or with the first whose ids are above `after`."""
+        item, store = found.item, self._core.store
+        if after is None:
+            attempts = store.attempts_of(item.id, found.part, MOST_ATTEMPTS + 1, started=False)
+            shown = attempts[-MOST_ATTEMPTS:]
+        else:
+            attempts = store.attempts_after(item.id, found.part, after, MOST_ATTEMPTS + 1)
+            shown = attempts[:MOST_ATTEMPTS]
+        answer = self.summary_of(found, caller) | {
+            "attempts": list(map(answers.of_attempt, shown)),
+            "more_attempts": len(attempts) > len(shown),
+        }
         if caller.owns(item):
             process = item.work.step.process if isinstance(item.work, Job) else None
-            inherited = self._core.store.environment(item).variables
+            inherited = store.environment(item).variables
             answer["command"] = list(process.command) if process else None
             answer["workdir"] = str(process.workdir) if process else None
             answer["env"] = {**inherited, **dict(process.env if process else ())}
-        return answer
+        return _seen_by(caller, answer)
 
-    def why(self, found: Found) -> Json:
+    def why(self, found: Found, viewer: Caller | None = None) -> Json:
         attempts = self.attempts(found)
         answer = self._of(found, attempts)
         details = [] if found.item.outcome else self._core.scheduler.why(found.label, self.now())
@@ -84,7 +99,7 @@ class Overview:
             details = [_hold(found)]
         if State(answer["state"]).final:
             details = [_ending(found.label, answer)]
-        return answer | {"details": [*details, *_failures(attempts, found.label)]}
+        return _seen_by(viewer, answer | {"details": [*details, *_failures(attempts, found.label)]})
 
     def attempts(self, found: Found, *, started: bool = False) -> list[Record]:
         store = self._core.store
@@ -159,7 +174,9 @@ class Overview:
         (whole,) = self._described([self._core.roster.summary(found.item)])
         if not found.part:
             return whole
-        last = attempts[-1] if attempts else None
+        # A replica may go on running while a later attempt, its successor, has failed.
+        running = (record for record in reversed(attempts) if not record.state.final)
+        last = next(running, attempts[-1] if attempts else None)
         if last and (last.last or not last.state.final or found.item.outcome):
             own = answers.of_attempt(last)
             keys = ("state", "nodes", "start", "end", "exit_code", "reason")
@@ -171,6 +188,10 @@ class Overview:
 
     def _held_back(self) -> set[int]:
         return {id_in(attempt.name) for attempt in self._core.unstarted.values()}
+
+
+def _seen_by(viewer: Caller | None, item: Json) -> Json:
+    return item if viewer and viewer.may_read(item["user"]) else answers.redacted(item)
 
 
 def _hold(found: Found) -> str:

@@ -5,7 +5,7 @@ import logging
 import os
 import resource
 import socket
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 
@@ -26,6 +26,7 @@ from moorage.server.refusals import (
 
 _LARGEST_REQUEST = 2**16
 _LARGEST_UPLOAD = 16 * 2**20
+_UPLOADS_OF_A_USER = 16 * _LARGEST_UPLOAD
 _UPLOAD_SECONDS = 60
 _MOST_CONNECTIONS = 1024
 """Of one user other than the operator, and at most a quarter of the files that we may open."""
@@ -47,16 +48,52 @@ def caller(request: web.Request) -> Caller:
     return caller_on(line)
 
 
-async def upload(request: web.Request) -> bytes:
-    """The body of a request that may hold files."""
-    try:
-        async with asyncio.timeout(_UPLOAD_SECONDS):
-            return await request.clone(client_max_size=_LARGEST_UPLOAD).read()
-    except web.HTTPRequestEntityTooLarge:
-        cause = f"The request is above {size(_LARGEST_UPLOAD)}."
-        raise TooLargeError(f"{cause}\nSend it in parts.") from None
-    except TimeoutError:
-        raise InputError.of(f"The request did not arrive within {_UPLOAD_SECONDS}s.") from None
+class Uploads:
+    """Receives the bodies of requests that may hold files, and bounds each user's in memory.
+
+    Only bytes that have arrived count, so an upload that stalls holds up no other.
+    """
+
+    def __init__(self) -> None:
+        self._held: Counter[int] = Counter()
+        """Bytes, by uid."""
+
+    @asynccontextmanager
+    async def of(self, request: web.Request) -> AsyncIterator[bytes]:
+        """The body of the request. It counts against its user until the block ends."""
+        uid, chunks = caller(request).uid, list[bytes]()
+        try:
+            await self._receive(request, uid, chunks)
+            chunks[:] = [b"".join(chunks)]
+            yield chunks[0]
+        finally:
+            self._held[uid] -= sum(map(len, chunks))
+
+    async def _receive(self, request: web.Request, uid: int, chunks: list[bytes]) -> None:
+        received = 0
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                async for chunk in request.content.iter_any():
+                    chunks.append(chunk)
+                    received += len(chunk)
+                    self._held[uid] += len(chunk)
+                    if received > _LARGEST_UPLOAD:
+                        raise _too_large(request.content_length or received)
+                    if self._held[uid] > _UPLOADS_OF_A_USER:
+                        raise QueueFullError(
+                            f"A user may be sending {size(_UPLOADS_OF_A_USER)} at a time.\n"
+                            "Submit fewer files at once."
+                        )
+        except TimeoutError:
+            raise InputError.of(f"The request did not arrive within {_UPLOAD_SECONDS}s.") from None
+
+
+def _too_large(length: int) -> TooLargeError:
+    return TooLargeError(
+        f"The request is above {size(_LARGEST_UPLOAD)}: it has {length:,} bytes as JSON. That is "
+        "more than its files have, since each of their quotes and line ends takes two bytes.\n"
+        "Send it in parts."
+    )
 
 
 @asynccontextmanager

@@ -8,6 +8,7 @@ from moorage.model.attempt import Record, State
 from moorage.model.cluster import Cluster
 from moorage.model.history import History
 from moorage.model.policy import Policy
+from moorage.server.identity import Caller
 
 Json = dict[str, Any]
 
@@ -21,6 +22,8 @@ class Selection(NamedTuple):
     limit: int = 200
     after: int | None = None
     """The oldest with a higher id. Without it, the newest."""
+    viewer: Caller | None = None
+    """Who asks. Reasons quote commands and folders only for their owner and the operator."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -101,7 +101,7 @@ def show_why(screen: Screen, item: Json, now: float) -> None:
         screen.hint(f"`moorage logs {item['id']}` shows what it wrote.")
 
 
-def show_item(screen: Screen, item: Json, now: float) -> None:
+def show_item(screen: Screen, item: Json, now: float, *, every_attempt: bool = False) -> None:
     show_headline(screen, item, now)
     times = {"Submitted": "submit", "Started": "start", "Ended": "end"}
     facts = {
@@ -117,19 +117,22 @@ def show_item(screen: Screen, item: Json, now: float) -> None:
     for word, fact in facts.items():
         if fact:
             screen.line(Span(f"  {word:10}  ", "dim"), str(fact))
+    for place, (variable, value) in enumerate((item.get("env") or {}).items()):
+        screen.line(Span(f"  {'' if place else 'Variables':10}  ", "dim"), f"{variable}={value}")
     attempts = item.get("attempts", [])
-    if len(attempts) > 1 or (attempts and phrases.has_parts(item)):
+    if len(attempts) > 1 or (attempts and (every_attempt or phrases.has_parts(item))):
         screen.line()
-        _show_attempts(screen, attempts, now)
+        _show_attempts(screen, item, now, len(attempts) if every_attempt else _MOST_ATTEMPTS)
 
 
-def _show_attempts(screen: Screen, attempts: Sequence[Json], now: float) -> None:
-    """If they are many, those that went well make way."""
-    shown = sorted(attempts, key=lambda attempt: attempt["state"] != "succeeded")[-_MOST_ATTEMPTS:]
+def _show_attempts(screen: Screen, item: Json, now: float, most: int) -> None:
+    """If they are too many, those that went well make way."""
+    attempts = item["attempts"]
+    shown = sorted(attempts, key=lambda attempt: attempt["state"] != "succeeded")[-most:]
     rows = [
         [
             str(attempt["attempt"]),
-            Span(phrases.name(attempt), "bold"),
+            Span(attempt["name"], "bold"),
             phrases.state(attempt),
             phrases.timing({"kind": "job", **attempt}, now),
             node_list(attempt["nodes"], 2),
@@ -139,7 +142,9 @@ def _show_attempts(screen: Screen, attempts: Sequence[Json], now: float) -> None
     ]
     _table(screen, ["TRY", "NAME", "STATE", "TIME", "NODES", ""], rows)
     if rest := len(attempts) - len(shown):
-        screen.line(Span(f"... and {number(rest)} more; --json lists them.", "dim"))
+        more = f"over {number(rest)}" if item.get("more_attempts") else number(rest)
+        advice = "--all lists them, and --state those in one state"
+        screen.line(Span(f"... and {more} more; {advice}.", "dim"))
 
 
 def _table(screen: Screen, heads: Sequence[str], rows: Sequence[Sequence[Piece]]) -> None:

@@ -17,7 +17,7 @@ from moorage.server.errands import Errands
 from moorage.server.identity import Caller
 from moorage.server.items import Item
 from moorage.server.overview import Overview
-from moorage.server.plumbing import caller, upload
+from moorage.server.plumbing import Uploads, caller
 from moorage.server.references import find_whole
 from moorage.server.routes.asking import WORK
 from moorage.server.solving import Searches
@@ -34,8 +34,9 @@ class Changing:
         self._view = Overview(core)
         self._searches = searches
         self._errands = errands
+        self._uploads = Uploads()
         self._submitting: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
-        """A user's submissions go one at a time, which bounds their memory and threads."""
+        """A user's submissions are read one at a time, which bounds their memory and threads."""
 
     def routes(self) -> list[web.RouteDef]:
         plain = (orders.cancel, orders.hold, orders.release)
@@ -50,21 +51,21 @@ class Changing:
 
     async def _submit(self, request: web.Request) -> web.Response:
         core, who = self._core, caller(request)
-        async with self._submitting[who.uid]:
-            body = Body.parse(await upload(request), *submission.KEYS)
+        async with self._uploads.of(request) as data, self._submitting[who.uid]:
+            body = Body.parse(data, *submission.KEYS)
             dry = body.get("dry_run", bool)
             # A retry gets its ids even if its files would be refused by now.
             if not dry and (ids := core.store.request(who.uid, submission.key_of(body))):
-                return self._submitted(ids, (_REPEATED,))
+                return self._submitted(who, ids, (_REPEATED,))
             read = partial(submission.read_submission, body, who, host_of(core), self._view.policy)
             sent = await asyncio.to_thread(read)
             if not dry:
-                return self._submitted(admit(core, sent), sent.warnings)
+                return self._submitted(who, admit(core, sent), sent.warnings)
             planned = await self._errands.run(rehearsal(core, sent, self._searches))
         return web.json_response({"ids": [], "items": [], "warnings": sent.warnings, **planned})
 
-    def _submitted(self, ids: list[int], warnings: tuple[str, ...]) -> web.Response:
-        items = self._view.items(ids[:_MOST_ITEMS])
+    def _submitted(self, who: Caller, ids: list[int], warnings: tuple[str, ...]) -> web.Response:
+        items = self._view.items(ids[:_MOST_ITEMS], who)
         return web.json_response({"ids": ids, "items": items, "warnings": warnings})
 
     async def _plain(self, order: _Order, request: web.Request) -> web.Response:
@@ -85,7 +86,7 @@ class Changing:
         who = caller(request)
         item = find_whole(self._core, who, request.match_info["reference"])
         order(self._core, who, item)
-        return web.json_response(self._view.items([item.id])[0])
+        return web.json_response(self._view.items([item.id], who)[0])
 
     async def _drain(self, request: web.Request, *, closed: bool) -> web.Response:
         nodes = Body.parse(await request.read(), "nodes").require("nodes", str)

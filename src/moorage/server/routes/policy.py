@@ -9,7 +9,7 @@ from moorage.formats.flags import preset_of_flag
 from moorage.model.errors import Complaint, InputError
 from moorage.model.workload import Workload
 from moorage.server.bodies import Body
-from moorage.server.plumbing import caller, upload
+from moorage.server.plumbing import Uploads, caller
 from moorage.server.policies import Policies
 from moorage.server.view import PolicyVersion, View
 
@@ -23,6 +23,7 @@ class PolicyRoutes:
     def __init__(self, view: View, policies: Policies, adopt: Adopt, *, autopilot: bool) -> None:
         self._view, self._policies, self._adopt = view, policies, adopt
         self._autopilot = autopilot
+        self._uploads = Uploads()
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -37,7 +38,8 @@ class PolicyRoutes:
     async def _set(self, request: web.Request) -> web.Response:
         who = caller(request)
         who.must_operate("change the policy")
-        body = Body.parse(await upload(request), "files", "preset", "reason")
+        async with self._uploads.of(request) as data:
+            body = Body.parse(data, "files", "preset", "reason")
         sources, preset = body.sources(with_folders=False), body.get("preset", str)
         if not (sources or preset):
             raise InputError.of("There is no policy to set.", "Give a file, or a preset.")
