@@ -10,6 +10,8 @@ from moorage.model.resources import CPU, MEMORY, Resources
 
 NODE, RACK = "node", "rack"
 
+_NOTHING = Resources(cpu=0)
+
 
 def own_tag(node: str) -> str:
     """The tag by which a constraint names one node. No other node is alike in that."""
@@ -26,7 +28,7 @@ class Node:
     """Of its link in a star, in bytes a second."""
     kept: str = ""
     """Why the node must not be given back even when it is empty, if it must not."""
-    overhead: Resources = field(default_factory=Resources)
+    overhead: Resources = _NOTHING
     """What DaemonSets and static pods would take of a new node like it. On this node itself they
     are containers, so nothing is subtracted here."""
 
