@@ -18,8 +18,8 @@ cdef class Agenda:
     cdef i64[:, ::1] free
 
     cdef void begin(self, Room room, double now, double horizon) noexcept nogil
-    cdef void release(self, i64 shape, i64 node, i64 members, double time) noexcept nogil
-    cdef void book(self, i64 shape, i64 node, i64 members, double start, double end) noexcept nogil
+    cdef int release(self, i64 shape, i64 node, i64 members, double time) except -1 nogil
+    cdef int book(self, i64 shape, i64 node, i64 members, double start, double end) except -1 nogil
     @cython.locals(missing=i64, seats=i64, at=i64)
     cdef bint holds(self, i64 shape, double end) noexcept nogil
     @cython.locals(span=i64, node=i64)
@@ -34,4 +34,5 @@ cdef class Agenda:
     @cython.locals(seats=i64)
     cdef inline i64 _seats(self, i64 span, i64 shape) noexcept nogil
     cdef inline void _charge(self, i64 span, i64 shape, i64 members) noexcept nogil
-    cdef void _cut(self, i64 span, double time) noexcept nogil
+    cdef inline int _cut(self, i64 span, double time) except -1 nogil
+    cdef int _split(self, i64 span, double time) except -1 nogil

@@ -184,8 +184,10 @@ class Agenda:
 
     def _cut(self, span: int, time: float) -> None:
         """Make a span end at a time within it."""
-        if self.until[span] == time:
-            return
+        if self.until[span] != time:
+            self._split(span, time)
+
+    def _split(self, span: int, time: float) -> None:
         if self.size == len(self.until):
             with cython.gil:
                 self._double()

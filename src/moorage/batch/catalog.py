@@ -48,7 +48,6 @@ class Catalog:
         self._rivals: dict[str, list[int]] = {}
         self._zones: dict[Hashable, tuple[int, int]] = {}
         self._picker = picker
-        self._pickers_error: BaseException | None = None
         machine.shapes.pick = self._pick
         self._shapes: dict[Hashable, int] = {}
         self._idle_shapes: list[int] = []
@@ -113,10 +112,6 @@ class Catalog:
         nodes, dims = len(self._order), len(self._cluster.resources)
         return np.asarray(room.cells)[: nodes * dims].reshape(nodes, dims)[self._position]
 
-    def raise_pickers_error(self) -> None:
-        if self._pickers_error:
-            raise self._pickers_error
-
     def _new_shape(self, step: Step) -> int:
         demand = self._cluster.vector(step.request) or self._too_much()
         if not self._idle_shapes:
@@ -136,13 +131,9 @@ class Catalog:
     def _pick(self, shape: int, room: Room) -> list[tuple[int, int]]:
         at_present = room is self._machine.free or room is self._machine.spare
         assert self._picker is not None
-        try:
-            step = self.examples[shape]
-            left = only_for(step, self._cluster, self.resources_in(room))
-            shares = self._picker(step, left, at_present)
-        except BaseException as error:  # Ctrl-C above all, which cannot pass through the kernel
-            self._pickers_error = error
-            return []
+        step = self.examples[shape]
+        left = only_for(step, self._cluster, self.resources_in(room))
+        shares = self._picker(step, left, at_present)
         return list(self.to_machine(shares).items())
 
     def _meter(self, tags: Tags) -> int:
@@ -169,7 +160,6 @@ class Catalog:
         shapes.quota_cell = ints_of([cell for row in rows for cells in row for cell in cells])
         self._machine.set_floor(resources + [quota.room for quota in self.quotas])
         self._review()
-        self.raise_pickers_error()
 
     def _quota_cells(self, targets: frozenset[Tags], first_cell: int) -> list[list[int]]:
         """For each node, the cells that a member with these targets draws on."""

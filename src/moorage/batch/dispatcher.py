@@ -60,8 +60,8 @@ class Dispatcher:
         if self.ranking.shifts:
             self.ranking.charge(job, -1, now)
 
-    def dispatch(self, now: float, most: int) -> None:
-        """Make one pass, which ends early once it has started the most that it may."""
+    def dispatch(self, now: float, most: int) -> int:
+        """Make one pass, and return how many jobs it started. It ends early at `most`."""
         self.start_count = 0
         self.wakeup = NEVER
         if self.ranking.shifts:
@@ -76,25 +76,27 @@ class Dispatcher:
         self.in_turn = self.start_count
         self.blocked = self.waiting.head
         if self.start_count >= most or self.front_only:
-            return
+            return self.start_count
         if self.foresight is not None:
             self._look_ahead(now, most)
         elif self.backfills and self._find_candidates():
             self.shadow = self.machine.reserve(self.waiting.shape_of(self.blocked)) + ROUNDING
             while self.start_count < most and self._backfill_one(now):
                 pass
+        return self.start_count
 
     def _look_ahead(self, now: float, most: int) -> None:
-        assert self.foresight is not None
         if self.backfills and now >= self.last_backfill + self.interval:
             self.last_backfill = now
-        if not self._find_candidates():
-            return
-        fences = self.last_backfill != now
-        if fences and self.backfills:
-            self.wakeup = self.last_backfill + self.interval
-        if fences and not self.has_partitions:
-            return
+        if self._find_candidates():
+            fences = self.last_backfill != now
+            if fences and self.backfills:
+                self.wakeup = self.last_backfill + self.interval
+            if not fences or self.has_partitions:
+                self._backfill_around_reservations(now, most, fences)
+
+    def _backfill_around_reservations(self, now: float, most: int, fences: bool) -> None:
+        assert self.foresight is not None
         self.foresight.begin(now, fences)
         while self.start_count < most:
             job = self.foresight.next_start()

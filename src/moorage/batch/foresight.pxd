@@ -29,26 +29,26 @@ cdef class Foresight:
 
     cpdef void make_room(self)
     @cython.locals(at=i64)
-    cdef void begin(self, double now, bint fences) noexcept nogil
+    cdef int begin(self, double now, bint fences) except -1 nogil
     @cython.locals(job=i64)
-    cdef i64 next_start(self) noexcept nogil
-    cdef void note_start(self, i64 job) noexcept nogil
+    cdef i64 next_start(self) except -2 nogil
+    cdef int note_start(self, i64 job) except -1 nogil
     @cython.locals(time=double)
-    cdef void _enter_running_jobs(self) noexcept nogil
-    cdef bint _any_can_start(self) noexcept nogil
+    cdef int _enter_running_jobs(self) except -1 nogil
+    cdef bint _any_can_start(self) except -1 nogil
     cdef bint _may_try(self, i64 lane) noexcept nogil
     @cython.locals(depth=i64, best=i64, best_at=i64)
     cdef i64 _next_in_line(self) noexcept nogil
     @cython.locals(best=i64)
-    cdef i64 _best_of_the_rest(self) noexcept nogil
-    cdef i64 _best_in(self, i64 lane) noexcept nogil
-    cdef bint _can_start(self, i64 job) noexcept nogil
+    cdef i64 _best_of_the_rest(self) except -2 nogil
+    cdef i64 _best_in(self, i64 lane) except -2 nogil
+    cdef bint _can_start(self, i64 job) except -1 nogil
     cdef void _find_spare_room(self, i64 job) noexcept nogil
     @cython.locals(start=double)
-    cdef void _reserve(self, i64 job) noexcept nogil
+    cdef int _reserve(self, i64 job) except -1 nogil
     @cython.locals(start=double)
     cdef double _earliest(self, i64 lane, double length) noexcept nogil
     @cython.locals(at=i64)
-    cdef void _fence(self, i64 shape) noexcept nogil
-    cdef void _book(self, i64 shape, Claim claim, double start, double end, bint whole) noexcept nogil
+    cdef int _fence(self, i64 shape) except -1 nogil
+    cdef int _book(self, i64 shape, Claim claim, double start, double end, bint whole) except -1 nogil
     cdef double _length(self, i64 job) noexcept nogil

@@ -13,11 +13,11 @@ cdef class Machine:
     cdef double[::1] order_due, due
 
     cpdef bint can_hold(self, i64 shape)
-    cdef bint fits(self, i64 shape) noexcept nogil
-    cdef double reserve(self, i64 shape) noexcept nogil
-    cdef bint is_spare(self, i64 shape) noexcept nogil
-    cdef void start(self, i64 job, i64 shape, double due) noexcept nogil
-    cdef void backfill(self, i64 job, i64 shape, double due, bint in_time) noexcept nogil
+    cdef bint fits(self, i64 shape) except -1 nogil
+    cdef double reserve(self, i64 shape) except? -1 nogil
+    cdef bint is_spare(self, i64 shape) except -1 nogil
+    cdef int start(self, i64 job, i64 shape, double due) except -1 nogil
+    cdef int backfill(self, i64 job, i64 shape, double due, bint in_time) except -1 nogil
     cdef void finish(self, i64 job) noexcept nogil
     cdef void release_next(self) noexcept nogil
     @cython.final

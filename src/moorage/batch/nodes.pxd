@@ -20,19 +20,19 @@ cdef class Nodes(Machine):
     cpdef bint fits_without(self, i64 shape, object jobs)
     cpdef tuple reservation(self, i64 shape)
     cpdef bint can_hold(self, i64 shape)
-    cdef bint fits(self, i64 shape) noexcept nogil
+    cdef bint fits(self, i64 shape) except -1 nogil
     @cython.locals(seats=i64, at=i64)
-    cdef double reserve(self, i64 shape) noexcept nogil
-    cdef bint is_spare(self, i64 shape) noexcept nogil
-    cdef void start(self, i64 job, i64 shape, double due) noexcept nogil
-    cdef void backfill(self, i64 job, i64 shape, double due, bint in_time) noexcept nogil
+    cdef double reserve(self, i64 shape) except? -1 nogil
+    cdef bint is_spare(self, i64 shape) except -1 nogil
+    cdef int start(self, i64 job, i64 shape, double due) except -1 nogil
+    cdef int backfill(self, i64 job, i64 shape, double due, bint in_time) except -1 nogil
     cdef void finish(self, i64 job) noexcept nogil
     cdef void release_next(self) noexcept nogil
-    cdef void _seat(self, i64 job, i64 shape, double due) noexcept nogil
-    cdef bint _suffices(self, i64 seats, i64 shape) noexcept nogil
+    cdef int _seat(self, i64 job, i64 shape, double due) except -1 nogil
+    cdef bint _suffices(self, i64 seats, i64 shape) except -1 nogil
     @cython.locals(change=i64)
     cdef i64 _shift(self, i64 job, i64 sign, i64 shape) noexcept nogil
     cdef void _charge(self, Room room, i64 job, i64 sign) noexcept nogil
     @cython.locals(at=i64)
-    cdef void _keep_shares(self, i64 job) noexcept nogil
+    cdef int _keep_shares(self, i64 job) except -1 nogil
     cdef void _drop_shares(self, i64 job) noexcept nogil

@@ -20,7 +20,7 @@ cdef class Player:
 
     cpdef bint play(self, i64 instants)
     @cython.locals(now=double, promising=bint)
-    cdef void _play_instant(self) noexcept nogil
+    cdef int _play_instant(self) except -1 nogil
     cdef void _end(self, i64 slot, double now) noexcept nogil
-    cdef bint _admit(self, i64 job) noexcept nogil
-    cdef void _make_pass(self, double now) noexcept nogil
+    cdef bint _admit(self, i64 job) except -1 nogil
+    cdef int _make_pass(self, double now) except -1 nogil

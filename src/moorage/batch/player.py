@@ -89,8 +89,7 @@ class Player:
         return self.dispatcher.machine.fits(self.dispatcher.waiting.shape_of(slot))
 
     def _make_pass(self, now: float) -> None:
-        self.dispatcher.dispatch(now, self.jobs)
-        for at in range(self.dispatcher.start_count):
+        for at in range(self.dispatcher.dispatch(now, self.jobs)):
             slot = self.dispatcher.started[at]
             job = self.job_in[slot]
             self.start[job] = now

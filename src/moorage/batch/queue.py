@@ -79,9 +79,7 @@ class JobQueue(Generic[Entry]):
 
     def can_hold(self, step: Step) -> bool:
         """Whether it fits beside the services, when no other job runs."""
-        holds = self.intake.can_hold(self.shape_of(step))
-        self._catalog.raise_pickers_error()
-        return holds
+        return self.intake.can_hold(self.shape_of(step))
 
     def add(self, entry: Entry, name: str, step: Step, work: Work, ticket: int, now: float) -> None:
         """Queue a step of some work. Among equals the lower ticket goes first; no two are equal."""
@@ -129,9 +127,8 @@ class JobQueue(Generic[Entry]):
     ) -> list[Dispatch[Entry]]:
         """Make one pass, which starts no more than so many."""
         self._dispatcher.front_only = front_only
-        self._dispatcher.dispatch(now, most)
-        self._catalog.raise_pickers_error()
-        return [self._decision(position, now) for position in range(self._dispatcher.start_count)]
+        started = self._dispatcher.dispatch(now, most)
+        return [self._decision(position, now) for position in range(started)]
 
     def tidy(self) -> set[Tags] | None:
         """Now and then, forget the shapes that no entry has. If so, return the tags of the rest."""
@@ -197,14 +194,11 @@ class JobQueue(Generic[Entry]):
 
     def fits(self, step: Step, without: Iterable[Entry] = ()) -> bool:
         """Whether it fits into what is free, or would be if these running entries had ended."""
-        fits = self._nodes.fits_without(self.shape_of(step), [self._numbers[e] for e in without])
-        self._catalog.raise_pickers_error()
-        return fits
+        return self._nodes.fits_without(self.shape_of(step), [self._numbers[e] for e in without])
 
     def reservation(self, step: Step) -> tuple[float, list[int]]:
         """When and where it could start if no other did. Infinite behind jobs without a limit."""
         time, positions = self._nodes.reservation(self.shape_of(step))
-        self._catalog.raise_pickers_error()
         nodes = sorted(self._catalog.to_cluster((position, 1) for position in positions))
         return time if time < sys.float_info.max else math.inf, nodes
 
@@ -217,9 +211,7 @@ class JobQueue(Generic[Entry]):
         return self._catalog.to_cluster(self._nodes.shares(number))
 
     def _lane_of(self, step: Step, work: Work) -> int:
-        lane = self.intake.lane_of(self.shape_of(step), step, _owner(work))
-        self._catalog.raise_pickers_error()
-        return lane
+        return self.intake.lane_of(self.shape_of(step), step, _owner(work))
 
     def _fixed_parts(self, name: str, step: Step, work: Work) -> Mapping[str, float]:
         return self._bonuses.parts_of(name, step, _owner(work)) if self._bonuses else {}

@@ -41,13 +41,13 @@ cdef class Room:
     cdef void charge_claim(self, i64 shape, Claim claim, i64 sign) noexcept nogil
     @cython.locals(seats=i64, left=i64)
     cdef i64 seats(self, i64 shape, i64 node, Room keep) noexcept nogil
-    cdef bint fits(self, i64 shape) noexcept nogil
-    cdef bint admits(self, i64 shape) noexcept nogil
+    cdef bint fits(self, i64 shape) except -1 nogil
+    cdef bint admits(self, i64 shape) except -1 nogil
     @cython.locals(missing=i64, at=i64)
     cdef bint _has_seats(self, i64 shape) noexcept nogil
-    cdef void claim(self, i64 shape, Room keep, Claim claim) noexcept nogil
+    cdef int claim(self, i64 shape, Room keep, Claim claim) except -1 nogil
     @cython.locals(missing=i64)
-    cdef bint _try_claim(self, i64 shape, Room keep, Claim claim) noexcept nogil
+    cdef bint _try_claim(self, i64 shape, Room keep, Claim claim) except -1 nogil
     cpdef void _claim_picked(self, i64 shape, Claim claim)
     @cython.locals(members=i64, at=i64)
     cdef i64 _gather(self, i64 shape, i64 missing, Room keep, Claim claim) noexcept nogil
