@@ -72,7 +72,7 @@ class Allocator:
 
     def set_down(self, nodes: frozenset[int]) -> None:
         """Nothing new goes on these nodes. What stands there keeps its seat until it is ended."""
-        self.down = nodes
+        self.down = self.everything.down = self.services.down = nodes
         self._floor_is_stale = True
 
     def is_down(self, node: str) -> bool:
