@@ -11,8 +11,8 @@ import pytest
 
 from moorage.model.attempt import Record
 from moorage.model.errors import InputError
-from moorage.server.database import VERSION
 from moorage.server.items import KINDS, Environment, Summary
+from moorage.server.schema import VERSION
 from moorage.server.store import Store
 from moorage.server.view import PolicyVersion, Selection
 from simulated_core import SimulatedServer

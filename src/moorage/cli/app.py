@@ -21,6 +21,7 @@ _COMMANDS = {
         "logs": ["logs"],
         "changing": ["cancel", "hold", "release", "priority", "scale", "drain"],
         "policy": ["policy"],
+        "backup": ["backup"],
     },
     "Setting up": {name: [name] for name in ("tour", "doctor", "completion", "schema")},
 }

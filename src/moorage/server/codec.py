@@ -13,6 +13,8 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
+from moorage.server.refusals import DamagedRowError
+
 _Value = TypeVar("_Value")
 _Reader = Callable[[Any], Any]
 
@@ -23,8 +25,33 @@ def encode(value: object) -> str:
 
 
 def decode(kind: type[_Value], text: str) -> _Value:
-    value: _Value = _reader(kind)(json.loads(text))  # type: ignore[arg-type]
+    read = _reader(kind)  # type: ignore[arg-type]
+    try:
+        value: _Value = read(parse(text))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise DamagedRowError(text) from error
     return value
+
+
+def parse(text: str) -> Any:  # noqa: ANN401 - any JSON
+    try:
+        return json.loads(text)
+    except (ValueError, TypeError) as error:
+        raise DamagedRowError(text) from error
+
+
+def without_variables(spec: str) -> str:
+    """The same work, but none of its processes has an `env`."""
+    if '"env":[[' not in spec:
+        return spec
+
+    def emptied(keys: dict[str, Any]) -> dict[str, Any]:
+        return keys | {"env": []} if isinstance(keys.get("env"), list) else keys
+
+    try:
+        return encode(json.loads(spec, object_hook=emptied))
+    except ValueError:
+        return ""  # It is damaged already, and what is left of the variables must not stay.
 
 
 def _plain(value: object) -> object:

@@ -57,6 +57,7 @@ class Core:
         self.store = store
         self.engine = engine
         self.site = site
+        self.started = engine.now()
         self.policies = Policies(store, site.cluster, site.files, engine.now())
         self.roster = Roster()
         self.revision = 0

@@ -1,104 +1,65 @@
-"""The SQLite file: its schema, and opening it without ever harming one that we cannot use."""
+"""The SQLite file: opening it without ever harming one that we cannot use, or hiding a loss."""
 
 import os
 import sqlite3
-from contextlib import closing, suppress
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from moorage.model.errors import InputError
-
-VERSION = 1
-APPLICATION = int.from_bytes(b"moor")
+from moorage.server.schema import APPLICATION, VERSION, migrate, version_of
+from moorage.server.watermark import Watermark
 
 _JOURNAL_BYTES = 4 * 2**20
 _CHECKPOINT_PAGES = 256
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE environments (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, json TEXT NOT NULL);
-CREATE TABLE work (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    uid INTEGER NOT NULL,
-    user TEXT NOT NULL,
-    name TEXT NOT NULL,
-    kind TEXT NOT NULL,
-    submit REAL NOT NULL,
-    environment INTEGER NOT NULL REFERENCES environments,
-    held_by INTEGER,                   -- a uid
-    released REAL,
-    cancelled TEXT,                    -- the reason
-    state TEXT,                        -- these three are NULL until it has ended
-    end REAL,
-    summary TEXT,
-    spec TEXT NOT NULL                 -- the work, as the scheduler is given it
-);
-CREATE INDEX work_by_name ON work (uid, name);
-CREATE INDEX work_by_end ON work (end);
-CREATE INDEX work_by_environment ON work (environment);
-CREATE TABLE revisions (                -- what a service was before
-    work INTEGER NOT NULL REFERENCES work,
-    revision INTEGER NOT NULL,
-    environment INTEGER NOT NULL REFERENCES environments,
-    spec TEXT NOT NULL,
-    PRIMARY KEY (work, revision)
-);
-CREATE TABLE attempts (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    work INTEGER NOT NULL REFERENCES work,
-    revision INTEGER NOT NULL,
-    name TEXT NOT NULL,
-    start REAL,
-    end REAL,                          -- NULL while it runs; if it never ran, when it was given up
-    record TEXT NOT NULL
-);
-CREATE INDEX attempts_by_work ON attempts (work);
-CREATE INDEX attempts_by_end ON attempts (end);
-CREATE TABLE requests (
-    uid INTEGER, key TEXT, time REAL NOT NULL, ids TEXT NOT NULL, PRIMARY KEY (uid, key)
-) WITHOUT ROWID;
-CREATE TABLE policies (version INTEGER PRIMARY KEY, json TEXT NOT NULL);
-CREATE TABLE notes (key TEXT PRIMARY KEY, json TEXT NOT NULL) WITHOUT ROWID;
-PRAGMA application_id = {APPLICATION};
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
+_ALWAYS_CHECKED = 256 * 2**20
+"""A larger store is read from end to end only after a crash, so that restarts stay quick."""
+RESTORE = "restore a copy that `moorage backup` has made"
 
 
-def open_database(path: Path) -> sqlite3.Connection:
-    """Raises `InputError` if it is damaged, newer, or not ours."""
+class Opened(NamedTuple):
+    database: sqlite3.Connection
+    loss: str | None
+    """A warning, if the store is a backup or lacks commits."""
+
+
+def open_database(path: Path, *, accept_loss: bool = False) -> Opened:
+    """Opens a store for its server, and migrates it.
+
+    Raises `InputError` if it is damaged, newer or not ours; and without `accept_loss`, if it has
+    lost commits in any other way than by being replaced with a complete copy.
+    """
     try:
-        # SQLite gives the journal the mode of this file, which holds everyone's environment.
-        if not path.exists():
-            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
-        with closing(reader(path)) as looking:
-            empty = _examine(looking, path)
+        reached = Watermark.beside(path)
+        if _length(path):
+            _refuse_foreign_journal(path)
+            with closing(reader(path)) as looking:
+                loss = examine(looking, path, reached, accept_loss=accept_loss)
+        else:
+            loss = _create(path, reached, accept_loss=accept_loss)
         database = sqlite3.connect(path, isolation_level=None)
     except (OSError, sqlite3.Error) as error:
         raise unusable(path, error) from None
     try:
-        database.execute("PRAGMA journal_mode = WAL")
-        database.execute("PRAGMA synchronous = FULL")
-        database.execute("PRAGMA temp_store = MEMORY")
-        database.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES}")
-        database.executescript(_SCHEMA if empty else "SELECT 1 FROM notes")
+        _prepare(database)
+        _take_over(database, reached if loss else None)
+        Watermark.of(database).write(path)
     except sqlite3.Error as error:
         database.close()
         raise unusable(path, error) from None
     _set_journal_aside(path)
-    return database
-
-
-def _set_journal_aside(path: Path) -> None:
-    """SQLite writes its journal over and over, so what it has once is ours when the disk fills.
-
-    Ends and cancellations are stored there meanwhile. Zeros after its last frame mean nothing.
-    """
-    with suppress(OSError), Path(f"{path}-wal").open("r+b") as journal:
-        os.posix_fallocate(journal.fileno(), 0, _JOURNAL_BYTES)
+    return Opened(database, loss)
 
 
 def reader(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
+
+
+def journal_of(path: Path) -> Path:
+    return Path(f"{path}-wal")
 
 
 def unusable(path: Path, error: Exception) -> InputError:
@@ -107,24 +68,164 @@ def unusable(path: Path, error: Exception) -> InputError:
         return InputError.of(f"{path} cannot be opened: {cause}.", "Check its disk and its rights.")
     return InputError.of(
         f"{path} is damaged: {error}.",
-        "It was left as it is. Restore a copy, try sqlite3's .recover, or start in a new home.",
+        f"It was left as it is. Try sqlite3's .recover, {RESTORE}, or start in a new home.",
     )
 
 
-def _examine(database: sqlite3.Connection, path: Path) -> bool:
-    """Whether it is empty."""
-    (version,) = database.execute("PRAGMA user_version").fetchone()
-    (application,) = database.execute("PRAGMA application_id").fetchone()
-    if not version and not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-        return True
-    if application != APPLICATION:
+def examine(
+    database: sqlite3.Connection, path: Path, reached: Watermark | None, *, accept_loss: bool
+) -> str | None:
+    """Refuses a store that cannot be served. Returns a warning for one that lacks later commits."""
+    version = version_of(database)
+    if database.execute("PRAGMA application_id").fetchone() != (APPLICATION,):
         raise InputError.of(f"{path} is another program's database.", "Name another home.")
     if version > VERSION:
         raise InputError.of(
             f"{path} has the schema version {version}, and this moorage knows up to {VERSION}.",
             "It was left as it is. Serve it with a newer moorage.",
         )
-    (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
-    if verdict != "ok":
-        raise sqlite3.DatabaseError(verdict.splitlines()[-1])
-    return False
+    status = "SELECT in_use, backed_up FROM store_status"
+    in_use, backed_up = database.execute(status).fetchone() if version > 1 else (False, None)
+    if in_use or version < VERSION or _length(path) <= _ALWAYS_CHECKED:
+        (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+    found, journal = Watermark.of(database), journal_of(path)
+    lacking = reached.beyond(found) if reached and reached.commits > found.commits else None
+    if backed_up:
+        made = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(backed_up))
+        return f"{path} is a backup of {made}. It lacks {lacking or 'all that came later'}."
+    if lacking and not in_use:
+        return f"{path} has been replaced with an older copy, which lacks {lacking}."
+    if lacking:
+        cause = f"{path} lacks {lacking}: {journal.name} is missing or damaged."
+    elif in_use and not reached and not _length(journal):
+        cause = f"{path} was copied from a live store without {journal.name}, and may lack work."
+    else:
+        return None
+    return _accepted(cause, f"Put that file back, or {RESTORE}.", accept_loss=accept_loss)
+
+
+def empty_journal(database: sqlite3.Connection, path: Path) -> bool:
+    """Moves the WAL into the store and discards its frames. False if a reader is in the way."""
+    (patience,) = database.execute("PRAGMA busy_timeout").fetchone()
+    database.execute("PRAGMA busy_timeout = 0")
+    try:
+        busy, _, _ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    finally:
+        database.execute(f"PRAGMA busy_timeout = {patience}")
+    _set_journal_aside(path)
+    return not busy
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[sqlite3.Connection]:
+    """A new database that only its owner can read. It takes the path once it is complete.
+
+    SQLite gives the journal the mode of this file, which holds everyone's environment.
+    """
+    file, draft = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+    os.close(file)
+    try:
+        with closing(sqlite3.connect(draft, isolation_level=None)) as database:
+            yield database
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def copy_database(source: sqlite3.Connection, path: Path, backed_up: float | None) -> None:
+    """Writes one moment of the store to a file that is complete without a WAL."""
+    with drafted(path) as copy:
+        source.backup(copy)
+        copy.execute("PRAGMA journal_mode = DELETE")
+        if version_of(copy) > 1:
+            copy.execute("UPDATE store_status SET in_use = 0, backed_up = ?", (backed_up,))
+
+
+def is_copy(path: Path) -> bool:
+    """True if `copy_database` has written the file, and no server has opened it since."""
+    with path.open("rb") as file:
+        header = file.read(100)
+    write_version, application = header[18:19], header[68:72]  # as SQLite's file format has them
+    return write_version == b"\1" and application == APPLICATION.to_bytes(4)
+
+
+def _create(path: Path, reached: Watermark | None, *, accept_loss: bool) -> str | None:
+    """A store is never empty, not even at its birth, so an empty one has been harmed."""
+    loss = None
+    if path.exists() or reached or _length(journal_of(path)):
+        lacking = f", and has lost {reached.beyond(Watermark())}" if reached else ""
+        cause = f"{path} is {'empty' if path.exists() else 'missing'}{lacking}."
+        loss = _accepted(cause, f"Put it back, or {RESTORE}.", accept_loss=accept_loss)
+        journal_of(path).unlink(missing_ok=True)
+    with drafted(path) as database:
+        migrate(database)
+    return loss
+
+
+def _accepted(cause: str, remedy: str, *, accept_loss: bool) -> str:
+    if not accept_loss:
+        otherwise = "To go on without what is lost, start once with `moorage serve --accept-loss`."
+        raise InputError.of(cause, f"{remedy} {otherwise}")
+    return cause
+
+
+def _refuse_foreign_journal(path: Path) -> None:
+    """SQLite would apply the WAL of the former store to the backup that has replaced it."""
+    if is_copy(path) and _length(journal := journal_of(path)):
+        raise InputError.of(
+            f"{journal} belongs to the store that {path.name} has replaced, and would damage it.",
+            "Move it out of the home.",
+        )
+
+
+def _prepare(database: sqlite3.Connection) -> None:
+    database.execute("PRAGMA journal_mode = WAL")
+    database.execute("PRAGMA synchronous = FULL")
+    database.execute("PRAGMA temp_store = MEMORY")
+    database.execute("PRAGMA secure_delete = ON")
+    database.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES}")
+    if version_of(database) == 1:
+        database.execute("VACUUM")  # Its free pages may hold environments.
+    migrate(database)
+
+
+def _take_over(database: sqlite3.Connection, lost: Watermark | None) -> None:
+    """Notes in the main file that it depends on its WAL, and passes the ids that were lost."""
+    try:
+        database.execute("BEGIN IMMEDIATE")
+        database.execute("UPDATE store_status SET in_use = 1, backed_up = NULL")
+        if lost:
+            _, work, attempts = map(max, Watermark.of(database), lost)
+            database.execute("DELETE FROM sqlite_sequence")
+            highest = [("work", work), ("attempts", attempts)]
+            database.executemany("INSERT INTO sqlite_sequence VALUES (?, ?)", highest)
+            database.execute("UPDATE store_status SET commits = max(commits, ?)", (lost.commits,))
+        database.execute("COMMIT")
+        database.execute("PRAGMA wal_checkpoint")
+    except sqlite3.Error as error:
+        database.rollback()
+        if lost or error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+            raise
+
+
+def _set_journal_aside(path: Path) -> None:
+    """SQLite writes its journal over and over, so what it has once is ours when the disk fills.
+
+    Ends and cancellations are stored there meanwhile. Zeros after its last frame mean nothing.
+    """
+    with suppress(OSError), journal_of(path).open("r+b") as journal:
+        os.posix_fallocate(journal.fileno(), 0, _JOURNAL_BYTES)
+
+
+def _length(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except FileNotFoundError:
+        return 0

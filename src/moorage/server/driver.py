@@ -7,14 +7,21 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from moorage.engines.protocol import LastingEngine
+from moorage.model.queueing import DAY
 from moorage.scheduler.events import Event
 from moorage.server.core import Core, Site
+from moorage.server.items import Summary
 from moorage.server.refusals import StoreError
 from moorage.server.retention import forgetting
 from moorage.server.solving import Searches, Solvers
 from moorage.server.store import Store
 
 _TIDYING = 3600.0
+KEPT_FOR_A_RETRY = 3 * DAY
+"""How long the environment of work that did not succeed stays in the store."""
+_ERASING = 1.0
+"""The least seconds between two rounds of erasing, each of which costs a checkpoint."""
+_ERASED_AT_ONCE = 200
 _CALM = 60.0
 """Seconds after which a fault counts as a new one."""
 _log = logging.getLogger(__name__)
@@ -25,7 +32,8 @@ class Driver:
         self._loop = asyncio.get_running_loop()
         self._solvers = Solvers(searches, lambda event: self._turn([event]))
         self.core = Core(store, engine, self._solvers, site)
-        self.core.listeners.append(lambda _: self._after_turn())
+        self.core.listeners.append(self._after_turn)
+        self._erasure_due = asyncio.Event()
         self._end: asyncio.Future[None] = self._loop.create_future()
         self._alarm: asyncio.Handle | None = None
         self._last_fault = -math.inf
@@ -37,7 +45,7 @@ class Driver:
 
     async def run(self) -> None:
         """Until `stop`. Raises the fault from which it could not recover."""
-        tasks = [asyncio.create_task(self._hear()), asyncio.create_task(self._tidy())]
+        tasks = [asyncio.create_task(each()) for each in (self._hear, self._tidy, self._erase)]
         try:
             for done in (await asyncio.wait([self._end, *tasks], return_when="FIRST_COMPLETED"))[0]:
                 done.result()
@@ -47,6 +55,8 @@ class Driver:
                 task.cancel()
             await asyncio.wait(tasks)
             await self._solvers.close()
+            with suppress(StoreError):
+                self._erase_some()
 
     def _turn(self, events: Sequence[Event] = ()) -> None:
         if not self._end.done():
@@ -64,7 +74,9 @@ class Driver:
         with suppress(Exception):
             self.core.restore()
 
-    def _after_turn(self) -> None:
+    def _after_turn(self, outcomes: Sequence[Summary]) -> None:
+        if outcomes:
+            self._erasure_due.set()
         if self._alarm:
             self._alarm.cancel()
         self._alarm = self._loop.call_soon(self._review)
@@ -91,4 +103,22 @@ class Driver:
             with suppress(StoreError):
                 for _ in forgetting(self.core):
                     await asyncio.sleep(0.01)
+            self._erasure_due.set()
             await asyncio.sleep(_TIDYING)
+
+    async def _erase(self) -> None:
+        while True:
+            await self._erasure_due.wait()
+            self._erasure_due.clear()
+            done = False
+            with suppress(StoreError):
+                while self._erase_some() == _ERASED_AT_ONCE:
+                    await asyncio.sleep(0)
+                done = self.core.store.clean_journal()
+            if not done:
+                self._erasure_due.set()
+            await asyncio.sleep(_ERASING)
+
+    def _erase_some(self) -> int:
+        before = self.core.engine.now() - KEPT_FOR_A_RETRY
+        return self.core.store.erase_environments(before, _ERASED_AT_ONCE)

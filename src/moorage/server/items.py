@@ -92,7 +92,8 @@ class Item:
     work: Work
     """Its name and its `after` are labels."""
     submit: float
-    environment: int = 0
+    environment: int | None = None
+    """Its row in the store. None before it is stored, and after it has been erased."""
     stored_bytes: int = 0
     held_by: int | None = None
     released: float | None = None

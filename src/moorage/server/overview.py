@@ -8,6 +8,7 @@ from moorage.model.attempt import Record, State
 from moorage.model.cluster import Cluster
 from moorage.model.history import History
 from moorage.model.policy import Policy
+from moorage.model.queueing import DAY
 from moorage.model.wording import duration, some
 from moorage.model.work import Job
 from moorage.model.workload import Workload
@@ -15,7 +16,7 @@ from moorage.server import answers, orders
 from moorage.server.core import Core
 from moorage.server.export import stored_history
 from moorage.server.identity import Caller
-from moorage.server.items import Summary, id_in, label
+from moorage.server.items import Item, Summary, id_in, label
 from moorage.server.listing import page_of
 from moorage.server.references import Found, by_id
 from moorage.server.view import Json, PolicyVersion, Selection
@@ -55,7 +56,7 @@ class Overview:
             "now": self.now(),
             "total": page.total,
             "next": page.next,
-            "warnings": [self.trouble] if self.trouble else [],
+            "warnings": list(filter(None, [self.trouble, self._recent_loss()])),
             "items": [_seen_by(wanted.viewer, each) for each in self._described(page.summaries)],
         }
 
@@ -83,10 +84,12 @@ class Overview:
         }
         if caller.owns(item):
             process = item.work.step.process if isinstance(item.work, Job) else None
-            inherited = store.environment(item).variables
             answer["command"] = list(process.command) if process else None
             answer["workdir"] = str(process.workdir) if process else None
-            answer["env"] = {**inherited, **dict(process.env if process else ())}
+            answer["env"] = None
+            if item.environment is not None and not _succeeded(item):
+                own = dict(process.env if process else ())
+                answer["env"] = {**store.environment(item).variables, **own}
         return _seen_by(caller, answer)
 
     def why(self, found: Found, viewer: Caller | None = None) -> Json:
@@ -186,8 +189,15 @@ class Overview:
             whole |= {"state": state.value, "nodes": [], "start": None}
         return whole | {"name": found.part, "parts": {whole["state"]: 1}}
 
+    def _recent_loss(self) -> str | None:
+        return self._core.store.loss if self.now() < self._core.started + DAY else None
+
     def _held_back(self) -> set[int]:
         return {id_in(attempt.name) for attempt in self._core.unstarted.values()}
+
+
+def _succeeded(item: Item) -> bool:
+    return item.outcome is not None and item.outcome.state is State.SUCCEEDED
 
 
 def _seen_by(viewer: Caller | None, item: Json) -> Json:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,24 +12,74 @@ from pathlib import Path
 from moorage.model.attempt import Record
 from moorage.model.work import Service
 from moorage.server.archive import Archive
-from moorage.server.codec import encode
-from moorage.server.database import open_database
+from moorage.server.codec import encode, without_variables
+from moorage.server.database import copy_database, empty_journal, journal_of, open_database
 from moorage.server.items import Environment, Item, Summary, id_in, name_in
 from moorage.server.refusals import StoreError
 from moorage.server.view import Json, PolicyVersion
+from moorage.server.watermark import Watermark
 
 _LEAST_ROOM = 2**20
 """With fewer bytes free, the disk counts as full."""
+_JSON_COLUMNS = {
+    "work": ("id", "spec", "summary"),
+    "attempts": ("id", "record"),
+    "environments": ("id", "json"),
+    "revisions": ("work", "spec"),
+    "policies": ("version", "json"),
+    "notes": ("key", "json"),
+    "requests": ("key", "ids"),
+}
+"""For each table, the column that names a row, and then those that hold JSON."""
 
 
 class Store(Archive):
-    def __init__(self, path: Path) -> None:
-        super().__init__(open_database(path))
+    def __init__(self, path: Path, *, accept_loss: bool = False) -> None:
+        database, self.loss = open_database(path, accept_loss=accept_loss)
+        super().__init__(database)
         self.path = path
+        self._folder = os.open(path.parent, os.O_PATH)
+        self._closed = False
+        self._journal_is_clean = False
+        """True if the WAL holds nothing that has been erased."""
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        # The main file may call itself complete only once it has all that the WAL had.
+        with suppress(sqlite3.Error):
+            _, frames, moved = self._database.execute("PRAGMA wal_checkpoint").fetchone()
+            if frames == moved:
+                self._database.execute("UPDATE store_status SET in_use = 0")
+        self._closed = True
+        os.close(self._folder)
+        super().close()
+
+    def write_back(self) -> None:
+        """Closes the store. If its file has been removed, writes it anew from the open one."""
+        removed = not self.path.exists()
+        if removed:
+            copy_database(self._database, self.path, backed_up=None)
+        self.close()
+        if removed:
+            journal_of(self.path).unlink(missing_ok=True)
+
+    def row_with(self, text: object) -> str:
+        """Says where this value is stored."""
+        for table, (key, *columns) in _JSON_COLUMNS.items():
+            for column in columns:
+                found = self._value(f"SELECT {key} FROM {table} WHERE {column} = ?", text)
+                if found is not None:
+                    return f"{table}.{column} in the row whose {key} is {found}"
+        return "a row"
+
+    @property
+    def disk(self) -> os.statvfs_result:
+        return os.statvfs(self._folder)
 
     @property
     def has_room(self) -> bool:
-        disk = os.statvfs(self.path.parent)
+        disk = self.disk
         # A file system that has no fixed number of blocks, or of files, gives 0 for it.
         few_bytes = disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_ROOM
         return not (few_bytes or (disk.f_files and not disk.f_favail))
@@ -40,7 +90,10 @@ class Store(Archive):
         try:
             self._run("BEGIN IMMEDIATE")
             yield
+            self._run("UPDATE store_status SET commits = commits + 1, in_use = 1")
+            reached = Watermark.of(self._database)
             self._run("COMMIT")
+            reached.write(self.path)
         except sqlite3.Error as error:
             raise StoreError(f"The server cannot write to {self.path}: {error}.") from error
         finally:
@@ -78,7 +131,7 @@ class Store(Archive):
             record = replace(record, attempt=replace(attempt, process=None))
             end = now if record.end is None else record.end
         self._run(
-            "REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, 0)",
             *(attempt.id, id_in(attempt.name), attempt.revision, name_in(attempt.name)),
             *(record.start, end, encode(record)),
         )
@@ -102,6 +155,11 @@ class Store(Archive):
         with self.transaction():
             self._run("REPLACE INTO notes VALUES (?, ?)", key, json.dumps(value))
 
+    def mark_logs_expired(self, attempts: Sequence[int]) -> None:
+        with self.transaction():
+            marking = "UPDATE attempts SET log_expired = 1 WHERE id = ?"
+            self._database.executemany(marking, zip(attempts))
+
     def forget_attempts(self, attempts: Sequence[int]) -> None:
         with self.transaction():
             self._database.executemany("DELETE FROM attempts WHERE id = ?", zip(attempts))
@@ -116,14 +174,45 @@ class Store(Archive):
             ).rowcount
 
     def forget_leftovers(self, before: float) -> None:
+        """Forgets the keys of earlier requests, and the environments that no work has."""
         with self.transaction():
             self._run("DELETE FROM requests WHERE time < ?", before)
-            self._run(
-                "DELETE FROM revisions WHERE NOT EXISTS "
-                "(SELECT 1 FROM work WHERE id = revisions.work AND end IS NULL) "
-                "OR revision < (SELECT min(revision) FROM attempts WHERE work = revisions.work)"
-            )
-            self._run(
-                "DELETE FROM environments WHERE id NOT IN (SELECT environment FROM revisions) "
-                "AND NOT EXISTS (SELECT 1 FROM work WHERE environment = environments.id)"
-            )
+            self._drop_environments([each for (each,) in self._run("SELECT id FROM environments")])
+
+    def erase_environments(self, ended_before: float, most: int) -> int:
+        """Erases those of work that has succeeded, or ended before this time. Returns how many."""
+        due = self._run(
+            "SELECT id, environment, spec FROM work INDEXED BY work_to_erase WHERE environment "
+            "IS NOT NULL AND end IS NOT NULL AND (state = 'succeeded' OR end < ?) LIMIT ?",
+            *(ended_before, most),
+        ).fetchall()
+        if not due:
+            return 0
+        with self.transaction():
+            environments = {environment for _, environment, _ in due}
+            for item, _, spec in due:
+                earlier = self._run("SELECT environment FROM revisions WHERE work = ?", item)
+                environments.update(each for (each,) in earlier)
+                self._run("DELETE FROM revisions WHERE work = ?", item)
+                erased = without_variables(spec)
+                self._run("UPDATE work SET environment = NULL, spec = ? WHERE id = ?", erased, item)
+            self._drop_environments(environments)
+        self._journal_is_clean = False
+        return len(due)
+
+    def clean_journal(self) -> bool:
+        """Removes what was erased from the WAL too. False if it has to be tried again."""
+        # On a full disk, the room that the WAL gives up might not come back.
+        if not self._journal_is_clean and self.has_room:
+            with suppress(sqlite3.OperationalError):
+                self._journal_is_clean = empty_journal(self._database, self.path)
+        return self._journal_is_clean
+
+    def _drop_environments(self, candidates: Iterable[int]) -> None:
+        dropped = self._database.executemany(
+            "DELETE FROM environments WHERE id = ?1 "
+            "AND NOT EXISTS (SELECT 1 FROM work WHERE environment = ?1) "
+            "AND NOT EXISTS (SELECT 1 FROM revisions WHERE environment = ?1)",
+            zip(candidates),
+        )
+        self._journal_is_clean &= dropped.rowcount <= 0

@@ -1,0 +1,107 @@
+"""The tables of the store, and the steps from each version of them to the next.
+
+A new store goes through all steps, so it cannot differ from one that was migrated.
+"""
+
+import sqlite3
+
+APPLICATION = int.from_bytes(b"moor")
+
+_TO_1 = f"""
+CREATE TABLE environments (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, json TEXT NOT NULL);
+CREATE TABLE work (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    uid INTEGER NOT NULL,
+    user TEXT NOT NULL,
+    name TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    submit REAL NOT NULL,
+    environment INTEGER NOT NULL REFERENCES environments,
+    held_by INTEGER,                   -- a uid
+    released REAL,
+    cancelled TEXT,                    -- the reason
+    state TEXT,                        -- these three are NULL until it has ended
+    end REAL,
+    summary TEXT,
+    spec TEXT NOT NULL                 -- the work, as the scheduler is given it
+);
+CREATE INDEX work_by_name ON work (uid, name);
+CREATE INDEX work_by_end ON work (end);
+CREATE INDEX work_by_environment ON work (environment);
+CREATE TABLE revisions (                -- what a service was before
+    work INTEGER NOT NULL REFERENCES work,
+    revision INTEGER NOT NULL,
+    environment INTEGER NOT NULL REFERENCES environments,
+    spec TEXT NOT NULL,
+    PRIMARY KEY (work, revision)
+);
+CREATE TABLE attempts (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    work INTEGER NOT NULL REFERENCES work,
+    revision INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    start REAL,
+    end REAL,                          -- NULL while it runs; if it never ran, when it was given up
+    record TEXT NOT NULL
+);
+CREATE INDEX attempts_by_work ON attempts (work);
+CREATE INDEX attempts_by_end ON attempts (end);
+CREATE TABLE requests (
+    uid INTEGER, key TEXT, time REAL NOT NULL, ids TEXT NOT NULL, PRIMARY KEY (uid, key)
+) WITHOUT ROWID;
+CREATE TABLE policies (version INTEGER PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE notes (key TEXT PRIMARY KEY, json TEXT NOT NULL) WITHOUT ROWID;
+PRAGMA application_id = {APPLICATION};
+"""
+
+_TO_2 = """
+CREATE TABLE new_work (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    uid INTEGER NOT NULL,
+    user TEXT NOT NULL,
+    name TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    submit REAL NOT NULL,
+    environment INTEGER REFERENCES environments,  -- NULL once it has been erased
+    held_by INTEGER,                   -- a uid
+    released REAL,
+    cancelled TEXT,                    -- the reason
+    state TEXT,                        -- these three are NULL until it has ended
+    end REAL,
+    summary TEXT,
+    spec TEXT NOT NULL                 -- the work, as the scheduler is given it
+);
+UPDATE sqlite_sequence SET name = 'new_work' WHERE name = 'work';
+INSERT INTO new_work SELECT * FROM work;
+DROP TABLE work;
+ALTER TABLE new_work RENAME TO work;
+CREATE INDEX work_by_name ON work (uid, name);
+CREATE INDEX work_by_end ON work (end);
+CREATE INDEX work_by_environment ON work (environment) WHERE environment IS NOT NULL;
+CREATE INDEX work_to_erase ON work (state, end) WHERE environment IS NOT NULL AND end IS NOT NULL;
+CREATE INDEX revisions_by_environment ON revisions (environment);
+
+ALTER TABLE attempts ADD COLUMN log_expired INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX attempts_with_logs ON attempts (end) WHERE NOT log_expired;
+CREATE INDEX attempts_by_part ON attempts (work, name);
+
+CREATE TABLE store_status (             -- one row
+    commits INTEGER NOT NULL,
+    in_use INTEGER NOT NULL,            -- 0 if this file is complete without a WAL
+    backed_up REAL                      -- in a backup, when it was made
+);
+INSERT INTO store_status VALUES (0, 0, NULL);
+"""
+
+_STEPS = (_TO_1, _TO_2)
+VERSION = len(_STEPS)
+
+
+def version_of(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def migrate(database: sqlite3.Connection) -> None:
+    """Brings the tables to the current version, in one transaction."""
+    if steps := _STEPS[version_of(database) :]:
+        database.executescript(f"BEGIN; {''.join(steps)} PRAGMA user_version = {VERSION}; COMMIT;")
