@@ -66,8 +66,7 @@ def test_files_that_were_joined_read_the_same_with_their_marks(tmp_path, name):
     assert read_source(tmp_path / "joined").text == SAMPLES[name] * 2
 
 
-def test_a_stray_byte_garbles_no_other_line(read, gist):
-    assert gist(b"# caf\xe9\n" + SAMPLES["workload"].encode()) == gist(SAMPLES["workload"])
+def test_a_stray_byte_garbles_no_other_line(read):
     cut_short = SAMPLES["sacct"].encode().replace(b"train", "訓練".encode()[:-1])
     assert read(cut_short).log.title.tolist()[1] == "größer"
 

@@ -22,7 +22,6 @@ SAVINGS = {
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
-    "latin-1": lambda text: text.encode("latin-1"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "blank lines around": lambda text: f"\n\n{text}\n\n".encode(),
@@ -40,6 +39,27 @@ def test_a_file_reads_the_same_however_it_was_saved(read, sample, saving):
     clean = content(read(SAMPLES[sample]))
     assert clean
     assert content(read(SAVINGS[saving](SAMPLES[sample]))) == clean
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("jobs:\r\n- name: a\r\n  command: mkdir -p данные\r\n", "cp1251"),
+        ('{"jobs": [\n{"name": "a",\n"command": "mkdir größe"}]}', "cp1252"),
+        ("ClusterName=x\nNodeName=a\nPartitionName=計算 Nodes=a\n", "shift_jis"),
+        ('digraph {\ra [Weight=1]\r"é" [Weight=1]\r}', "mac_roman"),
+        ("apiVersion: v1\nkind: Node\nmetadata: {name: é}\n", "latin-1"),
+    ],
+)
+def test_a_file_that_runs_or_names_things_must_be_unicode(fault, text, encoding):
+    said = fault(text.encode(encoding))
+    assert "a:3: this line is not valid UTF-8" in said
+    assert "Save the file as UTF-8." in said
+
+
+def test_a_log_keeps_bytes_that_are_no_text_as_escapes(read):
+    log = read(SAMPLES["history"].encode("latin-1")).log
+    assert log.name.tolist() == [r"caf\xe9"]
 
 
 def test_a_dash_is_standard_input_and_its_work_runs_here(monkeypatch, tmp_path):
@@ -65,7 +85,8 @@ def test_every_path_that_cannot_be_read_is_named(tmp_path):
         (gzip.compress(b"jobs: []" * 100, mtime=0)[:-9], "damaged or cut short"),
         (lzma.compress(b"jobs: []"), "packed with xz"),
         (b"\x7fELF\x02\x01\x01\0" + bytes(range(256)), "not text"),
-        (codecs.BOM_UTF8 + b"caf\xe9", "begins as UTF-8"),
+        (codecs.BOM_UTF8 + b"caf\xe9", "a:1: this line is not valid UTF-8"),
+        ("jobs:\n\n- a".encode("utf-16")[:-1], "a:3: this line is not valid"),
     ],
 )
 def test_what_is_not_text_is_refused(fault, raw, cause):

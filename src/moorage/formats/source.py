@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import os
 import re
 import sys
@@ -10,13 +11,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, takewhile
-from json import JSONDecodeError
 from pathlib import Path
 from typing import BinaryIO
 
 from moorage.formats import limits
 from moorage.formats.complaints import printable
-from moorage.formats.decoding import as_utf8, runs_of_lines
 from moorage.formats.pasting import unpasted
 from moorage.model.errors import InputError, Origin
 from moorage.model.wording import size
@@ -44,6 +43,14 @@ class Source:
     """Where its relative paths start."""
     data: bytes
     """UTF-8, whatever the file was."""
+    undecodable_line: int | None = None
+    """The first line with bytes that are not Unicode text. `data` has such bytes as `\\xe9`."""
+
+    def require_unicode(self) -> None:
+        """Refuse a file that did not decode. Only a log may hold any bytes."""
+        if self.undecodable_line is not None:
+            cause = "this line is not valid UTF-8, so what it says is not known."
+            raise InputError.of(cause, "Save the file as UTF-8.", self.at(self.undecodable_line))
 
     @cached_property
     def text(self) -> str:
@@ -56,8 +63,7 @@ class Source:
 
     def lines(self) -> Iterator[str]:
         """Each with its own ending, which is LF, CRLF or CR."""
-        for piece in runs_of_lines(self.data):
-            yield from io.StringIO(piece.decode(), newline="")
+        return io.TextIOWrapper(io.BytesIO(self.data), encoding="utf-8", newline="")
 
     @cached_property
     def head(self) -> list[str]:
@@ -70,10 +76,9 @@ class Source:
         return Origin(self.name, line)
 
     def line_of(self, position: int) -> int:
-        before = self.text[:position]
-        return before.count("\n") + before.count("\r") - before.count("\r\n") + 1
+        return _last_line(self.text[:position])
 
-    def json_fault(self, error: JSONDecodeError) -> InputError:
+    def json_fault(self, error: json.JSONDecodeError) -> InputError:
         cause = f"this is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
         remedy = "Check the commas, quotes and brackets there, and that the file is whole."
         return InputError.of(cause, remedy, self.at(self.line_of(error.pos)))
@@ -85,6 +90,14 @@ def name_of(path: str | os.PathLike[str]) -> str:
 
 
 def read_source(path: str | os.PathLike[str]) -> Source:
+    """Read a file whose text is run or names things, and so must be Unicode."""
+    source = read_possible_log(path)
+    source.require_unicode()
+    return source
+
+
+def read_possible_log(path: str | os.PathLike[str]) -> Source:
+    """Read a file that may hold any bytes. If it is no log, call its `require_unicode`."""
     origin = Origin(name_of(path))
     try:
         raw, folder = _read(os.fspath(path), origin)
@@ -92,7 +105,28 @@ def read_source(path: str | os.PathLike[str]) -> Source:
         reason = getattr(error, "strerror", None) or str(error)
         remedy = "Check the path, and that it is a file which you may read."
         raise InputError.of(f"cannot be read: {reason}.", remedy, origin) from None
-    return Source(origin.file, folder, unpasted(as_utf8(_unpack(raw, origin), origin)))
+    text, undecodable_line = _decode(_unpack(raw, origin))
+    del raw  # A large log is not held three times.
+    if "\0" in text:
+        remedy = "Give a workload file, a job log or a history."
+        raise InputError.of("is not text: it holds a NUL byte.", remedy, origin)
+    # Files that were joined keep their byte-order marks, and DOS tools end a file with Ctrl-Z.
+    data = text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a").encode()
+    return Source(origin.file, folder, unpasted(data), undecodable_line)
+
+
+def _decode(raw: bytes) -> tuple[str, int | None]:
+    """Return the text, and the first line that did not decode."""
+    encoding = json.detect_encoding(raw)
+    try:
+        return raw.decode(encoding), None
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode(error.encoding, "ignore")
+        return raw.decode(encoding, "backslashreplace"), _last_line(before)
+
+
+def _last_line(text: str) -> int:
+    return text.count("\n") + text.count("\r") - text.count("\r\n") + 1
 
 
 def _read(path: str, origin: Origin) -> tuple[bytes, Path]:

@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import accumulate, islice
 from operator import itemgetter
 
 from moorage.formats.complaints import Complaints, quoted
-from moorage.formats.decoding import LINE_ENCODINGS
 from moorage.formats.slurm.accounting.fields import EXPORT_AGAIN, TIMES, Export, Row, field_name
 from moorage.formats.source import Source
 from moorage.model.errors import InputError
 
+_ESCAPED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 _WIDTHS = {
     8: ("ExitCode", "NNodes", "NTasks", "ReqCPUS", "ReqNodes"),
     9: ("User", "Group"),
@@ -74,19 +73,15 @@ def _rows(
 
 
 def _readings(line: str) -> Iterator[str]:
-    """With one character for each byte that sacct wrote, in each way that it may have been kept."""
-    if not line.isascii():
-        for encoding in LINE_ENCODINGS:
-            with suppress(UnicodeEncodeError):
-                yield line.encode(encoding).decode("latin-1")
-        yield line.replace("\ufffd", "?").encode().decode("latin-1")
+    """Yield the line with one character for each byte that sacct wrote, and then as it is."""
+    if not line.isascii() or "\\x" in line:
+        # A byte that was no UTF-8 has become an escape here, or a replacement mark in an editor.
+        as_bytes = line.replace("\ufffd", "?").encode().decode("latin-1")
+        yield _ESCAPED_BYTE.sub(lambda escape: chr(int(escape[1], 16)), as_bytes)
     yield line
 
 
 def _decoded(cell: str) -> str:
-    """A cut may fall within a character."""
-    raw = cell.encode("latin-1")
-    try:
-        return raw.decode(errors="ignore" if cell.endswith("+") else "strict")
-    except UnicodeDecodeError:
-        return cell
+    """A cell that ends with `+` was cut, perhaps within a character."""
+    errors = "ignore" if cell.endswith("+") else "backslashreplace"
+    return cell.encode("latin-1").decode(errors=errors)
