@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from moorage.cli.status import tell
 from moorage.formats.output import check_writable, whole_file
+from moorage.formats.overwrite import check_replaceable
 from moorage.formats.source import name_of
 from moorage.model.comparison import Comparison
 from moorage.model.errors import InputError
@@ -46,6 +47,7 @@ class Outputs:
                 raise InputError.of(f"{path} is given for both {other} and {flag}.", remedy)
             if self.as_json and path.exists() and os.path.samestat(path.stat(), os.fstat(1)):
                 raise InputError.of(f"{path} is standard output, which --json keeps to itself.")
+            check_replaceable(path, flag)
 
     def hand_over(
         self, result: Printable, page: Callable[[], str], show: Callable[["Console"], None]

@@ -22,6 +22,11 @@ def check_writable(path: str | os.PathLike[str]) -> None:
             draft.unlink()
 
 
+def is_regular_file(path: Path) -> bool:
+    """Whether writing to `path` would replace a file that exists and can be read."""
+    return path.is_file() and _own_descriptor(path) is None and os.access(path, os.R_OK)
+
+
 @contextmanager
 def whole_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
     """A UTF-8 stream whose text takes the place of `path` once the block ends without an error.
