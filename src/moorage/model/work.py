@@ -90,6 +90,8 @@ class Service(Work):
     """How often in a row a container that ends soon after its start is started again."""
     revision: int = 0
     """How often it has been scaled or changed since it was submitted to a server."""
+    preempts: bool = False
+    """True for waiting pods whose scheduler would stop pods of lower priority to make room."""
 
     @property
     def size(self) -> int:
