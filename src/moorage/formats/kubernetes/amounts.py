@@ -15,6 +15,8 @@ from moorage.model.resources import CPU, GPU, MEMORY, MILLI, Resources, in_bytes
 
 NVIDIA_GPU = "nvidia.com/gpu"
 """Which workload files and results call `gpu`."""
+STORAGE = "storage"
+"""The size of a claim or a volume, in bytes."""
 
 _QUANTITY = re.compile(
     r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE]([+-]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]))?"
@@ -33,18 +35,21 @@ def thousandths(text: str) -> int:
     return math.ceil(Fraction(number) * scale * MILLI)
 
 
-def _in_our_units(quantities: dict[str, int]) -> dict[str, int]:
+def in_our_units(quantities: Mapping[str, int]) -> dict[str, int]:
+    """Quantities in thousandths, with the names and in the units of `Resources`."""
     return {GPU if name == NVIDIA_GPU else name: _held(name, n) for name, n in quantities.items()}
 
 
 def _held(resource: str, amount: int) -> int:
     whole = -(-amount // MILLI)
-    held = amount if resource == CPU else whole if in_bytes(resource) else whole * MILLI
+    is_size = in_bytes(resource) or resource == STORAGE
+    held = amount if resource == CPU else whole if is_size else whole * MILLI
     return min(held, limits.BYTES)
 
 
-_Quantity = Annotated[int, PlainValidator(lambda value: thousandths(str(value)))]
-Amounts = Annotated[dict[str, _Quantity], AfterValidator(_in_our_units)]
+Quantity = Annotated[int, PlainValidator(lambda value: thousandths(str(value)))]
+"""In thousandths."""
+Amounts = Annotated[dict[str, Quantity], AfterValidator(in_our_units)]
 
 
 def resources_of(amounts: Mapping[str, int]) -> Resources:

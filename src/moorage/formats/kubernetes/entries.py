@@ -18,6 +18,7 @@ class Entry:
     attraction: Attraction | None
     """It becomes constraints once all entries are known."""
     stays: str
+    moves_if_drained: bool
     pods: list[Pod] = field(default_factory=list)
 
     @property
@@ -33,6 +34,7 @@ class Entry:
             running_on=tuple(pod.node for pod in self.pods if pod.node),
             names=tuple(pod.name for pod in self.pods),
             stays=self.stays,
+            moves_if_drained=self.moves_if_drained,
             ambient=self.runs and (self.pods[0].ambient or self.pods[0].leaving),
         )
 
@@ -44,6 +46,7 @@ class Unit:
     kind: str
     name: str
     priority: int
+    preempts: bool
     entries: dict[Hashable, Entry] = field(default_factory=dict)
 
     def service(self, name: str) -> Service:
@@ -61,6 +64,7 @@ class Unit:
         return Service(
             name=name,
             priority=self.priority,
+            preempts=self.preempts,
             containers=tuple(containers),
             constraints=tuple(constraints),
         )

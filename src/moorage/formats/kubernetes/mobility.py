@@ -1,16 +1,19 @@
 """Whether a running pod may be moved, and what to know before it is."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-from moorage.formats.kubernetes.objects import Budget
+from moorage.formats.kubernetes.eviction import DO_NOT_DISRUPT, is_marked
+from moorage.formats.kubernetes.objects import Objects
 from moorage.formats.kubernetes.pods import Pod
 from moorage.formats.kubernetes.selections import Selection, Selections
 from moorage.formats.kubernetes.volumes import Needs
 
 
 class Mobility:
-    def __init__(self, budgets: Mapping[str, Budget], running: Iterable[Pod]) -> None:
+    def __init__(self, objects: Objects, running: Iterable[Pod]) -> None:
+        budgets, nodes = objects.budgets, objects.nodes.items()
+        self._undisturbed = {name for name, node in nodes if is_marked(node.marks, DO_NOT_DISRUPT)}
         self._covering = Selections({}, set())
         self._budgets: dict[str, list[str]] = {}
         for name, budget in budgets.items():
@@ -32,15 +35,23 @@ class Mobility:
             return f"the disruption budget {min(spent)} allows no eviction"
         if len(budgets) > 1:
             return f"Kubernetes evicts no pod that has several budgets ({', '.join(budgets)})"
-        return pod.rooted or needs.obstacle
+        return pod.eviction.forbidden or needs.obstacle
+
+    def why_only_if_drained(self, pod: Pod) -> str:
+        if pod.node in self._undisturbed:
+            return f"its node is annotated {DO_NOT_DISRUPT}"
+        return pod.eviction.discouraged
 
     def caution(self, pod: Pod) -> str:
-        """A sentence, with `{}` for the pods that it is true of."""
+        """Sentences, with `{}` for the pods that they are true of."""
+        said = list(pod.eviction.losses)
         if pod.controller is None:
-            return "No controller would make these pods again, so do that yourself: {}."
-        if self._of(pod):
-            return "Let each of these be ready again before the next move, for its budget: {}."
-        return ""
+            said.append("No controller would make these pods again, so do that yourself: {}.")
+        elif self._of(pod):
+            said.append(
+                "Let each of these be ready again before the next move, for its budget: {}."
+            )
+        return " ".join(said)
 
     def _of(self, pod: Pod) -> list[str]:
         tags = self._covering.tags_of(pod) if self._budgets else ()

@@ -1,6 +1,6 @@
 """Selectors, node affinity, taints and cordons, as constraints."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cache
 
 from moorage.formats.kubernetes.objects import CORDON, HOSTNAME
@@ -22,7 +22,8 @@ def on_arrival(wording: str, term: Cardinality, weight: float | None = None) -> 
 class NodeRules:
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
-        self.taints, self.admitting = cache(self._taints), cache(self._admitting)
+        self.taints = cache(self._taints)
+        self._admitting: dict[Hashable, Names] = {}
 
     def constraints(self, wishes: Wishes) -> Iterator[Constraint]:
         for wording, nodes in self._demands(wishes):
@@ -51,8 +52,16 @@ class NodeRules:
         )
         return Names().union(*(self._topology.tainted[taint] for taint in taints))
 
-    def _admitting(self, wishes: Wishes) -> Names:
-        return self.selected(wishes) - self.repelling(wishes)
+    def admitting(self, wishes: Wishes) -> Names:
+        """The nodes that the pod selects and tolerates. Pods that agree in that share one set."""
+        key = wishes.node_selector, wishes.affinity.node_affinity.required, wishes.tolerations
+        if (nodes := self._admitting.get(key)) is None:
+            nodes = self._admitting[key] = self.selected(wishes) - self.repelling(wishes)
+        return nodes
+
+    def features(self, names: Iterable[str]) -> Iterator[Constraint]:
+        for name in names:
+            yield from self.only_on(self._topology.declaring(name), f"a node that declares {name}")
 
     def _demands(self, wishes: Wishes) -> Iterator[tuple[str, Names]]:
         for requirement in equalities(wishes.node_selector):

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from moorage.formats.kubernetes.amounts import Amounts, resources_of
+from moorage.formats.kubernetes.eviction import NODE_MARKS
 from moorage.formats.kubernetes.gangs import PodGroup
 from moorage.formats.kubernetes.pods import Pod, pod_of
 from moorage.formats.kubernetes.selectors import Labels, Selector
@@ -29,10 +30,21 @@ class Machine(Loose):
     """A Node."""
 
     labels: dict[str, str] = at("metadata", "labels", default={})
+    marks: dict[str, str] = at("metadata", "annotations", default={})
+    """Of its annotations, those that keep it from being disrupted."""
+    declared_features: tuple[str, ...] = at("status", "declaredFeatures", default=())
     unschedulable: bool = at("spec", "unschedulable", default=False)
     listed_taints: tuple[Taint, ...] = at("spec", "taints", default=())
     allocatable: Amounts = at("status", "allocatable", default={})
     capacity: Amounts = at("status", "capacity", default={})
+
+    @field_validator("marks", mode="before")
+    @classmethod
+    def _only_marks(cls, annotations: object) -> object:
+        """Other annotations change often, and a watch would take each change for news."""
+        if not isinstance(annotations, dict):
+            return annotations
+        return {key: str(annotations[key]).lower() for key in NODE_MARKS if key in annotations}
 
     @property
     def room(self) -> Resources:
@@ -72,8 +84,10 @@ class _CsiNode(Loose):
     drivers: tuple[_Driver, ...] = at("spec", "drivers", default=())
 
 
-class _PriorityClass(Loose):
+class PriorityClass(Loose):
     value: int = Field(ge=-(2**31), lt=2**31)
+    preemption_policy: str = ""
+    global_default: bool = False
 
 
 class _Named(Loose):
@@ -98,7 +112,7 @@ _KINDS: Mapping[str, tuple[str, Callable[[Raw], object]]] = {
     "CSINode": ("attach_limits", _attach_limits),
     "PodDisruptionBudget": ("budgets", _reader(Budget)),
     "PodGroup": ("gang_sizes", lambda raw: held_to(PodGroup, raw).size),
-    "PriorityClass": ("priorities", lambda raw: held_to(_PriorityClass, raw).value),
+    "PriorityClass": ("priorities", _reader(PriorityClass)),
 }
 KINDS = frozenset(_KINDS)
 
@@ -117,7 +131,7 @@ class Objects:
     """By node and driver."""
     budgets: dict[str, Budget] = field(default_factory=dict)
     gang_sizes: dict[str, int] = field(default_factory=dict)
-    priorities: dict[str, int] = field(default_factory=dict)
+    priorities: dict[str, PriorityClass] = field(default_factory=dict)
 
     def put(self, kind: str, key: str, raw: Raw) -> None:
         """Add or replace an object of one of `KINDS`. Raises `ShapeError`."""

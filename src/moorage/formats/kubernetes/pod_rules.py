@@ -55,11 +55,12 @@ class PodRules:
                 term = Cardinality(Tags([_port_tag(each)]), max=0)
                 yield on_arrival(f"hostPort {port.number}/{port.protocol}", term)
 
-    def preferences(self, template: Template) -> Iterator[Constraint]:
-        affinity = template.wishes.affinity
-        for each in affinity.pod_anti_affinity.preferred:
+    def aversions(self, template: Template) -> Iterator[Constraint]:
+        for each in template.wishes.affinity.pod_anti_affinity.preferred:
             yield from self._apart(each.pod_affinity_term, template, each.weight / FULL_WEIGHT)
-        for each in affinity.pod_affinity.preferred:
+
+    def preferences(self, template: Template) -> Iterator[Constraint]:
+        for each in template.wishes.affinity.pod_affinity.preferred:
             term = each.pod_affinity_term
             near = self.near(self._target(term, template), term.topology_key, 1)
             yield on_arrival(_said("podAffinity", term), near, weight=each.weight / FULL_WEIGHT)

@@ -8,25 +8,30 @@ from weakref import WeakValueDictionary
 from pydantic import Field
 
 from moorage.formats.complaints import shown
+from moorage.formats.kubernetes.eviction import Eviction, eviction_of
 from moorage.formats.kubernetes.gangs import Gang, gang_of
-from moorage.formats.kubernetes.requests import Containers, HostPort, Status
+from moorage.formats.kubernetes.requests import NO_STATUS, Containers, HostPort, Status
 from moorage.formats.kubernetes.selectors import Labels
 from moorage.formats.kubernetes.shape import Loose, Metadata, Raw, ShapeError, at, held_to
-from moorage.formats.kubernetes.storage import Claim
+from moorage.formats.kubernetes.storage import Claim, Disk, in_tree_disk
 from moorage.formats.kubernetes.wishes import Wishes
 from moorage.model.resources import Resources
 
 CONSTRAINTS = "moorage/constraints"
 """The annotation that holds our own."""
+KUBE_SCHEDULER = "default-scheduler"
+REVISION = "pod-template-hash"
+"""The label by which a Deployment tells its ReplicaSets' pods apart."""
 
 _WISHES = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
 _UNDERSTOOD = frozenset(
     """activeDeadlineSeconds automountServiceAccountToken containers dnsConfig dnsPolicy
-    enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers
-    hostname hostnameOverride imagePullSecrets initContainers nodeName os overhead preemptionPolicy
-    priority priorityClassName readinessGates resources restartPolicy runtimeClassName schedulerName
-    schedulingGates schedulingGroup securityContext serviceAccount serviceAccountName
-    setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds volumes
+    enableServiceLinks ephemeralContainers evictionResponders hostAliases hostIPC hostNetwork
+    hostPID hostUsers hostname hostnameOverride imagePullSecrets initContainers nodeName os overhead
+    preemptionPolicy priority priorityClassName readinessGates resources restartPolicy
+    runtimeClassName schedulerName schedulingGates schedulingGroup securityContext serviceAccount
+    serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
+    terminationGracePeriodSeconds volumes
     """.split()  # noqa: SIM905 - a list would take forty lines
 ).union(_WISHES)
 """The fields of a spec that we honor, or that are known not to bear on its node."""
@@ -51,6 +56,8 @@ class Template:
     selecting_labels: Labels
     """The pod's values of the label keys that its selectors name."""
     ports: tuple[HostPort, ...]
+    features: tuple[str, ...]
+    """What its node must list in `declaredFeatures`."""
     annotation: str
     unsupported: str
     """A clause on a field that we cannot honor, if there is one."""
@@ -64,11 +71,18 @@ class Pod:
     labels: Labels
     template: Template
     request: Resources
+    limit: Resources
+    images: frozenset[str]
+    has_deadline: bool
+    unadmitted: Containers | None
+    """Its containers as they are written, if no API server has seen it yet."""
     node: str
     """Empty while it waits."""
     scheduler: str
     priority: int | None
     priority_class: str
+    preemption_policy: str
+    """Empty if it is left to the priority class."""
     controller: Controller | None
     """For a pod of a Deployment's ReplicaSet, the Deployment."""
     gang: Gang | None
@@ -77,11 +91,19 @@ class Pod:
     """As `NAMESPACE/NAME`."""
     blueprints: tuple[Claim, ...]
     """Those of its claims that are made for it if they are missing."""
+    disks: tuple[Disk, ...]
+    """Those that it names without a claim."""
     leaving: bool
     ambient: bool
     """Whether it is part of its node: a DaemonSet's, or a static pod."""
-    rooted: str
-    """Why it must not be moved, going by itself alone."""
+    eviction: Eviction
+
+    @property
+    def owner(self) -> Controller | None:
+        """Its controller, by kind and `NAMESPACE/NAME`."""
+        if self.controller is None:
+            return None
+        return Controller(self.controller.kind, f"{self.template.namespace}/{self.controller.name}")
 
     @property
     def counts_others(self) -> bool:
@@ -97,9 +119,12 @@ class _Gate(Loose):
 
 class _Spec(Containers):
     node_name: str = ""
-    scheduler_name: str = "default-scheduler"
+    scheduler_name: str = KUBE_SCHEDULER
     priority: int | None = Field(None, ge=-(2**31), lt=2**31)
     priority_class_name: str = ""
+    preemption_policy: str = ""
+    restart_policy: str = "Always"
+    active_deadline_seconds: int | None = None
     scheduling_gates: tuple[_Gate, ...] = ()
     group: str = at("schedulingGroup", "podGroupName", default="")
     volumes: tuple[dict[str, Any], ...] = ()
@@ -108,7 +133,7 @@ class _Spec(Containers):
 class _Pod(Loose):
     metadata: Metadata
     spec: _Spec
-    status: Status = Status.model_construct()
+    status: Status = NO_STATUS
 
 
 class _Mount(Loose):
@@ -131,24 +156,34 @@ def pod_of(raw: Raw, within: str = "") -> Pod | None:
     static = "kubernetes.io/config.mirror" in metadata.annotations
     ambient = static or (controller is not None and controller.kind in ("DaemonSet", "Node"))
     claims, blueprints = _claims(pod, within)
+    # A bare pod of `kubectl run --restart=Never` runs to completion too.
+    is_job = spec.restart_policy != "Always" or (
+        controller is not None and controller.kind == "Job"
+    )
     return Pod(
         name=metadata.path,
         uid=metadata.uid,
         labels=_shared(tuple(metadata.labels.items())),
         template=_template(pod, raw["spec"], settled=ambient and bool(spec.node_name)),
         request=spec.request(pod.status),
+        limit=spec.limit(),
+        images=_shared_set(frozenset([container.image for container in spec.all])),
+        has_deadline=spec.active_deadline_seconds is not None,
+        unadmitted=None if metadata.uid or spec.node_name or pod.status.phase else spec,
         node=spec.node_name,
         scheduler=spec.scheduler_name,
         priority=spec.priority,
         priority_class=spec.priority_class_name,
+        preemption_policy=spec.preemption_policy,
         controller=controller,
         gang=gang_of(metadata, spec.group),
         gates=tuple(gate.name for gate in spec.scheduling_gates),
         claims=claims,
         blueprints=blueprints,
+        disks=tuple(filter(None, map(in_tree_disk, spec.volumes))),
         leaving=leaving,
         ambient=ambient,
-        rooted=_rooted(pod),
+        eviction=eviction_of(metadata.annotations, spec.volumes, is_job=is_job),
     )
 
 
@@ -157,13 +192,18 @@ def _shared(labels: tuple[tuple[str, str], ...]) -> Labels:
     return dict(labels)
 
 
+@lru_cache(maxsize=4096)
+def _shared_set(names: frozenset[str]) -> frozenset[str]:
+    return names
+
+
 def _controller(metadata: Metadata) -> Controller | None:
     owners = metadata.owner_references
     owner = next((o for o in owners if o.controller), owners[0] if owners else None)
     if owner is None or owner.controller is False:
         return None
     stem, _, ending = owner.name.rpartition("-")
-    if owner.kind == "ReplicaSet" and ending == metadata.labels.get("pod-template-hash"):
+    if owner.kind == "ReplicaSet" and ending == metadata.labels.get(REVISION):
         return Controller("Deployment", stem)
     return Controller(owner.kind, owner.name)
 
@@ -180,14 +220,6 @@ def _claims(pod: _Pod, within: str) -> tuple[tuple[str, ...], tuple[Claim, ...]]
     return tuple(dict.fromkeys(claims)), tuple(blueprints)
 
 
-def _rooted(pod: _Pod) -> str:
-    if pod.metadata.annotations.get("cluster-autoscaler.kubernetes.io/safe-to-evict") == "false":
-        return "it is marked as not safe to evict"
-    if any("hostPath" in volume for volume in pod.spec.volumes):
-        return "it has a hostPath volume"
-    return ""
-
-
 def _template(pod: _Pod, spec: Raw, *, settled: bool) -> Template:
     wishes = {key: spec[key] for key in _WISHES if spec.get(key)}
     if settled and isinstance(affinity := wishes.get("affinity"), dict):
@@ -197,11 +229,12 @@ def _template(pod: _Pod, spec: Raw, *, settled: bool) -> Template:
     labels = metadata.labels if "atchLabelKeys" in text else {}
     own = {key: value for key, value in labels.items() if repr(key) in text}
     ports, annotation = tuple(pod.spec.host_ports()), metadata.annotations.get(CONSTRAINTS, "")
-    unsupported = _unsupported(pod, spec)
-    key = f"{metadata.space} {text} {own} {ports} {annotation!r} {unsupported}"
+    unsupported, features = _unsupported(pod, spec), tuple(pod.spec.node_features())
+    key = f"{metadata.space} {text} {own} {ports} {features} {annotation!r} {unsupported}"
     if (template := _templates.get(key)) is None:
         parsed, fault = _wishes(wishes)
-        template = Template(metadata.space, parsed, own, ports, annotation, unsupported or fault)
+        fault = unsupported or fault
+        template = Template(metadata.space, parsed, own, ports, features, annotation, fault)
         _templates[key] = template
     return template
 

@@ -1,7 +1,7 @@
 """What a pod takes of its node: resources, as kube-scheduler adds them up, and host ports."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from pydantic import Field
@@ -19,7 +19,7 @@ class HostPort(NamedTuple):
     address: str
 
 
-class _Asked(Loose):
+class Requirements(Loose):
     requests: Amounts = Field(default_factory=dict)
     limits: Amounts = Field(default_factory=dict)
 
@@ -31,9 +31,15 @@ class _Port(Loose):
     address: str = Field("", alias="hostIP")
 
 
-class _Container(Loose):
+class _RestartRule(Loose):
+    action: str = ""
+
+
+class Container(Loose):
     name: str = ""
-    resources: _Asked | None = None
+    image: str = ""
+    resources: Requirements | None = None
+    restart_policy_rules: tuple[_RestartRule, ...] = ()
     ports: tuple[_Port, ...] = ()
     restart_policy: str = ""
 
@@ -42,15 +48,24 @@ class _Container(Loose):
         return self.restart_policy == "Always"
 
     @property
+    def limits(self) -> Mapping[str, int]:
+        return self.resources.limits if self.resources else {}
+
+    @property
     def asked(self) -> Mapping[str, int]:
         """A limit stands in for a request that is left out."""
         return self.resources.limits | self.resources.requests if self.resources else {}
 
 
-class _ContainerStatus(Loose):
-    name: str = ""
+class _Sizes(Loose):
+    """What a pod or a container has been granted, and what is in force."""
+
     allocated_resources: Amounts = Field(default_factory=dict)
-    resources: _Asked | None = None
+    resources: Requirements | None = None
+
+
+class _ContainerStatus(_Sizes):
+    name: str = ""
 
 
 class _Condition(Loose):
@@ -58,49 +73,86 @@ class _Condition(Loose):
     reason: str = ""
 
 
-class Status(Loose):
+class Status(_Sizes):
     phase: str = ""
     conditions: tuple[_Condition, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
 
-    def size_of(self, container: _Container) -> Counter[str]:
-        """During a resize, the largest of what is asked, granted and in force."""
+    def size_of(self, container: Container) -> Counter[str]:
         statuses = (*self.container_statuses, *self.init_container_statuses)
         own = next((each for each in statuses if each.name == container.name), None)
+        return self.resized(container.asked, own)
+
+    def resized(self, asked: Mapping[str, int], own: _Sizes | None) -> Counter[str]:
+        """During a resize, the largest of what is asked, granted and in force."""
         if own is None or own.resources is None:
-            return Counter(container.asked)
-        if own.allocated_resources == own.resources.requests == container.asked:
-            return Counter(container.asked)
+            return Counter(asked)
+        if own.allocated_resources == own.resources.requests == asked:
+            return Counter(asked)
         held = Counter(own.allocated_resources) | Counter(own.resources.requests)
         verdicts = ((condition.type, condition.reason) for condition in self.conditions)
         refused = ("PodResizePending", "Infeasible") in verdicts
-        return held if refused else held | Counter(container.asked)
+        return held if refused else held | Counter(asked)
+
+
+NO_STATUS = Status.model_construct()
 
 
 class Containers(Loose):
-    containers: tuple[_Container, ...]
-    init_containers: tuple[_Container, ...] = ()
-    resources: _Asked | None = None
+    """The part of a pod's spec that says what it takes of a node."""
+
+    containers: tuple[Container, ...]
+    init_containers: tuple[Container, ...] = ()
+    resources: Requirements | None = None
     overhead: Amounts = Field(default_factory=dict)
     host_network: bool = False
+    host_users: bool = True
+    runtime_class_name: str = ""
 
-    def request(self, status: Status) -> Resources:
+    @property
+    def all(self) -> tuple[Container, ...]:
+        return self.init_containers + self.containers
+
+    def request(self, status: Status = NO_STATUS) -> Resources:
+        total = self._peak(status.size_of)
+        if own := self.resources:
+            resized = status.resized(own.requests, status)
+            total = Counter({**own.limits, **total, **{n: resized[n] for n in own.requests}})
+        total.update({**self.overhead, PODS: MILLI})
+        return resources_of(total)
+
+    def limit(self) -> Resources:
+        """The sum of its limits, as a quota counts it."""
+        if len(self.containers) == 1 and not (
+            self.init_containers or self.resources or self.overhead
+        ):
+            return resources_of(self.containers[0].limits)
+        total = self._peak(lambda container: Counter(container.limits))
+        total = Counter({**total, **(self.resources.limits if self.resources else {})})
+        total.update({name: n for name, n in self.overhead.items() if total[name]})
+        return resources_of(total)
+
+    def node_features(self) -> Iterator[str]:
+        """What a node must list in `declaredFeatures` to run the pod."""
+        if self.host_network and not self.host_users:
+            yield "UserNamespacesHostNetworkSupport"
+        actions = (rule.action for each in self.all for rule in each.restart_policy_rules)
+        if "RestartAllContainers" in actions:
+            yield "RestartAllContainersOnContainerExits"
+
+    def _peak(self, size_of: Callable[[Container], Counter[str]]) -> Counter[str]:
+        """The most that its containers take at one time."""
         running: Counter[str] = Counter()
         starting: Counter[str] = Counter()
         for container in self.init_containers:
             if container.is_sidecar:
-                running.update(status.size_of(container))
+                running.update(size_of(container))
             else:
-                starting |= running + Counter(container.asked)
+                starting |= running + size_of(container)
         for container in self.containers:
-            running.update(status.size_of(container))
-        if starting:
-            running |= starting
-        if self.resources:
-            running = Counter(self.resources.limits | running | self.resources.requests)
-        running.update({**self.overhead, PODS: MILLI})
-        return resources_of(running)
+            running.update(size_of(container))
+        return running | starting if starting else running
 
     def host_ports(self) -> Iterator[HostPort]:
         sidecars = (container for container in self.init_containers if container.is_sidecar)

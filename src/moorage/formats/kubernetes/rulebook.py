@@ -21,9 +21,13 @@ class Rules:
     """A clause on why they are not all there."""
     spreads: tuple[Spreading, ...] = ()
     attraction: Attraction | None = None
+    apart: tuple[Constraint, ...] = ()
+    """Those of the constraints that stand for its preferred anti-affinity."""
 
-    def for_pod(self, tags: Tags) -> tuple[Constraint, ...]:
-        return (*self.constraints, *(spread.for_pod(tags) for spread in self.spreads))
+    def for_pod(self, tags: Tags, *, runs: bool) -> tuple[Constraint, ...]:
+        """A pod that runs keeps its wish to be spread. What drew it was weighed when it came."""
+        kept = (c for c in self.constraints if not runs or c.hard or c.lasting or c in self.apart)
+        return (*kept, *(spread.for_pod(tags) for spread in self.spreads))
 
 
 class Rulebook:
@@ -45,16 +49,19 @@ class Rulebook:
         return Rules(port_tags(template), tuple(constraints), fault)
 
     def _arriving(self, template: Template) -> Rules:
-        standing = self.standing(template)
+        standing, apart = self.standing(template), tuple(self.pods.aversions(template))
         constraints = (
             *self.nodes.constraints(template.wishes),
+            *self.nodes.features(template.features),
             *self.pods.ports(template),
             *standing.constraints,
+            *apart,
             *self.pods.preferences(template),
         )
         return replace(
             standing,
             constraints=tuple(dict.fromkeys(constraints)),
+            apart=apart,
             spreads=tuple(self.pods.spreads(template)),
             attraction=self.pods.attraction(template),
         )

@@ -1,11 +1,13 @@
 """Claims, volumes and their classes."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import PlainValidator
 
 from moorage.formats.kubernetes.amounts import Amounts
 from moorage.formats.kubernetes.selectors import NodeSelector, NodeTerm, Requirement, Selector
-from moorage.formats.kubernetes.shape import Loose, Metadata, at
+from moorage.formats.kubernetes.shape import Loose, Metadata, Raw, at
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 """The annotation by which a scheduler has a claim's volume made for a node."""
@@ -20,6 +22,35 @@ _ZONE_LABELS = {
     "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
 }
 """By which older volumes say where they are, each with its successor."""
+
+
+_MIGRATED = (
+    ("awsElasticBlockStore", "volumeID", "kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
+    ("azureDisk", "diskURI", "kubernetes.io/azure-disk", "disk.csi.azure.com"),
+    ("cinder", "volumeID", "kubernetes.io/cinder", "cinder.csi.openstack.org"),
+    ("gcePersistentDisk", "pdName", "kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
+    ("portworxVolume", "volumeID", "kubernetes.io/portworx-volume", "pxd.portworx.com"),
+)
+"""The in-tree plug-ins whose volumes count against a CSI driver's limit. Each has its field in a
+volume, the key there that names the disk, its provisioner, and the driver."""
+_DISK_FIELDS = {field: (key, driver) for field, key, _, driver in _MIGRATED}
+_DRIVERS = {provisioner: driver for _, _, provisioner, driver in _MIGRATED}
+
+
+class Disk(NamedTuple):
+    """A volume as a CSI driver attaches it. It is attached to a node once, however many use it."""
+
+    driver: str
+    handle: str
+
+
+def in_tree_disk(volume: Raw) -> Disk | None:
+    """The disk that a pod's volume, or a PersistentVolume's spec, names in the older way."""
+    for field, source in volume.items():
+        if field in _DISK_FIELDS and isinstance(source, dict):
+            key, driver = _DISK_FIELDS[field]
+            return Disk(driver, str(source.get(key)))
+    return None
 
 
 class _Stored(Loose):
@@ -60,16 +91,26 @@ class Claim(_Stored):
         return self.model_copy(update={"metadata": metadata, "phase": ""})
 
 
+def _disk_in(spec: object) -> Disk | None:
+    return in_tree_disk(spec) if isinstance(spec, dict) else None
+
+
 class Volume(_Stored):
     capacity: Amounts = at("spec", "capacity", default={})
     affinity: NodeSelector | None = at("spec", "nodeAffinity", "required")
     driver: str = at("spec", "csi", "driver", default="")
+    handle: str = at("spec", "csi", "volumeHandle", default="")
+    in_tree: Annotated[Disk | None, PlainValidator(_disk_in)] = at("spec")
     claim_space: str = at("spec", "claimRef", "namespace", default="")
     claim_name: str = at("spec", "claimRef", "name", default="")
 
     @property
     def size(self) -> int:
         return self.capacity.get("storage", 0)
+
+    @property
+    def disk(self) -> Disk | None:
+        return Disk(self.driver, self.handle or self.metadata.name) if self.driver else self.in_tree
 
     @property
     def promised_to(self) -> str | None:
@@ -118,6 +159,10 @@ class StorageClass(Loose):
     @property
     def waits_for_pod(self) -> bool:
         return self.volume_binding_mode == "WaitForFirstConsumer"
+
+    @property
+    def driver(self) -> str:
+        return _DRIVERS.get(self.provisioner, self.provisioner)
 
     @property
     def provisions(self) -> bool:

@@ -1,11 +1,12 @@
 """The nodes as selectors see them. What a selector picks becomes a tag, or a group."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 
 from moorage.formats.kubernetes.amounts import resources_of
+from moorage.formats.kubernetes.eviction import why_kept
 from moorage.formats.kubernetes.objects import CORDON, HOSTNAME, Machine, group_of
 from moorage.formats.kubernetes.selectors import NodeSelector, NodeTerm, Requirement
 from moorage.formats.kubernetes.wishes import Taint
@@ -18,7 +19,9 @@ Names = frozenset[str]
 PLENTY = 10**6 * MILLI
 """Of something that is counted on other nodes, and has no limit on this one."""
 
-_FAILURE_DOMAINS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region", "zone", RACK)
+ZONE = "topology.kubernetes.io/zone"
+
+_FAILURE_DOMAINS = (ZONE, "topology.kubernetes.io/region", "zone", RACK)
 
 
 class Topology:
@@ -30,8 +33,11 @@ class Topology:
         self.meeting = cache(self._meeting)
         self.matching = cache(self._matching)
         self.scope = cache(self._scope)
+        self.covered_by = cache(self._covered_by)
         self.supplies: dict[str, Mapping[str, int]] = {}
         """Resources that we add, each with what every node has of it."""
+        self.overheads: dict[str, Counter[str]] = defaultdict(Counter)
+        """What DaemonSets and static pods ask for, by node."""
         self._cluster, self._machines = cluster, machines
         self._labels = _labels(cluster, machines)
         self._groups = dict(cluster.groups)
@@ -44,6 +50,13 @@ class Topology:
 
     def away_from(self, nodes: Names) -> Cardinality:
         return Cardinality(self._tag(nodes, by_name=False), max=0)
+
+    def declaring(self, feature: str) -> Names:
+        """The nodes that have a feature. One from a workload file is taken to have all."""
+        machines = self._machines.items()
+        return self.everywhere - {
+            n for n, each in machines if feature not in each.declared_features
+        }
 
     def domains(self, key: str, nodes: Names) -> int:
         """How many values of the label these nodes have."""
@@ -68,13 +81,24 @@ class Topology:
         capacity = {} if node.name in self._machines else {PODS: PLENTY}
         capacity |= node.capacity.items()
         capacity |= {name: each.get(node.name, 0) for name, each in self.supplies.items()}
-        return replace(node, capacity=resources_of(capacity), tags=node.tags.union(tags))
+        machine = self._machines.get(node.name)
+        return replace(
+            node,
+            capacity=resources_of(capacity),
+            tags=node.tags.union(tags),
+            kept=why_kept(machine.labels, machine.marks) if machine else node.kept,
+            overhead=resources_of(self.overheads.get(node.name, Counter()) & Counter(capacity)),
+        )
 
     def _tag(self, nodes: Names, by_name: bool) -> Tags:
         lone = by_name and len(nodes) == 1
         if (nodes, lone) not in self._tags:
             self._tags[nodes, lone] = own_tag(*nodes) if lone else f"nodes #{len(self._tags)}"
         return Tags([self._tags[nodes, lone]])
+
+    def _covered_by(self, scope: str) -> Names:
+        """The nodes that lie in a set of the scope."""
+        return self.everywhere if scope == NODE else Names().union(*self._groups[scope].values())
 
     def _labelled(self, key: str) -> Names:
         return Names().union(*self._labels.get(key, {}).values())

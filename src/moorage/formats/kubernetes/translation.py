@@ -9,17 +9,18 @@ from moorage.formats.kubernetes.attractions import Attractions
 from moorage.formats.kubernetes.entries import Entry, Unit, services_of
 from moorage.formats.kubernetes.mobility import Mobility
 from moorage.formats.kubernetes.objects import Objects
-from moorage.formats.kubernetes.pods import Controller, Pod
+from moorage.formats.kubernetes.pods import KUBE_SCHEDULER, Controller, Pod
 from moorage.formats.kubernetes.rulebook import Rulebook, Rules
 from moorage.formats.kubernetes.selections import Selections
+from moorage.formats.kubernetes.spreading import DefaultSpread, hold_to_hard_spreads
 from moorage.formats.kubernetes.topology import Topology
 from moorage.formats.kubernetes.volumes import Needs, Volumes
 from moorage.model import wording
 from moorage.model.cluster import NODE, RACK, Cluster
-from moorage.model.constraint import Constraint
+from moorage.model.constraint import Constraint, Tags
 from moorage.model.resources import CPU, MEMORY, PODS, Resources
 from moorage.model.work import Service
-from moorage.model.workload import PodRemarks
+from moorage.model.workload import PodRemarks, Rollout
 
 _SYSTEM_PRIORITIES = {
     "system-cluster-critical": 2 * 10**9,
@@ -29,12 +30,23 @@ _NO_NEEDS = Needs()
 
 
 @dataclass(frozen=True)
+class Update:
+    """A rolling update, by which a batch takes the place of pods that are not among the objects."""
+
+    old: Sequence[Pod]
+    max_unavailable: int
+    certain: bool
+    """As in `Rollout`."""
+
+
+@dataclass(frozen=True)
 class Batch:
     """The pods that a manifest would make. They are placed whole or not at all."""
 
     controller: Controller
     name: str
     pods: Sequence[Pod]
+    update: Update | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +81,7 @@ class _Case:
     rules: Rules
     needs: Needs
     stays: str = ""
+    moves_if_drained: bool = False
 
 
 class _Translator:
@@ -82,13 +95,21 @@ class _Translator:
         self._selections = Selections(objects.namespaces, {p.template.namespace for p in everyone})
         scopes = list(dict.fromkeys([NODE, RACK, *cluster.groups]))
         self._book = Rulebook(self._topology, self._selections, scopes)
-        self._volumes = Volumes(objects, self._topology, [*self._running, *self._newcomers()])
-        self._mobility = None if scheduler else Mobility(objects.budgets, self._running)
+        pods = [*self._running, *self._newcomers()]
+        self._volumes = Volumes(objects, self._topology, pods)
+        self._spread = DefaultSpread(
+            self._topology, self._book.nodes, pods, only_waiting=scheduler is not None
+        )
+        self._mobility = None if scheduler else Mobility(objects, self._running)
         self._resources = {CPU, MEMORY, PODS, *cluster.resources}
         self._priorities = {
             p.priority_class: p.priority for p in everyone if p.priority_class and p.priority
         }
-        self._priorities |= _SYSTEM_PRIORITIES | objects.priorities
+        self._classes = dict(objects.priorities)
+        self._classes |= {"": each for each in objects.priorities.values() if each.global_default}
+        self._priorities |= _SYSTEM_PRIORITIES | {
+            n: each.value for n, each in self._classes.items()
+        }
         self._refused: dict[str, str] = {}
         self._assumed: dict[str, None] = {}
         self._exclusive: set[str] = set()
@@ -96,11 +117,23 @@ class _Translator:
     def run(self) -> Translation:
         # Tags come second, as a pod carries one for every rule that selects it.
         cases = [*self._waiting(), *self._standing()]
+        outgoing = list(self._outgoing())
         units = [self._unit(*each) for each in cases]
         (attractions := Attractions(units, self._book, self._topology)).settle()
+        if not self._scheduler:
+            hold_to_hard_spreads(
+                [e for unit in units for e in unit.entries.values()], self._topology
+            )
+            self._count_overheads()
         taints = self._book.nodes.taints(())
-        remarks = PodRemarks(self._refused, self._cautions(), tuple(self._notes()))
         services = tuple(services_of(units, self._refused))
+        names = {
+            (u.kind, u.name): s.name
+            for u, s in zip(units, services, strict=True)
+            if not s.runs_today
+        }
+        rollouts = tuple(self._rollout(names[key], update, old) for key, update, old in outgoing)
+        remarks = PodRemarks(self._refused, self._cautions(), tuple(self._notes()), {}, rollouts)
         cluster, founders = self._topology.cluster(), attractions.founders
         return Translation(cluster, services, remarks, self._volumes, taints, founders)
 
@@ -111,18 +144,42 @@ class _Translator:
     def _standing(self) -> Iterator[tuple[str, str, list[_Case]]]:
         owned: dict[tuple[str, str], list[_Case]] = defaultdict(list)
         for pod in self._running:
-            needs = self._volumes.needs(pod) if pod.claims else _NO_NEEDS
-            rules = self._book.standing(pod.template)
-            stays = (
-                (self._mobility.why_stays(pod, needs) or rules.fault)
-                if self._mobility
-                else "it runs"
-            )
-            rules = rules if stays else self._book.arriving(pod.template)
             kind, name = pod.controller or ("Node", "")
             whose = f"{pod.template.namespace}/{name}" if kind != "Node" else pod.name
-            owned[kind if kind != "Node" else "Pod", whose].append(_Case(pod, rules, needs, stays))
+            owned[kind if kind != "Node" else "Pod", whose].append(self._running_case(pod))
         return ((kind, name, cases) for (kind, name), cases in owned.items())
+
+    def _running_case(self, pod: Pod) -> _Case:
+        needs, rules = self._needs(pod), self._book.standing(pod.template)
+        if self._mobility is None:
+            return _Case(pod, rules, needs, "it runs")
+        if stays := self._mobility.why_stays(pod, needs) or rules.fault:
+            return _Case(pod, rules, needs, stays)
+        stays = self._mobility.why_only_if_drained(pod)
+        return _Case(pod, self._book.arriving(pod.template), needs, stays, bool(stays))
+
+    def _outgoing(self) -> Iterator[tuple[tuple[str, str], Update, list[_Case]]]:
+        """The old pods of each rolling update, by the kind and name of its batch."""
+        for batch in self._batches:
+            if batch.update and batch.name not in self._refused:
+                old = (pod for pod in batch.update.old if pod.node in self._topology.everywhere)
+                cases = [
+                    _Case(p, self._book.standing(p.template), _NO_NEEDS, "it runs") for p in old
+                ]
+                if cases:
+                    yield (batch.controller.kind, batch.name), batch.update, cases
+
+    def _rollout(self, name: str, update: Update, old: Sequence[_Case]) -> Rollout:
+        service = self._unit("Deployment", name, old).service(f"the old pods of {name}")
+        return Rollout(name, service, update.max_unavailable, update.certain)
+
+    def _count_overheads(self) -> None:
+        for pod in (*self._running, *self._newcomers()):
+            if pod.ambient and not pod.leaving:
+                # One that waits selects just the node that it was made for.
+                nodes = [pod.node] if pod.node else self._book.nodes.selected(pod.template.wishes)
+                if len(nodes) == 1:
+                    self._topology.overheads[min(nodes)].update(dict(pod.request.items()))
 
     def _waiting(self) -> Iterator[tuple[str, str, list[_Case]]]:
         for batch in self._batches:
@@ -162,8 +219,10 @@ class _Translator:
         return False
 
     def _case(self, pod: Pod) -> _Case:
-        needs = self._volumes.needs(pod) if pod.claims else _NO_NEEDS
-        return _Case(pod, self._book.arriving(pod.template), needs)
+        return _Case(pod, self._book.arriving(pod.template), self._needs(pod))
+
+    def _needs(self, pod: Pod) -> Needs:
+        return self._volumes.needs(pod) if pod.claims or pod.disks else _NO_NEEDS
 
     def _obstacle(self, case: _Case) -> str:
         """Why no node would do for a pod that waits."""
@@ -184,26 +243,31 @@ class _Translator:
         return ""
 
     def _unit(self, kind: str, name: str, cases: Sequence[_Case]) -> Unit:
-        unit = Unit(kind, name, max(self._priority(case.pod) for case in cases))
+        priority = max(self._priority(case.pod) for case in cases)
+        unit = Unit(kind, name, priority, self._preempts(cases[0].pod))
         for case in cases:
             pod, needs = case.pod, case.needs
-            tags = self._selections.tags_of(pod)
+            tags = self._selections.tags_of(pod), self._spread.tags_of(pod)
             storage = () if needs is _NO_NEEDS else (*needs.nodes.items(), *needs.resources.items())
             key: Hashable = case.rules, pod.request, tags, case.stays, pod.leaving, storage
             if key not in unit.entries:
-                unit.entries[key] = self._entry(case)
+                unit.entries[key] = self._entry(case, case.rules.tags.union(*tags))
             unit.entries[key].pods.append(pod)
         return unit
 
-    def _entry(self, case: _Case) -> Entry:
-        tags = self._selections.tags_of(case.pod) | case.rules.tags
-        constraints = list(case.rules.for_pod(tags))
-        for said, nodes in () if case.stays else case.needs.nodes.items():
-            constraints += self._book.nodes.only_on(nodes, said)
-        if case.pod.node:  # What it preferred was weighed when it came.
-            constraints = [each for each in constraints if each.hard or each.lasting]
+    def _entry(self, case: _Case, tags: Tags) -> Entry:
+        constraints = list(case.rules.for_pod(tags, runs=bool(case.pod.node)))
+        if case.moves_if_drained or not case.stays:
+            for said, nodes in case.needs.nodes.items():
+                constraints += self._book.nodes.only_on(nodes, said)
+            constraints += self._spread.constraints(case.pod, tuple(constraints))
         return Entry(
-            self._request(case), tags, tuple(constraints), case.rules.attraction, case.stays
+            self._request(case),
+            tags,
+            tuple(constraints),
+            case.rules.attraction,
+            case.stays,
+            case.moves_if_drained,
         )
 
     def _request(self, case: _Case) -> Resources:
@@ -222,6 +286,11 @@ class _Translator:
             if pod.priority is None
             else pod.priority
         )
+
+    def _preempts(self, pod: Pod) -> bool:
+        named = self._classes.get(pod.priority_class)
+        policy = pod.preemption_policy or (named.preemption_policy if named else "")
+        return not pod.node and pod.scheduler == KUBE_SCHEDULER and policy != "Never"
 
     def _cautions(self) -> Mapping[str, str]:
         if self._mobility is None:

@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from moorage.formats.kubernetes.attachments import Attachments
 from moorage.formats.kubernetes.objects import HOSTNAME, Objects
 from moorage.formats.kubernetes.pods import Pod
 from moorage.formats.kubernetes.selectors import NodeSelector
-from moorage.formats.kubernetes.storage import Claim, StorageClass, Volume
-from moorage.formats.kubernetes.topology import PLENTY, Names, Topology
+from moorage.formats.kubernetes.storage import Claim, Disk, StorageClass, Volume
+from moorage.formats.kubernetes.topology import Names, Topology
 from moorage.model.resources import MILLI
 
 _ONE_POD = "ReadWriteOncePod"
@@ -45,7 +46,9 @@ class Volumes:
             if name not in claimed:
                 self._stock[volume.storage_class].append(volume)
         self._offered: dict[str, list[tuple[Volume, Names]]] = {}
-        self._limited = {driver for each in objects.attach_limits.values() for driver in each}
+        attaching = (p for p in pods if p.claims or p.disks) if objects.attach_limits else ()
+        uses = [(disk, pod.node) for pod in attaching for disk in self._disks(pod)]
+        self._attachments = Attachments(objects.attach_limits, topology, uses)
 
     def needs(self, pod: Pod) -> Needs:
         needs = Needs()
@@ -58,6 +61,9 @@ class Volumes:
                 self._unbound(claim, needs)
             if claim:
                 self._contested(claim, pod, needs)
+        if self._objects.attach_limits:
+            needs.resources.update(self._attachments.requests(disks := self._disks(pod)))
+            needs.nodes.update(self._attachments.places(disks))
         if needs.from_stock > 1:  # A node may have a volume for each, and yet not one for all.
             nodes = Names.intersection(*needs.nodes.values())
             enough = (node for node in nodes if self.choose(pod, node, {}) is not None)
@@ -95,7 +101,6 @@ class Volumes:
             return
         if selectors := list(volume.selectors()):
             needs.nodes[f"its volume is at {selectors[0]}"] = self._reach(selectors)
-        self._attach(volume.driver, needs)
 
     def _unbound(self, claim: Claim, needs: Needs) -> None:
         name, kind = claim.metadata.path, self._class_of(claim)
@@ -109,9 +114,7 @@ class Volumes:
         wording = f"a volume of the class {kind.metadata.name}{where}"
         nodes = self._made_for(claim).union(*reaches)
         needs.nodes[wording] = needs.nodes.get(wording, nodes) & nodes
-        if kind.provisions:
-            self._attach(kind.provisioner, needs)
-        elif kind.waits_for_pod and nodes:
+        if not kind.provisions and kind.waits_for_pod and nodes:
             needs.from_stock += 1
             if self._wanted[name] <= 1:  # Or else each of its pods would take a volume.
                 self._take_from_stock(kind.metadata.name, needs)
@@ -158,17 +161,15 @@ class Volumes:
         sets = sorted(map(self._topology.matching, selectors), key=len)
         return Names.intersection(*sets) if sets else self._topology.everywhere
 
-    def _attach(self, driver: str, needs: Needs) -> None:
-        if driver not in self._limited:
-            return
-        resource, limits = f"attached volumes of {driver}", self._objects.attach_limits
-        needs.resources[resource] += MILLI
-        if resource not in self._topology.supplies:
-            supply = dict.fromkeys(self._topology.everywhere, PLENTY)
-            supply |= {
-                n: min(each[driver] * MILLI, PLENTY) for n, each in limits.items() if driver in each
-            }
-            self._topology.supplies[resource] = supply
+    def _disks(self, pod: Pod) -> list[Disk]:
+        """Each once. A claim that has no volume yet stands for the one that will be made."""
+        disks: list[Disk | None] = [*pod.disks]
+        for name, claim in self._claims(pod):
+            if claim and (volume := self._objects.volumes.get(claim.volume_name)):
+                disks.append(volume.disk)
+            elif claim and (kind := self._class_of(claim)):
+                disks.append(Disk(kind.driver, name))
+        return list(dict.fromkeys(filter(None, disks)))
 
     def _take_from_stock(self, kind: str, needs: Needs) -> None:
         """So that pods which are placed together do not count on the same local disk."""
