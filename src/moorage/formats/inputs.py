@@ -14,7 +14,7 @@ from moorage.formats.log import Log, join
 from moorage.formats.part import Layer
 from moorage.formats.slurm.accounting import read_accounting
 from moorage.formats.slurm.config import Config, read_config
-from moorage.formats.source import Source, name_of, read_source
+from moorage.formats.source import Source, name_of, read_possible_log
 
 if TYPE_CHECKING:
     from moorage.formats.kubernetes.reading import Reader
@@ -42,13 +42,15 @@ def read_input(paths: Sequence[File], columns: Sequence[str] | None) -> Input:
     for path in paths:
         whole, found.whole = found.whole, False
         with found.errors.catching():
-            source = read_source(path)
+            source = read_possible_log(path)
             if log := _read(source, columns, found):
                 content = sha256(source.data).digest() if len(paths) > 1 else b""
                 if content in logs:  # As when `*` matches both a log and its gzipped copy.
                     cause = f"is passed over, since it holds the same as {logs[content][0]}."
                     found.warnings.add(source.at(), cause)
                 logs.setdefault(content, (source.name, log))
+            else:
+                source.require_unicode()
             found.whole = whole
     if found.kubernetes and (dump := found.kubernetes.source_of_nodes):
         found.layer.parts.append((dump, found.kubernetes.part()))
@@ -78,5 +80,6 @@ def _read(source: Source, columns: Sequence[str] | None, found: Input) -> Log | 
     elif swf.is_swf(source):
         return swf.read_swf(source, found.errors)
     else:
+        source.require_unicode()  # before it can be parsed
         found.layer.workload_files.append(source)
     return None
