@@ -98,8 +98,10 @@ def _workload(inputs: Sequence[Input], nodes: tuple[Node, ...] | None) -> Worklo
     if errors:
         raise InputError(errors.in_order(files))
     about_queue = (*site.about_model, *site.about_limits)
+    chosen = bool(site.policy.slurm) or any(layer.preset for layer in layers)
     workload = replace(
         workload,
+        chooses_queue=workload.chooses_queue or chosen,
         assumptions=(*workload.assumptions, *about_queue, *site.about_nodes),
         replay_only=frozenset(about_queue),
         slurm_only=frozenset(site.about_model),

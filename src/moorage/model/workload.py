@@ -57,6 +57,8 @@ class Workload:
     outages: tuple[Outage, ...] = ()
     slowdowns: tuple[Slowdown, ...] = ()
     policy: Policy = field(default_factory=Policy)
+    chooses_queue: bool = field(default=False, compare=False)
+    """True if a file or a flag has chosen the policy's queue, and it is not merely the default."""
     defaults: Mapping[str, float] = field(default_factory=dict, compare=False)
     """What `policy.defaults` gives. Loading has applied it to the work."""
     log: History | None = None

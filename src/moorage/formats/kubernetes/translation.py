@@ -106,7 +106,8 @@ class _Translator:
             p.priority_class: p.priority for p in everyone if p.priority_class and p.priority
         }
         self._classes = dict(objects.priorities)
-        self._classes |= {"": each for each in objects.priorities.values() if each.global_default}
+        if default := next((c for c in self._classes.values() if c.global_default), None):
+            self._classes[""] = default
         self._priorities |= _SYSTEM_PRIORITIES | {
             n: each.value for n, each in self._classes.items()
         }
