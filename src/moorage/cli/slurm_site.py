@@ -42,8 +42,8 @@ def fetched(
             paths = [history, *survey.site(folder), *(survey.shares(folder) if to_replay else ())]
         if to_replay and survey.conf:
             # What runs overrules it. But only the file has the weights that priority/basic ignores.
-            paths.insert(0, survey.conf)
-        yield survey, [*map(str, paths), *files]
+            paths.insert(0, str(survey.conf))
+        yield survey, [*paths, *files]
 
 
 def with_diff(advice: Advice, survey: Survey) -> Advice:
@@ -72,7 +72,7 @@ def to_serve(files: Sequence[str], preset: str | None) -> tuple[Survey, Workload
         except NoAccountingError as error:
             tell(f"warning: Every user has one share until the next start, since {error}")
         site = load(paths)
-        wanted = io.read([*map(str, paths), *files], Outputs(), None, preset)
+        wanted = io.read([*paths, *files], Outputs(), None, preset)
     if preset is None and wanted.policy.queue == site.policy.queue:
         wanted = replace(wanted, policy=with_preset(wanted.policy, "efficiency"))
     return survey, site, wanted

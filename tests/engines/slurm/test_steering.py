@@ -15,6 +15,7 @@ from command import QuickShell
 from moorage.cli.slurm_site import to_serve
 from moorage.engines.slurm.commands import NoRightError, SlurmError
 from moorage.engines.slurm.site import factors
+from moorage.engines.slurm.site.steering import must_allow_steering
 from moorage.engines.slurm.site.survey import Survey
 from moorage.model.queueing import WEEK, Order
 from moorage.server.autopilot.decisions import Decision
@@ -92,13 +93,13 @@ def surveyed(slurm):
 @pytest.fixture
 def cycle(surveyed, tmp_path, monkeypatch):
     """Makes one steering cycle, and gives the jobs that were sent a factor."""
-    _, site, wanted = surveyed
+    survey, site, wanted = surveyed
     sent, send = [], factors.set_factors
     monkeypatch.setattr(factors, "set_factors", lambda new: (sent.extend(new), send(new)))
     with closing(Store(tmp_path / "store")) as store:
         files = fitted(wanted, site.policy)
         policies = SlurmPolicies(store, site.cluster, files, site.policy, time.time())
-        past, helm = Past(WEEK), Helm(store, "lab")
+        past, helm = Past(survey, WEEK), Helm(store, "lab")
         watch = Watch(site.cluster, lambda: policies.policy, past, helm, steers=True, say=print)
 
         def cycle():
@@ -280,12 +281,12 @@ def test_jobs_that_slurm_hides_stay_hidden(slurm, backlog, private, monkeypatch)
 def test_it_takes_an_operator_and_says_so(slurm, backlog, cycle, tmp_path, monkeypatch):
     become("mail", slurm, tmp_path, monkeypatch)
     with pytest.raises(NoRightError, match="an operator of Slurm, and mail is none"):
-        Survey.take().must_allow_steering()
+        must_allow_steering(Survey.take())
     with pytest.raises(NoRightError, match="needs a right"):
         cycle()
     slurm.run("sacctmgr", "-i", "add", "user", "mail", "account=root", "AdminLevel=Operator")
     try:
-        Survey.take().must_allow_steering()
+        must_allow_steering(Survey.take())
         cycle()
         assert order(slurm)[0] == backlog[-1]
     finally:
@@ -295,4 +296,4 @@ def test_it_takes_an_operator_and_says_so(slurm, backlog, cycle, tmp_path, monke
 def test_steering_names_the_setting_that_it_needs(slurm):
     basic = Survey.of(Survey.take().printed.replace("priority/multifactor", "priority/basic"))
     with pytest.raises(SlurmError, match="needs PriorityType=priority/multifactor"):
-        basic.must_allow_steering()
+        must_allow_steering(basic)

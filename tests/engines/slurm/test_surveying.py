@@ -127,7 +127,6 @@ def test_lines_that_slurm_cannot_parse_give_no_diff(slurm):
     [
         ("score --on slurm", 3, "scontrol, sacct cannot be found on the PATH"),
         ("score --on slurm --since 2999-01-01", 2, "no time in the past"),
-        ("advise --since 3d", 2, "--since is for the history that --on slurm fetches"),
         ("serve --steer", 2, "takes no --steer"),
         ("serve --on slurm --nodes 2", 2, "takes no --nodes"),
     ],

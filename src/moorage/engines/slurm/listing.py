@@ -2,6 +2,7 @@
 
 import math
 import secrets
+import time
 from collections.abc import Iterator, Sequence
 
 from moorage.engines.slurm.commands import PATIENCE, SlurmError, call
@@ -10,6 +11,8 @@ from moorage.model.queueing import HOUR
 
 _ACCOUNTING_PATIENCE = HOUR
 """A year of a large cluster takes slurmdbd long."""
+_ROUNDING = 3.0
+"""Seconds by which a query may span more than was meant: sacct reads the clock for each end."""
 
 
 def squeue(fields: Sequence[str], *options: str) -> Iterator[list[str]]:
@@ -27,10 +30,30 @@ def sacct(fields: Sequence[str], *options: str, timeout: float = PATIENCE) -> It
     return _rows("sacct", printed, mark, len(fields))
 
 
-def all_between(fields: Sequence[str], earliest: float, latest: float) -> Iterator[list[str]]:
-    """Every run of everyone's jobs. Both are seconds ago, so that no time zone comes into it."""
-    period = f"--starttime=now-{math.ceil(earliest)}", f"--endtime=now-{math.floor(latest)}"
-    return sacct(fields, "--allusers", "--duplicates", *period, timeout=_ACCOUNTING_PATIENCE)
+def all_between(
+    fields: Sequence[str], earliest: float, latest: float, longest: float = math.inf
+) -> Iterator[list[str]]:
+    """Every run of everyone's jobs that waited or ran in a period, also if it still does.
+
+    Both ends are seconds ago, so that no time zone comes into it. No single query spans more than
+    `longest` seconds.
+    """
+
+    def between(names: Sequence[str], start: float, end: float) -> Iterator[list[str]]:
+        period = f"--starttime=now-{math.ceil(start)}", f"--endtime=now-{math.floor(end)}"
+        return sacct(names, "--allusers", "--duplicates", *period, timeout=_ACCOUNTING_PATIENCE)
+
+    step = max(longest - _ROUNDING, 1.0)
+    if earliest - latest <= step:
+        return between(fields, earliest, latest)
+    # The newest slice goes first: as time passes between queries, slices overlap and leave no gap.
+    began, slices = time.monotonic(), []
+    while latest + step < (oldest := earliest + time.monotonic() - began):
+        slices.append(between(["DBIndex", *fields], latest + step, latest))
+        latest += step
+    slices.append(between(["DBIndex", *fields], oldest, latest))
+    runs = {run: cells for rows in reversed(slices) for run, *cells in rows}
+    return iter(runs.values())
 
 
 def _new_mark() -> str:

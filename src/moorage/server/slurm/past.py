@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from moorage.engines.slurm.site.jobs import SlurmJob, ended_between
+from moorage.engines.slurm.site.survey import Survey
 from moorage.model.queueing import DAY, HOUR
 
 Run = tuple[int, float | None]
@@ -22,8 +23,8 @@ def run_of(job: SlurmJob) -> Run:
 class Past:
     """Any thread may use it."""
 
-    def __init__(self, horizon: float) -> None:
-        self._horizon = horizon
+    def __init__(self, survey: Survey, horizon: float) -> None:
+        self._survey, self._horizon = survey, horizon
         self._jobs: dict[Run, SlurmJob] = {}
         self._forgotten_until = 0.0
         self._fetched: float | None = None
@@ -55,7 +56,7 @@ class Past:
         latest, earliest = 0.0, min(DAY, reach)
         # A large cluster has enough in a day, and would take minutes to list all.
         while latest < reach and len(found) < MOST:
-            found |= {run_of(job): job for job in ended_between(earliest, latest)}
+            found |= {run_of(job): job for job in ended_between(self._survey, earliest, latest)}
             latest, earliest = earliest, min(4 * earliest, reach)
         self._fetched = now
         return sorted(found.values(), key=lambda job: job.end or 0.0)

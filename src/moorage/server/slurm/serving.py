@@ -11,6 +11,7 @@ from aiohttp import web as http
 
 from moorage.api import inputs
 from moorage.engines.slurm.commands import SlurmError, require
+from moorage.engines.slurm.site.steering import must_allow_steering, passed_thresholds, rate_limit
 from moorage.engines.slurm.site.survey import Survey
 from moorage.model.errors import InputError
 from moorage.model.queueing import DAY, MINUTE, WEEK
@@ -59,7 +60,7 @@ def serve(
         raise SlurmError("Slurm has no nodes.")
     if steer:
         require("sprio")
-        survey.must_allow_steering()
+        must_allow_steering(survey)
     if autopilot and not site.policy.queue.backfills:
         raise InputError.of(
             "The autopilot takes backfilling for granted, and this cluster does none.",
@@ -70,10 +71,13 @@ def serve(
         say(f"warning: {warning}")
     if steer and (lost := overruled(site.policy, wanted.policy)):
         say(f"warning: Steering overrules {lost}, for which the policy has no weight.")
+    if steer and (passed := passed_thresholds(survey)):
+        say(f"warning: Every steered job stands above {passed}, and so may reserve nodes.")
     with occupied(home) as listener, closing(Store(home.folder / _STORE)) as store:
         try:
             policies = SlurmPolicies(store, site.cluster, wanted, site.policy, time.time())
-            past, helm = Past(_TO_LEARN_FROM if autopilot else WEEK), Helm(store, survey.name)
+            past = Past(survey, _TO_LEARN_FROM if autopilot else WEEK)
+            helm = Helm(store, survey.name, rate_limit(survey))
             watch = Watch(site.cluster, lambda: policies.policy, past, helm, steers=steer, say=say)
             view = Outlook(watch, policies, store)
             server = _Server(survey, home, watch, view, policies, web, autopilot, say)
@@ -104,6 +108,7 @@ class _Server:
             await self.watch.cycle()
             await asyncio.to_thread(self.view.rescore)
             _beside(stack, self._keep_scoring())
+            _beside(stack, self._keep_checking())
             dashboard = await frame.mount(stack, self.view, self.web, autopilot=self.autopilot)
             warnings = [*exposure(self.home), *self._about_accounting()]
             await stack.enter_async_context(answering(listener, self._routes(dashboard, warnings)))
@@ -127,12 +132,23 @@ class _Server:
             "This cluster has no accounting database (AccountingStorageType), so the score, fair "
             "share and the autopilot know only the jobs that this server has seen."
         )
-        return [] if self.survey.has_accounting else [lack]
+        unknown = (
+            "slurmdbd could not be asked whether it hides users' jobs (PrivateData), so until its "
+            "next start this server answers only its own operator."
+        )
+        if not self.survey.has_accounting:
+            return [lack]
+        return [unknown] if self.survey.database is None else []
 
     async def _keep_scoring(self) -> None:
         while True:
             await asyncio.sleep(MINUTE)
             await asyncio.to_thread(self.view.rescore)
+
+    async def _keep_checking(self) -> None:
+        while self.watch.steers:
+            await asyncio.sleep(MINUTE)
+            await self.watch.check_steering()
 
     async def _let_go(self) -> None:
         try:

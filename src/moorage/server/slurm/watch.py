@@ -12,10 +12,13 @@ from functools import cached_property
 from moorage.engines.slurm.commands import SlurmError
 from moorage.engines.slurm.nodes import NodeUse, node_use
 from moorage.engines.slurm.site.jobs import SlurmJob, in_queue
+from moorage.engines.slurm.site.steering import UnsafeToSteerError, must_allow_steering
+from moorage.engines.slurm.site.survey import Survey
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster
 from moorage.model.policy import Policy
 from moorage.model.queueing import MINUTE
+from moorage.model.wording import plural
 from moorage.server.refusals import StoreError
 from moorage.server.slurm.helm import Helm
 from moorage.server.slurm.line import Line, Lineup
@@ -73,10 +76,8 @@ class Watch:
         try:
             if self.steers:
                 await self.helm.steer(sight.jobs, sight.lineup)
-            elif count := await self.helm.let_go():
-                self._say(
-                    f"Took back the site factors that an earlier server set on {count:,} jobs."
-                )
+            elif count := await self.helm.let_go(in_one_cycle=True):
+                self._say(f"Took back the site factors of {plural(count, 'job')} steered earlier.")
         finally:
             self.cycles += 1
 
@@ -86,13 +87,24 @@ class Watch:
             # One slow answer, as during a restart, says nothing of the controller's load.
             pause = min(max(_REST * min(self._query_seconds), _SHORTEST_PAUSE), _LONGEST_PAUSE)
             with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), pause)
+                await asyncio.wait_for(stop.wait(), max(pause, self.helm.pause))
                 return
             try:
                 await self.cycle()
                 self._note("the queue", None)
             except (SlurmError, StoreError) as error:
                 self._note("the queue", error)
+
+    async def check_steering(self) -> None:
+        """Stop steering for good if the site's settings have come to rule it out."""
+        try:
+            await asyncio.to_thread(lambda: must_allow_steering(Survey.take()))
+        except UnsafeToSteerError as error:
+            self.steers = False
+            self.troubles["steering"] = f"Steering has stopped. {' '.join(str(error).split())}"
+            self._say(f"warning: {self.troubles['steering']}")
+        except SlurmError:
+            pass  # The cycle reports a Slurm that is away, and the next check asks again.
 
     async def fetch(self) -> None:
         """The next cycle takes in what the accounting database has."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from moorage.engines.slurm import listing
+from moorage.engines.slurm.site.survey import Survey
 from moorage.formats.complaints import BadValueError
 from moorage.formats.ranges import HostList, array_ranges
 from moorage.formats.slurm.accounting import cells
@@ -136,9 +137,9 @@ def in_queue() -> list[SlurmJob]:
     ]
 
 
-def ended_between(earliest: float, latest: float) -> list[SlurmJob]:
+def ended_between(survey: Survey, earliest: float, latest: float) -> list[SlurmJob]:
     """From the accounting database. Both are seconds ago."""
-    rows = listing.all_between(["ExitCode", *(name for _, name in _FIELDS)], earliest, latest)
+    rows = survey.accounting(["ExitCode", *(name for _, name in _FIELDS)], earliest, latest)
     jobs = (_job(rest, queued=False, exit_code=code) for code, *rest in rows)
     return [job for job in jobs if job.state.final and job.end is not None]
 
