@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
 from moorage.cli import options
 from moorage.cli.status import Status
-from moorage.cli.talking import Part, Work, client_for, present
+from moorage.cli.talking import Part, client_for, described, present
 from moorage.model.errors import InputError
 from moorage.report.queue import site, work
 from moorage.report.queue.phrases import UNFINISHED, Json
@@ -16,7 +17,16 @@ from moorage.report.queue.screen import Screen
 from moorage.server.client import SILENCE, Client, work_path
 
 Shown = Annotated[Part, Parameter(required=False, help="Show all about this work, not the list.")]
-All = Annotated[bool, Parameter(name="--all", help="Also what has ended.", show_default=False)]
+All = Annotated[
+    bool,
+    Parameter(
+        name="--all", help="Also what has ended. With WORK: every attempt.", show_default=False
+    ),
+]
+Env = Annotated[
+    bool,
+    Parameter(help="With WORK: also its environment, which may hold secrets.", show_default=False),
+]
 User = Annotated[str | None, Parameter(help="Only this user's work.")]
 State = Annotated[
     Literal[
@@ -32,7 +42,7 @@ State = Annotated[
         "lost",
     ]
     | None,
-    Parameter(help="Only work in this state."),
+    Parameter(help="Only work in this state. With WORK: only such attempts."),
 ]
 _PAGE = 10_000
 Limit = Annotated[
@@ -53,17 +63,22 @@ def status(
     user: User = None,
     state: State = None,
     limit: Limit = None,
+    env: Env = False,
     json: options.Json = False,
     home: options.Home = None,
 ) -> Status:
     """List what runs and what waits, with estimated starts."""
     client = client_for(home)
     if references:
-        if user or state or limit:
-            raise InputError.of("--user, --state and --limit narrow the list, not named work.")
-        items = [client.get(work_path(reference)) for reference in references]
-        present({"items": items}, json, lambda screen: _show_each(screen, items))
+        if user or limit:
+            raise InputError.of("--user and --limit narrow the list, not named work.")
+        ask = partial(described, client, every_attempt=ended or json, state=state, env=env)
+        items, every = list(map(ask, references)), ended or bool(state)
+        present({"items": items}, json, partial(_show_each, items=items, every_attempt=every))
         return Status.DONE
+    if env:
+        cause = "--env shows the environment of named work."
+        raise InputError.of(cause, "Write `moorage status WORK --env`.")
     ended = ended or state not in (None, *UNFINISHED)
     query: Json = {"all": 1 if ended else None, "user": user, "state": state, "limit": limit}
     answer = _every_page(client, query) if json and not limit else client.get("/v1/work", query)
@@ -92,7 +107,7 @@ def why(reference: Part, /, *, json: options.Json = False, home: options.Home = 
 
 
 def wait(
-    *references: Work,
+    *references: Part,
     exit_code: ExitCode = False,
     json: options.Json = False,
     home: options.Home = None,
@@ -102,9 +117,8 @@ def wait(
     It rides out a restart of the server. Ctrl-C leaves the work running.
     """
     client = client_for(home)
-    # By id from here on, since a name may come to mean other work.
-    ids = client.insist(lambda: [client.get(work_path(each))["id"] for each in references])
-    items = [_once_ended(client, number) for number in dict.fromkeys(ids)]
+    pinned = client.insist(lambda: [_pinned(client, each) for each in references])
+    items = [_once_ended(client, each) for each in dict.fromkeys(pinned)]
     failed = next((item for item in items if item["state"] != "succeeded"), None)
 
     def show(screen: Screen) -> None:
@@ -120,8 +134,13 @@ def wait(
     return code if 0 < code < 256 else Status.WORK_FAILED
 
 
-def _once_ended(client: Client, number: int) -> Json:
-    path, query = work_path(str(number), "wait"), {"timeout": SILENCE / 2}
+def _pinned(client: Client, reference: str) -> str:
+    """The same work or part by its id, since a name may come to mean other work."""
+    return str(client.get(work_path(reference, "wait"), {"timeout": 0}).get("reference", reference))
+
+
+def _once_ended(client: Client, reference: str) -> Json:
+    path, query = work_path(reference, "wait"), {"timeout": SILENCE / 2}
     while True:
         item = client.insist(lambda: client.get(path, query))
         if item["state"] not in UNFINISHED:
@@ -136,11 +155,11 @@ def _every_page(client: Client, query: Json) -> Json:
     return {**answer, "next": None, "total": len(answer["items"])}
 
 
-def _show_each(screen: Screen, items: Sequence[Json]) -> None:
+def _show_each(screen: Screen, items: Sequence[Json], *, every_attempt: bool) -> None:
     for item in items:
         if item is not items[0]:
             screen.line()
-        work.show_item(screen, item, time.time())
+        work.show_item(screen, item, time.time(), every_attempt=every_attempt)
 
 
 def _show_nothing(screen: Screen, *, narrowed: bool, ended: bool) -> None:

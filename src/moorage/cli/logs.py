@@ -1,5 +1,6 @@
 """`moorage logs`."""
 
+import codecs
 import json as jsonlib
 import sys
 import time
@@ -14,6 +15,7 @@ from moorage.cli import options
 from moorage.cli.status import Status, tell
 from moorage.cli.talking import Part, client_for
 from moorage.model.errors import InputError
+from moorage.model.wording import plural
 from moorage.report.queue import phrases
 from moorage.report.queue.phrases import Json
 from moorage.report.text import plain
@@ -47,13 +49,15 @@ def logs(
     client = client_for(home)
     ask = partial(client.get, work_path(reference))
     item = client.insist(ask) if follow else ask()
-    reader = _Reader(client, reference, item, attempt)
+    reader = _Reader(client, item, attempt)
     if json:
-        print(jsonlib.dumps({"logs": list(reader.documents())}))
+        sys.stdout.writelines(reader.document())
     elif follow:
         reader.follow()
     else:
         reader.catch_up(final=True)
+    if expired := sum(log.attempt["expired"] for log in reader.logs.values()):
+        tell(f"The server has removed {plural(expired, 'log')}, as policy.log_retention says.")
     if not reader.logs and not json:
         tell(_absence(item, attempt, follow))
     return Status.DONE
@@ -88,11 +92,11 @@ class _Log:
 
 
 class _Reader:
-    def __init__(self, client: Client, reference: str, item: Json, number: int | None) -> None:
+    def __init__(self, client: Client, item: Json, number: int | None) -> None:
         # By id from here on, since a name may come to mean other work.
-        whole = reference in (str(item["id"]), item["name"], f"{item['id']}:{item['name']}")
-        self._reference = str(item["id"]) if whole else reference
-        self._labelled = whole and phrases.has_parts(item)
+        self._reference = f"{item['id']}:{item['name']}"
+        self._labelled = False
+        self._item = item
         self._client, self._number = client, number
         self.logs: dict[tuple[int, int], _Log] = {}
 
@@ -114,24 +118,32 @@ class _Reader:
                 log.done = over
         return ended
 
-    def documents(self) -> Iterator[Json]:
+    def document(self) -> Iterator[str]:
+        """All the logs as one JSON object, in pieces, so that no log is ever in memory whole."""
         self._list()
-        for log in self.logs.values():
-            text = b"".join(self._read(log, follow=False)).decode(errors="replace")
-            yield {**log.attempt, "rank": log.rank, "text": text}
+        yield '{"logs": ['
+        for place, log in enumerate(self.logs.values()):
+            keys = jsonlib.dumps({**log.attempt, "rank": log.rank, "text": ""})
+            yield (", " if place else "") + keys.removesuffix('"}')
+            for text in codecs.iterdecode(self._read(log, follow=False), "utf-8", "replace"):
+                yield jsonlib.dumps(text)[1:-1]
+            yield '"}'
+        yield "]}\n"
 
     def _list(self) -> bool:
         answer = self._client.get(work_path(self._reference, "logs"))
         attempts = [each for each in answer["logs"] if self._number in (None, each["attempt"])]
         latest = {each["name"]: each["id"] for each in attempts}
-        self._labelled |= len(latest) > 1
+        self._labelled |= len(latest) > 1 or (answer["whole"] and phrases.has_parts(self._item))
         if len(answer["logs"]) >= _MOST_LISTED and not self.logs:
             tell(f"These are the last {_MOST_LISTED:,} logs. Name a part to read an earlier one.")
         newest_known = max(self.logs, default=(float("inf"),))[0]
         for each in attempts:
             for rank in range(each["count"]):
                 key = each["id"], rank
-                if key in self.logs or key[0] == latest[each["name"]] or key[0] > newest_known:
+                # A replica that still serves is older than a successor that has failed.
+                current = key[0] == latest[each["name"]] or each["state"] == "running"
+                if key in self.logs or current or key[0] > newest_known:
                     self.logs.setdefault(key, _Log(each, rank)).attempt = each
         return bool(answer["ended"])
 

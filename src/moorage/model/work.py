@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -81,6 +82,30 @@ class Container:
         """What its owner calls it. The name of an entry of pods is our own invention."""
         return self.names[0] if self.names else self.name
 
+    def runs_like(self, other: "Container") -> bool:
+        """True if a replica of the one becomes a replica of the other without a restart."""
+        return (self.name, self.request, self.process) == (other.name, other.request, other.process)
+
+
+class UpdateOrder(StrEnum):
+    """Whether a rolling update starts a new replica before it stops the old one."""
+
+    AUTO = "auto"
+    """Where there is room, unless the new one crashes and the old one holds a port or a lock."""
+    START_FIRST = "start-first"
+    """Where there is room."""
+    STOP_FIRST = "stop-first"
+
+
+@dataclass(frozen=True, slots=True)
+class Revision:
+    """An earlier definition of a service, as far as a rollback restores it."""
+
+    number: int
+    containers: tuple[Container, ...]
+    constraints: tuple[Constraint, ...]
+    retries: int
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Service(Work):
@@ -90,6 +115,15 @@ class Service(Work):
     """How often in a row a container that ends soon after its start is started again."""
     revision: int = 0
     """How often it has been scaled or changed since it was submitted to a server."""
+    update_order: UpdateOrder = UpdateOrder.AUTO
+    progress_deadline: float = 600.0
+    """Seconds within which each new replica of an update must be ready."""
+    rollback_to: Revision | None = None
+    """What it goes back to if its update fails. None once the new replicas have run steadily."""
+    rolled_out: bool = True
+    """False from the submission of an update until all the new replicas are ready."""
+    rollback_reason: str = ""
+    """That it was rolled back and why, until it is submitted again."""
     preempts: bool = False
     """True for waiting pods whose scheduler would stop pods of lower priority to make room."""
 
@@ -115,6 +149,44 @@ class Service(Work):
         """Those of its own constraints, and of the operator's, that bind this container."""
         tags = self.tags_of(container)
         return tuple(c for c in (*self.constraints, *operator) if c.subject <= tags)
+
+    def updating(self, before: "Service") -> "Service":
+        """This definition as the next revision of a service that is running `before`.
+
+        An update that was still under way has proved nothing, so a rollback passes over it.
+        """
+        target = None if before.rolled_out else before.rollback_to
+        own = Revision(before.revision, before.containers, before.constraints, before.retries)
+        return replace(
+            self, revision=before.revision + 1, rollback_to=target or own, rolled_out=False
+        )
+
+    def scaled(self, container: str, count: int) -> "Service":
+        """Its next revision, with this count. A rollback of an update under way keeps the count."""
+
+        def resized(containers: tuple[Container, ...]) -> tuple[Container, ...]:
+            return tuple(replace(c, count=count) if c.name == container else c for c in containers)
+
+        target = None if self.rolled_out else self.rollback_to
+        return replace(
+            self,
+            revision=self.revision + 1,
+            containers=resized(self.containers),
+            rollback_to=target and replace(target, containers=resized(target.containers)),
+        )
+
+    def rolled_back(self, reason: str) -> "Service":
+        """Its next revision, which is a copy of `rollback_to`."""
+        assert self.rollback_to
+        return replace(
+            self,
+            revision=self.revision + 1,
+            containers=self.rollback_to.containers,
+            constraints=self.rollback_to.constraints,
+            retries=self.rollback_to.retries,
+            rollback_to=None,
+            rollback_reason=reason,
+        )
 
     def draining(self, nodes: Collection[str]) -> "Service":
         """The service once the user has asked to drain these nodes, which frees replicas there."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from moorage.model.attempt import Attempt, Record, State
+from moorage.model.work import Service
 from moorage.scheduler.proposal import Snapshot
 from moorage.workflow.problem import Problem
 
@@ -41,6 +42,22 @@ class Stop:
 @dataclass(frozen=True, slots=True)
 class Recall:
     """An engine that queues is to give an attempt back. Answered by `Refused`, unless it starts."""
+
+    attempt: int
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """A replica's `ready` command is to run anew. Answered by `Ready` once it succeeds."""
+
+    attempt: int
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class Inspect:
+    """Asks whether a running replica holds a port or a lock. Answered by `Inspected`."""
 
     attempt: int
     cause: str
@@ -98,4 +115,17 @@ class Concluded:
     exit_code: int | None = None
 
 
-Action = Start | Began | Stop | Recall | Solve | Plan | Send | Keep | Concluded
+@dataclass(frozen=True, slots=True)
+class Amended:
+    """A service's update has advanced or was rolled back, so this definition is to be stored.
+
+    It needs no answer, and must be stored together with the other facts of its pass.
+    """
+
+    service: Service
+    restores: int | None = None
+    """After a rollback, the revision of which the new one is a copy."""
+
+
+Command = Start | Stop | Recall | Probe | Inspect | Solve | Plan | Send
+Action = Command | Began | Keep | Concluded | Amended

@@ -1,18 +1,39 @@
 """The facts about work, as they are read back."""
 
-import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from moorage.model.attempt import Record
 from moorage.model.work import Service, Workflow
-from moorage.server.codec import decode
+from moorage.server.codec import decode, parse
 from moorage.server.items import KINDS, Environment, Item, Summary
 from moorage.server.view import Json, PolicyVersion, Selection
 
 _ITEM = "id, uid, submit, environment, held_by, released, cancelled, summary, kind, spec"
-_OF_A_PART = "(?2 = '' OR name = ?2 OR substr(name, 1, length(?2) + 1) = ?2 || '/')"
+_OF_A_PART = (
+    "id IN (SELECT id FROM attempts WHERE work = ?1 AND name = ?2 UNION ALL "
+    "SELECT id FROM attempts WHERE work = ?1 AND name >= ?2 || '/' AND name < ?2 || '0')"
+)
+"""Two ranges of an index, as `0` is the character that follows `/`."""
+_OF_A_WHOLE = "work = ?1 AND ?2 = ''"
+_WITHIN = "end >= ?1 AND coalesce(start, end) <= ?2"
+_RECALLED = 200
+"""How many of a replica's attempts a restart reads. It needs only the last crashes in a row."""
+_RECENT_OF_A_SERVICE = """id IN (
+    WITH RECURSIVE replicas (name) AS (
+        SELECT min(name) FROM attempts WHERE work = ?1
+        UNION ALL
+        SELECT (SELECT min(name) FROM attempts WHERE work = ?1 AND name > replicas.name)
+        FROM replicas WHERE name IS NOT NULL
+    )
+    SELECT recent.id FROM replicas JOIN attempts AS recent ON recent.id IN (
+        SELECT id FROM attempts WHERE work = ?1 AND name = replicas.name ORDER BY id DESC LIMIT ?2
+    )
+    UNION SELECT min(id) FROM attempts WHERE work = ?1
+    UNION SELECT id FROM attempts INDEXED BY attempts_by_end WHERE end IS NULL AND work = ?1
+) ORDER BY id"""
+"""It steps from name to name in an index, so its cost does not grow with the service's past."""
 _REVISION = "revisions WHERE work = ? AND revision = ?"
 _ENDED = "end IS NOT NULL AND (?1 IS NULL OR user = ?1) AND (?2 IS NULL OR state = ?2)"
 
@@ -70,22 +91,26 @@ class Archive:
         query = f"SELECT count(*) FROM work WHERE {_ENDED}"
         return int(self._value(query, wanted.user, wanted.state))
 
-    def workflows_since(self, time: float) -> Iterator[Workflow]:
-        query = "SELECT spec FROM work WHERE (end IS NULL OR end >= ?) AND kind = 'workflow'"
-        return (decode(Workflow, spec) for (spec,) in self._run(query, time))
+    def workflows(self, ids: Iterable[int]) -> Iterator[Workflow]:
+        specs = (self._value("SELECT spec FROM work WHERE id = ?", each) for each in ids)
+        return (decode(Workflow, spec) for spec in specs if spec)
 
     def revision(self, item: int, revision: int) -> Service | None:
         spec = self._value(f"SELECT spec FROM {_REVISION}", item, revision)
         return decode(Service, spec) if spec else None
 
     def environment(self, item: Item, revision: int | None = None) -> Environment:
-        earlier = self._value(f"SELECT environment FROM {_REVISION}", item.id, revision)
         query = "SELECT json FROM environments WHERE id = ?"
-        return decode(Environment, self._value(query, earlier or item.environment))
+        return decode(Environment, self._value(query, self.environment_id(item, revision)))
+
+    def environment_id(self, item: Item, revision: int | None) -> int | None:
+        """That of an earlier revision of a service, or else the item's own."""
+        earlier = self._value(f"SELECT environment FROM {_REVISION}", item.id, revision)
+        return int(earlier) if earlier else item.environment
 
     def request(self, uid: int, key: str) -> list[int] | None:
         ids = self._value("SELECT ids FROM requests WHERE uid = ? AND key = ?", uid, key)
-        return None if ids is None else list(json.loads(ids))
+        return None if ids is None else list(parse(ids))
 
     # Attempts
 
@@ -94,38 +119,65 @@ class Archive:
 
     def attempts_of(self, item: int, part: str, most: int, *, started: bool) -> list[Record]:
         """The last ones, oldest first. `part` is the name of one, or of a container, or empty."""
-        which = f"work = ?1 AND {_OF_A_PART} AND (start IS NOT NULL OR NOT ?3)"
+        which = f"{_OF_A_PART if part else _OF_A_WHOLE} AND (start IS NOT NULL OR NOT ?3)"
         last = self._records(f"{which} ORDER BY id DESC LIMIT ?4", item, part, started, most)
         return list(last)[::-1]
 
+    def attempts_after(self, item: int, part: str, after: int, most: int) -> list[Record]:
+        """The first ones whose ids are above `after`."""
+        which = f"{_OF_A_PART if part else _OF_A_WHOLE} AND id > ?3 ORDER BY id LIMIT ?4"
+        return list(self._records(which, item, part, after, most))
+
     def attempts_of_unfinished(self) -> Iterator[Record]:
-        return self._records("work IN (SELECT id FROM work WHERE end IS NULL) ORDER BY id")
+        """Oldest first within each item. Of a service, only its first and its recent ones."""
+        unfinished = "SELECT id FROM work WHERE end IS NULL AND kind"
+        yield from self._records(f"work IN ({unfinished} != 'service') ORDER BY id")
+        for (service,) in self._run(f"{unfinished} = 'service'").fetchall():
+            yield from self._records(_RECENT_OF_A_SERVICE, service, _RECALLED)
 
     def ended_attempts(self, since: float = 0.0, most: int | None = None) -> list[Record]:
         """The last to have ended, oldest first."""
         limit = -1 if most is None else most
         return list(self._records("end >= ? ORDER BY end DESC LIMIT ?", since, limit))[::-1]
 
+    def ended_within(self, since: float, until: float) -> Iterator[Record]:
+        """Those that have ended, and ran or were given up at some time in the period."""
+        return self._records(f"{_WITHIN} ORDER BY end", since, until)
+
+    def count_ended_within(self, since: float, until: float) -> int:
+        return int(self._value(f"SELECT count(*) FROM attempts WHERE {_WITHIN}", since, until))
+
     def running_attempts(self) -> list[Record]:
         return list(self._records("end IS NULL"))
 
     def expired_attempts(self, before: float, most: int) -> list[Record]:
-        """Those of a workflow or an array are needed until all of it has ended."""
+        """Those whose logs are due for removal. A workflow or an array must have ended whole."""
         expired = (
-            "end < ?1 AND EXISTS (SELECT 1 FROM work WHERE work.id = attempts.work "
-            "AND (work.end < ?1 OR kind = 'service')) LIMIT ?2"
+            "NOT log_expired AND end < ?1 AND EXISTS (SELECT 1 FROM work "
+            "WHERE work.id = attempts.work AND (work.end < ?1 OR kind = 'service')) LIMIT ?2"
         )
         return list(self._records(expired, before, most))
+
+    def has_expired(self, attempt: int) -> bool:
+        """True if its logs were removed because of their age."""
+        return bool(self._value("SELECT log_expired FROM attempts WHERE id = ?", attempt))
+
+    def first_submit_kept(self, uid: int, user: str, before: float) -> float | None:
+        """The earliest submission among the user's work that had not ended by this time."""
+        kept = "SELECT submit FROM work INDEXED BY work_by_end WHERE (uid = ?1 OR user = ?2)"
+        both = f"{kept} AND end IS NULL UNION ALL {kept} AND end >= ?3"
+        submit: float | None = self._value(f"SELECT min(submit) FROM ({both})", uid, user, before)
+        return submit
 
     # The server's own
 
     def policies(self) -> list[PolicyVersion]:
         rows = self._run("SELECT json FROM policies ORDER BY version")
-        return [PolicyVersion(**json.loads(text)) for (text,) in rows]
+        return [PolicyVersion(**parse(text)) for (text,) in rows]
 
     def recall(self, key: str) -> Json | None:
         text = self._value("SELECT json FROM notes WHERE key = ?", key)
-        return None if text is None else dict(json.loads(text))
+        return None if text is None else dict(parse(text))
 
     def _records(self, where: str, *values: object) -> Iterator[Record]:
         rows = self._run(f"SELECT record FROM attempts WHERE {where}", *values)

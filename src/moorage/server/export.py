@@ -1,17 +1,33 @@
 """The history of a store, read through a connection of its own: in any thread, or any process."""
 
 import io
+import math
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from moorage.api.recording import history_of
 from moorage.formats.history_csv import write_history
+from moorage.model.attempt import Kind, Record
 from moorage.model.cluster import Cluster
+from moorage.model.errors import InputError
 from moorage.model.history import History
 from moorage.server.archive import Archive
 from moorage.server.database import reader
 
 _MOST_EXPORTED = 1_000_000
+
+
+class Period(NamedTuple):
+    """Which attempts to export: those that ran at some time in it. Times are Unix times."""
+
+    since: float = 0.0
+    until: float = math.inf
+    running: bool = True
+    """False to leave out those that still run."""
 
 
 def stored_history(
@@ -20,13 +36,31 @@ def stored_history(
     with closing(Archive(reader(store))) as archive:
         archive.freeze()
         records = archive.ended_attempts(since, most)
-        earliest = min((record.end or since for record in records), default=since)
-        workflows = list(archive.workflows_since(earliest))
         records += archive.running_attempts() if running else []
-    return history_of(records, cluster, workflows)
+        return _history_of(records, archive, cluster)
 
 
-def history_csv(store: Path, cluster: Cluster, since: float) -> bytes:
+def history_csv(store: Path, cluster: Cluster, period: Period, now: float) -> bytes:
+    """No attempt is clipped to the period. One that still runs has its runtime until `now`."""
+    with closing(Archive(reader(store))) as archive:
+        archive.freeze()
+        if (count := archive.count_ended_within(period.since, period.until)) > _MOST_EXPORTED:
+            raise InputError.of(
+                f"The history has {count:,} attempts in that period, and at most "
+                f"{_MOST_EXPORTED:,} are read at a time.",
+                "Choose a shorter period with --since and --until.",
+            )
+        records = list(archive.ended_within(period.since, period.until))
+        if period.running:
+            records += (r for r in archive.running_attempts() if (r.start or now) <= period.until)
+        history = _history_of(records, archive, cluster)
+    elapsed = np.maximum(now - history.start, 0.0)
+    runtime = np.where(np.isnan(history.end), elapsed, history.runtime)
     text = io.StringIO()
-    write_history(stored_history(store, cluster, since, _MOST_EXPORTED), text)
+    write_history(replace(history, runtime=runtime), text)
     return text.getvalue().encode()
+
+
+def _history_of(records: list[Record], archive: Archive, cluster: Cluster) -> History:
+    workflows = {r.attempt.work_id for r in records if r.attempt.kind is Kind.TASK}
+    return history_of(records, cluster, archive.workflows(workflows))

@@ -250,6 +250,7 @@ Duration = Annotated[float, scalar(quantities.duration)]
 Length = Annotated[float, _above_zero(quantities.duration, "Leave it out if it never ends.")]
 Effort = Annotated[float, _above_zero(quantities.duration, "Give the time of one iteration.")]
 TimeLimit = Annotated[float, _above_zero(quantities.duration, "Leave it out for no limit.")]
+Deadline = Annotated[float, _above_zero(quantities.duration, "Give it some time, such as 10m.")]
 
 Switch = Annotated[bool, scalar(_switch)]
 Bandwidth = Annotated[float, scalar(quantities.bandwidth)]

@@ -4,6 +4,8 @@ None means that a key was left out. In a list it marks an entry that was refused
 others keep their positions.
 """
 
+from typing import Annotated
+
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
@@ -12,6 +14,7 @@ from moorage.formats.workload.fields import Keyed as Keyed
 from moorage.formats.workload.policy_schema import Defaults as Defaults
 from moorage.formats.workload.policy_schema import Policy
 from moorage.formats.workload.process_fields import Command, Environment, Folder, Image
+from moorage.model.work import UpdateOrder
 
 
 class Node(Keyed):
@@ -101,6 +104,8 @@ class Service(Work):
     containers: list[Container | None] | None = None
     constraints: list[Constraint | None] | None = None
     retries: f.Retries | None = None
+    update_order: Annotated[UpdateOrder, f.one_of(UpdateOrder)] | None = None
+    progress_deadline: f.Deadline | None = None
 
 
 class Job(Work, Step):

@@ -21,6 +21,7 @@ from moorage.model.wording import size, some
 from moorage.model.work import Command, Container, Job, Process, Service, Step, Task, Workflow
 
 _Value = TypeVar("_Value")
+_SERVICE_KEYS = ("retries", "update_order", "progress_deadline")
 
 
 class WorkBuilder:
@@ -43,8 +44,8 @@ class WorkBuilder:
         for at, container in place.each("containers", entry.containers):
             names.claim(container.name, at)
             containers.append(self._container(at, container, entry))
-        service = Service(containers=tuple(containers), **self._shared(place, entry))
-        return service if entry.retries is None else replace(service, retries=entry.retries)
+        own = {key: value for key, value in given(entry).items() if key in _SERVICE_KEYS}
+        return Service(containers=tuple(containers), **own, **self._shared(place, entry))
 
     def adopt(self, place: Place, service: Service) -> Service:
         """Account for a service that another format's reader has built."""

@@ -1,6 +1,7 @@
 """The routes that change nothing."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,14 +15,16 @@ from moorage.model.errors import InputError
 from moorage.server.bodies import Query
 from moorage.server.core import Core
 from moorage.server.errands import Errands
-from moorage.server.export import history_csv
-from moorage.server.items import Summary
+from moorage.server.export import Period, history_csv
+from moorage.server.items import Item, Summary
 from moorage.server.overview import Overview
 from moorage.server.plumbing import caller
-from moorage.server.references import Found, find, find_whole
+from moorage.server.references import Found, by_id, find, has_ended
 from moorage.server.view import Selection, View
 
 _MOST_LISTED = 10_000
+PAUSE = 0.1
+"""Seconds between two looks at a part that is awaited, or at a log that is followed."""
 WORK = "/v1/work/{reference:[^/]+}"
 
 
@@ -55,7 +58,14 @@ def _selection(request: web.Request) -> Selection:
         state=State(state) if state else None,
         limit=Selection().limit if limit is None else limit,
         after=query.whole("after"),
+        viewer=caller(request),
     )
+
+
+def period_of(request: web.Request) -> Period:
+    query = Query(request.query, "since", "until", "running")
+    until, running = query.seconds("until"), query.whole("running", 1) != 0
+    return Period(query.seconds("since") or 0.0, math.inf if until is None else until, running)
 
 
 class Asking:
@@ -76,25 +86,41 @@ class Asking:
         ]
 
     async def _item(self, request: web.Request) -> web.Response:
-        return web.json_response(self._view.item(found_by(request, self._core), caller(request)))
+        found, after = found_by(request, self._core), Query(request.query, "after").whole("after")
+        return web.json_response(self._view.item(found, caller(request), after))
 
     async def _why(self, request: web.Request) -> web.Response:
-        return web.json_response(self._view.why(found_by(request, self._core)))
+        return web.json_response(self._view.why(found_by(request, self._core), caller(request)))
 
     async def _wait(self, request: web.Request) -> web.Response:
         timeout = Query(request.query, "timeout").seconds("timeout")
-        item = find_whole(self._core, caller(request), request.match_info["reference"])
-        if not item.outcome:
-            ended, waiters = asyncio.Event(), self._waiters.setdefault(item.id, set())
-            waiters.add(ended)
-            try:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(ended.wait(), timeout)
-            finally:
-                waiters.remove(ended)
-                if not waiters:
-                    del self._waiters[item.id]
-        return web.json_response(self._view.items([item.id])[0])
+        found = found_by(request, self._core)
+        if found.part and found.item.kind == "service":
+            cause = f"{found.label} is kept running for as long as its service wants it."
+            raise InputError.of(cause, f"Wait for the whole, {found.item.id}.")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await (self._end_of_part(found) if found.part else self._end_of(found.item))
+        item = by_id(self._core, found.item.id) or found.item
+        answer = self._view.summary_of(Found(item, found.part), caller(request))
+        return web.json_response(answer | {"reference": found.label})
+
+    async def _end_of(self, item: Item) -> None:
+        if item.outcome:
+            return
+        ended, waiters = asyncio.Event(), self._waiters.setdefault(item.id, set())
+        waiters.add(ended)
+        try:
+            await ended.wait()
+        finally:
+            waiters.remove(ended)
+            if not waiters:
+                del self._waiters[item.id]
+
+    async def _end_of_part(self, found: Found) -> None:
+        """It polls, so that those who wait add nothing to the cost of a turn."""
+        while not has_ended(self._core, found):
+            await asyncio.sleep(PAUSE)
 
     def _wake(self, outcomes: Sequence[Summary]) -> None:
         for outcome in outcomes:
@@ -102,7 +128,7 @@ class Asking:
                 ended.set()
 
     async def _history(self, request: web.Request) -> web.Response:
-        since = Query(request.query, "since").seconds("since") or 0.0
-        export = partial(history_csv, self._core.store.path, self._view.cluster, since)
+        store, cluster = self._core.store.path, self._view.cluster
+        export = partial(history_csv, store, cluster, period_of(request), self._view.now())
         body = await self._errands.run(export)
         return web.Response(body=body, content_type="text/csv", charset="utf-8")

@@ -14,16 +14,13 @@ from moorage.model.errors import InputError
 from moorage.server import answers
 from moorage.server.bodies import Query
 from moorage.server.core import Core
-from moorage.server.items import id_in
 from moorage.server.overview import Overview
 from moorage.server.plumbing import caller
-from moorage.server.references import Found
+from moorage.server.references import Found, has_ended
 from moorage.server.refusals import UnknownWorkError
-from moorage.server.routes.asking import WORK, found_by
+from moorage.server.routes.asking import PAUSE, WORK, found_by
 
 _CHUNK = 2**18
-_PAUSE = 0.1
-"""Seconds between two looks at a log that is followed."""
 
 
 class Logs:
@@ -35,8 +32,13 @@ class Logs:
 
     async def _list(self, request: web.Request) -> web.Response:
         found = self._own(request)
-        logs = map(answers.of_attempt, Overview(self._core).attempts(found, started=True))
-        return web.json_response({"logs": list(logs), "ended": self._has_ended(found)})
+        has_expired = self._core.store.has_expired
+        logs = [
+            answers.of_attempt(record) | {"expired": has_expired(record.attempt.id)}
+            for record in Overview(self._core).attempts(found, started=True)
+        ]
+        ended = has_ended(self._core, found)
+        return web.json_response({"logs": logs, "ended": ended, "whole": not found.part})
 
     async def _read(self, request: web.Request) -> web.StreamResponse:
         query = Query(request.query, "id", "rank", "offset", "follow")
@@ -59,25 +61,17 @@ class Logs:
         caller(request).must_own(found.item, "read the logs of")
         return found
 
-    def _has_ended(self, found: Found) -> bool:
-        if found.item.id not in self._core.roster.items:
-            return True
-        if not found.part or found.item.kind == "service":
-            return False
-        last = self._core.store.attempts_of(found.item.id, found.part, 1, started=False)
-        return any(record.state.final and record.last for record in last)
-
     async def _chosen(self, found: Found, attempt: int | None, follow: bool) -> Record:
         store = self._core.store
         if attempt is not None:
             record = store.attempt(attempt)
-            if not record or id_in(record.attempt.name) != found.item.id:
+            if not (record and found.includes(record.attempt.name)):
                 raise UnknownWorkError(f"{found.label} has no attempt with the id {attempt}.")
             return record
         while not (last := store.attempts_of(found.item.id, found.part, 1, started=True)):
-            if not follow or self._has_ended(found):
+            if not follow or has_ended(self._core, found):
                 raise UnknownWorkError(f"{found.label} has no log, as it has not started.")
-            await asyncio.sleep(_PAUSE)
+            await asyncio.sleep(PAUSE)
         return last[0]
 
     async def _chunks(
@@ -91,7 +85,7 @@ class Logs:
                 yield chunk
             if len(chunk) < _CHUNK and not growing:
                 return
-            await asyncio.sleep(0 if len(chunk) == _CHUNK else _PAUSE)
+            await asyncio.sleep(0 if len(chunk) == _CHUNK else PAUSE)
 
 
 def _piece(path: Path, offset: int) -> bytes:
