@@ -89,7 +89,7 @@ def test_history_and_setup_are_the_input_of_a_score(shared, tmp_path):
     assert moorage.score(workload).to_dict()["jobs"] >= 1
     rows = csv.DictReader(io.StringIO(shared.get(f"/v1/history?since={job['end']}").decode()))
     assert [row["id"] for row in rows] == [str(job["id"])]
-    assert shared.post("/v1/policy/rollback")["policy"] == {"preset": "easy"}
+    assert shared.post("/v1/policy/rollback")["policy"]["preset"] == "fair-share"
 
 
 COMMAND = {"command": ["true"], "folder": "/"}

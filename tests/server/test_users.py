@@ -63,7 +63,7 @@ def test_only_the_owner_and_root_change_work(ana, bob, root):
 
 
 def test_only_the_owner_and_root_read_logs_and_environment(ana, bob, root):
-    job = ana.submit("/bin/echo", "secret", env={"TOKEN": "secret"})
+    job = ana.submit("/bin/sh", "-c", "echo secret; exit 1", env={"TOKEN": "secret"})
     assert ana.log(job) == root.log(job) == "secret\n"
     assert ana.item(job)["env"] == root.item(job)["env"] == {"TOKEN": "secret"}
     for route in ("/log", "/logs"):
@@ -83,15 +83,54 @@ def test_only_root_raises_a_priority_drains_and_changes_the_policy(ana, root):
     job = ana.submit("sleep", "600", priority=-2)
     for attempt in (
         lambda who: who.submit("true", priority=1),
-        lambda who: who.order(job, "priority", priority=-1),
+        lambda who: who.order(job, "priority", priority=1),
         lambda who: who.post("/v1/nodes/drain", {"nodes": "n1"}),
         lambda who: who.post("/v1/nodes/undrain", {"nodes": "n1"}),
         lambda who: who.post("/v1/policy", {"preset": "fcfs"}),
-        lambda who: who.post("/v1/policy/rollback"),
+        lambda who: who.post("/v1/policy/reset"),
+        lambda who: who.post("/v1/policy/rollback", {"version": 1}),
     ):
         with refused("Only root may"):
             attempt(ana)
         attempt(root)
+
+
+def test_an_owner_undoes_their_own_lowering_of_a_priority_but_not_roots(ana, root):
+    job = ana.submit("sleep", "600", priority=-2)
+    assert ana.order(job, "priority", priority=0)["priority"] == 0
+    for given in (-3, 5):
+        root.order(job, "priority", priority=given)
+        ana.order(job, "priority", priority=-9)
+        root.post("/v1/policy/reset")  # The server reads its store anew.
+        with refused(f"Only root may raise a priority above {given}"):
+            ana.order(job, "priority", priority=given + 1)
+        assert ana.order(job, "priority", priority=given)["priority"] == given
+
+
+def test_no_route_shows_others_the_command_or_folder_of_a_failed_start(ana, bob, root):
+    jobs = [
+        ana.submit("./fetch.sh --password=hunter2"),
+        ana.submit("fetch --url=https://host/hunter2"),
+        ana.submit('it\'s "hunter2"', name="quotes", retries=1),
+        ana.submit("true", workdir="/nowhere/hunter2"),
+        *ana.send("""
+            jobs: [{name: sweep, array: 1-2, command: [/hunter2/run]}]
+            workflows: [{name: flow, tasks: [{name: a, command: [/hunter2/run]}]}]
+        """)["ids"],
+    ]
+    (web,) = ana.send("""
+        services: [{name: web, containers: [{name: app, cpu: 100m, command: [/hunter2/run]}]}]
+    """)["ids"]
+    assert "hunter2" in ana.wait(jobs[0])["reason"]
+    assert "hunter2" not in repr([bob.wait(job) for job in jobs])
+    eventually(lambda: "hunter2" in repr(ana.item(web, "/why")))
+    paths = [f"/v1/work/{job}{route}" for job in (*jobs, web) for route in ("", "/why")]
+    paths += [f"/v1/work/{jobs[4]}%5B1%5D/why", "/v1/work?all=1"]
+    for path in paths:
+        assert "hunter2" in repr(ana.get(path)) and "hunter2" in repr(root.get(path)), path
+    for path in (*paths, "/v1/history", "/metrics", "/v1/server", "/v1/setup", "/v1/nodes"):
+        assert "hunter2" not in repr(bob.get(path)), path
+    assert bob.item(jobs[0])["reason"] == "command (hidden) not found"
 
 
 def test_what_root_has_held_stays_held(ana, root):

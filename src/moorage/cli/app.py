@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from cyclopts import App, CycloptsError, Group, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter, UnknownOptionError
 
 from moorage.cli.options import disguised, refuse_dash, undisguised
 from moorage.cli.status import Status, tell
@@ -69,7 +69,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except CycloptsError as error:
         topic = f"{wanted} " if wanted in app else ""
-        return _fail(f"{undisguised(str(error))}\nSee `moorage {topic}--help`.", Status.BAD_INPUT)
+        return _fail(
+            f"{undisguised(_worded(error))}\nSee `moorage {topic}--help`.", Status.BAD_INPUT
+        )
     except InputError as error:
         return _fail(str(error), Status.BAD_INPUT)
     except EngineError as error:
@@ -86,6 +88,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
         advice = "This is a fault in moorage. MOORAGE_DEBUG=1 shows where it happened."
         return _fail(f"{type(error).__name__}: {error}\n{advice}", Status.OWN_FAULT)
     return int(status or Status.DONE)
+
+
+def _worded(error: CycloptsError) -> str:
+    """Cyclopts counts the dashes when it compares flags, and so suggests unrelated ones."""
+    if not isinstance(error, UnknownOptionError):
+        return str(error)
+    from difflib import get_close_matches
+
+    text = str(error).partition(" Did you mean ")[0]
+    typed = (error.token.keyword or error.token.value).partition("=")[0].lstrip("-")
+    names = (name for each in error.argument_collection if each.parse for name in each.names)
+    flags = [name.removeprefix("--") for name in names if name.startswith("--")]
+    begun = [flag for flag in flags if len(typed) > 2 and flag.startswith(typed)]
+    close = get_close_matches(typed, flags, n=1, cutoff=0.7) or begun
+    return f"{text} Did you mean --{close[0]}?" if close else text
 
 
 def _fail(message: str, status: Status) -> int:

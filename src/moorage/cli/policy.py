@@ -70,6 +70,12 @@ def rollback(
     return _changed(client_for(home).post("/v1/policy/rollback", body), json)
 
 
+@policy.command(sort_key=3)
+def reset(*, json: options.Json = False, home: options.Home = None) -> Status:
+    """Go back to the policy of the files that the server was started with."""
+    return _changed(client_for(home).post("/v1/policy/reset"), json)
+
+
 def _changed(answer: Json, as_json: bool) -> Status:
     def show_change(screen: Screen) -> None:
         show_policy(screen, answer)

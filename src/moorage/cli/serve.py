@@ -27,6 +27,10 @@ Web = Annotated[
 Autopilot = Annotated[
     bool, Parameter(help="Tune the queue's policy from the server's history.", show_default=False)
 ]
+AcceptLoss = Annotated[
+    bool,
+    Parameter(help="Start although the store has lost work that was accepted.", show_default=False),
+]
 On = Annotated[
     Literal["local", "kubernetes", "slurm"],
     Parameter(
@@ -43,6 +47,14 @@ Listen = Annotated[
         help="On Kubernetes: [ADDRESS:]PORT of health and metrics; by default any of 127.0.0.1."
     ),
 ]
+Policy = Annotated[
+    options.Policy,
+    Parameter(
+        help="The queue's preset: `fcfs`, `easy`, `conservative`, `shortest-backfill`, "
+        "`fair-share`, `efficiency` or `slurm`. The default is `fair-share` if it serves several "
+        "users, `easy` if one, and `slurm` with a slurm.conf."
+    ),
+]
 Gather = Annotated[
     str, Parameter(help="On Kubernetes: how long pods are gathered, to be placed as one.")
 ]
@@ -50,7 +62,7 @@ DryRun = Annotated[
     bool, Parameter(help="On Kubernetes: say where pods would go, and no more.", show_default=False)
 ]
 
-_OF_A_QUEUE = ("FILE", "--home", "--system", "--web", "--autopilot", "--policy")
+_OF_A_QUEUE = ("FILE", "--home", "--system", "--web", "--autopilot", "--policy", "--accept-loss")
 _OF_A_SEARCH = ("--search-time", "--steps", "--seed")
 _FLAGS = {
     "local": (*_OF_A_QUEUE, *_OF_A_SEARCH, "--nodes", "--placer", "--planner", "--for"),
@@ -65,6 +77,7 @@ def serve(
     system: System = False,
     web: Web = None,
     autopilot: Autopilot = False,
+    accept_loss: AcceptLoss = False,
     on: On = "local",
     steer: Steer = False,
     context: options.Context = None,
@@ -72,7 +85,7 @@ def serve(
     gather: Gather = "10s",
     dry_run: DryRun = False,
     nodes: options.Nodes = None,
-    policy: options.Policy = None,
+    policy: Policy = None,
     placer: options.Placer = "search",
     planner: options.WorkflowPlanner = "search",
     objective: options.Objective = "makespan",
@@ -95,6 +108,7 @@ def serve(
         "--system": system,
         "--web": web is not None,
         "--autopilot": autopilot,
+        "--accept-loss": accept_loss,
         "--steer": steer,
         "--context": context,
         "--listen": listen,
@@ -137,6 +151,7 @@ def serve(
         search_time=seconds,
         steps=steps,
         seed=seed,
+        accept_loss=accept_loss,
         say=tell,
     )
     return Status.DONE

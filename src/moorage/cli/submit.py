@@ -1,8 +1,10 @@
 """`moorage submit`."""
 
 import os
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +20,9 @@ from moorage.report.queue.screen import Screen
 from moorage.server.client import Client, CutOffError, NoServerError
 
 _JOB = Group("For a command", sort_key=1)
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh")
+_HEAD = 2**16
+"""The bytes of a script in which its #SBATCH lines are looked for."""
 _USAGE = "Write `moorage submit FILE`, or `moorage submit [FLAG...] -- COMMAND`."
 
 
@@ -51,7 +56,7 @@ def submit(
     priority: Annotated[str | None, _key("Higher goes first; above 0 for the operator.")] = None,
     partition: Annotated[str | None, _key("The partition to run in.")] = None,
     preemptible: Annotated[
-        bool | None, _key("Urgent work may stop it; it is queued again.")
+        bool | None, _key("Use idle capacity, even beyond your limits, until other work needs it.")
     ] = None,
     dry_run: DryRun = False,
     key: Key = None,
@@ -79,8 +84,36 @@ def submit(
     request = _work(files, {flag: value for flag, value in flags.items() if value is not None})
     request |= {"env": _environment(), "umask": _umask(), "dry_run": dry_run}
     answer = _send(client_for(home), request, key or os.urandom(12).hex())
+    answer["warnings"] += _surprises(request)
     present(answer, json, lambda screen: (_show_plan if dry_run else _show)(screen, answer))
     return Status.WORK_FAILED if _leaves_out(answer) else Status.DONE
+
+
+def _surprises(request: Json) -> Iterator[str]:
+    """Warnings of what a user of Slurm would expect to mean something else."""
+    limit = request.get("job", {}).get("time_limit", "").strip()
+    if re.fullmatch(r"[0-9.]+", limit):
+        yield f"--time-limit {limit} is taken as {limit} seconds. For minutes, write {limit}m."
+    if script := _sbatch_script(request.get("command", ())):
+        yield (
+            f"The #SBATCH lines of {script} are not read, and the job does not get what they ask "
+            "for. Give that as flags, such as --cpu, --memory, --gpu, --time-limit and --array."
+        )
+
+
+def _sbatch_script(command: Sequence[str]) -> str | None:
+    """The script that the command runs, directly or through a shell, if it has #SBATCH lines."""
+    from shutil import which
+
+    scripts = [which(program) or program for program in command[:1]]
+    if command and Path(command[0]).name in _SHELLS:
+        scripts = [word for word in command[1:] if not word.startswith("-")][:1]
+    for script in scripts:
+        with suppress(OSError, ValueError):
+            if Path(script).is_file():
+                with Path(script).open("rb") as file:
+                    return script if re.search(rb"^#SBATCH\s", file.read(_HEAD), re.M) else None
+    return None
 
 
 def _leaves_out(answer: Json) -> bool:
@@ -98,6 +131,10 @@ def _work(words: Sequence[str], flags: Json) -> Json:
         raise InputError.of(f"There is both a file, {files[0]}, and a command.", _USAGE)
     if not (command := words[0].removeprefix(options.COMMAND).split("\0")[:-1]):
         raise InputError.of("There is no command after `--`.", _USAGE)
+    # The server takes a word with spaces for a command line, and makes no name of that.
+    spaced = re.fullmatch(r".* .*/([A-Za-z][A-Za-z0-9_.+-]{0,63})", command[0])
+    if spaced and os.access(command[0], os.X_OK):
+        flags.setdefault("name", spaced[1])
     if "gpu" in flags:
         flags["resources"] = {"gpu": flags.pop("gpu")}
     return {"command": [exact(word) for word in command], "folder": _folder(), "job": flags}

@@ -18,6 +18,7 @@ from moorage.server.codec import encode
 from moorage.server.core import Core
 from moorage.server.identity import Caller
 from moorage.server.items import Item, id_in, label
+from moorage.server.orders import prioritized
 from moorage.server.references import by_id, find_whole
 from moorage.server.refusals import StoreError, UnknownWorkError
 from moorage.server.restoring import arrival
@@ -80,11 +81,9 @@ def drafted(core: Core, submission: Submission) -> list[Item]:
         after = tuple(dict.fromkeys(_awaited(core, caller, plain, labels)))
         work = replace(owned(plain, own[plain.user]), name=labels[plain.name], after=after)
         before = replaced.get(plain.name)
-        if work.priority and work.priority > (before.work.priority if before else 0):
-            caller.must_operate("raise a priority, or submit with one above 0")
-        items.append(
-            _successor(before, work) if before else Item(id_in(work.name), caller.uid, work, now)
-        )
+        priority, work = work.priority, replace(work, priority=0) if work.priority else work
+        item = _successor(before, work) if before else Item(id_in(work.name), caller.uid, work, now)
+        items.append(prioritized(caller, item, priority) if priority else item)
     _skip_the_doomed(core, items)
     return items
 
@@ -102,14 +101,14 @@ def _awaited(core: Core, caller: Caller, work: Work, labels: Mapping[str, str]) 
 
 
 def _successor(before: Item, service: Work) -> Item:
-    """It has been let in already, so it keeps its `after`; and its priority, if it gives none."""
+    """It has been let in already, so it keeps its `after` and its priority."""
     assert isinstance(service, Service)
     assert isinstance(before.work, Service)
     service = replace(
         service,
         revision=before.work.revision + 1,
         after=before.work.after,
-        priority=service.priority or before.work.priority,
+        priority=before.work.priority,
     )
     return replace(before, work=service)
 

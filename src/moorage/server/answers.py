@@ -49,6 +49,7 @@ def of_summary(summary: Summary, estimated_start: float | None = None) -> Json:
         "estimated_start": estimated_start,
         "reason": summary.reason,
         "parts": dict(summary.parts),
+        "lost_output": summary.lost_output,
     }
 
 
@@ -65,6 +66,7 @@ def of_attempt(record: Record) -> Json:
         "end": record.end,
         "exit_code": record.exit_code,
         "reason": record.reason,
+        "lost_output": record.lost_output,
     }
 
 

@@ -19,6 +19,7 @@ from moorage.scheduler.actions import Action, Concluded, Keep, Plan, Send, Solve
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Ended, Event, NodesDrained
 from moorage.scheduler.scheduler import Scheduler
+from moorage.server.disk import full_disk_advice
 from moorage.server.items import Summary, id_in, name_in
 from moorage.server.policies import Policies
 from moorage.server.refusals import StoreError
@@ -30,6 +31,9 @@ DRAINED = "drained"
 _LONG_QUEUE = 5_000
 _RETRY = 1.0
 """Seconds between two tries at a full disk."""
+_ADVICE_LASTS = 60.0
+"""Seconds between two looks at what fills a disk."""
+_UNACCOUNTED = "exit status unknown: the home was removed or restored while it ran"
 
 
 class Solver(Protocol):
@@ -68,6 +72,8 @@ class Core:
         """What broke off a turn. Only the store is to be trusted then, until `restore`."""
         self._solver = solver
         self._failure: str | None = None
+        self._advice: tuple[float, str] | None = None
+        """On a full disk, with the time at which it was worked out."""
         self._unstored: list[Record | Summary] = []
         self._untold: list[Action] = []
         self._unacknowledged: list[int] = []
@@ -81,20 +87,28 @@ class Core:
 
     @property
     def trouble(self) -> str | None:
-        if not self.store.has_room:
-            return f"The disk of {self.store.path.parent} is full."
-        return self._failure
+        if self.store.has_room:
+            self._advice = None
+            return self._failure
+        home, now = self.store.path.parent, self.engine.now()
+        if not self._advice or now > self._advice[0] + _ADVICE_LASTS:
+            self._advice = now, full_disk_advice(home, self.store.disk)
+        return f"The disk of {home} is full. {self._advice[1]}"
 
     @property
     def next_wakeup(self) -> float | None:
         retry = self.engine.now() + _RETRY if self._failure or self.unstarted else None
         return min((t for t in (self.scheduler.next_wakeup, retry) if t is not None), default=None)
 
-    def restore(self) -> None:
-        """Begin from the stored facts alone: at the start, under a new policy, after a fault."""
+    def restore(self, *, after_loss: bool = False) -> None:
+        """Begin from the stored facts alone: at the start, under a new policy, after a fault.
+
+        An attempt that the engine does not know has not started yet, and starts now. But
+        `after_loss` of the keeper's records or of later commits it may have run, and is lost.
+        """
         self.fault = None
         with self._noting_faults():
-            self._restore()
+            self._restore(after_loss)
 
     def turn(self, events: Sequence[Event] = ()) -> None:
         """After a fault it does nothing: the store and the engine will tell it all again."""
@@ -119,7 +133,7 @@ class Core:
                 listener(())
             raise
 
-    def _restore(self) -> None:
+    def _restore(self, after_loss: bool) -> None:
         self._solver.forget()
         self._unstored, self._untold, self._unacknowledged = [], [], []
         was_long = len(self.roster.items) > _LONG_QUEUE
@@ -133,6 +147,9 @@ class Core:
             self.engine.share(self.policies.policy.cpu)
             never_started = self.engine.adopt(map(_as_its_user_knows_it, running.values()))
             self.unstarted = {attempt.id: running[attempt.id] for attempt in never_started}
+            if after_loss:
+                events += [Ended(each, State.LOST, None, _UNACCOUNTED) for each in self.unstarted]
+                self.unstarted = {}
             self.turn([*events, NodesDrained(self.drained), *self.engine.poll()])
 
     def _turn(self, events: Sequence[Event]) -> None:

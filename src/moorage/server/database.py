@@ -63,7 +63,9 @@ def journal_of(path: Path) -> Path:
 
 
 def unusable(path: Path, error: Exception) -> InputError:
-    if isinstance(error, OSError | sqlite3.OperationalError):
+    # Text that is not UTF-8 is an OperationalError of Python's own, without a code of SQLite's.
+    operational = isinstance(error, sqlite3.OperationalError) and hasattr(error, "sqlite_errorcode")
+    if isinstance(error, OSError) or operational:
         cause = getattr(error, "strerror", None) or error
         return InputError.of(f"{path} cannot be opened: {cause}.", "Check its disk and its rights.")
     return InputError.of(

@@ -3,17 +3,48 @@
 import asyncio
 import os
 import signal
-from collections.abc import Callable, Iterable
-from contextlib import AsyncExitStack
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AsyncExitStack, closing, contextmanager
+from pathlib import Path
 
 from aiohttp import web
 
 from moorage.engines.local import accounts
+from moorage.model.errors import InputError
+from moorage.server.database import RESTORE, journal_of, unusable
 from moorage.server.home import Home
 from moorage.server.plumbing import caller
 from moorage.server.policies import FILES
-from moorage.server.tenancy import is_shared
+from moorage.server.refusals import DamagedRowError, StoreError
+from moorage.server.store import Store
+from moorage.server.tenancy import is_shared, removal
 from moorage.server.view import View
+
+
+@contextmanager
+def opened_store(path: Path, *, accept_loss: bool) -> Iterator[Store]:
+    """The store for a server's run. What goes wrong with it comes out as an `InputError`."""
+    with closing(Store(path, accept_loss=accept_loss)) as store:
+        try:
+            yield store
+        except StoreError as error:
+            raise InputError.of(str(error), "Make room on its disk.") from None
+        except DamagedRowError as error:
+            cause = f"{path} is damaged: {store.row_with(error.text)} cannot be read."
+            raise InputError.of(cause, f"Mend that row with sqlite3, or {RESTORE}.") from None
+        except sqlite3.DatabaseError as error:
+            raise unusable(path, error) from None
+
+
+def stop_at_removal(
+    stack: AsyncExitStack, home: Home, store: Path, stop: Callable[[], None], *others: Path
+) -> asyncio.Task[Path]:
+    """Calls `stop` once a part of the home has been removed. The task's result is that part."""
+    watch = asyncio.create_task(removal(home, [store, journal_of(store), *others]))
+    watch.add_done_callback(lambda _: stop())
+    stack.callback(watch.cancel)
+    return watch
 
 
 def stop_at_signals(stop: Callable[[], None]) -> None:
@@ -39,11 +70,16 @@ async def mount(
 
 
 def about(
-    home: Home, started: float, dashboard: str | None, warnings: Callable[[], list[str]]
+    home: Home,
+    started: float,
+    dashboard: str | None,
+    warnings: Callable[[], list[str]],
+    store: Path | None = None,
 ) -> web.RouteDef:
     fixed = {
         "pid": os.getpid(),
         "home": str(home.folder),
+        "store": str(store or home.store),
         "user": accounts.own_name(),
         "shared": is_shared(home),
         "started": started,
@@ -76,5 +112,7 @@ def greet(
     say(f"Serving {what} to {whom} at {home.socket}.")
     if (version := view.policies()[-1]).by != FILES:
         say(f"The policy is version {version.version}, which {version.by} has set.")
+    elif version.reason:
+        say(f"The policy is version {version.version}: {version.reason}.")
     if dashboard:
         say(f"Dashboard: {dashboard}")

@@ -83,6 +83,8 @@ class Summary:
     end: float | None = None
     reason: str = ""
     parts: Mapping[str, int] = field(default_factory=dict)
+    lost_output: str = ""
+    """What is missing from the logs of the last attempt that lost any, and why."""
 
 
 @dataclass(slots=True, eq=False)
@@ -99,6 +101,8 @@ class Item:
     released: float | None = None
     cancelled: str | None = None
     outcome: Summary | None = None
+    max_priority: int = 0
+    """The highest that its owner may give it: what the operator last gave it, or else 0."""
 
     @property
     def name(self) -> str:

@@ -53,10 +53,16 @@ def release(core: Core, caller: Caller, item: Item) -> None:
 
 def reprioritize(core: Core, caller: Caller, item: Item, priority: int) -> None:
     _must_be_open_to(caller, item, "change")
-    if priority > item.work.priority:
-        caller.must_operate("raise a priority")
-    changed = replace(item, work=replace(item.work, priority=priority))
+    changed = prioritized(caller, item, priority)
     _change(core, changed, Reprioritized(item.work.name, priority))
+
+
+def prioritized(caller: Caller, item: Item, priority: int) -> Item:
+    """The item with this priority. An owner may lower one, and raise it back."""
+    if priority > (most := max(item.max_priority, item.work.priority)):
+        caller.must_operate(f"raise a priority above {most}")
+    most = priority if caller.operator else most
+    return replace(item, work=replace(item.work, priority=priority), max_priority=most)
 
 
 def scale(core: Core, caller: Caller, item: Item, count: int, container: str | None) -> None:

@@ -102,7 +102,8 @@ class Overview:
             details = [_hold(found)]
         if State(answer["state"]).final:
             details = [_ending(found.label, answer)]
-        return _seen_by(viewer, answer | {"details": [*details, *_failures(attempts, found.label)]})
+        details = [*details, *_failures(attempts, found.label), *_losses(attempts, answer)]
+        return _seen_by(viewer, answer | {"details": details})
 
     def attempts(self, found: Found, *, started: bool = False) -> list[Record]:
         store = self._core.store
@@ -187,7 +188,8 @@ class Overview:
         elif not found.item.outcome:
             state = State.WAITING if found.item.held_by is None else State.HELD
             whole |= {"state": state.value, "nodes": [], "start": None}
-        return whole | {"name": found.part, "parts": {whole["state"]: 1}}
+        lost = next((each.lost_output for each in reversed(attempts) if each.lost_output), "")
+        return whole | {"name": found.part, "parts": {whole["state"]: 1}, "lost_output": lost}
 
     def _recent_loss(self) -> str | None:
         return self._core.store.loss if self.now() < self._core.started + DAY else None
@@ -217,6 +219,17 @@ def _ending(name: str, item: Json) -> str:
             f"{name} ran for {duration(item['end'] - item['start'])} on {some(item['nodes'])}"
         )
     return f"{sentence}: {item['reason']}." if item["reason"] else f"{sentence}."
+
+
+def _losses(attempts: Sequence[Record], item: Json) -> list[str]:
+    """The last few attempts whose output was cut or lost."""
+    losses = [
+        f"Attempt {each.attempt.number} of {each.attempt.name}: {each.lost_output}."
+        for each in attempts
+        if each.lost_output
+    ]
+    earlier = [f"{item['lost_output']}."] if item["lost_output"] else []
+    return losses[-_MOST_FAILURES:] or earlier
 
 
 def _failures(attempts: Sequence[Record], whole: str) -> Iterator[str]:

@@ -17,6 +17,7 @@ from moorage.model.wording import size
 from moorage.server.home import uid_on
 from moorage.server.identity import Caller, caller_on
 from moorage.server.refusals import (
+    DamagedRowError,
     ForbiddenError,
     QueueFullError,
     StoreError,
@@ -36,6 +37,7 @@ _STATUS = {
     UnknownWorkError: 404,
     TooLargeError: 413,
     QueueFullError: 429,
+    DamagedRowError: 500,
     StoreError: 507,
 }
 _log = logging.getLogger(__name__)

@@ -1,7 +1,7 @@
 """The policy in force, and all before it. A version is the keys of a workload file."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,25 +13,34 @@ from moorage.model.cluster import Cluster
 from moorage.model.errors import Complaint, InputError
 from moorage.model.policy import Policy
 from moorage.model.presets import PRESETS
+from moorage.model.wording import some
 from moorage.model.workload import Workload
 from moorage.server.store import Store
 from moorage.server.view import Json, PolicyVersion
 
 FILES = "files"
 
+_QUEUE = ("preset", "queue")
+"""These two keys are one setting, since the second refines the first."""
+_Settings = dict[tuple[str, ...], object]
+"""The values of a policy, by the path of their keys."""
+
 
 class Policies:
     def __init__(self, store: Store, cluster: Cluster, files: Workload, now: float) -> None:
-        """The files' policy takes over only if it has changed since it last did."""
+        """What has changed in the files since the last start holds; all else stays as it was."""
         self._store = store
         self._host = Host(cluster, POLICY)
         self._site = _beyond_keys(files.policy)
         self.versions = store.policies()
+        self.files = files
         self.policy, self.defaults = files.policy, files.defaults
         keys = stored_keys(files.policy, files.defaults)
-        started_with = [version.keys for version in self.versions if version.by == FILES]
-        if not (started_with and self._means(started_with[-1], keys)):
+        last = next((each for each in reversed(self.versions) if each.by == FILES), None)
+        if last is None:
             self.adopt(files, FILES, "", now)
+        elif self._respelled(last.files or last.keys) != keys:
+            self._merge(last, keys, now)
         elif self.current.keys != keys:
             stored = self._stored()
             self.policy, self.defaults = stored.policy, stored.defaults
@@ -66,21 +75,43 @@ class Policies:
         self, new: Workload, by: str, reason: str, now: float, restores: int | None = None
     ) -> PolicyVersion:
         keys = stored_keys(new.policy, new.defaults)
-        version = PolicyVersion(len(self.versions) + 1, now, by, reason, keys, restores)
+        of_files = stored_keys(self.files.policy, self.files.defaults)
+        beside = of_files if by == FILES and of_files != keys else None
+        version = PolicyVersion(len(self.versions) + 1, now, by, reason, keys, restores, beside)
         self._store.add_policy(version)
         self.versions.append(version)
         self.policy, self.defaults = new.policy, new.defaults
         return version
 
-    def _means(self, stored: Json, keys: Json) -> bool:
-        """An earlier release may have spelled the same policy in another way."""
-        if stored == keys:
-            return True
+    def _merge(self, last: PolicyVersion, keys: Json, now: float) -> None:
+        """A three-way merge of the new files and the policy in force. The files win a conflict."""
+        before = _settings(self._respelled(last.files or last.keys))
+        current, files = _settings(self._respelled(self.current.keys)), _settings(keys)
+        changed, edited = _differences(before, current), _differences(before, files)
+        later = self.versions[last.version :]
+        if any(_settings(each.keys)[_QUEUE] != _settings(last.keys)[_QUEUE] for each in later):
+            changed.add(_QUEUE)  # It was chosen, even if it was set back to what the files gave.
+        if _QUEUE in changed and not self.files.chooses_queue:
+            edited.discard(_QUEUE)  # A default overrules no choice.
+        changed &= _differences(current, files)
+        kept = changed - edited
+        merged = {path: value for path, value in files.items() if path not in kept}
+        merged |= {path: current[path] for path in kept & current.keys()}
+        try:
+            new = self._read(_keys_of(merged)) if kept else self.files
+        except InputError:
+            new, kept = self.files, set()
+        self.adopt(new, FILES, _merge_reason(changed - kept, kept), now)
+
+    def _respelled(self, stored: Json) -> Json:
+        """The keys as this release writes them. An earlier one may have had another spelling."""
+        if stored == stored_keys(self.files.policy, self.files.defaults):
+            return stored
         try:
             read = self._read(stored)
         except InputError:
-            return False
-        return stored_keys(read.policy, read.defaults) == keys
+            return stored
+        return stored_keys(read.policy, read.defaults)
 
     def _stored(self) -> Workload:
         try:
@@ -106,6 +137,44 @@ def stored_keys(policy: Policy, defaults: Mapping[str, float]) -> Json:
         keys["defaults"] = default_keys(defaults)
     as_stored: Json = json.loads(json.dumps(keys))
     return as_stored
+
+
+def _settings(keys: Json) -> _Settings:
+    def leaves(keys: Json, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], object]]:
+        for key, value in keys.items():
+            if isinstance(value, dict):
+                yield from leaves(value, (*path, key))
+            else:
+                yield (*path, key), value
+
+    others = {key: value for key, value in keys.items() if key not in _QUEUE}
+    return {_QUEUE: {key: keys[key] for key in _QUEUE if key in keys}, **dict(leaves(others, ()))}
+
+
+def _keys_of(settings: _Settings) -> Json:
+    keys: Json = {}
+    for path, value in settings.items():
+        if isinstance(value, dict):
+            keys |= value
+            continue
+        within = keys
+        for key in path[:-1]:
+            within = within.setdefault(key, {})
+        within[path[-1]] = value
+    return keys
+
+
+def _differences(one: _Settings, other: _Settings) -> set[tuple[str, ...]]:
+    return {path for path in one.keys() | other.keys() if one.get(path) != other.get(path)}
+
+
+def _merge_reason(overruled: set[tuple[str, ...]], kept: set[tuple[str, ...]]) -> str:
+    def names(paths: set[tuple[str, ...]]) -> str:
+        return some(sorted("the queue" if path == _QUEUE else ".".join(path) for path in paths), 20)
+
+    clauses = [f"overrule what `policy set` gave for {names(overruled)}"] if overruled else []
+    clauses += [f"keep what `policy set` gave for {names(kept)}"] if kept else []
+    return f"the changed files {', and '.join(clauses)}" if clauses else ""
 
 
 def _beyond_keys(policy: Policy) -> Policy:

@@ -31,4 +31,4 @@ class DamagedRowError(MoorageError):
         self.text = text
 
     def __str__(self) -> str:
-        return "A row of the server's store is damaged."
+        return "A row of the server's store is damaged.\nThe operator can restore a backup."

@@ -69,10 +69,11 @@ CREATE TABLE new_work (
     state TEXT,                        -- these three are NULL until it has ended
     end REAL,
     summary TEXT,
-    spec TEXT NOT NULL                 -- the work, as the scheduler is given it
+    spec TEXT NOT NULL,                -- the work, as the scheduler is given it
+    max_priority INTEGER NOT NULL      -- the highest that its owner may give it
 );
 UPDATE sqlite_sequence SET name = 'new_work' WHERE name = 'work';
-INSERT INTO new_work SELECT * FROM work;
+INSERT INTO new_work SELECT *, 0 FROM work;
 DROP TABLE work;
 ALTER TABLE new_work RENAME TO work;
 CREATE INDEX work_by_name ON work (uid, name);

@@ -1,18 +1,24 @@
 """`moorage serve`: puts the parts of the server together."""
 
 import asyncio
+import os
+import signal
 import socket
 import sys
+import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, closing
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from aiohttp import web as http
 
 from moorage.api import inputs, searching
+from moorage.engines.local.keeper import procfs
 from moorage.engines.local.lasting import LastingLocalEngine
-from moorage.model.errors import InputError
+from moorage.model.errors import EngineError, InputError
+from moorage.model.presets import with_preset
 from moorage.model.wording import plural
 from moorage.model.workload import Workload
 from moorage.report.summary import cluster_size
@@ -24,14 +30,13 @@ from moorage.server.home import Home
 from moorage.server.metrics import metrics_handler
 from moorage.server.overview import Overview
 from moorage.server.plumbing import answering
-from moorage.server.refusals import StoreError
 from moorage.server.routes.asking import Asking
 from moorage.server.routes.changing import Changing
 from moorage.server.routes.logs import Logs
 from moorage.server.routes.policy import PolicyRoutes
 from moorage.server.solving import Searches
 from moorage.server.store import Store
-from moorage.server.tenancy import exposure, occupied
+from moorage.server.tenancy import exposure, is_shared, occupied, remake
 
 
 def _to_stderr(line: str) -> None:
@@ -50,6 +55,7 @@ def serve(
     search_time: float = 5.0,
     steps: int | None = None,
     seed: int = 0,
+    accept_loss: bool = False,
     say: Callable[[str], None] = _to_stderr,
 ) -> None:
     """Until SIGINT or SIGTERM. Work runs on after that, and the next server finds it again."""
@@ -63,14 +69,21 @@ def serve(
     inputs.refuse_outages(files)
     searching.check_placer(placer, real=True)
     searching.check_planner(planner)
+    if is_shared(home) and not files.chooses_queue:
+        files = replace(files, policy=with_preset(files.policy, "fair-share"))
     site = Site(inputs.cluster_of(files), files, searching.objective_of(objective))
     searches = Searches(placer, planner, searching.budget_of(search_time, steps, seed))
     server = _Server(home, site, searches, web, autopilot, say)
-    with occupied(home) as listener, closing(Store(home.store)) as store:
-        try:
-            asyncio.run(server.run(listener, store))
-        except StoreError as error:
-            raise InputError.of(str(error), "Make room on its disk.") from None
+    while True:
+        with (
+            occupied(home) as listener,
+            frame.opened_store(home.store, accept_loss=accept_loss) as store,
+        ):
+            if not (removed := asyncio.run(server.run(listener, store))):
+                return
+            store.write_back()
+        say(f"warning: {removed} was removed or replaced, so the server sets its home up again.")
+        accept_loss = False
 
 
 @dataclass
@@ -81,18 +94,22 @@ class _Server:
     web: int | None
     autopilot: bool
     say: Callable[[str], None]
+    _keeper_stopped: bool = False
 
-    async def run(self, listener: socket.socket, store: Store) -> None:
+    async def run(self, listener: socket.socket, store: Store) -> Path | None:
+        """Serves until a signal, or until a part of the home is removed. Then it gives that."""
         async with AsyncExitStack() as stack:
             cluster, cpu = self.site.cluster, self.site.files.policy.cpu
             engine = LastingLocalEngine(cluster, self.home.folder, self.home.logs, cpu=cpu)
             driver = Driver(store, stack.enter_context(engine), self.site, self.searches)
             frame.stop_at_signals(driver.stop)
-            core = driver.core
+            core, keepers = driver.core, self.home.folder / "keeper"
+            keepers_folder = keepers.stat()
             if unfinished := store.count_unfinished():
                 self.say(f"Reading the queue: {plural(unfinished, 'item')}.")
-            core.restore()
-            warnings = [*filter(None, [engine.enforcement.warning]), *engine.warnings]
+            watch = frame.stop_at_removal(stack, self.home, store.path, driver.stop, keepers)
+            core.restore(after_loss=bool(store.loss) or self._keeper_stopped)
+            warnings = [*filter(None, [store.loss, engine.enforcement.warning]), *engine.warnings]
             warnings += exposure(self.home)
             view = Overview(core)
             dashboard = await frame.mount(stack, view, self.web, autopilot=self.autopilot)
@@ -116,7 +133,31 @@ class _Server:
             await stack.enter_async_context(answering(listener, routes))
             frame.greet(self.say, cluster_size(cluster), self.home, view, dashboard, warnings)
             await driver.run()
+            if watch.done():
+                housed = keepers.exists() and os.path.samestat(keepers.stat(), keepers_folder)
+                self._save_work(engine, keeper_is_housed=housed)
+                return watch.result()
             if running := len(core.roster.running):
                 self.say(
                     f"Stopped. Left running, for the next server: {plural(running, 'attempt')}."
                 )
+        return None
+
+    def _save_work(self, engine: LastingLocalEngine, *, keeper_is_housed: bool) -> None:
+        """Work that no later server could find is stopped, or its room would be given out twice."""
+        remade = remake(self.home)
+        self._keeper_stopped = not keeper_is_housed
+        if self._keeper_stopped:
+            _end_process(engine.keeper_pid)
+        if not remade:
+            raise EngineError(
+                f"The home {self.home.folder} was removed, and cannot be made again. "
+                "The server has stopped, and so has its work."
+            )
+
+
+def _end_process(pid: int) -> None:
+    if process := procfs.look_up(pid):
+        procfs.send(process, signal.SIGTERM)
+        while (now := procfs.look_up(pid)) and now.born == process.born and not now.zombie:
+            time.sleep(0.05)

@@ -115,9 +115,10 @@ class Store(Archive):
         spec = spec or encode(item.work)
         item.stored_bytes = len(spec)
         self._run(
-            "REPLACE INTO work VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL, ?)",
+            "REPLACE INTO work VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL, ?, ?)",
             *(item.id, item.uid, item.work.user, item.name, item.kind, item.submit),
             *(item.environment, item.held_by, item.released, item.cancelled, spec),
+            item.max_priority,
         )
 
     def put_revision(self, item: Item, service: Service) -> None:

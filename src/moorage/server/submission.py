@@ -95,6 +95,9 @@ def _of_command(body: Body, caller: Caller, host: Host, policy: Policy) -> Workl
 
 
 def _name_for(program: str) -> str:
+    """Everyone sees the name, so none is made of what may be a whole command line in one word."""
+    if re.search(r"[\s=]|://", program):
+        return "job"
     name = re.sub(r"[^\w.+-]+", "-", PurePath(program).name)[: limits.NAME_LENGTH]
     return name if name.strip("-") and not name.isdecimal() else "job"
 

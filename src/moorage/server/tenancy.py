@@ -1,17 +1,21 @@
 """Taking possession of a home: its folder, its lock and its socket."""
 
+import asyncio
 import fcntl
+import hashlib
 import os
 import socket
 import stat
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Coroutine, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from moorage.model.errors import InputError
-from moorage.server.home import Home, address_of
+from moorage.server.home import Home, address_of, uid_on
 
 _BACKLOG = 1024
+_LOOK = 0.5
+"""Seconds between two looks at the home."""
 
 
 def is_shared(home: Home) -> bool:
@@ -27,17 +31,44 @@ def occupied(home: Home) -> Iterator[socket.socket]:
     with ExitStack() as stack:
         try:
             for folder in dict.fromkeys([home.folder, home.socket.parent]):
-                _prepare(folder, 0o711 if shared else 0o700)
+                _prepare(folder, _folder_mode(home))
                 stack.enter_context(_locked(folder))
+            stack.enter_context(_name_claimed(home.folder))
             listener = stack.enter_context(socket.socket(socket.AF_UNIX))
             _listen(listener, home.socket, 0o666 if shared else 0o600)
+            ours = _identity(home.socket)
         except OSError as error:
             cause = f"Cannot serve in {error.filename or home.folder}: {error.strerror}."
             raise InputError.of(cause, "Name another folder with --home.") from None
         yield listener
         # Without the machine's socket, `submit` would start personal servers during a restart.
-        if home.kind != "system":
+        if home.kind != "system" and _identity(home.socket) == ours:
             home.socket.unlink(missing_ok=True)
+
+
+def removal(home: Home, files: Iterable[Path]) -> Coroutine[None, None, Path]:
+    """Waits until the lock, the socket or one of these files is removed or replaced, and gives it.
+
+    The server must hold them all open, or a new file could get the same inode.
+    """
+    ours = {path: _identity(path) for path in (home.folder, home.lock, home.socket, *files)}
+
+    async def watch() -> Path:
+        while not (gone := next((path for path in ours if _identity(path) != ours[path]), None)):
+            await asyncio.sleep(_LOOK)
+        await asyncio.sleep(_LOOK)  # `rm -r` may still be at work.
+        return gone
+
+    return watch()
+
+
+def remake(home: Home) -> bool:
+    """Makes the folder again. False if its parent is gone as well, which is taken as meant."""
+    with suppress(OSError, InputError):
+        if home.folder.parent.is_dir():
+            _prepare(home.folder, _folder_mode(home))
+            return True
+    return False
 
 
 def exposure(home: Home) -> list[str]:
@@ -48,6 +79,18 @@ def exposure(home: Home) -> list[str]:
         if found.st_uid or open_to_all:
             return [f"others can replace the home, as they can write in {folder}, and act as root."]
     return []
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        found = path.stat()
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino
+
+
+def _folder_mode(home: Home) -> int:
+    return 0o711 if is_shared(home) else 0o700
 
 
 def _prepare(folder: Path, mode: int) -> None:
@@ -72,11 +115,35 @@ def _locked(folder: Path) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            remedy = "Stop that one first, or name another folder with --home."
-            raise InputError.of(f"A server is running in {folder} already.", remedy) from None
+            raise _taken(folder) from None
         yield
     finally:
         os.close(lock)
+
+
+@contextmanager
+def _name_claimed(folder: Path) -> Iterator[None]:
+    """Keeps a second server out even while the folder, and so its lock, has been removed.
+
+    Anyone can bind an abstract address, so only a holder of our own user counts.
+    """
+    folder = folder.resolve()
+    place = repr((os.geteuid(), _identity(folder.parent), str(folder)))
+    address = f"\0moorage-{hashlib.sha256(place.encode()).hexdigest()}"
+    with socket.socket(socket.AF_UNIX) as claim:
+        claim.setblocking(False)
+        try:
+            claim.bind(address)
+            claim.listen()
+        except OSError:
+            if not claim.connect_ex(address) and uid_on(claim) == os.geteuid():
+                raise _taken(folder) from None
+        yield
+
+
+def _taken(folder: Path) -> InputError:
+    remedy = "Stop that one first, or name another folder with --home."
+    return InputError.of(f"A server is running in {folder} already.", remedy)
 
 
 def _listen(listener: socket.socket, path: Path, mode: int) -> None:

@@ -37,6 +37,8 @@ class PolicyVersion:
     """All that stands under `policy` in a workload file."""
     restores: int | None = None
     """The version that it is a copy of, after a rollback."""
+    files: Json | None = None
+    """The keys that the server's files gave, if `keys` has changes of `policy set` beside them."""
 
 
 class Gauge(NamedTuple):

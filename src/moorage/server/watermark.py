@@ -23,10 +23,9 @@ class Watermark(NamedTuple):
     @classmethod
     def of(cls, database: sqlite3.Connection) -> Self:
         ids = dict(database.execute("SELECT name, seq FROM sqlite_sequence").fetchall())
-        counted = version_of(database) > 1
-        commits = (
-            database.execute("SELECT commits FROM store_status").fetchone()[0] if counted else 0
-        )
+        commits = 0
+        if version_of(database) > 1:
+            (commits,) = database.execute("SELECT commits FROM store_status").fetchone()
         return cls(commits, ids.get("work", 0), ids.get("attempts", 0))
 
     @classmethod

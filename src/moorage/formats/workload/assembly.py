@@ -69,6 +69,7 @@ def assemble(
         workflows=tuple(_workflows(parsed, work, built)),
         rings=tuple(work.ring(*e) for top, file in files for e in top.each("rings", file.rings)),
         policy=policy,
+        chooses_queue=any(f.policy and (f.policy.preset or f.policy.queue) for _, f in files),
         defaults=given(policies.defaults),
     )
     complete = not host and reading.knows_all("services", "jobs", "workflows", "rings")

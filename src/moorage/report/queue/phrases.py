@@ -6,12 +6,11 @@ from typing import Any
 
 from moorage.model.wording import duration, number, plural, size
 from moorage.report.queue.screen import Span
-from moorage.report.text import clipped, state_name
+from moorage.report.text import state_name
 
 Json = dict[str, Any]
 
 UNFINISHED = ("running", "waiting", "held")
-_LONGEST_NAME = 32
 _PARTS = {"job": "job", "workflow": "task", "service": "replica"}
 _STYLES = {
     "running": "cyan",
@@ -24,7 +23,7 @@ _STYLES = {
 
 
 def name(item: Json) -> str:
-    return clipped(item["name"], _LONGEST_NAME)
+    return str(item["name"])
 
 
 def label(item: Json) -> str:
@@ -93,4 +92,4 @@ def note(item: Json) -> str:
     if makeup and parts.keys() == {item["state"]}:
         count = parts[item["state"]]
         makeup = plural(count, _PARTS[item["kind"]]) if count > 1 else ""
-    return "; ".join(filter(None, [makeup, item.get("reason")]))
+    return "; ".join(filter(None, [makeup, item.get("reason"), item.get("lost_output")]))

@@ -8,11 +8,10 @@ from moorage.model.wording import duration, number
 from moorage.report.queue import phrases
 from moorage.report.queue.phrases import UNFINISHED, Json
 from moorage.report.queue.screen import Piece, Screen, Span
-from moorage.report.text import clipped, node_list
+from moorage.report.text import node_list
 
 _MOST_ATTEMPTS = 10
 _MOST_SUBMITTED = 20
-_LONGEST_USER = 16
 _VERBS = {
     **dict.fromkeys(UNFINISHED, "is "),
     **dict.fromkeys(("cancelled", "skipped", "lost"), "was "),
@@ -27,7 +26,7 @@ def show_items(screen: Screen, items: Sequence[Json], now: float, *, nodes: bool
         [
             str(item["id"]),
             Span(phrases.name(item), "bold"),
-            clipped(item["user"], _LONGEST_USER),
+            item["user"],
             phrases.state(item),
             phrases.needs(item),
             phrases.timing(item, now),
@@ -59,7 +58,11 @@ def show_headline(
     verb, cause, agent = _VERBS.get(item["state"], ""), item["reason"] if reason else "", ""
     if cause.startswith(predicate := verb + item["state"]):  # as in `was cancelled by ana`
         cause, agent = "", cause.removeprefix(predicate)
-    facts = [phrases.timing(item, now), phrases.note({**item, "reason": cause})]
+    loss = item.get("lost_output") if reason else ""
+    facts = [
+        phrases.timing(item, now),
+        phrases.note({**item, "reason": cause, "lost_output": loss}),
+    ]
     rest = "; ".join(filter(None, facts)).rstrip(".")
     opening = f"{subject[0].upper()}{subject[1:]} {verb}"
     screen.line(opening, phrases.state(item), agent, f": {rest}." if rest else ".")
@@ -128,15 +131,15 @@ def show_item(screen: Screen, item: Json, now: float, *, every_attempt: bool = F
 def _show_attempts(screen: Screen, item: Json, now: float, most: int) -> None:
     """If they are too many, those that went well make way."""
     attempts = item["attempts"]
-    shown = sorted(attempts, key=lambda attempt: attempt["state"] != "succeeded")[-most:]
+    shown = sorted(attempts, key=_went_wrong)[-most:]
     rows = [
         [
             str(attempt["attempt"]),
-            Span(attempt["name"], "bold"),
+            Span(phrases.name(attempt), "bold"),
             phrases.state(attempt),
             phrases.timing({"kind": "job", **attempt}, now),
             node_list(attempt["nodes"], 2),
-            attempt.get("reason") or "",
+            phrases.note({"kind": "job", **attempt}),
         ]
         for attempt in sorted(shown, key=lambda attempt: attempt["id"])
     ]
@@ -145,6 +148,10 @@ def _show_attempts(screen: Screen, item: Json, now: float, most: int) -> None:
         more = f"over {number(rest)}" if item.get("more_attempts") else number(rest)
         advice = "--all lists them, and --state those in one state"
         screen.line(Span(f"... and {more} more; {advice}.", "dim"))
+
+
+def _went_wrong(attempt: Json) -> bool:
+    return attempt["state"] != "succeeded" or bool(attempt.get("lost_output"))
 
 
 def _table(screen: Screen, heads: Sequence[str], rows: Sequence[Sequence[Piece]]) -> None:

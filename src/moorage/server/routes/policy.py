@@ -30,6 +30,7 @@ class PolicyRoutes:
             web.get("/v1/policy", self._show),
             web.post("/v1/policy", self._set),
             web.post("/v1/policy/rollback", self._roll_back),
+            web.post("/v1/policy/reset", self._reset),
         ]
 
     async def _show(self, _: web.Request) -> web.Response:
@@ -53,6 +54,13 @@ class PolicyRoutes:
         body = Body.parse(await request.read(), "version", "reason")
         reason = body.line("reason", _LONGEST_REASON)
         self._view.roll_back(body.get("version", int), who.name, reason)
+        return self._answer()
+
+    async def _reset(self, request: web.Request) -> web.Response:
+        who = caller(request)
+        who.must_operate("change the policy")
+        reason = Body.parse(await request.read(), "reason").line("reason", _LONGEST_REASON)
+        self._adopt(self._policies.files, who.name, reason or "went back to the files' policy")
         return self._answer()
 
     def _answer(self, warnings: Iterable[Complaint] = ()) -> web.Response:
