@@ -63,11 +63,11 @@ def main() -> None:
     with slurm_cluster(SchedulerParameters="defer") as lab:
         fill(lab, jobs)
         os.environ |= lab.env
-        _, site, wanted = to_serve([], "efficiency")
+        survey, site, wanted = to_serve([], "efficiency")
         with closing(Store(lab.folder / "store")) as store:
             helm = Helm(store, "lab")
             watch = Watch(
-                site.cluster, lambda: wanted.policy, Past(WEEK), helm, steers=True, say=print
+                site.cluster, lambda: wanted.policy, Past(survey, WEEK), helm, steers=True, say=print
             )
             print(f"{len(factors(lab)):,} jobs wait")
             print(f"{'':24}{'Calls':>6}{'Jobs changed':>14}{'Time':>10}{'Our CPU':>10}")

@@ -45,7 +45,7 @@ class Helm:
         return self._limit.pause(self._sent) if self._limit else 0.0
 
     async def steer(self, jobs: Sequence[SlurmJob], lineup: Lineup) -> int:
-        """Gives the number of jobs that it has changed. Under a rate limit, the front goes first."""
+        """Gives the number of jobs that it has changed. Under a rate limit the first go first."""
         seen = await self._look(jobs)
         front = self._steerable([place.job for place in lineup.front if place.job.number in seen])
         highest = max((priority.rest for priority in seen.values()), default=0)

@@ -54,7 +54,7 @@ class Outlook:
 
     @property
     def warnings(self) -> list[str]:
-        return list(self._watch.troubles.values())
+        return [*self._watch.warnings, *self._watch.troubles.values()]
 
     def notes(self) -> Sequence[str]:
         return [*self.warnings, *self._remarks()]

@@ -70,6 +70,8 @@ class Watch:
         self.totals: Counter[State] = Counter()
         self.troubles: dict[str, str] = {}
         """What has failed when it was last tried, by what was being done."""
+        self.warnings: list[str] = []
+        """Those that hold until the server stops."""
 
     async def cycle(self) -> None:
         self.sight = sight = await asyncio.to_thread(self._look, self._policy())
@@ -101,8 +103,8 @@ class Watch:
             await asyncio.to_thread(lambda: must_allow_steering(Survey.take()))
         except UnsafeToSteerError as error:
             self.steers = False
-            self.troubles["steering"] = f"Steering has stopped. {' '.join(str(error).split())}"
-            self._say(f"warning: {self.troubles['steering']}")
+            self.warnings.append(f"Steering has stopped. {' '.join(str(error).split())}")
+            self._say(f"warning: {self.warnings[-1]}")
         except SlurmError:
             pass  # The cycle reports a Slurm that is away, and the next check asks again.
 

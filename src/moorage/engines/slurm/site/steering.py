@@ -87,7 +87,7 @@ def passed_thresholds(survey: Survey) -> str:
     passed = ["bf_min_prio_reserve"] if backfill.text("bf_min_prio_reserve").strip("0") else []
     if survey.database is not None:
         names = [
-            name for name, threshold in _of_each_qos("MinPrioThreshold") if threshold.strip("0")
+            name for name, least in _of_each_qos("MinPrioThreshold") if least.strip("0")
         ]
         passed += [f"the MinPrioThreshold of QOS {some(names)}"] if names else []
     return " and ".join(passed)
