@@ -2,6 +2,9 @@
 
 It lives in a network namespace that has only loopback, so any number can run at once, and
 nothing outside can reach it. Its nodes are all this machine, and their sizes are pretended.
+
+It runs this machine's Slurm, or the one that `tests/slurm-root` has put in the folder
+MOORAGE_SLURM. Daemons, commands and jobs then see that folder's /usr, and all else as it is.
 """
 
 import os
@@ -21,6 +24,8 @@ _OTHERS = ("slurmctld", "slurmd", "slurmdbd", "munged", "mungekey", "mariadbd", 
 _OTHERS += ("mariadb-install-db", "unshare", "nsenter", "setpriv")
 _PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 _CONTROLLER_PORT, _ACCOUNTING_PORT, _DATABASE_PORT = 6817, 6819, 3306
+_OTHER_ROOT = os.environ.get("MOORAGE_SLURM") and Path(os.environ["MOORAGE_SLURM"]).absolute()
+_FROM_THE_OTHER_ROOT = ("etc/alternatives", "etc/ld.so.cache", "usr")
 
 SETTINGS = {
     "ClusterName": "lab",
@@ -53,6 +58,8 @@ def lack():
     """What this machine lacks for a cluster, if anything."""
     if missing := [name for name in (*CLIENTS, *_OTHERS) if not shutil.which(name, path=_PATH)]:
         return f"Slurm, from the packages in tests/slurm-packages ({missing[0]} is missing)"
+    if _OTHER_ROOT and not (_OTHER_ROOT / "usr/sbin/slurmctld").exists():
+        return f"a Slurm in {_OTHER_ROOT}, which tests/slurm-root installs"
     if os.geteuid() or subprocess.run(["unshare", "--net", "--uts", "true"]).returncode:
         return "root, with the right to make a network namespace for Slurm"
     return None
@@ -80,8 +87,11 @@ class SlurmCluster:
     def inside(self, user="root"):
         """What to put before a command for it to run in the cluster, as this user."""
         entry = pwd.getpwnam(user)
+        enter = ["nsenter", f"--target={self._daemons['namespace'].pid}", "--net", "--uts"]
+        if _OTHER_ROOT:  # Entering a mount namespace leaves the working folder.
+            enter = ["sh", "-c", f'exec {shlex.join(enter)} --mount --wdns="$PWD" "$@"', "sh"]
         return [
-            *("nsenter", f"--target={self._daemons['namespace'].pid}", "--net", "--uts"),
+            *enter,
             *("setpriv", f"--reuid={entry.pw_uid}", f"--regid={entry.pw_gid}", "--init-groups"),
             *("env", f"USER={user}", f"LOGNAME={user}", f"SLURM_CONF={self.conf}"),
         ]
@@ -121,6 +131,11 @@ class SlurmCluster:
             self.run("scancel", *jobs, check=False)
             eventually(lambda: not self.queue(), "an empty queue")
 
+    @property
+    def release(self):
+        """As in `(22, 5)`."""
+        return tuple(map(int, self.run("sinfo", "--version").split()[-1].split(".")[:2]))
+
     def configure(self, **settings):
         """Write slurm.conf with these over the first settings. A restart makes them hold."""
         places = {
@@ -149,6 +164,28 @@ class SlurmCluster:
         finally:
             self._start("slurmctld", "slurmctld", "-D", port=_CONTROLLER_PORT)
 
+    @contextmanager
+    def configured(self, **settings):
+        """Restart the controller with these settings, and afterwards with the first ones."""
+        try:
+            with self.controller_down():
+                self.configure(**settings)
+            yield
+        finally:
+            with self.controller_down():
+                self.configure()
+
+    @contextmanager
+    def accounting_configured(self, **settings):
+        """Restart slurmdbd with these lines of slurmdbd.conf, and afterwards without them."""
+        try:
+            self._stop("slurmdbd")
+            self._start_slurmdbd(**settings)
+            yield
+        finally:
+            self._stop("slurmdbd")
+            self._start_slurmdbd()
+
     def boot(self):
         self._lay_out()
         self._make_namespace()
@@ -158,7 +195,7 @@ class SlurmCluster:
         self._start(
             "munged", "munged", "-F", "-f", f"--key-file={key}", f"--socket={socket}", *files
         )
-        self._start_accounting(socket)
+        self._start_accounting()
         self._start("slurmctld", "slurmctld", "-D", port=_CONTROLLER_PORT)
         for node in self.nodes:
             self._start(node, "slurmd", "-D", "-N", node)
@@ -179,14 +216,18 @@ class SlurmCluster:
             (self.folder / name).mkdir(exist_ok=True)
             (self.folder / name).chmod(0o1777 if name == "work" else 0o755)
         (self.folder / "calls").touch()
-        (self.folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        (self.folder / "cgroup.conf").write_text(f"CgroupPlugin={'disabled' if _OTHER_ROOT else 'cgroup/v1'}\n")
         self.configure()
 
     def _make_namespace(self):
         # Slurm's look-up of addresses wants one besides 127.0.0.1.
         script = "set -e; hostname localhost; "
-        script += "ip link set lo up; ip addr add 127.0.0.2/8 dev lo; echo up; exec sleep infinity"
-        log = self._spawn("namespace", ["unshare", "--net", "--uts", "sh", "-c", script])
+        script += "ip link set lo up; ip addr add 127.0.0.2/8 dev lo; "
+        for path in _FROM_THE_OTHER_ROOT if _OTHER_ROOT else ():
+            script += f"mount --bind {shlex.quote(str(_OTHER_ROOT / path))} /{path}; "
+        script += "echo up; exec sleep infinity"
+        unshare = ["unshare", "--net", "--uts", "--mount"]
+        log = self._spawn("namespace", [*unshare, "sh", "-c", script])
         self._await("namespace", lambda: "up" in log.read_text().split())
         for name in CLIENTS:
             callers_own = '${SLURM_CONF:+"SLURM_CONF=$SLURM_CONF"}'
@@ -197,7 +238,7 @@ class SlurmCluster:
             )
             wrapper.chmod(0o755)
 
-    def _start_accounting(self, munge):
+    def _start_accounting(self):
         shared = ["--no-defaults", f"--datadir={self.folder}/db", "--user=root"]
         shared += ["--innodb-log-file-size=16M", "--character-set-server=utf8mb4"]
         self.run(
@@ -209,8 +250,12 @@ class SlurmCluster:
         own = ["--bind-address=127.0.0.1", f"--socket={self.folder}/db/sock"]
         own += ["--innodb-flush-log-at-trx-commit=0", "--innodb-lock-wait-timeout=900"]
         self._start("mariadbd", "mariadbd", *shared, *own, port=_DATABASE_PORT)
+        self._start_slurmdbd()
+        self.run("sacctmgr", "--immediate", "add", "cluster", self._settings["ClusterName"])
+
+    def _start_slurmdbd(self, **more):
         settings = {
-            "AuthInfo": f"socket={munge}",
+            "AuthInfo": f"socket={self.folder}/munge.sock",
             "DbdHost": "localhost",
             "DbdAddr": "127.0.0.1",
             "SlurmUser": "root",
@@ -219,10 +264,9 @@ class SlurmCluster:
             "StorageHost": "127.0.0.1",
             "StorageUser": "root",
         }
-        (conf := self.folder / "slurmdbd.conf").write_text(_lines(settings))
+        (conf := self.folder / "slurmdbd.conf").write_text(_lines(settings | more))
         conf.chmod(0o600)
         self._start("slurmdbd", "slurmdbd", "-D", port=_ACCOUNTING_PORT)
-        self.run("sacctmgr", "--immediate", "add", "cluster", self._settings["ClusterName"])
 
     def _start(self, name, *command, port=None):
         self._spawn(name, [*self.inside(), *command])
