@@ -13,7 +13,7 @@ import pytest
 
 from command import MOORAGE
 from needs import need
-from servers import RefusedError, Served, User, as_user
+from servers import RefusedError, Served, User, as_user, eventually
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +127,8 @@ def test_no_route_shows_others_the_command_or_folder_of_a_failed_start(ana, bob,
     paths = [f"/v1/work/{job}{route}" for job in (*jobs, web) for route in ("", "/why")]
     paths += [f"/v1/work/{jobs[4]}%5B1%5D/why", "/v1/work?all=1"]
     for path in paths:
-        assert "hunter2" in repr(ana.get(path)) and "hunter2" in repr(root.get(path)), path
+        assert "hunter2" in repr(ana.get(path)), path
+        assert "hunter2" in repr(root.get(path)), path
     for path in (*paths, "/v1/history", "/metrics", "/v1/server", "/v1/setup", "/v1/nodes"):
         assert "hunter2" not in repr(bob.get(path)), path
     assert bob.item(jobs[0])["reason"] == "command (hidden) not found"

@@ -69,9 +69,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except CycloptsError as error:
         topic = f"{wanted} " if wanted in app else ""
-        return _fail(
-            f"{undisguised(_worded(error))}\nSee `moorage {topic}--help`.", Status.BAD_INPUT
-        )
+        words = undisguised(_worded(error))
+        return _fail(f"{words}\nSee `moorage {topic}--help`.", Status.BAD_INPUT)
     except InputError as error:
         return _fail(str(error), Status.BAD_INPUT)
     except EngineError as error:

@@ -104,13 +104,9 @@ def _successor(before: Item, service: Work) -> Item:
     """It has been let in already, so it keeps its `after` and its priority."""
     assert isinstance(service, Service)
     assert isinstance(before.work, Service)
-    service = replace(
-        service,
-        revision=before.work.revision + 1,
-        after=before.work.after,
-        priority=before.work.priority,
-    )
-    return replace(before, work=service)
+    old = before.work
+    updated = replace(service.updating(old), after=old.after, priority=old.priority)
+    return replace(before, work=updated)
 
 
 def _skip_the_doomed(core: Core, items: Sequence[Item]) -> None:
@@ -130,9 +126,7 @@ def _skip_the_doomed(core: Core, items: Sequence[Item]) -> None:
 
 
 def _write(core: Core, item: Item, spec: str) -> None:
-    if (before := core.roster.items.get(item.id)) and isinstance(before.work, Service):
-        core.store.put_revision(before, before.work)
-    core.store.put_item(item, spec)
+    core.store.put_change(core.roster.items.get(item.id, item), item, spec)
     if item.outcome:
         core.store.put_outcome(item.outcome)
 

@@ -7,7 +7,7 @@ import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from moorage.engines.protocol import LastingEngine
 from moorage.model.attempt import Attempt, Kind, Record, State, Submitter
@@ -15,12 +15,23 @@ from moorage.model.cluster import Cluster
 from moorage.model.collector import collector_paused
 from moorage.model.schedule import Objective
 from moorage.model.workload import Workload
-from moorage.scheduler.actions import Action, Concluded, Keep, Plan, Send, Solve, Start, Stop
+from moorage.scheduler.actions import (
+    Action,
+    Amended,
+    Concluded,
+    Keep,
+    Plan,
+    Send,
+    Solve,
+    Start,
+    Stop,
+)
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Ended, Event, NodesDrained
 from moorage.scheduler.scheduler import Scheduler
+from moorage.server.codec import encode
 from moorage.server.disk import full_disk_advice
-from moorage.server.items import Summary, id_in, name_in
+from moorage.server.items import Item, Summary, id_in, name_in
 from moorage.server.policies import Policies
 from moorage.server.refusals import StoreError
 from moorage.server.restoring import check_groups, new_scheduler, restored
@@ -54,6 +65,13 @@ class Site:
     objective: Objective = Objective.MAKESPAN
 
 
+class _Amendment(NamedTuple):
+    """A service that the scheduler has changed, as its update advanced or was rolled back."""
+
+    before: Item
+    after: Item
+
+
 class Core:
     scheduler: Scheduler
 
@@ -74,7 +92,7 @@ class Core:
         self._failure: str | None = None
         self._advice: tuple[float, str] | None = None
         """On a full disk, with the time at which it was worked out."""
-        self._unstored: list[Record | Summary] = []
+        self._unstored: list[Record | Summary | _Amendment] = []
         self._untold: list[Action] = []
         self._unacknowledged: list[int] = []
         self.unstarted: dict[int, Attempt] = {}
@@ -184,11 +202,24 @@ class Core:
                 item.outcome = self.roster.outcome(item, action, now)
                 self._unstored.append(item.outcome)
                 return
+            case Amended():
+                self._amend(action)
+                return
             case _:
                 self._untold.append(action)
                 return
         self.roster.note(record)
         self._unstored.append(record)
+
+    def _amend(self, action: Amended) -> None:
+        before = self.roster.items[id_in(action.service.name)]
+        work = replace(action.service, after=before.work.after, priority=before.work.priority)
+        after = replace(before, work=work)
+        if action.restores is not None:
+            after.environment = self.store.environment_id(before, action.restores)
+        after.stored_bytes = len(encode(work))
+        self.roster.put(after)
+        self._unstored.append(_Amendment(before, after))
 
     def _running(self, start: Start, now: float) -> Record:
         submit = self.roster.items[id_in(start.attempt.name)].submit
@@ -205,8 +236,10 @@ class Core:
                     for fact in self._unstored:
                         if isinstance(fact, Record):
                             self.store.put_record(fact, now)
-                        else:
+                        elif isinstance(fact, Summary):
                             self.store.put_outcome(fact)
+                        else:
+                            self.store.put_change(*fact)
         except StoreError as error:
             self._failure = str(error)
             return False

@@ -71,11 +71,10 @@ def scale(core: Core, caller: Caller, item: Item, count: int, container: str | N
         raise InputError.of(f"{service.name} is a {item.kind}, and only a service can be scaled.")
     names = [each.name for each in service.containers]
     container = container or (names[0] if len(names) == 1 else None)
-    if container not in names:
+    if container is None or container not in names:
         has = f"no container {quoted(container)}" if container else "several containers"
         raise InputError.of(f"{service.name} has {has}.", f"Name one of {some(names, 8)}.")
-    containers = (replace(c, count=count) if c.name == container else c for c in service.containers)
-    scaled = replace(service, containers=tuple(containers), revision=service.revision + 1)
+    scaled = service.scaled(container, count)
     changed = replace(item, work=scaled)
     check_limits(core, caller, [changed])
     _change(core, changed, Revised(scaled))
@@ -117,8 +116,6 @@ def _change(core: Core, item: Item, event: Event) -> None:
     if not (before := core.roster.items.get(item.id)):
         return  # It has ended while we caught up.
     with core.store.transaction():
-        if isinstance(event, Revised) and isinstance(before.work, Service):
-            core.store.put_revision(before, before.work)
-        core.store.put_item(item)
+        core.store.put_change(before, item)
     core.roster.put(item)
     core.turn([event])

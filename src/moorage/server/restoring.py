@@ -50,7 +50,9 @@ def check_groups(events: Iterable[Event], cluster: Cluster) -> None:
     """The nodes may have changed since. One constraint over no group would fail every search."""
     arrivals = (event for event in events if isinstance(event, Submitted))
     for work in (work for each in arrivals for work in (each.work, *each.earlier)):
-        constraints = work.constraints if isinstance(work, Service) else ()
+        if not isinstance(work, Service):
+            continue
+        constraints = work.constraints + (work.rollback_to.constraints if work.rollback_to else ())
         for term in (term for constraint in constraints for term in constraint.terms()):
             if term.scope not in cluster.scopes:
                 raise InputError.of(

@@ -121,10 +121,13 @@ class Store(Archive):
             item.max_priority,
         )
 
-    def put_revision(self, item: Item, service: Service) -> None:
-        """Its replicas may run, and be started again, for a while yet."""
-        values = (item.id, service.revision, item.environment, encode(service))
-        self._run("INSERT INTO revisions VALUES (?, ?, ?, ?)", *values)
+    def put_change(self, before: Item, after: Item, spec: str | None = None) -> None:
+        """A service's former revision is kept, since its replicas may be started again."""
+        old, new = before.work, after.work
+        if isinstance(old, Service) and isinstance(new, Service) and old.revision != new.revision:
+            values = (before.id, old.revision, before.environment, encode(old))
+            self._run("INSERT INTO revisions VALUES (?, ?, ?, ?)", *values)
+        self.put_item(after, spec)
 
     def put_record(self, record: Record, now: float) -> None:
         attempt, end = record.attempt, None

@@ -84,6 +84,7 @@ class Changing:
 
     def _carry_out(self, request: web.Request, order: _Order) -> web.Response:
         who = caller(request)
+        self._core.catch_up()  # first, since that may change the item
         item = find_whole(self._core, who, request.match_info["reference"])
         order(self._core, who, item)
         return web.json_response(self._view.items([item.id], who)[0])
