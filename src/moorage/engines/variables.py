@@ -7,6 +7,10 @@ from moorage.model.resources import MILLI
 from moorage.model.ring import RingProcess
 from moorage.model.wording import number
 
+DEFAULT_VARIABLES = {"PYTHONUNBUFFERED": "1"}
+"""What work has unless it inherits or sets another value. Python would otherwise hold its output
+back, and lose it when it is killed."""
+
 _OURS = frozenset(
     f"MOORAGE_{name}"
     for name in (

@@ -57,8 +57,10 @@ class Policy:
     """What a `slurm.conf` says, whichever queue is in force."""
     failover: float = 60.0
     """Seconds that a lost container waits for its node, before it is placed again."""
-    preemption: bool = False
-    """Whether services and jobs of a higher priority may stop jobs that are preemptible."""
+    preemption: bool = True
+    """Whether preemptible jobs give way to other work. If not, they are like any other job."""
     cpu: CpuPolicy = field(default_factory=CpuPolicy)
     log_limit: int = DEFAULT_LOG_LIMIT
     """The most bytes of each log that the local engine keeps, from its start and from its end."""
+    log_retention: float = 90 * 86_400.0
+    """Seconds for which a server keeps the logs of an attempt that has ended."""

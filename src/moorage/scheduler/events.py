@@ -115,6 +115,15 @@ class Ready:
 
 
 @dataclass(frozen=True, slots=True)
+class Inspected:
+    """The answer to an `Inspect`."""
+
+    attempt: int
+    exclusive: bool
+    """True if it may hold something that a second copy would need, such as a port or a lock."""
+
+
+@dataclass(frozen=True, slots=True)
 class Ended:
     """Nothing of an attempt runs any more, or it could not be started at all.
 
@@ -220,5 +229,6 @@ class Shutdown:
 Order = Cancelled | Held | Released | Reprioritized | Revised
 """What a user asks for work that was submitted. One for unknown work is ignored."""
 
-Report = Started | Delayed | Ready | Ended | Refused | Proposed | Planned | Delivered | NodesDown
+_OfAttempt = Started | Delayed | Ready | Inspected | Ended | Refused
+Report = _OfAttempt | Proposed | Planned | Delivered | NodesDown
 Event = Submitted | Order | Report | NodesDrained | Crowded | Shutdown

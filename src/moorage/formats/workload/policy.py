@@ -13,6 +13,9 @@ from moorage.model.presets import PRESETS
 from moorage.model.queueing import Limit
 from moorage.model.resources import CPU, MEMORY
 
+_PLAIN_KEYS = ("failover", "preemption", "log_limit", "log_retention")
+"""Those whose value replaces that of earlier files, under the same name in the model."""
+
 
 class PolicyBuilder:
     def __init__(self, site: Policy) -> None:
@@ -40,12 +43,8 @@ class PolicyBuilder:
         if entry.shares:
             self._add_shares(entry.shares)
         self._policy = replace(self._policy, cpu=replace(self._policy.cpu, **given(entry.cpu)))
-        if entry.failover is not None:
-            self._policy = replace(self._policy, failover=entry.failover)
-        if entry.log_limit is not None:
-            self._policy = replace(self._policy, log_limit=entry.log_limit)
-        if entry.preemption is not None:
-            self._policy = replace(self._policy, preemption=entry.preemption)
+        plain = {key: value for key, value in given(entry).items() if key in _PLAIN_KEYS}
+        self._policy = replace(self._policy, **plain)
         self.defaults = self.defaults.model_copy(update=given(entry.defaults))
         if entry.objectives and entry.objectives.model_fields_set:
             self._policy = replace(self._policy, objectives=Objectives(**given(entry.objectives)))

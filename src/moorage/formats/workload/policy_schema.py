@@ -184,3 +184,4 @@ class Policy(Keyed):
     preemption: f.Switch | None = None
     cpu: Cpu | None = None
     log_limit: Annotated[int, f.scalar(_log_limit)] | None = None
+    log_retention: SpanOrNever | None = None

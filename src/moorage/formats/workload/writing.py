@@ -15,7 +15,9 @@ Keys = dict[str, Any]
 
 _PERIODS = (("d", 86_400), ("h", 3_600), ("m", 60))
 _SIZES = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("B", 1))
-_DURATIONS = frozenset(["max_age", "period", "interval", "window", "patience", "failover"])
+_DURATIONS = frozenset(
+    ["max_age", "period", "interval", "window", "patience", "failover", "log_retention"]
+)
 
 
 def queue_keys(queue: QueuePolicy) -> Keys:
@@ -53,11 +55,12 @@ def policy_keys(policy: Policy) -> Keys:
         "score": _score(policy.scoring),
         "objectives": asdict(policy.objectives) if policy.objectives != stock.objectives else {},
         "failover": _duration(policy.failover) if policy.failover != stock.failover else {},
-        "preemption": policy.preemption,
+        "preemption": policy.preemption if policy.preemption != stock.preemption else {},
         "cpu": _changed(policy.cpu, stock.cpu),
         "log_limit": _size(policy.log_limit) if policy.log_limit != stock.log_limit else {},
+        "log_retention": _changed(policy, stock).get("log_retention", {}),
     }
-    return {key: value for key, value in keys.items() if value}
+    return {key: value for key, value in keys.items() if value != {}}
 
 
 def default_keys(defaults: Mapping[str, float]) -> Keys:
