@@ -10,7 +10,7 @@ from moorage.server.codec import decode, parse
 from moorage.server.items import KINDS, Environment, Item, Summary
 from moorage.server.view import Json, PolicyVersion, Selection
 
-_ITEM = "id, uid, submit, environment, held_by, released, cancelled, summary, kind, spec"
+_ITEM = "id, uid, submit, environment, held_by, released, cancelled, summary, kind, spec, max_priority"
 _OF_A_PART = (
     "id IN (SELECT id FROM attempts WHERE work = ?1 AND name = ?2 UNION ALL "
     "SELECT id FROM attempts WHERE work = ?1 AND name >= ?2 || '/' AND name < ?2 || '0')"
@@ -192,8 +192,8 @@ class Archive:
 
 
 def _item(row: tuple[Any, ...]) -> Item:
-    number, uid, submit, environment, held_by, released, cancelled, summary, kind, spec = row
+    number, uid, submit, environment, *orders, summary, kind, spec, max_priority = row
     work, outcome = decode(KINDS[kind], spec), summary and decode(Summary, summary)
-    return Item(
-        number, uid, work, submit, environment, len(spec), held_by, released, cancelled, outcome
-    )
+    held_by, released, cancelled = orders
+    rest = held_by, released, cancelled, outcome, max_priority
+    return Item(number, uid, work, submit, environment, len(spec), *rest)

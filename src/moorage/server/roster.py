@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from moorage.model.attempt import Kind, Record, State
 from moorage.model.work import Job, Service
 from moorage.scheduler.actions import Concluded
-from moorage.server.items import Item, Summary, id_in, request_of, size_of
+from moorage.server.items import Item, Summary, id_in, name_in, request_of, size_of
 
 
 @dataclass(slots=True)
@@ -20,6 +20,7 @@ class _Progress:
     end: float | None = None
     nodes: dict[str, None] = field(default_factory=dict)
     """Of all its attempts."""
+    lost_output: str = ""
 
 
 class Roster:
@@ -63,6 +64,10 @@ class Roster:
                 progress.done[record.state] += 1
         else:
             progress.running[attempt.id] = self.running[attempt.id] = record
+        if record.lost_output:
+            whole = attempt.name == item.work.name
+            part = "" if whole else f"{name_in(attempt.name)}: "
+            progress.lost_output = part + record.lost_output
         if record.start is not None:
             progress.start = progress.start or record.start
             progress.end = max(progress.end or 0.0, record.end or 0.0) or None
@@ -100,6 +105,7 @@ class Roster:
             nodes=tuple(dict.fromkeys(nodes)),
             start=progress.start,
             parts={state.value: count for state, count in parts if count},
+            lost_output=progress.lost_output,
         )
 
     def outcome(self, item: Item, verdict: Concluded, now: float) -> Summary:
