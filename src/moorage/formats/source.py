@@ -84,7 +84,13 @@ class Source:
         return InputError.of(cause, remedy, self.at(self.line_of(error.pos)))
 
 
+class Fetched(str):
+    """The path of a temporary file that is named after the source of its text, like a command."""
+
+
 def name_of(path: str | os.PathLike[str]) -> str:
+    if isinstance(path, Fetched):
+        return Path(path).name
     given = os.fspath(path)
     return "standard input" if given == STDIN else printable(given)
 
