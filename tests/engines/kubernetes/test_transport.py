@@ -135,6 +135,57 @@ def test_in_a_pod_its_account_is_used(plane, tmp_path, monkeypatch):
         assert api.request("GET", "/api/v1/nodes")["items"] == []
 
 
+def api_as(plane, folder, monkeypatch, user):
+    """The administrator's kubeconfig, with another entry for its user."""
+    config = json.loads(plane.kubeconfig.read_text())
+    config["users"][0]["user"] = user
+    (folder / "config").write_text(json.dumps(config))
+    monkeypatch.setenv("KUBECONFIG", str(folder / "config"))
+    return closing(Api(find_credentials()))
+
+
+def who_is(api):
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+    path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+    return api.request("POST", path, review)["status"]["userInfo"]
+
+
+def test_impersonation_gives_no_more_rights_than_kubectl_has(plane, tmp_path, monkeypatch):
+    user = {"token": plane.token, "as": "viewer", "as-uid": "7", "as-groups": ["a", "b"]}
+    user["as-user-extra"] = {"example.com/scope": ["x", "y"]}
+    with api_as(plane, tmp_path, monkeypatch, user) as api:
+        assert who_is(api) == {
+            "username": "viewer",
+            "uid": "7",
+            "groups": ["a", "b", "system:authenticated"],
+            "extra": {"example.com/scope": ["x", "y"]},
+        }
+        with pytest.raises(ApiError, match='"viewer" cannot list'):
+            api.request("GET", "/api/v1/nodes")
+
+
+@pytest.mark.parametrize("source", ["tokenFile", "exec"])
+def test_a_token_that_is_refused_is_fetched_again(plane, tmp_path, monkeypatch, source):
+    (token := tmp_path / "token").write_text("revoked")
+    version = "client.authentication.k8s.io/v1"
+    answer = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": "%s"}}
+    arguments = ["-c", 'printf "$0" "$(cat "$1")"', json.dumps(answer), str(token)]
+    plugin = {"apiVersion": version, "command": "sh", "args": arguments}
+    user = {source: plugin if source == "exec" else str(token)}
+    with api_as(plane, tmp_path, monkeypatch, user) as api:
+        with pytest.raises(ApiError, match="401"):
+            who_is(api)
+        token.write_text(plane.token)
+        assert "system:masters" in who_is(api)["groups"]
+
+
+def test_reloaded_credentials_keep_their_context(scripted, tmp_path):
+    first = find_credentials()
+    config = tmp_path / "config"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"current-context": "second"}))
+    assert first.reloaded().namespace == "default"
+
+
 def test_a_real_collection_is_followed(plane):
     plane.create(node("before"))
     told = []

@@ -2,6 +2,7 @@
 
 import json
 import random
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -75,7 +76,7 @@ class Api:
     """`Api(find_credentials(context))`. Whatever goes wrong with a request is an `ApiError`."""
 
     def __init__(self, credentials: Credentials) -> None:
-        self._credentials = credentials
+        self._credentials, self._reloading = credentials, threading.Lock()
         self.server, self.namespace = credentials.server, credentials.namespace
 
     def request(
@@ -87,7 +88,7 @@ class Api:
         *,
         patience: float = _PATIENCE,
     ) -> Raw:
-        """Sent once. A PATCH is a strategic merge patch."""
+        """Carried out at most once. A PATCH is a strategic merge patch."""
         response = self._send(method, path, body, query, patience, whole=True)
         return decoded(response.data)
 
@@ -134,26 +135,39 @@ class Api:
         *,
         whole: bool,
     ) -> "BaseHTTPResponse":
-        from urllib3 import Timeout
+        from urllib3 import HTTPHeaderDict, Timeout
 
         kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
-        headers = {"Content-Type": f"application/{kind}", "User-Agent": "moorage"}
-        with _reaching(self.server):
-            if authorization := self._credentials.authorization():
-                headers["Authorization"] = authorization
-            response = self._credentials.pool.urlopen(
+        fixed = [("Content-Type", f"application/{kind}"), ("User-Agent", "moorage")]
+
+        def send_as(credentials: Credentials) -> "BaseHTTPResponse":
+            return credentials.pool.urlopen(
                 method,
                 self.server + path + (f"?{urlencode(query)}" if query else ""),
                 body=None if body is None else json.dumps(body).encode(),
-                headers=headers,
+                headers=HTTPHeaderDict([*fixed, *credentials.headers()]),
                 timeout=Timeout(connect=min(_CONNECTING, patience or _CONNECTING), read=patience),
                 preload_content=whole,
                 retries=False,
                 redirect=False,
             )
+
+        with _reaching(self.server):
+            response = send_as(used := self._credentials)
+            if response.status == HTTPStatus.UNAUTHORIZED:
+                response.drain_conn()
+                response = send_as(self._reload(used))
             if response.status >= 300:
                 raise _refusal(response)
         return response
+
+    def _reload(self, refused: Credentials) -> Credentials:
+        """Replace credentials that were refused, unless another thread has done so."""
+        with self._reloading:
+            if self._credentials is refused:
+                self._credentials = refused.reloaded()
+                refused.pool.clear()
+            return self._credentials
 
 
 def micro_time() -> str:

@@ -4,11 +4,12 @@ import os
 import shlex
 import sys
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from moorage.model.errors import InputError
 
@@ -18,18 +19,55 @@ if TYPE_CHECKING:
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CONNECTIONS = 64
-_EXTRA = ("kubernetes>=33", "urllib3>=2.3")
+_EXTRA = ("kubernetes>=37", "urllib3>=2.3")
 """Its packages are named, since no index has moorage itself."""
+
+
+Header = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class _Context:
+    """What the chosen context says beyond the client's own settings."""
+
+    name: str | None
+    """None for a pod's service account."""
+    namespace: str
+    impersonation: tuple[Header, ...] = ()
 
 
 @dataclass(frozen=True)
 class Credentials:
+    """A cluster's address, and what proves to it who is asking."""
+
     server: str
-    namespace: str
-    """The context's, or in a pod its own."""
     pool: "PoolManager"
-    authorization: Callable[[], str | None]
-    """The header's value. Tokens expire, so it is asked for at each request."""
+    _context: _Context
+    _settings: "Configuration"
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def namespace(self) -> str:
+        """The context's namespace, or in a pod its own."""
+        return self._context.namespace
+
+    def headers(self) -> list[Header]:
+        """The headers of the next request. A token that has expired is renewed first."""
+        with self._lock:  # Or every thread would run the credential plug-in.
+            token = self._settings.auth_settings().get("BearerToken", {}).get("value")
+        authorization = [("Authorization", token.strip())] if token else []
+        return [*authorization, *self._context.impersonation]
+
+    def reloaded(self) -> "Credentials":
+        """Read the token file or run the plug-in again, as kubectl does after a 401.
+
+        The context stays the same, even if the kubeconfig's current one has changed since.
+        """
+        try:
+            fresh = find_credentials(self._context.name)
+        except InputError:
+            return self
+        return fresh if fresh.server == self.server else self
 
 
 def find_credentials(context: str | None = None) -> Credentials:
@@ -43,21 +81,14 @@ def find_credentials(context: str | None = None) -> Credentials:
     from kubernetes.client import Configuration
     from kubernetes.client.rest import RESTClientObject
 
-    settings, lock = Configuration(), threading.Lock()
-    namespace = _load(settings, context)
+    settings = Configuration()
+    chosen = _load(settings, context)
     settings.connection_pool_maxsize = _CONNECTIONS
-
-    def authorization() -> str | None:
-        with lock:  # Or every thread would run the credential plug-in.
-            header = settings.auth_settings().get("BearerToken", {}).get("value")
-        return header.strip() if header else None
-
     pool = RESTClientObject(settings).pool_manager
-    return Credentials(settings.host.rstrip("/"), namespace, pool, authorization)
+    return Credentials(settings.host.rstrip("/"), pool, chosen, settings)
 
 
-def _load(settings: "Configuration", context: str | None) -> str:
-    """Gives the namespace."""
+def _load(settings: "Configuration", context: str | None) -> _Context:
     files = os.environ.get("KUBECONFIG") or "~/.kube/config"
     if any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
         return _load_kubeconfig(settings, files, context)
@@ -68,13 +99,18 @@ def _load(settings: "Configuration", context: str | None) -> str:
     )
 
 
-def _load_kubeconfig(settings: "Configuration", files: str, context: str | None) -> str:
+def _load_kubeconfig(settings: "Configuration", files: str, context: str | None) -> _Context:
     from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
     try:
-        loader = KubeConfigLoader(KubeConfigMerger(files).config, context, config_base_path=None)
+        config = KubeConfigMerger(files).config
+        loader = KubeConfigLoader(config, context, config_base_path=None)
         loader.load_and_set(settings)
-        return str(loader.current_context["context"].get("namespace") or "default")
+        name, chosen = loader.current_context["name"], loader.current_context["context"]
+        users = config.safe_get("users") and config["users"]
+        user = users and users.get_with_name(chosen.get("user"), safe=True)
+        impersonation = tuple(_impersonation(user.value["user"] or {})) if user else ()
+        return _Context(name, str(chosen.get("namespace") or "default"), impersonation)
     except Exception as error:  # The client lets through whatever its parsers raise.
         which = f"the context {context}" if context else "the current context"
         raise InputError.of(
@@ -83,7 +119,18 @@ def _load_kubeconfig(settings: "Configuration", files: str, context: str | None)
         ) from None
 
 
-def _load_account(settings: "Configuration") -> str:
+def _impersonation(user: Mapping[str, Any]) -> Iterator[Header]:
+    """Yield the headers for `as` and its kin, which the Python client passes over."""
+    for key, header in (("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid")):
+        if user.get(key):
+            yield header, str(user[key])
+    for group in user.get("as-groups") or ():
+        yield "Impersonate-Group", str(group)
+    for key, values in (user.get("as-user-extra") or {}).items():
+        yield from ((f"Impersonate-Extra-{quote(key, safe='')}", str(value)) for value in values)
+
+
+def _load_account(settings: "Configuration") -> _Context:
     from kubernetes.config import ConfigException, load_incluster_config
 
     try:
@@ -93,4 +140,5 @@ def _load_account(settings: "Configuration") -> str:
             f"Cannot use this pod's service account: {error}",
             "Let the pod mount its token, or set KUBECONFIG.",
         ) from None
-    return _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.exists() else "default"
+    namespace = _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.exists() else "default"
+    return _Context(None, namespace)
