@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from moorage.formats import history_csv, swf
 from moorage.formats.complaints import Complaints
 from moorage.formats.graphs import read_graph
-from moorage.formats.kubernetes.documents import is_kubernetes
+from moorage.formats.kubernetes.documents import is_kubernetes, without_container_logs
 from moorage.formats.log import Log, join
 from moorage.formats.part import Layer
 from moorage.formats.slurm.accounting import read_accounting
@@ -42,7 +42,7 @@ def read_input(paths: Sequence[File], columns: Sequence[str] | None) -> Input:
     for path in paths:
         whole, found.whole = found.whole, False
         with found.errors.catching():
-            source = read_possible_log(path)
+            source = without_container_logs(read_possible_log(path))
             if log := _read(source, columns, found):
                 content = sha256(source.data).digest() if len(paths) > 1 else b""
                 if content in logs:  # As when `*` matches both a log and its gzipped copy.

@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from moorage.formats import limits
 from moorage.formats.complaints import Complaints
@@ -13,16 +14,44 @@ from moorage.model.errors import InputError, Origin
 _OPENING = 2**16
 _CHUNK = 2**22
 _JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
-_JSON_MARK = re.compile(rb'"apiVersion"\s*:|"kind"\s*:\s*"\w*List"')
-_YAML_MARK = re.compile(rb"(?:^|[\r\n])(?:- |--- )?\{?[\"']?(?:apiVersion|kind)[\"']?[ \t]*:")
+_MARK = re.compile(rb"""\b(?:apiVersion|kind|items|metadata)["']?\s*:""")
+_OBJECT_KEYS = frozenset(["kind", "items", "metadata"])
+_WORKLOAD_KEYS = frozenset(["nodes", "services", "jobs", "workflows", "rings", "policy"])
+_LOG_START = b"==== START logs for container "
+_LOG_END = re.compile(rb"==== END logs for container \S+ of pod \S+ ====")
 _BLANK = re.compile(r"[\s,]*")
 _LIST_OF = re.compile(r"(\w+)List")
 
 
 def is_kubernetes(source: Source) -> bool:
-    """Every object names its `apiVersion`. Unless keys are sorted, that may come last."""
-    mark = _JSON_MARK if _JSON.match(source.data) else _YAML_MARK
-    return any(map(mark.search, (source.data[:_OPENING], source.data[-_OPENING:])))
+    """True if the top-level keys are those of an object or a list. Some exports lack `kind`."""
+    opening = source.data[:_OPENING]
+    if not _MARK.search(opening):  # A log does not pay for a parser.
+        return False
+    from moorage.formats.workload.yaml_syntax import top_level_keys
+
+    keys = top_level_keys(opening.decode(errors="ignore"))
+    return "apiVersion" in keys or bool(keys & _OBJECT_KEYS and not keys & _WORKLOAD_KEYS)
+
+
+def without_container_logs(source: Source) -> Source:
+    """The source with blank lines for the logs that `kubectl cluster-info dump` prints in it."""
+    data, pieces, copied, searched = source.data, [], 0, 0
+    undecodable = source.undecodable_line
+    line = 1
+    while (start := data.find(_LOG_START, searched)) >= 0:
+        searched = start + 1
+        if data[start - 1 : start] in b"\r\n" and (end := _LOG_END.search(data, start)):
+            line += data.count(b"\n", copied, start)
+            lines = data.count(b"\n", start, end.end())
+            if undecodable is not None and line <= undecodable <= line + lines:
+                undecodable = None  # A log may hold any bytes.
+            pieces += [data[copied:start], b"\n" * lines]
+            line += lines
+            copied = searched = end.end()
+    if not pieces:
+        return source
+    return replace(source, data=b"".join([*pieces, data[copied:]]), undecodable_line=undecodable)
 
 
 def objects_in(source: Source, errors: Complaints) -> Iterator[tuple[Origin, object]]:
@@ -33,24 +62,29 @@ def objects_in(source: Source, errors: Complaints) -> Iterator[tuple[Origin, obj
     from moorage.formats.workload.document import Place, Reading
     from moorage.formats.workload.yaml_syntax import parse_yaml
 
-    for document in parse_yaml(source, Reading(errors, Complaints())):
-        top, tree = Place(document), document.tree
+    for document in parse_yaml(source, Reading(errors, Complaints()), limits.OBJECT_NESTING):
+        top, tree, kind = Place(document), document.tree, None
         if isinstance(tree, dict) and "items" in tree:
-            top, tree = top / "items", _with_kinds(tree["items"], tree.get("kind"))
+            top, tree, kind = top / "items", tree["items"], tree.get("kind")
         if isinstance(tree, list):
-            yield from (((top / index).origin, each) for index, each in enumerate(tree))
+            yield from (((top / n).origin, _with_kind(each, kind)) for n, each in enumerate(tree))
         elif tree is not None:
-            yield top.origin, tree
-
-
-def _with_kinds(items: object, kind: object) -> object:
-    return [_with_kind(each, kind) for each in items] if isinstance(items, list) else items
+            yield top.origin, _with_kind(tree, None)
 
 
 def _with_kind(item: object, list_kind: object) -> object:
-    """The API server names the kind once, as in `PodList`."""
-    if isinstance(item, dict) and "kind" not in item and (of := _LIST_OF.fullmatch(str(list_kind))):
+    """The API server names the kind once, as in `PodList`, and some tools leave it out."""
+    if not isinstance(item, dict) or item.get("kind"):
+        return item
+    spec, status = (
+        each if isinstance(each, dict) else {} for each in map(item.get, ("spec", "status"))
+    )
+    if of := _LIST_OF.fullmatch(str(list_kind)):
         item["kind"] = of[1]
+    elif "containers" in spec:
+        item["kind"] = "Pod"
+    elif "allocatable" in status or "nodeInfo" in status:
+        item["kind"] = "Node"
     return item
 
 
@@ -69,18 +103,24 @@ class _JsonStream:
 
     def _mapping(self) -> Iterator[tuple[Origin, object]]:
         origin, keys, is_list = self._origin(), dict[str, object](), False
+        kindless = []  # If keys are sorted, a list names its kind after its items.
         self._take("{")
         while self._peek() != "}":
             key = str(self._value())
             self._take(":")
             if key == "items" and self._peek() == "[":
                 is_list = True
-                yield from self._array(keys.get("kind"))
+                for where, item in self._array(keys.get("kind")):
+                    if isinstance(item, dict) and not item.get("kind"):
+                        kindless.append((where, item))
+                    else:
+                        yield where, item
             else:
                 keys[key] = self._value()
         self._take("}")
+        yield from ((where, _with_kind(item, keys.get("kind"))) for where, item in kindless)
         if not (is_list or "items" in keys):
-            yield origin, keys
+            yield origin, _with_kind(keys, None)
 
     def _array(self, list_kind: object) -> Iterator[tuple[Origin, object]]:
         self._take("[")
@@ -104,7 +144,7 @@ class _JsonStream:
                     raise self._fault(error.msg.removesuffix(" at")) from None
             except (RecursionError, ValueError):
                 raise self._fault(
-                    f"a number is too long, or it is over {limits.NESTING} deep"
+                    f"a number is too long, or it is over {limits.OBJECT_NESTING} deep"
                 ) from None
 
     def _peek(self) -> str:

@@ -11,8 +11,9 @@ from moorage.formats.kubernetes.amounts import Amounts, resources_of
 from moorage.formats.kubernetes.eviction import NODE_MARKS
 from moorage.formats.kubernetes.gangs import PodGroup
 from moorage.formats.kubernetes.pods import Pod, pod_of
+from moorage.formats.kubernetes.policies import Autoscaler, LimitRange, Quota, RuntimeClass
 from moorage.formats.kubernetes.selectors import Labels, Selector
-from moorage.formats.kubernetes.shape import Loose, Metadata, Raw, at, held_to
+from moorage.formats.kubernetes.shape import SHARE, Loose, Metadata, Raw, at, held_to
 from moorage.formats.kubernetes.storage import Claim, StorageClass, Volume
 from moorage.formats.kubernetes.wishes import Taint
 from moorage.model.cluster import NODE, Cluster, Node
@@ -21,8 +22,15 @@ from moorage.model.resources import Resources
 HOSTNAME = "kubernetes.io/hostname"
 CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
-_NAMESPACED = ("Pod", "PersistentVolumeClaim", "PodDisruptionBudget", "PodGroup")
-_SHARE = r"^[0-9]{1,9}%?$"
+_NAMESPACED = (
+    "Pod",
+    "PersistentVolumeClaim",
+    "PodDisruptionBudget",
+    "PodGroup",
+    "ResourceQuota",
+    "LimitRange",
+    "HorizontalPodAutoscaler",
+)
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -56,8 +64,8 @@ class Budget(Loose):
 
     class _Spec(Loose):
         selector: Selector | None = None
-        min_available: str | None = Field(None, pattern=_SHARE)
-        max_unavailable: str | None = Field(None, pattern=_SHARE)
+        min_available: str | None = Field(None, pattern=SHARE)
+        max_unavailable: str | None = Field(None, pattern=SHARE)
 
     spec: _Spec = _Spec.model_construct()
     allowed: int | None = at("status", "disruptionsAllowed")
@@ -113,6 +121,10 @@ _KINDS: Mapping[str, tuple[str, Callable[[Raw], object]]] = {
     "PodDisruptionBudget": ("budgets", _reader(Budget)),
     "PodGroup": ("gang_sizes", lambda raw: held_to(PodGroup, raw).size),
     "PriorityClass": ("priorities", _reader(PriorityClass)),
+    "ResourceQuota": ("quotas", _reader(Quota)),
+    "LimitRange": ("limit_ranges", _reader(LimitRange)),
+    "RuntimeClass": ("runtime_classes", _reader(RuntimeClass)),
+    "HorizontalPodAutoscaler": ("autoscalers", _reader(Autoscaler)),
 }
 KINDS = frozenset(_KINDS)
 
@@ -132,6 +144,10 @@ class Objects:
     budgets: dict[str, Budget] = field(default_factory=dict)
     gang_sizes: dict[str, int] = field(default_factory=dict)
     priorities: dict[str, PriorityClass] = field(default_factory=dict)
+    quotas: dict[str, Quota] = field(default_factory=dict)
+    limit_ranges: dict[str, LimitRange] = field(default_factory=dict)
+    runtime_classes: dict[str, RuntimeClass] = field(default_factory=dict)
+    autoscalers: dict[str, Autoscaler] = field(default_factory=dict)
 
     def put(self, kind: str, key: str, raw: Raw) -> None:
         """Add or replace an object of one of `KINDS`. Raises `ShapeError`."""

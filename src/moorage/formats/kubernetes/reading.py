@@ -1,26 +1,37 @@
 """Dumps and manifests, merged as `kubectl apply` would lay the one over the other."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import replace
 
-from moorage.formats import limits
 from moorage.formats.complaints import Complaints, printable, quoted
+from moorage.formats.kubernetes.applying import Application
 from moorage.formats.kubernetes.documents import objects_in
-from moorage.formats.kubernetes.manifests import CONTROLLERS, Manifest, manifest_of
+from moorage.formats.kubernetes.manifests import Manifest, is_controller, manifest_of
 from moorage.formats.kubernetes.objects import KINDS, Objects, key_of
-from moorage.formats.kubernetes.pods import Pod
-from moorage.formats.kubernetes.shape import Loose, Metadata, Raw, ShapeError, held_to
-from moorage.formats.kubernetes.translation import Batch, translate
+from moorage.formats.kubernetes.operators import may_make_pods
+from moorage.formats.kubernetes.pods import Controller
+from moorage.formats.kubernetes.shape import (
+    Loose,
+    Metadata,
+    Raw,
+    ShapeError,
+    at,
+    held_to,
+    is_builtin,
+)
+from moorage.formats.kubernetes.translation import translate
 from moorage.formats.part import Part
 from moorage.formats.source import Source
+from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError, Origin
-from moorage.model.wording import listed, plural
 from moorage.model.workload import Workload
 
-_POD_MAKERS = ("DaemonSet", "CronJob", "ReplicaSet", "ReplicationController")
 _KEPT_BY_THE_CLUSTER = ("PersistentVolumeClaim", "PersistentVolume", "Namespace")
 """To apply one of these again leaves what the cluster has added to it."""
+_UNKNOWN_KIND = (
+    "moorage cannot tell which pods an object of this kind makes. Give those pods, or their "
+    "controllers, in its place, or leave it out if it makes none"
+)
 
 
 class _Head(Loose):
@@ -28,30 +39,47 @@ class _Head(Loose):
     metadata: Metadata = Metadata.model_construct()
 
 
+class _Condition(Loose):
+    type: str = ""
+    status: str = ""
+
+
+class _Outcome(Loose):
+    conditions: tuple[_Condition, ...] = at("status", "conditions", default=())
+
+    @property
+    def has_ended(self) -> bool:
+        true = (condition.type for condition in self.conditions if condition.status == "True")
+        return not {"Complete", "Completed", "Succeeded", "Failed"}.isdisjoint(true)
+
+
 class Reader:
     def __init__(self, errors: Complaints) -> None:
         self._errors, self._objects = errors, Objects()
         self._written: dict[tuple[str, str], Origin] = {}
         """Where each object stands that was not exported from a cluster."""
-        self._batches: dict[tuple[str, str], Batch] = {}
-        self._passed_over: Counter[str] = Counter()
-        self._room = limits.PODS
+        self._manifests: dict[Controller, Manifest] = {}
+        self._exported: dict[Controller, Manifest] = {}
+        self._dumped: set[Controller] = set()
+        """The exported controllers that share a file with pods. The others may have been edited."""
+        self._unread: dict[str, str] = {}
+        """The manifests that may make pods and cannot be read, each with the reason."""
+        self._unread_exports: dict[str, str] = {}
+        self._has_live_pods = False
+        """Whether pods were exported too. They then show what exported controllers have made."""
         self.source_of_nodes: Source | None = None
 
     def read(self, source: Source) -> None:
-        manifests: list[tuple[Origin, Manifest]] = []
-        kinds = set()
+        earlier, kinds = set(self._exported), set()
         for origin, raw in objects_in(source, self._errors):
             try:
-                kinds.add(self._take(origin, raw, manifests))
+                kinds.add(self._take(origin, raw))
             except ShapeError as error:
                 self._complain(origin, raw, error)
         if "Node" in kinds:
             self.source_of_nodes = replace(source, data=b"")
-        for origin, manifest in manifests:
-            # In a dump, its pods show what a controller has made.
-            if not (manifest.metadata.uid and kinds & {"Node", "Pod"}):
-                self._add_batch(origin, manifest)
+        if "Pod" in kinds:
+            self._dumped.update(self._exported.keys() - earlier)
 
     def part(self) -> Part:
         cluster = self._objects.cluster()
@@ -65,32 +93,87 @@ class Reader:
                 "Add the output of `kubectl get nodes,pods -A -o json`, or give --nodes.",
             )
         nodes = {n: each for n, each in self._objects.nodes.items() if n in workload.cluster.index}
-        pods = {name: pod for name, pod in self._objects.pods.items() if not self._is_replaced(pod)}
-        batches = [batch for batch in self._batches.values() if batch.pods]
+        objects = replace(self._objects, nodes=nodes)
+        applied = self._applied(objects, workload.cluster)
         found = translate(
-            replace(self._objects, nodes=nodes, pods=pods), workload.cluster, batches=batches
+            replace(objects, pods=applied.pods),
+            workload.cluster,
+            batches=applied.batches,
+            taken=applied.refused,
         )
         own = (replace(s, constraints=(*s.constraints, *found.taints)) for s in workload.services)
-        remarks = replace(found.remarks, notes=(*found.remarks.notes, *self._notes()))
+        remarks = replace(
+            found.remarks,
+            refused={**applied.refused, **found.remarks.refused},
+            notes=(*applied.notes, *found.remarks.notes),
+            uncounted=self._uncounted(),
+        )
         return replace(
             workload, cluster=found.cluster, services=(*own, *found.services), pods=remarks
         )
 
-    def _take(self, origin: Origin, raw: object, manifests: list[tuple[Origin, Manifest]]) -> str:
+    def _applied(self, objects: Objects, cluster: Cluster) -> Application:
+        application = Application(objects, cluster)
+        for owner, exported in self._exported.items():
+            if owner in self._manifests:
+                continue
+            if not self._has_live_pods:
+                application.apply(exported, exported)
+            elif owner not in self._dumped and application.is_edited(exported):
+                said = f"{owner.name} differs from its pods, so it is taken as a change."
+                application.notes.append(said)
+                application.apply(exported, exported)
+            else:
+                application.complete(exported)
+        for owner, manifest in self._manifests.items():
+            application.apply(manifest, self._exported.get(owner))
+        for kind, name in self._written:
+            if kind == "Pod" and name in application.pods:
+                application.add_pod(name)
+        return application
+
+    def _uncounted(self) -> Mapping[str, str]:
+        return self._unread if self._has_live_pods else self._unread_exports | self._unread
+
+    def _take(self, origin: Origin, raw: object) -> str:
+        """Gives its kind, if that is one of `KINDS`."""
         if not isinstance(raw, dict):
             raise ShapeError("it is not a mapping with a kind")
         kind = str(raw.get("kind") or "")
-        if kind not in (*KINDS, *CONTROLLERS, "") or not _is_builtin(raw):
-            self._passed_over[kind] += kind in _POD_MAKERS and not raw.get("status")
+        if not kind or (kind in KINDS and is_builtin(raw)):
+            metadata = _named(held_to(_Head, raw).metadata, raw)
+            exported = _is_exported(raw, metadata)
+            self._has_live_pods |= exported and kind == "Pod"
+            if self._prevails(origin, kind, key := key_of(kind, metadata), exported):
+                self._objects.put(kind, key, raw)
             return kind
+        if is_controller(raw, kind):
+            self._take_controller(origin, raw, kind)
+        elif may_make_pods(raw, kind):
+            self._pass_over(raw, kind, _UNKNOWN_KIND)
+        return ""
+
+    def _take_controller(self, origin: Origin, raw: Raw, kind: str) -> None:
         metadata = _named(held_to(_Head, raw).metadata, raw)
-        if kind in CONTROLLERS:
-            manifests.append((origin, manifest_of(raw)))
-        elif self._prevails(
-            origin, kind, key := key_of(kind, metadata), _is_exported(raw, metadata)
-        ):
-            self._objects.put(kind, key, raw)
-        return kind
+        if metadata.uid and _is_spent(raw, metadata):
+            return
+        try:
+            (manifest := manifest_of(raw)).sample()
+        except ShapeError as error:
+            if is_builtin(raw):
+                raise
+            # Another version of its operator may well take it.
+            self._pass_over(raw, kind, f"its pods cannot be read, as {error}")
+            return
+        if metadata.uid:
+            self._exported[manifest.owner] = manifest
+        elif self._prevails(origin, kind, metadata.path, exported=False):
+            self._manifests[manifest.owner] = manifest
+
+    def _pass_over(self, raw: Raw, kind: str, why: str) -> None:
+        metadata = _named(held_to(_Head, raw).metadata, raw)
+        unread = self._unread_exports if metadata.uid else self._unread
+        unread[printable(f"{metadata.space}/{kind}/{metadata.name}")] = why
 
     def _prevails(self, origin: Origin, kind: str, key: str, exported: bool) -> bool:
         """Whether an object takes the place of an earlier one of its name. Dumps may overlap."""
@@ -102,25 +185,6 @@ class Reader:
         self._written[kind, key] = origin
         return kind not in _KEPT_BY_THE_CLUSTER or key not in self._objects.table(kind)
 
-    def _add_batch(self, origin: Origin, manifest: Manifest) -> None:
-        key = manifest.kind, manifest.metadata.path
-        try:
-            self._room -= manifest.count
-            if self._room < 0:
-                raise ShapeError(f"the manifests up to here make over {limits.PODS:,} pods")
-            if self._prevails(origin, *key, bool(manifest.metadata.uid)):
-                self._batches[key] = manifest.batch()
-        except ShapeError as error:
-            self._errors.add(origin, f"{manifest.kind} {quoted(key[1])}: {error}.")
-
-    def _is_replaced(self, pod: Pod) -> bool:
-        if pod.controller is None or not self._batches:
-            return False
-        kind, name = pod.controller
-        if kind == "ReplicaSet":
-            kind, name = "Deployment", name.rpartition("-")[0]
-        return (kind, f"{pod.template.namespace}/{name}") in self._batches
-
     def _complain(self, origin: Origin, raw: object, error: ShapeError) -> None:
         keys = raw if isinstance(raw, dict) else {}
         name = keys["metadata"].get("name") if isinstance(keys.get("metadata"), dict) else None
@@ -129,15 +193,15 @@ class Reader:
         )
         self._errors.add(origin, f"{what}: {error}.")
 
-    def _notes(self) -> Iterator[str]:
-        if makers := [plural(count, kind) for kind, count in self._passed_over.items() if count]:
-            yield f"Not counted are the pods that {listed(makers)} would make."
 
-
-def _is_builtin(raw: Raw) -> bool:
-    """Others have kinds of the same names, as Volcano has a Job and Longhorn a Node."""
-    group = str(raw.get("apiVersion", "")).rpartition("/")[0]
-    return "." not in group or group.endswith(".k8s.io") or raw.get("kind") == "PodGroup"
+def _is_spent(raw: Raw, metadata: Metadata) -> bool:
+    """True for an exported controller that makes no pods by itself: a finished Job, one that is
+    being deleted, or a ReplicaSet whose Deployment stands for it."""
+    if raw["kind"] == "ReplicaSet" and any(
+        o.kind == "Deployment" for o in metadata.owner_references
+    ):
+        return True
+    return metadata.deletion_timestamp is not None or held_to(_Outcome, raw).has_ended
 
 
 def _named(metadata: Metadata, raw: Raw) -> Metadata:

@@ -10,6 +10,9 @@ from moorage.formats.complaints import BadValueError, shown
 Raw = dict[str, Any]
 """An object as the API server sends it. From YAML, its numbers and switches are text."""
 
+SHARE = r"^[0-9]{1,9}%?$"
+"""The pattern of a whole number or a percentage."""
+
 _WANTED = {
     "model_type": "a mapping",
     "dict_type": "a mapping",
@@ -61,6 +64,16 @@ class Metadata(Loose):
     @property
     def path(self) -> str:
         return f"{self.space}/{self.name}"
+
+
+def api_group(raw: Raw) -> str:
+    return str(raw.get("apiVersion", "")).rpartition("/")[0]
+
+
+def is_builtin(raw: Raw) -> bool:
+    """Others have kinds of the same names, as Volcano has a Job and Longhorn a Node."""
+    group = api_group(raw)
+    return "." not in group or group.endswith(".k8s.io") or raw.get("kind") == "PodGroup"
 
 
 def at(*path: str, default: object = None) -> Any:  # noqa: ANN401 - as pydantic's Field

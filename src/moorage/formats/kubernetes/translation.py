@@ -1,7 +1,7 @@
 """Pods as services, whose constraints hold just where kube-scheduler's filters would pass."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from moorage.formats.kubernetes.amounts import resources_of
@@ -68,9 +68,13 @@ def translate(
     *,
     batches: Sequence[Batch] = (),
     scheduler: str | None = None,
+    taken: Collection[str] = (),
 ) -> Translation:
-    """With a `scheduler`, only its pods are to be placed, none moves, and nothing is assumed."""
-    return _Translator(objects, cluster or objects.cluster(), batches, scheduler).run()
+    """With a `scheduler`, only its pods are to be placed, none moves, and nothing is assumed.
+
+    No service gets one of the names that are `taken`.
+    """
+    return _Translator(objects, cluster or objects.cluster(), batches, scheduler).run(taken)
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +119,7 @@ class _Translator:
         self._assumed: dict[str, None] = {}
         self._exclusive: set[str] = set()
 
-    def run(self) -> Translation:
+    def run(self, taken: Collection[str]) -> Translation:
         # Tags come second, as a pod carries one for every rule that selects it.
         cases = [*self._waiting(), *self._standing()]
         outgoing = list(self._outgoing())
@@ -127,7 +131,7 @@ class _Translator:
             )
             self._count_overheads()
         taints = self._book.nodes.taints(())
-        services = tuple(services_of(units, self._refused))
+        services = tuple(services_of(units, [*self._refused, *taken]))
         names = {
             (u.kind, u.name): s.name
             for u, s in zip(units, services, strict=True)

@@ -6,6 +6,7 @@ composer recurses in C, so a deep file would crash it before any limit could be 
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NoReturn
 
@@ -20,22 +21,22 @@ from moorage.model.errors import InputError
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NOTHING = frozenset(["", "null", "Null", "NULL"])
 _MERGE = "<<"
+_NEXT = {"entry": "entry", "key": "value", "value": "key"}
 _CURLY = ("\N{LEFT DOUBLE QUOTATION MARK}", "\N{LEFT SINGLE QUOTATION MARK}", "\u201e")
 """The quotes that a word processor or a chat puts in, which YAML takes as part of the text."""
 _STRAIGHTEN = 'Type the quotes again, as ". To keep curly ones, put " around them.'
-_TOO_DEEP = f"this is nested more than {limits.NESTING} deep.", "Flatten it."
 _TITLE = re.compile(r"\s*+((?:\w|//)[^\r\n:=]*+)[\r\n]")
 _CHARACTERS_PER_VALUE = 100
 """A long text counts as several values towards the limit on aliases."""
 
 
-def parse_yaml(source: Source, reading: Reading) -> list[Document]:
-    """A file has several documents if `---` divides it."""
-    builder = _Builder(source, reading)
+def parse_yaml(source: Source, reading: Reading, nesting: int = limits.NESTING) -> list[Document]:
+    """A file has several documents if `---` divides it. None may be deeper than `nesting`."""
+    builder = _Builder(source, reading, nesting)
     try:
         return list(builder.documents())
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(source, error) from None
+        raise _syntax_error(source, error, nesting) from None
     except yaml.reader.ReaderError as error:
         character = chr(error.character)
         origin = source.at(source.line_of(source.text.find(character)))
@@ -43,8 +44,34 @@ def parse_yaml(source: Source, reading: Reading) -> list[Document]:
         raise InputError.of(cause, "Remove it.", origin) from None
 
 
+def top_level_keys(opening: str) -> set[str]:
+    """The keys of the documents in the first part of a YAML or JSON file, as far as it parses.
+
+    Of a document that is a list, they are the keys of its entries.
+    """
+    keys: set[str] = set()
+    within: list[str] = []  # For each open collection, what comes next: entry, key or value.
+    with suppress(yaml.YAMLError):
+        for event in yaml.parse(opening, Loader=_LOADER):
+            if isinstance(event, yaml.CollectionEndEvent):
+                within.pop()
+            elif isinstance(event, yaml.NodeEvent):
+                if isinstance(event, yaml.ScalarEvent) and within in (["key"], ["entry", "key"]):
+                    keys.add(event.value)
+                if within:
+                    within[-1] = _NEXT[within[-1]]
+                if isinstance(event, yaml.CollectionStartEvent):
+                    within.append("key" if isinstance(event, yaml.MappingStartEvent) else "entry")
+    return keys
+
+
+def _too_deep(nesting: int) -> tuple[str, str]:
+    return f"this is nested more than {nesting} deep.", "Flatten it."
+
+
 class _Builder:
-    def __init__(self, source: Source, reading: Reading) -> None:
+    def __init__(self, source: Source, reading: Reading, nesting: int) -> None:
+        self._nesting = nesting
         self._events: Iterator[yaml.Event] = yaml.parse(source.text, Loader=_LOADER)
         self._document = Document(source, reading)
         self._lines: dict[Keys, int] = {}
@@ -74,8 +101,8 @@ class _Builder:
         if event.tag and not event.tag.startswith("tag:yaml.org,2002:"):
             cause = f"{quoted(event.tag)} is a YAML tag, which means nothing here."
             self._fail(event, cause, "Put a value that begins with ! in quotes.")
-        if len(keys) > limits.NESTING:
-            self._fail(event, *_TOO_DEEP)
+        if len(keys) > self._nesting:
+            self._fail(event, *_too_deep(self._nesting))
         before = self._values
         self._values += 1
         value: object
@@ -167,10 +194,10 @@ def _line(event: yaml.Event) -> int:
     return event.start_mark.line + 1 if event.start_mark else 1
 
 
-def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> InputError:
+def _syntax_error(source: Source, error: yaml.MarkedYAMLError, nesting: int) -> InputError:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     if "nesting depth" in (error.problem or ""):  # libyaml looks ahead, and may notice first.
-        return InputError.of(*_TOO_DEEP, source.at(line))
+        return InputError.of(*_too_deep(nesting), source.at(line))
     cause = f"this is not valid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line + 1 != line:
         cause += f", {error.context} that begins on line {error.context_mark.line + 1}"
