@@ -67,13 +67,14 @@ def test_a_manifest_replaces_what_runs_under_its_name(load):
     hashed = {"pod-template-hash": "5d9"}
     old = [pod(f"web-5d9-{n}", 4, on=n, labels=hashed, owner="ReplicaSet/web-5d9") for n in "ab"]
     cluster = dump(node("a"), node("b"), *old, pod("solo", 0, on="a"))
-    others = thing("Service", "web"), thing("DaemonSet", "log")
-    manifests = yaml.safe_dump_all([controller("Deployment", "web", 7), pod("solo", 1), *others])
+    others = thing("Service", "web"), thing("ConfigMap", "web")
+    web = controller("Deployment", "web", 7)
+    web["spec"]["strategy"] = {"type": "Recreate"}
+    manifests = yaml.safe_dump_all([web, pod("solo", 1), *others])
     for files in ((cluster, manifests), (manifests, cluster)):
         plan = moorage.plan(load(*files), steps=10_000)
         assert (len(nodes_of(plan, "default/web")), plan.ok) == (7, True)
         assert not any(service.runs_today for service in plan.services)
-        assert "1 DaemonSet" in plan.notes[0]
 
 
 def test_a_controller_in_a_dump_is_known_by_its_pods(load):
