@@ -51,7 +51,7 @@ def objection(
                 f"which is more than the margin of {number(100 * margin, 1)}%."
             )
     if tested.gain.share < _LEAST_GAIN:
-        gains = "does worse" if tested.gain.share < 0 else "gains next to nothing"
+        gains = "does worse" if tested.gain.share <= -_LEAST_GAIN else "gains next to nothing"
         return f"On later jobs, the best policy found {gains}."
     if tested.gain.low <= 0:
         return "On later jobs, the gain of the best policy found could be chance."

@@ -32,7 +32,7 @@ TopologyPlugin=topology/none
 NodeName=DEFAULT Sockets=2 CoresPerSocket=4 RealMemory=8000
 NodeName=DEFAULT ThreadsPerCore=2
 NodeName=c[08-10] Feature=ib
-nodename=g1 CPUs=12 CoreSpecCount=1 MemSpecLimit=500 Features=ib,a100 \\
+nodename=g1 CPUs=12 CoresPerSocket=3 CoreSpecCount=1 MemSpecLimit=500 Features=ib,a100 \\
     Gres=gpu:a100:2,gpu:t4:1,nic,bw:no_consume:4G Reason="new \\# here"
 NodeName=later State=FUTURE
 NodeSet=fast Feature=a100
@@ -109,7 +109,8 @@ def test_the_queue_and_what_is_left_out(read):
         "PriorityWeightTRES of License/x",
         "the Features that jobs ask for",
     )
-    left_out, shares = workload.assumptions
+    left_out, shares, types = workload.assumptions
+    assert "all types of gpu (a100, t4) as one" in types
     assert "leaves out PreemptType, bf_continue" in left_out
     assert "every account has one share" in shares
     assert not workload.warnings
@@ -117,9 +118,10 @@ def test_the_queue_and_what_is_left_out(read):
 
 def test_what_slurms_model_assumes_is_not_said_of_another_queue(read):
     workload = read(CONF + "AccountingStorageEnforce=limits\n")
-    *of_the_model, of_limits = workload.assumed()
+    *of_the_model, of_types, of_limits = workload.assumed()
     assert len(of_the_model) == 2
-    assert replace(workload, policy=with_preset(workload.policy, "easy")).assumed() == (of_limits,)
+    easy = replace(workload, policy=with_preset(workload.policy, "easy"))
+    assert easy.assumed() == (of_types, of_limits)
     assert not workload.assumed(as_recorded=True)
 
 
@@ -177,7 +179,7 @@ def test_memory_counts_only_as_a_consumable_resource(read, lines, memory):
 
 
 def test_a_nodes_own_value_replaces_the_default_under_either_name(read):
-    text = "NodeName=DEFAULT CPUs=2 Features=old\nNodeName=a Procs=8 Feature=new CpuSpecList=0-1,4"
+    text = "NodeName=DEFAULT Procs=2 Features=old\nNodeName=a CPUs=8 Feature=new CpuSpecList=0-1,4"
     (node,) = read(text).cluster.nodes
     assert (node.capacity.cpu, node.tags) == (5000, {"new"})
 

@@ -128,8 +128,8 @@ def _on_realism(advice: Advice) -> str:
     low, high = sorted((recorded.mean, replayed.mean))
     if high > _FAR_OFF * low and high > low + 60:
         sentence += (
-            " That is far apart: the site has rules or outages that the replay lacks. "
-            "Trust the direction of a change more than its size."
+            " That is far apart: the replay lacks some of the site's rules, its outages, or the "
+            "backlog of earlier jobs. So it cannot tell what a change would gain there, or whether."
         )
     return sentence
 

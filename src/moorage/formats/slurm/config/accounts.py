@@ -10,7 +10,7 @@ from moorage.formats.slurm.config import values
 from moorage.formats.slurm.config.cluster import SiteCluster
 from moorage.formats.slurm.config.records import Record
 from moorage.model.queueing import Accounts, Limit
-from moorage.model.resources import CPU, MEMORY, MILLI, UNLIMITED
+from moorage.model.resources import CPU, MEMORY, MIB, MILLI, UNLIMITED
 from moorage.model.wording import some
 
 ROOT = "root"
@@ -104,7 +104,9 @@ class LimitReader:
         for row in rows:
             name, partitions = row.text("Name"), self._cluster.partition_records.items()
             bound = [Limit(partition=p) for p, r in partitions if r.text("QOS").lower() == name]
-            for whose in (Limit(qos=name), *bound):
+            relative = "relative" in row.options("Flags")
+            # A relative QOS that a partition names is that partition's alone.
+            for whose in bound if relative and bound else (Limit(qos=name), *bound):
                 shared = replace(whose, each_user=False)
                 yield from self._limit(whose, row, "MaxJobsPU", "MaxTRESPU")
                 yield from self._limit(shared, row, "GrpJobs", "GrpTRES")
@@ -115,9 +117,33 @@ class LimitReader:
 
     def _limit(self, whose: Limit, row: Record, jobs: str, tres: str = "") -> Iterator[Limit]:
         running = row.read(jobs, values.whole(0, limits.SLURM_WEIGHT), None, self._errors)
-        resources = self._resources(row.options(tres), tres)
+        amounts = row.options(tres)
+        if "relative" in row.options("Flags"):
+            amounts = self._absolute(amounts, tres, whose.partition)
+        resources = self._resources(amounts, tres)
         if running is not None or resources:
             yield replace(whose, running=running, resources=resources)
+
+    def _absolute(self, percentages: Record, key: str, partition: str | None) -> Record:
+        """The limits of a QOS with the flag Relative, which are percentages of the cluster.
+
+        For a partition's QOS they are of that partition. Slurm rounds them down.
+        """
+        nodes = list(self._cluster.nodes.values())
+        if own := self._cluster.partitions.get(partition or ""):
+            nodes = [self._cluster.nodes[name] for name in own.nodes if name in self._cluster.nodes]
+        amounts = Record()
+        for tres, value in percentages.items():
+            name = values.resource_of(tres)
+            total = sum(node.capacity[name] for node in nodes) if name else len(nodes) * MILLI
+            if not 0 < total < UNLIMITED:
+                self.ignored[f"a relative {key} of {tres}"] = None
+                continue
+            # sacctmgr prints a percentage of memory as so many megabytes.
+            parse, unit = (_total_memory, MIB) if name == MEMORY else (values.thousandths, MILLI)
+            percent = min(percentages.read(tres, parse, 0, self._errors) // unit, 100)
+            amounts[tres] = value._replace(text=str(total // unit * percent // 100))
+        return amounts
 
     def _resources(self, amounts: Record, key: str) -> dict[str, int]:
         found: dict[str, int] = {}

@@ -29,6 +29,8 @@ class SiteCluster:
         self.node_records = self._by_name(((c, r) for c in ordered for r in c.nodes), "NodeName")
         entries = ((c, r) for c in ordered for r in c.partitions)
         self.partition_records = self._by_name(entries, "PartitionName")
+        self.recounted: list[str] = []
+        """The nodes whose CPUs do not match their sockets, cores and threads."""
         self.nodes = {node.name: node for node in self._nodes()}
         self._sets = {r.text("NodeSet"): self._node_set(r) for c in configs for r in c.node_sets}
         self._beside_their_nodes = [
@@ -75,9 +77,7 @@ class SiteCluster:
     def _node(self, record: Record) -> Node:
         errors = self._errors
         threads = record.read("ThreadsPerCore", _COUNT, 1, errors)
-        layout = ("Boards", "Sockets", "CoresPerSocket")
-        cpus = record.read("CPUTot CPUs", _COUNT, 0, errors)
-        cpus = cpus or threads * math.prod(record.read(key, _COUNT, 1, errors) for key in layout)
+        cpus = record.read("CPUTot", _COUNT, 0, errors) or self._cpus(record, threads)
         kept = threads * record.read("CoreSpecCount", values.whole(0, limits.UNITS), 0, errors)
         kept = kept or record.read("CpuSpecList", _how_many, 0, errors)
         cpus = record.read("CPUEfctv", _COUNT, min(max(cpus - kept, 1), limits.UNITS), errors)
@@ -88,6 +88,20 @@ class SiteCluster:
         others = tuple(record.read("Gres", values.gres, {}, errors).items())
         tags = frozenset(record.words("AvailableFeatures", "Features"))
         return Node("", Resources(cpus * MILLI, memory, others), tags)
+
+    def _cpus(self, record: Record, threads: int) -> int:
+        """As Slurm's read_config.c has it. CPUs must be the node's sockets, cores or threads."""
+        cpus, boards, sockets, on_each_board, cores = (
+            record.read(keys, _COUNT, 0, self._errors)
+            for keys in ("CPUs Procs", "Boards", "Sockets", "SocketsPerBoard", "CoresPerSocket")
+        )
+        boards, cores = boards or 1, cores or 1
+        inferred = 0 if cpus % (cores * threads) else cpus // (cores * threads)
+        sockets = boards * on_each_board or sockets or inferred or boards
+        if cpus in (sockets, sockets * cores, sockets * cores * threads):
+            return cpus
+        self.recounted += [record.text("NodeName")] if cpus else []
+        return sockets * cores * threads
 
     def _node_set(self, record: Record) -> list[str]:
         feature = record.text("Features")
@@ -129,8 +143,8 @@ class SiteCluster:
         return Partition(
             nodes,
             time_limit=longest if 0 < longest < math.inf else None,
-            tier=record.read("PriorityTier Priority", _RANK, 1, errors),
-            factor=record.read("PriorityJobFactor Priority", _RANK, 1, errors),
+            tier=record.read("Priority PriorityTier", _RANK, 1, errors),
+            factor=record.read("Priority PriorityJobFactor", _RANK, 1, errors),
             memory_per_core=usual if self.counts_memory else 0,
         )
 

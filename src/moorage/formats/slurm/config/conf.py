@@ -14,7 +14,7 @@ _COMMENT = re.compile(r"(?<!\\)#.*", re.DOTALL)
 _INCLUDE = re.compile(r'include\s+"?([^="]+?)"?', re.IGNORECASE)
 # In `Nodes= State=UP` the value is blank, but not in `SchedulerParameters= bf_window=60`.
 _PAIR = re.compile(r'([\w.]++)(?:(?<=(?i:\snodes))=(?=\s++\w++=)|\s*+=\s*+("[^"]*+"|\S*+))\s*+')
-_OLDER_NAMES = {"procs": "cpus", "feature": "features", "socketsperboard": "sockets"}
+_OLDER_NAMES = {"feature": "features"}
 """Under one name, so that a node's own value replaces that of NodeName=DEFAULT."""
 _OTHER_LINES = ("downnodes", "frontendname")
 
@@ -79,7 +79,9 @@ class _Reader:
             self._errors.add(origin, f"includes {quoted(str(path))} without end.", remedy)
         else:
             with self._errors.catching():
-                self.read(read_source(file), (*within, file))
+                source = read_source(file)
+                self.config.included.add(source.data)
+                self.read(source, (*within, file))
 
 
 def _is_file(path: Path) -> bool:

@@ -15,11 +15,12 @@ _OF_SITE = """PreemptType PreemptMode OverTimeLimit TopologyPlugin JobSubmitPlug
     PriorityWeightAssoc PrioritySiteFactorPlugin PriorityUsageResetPeriod SuspendTime CompleteWait
     Prolog Epilog PrologSlurmctld EpilogSlurmctld"""
 _OF_PARTITIONS = """OverSubscribe Shared ExclusiveUser PreemptMode OverTimeLimit LLN MaxCPUsPerNode
-    DefaultTime ReqResv Exclusive"""
+    DefaultTime ReqResv Exclusive ExclusiveTopo"""
 _OF_MEMORY = "DefMemPerNode DefMemPerGPU"
 _OF_LIMITS = """GrpTRESMins GrpTRESRunMins GrpWall GrpSubmit GrpJobsAccrue MaxJobsAccrue MaxSubmit
     MaxSubmitPU MaxSubmitPA GrpCPUs GrpNodes GrpMem MaxCPUsPU MaxNodesPU"""
 
+_QOS_FLAGS = ("NoReserve", "OverPartQOS", "NoDecay", "RequiresReservation")
 _PLACING = ("cr_lln", "cr_pack_nodes", "cr_socket", "cr_socket_memory", "ll_shared_gres")
 _KNOWN_FLAGS = ("small_relative_to_time", "no_fair_tree", "fair_tree", "calculate_running")
 
@@ -35,6 +36,8 @@ def of_settings(settings: Record, cluster: SiteCluster) -> Iterator[str]:
         yield "select/linear"
     yield from (w for w in settings.words("SelectTypeParameters") if w.lower() in _PLACING)
     yield from _in_use(partitions, _OF_PARTITIONS)
+    states = (record.text("State").upper() for record in partitions)
+    yield from (f"a partition's State={state}" for state in states if state not in ("", "UP"))
     if cluster.counts_memory:
         yield from _in_use([settings, *partitions], _OF_MEMORY)
     billings = [billing_of(record, Complaints()) for record in partitions]
@@ -54,6 +57,10 @@ def of_accounts(
     if any(row.text("UsageFactor").rstrip("0").rstrip(".") not in ("", "1") for row in qos):
         yield "UsageFactor"
     yield from _in_use(qos, "Preempt")
+    if any(_in_use(qos, "MinPrioThreshold MinPrioThres")):
+        yield "MinPrioThreshold"
+    flags = {flag for row in qos for flag in row.options("Flags")}
+    yield from (f"the QOS flag {flag}" for flag in _QOS_FLAGS if flag.lower() in flags)
     if enforced:
         yield from _in_use([*associations, *qos], _OF_LIMITS)
 

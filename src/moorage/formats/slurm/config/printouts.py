@@ -25,6 +25,28 @@ _OF_ASSOCIATIONS = {
     "parentname",
 }
 _OF_QOS = {"priority", "grpjobs", "grptres", "maxjobspu", "maxtrespu", "maxjobspa", "maxtrespa"}
+_NOT_READ = {
+    "sacctmgr show events": {"nodename", "timestart", "timeend"},
+    "sacctmgr show reservations": {"name", "timestart", "timeend"},
+    "scontrol show reservations": {"reservationname", "starttime", "endtime"},
+    "sshare": {"account", "rawshares", "normshares"},
+}
+"""Other commands, each with words of the first line that it prints."""
+
+
+def refuse_other_printouts(source: Source) -> None:
+    """Raises `InputError` for the output of a command of Slurm's that moorage does not read."""
+    first = next(filter(str.strip, source.head), "")
+    if not (_HEADER.fullmatch(first) or first.startswith("ReservationName=")):
+        return
+    words = set(re.findall(r"\w+", first.lower()))
+    for command, telling in _NOT_READ.items():
+        if telling <= words:
+            remedy = "Leave it out. `simulate` takes downtime as the outages of a workload file."
+            if command == "sshare":
+                remedy = "For the shares, give the output of: sacctmgr -P show assoc tree"
+            cause = f"is the output of `{command}`, which moorage does not read."
+            raise InputError.of(cause, remedy, source.at())
 
 
 def read_scontrol(source: Source) -> Config:

@@ -60,10 +60,10 @@ def has_weights(order: Multifactor) -> bool:
 def billing_of(partition: Record, errors: Complaints) -> dict[str, float]:
     weights, billing = partition.options("TRESBillingWeights"), {}
     for tres in weights:
-        number, power = weights.read(tres, values.scaled, (0.0, 0), errors)
-        if (name := values.resource_of(tres)) and number > 0:
-            # Memory is priced by the megabyte unless it says otherwise, and we price a GiB.
-            price = number * 1024.0 ** (3 - (power or 2) if name == MEMORY else -power)
+        name = values.resource_of(tres)
+        weight = weights.read(tres, values.tres_weight(name), 0.0, errors)
+        if name and weight > 0:
+            price = weight * 1_024 if name == MEMORY else weight  # We price a GiB.
             billing[name] = min(max(price, 1 / limits.WEIGHT), limits.WEIGHT)
     return billing
 
@@ -93,8 +93,6 @@ def _plugin(text: str, known: tuple[str, ...]) -> str:
 
 def _multifactor(settings: Record, errors: Complaints) -> Multifactor:
     flags, stock = settings.options("PriorityFlags"), Multifactor()
-    by_tres, signed = settings.options("PriorityWeightTRES"), values.whole(-(2**31), 2**32 - 1)
-    resources = {values.resource_of(key): by_tres.read(key, signed, 0, errors) for key in by_tres}
     age, fair_share, job_size, partition, qos = (
         settings.read(key, _WEIGHT, 0, errors) for key in WEIGHTS
     )
@@ -104,7 +102,7 @@ def _multifactor(settings: Record, errors: Complaints) -> Multifactor:
         job_size,
         partition,
         qos,
-        resources={name: weight for name, weight in resources.items() if name and weight},
+        resources=_tres_weights(settings.options("PriorityWeightTRES"), errors),
         max_age=settings.read("PriorityMaxAge", _span, stock.max_age, errors),
         favor_small=settings.read("PriorityFavorSmall", values.yes, False, errors),
         relative_to_time="small_relative_to_time" in flags,
@@ -112,6 +110,17 @@ def _multifactor(settings: Record, errors: Complaints) -> Multifactor:
         dampening=settings.read("FairShareDampeningFactor", values.whole(1, 65_535), 1, errors),
         period=settings.read("PriorityCalcPeriod", _span, stock.period, errors),
     )
+
+
+def _tres_weights(options: Record, errors: Complaints) -> dict[str, int]:
+    """In whole points, as a priority is. Rounding moves one by half a point at the most."""
+    weights = {}
+    for tres in options:
+        name = values.resource_of(tres)
+        weight = options.read(tres, values.tres_weight(name), 0.0, errors)
+        if name and (points := round(min(max(weight, -(2**31)), limits.SLURM_WEIGHT))):
+            weights[name] = points
+    return weights
 
 
 def _span(text: str) -> float:
@@ -132,7 +141,7 @@ def scan_of(settings: Record, errors: Complaints) -> Scan:
 
     def read(keys: str, most: int, default: float) -> int:
         """Slurm takes its default in place of a number that is out of range."""
-        number = options.read(keys, values.whole(-limits.WHOLE, limits.WHOLE), 0, errors)
+        number = options.read(keys, values.leading_whole, 0, errors)
         return number if 1 <= number <= most else int(default)
 
     return Scan(

@@ -4,7 +4,11 @@ import re
 
 from moorage.formats.complaints import Complaints, quoted, suggestion
 from moorage.formats.slurm.config.conf import read_conf
-from moorage.formats.slurm.config.printouts import read_sacctmgr, read_scontrol
+from moorage.formats.slurm.config.printouts import (
+    read_sacctmgr,
+    read_scontrol,
+    refuse_other_printouts,
+)
 from moorage.formats.slurm.config.queue import KEYS
 from moorage.formats.slurm.config.records import Config, Record
 from moorage.formats.source import Source
@@ -24,6 +28,20 @@ _KEY_OF_CONF = re.compile(
     rb"|(?:Priority|Scheduler|Select|AccountingStorage|Preempt|FairShare|DefMem)\w++)[ \t]*+=)",
     re.IGNORECASE,
 )
+_COMPANIONS = {
+    "gres.conf": rb"Name|AutoDetect|File",
+    "topology.conf": rb"SwitchName|BlockName",
+    "cgroup.conf": rb"Cgroup(?:Plugin|Automount|Mountpoint)|Constrain\w++",
+    "slurmdbd.conf": rb"DbdHost|StorageType",
+    "acct_gather.conf": rb"Profile(?:HDF5|InfluxDB)\w++|EnergyIPMI\w++",
+    "job_container.conf": rb"(?:Auto)?BasePath",
+    "helpers.conf": rb"Helper",
+    "mpi.conf": rb"PMIx\w++",
+    "oci.conf": rb"RunTime(?:Query|Run|Kill)",
+}
+"""The other files in slurm.conf's folder, each with keys that slurm.conf does not have."""
+_PLUGSTACK = re.compile(_GAP + rb"(?:(?:required|optional)[ \t]++\S+\.so\s|include \S*plugstack)")
+_ONLY_SLURM_CONF = re.compile(rb"(?im)^[ \t]*+(?:ClusterName|PartitionName|Slurmctld\w*+)[ \t]*+=")
 _OTHER_KEYS = """PriorityWeightAssoc PriorityParameters SchedulerTimeSlice
     PrioritySiteFactorPlugin PrioritySiteFactorParameters SchedulerPort SchedulerRootFilter
     SchedulerAuth SelectType SelectTypeParameters DefMemPerCPU DefMemPerNode DefMemPerGPU"""
@@ -34,11 +52,28 @@ def read_config(source: Source, errors: Complaints, warnings: Complaints) -> Con
     opening = source.data[:_OPENING] + b"\n"
     if _PRINTED.match(opening):
         return read_scontrol(source)
+    if name := _companion(opening):
+        warnings.add(source.at(), f"is passed over: moorage needs nothing from Slurm's {name}.")
+        return Config(source)
     if _BEGINS_AS_CONF.match(opening) and _KEY_OF_CONF.search(opening):
         config = read_conf(source, errors)
         _check_spelling(config.settings or Record(), warnings)
         return config
+    refuse_other_printouts(source)
     return read_sacctmgr(source, errors)
+
+
+def _companion(opening: bytes) -> str | None:
+    """The usual name of the file, if it is one of those beside slurm.conf."""
+    if _PLUGSTACK.match(opening):
+        return "plugstack.conf"
+    if not _BEGINS_AS_CONF.match(opening) or _ONLY_SLURM_CONF.search(opening):
+        return None
+    bare = re.sub(rb'#.*|"[^"\n]*"', b"", opening)
+    if bare.lstrip().startswith(b"JobId="):  # A line of a jobcomp log has a Name too.
+        return None
+    patterns = ((name, rb"(?i)(?<!\S)(?:%b)=" % keys) for name, keys in _COMPANIONS.items())
+    return next((name for name, pattern in patterns if re.search(pattern, bare)), None)
 
 
 def _check_spelling(settings: Record, warnings: Complaints) -> None:

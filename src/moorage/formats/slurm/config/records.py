@@ -74,13 +74,20 @@ class Config:
     partitions: list[Record] = field(default_factory=list)
     associations: list[Record] = field(default_factory=list)
     qos: list[Record] = field(default_factory=list)
+    included: set[bytes] = field(default_factory=set)
+    """The contents of the files that it includes."""
 
 
 def laid_over(lower: Sequence[Config], upper: Sequence[Config]) -> list[Config]:
     """Each kind of record that the upper files have replaces all of that kind.
 
-    But a few lines of settings, as opposed to a whole slurm.conf, change only those settings.
+    But a few lines of settings, as opposed to a whole slurm.conf, change only those settings,
+    and lines of partitions that give no Nodes change only the keys that they have.
     """
+    lines = [record for config in upper for record in config.partitions]
+    if lines and not any("nodes" in line for line in lines) and not any(c.nodes for c in upper):
+        lower = [replace(c, partitions=[_amended(r, lines) for r in c.partitions]) for c in lower]
+        upper = [replace(config, partitions=[]) for config in upper]
     kinds = ("nodes", "node_sets", "partitions", "associations", "qos")
     replaced = [kind for kind in kinds if any(getattr(config, kind) for config in upper)]
     if any(c.settings and (c.nodes or "clustername" in c.settings) for c in upper):
@@ -90,3 +97,8 @@ def laid_over(lower: Sequence[Config], upper: Sequence[Config]) -> list[Config]:
         for config in lower
     ]
     return [*kept, *upper]
+
+
+def _amended(partition: Record, lines: Sequence[Record]) -> Record:
+    own = (line for line in lines if line.text("PartitionName") == partition.text("PartitionName"))
+    return Record(pair for record in (partition, *own) for pair in record.items())

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 
 from moorage.formats.complaints import Complaints, printable
-from moorage.formats.slurm.config import omissions
+from moorage.formats.slurm.config import omissions, values
 from moorage.formats.slurm.config.accounts import LimitReader, accounts_of, of_this_cluster
 from moorage.formats.slurm.config.cluster import SiteCluster, out_of_service
 from moorage.formats.slurm.config.queue import KEYS, WEIGHTS, has_weights, queue_of
@@ -29,6 +31,8 @@ class Site:
 
 def site_of(configs: Sequence[Config], errors: Complaints) -> Site:
     """A later file's settings replace an earlier one's."""
+    # `*.conf` matches both slurm.conf and the files that it includes.
+    configs = [c for c in configs if not any(c.source.data in other.included for other in configs)]
     has_settings = any(config.settings is not None for config in configs)
     settings = Record(pair for config in configs for pair in (config.settings or {}).items())
     name = settings.text("ClusterName")
@@ -56,7 +60,7 @@ def site_of(configs: Sequence[Config], errors: Complaints) -> Site:
         *_about_priority(settings, queue, associations, qos),
     )
     about_limits = _about_limits(settings, has_settings, bool(associations or qos), bool(limits))
-    about = about_model, tuple(about_limits), tuple(_about_nodes(cluster))
+    about = about_model, (*_about_types(cluster), *about_limits), tuple(_about_nodes(cluster))
     return Site(name, tuple(cluster.nodes.values()), cluster.partitions, policy, *about)
 
 
@@ -66,6 +70,22 @@ def _about_nodes(cluster: SiteCluster) -> Iterator[str]:
             f"Slurm has {plural(len(idle), 'node')} down or drained ({printable(some(idle))}). "
             "All nodes count as up."
         )
+    if cluster.recounted:
+        yield (
+            f"The CPUs of {printable(some(cluster.recounted))} match neither their sockets, nor "
+            "their cores, nor their threads. As in Slurm, the threads count."
+        )
+
+
+def _about_types(cluster: SiteCluster) -> Iterator[str]:
+    lists = {record.text("Gres") for record in cluster.node_records.values()}
+    typed = sorted({pair for text in lists for pair in values.gres_types(text)})
+    for name, pairs in groupby(typed, key=itemgetter(0)):
+        if len(types := [kind for _, kind in pairs]) > 1:
+            yield printable(
+                f"A replay counts all types of {name} ({some(types)}) as one. A job that needs one "
+                "type may run on another, so waits are too short, and more of it gains nothing."
+            )
 
 
 def _enforces_limits(settings: Record) -> bool:

@@ -12,13 +12,58 @@ from moorage.model.resources import CPU, MEMORY, MILLI
 
 ENDLESS = ("infinite", "unlimited", "-1")
 
+_POWERS = " kmgtp"
+_DECIMAL = r"(?:[0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})"
 _TIME = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9})(?::([0-9]{1,9}))?(?::([0-9]{1,9}))?")
-_SCALED = re.compile(r"(-?(?:[0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20}))([kmgtp]?)", re.IGNORECASE)
+_SCALED = re.compile(rf"(-?{_DECIMAL})(?:([kmgtp])(i?b)?)?", re.IGNORECASE)
+_INTEGER = re.compile(
+    r"\+?(?:0x([0-9a-f]{1,16})|(0[0-7]{0,22})|([1-9][0-9]{0,19}))(k?)", re.IGNORECASE
+)
+_REAL = re.compile(rf"([+-]?{_DECIMAL}(?:e[+-]?[0-9]+)?)(?:([kmgtp])[a-z]*)?", re.IGNORECASE)
 _SOCKETS = re.compile(r"\([^()]*\)")
 
 
 def whole(least: int, most: int) -> Callable[[str], int]:
-    return lambda text: quantities.whole(text, least, most)
+    """A parser of the whole numbers in this range. `UNLIMITED` is the largest."""
+
+    def parse(text: str) -> int:
+        if text.lower() in ("infinite", "unlimited"):
+            return most
+        number = _integer(text)
+        if number is not None and least <= number <= most:
+            return number
+        return quantities.whole(text if number is None else str(number), least, most)
+
+    return parse
+
+
+def _integer(text: str) -> int | None:
+    """As Slurm's parse_value.c reads it: by strtoul in any base, and a `k` is 1,024."""
+    if not (match := _INTEGER.fullmatch(text)):
+        return None
+    digits, base = next(pair for pair in zip(match.groups(), (16, 8, 10), strict=False) if pair[0])
+    return int(digits, base) * (1_024 if match[4] else 1)
+
+
+def leading_whole(text: str) -> int:
+    """As atoi reads one of the SchedulerParameters: in decimal, up to the first other character."""
+    digits = re.match(r"[+-]?[0-9]+", text)
+    return quantities.whole(digits[0] if digits else text, -limits.WHOLE, limits.WHOLE)
+
+
+def tres_weight(resource: str | None) -> Callable[[str], float]:
+    """A parser of what one of the resource weighs; for memory, one megabyte.
+
+    Slurm reads the number by strtod. With a unit after it, it is the weight of that much.
+    """
+
+    def parse(text: str) -> float:
+        if not (match := _REAL.fullmatch(text)) or math.isinf(float(match[1])):
+            raise BadValueError.of(text, "is not a number", "Write one like 2, 0.25 or 0.25G.")
+        power = _POWERS.index((match[2] or " ").lower()) - (2 if resource == MEMORY else 0)
+        return math.ldexp(float(match[1]), -10 * max(power, 0))
+
+    return parse
 
 
 def yes(text: str) -> bool:
@@ -46,10 +91,11 @@ def spelled_time(seconds: float) -> str:
 
 
 def megabytes(text: str) -> int:
-    """Bytes. Without a unit it is MiB, and every unit is binary."""
+    """Bytes. Without a unit it is MiB, and so `64k` is 65,536 MiB. Other units are sizes."""
     if text.lower() in ENDLESS:
         return 0
-    number, power = scaled(text)
+    plain = _integer(text)
+    number, power = scaled(text) if plain is None else (plain, 0)
     held = round(math.ldexp(number, 10 * (power or 2)))
     if not 0 <= held <= limits.BYTES:
         raise BadValueError.of(text, "is out of range", "Write megabytes, up to 1P.")
@@ -60,7 +106,9 @@ def scaled(text: str) -> tuple[float, int]:
     """The number of `4G`, and the power of 1,024 that its letter stands for."""
     if not (match := _SCALED.fullmatch(text)):
         raise BadValueError.of(text, "is not a number", "Write one like 2, or 64G.")
-    return float(match[1]), " kmgtp".index(match[2].lower() or " ")
+    power = _POWERS.index((match[2] or " ").lower())
+    decimal = (match[3] or "").lower() == "b"  # To Slurm, `4GB` is 4,000,000,000.
+    return float(match[1]) * ((1_000 / 1_024) ** power if decimal else 1), power
 
 
 def thousandths(text: str) -> int:
@@ -80,6 +128,13 @@ def gres(text: str) -> dict[str, int]:
             amounts[name.lower()] += thousandths(rest[-1]) if counted else MILLI
     own = amounts.keys() - {CPU, MEMORY}
     return {name: min(amounts[name], limits.UNITS * MILLI) for name in sorted(own) if amounts[name]}
+
+
+def gres_types(text: str) -> set[tuple[str, str]]:
+    """Each resource in a node's list that has a type, with that type."""
+    entries = (entry.split(":") for entry in _SOCKETS.sub("", text).lower().split(","))
+    typed = ((name, rest[0]) for name, *rest in entries if rest and "no_consume" not in rest)
+    return {(name, kind) for name, kind in typed if not _SCALED.fullmatch(kind)}
 
 
 def resource_of(tres: str) -> str | None:
