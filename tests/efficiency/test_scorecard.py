@@ -113,7 +113,7 @@ def test_every_figure_equals_its_plain_definition(some):
     json.dumps(asdict(card), allow_nan=False)
     if not jobs:
         return
-    span = max(each["end"] for each in started) - min(each["submit"] for each in started)
+    span = max(each["end"] for each in started) - min(each["start"] for each in started)
     busy = sum(each["cpu"] * (each["end"] - each["start"]) for each in started)
     utilization = busy / (8 * span) if span else None
     metrics = asdict(card.metrics)
@@ -137,7 +137,7 @@ def test_the_window_and_the_patience_are_settings(triples, window, patience):
 
 
 def test_an_hour_of_waiting_scores_a_half():
-    card = score(row(0, HOUR, 2 * HOUR, cpu=4))
+    card = score(row(0, HOUR, 2 * HOUR, cpu=2))
     assert card.efficiency.terms == pytest.approx(
         {
             "utilization": 0.5,
@@ -154,7 +154,7 @@ def test_weights_apply_to_the_terms_that_are_defined():
     narrow = row(0, HOUR, 2 * HOUR, cpu=1)
     card = score(narrow, weights=(3, 1, 100, 0, 0))
     assert card.efficiency.terms["class_wait"] is None
-    assert card.efficiency.score == pytest.approx((3 * 0.125 + 0.5) / 4)
+    assert card.efficiency.score == pytest.approx((3 * 0.25 + 0.5) / 4)
     assert score(narrow, weights=(0, 0, 1, 0, 0)).efficiency.score is None
 
 

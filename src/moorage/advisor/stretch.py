@@ -9,7 +9,7 @@ import numpy as np
 
 from moorage.batch.logged import LoggedJobs
 from moorage.batch.replay import starts
-from moorage.efficiency.scorecard import scorecard
+from moorage.efficiency.scorecard import Scorer
 from moorage.model.advice import Span
 from moorage.model.cluster import Cluster
 from moorage.model.history import Floats, History, Mask
@@ -37,7 +37,8 @@ class Site:
         return {name: total for name, total in totals.items() if total < UNLIMITED}
 
     def card(self, history: History) -> Scorecard:
-        return scorecard(history, self.capacity, self.policy.scoring)
+        """From the first submission on, since the first start depends on the policy."""
+        return Scorer.of(history, self.capacity, self.policy.scoring).card()
 
 
 class Period:

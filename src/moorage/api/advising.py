@@ -10,8 +10,10 @@ from moorage.advisor.consultation import Consultation
 from moorage.advisor.crew import Crew
 from moorage.advisor.stretch import Site
 from moorage.api import inputs, searching
+from moorage.api.periods import period_of, to_replay
 from moorage.batch.logged import LoggedJobs
 from moorage.formats.choices import check_name
+from moorage.formats.periods import When
 from moorage.formats.slurm.accounting.fields import COMMAND
 from moorage.formats.slurm.config import lines_to_change
 from moorage.formats.workload.writing import policy_keys, queue_keys
@@ -31,15 +33,19 @@ def advise(
     search_time: float = 40.0,
     steps: int | None = None,
     seed: int = 0,
+    since: When | None = None,
+    until: When | None = None,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Advice:
     """Recommend a queue policy for a job log or a history.
 
     `goal` is `efficiency`, `slowdown` or `wait`. The longest wait and the wide jobs' mean wait may
     grow by the share `margin`. With `steps`, so many policies are tried and no clock is read.
+    `since` and `until` select a period of the log.
     """
     budget = searching.budget_of(search_time, steps, seed)
     _check(goal, margin)
+    workload = to_replay(workload, period_of(workload, since, until))
     site = _site_of(workload)
     began = perf_counter()
     with Crew() as crew:

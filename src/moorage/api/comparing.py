@@ -13,6 +13,7 @@ from moorage.efficiency.changes import changes
 from moorage.efficiency.groups import also_ran
 from moorage.efficiency.runs import counted
 from moorage.formats.flags import preset_of_flag
+from moorage.formats.periods import When
 from moorage.model.attempt import State
 from moorage.model.comparison import Comparison
 from moorage.model.history import History
@@ -38,6 +39,8 @@ def compare(
     goal: str = "makespan",
     steps: int = DEFAULT_STEPS,
     seed: int = 0,
+    since: When | None = None,
+    until: When | None = None,
 ) -> Comparison[Outcome]:
     """Simulate a workload under every combination of these choices, and hold all against the first.
 
@@ -54,7 +57,16 @@ def compare(
     def play(chosen: Workload, placer: str, planner: str, policy: str = "") -> Outcome:
         if policy:
             chosen = replace(chosen, policy=with_preset(chosen.policy, policy))
-        return simulate(chosen, placer=placer, planner=planner, goal=goal, steps=steps, seed=seed)
+        return simulate(
+            chosen,
+            placer=placer,
+            planner=planner,
+            goal=goal,
+            steps=steps,
+            seed=seed,
+            since=since,
+            until=until,
+        )
 
     trials = {name: partial(play, workload, **chosen) for name, chosen in found.items()}
     for name, other in versus.items():

@@ -21,10 +21,12 @@ def cluster_of(workload: Workload) -> Cluster:
         return this_machine()
     if not (workload.log.cluster_cpu or len(workload.log)):
         left_out = ", ".join(workload.dropped) or "it has no rows"
-        raise InputError.of(
-            f"The log holds no job that ran: {left_out}.",
-            "Export a longer period. Without -a and -S, sacct gives only your own jobs of today.",
+        remedy = (
+            "Export a longer period. Without -a and -S, sacct gives only your own jobs of today."
         )
+        if workload.dropped.keys() - {"never started", "still waiting", "still running"}:
+            remedy = "Mend its rows, or export it again."
+        raise InputError.of(f"The log holds no job that ran: {left_out}.", remedy)
     if not workload.log.cluster_cpu:
         raise InputError.of(
             "The log does not say how large its machine was.",

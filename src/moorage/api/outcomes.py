@@ -17,6 +17,7 @@ from moorage.model.breakdown import Breakdown
 from moorage.model.cluster import Cluster, Node
 from moorage.model.errors import InputError
 from moorage.model.history import History
+from moorage.model.period import Interval
 from moorage.model.resources import UNLIMITED
 from moorage.model.results import Failure, NamedPlacement, Outcome, Recorded, Timings
 from moorage.model.scoring import Scoring
@@ -32,10 +33,11 @@ def outcome_of(
     *,
     real_cores: bool = True,
     as_recorded: bool = False,
+    period: Interval | None = None,
 ) -> Outcome:
     """`as_recorded` says that the history is the workload's log, and not a replay of it."""
     capacity, scoring = _totals(cluster, cluster.nodes), workload.policy.scoring
-    card = scorecard(history, capacity, scoring)
+    card = scorecard(history, capacity, scoring, period)
     log = None if as_recorded else workload.log
     counts = np.bincount(history.state.codes, minlength=len(history.state.values)).tolist()
     return Outcome(
@@ -45,13 +47,14 @@ def outcome_of(
         states={state: n for state, n in zip(history.state.values, counts, strict=True) if n},
         dropped=dict(Counter(workload.dropped) + Counter(dropped)),
         assumptions=workload.assumed(as_recorded=as_recorded),
-        recorded=None if log is None else _recorded(log, history, capacity, scoring),
+        period=period,
+        recorded=None if log is None else _recorded(log, history, capacity, scoring, period),
         usage=sizings(history, real_cores=real_cores),
         timings=Timings(workload.read_seconds, seconds),
         history=history,
         cluster=cluster,
         scoring=scoring,
-        break_down=partial(_break_down, history, cluster, scoring),
+        break_down=partial(_break_down, history, cluster, scoring, period),
     )
 
 
@@ -78,20 +81,26 @@ def _totals(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, int]:
 
 
 def _recorded(
-    log: History, replay: History, capacity: Mapping[str, int], scoring: Scoring
+    log: History,
+    replay: History,
+    capacity: Mapping[str, int],
+    scoring: Scoring,
+    period: Interval | None,
 ) -> Recorded | None:
     history = only(log, also_ran(log, replay))
-    card = scorecard(history, capacity, scoring)
+    card = scorecard(history, capacity, scoring, period)
     known = card.metrics.mean_wait is not None
     return Recorded(card.jobs, card.metrics, card.efficiency, history) if known else None
 
 
-def _break_down(history: History, cluster: Cluster, scoring: Scoring) -> Breakdown:
+def _break_down(
+    history: History, cluster: Cluster, scoring: Scoring, period: Interval | None
+) -> Breakdown:
     partitions = {
         name: _totals(cluster, [cluster.nodes[cluster.index[node]] for node in partition.nodes])
         for name, partition in cluster.partitions.items()
     }
-    return breakdown(history, _totals(cluster, cluster.nodes), scoring, partitions)
+    return breakdown(history, _totals(cluster, cluster.nodes), scoring, partitions, period)
 
 
 def with_verdicts(

@@ -6,6 +6,7 @@ from time import perf_counter
 
 from moorage.api import inputs, searching
 from moorage.api.outcomes import outcome_of, with_verdicts
+from moorage.api.periods import period_of, to_replay
 from moorage.api.recording import history_of
 from moorage.api.replaying import replay_log
 from moorage.api.ring_playing import RingPlayer, unplayable
@@ -19,6 +20,7 @@ from moorage.engines.loop import Loop
 from moorage.engines.planning import Planning
 from moorage.engines.simulated import SimulatedEngine
 from moorage.engines.solvers import instant_solver
+from moorage.formats.periods import When
 from moorage.model.cluster import Cluster
 from moorage.model.errors import Complaint
 from moorage.model.results import Outcome
@@ -38,12 +40,15 @@ def simulate(
     goal: str = "makespan",
     steps: int = DEFAULT_STEPS,
     seed: int = 0,
+    since: When | None = None,
+    until: When | None = None,
 ) -> Outcome:
     """Play a workload or a job log in virtual time, and score it.
 
     Each placement may take `steps`, and so may the workflows' first plans together. No clock is
-    read, so the same input gives the same result.
+    read, so the same input gives the same result. `since` and `until` select a period of the log.
     """
+    period = period_of(workload, since, until)
     workload = accounts.with_own_name(with_earlier_runtimes(workload, replaying=True))
     inputs.refuse_empty(workload, "simulate")
     inputs.refuse([*_missing_runtimes(workload), *inputs.late_though_running(workload)])
@@ -52,9 +57,9 @@ def simulate(
     planner, ring_planner = searching.planners_of(planner)
     objective = searching.objective_of(goal)
     budget = searching.budget_of(1.0, steps, seed)
-    cluster = inputs.cluster_of(workload)
+    cluster, workload = inputs.cluster_of(workload), to_replay(workload, period)
     if workload.log is not None and not (workload.work or workload.outages):
-        return replay_log(workload, workload.log, cluster)
+        return replay_log(workload, workload.log, cluster, period)
     planning = Planning(planner, budget, len(workload.workflows))
     gangs = as_gangs(workload, cluster, placer, ring_planner, budget)
     rings = RingPlayer(gangs, ring_planner, budget)

@@ -43,6 +43,7 @@ def advise(
     home: options.Home = None,
     on: options.HistoryOn = None,
     since: options.Since = None,
+    until: options.Until = None,
 ) -> Status:
     """Recommend a queue policy, or settings of Slurm, for a job log or for the server."""
     from moorage.api import advising
@@ -55,9 +56,9 @@ def advise(
 
     outputs = Outputs(json, report, output=output)
     share, seconds = _share(margin), io.search_seconds(search_time)
-    recorded = Recorded(files, home, on, since)
+    recorded = Recorded(files, home, on, since, until)
     with recorded.sources(to_replay=True) as sources:
-        workload = io.read(sources, outputs, nodes, policy, columns)
+        workload = recorded.dated(io.read(sources, outputs, nodes, policy, columns))
     io.note_missing_nodes(workload)
     with _progress() as progress:
         advice = advising.advise(
@@ -67,6 +68,8 @@ def advise(
             search_time=seconds,
             steps=steps,
             seed=seed,
+            since=recorded.since_for(workload),
+            until=until,
             progress=progress,
         )
     advice = recorded.completed(advice)

@@ -68,7 +68,13 @@ HistoryOn = Annotated[
 ]
 Since = Annotated[
     str | None,
-    Parameter(help="With --on: how far back, as in `30d` or `2025-06-01`; `90d` by default."),
+    Parameter(
+        help="The start of the period: a date, or a duration back from the history's end, as in "
+        "`2025-06-01` or `30d`."
+    ),
+]
+Until = Annotated[
+    str | None, Parameter(help="The end of the period, written likewise. A date means its 00:00.")
 ]
 Json = Annotated[bool, Parameter(help="Print one JSON document.", show_default=False)]
 Report = Annotated[PathFlag, Parameter(help="Write the result as a self-contained HTML page.")]

@@ -1,18 +1,24 @@
 """Where `score` and `advise` get their history: from files, from the server or from Slurm."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from moorage.formats.complaints import quoted
+from moorage.formats.periods import Bound, bound_of
 from moorage.model.errors import InputError
 
 if TYPE_CHECKING:
     from moorage.engines.slurm.site.survey import Survey
     from moorage.model.advice import Advice
+    from moorage.model.workload import Workload
 
-_ROUTES = {"history.csv": "/v1/history", "setup.yaml": "/v1/setup"}
+_USUAL_REACH = timedelta(days=90)
+"""How much of its history Slurm is asked for without --since."""
 
 
 @dataclass
@@ -23,22 +29,46 @@ class Recorded:
     home: Path | None
     on: str | None
     since: str | None
+    until: str | None
     _survey: "Survey | None" = None
+    _fetched_at: float | None = None
 
     @contextmanager
     def sources(self, *, to_replay: bool = False) -> Iterator[Sequence[str]]:
-        if self.since is not None and not self.on:
-            raise InputError.of("--since is for the history that --on slurm fetches.")
+        since, until = bound_of("--since", self.since), bound_of("--until", self.until)
         if self.home and self.on:
             raise InputError.of("--home and --on slurm each name a history.", "Leave out one.")
         if not self.on:
-            with _files_or_history(self.files, self.home) as sources:
+            with _files_or_history(self.files, self.home, _dates(since, until)) as sources:
                 yield sources
             return
         from moorage.cli.slurm_site import fetched
 
-        with fetched(self.files, self.since, to_replay=to_replay) as (self._survey, sources):
+        self._fetched_at = now = time.time()
+        latest = max(_seconds_ago(until or timedelta(), now), 0.0)
+        earliest = (
+            latest + _USUAL_REACH.total_seconds() if since is None else _seconds_ago(since, now)
+        )
+        if earliest <= latest:
+            which = "is not before --until" if latest else "is no time in the past"
+            cause = f"--since is {quoted(self.since or '')}, which {which}."
+            raise InputError.of(cause, "Write it as in 30d, or as in 2025-06-01.")
+        with fetched(self.files, earliest, latest, to_replay=to_replay) as (self._survey, sources):
             yield sources
+
+    def dated(self, workload: "Workload") -> "Workload":
+        """The history that Slurm gave ends when it was asked, even if nothing has run of late."""
+        if self._fetched_at is None or workload.log is None:
+            return workload
+        return replace(workload, log=replace(workload.log, exported_at=self._fetched_at))
+
+    def since_for(self, workload: "Workload") -> str | datetime | None:
+        """--since; or without it, where the fetch began, if it cut into Slurm's history."""
+        if self.since is not None or self._fetched_at is None or workload.log is None:
+            return self.since
+        now, until = self._fetched_at, bound_of("--until", self.until) or timedelta()
+        began = now - max(_seconds_ago(until, now), 0.0) - _USUAL_REACH.total_seconds()
+        return datetime.fromtimestamp(began, UTC) if (workload.log.start < began).any() else None
 
     def completed(self, advice: "Advice") -> "Advice":
         """For a cluster that was asked itself, with the diff of its slurm.conf."""
@@ -49,8 +79,23 @@ class Recorded:
         return with_diff(advice, self._survey)
 
 
+def _dates(since: Bound | None, until: Bound | None) -> dict[str, str]:
+    """The bounds that the server can select by. A duration needs the history's true end."""
+    bounds = {"since": since, "until": None if isinstance(since, timedelta) else until}
+    dates = {key: bound for key, bound in bounds.items() if isinstance(bound, datetime)}
+    return {key: f"{max(date.timestamp(), 0):f}" for key, date in dates.items()}
+
+
+def _seconds_ago(bound: Bound, now: float) -> float:
+    """It is cut to what Slurm can count."""
+    ago = bound.total_seconds() if isinstance(bound, timedelta) else now - bound.timestamp()
+    return min(ago, now / 2)
+
+
 @contextmanager
-def _files_or_history(files: Sequence[str], home: Path | None) -> Iterator[Sequence[str]]:
+def _files_or_history(
+    files: Sequence[str], home: Path | None, dates: dict[str, str]
+) -> Iterator[Sequence[str]]:
     """The files; or if there are none, files with what the server has run, and on what."""
     if files:
         if home:
@@ -63,16 +108,19 @@ def _files_or_history(files: Sequence[str], home: Path | None) -> Iterator[Seque
     from moorage.server.client import NoServerError
 
     client = client_for(home)
+    requests = {"history.csv": ("/v1/history", dates), "setup.yaml": ("/v1/setup", {})}
     with TemporaryDirectory(prefix="moorage-") as folder:
-        paths = [Path(folder, name) for name in _ROUTES]
+        paths = [Path(folder, name) for name in requests]
         for path in paths:
             try:
                 with path.open("wb") as file:
-                    file.writelines(client.stream(_ROUTES[path.name]))
+                    file.writelines(client.stream(*requests[path.name]))
             except NoServerError as error:
                 cause = str(error).partition("\n")[0]
                 raise NoServerError(f"{cause}\nGive a FILE with a job log or a history.") from None
         with paths[0].open("rb") as history:
             if not (history.readline() and history.readline()):
-                raise InputError.of("The server has no history yet.", "Ask once work has ended.")
+                if dates:
+                    raise InputError.of("No work ran on the server in that period.")
+                raise InputError.of("The server has no history yet.", "Ask once work has started.")
         yield [str(path) for path in paths]

@@ -15,6 +15,7 @@ def score(
     home: options.Home = None,
     on: options.HistoryOn = None,
     since: options.Since = None,
+    until: options.Until = None,
 ) -> Status:
     """Score a job log or a history as it was recorded; with no file, the server's."""
     from moorage.api import scoring
@@ -24,8 +25,10 @@ def score(
 
     outputs = Outputs(json, report)
     length, half = io.seconds("--window", window), io.seconds("--patience", patience)
-    with Recorded(files, home, on, since).sources() as sources:
-        workload = io.read(sources, outputs, nodes, columns=columns)
-    outcome = scoring.score(workload, window=length, patience=half)
+    recorded = Recorded(files, home, on, since, until)
+    with recorded.sources() as sources:
+        workload = recorded.dated(io.read(sources, outputs, nodes, columns=columns))
+    first = recorded.since_for(workload)
+    outcome = scoring.score(workload, window=length, patience=half, since=first, until=until)
     outputs.deliver(outcome, title_of("Score", ["the cluster"] if on else files), details=True)
     return Status.DONE

@@ -39,6 +39,8 @@ def simulate(
     search_time: SearchTime = "10s",
     steps: options.Steps = None,
     seed: options.Seed = 0,
+    since: options.Since = None,
+    until: options.Until = None,
 ) -> Status:
     """Play a workload or a job log in virtual time, and score it."""
     from moorage.api.comparing import compare
@@ -65,6 +67,8 @@ def simulate(
             goal=goal,
             steps=round(seconds * _STEPS_A_SECOND) if steps is None else steps,
             seed=seed,
+            since=since,
+            until=until,
         )
     io.note_refusals(outcomes)
     if others or several:

@@ -1,10 +1,8 @@
 """`--on slurm` for the commands that look at a whole cluster: `score`, `advise` and `serve`."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,7 +12,6 @@ from moorage.cli.status import tell
 from moorage.engines.slurm.commands import NoAccountingError, SlurmError, require
 from moorage.engines.slurm.site.proposal import checked_diff
 from moorage.engines.slurm.site.survey import Survey
-from moorage.formats.complaints import quoted
 from moorage.formats.loading import load
 from moorage.model.advice import Advice
 from moorage.model.errors import InputError
@@ -22,22 +19,27 @@ from moorage.model.presets import with_preset
 from moorage.model.wording import duration
 from moorage.model.workload import Workload
 
-_USUAL_SINCE = "90d"
+_SLACK = 60
+"""Seconds. sacct counts back from when it is called, which is after the period was fixed."""
 
 
 @contextmanager
 def fetched(
-    files: Sequence[str], since: str | None, *, to_replay: bool
+    files: Sequence[str], earliest: float, latest: float, *, to_replay: bool
 ) -> Iterator[tuple[Survey, list[str]]]:
-    """Files with the cluster's history and settings, and then the user's own."""
-    seconds = _seconds_since(_USUAL_SINCE if since is None else since)
+    """Files with the cluster's history and settings, and then the user's own.
+
+    The history is from `earliest` to `latest`, both in seconds ago.
+    """
     require("scontrol", "sacct", *(["sacctmgr", "sinfo"] if to_replay else []))
     with TemporaryDirectory(prefix="moorage-") as name:
         folder = Path(name)
         with io.busy("Asking Slurm"):
             survey = Survey.take()
-            if not (history := survey.history(folder, seconds)):
-                cause = f"Slurm has no job on record for the last {duration(seconds)}."
+            if not (history := survey.history(folder, earliest + _SLACK, latest)):
+                when = f"for the last {duration(earliest)}"
+                when = f"from {duration(earliest)} to {duration(latest)} ago" if latest else when
+                cause = f"Slurm has no job on record {when}."
                 raise InputError.of(cause, "Give --since a longer time.")
             paths = [history, *survey.site(folder), *(survey.shares(folder) if to_replay else ())]
         if to_replay and survey.conf:
@@ -76,19 +78,3 @@ def to_serve(files: Sequence[str], preset: str | None) -> tuple[Survey, Workload
     if preset is None and wanted.policy.queue == site.policy.queue:
         wanted = replace(wanted, policy=with_preset(wanted.policy, "efficiency"))
     return survey, site, wanted
-
-
-def _seconds_since(text: str) -> float:
-    """A length of time, or a date. It is cut to what Slurm can count."""
-    now = time.time()
-    try:
-        seconds = now - datetime.fromisoformat(text).timestamp()
-    except (ValueError, OverflowError):
-        try:
-            seconds = io.seconds("--since", text) or 0.0
-        except InputError:
-            seconds = 0.0
-    if seconds <= 0:
-        cause = f"--since is {quoted(text)}, which is no time in the past."
-        raise InputError.of(cause, "Write it as in 30d, or as in 2025-06-01.")
-    return min(seconds, now / 2)

@@ -1,7 +1,7 @@
 """Scores the parts of a history. The result stays small however long that is."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, pairwise
 
@@ -13,11 +13,13 @@ from moorage.efficiency.spans import Spans
 from moorage.efficiency.windows import Windows
 from moorage.model.breakdown import Breakdown, Group, Period
 from moorage.model.history import Floats, History, Ints, Labels
+from moorage.model.period import Interval
+from moorage.model.resources import CPU, GPU
 from moorage.model.scoring import Scoring
 
 MOST_PERIODS = 100
 MOST_LISTED = 50
-"""So many groups are listed for their core time, and as many for their waiting."""
+"""So many groups are listed for their core time, and as many for GPU time and for waiting."""
 
 _ROUND_COUNTS = (1, 2, 3, 7, 14, 30)
 
@@ -27,9 +29,11 @@ def breakdown(
     capacity: Mapping[str, int],
     scoring: Scoring,
     partitions: Mapping[str, Mapping[str, int]],
+    period: Interval | None = None,
 ) -> Breakdown:
     """`partitions` gives the totals of those whose nodes are known."""
-    whole = Scorer.of(history, capacity, scoring)
+    whole = Scorer.over(history, capacity, scoring, period)
+    accounts = replace(whole, charges_services=True)
     work = whole.holdings.work
     bands = sizes(history.cpu, int(history.cpu[work].max(initial=0)))
     by_size = zip(bands.values, rows_by_code(bands.codes, len(bands.values)), strict=True)
@@ -40,10 +44,10 @@ def breakdown(
             yield _group(whole.part(rows[work[rows]]), name)
 
     return Breakdown(
-        over_time=tuple(_periods(whole)),
-        by_user=tuple(_groups(whole, history.user, {})),
-        by_account=tuple(_groups(whole, history.account, {})),
-        by_partition=tuple(_groups(whole, history.partition, partitions)),
+        over_time=tuple(_periods(whole, period)),
+        by_user=tuple(_groups(accounts, history.user, {})),
+        by_account=tuple(_groups(accounts, history.account, {})),
+        by_partition=tuple(_groups(accounts, history.partition, partitions)),
         by_size=tuple(group for each in by_size for group in scored(*each)),
         by_class=tuple(group for each in by_class for group in scored(*each)),
     )
@@ -58,16 +62,18 @@ def _groups(
     whole: Scorer, labels: Labels, capacities: Mapping[str, Mapping[str, int]]
 ) -> Iterator[Group]:
     """Those with the most core time first. There are none if no job has a label."""
-    history, work = whole.history, np.flatnonzero(whole.holdings.work)
+    held, work = whole.holdings, np.flatnonzero(whole.charged)
     codes, kinds = labels.codes[work], len(labels.values)
     present = np.flatnonzero(np.bincount(codes))
     if not any(labels.values[code] for code in present.tolist()):
         return
-    used = np.bincount(codes, (history.cpu * whole.holdings.seconds)[work], kinds).astype(
-        np.float64
-    )
+    used = [
+        np.bincount(codes, (held.amounts[name] * held.seconds)[work], kinds).astype(np.float64)
+        for name in (CPU, GPU)
+        if name in held.amounts
+    ]
     waited = np.bincount(labels.codes[whole.runs.row], whole.runs.wait, kinds).astype(np.float64)
-    listed = _foremost(present, used, waited)
+    listed = _foremost(present, [*used, waited])
     place = np.full(kinds, len(listed))
     place[listed] = np.arange(len(listed))
     *own, others = rows_by_code(place[codes], len(listed) + 1)
@@ -79,18 +85,19 @@ def _groups(
         yield _group(whole.part(work[others]), None, len(present) - len(listed))
 
 
-def _foremost(codes: Ints, used: Floats, waited: Floats) -> Ints:
-    by_use, by_wait = (codes[np.argsort(-each[codes], kind="stable")] for each in (used, waited))
+def _foremost(codes: Ints, measures: Sequence[Floats]) -> Ints:
+    """The codes that lead by any of the measures, in the order of the first."""
+    by_use, *others = (codes[np.argsort(-each[codes], kind="stable")] for each in measures)
     if len(codes) <= 2 * MOST_LISTED:
         return by_use
-    return by_use[np.isin(by_use, [by_use[:MOST_LISTED], by_wait[:MOST_LISTED]])]
+    return by_use[np.isin(by_use, [each[:MOST_LISTED] for each in (by_use, *others)])]
 
 
-def _periods(whole: Scorer) -> Iterator[Period]:
+def _periods(whole: Scorer, scored: Interval | None) -> Iterator[Period]:
     if not len(whole.runs):
         return
     history = whole.history
-    cuts, edges = _cuts(whole)
+    cuts, edges = _cuts(whole, scored)
     tallies = whole.tallies(Windows(whole.runs, whole.scoring, whole.origin, cuts))
     work = np.flatnonzero(whole.holdings.work)
     period = np.searchsorted(edges[1:-1], np.fmin(history.submit, history.start)[work], "right")
@@ -104,19 +111,22 @@ def _periods(whole: Scorer) -> Iterator[Period]:
         yield Period(part.jobs, figures, efficiency, float(edges[index]), float(edges[index + 1]))
 
 
-def _cuts(whole: Scorer) -> tuple[Floats, Floats]:
+def _cuts(whole: Scorer, scored: Interval | None) -> tuple[Floats, Floats]:
     """Where the periods begin and the last one ends: in windows, and on the history's clock."""
-    window, last = whole.scoring.window, float(whole.runs.end.max())
+    window, first, held = whole.scoring.window, whole.first_window, whole.holdings
+    if scored is None:
+        last = float(np.nanmax((held.start + held.seconds)[~held.services]))
+        scored = Interval(float(np.nanmin(held.start)) if first else whole.origin, last)
     last_start = math.floor((whole.runs.start.max() - whole.origin) / window)
-    windows = max(math.ceil((last - whole.origin) / window), last_start + 1)
+    windows = max(math.ceil((scored.until - whole.origin) / window), last_start + 1) - first
     longer = (_ROUND_COUNTS[-1] * 2**power for power in count(1))
     step = next(n for ns in (_ROUND_COUNTS, longer) for n in ns if n * MOST_PERIODS >= windows)
-    cuts = np.arange(math.ceil(windows / step) + 1.0) * step
-    return cuts, np.minimum(whole.origin + cuts * window, last)
+    cuts = first + np.arange(math.ceil(windows / step) + 1.0) * step
+    return cuts, np.clip(whole.origin + cuts * window, scored.since, scored.until)
 
 
 def _busy(whole: Scorer, edges: Floats) -> dict[str, list[float | None]]:
-    """For each resource, its utilization in each period. The last may be a mere instant."""
+    """For each resource, its utilization in each period. The last ones may be mere instants."""
     held, lasting = whole.holdings, np.unique(edges)
     unknown: list[float | None] = [None] * len(edges)
     busy = dict.fromkeys(held.resources(whole.capacity), unknown)
@@ -126,5 +136,5 @@ def _busy(whole: Scorer, edges: Floats) -> dict[str, list[float | None]]:
         for name in filter(whole.capacity.get, busy):
             # Whole numbers add up exactly, so an idle period comes to 0 and not to nearly that.
             amounts = held.amounts.get(name, np.zeros(len(start))).astype(np.float64)
-            busy[name] = [*(spans.level(amounts) / whole.capacity[name]).tolist(), None]
+            busy[name] = [*(spans.level(amounts) / whole.capacity[name]).tolist(), *unknown]
     return busy

@@ -1,13 +1,15 @@
 """What the rows of a history held of each resource, and for how long."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from moorage.efficiency.runs import counted, lengths, ran
+from moorage.efficiency.runs import counted, lengths, ran, so_far
+from moorage.model.attempt import Kind
 from moorage.model.history import Floats, History, Ints, Mask
+from moorage.model.period import Interval
 from moorage.model.resources import CPU, MEMORY, MILLI
 
 Shares = Mapping[str, float | None]
@@ -15,7 +17,7 @@ Shares = Mapping[str, float | None]
 
 @dataclass(frozen=True, eq=False)
 class Holdings:
-    """Row by row. Unlike `Runs` it holds services, and work with no known submission."""
+    """Row by row. Unlike `Runs` it holds services, and work that still runs or has no wait."""
 
     submit: Floats
     start: Floats
@@ -23,20 +25,30 @@ class Holdings:
     """Zero for what did not run."""
     work: Mask
     """The runs of jobs and tasks."""
+    services: Mask
+    """The replicas of services that ran, or still run."""
     amounts: Mapping[str, Ints]
     """Of the resources that any row of the whole history holds."""
 
     @classmethod
-    def of(cls, history: History) -> Self:
+    def of(cls, history: History, period: Interval | None = None) -> Self:
+        """With a period, all times are clipped to it."""
         memory = {MEMORY: history.memory} if history.memory.any() else {}
-        seconds = np.where(ran(history), lengths(history), 0.0)
+        ended = so_far(history)
+        submit, start, started = history.submit, history.start, ran(ended)
+        if period:
+            times = (submit, start, ended.end)
+            submit, start, end = (np.clip(each, period.since, period.until) for each in times)
+            ended = replace(ended, start=start, end=end)
+        seconds = np.where(started, lengths(ended), 0.0)
         amounts = {CPU: history.cpu, **memory, **history.resources}
-        return cls(history.submit, history.start, seconds, counted(history), amounts)
+        services = started & history.kind.equal(Kind.SERVICE)
+        return cls(submit, start, seconds, counted(history), services, amounts)
 
     def __getitem__(self, rows: Ints) -> Self:
         amounts = {name: column[rows] for name, column in self.amounts.items()}
         times = self.submit[rows], self.start[rows], self.seconds[rows]
-        return type(self)(*times, self.work[rows], amounts)
+        return type(self)(*times, self.work[rows], self.services[rows], amounts)
 
     def span(self, rows: Mask) -> float | None:
         """From the first submission to the last end."""
@@ -44,8 +56,14 @@ class Holdings:
         last = (self.start + self.seconds).max(where=rows, initial=-np.inf)
         return float(last - first) if rows.any() else None
 
-    def work_seconds(self, resource: str) -> float:
-        return float((self.amounts[resource] * self.seconds).sum(where=self.work)) / MILLI
+    def extent(self) -> Interval | None:
+        """From the first start to the last end."""
+        first = float(np.fmin.reduce(self.start, initial=np.inf))
+        last = float(np.fmax.reduce(self.start + self.seconds, initial=-np.inf))
+        return Interval(first, last) if first <= last else None
+
+    def held_seconds(self, resource: str, rows: Mask) -> float:
+        return float((self.amounts[resource] * self.seconds).sum(where=rows)) / MILLI
 
     def resources(self, capacity: Mapping[str, int]) -> list[str]:
         """Those that the rows or the cluster have."""

@@ -12,21 +12,22 @@ SHORTEST = 10.0
 """In slowdown and stretch, shorter work counts as this many seconds."""
 
 
-def metrics(holdings: Holdings, runs: Runs, in_class: Mask, used: Shares) -> Metrics:
+def metrics(holdings: Holdings, runs: Runs, in_class: Mask, used: Shares, charged: Mask) -> Metrics:
+    """`charged` are the rows of `holdings` whose core and resource time is summed."""
     wait = runs.wait
     slowdown = np.maximum(1.0, (wait + runs.runtime) / np.maximum(runs.runtime, SHORTEST))
     completion, flow, stretch = _units(runs)
     named = [name for name in holdings.amounts if name not in (CPU, MEMORY)]
     return Metrics(
         utilization=used[CPU],
-        core_seconds=holdings.work_seconds(CPU),
+        core_seconds=holdings.held_seconds(CPU, charged),
         makespan=holdings.span(holdings.work),
         mean_wait=_mean(wait),
         max_wait=_max(wait),
         mean_class_wait=_mean(wait[in_class]),
         mean_bounded_slowdown=_mean(slowdown),
         resource_utilization={name: share for name, share in used.items() if name != CPU},
-        resource_seconds={name: holdings.work_seconds(name) for name in named},
+        resource_seconds={name: holdings.held_seconds(name, charged) for name in named},
         sum_completion=_sum(completion),
         max_flow=_max(flow),
         sum_flow=_sum(flow),

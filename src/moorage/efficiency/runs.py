@@ -1,6 +1,6 @@
 """The rows of a history that are scored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -22,6 +22,19 @@ def counted(history: History) -> Mask:
 def lengths(history: History) -> Floats:
     """How long each row ran. A clock that was set back cannot make that negative."""
     return np.maximum(history.end - history.start, 0.0)
+
+
+def so_far(history: History, until: float | None = None) -> History:
+    """The history with an end for the work that still runs.
+
+    Where its runtime so far is unknown, that is the end of the record, or `until` if that is later.
+    """
+    if not (running := history.running).any():
+        return history
+    last = history.latest if until is None else max(history.latest, until)
+    runtime = np.where(running & np.isnan(history.runtime), last - history.start, history.runtime)
+    end = np.where(running, history.start + runtime, history.end)
+    return replace(history, end=end, runtime=runtime)
 
 
 def only(history: History, rows: Mask) -> History:
@@ -50,8 +63,9 @@ class Runs:
     critical_path: Floats
 
     @classmethod
-    def of(cls, history: History) -> Self:
-        known = counted(history) & np.isfinite(history.submit)
+    def of(cls, history: History, since: float = -np.inf) -> Self:
+        """Those that started from `since` on."""
+        known = counted(history) & np.isfinite(history.submit) & (history.start >= since)
         # Logs hold jobs that start before they are submitted. Such a job did not wait.
         submit = np.minimum(history.submit, history.start)
         eligible = np.minimum(np.fmax(history.eligible, submit), history.start)

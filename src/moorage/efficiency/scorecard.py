@@ -1,5 +1,6 @@
 """All metrics of a history, and its efficiency score."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,14 +14,17 @@ from moorage.efficiency.runs import Runs, ran
 from moorage.efficiency.site_terms import site_terms
 from moorage.efficiency.windows import Tally, Windows
 from moorage.model.history import History, Ints, Mask
+from moorage.model.period import Interval
 from moorage.model.resources import CPU
 from moorage.model.scorecard import Efficiency, Metrics, Scorecard
 from moorage.model.scoring import CLASS_WAIT, Scoring
 
 
-def scorecard(history: History, capacity: Mapping[str, int], scoring: Scoring) -> Scorecard:
+def scorecard(
+    history: History, capacity: Mapping[str, int], scoring: Scoring, period: Interval | None = None
+) -> Scorecard:
     """Score a history on a cluster with these totals. A total that is absent or 0 is unknown."""
-    return Scorer.of(history, capacity, scoring).card()
+    return Scorer.over(history, capacity, scoring, period).card()
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +41,46 @@ class Scorer:
     classes: Mapping[str, Mask]
     """For each term that is a class's wait, the rows of the class."""
     origin: float
-    """Where the first window begins."""
+    """Where the windows are counted from. No run was submitted earlier."""
     span: float | None
+    """The seconds over which utilization is taken."""
+    first_window: int = 0
+    """Earlier windows do not count: they lie before the time that the history tells of."""
+    charges_services: bool = False
+    """True if core and resource time include services, as they do for a user or an account."""
 
     @classmethod
-    def of(cls, history: History, capacity: Mapping[str, int], scoring: Scoring) -> Self:
-        holdings, runs, cores = Holdings.of(history), Runs.of(history), capacity.get(CPU, 0)
+    def over(
+        cls,
+        history: History,
+        capacity: Mapping[str, int],
+        scoring: Scoring,
+        period: Interval | None = None,
+    ) -> Self:
+        """Over the period, or else from the first start to the last end."""
+        whole = cls.of(history, capacity, scoring, period)
+        scored = period or whole.holdings.extent()
+        if scored is None or not len(whole.runs):
+            return replace(whole, span=scored and scored.seconds)
+        before = (scored.since - whole.origin) / scoring.window
+        if period is None:
+            first = max(math.floor(before), 0) if history.excerpt else 0
+            return replace(whole, span=scored.seconds, first_window=first)
+        first = max(math.ceil(before), 0)
+        origin = period.since - first * scoring.window
+        return replace(whole, span=period.seconds, origin=origin, first_window=first)
+
+    @classmethod
+    def of(
+        cls,
+        history: History,
+        capacity: Mapping[str, int],
+        scoring: Scoring,
+        period: Interval | None = None,
+    ) -> Self:
+        """From the first submission to the last end, of what lies in the period."""
+        runs = Runs.of(history, period.since) if period else Runs.of(history)
+        holdings, cores = Holdings.of(history, period), capacity.get(CPU, 0)
         named = {CLASS_WAIT: scoring.job_class, **scoring.classes}
         classes = {term: each.rows_of(history, cores) for term, each in named.items()}
         origin, span = float(runs.submit.min(initial=np.inf)), holdings.span(ran(history))
@@ -64,8 +102,9 @@ class Scorer:
     def card(self, *, busy_counts: bool = True) -> Scorecard:
         """Without `busy_counts` utilization is no term: nobody can blame a user for idle cores."""
         figures = self.metrics(self.holdings.utilizations(self.capacity, self.span))
-        tallies = self.tallies(Windows(self.runs, self.scoring, self.origin))
-        waits = {term: tally.mean() for term, tally in tallies.items()}
+        cuts = np.array([self.first_window], dtype=np.float64)
+        tallies = self.tallies(Windows(self.runs, self.scoring, self.origin, cuts))
+        waits = {term: tally.mean(self.first_window) for term, tally in tallies.items()}
         efficiency = self.efficiency(figures.utilization if busy_counts else None, waits)
         return Scorecard(self.jobs, figures, efficiency)
 
@@ -74,7 +113,13 @@ class Scorer:
         return int(np.count_nonzero(self.holdings.work))
 
     def metrics(self, used: Shares) -> Metrics:
-        return metrics(self.holdings, self.runs, self.classes[CLASS_WAIT][self.runs.row], used)
+        in_class = self.classes[CLASS_WAIT][self.runs.row]
+        return metrics(self.holdings, self.runs, in_class, used, self.charged)
+
+    @property
+    def charged(self) -> Mask:
+        held = self.holdings
+        return held.work | held.services if self.charges_services else held.work
 
     def tallies(self, windows: Windows) -> dict[str, Tally]:
         classes = {t: windows.class_wait(rows[self.runs.row]) for t, rows in self.classes.items()}

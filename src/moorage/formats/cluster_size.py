@@ -13,11 +13,14 @@ def estimated_cpu(history: History) -> int:
 
     Rounded times, suspended jobs and a change of the clock all make runs seem to overlap.
     """
-    ran = history.end >= history.start
+    end = history.end
+    if (running := history.running).any():
+        end = np.where(running, np.fmin(history.start + history.runtime, history.latest), end)
+    ran = end >= history.start
     if not ran.any():
         return 0
     cpu = history.cpu[ran]
-    moments = np.concatenate([history.end[ran], history.start[ran]])
+    moments = np.concatenate([end[ran], history.start[ran]])
     order = np.argsort(moments, kind="stable")
     in_use = np.cumsum(np.concatenate([-cpu, cpu])[order])[:-1]
     levels, level = np.unique(in_use, return_inverse=True)

@@ -1,6 +1,6 @@
 """The history file: one row for each attempt, which `score` and `simulate` read back."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
 import numpy as np
@@ -28,9 +28,11 @@ COLUMNS = (
 )
 _JOB_NAME = "job_name"
 """A further column, for jobs that came from Slurm."""
+_SO_FAR = "runtime_so_far"
+"""A further column, for work that still runs."""
 _NEEDED = ("kind", "name", "user", "submit", "start", "end", "cpu", "state")
 _TEXTS = ("kind", "name", "user", "nodes", "state", "partition", "account", "qos")
-_NUMBERS = tuple(name for name in COLUMNS if name not in (*_TEXTS, "resources"))
+_NUMBERS = tuple(name for name in (*COLUMNS, _SO_FAR) if name not in (*_TEXTS, "resources"))
 _MOST_UNITS = limits.UNITS * limits.NODES
 _ROWS_AT_ONCE = 8192
 
@@ -39,7 +41,9 @@ _Cells = NDArray[np.object_]
 
 def write_history(history: History, stream: TextIO) -> None:
     further = (_JOB_NAME,) if history.job_name else ()
-    stream.write(",".join((*COLUMNS, *further)) + "\n")
+    timed = (_SO_FAR,) if (history.running & ~np.isnan(history.runtime)).any() else ()
+    names = (*COLUMNS, *further, *timed)
+    stream.write(",".join(names) + "\n")
     texts = {
         name: np.array(as_cells(list(getattr(history, name).values)), dtype=np.object_)
         for name in (*_TEXTS, *further)
@@ -48,21 +52,22 @@ def write_history(history: History, stream: TextIO) -> None:
         part = history.select(np.arange(first, min(first + _ROWS_AT_ONCE, len(history))))
         # Most columns say the same in every row, so they go into the row's template.
         template, varying = [], []
-        for cells in _columns(part, texts):
+        for cells in _columns(part, names, texts):
             template.append(str(cells[0]).replace("%", "%%") if len(cells) == 1 else "%s")
             varying += [] if len(cells) == 1 else [cells]
         values = np.column_stack(varying).ravel().tolist() if varying else []
         stream.write((",".join(template) + "\n") * len(part) % tuple(values))
 
 
-def _columns(part: History, texts: Mapping[str, _Cells]) -> Iterator[_Cells]:
+def _columns(part: History, names: Sequence[str], texts: Mapping[str, _Cells]) -> Iterator[_Cells]:
     """Each has a cell for every row, or one for all."""
     derived: dict[str, Floats | Ints] = {
         "cpu": part.cpu / MILLI,
         "cluster_cpu": np.array([part.cluster_cpu / MILLI or np.nan]),
         "version": np.array([VERSION]),
+        _SO_FAR: np.where(part.running, part.runtime, np.nan),
     }
-    for name in dict.fromkeys((*COLUMNS, *texts)):
+    for name in names:
         if name in texts:
             yield texts[name][_once_if_equal(getattr(part, name).codes)]
         elif name == "resources":
@@ -113,6 +118,8 @@ def read_history(source: Source, header: Header, complaints: Complaints) -> Log:
     eligible, start, end = _times(table, numbers, submit)
     cpu = numbers.floats("cpu", 0, _MOST_UNITS, needed=True)
     cluster_cpu = numbers.floats("cluster_cpu", 0, _MOST_UNITS)
+    state = _words(table, "state", [state.value for state in State])
+    running = state.equal(State.RUNNING) & np.isnan(end)
     history = History(
         kind=_words(table, "kind", [kind.value for kind in Kind]),
         name=table.texts("name"),
@@ -122,13 +129,13 @@ def read_history(source: Source, header: Header, complaints: Complaints) -> Log:
         eligible=eligible,
         start=start,
         end=end,
-        runtime=end - start,
+        runtime=np.where(running, numbers.floats(_SO_FAR, 0, limits.SECONDS), end - start),
         cpu=_thousandths(cpu),
         memory=numbers.wholes("memory", 0, limits.GANG_BYTES, default=0),
         resources=_resources(table),
         count=numbers.wholes("count", 1, limits.UNITS, default=1),
         nodes=table.texts("nodes"),
-        state=_words(table, "state", [state.value for state in State]),
+        state=state,
         exit_code=numbers.floats("exit_code", -(2**32), 2**32),
         id=_ids(table, numbers),
         attempt=numbers.wholes("attempt", 0, limits.WHOLE, default=1),
@@ -142,7 +149,11 @@ def read_history(source: Source, header: Header, complaints: Complaints) -> Log:
         qos=table.texts("qos"),
         cluster_cpu=int(_thousandths(cluster_cpu).max(initial=0)),
     )
-    return Log(history)
+    # Only work that still runs has a start without an end. Of any other, the runtime is lost.
+    endless = history.running & ~running
+    if not endless.any():
+        return Log(history)
+    return Log(history.select(~endless), {"no end": int(endless.sum())})
 
 
 def _check_layout(table: Table, numbers: Numbers) -> None:

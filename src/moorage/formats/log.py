@@ -11,6 +11,8 @@ from moorage.formats.cluster_size import estimated_cpu
 from moorage.formats.complaints import shown
 from moorage.formats.overlap import REPEATED, on_one_clock, repeated
 from moorage.model.history import History, Ints, Labels
+from moorage.model.period import Calendar
+from moorage.model.queueing import DAY
 from moorage.model.resources import CPU
 from moorage.model.wording import amount, some
 
@@ -50,6 +52,9 @@ def _chained(logs: Sequence[Log]) -> Log:
         "resources": _resources(parts),
         "job_name": _labels([part.title for part in parts]) if named else None,
         "cluster_cpu": max(part.cluster_cpu for part in parts),
+        "calendar": _calendar(parts),
+        "excerpt": all(part.excerpt for part in parts),
+        "exported_at": None,
     }
     for name in {column.name for column in fields(History)} - columns.keys():
         pieces = [getattr(part, name) for part in parts]
@@ -75,6 +80,13 @@ def _without_overlap(whole: Log, logs: Sequence[Log]) -> Log:
     dropped = Counter(whole.dropped) + Counter({REPEATED: int(again.sum())})
     history = history.select(~again) if again.any() else history
     return replace(whole, history=history, dropped=dict(dropped), slurm_cluster="".join(clusters))
+
+
+def _calendar(parts: Sequence[History]) -> Calendar:
+    """The first log's, with the changes of the clock that any of them shows."""
+    changes = {at // DAY: (at, step) for part in parts for at, step in part.calendar.changes}
+    first = parts[0].calendar
+    return replace(first, changes=tuple(sorted(changes.values()))) if first.naive else first
 
 
 def _distinct_ids(parts: Sequence[History]) -> Ints:

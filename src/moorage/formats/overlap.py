@@ -15,7 +15,7 @@ _SPOILED = re.compile(r"\+$|E\+")
 
 
 def repeated(history: History, among: Mask) -> Mask:
-    """The rows that tell of the same run as an earlier one."""
+    """The rows that tell of the same run as another, which knows at least as much of its end."""
     earlier, later = _namesakes(history, among)
     same = (history.start[earlier] == history.start[later]) & (
         history.submit[earlier] == history.submit[later]
@@ -31,7 +31,10 @@ def on_one_clock(history: History, file: Ints, among: Mask) -> History:
     swap = file[earlier] > file[later]
     earlier, later = np.where(swap, later, earlier), np.where(swap, earlier, later)
     apart = history.start[earlier] - history.start[later]
-    shared = (history.runtime[earlier] == history.runtime[later]) & (apart % _ZONE_STEP == 0)
+    wait, running = history.start - history.submit, history.running
+    unended = (running[earlier] | running[later]) & (wait[earlier] == wait[later])
+    shared = unended | (history.runtime[earlier] == history.runtime[later])
+    shared &= apart % _ZONE_STEP == 0
     shared &= (abs(apart) <= _WIDEST_ZONES) & (file[earlier] != file[later])
     shift = np.full(int(file.max(initial=0)) + 1, np.nan)
     pairs, votes = np.unique(
@@ -63,7 +66,9 @@ def _namesakes(history: History, among: Mask) -> tuple[Ints, Ints]:
     rows = rows[np.bincount(name[rows])[name[rows]] > 1]
     sound = [not _SPOILED.search(text) for text in history.name[rows].tolist()]
     rows = rows[np.flatnonzero(sound)]
-    rows = rows[np.lexsort((history.start[rows], user[rows], name[rows]))]
+    # Of one run, the row that has ended comes first, and then the one that has run the longest.
+    unknown = np.where(history.running, -np.nan_to_num(history.runtime), -np.inf)[rows]
+    rows = rows[np.lexsort((unknown, history.start[rows], user[rows], name[rows]))]
     earlier, later = rows[:-1], rows[1:]
     same = (name[earlier] == name[later]) & (user[earlier] == user[later])
     return earlier[same], later[same]

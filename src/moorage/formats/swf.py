@@ -7,7 +7,9 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -17,7 +19,8 @@ from moorage.formats.log import Log
 from moorage.formats.source import Source
 from moorage.model.attempt import Kind, State
 from moorage.model.errors import InputError
-from moorage.model.history import Floats, History, Labels, Mask, unmeasured
+from moorage.model.history import Floats, History, Ints, Labels, Mask, unmeasured
+from moorage.model.period import UNIX_TIMES, Calendar
 from moorage.model.resources import MILLI
 from moorage.model.wording import plural
 
@@ -37,12 +40,12 @@ _USED = {
     _STATUS: ("the status", limits.WHOLE, True),
     _USER: ("the user", 2**53, True),
 }
-# Status 4 is the last part of a checkpointed job that failed. Any other ran as far as we know.
-_FAILED, _CANCELLED = (0, 4), 5
+# Each part of a checkpointed job has a row: 2 if it goes on; for the last, 3, or 4 if it failed.
+_FAILED, _CANCELLED, _PARTS, _CONTINUED = (0, 4), 5, (2, 3, 4), 2
 
 _VALUE = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _OPENING = re.compile(r"\s*(?:;|(?:-?[0-9][0-9.,]*+(?:\s+|$)){10})")
-_SIZE = re.compile(r"\s*;\s*(MaxProcs|MaxNodes)\s*:\s*(\S+)", re.IGNORECASE)
+_HEADER = re.compile(r"\s*;\s*(\w+)\s*:\s*(\S+)")
 
 
 def is_swf(source: Source) -> bool:
@@ -55,8 +58,10 @@ def read_swf(source: Source, complaints: Complaints) -> Log | None:
     if columns is None or not all(_usable(columns[field], field).all() for field in _USED):
         _complain_of_rows(source, complaints)
         return None
+    _date_parts(columns)
     width = np.where(columns[_REQUESTED] > 0, columns[_REQUESTED], columns[_ALLOCATED])
     faults = {
+        "part of a job that has its own row": _summarized(columns),
         "no submit time": columns[_SUBMIT] < 0,
         "no runtime": columns[_RUNTIME] <= 0,
         "no processors": width <= 0,
@@ -67,7 +72,39 @@ def read_swf(source: Source, complaints: Complaints) -> Log | None:
             dropped[reason] = count
         kept &= ~faulty
     columns = {field: values[kept] for field, values in columns.items()}
-    return Log(_history(columns, width[kept], cluster_cpu), dropped)
+    history = _history(columns, width[kept], cluster_cpu)
+    return Log(replace(history, calendar=_calendar(source, history)), dropped)
+
+
+def _summarized(columns: dict[int, Floats]) -> Mask:
+    """The parts of those checkpointed jobs that the log also lists as a whole."""
+    parts = np.isin(columns[_STATUS], _PARTS)
+    if parts.any():
+        parts &= np.isin(columns[_NUMBER], columns[_NUMBER][~parts])
+    return parts
+
+
+def _date_parts(columns: dict[int, Floats]) -> None:
+    """Gives each later part its submission. Its wait counts from the end of the part before."""
+    submit, ends = columns[_SUBMIT], dict[float, float]()
+    for row in np.flatnonzero(np.isin(columns[_STATUS], _PARTS)).tolist():
+        number = columns[_NUMBER][row]
+        if submit[row] < 0:
+            submit[row] = ends.get(number, -1)
+        if submit[row] >= 0:
+            ends[number] = (
+                submit[row] + max(columns[_WAIT][row], 0) + max(columns[_RUNTIME][row], 0)
+            )
+
+
+def _calendar(source: Source, history: History) -> Calendar:
+    """From the header. A log whose times are Unix times already needs no UnixStartTime."""
+    header = {match[1].lower(): match[2] for _, match in _header(source)}
+    start, zone = header.get("unixstarttime", ""), None
+    relative = history.submit.max(initial=0) < UNIX_TIMES[0]
+    with suppress(KeyError, ValueError, OSError):
+        zone = ZoneInfo(header["timezonestring"])
+    return Calendar(float(start) if relative and re.fullmatch(r"[0-9]{1,10}", start) else 0.0, zone)
 
 
 def _title_lines(source: Source) -> int | None:
@@ -95,13 +132,20 @@ def _rows(source: Source) -> Iterator[tuple[int, list[str]]]:
             yield number, fields
 
 
-def _header_size(source: Source, complaints: Complaints) -> int:
-    """The machine's processors, or 0 if the header does not say."""
-    sizes: dict[str, int] = {}
+def _header(source: Source) -> Iterator[tuple[int, re.Match[str]]]:
+    """The lines like `; Key: value` above the first row, each with its number."""
     for number, line in _body(source):
         if line.partition(";")[0].strip():
             break
-        if not (match := _SIZE.match(line)):
+        if match := _HEADER.match(line):
+            yield number, match
+
+
+def _header_size(source: Source, complaints: Complaints) -> int:
+    """The machine's processors, or 0 if the header does not say."""
+    sizes: dict[str, int] = {}
+    for number, match in _header(source):
+        if match[1].lower() not in ("maxprocs", "maxnodes"):
             continue
         if re.fullmatch(r"-1|[0-9]{1,8}", match[2]) and int(match[2]) <= limits.UNITS:
             sizes.setdefault(match[1].lower(), max(int(match[2]), 0))
@@ -139,6 +183,8 @@ def _complain_of_rows(source: Source, complaints: Complaints) -> None:
     for number, fields in _rows(source):
         if fault := _fault(fields):
             remedy = "Mend the row, with -1 for what is unknown, or put a ; in front of it."
+            if len(fields) > _FIELDS:
+                remedy = "If every row has further fields, cut them off with: awk '!/^;/{NF=18}1'"
             complaints.add(source.at(number), fault, remedy)
     if len(complaints) == before:
         raise InputError.of("is not rows of 18 numbers, as an SWF log is.", origin=source.at())
@@ -163,6 +209,7 @@ def _history(columns: dict[int, Floats], width: Floats, cluster_cpu: int) -> His
     rows, count = len(submit), width.astype(np.int64)
     start = np.where(columns[_WAIT] >= 0, submit + columns[_WAIT], np.nan)
     states = np.select([np.isin(status, _FAILED), status == _CANCELLED], [1, 2], 0)
+    ids, attempts = _attempts(columns)
     blank = Labels.repeat("", rows)
     return History(
         kind=Labels.repeat(Kind.JOB.value, rows),
@@ -180,8 +227,8 @@ def _history(columns: dict[int, Floats], width: Floats, cluster_cpu: int) -> His
         nodes=blank,
         state=Labels(states, [State.SUCCEEDED.value, State.FAILED.value, State.CANCELLED.value]),
         exit_code=np.full(rows, np.nan),
-        id=np.arange(1, rows + 1, dtype=np.int64),
-        attempt=np.ones(rows, dtype=np.int64),
+        id=ids,
+        attempt=attempts,
         time_limit=np.where(columns[_ESTIMATE] > 0, columns[_ESTIMATE], runtime),
         critical_path=np.full(rows, np.nan),
         **unmeasured(rows),
@@ -190,6 +237,18 @@ def _history(columns: dict[int, Floats], width: Floats, cluster_cpu: int) -> His
         qos=blank,
         cluster_cpu=cluster_cpu,
     )
+
+
+def _attempts(columns: dict[int, Floats]) -> tuple[Ints, Ints]:
+    """Each row's id and attempt. The parts of a checkpointed job are attempts of one job."""
+    ids = np.arange(1, len(columns[_STATUS]) + 1, dtype=np.int64)
+    attempts, unfinished = np.ones_like(ids), dict[float, int]()
+    for row in np.flatnonzero(np.isin(columns[_STATUS], _PARTS)).tolist():
+        if (before := unfinished.pop(columns[_NUMBER][row], None)) is not None:
+            ids[row], attempts[row] = ids[before], attempts[before] + 1
+        if columns[_STATUS][row] == _CONTINUED:
+            unfinished[columns[_NUMBER][row]] = row
+    return ids, attempts
 
 
 def _labels(numbers: Floats) -> Labels:

@@ -1,11 +1,13 @@
 """What ran, where and when: one row for each attempt, held as columns."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from moorage.model.period import Calendar
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -66,7 +68,7 @@ class History:
     start: Floats
     end: Floats
     runtime: Floats
-    """A log can know this without knowing the start."""
+    """A log can know this without knowing the start. Of work that still runs: the time so far."""
     cpu: Ints
     """Thousandths of a core, over all members. Memory and `resources` are totals too."""
     memory: Ints
@@ -94,6 +96,25 @@ class History:
     """Thousandths of a core in the cluster that it ran on, or 0 if that is unknown."""
     job_name: Labels | None = None
     """What its user called a logged job, whose `name` is its number."""
+    calendar: Calendar = field(default_factory=Calendar)
+    excerpt: bool = False
+    """True if the rows were selected by time, as sacct's are. The queue before the first start
+    then held other jobs too."""
+    exported_at: float | None = None
+    """When the record was taken, if it was fetched from a live cluster."""
+
+    @property
+    def running(self) -> Mask:
+        """The rows that had started and not ended when the record was taken."""
+        running: Mask = ~np.isnan(self.start) & np.isnan(self.end)
+        return running
+
+    @property
+    def latest(self) -> float:
+        """The end of the record: the last moment that it knows of."""
+        times = (self.submit, self.start, self.end, self.start + self.runtime)
+        last = max(float(np.fmax.reduce(each, initial=-np.inf)) for each in times)
+        return last if self.exported_at is None else max(last, self.exported_at)
 
     @property
     def title(self) -> Labels:

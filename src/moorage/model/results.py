@@ -10,6 +10,7 @@ from moorage.model.attempt import State
 from moorage.model.breakdown import Breakdown
 from moorage.model.cluster import Cluster
 from moorage.model.history import History
+from moorage.model.period import Interval
 from moorage.model.promise import Promise
 from moorage.model.resumption import Resumption
 from moorage.model.ring_courses import RingOutcome
@@ -105,6 +106,8 @@ class Outcome:
     dropped: Mapping[str, int] = field(default_factory=dict)
     assumptions: tuple[str, ...] = ()
     """Sentences on what the files left open, and what was taken in its place."""
+    period: Interval | None = None
+    """The time that was scored, for a history as it was recorded and under `since` or `until`."""
     recorded: Recorded | None = None
     failures: tuple[Failure, ...] = ()
     """Of the workload files' own work; the rows of a log are only counted."""
@@ -154,6 +157,8 @@ class Outcome:
             "failures": [failure.to_dict() for failure in self.failures],
             "assumptions": list(self.assumptions),
         }
+        if self.period:
+            result["period"] = asdict(self.period)
         if self.recorded:
             result["recorded"] = self.recorded.to_dict()
         if self.services:

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from moorage.model.breakdown import Group
+from moorage.model.resources import GPU
 from moorage.model.results import Outcome
-from moorage.report.groups import group_table, kinds, periods_to_draw
+from moorage.report.groups import Named, group_table, kinds, periods_to_draw
 from moorage.report.terms import term_name
 from moorage.report.text import points
 from moorage.report.writer import MOST_ROWS, Writer
@@ -12,20 +14,32 @@ from moorage.report.writer import MOST_ROWS, Writer
 _BLOCKS, _ASCII = "▁▂▃▄▅▆▇█", "_.:-=+*#"
 _LONGEST_LINE = 50
 _SHOWN = {"Class": "", "Partition": "Partition ", "User": "User "}
-_MOST_GROUPS = 4
+_MOST_GROUPS, _MOST_WITH_GPUS = 4, 12
 
 
 def show_details(outcome: Outcome, out: Writer) -> None:
     _terms(outcome, out)
+    divided = {kind: groups for kind, groups in kinds(outcome) if kind in _SHOWN}
     named = [
         (_SHOWN[kind] + name, group)
-        for kind, groups in kinds(outcome)
-        if kind in _SHOWN
-        for name, group in groups[:_MOST_GROUPS]
+        for kind, groups in divided.items()
+        for name, group in _largest(groups)
     ]
     if named:
         out.table("", *group_table(named))
-        out.notes(["These have the most core time. --report and --json show more."], "dim")
+    if len(named) < sum(map(len, divided.values())):
+        time = "GPU or core time" if any(map(_gpu_seconds, named)) else "core time"
+        out.notes([f"These have the most {time}. --report and --json show more."], "dim")
+
+
+def _largest(groups: Named) -> Named:
+    """Those with the most GPU time, and then those with the most core time."""
+    by_gpus = sorted(filter(_gpu_seconds, groups), key=_gpu_seconds, reverse=True)[:_MOST_WITH_GPUS]
+    return [*by_gpus, *(each for each in groups[:_MOST_GROUPS] if each not in by_gpus)]
+
+
+def _gpu_seconds(named: tuple[str, Group]) -> float:
+    return named[1].metrics.resource_seconds.get(GPU, 0.0)
 
 
 def _terms(outcome: Outcome, out: Writer) -> None:

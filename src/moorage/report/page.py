@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from markupsafe import Markup
 
+from moorage.efficiency.runs import so_far
 from moorage.model.comparison import Comparison
 from moorage.model.results import Outcome
 from moorage.report import summary
@@ -41,7 +42,8 @@ def _outcome_sections(outcome: Outcome, title: str) -> Iterator[Markup]:
     gist = summary.of_outcome(outcome)
     # A terminal has shown these when the run began.
     gist = replace(gist, notes=(*(f"Warning: {each}" for each in outcome.warnings), *gist.notes))
-    clock = Clock.of(outcome.history)
+    history = so_far(outcome.history)
+    clock = Clock.of(history, outcome.period)
     yield overview.opening(gist, title, clock.began if clock else "")
     if gist.problems:
         yield overview.problems(gist.problems)
@@ -52,8 +54,8 @@ def _outcome_sections(outcome: Outcome, title: str) -> Iterator[Markup]:
     if outcome.availability:
         yield tables.availability(outcome)
     if clock:
-        yield timeline.section(outcome.history, outcome.cluster, clock)
-        yield usage.section(outcome.history, outcome.cluster, clock)
+        yield timeline.section(history, outcome.cluster, clock)
+        yield usage.section(history, outcome.cluster, clock)
     if outcome.usage:
         yield sizing.section(outcome.usage)
     if outcome.jobs or outcome.efficiency.score is not None:

@@ -7,11 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from moorage.efficiency.holdings import most_at_once
+from moorage.efficiency.holdings import Holdings, most_at_once
+from moorage.efficiency.runs import so_far
 from moorage.model.attempt import Kind, State
 from moorage.model.breakdown import Changes
 from moorage.model.cluster import Cluster
-from moorage.model.history import History
+from moorage.model.history import History, Mask
 from moorage.model.resources import CPU, GPU, MILLI
 from moorage.model.results import Outcome, Recorded
 from moorage.model.scoring import TERMS
@@ -93,25 +94,42 @@ def _outcome_verdict(outcome: Outcome, problems: tuple[Problem, ...]) -> tuple[s
     if problems:
         return f"Not all work succeeded: {counts}.", "bad"
     history = outcome.history
-    first_tries = history.attempt <= 1
+    first_tries = _first_starts(history)
     jobs = first_tries & history.kind.equal(Kind.JOB)
     rings = history.name.where(lambda name: name in outcome.rings)
     done = {
         "job": int((jobs & ~rings).sum()),
         "ring": int((jobs & rings).sum()),
         "task": int((first_tries & history.kind.equal(Kind.TASK)).sum()),
-        "service": len(outcome.placement),
+        "service": len(outcome.placement) or _services_in(history),
     }
     work = listed([plural(count, kind) for kind, count in done.items() if count])
     if not work and outcome.resumed and not outcome.resumed.due:
         return "Nothing was left to run.", "good"
     if not work:
         return "No job ran.", "neutral"
-    span = f" in {duration(outcome.metrics.makespan)}" if outcome.metrics.makespan else ""
+    span = f" in {duration(seconds)}" if (seconds := _seconds_of(outcome)) else ""
     # The failures in a log are only counted.
     if _some_failed_for_good(history):
         return f"{work} ran{span}.", "neutral"
     return f"{work} succeeded{span}.", "good"
+
+
+def _seconds_of(outcome: Outcome) -> float | None:
+    return outcome.period.seconds if outcome.period else outcome.metrics.makespan
+
+
+def _first_starts(history: History) -> Mask:
+    """A row for each job and task that started: its first attempt in the history."""
+    started, names = ~np.isnan(history.start), history.name.codes
+    first = np.full(len(history.name.values), np.iinfo(np.int64).max)
+    np.minimum.at(first, names[started], history.attempt[started])
+    rows: Mask = started & (history.attempt == first[names])
+    return rows
+
+
+def _services_in(history: History) -> int:
+    return len(np.unique(history.id[history.kind.equal(Kind.SERVICE) & ~np.isnan(history.start)]))
 
 
 def _some_failed_for_good(history: History) -> bool:
@@ -153,16 +171,18 @@ def _lowest_term(outcome: Outcome) -> str:
 def _use(outcome: Outcome) -> Iterator[Figure]:
     metrics = outcome.metrics
     shares = dict(metrics.resource_utilization)
-    gpus, gpu_seconds = shares.pop(GPU, None), metrics.resource_seconds.get(GPU)
+    gpus = shares.pop(GPU, None)
     if metrics.utilization is not None:
         others = ", ".join(f"{name} {percent(share)}" for name, share in shares.items() if share)
         yield Figure("Cores in use", percent(metrics.utilization), others)
     if gpus is not None:
         total = number(outcome.cluster.total(GPU) / MILLI)
         yield Figure("GPUs in use", percent(gpus), f"of {total}")
-    elif gpu_seconds and metrics.makespan:
-        peak = number(most_at_once(outcome.history, outcome.history.resources[GPU]) / MILLI)
-        mean = rounded(gpu_seconds / metrics.makespan)
+    elif GPU in outcome.history.resources and (seconds := _seconds_of(outcome)):
+        history = so_far(outcome.history)
+        held = Holdings.of(history, outcome.period)
+        peak = number(most_at_once(history, history.resources[GPU]) / MILLI)
+        mean = rounded(held.held_seconds(GPU, held.work | held.services) / seconds)
         yield Figure("GPUs in use", mean, f"on average, and at most {peak} at once")
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from moorage.efficiency.runs import ran
 from moorage.model.history import Floats, History
+from moorage.model.period import UNIX_TIMES, Interval
 from moorage.model.queueing import DAY, HOUR, MINUTE
 from moorage.model.wording import duration
 
@@ -19,8 +20,6 @@ _STEPS = (
     *(n * DAY for n in (1, 2, 4, 7, 14, 30, 60, 90, 180, 365)),
 )
 _MOST_STEPS = 7
-_UNIX_TIMES = (5e8, 5e9)
-"""1985 to 2128. A log's own clock starts near zero, and does not run for sixteen years."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +28,10 @@ class Clock:
     span: float
 
     @classmethod
-    def of(cls, history: History) -> Self | None:
-        """From the first submission to the last end. None if that is no time at all."""
+    def of(cls, history: History, period: Interval | None = None) -> Self | None:
+        """The period, or else from the first submission to the last end. None for no time."""
+        if period and period.seconds:
+            return cls(period.since, period.seconds)
         rows = ran(history)
         first = np.fmin(history.submit, history.start)[rows].min(initial=np.inf)
         last = history.end[rows].max(initial=-np.inf)
@@ -83,7 +84,7 @@ class Clock:
 
     @property
     def _dated(self) -> bool:
-        return _UNIX_TIMES[0] < self.origin and self.origin + self.span < _UNIX_TIMES[1]
+        return UNIX_TIMES[0] < self.origin and self.origin + self.span < UNIX_TIMES[1]
 
     def _date(self, elapsed: float) -> datetime:
         return datetime.fromtimestamp(self.origin + elapsed, UTC)

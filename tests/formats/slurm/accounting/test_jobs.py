@@ -29,8 +29,9 @@ def test_rows_that_are_no_whole_run_are_counted_by_reason(read):
         job(8, End="Unknown", Elapsed="INVALID"),
     ]
     workload = read(parsable(*rows))
-    assert (workload.log.name.tolist(), workload.log.runtime.tolist()) == (["1"], [0])
-    once = ("still running", "still waiting", "no processors", "no submit time", "no runtime")
+    assert (workload.log.name.tolist(), workload.log.runtime.tolist()) == (["1", "2"], [0, 3630])
+    assert workload.log.running.tolist() == [False, True]
+    once = ("still waiting", "no processors", "no submit time", "no runtime")
     assert workload.dropped == {"never started": 2, **dict.fromkeys(once, 1)}
 
 

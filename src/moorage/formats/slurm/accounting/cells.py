@@ -19,10 +19,12 @@ STATES = {
     **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL"), State.LOST),
     **dict.fromkeys(("CANCELLED", "PREEMPTED", "REQUEUED", "RESIZING", "REVOKED"), State.CANCELLED),
     **dict.fromkeys(("REQUEUE_HOLD", "REQUEUE_FED"), State.CANCELLED),
-    **dict.fromkeys(("PENDING", "RESV_DEL_HOLD"), State.WAITING),
+    **dict.fromkeys(("PENDING", "RESV_DEL_HOLD", "EXPEDITING"), State.WAITING),
     **dict.fromkeys(("RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING"), State.RUNNING),
     **dict.fromkeys(("STOPPED", "SIGNALING", "STAGE_OUT"), State.RUNNING),
 }
+_STATE = re.compile(r"[A-Z][A-Z_]*\+?|\?")
+"""sacct itself prints `?` for a state that is newer than it is."""
 _NO_LIMIT = ("", "UNLIMITED", "INFINITE", "INVALID", "UNKNOWN", "NONE")
 _USUAL_CLOCK = re.compile(r"(?:(\d{1,5})-)?(\d\d):(\d\d):(\d\d)", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?(?:[.,]\d+)?( [AP]M)?", re.ASCII)
@@ -37,12 +39,17 @@ _PER_CORE = 2**31 * 2**20
 
 
 def state(text: str) -> str:
-    """Slurm's word for it, also of `CANCELLED by 1002` and `OUT_OF_ME+`."""
+    """Slurm's word for it, also of `CANCELLED by 1002` and `OUT_OF_ME+`.
+
+    New releases add states, so one that is not in `STATES` is returned as it is.
+    """
     word = text.upper().partition(" ")[0]
     for name in STATES:
         if name == word or (word.endswith("+") and name.startswith(word[:-1])):
             return name
-    raise ValueError(text)
+    if not _STATE.fullmatch(word):
+        raise ValueError(text)
+    return word
 
 
 def whole(text: str) -> int:

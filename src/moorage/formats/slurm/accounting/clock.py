@@ -5,7 +5,7 @@ the jobs that ran through a change show when it was.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -14,6 +14,7 @@ from moorage.formats.slurm.accounting import cells
 from moorage.formats.slurm.accounting.fields import TIMES
 from moorage.formats.slurm.accounting.records import Records
 from moorage.model.history import Floats, Mask
+from moorage.model.period import Calendar
 from moorage.model.wording import plural
 
 _HOUR, _DAY = 3_600, 86_400
@@ -31,6 +32,7 @@ class Times:
     eligible: Floats
     start: Floats
     runtime: Floats
+    calendar: Calendar = field(default_factory=Calendar)
 
 
 def times_of(records: Records) -> Times:
@@ -55,7 +57,7 @@ def times_of(records: Records) -> Times:
             f"for {plural(paused, 'job')}, as for one that was suspended, Elapsed is not the time"
             " from Start to End. It is taken as the runtime."
         )
-    return times
+    return replace(times, calendar=Calendar(naive=not records.unix, changes=tuple(changes[::-1])))
 
 
 def _elapsed(records: Records, spans: Floats) -> Floats:

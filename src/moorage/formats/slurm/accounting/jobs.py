@@ -1,4 +1,4 @@
-"""From an export's columns to a history of the runs that started and ended."""
+"""From an export's columns to a history of the runs that started."""
 
 import re
 from collections import Counter
@@ -11,14 +11,21 @@ from moorage.formats.log import Log
 from moorage.formats.overlap import REPEATED, repeated
 from moorage.formats.slurm.accounting import cells
 from moorage.formats.slurm.accounting.clock import times_of
+from moorage.formats.slurm.accounting.fields import EXPORT_AGAIN
 from moorage.formats.slurm.accounting.holdings import NO_NODES, holdings_of, nodes_of
 from moorage.formats.slurm.accounting.records import Records
 from moorage.model.attempt import Kind, State
+from moorage.model.errors import InputError
 from moorage.model.history import Floats, History, Ints, Labels, Mask, unmeasured
-from moorage.model.wording import plural, some
+from moorage.model.queueing import HOUR
+from moorage.model.wording import duration, plural, some
 
+_MOST_NAMED = 5
+_CORES_CUT = "AllocTRES cut short"
+_GPU_TYPE = re.compile(r"gres/gpu:([^=,\0]+)=")
 _NUMBER = re.compile(r"[0-9]{1,18}")
 _RUNS_AGAIN = ("REQUEUE", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "RESIZING", "SPECIAL_EXIT")
+_ENDED_OR_NOT = (State.SUCCEEDED.value, State.RUNNING.value)
 _SPOILED_BY_A_CUT = (
     *("User", "Account", "Partition", "QOS", "AllocTRES", "ReqTRES", "ReqMem", "AllocGRES"),
     *("ReqGRES", "NodeList"),
@@ -31,7 +38,7 @@ def log_of(records: Records) -> Log:
     history = _history(records, states)
     cluster, elsewhere = _main_cluster(records)
     kept, dropped = np.ones(len(records), dtype=np.bool_), Counter[str]()
-    for reason, faulty in (elsewhere | _faults(records, history)).items():
+    for reason, faulty in (elsewhere | _faults(records, history, states)).items():
         dropped[reason] = int((kept & faulty).sum())
         kept &= ~faulty
     again = repeated(history, among=kept)
@@ -39,7 +46,11 @@ def log_of(records: Records) -> Log:
     rows = np.flatnonzero(kept & ~again)
     if records.by_end:
         rows = _as_submitted(history, rows)
+    if dropped[_CORES_CUT] and not len(rows):
+        cause = "sacct has cut AllocTRES short, so no cores are known. With -P it cuts nothing."
+        raise InputError.of(cause, EXPORT_AGAIN, records.source.at())
     _note_gaps(records)
+    _note_unserved(records, history, kept)
     records.texts.clear()  # The rows that stay are about to be copied.
     records.times.clear()
     history = history.select(rows)
@@ -51,7 +62,11 @@ def log_of(records: Records) -> Log:
 def _history(records: Records, states: Labels) -> History:
     """Of every row, usable or not."""
     rows, times, held = len(records), times_of(records), holdings_of(records)
-    state = Labels.of(cells.STATES[word].value for word in states.values)[states.codes]
+    # The rows of an unknown state are dropped.
+    known = (cells.STATES.get(word, State.LOST).value for word in states.values)
+    state = Labels.of(known)[states.codes]
+    if "State" not in records.texts and "End" in records.times:
+        state = Labels(np.isnan(records.times["End"]).astype(np.int64), _ENDED_OR_NOT)
     exit_code = records.numbers(cells.exit_code, "ExitCode")
     # The JSON of 22.05 gives every job that failed the code 0.
     exit_code[(exit_code == 0) & state.equal(State.FAILED)] = np.nan
@@ -63,7 +78,7 @@ def _history(records: Records, states: Labels) -> History:
         submit=times.submit,
         eligible=times.eligible,
         start=times.start,
-        end=times.start + times.runtime,
+        end=np.where(state.equal(State.RUNNING), np.nan, times.start + times.runtime),
         runtime=times.runtime,
         cpu=held.cpu,
         memory=held.memory,
@@ -81,6 +96,8 @@ def _history(records: Records, states: Labels) -> History:
         account=records.text("Account"),
         qos=records.text("QOS"),
         cluster_cpu=0,
+        calendar=times.calendar,
+        excerpt=True,
     )
 
 
@@ -110,23 +127,43 @@ def _main_cluster(records: Records) -> tuple[str, dict[str, Mask]]:
     return main, {"on another cluster": column.where(set(others).__contains__)}
 
 
-def _faults(records: Records, history: History) -> dict[str, Mask]:
+def _faults(records: Records, history: History, states: Labels) -> dict[str, Mask]:
     """A row is dropped for the first that it has."""
     # Old releases, and jobcomp, give a job that never ran a start that is equal to its end.
     unplaced = records.text("NodeList").where(NO_NODES.__contains__)
     if "NodeList" not in records.texts:
         unplaced = history.state.equal(State.CANCELLED)
     never_started = np.isnan(history.start) | (unplaced & ~(history.runtime > 0))
-    endless = np.isnan(records.times.get("End", history.end))
+    unknown = [word for word in states.values if word not in cells.STATES]
     return {
+        **{f"unknown state {shown(word)}": states.equal(word) for word in unknown[:_MOST_NAMED]},
+        "unknown state": states.where(set(unknown).__contains__),
         "still waiting": history.state.equal(State.WAITING),
         "never started": never_started,
-        "still running": history.state.equal(State.RUNNING)
-        | (endless & ("State" not in records.texts)),
-        "no runtime": ~(history.runtime >= 0),
+        "no runtime": ~((history.runtime >= 0) | history.state.equal(State.RUNNING)),
         "no submit time": np.isnan(history.submit),
+        _CORES_CUT: (history.cpu <= 0) & _is_cut(records, "AllocTRES", "ReqTRES"),
         "no processors": history.cpu <= 0,
     }
+
+
+def _is_cut(records: Records, *names: str) -> Mask:
+    return records.text(*names).where(lambda text: text.endswith("+"))
+
+
+def _note_unserved(records: Records, history: History, kept: Mask) -> None:
+    """Names the waiting of the jobs that never started, if it is a notable part of all waiting."""
+    unserved = ~kept & ~(history.runtime > 0) & ~np.isnan(history.eligible)
+    if not unserved.any():
+        return
+    left = np.fmin(records.times.get("End", history.start), history.latest)
+    waits = np.maximum(left - history.eligible, 0.0)[unserved]
+    served = np.maximum(history.start - history.eligible, 0.0)[kept]
+    if waits.max() >= HOUR and waits.sum() > served.sum() / 20:
+        records.assume(
+            f"no figure counts {plural(len(waits), 'job')} that never started, after "
+            f"{duration(float(waits.mean()))} in the queue on average."
+        )
 
 
 def _as_submitted(history: History, rows: Ints) -> Ints:
@@ -147,6 +184,9 @@ def _note_gaps(records: Records) -> None:
             f"sacct cut values of {', '.join(cut)} short, and what it cut off is unknown."
             " With -P it cuts nothing."
         )
+    if len(types := sorted({*_GPU_TYPE.findall("\0".join(records.text("AllocTRES").values))})) > 1:
+        said = f"its types of GPU ({some(map(shown, types))}) count as one in a replay."
+        records.assume(said, for_replay=True)
 
 
 def _in_order(records: Records, history: History) -> History:

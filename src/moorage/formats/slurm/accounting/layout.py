@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from moorage.formats.complaints import Complaints
+from moorage.formats.foreign import refuse_foreign_log
 from moorage.formats.slurm.accounting import fixed_width
 from moorage.formats.slurm.accounting.cells import STATES
 from moorage.formats.slurm.accounting.delimited import Delimited, unwrapped
@@ -102,6 +103,7 @@ def _headless(
     errors: Complaints,
 ) -> Export:
     if not columns:
+        refuse_foreign_log(source)
         cause = "this looks like sacct's output, but has no header that names its columns."
         remedy = "Name them as sacct's --format did, as in --columns JobID,User,Submit,Start,End."
         raise InputError.of(cause, remedy, source.at(number))

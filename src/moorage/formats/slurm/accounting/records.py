@@ -14,6 +14,7 @@ from moorage.formats.slurm.accounting.fields import ALTERNATIVES, EXPORT_AGAIN, 
 from moorage.formats.slurm.accounting.steps import JobFinder
 from moorage.formats.slurm.accounting.timestamps import UNREADABLE, Timestamps
 from moorage.formats.source import Source
+from moorage.model.errors import InputError
 from moorage.model.history import Floats, Ints, Labels, Mask
 
 _T = TypeVar("_T")
@@ -80,13 +81,18 @@ def gather(export: Export, source: Source, errors: Complaints) -> Records:
     coders = {name: ManyValues() if name in _VARIED else FewValues() for name in firsts if name}
     times = {name: array("d") for name in TIMES if name in names}
     ids, lines, stamps = ManyValues(), array("q"), Timestamps()
+    has_rows = False
     for batch_lines, batch_ids, cells in _batches(export):
+        has_rows = True
         lines.extend(batch_lines)
         ids.add(batch_ids)
         for name, coder in coders.items():
             coder.add(cells[names.index(name) :: width])
         for name, column in times.items():
             column.frombytes(stamps.read(cells[names.index(name) :: width]).tobytes())
+    if has_rows and not lines:
+        cause = "this export holds only job steps, such as 5.batch, and no jobs. -X gives those."
+        raise InputError.of(cause, EXPORT_AGAIN, source.at())
     texts = {"JobID": ids.labels()} | {name: coders.pop(name).labels() for name in list(coders)}
     moments = {name: np.asarray(column) for name, column in times.items()}
     records = Records(source, errors, np.asarray(lines), texts, moments, stamps.unix, export.by_end)
