@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -125,6 +126,71 @@ def test_a_run_that_was_stopped_is_taken_up_even_over_an_older_success(shell, nu
     assert outcome.ok
     assert {"fetch", "w/a", "w/b"} <= set(outcome.resumed.skipped)
     assert outcome.resumed.due["w/c"] == reason
+
+
+@pytest.mark.parametrize(
+    ("command", "edited"),
+    [
+        ("sh step.sh", "step.sh"),
+        ("sh step.sh", "inner.sh"),
+        ("cd sub && sh deep.sh", "sub/deep.sh"),
+        ("cat 'the input'", "the input"),
+        ("true --data=input", "input"),
+        ("tool", "bin/tool"),
+        (f"{sys.executable} -B main.py", "sub/helper.py"),
+        (f"{sys.executable} -B -m main", "main.py"),
+    ],
+)
+def test_an_edited_script_or_input_runs_the_task_again(monkeypatch, command, edited):
+    files = {
+        "step.sh": ". ./inner.sh",
+        "main.py": "from sub import helper",
+        "bin/tool": "#!/bin/sh",
+    }
+    for name in (*files, "inner.sh", "sub/deep.sh", "sub/helper.py", "the input", "input"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(files.get(name, "") + "\n")
+    Path("bin/tool").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()), prepend=":")
+    write(b={"command": f"{command} && cd {Path.cwd()} && {SIGN}"})
+    assert run()[0].ok
+    Path(edited).touch()
+    assert run(resume=True)[1] == []
+    Path(edited).write_text(Path(edited).read_text() + "# edited\n")
+    outcome, ran = run(resume=True)
+    assert ran == ["sweep[1]", "sweep[2]", "w/b", "w/c"]
+    assert outcome.resumed.due["w/b"] == f"its file {edited} changed"
+    assert run(resume=True)[1] == []
+
+
+def test_a_script_that_was_edited_while_it_ran_runs_again():
+    Path("step.sh").write_text("echo true > next; mv next step.sh")
+    write(d={"command": f"sh step.sh; {SIGN}"})
+    run()
+    assert "w/d" in run(resume=True)[1]
+
+
+def test_outputs_and_files_that_were_cleaned_up_repeat_nothing():
+    write(
+        a={"command": f"echo a | tee made; {SIGN}"},
+        b={"command": f"cat made | tee -a all; {SIGN}"},
+        c={"command": f"echo c | tee -a all; rm made; {SIGN}"},
+    )
+    Path("all").touch()
+    assert run()[0].ok
+    assert run(resume=True)[1] == []
+
+
+def test_only_an_inherited_variable_that_is_mentioned_runs_the_task_again(monkeypatch):
+    Path("step.sh").write_text("echo ${SEED:-0}")
+    write(d={"command": f"sh step.sh; {SIGN}"})
+    run()
+    monkeypatch.setenv("SSH_CONNECTION", "another login")
+    assert run(resume=True)[1] == []
+    monkeypatch.setenv("SEED", "2")
+    outcome, ran = run(resume=True)
+    assert ran == ["sweep[1]", "sweep[2]", "w/d"]
+    assert outcome.resumed.due["w/d"] == "its inherited variables changed"
 
 
 def test_a_journal_may_be_cut_off_but_not_damaged_or_newer():

@@ -1,9 +1,10 @@
 """Keeps the journal of a real run, for a later one to resume from."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from moorage.api.resuming import Review
 from moorage.engines.loop import Observer
 from moorage.formats.journal import Journal
 from moorage.model.attempt import State
@@ -13,7 +14,7 @@ from moorage.scheduler.actions import Action, Keep, Start
 
 @contextmanager
 def journaling(
-    folder: Path, run: str, fingerprints: Mapping[str, Fingerprint], warn: Callable[[str], None]
+    folder: Path, run: str, review: Review, warn: Callable[[str], None]
 ) -> Iterator[Observer]:
     """Starts are noted too: one that never ends may have spoiled what an earlier run had made."""
     journal: Journal | None = None
@@ -21,7 +22,7 @@ def journaling(
 
     def observe(_now: float, actions: Sequence[Action]) -> None:
         nonlocal journal, broken
-        news = [(n, state, fingerprints[n]) for n, state in _news(actions) if n in fingerprints]
+        news = list(_news(actions, review))
         if broken or not news:
             return
         try:
@@ -40,9 +41,11 @@ def journaling(
         yield observe
 
 
-def _news(actions: Sequence[Action]) -> Iterator[tuple[str, State]]:
+def _news(actions: Sequence[Action], review: Review) -> Iterator[tuple[str, State, Fingerprint]]:
     for action in actions:
-        if isinstance(action, Start):
-            yield action.attempt.name, State.RUNNING
+        if isinstance(action, Start) and action.attempt.name in review.fingerprints:
+            yield action.attempt.name, State.RUNNING, review.fingerprint_at_start(action.attempt)
         elif isinstance(action, Keep) and action.record.start is not None:
-            yield action.record.attempt.name, action.record.state
+            attempt = action.record.attempt
+            if attempt.name in review.fingerprints:
+                yield attempt.name, action.record.state, review.fingerprint_at_end(attempt)

@@ -2,13 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Container, Iterable, Mapping
+import os
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import astuple, dataclass, replace
 from graphlib import TopologicalSorter
 from typing import TypeVar
 
+from moorage.api.prerequisites import FileState, Prerequisites
 from moorage.model import wording
-from moorage.model.attempt import State
+from moorage.model.attempt import Attempt, State
 from moorage.model.resumption import Fingerprint, Resumption, Trace
 from moorage.model.work import Job, Process, Service, Step, Work, Workflow
 from moorage.model.workload import Workload
@@ -16,6 +18,7 @@ from moorage.model.workload import Workload
 _Work = TypeVar("_Work", bound=Work)
 
 _UPSTREAM = "upstream"
+_VARIABLES = "inherited variables"
 _UNFINISHED = {
     State.RUNNING: "was still running when moorage ended",
     State.FAILED: "failed",
@@ -46,6 +49,8 @@ class Review:
         """Of all that is due."""
         self._traces = traces
         self._run = run
+        self._prerequisites = Prerequisites()
+        self._files_at_start: dict[str, Mapping[str, FileState]] = {}
         self._skipped: list[str] = []
         self._due: dict[str, str] = {}
         by_name = {work.name: work for work in workload.work}
@@ -58,30 +63,59 @@ class Review:
     def resumption(self) -> Resumption:
         return Resumption(tuple(self._skipped), self._due)
 
+    def fingerprint_at_start(self, attempt: Attempt) -> Fingerprint:
+        """Note the files that an attempt starts from, which earlier work may just have made."""
+        assert attempt.process is not None
+        self._files_at_start[attempt.name] = self._prerequisites.files(attempt.process)
+        return self.fingerprints[attempt.name]
+
+    def fingerprint_at_end(self, attempt: Attempt) -> Fingerprint:
+        """Add the attempt's scripts, and its inputs: the files that it has left as they were."""
+        assert attempt.process is not None
+        before = self._files_at_start.pop(attempt.name, {})
+        after = self._prerequisites.files(attempt.process) if before else {}
+        used = {p: file for p, file in before.items() if file.script or after.get(p) == file}
+        return {**self.fingerprints[attempt.name], **self._of_files(attempt.process, used)}
+
+    def _of_files(self, process: Process, files: Mapping[str, FileState]) -> Fingerprint:
+        variables = self._prerequisites.variables(process, files.values())
+        digests = {_file_key(path): file.digest for path, file in files.items()}
+        return {_VARIABLES: _digest(variables), **digests}
+
     def _work(self, work: Work, upstream: _Source) -> _Source:
         if isinstance(work, Service):
             # It is started anew in every run, which is no reason to repeat what used it.
             commands = sorted(_digest(_aspects(each.process)) for each in work.containers)
             return replace(upstream, version=_digest([commands, upstream.version]))
         if isinstance(work, Job):
-            fingerprint = _fingerprint(work.step, work, upstream)
-            return _joined(self._judge(name, fingerprint, upstream) for name in _names(work))
+            return _joined(self._judge(_names(work), work.step, work, upstream))
         assert isinstance(work, Workflow)
         tasks = {task.name: task for task in work.tasks}
         sources: dict[str, _Source] = {}
         for name in work.parents_first():
             parents = tasks[name].parents
             before = _joined(sources[parent] for parent in parents) if parents else upstream
-            fingerprint = _fingerprint(tasks[name].step, work, before)
-            sources[name] = self._judge(f"{work.name}/{name}", fingerprint, before)
+            (sources[name],) = self._judge([f"{work.name}/{name}"], tasks[name].step, work, before)
         return _joined(sources.values())
 
-    def _judge(self, name: str, fingerprint: Fingerprint, upstream: _Source) -> _Source:
-        if reason := _why_due(self._traces.get(name), fingerprint, upstream):
-            self._due[name], self.fingerprints[name] = reason, fingerprint
-            return _Source(f"{name} {self._run}", (name,))
-        self._skipped.append(name)
-        return _Source(f"{name} {self._traces[name].run}")
+    def _judge(
+        self, names: Iterable[str], step: Step, work: Work, upstream: _Source
+    ) -> Iterator[_Source]:
+        """Decide for a task, a job or each index of an array whether it is skipped."""
+        process = step.process
+        assert process is not None
+        files = self._prerequisites.files(process)
+        scripts = {path: file for path, file in files.items() if file.script}
+        fingerprint = {**_fingerprint(step, work, upstream), **self._of_files(process, scripts)}
+        present = {**fingerprint, **self._of_files(process, files)}
+        labels = {_file_key(p): f"file {os.path.relpath(p, process.workdir)}" for p in files}
+        for name in names:
+            if reason := _why_due(self._traces.get(name), present, labels, upstream):
+                self._due[name], self.fingerprints[name] = reason, fingerprint
+                yield _Source(f"{name} {self._run}", (name,))
+            else:
+                self._skipped.append(name)
+                yield _Source(f"{name} {self._traces[name].run}")
 
 
 def without(workload: Workload, skipped: Container[str]) -> Workload:
@@ -114,13 +148,18 @@ def _rest_of_workflow(workflow: Workflow, skipped: Container[str]) -> Workflow |
     return replace(workflow, tasks=tasks) if tasks else None
 
 
-def _why_due(trace: Trace | None, fingerprint: Fingerprint, upstream: _Source) -> str | None:
+def _why_due(
+    trace: Trace | None, present: Fingerprint, labels: Mapping[str, str], upstream: _Source
+) -> str | None:
+    """A file that is gone, or that was not there when the work ran, counts as no change."""
     if trace is None:
         return "has not run yet"
     if trace.state is not State.SUCCEEDED:
         return _UNFINISHED.get(trace.state, f"was {trace.state}")
-    changed = [key for key, digest in fingerprint.items() if trace.fingerprint.get(key) != digest]
-    if own := [key for key in changed if key != _UPSTREAM]:
+    changed = [
+        key for key, digest in present.items() if trace.fingerprint.get(key, digest) != digest
+    ]
+    if own := [labels.get(key, key) for key in changed if key != _UPSTREAM]:
         return f"its {' and its '.join(own)} changed"
     if upstream.due:
         return f"comes after {wording.some(upstream.due, 2)}, which must run"
@@ -149,6 +188,10 @@ def _aspects(process: Process | None) -> dict[str, object]:
     folder = str(process.workdir)
     command = [process.image, process.command] if process.image else process.command
     return {"command": command, "environment": sorted(process.env), "folder": folder}
+
+
+def _file_key(path: str) -> str:
+    return f"file {_digest(path)}"
 
 
 def _digest(value: object) -> str:

@@ -106,9 +106,7 @@ def run(
         engine = stack.enter_context(venue.open(occasion))
         interrupted = stack.enter_context(_stopping_at_signals(engine))
         solver = stack.enter_context(background_solver(engine, budget, placer, planning))
-        observers = [
-            stack.enter_context(journaling(folder, name, review.fingerprints, warnings.add))
-        ]
+        observers = [stack.enter_context(journaling(folder, name, review, warnings.add))]
         if progress:
             for line in of_what_is_due(resumed) if resumed else ():
                 print(plain(line), file=sys.stderr)
