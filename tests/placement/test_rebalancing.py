@@ -163,10 +163,12 @@ class TestOrder:
         return rebalance(cluster(nodes), a, b, max_moves=max_moves)
 
     def test_a_swap_between_full_nodes_goes_through_a_spare_one(self):
-        solution = self.swap(spare=4)
-        assert ([move.target for move in solution.moves], solution.faults) == ([2, 0, 1], ())
+        services = running("a", [1], cpu=4), running("b", [2], cpu=4)
+        asked = replace(problem(cluster(3), *services), max_moves=None)
+        solution = solution_of(asked, {"a": {"main": (1,)}, "b": {"main": (0,)}}, {}, 2)
+        assert [move.target for move in solution.moves] == [2, 0, 1]
 
-    @pytest.mark.parametrize(("spare", "max_moves"), [(3, None), (4, 2)])
+    @pytest.mark.parametrize(("spare", "max_moves"), [(3, None), (4, 2), (4, None)])
     def test_a_swap_that_cannot_be_carried_out_is_not_proposed(self, spare, max_moves):
         solution = self.swap(spare, max_moves)
         assert (solution.moves, len(solution.faults)) == ((), 2)

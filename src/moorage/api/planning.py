@@ -6,7 +6,7 @@ from dataclasses import replace
 from time import perf_counter
 
 from moorage.api import inputs, searching, streaming
-from moorage.api.moving import cautions_for, named_moves
+from moorage.api.moving import Answer, cautions_for, named_moves, solve
 from moorage.api.rehearsal import Rehearsal, rehearse
 from moorage.api.ring_planning import with_rings
 from moorage.api.runtimes import with_earlier_runtimes
@@ -19,10 +19,8 @@ from moorage.model.explanation import Explanation
 from moorage.model.plan import Plan
 from moorage.model.results import Timings
 from moorage.model.workload import PodRemarks, Workload
-from moorage.placement.anchors import Anchors
 from moorage.placement.placers import PLACERS
 from moorage.placement.problem import Layout, Problem, Solution
-from moorage.scheduler.precedence import place_in_order
 from moorage.search.budget import Budget
 from moorage.workflow.planners import plan_workflows
 from moorage.workflow.problem import Problem as WorkflowProblem
@@ -69,13 +67,15 @@ def plan(
     problem = _problem(workload, cluster, max_moves, drain, shrink)
     share = _part(budget, followed=bool(workload.workflows or workload.rings))
     began = perf_counter()
-    anchors = Anchors(problem)
-    solution = place_in_order(anchors.problem, lambda part: PLACERS[placer](part, share, None))
+    pods = workload.pods
+    answer = solve(
+        problem, PLACERS[placer], share, others_wait=bool(pods and (pods.refused or pods.uncounted))
+    )
     seconds = perf_counter() - began if workload.services else 0.0
-    reasons = _reasons(anchors.problem, solution, budget, thorough=placer in ("search", "ilp"))
-    solution = anchors.restored(solution)
-    rehearsal = rehearse(workload, cluster, solution.placement, problem.closed, objective)
-    placed = _placed(problem, solution, reasons, rehearsal, Timings(workload.read_seconds, seconds))
+    reasons = _reasons(answer.problem, answer.partial, budget, thorough=placer in ("search", "ilp"))
+    reasons = _with_preemptions(reasons, problem, answer.solution)
+    rehearsal = rehearse(workload, cluster, answer.solution.placement, problem.closed, objective)
+    placed = _placed(problem, answer, reasons, rehearsal, Timings(workload.read_seconds, seconds))
     misfits = tuple(ring.name for ring in workload.rings if ring.name in rehearsal.misfits)
     placed = replace(placed, misfit_rings=misfits)
     if workload.pods:
@@ -113,12 +113,12 @@ def _with_workflows(placed: Plan, problem: WorkflowProblem, planner: str, budget
 
 def _placed(
     problem: Problem,
-    solution: Solution,
+    answer: Answer,
     reasons: Mapping[str, Explanation],
     rehearsal: Rehearsal,
     timings: Timings,
 ) -> Plan:
-    cluster = problem.ledger.cluster
+    cluster, solution = problem.ledger.cluster, answer.solution
     names = [node.name for node in cluster.nodes]
     return Plan(
         cluster=cluster,
@@ -135,10 +135,10 @@ def _placed(
         faults=solution.faults,
         moves=tuple(named_moves(problem, solution.moves)),
         removable=tuple(names[node] for node in solution.removable),
-        drained=tuple(names[node] for node in sorted(problem.closed - solution.undrained.keys())),
+        drained=tuple(names[node] for node in sorted(answer.drained)),
         undrained={names[node]: why for node, why in solution.undrained.items()},
         worst_share={n: _worst_shares(layout, cluster) for n, layout in solution.placement.items()},
-        notes=rehearsal.notes,
+        notes=(*answer.notes, *rehearsal.notes),
         timings=timings,
     )
 
@@ -180,6 +180,22 @@ def _reasons(
         **brief,
         **explain(replace(problem, services=own), replace(solution, unplaced=unplaced), part),
     }
+
+
+def _with_preemptions(
+    reasons: Mapping[str, Explanation], problem: Problem, solution: Solution
+) -> Mapping[str, Explanation]:
+    """Says where kube-scheduler would make room. Like pods are asked about once."""
+    if not (preempting := [s for s in problem.services if s.preempts and s.name in reasons]):
+        return reasons
+    from moorage.placement.reasons.alike import alike
+    from moorage.placement.reasons.preemption import Preemptions
+
+    preemptions, told = Preemptions(problem, solution.placement), dict(reasons)
+    for group in alike(preempting):
+        nodes = preemptions.nodes_for(group[0])
+        told |= {s.name: replace(reasons[s.name], preempts_on=nodes) for s in group}
+    return told
 
 
 def _worst_shares(layout: Layout, cluster: Cluster) -> dict[str, float]:

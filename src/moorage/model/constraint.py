@@ -74,6 +74,10 @@ class Constraint:
     def terms(self) -> Iterator[Cardinality]:
         return (term for option in self.options for term in option)
 
+    def counts(self, tags: Tags) -> bool:
+        """Whether a container with these tags is a holder for one of its terms."""
+        return any(term.target <= tags for term in self.terms())
+
     def renamed(self, tags: Mapping[str, str]) -> "Constraint":
         """With these tags replaced in its targets, and with no subject."""
         options = tuple(

@@ -180,12 +180,19 @@ class AllowMoves:
 @dataclass(frozen=True, slots=True)
 class LeaveOut:
     service: str
+    running_on: tuple[str, ...] = ()
+    """The node of each replica that would stop."""
+    noun: str = "container"
 
     def __str__(self) -> str:
-        return f"without {self.service}"
+        if not self.running_on:
+            return f"without {self.service}"
+        stopped = wording.plural(len(self.running_on), self.noun)
+        nodes = wording.some(dict.fromkeys(self.running_on))
+        return f"without {self.service} ({stopped} would stop, on {nodes})"
 
     def to_dict(self) -> dict[str, object]:
-        return {"kind": "without", "service": self.service}
+        return {"kind": "without", "service": self.service, "stops_on": list(self.running_on)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -219,20 +226,29 @@ class Explanation:
     """Each works by itself."""
     examined: bool = True
     """False if the budget allowed no more than the placer's own reason."""
+    shared_by: tuple[str, ...] = ()
+    """The like pods that it is of, if there are several. Each remedy places all of them."""
+    preempts_on: tuple[str, ...] = ()
+    """Nodes on which kube-scheduler could bind it by evicting pods of lower priority."""
 
     def __str__(self) -> str:
-        if not self.examined:
+        if not (self.examined or self.preempts_on):
             return self.reason
-        sentences = [f"{self.reason}.", _VERDICTS[self.proved]]
-        if self.remedies and isinstance(self.remedies[0].change, SearchAgain):
-            sentences.pop()
+        sentences = [f"{self.reason}."]
+        if self.preempts_on:
+            whom = "one or more of them" if self.shared_by else "it"
+            where = f"pods of lower priority, for example on {wording.some(self.preempts_on)}"
+            sentences.append(f"kube-scheduler would bind {whom} by preempting {where}.")
+        elif not (self.remedies and isinstance(self.remedies[0].change, SearchAgain)):
+            sentences.append(_VERDICTS[self.proved])
         if self._conflict_adds_something():
             shown = [str(cause) for cause in self.conflict[:_MOST_SHOWN]]
             if more := len(self.conflict) - len(shown):
                 shown.append(f"{more:,} more")
             sentences.append(f"In conflict: {'; '.join(shown)}.")
         if self.remedies:
-            sentences.append(f"It fits {'; or '.join(str(r.change) for r in self.remedies)}.")
+            fits = f"All {len(self.shared_by):,} such pods fit" if self.shared_by else "It fits"
+            sentences.append(f"{fits} {'; or '.join(str(r.change) for r in self.remedies)}.")
         return " ".join(sentences)
 
     def to_dict(self) -> dict[str, object]:
@@ -242,6 +258,8 @@ class Explanation:
             "proved": self.proved and self.proved.value,
             "conflict": [cause.to_dict() | {"text": str(cause)} for cause in self.conflict],
             "remedies": [change.to_dict() | {"text": f"fits {change}"} for change in changes],
+            "like_pods": max(len(self.shared_by), 1),
+            "preempts_on": list(self.preempts_on),
         }
 
     def _conflict_adds_something(self) -> bool:

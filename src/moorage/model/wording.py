@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from moorage.model.resources import CPU, MILLI, in_bytes
+from moorage.model.resources import CPU, MILLI, PODS, in_bytes
 
 _SIZES = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 _DECIMAL_SIZES = (("TB", 10**12), ("GB", 10**9), ("MB", 10**6), ("kB", 10**3))
@@ -40,6 +40,8 @@ def amount(resource: str, held: int) -> str:
         return f"{size(held)} of {resource}"
     if resource == CPU:
         return plural(held / MILLI, "core")
+    if resource == PODS:
+        return plural(held / MILLI, "pod slot")
     return f"{number(held / MILLI)} {resource}"
 
 

@@ -1,6 +1,7 @@
 """Where each container stands, and by how much each rule is missed there."""
 
 from array import array
+from itertools import pairwise
 
 from moorage.placement import encoding as numbers
 from moorage.search.tables import Rows, Tally
@@ -67,10 +68,7 @@ class Census:
         for scope, down in enumerate(encoding.down_sets):
             for index in down:
                 self._is_up[self.first_set[scope] + index] = 0
-        up = [
-            len(s.members) - len(d)
-            for s, d in zip(encoding.scopes, encoding.down_sets, strict=True)
-        ]
+        up = [sum(self._is_up[first:last]) for first, last in pairwise(self.first_set)]
         self._floor = array("i", [-1]) * len(self.scope)
         skewed = {self.counter[term] for term in range(len(self.skew)) if self.skew[term] >= 0}
         sets = {c: up[encoding.scope_of[c]] for c in skewed}

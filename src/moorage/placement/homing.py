@@ -15,6 +15,8 @@ _MOST_KICKS = 2_500
 _FEW_MOVES = 8
 _MOST_RESTARTS = 4
 _UPHILL_CHANCE = 0.1
+_SMALL_GAIN = 32
+"""Ordering moves takes long, so it is put off while they fall by less than one in so many."""
 
 
 def fewest_moves(searcher: Searcher, start: Seating, enough: int = 0) -> Seating:
@@ -42,8 +44,10 @@ class _Homing:
         self._may_return = searcher.is_open(searcher.today)
         self._forced = int((searcher.displaced(start) & ~self._may_return).sum())
         self._enough = max(enough, self._forced)
-        self._best, self._listed = start, math.inf
+        self._best, self._listed, self._last_ordered = start, math.inf, math.inf
         self._fewest = len(start)
+        self._unordered: list[tuple[int, Seating]] = []
+        """Seatings since the last that was ordered, each with fewer moves than the one before."""
         self._visit(start)
 
     def run(self) -> Seating:
@@ -78,6 +82,7 @@ class _Homing:
             record = self._fewest, self._listed
             self._kick()
             fruitless = fruitless + 1 if record == (self._fewest, self._listed) else 0
+        self._order()
 
     def _goes_on(self) -> bool:
         return self._listed > self._enough and self._searcher.meter.steps_left > 0
@@ -107,7 +112,22 @@ class _Homing:
     def _visit(self, seating: Seating) -> None:
         self._current, self._moved = seating, int(self._searcher.displaced(seating).sum())
         self._fewest = min(self._fewest, self._moved)
-        if self._moved < self._listed and self._moved <= self._searcher.most_moves:
+        to_beat = self._unordered[-1][0] if self._unordered else self._listed
+        if self._moved < to_beat and self._moved <= self._searcher.most_moves:
+            self._unordered.append((self._moved, seating))
+            gain = min(self._listed, self._last_ordered) - self._moved
+            if self._moved < _SMALL_GAIN or self._moved <= max(self._enough, gain * _SMALL_GAIN):
+                self._order()
+
+    def _order(self) -> None:
+        """Takes the last of the unordered seatings that has an order, in growing strides."""
+        candidates, self._unordered, back = self._unordered, [], 1
+        if candidates:
+            self._last_ordered = candidates[-1][0]
+        while back <= len(candidates):
+            seating = candidates[-back][1]
             listed = self._searcher.moves(seating)
             if listed is not None and listed < self._listed:
                 self._best, self._listed = seating, listed
+                return
+            back *= 4

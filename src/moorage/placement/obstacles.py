@@ -86,8 +86,8 @@ class Obstacles:
             if asked > free:
                 needs, left = wording.amount(resource, asked), wording.amount(resource, free)
                 where = "the open nodes have" if self._closed else "the cluster has"
-                in_all = "to grow" if service.runs_today else "in all"
-                return f"needs {needs} {in_all}, and {where} {left} free"
+                in_all = " to grow" if service.runs_today else " in all" * (service.size > 1)
+                return f"needs {needs}{in_all}, and {where} {left} free"
         return None
 
     def nodes_with_room(self, container: Container) -> str:

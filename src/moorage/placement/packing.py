@@ -89,6 +89,8 @@ class _Packing:
         self._searcher, self._best, self._polish = searcher, start, polish
         # Using these costs nothing: they hold work that stays there.
         self._busy = searcher.encoding.busy | searcher.shut & (self._population(start) > 0)
+        self._rooted = np.zeros_like(self._busy)
+        """Nodes that failed to close because a rule barred a move away. They are tried last."""
         self._random = random.Random(searcher.seed)
         self._services, self._seated = searcher.placed(start), start != NOWHERE
         self._room = _Room(searcher, searcher.demand[self._seated].sum(axis=0), self._busy)
@@ -124,7 +126,7 @@ class _Packing:
             # A swap of most nodes for others is too much to repair, unless there are few.
             (luck * (load + sizes * (count < _FEW)),),
         ][way % 4]
-        ranked = np.lexsort((*last_key_first, ~searcher.shut, self._busy))[::-1]
+        ranked = np.lexsort((*last_key_first, self._rooted, ~searcher.shut, self._busy))[::-1]
         return ranked[: count + int(self._busy.sum())]
 
     def _seat_on(self, nodes: NDArray[np.intp], patience: int) -> tuple[Seating, float] | None:
@@ -135,6 +137,8 @@ class _Packing:
             return None
         searcher.confine(nodes)
         found = searcher.seat(start, self._services, patience)
+        if found is None:
+            self._rooted[np.setdiff1d(searcher.today[searcher.stranded], nodes)] = True
         return None if found is None else self._polish(found)
 
     def _woken(self, seating: Seating) -> int:

@@ -106,7 +106,7 @@ class Solution:
     objectives: Objectives = field(default_factory=Objectives)
     """The value of each, whatever its weight."""
     moves: tuple[Move, ...] = ()
-    """In an order that never overfills a node. New containers start after the last."""
+    """In an order in which each is legal. New containers start after the last."""
     removable: tuple[int, ...] = ()
     """Nodes that hold nothing afterwards, and whose tags no constraint leans on."""
     undrained: Mapping[int, str] = field(default_factory=dict)

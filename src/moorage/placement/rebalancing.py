@@ -54,6 +54,8 @@ class _Chores:
 
     def _blamed(self) -> Mask:
         """Of the containers. Replicas take turns at being in the way, so they share the blame."""
+        if self._searcher.stranded.any():
+            return self._searcher.stranded
         kinds = np.asarray(self._state.census.kind)[: self._state.movable]
         blame = np.bincount(kinds, np.asarray(self._searcher.repair.blame)[: len(kinds)])[kinds]
         return np.asarray(blame > blame.max() / 10)

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.placement.encoding import NO_LIMIT, NOWHERE, Encoding
-from moorage.placement.moves import order_moves
+from moorage.placement.moves import Router
 from moorage.placement.problem import Placement
 from moorage.placement.repair import Repair
-from moorage.placement.survey import Survey
 from moorage.search.budget import Meter
 
 Seating = NDArray[np.int32]
@@ -58,6 +57,11 @@ class Searcher:
         pardoned = np.asarray(state.pardoned)[: sum(k.count for k in (*new, *encoding.running))]
         self.starts_at_fault = bool(pardoned.any())
         """Whether a running container breaks a hard rule today."""
+        self.stranded: Mask = np.zeros_like(self.running)
+        """The containers whose moves a rule barred, in the last seating that had no order."""
+        self._router = Router(encoding.problem)
+        counters = {t.counter for rule in encoding.rules if not rule.weight for t in rule.terms()}
+        self._order_matters = any(not counters.isdisjoint(kind.feeds) for kind in kinds)
         self.steps = 0
         self.until = 1.0
         """The part of the budget at which a search gives up."""
@@ -110,12 +114,18 @@ class Searcher:
             return 0
         if (direct := self._direct_moves(seating)) is not None:
             return direct
-        moves = order_moves(Survey(self.encoding.problem, self.placement(seating)))
-        return None if moves is None else len(moves)
+        route = self._router.route(self.placement(seating))
+        if route.moves is not None:
+            return len(route.moves)
+        layouts = self.encoding.problem.today.items()
+        homes = ((f"{s}/{c}", n) for s, layout in layouts for c in layout for n in layout[c])
+        self.stranded[self.running] = [home in route.stranded for home in homes]
+        self.stranded &= self.displaced(seating)
+        return None
 
     def _direct_moves(self, seating: Seating) -> int | None:
-        """How many, if there is room for all as things stand. Then any order will do."""
-        if any(service.runs_today for service in self.encoding.services):
+        """How many, if any order will do: all have room already, and no rule counts them."""
+        if self._order_matters or any(service.runs_today for service in self.encoding.services):
             return None
         away, room = self.displaced(seating), self.encoding.free.copy()
         np.subtract.at(room, self.today[self.running], self._units[self.running])
@@ -149,14 +159,19 @@ class Searcher:
         """
         # A rare node that helps may not come up before all of them have.
         patience += len(self.shut) // 4
+        self.stranded[:] = False
         found = self.search(start, services, patience, urgent=urgent)
-        for _ in range(_REROUTES):
+        for turn in range(_REROUTES):
             if found is None or self.is_reachable(found):
                 return found
-            # Fewer moves have fewer cycles. Failing that, a fresh search ends elsewhere.
-            moved = int(self.displaced(found).sum())
-            found = self.search(found, services, patience // 8, moves=moved - 1 - moved // 8)
-            if found is None:
+            if self.stranded.any() and turn % 4 < 3:
+                # Those that a rule holds back go home or, if that is shut, look for another node.
+                homes = np.where(self.is_open(self.today), self.today, np.int32(NOWHERE))
+                found = self.search(np.where(self.stranded, homes, found), services, patience // 8)
+            else:  # Fewer moves have fewer cycles.
+                moved = int(self.displaced(found).sum())
+                found = self.search(found, services, patience // 8, moves=moved - 1 - moved // 8)
+            if found is None:  # A fresh search ends elsewhere.
                 found = self.search(start, services, patience)
         return None
 

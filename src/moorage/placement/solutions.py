@@ -1,11 +1,12 @@
 """From a placement to the answer that a user reads, so that every placer reports alike."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cache
 
 import numpy as np
 
+from moorage.ledger import Holding
 from moorage.model import wording
 from moorage.model.cluster import NODE
 from moorage.model.constraint import Tags
@@ -13,7 +14,12 @@ from moorage.placement.checker import verdict_on
 from moorage.placement.moves import order_moves
 from moorage.placement.objectives import values_of, weighted
 from moorage.placement.problem import Placement, Problem, Solution, is_whole
+from moorage.placement.steps import Objection, Stepper
 from moorage.placement.survey import Survey
+
+_MOST_TRIED = 100
+"""The nodes that are asked why they do not take a container."""
+_MOST_RULES = 3
 
 
 def solution_of(
@@ -31,7 +37,7 @@ def solution_of(
     """
     survey = Survey(problem, placement)
     verdict, moves, values = verdict_on(survey), order_moves(survey), values_of(survey)
-    faults = verdict.faults + ("its moves would overfill a node on the way",) * (moves is None)
+    faults = verdict.faults + ("its moves have no legal order",) * (moves is None)
     if faults and not lenient:
         raise AssertionError(f"the placement is illegal: {faults[0]}")
     unplaced = {s.name: reasons[s.name] for s in problem.services if not is_whole(s, placement)}
@@ -80,12 +86,38 @@ def _removable(survey: Survey) -> tuple[int, ...]:
 
 def _undrained(survey: Survey) -> dict[int, str]:
     problem = survey.problem
-    remaining: dict[int, list[str]] = defaultdict(list)
+    remaining: dict[int, list[Holding]] = defaultdict(list)
     for holding in survey.holdings if problem.closed else ():
         for node in problem.closed.intersection(holding.shares):
-            remaining[node].append(holding.label)
+            remaining[node].append(holding)
+    if not remaining:
+        return {}
+    stepper = Stepper(problem, survey.placement)
     if problem.max_moves is not None and survey.moves >= problem.max_moves:
         why = f"moving {{}} would take more than {wording.plural(problem.max_moves, 'move')} in all"
     else:
         why = "no other node was found with room for {} within the hard constraints"
-    return {node: why.format(wording.some(remaining[node])) for node in sorted(remaining)}
+    return {
+        node: next(filter(None, (_barred(stepper, holding, node) for holding in holdings)), None)
+        or why.format(wording.some(holding.label for holding in holdings))
+        for node, holdings in sorted(remaining.items())
+    }
+
+
+def _barred(stepper: Stepper, holding: Holding, source: int) -> str | None:
+    """The rules that keep a container from the nodes with room for it, if they keep it from all."""
+    entry, objections = stepper.entries[holding.name], Counter[Objection]()
+    nodes = stepper.nodes_with_room(entry, source)
+    for target in nodes[:: len(nodes) // _MOST_TRIED + 1]:
+        if (objection := stepper.objection(entry, source, target)) is None:
+            return None
+        objections[objection] += 1
+    if not objections:
+        return None
+    noun = "pod" if holding.alias else "container"
+    rules = (
+        f'its constraint "{constraint}"' if own else f'another {noun}\'s constraint "{constraint}"'
+        for (constraint, own), _ in objections.most_common(_MOST_RULES)
+    )
+    there = f"there is room for {holding.label} on {wording.plural(len(nodes), 'other node')}"
+    return f"{there}, but a move would break {wording.listed(rules, 'or')}"

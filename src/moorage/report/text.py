@@ -29,6 +29,16 @@ def clipped(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: kept - kept // 3]}...{text[-(kept // 3) :]}"
 
 
+def abridged(text: str, most: int) -> str:
+    """As `clipped`, but whole words go, so that no name is left in part."""
+    text = plain(text)
+    if len(text) <= most:
+        return text
+    kept = most - len(" ... ")
+    start, end = text[: kept - kept // 3], text[-(kept // 3) :]
+    return f"{start.rpartition(' ')[0] or start} ... {end.partition(' ')[2] or end}"
+
+
 def rounded(value: float) -> str:
     """With about three digits that count, and all of the whole part."""
     return number(value, sum(value < limit for limit in (100, 10, 1)))

@@ -1,23 +1,27 @@
 """Writes to a terminal in a few lines, which stay few however large the result is."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Literal
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
 from moorage.model.wording import number
 from moorage.report.comparison import Row
 from moorage.report.summary import Problem, Summary
-from moorage.report.text import clipped, plain
+from moorage.report.text import abridged, plain
 
 _STYLES = {"good": "bold green", "neutral": "bold", "bad": "bold red"}
 _CHANGES = {"good": "green", "neutral": "", "bad": "red"}
 MOST_ROWS = 8
 MOST_PROBLEMS = 5
-_LONGEST_NAME = 32
+_WIDEST_COLUMN = 32
+"""Of names. A longer one is not shortened, and pushes the rest of its row aside."""
+_NARROWEST = 20
 _LONGEST_SENTENCE = 1200
 
 
@@ -39,16 +43,21 @@ class Writer:
             line += self._text(f"{figure.value:>{values}}", "bold")
             self._line(line + self._text(figure.note and f"  {figure.note}", "dim"))
 
-    def rows(self, heading: str, rows: Sequence[tuple[str, str]]) -> None:
+    def rows(self, heading: str, rows: Sequence[tuple[str, str]], *, wrap: bool = True) -> None:
+        """Without `wrap`, each row is one line however long it is."""
         if not rows:
             return
         self._console.print()
         self._line(Text(heading, "bold"))
-        names = [self._text(clipped(name, _LONGEST_NAME)) for name, _ in rows]
-        width = max(name.cell_len for name in names)
+        names = [self._text(name) for name, _ in rows]
+        widest = max(_WIDEST_COLUMN, self._console.width // 2)
+        width = max((name.cell_len for name in names if name.cell_len <= widest), default=0)
         for name, (_, about) in zip(names, rows, strict=True):
-            lead = Text("  ") + name + " " * (width - name.cell_len + 2)
-            self._line(self._text(about), lead)
+            lead = Text("  ") + name + " " * (max(width - name.cell_len, 0) + 2)
+            if wrap and name.cell_len <= widest:
+                self._line(self._text(about), lead)
+            else:
+                self._print([lead + self._text(about)])
 
     def side_by_side(self, title: str, labels: Sequence[str], rows: Sequence[Row]) -> None:
         self._line(self._text(title, "dim"))
@@ -66,7 +75,7 @@ class Writer:
         columns = [[*map(self._text, _two_lines(label))] for label in labels]
         for row in rows:
             changed = any(cell.change for cell in row.cells)
-            names += [self._text(clipped(row.name, _LONGEST_NAME), "bold"), *[Text()] * changed]
+            names += [self._text(row.name, "bold"), *[Text()] * changed]
             for column, cell in zip(columns, row.cells, strict=True):
                 column.append(self._text(cell.text, "bold green" if cell.best else ""))
                 column += [self._text(cell.change, _CHANGES[cell.tone])] * changed
@@ -89,16 +98,16 @@ class Writer:
     def can_show(self, text: str) -> bool:
         return self._encodable(text) == text
 
-    def problems(self, problems: Sequence[Problem]) -> None:
-        alike: dict[tuple[str, str], list[Problem]] = defaultdict(list)
+    def problems(self, problems: Sequence[Problem], kinds: Mapping[str, str] | None = None) -> None:
+        """Those that read the same are shown as one, unless their names have different `kinds`."""
+        alike: dict[tuple[str, str, str], list[Problem]] = defaultdict(list)
         for problem in problems:
-            alike[problem.what, problem.reason].append(problem)
+            alike[problem.what, problem.reason, (kinds or {}).get(problem.name, "")].append(problem)
         shown = list(islice(alike.values(), MOST_PROBLEMS))
         if shown:
             self._console.print()
         for first, *others in shown:
-            names = clipped(first.name, 2 * _LONGEST_NAME)
-            names += f" and {number(len(others))} more" if others else ""
+            names = first.name + (f" and {number(len(others))} more" if others else "")
             self._line(self._text(f"{names}: ", "bold") + self._text(first.what, "red"))
             if first.reason:
                 self._line(self._text(first.reason), Text("  "))
@@ -132,19 +141,30 @@ class Writer:
             self._line(Text(f"... and {number(count)} more; --json lists them all.", "dim"))
 
     def _line(self, text: Text, lead: Text | None = None) -> None:
-        """Wrapped at spaces, with further lines indented as far as the lead."""
+        """Wrapped only at spaces, with further lines indented as far as the lead."""
         lead = lead or Text()
-        for line in text.wrap(self._console, max(20, self._console.width - lead.cell_len)):
+        width = max(_NARROWEST, self._console.width - lead.cell_len)
+        for line in text.divide(_breaks(text.plain, width)):
             line.rstrip()
             self._console.print(lead + line, soft_wrap=True)
             lead = Text(" " * lead.cell_len)
 
     def _text(self, text: str, style: str = "") -> Text:
-        return Text.assemble((self._encodable(clipped(text, _LONGEST_SENTENCE)), style))
+        return Text.assemble((self._encodable(abridged(text, _LONGEST_SENTENCE)), style))
 
     def _encodable(self, text: str) -> str:
         encoding = self._console.encoding
         return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _breaks(text: str, width: int) -> Iterator[int]:
+    """Where further lines begin. A word that is too long has a line to itself, and stays whole."""
+    used = 0
+    for word in re.finditer(r" *[^ ]+ *", text):
+        if used and used + cell_len(word[0].rstrip(" ")) > width:
+            yield word.start()
+            used = 0
+        used += cell_len(word[0])
 
 
 def _two_lines(label: str) -> tuple[str, str]:

@@ -41,8 +41,7 @@ class _View:
             assert term.max is not None
             return term.max + (term.target <= holding.tags)
         counts = self.counts(term.target, term.scope)
-        some_are_empty = len(counts) < len(self.ledger.cluster.scopes[term.scope].names)
-        return term.max_skew + (0 if some_are_empty else min(counts.values()))
+        return term.max_skew + self.ledger.fewest(counts, term.scope)
 
     def holds(self, option: Option, holding: Holding, node: int) -> bool:
         return all(self._holds(term, holding, node) for term in option)

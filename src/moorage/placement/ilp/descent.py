@@ -2,12 +2,11 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from moorage.placement.checker import verdict_on
 from moorage.placement.ilp.goals import Model
 from moorage.placement.ilp.program import Linear, total
-from moorage.placement.moves import order_moves
 from moorage.placement.objectives import rank
 from moorage.placement.problem import Placement, Problem
 from moorage.placement.survey import Survey
@@ -52,19 +51,23 @@ def solve_legally(
     """The best placement found that passes the checker, and whose moves have an order.
 
     The program knows where containers end, not how they get there. An answer whose moves have no
-    order is ruled out, and the program is solved again.
+    order is ruled out, and the program is solved again. Its bounds count only for as long as all
+    that was ruled out is proved to have none.
     """
-    columns = {} if start is None else model.seats.columns(start)
+    columns, bound = {} if start is None else model.seats.columns(start), -math.inf
     while True:
         progress = solver.solve(model.program.matrix(goal), columns, allowance, share)
+        bound = progress.bound if model.is_exact else bound
+        progress = replace(progress, bound=bound)
         if progress.values is None:
             return None, progress
         survey = Survey(model.problem, model.seats.placement(progress.values))
         if verdict_on(survey).faults:
             return None, progress
-        if order_moves(survey) is not None:
+        if model.router.route(survey.placement).moves is not None:
             return survey.placement, progress
         model.seats.forbid(survey.placement)
+        model.is_exact &= model.router.is_exhaustive
 
 
 class _Descent:
@@ -87,6 +90,9 @@ class _Descent:
             gaps.append(max(0.0, 1 - bound / self._values[index]) if self._values[index] else 0.0)
         best.gap = next(filter(None, gaps), 0.0)
         best.proved, best.admission_proved = not any(gaps), not any(gaps[:-3])
+        if best.proved and model.problem.empties_nodes:
+            # The goal counts no stops on the way, and another placement may need none.
+            best.proved = len(model.router.route(best.placement).moves or ()) <= self._values[-2]
         # A bound under goals that hold containers back says nothing of how few nodes would do.
         if not goals[0].terms and not goals[1].terms:
             best.nodes_bound = self._nodes_bound(costs, *bounds[-3::2])

@@ -8,6 +8,7 @@ from moorage.placement import objectives
 from moorage.placement.ilp.constraints import Constraints
 from moorage.placement.ilp.program import ZERO, Linear, Program, total
 from moorage.placement.ilp.seats import Seats
+from moorage.placement.moves import Router
 from moorage.placement.problem import Problem
 from moorage.placement.survey import Survey
 
@@ -17,6 +18,9 @@ class Model:
 
     def __init__(self, problem: Problem, checkpoint: Callable[[], None]) -> None:
         self.problem, self.program = problem, Program()
+        self.router = Router(problem)
+        self.is_exact = True
+        """False once a placement was ruled out whose moves may have an order after all."""
         self._today = Survey(problem, problem.today)
         self._free: list[list[int]] = problem.ledger.free.tolist()
         self.seats = Seats(self.program, problem, checkpoint)

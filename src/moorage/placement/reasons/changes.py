@@ -108,16 +108,17 @@ def _edited(
 
 
 def _asking(container: Container, amounts: Mapping[str, int]) -> Container:
-    asked = {**dict(container.request.items()), **amounts}
-    cpu, memory = asked.pop(CPU), asked.pop(MEMORY)
-    others = tuple(pair for pair in asked.items() if pair[1])
-    return replace(container, request=Resources(cpu, memory, others))
+    return replace(container, request=_resources({**dict(container.request.items()), **amounts}))
+
+
+def _resources(amounts: dict[str, int]) -> Resources:
+    cpu, memory = amounts.pop(CPU), amounts.pop(MEMORY)
+    return Resources(cpu, memory, tuple(pair for pair in amounts.items() if pair[1]))
 
 
 def room_when_new(node: Node) -> Resources:
     """What a new node like this one has free, once its DaemonSets and static pods run."""
-    left = {name: max(0, amount - node.overhead[name]) for name, amount in node.capacity.items()}
-    return Resources(left.pop(CPU), left.pop(MEMORY), tuple(left.items()))
+    return _resources({r: max(0, has - node.overhead[r]) for r, has in node.capacity.items()})
 
 
 def _extended(ledger: Ledger, change: AddNodes) -> Ledger:
@@ -125,10 +126,8 @@ def _extended(ledger: Ledger, change: AddNodes) -> Ledger:
     unused = (name for number in count(1) if (name := f"{like}+{number}") not in cluster.index)
     names = tuple(islice(unused, change.count))
     model = cluster.nodes[cluster.index[like]]
-    fresh = replace(
-        model, capacity=room_when_new(model), tags=model.tags - {own_tag(like)}, kept=""
-    )
-    nodes = (replace(fresh, name=name) for name in names)
+    room, tags = room_when_new(model), model.tags - {own_tag(like)}
+    nodes = (replace(model, name=name, capacity=room, tags=tags) for name in names)
     groups = {
         group: {
             key: members + names if like in members else members for key, members in sets.items()

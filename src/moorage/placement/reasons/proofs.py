@@ -55,7 +55,9 @@ class Prover:
             if (asked := new_volume(service, resource)) > left:
                 needs, free = wording.amount(resource, asked), wording.amount(resource, left)
                 opening = beside(service, self._outcome.placement)
-                reason = f"{opening}needs {needs} in all, and they leave {free}"
+                reason = (
+                    f"{opening}needs {needs}{' in all' * (service.size > 1)}, and they leave {free}"
+                )
                 return Finding(reason, Proved.BESIDE_PLACED, self._problem, holds)
         return None
 

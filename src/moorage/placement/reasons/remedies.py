@@ -1,5 +1,6 @@
 """The least changes with which a service fits. Each one that is named was tried."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,7 +24,7 @@ from moorage.model.explanation import (
 )
 from moorage.model.resources import CPU, MEMORY, MILLI, in_bytes
 from moorage.model.work import Container, Service
-from moorage.placement.reasons.changes import room_when_new
+from moorage.placement.reasons.changes import owner_of, room_when_new
 from moorage.placement.reasons.purse import Purse
 from moorage.placement.reasons.trials import Trials, replicas
 
@@ -161,12 +162,23 @@ class Remedies:
         if self._proved is Proved.ALWAYS and not self._outcome.problem.today:
             return None
         for rival in self._rivals()[:_MOST_RIVALS]:
-            if remedy := self._try(LeaveOut(rival.name), purse):
+            if remedy := self._try(self._leaving_out(rival), purse):
                 return remedy
         return None
 
+    def _leaving_out(self, rival: Service) -> LeaveOut:
+        """Its containers that cannot move are in the ledger, and would stop too."""
+        ledger = self._outcome.problem.ledger
+        nodes = [node for container in rival.containers for node in container.running_on]
+        for holding in (each for each in ledger if owner_of(each) == rival.name):
+            nodes += (ledger.cluster.nodes[n].name for n in Counter(holding.shares).elements())
+        return LeaveOut(rival.name, tuple(sorted(nodes)), rival.containers[0].noun)
+
     def _rivals(self) -> list[Service]:
-        """First those that the conflict names; then the least important that free about enough."""
+        """First those that the conflict names; then the least important that free about enough.
+
+        None has a higher priority.
+        """
         owners = {rule.owner for rule in self._rules}
         terms = [term for rule in self._rules for term in rule.constraint.terms()]
         shunned = {term.target for term in terms if term.max is not None}
@@ -182,7 +194,8 @@ class Remedies:
             return not named, rival.priority, excess < 0, abs(excess)
 
         needed = {name for service in self._outcome.problem.services for name in service.after}
-        return sorted((s for s in self._outcome.placed if s.name not in needed), key=rank)
+        lesser = (s for s in self._outcome.placed if s.priority <= self._service.priority)
+        return sorted((s for s in lesser if s.name not in needed), key=rank)
 
     def _least(
         self, change: Callable[[int], Change], values: Sequence[int], purse: Purse

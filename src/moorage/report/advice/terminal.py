@@ -9,11 +9,10 @@ from moorage.model.breakdown import Change
 from moorage.model.wording import duration, number, plural
 from moorage.report.advice import summary
 from moorage.report.comparison import Cell, Row
-from moorage.report.text import change, clipped
+from moorage.report.text import change
 from moorage.report.writer import Writer
 
 _USERS_EACH_WAY = 3
-_LONGEST_NAME = 24
 
 
 def show_advice(advice: Advice, console: Console, *, title: str) -> None:
@@ -61,7 +60,7 @@ def _show_groups(tested: Evidence, out: Writer) -> None:
 def _rows(groups: Sequence[Change], prefix: str) -> list[Row]:
     return [
         Row(
-            prefix + clipped(group.name, _LONGEST_NAME),
+            prefix + group.name,
             [
                 Cell(number(group.jobs)),
                 Cell(duration(group.before)),

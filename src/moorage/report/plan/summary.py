@@ -66,9 +66,11 @@ def _pod_verdict(plan: Plan) -> str:
     new = (s for s in plan.services if s.name in plan.placement and not s.runs_today)
     count = sum(service.size for service in new)
     placed = plural(count, "waiting pod")
+    preempting = {name: None for name, reason in plan.reasons.items() if reason.preempts_on}
     fates = (
-        (plan.unplaced.keys(), "would stay Pending"),
-        (plan.uncounted.keys(), "may make pods that are not counted"),
+        ([name for name in plan.unplaced if name not in preempting], "would stay Pending"),
+        (list(preempting), "would have to preempt"),
+        (list(plan.uncounted), "may make pods that are not counted"),
     )
     if sentences := [f"{_first_of(names)} {fate}." for names, fate in fates if names]:
         return f"Placed {placed}. " * bool(count) + " ".join(sentences)

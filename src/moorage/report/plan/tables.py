@@ -23,7 +23,7 @@ _OBJECTIVES = {
 def moves(plan: Plan) -> Markup:
     rows = [Row(move.container, [Cell(move.source), Cell(move.target)]) for move in plan.moves]
     noun = "pod" if plan.of_pods else "container"
-    lead = f"In this order no node is ever overfilled. New {noun}s start after the last."
+    lead = f"In this order every move is legal. New {noun}s start after the last."
     return section("moves", "Moves", lead, [noun.capitalize(), "From", "To"], rows)
 
 

@@ -30,11 +30,15 @@ def show_plan(plan: Plan, console: Console, *, title: str = "Plan") -> None:
             [f"--report and --json show where each {'pod' if plan.of_pods else 'service'} goes."]
         )
     moves = [(m.container, f"{m.source} to {m.target}") for m in plan.moves[: 2 * MOST_ROWS]]
-    out.rows("Moves, in this order", moves)
+    out.rows("Moves, in this order", moves, wrap=False)
     out.rest(len(plan.moves) - len(moves))
     _workflows(plan, out)
     _rings(plan, out)
-    out.problems(gist.problems)
+    # A remedy holds for those that it was found for, and not for all that read the same.
+    remedied = ((name, reason) for name, reason in plan.reasons.items() if reason.remedies)
+    out.problems(
+        gist.problems, {name: (*reason.shared_by[:1], name)[0] for name, reason in remedied}
+    )
     out.notes(gist.notes)
 
 
