@@ -9,6 +9,7 @@ from moorage.api import inputs, searching, streaming
 from moorage.api.moving import Answer, cautions_for, named_moves, solve
 from moorage.api.rehearsal import Rehearsal, rehearse
 from moorage.api.ring_planning import with_rings
+from moorage.api.rollouts import with_rollouts
 from moorage.api.runtimes import with_earlier_runtimes
 from moorage.engines.local import accounts
 from moorage.formats.flags import nodes_of_flag
@@ -79,7 +80,8 @@ def plan(
     misfits = tuple(ring.name for ring in workload.rings if ring.name in rehearsal.misfits)
     placed = replace(placed, misfit_rings=misfits)
     if workload.pods:
-        placed = _with_remarks(placed, workload.pods)
+        placed = with_rollouts(_with_remarks(placed, workload.pods), workload)
+        placed = replace(placed, removable=()) if placed.unplaced else placed
     rest = replace(budget, seconds=search_time - min(seconds, share.seconds))
     if flows := rehearsal.problem:
         share = _part(rest, followed=bool(rehearsal.rings))

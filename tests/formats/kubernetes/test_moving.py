@@ -36,7 +36,8 @@ def test_a_zone_is_drained_pod_by_pod(plan, zone, placer):
 def test_a_node_with_only_daemons_and_static_pods_is_empty(plan):
     daemons = [pod(f"log-{n}", on=n, owner="DaemonSet/log") for n in ("a1", "a2", "b1", "b2")]
     static = pod("proxy", on="b2", annotations={"kubernetes.io/config.mirror": "x"})
-    result = plan(*ZONES, *daemons, static, *(web(n, n) for n in ("a1", "a2", "b1")), shrink=True)
+    pods = (pod(n, on=n, owner=f"ReplicaSet/{n}") for n in ("a1", "a2", "b1"))
+    result = plan(*ZONES, *daemons, static, *pods, shrink=True)
     assert (result.nodes_used, result.nodes_bound, len(result.removable)) == (1, 1, 3)
     assert all(name.startswith(("default/a", "default/b")) for name, _ in moves_of(result))
     assert plan(*ZONES, *daemons, static, drain="b").ok
@@ -95,8 +96,9 @@ def test_a_hard_spread_keeps_a_zone_from_being_drained(plan):
 
 
 def test_pods_with_nowhere_to_go_do_not_use_up_the_search(plan):
-    nodes = [node(f"n{n}", 32) for n in range(40)]
+    nodes = [node(f"n{n}", 32) for n in range(50)]
     stuck = [web(f"web-{n}", f"n{n}", affinity=apart(app="web")) for n in range(40)]
-    others = [pod(f"p{n}", on=f"n{n % 10}", owner=f"Job/j{n % 7}") for n in range(200)]
-    result = plan(*nodes, *stuck, *others, drain="n[0-9]", steps=4_000)
-    assert len(result.moves) == len(others)
+    others = [pod(f"p{n}", on=f"n{40 + n % 10}", owner=f"ReplicaSet/j{n % 7}") for n in range(200)]
+    result = plan(*nodes, *stuck, *others, drain="n[0-9],n[40-49]", steps=4_000)
+    assert list(result.undrained) == [f"n{n}" for n in range(10)]
+    assert "A drain of just 10 other nodes would work: n40, " in result.notes[0]

@@ -41,10 +41,10 @@ def test_a_bound_that_is_too_tight_is_named_with_the_least_that_works():
 
 def test_a_conflict_holds_other_services_constraints_and_the_operators():
     shy, hot = rule("hot", max=0), rule("hot", subject="hot", max=0)
-    db = service("db", shy, rule("db", max=3), priority=1)
+    db = service("db", shy, rule("db", max=3), running_on=["n1"])
     explanation = why(cluster(2), db, service("web", count=2, tagged="hot"), constraints=(hot,))
     assert set(explanation.conflict) == {Rule("db", shy), Rule(None, hot)}
-    assert LeaveOut("db") in changes(explanation)
+    assert LeaveOut("db", ("n1",)) in changes(explanation)
 
 
 def test_a_new_node_joins_the_sets_of_the_one_that_it_is_like():
@@ -58,7 +58,7 @@ def test_a_new_node_joins_the_sets_of_the_one_that_it_is_like():
 def test_what_fits_alone_is_impossible_only_beside_the_others():
     explanation = why(cluster(2), service("a", count=2, cpu=3, priority=1), service("b", cpu=3))
     assert explanation.proved is Proved.BESIDE_PLACED
-    assert "needs 3 cores in all, and they leave 2 cores" in str(explanation)
+    assert "needs 3 cores, and they leave 2 cores" in str(explanation)
 
 
 def test_freeing_all_that_may_be_freed_is_not_enough():
