@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from moorage.formats import history_csv, swf
 from moorage.formats.complaints import Complaints
+from moorage.formats.foreign import refuse_foreign_log
 from moorage.formats.graphs import read_graph
 from moorage.formats.kubernetes.documents import is_kubernetes, without_container_logs
 from moorage.formats.log import Log, join
@@ -80,6 +81,7 @@ def _read(source: Source, columns: Sequence[str] | None, found: Input) -> Log | 
     elif swf.is_swf(source):
         return swf.read_swf(source, found.errors)
     else:
+        refuse_foreign_log(source)
         source.require_unicode()  # before it can be parsed
         found.layer.workload_files.append(source)
     return None
