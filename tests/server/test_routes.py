@@ -77,6 +77,16 @@ def test_a_service_is_planned_placed_scaled_and_cancelled(shared):
     assert shared.wait(web)["state"] == "cancelled"
 
 
+def test_an_upload_that_stalls_holds_up_no_other(shared):
+    head = b"POST /v1/work HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n"
+    with shared.connect() as stalled:
+        stalled.sendall(head + b"{")
+        shared.get("/v1/server")
+        assert shared.wait(shared.submit("true"))["state"] == "succeeded"
+        stalled.sendall(b"}")
+        assert b"did not arrive" not in stalled.recv(2**16)
+
+
 def test_history_and_setup_are_the_input_of_a_score(shared, tmp_path):
     job = shared.wait(shared.submit("true"))
     shared.post("/v1/policy", {"preset": "conservative", "reason": "a trial"})

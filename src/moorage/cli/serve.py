@@ -135,7 +135,15 @@ def serve(
         from moorage.server.slurm.serving import serve as watch
 
         at = for_server(home, system=system)
-        watch(*to_serve(files, policy), at, steer=steer, web=web, autopilot=autopilot, say=tell)
+        watch(
+            *to_serve(files, policy),
+            at,
+            steer=steer,
+            web=web,
+            autopilot=autopilot,
+            accept_loss=accept_loss,
+            say=tell,
+        )
         return Status.DONE
 
     from moorage.server import serving

@@ -71,15 +71,15 @@ async def mount(
 
 def about(
     home: Home,
+    store: Path,
     started: float,
     dashboard: str | None,
     warnings: Callable[[], list[str]],
-    store: Path | None = None,
 ) -> web.RouteDef:
     fixed = {
         "pid": os.getpid(),
         "home": str(home.folder),
-        "store": str(store or home.store),
+        "store": str(store),
         "user": accounts.own_name(),
         "shared": is_shared(home),
         "started": started,

@@ -174,7 +174,7 @@ def _merge_reason(overruled: set[tuple[str, ...]], kept: set[tuple[str, ...]]) -
 
     clauses = [f"overrule what `policy set` gave for {names(overruled)}"] if overruled else []
     clauses += [f"keep what `policy set` gave for {names(kept)}"] if kept else []
-    return f"the changed files {', and '.join(clauses)}" if clauses else ""
+    return f"the changed files {'; they '.join(clauses)}" if clauses else ""
 
 
 def _beyond_keys(policy: Policy) -> Policy:

@@ -118,6 +118,7 @@ class _Server:
             routes = [
                 frame.about(
                     self.home,
+                    store.path,
                     view.now(),
                     dashboard,
                     lambda: [*warnings, *filter(None, [core.trouble])],

@@ -4,7 +4,7 @@ import asyncio
 import socket
 import time
 from collections.abc import Callable, Coroutine
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 from aiohttp import web as http
@@ -13,7 +13,7 @@ from moorage.api import inputs
 from moorage.engines.slurm.commands import SlurmError, require
 from moorage.engines.slurm.site.steering import must_allow_steering, passed_thresholds, rate_limit
 from moorage.engines.slurm.site.survey import Survey
-from moorage.model.errors import InputError
+from moorage.model.errors import EngineError, InputError
 from moorage.model.queueing import DAY, MINUTE, WEEK
 from moorage.model.wording import plural
 from moorage.model.workload import Workload
@@ -22,7 +22,6 @@ from moorage.server import frame
 from moorage.server.home import Home
 from moorage.server.metrics import metrics_handler
 from moorage.server.plumbing import answering
-from moorage.server.refusals import StoreError
 from moorage.server.routes.policy import PolicyRoutes
 from moorage.server.slurm.helm import Helm
 from moorage.server.slurm.outlook import Outlook
@@ -49,6 +48,7 @@ def serve(
     web: int | None,
     autopilot: bool,
     say: Callable[[str], None],
+    accept_loss: bool = False,
 ) -> None:
     """Until SIGINT or SIGTERM. `files` is the site with the operator's files laid over it."""
     inputs.refuse_log(files, "serve")
@@ -73,23 +73,24 @@ def serve(
         say(f"warning: Steering overrules {lost}, for which the policy has no weight.")
     if steer and (passed := passed_thresholds(survey)):
         say(f"warning: Every steered job stands above {passed}, and so may reserve nodes.")
-    with occupied(home) as listener, closing(Store(home.folder / _STORE)) as store:
-        try:
-            policies = SlurmPolicies(store, site.cluster, wanted, site.policy, time.time())
-            past = Past(survey, _TO_LEARN_FROM if autopilot else WEEK)
-            helm = Helm(store, survey.name, rate_limit(survey))
-            watch = Watch(site.cluster, lambda: policies.policy, past, helm, steers=steer, say=say)
-            view = Outlook(watch, policies, store)
-            server = _Server(survey, home, watch, view, policies, web, autopilot, say)
-            asyncio.run(server.run(listener))
-        except StoreError as error:
-            raise InputError.of(str(error), "Make room on its disk.") from None
+    with (
+        occupied(home) as listener,
+        frame.opened_store(home.folder / _STORE, accept_loss=accept_loss) as store,
+    ):
+        policies = SlurmPolicies(store, site.cluster, wanted, site.policy, time.time())
+        past = Past(survey, _TO_LEARN_FROM if autopilot else WEEK)
+        helm = Helm(store, survey.name, rate_limit(survey))
+        watch = Watch(site.cluster, lambda: policies.policy, past, helm, steers=steer, say=say)
+        view = Outlook(watch, policies, store)
+        server = _Server(survey, home, store, watch, view, policies, web, autopilot, say)
+        asyncio.run(server.run(listener))
 
 
 @dataclass
 class _Server:
     survey: Survey
     home: Home
+    store: Store
     watch: Watch
     view: Outlook
     policies: SlurmPolicies
@@ -102,6 +103,7 @@ class _Server:
         frame.stop_at_signals(stop.set)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._let_go)
+            removed = frame.stop_at_removal(stack, self.home, self.store.path, stop.set)
             if self.survey.has_accounting:
                 await self.watch.fetch()
                 _beside(stack, self.watch.keep_fetching())
@@ -111,11 +113,14 @@ class _Server:
             _beside(stack, self._keep_checking())
             dashboard = await frame.mount(stack, self.view, self.web, autopilot=self.autopilot)
             warnings = [*exposure(self.home), *self._about_accounting()]
+            warnings += filter(None, [self.store.loss])
             await stack.enter_async_context(answering(listener, self._routes(dashboard, warnings)))
             what = f"Slurm's cluster {self.survey.name} ({cluster_size(self.view.cluster)})"
             frame.greet(self.say, what, self.home, self.view, dashboard, warnings)
             self.say(doing(self.watch))
             await self.watch.run(stop)
+            if removed.done():
+                raise EngineError(f"{removed.result()} was removed, so the server has stopped.")
 
     def _routes(self, dashboard: str | None, warnings: list[str]) -> list[http.RouteDef]:
         view = self.view
@@ -124,7 +129,9 @@ class _Server:
             *SlurmRoutes(view).routes(),
             *PolicyRoutes(view, self.policies, view.adopt, autopilot=self.autopilot).routes(),
         ]
-        about = frame.about(self.home, view.now(), dashboard, lambda: warnings + view.warnings)
+        about = frame.about(
+            self.home, self.store.path, view.now(), dashboard, lambda: warnings + view.warnings
+        )
         return [about, *(map(for_the_operator, routes) if self.survey.hides_jobs else routes)]
 
     def _about_accounting(self) -> list[str]:
