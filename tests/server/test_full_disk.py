@@ -19,8 +19,8 @@ def disk(tmp_path):
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-def fill(disk):
-    with suppress(OSError), (disk / "filler").open("wb", buffering=0) as filler:
+def fill(disk, name="filler"):
+    with suppress(OSError), (disk / name).open("wb", buffering=0) as filler:
         while filler.write(bytes(4096)):
             pass
     assert not os.statvfs(disk).f_bavail
@@ -43,8 +43,24 @@ def test_work_ends_and_is_cancelled_on_a_full_disk_and_the_rest_waits_for_room(t
             server.order(each, "cancel")
             assert server.wait(each)["state"] == "cancelled"
         assert "is full" in server.item(waiting, "/why")["details"][0]
-        assert "is full" in server.get("/v1/work")["warnings"][0]
+        assert "so make room outside the home" in server.get("/v1/work")["warnings"][0]
         (disk / "filler").unlink()
         assert server.wait(waiting)["state"] == "succeeded"
         assert server.log(waiting) == "whole\n"
         assert server.submit("true") == unwanted + 1
+
+
+@pytest.mark.parametrize(
+    ("file", "named", "remedy"),
+    [
+        ("logs/9.9.log", "logs/9.9.log", "truncate -s 0"),
+        ("logs/user-7/secret/data", "logs/user-7", "remove files from that folder"),
+    ],
+)
+def test_the_refusal_names_what_is_large_but_no_users_file(tmp_path, disk, file, named, remedy):
+    subprocess.run(["mount", "-o", "remount,size=16m", disk], check=True)
+    with Served(tmp_path, home=disk / "home") as server:
+        (server.home.folder / file).parent.mkdir(parents=True, exist_ok=True)
+        fill(disk, f"home/{file}")
+        with pytest.raises(RefusedError, match=f"that is {disk}/home/{named}, with .*{remedy}"):
+            server.submit("true")

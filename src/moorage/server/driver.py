@@ -34,6 +34,8 @@ class Driver:
         self.core = Core(store, engine, self._solvers, site)
         self.core.listeners.append(self._after_turn)
         self._erasure_due = asyncio.Event()
+        self._tidying_due = asyncio.Event()
+        self._log_retention = self.core.policies.policy.log_retention
         self._end: asyncio.Future[None] = self._loop.create_future()
         self._alarm: asyncio.Handle | None = None
         self._last_fault = -math.inf
@@ -77,6 +79,9 @@ class Driver:
     def _after_turn(self, outcomes: Sequence[Summary]) -> None:
         if outcomes:
             self._erasure_due.set()
+        if (retention := self.core.policies.policy.log_retention) != self._log_retention:
+            self._log_retention = retention
+            self._tidying_due.set()
         if self._alarm:
             self._alarm.cancel()
         self._alarm = self._loop.call_soon(self._review)
@@ -100,11 +105,14 @@ class Driver:
 
     async def _tidy(self) -> None:
         while True:
+            self._tidying_due.clear()
             with suppress(StoreError):
                 for _ in forgetting(self.core):
                     await asyncio.sleep(0.01)
             self._erasure_due.set()
-            await asyncio.sleep(_TIDYING)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(_TIDYING, max(1.0, self._log_retention / 2))):
+                    await self._tidying_due.wait()
 
     async def _erase(self) -> None:
         while True:
