@@ -20,6 +20,7 @@ from moorage.report.queue import phrases
 from moorage.report.queue.phrases import Json
 from moorage.report.text import plain
 from moorage.server.client import SILENCE, Client, work_path
+from moorage.server.log_frames import unframed
 
 Follow = Annotated[
     bool,
@@ -115,6 +116,8 @@ class _Reader:
                     _write(_labelled_lines(log, chunk) if labelled else chunk)
                 if over and log.pending:
                     _write(_labelled_lines(log, b"\n"))
+                if over and (lost := log.attempt["lost_output"]):
+                    tell(f"warning: {log.title}: {lost}.")
                 log.done = over
         return ended
 
@@ -150,8 +153,9 @@ class _Reader:
     def _read(self, log: _Log, *, follow: bool) -> Iterator[bytes]:
         query = {"id": log.attempt["id"], "rank": log.rank, "offset": log.offset}
         path, silence = work_path(self._reference, "log"), None if follow else SILENCE
-        for chunk in self._client.stream(path, {**query, "follow": int(follow)}, silence):
-            log.offset += len(chunk)
+        stream = self._client.stream(path, {**query, "follow": int(follow), "framed": 1}, silence)
+        for chunk, offset in unframed(stream):
+            log.offset = offset
             yield chunk
 
 

@@ -53,7 +53,11 @@ def history_csv(store: Path, cluster: Cluster, period: Period, now: float) -> by
         records = list(archive.ended_within(period.since, period.until))
         if period.running:
             records += (r for r in archive.running_attempts() if (r.start or now) <= period.until)
-        history = _history_of(records, archive, cluster)
+        return csv_of(_history_of(records, archive, cluster), now)
+
+
+def csv_of(history: History, now: float) -> bytes:
+    """A history as CSV. A row that still runs has its runtime until `now`."""
     elapsed = np.maximum(now - history.start, 0.0)
     runtime = np.where(np.isnan(history.end), elapsed, history.runtime)
     text = io.StringIO()

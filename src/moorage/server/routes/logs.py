@@ -1,6 +1,7 @@
 """The routes that read logs."""
 
 import asyncio
+import math
 import os
 import stat
 from collections.abc import AsyncGenerator
@@ -9,11 +10,13 @@ from pathlib import Path
 
 from aiohttp import web
 
+from moorage.engines.local.keeper import capped
 from moorage.model.attempt import Record
 from moorage.model.errors import InputError
 from moorage.server import answers
 from moorage.server.bodies import Query
 from moorage.server.core import Core
+from moorage.server.log_frames import frame
 from moorage.server.overview import Overview
 from moorage.server.plumbing import caller
 from moorage.server.references import Found, has_ended
@@ -41,8 +44,9 @@ class Logs:
         return web.json_response({"logs": logs, "ended": ended, "whole": not found.part})
 
     async def _read(self, request: web.Request) -> web.StreamResponse:
-        query = Query(request.query, "id", "rank", "offset", "follow")
+        query = Query(request.query, "id", "rank", "offset", "follow", "framed")
         found, follow = self._own(request), query.switch("follow")
+        framed = query.switch("framed")
         rank, offset = query.whole("rank") or 0, query.whole("offset") or 0
         attempt = (await self._chosen(found, query.whole("id"), follow)).attempt
         if rank >= attempt.count:
@@ -51,8 +55,8 @@ class Logs:
         await response.prepare(request)
         path = self._core.engine.log_of(attempt, rank)
         async with aclosing(self._chunks(path, offset, attempt.id if follow else None)) as chunks:
-            async for chunk in chunks:
-                await response.write(chunk)
+            async for chunk, position in chunks:
+                await response.write(frame(chunk, position) if framed else chunk)
         await response.write_eof()
         return response
 
@@ -76,25 +80,36 @@ class Logs:
 
     async def _chunks(
         self, path: Path, offset: int, followed: int | None
-    ) -> AsyncGenerator[bytes, None]:
-        while True:
+    ) -> AsyncGenerator[tuple[bytes, int], None]:
+        """Each piece with the offset after it, which jumps where the log has been cut."""
+        # Without `follow`, work that writes without end must not keep the answer open.
+        left = math.inf if followed else _size(path)
+        while left > 0:
             growing = followed in self._core.roster.running  # asked first, so that no end is missed
-            chunk = _piece(path, offset)
-            offset += len(chunk)
+            chunk, offset = _piece(path, offset)
             if chunk:
-                yield chunk
-            if len(chunk) < _CHUNK and not growing:
+                left -= len(chunk)
+                yield chunk, offset
+            elif not growing:
                 return
-            await asyncio.sleep(0 if len(chunk) == _CHUNK else PAUSE)
+            await asyncio.sleep(0 if chunk else PAUSE)
 
 
-def _piece(path: Path, offset: int) -> bytes:
+def _size(path: Path) -> int:
+    try:
+        return path.lstat().st_size
+    except OSError:
+        return 0
+
+
+def _piece(path: Path, offset: int) -> tuple[bytes, int]:
     """Only the server can put a file in that folder. Even so, it reads nothing but a plain one."""
     try:
         log = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError:
-        return b""
+        return b"", offset
     try:
-        return os.pread(log, _CHUNK, offset) if stat.S_ISREG(os.fstat(log).st_mode) else b""
+        is_plain = stat.S_ISREG(os.fstat(log).st_mode)
+        return capped.read(log, offset, _CHUNK) if is_plain else (b"", offset)
     finally:
         os.close(log)
