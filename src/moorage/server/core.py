@@ -110,7 +110,7 @@ class Core:
             return self._failure
         home, now = self.store.path.parent, self.engine.now()
         if not self._advice or now > self._advice[0] + _ADVICE_LASTS:
-            self._advice = now, full_disk_advice(home, self.store.disk)
+            self._advice = now, full_disk_advice(self.store.path, self.store.disk)
         return f"The disk of {home} is full. {self._advice[1]}"
 
     @property

@@ -8,14 +8,16 @@ from itertools import islice
 from pathlib import Path
 
 from moorage.model.wording import size
+from moorage.server.database import journal_of
 
 _BLOCK = 512
 _MOST_FILES = 100_000
 """How many are looked at, since the server answers nobody meanwhile."""
 
 
-def full_disk_advice(home: Path, disk: os.statvfs_result) -> str:
-    """Names what is largest in the home. Anyone may read it, so it names no file of a user's."""
+def full_disk_advice(store: Path, disk: os.statvfs_result) -> str:
+    """Names what is largest in its home. Anyone may read it, so it names no file of a user's."""
+    home = store.parent
     if disk.f_files and not disk.f_favail:
         return f"It has no inodes left. Remove files from it, such as old logs in {home / 'logs'}."
     taken: Counter[str] = Counter()
@@ -23,6 +25,7 @@ def full_disk_advice(home: Path, disk: os.statvfs_result) -> str:
         taken[path] += length
     whole = disk.f_blocks * disk.f_frsize
     share = f"The home takes {size(taken.total())} of its {size(whole)}"
+    taken.pop(str(journal_of(store)), None)  # That is the room which the store keeps in hand.
     if 4 * taken.total() < whole:
         return f"{share}, so make room outside the home."
     ((path, length),) = taken.most_common(1)
