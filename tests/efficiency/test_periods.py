@@ -67,6 +67,25 @@ def test_a_busy_month_is_full_without_any_flag(load):
     assert {each.metrics.utilization for each in outcome.breakdown.over_time} == {1}
 
 
+def test_a_month_that_was_exported_later_is_scored_between_its_bounds(load):
+    hours = [(n * HOUR, n * HOUR, (n + 1) * HOUR, 7) for n in range(720)]
+    before, after = (-90 * DAY, -5 * DAY, 30 * DAY, 1), (DAY, 50 * DAY, 51 * DAY, 1)
+    workload = load(export(before, *hours, after))
+    outcome = moorage.score(workload)
+    assert (outcome.metrics.utilization, outcome.period.seconds) == (1, 718 * HOUR)
+    assert (outcome.jobs, outcome.metrics.core_seconds) == (722, 7 * 30 * DAY + 36 * DAY)
+    assert outcome.efficiency.terms["started_jobs"] > 0.95
+    assert {each.metrics.utilization for each in outcome.breakdown.over_time} == {1}
+    assert "only from 2025-03-01 01:00:00 UTC to 2025-03-30 23:00" in " ".join(outcome.assumptions)
+    assert moorage.simulate(workload).metrics.utilization > 0.87
+    assert moorage.score(load(export(*hours, after))).period.seconds == 718 * HOUR
+
+
+def test_a_batch_that_drains_is_scored_to_its_end(load):
+    batch = ((n * 600, n * HOUR, (n + 1) * HOUR, 8 if n < 100 else 1) for n in range(300))
+    assert moorage.score(load(export(*batch))).period.seconds == 300 * HOUR
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_a_period_has_the_figures_of_a_plain_calculation(load, seed):
     chance, taken = random.Random(seed), 20 * DAY

@@ -20,6 +20,11 @@ from moorage.formats.loading import load
         ("Account|User|RawShares|NormShares|FairShare\nroot|||0.0|\n", "`sshare`"),
         ("id,owner,queued,began,cores\n1,ana,1740787200,1740787260,4\n", "(id, owner, queued,"),
         ("1 0 60 3540 4 -1 -1 4 7200 -1 1 1 1 -1 -1 1 -1 -1 {c1} work\n", "cut them off"),
+        (",job,user,submit_time,run_time\n0,1,ana,1740787200,60\n", "is a table whose columns"),
+        ("job_id,user,partition,state,submit_time\n1,ana,a,COMPLETED,0\n", "is a table whose"),
+        ("03/01/2025 01:00:00;E;11.head;user=ana queue=work end=1740790800\n", "log of PBS"),
+        ('"JOB_FINISH" "10.1" 1740790800 17 1001 33554434 4 1740787200 0 0\n', "log of LSF"),
+        ("all.q:n1:lab:ana:job:17:sge" + ":0" * 38 + "\n", "of Grid Engine"),
         (parsable(step("5.batch"), step("5.0")), "only job steps"),
     ],
 )

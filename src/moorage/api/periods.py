@@ -12,7 +12,7 @@ from moorage.efficiency.runs import only, so_far
 from moorage.formats.periods import Bound, When, bound_of
 from moorage.model.errors import InputError
 from moorage.model.history import Floats, History, Mask
-from moorage.model.period import UNIX_TIMES, Interval
+from moorage.model.period import Interval
 from moorage.model.wording import duration
 from moorage.model.workload import Workload
 
@@ -39,7 +39,7 @@ def period_of(workload: Workload, since: When | None, until: When | None) -> Int
         begins = max(begins, whole.since)
     ends = min(ends, _known_until(log, whole))
     if begins >= ends:
-        asked = f"The period from {_worded(log, begins)} to {_worded(log, ends)}"
+        asked = f"The period {_from_to(log, Interval(begins, ends))}"
         raise InputError.of(f"{asked} is empty.", _what_there_is(log, whole))
     return Interval(begins, ends)
 
@@ -86,7 +86,7 @@ def _narrowed(workload: Workload, period: Interval, rows: History, how: str) -> 
     log = workload.log
     assert log is not None
     whole = _extent(log) or period
-    dates = f"from {_worded(log, period.since)} to {_worded(log, period.until)}"
+    dates = _from_to(log, period)
     if not len(rows):
         raise InputError.of(f"No work ran {dates}.", _what_there_is(log, whole))
     said = (f"The period is the {duration(period.seconds)} {dates}. {how}", *_gaps(period, whole))
@@ -120,13 +120,13 @@ def _known_until(log: History, whole: Interval) -> float:
     if log.exported_at is not None or (log.running & ~np.isnan(log.runtime)).any():
         return whole.until
     now = time.time() - log.calendar.epoch
-    return now if _is_dated(log, whole) and whole.until <= now else np.inf
+    return now if log.calendar.has_date(whole.until) and whole.until <= now else np.inf
 
 
 def _seconds_at(flag: str, bound: Bound, log: History, whole: Interval) -> float:
     if not isinstance(bound, datetime):
         return whole.until - bound.total_seconds()
-    if not _is_dated(log, whole):
+    if not log.calendar.has_date(whole.until):
         cause = f"{flag} is a date, but this history counts seconds from a start that has none."
         raise InputError.of(cause, "Give a duration back from its end, as in 30d.")
     if log.calendar.naive and bound.utcoffset():
@@ -135,15 +135,9 @@ def _seconds_at(flag: str, bound: Bound, log: History, whole: Interval) -> float
     return log.calendar.seconds_at(bound)
 
 
-def _is_dated(log: History, whole: Interval) -> bool:
-    return UNIX_TIMES[0] < whole.until + log.calendar.epoch < UNIX_TIMES[1]
-
-
-def _worded(log: History, seconds: float) -> str:
-    if UNIX_TIMES[0] < seconds + log.calendar.epoch < UNIX_TIMES[1]:
-        return f"{log.calendar.date_at(seconds):%Y-%m-%d %H:%M:%S %Z}".strip()
-    return f"second {seconds:,.0f}"
-
-
 def _what_there_is(log: History, whole: Interval) -> str:
-    return f"The history lasts from {_worded(log, whole.since)} to {_worded(log, whole.until)}."
+    return f"The history lasts {_from_to(log, whole)}."
+
+
+def _from_to(log: History, period: Interval) -> str:
+    return f"from {log.calendar.worded(period.since)} to {log.calendar.worded(period.until)}"

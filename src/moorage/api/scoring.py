@@ -69,4 +69,6 @@ def score(
         workload, cluster, kept, 0.0, +dropped, real_cores=real, as_recorded=True, period=period
     )
     timings = Timings(workload.read_seconds, perf_counter() - began)
-    return replace(outcome, period=period or Holdings.of(kept).extent(), timings=timings)
+    return replace(
+        outcome, period=period or kept.selected or Holdings.of(kept).extent(), timings=timings
+    )

@@ -44,7 +44,7 @@ def breakdown(
             yield _group(whole.part(rows[work[rows]]), name)
 
     return Breakdown(
-        over_time=tuple(_periods(whole, period)),
+        over_time=tuple(_periods(whole, period or history.selected)),
         by_user=tuple(_groups(accounts, history.user, {})),
         by_account=tuple(_groups(accounts, history.account, {})),
         by_partition=tuple(_groups(accounts, history.partition, partitions)),
@@ -118,7 +118,8 @@ def _cuts(whole: Scorer, scored: Interval | None) -> tuple[Floats, Floats]:
         last = float(np.nanmax((held.start + held.seconds)[~held.services]))
         scored = Interval(float(np.nanmin(held.start)) if first else whole.origin, last)
     last_start = math.floor((whole.runs.start.max() - whole.origin) / window)
-    windows = max(math.ceil((scored.until - whole.origin) / window), last_start + 1) - first
+    windows = max(math.ceil((scored.until - whole.origin) / window), last_start + 1)
+    windows = int(min(windows, whole.last_window)) - first
     longer = (_ROUND_COUNTS[-1] * 2**power for power in count(1))
     step = next(n for ns in (_ROUND_COUNTS, longer) for n in ns if n * MOST_PERIODS >= windows)
     cuts = first + np.arange(math.ceil(windows / step) + 1.0) * step

@@ -23,6 +23,8 @@ class Holdings:
     start: Floats
     seconds: Floats
     """Zero for what did not run."""
+    busy: Floats
+    """Those of the seconds that count in utilization."""
     work: Mask
     """The runs of jobs and tasks."""
     services: Mask
@@ -43,12 +45,17 @@ class Holdings:
         seconds = np.where(started, lengths(ended), 0.0)
         amounts = {CPU: history.cpu, **memory, **history.resources}
         services = started & history.kind.equal(Kind.SERVICE)
-        return cls(submit, start, seconds, counted(history), services, amounts)
+        return cls(submit, start, seconds, seconds, counted(history), services, amounts)
 
     def __getitem__(self, rows: Ints) -> Self:
         amounts = {name: column[rows] for name, column in self.amounts.items()}
-        times = self.submit[rows], self.start[rows], self.seconds[rows]
+        times = self.submit[rows], self.start[rows], self.seconds[rows], self.busy[rows]
         return type(self)(*times, self.work[rows], self.services[rows], amounts)
+
+    def busy_within(self, period: Interval) -> Self:
+        """The same holdings, of which utilization counts only what lies in the period."""
+        start, end = np.clip([self.start, self.start + self.seconds], period.since, period.until)
+        return replace(self, busy=np.nan_to_num(end - start))
 
     def span(self, rows: Mask) -> float | None:
         """From the first submission to the last end."""
@@ -75,7 +82,7 @@ class Holdings:
         def share(name: str) -> float | None:
             if not over or not capacity.get(name):
                 return None
-            return float((self.amounts.get(name, 0) * self.seconds).sum()) / (capacity[name] * over)
+            return float((self.amounts.get(name, 0) * self.busy).sum()) / (capacity[name] * over)
 
         return {name: share(name) for name in self.resources(capacity)}
 

@@ -45,7 +45,8 @@ class Scorer:
     span: float | None
     """The seconds over which utilization is taken."""
     first_window: int = 0
-    """Earlier windows do not count: they lie before the time that the history tells of."""
+    last_window: float = math.inf
+    """Windows count from the first to before the last. The history lacks jobs of the others."""
     charges_services: bool = False
     """True if core and resource time include services, as they do for a user or an account."""
 
@@ -57,18 +58,21 @@ class Scorer:
         scoring: Scoring,
         period: Interval | None = None,
     ) -> Self:
-        """Over the period, or else from the first start to the last end."""
+        """Over the period, or that of an excerpt, or else from the first start to the last end."""
         whole = cls.of(history, capacity, scoring, period)
-        scored = period or whole.holdings.extent()
+        scored = period or history.selected or whole.holdings.extent()
+        whole = replace(whole, span=scored and scored.seconds)
         if scored is None or not len(whole.runs):
-            return replace(whole, span=scored and scored.seconds)
+            return whole
         before = (scored.since - whole.origin) / scoring.window
-        if period is None:
-            first = max(math.floor(before), 0) if history.excerpt else 0
-            return replace(whole, span=scored.seconds, first_window=first)
+        if not (period or history.selected):
+            return replace(whole, first_window=max(math.floor(before), 0) if history.excerpt else 0)
         first = max(math.ceil(before), 0)
-        origin = period.since - first * scoring.window
-        return replace(whole, span=period.seconds, origin=origin, first_window=first)
+        whole = replace(whole, origin=scored.since - first * scoring.window, first_window=first)
+        if period:
+            return whole
+        last = first + math.ceil(scored.seconds / scoring.window)
+        return replace(whole, holdings=whole.holdings.busy_within(scored), last_window=last)
 
     @classmethod
     def of(
@@ -102,9 +106,10 @@ class Scorer:
     def card(self, *, busy_counts: bool = True) -> Scorecard:
         """Without `busy_counts` utilization is no term: nobody can blame a user for idle cores."""
         figures = self.metrics(self.holdings.utilizations(self.capacity, self.span))
-        cuts = np.array([self.first_window], dtype=np.float64)
+        counted = self.first_window, self.last_window
+        cuts = np.array([each for each in counted if each < math.inf], dtype=np.float64)
         tallies = self.tallies(Windows(self.runs, self.scoring, self.origin, cuts))
-        waits = {term: tally.mean(self.first_window) for term, tally in tallies.items()}
+        waits = {term: tally.mean(*counted) for term, tally in tallies.items()}
         efficiency = self.efficiency(figures.utilization if busy_counts else None, waits)
         return Scorecard(self.jobs, figures, efficiency)
 

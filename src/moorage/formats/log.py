@@ -10,6 +10,7 @@ import numpy as np
 from moorage.formats.cluster_size import estimated_cpu
 from moorage.formats.complaints import shown
 from moorage.formats.overlap import REPEATED, on_one_clock, repeated
+from moorage.formats.selection import selected_period
 from moorage.model.history import History, Ints, Labels
 from moorage.model.period import Calendar
 from moorage.model.queueing import DAY
@@ -35,6 +36,15 @@ class Log:
 def join(logs: Sequence[Log]) -> Log:
     """Their rows one after another, on the largest of their machines, or else an estimated one."""
     log = logs[0] if len(logs) == 1 else _without_overlap(_chained(logs), logs)
+    if period := selected_period(log.history):
+        since, until = map(log.history.calendar.worded, (period.since, period.until))
+        said = (
+            f"The export holds all jobs only from {since} to {until}. Unless --since or --until "
+            "give another period, utilization and the score are taken over that time."
+        )
+        log = replace(
+            log, history=replace(log.history, selected=period), assumptions=(*log.assumptions, said)
+        )
     if log.history.cluster_cpu or not (cpu := estimated_cpu(log.history)):
         return log
     sentence = (
@@ -54,6 +64,7 @@ def _chained(logs: Sequence[Log]) -> Log:
         "cluster_cpu": max(part.cluster_cpu for part in parts),
         "calendar": _calendar(parts),
         "excerpt": all(part.excerpt for part in parts),
+        "selected": None,
         "exported_at": None,
     }
     for name in {column.name for column in fields(History)} - columns.keys():

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.model.period import Calendar
+from moorage.model.period import Calendar, Interval
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -100,6 +100,8 @@ class History:
     excerpt: bool = False
     """True if the rows were selected by time, as sacct's are. The queue before the first start
     then held other jobs too."""
+    selected: Interval | None = None
+    """The period that an excerpt was selected by, if its rows show that."""
     exported_at: float | None = None
     """When the record was taken, if it was fetched from a live cluster."""
 

@@ -37,9 +37,15 @@ class Calendar:
         reading = date.replace(tzinfo=zone).timestamp()
         return reading - self.epoch - sum(step for at, step in self.changes if reading >= at)
 
-    def date_at(self, seconds: float) -> datetime:
+    def has_date(self, seconds: float) -> bool:
+        """False if the history counts from a start of its own, whose date is unknown."""
+        return UNIX_TIMES[0] < seconds + self.epoch < UNIX_TIMES[1]
+
+    def worded(self, seconds: float) -> str:
+        if not self.has_date(seconds):
+            return f"second {seconds:,.0f}"
         reading = seconds + self.epoch
         for at, step in self.changes:
             reading += step if reading >= at else 0
         date = datetime.fromtimestamp(reading, UTC)
-        return date.replace(tzinfo=None) if self.naive else date.astimezone(self.zone)
+        return f"{date:%F %T}" if self.naive else f"{date.astimezone(self.zone):%F %T %Z}"

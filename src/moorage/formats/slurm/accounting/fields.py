@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from moorage.formats.foreign import refuse_foreign_log
 from moorage.formats.source import Source
 from moorage.model.errors import InputError
 
@@ -61,6 +62,8 @@ def check_columns(export: Export, source: Source) -> None:
         "AllocTRES": CORES,
     }
     if missing := [name for name, any_of in needs.items() if names.isdisjoint(any_of)]:
+        if names.isdisjoint(TIMES) and "JobID" not in source.head[(export.header_line or 1) - 1]:
+            refuse_foreign_log(source)
         *most, last = missing
         listed = f"columns {', '.join(most)} and {last}" if most else f"column {last}"
         cause = f"this sacct export cannot be scored or replayed: it lacks the {listed}."
