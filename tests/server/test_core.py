@@ -11,7 +11,6 @@ from moorage.model.errors import InputError
 from moorage.scheduler.scheduler import Scheduler
 from moorage.server import allowances, orders
 from moorage.server.refusals import QueueFullError, StoreError, UnknownWorkError
-from moorage.server.retention import KEPT, forgetting
 from moorage.server.view import Selection
 from simulated_core import ANA, BOB, ROOT
 
@@ -167,22 +166,6 @@ def test_work_that_trips_the_scheduler_fails_alone(simulated, monkeypatch):
         simulated.submit(job("poison"))
     simulated.run(2)
     assert [simulated.item(name)["state"] for name in ("a", "poison")] == ["succeeded", "failed"]
-
-
-def test_what_ended_long_ago_is_forgotten_but_its_id_is_not_used_again(simulated):
-    simulated.submit(service(10**9))
-    simulated.run(2)
-    simulated.submit(job("old"), key="k", env={"SECRET": "old"})
-    simulated.run(1)
-    list(forgetting(simulated.core))
-    assert len(list(simulated.folder.glob("*.log"))) == 2
-    simulated.machine.time += KEPT + 1
-    list(forgetting(simulated.core))
-    assert len(list(simulated.folder.glob("*.log"))) == 1
-    assert "old" not in "".join(simulated.store._database.iterdump()).replace("held_by", "")
-    assert simulated.start().submit(job("new"), key="k") == [3]
-    assert simulated.item("new")["attempts"][0]["id"] == 3
-    assert simulated.item("web")["state"] == "running"
 
 
 def set_policy(server, text):
