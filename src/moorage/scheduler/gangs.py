@@ -57,7 +57,7 @@ def holding_of(name: str, step: Step, shares: Mapping[int, int]) -> Holding:
     if not step.constraints:
         return Holding(name, step.request, shares, step.tags)
     own = f"members of {name}"
-    constraints = tuple(c.renamed({OWN_MEMBERS: own}) for c in step.constraints)
+    constraints = tuple(c.renamed({OWN_MEMBERS: own}) for c in step.constraints if c.lasting)
     return Holding(name, step.request, shares, step.tags | {own}, constraints)
 
 

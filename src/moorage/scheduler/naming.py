@@ -1,17 +1,18 @@
-"""What a service's name means as a tag, where two users may each have a `web`."""
+"""What names and tags mean in the constraints of a server's users, who may each have a `web`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from moorage.model.constraint import Constraint, Tags
-from moorage.model.work import Job, Service, Step, Work, Workflow
+from moorage.model.work import OWN_MEMBERS, Job, Service, Step, Work, Workflow
 
 
 def owned(work: Work, own: Collection[str]) -> Work:
     """The same work, ready to be given any other name.
 
     `own` has the names of its user's services. In its constraints those count that user's
-    containers alone. For the operator and for other users, a name stands for everyone's.
+    containers alone. Any other name or tag counts everyone's when the work is placed, but a limit
+    on it keeps only the same user's work away afterwards. The operator's constraints bind all.
     """
     if isinstance(work, Service):
         return _Owner(work.user, {*own, work.name}).service(work)
@@ -34,21 +35,37 @@ class _Owner:
                 replace(each, tags=self._carried(service.tags_of(each)))
                 for each in service.containers
             ),
-            constraints=tuple(map(self._constraint, service.constraints)),
+            constraints=tuple(self._constraints(service.constraints)),
         )
 
     def step(self, step: Step) -> Step:
-        constraints = tuple(map(self._constraint, step.constraints))
+        constraints = tuple(self._constraints(step.constraints))
         return replace(step, tags=self._carried(step.tags), constraints=constraints)
 
     def _carried(self, tags: Tags) -> Tags:
-        return tags | set(self._private(tags).values())
+        return tags | set(map(self._private, tags))
 
-    def _constraint(self, constraint: Constraint) -> Constraint:
-        targets = Tags().union(*(term.target for term in constraint.terms()))
-        return replace(constraint.renamed(self._private(targets)), subject=constraint.subject)
+    def _constraints(self, constraints: Iterable[Constraint]) -> Iterator[Constraint]:
+        for constraint in constraints:
+            terms = list(constraint.terms())
+            targets = Tags().union(*(term.target for term in terms))
+            general = self._among_own(constraint, filter(self._is_own, targets))
+            limits = [term for term in terms if term.max is not None or term.max_skew is not None]
+            if not constraint.hard or all(any(map(self._is_own, t.target)) for t in limits):
+                yield general
+                continue
+            yield replace(general, lasting=False)
+            # Only a maximum still holds when fewer are counted.
+            if not any(term.min or term.max_skew is not None for term in terms):
+                yield self._among_own(constraint, targets)
 
-    def _private(self, tags: Tags) -> dict[str, str]:
-        """No file can write these, as they have a space."""
-        mine = (tag for tag in tags if tag.partition("/")[0] in self.services)
-        return {tag: f"{self.user}'s {tag}" for tag in mine}
+    def _among_own(self, constraint: Constraint, tags: Iterable[str]) -> Constraint:
+        private = {tag: self._private(tag) for tag in tags if tag != OWN_MEMBERS}
+        return replace(constraint.renamed(private), subject=constraint.subject)
+
+    def _is_own(self, tag: str) -> bool:
+        return tag == OWN_MEMBERS or tag.partition("/")[0] in self.services
+
+    def _private(self, tag: str) -> str:
+        """No file can write it, as it has a space."""
+        return f"{self.user}'s {tag}"

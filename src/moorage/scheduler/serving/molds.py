@@ -24,12 +24,7 @@ class Mold:
 
     def runs_like(self, other: "Mold") -> bool:
         """Whether a replica of the one becomes a replica of the other without a restart."""
-        mine, theirs = self.container, other.container
-        return (mine.name, mine.request, mine.process) == (
-            theirs.name,
-            theirs.request,
-            theirs.process,
-        )
+        return self.container.runs_like(other.container)
 
     def is_like(self, other: "Mold") -> bool:
         same_rules = self.constraints(()) == other.constraints(())
@@ -49,9 +44,16 @@ class Seat(NamedTuple):
 
 
 def holdings_of(
-    seats: Iterable[Seat], cluster: Cluster, operator: Sequence[Constraint]
+    seats: Iterable[Seat],
+    cluster: Cluster,
+    operator: Sequence[Constraint],
+    *,
+    arriving: bool = False,
 ) -> list[Holding]:
-    """A replica may outlive its node or its resource in the cluster's files. It holds nothing."""
+    """A replica may outlive its node or its resource in the cluster's files. It holds nothing.
+
+    Constraints that bind only on arrival are left out, unless the replicas may be `arriving`.
+    """
     shares: dict[Mold, dict[int, int]] = {}
     for (mold, node), count in Counter(seats).items():
         if node in cluster.index:
@@ -62,7 +64,7 @@ def holdings_of(
             mold.container.request,
             nodes,
             mold.service.tags_of(mold.container),
-            mold.constraints(operator),
+            tuple(c for c in mold.constraints(operator) if arriving or c.lasting),
         )
         for mold, nodes in shares.items()
         if cluster.vector(mold.container.request) is not None

@@ -40,7 +40,7 @@ class Surroundings:
     def problem(self, services: Iterable[Service], beside: Iterable[Seat]) -> Problem:
         """For the solver, which may move whatever has `running_on`."""
         ledger = self._problem.ledger.copy()
-        for holding in self._holdings(beside):
+        for holding in holdings_of(beside, self.cluster, self._problem.constraints):
             ledger.add(holding)
         return replace(self._problem, ledger=ledger, services=tuple(services), max_moves=None)
 
@@ -49,6 +49,15 @@ class Surroundings:
         if reason := next(self._misfits(_arrivals(before, after), after), None):
             return reason
         return next((self._describe(miss) for miss, _ in self._worsened(before, after)), None)
+
+    def nodes_with_room(self, mold: Mold, seats: Collection[Seat]) -> list[str]:
+        """The open nodes with room for one more, first those that have fewest of these seats."""
+        ledger, asked = self._problem.ledger, self.cluster.vector(mold.container.request)
+        if asked is None:
+            return []
+        free = ledger.free - ledger.load_of(self._holdings(seats))
+        names = (self.cluster.nodes[node].name for node in (free >= asked).all(axis=1).nonzero()[0])
+        return sorted(filter(self.is_open, names), key=Counter(s.node for s in seats).__getitem__)
 
     def harm(self, before: Collection[Seat], after: Collection[Seat]) -> int:
         """By how much more hard constraints are missed afterwards."""
@@ -95,7 +104,7 @@ class Surroundings:
         return f"{name} on {where} would break its constraint: {miss.constraint}"
 
     def _holdings(self, seats: Iterable[Seat]) -> list[Holding]:
-        return holdings_of(seats, self.cluster, self._problem.constraints)
+        return holdings_of(seats, self.cluster, self._problem.constraints, arriving=True)
 
 
 def _shares(holdings: list[Holding]) -> Counter[tuple[str, int]]:
