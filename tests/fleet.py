@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from moorage.model.attempt import Kind, Record, State
-from moorage.scheduler.actions import Concluded, Keep, Start, Stop
+from moorage.scheduler.actions import Amended, Concluded, Inspect, Keep, Probe, Start, Stop
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import (
     Cancelled,
     Ended,
     Held,
+    Inspected,
     NodesDown,
     NodesDrained,
     Ready,
@@ -30,6 +31,7 @@ class FleetWatchdog(Watchdog):
     def __init__(self, cluster, operator=()):
         super().__init__(cluster, operator)
         self.revisions = {}  # by service and revision
+        self._predecessors = {}  # their keys among the members, by attempt id
 
     def hear(self, events):
         super().hear(events)
@@ -41,7 +43,10 @@ class FleetWatchdog(Watchdog):
     def see(self, actions):
         for action in actions:
             if isinstance(action, Keep) and action.record.attempt.kind is Kind.SERVICE:
-                self.members.pop(action.record.attempt.name, None)
+                attempt = action.record.attempt
+                self.members.pop(self._predecessors.pop(attempt.id, attempt.name), None)
+            if isinstance(action, Amended):
+                self.hear([action])
         started = [action.attempt for action in actions if isinstance(action, Start)]
         for attempt in started:
             self._starting = attempt
@@ -49,6 +54,21 @@ class FleetWatchdog(Watchdog):
         self._check_capacity()
         for attempt in started:
             self._check_maxima(attempt)
+
+    def _admit(self, attempt):
+        """Only a replica of a later revision may start beside one of its name."""
+        namesakes = [other for other in self.alive.values() if other.name == attempt.name]
+        if not namesakes or attempt.kind is not Kind.SERVICE:
+            super()._admit(attempt)
+            return
+        (old,) = namesakes
+        assert old.revision < attempt.revision, "started twice"
+        if old.id not in self._predecessors:
+            key = self._predecessors[old.id] = f"{old.name}/{old.id}"
+            self.members[key] = [each._replace(key=key) for each in self.members.pop(old.name)]
+        del self.alive[old.id]
+        super()._admit(attempt)
+        self.alive[old.id] = old
 
     def _tags_and_rules(self, name):
         owner = name.partition("/")[0]
@@ -78,7 +98,10 @@ class Fleet(Scenario):
         self.conclusions = {}
         self.held, self.cancelled, self.drained = set(), set(), frozenset()
         self.are_ready = set()
-        self._began = {}
+        self.exclusive = False
+        """What the engine says of a replica that is inspected."""
+        self.probed_again = []
+        self._began, self._inspections = {}, []
 
     def submit(self, *work):
         for each in work:
@@ -97,13 +120,19 @@ class Fleet(Scenario):
 
     def revised(self, service):
         old, *rest = self.stored[service.name]
-        self.stored[service.name] = (replace(service, revision=old.revision + 1), *rest)
+        self.stored[service.name] = (service.updating(old), *rest)
         return Revised(self.stored[service.name][0])
 
     def scaled(self, name, count):
-        service = self.stored[name][0]
-        first, *others = service.containers
-        return self.revised(replace(service, containers=(replace(first, count=count), *others)))
+        service, *rest = self.stored[name]
+        self.stored[name] = (service.scaled(service.containers[0].name, count), *rest)
+        return Revised(self.stored[name][0])
+
+    def confirm(self):
+        super().confirm()
+        while self._inspections:
+            self.tell(Inspected(self._inspections.pop(), self.exclusive))
+            super().confirm()
 
     def revise(self, service):
         self.order(self.revised(service))
@@ -123,8 +152,8 @@ class Fleet(Scenario):
             self.solve_until_quiet()
         self.now = until
 
-    def crash(self, name):
-        self.tell(Ended(self._attempt(name), State.FAILED, 1, "exited with 1"))
+    def crash(self, name, code=1):
+        self.tell(Ended(self._attempt(name), State.FAILED, code, f"exited with {code}"))
         self.confirm()
 
     def tell(self, *events):
@@ -160,11 +189,17 @@ class Fleet(Scenario):
         return {attempt.name: attempt for attempt in sorted(mine, key=lambda a: a.name)}
 
     def revisions(self, name):
-        return [attempt.revision for attempt in self.replicas(name).values()]
+        """Of all its attempts that run, by the replica's name."""
+        mine = (a for a in self.running.values() if a.name.startswith(f"{name}/"))
+        return [attempt.revision for attempt in sorted(mine, key=lambda a: a.name)]
 
     def explain(self, name):
         """The deciding sentence, without its subject and its full stop."""
         return self.scheduler.why(name, self.now)[0].removeprefix("It ").removesuffix(".")
+
+    def _attempt(self, name):
+        """The successor, if there are two."""
+        return max(attempt.id for attempt in self.running.values() if attempt.name == name)
 
     def _new_scheduler(self, first_attempt):
         self._replaced = set()
@@ -202,6 +237,13 @@ class Fleet(Scenario):
                 self._replaced = {a for a in self._replaced if a in self.running} | {attempt}
                 owners = [self.running[each].work_id for each in self._replaced]
                 assert len(set(owners)) == len(owners), "two at once"
+            case Probe(attempt):
+                self.are_ready.discard(attempt)
+                self.probed_again.append(attempt)
+            case Inspect(attempt):
+                self._inspections.append(attempt)
+            case Amended(service):
+                self.stored[service.name] = (service, *self.stored[service.name][1:])
             case Concluded(name):
                 assert name not in self.conclusions
                 assert not self.replicas(name)

@@ -7,7 +7,7 @@ from moorage.formats.flags import equal_nodes
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster
 from moorage.model.workload import Workload
-from moorage.scheduler.events import Delivered, Ended, Started
+from moorage.scheduler.events import Delivered, Ended, Inspected, Ready, Started
 from moorage.search.budget import Budget
 from moorage.server.admission import admit, host_of
 from moorage.server.bodies import Body
@@ -66,6 +66,12 @@ class Machine:
     def stop(self, attempt):
         self._step()
         self._cut_short(attempt, State.CANCELLED)
+
+    def probe(self, attempt):
+        self._events.append(Ready(attempt))
+
+    def inspect(self, attempt):
+        self._events.append(Inspected(attempt, exclusive=False))
 
     def reboot(self):
         for attempt in self._ends:

@@ -105,45 +105,6 @@ def test_a_new_constraint_restarts_only_the_replicas_that_must_move():
     assert (len(s.starts), s.nodes("web")) == (3, ["n1", "n2"])
 
 
-def crash_until_given_up(s):
-    s.launch(web("v1", retries=1))
-    s.revise(web("v2", retries=1))
-    for _ in range(2):
-        s.wait(1)
-        s.crash("web/main/2")
-
-
-@pytest.mark.parametrize("rebuilt", [False, True])
-def test_a_revision_that_crashes_halts_the_rollover_and_the_old_one_can_be_put_back(rebuilt):
-    s = Fleet(cluster(1))
-    crash_until_given_up(s)
-    if rebuilt:
-        s.rebuild()
-    s.wait(1000)
-    assert s.revisions("web") == [0, 0]
-    assert s.explain("web") == (
-        "has halted its rollover: web/main/2 exited with 1 (try 2 in a row), "
-        "and stays down until the service is submitted again"
-    )
-    s.revise(web("v1", retries=1))
-    assert s.revisions("web") == [0, 0, 2]
-
-
-def test_a_halted_rollover_stays_halted_across_a_scale_a_drain_and_a_reboot():
-    s = Fleet(cluster(2))
-    crash_until_given_up(s)
-    s.drain("n1")
-    s.wait(100)
-    s.rebuild(reboot=True)
-    s.wait(100)
-    assert (s.revisions("web"), s.nodes("web")) == ([0, 0], ["n2", "n2"])
-    s.scale("web", 4)
-    s.wait(1)
-    s.crash("web/main/2")
-    s.wait(20)
-    assert s.revisions("web") == [0, 0, 2]
-
-
 def test_a_hold_pauses_a_rollover():
     s = Fleet(cluster(1))
     s.launch(web("v1"))
@@ -158,7 +119,7 @@ def test_a_hold_pauses_a_rollover():
 
 
 def test_a_rebuild_between_a_stop_and_its_end_takes_no_second_replica_down():
-    s = Fleet(cluster(1))
+    s = Fleet(cluster(1, cpu=3))
     s.launch(web("v1", retries=0))
     s.tell(s.revised(web("v2", retries=0)))
     s.tell(s.answer())

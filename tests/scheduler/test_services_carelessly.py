@@ -1,6 +1,7 @@
 """Random orders, crashes, drains and rebuilds, at any moment. In the end all is as wanted."""
 
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from builders import cluster, container, job, rule, service
 from fleet import Fleet
 from moorage.model.attempt import Kind, State
 from moorage.model.policy import Policy
-from moorage.model.work import Process
+from moorage.model.work import Process, UpdateOrder
 from moorage.scheduler.events import (
     Cancelled,
     Ended,
@@ -38,7 +39,9 @@ def some_service(name, rng):
     ]
     kinds = rng.choice([["app"], ["app"], ["app", "db"], ["api"]])
     chosen = rng.sample(rules, rng.randint(0, 2))
-    return service(name, *chosen, containers=[entry(kind) for kind in kinds], retries=2)
+    drawn = service(name, *chosen, containers=[entry(kind) for kind in kinds], retries=2)
+    order = rng.choice([UpdateOrder.AUTO, *UpdateOrder])
+    return replace(drawn, update_order=order, progress_deadline=rng.choice([70, 600]))
 
 
 def some_job(name, rng):
@@ -67,6 +70,7 @@ def act_as_a_user(s, rng, serial):
 
 
 def act_as_the_world(s, rng):
+    s.exclusive = rng.random() < 0.5
     unlucky = rng.sample(list(s.running), min(1, len(s.running)))
     weights = {
         lambda: s.rebuild(reboot=rng.random() < 0.2): 1,
@@ -116,10 +120,14 @@ def test_each_service_ends_as_wanted_or_says_why_not(seed):
             "cannot be placed",
             "too many",
             "stays down",
+            "has halted",
         )
-        why = s.explain(work.name)
+        why = " ".join(s.scheduler.why(work.name, s.now))
         assert running == wanted or any(excuse in why for excuse in excuses), why
 
+    if any("has halted" in " ".join(s.scheduler.why(name, s.now)) for name in services_of(s)):
+        s.rebuild()  # A new scheduler tries such an update again, beside the old replica.
+        calm_down(s)
     starts = len(s.starts)
     s.rebuild()
     calm_down(s)
@@ -130,3 +138,71 @@ def test_each_service_ends_as_wanted_or_says_why_not(seed):
     assert not s.stored
     assert not list(s.scheduler._allocator.everything)
     assert s.scheduler.next_wakeup is None
+
+
+class Programs:
+    """What the commands of an update do, under an engine that reports late and is often rebuilt.
+
+    `good` and `port` work, but `port` dies beside a namesake. A probe is also answered by a
+    namesake that works.
+    """
+
+    def __init__(self, s, rng):
+        self.s, self.rng = s, rng
+
+    def step(self, *, careless):
+        s, rng = self.s, self.rng
+        s.exclusive = any(command(each) == "port" for each in s.running.values())
+        events = [event for each in s.running.values() if (event := self.fate(each))]
+        s.tell(*(event for event in events if not careless or rng.random() < 0.7))
+        if careless and rng.random() < 0.15:
+            s.rebuild()
+        if s.solving and (not careless or rng.random() < 0.7):
+            s.tell(s.answer())
+        if not careless or rng.random() < 0.7:
+            s.confirm()
+        s.now += 0.25 if careless else 1
+
+    def fate(self, attempt):
+        namesakes = [a for a in self.s.running.values() if a.name == attempt.name]
+        if command(attempt) in ("typo", "crash"):
+            return Ended(attempt.id, State.FAILED, 127 if command(attempt) == "typo" else 1)
+        if command(attempt) == "port" and any(
+            command(other) == "port" and other.id < attempt.id for other in namesakes
+        ):
+            return Ended(attempt.id, State.FAILED, 1)
+        answered = any(command(each) in ("good", "port") for each in namesakes)
+        return Ready(attempt.id) if answered and attempt.id not in self.s.are_ready else None
+
+
+def command(attempt):
+    return attempt.process.command[0]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_good_update_goes_through_and_a_bad_one_is_rolled_back_whenever_the_server_dies(seed):
+    rng = random.Random(seed)
+    count, spare, kind = rng.randint(1, 2), rng.randint(0, 1), rng.choice(["good", "port"])
+    s = Fleet(cluster(1, cpu=count + spare))
+    programs = Programs(s, rng)
+
+    def version(program, number):
+        probed = program == "hang" or rng.random() < 0.5
+        process = Process((program, str(number)), Path(), ready=("ping",) if probed else None)
+        drawn = service("web", count=count, process=process, retries=rng.randint(0, 2))
+        return replace(drawn, progress_deadline=50)
+
+    working = version(kind, 0)
+    s.launch(working)
+    programs.step(careless=False)
+    for number in (1, 2):
+        program = rng.choice([kind, kind, "typo", "crash", "hang"])
+        update, before = version(program, number), set(s.running)
+        s.tell(s.revised(update))
+        for step in range(200):
+            programs.step(careless=step < 60)
+        working = update if program == kind else working
+        assert [a.process for a in s.running.values()] == [working.containers[0].process] * count
+        assert s.explain("web").startswith("was rolled back") == (program != kind)
+        if spare and (program == "typo" or (program, kind) == ("crash", "good")):
+            assert set(s.running) == before

@@ -20,6 +20,7 @@ from moorage.scheduler.serving.narrator import Narrator
 from moorage.scheduler.serving.recollection import restore
 from moorage.scheduler.serving.reconciler import Reconciler
 from moorage.scheduler.serving.supervisor import Supervisor
+from moorage.scheduler.serving.updates import Updates
 from moorage.scheduler.standing import Standing
 
 
@@ -41,6 +42,9 @@ class Services:
         self._launcher = Launcher(allocator, gate, ahead, outbox, cycles, supervisor)
         self._launcher.forgets = forgets
         self._reconciler = Reconciler(allocator, outbox, cycles, berths, supervisor)
+        self._updates = Updates(outbox, berths, supervisor, self._reconciler, self.revise)
+        supervisor.on_news = self._note_news
+        self._outbox = outbox
         self._narrator = Narrator(berths, self._reconciler)
         self._allocator = allocator
         self._ahead = ahead
@@ -60,7 +64,11 @@ class Services:
 
     @property
     def next_wakeup(self) -> float | None:
-        times = self.supervisor.next_restart, self._reconciler.next_wakeup
+        times = (
+            self.supervisor.next_restart,
+            self._reconciler.next_wakeup,
+            self._updates.next_wakeup,
+        )
         return min((time for time in times if time is not None), default=None)
 
     def submit(
@@ -74,6 +82,7 @@ class Services:
     ) -> None:
         deployment = Deployment(service, work_id, at, held)
         if not past:
+            self._updates.accept(deployment)  # Nothing has run that it could go back to.
             self._launcher.submit(deployment)
             return
         failure = restore(deployment, past, earlier)
@@ -82,6 +91,7 @@ class Services:
         self.supervisor.watch(deployment)
         self._reconciler.reconsider(deployment)
         self._astray[deployment] = None
+        self._updates.note_news(deployment)
         if failure:
             self.supervisor.wind_up(deployment, failure)
 
@@ -108,20 +118,24 @@ class Services:
 
     def revise(self, service: Service) -> None:
         deployment = self._live(service.name)
-        if deployment is None or service == deployment.service:
-            return
-        if service.revision < deployment.service.revision:
+        if deployment is None or service.revision <= deployment.service.revision:
             return
         down = [replica for replica in deployment.replicas if replica.record is None]
         given_up = {replica for replica in down if replica.given_up}
         deployment.want(service)
+        deployment.stop_first, deployment.halted = set(), ""
         for replica in deployment.replicas:
+            if replica.unready_since is not None:
+                replica.unready_since = self._outbox.now
             replica.quick_ends *= not replica.is_current
             if replica in given_up and replica.seated and not replica.given_up:
                 self.supervisor.restart(replica)
+        if service.name in self._launcher.pending:
+            self._updates.accept(deployment)
         self._reconsider(deployment)
         if service.name not in self._launcher.pending:
             self._drop_needless(deployment)
+            self._updates.note_news(deployment)
 
     def drain(self) -> None:
         """The allocator has other nodes drained than before."""
@@ -130,6 +144,7 @@ class Services:
         for deployment in self.supervisor.launched.values():
             if deployment.ending is None:
                 self._reconciler.nodes_changed(deployment)
+                self._updates.note_news(deployment)
                 self._astray[deployment] = None
 
     def nodes_changed(self) -> None:
@@ -142,9 +157,12 @@ class Services:
         for deployment in astray:
             if deployment.ending is None:
                 self._bring_back(deployment)
+                self._confirm_restored(deployment)
+        self._updates.review_due()
         self._reconciler.advance()
         self.supervisor.restart_due()
         self.cycles.redeem_reservations()
+        self._updates.review_due()
 
     def without_a_place(self) -> Iterator[Service]:
         pending = self._launcher.pending.values()
@@ -199,6 +217,16 @@ class Services:
     def _live(self, name: str) -> Deployment | None:
         deployment = self._launcher.pending.get(name) or self.supervisor.launched.get(name)
         return deployment if deployment and deployment.ending is None else None
+
+    def _note_news(self, deployment: Deployment) -> None:
+        self._reconciler.note_news(deployment)
+        self._updates.note_news(deployment)
+
+    def _confirm_restored(self, deployment: Deployment) -> None:
+        unconfirmed, deployment.unconfirmed = deployment.unconfirmed, []
+        if deployment.service.rollback_to and not deployment.service.rolled_out:
+            for replica in filter(deployment.may_roll_back, unconfirmed):
+                self.supervisor.recheck(replica)
 
     def _set_held(self, name: str, *, held: bool) -> None:
         if (deployment := self._live(name)) and deployment.held != held:

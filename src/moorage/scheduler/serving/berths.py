@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import count
 
+from moorage.ledger import Holding
 from moorage.model.resources import Resources
 from moorage.model.results import NamedLayout
 from moorage.scheduler.allocator import Allocator
@@ -30,6 +31,8 @@ class Berths:
         self._requests: dict[str, _Request] = {}  # by the name of the stand-in
         self._stand_ins: dict[_Request, str] = {}
         self._promised: dict[Deployment, Seat] = {}
+        self._vacated: dict[Deployment, tuple[str, Seat]] = {}
+        """The name and the old seat of the replica that an update has replaced last."""
 
     def outlooks(self, deployment: Deployment) -> tuple[Surroundings, Surroundings]:
         """All else that stands on the cluster: with the running jobs, and without."""
@@ -43,7 +46,32 @@ class Berths:
             seats.append(self._promised[deployment])
         allocator = self._allocator
         holdings = holdings_of(seats, allocator.cluster, allocator.constraints)
-        allocator.seat(deployment.name, holdings)
+        allocator.seat(deployment.name, [*holdings, *self._room_for_rollback(deployment)])
+
+    def keep_for_rollback(self, replica: Replica) -> None:
+        """Keep others out of the room of a replica that is being replaced, until `give_back`."""
+        if replica.deployment.service.rollback_to:
+            self._vacated[replica.deployment] = replica.name, replica.seat
+
+    def give_back(self, deployment: Deployment) -> None:
+        """Free the room that was kept for a rollback. The service itself may now need it."""
+        kept = self._room_for_rollback(deployment)
+        self._vacated.pop(deployment, None)
+        if kept:
+            self.book(deployment)
+            self._cycles.stir(f"{deployment.name} has changed")
+
+    def _room_for_rollback(self, deployment: Deployment) -> list[Holding]:
+        if deployment not in self._vacated:
+            return []
+        (name, (mold, node)), cluster = self._vacated[deployment], self._allocator.cluster
+        request = mold.container.request
+        for replica, seat in deployment.seats().items():
+            if (replica.name, seat.node) == (name, node):
+                request = _excess(request, seat.mold.container.request)
+        if node not in cluster.index or not any(cluster.vector(request) or ()):
+            return []
+        return [Holding(f"{deployment.name}/{mold.name}", request, {cluster.index[node]: 1})]
 
     def promise(self, deployment: Deployment, seat: Seat, vacated: Seat | None) -> None:
         """Keep a seat for a successor. On its predecessor's node, that takes only what it adds."""
@@ -65,6 +93,7 @@ class Berths:
         """Ask for a place for a replica that has none, or else for all that are missing."""
         request = _Request(deployment, replica)
         if request not in self._stand_ins:
+            self.give_back(deployment)
             name = self._stand_ins[request] = f"{deployment.name} #{next(self._serials)}"
             self._requests[name] = request
             service = stand_in(name, {replica.mold: 1} if replica else deployment.missing())
@@ -109,6 +138,7 @@ class Berths:
 
     def retake(self, deployment: Deployment, replicas: list[Replica]) -> bool:
         """Seat all of these where they last stood, if that is still legal."""
+        self.give_back(deployment)
         before = list(deployment.seats().values())
         now, _ = self.outlooks(deployment)
         if now.objection(before, [*before, *(replica.seat for replica in replicas)]):
@@ -121,6 +151,7 @@ class Berths:
 
     def release(self, deployment: Deployment) -> None:
         self._promised.pop(deployment, None)
+        self._vacated.pop(deployment, None)
         self._cycles.drop(deployment.name)
 
 

@@ -8,7 +8,7 @@ from itertools import count
 from moorage.model.attempt import Attempt, Kind, Record, State
 from moorage.model.resources import Resources
 from moorage.model.results import NamedLayout
-from moorage.model.work import Service
+from moorage.model.work import Service, UpdateOrder
 from moorage.scheduler.actions import Concluded
 from moorage.scheduler.serving.molds import Mold, Seat
 
@@ -41,6 +41,16 @@ class Deployment:
     alive: int = 0
     ending: Concluded | None = None
     """Set once it is being stopped."""
+    overlap: "Overlap | None" = None
+    """Set while a successor runs beside the replica that it is to replace."""
+    rechecks: dict["Replica", float] = field(default_factory=dict)
+    """Successors that are probed again after an overlap, each with the time to be ready by."""
+    unconfirmed: list["Replica"] = field(default_factory=list)
+    """Restored successors whose second probe an earlier scheduler may not have asked for."""
+    stop_first: set[str] = field(default_factory=set)
+    """The containers whose successors have turned out not to start beside their predecessors."""
+    halted: str = ""
+    """Why the latest revision replaces no more replicas, if it failed and has no rollback."""
 
     def __post_init__(self) -> None:
         self.want(self.service)
@@ -67,6 +77,22 @@ class Deployment:
 
     def surplus(self) -> Counter[Mold]:
         return self._present() - self._wanted()
+
+    def may_overlap(self, old: "Replica") -> bool:
+        """True if this replica should keep running until its successor is ready."""
+        stops_first = self.service.update_order is UpdateOrder.STOP_FIRST
+        return old.ready and not (stops_first or old.mold.name in self.stop_first)
+
+    def may_roll_back(self, replica: "Replica") -> bool:
+        """True if the replica came with an update that is rolled back if the replica fails."""
+        target = self.service.rollback_to
+        if target is None or replica.dropped or not replica.is_current:
+            return False
+        return not any(
+            replica.mold.container.runs_like(each)
+            and (replica.index < each.count or not replica.on_trial)
+            for each in target.containers
+        )
 
     def unfold(self, layout: NamedLayout) -> list["Replica"]:
         """New replicas on these nodes, under the lowest indices that are free."""
@@ -114,6 +140,21 @@ class Deployment:
 
 
 @dataclass(slots=True, eq=False)
+class Overlap:
+    """Two replicas of one name. It lasts until one of them has been dropped and has ended."""
+
+    predecessor: "Replica"
+    successor: "Replica"
+    inspected: bool = False
+    """True once the engine has been asked what the predecessor holds."""
+    exclusive: bool | None = None
+    """The engine's answer: whether the predecessor holds a port, a lock or the like."""
+
+    def involves(self, replica: "Replica") -> bool:
+        return replica in (self.predecessor, self.successor)
+
+
+@dataclass(slots=True, eq=False)
 class Replica:
     """It keeps its node across restarts, and its name across revisions and moves."""
 
@@ -127,6 +168,12 @@ class Replica:
     """How many attempts in a row ended soon after their start."""
     last_end: str = ""
     """How the last of those ended."""
+    exit_code: int | None = None
+    """That of the last of those."""
+    unready_since: float | None = None
+    """When it was first started since it was last ready. None while it is ready."""
+    took_to_ready: float = 0.0
+    """Seconds that its latest attempt needed to become ready, up to `STEADY_AFTER`."""
     was_ready: bool = False
     ready: bool = False
     """Whether the attempt that is under way has been."""
@@ -164,16 +211,26 @@ class Replica:
         process = self.mold.container.process
         return process is not None and process.ready is not None
 
-    def trusted_from(self) -> float | None:
-        """When the next replica may be stopped on the strength of this one, if it goes on so."""
+    @property
+    def crashes(self) -> str:
+        """For example `exited with 1 (try 3 in a row)`."""
+        return f"{self.last_end} (try {self.quick_ends} in a row)"
+
+    def trusted_from(self, least: float = 0.0) -> float | None:
+        """When another replica may be stopped on the strength of this one, if it goes on so.
+
+        That is no sooner than `least` seconds after its start.
+        """
         if self.record is None or self.record.start is None or not self.ready:
             return None
         wait = STEADY_AFTER if self.quick_ends else 0.0 if self.is_probed else PROBATION
-        return self.record.start + wait
+        return self.record.start + max(wait, least)
 
     def begin(self, attempt_id: int, eligible: float | None, now: float) -> Attempt:
         attempt = replace(self._attempt(attempt_id), shares=((self.node, 1),))
         self.deployment.tries[self.name] += 1
+        if self.unready_since is None:
+            self.unready_since = now
         self.record = Record(
             attempt=attempt,
             state=State.RUNNING,

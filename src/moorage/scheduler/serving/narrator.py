@@ -22,7 +22,8 @@ class Narrator:
 
     def standing(self, deployment: Deployment) -> Standing:
         idle = State.HELD if deployment.held else State.WAITING
-        parts = Counter(map(_state, deployment.replicas))
+        successor = deployment.overlap and deployment.overlap.successor
+        parts = Counter(_state(each) for each in deployment.replicas if each is not successor)
         if not (deployment.ending or deployment.outdated()):
             parts += Counter({idle: deployment.missing().total()})
         nodes = sorted({replica.node for replica in deployment.replicas if replica.record})
@@ -30,7 +31,7 @@ class Narrator:
         return Standing(State.RUNNING if deployment.alive else idle, parts, tuple(nodes), reason)
 
     def why(self, deployment: Deployment) -> list[str]:
-        ready = sum(replica.ready for replica in deployment.replicas)
+        ready = len({replica.name for replica in deployment.replicas if replica.ready})
         wanted = deployment.service.size
         tally = f"has {ready:,} of {wording.plural(wanted, 'replica')} ready"
         if old := sum(replica.ready for replica in deployment.outdated()):
@@ -54,11 +55,16 @@ class Narrator:
     def _changes(self, deployment: Deployment) -> Iterator[str]:
         if deployment.ending:
             yield f"is being stopped: {deployment.ending.reason}"
+        if deployment.service.rollback_reason:
+            yield deployment.service.rollback_reason
+        if deployment.halted:
+            yield f"has halted its rolling update: {deployment.halted}"
         change = self._reconciler.changes.get(deployment)
         if change is None:
             return
         old, missing = deployment.outdated(), deployment.missing().total()
-        if deployment.held and (old or missing or deployment.surplus()):
+        paused = old and not deployment.service.rollback_reason
+        if deployment.held and (paused or missing or deployment.surplus()):
             yield f"is held, so revision {deployment.service.revision} waits for its release"
         for aim in self._reconciler.aims(deployment):
             yield self._aim(deployment, change, aim)
@@ -69,6 +75,10 @@ class Narrator:
     def _aim(self, deployment: Deployment, change: Change, aim: Aim) -> str:
         doing, stuck = self._phrases(deployment, aim)
         plan, undertaking = change.plans.get(aim), change.undertaking
+        if aim is Aim.ROLLOVER and deployment.overlap:
+            old, new = deployment.overlap.predecessor, deployment.overlap.successor
+            serves = f", and {old.name} serves until its successor is ready"
+            return doing if old.dropped or new.dropped else doing + serves
         if undertaking and undertaking.aim is aim:
             seat = None if undertaking.cleared else undertaking.step.seat
             return f"{doing}, and waits for jobs to leave {seat.node}" if seat else doing
@@ -76,7 +86,7 @@ class Narrator:
             return f"{stuck}: {plan.obstacle}"
         doubts = self._reconciler.doubts(deployment, aim)
         if crashed := next((r for r in doubts if r.quick_ends and not r.ready), None):
-            what = "its rollover" if aim is Aim.ROLLOVER else "its move off drained nodes"
+            what = "its rolling update" if aim is Aim.ROLLOVER else "its move off drained nodes"
             return f"has halted {what}: {crashed.name} {self._condition(crashed)}"
         if doubts:
             until = "has run for a while" if doubts[0].ready else "is ready"
@@ -101,7 +111,7 @@ class Narrator:
         return f"moves {who} off {where}", f"keeps {who} on {where}, though drained"
 
     def _condition(self, replica: Replica) -> str:
-        tries = f"{replica.last_end} (try {replica.quick_ends} in a row)"
+        tries = replica.crashes
         if replica.leaving:
             return f"is being stopped, as it {replica.leaving}"
         if replica.ready:
@@ -109,6 +119,8 @@ class Narrator:
         if replica.record:
             again = f"; before, it {tries}" if replica.quick_ends else ""
             return f"runs on {replica.node}, and is not ready yet{again}"
+        if replica.given_up and not replica.is_current:
+            return f"{tries}, and waits to be replaced"
         if replica.given_up:
             return f"{tries}, and stays down until the service is submitted again"
         if not replica.seated:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import accumulate, takewhile
+from operator import itemgetter
 
 from moorage.model.attempt import Record, State
 from moorage.model.work import Container, Service
 from moorage.scheduler.actions import Concluded
-from moorage.scheduler.serving.deployment import STEADY_AFTER, Deployment, Replica
+from moorage.scheduler.serving.deployment import STEADY_AFTER, Deployment, Overlap, Replica
 from moorage.scheduler.serving.molds import Mold
 from moorage.scheduler.serving.supervisor import BLAMELESS, failure
 
@@ -28,11 +29,10 @@ def restore(
         deployment.tries[name] = max(
             (r.attempt.number for r in story if r.attempt.shares), default=0
         )
-    lives = {
-        _replica(deployment, story[-1], molds): story
-        for story in stories.values()
-        if story[-1].state is State.RUNNING or not story[-1].last
-    }
+    lives: dict[Replica, list[Record]] = {}
+    for story in map(_by_end, stories.values()):
+        if story[-1].state is State.RUNNING or not story[-1].last:
+            lives |= _namesakes(deployment, story, molds)
     deployment.replicas = list(lives)
     deployment.not_ready = set(lives)
     deployment.want(deployment.service)
@@ -42,6 +42,35 @@ def restore(
     fatal = (r for r in past if r.last and r.state.final and r.state not in BLAMELESS)
     ends = (failure(r.attempt.name, deployment, r.state, r.reason, r.exit_code) for r in fatal)
     return next(ends, None)
+
+
+def _by_end(story: list[Record]) -> list[Record]:
+    """A predecessor can outlive its successors. A record without an end keeps its place."""
+    ends = accumulate((record.end for record in story), lambda last, end: end or last, initial=0.0)
+    keys = (
+        (record.state is State.RUNNING, end or 0.0)
+        for record, end in zip(story, list(ends)[1:], strict=True)
+    )
+    return [record for _, record in sorted(zip(keys, story, strict=True), key=itemgetter(0))]
+
+
+def _namesakes(
+    deployment: Deployment, story: list[Record], molds: _Molds
+) -> dict[Replica, list[Record]]:
+    """The replica of one name with its records; or if two attempts run, the two that overlap."""
+    latest = _replica(deployment, story[-1], molds)
+    if len(story) < 2 or story[-2].state is not State.RUNNING:
+        if latest.record and len(story) > 1 and _overlapped(story[-2], latest.record):
+            deployment.unconfirmed.append(latest)
+        return {latest: story}
+    predecessor = _replica(deployment, story[-2], molds)
+    deployment.overlap = Overlap(predecessor, latest)
+    return {predecessor: story[:-1], latest: [*story[:-2], story[-1]]}
+
+
+def _overlapped(ended: Record, running: Record) -> bool:
+    """True if the one that has ended was the predecessor of the other, and ran beside it."""
+    return ended.attempt.id < running.attempt.id and (ended.end or 0.0) > (running.start or 0.0)
 
 
 def _replica(deployment: Deployment, latest: Record, molds: _Molds) -> Replica:
@@ -65,6 +94,7 @@ def _recall(replica: Replica, story: list[Record], rolling: bool) -> None:
     was_steady = quick < len(crashes)
     if crashes and revision == replica.mold.service.revision:  # a later one gave it a new start
         replica.quick_ends = quick + was_steady
+        replica.exit_code = crashes[0].exit_code
         replica.last_end = crashes[0].reason.partition(" (try ")[0] or "exited"
     came_by_change = revision > 0 or any(r.state is State.CANCELLED for r in story)
     replica.on_trial = came_by_change and (rolling or not was_steady)

@@ -59,7 +59,6 @@ class Reconciler:
         self._cycles = cycles
         self._berths = berths
         self._stepper = Stepper(allocator, berths, supervisor)
-        supervisor.on_news = self._hear
 
     @property
     def next_wakeup(self) -> float | None:
@@ -89,10 +88,11 @@ class Reconciler:
                 change.seen = self._state(change)
 
     def aims(self, deployment: Deployment) -> list[Aim]:
-        """An owner can pause a change of their own, but not a drain."""
+        """An owner can pause a change of their own, but not a drain or a rollback."""
         rolling = any(replica.seated for replica in deployment.outdated())
+        paused = deployment.halted or (deployment.held and not deployment.service.rollback_reason)
         needed = {
-            Aim.ROLLOVER: rolling and not deployment.held,
+            Aim.ROLLOVER: rolling and not paused,
             Aim.SHRINKING: deployment.surplus() and not (rolling or deployment.held),
             Aim.EVACUATION: self.evacuees(deployment),
         }
@@ -116,7 +116,7 @@ class Reconciler:
         now = self._outbox.now
         return [r for r in on_trial if (time := r.trusted_from()) is None or time > now]
 
-    def _hear(self, deployment: Deployment) -> None:
+    def note_news(self, deployment: Deployment) -> None:
         if deployment.ending is not None:
             self.changes.pop(deployment, None)
             self._cycles.retract(deployment.name)
@@ -128,7 +128,7 @@ class Reconciler:
 
     def _act(self, deployment: Deployment, change: Change) -> bool:
         """Do the next thing, and say whether another may follow at once."""
-        if any(replica.leaving is not None for replica in deployment.replicas):
+        if deployment.overlap or any(each.leaving is not None for each in deployment.replicas):
             return False
         if change.undertaking:
             progress = self._stepper.pursue(deployment, change.undertaking)
@@ -143,11 +143,16 @@ class Reconciler:
         for aim in aims:
             if self._follow(deployment, change, aim):
                 return change.undertaking is not None
+        self._grow_or_finish(deployment, aims)
+        return False
+
+    def _grow_or_finish(self, deployment: Deployment, aims: list[Aim]) -> None:
         if deployment.missing() and not (deployment.held or deployment.outdated()):
             self._berths.seek(deployment)
         elif not (aims or deployment.missing() or deployment.outdated()):
             del self.changes[deployment]
-        return False
+            if deployment.service.rollback_to is None:
+                self._berths.give_back(deployment)
 
     def _follow(self, deployment: Deployment, change: Change, aim: Aim) -> bool:
         """Whether this aim is being worked on, so that the others must wait."""
@@ -176,7 +181,8 @@ class Reconciler:
             if replica.is_current and not replica.seated:
                 wanted[replica.mold] -= 1
         outlooks = self._berths.outlooks(deployment)
-        case = Case(deployment.name, {r.name: seats[r] for r in order}, wanted, outlooks)
+        serving = {replica.name for replica in order if deployment.may_overlap(replica)}
+        case = Case(deployment.name, {r.name: seats[r] for r in order}, wanted, outlooks, serving)
         if aim is Aim.EVACUATION:
             return partial(plan_evacuation, case, [r.name for r in order if r in evacuees])
         return partial(plan_rollover if aim is Aim.ROLLOVER else plan_shrinking, case)

@@ -1,7 +1,7 @@
 """The solver's side of a change to a running service: who goes, and where the others will stand."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -12,6 +12,8 @@ from moorage.scheduler.serving.surroundings import Place, Surroundings
 
 _CHOICES = 16
 """Among how many harmless drops the soft constraints choose."""
+_SPARE_NODES = 8
+"""How many other nodes are tried for a successor that has no room beside its predecessor."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Case:
     wanted: Mapping[Mold, int]
     outlooks: tuple[Surroundings, Surroundings]
     """With the running jobs, and once they have ended."""
+    serving: Collection[str]
+    """The replicas that should keep running until their successors are ready."""
 
 
 def plan_shrinking(case: Case, _: Place) -> Itinerary:
@@ -46,13 +50,12 @@ def plan_rollover(case: Case, place: Place) -> Itinerary:
     obstacle = ""
     for around in case.outlooks:
         for goal in _goals(case.name, needed, old, staying, around, place):
-            found = (
-                Itinerary((), goal)
-                if isinstance(goal, str)
-                else route(case.seats, old, goal, around)
-            )
+            if isinstance(goal, str):
+                obstacle = goal
+                continue
+            found = route(case.seats, old, goal, around)
             if not found.obstacle:
-                return found
+                return Itinerary(tuple(_with_overlaps(case, found.steps, [*staying, *goal])))
             obstacle = found.obstacle
     return Itinerary((), obstacle)
 
@@ -68,6 +71,27 @@ def plan_evacuation(case: Case, leaving: Sequence[str], place: Place) -> Itinera
         if best.steps:
             break
     return best
+
+
+def _with_overlaps(case: Case, steps: Sequence[Step], goal: list[Seat]) -> Iterator[Step]:
+    """The steps, with a successor put on another node if only there can it start first."""
+    around, seats = case.outlooks[0], case.seats
+    for serial, planned in enumerate(steps):
+        step, before = planned, list(seats.values())
+        name, seat = next(iter(step.leaving), ""), step.seat
+        if seat and name in case.serving and not seat.continues(seats[name]):
+            nodes = around.nodes_with_room(seat.mold, before)
+            if nodes and around.objection(before, [*before, seat]):
+                rest = list((Counter(goal) - Counter([seat])).elements())
+                for other in (Seat(seat.mold, node) for node in nodes[:_SPARE_NODES]):
+                    moved = Step(step.leaving, other)
+                    states = [*before, other], moved.applied_to(seats).values(), [*rest, other]
+                    legal = not any(around.objection(before, state) for state in states)
+                    if legal and around.regret([*rest, other]) <= around.regret(goal):
+                        step, goal = moved, [*rest, other]
+                        break
+        seats = step.applied_to(seats, f"newcomer {serial}")
+        yield step
 
 
 def _surplus(case: Case, around: Surroundings) -> list[str]:

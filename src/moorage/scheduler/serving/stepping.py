@@ -1,11 +1,11 @@
-"""Carries out one step of a change: books the new seat, stops the old replica, starts the new."""
+"""Carries out one step of a change: books the new seat, and starts and stops the two replicas."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.serving.berths import Berths
-from moorage.scheduler.serving.deployment import Deployment, Replica
+from moorage.scheduler.serving.deployment import Deployment, Overlap, Replica
 from moorage.scheduler.serving.itinerary import Step
 from moorage.scheduler.serving.molds import Seat
 from moorage.scheduler.serving.supervisor import Supervisor
@@ -59,6 +59,7 @@ class Stepper:
 
     def pursue(self, deployment: Deployment, undertaking: Undertaking) -> Progress:
         """Go as far as is possible now. The step is judged anew each time."""
+        self._berths.give_back(deployment)
         step, seated = undertaking.step, {replica.name: replica for replica in deployment.seats()}
         before = {name: replica.seat for name, replica in seated.items()}
         change = before.values(), step.applied_to(before).values()
@@ -74,8 +75,27 @@ class Stepper:
         if step.seat is None:
             self._supervisor.drop(deployment, leaving, undertaking.aim.value)
             return Progress.DONE
+        old = next(iter(leaving), None)
+        overlaps = (
+            old is not None
+            and undertaking.aim is Aim.ROLLOVER
+            and deployment.may_overlap(old)
+            and not (blocked or step.seat.continues(old.seat))
+            and not now.objection(before.values(), [*before.values(), step.seat])
+        )
+        if old and overlaps:
+            self._start_beside(deployment, old, step.seat)
+            return Progress.DONE
         undertaking.cleared |= not blocked
-        return self._succeed(deployment, next(iter(leaving), None), step.seat, undertaking)
+        return self._succeed(deployment, old, step.seat, undertaking)
+
+    def _start_beside(self, deployment: Deployment, old: Replica, seat: Seat) -> None:
+        """`Updates` decides which of the two goes on."""
+        new = Replica(deployment, seat.mold, old.index, seat.node)
+        self._berths.keep_for_rollback(old)
+        deployment.replicas.append(new)
+        deployment.overlap = Overlap(old, new)
+        self._start(deployment, new, seat, Aim.ROLLOVER)
 
     def _succeed(
         self, deployment: Deployment, old: Replica | None, seat: Seat, undertaking: Undertaking
@@ -85,6 +105,8 @@ class Stepper:
             self._berths.rebook(deployment)
             return Progress.DONE
         if undertaking.cleared and not (old and old.record):
+            if old and undertaking.aim is Aim.ROLLOVER:
+                self._berths.keep_for_rollback(old)
             self._start(deployment, old, seat, undertaking.aim)
             return Progress.DONE
         if not undertaking.promised:
@@ -102,6 +124,7 @@ class Stepper:
         self._supervisor.call_off_restarts([replica])
         replica.mold, replica.node = seat
         replica.quick_ends, replica.was_ready, replica.on_trial = 0, False, True
+        replica.unready_since = None
         self._berths.rebook(deployment)
         revision = f"runs revision {seat.mold.service.revision}"
         self._supervisor.start(replica, revision if aim is Aim.ROLLOVER else aim.value)

@@ -5,15 +5,17 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 from moorage.model.attempt import State
-from moorage.scheduler.actions import Began, Concluded, Keep, Start, Stop
+from moorage.scheduler.actions import Began, Concluded, Keep, Probe, Start, Stop
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.events import Ended, Started
+from moorage.scheduler.events import Ended, Inspected, Started
 from moorage.scheduler.gate import Gate
 from moorage.scheduler.outbox import Outbox
 from moorage.scheduler.serving.berths import Berths
 from moorage.scheduler.serving.deployment import STEADY_AFTER, Deployment, Replica
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 60.0
+RECHECK = 5.0
+"""Seconds that a successor gets to be ready again, beyond those that it needed at first."""
 BLAMELESS = (State.CANCELLED, State.LOST)
 """Ends that use no retry. A stop may be the work of an earlier scheduler."""
 
@@ -52,6 +54,7 @@ class Supervisor:
         for replica in deployment.replicas:
             if replica.record is not None:
                 deployment.alive += 1
+                replica.unready_since = self._outbox.now
                 self._underway[replica.record.attempt.id] = replica
                 self.note_up(replica.record.attempt.id, probed=False)
         self._note_if_ready(deployment)
@@ -64,6 +67,7 @@ class Supervisor:
         replica.deployment.alive += 1
         self._underway[attempt.id] = replica
         self._outbox.put(Start(attempt, cause, now if eligible is None else eligible))
+        self.on_news(replica.deployment)
 
     def stop(self, replica: Replica, cause: str) -> None:
         """Unless it is given another seat by the time it has ended, it comes back as it was."""
@@ -80,10 +84,28 @@ class Supervisor:
         self.call_off_restarts(down)
         for replica in down:
             self._berths.withdraw(deployment, replica)
-            self._outbox.put(Keep(replica.called_off(self._outbox.attempt_id(), cause)))
+            if not _has_namesake(replica):
+                self._outbox.put(Keep(replica.called_off(self._outbox.attempt_id(), cause)))
             self._remove(replica)
         if down:
             self._berths.rebook(deployment)
+            self.on_news(deployment)
+
+    def recheck(self, replica: Replica) -> None:
+        """Run its `ready` command again, since its predecessor may have been the one to answer."""
+        if replica.record and replica.ready and replica.is_probed and replica.leaving is None:
+            now = self._outbox.now
+            replica.ready, replica.unready_since = False, now
+            replica.deployment.rechecks[replica] = now + replica.took_to_ready + RECHECK
+            self._outbox.put(Probe(replica.record.attempt.id, "its predecessor has ended"))
+            self.on_news(replica.deployment)
+
+    def note_inspection(self, event: Inspected) -> None:
+        replica = self._underway.get(event.attempt)
+        overlap = replica.deployment.overlap if replica else None
+        if overlap and overlap.predecessor is replica:
+            overlap.exclusive = event.exclusive
+            self.on_news(overlap.predecessor.deployment)
 
     def note_start(self, event: Started) -> None:
         replica = self._underway.get(event.attempt)
@@ -96,7 +118,11 @@ class Supervisor:
         replica = self._underway.get(attempt)
         if replica is None:
             return
-        replica.ready |= probed or not replica.is_probed
+        if not replica.ready and (probed or not replica.is_probed):
+            if replica.record and replica.record.start is not None:
+                replica.took_to_ready = min(self._outbox.now - replica.record.start, STEADY_AFTER)
+            replica.ready, replica.unready_since = True, None
+            replica.deployment.rechecks.pop(replica, None)
         replica.was_ready |= replica.ready
         if replica.was_ready:
             replica.deployment.not_ready.discard(replica)
@@ -112,9 +138,13 @@ class Supervisor:
         replica.record, replica.ready, replica.lost = None, False, event.state is State.LOST
         deployment.alive -= 1
         deployment.not_ready.add(replica)
+        deployment.rechecks.pop(replica, None)
+        overlap = deployment.overlap
+        if overlap and overlap.predecessor is replica and not overlap.successor.dropped:
+            replica.dropped = True
         ran = (self._outbox.now if event.at is None else event.at) - (running.start or 0.0)
         event = self._judge(replica, event, ran)
-        last = replica.dropped or deployment.ending is not None
+        last = (replica.dropped and not _has_namesake(replica)) or deployment.ending is not None
         self._outbox.put(Keep(event.close(running, self._outbox.now, last=last)))
         replica.leaving = None
         if replica.dropped:
@@ -136,6 +166,7 @@ class Supervisor:
         deployment.not_ready.add(replica)
         replica.refused = True
         self._berths.displace([replica])
+        self.on_news(deployment)
 
     def restart(self, replica: Replica, pause: float = 0.0) -> None:
         heapq.heappush(self._restarts, (self._outbox.now + pause, self._outbox.serial(), replica))
@@ -154,6 +185,8 @@ class Supervisor:
             else:
                 self.start(replica, "started again, as it had ended", due)
         self._berths.displace(stranded)
+        for replica in stranded:
+            self.on_news(replica.deployment)
 
     def nodes_changed(self) -> None:
         """What was lost with a node that is back need wait no longer."""
@@ -178,6 +211,8 @@ class Supervisor:
             if not replica.dropped:
                 self.restart(replica)
             return replace(event, state=State.CANCELLED, exit_code=None, reason=replica.leaving)
+        if replica.dropped:
+            return event
         if self._allocator.is_down(replica.node):
             self.restart(replica, self._allocator.policy.failover)
         elif event.state in BLAMELESS and self._no_longer_fits(replica):
@@ -193,15 +228,17 @@ class Supervisor:
         deployment = replica.deployment
         replica.quick_ends = 1 if ran >= STEADY_AFTER else replica.quick_ends + 1
         replica.last_end = event.reason or "exited, though a service must keep running"
-        if replica.on_trial and ran >= STEADY_AFTER and not deployment.outdated():
+        replica.exit_code = event.exit_code
+        changing = deployment.service.rollback_to or deployment.outdated()
+        if replica.on_trial and ran >= STEADY_AFTER and not changing:
             replica.on_trial = False
         if not replica.given_up:
             doublings = min(replica.quick_ends - 1, 32)
             self.restart(replica, min(FIRST_BACKOFF * 2.0**doublings, LONGEST_BACKOFF))
             return event
         state = State.FAILED if event.state is State.SUCCEEDED else event.state
-        reason = f"{replica.last_end} (try {replica.quick_ends} in a row)"
-        if not replica.on_trial or all(each.given_up for each in deployment.replicas):
+        reason = replica.crashes
+        if _is_fatal(replica):
             self._stop_all(
                 deployment, failure(replica.name, deployment, state, reason, event.exit_code)
             )
@@ -226,9 +263,25 @@ class Supervisor:
             self._outbox.put(deployment.ending)
 
     def _remove(self, replica: Replica) -> None:
-        replica.deployment.replicas.remove(replica)
-        replica.deployment.not_ready.discard(replica)
-        self._note_if_ready(replica.deployment)
+        deployment, overlap = replica.deployment, replica.deployment.overlap
+        deployment.replicas.remove(replica)
+        deployment.not_ready.discard(replica)
+        self._note_if_ready(deployment)
+        if overlap and overlap.involves(replica):
+            deployment.overlap = None
+            if replica is overlap.predecessor:
+                self._take_over(overlap.successor)
+
+    def _take_over(self, successor: Replica) -> None:
+        """Neither its readiness nor its crashes beside its predecessor tell how it does alone."""
+        if successor.dropped or successor.deployment.ending:
+            return
+        successor.quick_ends = 0
+        if successor.record:
+            self.recheck(successor)
+        elif successor.seated:
+            self.call_off_restarts([successor])
+            self.restart(successor)
 
     def _note_if_ready(self, deployment: Deployment) -> None:
         if not deployment.not_ready and deployment.name in self.starting:
@@ -245,6 +298,24 @@ class Supervisor:
             return False
         lacking = cluster.vector(replica.mold.container.request) is None
         return lacking or bool((free[cluster.index[replica.node]] < 0).any())
+
+
+def _has_namesake(replica: Replica) -> bool:
+    """True if its predecessor or its successor goes on under the same name."""
+    overlap = replica.deployment.overlap
+    if overlap is None or not overlap.involves(replica):
+        return False
+    return not (overlap.predecessor.dropped and overlap.successor.dropped)
+
+
+def _is_fatal(replica: Replica) -> bool:
+    """True if the service fails with this replica, which has used up its retries."""
+    deployment = replica.deployment
+    if deployment.may_roll_back(replica):
+        return False
+    if not replica.on_trial:
+        return True
+    return all(each.given_up and each.is_current for each in deployment.replicas)
 
 
 def failure(
