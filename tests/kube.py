@@ -11,7 +11,10 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _VERSIONS = {
     "Deployment": "apps/v1",
     "StatefulSet": "apps/v1",
+    "ReplicaSet": "apps/v1",
+    "DaemonSet": "apps/v1",
     "Job": "batch/v1",
+    "CronJob": "batch/v1",
     "StorageClass": "storage.k8s.io/v1",
     "CSINode": "storage.k8s.io/v1",
     "PodDisruptionBudget": "policy/v1",
@@ -55,8 +58,19 @@ def controller(kind, name, replicas, cpu=1, *, claims=(), **options):
     template = pod("x", cpu, labels=labels, **options)
     del template["metadata"]["name"], template["kind"], template["apiVersion"]
     spec = {"selector": {"matchLabels": labels}, "template": template}
-    spec["parallelism" if kind == "Job" else "replicas"] = replicas
+    if replicas is not None:
+        spec["parallelism" if kind == "Job" else "replicas"] = replicas
     return thing(kind, name, spec=spec | ({"volumeClaimTemplates": list(claims)} if claims else {}))
+
+
+def replica(name, on, cpu=1, *, of="web", **options):
+    """A pod of the Deployment that it is `of`."""
+    labels = {"app": of, "pod-template-hash": "5d9"}
+    return pod(name, cpu, on=on, labels=labels, owner=f"ReplicaSet/{of}-5d9", **options)
+
+
+def exported(made, **status):
+    return made | {"metadata": made["metadata"] | {"uid": "7"}, "status": status}
 
 
 def term(key=HOST, **labels):

@@ -198,6 +198,21 @@ def test_a_pod_that_a_search_has_missed_is_tried_again_in_a_quiet_cluster(
     assert stage.bound(*names).keys() == set(names)
 
 
+def test_a_controllers_replicas_are_spread_unasked(stage):
+    hosts = [zone + number for zone in "abc" for number in "12"]
+    stage.add(*(node(host, 8, zone=host[0]) for host in hosts))
+    stage.add(*(kube.pod(f"old-{host}", 4, on=host) for host in hosts[1:]))
+    web, idle = [f"web-{n}" for n in range(3)], [f"idle-{n}" for n in range(6)]
+    stage.start()
+    for name in web:  # Each is a batch of its own.
+        stage.add(pod(name, "250m", owner="ReplicaSet/web"))
+        stage.bound(name)
+    stage.add(*(pod(name, 0, owner="ReplicaSet/idle") for name in idle))
+    nodes = stage.bound(*idle)
+    assert sorted(nodes[name][0] for name in web) == ["a", "b", "c"]
+    assert sorted(nodes[name] for name in idle) == hosts
+
+
 def test_room_for_which_kube_scheduler_has_preempted_is_left_to_its_pod(stage):
     stage.add(node("n", 2), kube.pod("vip", 2), pod("victim", 2))
     stage.plane.request("PATCH", f"{PODS}/vip/status", {"status": {"nominatedNodeName": "n"}})

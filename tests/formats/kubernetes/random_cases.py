@@ -146,3 +146,48 @@ class Case:
             [kube.storage_class(name, "disks.example", volumeBindingMode="Immediate"), waiting],
         )
         return kube.mounting("data")
+
+
+class DiskCase(Case):
+    """Only the limits on attached volumes can keep this one's pod off a node."""
+
+    def __init__(self, seed):
+        self.name, self._random = f"case{seed}", random.Random(seed)
+        self._in_tree = self._one(True, False)
+        self._driver = "ebs.csi.aws.com" if self._in_tree else "disks.example"
+        provisioner = "kubernetes.io/aws-ebs" if self._in_tree else self._driver
+        self.objects = [
+            kube.thing("Namespace", self.name),
+            kube.storage_class(self.name, provisioner),
+        ]
+        for name in "abcd":
+            self.objects += self._disk(name)
+        for number in range(self._one(1, 1, 2)):
+            self.objects += self._host(f"{self.name}-n{number}")
+        claims = self._random.sample([*"abcd", "fresh"], self._one(1, 1, 2))
+        spec = {"volumes": kube.mounting(*claims), "nodeSelector": {"case": self.name}}
+        self.objects.append(kube.claim(f"{self.name}/fresh", kind=self.name))
+        self.objects.append(kube.pod(f"{self.name}/new", 0, **spec))
+
+    def _disk(self, name):
+        volume = kube.volume(path := f"{self.name}-{name}", kind=self.name, driver=self._driver)
+        volume["spec"]["claimRef"] = {"namespace": self.name, "name": name}
+        if self._in_tree:
+            del volume["spec"]["csi"]
+            volume["spec"]["awsElasticBlockStore"] = {"volumeID": f"vol-{path}"}
+        return volume, kube.claim(f"{self.name}/{name}", volume=path, kind=self.name)
+
+    def _host(self, host):
+        driver = {
+            "name": self._driver,
+            "nodeID": host,
+            "allocatable": {"count": self._one(1, 2, 3)},
+        }
+        migrated = {"storage.alpha.kubernetes.io/migrated-plugins": "kubernetes.io/aws-ebs"}
+        yield kube.node(host, labels={"case": self.name})
+        yield kube.thing("CSINode", host, annotations=migrated, spec={"drivers": [driver]})
+        for number in range(self._one(1, 2, 3)):
+            volumes = kube.mounting(self._one(*"abcd"))
+            if self._in_tree and self._random.random() < 0.2:
+                volumes = [{"name": "own", "awsElasticBlockStore": {"volumeID": f"vol-{host}"}}]
+            yield kube.pod(f"{self.name}/{host}-old{number}", 0, on=host, volumes=volumes)

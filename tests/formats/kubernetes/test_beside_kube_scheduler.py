@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from control_plane import collection_of, eventually
-from formats.kubernetes.random_cases import Case
+from formats.kubernetes.random_cases import Case, DiskCase
 from moorage.formats.kubernetes.objects import Objects, key_of
 from moorage.formats.kubernetes.shape import Metadata
 from moorage.formats.kubernetes.storage import SELECTED_NODE
@@ -16,13 +16,14 @@ from moorage.placement.placer import place
 from moorage.placement.problem import Problem
 from moorage.search.budget import Budget
 
-CASES = int(os.environ.get("MOORAGE_TEST_CASES", "120"))
+CASES = int(os.environ.get("MOORAGE_TEST_CASES", "160"))
 LISTS = ["nodes", "pods", "namespaces", "persistentvolumes", "persistentvolumeclaims"]
 SOME_NODE = "a node that it has not named yet"
 
 
 def build(plane):
-    for thing in (each for seed in range(CASES) for each in Case(seed).objects):
+    cases = ((Case if seed < CASES * 3 / 4 else DiskCase)(seed) for seed in range(CASES))
+    for thing in (each for case in cases for each in case.objects):
         plane.create(thing)
         if thing["kind"] == "PersistentVolume":  # No controller runs that would say so.
             path = f"{collection_of(thing)}/{thing['metadata']['name']}/status"
@@ -31,7 +32,8 @@ def build(plane):
 
 def snapshot(plane):
     objects = Objects()
-    for path in [*(f"/api/v1/{each}" for each in LISTS), "/apis/storage.k8s.io/v1/storageclasses"]:
+    storage = [f"/apis/storage.k8s.io/v1/{each}" for each in ("storageclasses", "csinodes")]
+    for path in [*(f"/api/v1/{each}" for each in LISTS), *storage]:
         for raw in plane.items(path):
             objects.put(raw["kind"], key_of(raw["kind"], Metadata(**raw["metadata"])), raw)
     return objects
@@ -41,7 +43,7 @@ def verdicts(plane):
     """By namespace, the node or None, once all are in. A pod's claim is seen to before the pod."""
     found = {}
     for volume in plane.items("/api/v1/persistentvolumes"):
-        if claim := volume["spec"].get("claimRef"):
+        if (claim := volume["spec"].get("claimRef")) and claim["name"] == "data":
             found[claim["namespace"]] = SOME_NODE
     for claim in plane.items("/api/v1/persistentvolumeclaims"):
         if node := claim["metadata"].get("annotations", {}).get(SELECTED_NODE):
@@ -72,3 +74,5 @@ def test_both_find_a_node_or_neither_does(plane):
             assert check(alone, their_way).faults == ()
     assert placed == {case for case, node in theirs.items() if node}
     assert CASES / 4 < len(placed) < CASES * 3 / 4
+    with_disks = {f"case{seed}" for seed in range(CASES) if seed >= CASES * 3 / 4}
+    assert len(with_disks) / 5 < len(with_disks & placed) < len(with_disks) * 4 / 5

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from functools import reduce
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ import yaml
 
 import moorage
 from command import Shell
-from kube import ZONE, controller, dump, node, nodes_of, pod, thing
+from kube import ZONE, apart, controller, dump, exported, node, nodes_of, pod, replica, thing
 from moorage.formats.kubernetes import documents
 from moorage.formats.kubernetes.amounts import thousandths
 
@@ -154,3 +155,75 @@ def test_the_guides_commands_answer_their_questions():
     assert len(set(deployed["placement"]["shop/web"]["pod"])) == 3
     assert shrunk["nodes_used"] == shrunk["nodes_bound"] == 3
     assert "disruption budget" in drained["undrained"]["b2"]
+
+
+def as_served(kind, *objects):
+    """As the API server and `kubectl cluster-info dump` give a list."""
+    items = [{k: v for k, v in o.items() if k not in ("kind", "apiVersion")} for o in objects]
+    return {"kind": f"{kind}List", "apiVersion": "v1", "items": items}
+
+
+LIVE = [
+    as_served("Node", node("n1")),
+    as_served("Deployment", exported(controller("Deployment", "web", 2))),
+    as_served("Event", thing("Event", "e")),
+    as_served("Pod", replica("web-x", "n1"), replica("web-y", "n1")),
+]
+LOG = (
+    b"==== START logs for container main of pod default/web-x ====\n"
+    b'{"kind": "Pod"} \xff: [\nno newline'
+    b"==== END logs for container main of pod default/web-x ====\n"
+)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        [json.dumps(each) for each in LIVE],
+        [json.dumps(each, sort_keys=True) for each in reversed(LIVE)],
+        [b"".join(json.dumps(each, indent=4).encode() + b"\n" + LOG for each in LIVE)],
+        [b"".join(b"---\n" + yaml.safe_dump(each).encode() + LOG for each in LIVE)],
+        [json.dumps({"metadata": {}, "items": each["items"]}) for each in (LIVE[0], LIVE[3])],
+        [yaml.safe_dump(each) for each in (*LIVE[0]["items"], *LIVE[3]["items"])],
+    ],
+    ids=["folder", "sorted", "output", "YAML output", "lists without kind", "objects without kind"],
+)
+def test_dumps_of_other_tools_are_read(load, files):
+    (service,) = load(*files).services
+    assert service.containers[0].running_on == ("n1", "n1")
+
+
+@pytest.mark.parametrize(
+    ("edited", "waiting"),
+    [
+        (controller("Deployment", "web", 2, 2), 2),
+        (controller("Deployment", "web", 2, affinity=apart(app="web")), 2),
+        (controller("Deployment", "web", 1), 1),
+        (controller("Deployment", "web", 5), 3),
+    ],
+)
+def test_an_exported_controller_may_be_edited(load, edited, waiting):
+    workload = load(json.dumps(LIVE[0]), json.dumps(LIVE[3]), yaml.safe_dump(exported(edited)))
+    assert [s.size for s in workload.services if not s.runs_today] == [waiting]
+
+
+def test_a_deep_schema_is_passed_over(load):
+    schema = reduce(lambda inner, _: {"properties": {"x": inner}}, range(40), {})
+    definition = thing("CustomResourceDefinition", "things", spec=schema)
+    assert len(load(yaml.safe_dump_all([definition, node("n1"), pod("p")])).services) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps({"jobs": [{"name": "j", "command": "true", "env": {"apiVersion": "v1"}}]}),
+        "jobs:\n- {name: j, command: 'true', env: {\nkind: PodList,\napiVersion: v1}}",
+    ],
+)
+def test_a_workload_with_an_api_version_variable_is_a_workload(load, text):
+    assert [job.name for job in load(text).jobs] == ["j"]
+
+
+def test_the_nodes_of_a_workload_file_run_linux(load):
+    web = controller("Deployment", "web", 1, nodeSelector={"kubernetes.io/os": "linux"})
+    assert moorage.plan(load(yaml.safe_dump(web), nodes="1x4"), steps=10_000).ok

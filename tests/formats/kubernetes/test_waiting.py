@@ -90,7 +90,7 @@ def test_nothing_is_said_of_services_containers_or_entries(plan, options):
 def test_replicas_that_wait_for_one_cause_have_one_reason(plan):
     result = plan(node("n1"), *(pod(name, nodeSelector={"disk": "ssd"}) for name in "abc"))
     (reason,) = set(result.unplaced.values())
-    assert reason.endswith('It fits without its "nodeSelector disk=ssd".')
+    assert reason.endswith('All 3 such pods fit without its "nodeSelector disk=ssd".')
 
 
 def test_a_pending_pod_is_told_of_the_move_that_would_let_it_in(plan):
@@ -232,3 +232,46 @@ def test_a_node_attaches_only_so_many_volumes(plan):
     users = pod("old", on="n1", volumes=mounting("a")), pod("new", volumes=mounting("b"))
     result = plan(node("n1"), thing("CSINode", "n1", spec={"drivers": [driver]}), *stored, *users)
     assert "attached volumes of disks.example" in result.unplaced["default/new"]
+
+
+def disks_on(limit, *names, in_tree):
+    drivers = [{"name": "ebs.csi.aws.com", "allocatable": {"count": limit}}]
+    yield from (node("n1"), thing("CSINode", "n1", spec={"drivers": drivers}))
+    for name in names:
+        yield claim(name, volume=name)
+        made = volume(name, driver="ebs.csi.aws.com")
+        yield made | {"spec": {"awsElasticBlockStore": {"volumeID": name}}} if in_tree else made
+
+
+@pytest.mark.parametrize("in_tree", [False, True])
+def test_each_attached_volume_counts_once_however_many_pods_use_it(plan, in_tree):
+    cluster = (
+        *disks_on(2, "a", "b", "c", in_tree=in_tree),
+        pod("old", on="n1", volumes=mounting("a")),
+    )
+    again, b1, b2, c = (pod(n, 0, volumes=mounting(n[0])) for n in ("again", "b1", "b2", "c"))
+    assert plan(*cluster, again, b1, b2).ok
+    assert plan(*cluster, again, c).ok
+    placed = plan(*cluster, again, b1, b2, c).placement.keys()
+    assert len({name.removeprefix("default/")[0] for name in placed} - {"o"}) == 2
+
+
+def test_a_resize_of_the_whole_pod_holds_the_larger_size(plan):
+    old = pod("old", 1, on="n1", resources={"requests": {"cpu": "1"}})
+    assert plan(node("n1"), old, pod("new", 3)).ok
+    old["status"] = {"resources": {"requests": {"cpu": "3"}}, "allocatedResources": {"cpu": "1"}}
+    assert not plan(node("n1"), old, pod("new", 3)).ok
+
+
+def test_a_pod_goes_only_where_the_features_that_it_needs_are_declared(plan):
+    able = node("able", 1)
+    able["status"]["declaredFeatures"] = ["RestartAllContainersOnContainerExits"]
+    restarting = [container(restartPolicyRules=[{"action": "RestartAllContainers"}])]
+    new = pod("new", containers=restarting, evictionResponders=[{"name": "example.test/drain"}])
+    assert nodes_of(plan(node("plain"), able, new), "default/new") == ["able"]
+    assert "RestartAllContainers" in plan(node("plain"), new).unplaced["default/new"]
+
+
+def test_terabytes_of_storage_are_told_apart(plan):
+    stored = storage_class(), volume("small", size="2Ti"), claim("data", size="5Ti")
+    assert not plan(node("n1"), *stored, pod("db", volumes=mounting("data"))).ok

@@ -13,6 +13,7 @@ from moorage.formats.kubernetes.objects import Objects
 from moorage.formats.kubernetes.pods import REVISION, Controller, Pod
 from moorage.formats.kubernetes.topology import Topology
 from moorage.formats.kubernetes.translation import Batch, Update
+from moorage.formats.kubernetes.wishes import Affinity
 from moorage.model import wording
 from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError
@@ -49,7 +50,9 @@ class Application:
         """Replace what runs under a manifest's name. `exported` is the controller as it is now."""
         old = self._owned.get(manifest.owner, [])
         if manifest.kind == "DaemonSet":
-            self._add(manifest, self._daemons(manifest, ()), old, is_new=not (old or exported))
+            if not (pods := self._daemons(manifest, ())):
+                self.notes.append(f"The DaemonSet {manifest.metadata.path} selects no node.")
+            self._add(manifest, pods, old, is_new=not (old or exported))
         elif manifest.replicated:
             pods = manifest.replicas(self._replicas(manifest, exported, old))
             self._add(manifest, pods, old, is_new=not (old or exported))
@@ -80,8 +83,11 @@ class Application:
         live, count = _live(self._owned.get(exported.owner, [])), exported.count
         if not live:
             return False
-        fewer = count is not None and count < min(len(live), exported.seen_replicas or len(live))
-        return fewer or not any(_resembles(exported.sample()[0], pod) for pod in live)
+        # During a rolling update there are more pods than replicas, but not of one revision.
+        revisions = Counter(pod.labels.get(REVISION) for pod in live)
+        fewer = count is not None and count < max(revisions.values())
+        samples = exported.sample()
+        return fewer or not any(_resembles(each, pod) for each in samples for pod in live)
 
     def _replicas(self, manifest: Manifest, exported: Manifest | None, old: Sequence[Pod]) -> int:
         """A manifest that gives no count leaves it as it is. An autoscaler may raise it."""
@@ -200,11 +206,23 @@ def _live(pods: Sequence[Pod]) -> list[Pod]:
 def _resembles(written: Pod, running: Pod) -> bool:
     """True if the one may have been made from the other, with what admission adds."""
     asked = [(amount, running.request[name]) for name, amount in written.request.items() if amount]
-    selector, own = written.template.wishes.node_selector, running.template.wishes.node_selector
-    if not (written.images <= running.images and selector.items() <= own.items()):
+    if not (written.images <= running.images and _has_rules_of(written, running)):
         return False
     has_sidecars = written.images != running.images
     return all(wanted <= held if has_sidecars else wanted == held for wanted, held in asked)
+
+
+def _has_rules_of(written: Pod, running: Pod) -> bool:
+    ours, theirs = written.template.wishes, running.template.wishes
+    if not ours.node_selector.items() <= theirs.node_selector.items():
+        return False
+    if running.ambient or running.template.selecting_labels:
+        return True  # Its controller, or the API server, has rewritten the rest.
+    return (
+        set(ours.tolerations) <= set(theirs.tolerations)
+        and set(ours.topology_spread_constraints) <= set(theirs.topology_spread_constraints)
+        and ours.affinity in (Affinity(), theirs.affinity)
+    )
 
 
 def _update(manifest: Manifest, pods: Sequence[Pod], old: Sequence[Pod]) -> Update | None:

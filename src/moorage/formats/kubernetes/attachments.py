@@ -19,17 +19,22 @@ class Attachments:
         self,
         limits: Mapping[str, Mapping[str, int]],
         topology: Topology,
-        uses: Sequence[tuple[Disk, str]],
+        attached: Sequence[tuple[Disk, str]],
+        wanted: Sequence[tuple[Disk, Names]],
     ) -> None:
-        """`limits` are by node and driver. `uses` has each use of a disk, with the node if any."""
+        """`limits` are by node and driver. Each disk of a running pod comes with that pod's node,
+        and each disk of a waiting pod with the nodes that admit the pod."""
         self._limits, self._topology = limits, topology
-        self._users = Counter(disk for disk, _ in uses)
+        self._users = Counter(disk for disk, _ in (*attached, *wanted))
         self._reach: dict[Disk, set[str]] = defaultdict(set)
         """For each shared disk, the nodes with a limit on which it has a place."""
         self._unlimited: dict[str, Names] = {}
         limited = {driver for each in limits.values() for driver in each}
         for driver in sorted(limited.intersection(disk.driver for disk in self._users)):
-            self._supply(driver, [use for use in uses if use[0].driver == driver])
+            on_node: dict[str, set[Disk]] = defaultdict(set)
+            for disk, node in (use for use in attached if use[0].driver == driver):
+                on_node[node].add(disk)
+            self._supply(driver, on_node, [use for use in wanted if use[0].driver == driver])
 
     def requests(self, disks: Sequence[Disk]) -> Counter[str]:
         own = (d for d in disks if d.driver in self._unlimited and self._users[d] == 1)
@@ -44,21 +49,22 @@ class Attachments:
                 wording = f"room among the {_resource(disk.driver)} for {disk.handle}"
                 yield wording, self._unlimited[disk.driver] | self._reach[disk]
 
-    def _supply(self, driver: str, uses: Sequence[tuple[Disk, str]]) -> None:
-        attached: dict[str, dict[Disk, None]] = defaultdict(dict)
-        for disk, node in uses:
-            attached[node][disk] = None
-        wanted = attached.pop("", {})
-        shared = [disk for disk in wanted if self._users[disk] > 1]
+    def _supply(
+        self, driver: str, attached: Mapping[str, set[Disk]], wanted: Sequence[tuple[Disk, Names]]
+    ) -> None:
+        shared = list(dict.fromkeys(use for use in wanted if self._users[use[0]] > 1))
+        own = Counter(nodes for disk, nodes in wanted if self._users[disk] == 1)
         limits = {node: each[driver] for node, each in self._limits.items() if driver in each}
         self._unlimited[driver] = self._topology.everywhere.difference(limits)
         supply = dict.fromkeys(self._unlimited[driver], PLENTY)
         for node, limit in limits.items():
-            spare = max(limit - len(attached[node]), 0)
-            # Up to half of the spare places stay for the disks that one pod uses.
-            spare -= min(len(wanted) - len(shared), (spare + 1) // 2)
-            new = islice((disk for disk in shared if disk not in attached[node]), spare)
-            placed = [*(disk for disk in attached[node] if self._users[disk] > 1), *new]
+            there = attached.get(node, set())
+            placed = [disk for disk in there if self._users[disk] > 1]
+            if new := dict.fromkeys(d for d, nodes in shared if node in nodes and d not in there):
+                # Up to half of the spare places stay for the disks that one pod uses.
+                spare = max(limit - len(there), 0)
+                rivals = sum(count for nodes, count in own.items() if node in nodes)
+                placed += islice(new, spare - min(rivals, (spare + 1) // 2))
             for disk in placed:
                 self._reach[disk].add(node)
             supply[node] = min(max(limit - len(placed), 0) * MILLI, PLENTY)

@@ -91,7 +91,6 @@ class _Object(Loose, Generic[_Spec]):
 class _Head(Loose):
     kind: str
     metadata: Metadata
-    seen_replicas: int | None = at("status", "replicas")
 
 
 @dataclass(frozen=True)
@@ -115,8 +114,6 @@ class Manifest:
     roles: tuple[Role, ...]
     replicated: _Replicated | None
     """Its spec, if its pods are replicas that it makes again when they end."""
-    seen_replicas: int | None
-    """How many pods it had when it was exported."""
 
     @property
     def owner(self) -> Controller:
@@ -267,7 +264,7 @@ def manifest_of(raw: Raw) -> Manifest:
     else:
         spec = held_to(_Object[_Replicated], raw).spec
         roles = (Role(spec.template, "spec.template", spec.replicas),)
-    return Manifest(head.kind, api_group(raw), head.metadata, roles, spec, head.seen_replicas)
+    return Manifest(head.kind, api_group(raw), head.metadata, roles, spec)
 
 
 def _own_group(raw: Raw) -> str:

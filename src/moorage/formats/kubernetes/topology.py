@@ -21,6 +21,7 @@ PLENTY = 10**6 * MILLI
 
 ZONE = "topology.kubernetes.io/zone"
 
+_OS = "kubernetes.io/os"
 _FAILURE_DOMAINS = (ZONE, "topology.kubernetes.io/region", "zone", RACK)
 
 
@@ -139,14 +140,17 @@ class Topology:
 
 
 def _labels(cluster: Cluster, machines: Mapping[str, Machine]) -> dict[str, dict[str, set[str]]]:
-    """By key and value. A node of a workload file has its name, and its tags like `disk=ssd`."""
+    """By key and value. A node of a workload file has its name, its tags like `disk=ssd`, and
+    Linux, which most charts select."""
     labels: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for group, sets in cluster.groups.items():
         for value, nodes in sets.items():
             labels[NODE if group == group_of(NODE) else group][value].update(nodes)
+    with_os = {node for nodes in cluster.groups.get(_OS, {}).values() for node in nodes}
     for node in cluster.nodes:
         if node.name not in machines:
-            pairs = dict(tag.partition("=")[::2] for tag in (f"{HOSTNAME}={node.name}", *node.tags))
+            pairs = {HOSTNAME: node.name} | ({} if node.name in with_os else {_OS: "linux"})
+            pairs |= dict(tag.partition("=")[::2] for tag in node.tags)
             for key, value in pairs.items():
                 labels[key][value].add(node.name)
     return labels

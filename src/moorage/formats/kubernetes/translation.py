@@ -100,7 +100,7 @@ class _Translator:
         scopes = list(dict.fromkeys([NODE, RACK, *cluster.groups]))
         self._book = Rulebook(self._topology, self._selections, scopes)
         pods = [*self._running, *self._newcomers()]
-        self._volumes = Volumes(objects, self._topology, pods)
+        self._volumes = Volumes(objects, self._topology, self._book.nodes, pods)
         self._spread = DefaultSpread(
             self._topology, self._book.nodes, pods, only_waiting=scheduler is not None
         )

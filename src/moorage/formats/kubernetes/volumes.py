@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from moorage.formats.kubernetes.attachments import Attachments
+from moorage.formats.kubernetes.node_rules import NodeRules
 from moorage.formats.kubernetes.objects import HOSTNAME, Objects
 from moorage.formats.kubernetes.pods import Pod
 from moorage.formats.kubernetes.selectors import NodeSelector
@@ -35,7 +36,9 @@ class Needs:
 
 
 class Volumes:
-    def __init__(self, objects: Objects, topology: Topology, pods: Sequence[Pod]) -> None:
+    def __init__(
+        self, objects: Objects, topology: Topology, nodes: NodeRules, pods: Sequence[Pod]
+    ) -> None:
         self._objects, self._topology = objects, topology
         self._users = Counter(claim for pod in pods if pod.node for claim in pod.claims)
         self._wanted = Counter(claim for pod in pods if not pod.node for claim in pod.claims)
@@ -47,8 +50,13 @@ class Volumes:
                 self._stock[volume.storage_class].append(volume)
         self._offered: dict[str, list[tuple[Volume, Names]]] = {}
         attaching = (p for p in pods if p.claims or p.disks) if objects.attach_limits else ()
-        uses = [(disk, pod.node) for pod in attaching for disk in self._disks(pod)]
-        self._attachments = Attachments(objects.attach_limits, topology, uses)
+        uses = [(disk, pod) for pod in attaching for disk in self._disks(pod)]
+        self._attachments = Attachments(
+            objects.attach_limits,
+            topology,
+            [(disk, pod.node) for disk, pod in uses if pod.node],
+            [(disk, nodes.admitting(pod.template.wishes)) for disk, pod in uses if not pod.node],
+        )
 
     def needs(self, pod: Pod) -> Needs:
         needs = Needs()
