@@ -102,7 +102,7 @@ class Services:
             self.supervisor.wind_up(deployment, Concluded(name, State.CANCELLED, reason))
 
     def hold(self, name: str) -> None:
-        """One that runs is still kept up, but neither scaled nor rolled over."""
+        """One that runs is still kept up, but neither scaled nor updated."""
         self._set_held(name, held=True)
 
     def release(self, name: str) -> None:
@@ -176,6 +176,7 @@ class Services:
         for deployment in list(self._launcher.pending.values()):
             self._launcher.give_up(deployment, state, reason)
         for name, deployment in list(self.supervisor.launched.items()):
+            self._note_stranded(deployment)
             cut_short = state is State.CANCELLED and name in self.supervisor.starting
             ending = Concluded(name, State.CANCELLED if cut_short else State.SUCCEEDED, reason)
             self.supervisor.wind_up(deployment, ending)
@@ -217,6 +218,14 @@ class Services:
     def _live(self, name: str) -> Deployment | None:
         deployment = self._launcher.pending.get(name) or self.supervisor.launched.get(name)
         return deployment if deployment and deployment.ending is None else None
+
+    def _note_stranded(self, deployment: Deployment) -> None:
+        """Say for the outcome why replicas that have lost their node have found no other."""
+        stranded = [replica for replica in deployment.replicas if not replica.seated]
+        if stranded and deployment.ending is None:
+            who = wording.some(replica.name for replica in stranded)
+            why = self._berths.why(deployment, stranded[0])
+            self.unplaced[deployment.name] = f"{who} could not be placed again: {why}"
 
     def _note_news(self, deployment: Deployment) -> None:
         self._reconciler.note_news(deployment)
