@@ -1,4 +1,5 @@
-from builders import cluster, job, rule, service
+from builders import cluster, job, node, rule, service
+from fleet import Fleet
 from scenario import Scenario
 
 
@@ -42,3 +43,30 @@ def test_a_lost_job_is_retried_elsewhere_and_one_that_needs_the_node_waits_for_i
     assert "on the nodes that are up" in s.why("wide")
     s.take_down()
     assert s.state("wide") == "running"
+
+
+def spread_over_zones():
+    nodes = [node("a"), node("b"), node("c"), node("spare", cpu=0.5)]
+    zones = {"zone": {"a": ["a"], "b": ["b"], "c": ["c", "spare"]}}
+    s = Fleet(cluster(nodes, groups=zones))
+    s.launch(service("web", rule("web", max_skew=1, scope="zone"), count=6))
+    return s
+
+
+def test_replicas_of_a_zone_that_is_down_return_in_the_others_and_can_be_updated_there():
+    s = spread_over_zones()
+    s.take_down("c", "spare")
+    s.wait(60)
+    assert s.nodes("web") == ["a"] * 3 + ["b"] * 3
+    s.revise(service("web", rule("web", max_skew=1, scope="zone"), count=6, cpu=0.75))
+    s.wait(60)
+    assert s.revisions("web") == [1] * 6
+
+
+def test_a_zone_that_is_up_and_full_keeps_them_down_and_the_reason_names_max_skew():
+    s = spread_over_zones()
+    s.take_down("c")
+    s.wait(60)
+    assert "max_skew" in s.explain("web")
+    s.shut_down()
+    assert "max_skew" in s.scheduler.services.unplaced["web"]
