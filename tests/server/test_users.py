@@ -95,6 +95,12 @@ def test_only_root_raises_a_priority_drains_and_changes_the_policy(ana, root):
         attempt(root)
 
 
+def test_the_user_for_whom_root_submits_cannot_read_roots_environment(ana, root):
+    text = "jobs: [{name: a, user: daemon, env: {OWN: x}, command: [/bin/false], workdir: /}]"
+    (job,) = root.send(text, env={"TOKEN": "secret"})["ids"]
+    assert ana.item(job)["env"] == {"OWN": "x"}
+
+
 def test_an_owner_undoes_their_own_lowering_of_a_priority_but_not_roots(ana, root):
     job = ana.submit("sleep", "600", priority=-2)
     assert ana.order(job, "priority", priority=0)["priority"] == 0

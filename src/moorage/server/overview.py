@@ -88,8 +88,10 @@ class Overview:
             answer["workdir"] = str(process.workdir) if process else None
             answer["env"] = None
             if item.environment is not None and not _succeeded(item):
-                own = dict(process.env if process else ())
-                answer["env"] = {**store.environment(item).variables, **own}
+                # What root has submitted for a user is theirs, but root's environment is not.
+                submitter = caller.operator or caller.uid == item.uid
+                inherited = store.environment(item).variables if submitter else {}
+                answer["env"] = {**inherited, **dict(process.env if process else ())}
         return _seen_by(caller, answer)
 
     def why(self, found: Found, viewer: Caller | None = None) -> Json:

@@ -1,0 +1,32 @@
+"""`why` and `status` say when output was cut or lost."""
+
+import io
+from dataclasses import replace
+
+from moorage.report.queue import work
+from moorage.report.queue.screen import Screen
+
+CUT = "12Mi of its output was cut, because its log reached the limit of 100Mi"
+
+
+def shown(show, *arguments):
+    stream = io.TextIOWrapper(io.BytesIO(), encoding="utf-8")
+    show(Screen(stream), *arguments, 0.0)
+    stream.seek(0)
+    return stream.read()
+
+
+def test_the_item_its_part_and_its_attempt_each_say_so_once(simulated):
+    poll = simulated.machine.poll
+    simulated.submit("jobs: [{name: a, array: 1-2, command: [1, 0]}]")
+    simulated.machine.poll = lambda: [
+        replace(event, lost_output=CUT) if hasattr(event, "state") and event.attempt == 2 else event
+        for event in poll()
+    ]
+    simulated.run(3)
+    item = simulated.start().item("a")
+    assert (item["state"], item["lost_output"]) == ("succeeded", f"a[2]: {CUT}")
+    assert [each["lost_output"] for each in item["attempts"]] == ["", CUT]
+    assert [simulated.item(f"a[{index}]")["lost_output"] for index in (1, 2)] == ["", CUT]
+    assert CUT in shown(work.show_items, [item])
+    assert shown(work.show_why, simulated.view.why(simulated.find("a"))).count(CUT) == 1
