@@ -16,8 +16,8 @@ from moorage.placement.spreads import spreads_of, with_spreads_kept
 from moorage.scheduler.precedence import place_in_order
 from moorage.search.budget import Budget
 
-_FIRST_PART = 0.5
-"""The part of the time for what must be settled before nodes are saved."""
+_FIRST_PART = 0.1
+"""The part of the time for a first try at what must be settled before nodes are saved."""
 _LAST_PART = 0.2
 """The least part of the time that a search gets when an earlier one has used the rest."""
 _MOST_KEPT = 5
@@ -59,13 +59,16 @@ class _Solver:
 
     def __init__(self, placer: Placer, budget: Budget) -> None:
         self._placer, self._budget, self._spent = placer, budget, 0.0
+        self.was_cut_short = False
+        """True if the last search may have done better with more time."""
 
     def solve(self, problem: Problem, part: float = 1.0) -> Answer:
         left = max(self._budget.seconds - self._spent, self._budget.seconds * _LAST_PART)
         budget, began = replace(self._budget, seconds=left * part), perf_counter()
         anchors = Anchors(problem)
         partial = place_in_order(anchors.problem, lambda each: self._placer(each, budget, None))
-        self._spent += perf_counter() - began
+        self._spent += (seconds := perf_counter() - began)
+        self.was_cut_short = budget.steps is None and seconds >= budget.seconds / 2
         solution = anchors.restored(partial)
         drained = problem.closed.difference(solution.undrained)
         return Answer(anchors.problem, partial, solution, drained=drained)
@@ -77,7 +80,10 @@ def _shrunk(problem: Problem, solver: _Solver, others_wait: bool) -> Answer:
     waiting = not all(is_whole(service, problem.today) for service in problem.services)
     if not (others_wait or waiting or problem.closed or check(problem, problem.today).unmended):
         return _with_notes(problem, solver.solve(with_spreads_kept(problem, problem.today)))
-    first = solver.solve(replace(problem, shrink=False, objectives=_FEW_MOVES), _FIRST_PART)
+    needs = replace(problem, shrink=False, objectives=_FEW_MOVES)
+    first = solver.solve(needs, _FIRST_PART)
+    if (first.solution.unplaced or first.solution.undrained) and solver.was_cut_short:
+        first = solver.solve(needs)
     first = replace(first, solution=replace(first.solution, proved=False, gap=None))
     if others_wait or first.solution.unplaced or first.solution.undrained:
         return first
@@ -105,7 +111,7 @@ def _gathered(problem: Problem, answer: Answer) -> Iterator[str]:
         and nodes(answer.solution.placement[s.name]) == 1 < nodes(problem.today[s.name])
     ]
     if gathered:
-        yield f"All replicas end on one node, and would fail together: {some(gathered)}."
+        yield f"All replicas of {some(gathered)} end on one node, and would fail together."
 
 
 def _kept(problem: Problem) -> Iterator[str]:
@@ -129,7 +135,7 @@ def _without_moves(problem: Problem, failed: Answer, solver: _Solver) -> Answer:
     note = "No moves are listed, because the drain cannot be completed."
     if possible := sorted(failed.drained - still.drained):
         names = some(problem.ledger.cluster.nodes[node].name for node in possible)
-        note += f" A drain of just {plural(len(possible), 'other node')} would work: {names}."
+        note += f" A drain of just {plural(len(possible), 'other node')} ({names}) would work."
     solution = replace(still.solution, undrained=failed.solution.undrained, proved=False, gap=None)
     return replace(still, solution=solution, notes=(note,))
 

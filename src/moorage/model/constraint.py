@@ -38,7 +38,8 @@ class Cardinality:
         where = "on its node" if self.scope == NODE else f"in its {self.scope}"
         target = "+".join(sorted(self.target))
         if self.max_skew is not None:
-            return f"at most {self.max_skew} more of {target} {where} than the emptiest has"
+            excess = f"at most {self.max_skew} more of {target} {where} than the emptiest has"
+            return f"max_skew {self.max_skew}: {excess}"
         if self.max == 0:
             count = "none"
         elif self.max is None:

@@ -9,6 +9,7 @@ containers are pinned too, unless moves are allowed.
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from moorage.model.cluster import NODE
 from moorage.model.constraint import Cardinality, Constraint, Tags
 from moorage.model.work import Container, Service
+from moorage.placement.breaches import Scene
 from moorage.placement.problem import Problem
 
 NO_LIMIT = 2**30
@@ -85,11 +87,13 @@ class Encoding:
     def __init__(self, problem: Problem, services: Sequence[Service]) -> None:
         self.problem, self.services = problem, services
         self._scopes = {NODE: NODE_SCOPE}
-        self._counters: dict[tuple[Tags, int], int] = {}
+        self._counters: dict[tuple[Tags, int, bool], int] = {}
+        """By target, scope, and whether newcomers are left out of the count."""
         self._rules: dict[Rule, int] = {}
         self._carriers: dict[str, list[tuple[Tags, Kind]]] = defaultdict(list)
         self._tags: list[Tags] = []
-        self.newcomers, self.running = list(self._newcomers()), list(self._running())
+        self.newcomers = list(self._newcomers())
+        self.running = list(self._running())
         self.movers = self.newcomers + (self.running if problem.max_moves != 0 else [])
         self._measure_room()
         watchers = list(self._standing_watchers())
@@ -99,11 +103,12 @@ class Encoding:
         self.down_sets = [problem.ledger.down_sets(name) for name in self._scopes]
         self.overlap = [scope.overlap for scope in self.scopes]
         """For each scope, the most sets that hold one node."""
-        self.scope_of = [scope for _, scope in self._counters]
+        self.scope_of = [scope for _, scope, _ in self._counters]
         """For each counter."""
-        for (target, _), counter in self._counters.items():
+        for (target, _, early), counter in self._counters.items():
             for kind in self._carrying(target):
-                kind.feeds.append(counter)
+                if kind.homes or not early:
+                    kind.feeds.append(counter)
         for kind in self.movers:
             if kind.count >= CROWD:
                 self._count_crowd(kind)
@@ -149,7 +154,27 @@ class Encoding:
         for service in (s for s in self.problem.services if s.name in today):
             for container in service.containers:
                 if homes := today[service.name][container.name]:
-                    yield self._kind(service, container, len(homes), homes)
+                    kind = self._kind(service, container, len(homes), homes)
+                    if self.problem.max_moves != 0 and self.newcomers:
+                        self._bind_early(kind, service, container)
+                    yield kind
+
+    def _bind_early(self, kind: Kind, service: Service, container: Container) -> None:
+        """Newcomers start after the last move, so a rule that they help must hold without them.
+
+        If it is broken today they may be what mends it, and then that binds only those that move.
+        """
+        tags, homes = service.tags_of(container), dict.fromkeys(kind.homes, 1)
+        for constraint in (c for c in self.problem.binding(service, container) if c.hard):
+            helped = (t.target for t in constraint.terms() if t.min or t.max_skew is not None)
+            if any(not other.homes for target in helped for other in self._carrying(target)):
+                lasting = constraint.lasting and not self._today.extents_on(homes, tags, constraint)
+                rule = self._rule(constraint, tags, fleeting=not lasting, early=True)
+                kind.rules[rule] = 1
+
+    @cached_property
+    def _today(self) -> Scene:
+        return Scene(self.problem.ledger, self.problem.standing(self.problem.today))
 
     def _kind(
         self, service: Service, container: Container, count: int, homes: Sequence[int]
@@ -190,7 +215,7 @@ class Encoding:
     def _standing_holders(self) -> Iterator[Kind]:
         """A kind for the nodes and standing containers that hold each target."""
         counters: dict[Tags, list[int]] = defaultdict(list)
-        for (target, _), counter in self._counters.items():
+        for (target, _, _), counter in self._counters.items():
             if self.problem.ledger.knows(target):
                 counters[target].append(counter)
         for target, feeds in counters.items():
@@ -210,14 +235,18 @@ class Encoding:
     def _matters(self, constraint: Constraint) -> bool:
         return constraint.hard or bool(constraint.weight and self.problem.objectives.violations)
 
-    def _rule(self, constraint: Constraint, subject: Tags, *, fleeting: bool = False) -> int:
-        options = tuple([tuple([self._term(t, subject) for t in o]) for o in constraint.options])
+    def _rule(
+        self, constraint: Constraint, subject: Tags, *, fleeting: bool = False, early: bool = False
+    ) -> int:
+        options = tuple(
+            [tuple([self._term(t, subject, early) for t in o]) for o in constraint.options]
+        )
         rule = Rule(options, constraint.weight or 0.0, fleeting)
         return self._rules.setdefault(rule, len(self._rules))
 
-    def _term(self, term: Cardinality, subject: Tags) -> Term:
+    def _term(self, term: Cardinality, subject: Tags, early: bool) -> Term:
         scope = self._scopes.setdefault(term.scope, len(self._scopes))
-        counter = self._counters.setdefault((term.target, scope), len(self._counters))
+        counter = self._counters.setdefault((term.target, scope, early), len(self._counters))
         most = NO_LIMIT if term.max is None else min(term.max, NO_LIMIT)
         skew = -1 if term.max_skew is None else min(term.max_skew, NO_LIMIT)
         least, outside = min(term.min, NO_LIMIT), min(term.missed_outside, NO_LIMIT)

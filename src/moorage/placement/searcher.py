@@ -60,6 +60,8 @@ class Searcher:
         self.stranded: Mask = np.zeros_like(self.running)
         """The containers whose moves a rule barred, in the last seating that had no order."""
         self._router = Router(encoding.problem)
+        self._ordered = self.today, 0
+        """The last seating for which an order was found, and its moves."""
         counters = {t.counter for rule in encoding.rules if not rule.weight for t in rule.terms()}
         self._order_matters = any(not counters.isdisjoint(kind.feeds) for kind in kinds)
         self.steps = 0
@@ -114,8 +116,11 @@ class Searcher:
             return 0
         if (direct := self._direct_moves(seating)) is not None:
             return direct
+        if np.array_equal(seating, self._ordered[0]):
+            return self._ordered[1]
         route = self._router.route(self.placement(seating))
         if route.moves is not None:
+            self._ordered = seating.copy(), len(route.moves)
             return len(route.moves)
         layouts = self.encoding.problem.today.items()
         homes = ((f"{s}/{c}", n) for s, layout in layouts for c in layout for n in layout[c])

@@ -101,4 +101,4 @@ def test_pods_with_nowhere_to_go_do_not_use_up_the_search(plan):
     others = [pod(f"p{n}", on=f"n{40 + n % 10}", owner=f"ReplicaSet/j{n % 7}") for n in range(200)]
     result = plan(*nodes, *stuck, *others, drain="n[0-9],n[40-49]", steps=4_000)
     assert list(result.undrained) == [f"n{n}" for n in range(10)]
-    assert "A drain of just 10 other nodes would work: n40, " in result.notes[0]
+    assert "A drain of just 10 other nodes (n40, " in result.notes[0]
