@@ -40,6 +40,8 @@ class Kubelet:
         """May give a status, which the pod then gets in place of being run."""
         self.lines_a_connection = None
         """After which the first connection to a log breaks."""
+        self.lines_rotated_away = 0
+        """Those that later connections no longer get."""
         self.containers = {}
         self._plane, self._folder, self._port = plane, folder, port
 
@@ -162,6 +164,7 @@ class _Logs(BaseHTTPRequestHandler):
         container = kubelet.containers[url.path.split("/")[3]]
         (since,) = parse_qs(url.query).get("sinceTime", [""])
         most, kubelet.lines_a_connection = kubelet.lines_a_connection, None
+        first = kubelet.lines_rotated_away if most is None else 0
         self.send_response(200)
         self.send_header("Transfer-Encoding", "chunked")
         self.send_header("Connection", "close")
@@ -170,7 +173,8 @@ class _Logs(BaseHTTPRequestHandler):
             for number, (stamp, text) in enumerate(_following(container)):
                 if number == most:
                     return
-                if stamp[:19] >= since[:19]:  # The API server passes on whole seconds.
+                # The API server passes on whole seconds.
+                if number >= first and stamp[:19] >= since[:19]:
                     line = f"{stamp} ".encode() + text
                     self.wfile.write(b"%x\r\n%s\r\n" % (len(line), line))
             self.wfile.write(b"0\r\n\r\n")

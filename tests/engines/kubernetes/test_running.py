@@ -338,6 +338,27 @@ def test_a_log_whose_connection_breaks_has_each_line_once(kubelet):
     assert log_of("j").split("\n") == [*map(str, range(1, 101)), "end"]
 
 
+def test_output_that_was_rotated_away_while_the_connection_was_lost_is_reported(kubelet):
+    kubelet.add_node("n1")
+    kubelet.lines_a_connection, kubelet.lines_rotated_away = 40, 60
+    outcome = run(jobs(job(command="seq 100")))
+    *lines, last = log_of("j").splitlines()
+    assert lines == [*map(str, range(1, 41)), *map(str, range(61, 101))]
+    assert "this log may be incomplete: its node rotated the log" in last
+    assert "rotated the log" in json.dumps(outcome.to_dict())
+
+
+def test_a_long_log_keeps_its_start_and_its_end_though_it_is_one_line(kubelet):
+    kubelet.add_node("n1")
+    noisy = job(command="printf first; head -c 5000000 /dev/zero | tr '\\0' x; echo last")
+    outcome = run(json.dumps({"jobs": [noisy], "policy": {"log_limit": "1Mi"}}))
+    head, mark, tail = log_of("j").splitlines()
+    assert (head.rstrip("x"), tail.lstrip("x")) == ("first", "last")
+    assert len(head + tail) + int(mark.split()[1]) == 5_000_009
+    assert len(head + tail) < 2**20
+    assert "were cut from the middle" in json.dumps(outcome.to_dict())
+
+
 def test_ctrl_c_deletes_the_pods_and_a_second_does_not_wait_for_them(kubelet, plane, tmp_path):
     kubelet.add_node("n1")
     shell = Shell(tmp_path)

@@ -73,6 +73,7 @@ class Venue:
             occasion.cluster,
             occasion.logs,
             occasion.warn,
+            log_limit=workload.policy.log_limit,
             strict_cpu=workload.policy.cpu.strict,
             gangs=any(job.step.count > 1 for job in workload.jobs),
         )

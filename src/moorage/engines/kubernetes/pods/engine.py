@@ -47,10 +47,12 @@ class PodEngine:
         logs: Path,
         warn: Callable[[str], None],
         *,
+        log_limit: int,
         strict_cpu: bool = False,
         gangs: bool = False,
     ) -> None:
         self._api, self._namespace, self._folder, self._show = api, namespace, logs, warn
+        self._log_limit = log_limit
         self._gangs, self._warned = gangs, set[Hashable]()
         self._tenure = Tenure(api, namespace, warn)
         self._manifests = Manifests(self._tenure.run, strict_cpu)
@@ -136,6 +138,7 @@ class PodEngine:
             neighborhood=self._neighborhood,
             folder=self._folder,
             logs=logs,
+            log_limit=self._log_limit,
             post=self._events.append,
             warn=self._warn,
         )

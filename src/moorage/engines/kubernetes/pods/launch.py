@@ -10,6 +10,7 @@ from pathlib import Path
 
 from moorage.engines.kubernetes.api import Api, ApiError
 from moorage.engines.kubernetes.pods import quota
+from moorage.engines.kubernetes.pods.log_gaps import GapDetector
 from moorage.engines.kubernetes.pods.logs import Follower, note
 from moorage.engines.kubernetes.pods.manifest import UNGATE, Manifests
 from moorage.engines.kubernetes.pods.neighborhood import Neighborhood
@@ -40,6 +41,7 @@ class Site:
     neighborhood: Neighborhood
     folder: Path
     logs: Logs
+    log_limit: int
     post: Callable[[Event], None]
     warn: Callable[[str], None]
 
@@ -52,6 +54,7 @@ class Member:
     asked: bool = False
     """Whether its pod may exist."""
     uid: str = ""
+    created: float = inf
     gated: bool = False
     status: Status = field(default_factory=Status)
     troubled_since: float = inf
@@ -112,7 +115,7 @@ class Launch:
         if status.began and not member.follower:
             self._began = min(self._began, now)
             self._site.neighborhood.trust(member.node, now)
-            member.follower = Follower(self._site.api, self._path(member), self._log_of(member))
+            member.follower = self._follow(member)
             self._point_to_probe(member)
         self._judge(member, now)
 
@@ -132,7 +135,7 @@ class Launch:
         return Refused(self.attempt.id) if self._refused else self._outcome(self._end)
 
     def _create(self, member: Member, now: float) -> None:
-        api, member.asked = self._site.api, True
+        api, member.asked, member.created = self._site.api, True, min(member.created, now)
         pod = self._site.manifests.pod(self.attempt, member.rank)
         try:
             made = api.request("POST", self._site.pods, pod)
@@ -184,6 +187,11 @@ class Launch:
             self._decide(status.end, member, now)
         elif status.end and all(each.status.end for each in self.members):
             self._decide(status.end, None, now)
+
+    def _follow(self, member: Member) -> Follower:
+        site, gaps = self._site, GapDetector(member.status.started_at, member.created)
+        log = self._log_of(member)
+        return Follower(site.api, self._path(member), log, site.log_limit, gaps)
 
     def _point_to_probe(self, member: Member) -> None:
         """The kubelet tells of a probe's failures only in Events."""
@@ -258,13 +266,18 @@ class Launch:
             member.asked = False
 
     def _outcome(self, end: End) -> Ended:
+        lost = []
         for member in self.members:
-            if member.log and member.follower and member.follower.fault:
-                note(member.log, f"this log may be incomplete: {member.follower.fault}")
+            if member.log and member.follower and member.follower.doubt:
+                note(member.log, f"this log may be incomplete: {member.follower.doubt}")
+            if member.follower and member.follower.lost_output:
+                who = f"rank {member.rank}: " if len(self.members) > 1 else ""
+                lost.append(who + member.follower.lost_output)
         if end.state not in (State.SUCCEEDED, State.CANCELLED) and "exited with" not in end.reason:
             note(self._log_of(self._culprit), end.reason)
         log, ran = self._culprit.log, self._began < inf
-        return Ended(self.attempt.id, end.state, end.exit_code, end.reason, log, ran=ran)
+        ended = Ended(self.attempt.id, end.state, end.exit_code, end.reason, log, ran=ran)
+        return replace(ended, lost_output="; ".join(lost))
 
     def _tell(self, event: Event) -> None:
         if type(event) not in self._told:

@@ -1,5 +1,7 @@
 """Copies a container's output into a log file as it comes, since a pod may vanish at any time."""
 
+import os
+import re
 import threading
 import time
 from contextlib import suppress
@@ -7,27 +9,47 @@ from http import HTTPStatus
 from pathlib import Path
 
 from moorage.engines.kubernetes.api import Api, ApiError, Backoff, Stream
+from moorage.engines.kubernetes.pods.log_gaps import GapDetector
 from moorage.engines.kubernetes.pods.manifest import CONTAINER
+from moorage.engines.local.keeper.capped import CappedLog, Disk
 
 _LAST_TRIES = 3
 _SILENCE = 30.0
 """After which the rest of an ended container's output is given up."""
 _BETWEEN = 1.0
+_LONGEST_HELD = 2**20
+"""A longer line is written in pieces, so that one without an end cannot fill the memory."""
+_STAMP = re.compile(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[.\d]*(?:Z|[+-]\d\d:\d\d)(?= )")
 
 
 class Follower:
-    """A connection that breaks is resumed by the lines' time stamps, so that none is doubled."""
+    """Follows one container's log, on a thread of its own.
 
-    def __init__(self, api: Api, pod: str, file: Path) -> None:
-        self.fault = ""
-        """Why the file may lack some of the output."""
-        self._api, self._pod, self._file = api, pod, file
+    A connection that breaks is resumed by the lines' time stamps, so that none is doubled.
+    """
+
+    def __init__(self, api: Api, pod: str, file: Path, limit: int, gaps: GapDetector) -> None:
+        self._api, self._pod, self._gaps = api, pod, gaps
+        self._fault = self._cut = ""
         self._stamp, self._lines_at_stamp, self._to_skip = b"", 0, 0
+        self._read_to_end = False
+        """Whether the last connection that gave any answer ended of itself."""
         self._over, self._abandoned = threading.Event(), False
         self._heard = time.monotonic()
         self._stream: Stream | None = None
-        self._thread = threading.Thread(target=self._run, name="log", daemon=True)
+        self._thread = threading.Thread(
+            target=self._run, args=[file, limit], name="log", daemon=True
+        )
         self._thread.start()
+
+    @property
+    def doubt(self) -> str:
+        """Why the file may lack some of the output, without saying so itself."""
+        return self._fault or self._gaps.suspicion
+
+    @property
+    def lost_output(self) -> str:
+        return "; ".join(filter(None, (self._cut, self.doubt)))
 
     def finish(self) -> bool:
         """The container has ended. Return whether nothing more will be copied."""
@@ -40,65 +62,109 @@ class Follower:
 
     def abandon(self) -> None:
         if self._thread.is_alive():
-            self.fault, self._abandoned = self.fault or "its node did not send the rest", True
+            self._fault = self._fault or "its node did not send the rest of its output"
+            self._abandoned = True
             self._over.set()
             if stream := self._stream:
                 stream.interrupt()
 
-    def _run(self) -> None:
+    def _run(self, file: Path, limit: int) -> None:
+        try:
+            with file.open("a+b", buffering=0) as opened:
+                log = CappedLog(opened.fileno(), limit, Disk())
+                self._follow(log)
+                self._cut = log.finish()
+        except OSError as error:
+            self._fault = f"its log could not be written: {error.strerror}"
+
+    def _follow(self, log: CappedLog) -> None:
         backoff, tries = Backoff(), _LAST_TRIES
         while tries and not self._abandoned:
             is_last, pause = self._over.is_set(), _BETWEEN
             try:
-                self._copy()
+                self._copy(log)
                 if is_last:
                     return
             except ApiError as error:
                 if error.status == HTTPStatus.NOT_FOUND and self._stream:
                     return  # The pod has gone, and the last connection has told how far we got.
-                self.fault, pause = str(error), backoff.after(error)
+                self._fault = f"some of its output could not be fetched. {error}"
+                pause = backoff.after(error)
                 tries -= is_last
-            except OSError as error:
-                self.fault = f"it cannot be written: {error.strerror}"
-                return
             if is_last:
                 time.sleep(min(pause, _BETWEEN))
             self._over.wait(pause)
 
-    def _copy(self) -> None:
+    def _copy(self, log: CappedLog) -> None:
         query = {"container": CONTAINER, "follow": "true", "timestamps": "true"}
         if self._stamp:
-            query["sinceTime"] = self._stamp.decode(errors="replace")
-        self._to_skip, rest = self._lines_at_stamp, b""
+            query["sinceTime"] = self._stamp.decode()
+        self._to_skip, rest, was_whole = self._lines_at_stamp, b"", self._read_to_end
         with self._api.stream(f"{self._pod}/log", query) as self._stream:
+            self._gaps.connected(time.time())
+            self._read_to_end, overlaps = False, not self._stamp
             for chunk in self._stream.chunks():
                 self._heard = time.monotonic()
-                *lines, rest = (rest + chunk).split(b"\n")
-                self._write([line + b"\n" for line in lines])
-        self._write([rest] if rest else [])
-        self.fault = self.fault if self._abandoned else ""
+                lines, rest = _split(rest + chunk)
+                if lines and not overlaps:
+                    self._check_overlap(lines[0])
+                    overlaps = True
+                self._write(log, lines)
+        if rest and not _STAMP.match(rest):
+            # The kubelet's own error has no stamp. It is sent once a container has been removed.
+            self._read_to_end = was_whole
+            if not was_whole:
+                raise ApiError(0, f"The kubelet says: {rest.decode(errors='replace')}")
+        else:
+            # After a whole reading, an empty file only means that it was rotated since.
+            if not overlaps and (rest or not was_whole):
+                self._check_overlap(rest)
+            if rest and self._write(log, [rest]):
+                self._gaps.ended_within_a_line()
+            self._read_to_end = True
+        self._fault = self._fault if self._abandoned else ""
 
-    def _write(self, lines: list[bytes]) -> None:
-        if text := b"".join(map(self._if_new, lines)):
-            with self._file.open("ab") as file:
-                file.write(text)
+    def _check_overlap(self, first_line: bytes) -> None:
+        if not first_line or first_line.partition(b" ")[0] > self._stamp:
+            self._gaps.resumed_in_another_file()
 
-    def _if_new(self, line: bytes) -> bytes:
-        stamp, _, text = line.partition(b" ")
-        if not (stamp[:4].isdigit() and stamp[10:11] == b"T"):
-            return line  # The kubelet's own complaints have no stamp.
+    def _write(self, log: CappedLog, lines: list[bytes]) -> bool:
+        """Write those of the lines that are new, and return whether there was one."""
+        new = [line for line in lines if _STAMP.match(line) and self._is_new(line)]
+        if new:
+            log.write(b"".join([line.partition(b" ")[2] for line in new]))
+            self._gaps.received(new[0].partition(b" ")[0], self._stamp, new)
+        return bool(new)
+
+    def _is_new(self, line: bytes) -> bool:
+        stamp = line.partition(b" ")[0]
         if self._to_skip and stamp <= self._stamp:
             self._to_skip -= stamp == self._stamp
-            return b""
+            return False
         self._to_skip = 0
         # Standard output and error are stamped apart, so a later line may have an earlier time.
         if stamp > self._stamp:
             self._stamp, self._lines_at_stamp = stamp, 0
         self._lines_at_stamp += stamp == self._stamp
-        return text
+        return True
+
+
+def _split(data: bytes) -> tuple[list[bytes], bytes]:
+    """Return the whole lines, and the rest. A long line is cut into pieces that share its stamp."""
+    lines = []
+    for line in data.split(b"\n"):
+        # The pieces must be the same on every connection, however the chunks fall.
+        while len(line) > _LONGEST_HELD and (stamp := _STAMP.match(line)):
+            lines.append(line[:_LONGEST_HELD])
+            line = stamp[0] + b" " + line[_LONGEST_HELD:]
+        lines.append(line + b"\n")
+    return lines[:-1], lines[-1][:-1]
 
 
 def note(file: Path, text: str) -> None:
-    """A full disk is no reason to lose the outcome."""
-    with suppress(OSError), file.open("a", encoding="utf-8", errors="backslashreplace") as log:
-        log.write(f"moorage: {text}\n")
+    """Add a line of our own. A full disk is no reason to lose the outcome."""
+    with suppress(OSError), file.open("a+b") as log:
+        size = log.tell()
+        within_a_line = size and os.pread(log.fileno(), 1, size - 1) != b"\n"
+        line = ("\n" if within_a_line else "") + f"moorage: {text}\n"
+        log.write(line.encode(errors="backslashreplace"))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from moorage.engines.variables import variables_of
+from moorage.engines.variables import DEFAULT_VARIABLES, variables_of
 from moorage.formats.kubernetes.amounts import NVIDIA_GPU
 from moorage.formats.kubernetes.shape import Raw
 from moorage.model.attempt import Attempt
@@ -64,7 +64,7 @@ class Manifests:
         return _slug(attempt.name, _LONGEST_NAME - len(ending)) + ending
 
     def _container(self, attempt: Attempt, process: Process, rank: int) -> Raw:
-        env = {**dict(process.env), **self._variables(attempt, rank)}
+        env = {**DEFAULT_VARIABLES, **dict(process.env), **self._variables(attempt, rank)}
         container = {
             "name": CONTAINER,
             "image": process.image,

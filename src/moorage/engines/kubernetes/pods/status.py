@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 
 from moorage.engines.kubernetes.pods.manifest import CONTAINER
 from moorage.formats.kubernetes.shape import Raw
@@ -31,6 +32,8 @@ class Status:
     bound: bool = False
     began: bool = False
     """Whether its container runs, or has run."""
+    started_at: float | None = None
+    """When it began, by its node's clock, in whole seconds."""
     ready: bool = False
     over: bool = False
     """Whether nothing of it runs any more, or ever will."""
@@ -54,9 +57,11 @@ def status_of(pod: Raw) -> Status:
     bound, waiting = bool(pod["spec"].get("nodeName")), state.get("waiting") or {}
     refusal = _turned_away(status) if bound else _unschedulable(conditions.get("PodScheduled", {}))
     released = status.get("phase") in ("Succeeded", "Failed")
+    started_at = (state.get("running") or state.get("terminated") or {}).get("startedAt")
     return Status(
         bound=bound,
         began="running" in state or ("terminated" in state and not refusal),
+        started_at=datetime.fromisoformat(started_at).timestamp() if started_at else None,
         ready=bool(container.get("ready")),
         over="terminated" in state or released,
         released=released,
