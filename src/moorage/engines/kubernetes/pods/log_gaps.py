@@ -33,6 +33,11 @@ class GapDetector:
         self._recent = 0.0
         """About as much as was stored in the last period before `_last`."""
 
+    @property
+    def in_flood(self) -> bool:
+        """Whether the last lines came fast enough to fill a file between two rotations."""
+        return self._stored > _ROTATION_SIZE and self._recent > _ROTATION_SIZE / 2
+
     def connected(self, now: float) -> None:
         if self._unseen is None:
             self._unseen = now - self._created
@@ -43,18 +48,18 @@ class GapDetector:
         if self._first is None:
             self._first = self._last = _seconds(first_stamp)
         size = sum(map(len, lines)) + _LINE_OVERHEAD * len(lines)
+        # A whole file that was passed over shows as a leap in time in the middle of a flood.
+        periods = max(last - self._last, 0) / _ROTATION_PERIOD
+        if periods > 0.9 and self.in_flood:
+            self._suspect(_ROTATED.format("during a flood of output"))
         before, self._stored = self._stored, self._stored + size
         if before < _BURST <= self._stored and self._start_could_fill_a_file(last):
             self._suspect(_ROTATED.format("before it could be read"))
-        # A whole file that was passed over shows as a leap in time in the middle of a flood.
-        periods = max(last - self._last, 0) / _ROTATION_PERIOD
-        if periods > 0.9 and before > _ROTATION_SIZE and self._recent > _ROTATION_SIZE / 2:
-            self._suspect(_ROTATED.format("during a flood of output"))
         self._last, self._recent = last, self._recent * math.exp(-periods) + size
 
     def resumed_in_another_file(self) -> None:
-        """A connection broke, and the next one did not have the last line that had come."""
-        self._suspect(_ROTATED.format("while the connection was lost"))
+        """A new connection did not have the last line that had come."""
+        self._suspect(_ROTATED.format("between two readings"))
 
     def ended_within_a_line(self) -> None:
         if self._stored >= _BURST:

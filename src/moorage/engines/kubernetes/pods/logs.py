@@ -116,8 +116,8 @@ class Follower:
             if not was_whole:
                 raise ApiError(0, f"The kubelet says: {rest.decode(errors='replace')}")
         else:
-            # After a whole reading, an empty file only means that it was rotated since.
-            if not overlaps and (rest or not was_whole):
+            # After a whole reading, an empty file means no loss, unless a flood filled another.
+            if not overlaps and (rest or not was_whole or self._gaps.in_flood):
                 self._check_overlap(rest)
             if rest and self._write(log, [rest]):
                 self._gaps.ended_within_a_line()
