@@ -164,19 +164,6 @@ class Store(Archive):
             marking = "UPDATE attempts SET log_expired = 1 WHERE id = ?"
             self._database.executemany(marking, zip(attempts))
 
-    def forget_attempts(self, attempts: Sequence[int]) -> None:
-        with self.transaction():
-            self._database.executemany("DELETE FROM attempts WHERE id = ?", zip(attempts))
-
-    def forget_work(self, before: float, most: int) -> int:
-        """Of the work that ended before this time and has no attempts left; gives how many."""
-        with self.transaction():
-            return self._run(
-                "DELETE FROM work WHERE id IN (SELECT id FROM work WHERE end < ? AND NOT EXISTS "
-                "(SELECT 1 FROM attempts WHERE attempts.work = work.id) LIMIT ?)",
-                *(before, most),
-            ).rowcount
-
     def forget_leftovers(self, before: float) -> None:
         """Forgets the keys of earlier requests, and the environments that no work has."""
         with self.transaction():
