@@ -16,6 +16,7 @@ from moorage.scheduler.events import (
     Delivered,
     Ended,
     Event,
+    Inspected,
     NodesDown,
     NodesDrained,
     Order,
@@ -35,7 +36,7 @@ from moorage.scheduler.outbox import Outbox
 from moorage.scheduler.services import Services
 from moorage.scheduler.standing import Standing
 
-_NEWS = (Delayed, Started, Ready, Delivered, Ended, Refused)
+_NEWS = (Delayed, Started, Ready, Inspected, Delivered, Ended, Refused)
 _KINDS = (*_NEWS, Submitted, Proposed, Planned, Shutdown)
 _ORDER: dict[type, int] = {kind: place for place, kind in enumerate(_KINDS)}
 _KEPT_OUT = "waits for other people's work to leave room for it"
@@ -222,6 +223,8 @@ class Scheduler:
                 self.supervisor.note_start(event)
             case Ready():
                 self.supervisor.note_up(event.attempt, probed=True)
+            case Inspected():
+                self.supervisor.note_inspection(event)
             case Ended() | Refused():
                 self._end(event)
             case Submitted():
