@@ -69,7 +69,7 @@ def test_files_are_read_by_the_client_however_they_were_saved(shell):
 
 
 def test_a_dry_run_shows_the_plan_and_queues_nothing(shell):
-    shell.write("s.yaml", "services: [{name: dry, containers: [{name: a, command: sleep 99}]}]")
+    shell.write("s.yaml", "services: [{name: dry, containers: [{name: a, command: sleep 3000}]}]")
     assert "Nothing was submitted" in shell.moorage("submit", "s.yaml", "--dry-run").stdout
     answer = shell.json("submit", "s.yaml", "--dry-run")
     assert (answer["ids"], list(answer["plan"]["placement"])) == ([], ["dry"])
@@ -77,7 +77,7 @@ def test_a_dry_run_shows_the_plan_and_queues_nothing(shell):
 
 
 def test_a_dry_run_of_a_job_tells_its_start_behind_what_runs(shell, shared_server):
-    shared_server.submit("sleep", "99", cpu=4, time_limit="1h")
+    shared_server.submit("sleep", "3000", cpu=4, time_limit="1h")
     shown = shell.moorage("submit", "--dry-run", "--name", "late", "--", "true").stdout
     assert shown.startswith("late would wait: starts in ~")
     refused = shell.moorage("submit", "--dry-run", "--gpu", "2", "--", "true", status=1)
@@ -103,7 +103,7 @@ def test_wait_gives_1_or_the_works_own_code(shell):
 
 
 def test_a_blocked_job_has_a_reason_and_a_start_and_can_be_steered(shell, shared_server):
-    first = shared_server.submit("sleep", "99", name="first", cpu=4, time_limit="1h")
+    first = shared_server.submit("sleep", "3000", name="first", cpu=4, time_limit="1h")
     number = submit(shell, "--name", "second", "--gpu", "1", "--preemptible", "--", "true")
     row = next(row for row in shell.moorage("status").stdout.splitlines() if " second " in row)
     assert "waiting  1 core, 1 GPU  starts in ~" in row
@@ -120,7 +120,7 @@ def test_a_blocked_job_has_a_reason_and_a_start_and_can_be_steered(shell, shared
 
 
 def test_json_lists_all_and_the_table_says_what_it_leaves_out(shell):
-    blocker = {"name": "wall", "cpu": 4, "command": "sleep 99"}
+    blocker = {"name": "wall", "cpu": 4, "command": "sleep 3000"}
     jobs = [blocker, *({"name": f"j{n}", "command": "true"} for n in range(205))]
     shell.json("submit", "-", stdin=json.dumps({"jobs": jobs}))
     assert len(shell.json("status")["items"]) == 206
@@ -129,7 +129,7 @@ def test_json_lists_all_and_the_table_says_what_it_leaves_out(shell):
 
 @pytest.mark.parametrize("name", ["<script>", "..", "[red]a?b#c%2F"])
 def test_any_name_stays_text_and_can_be_asked_for(shell, shared_server, name):
-    shared_server.submit("sleep", "99", name=name)
+    shared_server.submit("sleep", "3000", name=name)
     assert f"  {name}  " in shell.moorage("status").stdout
     assert f"({name})" in shell.moorage("cancel", name).stdout
 
@@ -167,7 +167,7 @@ def test_the_lines_of_an_arrays_logs_name_their_index(shell):
 
 
 def test_a_service_is_scaled(shell):
-    text = "services: [{name: web, containers: [{name: app, command: sleep 99}]}]"
+    text = "services: [{name: web, containers: [{name: app, command: sleep 3000}]}]"
     shell.json("submit", "-", stdin=text)
     assert "3 replicas" in shell.moorage("scale", "web/app", "3").stdout
     shell.moorage("cancel", "web")
@@ -203,7 +203,7 @@ def test_score_and_advise_take_the_servers_history(shell, shared_server):
 
 
 def test_bash_completes_commands_flags_and_ids(shell, shared_server):
-    number = shared_server.submit("sleep", "99")
+    number = shared_server.submit("sleep", "3000")
     shell.write("script", shell.moorage("completion", "bash").stdout)
 
     def completed(*words):

@@ -132,7 +132,7 @@ def _show_attempts(screen: Screen, item: Json, now: float, most: int) -> None:
     """If they are too many, those that went well make way."""
     attempts = item["attempts"]
     shown = sorted(attempts, key=_went_wrong)[-most:]
-    rows = [
+    rows: list[list[Piece]] = [
         [
             str(attempt["attempt"]),
             Span(phrases.name(attempt), "bold"),
