@@ -110,6 +110,27 @@ class SlurmCluster:
         assert not (check and done.returncode), f"{command}: {done.stdout}{done.stderr}"
         return done.stdout
 
+    def become(self, user, folder, monkeypatch):
+        """Make this process run Slurm's commands as the user, through wrappers in the folder."""
+        for name in CLIENTS:
+            line = shlex.join([*self.inside(user), shutil.which(name, path=_PATH)])
+            (folder / name).write_text(f'#!/bin/sh\nexec {line} "$@"\n')
+            (folder / name).chmod(0o755)
+        monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+        monkeypatch.setattr(os, "geteuid", lambda: pwd.getpwnam(user).pw_uid)
+
+    @contextmanager
+    def operator(self, user):
+        self.run("sacctmgr", "-i", "add", "user", user, "account=root", "AdminLevel=Operator")
+        try:
+            yield
+        finally:
+            self.run("sacctmgr", "-i", "delete", "user", user)
+
+    def succeeds(self, *command):
+        script = '"$@" && echo succeeded'
+        return "succeeded" in self.run("sh", "-c", script, "sh", *command, check=False)
+
     def submit(self, *options, script="sleep 600", user="root"):
         """The job's id."""
         script = f"#!/bin/sh\n{script}\n"
@@ -131,10 +152,14 @@ class SlurmCluster:
             self.run("scancel", *jobs, check=False)
             eventually(lambda: not self.queue(), "an empty queue")
 
-    @property
-    def release(self):
-        """As in `(22, 5)`."""
-        return tuple(map(int, self.run("sinfo", "--version").split()[-1].split(".")[:2]))
+    @contextmanager
+    def partition(self, name, *settings):
+        self.run("scontrol", "create", f"PartitionName={name}", *settings)
+        try:
+            yield
+        finally:
+            self.clear()
+            self.run("scontrol", "delete", f"PartitionName={name}")
 
     def configure(self, **settings):
         """Write slurm.conf with these over the first settings. A restart makes them hold."""
@@ -176,6 +201,24 @@ class SlurmCluster:
                 self.configure()
 
     @contextmanager
+    def nodes_configured(self, **settings):
+        """Have the controller and the nodes read these settings, and afterwards the first ones."""
+
+        def restart(**settings):
+            self.clear()
+            with self.controller_down():
+                for node in self.nodes:
+                    self._stop(node)
+                self.configure(**settings)
+            self._start_nodes()
+
+        try:
+            restart(**settings)
+            yield
+        finally:
+            restart()
+
+    @contextmanager
     def accounting_configured(self, **settings):
         """Restart slurmdbd with these lines of slurmdbd.conf, and afterwards without them."""
         try:
@@ -197,8 +240,11 @@ class SlurmCluster:
         )
         self._start_accounting()
         self._start("slurmctld", "slurmctld", "-D", port=_CONTROLLER_PORT)
-        for node in self.nodes:
-            self._start(node, "slurmd", "-D", "-N", node)
+        self._start_nodes()
+
+    def _start_nodes(self):
+        for number, node in enumerate(self.nodes, 17001):
+            self._start(node, "slurmd", "-D", "-N", node, port=number)
         idle = ("sinfo", "--noheader", "--Node", "--partition=batch", "--format=%t")
         eventually(lambda: self.run(*idle).split() == ["idle"] * len(self.nodes), "idle nodes")
 
@@ -216,7 +262,8 @@ class SlurmCluster:
             (self.folder / name).mkdir(exist_ok=True)
             (self.folder / name).chmod(0o1777 if name == "work" else 0o755)
         (self.folder / "calls").touch()
-        (self.folder / "cgroup.conf").write_text(f"CgroupPlugin={'disabled' if _OTHER_ROOT else 'cgroup/v1'}\n")
+        cgroups = "disabled" if _OTHER_ROOT else "cgroup/v1"
+        (self.folder / "cgroup.conf").write_text(f"CgroupPlugin={cgroups}\n")
         self.configure()
 
     def _make_namespace(self):

@@ -2,9 +2,7 @@
 
 import json
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -12,77 +10,8 @@ import pytest
 import moorage
 from command import Shell
 from control_plane import eventually
-from moorage.cli.app import main
-from moorage.engines.slurm.run import engine, polling
-
-RUN = ("run", "work.yaml", "--on", "slurm", "--logs", "logs", "--history", "history.csv")
-UNTIL_GO = "echo $SLURM_JOB_ID >>$MOORAGE_NAME.began; until [ -e go ]; do sleep 0.1; done"
-
-
-@pytest.fixture
-def shell(slurm, monkeypatch):
-    monkeypatch.chdir(folder := slurm.new_folder())
-    return Shell(folder)
-
-
-@pytest.fixture
-def run(shell, monkeypatch, capsys):
-    """The command in this process, where it can be made to ask Slurm more often."""
-    monkeypatch.setattr(engine, "_QUICKEST", 0.2)
-    monkeypatch.setattr(engine, "_TICK", 0.05)
-    wait, deadline = engine.SlurmEngine.wait, time.monotonic() + 120
-
-    def wait_not_for_ever(self, until):
-        assert time.monotonic() < deadline, "the run does not end"
-        return wait(self, until)
-
-    monkeypatch.setattr(engine.SlurmEngine, "wait", wait_not_for_ever)
-
-    def run(*options, status=0):
-        code, printed = main([*RUN, "--steps", "2000", *options]), capsys.readouterr()
-        assert code == status, printed.err
-        return printed
-
-    return run
-
-
-@contextmanager
-def running(shell, *options):
-    with shell.start(*RUN, *options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def finish(process, status=0):
-    _, said = process.communicate(timeout=120)
-    assert process.returncode == status, said
-    return said
-
-
-def reopen(slurm):
-    for node in set(slurm.run("sinfo", "-hN", "-t", "drain", "-o", "%N").split()):
-        slurm.run("scontrol", "update", f"node={node}", "state=undrain")
-    eventually(lambda: "*" not in slurm.run("sinfo", "-h", "-o", "%t"), "the nodes to respond")
-
-
-def wrap(slurm, shell, monkeypatch, program, script):
-    """The script takes the place of a command of Slurm's, which it has as `$real`."""
-    (folder := shell.folder / "bin").mkdir(exist_ok=True)
-    (folder / program).write_text(f"#!/bin/sh\nreal={slurm.folder}/bin/{program}\n{script}\n")
-    (folder / program).chmod(0o755)
-    monkeypatch.setenv("PATH", str(folder), prepend=":")
-
-
-def history(shell):
-    return {row["name"]: row for row in shell.rows("history.csv")}
-
-
-def remembered(slurm, shell, form):
-    """Of all jobs of this test, in the order of their ids."""
-    lines = slurm.queue(f"%Z|{form}", "--states=all", "--sort=i")
-    return [line.partition("|")[2] for line in lines if line.startswith(f"{shell.folder}|")]
+from moorage.engines.slurm.run import polling
+from slurm_runs import UNTIL_GO, finish, history, remembered, reopen, running, wrap
 
 
 def test_every_kind_of_work_runs(slurm, shell, run):

@@ -1,10 +1,6 @@
 """`serve --on slurm`."""
 
 import asyncio
-import os
-import pwd
-import shlex
-import shutil
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -15,7 +11,12 @@ from command import QuickShell
 from moorage.cli.slurm_site import to_serve
 from moorage.engines.slurm.commands import NoRightError, SlurmError
 from moorage.engines.slurm.site import factors
-from moorage.engines.slurm.site.steering import must_allow_steering
+from moorage.engines.slurm.site.steering import (
+    UnsafeToSteerError,
+    must_allow_steering,
+    passed_thresholds,
+    rate_limit,
+)
 from moorage.engines.slurm.site.survey import Survey
 from moorage.model.queueing import WEEK, Order
 from moorage.server.autopilot.decisions import Decision
@@ -45,6 +46,15 @@ class Watching(Served):
 def whole(slurm, *options, user=HEAVY):
     """A job that takes all the cores."""
     return slurm.submit("-n16", "-t10", *options, user=user)
+
+
+def too_wide(slurm, *options):
+    """A job whose partition has shrunk since. Slurm 24.11 would refuse it from the start."""
+    slurm.run("scontrol", "update", "partition=short", "nodes=ALL")
+    try:
+        return whole(slurm, "--partition=short", *options)
+    finally:
+        slurm.run("scontrol", "update", "partition=short", "nodes=n1")
 
 
 def running(slurm):
@@ -107,7 +117,8 @@ def cycle(surveyed, tmp_path, monkeypatch):
             asyncio.run(watch.cycle())
             return sorted(sent, key=lambda job: tuple(map(int, job.split("+"))))
 
-        cycle.let_go = lambda: asyncio.run(helm.let_go())
+        cycle.let_go = lambda: asyncio.run(watch.helm.let_go())
+        cycle.watch, cycle.store = watch, store
         cycle.view = Outlook(watch, policies, store)
         yield cycle
 
@@ -213,11 +224,11 @@ def test_an_operator_can_put_a_job_first(slurm, backlog, cycle):
 def test_no_odd_job_is_left_out_or_upsets_a_cycle(slurm, backlog, cycle):
     modest = whole(slurm, f"--nice={factors.LARGEST}")
     fits_the_second = slurm.submit("-n16", "-t5", "--partition=short,batch", user="man")
-    too_wide = slurm.submit("-n200", user=HEAVY)
-    eventually(lambda: f"{too_wide} PartitionConfig" in slurm.queue("%i %r"), "Slurm's verdict")
+    odd = too_wide(slurm)
+    eventually(lambda: f"{odd} PartitionConfig" in slurm.queue("%i %r"), "Slurm's verdict")
     assert cycle() == [*backlog[1:], modest, fits_the_second]
     assert [cycle() for _ in range(3)][-1] == []
-    first, *_, last = order(slurm)
+    first, *_, last = (job for job in order(slurm) if job != odd)
     assert (first, last) == (fits_the_second, modest)
     cycle.let_go()
     assert not any(site_factors(slurm).values())
@@ -238,20 +249,11 @@ def test_arrays_and_heterogeneous_jobs_are_steered_and_let_go(slurm, backlog, cy
 
 def test_a_job_that_has_gone_or_is_refused_does_not_stop_the_rest(slurm, backlog):
     slurm.run("scancel", backlog[1])
-    too_wide = [slurm.submit("-n200", *more) for more in ([], ["--array=1-3"])]
-    slurm.run("scontrol", "update", f"JobId={too_wide[1]}_2", "Comment=apart", check=False)
-    for refused in ("999999", backlog[1], *too_wide):
+    odd = [too_wide(slurm), too_wide(slurm, "--array=1-3")]
+    slurm.run("scontrol", "update", f"JobId={odd[1]}_2", "Comment=apart", check=False)
+    for refused in ("999999", backlog[1], *odd):
         factors.set_factors({refused: 1, backlog[2]: 5})
     assert site_factors(slurm)[backlog[2]] == 5
-
-
-def become(user, slurm, folder, monkeypatch):
-    for name in ("scontrol", "squeue", "sinfo", "sprio", "sacctmgr"):
-        line = shlex.join([*slurm.inside(user), shutil.which(name, path=os.defpath)])
-        (folder / name).write_text(f'#!/bin/sh\nexec {line} "$@"\n')
-        (folder / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
-    monkeypatch.setattr(os, "geteuid", lambda: pwd.getpwnam(user).pw_uid)
 
 
 @pytest.fixture
@@ -273,27 +275,88 @@ def test_jobs_that_slurm_hides_stay_hidden(slurm, backlog, private, monkeypatch)
         for path in ("/v1/work", f"/v1/work/{backlog[0]}/why", "/v1/history", "/metrics"):
             with pytest.raises(RefusedError, match=r"403: .*PrivateData=jobs"):
                 user.get(path)
-    become(NEWCOMER, slurm, folder, monkeypatch)
+    slurm.become(NEWCOMER, folder, monkeypatch)
     with pytest.raises(NoRightError, match="With PrivateData=jobs"):
         Survey.take()
 
 
 def test_it_takes_an_operator_and_says_so(slurm, backlog, cycle, tmp_path, monkeypatch):
-    become("mail", slurm, tmp_path, monkeypatch)
+    slurm.become("mail", tmp_path, monkeypatch)
     with pytest.raises(NoRightError, match="an operator of Slurm, and mail is none"):
         must_allow_steering(Survey.take())
     with pytest.raises(NoRightError, match="needs a right"):
         cycle()
-    slurm.run("sacctmgr", "-i", "add", "user", "mail", "account=root", "AdminLevel=Operator")
-    try:
+    with slurm.operator("mail"):
         must_allow_steering(Survey.take())
         cycle()
         assert order(slurm)[0] == backlog[-1]
-    finally:
-        slurm.run("sacctmgr", "-i", "delete", "user", "mail")
 
 
 def test_steering_names_the_setting_that_it_needs(slurm):
     basic = Survey.of(Survey.take().printed.replace("priority/multifactor", "priority/basic"))
     with pytest.raises(SlurmError, match="needs PriorityType=priority/multifactor"):
         must_allow_steering(basic)
+
+
+def test_steering_is_refused_or_stops_where_it_would_preempt(slurm, backlog, cycle, tmp_path):
+    with slurm.configured(PreemptType="preempt/qos", PreemptMode="CANCEL"):
+        must_allow_steering(Survey.take())
+        assert cycle() == backlog[1:]
+        slurm.run("sacctmgr", "-i", "add", "qos", "cutthroat", "PreemptMode=within,cancel")
+        try:
+            serve = ("serve", "--on", "slurm", "--steer", "--home", "home")
+            said = QuickShell(tmp_path).moorage(*serve, status=3).stderr
+            assert "QOS cutthroat has PreemptMode" in " ".join(said.split())
+            asyncio.run(cycle.watch.check_steering())
+            cycle()
+            assert not any(site_factors(slurm).values())
+            assert "Steering has stopped" in cycle.view.warnings[0]
+        finally:
+            slurm.run("sacctmgr", "-i", "delete", "qos", "cutthroat")
+    assert running(slurm) == backlog[:1]
+
+
+def test_steering_is_refused_where_the_whole_cluster_preempts_by_priority(slurm):
+    preempting = slurm.configured(PreemptType="preempt/qos", PreemptMode="CANCEL,WITHIN")
+    with preempting, pytest.raises(UnsafeToSteerError, match="the cluster has PreemptMode"):
+        must_allow_steering(Survey.take())
+
+
+def test_thresholds_that_steered_jobs_pass_are_named(slurm):
+    assert not passed_thresholds(Survey.take())
+    slurm.run("sacctmgr", "-i", "add", "qos", "humble", "MinPrioThresh=500")
+    try:
+        with slurm.configured(SchedulerParameters="bf_min_prio_reserve=100"):
+            passed = passed_thresholds(Survey.take())
+    finally:
+        slurm.run("sacctmgr", "-i", "delete", "qos", "humble")
+    assert passed == "bf_min_prio_reserve and the MinPrioThreshold of QOS humble"
+
+
+def test_under_a_rate_limit_the_front_goes_first(slurm, backlog, cycle, tmp_path, monkeypatch):
+    _, *heavy, newcomer = backlog
+    limited = slurm.configured(SlurmctldParameters="rl_enable,rl_bucket_size=12,rl_refill_rate=12")
+    with slurm.operator("mail"), limited:
+        assert rate_limit(Survey.take()) is None
+        slurm.become("mail", tmp_path, monkeypatch)
+        helm = cycle.watch.helm = Helm(cycle.store, "lab", rate_limit(Survey.take()))
+        assert cycle() == [heavy[0], newcomer]
+        assert helm.pause == 1
+        assert cycle() == heavy[1:]
+        assert cycle() == []
+        assert order(slurm) == [newcomer, *heavy]
+        cycle.watch.steers = False
+        assert cycle() == heavy[1:]
+        assert cycle.let_go() == 2
+        assert not any(site_factors(slurm).values())
+
+
+def test_jobs_that_only_slurmdbd_hides_stay_hidden(slurm, backlog, monkeypatch):
+    folder = slurm.new_folder()
+    folder.chmod(0o755)
+    with slurm.accounting_configured(PrivateData="jobs"):
+        with Watching(folder) as server, pytest.raises(RefusedError, match="403"):
+            User(server, NEWCOMER).get("/v1/history")
+        slurm.become(NEWCOMER, folder, monkeypatch)
+        with pytest.raises(NoRightError, match=r"With PrivateData=jobs in slurmdbd\.conf"):
+            Survey.take()

@@ -9,8 +9,9 @@ import pytest
 import logs
 import moorage
 from command import QuickShell
-from moorage.engines.slurm.commands import SlurmError
+from moorage.engines.slurm.commands import NoRightError, SlurmError
 from moorage.engines.slurm.site.proposal import checked_diff
+from moorage.engines.slurm.site.survey import Survey
 from moorage.formats.slurm.accounting.fields import COLUMNS
 from servers import eventually
 
@@ -65,6 +66,50 @@ def test_score_fetches_the_history_and_no_name_passes_for_a_row(conf, tmp_path):
     answer = QuickShell(tmp_path).json("score", "--on", "slurm", "--since", "1h")
     assert answer["states"] == {"succeeded": 2}
     assert 0 < answer["metrics"]["utilization"] <= 4 / 16
+
+
+def test_a_job_that_still_runs_is_fetched(slurm):
+    job = slurm.submit()
+
+    def states():
+        return dict(Survey.take().accounting(["JobID", "State"], 3600, 0))
+
+    eventually(lambda: states().get(job) == "RUNNING", "its record")
+
+
+def test_a_long_history_is_fetched_in_slices_that_slurmdbd_allows(slurm, tmp_path, monkeypatch):
+    """Each job spans several slices."""
+    now, day = int(time.time()), 86400
+    starts = {2 * 10**6 + n: now - (n + 3) * day for n in range(20)}
+    rows = [f"({job},0,{at},{at},{at},{at + 2 * day},'n1',1,3)" for job, at in starts.items()]
+    columns = "id_job,id_user,time_submit,time_eligible,time_start,time_end"
+    columns += ",nodelist,nodes_alloc,state"
+    in_database(slurm, f"INSERT IGNORE INTO lab_job_table ({columns}) VALUES {','.join(rows)}")
+    try:
+        with slurm.accounting_configured(MaxQueryTimeRange="1-00:00:00"):
+            slurm.become("games", tmp_path, monkeypatch)
+            found = Survey.take().accounting(["JobID", "Start"], 30 * day, day / 2)
+            assert sorted((int(job), int(at)) for job, at in found) == sorted(starts.items())
+    finally:
+        in_database(slurm, f"DELETE FROM lab_job_table WHERE id_job >= {min(starts)}")
+
+
+def test_shares_that_slurmdbd_hides_are_not_taken_for_all(slurm, tmp_path, monkeypatch):
+    with slurm.accounting_configured(PrivateData="users"):
+        slurm.become("games", tmp_path, monkeypatch)
+        with pytest.raises(NoRightError, match="With PrivateData=users"):
+            Survey.take().shares(tmp_path)
+
+
+def test_an_error_names_the_command_and_no_temporary_file(slurm, conf, tmp_path, monkeypatch):
+    odd = f'#!/bin/sh\n{slurm.folder}/bin/scontrol "$@" | sed s/CPUTot=4/CPUTot=many/\n'
+    (tmp_path / "scontrol").write_text(odd)
+    (tmp_path / "scontrol").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    for command in ("score", "advise", "serve --home home"):
+        said = QuickShell(tmp_path).moorage(*command.split(), "--on", "slurm", status=2).stderr
+        assert "scontrol show nodes:" in said
+        assert "/scontrol show" not in said
 
 
 def test_an_empty_history_is_named(slurm, conf, tmp_path):

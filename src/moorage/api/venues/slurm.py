@@ -10,7 +10,7 @@ from typing import TypeVar
 from moorage.api import inputs
 from moorage.api.runnables import runnables_of, steps_of, stray_images, with_steps
 from moorage.api.venues.slurm_order import nice_values
-from moorage.api.venues.slurm_seats import with_services_confined
+from moorage.api.venues.slurm_seats import OWN_TAGS, with_services_confined, with_whole_nodes
 from moorage.api.venues.venue import Occasion
 from moorage.engines.local.accounts import own_name
 from moorage.engines.slurm.commands import require
@@ -63,7 +63,9 @@ class Venue:
             jobs=tuple(map(self._charged, workload.jobs)),
             workflows=tuple(map(self._charged, workload.workflows)),
         )
-        return with_services_confined(workload, default)
+        exclusive = self._live.exclusive
+        workload = with_whole_nodes(workload, default, exclusive)
+        return with_services_confined(workload, default, whole_nodes=default in exclusive)
 
     @contextmanager
     def open(self, occasion: Occasion) -> Iterator[SlurmEngine]:
@@ -107,6 +109,7 @@ class Venue:
             partition=self._live.partition,
             array_size=self._live.array_size,
             counts_memory=any(node.capacity.memory != UNLIMITED for node in nodes),
+            log_limit=workload.policy.log_limit,
             nice=nice_values(occasion),
             excluded={
                 name: tuple(node.name for node in nodes if node.name not in step.nodes)
@@ -145,5 +148,7 @@ def _without_effect(workload: Workload) -> Iterator[str]:
     processes = (runnable.process for _, runnable, _ in runnables_of(workload))
     if any(process and process.most_processes for process in processes):
         yield "the limit on processes is not enforced on Slurm."
-    if workload.services and any(step.tags for _, step, _ in steps_of(workload)):
+    if any(step.preemptible for _, step, _ in steps_of(workload)):
+        yield "preemptible has no effect on Slurm, where the QOS and the partition decide that."
+    if workload.services and any(step.tags - OWN_TAGS for _, step, _ in steps_of(workload)):
         yield "Slurm chooses the nodes of jobs and tasks, so no constraint sees their tags."

@@ -3,15 +3,17 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
-from collections.abc import Mapping
-from pathlib import Path
+import time
+from collections.abc import Callable, Mapping
 
 from moorage.model.errors import EngineError
 from moorage.model.wording import duration
 
 PATIENCE = 120.0
-"""Seconds for one command. Slurm's own retries give up sooner."""
+"""Seconds for one command."""
+_BETWEEN_LOOKS = 0.1
 
 # A user's settings in these would filter or reshape what a command prints or does.
 _PREFERENCES = (
@@ -25,7 +27,6 @@ _PREFERENCES = (
     "SBATCH_",
     "SLURM_CLUSTERS",
 )
-_RESPECTED = ("SBATCH_RESERVATION", "SBATCH_WCKEY")
 _PLAIN = {"LC_ALL": "C", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 
 
@@ -96,49 +97,75 @@ def call(
     *arguments: str,
     stdin: str = "",
     env: Mapping[str, str] | None = None,
-    folder: Path | None = None,
     timeout: float = PATIENCE,
+    give_up: Callable[[str], bool] | None = None,
 ) -> str:
-    """What the command prints, with times as Unix seconds. `env` is laid over our own.
+    """Run a command, and return what it prints. Its environment is `env`, or `plain_environment`.
 
-    A terminal's Ctrl-C does not reach it, so a change is never left half made.
+    A terminal's Ctrl-C does not reach it, so a change is never left half made. A command without
+    input is ended as soon as `give_up` is true of its standard error so far.
     """
     require(program)
     try:
-        done = subprocess.run(
+        process = subprocess.Popen(
             [program, *arguments],
-            input=os.fsencode(stdin),
-            capture_output=True,
-            env={**_environment(), **(env or {})},
-            cwd=folder,
-            timeout=timeout,
+            executable=shutil.which(program),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=plain_environment() if env is None else env,
             start_new_session=True,
         )
-    except subprocess.TimeoutExpired:
-        said = f"no answer within {duration(timeout)}"
-        raise NoAnswerError(f"Slurm's {program} gave {said}.", said) from None
     except OSError as error:
         said = f"{program} cannot be started: {error.strerror}"
         raise SlurmError(f"Slurm's {said}.", said) from None
-    printed = done.stdout.decode(errors="replace")
-    if done.returncode:
-        raise _failure(program, done.stderr.decode(errors="replace"), printed, done.returncode)
+    with process:
+        try:
+            output, complaint = _await(program, process, os.fsencode(stdin), timeout, give_up)
+        finally:
+            if process.returncode is None:  # A site's wrapper has the real command as its child.
+                os.killpg(process.pid, signal.SIGKILL)
+    printed = output.decode(errors="replace")
+    if process.returncode:
+        raise _failure(program, complaint.decode(errors="replace"), printed, process.returncode)
     return printed
 
 
-def _environment() -> dict[str, str]:
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if name in _RESPECTED or not name.startswith(_PREFERENCES)
-    }
+def plain_environment() -> dict[str, str]:
+    """Our environment without the user's preferences, and with times as Unix seconds."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(_PREFERENCES)}
     return kept | _PLAIN
 
 
-def _failure(program: str, complaint: str, printed: str, status: int) -> SlurmError:
-    lines = (complaint.strip() or printed.strip()).splitlines()[-4:]
+def _await(
+    program: str,
+    process: subprocess.Popen[bytes],
+    stdin: bytes,
+    timeout: float,
+    give_up: Callable[[str], bool] | None,
+) -> tuple[bytes, bytes]:
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return process.communicate(stdin, _BETWEEN_LOOKS if give_up else timeout)
+        except subprocess.TimeoutExpired as so_far:
+            complaint = (so_far.stderr or b"").decode(errors="replace")
+        if give_up and give_up(complaint):
+            said = _on_one_line(program, complaint)
+            raise NoAnswerError(f"Slurm's {program} was ended before it answered.", said)
+        if time.monotonic() >= deadline:
+            said = f"no answer within {duration(timeout)}"
+            raise NoAnswerError(f"Slurm's {program} gave {said}.", said)
+
+
+def _on_one_line(program: str, text: str) -> str:
+    lines = text.strip().splitlines()[-4:]
     bare = (re.sub(rf"^({program}: )?(error: |fatal: )?", "", line).strip() for line in lines)
-    said = "; ".join(dict.fromkeys(filter(None, bare))) or f"exit status {status}"
+    return "; ".join(dict.fromkeys(filter(None, bare)))
+
+
+def _failure(program: str, complaint: str, printed: str, status: int) -> SlurmError:
+    said = _on_one_line(program, complaint.strip() or printed) or f"exit status {status}"
     for pattern, kind, cause in _CAUSES:
         if re.search(pattern, said, re.IGNORECASE):
             return kind(f"{program} {cause}.\nIt said: {said}", said, printed)

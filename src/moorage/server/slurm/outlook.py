@@ -1,5 +1,6 @@
 """All that can be asked of the watch, for the routes and as the `View` of the server's parts."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -146,11 +147,17 @@ class Outlook:
         return [job.record() for job in self._watch.sight.running]
 
     def history(
-        self, since: float = 0.0, *, running: bool = False, most: int | None = None
+        self,
+        since: float = 0.0,
+        *,
+        running: bool = False,
+        most: int | None = None,
+        until: float = math.inf,
     ) -> History:
         ended = [job for job in self._watch.past.jobs() if job.has_run and (job.end or 0) > since]
         jobs = sorted(ended, key=lambda job: -(job.end or 0))[:most]
         jobs += self._watch.sight.running if running else []
+        jobs = [job for job in jobs if (job.start or 0) <= until]
         names = {job.label: job.name for job in jobs}
         history = history_of([job.record() for job in jobs], self.cluster, (), logged=names)
         return replace(history, job_name=Labels.of(map(names.__getitem__, history.name.tolist())))

@@ -1,7 +1,6 @@
 """The routes that make sense for Slurm's jobs, and what to do in place of the rest."""
 
 import asyncio
-import io
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,13 +10,13 @@ from aiohttp import web
 
 from moorage.engines.slurm.site.jobs import SlurmJob
 from moorage.formats.complaints import quoted
-from moorage.formats.history_csv import write_history
 from moorage.model.errors import InputError
 from moorage.model.wording import some
 from moorage.server.bodies import Query
+from moorage.server.export import csv_of
 from moorage.server.plumbing import caller
 from moorage.server.refusals import ForbiddenError, UnknownWorkError
-from moorage.server.routes.asking import WORK, routes_of
+from moorage.server.routes.asking import WORK, period_of, routes_of
 from moorage.server.slurm.outlook import Outlook
 from moorage.server.slurm.telling import leading
 
@@ -62,12 +61,19 @@ class SlurmRoutes:
             async with asyncio.timeout(Query(request.query, "timeout").seconds("timeout")):
                 while not leading(self._found(request)).state.final:
                     await asyncio.sleep(_BETWEEN_LOOKS)
-        return web.json_response(self._view.item(self._found(request)))
+        parts = self._found(request)
+        by_id = _REFERENCE.fullmatch(given := request.match_info["reference"])
+        reference = given if by_id and int(by_id[1]) == parts[0].number else str(parts[0].number)
+        return web.json_response(self._view.item(parts) | {"reference": reference})
 
     async def _history(self, request: web.Request) -> web.Response:
-        since, text = Query(request.query, "since").seconds("since") or 0.0, io.StringIO()
-        await asyncio.to_thread(lambda: write_history(self._view.history(since), text))
-        return web.Response(text=text.getvalue(), content_type="text/csv")
+        period, view = period_of(request), self._view
+
+        def export() -> bytes:
+            history = view.history(period.since, running=period.running, until=period.until)
+            return csv_of(history, view.now())
+
+        return web.Response(body=await asyncio.to_thread(export), content_type="text/csv")
 
     def _found(self, request: web.Request) -> Sequence[SlurmJob]:
         """By an id, as in `17`, `17_3` or `17[3]`, or by a name among the caller's own jobs."""
@@ -81,7 +87,7 @@ class SlurmRoutes:
                 return own
         user = caller(request).name
         named = [p for p in work.values() if p[0].name == reference and p[0].user == user]
-        named = [parts for parts in named if not leading(parts).state.final] or named
+        named = [parts for parts in named if not leading(parts).state.final] or named[-1:]
         if len(named) > 1:
             ids = some(str(parts[0].number) for parts in named)
             cause = f"Several of yours are called {quoted(reference)}: {ids}."

@@ -28,6 +28,8 @@ class LiveCluster:
     """Every index of one of Slurm's arrays is below it. 0 if it allows none."""
     threads: int
     """The most CPUs of a core in that partition. No two jobs share a core."""
+    exclusive: frozenset[str]
+    """The partitions that give every job whole nodes."""
 
 
 def read_cluster(partition: str = "") -> LiveCluster:
@@ -54,7 +56,20 @@ def read_cluster(partition: str = "") -> LiveCluster:
     names = site.partitions[default].nodes if default else site.nodes
     threads = max((_threads(site.node_records[name], errors) for name in names), default=1)
     cluster = Cluster(tuple(site.nodes.values()), partitions=site.partitions)
-    return LiveCluster(cluster, default, size, threads)
+    records = site.partition_records.items()
+    exclusive = frozenset(name for name, record in records if _is_exclusive(record, settings))
+    return LiveCluster(cluster, default, size, threads, exclusive)
+
+
+def _is_exclusive(partition: Record, settings: Record) -> bool:
+    """Slurm 26.05 prints `Exclusive`, where earlier releases have the other two keys."""
+    sharing = partition.text("OverSubscribe")
+    return (
+        sharing == "EXCLUSIVE"
+        or partition.text("ExclusiveTopo") == "YES"
+        or partition.text("Exclusive") in ("NODE", "TOPO")
+        or (settings.text("SelectType").endswith("linear") and not sharing.startswith("FORCE"))
+    )
 
 
 def _threads(node: Record, errors: Complaints) -> int:

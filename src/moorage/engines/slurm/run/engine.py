@@ -14,6 +14,7 @@ from moorage.engines.log_names import log_stem
 from moorage.engines.slurm.commands import SlurmError
 from moorage.engines.slurm.run import polling
 from moorage.engines.slurm.run.closures import Closures
+from moorage.engines.slurm.run.deadlocks import Deadlocks
 from moorage.engines.slurm.run.job import Files, Job
 from moorage.engines.slurm.run.leftovers import jobs_by_token
 from moorage.engines.slurm.run.polling import Row, part_id
@@ -24,7 +25,7 @@ from moorage.model.attempt import Attempt, State
 from moorage.model.resumption import Fingerprint
 from moorage.model.wording import some
 from moorage.scheduler.actions import Send
-from moorage.scheduler.events import Delayed, Delivered, Ended, Event, Refused
+from moorage.scheduler.events import Cancelled, Delayed, Delivered, Ended, Event, Refused
 
 _TICK = 0.25
 _QUICKEST, _SLOWEST = 1.0, 15.0
@@ -60,7 +61,7 @@ class SlurmEngine:
         self._jobs: dict[int, Job] = {}
         self._known: set[int] = set()
         self._open_gates: set[int] = set()
-        self._closures = Closures()
+        self._closures, self._deadlocks = Closures(), Deadlocks()
         self._last_news = self._last_poll = self._silent_until = self._head_start = 0.0
         self._hurry = False
 
@@ -133,16 +134,22 @@ class SlurmEngine:
             return
         for job in list(self._jobs.values()):
             self._tell(job.check(self.now()))
-            if (job.verdict or job.recalled) and self._submitter.withdraw(job):
-                self._tell([job.withdrawn()])
+        self._withdraw()
         if (self._jobs or self._closures) and self.now() >= self._silent_until:
             try:
                 self._poll_if_due()
+                self._withdraw()  # The poll may have shown that Slurm did not take a job.
                 self._cancel()
                 self._submit()
             except SlurmError as error:
                 self._silent_until = self.now() + 2 * self._pause()
                 self._warn(f"the run waits for Slurm, and its jobs go on. {error}")
+
+    def _withdraw(self) -> None:
+        """End the jobs that are no longer wanted, and that Slurm does not have."""
+        for job in [job for job in self._jobs.values() if job.verdict or job.recalled]:
+            if self._submitter.withdraw(job):
+                self._tell([job.withdrawn()])
 
     def _pause(self) -> float:
         return min(max(_OF_THE_SILENCE * (self.now() - self._last_news), _QUICKEST), _SLOWEST)
@@ -151,10 +158,10 @@ class SlurmEngine:
         """A long row is broken off, so that ends and signals are heard."""
         until = self.now() + _QUICKEST
         unseated = any(job.is_replica and not job.started for job in self._jobs.values())
-        while (now := self.now()) < until and self._inbox.empty():
+        while (now := self.now()) < until and self._inbox.empty() and not self._hurry:
             if not self._submitter.is_due(now, replicas_only=unseated and now < self._head_start):
                 return
-            self._tell(self._submitter.submit_next(now))
+            self._tell(self._submitter.submit_next(now, lambda: self._hurry))
 
     def _cancel(self) -> None:
         jobs = self._jobs.values()
@@ -172,12 +179,13 @@ class SlurmEngine:
     def _poll_if_due(self) -> None:
         if self._submitter.unsure or self.now() >= self._last_poll + self._pause():
             rows = polling.in_queue()
-            self._submitter.settle(rows)
+            self._tell(self._submitter.settle(rows, self.now()))
             taken = [job for job in self._jobs.values() if job.id]
             if gone := [job.id for job in taken if job.id not in rows and not job.is_done_for]:
                 rows = polling.in_accounting(gone) | rows
             self._last_poll = self.now()
             self._hear(taken, rows)
+            self._break_deadlock(rows)
 
     def _hear(self, jobs: list[Job], rows: Mapping[str, Row]) -> None:
         replicas = [job for job in jobs if job.is_replica]
@@ -190,13 +198,28 @@ class SlurmEngine:
             else:
                 self._tell(job.miss(self.now()))
 
+    def _break_deadlock(self, rows: Mapping[str, Row]) -> None:
+        """Give up work that a limit keeps waiting for as long as the run's own services last."""
+        jobs = [job for job in self._jobs.values() if not (job.verdict or job.recalled)]
+        for job, limit in self._deadlocks.find(jobs, rows, self._submitter.refusal, self.now()):
+            if job.is_replica:
+                reason = f"Slurm does not let {job.name} run beside the other replicas ({limit})"
+                self._tell([Cancelled(_service_of(job), reason)])
+                for each in jobs:
+                    if each.is_replica and _service_of(each) == _service_of(job):
+                        each.condemn(State.CANCELLED, reason)
+                return  # What it gives back may be enough for the rest.
+            job.condemn(State.SKIPPED, f"Slurm does not let it run beside the services ({limit})")
+
     def _open_complete_services(self, replicas: list[Job], rows: Mapping[str, Row]) -> None:
         seated = Counter[int]()
         for job in replicas:
             service, row = job.attempt.work_id, rows.get(job.id)
-            if row and row.word == "RUNNING" and not (job.verdict or service in self._open_gates):
+            if job.verdict or service in self._open_gates:
+                continue
+            if row and row.word == "RUNNING" and job.is_on_its_nodes(row):
                 seated[service] += 1
-                if seated[service] == self._run.replicas[job.name.rsplit("/", 2)[0]]:
+                if seated[service] == self._run.replicas[_service_of(job)]:
                     self._open(job)
 
     def _open(self, replica: Job) -> None:
@@ -237,3 +260,7 @@ class SlurmEngine:
         if (kind := text.partition(".")[0]) not in self._warned:
             self._warned.add(kind)
             self._show(text.replace("\n", " "))
+
+
+def _service_of(replica: Job) -> str:
+    return replica.name.rsplit("/", 2)[0]

@@ -1,21 +1,23 @@
 """An attempt as a job of Slurm's, and what Slurm's word on it means."""
 
+import signal
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import inf
+from math import floor, inf
 from pathlib import Path
 
 from moorage.engines.local.keeper.spawn import describe
 from moorage.engines.slurm.run.polling import Row
 from moorage.model.attempt import Attempt, Kind, State
-from moorage.model.wording import duration
+from moorage.model.wording import duration, size
 from moorage.scheduler.events import Delayed, Ended, Event, Ready, Refused, Started
 
 FORGOTTEN_AFTER = 30.0
 """Seconds that a job may be in neither the queue nor accounting, which can lag."""
 
-_NO_LOG = 125
+_NO_COMMAND, _NO_LOG = 123, 125
+"""The statuses with which `job.sh` gives up before it has a log."""
 _REASONS = {
     "CANCELLED": "was cancelled in Slurm",
     "TIMEOUT": "reached its time limit in Slurm",
@@ -43,6 +45,22 @@ class Files:
             return Path(f"{self.notes}.{kind}").read_text(errors="replace").split()
         except OSError:
             return None
+
+    def began(self) -> float | None:
+        """When the script began on its node, if it has. That may be long after Slurm's start."""
+        try:
+            return Path(f"{self.notes}.began").stat().st_mtime
+        except OSError:
+            return None
+
+    def lost_output(self) -> str:
+        """What is missing from the logs, in words."""
+        losses = []
+        if cut := sum(int(word) for word in self.note("cut") or () if word.isdecimal()):
+            losses.append(f"{size(cut)} of its output was cut, because it reached policy.log_limit")
+        if self.note("unwritten") is not None:
+            losses.append("some of its output was lost, because its log could not be written")
+        return ", and ".join(losses)
 
 
 @dataclass(slots=True, eq=False)
@@ -88,13 +106,24 @@ class Job:
         process = self.attempt.process
         return bool(self.started and not self.ready and process and process.ready)
 
+    @property
+    def first_log(self) -> Path:
+        return self.files.log(".rank0" if self.attempt.count > 1 else "")
+
+    def is_on_its_nodes(self, row: Row) -> bool:
+        """True once the script has begun. Slurm calls a job running during its prolog too."""
+        # While it is completing, Slurm lists only the nodes that it has not left yet.
+        if row.state is State.WAITING or row.word == "COMPLETING" or not row.nodes:
+            return False
+        if self.started or row.state in (State.SUCCEEDED, State.FAILED, State.OUT_OF_MEMORY):
+            return True
+        return self.files.began() is not None or self.first_log.exists()
+
     def hear(self, row: Row, now: float, *, may_run: bool) -> Iterator[Event]:
         """Until it `may_run`, a replica only holds its seat."""
         self.missing_since = inf
         state = row.state
-        # While it is completing, Slurm lists only the nodes that it has not left yet.
-        on_nodes = state is not State.WAITING and row.word != "COMPLETING" and row.nodes
-        if on_nodes and may_run and not self.started:
+        if not self.started and may_run and self.is_on_its_nodes(row):
             yield self._begin(row, now)
         if state is State.CANCELLED and self.recalled:
             yield self.withdrawn()
@@ -104,6 +133,8 @@ class Job:
             yield from self.wait(f"waits in Slurm as job {self.id} ({row.reason})")
         elif not may_run:
             yield from self.wait("has its node, and waits for the rest of its service")
+        elif row.word == "RUNNING":
+            yield from self.wait(f"has its nodes as job {self.id}, and Slurm is preparing them")
 
     def wait(self, reason: str) -> Iterator[Delayed]:
         if reason != self.delay and not self.started:
@@ -142,7 +173,10 @@ class Job:
         failed = self.files.note("failed") or [""]
         rank = f".rank{failed[-1] or 0}" if self.attempt.count > 1 else ""
         log = self.files.log(rank) if self.started else None
-        return Ended(self.attempt.id, state, code, reason, log, at=at, ran=self.started)
+        lost = self.files.lost_output() if self.started else ""
+        return Ended(
+            self.attempt.id, state, code, reason, log, at=at, ran=self.started, lost_output=lost
+        )
 
     def _begin(self, row: Row, now: float) -> Started:
         self.started = True
@@ -152,6 +186,9 @@ class Job:
         if limit and limit % 60:
             self.deadline = now + limit
         start = now if self.is_replica and not row.state.final else row.start or now
+        # The file's time is by another clock, so it is kept between those that Slurm gives.
+        latest = row.end if row.state.final and row.end else now
+        start = max(start, min(floor(self.files.began() or 0), latest))
         return Started(self.attempt.id, start, row.submit, self._shares(row.nodes))
 
     def _shares(self, nodes: list[str]) -> tuple[tuple[str, int], ...]:
@@ -172,11 +209,21 @@ class Job:
     def _failure(self, row: Row) -> tuple[str, int]:
         match self.files.note("failed"):
             case [status, rank] if status.isdecimal():
-                return f"rank {rank} {describe(int(status))}", int(status)
+                return f"rank {rank} {_describe(int(status))}", int(status)
         code = row.exit_code
-        log = self.files.log(".rank0" if self.attempt.count > 1 else "")
+        log = self.first_log
+        if code == _NO_COMMAND and not log.exists():
+            cause = "the site drops or replaces the environment that sbatch gives a job"
+            return f"its command did not reach the node: {cause}", code
         if code == _NO_LOG and not log.exists():
             return f"cannot write in {log.parent}: give --logs a folder that the nodes share", code
         if code == 0:
             return f"Slurm could not launch it ({row.reason})", 1
-        return describe(code), code if code > 0 else 128 - code
+        return _describe(code), code if code > 0 else 128 - code
+
+
+def _describe(status: int) -> str:
+    """`job.sh` is the command's parent, and a shell gives 128 + N if signal N ends a child."""
+    if status - 128 in set(signal.Signals):
+        return f"{describe(status)}, as if {describe(128 - status)}"
+    return describe(status)

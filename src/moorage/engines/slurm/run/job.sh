@@ -12,6 +12,13 @@ moorage_take() {
   done
 }
 
+# Without this, a job whose environment was dropped on its way would do nothing, and succeed.
+moorage_must_have_command() {
+  [[ ${MOORAGE_WORD_0+set} && $MOORAGE_LOGS && $MOORAGE_JOB_NOTES ]] && return
+  echo "moorage: this job has no command, as its environment did not reach the node" >&2
+  exit 123
+}
+
 moorage_become_command() {
   moorage_take MOORAGE_WORD
   unset "${!MOORAGE_JOB_@}"
@@ -26,6 +33,53 @@ moorage_enter() {
   exit 126
 }
 
+# Append standard input to the open log as it comes. Whenever the log is over its limit, it is cut
+# to its first half and its last quarter. The end is copied before the file is shortened, so even a
+# kill meanwhile does not lose it.
+moorage_write_log() {
+  trap '' HUP INT QUIT TERM USR1 USR2 XFSZ
+  export LC_ALL=C
+  local log=/proc/self/fd/$moorage_log limit=$MOORAGE_JOB_LOG_LIMIT block=65536
+  local head=$((limit / 2 / block * block)) tail=$((limit / 4)) cut=0 mark='' size report
+  while :; do
+    size=$(command -p wc -c <"$log")
+    if ((size > limit)); then
+      ((size -= head + ${#mark} + tail, cut += size))
+      mark=$'\n'"moorage: $cut bytes of output were cut here, because the log reached policy.log_limit"$'\n'
+      { printf %s "$mark" && command -p tail -c $tail "$log"; } |
+        command -p dd of="$log" bs=$block seek=$((head / block)) conv=notrunc ||
+        : >"$MOORAGE_JOB_NOTE.unwritten"
+      echo "$size" >>"$MOORAGE_JOB_NOTE.cut"
+      size=$((head + ${#mark} + tail))
+      command -p dd if=/dev/null of="$log" bs=1 seek=$size
+    fi
+    # With bs=, dd passes on each read at once, however short.
+    report=$(command -p dd bs=$block count=$(((limit - size) / block + 1)) 2>&1 >&"$moorage_log") ||
+      : >"$MOORAGE_JOB_NOTE.unwritten"
+    [[ $report == 0+0* || $report != *records* ]] && return
+  done
+}
+
+# Run the function $2 with its output going to the log $1, and exit with its status.
+moorage_logged() {
+  exec {moorage_log}>>"$1" || exit 125
+  trap : HUP INT QUIT TERM USR1 USR2
+  exec 2>/dev/null
+  coproc moorage_writer { moorage_write_log; }
+  exec {moorage_output}>&"${moorage_writer[1]}"- {moorage_done}<&"${moorage_writer[0]}"-
+  (exec >&"$moorage_output" 2>&1 {moorage_output}>&- {moorage_done}<&- {moorage_log}>&- && "$2")
+  moorage_status=$?
+  # The first to fail leaves its status, for srun reports the highest, which is of those it killed.
+  if [[ $MOORAGE_COUNT ]] && ((moorage_status)); then
+    (set -o noclobber && echo "$moorage_status $MOORAGE_RANK" >"$MOORAGE_JOB_NOTE.failed")
+  fi
+  # Slurm kills the writer as soon as we exit. It ends by itself, unless the command has left a
+  # process behind that holds its output open.
+  exec {moorage_output}>&-
+  read -r -t 5 -u "$moorage_done"
+  exit $moorage_status
+}
+
 moorage_probe() {
   while kill -0 $$ 2>/dev/null; do
     if command -p timeout -s KILL 30 "$@" >"$MOORAGE_JOB_LOG.ready.log" 2>&1; then
@@ -37,24 +91,18 @@ moorage_probe() {
   done
 }
 
-moorage_alone() {
-  exec >>"$MOORAGE_JOB_LOG.log" 2>&1 || exit 125
+moorage_work() {
   moorage_enter
   while [[ $MOORAGE_JOB_GATE && ! -e $MOORAGE_JOB_GATE ]]; do command -p sleep 0.2; done
   moorage_take MOORAGE_READY
-  if ((${#moorage_words[@]})); then (moorage_probe "${moorage_words[@]}" &); fi
+  if ((${#moorage_words[@]})); then (exec >/dev/null 2>&1; moorage_probe "${moorage_words[@]}" &); fi
   moorage_become_command
 }
 
-# The first to fail leaves its status, for srun reports the highest, which is of those it killed.
 moorage_member() {
+  moorage_must_have_command
   export MOORAGE_RANK=$SLURM_PROCID
-  exec >>"$MOORAGE_JOB_LOG.rank$MOORAGE_RANK.log" 2>&1 || exit 125
-  trap : TERM
-  (moorage_enter && moorage_become_command) && exit
-  moorage_status=$?
-  (set -o noclobber && echo "$moorage_status $MOORAGE_RANK" >"$MOORAGE_JOB_NOTE.failed") 2>/dev/null
-  exit $moorage_status
+  moorage_logged "$MOORAGE_JOB_LOG.rank$MOORAGE_RANK.log" moorage_work
 }
 
 moorage_gang() {
@@ -63,6 +111,9 @@ moorage_gang() {
     "$(PATH=$MOORAGE_JOB_PATH command -v srun || echo srun)" --quiet --export=ALL --chdir=/
     --ntasks="$MOORAGE_COUNT" --cpus-per-task="$SLURM_CPUS_PER_TASK" --distribution=block
   )
+  for moorage_name in "${!MOORAGE_SET_@}"; do # The work's settings for srun.
+    [[ ${!moorage_name} == SLURM_* || ${!moorage_name} == SRUN_* ]] && export "${!moorage_name}"
+  done
   moorage_nodes=()
   while read -r moorage_rank moorage_node; do
     [[ $moorage_rank =~ ^[0-9]+$ ]] && moorage_nodes[moorage_rank]=$moorage_node
@@ -72,6 +123,7 @@ moorage_gang() {
   exec "${moorage_srun[@]}" --kill-on-bad-exit=1 /bin/bash -p -c "$(declare -f); moorage_member"
 }
 
+moorage_must_have_command
 moorage_name=MOORAGE_PART_${SLURM_ARRAY_TASK_ID:-0}
 read -r MOORAGE_ID moorage_stem moorage_index <<<"${!moorage_name}"
 unset "${!MOORAGE_PART_@}"
@@ -79,4 +131,5 @@ export MOORAGE_ID MOORAGE_JOB_LOG=$MOORAGE_LOGS/$moorage_stem
 export MOORAGE_JOB_NOTE=$MOORAGE_JOB_NOTES/$moorage_stem
 [[ $moorage_index ]] && export MOORAGE_INDEX=$moorage_index
 [[ $MOORAGE_JOB_ARRAY ]] && MOORAGE_NAME+="[$moorage_index]"
-if [[ $MOORAGE_COUNT ]]; then moorage_gang; else moorage_alone; fi
+: >"$MOORAGE_JOB_NOTE.began"
+if [[ $MOORAGE_COUNT ]]; then moorage_gang; else moorage_logged "$MOORAGE_JOB_LOG.log" moorage_work; fi

@@ -15,7 +15,7 @@ from moorage.model.attempt import State
 
 _OF_SQUEUE = (
     *("ArrayJobID", "ArrayTaskID", "State", "exit_code", "SubmitTime", "StartTime", "EndTime"),
-    *("NodeList", "Reason", "Comment"),
+    *("NodeList", "Reason", "Comment", "Account", "QOS", "Partition"),
 )
 _OF_SACCT = ("JobID", "State", "ExitCode", "Submit", "Start", "End", "NodeList")
 _IDS_IN_A_CALL = 2_000
@@ -40,6 +40,9 @@ class Row:
     node_list: str
     reason: str = ""
     comment: str = ""
+    account: str = ""
+    qos: str = ""
+    partition: str = ""
 
     @property
     def state(self) -> State:

@@ -1,23 +1,36 @@
-"""A call of sbatch. What users wrote travels in arguments and variables, never in the script."""
+"""A call of sbatch. What users wrote travels in arguments and variables, never in the script.
+
+The variables are sbatch's own environment, which every release hands to the job and no other user
+can read. `--export-file` is missing from Slurm 23.11, and 26.05 ignores it without `--export`.
+"""
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from moorage.engines.slurm.commands import SlurmError, call
 from moorage.engines.slurm.run.job import Job
-from moorage.engines.variables import inheritable, variables_of
+from moorage.engines.variables import DEFAULT_VARIABLES, inheritable, variables_of
 from moorage.model.attempt import Attempt
+from moorage.model.policy import DEFAULT_LOG_LIMIT
 from moorage.model.resources import GPU, MIB, MILLI, Resources, in_bytes
 
 _SCRIPT = Path(__file__).with_name("job.sh")
 # If moorage itself runs in a job, these describe that one, and would mislead srun.
 _OF_ANOTHER_JOB = ("SLURM_", "SLURMD_", "SRUN_", "SBATCH_")
-_OF_SLURM = ("DISPLAY", "ENVIRONMENT", "HOSTNAME")
-"""sbatch drops these from a file of variables, so the script sets those that the work has."""
-_OF_THE_SITE = ("SLURM_CONF", "SLURM_CONF_SERVER")
+_OF_THE_SITE = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_JWKS", "SLURM_SACK_KEY")
+"""sbatch needs these to find the controller, and to say who the user is."""
+_SET_BY_THE_SCRIPT = re.compile(
+    r"(?!(E?UID|PPID|BASHOPTS|SHELLOPTS|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK)$)"
+    r"[A-Za-z_][A-Za-z0-9_]*"
+)
+"""The work's own variables are kept from sbatch, on which PATH or SBATCH_QOS would act.
+
+The exceptions are those that bash cannot set, and those in which Slurm names the job's GPUs.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +41,7 @@ class Terms:
     """For services."""
     array_size: int = 0
     counts_memory: bool = True
+    log_limit: int = DEFAULT_LOG_LIMIT
     nice: Mapping[str, int] = field(default_factory=dict)
     excluded: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
@@ -43,11 +57,12 @@ class Request:
     def first(self) -> Job:
         return next(iter(self.parts.values()))
 
-    def submit(self, terms: Terms) -> str:
-        """Return Slurm's id."""
-        variables = "".join(f"{name}={value}\0" for name, value in self._variables().items())
-        options = ["--parsable", "--no-requeue", "--output=/dev/null", "--export-file=/dev/stdin"]
-        printed = call("sbatch", *options, *self._options(terms), str(_SCRIPT), stdin=variables)
+    def submit(self, terms: Terms, give_up: Callable[[str], bool]) -> str:
+        """Return Slurm's id. sbatch is ended once `give_up` is true of what it has said."""
+        options = ["--parsable", "--no-requeue", "--output=/dev/null", "--export=ALL"]
+        options += self._options(terms)
+        env = self._variables(terms)
+        printed = call("sbatch", *options, str(_SCRIPT), env=env, give_up=give_up)
         # A site's wrapper may print first, and the cluster's name may follow.
         job = printed.strip().rpartition("\n")[2].partition(";")[0]
         if not job.isdecimal():
@@ -65,6 +80,8 @@ class Request:
             "partition": attempt.partition or terms.partition,
             "account": attempt.account,
             "qos": attempt.qos,
+            "reservation": os.environ.get("SBATCH_RESERVATION"),
+            "wckey": os.environ.get("SBATCH_WCKEY"),
             "time": math.ceil((attempt.time_limit or 0) / 60),
             "nice": terms.nice.get(job.name),
             "nodelist": ",".join(node for node, _ in attempt.shares),
@@ -73,7 +90,7 @@ class Request:
         }
         return (f"--{name}={value}" for name, value in options.items() if value)
 
-    def _variables(self) -> dict[str, str]:
+    def _variables(self, terms: Terms) -> dict[str, str]:
         job, attempt = self.first, self.first.attempt
         process = attempt.process
         assert process
@@ -83,23 +100,25 @@ class Request:
             if name in _OF_THE_SITE or not name.startswith(_OF_ANOTHER_JOB)
         }
         own = inheritable(dict(process.env))
-        dropped = (f"{name}={own[name]}" for name in _OF_SLURM if name in own)
+        later = [f"{name}={own.pop(name)}" for name in filter(_SET_BY_THE_SCRIPT.fullmatch, [*own])]
         ours = {
             "NAME": job.name,
             "LOGS": job.files.logs.parent,
             "JOB_NOTES": job.files.notes.parent,
             "JOB_FOLDER": process.workdir.absolute(),
             "JOB_PATH": os.environ.get("PATH", os.defpath),
+            "JOB_LOG_LIMIT": terms.log_limit,
             "JOB_GATE": gate_of(job) if job.is_replica else "",
             "JOB_ARRAY": "yes" if job.name != attempt.name else "",
             **({"COUNT": attempt.count} if attempt.count > 1 else {}),
             **{f"WORD_{place}": word for place, word in enumerate(process.command)},
             **{f"READY_{place}": word for place, word in enumerate(process.ready or ())},
-            **{f"SET_{place}": setting for place, setting in enumerate(dropped)},
+            **{f"SET_{place}": setting for place, setting in enumerate(later)},
             **{f"PART_{index or 0}": _part(each) for index, each in self.parts.items()},
         }
         own |= variables_of(replace(attempt, index=None), ())
-        return inherited | own | {f"MOORAGE_{name}": str(value) for name, value in ours.items()}
+        own |= {f"MOORAGE_{name}": str(value) for name, value in ours.items()}
+        return DEFAULT_VARIABLES | inherited | own
 
 
 def gate_of(replica: Job) -> Path:

@@ -1,9 +1,10 @@
 """Hands jobs to Slurm, each exactly once, however sbatch fails."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import count, islice, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from moorage.engines.slurm.commands import NoAnswerError, SlurmError
 from moorage.engines.slurm.run import polling
@@ -17,10 +18,20 @@ from moorage.model.resumption import Fingerprint
 from moorage.scheduler.events import Event
 
 _TOO_MANY = re.compile(r"(Max|Grp)SubmitJob", re.IGNORECASE)
+_RETRYING = re.compile(r", (sleeping and )?retrying")
+"""When the queue is full (MaxJobCount), sbatch says this and tries for two more minutes."""
 _LARGEST_ARRAY = 1_000
 """Each index adds a variable to the environment of all."""
 _PAUSE_AT_LIMIT = 60.0
 """Unless one of the run's own jobs ends sooner."""
+
+
+class Refusal(NamedTuple):
+    """A job that Slurm did not take because of a limit, with Slurm's words and the time."""
+
+    job: Job
+    said: str
+    at: float
 
 
 class Submitter:
@@ -30,6 +41,10 @@ class Submitter:
         self.unsure: Request | None = None
         """sbatch gave no answer to it. Nothing more is sent until the queue has been read."""
         self.paused_until = 0.0
+        self.refusal: Refusal | None = None
+        """The limit that the last submission met, if it did."""
+        self._full = ""
+        """sbatch's words, if it was ended over the unsure request because the queue was full."""
         self._terms, self._roster, self._fingerprints = terms, roster, fingerprints
         self._tokens = (f"moorage-{run}-{serial}" for serial in count(1))
         self._given_up: set[str] = set()
@@ -57,26 +72,42 @@ class Submitter:
         """Whether Slurm is sure not to have it."""
         return self._waiting.pop(job, True) is None
 
-    def submit_next(self, now: float) -> Iterator[Event]:
+    def submit_next(self, now: float, in_a_hurry: Callable[[], bool]) -> Iterator[Event]:
         """One job, or as much of an array as goes into one of Slurm's."""
         request = self.unsure = self._next_request()
+        self.refusal, self._full = None, ""
         self._note(request, "")
+
+        def give_up(said: str) -> bool:
+            return in_a_hurry() or bool(_RETRYING.search(said))
+
         try:
-            self._accept(request, request.submit(self._terms))
-        except NoAnswerError:
-            raise
+            self._accept(request, request.submit(self._terms, give_up))
+        except NoAnswerError as error:
+            # It stays unsure, since sbatch may have tried again before it was ended.
+            if _RETRYING.search(error.said):
+                self._full = f"{_RETRYING.sub('', error.said)}, as at MaxJobCount"
+            elif not in_a_hurry():
+                raise
         except SlurmError as error:
             self.unsure = None
-            yield from self._refused(request, error.said, now)
+            if _TOO_MANY.search(error.said):
+                yield from self._put_off(request, error.said, now)
+            else:
+                reason = f"Slurm refused it: {error.said}"
+                yield from (job.ended(State.FAILED, reason) for job in request.parts.values())
 
-    def settle(self, rows: Mapping[str, Row]) -> None:
+    def settle(self, rows: Mapping[str, Row], now: float) -> Iterator[Event]:
         """With the queue as it is after the last call of sbatch."""
         if request := self.unsure:
             if job := jobs_by_token(rows).get(request.token):
                 self._accept(request, job)
             else:
                 self._given_up.add(request.token)
-                self._put_back(request)
+                if self._full:
+                    yield from self._put_off(request, self._full, now)
+                else:
+                    self._put_back(request)
         # A busy controller can take a job long after sbatch has stopped waiting.
         late = [row for row in rows.values() if row.comment in self._given_up]
         polling.cancel([row.id for row in late if not row.state.final])
@@ -112,16 +143,14 @@ class Submitter:
         self.unsure = None
         self._note(request, job)
 
-    def _refused(self, request: Request, said: str, now: float) -> Iterator[Event]:
-        if not _TOO_MANY.search(said):
-            reason = f"Slurm refused it: {said}"
-            yield from (job.ended(State.FAILED, reason) for job in request.parts.values())
-            return
+    def _put_off(self, request: Request, said: str, now: float) -> Iterator[Event]:
+        """At a limit on submissions: try half as many, or wait if it was one."""
         self._put_back(request)
         if len(request.parts) > 1:
             self._most = len(request.parts) // 2
         else:
             self.paused_until, self._most = now + _PAUSE_AT_LIMIT, max(self._terms.array_size, 1)
+            self.refusal = Refusal(request.first, said, now)
             yield from request.first.wait(f"waits for Slurm to take more jobs ({said})")
 
     def _put_back(self, request: Request) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from moorage.engines.slurm.commands import SlurmError, call
+from moorage.engines.slurm.commands import SlurmError, call, plain_environment
 from moorage.formats.slurm.config.patching import ConfFiles
 
 
@@ -19,7 +19,8 @@ def checked_diff(conf: Path, cluster: str, lines: Iterable[str]) -> str:
             if other.name != copy.name:
                 Path(folder, other.name).symlink_to(other.absolute())
         try:
-            call("sinfo", "--noheader", "--summarize", env={"SLURM_CONF": str(copy)})
+            env = plain_environment() | {"SLURM_CONF": str(copy)}
+            call("sinfo", "--noheader", "--summarize", env=env)
         except SlurmError as error:
             cause = f"Slurm's sinfo fails on a copy of {conf} with the advised lines: {error.said}"
             raise SlurmError(cause, error.said) from None

@@ -17,7 +17,7 @@ from moorage.formats.slurm.accounting.fields import COLUMNS
 from moorage.formats.slurm.config import values
 from moorage.formats.slurm.config.printouts import read_scontrol
 from moorage.formats.slurm.config.records import Record
-from moorage.formats.source import Source
+from moorage.formats.source import Fetched, Source
 
 _CONFIGLESS = Path("/run/slurm/conf/slurm.conf")
 """Where slurmd or sackd keeps the copy that it has from the controller."""
@@ -35,7 +35,7 @@ class Survey:
     @classmethod
     def take(cls) -> Self:
         """Raises `NoRightError` if Slurm would show this user only a part of the cluster."""
-        survey = cls.of(call("scontrol", "show", "config"))
+        survey = cls.of_controller()
         for kind in ("jobs", "nodes", "partitions"):
             if kind in survey.settings.options("PrivateData"):
                 survey.must_operate(f"With PrivateData={kind}, seeing all {kind}")
@@ -43,6 +43,11 @@ class Survey:
             with suppress(NoAccountingError):
                 survey = replace(survey, database=survey._database_showing("jobs"))
         return survey
+
+    @classmethod
+    def of_controller(cls) -> Self:
+        """With no check of this user's rights."""
+        return cls.of(call("scontrol", "show", "config"))
 
     @classmethod
     def of(cls, printed: str) -> Self:
@@ -155,4 +160,4 @@ def _settings(command: str, printed: str) -> Record:
 
 def _saved(folder: Path, name: str, text: str) -> str:
     (path := folder / name).write_text(text, encoding="utf-8")
-    return str(path)
+    return Fetched(path)

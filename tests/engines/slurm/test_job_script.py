@@ -1,0 +1,119 @@
+"""What reaches a job on its node, when it counts as started, and what becomes of its output."""
+
+import json
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import moorage
+from control_plane import eventually
+from moorage.engines.slurm.run.job import Files
+from slurm_runs import UNTIL_GO, history, wrap
+
+MIB = 2**20
+
+
+def test_variables_reach_the_job_by_no_argument_and_no_file(slurm, shell, run, monkeypatch):
+    """The wrapper is Slurm 23.11's sbatch as far as `--export-file` goes."""
+    script = f'echo "$@" >>{shell.folder}/arguments; echo "$OWN" >>{shell.folder}/arguments; '
+    script += 'case "$*" in *--export-file*) exit 1;; esac; exec $real "$@"'
+    wrap(slurm, shell, monkeypatch, "sbatch", script)
+    monkeypatch.setenv("INHERITED", "secret-one")
+    env = {"OWN": "secret-two", "PATH": "/nowhere", "SBATCH_PARTITION": "none", "UID": "7"}
+    check = 'case "$INHERITED $OWN $PATH $SBATCH_PARTITION $UID" in '
+    check += "*-one\\ *-two\\ /nowhere\\ none\\ 7) ;; *) exit 1;; esac # secret-three"
+    job = {"command": ["/bin/sh", "-c", check], "env": env}
+    jobs = [job | {"name": "alone"}, job | {"name": "gang", "count": 2}]
+    shell.write("work.yaml", json.dumps({"jobs": jobs}))
+    run()
+    files = [path for path in shell.folder.rglob("*") if path.is_file()]
+    assert [path.name for path in files if b"secret-" in path.read_bytes()] == ["work.yaml"]
+
+
+def test_a_gangs_settings_for_srun_reach_it(shell, run):
+    job = {"name": "gang", "count": 2, "command": "echo $SLURM_JOB_NAME"}
+    shell.write("work.yaml", json.dumps({"jobs": [job | {"env": {"SLURM_MPI_TYPE": "no-such"}}]}))
+    run(status=1)
+    assert "no-such" in next(shell.folder.glob("logs/*.rank0.log")).read_text()
+
+
+def test_a_job_whose_command_is_dropped_on_its_way_fails(slurm, shell, run, monkeypatch):
+    wrap(slurm, shell, monkeypatch, "sbatch", 'exec env -i PATH="$PATH" $real "$@"')
+    shell.write("work.yaml", 'jobs: [{name: a, command: "true"}]')
+    assert "its command did not reach the node" in run(status=1).err
+    assert history(shell)["a"]["state"] == "failed"
+
+
+def test_a_job_has_not_started_while_the_prolog_runs(slurm, shell, run):
+    """Nor does its time limit count yet."""
+    prolog = slurm.folder / "prolog"
+    prolog.write_text(f"#!/bin/sh\nuntil [ -e {shell.folder}/go ]; do /bin/sleep 0.1; done\n")
+    prolog.chmod(0o755)
+    shell.write("work.yaml", 'jobs: [{name: a, time_limit: 1s, command: "sleep 600"}]')
+    with slurm.nodes_configured(Prolog=prolog), ThreadPoolExecutor(1) as pool:
+        done = pool.submit(run, status=1)
+        try:
+            eventually(lambda: slurm.queue("%T") == ["RUNNING"], "the prolog")
+            polls = slurm.calls().count("squeue")
+            eventually(lambda: slurm.calls().count("squeue") > polls + 10, "ten more polls")
+            assert slurm.queue("%T") == ["RUNNING"]
+        finally:
+            released = int(time.time())
+            shell.write("go", "")
+        done.result()
+    row = history(shell)["a"]
+    assert row["state"] == "timed_out"
+    assert float(row["start"]) >= released - 1  # A file's time lags the clock by a tick.
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_long_log_keeps_its_start_and_its_end(shell, run, count):
+    lines = 1_000_000
+    job = {"name": "noisy", "count": count, "command": f"seq {lines}"}
+    shell.write("work.yaml", json.dumps({"jobs": [job], "policy": {"log_limit": "1Mi"}}))
+    result = moorage.run(moorage.load(shell.folder / "work.yaml"), on="slurm", logs="logs")
+    assert result.ok
+    whole = "".join(f"{n}\n" for n in range(1, lines + 1))
+    logs = list(shell.folder.glob("logs/*.log"))
+    assert len(logs) == count
+    for log in logs:
+        start, cut, end = re.split(r"\nmoorage: (\d+) bytes .*\n", log.read_text())
+        assert log.stat().st_size <= MIB
+        assert (start, end) == (whole[: MIB // 2], whole[-len(end) :])
+        assert len(end) >= MIB // 4
+        assert len(start) + int(cut) + len(end) == len(whole)
+
+
+def test_a_log_at_its_limit_is_whole_and_one_beyond_is_reported(shell, run):
+    jobs = [{"name": f"j{more}", "command": f"head -c {MIB + more} /dev/zero"} for more in (0, 1)]
+    shell.write("work.yaml", json.dumps({"jobs": jobs, "policy": {"log_limit": "1Mi"}}))
+    run()
+    assert next(shell.folder.glob("logs/j0.*.log")).read_bytes() == bytes(MIB)
+    assert b"were cut here" in next(shell.folder.glob("logs/j1.*.log")).read_bytes()
+    notes = [note.with_suffix("") for note in sorted(shell.folder.glob("logs/*/*.began"))]
+    losses = [Files(shell.folder, note).lost_output() for note in notes]
+    assert losses == ["", "256Ki of its output was cut, because it reached policy.log_limit"]
+
+
+def test_output_shows_at_once_and_last_words_are_kept(slurm, shell, run):
+    last = "trap 'echo last words; exit 1' TERM"
+    jobs = [
+        {"name": "live", "command": f"{last}; printf first; {UNTIL_GO}"},
+        {"name": "parent", "command": "sleep 600 & echo left behind"},
+    ]
+    shell.write("work.yaml", json.dumps({"jobs": jobs}))
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(run, status=1)
+        try:
+            job = shell.wait_for("live.began").strip()
+            log = next(shell.folder.glob("logs/live.*.log"))
+            eventually(lambda: log.read_text() == "first", "the first word")
+        finally:
+            slurm.run("scancel", "--name=live")
+    done.result()
+    assert job.isdecimal()
+    assert log.read_text().endswith("last words\n")
+    assert history(shell)["parent"]["state"] == "succeeded"
+    assert next(shell.folder.glob("logs/parent.*.log")).read_text() == "left behind\n"
