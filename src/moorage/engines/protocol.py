@@ -82,6 +82,15 @@ class LastingEngine(Protocol):
     def share(self, cpu: CpuPolicy) -> None:
         """Change the limit on all work together, and those of the attempts to come."""
 
+    def limit_logs(self, most: int) -> None:
+        """Change the cap, in bytes, on each log of the attempts to come."""
+
+    def probe(self, attempt: int) -> None:
+        """Run a replica's `ready` command anew, and tell `Ready` again once that succeeds."""
+
+    def inspect(self, attempt: int) -> None:
+        """Find out what a replica holds. It is always answered by `Inspected`."""
+
     def log_of(self, attempt: Attempt, rank: int = 0) -> Path:
         """Where a member's log is, was or will be."""
 

@@ -92,6 +92,7 @@ class Started:
             asked,
             attempt=replace(asked.attempt, shares=self.shares or asked.attempt.shares),
             state=State.RUNNING,
+            reason="",
             submit=min(asked.submit, eligible),
             eligible=eligible,
             start=self.at,
@@ -100,11 +101,14 @@ class Started:
 
 @dataclass(frozen=True, slots=True)
 class Delayed:
-    """An engine that queues has not started an attempt yet."""
+    """The engine has not started an attempt yet. It counts as waiting until `Started`."""
 
     attempt: int
     name: str
     reason: str
+
+    def pause(self, asked: Record) -> Record:
+        return replace(asked, state=State.WAITING, start=None, reason=self.reason)
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,13 +146,16 @@ class Ended:
     """False if it never left the engine's own queue, or its container never started."""
     lost_output: str = ""
     """What is missing from its logs and why, as in `Record`."""
+    began: float | None = field(default=None, compare=False)
+    """The true time of its start, in case `Started` was missed."""
 
     def close(self, running: Record, now: float, *, last: bool) -> Record:
-        end = now if self.at is None else max(self.at, running.start or self.at)
+        start = running.start if self.began is None else self.began
+        end = now if self.at is None else max(self.at, start or self.at)
         return replace(
             running,
             state=self.state,
-            start=running.start if self.ran else None,
+            start=(end if start is None else start) if self.ran else None,
             end=end if self.ran else None,
             exit_code=self.exit_code,
             reason=self.reason,

@@ -66,6 +66,8 @@ class Underway:
     stop: str = ""
     """Why it was told to stop, if it was."""
     recalled: bool = False
+    began: bool = False
+    """True once the engine has told the time of its start."""
 
 
 @dataclass(slots=True, eq=False)

@@ -21,7 +21,7 @@ from moorage.engines.local.keeper.messages import ABORT
 from moorage.engines.local.lasting import LastingLocalEngine
 from moorage.model.attempt import Attempt, Kind, Submitter
 from moorage.model.work import Process
-from moorage.scheduler.events import Ended
+from moorage.scheduler.events import Delayed, Ended
 from needs import need
 
 PATIENCE = 120 if in_the_guest() else 30
@@ -48,11 +48,10 @@ class Bench:
         )
         request = resources(fields.pop("cpu", 1), gpu=fields.pop("gpu", 0))
         request = replace(request, memory=fields.pop("memory", 0))
-        fields = {"name": "job", "work_id": 7, "shares": (("n1", 1),), **fields}
+        fields = {"name": "job", "kind": Kind.JOB, "work_id": 7, "shares": (("n1", 1),), **fields}
         members = sum(members for _, members in fields["shares"])
         return Attempt(
             id=next(self.ids),
-            kind=Kind.JOB,
             request=request,
             count=members,
             process=process,
@@ -76,6 +75,11 @@ class Bench:
             news = self.news(deadline)
             assert news, f"no {kind.__name__} for {attempt} among {self.events}"
             self.events += news
+
+    def story(self, attempt=1):
+        """The kinds of its events, less the delays that any slow machine may add."""
+        kinds = (type(event) for event in self.events if event.attempt == attempt)
+        return [kind for kind in kinds if kind is not Delayed]
 
     def run(self, command, **options):
         return self.expect(Ended, self.start(command, **options))
@@ -186,6 +190,22 @@ def served(commons):
     bench.home.chmod(0o711)
     yield bench
     bench.clear()
+
+
+@pytest.fixture
+def small_disk(served):
+    """Put the home on a file system of a given size."""
+    with ExitStack() as stack:
+
+        def mount(size):
+            command = ["mount", "-t", "tmpfs", "-o", f"size={size},mode=711", "tmpfs", served.home]
+            mounted = os.geteuid() == 0 and subprocess.run(command).returncode == 0
+            need(mounted, "the right to mount")
+            stack.callback(subprocess.run, ["umount", "--lazy", served.home], check=True)
+            stack.callback(served.clear)
+            return served.home
+
+        yield mount
 
 
 @pytest.fixture

@@ -22,7 +22,8 @@ STUBBORN = "trap '' TERM; echo $$ >pid; exec sleep 600"
 
 def test_a_job_starts_and_ends_with_both_streams_in_its_log(bench):
     ended = bench.run("echo out; echo err >&2; cat; echo end")
-    assert bench.events == [Started(1), Ended(1, State.SUCCEEDED, 0, "", ended.log)]
+    assert bench.story() == [Started, Ended]
+    assert ended == Ended(1, State.SUCCEEDED, 0, "", ended.log)
     assert ended.log.read_text() == "out\nerr\nend\n"
 
 

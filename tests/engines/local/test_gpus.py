@@ -1,10 +1,12 @@
+import time
+
 import pytest
 
 from builders import cluster
 from moorage.engines.local import gpus
 from moorage.engines.local.machine import this_machine
-from moorage.model.attempt import State
-from moorage.scheduler.events import Ended, Started
+from moorage.model.attempt import Kind, State
+from moorage.scheduler.events import Delayed, Ended, Started
 
 ON_N2 = (("n2", 1),)
 
@@ -95,16 +97,48 @@ def scattered(machine, open_bench):
 def test_a_whole_device_is_waited_for_rather_than_shared(scattered):
     bench, fraction = scattered
     whole = bench.start("echo $CUDA_VISIBLE_DEVICES", gpu=1)
+    assert bench.expect(Delayed, whole).reason.startswith("waits for 1 whole GPU on n1")
     bench.run("true")
-    assert Started(whole) not in bench.events
+    assert bench.story(whole) == []
+    freed = time.time()
     bench.stop(fraction)
     assert bench.expect(Ended, whole).log.read_text() == "1\n"
+    assert bench.expect(Started, whole).at >= freed
 
 
 def test_work_that_waits_for_a_device_can_be_stopped_and_never_starts(scattered):
     bench, fraction = scattered
     whole = bench.start("true", gpu=1)
-    assert bench.stop(whole).state == State.CANCELLED
+    ended = bench.stop(whole)
+    assert (ended.state, ended.ran) == (State.CANCELLED, False)
     bench.stop(fraction)
     assert hold(bench, gpu=1)[1] == "1"
-    assert Started(whole) not in bench.events
+    assert bench.story(whole) == [Ended]
+
+
+def test_a_fraction_waits_rather_than_overfill_a_device(machine, open_bench):
+    machine(2)
+    bench = open_bench(cluster(1, gpu=2))
+    _, (second, device) = hold(bench, gpu=0.6), hold(bench, gpu=0.6)
+    third = bench.start("echo $CUDA_VISIBLE_DEVICES", gpu=0.6)
+    assert bench.expect(Delayed, third).reason.startswith("waits for 0.6 of one GPU on n1")
+    bench.stop(second)
+    assert bench.expect(Ended, third).log.read_text() == f"{device}\n"
+
+
+def test_what_could_never_have_its_devices_fails_and_says_why(machine, open_bench):
+    machine(2)
+    bench = open_bench(cluster(1, gpu=2))
+    gang = bench.run("true", gpu=0.6, shares=(("n1", 3),))
+    for _ in range(2):
+        hold(bench, gpu=0.6, kind=Kind.SERVICE)
+    job = bench.run("true", gpu=0.8)
+    assert [(each.state, each.ran) for each in (gang, job)] == [(State.FAILED, False)] * 2
+    assert gang.reason.endswith("as its members would overfill the devices")
+    assert job.reason.endswith("as services hold a part of the devices")
+
+
+def test_a_server_warns_of_more_gpus_than_the_machine_has(machine, served):
+    machine(1)
+    served.serve(cluster(2, gpu=1))
+    assert "the nodes have 2 GPUs and this machine has 1" in " ".join(served.engine.warnings)

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -18,12 +19,12 @@ from builders import cluster
 from cgroups import HOG, Group
 from moorage.engines.local import keeping, lodge
 from moorage.engines.local.keeper import papers
+from moorage.engines.local.lasting import LastingLocalEngine
 from moorage.engines.local.machine import real_cores
 from moorage.model.attempt import State
 from moorage.model.errors import EngineError
 from moorage.model.policy import CpuPolicy
-from moorage.scheduler.events import Ended, Ready, Started
-from needs import need
+from moorage.scheduler.events import Delayed, Ended, Ready, Started
 
 WAIT = "until [ -e go ]; do sleep 0.02; done"
 SLEEP = "echo $$ >pid; exec sleep 600"
@@ -39,27 +40,27 @@ def call(bench):
     """A server that we speak for ourselves."""
     line = socket.socket(socket.AF_UNIX)
     line.connect(str(bench.home / "keeper" / "socket"))
-    assert line.recv(100) == b'["hello",1]\n'
+    assert line.recv(100) == b'["hello",2]\n'
     return line
 
 
-def first_version_start(attempt):
-    """Keepers that are out there expect just this."""
+def start_message(attempt):
+    """Keepers of this version expect just this."""
     command, folder = attempt.process.command, str(attempt.process.workdir)
     limits, stem = [1, 0, 0.1, 0, 0], f"7.{attempt.id}"
     order = [attempt.id, command, folder, {}, [{}], stem, None, None, "", "", limits, None, 18, []]
-    return json.dumps(["start", *order]).encode() + b"\n"
+    return json.dumps(["start", *order, 2**20]).encode() + b"\n"
 
 
 def test_the_next_server_finds_work_running_and_ready_and_can_stop_it(bench):
     attempt = bench.start(SLEEP, ready="true")
     bench.expect(Ready, attempt)
-    keeper = bench.engine.keeper_pid
+    keeper, started = bench.engine.keeper_pid, bench.expect(Started, attempt)
     bench.leave()
     os.kill(keeper, signal.SIGHUP)
     assert bench.serve() == []
     bench.expect(Ready, attempt)
-    assert bench.events == [Started(attempt), Ready(attempt)]
+    assert bench.events == [started, Ready(attempt)]
     assert bench.alive(bench.pid("pid"))
     assert bench.stop(attempt).state == State.CANCELLED
 
@@ -113,7 +114,7 @@ def test_half_a_message_starts_nothing_and_a_repeated_one_starts_once(bench):
     bench.leave()
     whole, torn = bench.store("echo whole >>runs"), bench.store("echo torn >>runs")
     with call(bench) as line:
-        line.sendall(2 * first_version_start(whole) + first_version_start(torn)[:-1])
+        line.sendall(2 * start_message(whole) + start_message(torn)[:-1])
         bench.read("runs")
         assert bench.serve() == [torn]
     bench.expect(Ended, whole.id)
@@ -206,17 +207,77 @@ def test_a_new_store_inherits_no_work_and_no_log(bench):
     assert [log.read_text() for log in (bench.home / "logs").glob("*.old")] == ["old\n"]
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [(2, "an older"), (0, "a newer")])
-def test_a_keeper_of_an_unknown_version_is_left_in_peace(bench, monkeypatch, ours, theirs):
+def test_a_keeper_of_an_unknown_version_is_left_in_peace(bench, monkeypatch):
     attempt = bench.start(SLEEP)
     work = bench.pid("pid")
     with monkeypatch.context() as patch:
-        patch.setattr(lodge, "VERSION", ours)
-        with pytest.raises(EngineError, match=f"kept by {theirs} moorage"):
+        patch.setattr(lodge, "VERSION", 1)
+        with pytest.raises(EngineError, match="kept by a newer moorage"):
             bench.serve()
     assert bench.alive(work)
     bench.serve()
     assert bench.stop(attempt).state == State.CANCELLED
+
+
+FIRST_VERSION = """
+import sys; sys.path.append(sys.argv[1])
+from keeper import lasting, messages, papers
+lasting.VERSION = papers.VERSION = 1
+of, send = messages.Order.of, lasting.Channel.send
+messages.Order.of = lambda fields: of([*fields, 2**20])
+lengths = {"started": 2, "ended": 8}
+lasting.Channel.send = lambda self, *words: send(self, *words[: lengths.get(words[0])])
+"""
+
+
+def test_a_keeper_of_the_first_version_goes_on_working_and_is_replaced_when_idle(
+    served, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(keeping, "_BOOT", FIRST_VERSION + keeping._BOOT)
+        patch.setattr(LastingLocalEngine, "_upgrade_if_idle", lambda _: None)
+        served.serve()
+        attempt, old = served.start("sleep 600"), served.engine.keeper_pid
+        assert served.expect(Started, attempt).at
+    served.serve()
+    assert served.expect(Started, attempt).at is None
+    assert "an older moorage" in " ".join(served.engine.warnings)
+    assert served.keeper() == old
+    served.stop(attempt)
+    served.engine.acknowledge([attempt])
+    assert served.keeper() != old
+    assert "an older moorage" not in " ".join(served.engine.warnings)
+
+
+def test_a_suspended_keeper_delays_starts_and_is_woken_by_the_next_server(bench):
+    bench.expect(Started, bench.start("sleep 600"))
+    os.kill(bench.engine.keeper_pid, signal.SIGSTOP)
+    attempt = bench.start("true")
+    assert bench.expect(Delayed, attempt).reason == "waits for the keeper to start its command"
+    woken = time.time()
+    for unstarted in bench.serve():
+        bench.engine.start(unstarted, bench.submitter)
+    assert bench.expect(Ended, attempt).began >= woken
+
+
+def test_work_and_its_log_outlive_the_removal_of_the_home_under_a_server(bench):
+    attempt = bench.start(f"echo before; echo $$ >pid; {WAIT}; echo after")
+    bench.pid("pid")
+    shutil.rmtree(bench.home, ignore_errors=True)
+    assert bench.engine.rehouse()
+    assert bench.serve() == []
+    (bench.folder / "go").touch()
+    ended = bench.expect(Ended, attempt)
+    assert (ended.state, ended.log.read_text()) == (State.SUCCEEDED, "before\nafter\n")
+
+
+def test_work_that_no_server_can_reach_any_more_is_stopped(bench):
+    bench.start(SLEEP)
+    work, keeper = bench.pid("pid"), bench.engine.keeper_pid
+    bench.leave()
+    bench.until(lambda: shutil.rmtree(bench.home, ignore_errors=True) or not bench.home.exists())
+    bench.until(lambda: not (bench.alive(work) or bench.alive(keeper)))
+    assert not bench.home.exists()
 
 
 def test_nonsense_ends_the_call_and_not_the_work(bench):
@@ -276,24 +337,16 @@ def test_the_limit_on_all_work_follows_the_policy(served, cgroups):
     served.until(lambda: run.bandwidth()[0] is None)
 
 
-@pytest.fixture
-def small_disk(served):
-    mount = ["mount", "-t", "tmpfs", "-o", "size=256k,mode=711", "tmpfs", served.home]
-    need(os.geteuid() == 0 and subprocess.run(mount).returncode == 0, "the right to mount")
-    yield served.home
-    served.clear()
-    subprocess.run(["umount", "--lazy", served.home], check=True)
-
-
 def test_a_full_disk_costs_no_work_and_no_outcome(served, small_disk):
+    small_disk = small_disk("256k")
     served.serve()
-    attempt, late = served.start(f"{WAIT}; exit 42"), served.start(SLEEP, time_limit=0.3)
-    work = served.pid("pid")
+    attempt, late = served.start(f"{WAIT}; exit 42"), served.start("sleep 600", time_limit=0.3)
+    served.expect(Started, late)
     with pytest.raises(OSError, match="No space"):
         (small_disk / "ballast").write_bytes(bytes(2**20))
     served.leave()
     (served.folder / "go").touch()
-    served.until(lambda: not served.alive(work) and (small_disk / "keeper/outcomes.new").exists())
+    served.until((small_disk / "keeper/outcomes.new").exists)
     served.serve()
     assert served.expect(Ended, attempt).exit_code == 42
     assert served.expect(Ended, late).state == State.TIMED_OUT
@@ -320,7 +373,9 @@ def test_an_order_larger_than_the_socket_reaches_a_waiting_engines_keeper(bench)
         waiter = asyncio.create_task(bench.engine.events())
         await asyncio.sleep(0)
         attempt = bench.start("true", env={f"V{n}": "x" * 100_000 for n in range(8)})
-        assert Started(attempt) in await asyncio.wait_for(waiter, 30)
+        bench.events += await asyncio.wait_for(waiter, 30)
+        while Started not in bench.story(attempt):
+            bench.events += await asyncio.wait_for(bench.engine.events(), 30)
 
     asyncio.run(start_while_waiting())
 

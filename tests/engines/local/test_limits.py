@@ -158,3 +158,24 @@ def test_a_kill_from_outside_is_not_blamed_on_memory(bench):
     attempt = bench.start("echo $$ >pid; exec sleep 600", memory=32 * MI)
     os.kill(bench.pid("pid"), signal.SIGKILL)
     assert bench.expect(Ended, attempt).reason == "killed by SIGKILL"
+
+
+HOLD = "import time; x = b'x' * ({} << 20); print(file=open('{}', 'w')); time.sleep(600)"
+
+
+def test_work_that_requests_no_memory_is_killed_before_a_larger_one_within_its_request(bench):
+    careful = bench.start([sys.executable, "-c", HOLD.format(60, "up")], memory=90 * MI)
+    bench.sleeper().parent.limit(cores=real_cores(), memory=130 * MI)
+    bench.read("up")
+    worker = f'{sys.executable} -c "{HOLD.format(15, "worker")}"'
+    careless = bench.run(f"for n in 1 2 3 4 5 6; do {worker} & done; wait")
+    assert careless.state == State.OUT_OF_MEMORY
+    assert careless.reason.endswith("and work that requests no memory is killed first")
+    assert bench.stop(careful).state == State.CANCELLED
+
+
+def test_work_that_is_killed_within_its_request_is_not_blamed(bench):
+    bench.sleeper(memory=8 * MI).parent.limit(cores=real_cores(), memory=56 * MI)
+    ended = bench.run([sys.executable, "-c", HOLD.format(56, "up")], memory=64 * MI)
+    assert ended.usage.peak_memory > 32 * MI
+    assert ended.reason.endswith("or a cgroup around moorage, ran out of memory")

@@ -1,5 +1,5 @@
 from moorage.model.attempt import State
-from moorage.scheduler.events import Ended, Ready, Started
+from moorage.scheduler.events import Ended, Inspected, Ready, Started
 
 
 def test_a_replica_is_ready_once_its_probe_succeeds(bench):
@@ -7,8 +7,8 @@ def test_a_replica_is_ready_once_its_probe_succeeds(bench):
     attempt = bench.start("sleep 600", ready=probe, env={"WHO": "db"}, index=2)
     bench.expect(Ready, attempt)
     assert bench.engine.wait(bench.engine.now() + 0.15) == []
-    ended = bench.stop(attempt)
-    assert bench.events == [Started(1), Ready(1), ended]
+    bench.stop(attempt)
+    assert bench.story() == [Started, Ready, Ended]
     assert bench.read("tries").split() == ["try"] * 3
     assert bench.read("logs/job.1.ready.log").splitlines() == [
         "db 2 2",
@@ -34,6 +34,32 @@ def test_a_replica_that_never_became_ready_points_to_the_reason(bench):
 def test_a_probe_goes_with_its_replica(bench):
     server = "until [ -s pid ]; do sleep 0.01; done; exit 2"
     ended = bench.run(server, ready="echo $$ >pid; exec sleep 600")
-    assert bench.events == [Started(1), Ended(1, State.FAILED, 2, ended.reason, ended.log)]
+    assert bench.story() == [Started, Ended]
+    assert (ended.state, ended.exit_code) == (State.FAILED, 2)
     assert not bench.alive(bench.pid("pid"))
     assert list(ended.log.parent.iterdir()) == [ended.log]
+
+
+def test_a_replica_can_be_probed_anew(served):
+    served.serve()
+    (served.folder / "up").touch()
+    attempt = served.start("sleep 600", ready="echo >>tries; [ -e up ]")
+    served.expect(Ready, attempt)
+    (served.folder / "up").unlink()
+    served.engine.probe(attempt)
+    served.until(lambda: (served.folder / "tries").stat().st_size > 2)
+    served.serve()
+    served.expect(Started, attempt)
+    assert served.story(attempt) == [Started]
+    (served.folder / "up").touch()
+    served.expect(Ready, attempt)
+
+
+def test_an_inspection_tells_whether_a_replica_holds_a_lock(served, linux):
+    served.serve()
+    plain = served.start("echo >plain; exec sleep 600")
+    locking = served.start("flock lock sh -c 'echo >locked; exec sleep 600'")
+    served.read("plain"), served.read("locked")
+    for attempt, exclusive in ((plain, False), (locking, True), (99, True)):
+        served.engine.inspect(attempt)
+        assert served.expect(Inspected, attempt).exclusive is exclusive

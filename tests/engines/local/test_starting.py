@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from moorage.model.attempt import State
-from moorage.scheduler.events import Ended, Started
+from moorage.scheduler.events import Ended
 
 
 def variables(log, prefix=""):
@@ -120,7 +120,8 @@ def test_what_cannot_start_fails_and_says_why(bench, command, options, code, rea
     script(bench.folder / "bare", "echo hello\n")
     script(bench.folder / "windows", "#!/bin/sh\r\necho hello\r\n")
     ended = bench.run(command, **options)
-    assert bench.events == [Ended(1, State.FAILED, code, ended.reason, ended.log)]
+    assert bench.story() == [Ended]
+    assert (ended.state, ended.exit_code) == (State.FAILED, code)
     assert reason in ended.reason
     assert ended.log.read_text() == f"moorage: {ended.reason}\n"
     assert bench.run("true").state == State.SUCCEEDED
@@ -129,11 +130,12 @@ def test_what_cannot_start_fails_and_says_why(bench, command, options, code, rea
 def test_a_gang_that_starts_in_part_is_stopped_and_never_called_started(bench):
     ended = bench.run(["sleep", "600"], shares=(("n1", 1), ("bad\0", 1)))
     assert (ended.state, ended.exit_code) == (State.FAILED, 126)
-    assert Started(1) not in bench.events
+    assert bench.story() == [Ended]
 
 
 def test_work_fails_when_its_log_cannot_be_made(bench):
     shutil.rmtree(bench.folder / "logs")
+    (bench.folder / "logs").touch()
     ended = bench.run("true")
     assert (ended.state, ended.log) == (State.FAILED, None)
     assert "cannot create the log" in ended.reason

@@ -40,6 +40,7 @@ def test_the_environment_is_exactly_the_submitters(bench):
         "B",
         "RAW",
         "PWD",
+        "PYTHONUNBUFFERED",
         "CUDA_VISIBLE_DEVICES",
     } | ours
     assert (seen[b"A"], seen[b"B"], seen[b"RAW"]) == (b"1", b"own", b"\xc3\xa9\xff\n=")
@@ -114,3 +115,10 @@ def test_a_folder_of_logs_that_is_another_users_is_refused(served, daemon):
     os.chown(served.home / "logs", daemon.uid, -1)
     with pytest.raises(InputError, match="belongs to another user"):
         served.serve()
+
+
+def test_roots_environment_stays_out_of_the_work_that_it_submits_for_another(bench, daemon):
+    root = Submitter(0, {"TOKEN": "secret", "LC_TOKEN": "secret", "TZ": "UTC", "PATH": os.defpath})
+    seen = bench.run(["env"], submitter=root, user="daemon", env={"OWN": "1"}).log.read_text()
+    assert "secret" not in seen
+    assert {"TZ=UTC", "OWN=1", "USER=daemon"} <= set(seen.splitlines())

@@ -15,9 +15,11 @@ from needs import need
 
 
 @pytest.fixture
-def bench(open_bench, commons, monkeypatch):
+def bench(commons, open_bench, monkeypatch):
     need(os.geteuid() == 0, "root")
     monkeypatch.setenv("XDG_RUNTIME_DIR", "/run/user/0")
+    monkeypatch.setenv("API_TOKEN", "hunter2")
+    monkeypatch.setenv("TZ", "UTC")
     mask = os.umask(0o077)
     try:
         return open_bench(folder=commons)
@@ -33,6 +35,27 @@ def test_work_has_its_users_ids_groups_and_home(bench):
     assert login == f"daemon daemon {entry.pw_dir} none"
     assert [set(each.split()[1:]) for each in ids] == [{str(entry.pw_uid)}, {str(entry.pw_gid)}]
     assert bench.run("id -u").log.read_text() == "0\n"
+
+
+def test_of_roots_environment_only_the_path_the_locale_and_the_time_zone_reach_others(bench):
+    seen = bench.run(["env"], user="daemon", env={"OWN": "1"}).log.read_text().splitlines()
+    names = {line.partition("=")[0] for line in seen}
+    assert {name for name in names if not name.startswith(("MOORAGE_", "LANG", "LC_"))} == {
+        *("PATH", "TZ", "HOME", "USER", "LOGNAME", "SHELL"),
+        *("OWN", "PWD", "CUDA_VISIBLE_DEVICES", "PYTHONUNBUFFERED"),
+    }
+    assert bench.run("echo $API_TOKEN").log.read_text() == "hunter2\n"
+
+
+def test_a_script_whose_interpreter_is_out_of_reach_says_so(bench):
+    closed = bench.folder / "closed"
+    closed.mkdir(0o700)
+    (closed / "sh").symlink_to("/bin/sh")
+    (bench.folder / "script").write_text(f"#!{closed}/sh -e\ntrue\n")
+    (bench.folder / "script").chmod(0o755)
+    assert bench.run(["./script"], user="nobody").reason == (
+        f"cannot run './script': its interpreter '{closed}/sh' is in a folder closed to this user"
+    )
 
 
 def test_work_has_its_users_further_groups(bench, monkeypatch):

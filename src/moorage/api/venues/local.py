@@ -9,8 +9,6 @@ from moorage.api.venues.venue import Occasion
 from moorage.engines.local import accounts, gpus
 from moorage.engines.local.engine import LocalEngine
 from moorage.model.errors import Complaint, InputError
-from moorage.model.resources import GPU, MILLI
-from moorage.model.wording import plural
 from moorage.model.workload import Workload
 
 
@@ -26,8 +24,10 @@ class Venue:
 
     @contextmanager
     def open(self, occasion: Occasion) -> Iterator[LocalEngine]:
-        workload = occasion.workload
-        with LocalEngine(occasion.cluster, occasion.logs, cpu=workload.policy.cpu) as engine:
+        workload, policy = occasion.workload, occasion.workload.policy
+        with LocalEngine(
+            occasion.cluster, occasion.logs, cpu=policy.cpu, log_limit=policy.log_limit
+        ) as engine:
             for warning in _prepare(engine, workload):
                 occasion.warn(warning)
             yield engine
@@ -50,21 +50,11 @@ def _prepare(engine: LocalEngine, workload: Workload) -> tuple[str, ...]:
     users = sorted({work.user for work in workload.work})
     found = [
         engine.enforcement.warning,
-        _gpu_warning(workload),
+        workload.cluster and gpus.excess_warning(workload.cluster),
         _devices_warning(workload),
         *map(engine.admit, users),
     ]
     return tuple(filter(None, found))
-
-
-def _gpu_warning(workload: Workload) -> str | None:
-    declared = workload.cluster.total(GPU) / MILLI if workload.cluster else 0
-    if not declared or declared <= (real := len(gpus.usable())):
-        return None
-    return (
-        f"the nodes have {plural(declared, 'GPU')} and this machine has {real}, "
-        "so some device numbers are shared between nodes or name no device."
-    )
 
 
 def _devices_warning(workload: Workload) -> str | None:

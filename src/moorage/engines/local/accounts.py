@@ -2,16 +2,19 @@
 
 import os
 import pwd
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from moorage.engines.local.keeper.messages import Account
 from moorage.model.errors import InputError
 from moorage.model.workload import Workload
 
-_OF_A_LOGIN = (
-    *("DBUS_SESSION_BUS_ADDRESS", "MAIL", "SSH_AUTH_SOCK", "XAUTHORITY", "XDG_RUNTIME_DIR"),
-    *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
+_LOCALE = (
+    *("ALL", "ADDRESS", "COLLATE", "CTYPE", "IDENTIFICATION", "MEASUREMENT", "MESSAGES"),
+    *("MONETARY", "NAME", "NUMERIC", "PAPER", "TELEPHONE", "TIME"),
 )
+_PASSED_ON = frozenset(["PATH", "LANG", "LANGUAGE", "TZ", *(f"LC_{name}" for name in _LOCALE)])
+"""All of root's environment that reaches another user's work. ssh carries secrets in other LC_*."""
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,12 @@ class User:
     """Someone other than the one who runs moorage."""
 
     account: Account
-    env: dict[str, str | None]
-    """What a login would set. None for what points into root's own login."""
+    login: dict[str, str]
+    """The variables that a login would set."""
+
+    def environment(self, roots: Mapping[str, str]) -> dict[str, str]:
+        """What the user's work starts from, if root has submitted it with these variables."""
+        return {name: value for name, value in roots.items() if name in _PASSED_ON} | self.login
 
 
 def own_name() -> str:
@@ -62,7 +69,7 @@ def look_up(name: str) -> User:
         "LOGNAME": entry.pw_name,
         "SHELL": entry.pw_shell or "/bin/sh",
     }
-    return User(_account(entry), {**dict.fromkeys(_OF_A_LOGIN), **login})
+    return User(_account(entry), login)
 
 
 def account_of(uid: int) -> Account:

@@ -6,7 +6,6 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from moorage.engines.clock import Clock
 from moorage.engines.local.dispatch import Dispatcher
 from moorage.engines.local.enforcement import enforcement_of
 from moorage.engines.local.folder import LogFolder
@@ -14,11 +13,11 @@ from moorage.engines.local.keeping import KeeperProcess, new_settings, start_kee
 from moorage.engines.local.machine import real_cores
 from moorage.engines.local.shares import Shares
 from moorage.engines.local.tenants import RunTenants
-from moorage.engines.variables import inheritable
+from moorage.engines.variables import DEFAULT_VARIABLES, inheritable
 from moorage.model.attempt import Attempt
 from moorage.model.checkup import Enforcement
 from moorage.model.cluster import Cluster
-from moorage.model.policy import CpuPolicy
+from moorage.model.policy import DEFAULT_LOG_LIMIT, CpuPolicy
 from moorage.scheduler.actions import Send
 from moorage.scheduler.events import Delivered, Event
 
@@ -36,6 +35,7 @@ class LocalEngine:
         logs: Path,
         *,
         cpu: CpuPolicy | None = None,
+        log_limit: int = DEFAULT_LOG_LIMIT,
         grace: float = 5.0,
         probe_timeout: float = 30.0,
     ) -> None:
@@ -44,17 +44,20 @@ class LocalEngine:
         self._patience = {"grace": grace, "probe_timeout": probe_timeout}
         self._events: deque[Event] = deque()
         self._started: set[int] = set()
-        self._dispatcher = Dispatcher(cluster, self._shares, self._logs, self._tell, self.post)
+        self._dispatcher = Dispatcher(
+            cluster, self._shares, self._logs, self._tell, self.post, services_stay=True
+        )
+        self._dispatcher.log_limit = log_limit
         self._process: KeeperProcess | None = None
         self._hurry = False
-        self._clock = Clock()
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             folder = LogFolder(self._logs)
             stack.callback(folder.close)
-            self._tenants = RunTenants(folder)
-            settings = new_settings(self._shares, folder, inheritable(os.environ), **self._patience)
+            environment = DEFAULT_VARIABLES | inheritable(os.environ)
+            self._tenants = RunTenants(folder, environment)
+            settings = new_settings(self._shares, folder, environment, **self._patience)
             self._process = start_keeper(settings)
             stack.callback(self._process.abort)
             self._leave = stack.pop_all().close
@@ -76,7 +79,7 @@ class LocalEngine:
         return self._tenants.admit(user)
 
     def now(self) -> float:
-        return self._clock.now()
+        return self._dispatcher.clock.now()
 
     def start(self, attempt: Attempt) -> None:
         if attempt.id in self._started:
@@ -106,8 +109,10 @@ class LocalEngine:
             if self._hurry:
                 self._hurry = False
                 line.send("hurry")
-            timeout = 0 if self._events else None if until is None else until - self.now()
+            due = min((t for t in (until, self._dispatcher.due) if t is not None), default=None)
+            timeout = 0 if self._events else None if due is None else due - self.now()
             self._events.extend([self._dispatcher.hear(each) for each in line.exchange(timeout)])
+            self._dispatcher.report_delays()
             if self._events:
                 return [self._events.popleft() for _ in range(len(self._events))]
             if line.connected and until is not None and self.now() >= until:

@@ -7,6 +7,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from moorage.engines.local.keeper.logs import Folder
 from moorage.engines.local.keeper.messages import Account
 from moorage.model.errors import InputError
 
@@ -19,29 +20,34 @@ class LogFolder:
         self.path = path
         try:
             # Links are followed once, before the folder is made, and never after.
-            self._real = Path(os.path.realpath(path))
-            self._made = [each for each in (self._real, *self._real.parents) if not each.exists()]
-            self._real.mkdir(parents=True, exist_ok=True)
+            self.real = Path(os.path.realpath(path))
+            self._made = [each for each in (self.real, *self.real.parents) if not each.exists()]
+            self.real.mkdir(parents=True, exist_ok=True)
             if probe:
-                tempfile.TemporaryFile(dir=self._real).close()
-            self.descriptor = os.open(self._real, _FOLDER)
+                tempfile.TemporaryFile(dir=self.real).close()
+            self._folder = Folder(os.open(self.real, _FOLDER), str(self.real), parents=True)
         except OSError as error:
             cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
             raise InputError.of(
                 f"cannot write logs in {path}: {cause}.", "Use a folder that you may write to."
             ) from error
 
+    @property
+    def descriptor(self) -> int:
+        """The folder is made again if it has been removed."""
+        return self._folder.current()
+
     def close(self) -> None:
-        os.close(self.descriptor)
+        os.close(self._folder.held)
 
     def admit(self, account: Account, label: str) -> Path:
         """Let another user through to their logs, and give them a folder to write in."""
+        name, folder = f"user-{label}", self.descriptor
         for each in self._made:
             _make_passable(each)
-        name = f"user-{label}"
         with suppress(FileExistsError):
-            os.mkdir(name, 0o700, dir_fd=self.descriptor)
-        own = os.open(name, _FOLDER, dir_fd=self.descriptor)
+            os.mkdir(name, 0o700, dir_fd=folder)
+        own = os.open(name, _FOLDER, dir_fd=folder)
         try:
             owner = os.fstat(own).st_uid
             if owner != account.uid and (owner != os.geteuid() or os.listdir(own)):  # noqa: PTH208
@@ -53,7 +59,7 @@ class LogFolder:
 
     def barrier(self, account: Account) -> Path | None:
         """The first folder on the way here whose mode keeps this user out."""
-        for each in reversed((self._real, *self._real.parents)):
+        for each in reversed((self.real, *self.real.parents)):
             found = each.stat()
             in_group = stat.S_IXGRP if found.st_gid in account.groups else stat.S_IXOTH
             if not found.st_mode & (stat.S_IXUSR if found.st_uid == account.uid else in_group):

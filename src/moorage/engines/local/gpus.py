@@ -2,12 +2,14 @@
 
 import os
 from collections import Counter
-from itertools import takewhile
+from collections.abc import Iterable, Mapping
+from itertools import chain, takewhile
 from pathlib import Path
 
 from moorage.model.attempt import Attempt
 from moorage.model.cluster import Cluster
 from moorage.model.resources import GPU, MILLI
+from moorage.model.wording import plural
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
 
@@ -22,6 +24,17 @@ def usable() -> list[str]:
     present = _present()
     exists = takewhile(lambda entry: not entry.isdecimal() or int(entry) < present, _allowed())
     return list(exists)[:present]
+
+
+def excess_warning(cluster: Cluster) -> str | None:
+    """A warning, if the nodes have more GPUs than this machine."""
+    declared = cluster.total(GPU) / MILLI
+    if not declared or declared <= (real := len(usable())):
+        return None
+    return (
+        f"the nodes have {plural(declared, 'GPU')} and this machine has {real}, "
+        "so some device numbers are shared between nodes or name no device."
+    )
 
 
 def _present() -> int:
@@ -64,24 +77,21 @@ class Gpus:
 
     def can_take(self, attempt: Attempt, nodes: list[str]) -> bool:
         """The scheduler counts a node's total, which fractions may have spread over its devices."""
-        whole = attempt.request[GPU] // MILLI
-        return not whole or all(
-            self._free[node].count(MILLI) >= whole * members
-            for node, members in Counter(nodes).items()
-        )
+        return _choose(attempt, nodes, self._free) is not None
+
+    def could_take(self, attempt: Attempt, nodes: list[str], staying: Iterable[int]) -> bool:
+        """Whether it would fit once all attempts but those `staying` have ended."""
+        free = {node: _pieces(self._totals[node]) for node in self._free}
+        for node, slot, amount in chain.from_iterable(map(self.held_by, staying)):
+            free[node][slot] -= amount
+        return _choose(attempt, nodes, free) is not None
 
     def take(self, attempt: Attempt, nodes: list[str]) -> list[str]:
         """The variable's value for each rank."""
-        whole, fraction = divmod(attempt.request[GPU], MILLI)
-        # Every rank has its whole devices before a fraction breaks into one.
-        slots = [[self._take(attempt.id, node, MILLI) for _ in range(whole)] for node in nodes]
-        if fraction:
-            for node, own in zip(nodes, slots, strict=True):
-                own.append(self._take(attempt.id, node, fraction))
-        return [
-            ",".join(self._name(node, slot) for slot in sorted(own))
-            for node, own in zip(nodes, slots, strict=True)
-        ]
+        chosen = _choose(attempt, nodes, self._free)
+        assert chosen is not None
+        self.retake(attempt.id, list(chain.from_iterable(chosen)))
+        return [",".join(self._name(node, slot) for node, slot, _ in sorted(own)) for own in chosen]
 
     def held_by(self, attempt: int) -> list[Holding]:
         return self._held.get(attempt, [])
@@ -97,21 +107,31 @@ class Gpus:
         for node, slot, amount in self._held.pop(attempt, ()):
             self._free[node][slot] += amount
 
-    def _take(self, attempt: int, node: str, amount: int) -> int:
-        free = self._free[node]
-        # The tightest fit, so that fractions leave whole devices; else the least crowded. That is
-        # never one held whole, since the node's total has room.
-        *_, slot = min((left < amount, abs(left - amount), slot) for slot, left in enumerate(free))
-        free[slot] -= amount
-        self._held.setdefault(attempt, []).append((node, slot, amount))
-        return slot
-
     def _name(self, node: str, slot: int) -> str:
         """A node with more devices than the machine gets numbers that name none."""
         real = len(self._allowed)
         if slot < real:
             return self._allowed[(self._offsets[node] + slot) % real]
         return str(self._first_unreal + slot - real)
+
+
+def _choose(
+    attempt: Attempt, nodes: list[str], free: Mapping[str, list[int]]
+) -> list[list[Holding]] | None:
+    """The devices of each rank, or None if one would be overfilled."""
+    chosen: list[list[Holding]] = [[] for _ in nodes]
+    left = {node: list(free.get(node, ())) for node in nodes}
+    # Every rank has its whole devices before a fraction breaks into one.
+    wanted = [(rank, each) for rank in range(len(nodes)) for each in _pieces(attempt.request[GPU])]
+    for rank, amount in sorted(wanted, key=lambda piece: piece[1] < MILLI):
+        node = nodes[rank]
+        fitting = [(room, slot) for slot, room in enumerate(left[node]) if room >= amount]
+        if not fitting:
+            return None
+        _, slot = min(fitting)  # the tightest, so that fractions leave whole devices
+        left[node][slot] -= amount
+        chosen[rank].append((node, slot, amount))
+    return chosen
 
 
 def _pieces(amount: int) -> list[int]:

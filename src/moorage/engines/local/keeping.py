@@ -83,6 +83,7 @@ def new_settings(
         limits=shares.of_all_work(),
         widest=shares.widest,
         logs=logs.descriptor,
+        logs_path=str(logs.real),
         environment=environment,
         grace=grace,
         probe_timeout=probe_timeout,

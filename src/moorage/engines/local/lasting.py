@@ -7,13 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Self, cast
 
-from moorage.engines.clock import Clock
-from moorage.engines.local import accounts
+from moorage.engines.local import accounts, gpus
 from moorage.engines.local.delegation import mortality
 from moorage.engines.local.dispatch import Dispatcher
 from moorage.engines.local.enforcement import enforcement_of
 from moorage.engines.local.folder import LogFolder, make_own
-from moorage.engines.local.keeper.messages import Message, Outcome
+from moorage.engines.local.keeper.capped import cut_so_far
+from moorage.engines.local.keeper.messages import VERSION, Message, Order, Outcome
 from moorage.engines.local.keeping import new_settings
 from moorage.engines.local.lodge import Lodge, Meeting
 from moorage.engines.local.machine import real_cores
@@ -25,9 +25,14 @@ from moorage.model.checkup import Enforcement
 from moorage.model.cluster import Cluster
 from moorage.model.policy import CpuPolicy
 from moorage.scheduler.actions import Send
-from moorage.scheduler.events import Delivered, Ended, Event
+from moorage.scheduler.events import Delivered, Ended, Event, Inspected, Ready
 
 _FORGOTTEN = "its keeper left no word of it"
+_LONGEST_MOVE = 60.0
+_OLD_KEEPER = (
+    "work is kept by the keeper of an older moorage, which neither caps logs nor protects memory "
+    "requests. It is replaced as soon as nothing runs."
+)
 
 
 class LastingLocalEngine:
@@ -51,8 +56,9 @@ class LastingLocalEngine:
         self._home, self._logs = home.absolute(), logs.absolute()
         self._patience = grace, probe_timeout
         shares = Shares.of(cluster, cpu or CpuPolicy(), real_cores())
-        self._dispatcher = Dispatcher(cluster, shares, self._logs, self._tell, self._post)
-        self._clock = Clock()
+        self._dispatcher = Dispatcher(
+            cluster, shares, self._logs, self._tell, self._post, services_stay=False
+        )
         self._stirring = Stirring()
         self._meeting: Meeting | None = None
         self._events: list[Event] = []
@@ -62,6 +68,8 @@ class LastingLocalEngine:
         """Those of them that a keeper was given."""
         self._heard: dict[int, Outcome] = {}
         """Those of them whose end it has told."""
+        self._inspected: set[int] = set()
+        """Those for which the keeper owes an answer."""
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -87,8 +95,12 @@ class LastingLocalEngine:
 
     @property
     def warnings(self) -> list[str]:
-        """Of what the work would not survive."""
-        return mortality(self._keeper.pid)
+        """Of what the work would not survive, and what will not be as the files have it."""
+        old = _OLD_KEEPER if self._keeper_is_old else None
+        return [
+            *mortality(self._keeper.pid),
+            *filter(None, [gpus.excess_warning(self._cluster), old]),
+        ]
 
     @property
     def keeper_pid(self) -> int:
@@ -96,7 +108,7 @@ class LastingLocalEngine:
         return self._keeper.pid
 
     def now(self) -> float:
-        return self._clock.now()
+        return self._dispatcher.clock.now()
 
     def adopt(self, running: Iterable[Attempt]) -> list[Attempt]:
         attempts = {attempt.id: attempt for attempt in running}
@@ -104,6 +116,7 @@ class LastingLocalEngine:
         self._meet(set(attempts), heard)
         known = self._keeper.known
         self._events, self._heard, self._entrusted = [], {}, set(known)
+        self._inspected = set()
         self._dispatcher.begin_anew(known)
         self._open, unstarted = {}, []
         for attempt in attempts.values():
@@ -115,6 +128,7 @@ class LastingLocalEngine:
                 self._hear(["ended", attempt.id, State.LOST, None, _FORGOTTEN, None])
         for message in self._keeper.news:
             self._hear(message)
+        self._upgrade_if_idle()
         return unstarted
 
     def start(self, attempt: Attempt, submitter: Submitter) -> None:
@@ -134,6 +148,34 @@ class LastingLocalEngine:
             self._heard.pop(attempt, None)
         if done:
             self._tell("forget", done)
+            self._upgrade_if_idle()
+
+    def probe(self, attempt: int) -> None:
+        if not self._keeper_is_old:
+            self._tell("probe", attempt)
+        elif attempt in self._open and attempt not in self._heard:
+            self._post(Ready(attempt))
+
+    def inspect(self, attempt: int) -> None:
+        if self._keeper_is_old:
+            self._post(Inspected(attempt, exclusive=True))
+        else:
+            self._inspected.add(attempt)
+            self._tell("inspect", attempt)
+
+    def rehouse(self) -> bool:
+        """Have the keeper move into the home, which has been made anew. Return whether it has."""
+        if self._keeper_is_old:
+            return False
+        make_own(self._home / "keeper", 0o700)
+        self._tell("lodge", str(self._home / "keeper"))
+        channel, deadline = self._keeper.channel, self.now() + _LONGEST_MOVE
+        while channel.connected and self.now() < deadline:
+            # Other news is repeated to the next engine.
+            for verb, *fields in channel.exchange(deadline - self.now()):
+                if verb == "lodged":
+                    return bool(fields[0])
+        return False
 
     def send(self, transfer: Send) -> None:
         """All nodes see the same files."""
@@ -143,6 +185,9 @@ class LastingLocalEngine:
         self._dispatcher.shares = Shares.of(self._cluster, cpu, real_cores())
         if self._meeting:
             self._tell_limits()
+
+    def limit_logs(self, most: int) -> None:
+        self._dispatcher.log_limit = most
 
     def log_of(self, attempt: Attempt, rank: int = 0) -> Path:
         member = f".rank{rank}" if attempt.count > 1 else ""
@@ -156,18 +201,30 @@ class LastingLocalEngine:
                 self._hear(message)
         if not channel.connected:
             self._replace_keeper()
+        self._dispatcher.report_delays()
         events, self._events = self._events, []
         return events
 
     async def events(self) -> list[Event]:
         while not (events := self.poll()):
-            await self._stirring.wait(self._keeper.channel)
+            due = self._dispatcher.due
+            await self._stirring.wait(self._keeper.channel, due and due - self.now())
         return events
 
     @property
     def _keeper(self) -> Meeting:
         assert self._meeting, "`adopt` comes first"
         return self._meeting
+
+    @property
+    def _keeper_is_old(self) -> bool:
+        return self._keeper.version < VERSION
+
+    def _upgrade_if_idle(self) -> None:
+        """A keeper that has no work leaves as soon as it has no server either."""
+        if self._keeper_is_old and not self._entrusted:
+            self._part()
+            self._meeting = self._lodge.meet((), {}, new=True)
 
     def _meet(self, running: set[int], heard: dict[int, Outcome]) -> None:
         """The old line stays open meanwhile, or an idle keeper would leave."""
@@ -185,29 +242,37 @@ class LastingLocalEngine:
 
     def _replace_keeper(self) -> None:
         self._meet(self._entrusted, self._heard)
+        for attempt in list(self._inspected):
+            self._hear(["inspected", attempt, True])
         for attempt in self._entrusted - self._keeper.known.keys():
             self._hear(["ended", attempt, State.LOST, None, _FORGOTTEN, None])
         for message in self._keeper.news:
             self._hear(message)
 
     def _hear(self, message: Message) -> None:
-        _, attempt, *fields = message
+        verb, attempt, *fields = message
+        if verb == "inspected":
+            self._inspected.discard(attempt)
+            self._post(Inspected(attempt, *fields))
+            return
         if attempt in self._heard or attempt not in self._open:
             return
         event = self._dispatcher.hear(message)
         if isinstance(event, Ended):
             self._heard[attempt] = Outcome(*fields)
             if event.log is None and (log := self.log_of(self._open[attempt])).exists():
-                event = replace(event, log=log)
+                event = replace(event, log=log, lost_output=cut_so_far(log))
         self._post(event)
 
     def _tell(self, verb: str, *fields: object) -> None:
         if verb == "start":
             self._entrusted.add(cast(int, fields[0]))
+            if self._keeper_is_old:
+                fields = fields[: Order._fields.index("log_limit")]
         channel = self._keeper.channel
         channel.send(verb, *fields)
         channel.flush()
-        if channel.congested:
+        if channel.congested or verb == "start":  # The waiter has more to wait for.
             self._stirring.wake()
 
     def _tell_limits(self) -> None:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import signal
 import socket
 import subprocess
 import threading
@@ -21,10 +22,14 @@ from moorage.model.errors import EngineError
 
 _PATIENCE = 90.0
 """Longer than a keeper waits for a process that outlives SIGKILL."""
+_PROMPT = 0.5
+"""Seconds after which a silent keeper is taken to be suspended."""
 
 
 class Meeting(NamedTuple):
     channel: Channel
+    version: int
+    """Of the messages that the keeper speaks."""
     pid: int
     powers: Powers
     known: dict[int, list[Holding]]
@@ -43,12 +48,18 @@ class Lodge:
     def close(self) -> None:
         os.close(self._folder)
 
-    def meet(self, running: Collection[int], heard: Mapping[int, Outcome]) -> Meeting:
-        """Have a keeper account for the running attempts, of which some were `heard` to end."""
+    def meet(
+        self, running: Collection[int], heard: Mapping[int, Outcome], *, new: bool = False
+    ) -> Meeting:
+        """Have a keeper account for the running attempts, of which some were `heard` to end.
+
+        For a `new` one, the keeper that is there must be on its way out.
+        """
         deadline = time.monotonic() + _PATIENCE
         while time.monotonic() < deadline:
             try:
-                meeting = self._visit(running, deadline) or self._install(running, heard, deadline)
+                meeting = None if new else self._visit(running, deadline)
+                meeting = meeting or self._install(running, heard, deadline)
             except OSError as error:
                 cause = f"The keeper in {self._path} cannot be reached: {error.strerror or error}."
                 raise EngineError(cause) from error
@@ -71,7 +82,7 @@ class Lodge:
         self, running: Collection[int], heard: Mapping[int, Outcome], deadline: float
     ) -> Meeting | None:
         """The new keeper inherits our lock, so that the folder is never free in between."""
-        lock = os.open(papers.LOCK, os.O_RDWR | os.O_CREAT, 0o600, dir_fd=self._folder)
+        lock = papers.open_lock(self._folder)
         try:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -113,6 +124,7 @@ class Lodge:
 
     def _greet(self, channel: Channel, running: Collection[int], deadline: float) -> Meeting | None:
         """None if it hangs up."""
+        version = VERSION
         try:
             for message, rest in self._messages(channel, deadline):
                 match message:
@@ -120,7 +132,7 @@ class Lodge:
                         self._check(version)
                         channel.send("adopt", list(running))
                     case ["adopted", pid, powers, known]:
-                        return Meeting(channel, pid, Powers(*powers), dict(known), rest)
+                        return Meeting(channel, version, pid, Powers(*powers), dict(known), rest)
         except BaseException:
             channel.close()
             raise
@@ -134,15 +146,26 @@ class Lodge:
         while channel.connected:
             if time.monotonic() > deadline:
                 raise self._silence()
-            messages = channel.exchange(deadline - time.monotonic())
+            if not (messages := channel.exchange(_PROMPT)):
+                self._wake()
             while messages:
                 yield messages.pop(0), messages
 
+    def _wake(self) -> None:
+        """A keeper that has been suspended keeps no time limit, and would hold up the server."""
+        lock = papers.open_lock(self._folder)
+        try:
+            keeper = papers.signature(lock)
+        finally:
+            os.close(lock)
+        if keeper and keeper.boot == papers.this_boot() and keeper.pid > 0:
+            with suppress(OSError):
+                os.kill(keeper.pid, signal.SIGCONT)
+
     def _check(self, version: int) -> None:
-        if version != VERSION:
-            age = "an older" if version < VERSION else "a newer"
+        if version > VERSION:
             raise EngineError(
-                f"The work in {self._path.parent} is kept by {age} moorage, whose keeper speaks "
+                f"The work in {self._path.parent} is kept by a newer moorage, whose keeper speaks "
                 f"version {version}, and not {VERSION}. The work runs on. Serve with that moorage, "
                 "or wait until the work has ended."
             )

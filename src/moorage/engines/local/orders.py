@@ -27,7 +27,12 @@ class Setting(NamedTuple):
 
 
 def order_for(
-    attempt: Attempt, nodes: list[str], setting: Setting, shares: Shares, devices: gpus.Gpus
+    attempt: Attempt,
+    nodes: list[str],
+    setting: Setting,
+    shares: Shares,
+    devices: gpus.Gpus,
+    log_limit: int,
 ) -> Order:
     """It takes its GPUs. `nodes` has the node of each rank."""
     process, limit = attempt.process, attempt.time_limit
@@ -55,6 +60,7 @@ def order_for(
         account=setting.account,
         umask=setting.umask,
         devices=devices.held_by(attempt.id),
+        log_limit=log_limit,
     )
 
 

@@ -11,15 +11,18 @@ class Stirring:
     def __init__(self) -> None:
         self._waiter: tuple[asyncio.Future[None], int] | None = None
 
-    async def wait(self, channel: Channel) -> None:
+    async def wait(self, channel: Channel, timeout: float | None) -> None:
         loop = asyncio.get_running_loop()
         future, descriptor = self._waiter = loop.create_future(), channel.fileno()
         loop.add_reader(descriptor, self.wake)
         if channel.congested:
             loop.add_writer(descriptor, self.wake)
+        alarm = None if timeout is None else loop.call_later(timeout, self.wake)
         try:
             await future
         finally:
+            if alarm:
+                alarm.cancel()
             self.wake()
 
     def wake(self) -> None:

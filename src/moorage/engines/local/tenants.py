@@ -1,6 +1,7 @@
 """Who work runs as, in what environment and with which log: in a run, and under a server."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from moorage.engines.local import accounts
@@ -8,7 +9,7 @@ from moorage.engines.local.folder import LogFolder
 from moorage.engines.local.keeper.messages import Account
 from moorage.engines.local.orders import Setting
 from moorage.engines.log_names import log_stem
-from moorage.engines.variables import inheritable
+from moorage.engines.variables import DEFAULT_VARIABLES, inheritable
 from moorage.model.attempt import Attempt, Submitter
 from moorage.model.errors import InputError
 from moorage.model.work import Process
@@ -17,8 +18,9 @@ from moorage.model.work import Process
 class RunTenants:
     """A run has one submitter, whose environment and umask are the keeper's."""
 
-    def __init__(self, folder: LogFolder) -> None:
+    def __init__(self, folder: LogFolder, environment: Mapping[str, str]) -> None:
         self._folder = folder
+        self._environment = environment
         self._users: dict[str, tuple[accounts.User | None, Path]] = dict.fromkeys(
             ("", accounts.own_name()), (None, folder.path)
         )
@@ -40,9 +42,13 @@ class RunTenants:
     def setting(self, attempt: Attempt, process: Process) -> Setting:
         self.admit(attempt.user)
         user, folder = self._users[attempt.user]
+        env: dict[str, str | None] = {}
+        if user:
+            env = dict.fromkeys(self._environment) | DEFAULT_VARIABLES
+            env |= user.environment(self._environment)
         return Setting(
             account=user.account if user else None,
-            env=user.env if user else {},
+            env=env,
             workdir=_plain_path(process.workdir),
             shared_folder=folder,
             log_stem=log_stem(attempt),
@@ -54,10 +60,10 @@ def submitted_setting(
 ) -> Setting:
     """Nothing is cached, since accounts and groups change while a server runs."""
     account = accounts.account_of(submitter.uid)
-    env: dict[str, str | None] = {**inheritable(submitter.env)}
+    env = inheritable(submitter.env)
     if submitter.uid == 0 and attempt.user not in ("", account.name):
         user = accounts.look_up(attempt.user)
-        account, env = user.account, env | user.env
+        account, env = user.account, user.environment(env)
     try:
         # A name can pass to another user.
         own = folder.admit(account, str(account.uid))
@@ -65,7 +71,7 @@ def submitted_setting(
         raise _no_folder(account, folder, error) from error
     return Setting(
         account=None if account.uid == os.geteuid() else account,
-        env=env,
+        env=DEFAULT_VARIABLES | env,
         # Not resolved, for that would look into folders with the server's rights.
         workdir=str(process.workdir),
         shared_folder=own,

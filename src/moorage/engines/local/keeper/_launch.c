@@ -7,13 +7,14 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <signal.h>
+#include <string.h>
 #include <unistd.h>
 
 enum { SET_UP = -1, BECOME = -2, EXECUTE = -3 };
 
 typedef struct {
     const char *program;
-    char **arguments, **environment, **zeroed;
+    char **arguments, **environment, **writes;
     int input, output, report;
     int other_user;
     unsigned int uid, gid;
@@ -30,9 +31,10 @@ static _Noreturn void give_up(const Plan *plan, int step)
 /* It may share the keeper's memory, so it makes system calls and changes nothing else. */
 static _Noreturn __attribute__((noinline)) void child(const Plan *plan)
 {
-    for (int index = 0; plan->zeroed[index]; index++) {
-        int file = open(plan->zeroed[index], O_WRONLY | O_CLOEXEC);
-        if (file < 0 || write(file, "0", 1) < 0)
+    for (int index = 0; plan->writes[index] && plan->writes[index + 1]; index += 2) {
+        const char *value = plan->writes[index + 1];
+        int file = open(plan->writes[index], O_WRONLY | O_CLOEXEC);
+        if (file < 0 || write(file, value, strlen(value)) < 0)
             give_up(plan, index);
     }
     if (setsid() < 0 || dup2(plan->input, 0) < 0 || dup2(plan->output, 1) < 0 ||
@@ -110,17 +112,17 @@ static int read_identity(PyObject *identity, Plan *plan)
 static PyObject *start(PyObject *module, PyObject *given)
 {
     Plan plan = {0};
-    PyObject *arguments, *environment, *zeroed, *identity, *pid = NULL;
+    PyObject *arguments, *environment, *writes, *identity, *pid = NULL;
     if (PyArg_ParseTuple(given, "yO!O!O!O(iii)", &plan.program, &PyList_Type, &arguments,
-                         &PyList_Type, &environment, &PyList_Type, &zeroed, &identity,
+                         &PyList_Type, &environment, &PyList_Type, &writes, &identity,
                          &plan.input, &plan.output, &plan.report) &&
         borrow_strings(arguments, &plan.arguments) &&
-        borrow_strings(environment, &plan.environment) && borrow_strings(zeroed, &plan.zeroed) &&
+        borrow_strings(environment, &plan.environment) && borrow_strings(writes, &plan.writes) &&
         read_identity(identity, &plan))
         pid = carry_out(&plan);
     PyMem_Free(plan.arguments);
     PyMem_Free(plan.environment);
-    PyMem_Free(plan.zeroed);
+    PyMem_Free(plan.writes);
     PyMem_Free(plan.groups);
     return pid;
 }

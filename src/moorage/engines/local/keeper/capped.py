@@ -25,7 +25,10 @@ _BETWEEN_LOOKS = 256 * KIB
 _MOST_HELD_BACK = 64 * KIB
 
 _AT_LIMIT, _LOW_ON_SPACE = "the log reached policy.log_limit", "the disk was low on space"
-_CUT = re.compile(rb"\nmoorage: (\d{1,20}) bytes of output were cut here, because ([ -~]{1,60})\n")
+_CAUSES = f"{re.escape(_AT_LIMIT)}|{_LOW_ON_SPACE}"
+_CUT = re.compile(
+    rf"\nmoorage: (\d{{1,20}}) bytes of output were cut here, because ({_CAUSES})\n".encode()
+)
 _LONGEST_MARK = 160
 
 
@@ -52,6 +55,17 @@ def find_cut(log: int) -> Cut | None:
             return Cut(origin + start, origin + end, int(found[1]), found[2].decode())
         head *= 2
     return None
+
+
+def cut_so_far(path: os.PathLike[str]) -> str:
+    """What has been cut from a log that may still grow, in words. Empty if nothing has."""
+    with suppress(OSError):
+        log = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            return cut.summary if (cut := find_cut(log)) else ""
+        finally:
+            os.close(log)
+    return ""
 
 
 def read(log: int, position: int, most: int) -> tuple[bytes, int]:
@@ -104,6 +118,7 @@ class CappedLog:
 
     def __init__(self, descriptor: int, limit: int, disk: Disk) -> None:
         self.descriptor = descriptor
+        self.has_output = False
         self._limit = max(limit - _ROOM_FOR_NOTES, _LEAST_CAP)
         self._disk = disk
         self._granted = _LEAST_CAP
@@ -116,6 +131,7 @@ class CappedLog:
         self._error = ""
 
     def write(self, data: bytes) -> None:
+        self.has_output = True
         self._held_back += data
         try:
             if self._dropped:

@@ -47,9 +47,12 @@ class Channel:
             self._poll.unregister(self._connection)
             self._connection.close()
 
-    def watch(self, listener: socket.socket) -> None:
-        """A caller there ends the wait of `exchange` too."""
-        self._poll.register(listener, select.POLLIN)
+    def watch(self, descriptor: int) -> None:
+        """Something to read or to accept there ends the wait of `exchange` too."""
+        self._poll.register(descriptor, select.POLLIN)
+
+    def ignore(self, descriptor: int) -> None:
+        self._poll.unregister(descriptor)
 
     def send(self, *message: object) -> None:
         """Queue a message; `flush` or `exchange` sends it."""

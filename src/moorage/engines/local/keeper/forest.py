@@ -6,8 +6,9 @@ from contextlib import suppress
 from math import inf
 
 from .reach import Reach
-from .spawn import Launch
+from .spawn import CANNOT_RUN, Launch, StartError
 from .tree import Tree
+from .writers import Writers
 
 PATIENCE = 5.0
 """How long a run that is over waits for the processes that it has killed."""
@@ -19,8 +20,9 @@ _POLL = 0.05
 
 
 class Forest:
-    def __init__(self, reach: Reach, grace: float) -> None:
+    def __init__(self, reach: Reach, writers: Writers, grace: float) -> None:
         self._reach = reach
+        self._writers = writers
         self._grace = grace
         self._owners: dict[Tree, int] = {}
         self._by_leader: dict[int, Tree] = {}
@@ -28,13 +30,21 @@ class Forest:
         """The trees that are ending."""
 
     def spawn(self, owner: int, launch: Launch) -> Tree:
+        try:
+            self._writers.make_room()  # here, or a new writer would pass for a part of this tree
+        except OSError as error:
+            raise StartError(CANNOT_RUN, f"cannot start a log writer: {error.strerror}") from error
         tree = self._reach.spawn(launch)
         self._owners[tree] = owner
         self._by_leader[tree.leader] = tree
         return tree
 
+    def processes(self, tree: Tree) -> list[int] | None:
+        """None where they cannot be listed."""
+        return [] if tree.gone else self._reach.processes(tree)
+
     def end(self, tree: Tree, *, at_once: bool = False) -> None:
-        if not tree.gone:
+        if not (tree.empty or tree.gone):
             now = time.monotonic()
             kill_at = now if at_once else now + self._grace
             self._kill_at[tree] = min(kill_at, self._kill_at.get(tree, inf))
@@ -56,12 +66,15 @@ class Forest:
         for tree in self._reap():
             changed.append(self._owners[tree])
             self._kill_at.setdefault(tree, now + self._grace)
+        self._writers.collect()
         for tree, kill_at in list(self._kill_at.items()):
-            empty = tree.status is not None and not self._reach.remains(tree)
-            if empty or now > kill_at + _UNKILLABLE:
+            if not tree.empty and tree.status is not None and not self._reach.remains(tree):
+                tree.empty = True
+                tree.output.close()
+            if (tree.empty and tree.output.lost is not None) or now > kill_at + _UNKILLABLE:
                 changed.append(self._owners[tree])
-                self._release(tree, empty)
-            else:
+                self._release(tree)
+            elif not tree.empty:
                 self._press(tree, now)
         return changed
 
@@ -71,11 +84,15 @@ class Forest:
         for tree in self._owners:
             self.end(tree)
         deadline = time.monotonic() + PATIENCE
-        while time.monotonic() < deadline:
-            self.tend()
-            if not self._reach.kill_strays() and not self._owners:
-                break
+        self.tend()
+        while self._owners and time.monotonic() < deadline:
             time.sleep(0.002)
+            self.tend()
+        # The writers would be taken for strays, so those come only once the logs are complete.
+        self._writers.close()
+        while self._reach.kill_strays() and time.monotonic() < deadline:
+            time.sleep(0.002)
+            self.tend()
         self._reach.close()
 
     def _press(self, tree: Tree, now: float) -> None:
@@ -84,8 +101,8 @@ class Forest:
         else:
             self._reach.terminate(tree)
 
-    def _release(self, tree: Tree, empty: bool) -> None:
-        if not empty:
+    def _release(self, tree: Tree) -> None:
+        if not tree.empty:
             # We may have been suspended all this while, and not have sent it yet.
             self._reach.kill(tree)
         if tree.status is None:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from math import inf
 
+from .exclusive import holds_exclusive
 from .forest import Forest
 from .logs import Logs
 from .messages import Order, Outcome, Usage
@@ -14,21 +15,28 @@ from .tree import Tree
 _WATCH = 1.0
 """How often to look for a process killed for memory, where the kernel lets the others run on."""
 
-_NEAR = 0.5
-"""Work that was killed below this share of its memory limit was not killed by that limit."""
 _NO_MEMORY_LEFT = "was killed because the machine, or a cgroup around moorage, ran out of memory"
+_NO_REQUEST = ", and work that requests no memory is killed first"
+_STILL_OPEN = "its log was still being written when it ended"
 
 
 class Gang:
     def __init__(
-        self, order: Order, forest: Forest, logs: Logs, report: Callable[..., None]
+        self,
+        order: Order,
+        forest: Forest,
+        logs: Logs,
+        report: Callable[..., None],
+        probe_timeout: float,
     ) -> None:
         self._order = order
         self._forest = forest
         self._logs = logs
         self._report = report
+        self._probe_timeout = probe_timeout
         self._members: list[Tree] = []
         self._probe: Probe | None = None
+        self._began: float | None = None
         self._limit = self._watch = inf
         self._outcome: Outcome | None = None
         """Set by the first cause of the end. Only a success can still be overturned."""
@@ -39,8 +47,8 @@ class Gang:
         """When `advance` has something to do even if no process has ended."""
         return min(self._limit, self._watch, self._probe.due if self._probe else inf)
 
-    def start(self, probe_timeout: float) -> None:
-        order = self._order
+    def start(self) -> None:
+        order, self._began = self._order, time.time()
         for rank in range(len(order.members)):
             suffix = f".rank{rank}.log" if len(order.members) > 1 else ".log"
             try:
@@ -49,15 +57,30 @@ class Gang:
                 self._decide(Outcome("failed", error.exit_code, error.reason, error.log))
                 return
             self._members.append(tree)
-        self._report("started", order.id)
+        self._report("started", order.id, self._began)
         if order.time_limit is not None:
             self._limit = time.monotonic() + order.time_limit
         cgroup = self._members[0].cgroup
-        if order.limits.memory and cgroup and not cgroup.kills_whole:
+        if cgroup and not cgroup.kills_whole:
             self._watch = time.monotonic() + _WATCH
         if order.ready:
+            self.probe()
+
+    def probe(self) -> None:
+        """Run its ready command until that succeeds, and then report that it is ready."""
+        order = self._order
+        if self._probe or self._outcome:
+            return
+        if order.ready:
             launch = self._launch(order.ready, 0, ".probing")
-            self._probe = Probe(self._forest, self._logs, order.id, launch, probe_timeout)
+            self._probe = Probe(self._forest, self._logs, order.id, launch, self._probe_timeout)
+        else:
+            self._report("ready", order.id)
+
+    def is_exclusive(self) -> bool:
+        """True if it may hold something that a second copy would need."""
+        listed = map(self._forest.processes, self._members)
+        return any(pids is None or holds_exclusive(pids) for pids in listed)
 
     def stop(self) -> None:
         self._judge_exits()
@@ -94,6 +117,7 @@ class Gang:
             umask=order.umask,
             cgroup=f"attempt{order.id}" + (f".rank{rank}" if len(order.members) > 1 else ""),
             limits=order.limits,
+            log_limit=order.log_limit,
         )
 
     def _judge_exits(self) -> None:
@@ -107,16 +131,28 @@ class Gang:
 
     def _failure(self, tree: Tree) -> Outcome:
         limits = self._order.limits
-        who = f"rank {self._members.index(tree)} " if len(self._members) > 1 else ""
+        who = self._who(tree)
         code = None if tree.status is None else exit_code(tree.status)
         if tree.killed_for_memory:
-            own_fault = limits.memory and (tree.usage.peak_memory or inf) >= _NEAR * limits.memory
-            reason = self._order.overweight if own_fault else _NO_MEMORY_LEFT
+            shortage = _NO_MEMORY_LEFT + ("" if limits.memory else _NO_REQUEST)
+            reason = self._order.overweight if tree.exceeded_its_memory else shortage
             return Outcome("out_of_memory", code, who + reason, tree.log)
         reason = who + describe(tree.status or 0)
         if tree.refused_a_process and limits.processes:
             reason += f" after reaching its limit on processes, {limits.processes}"
         return Outcome("failed", code, reason, tree.log)
+
+    def _who(self, tree: Tree, then: str = " ") -> str:
+        return f"rank {self._members.index(tree)}{then}" if len(self._members) > 1 else ""
+
+    def _lost_output(self) -> str:
+        losses = [
+            self._who(tree, ": ") + (tree.output.lost or _STILL_OPEN)
+            for tree in self._members
+            if tree.output.lost != ""
+        ]
+        others = f"; other ranks that lost output: {len(losses) - 1}" if len(losses) > 1 else ""
+        return losses[0] + others if losses else ""
 
     def _decide(self, outcome: Outcome) -> None:
         self._outcome, self._limit, self._watch = outcome, inf, inf
@@ -139,7 +175,8 @@ class Gang:
         if outcome.log and self._probe and self._probe.failure_log:
             self._logs.note(outcome.log, f"never became ready; see {self._probe.failure_log}")
         self.ended = True
-        self._report("ended", self._order.id, *outcome._replace(usage=_usage(self._members)))
+        outcome = outcome._replace(usage=_usage(self._members), lost_output=self._lost_output())
+        self._report("ended", self._order.id, *outcome._replace(began=self._began))
 
 
 def _usage(members: list[Tree]) -> Usage | None:

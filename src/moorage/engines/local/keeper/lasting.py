@@ -1,11 +1,12 @@
 """A server's keeper. It carries on alone, and tells the next server all that it has missed."""
 
+import fcntl
 import os
 import signal
 import socket
 import time
 from collections import deque
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from math import inf
 from types import FrameType
 from typing import Any
@@ -16,20 +17,20 @@ from .loop import Keeper
 from .messages import VERSION, Lease, Limits, Message, Order, Outcome, Settings
 from .reach import ByCgroup
 
-_BETWEEN_SAVES = 1.0
+_BETWEEN_SAVES = _BETWEEN_LOOKS = 1.0
 _SHUT_DOWN = "the machine or the keeper was shut down"
 
 
 class LastingKeeper(Keeper):
-    _PRIVATE_LOGS = True
+    _LASTING = True
 
     def __init__(self, channel: Channel, settings: Settings, lease: Lease) -> None:
         # Work has its submitter's umask, and must be able to read its own cgroup.
         os.umask(0o022)
         super().__init__(channel, settings)
         self._folder, self._lock = lease.folder, lease.lock
-        self._live: dict[int, tuple[Order, list[str]]] = {}
-        """From its order to its end, with the news that there has been of it."""
+        self._live: dict[int, tuple[Order, dict[str, Message]]] = {}
+        """From its order to its end, with the last message of each verb about it."""
         self._outcomes = {attempt: Outcome(*fields) for attempt, fields in lease.outcomes}
         self._strays: set[int] | None = None
         """While an adoption waits for its answer, the attempts that must end first."""
@@ -37,7 +38,7 @@ class LastingKeeper(Keeper):
         """Whether there may be a file of outcomes."""
         self._unsaved = True
         self._next_save = 0.0
-        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener: socket.socket | None = None
 
     def run(self, messages: list[Message]) -> None:
         super().run(messages)
@@ -46,15 +47,24 @@ class LastingKeeper(Keeper):
                 papers.sign(self._lock, None)
 
     def _begin(self) -> None:
+        self._move_in()
+        self._channel.send("hello", VERSION)
+
+    def _move_in(self) -> None:
+        """Listen in the folder whose lock we hold, and sign that lock."""
         for descriptor in (self._folder, self._lock):
             os.set_inheritable(descriptor, False)
         os.fchdir(self._folder)  # Its path may be too long for an address.
         with suppress(FileNotFoundError):
             os.unlink(papers.SOCKET)
+        if self._listener:
+            self._channel.ignore(self._listener.fileno())
+            self._listener.close()
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._channel.watch(self._listener.fileno())
+        self._listener.setblocking(False)
         self._listener.bind(papers.SOCKET)
         self._listener.listen()
-        self._listener.setblocking(False)
-        self._channel.watch(self._listener)
         run, cgroup, folders = self._settings.run, self._settings.cgroup, self._powers.folders
         errors = os.open(papers.ERRORS, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         os.chdir("/")
@@ -64,7 +74,23 @@ class LastingKeeper(Keeper):
         os.fsync(self._folder)
         os.dup2(errors, 2)
         os.close(errors)
-        self._channel.send("hello", VERSION)
+
+    def _move_to(self, path: str) -> bool:
+        """Take a new folder in place of one that was removed. Return whether that succeeded."""
+        try:
+            with ExitStack() as stack:
+                stack.callback(os.close, folder := os.open(path, os.O_RDONLY | os.O_DIRECTORY))
+                if os.path.samestat(os.fstat(folder), os.fstat(self._folder)):
+                    return True
+                stack.callback(os.close, lock := papers.open_lock(folder))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.dup2(folder, self._folder)
+                os.dup2(lock, self._lock)
+            self._move_in()
+        except OSError:
+            return False
+        self._unsaved = True
+        return True
 
     def _finished(self) -> bool:
         alone_and_idle = not (self._channel.connected or self._live or self._unsaved)
@@ -76,6 +102,7 @@ class LastingKeeper(Keeper):
         except ValueError:
             self._channel.hang_up()
             messages = []
+        assert self._listener
         try:
             connection, _ = self._listener.accept()
         except OSError:
@@ -88,14 +115,18 @@ class LastingKeeper(Keeper):
         return []
 
     def _next_due(self) -> float:
-        saving = self._unsaved and not self._channel.connected
-        return min(super()._next_due(), self._next_save if saving else inf)
+        if self._channel.connected:
+            return super()._next_due()
+        look = time.monotonic() + _BETWEEN_LOOKS
+        return min(super()._next_due(), look, self._next_save if self._unsaved else inf)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if number != signal.SIGHUP:
             super()._on_signal(number, frame)
 
     def _on_solitude(self) -> None:
+        # Without its folder no server can reach this work, and the next would overbook the nodes.
+        self._closing |= os.fstat(self._folder).st_nlink == 0
         if self._unsaved and time.monotonic() >= self._next_save:
             self._save()
 
@@ -118,7 +149,7 @@ class LastingKeeper(Keeper):
             case ["start", *fields]:
                 order = Order.of(fields)
                 if order.id not in self._live and order.id not in self._outcomes:
-                    self._live[order.id] = order, []
+                    self._live[order.id] = order, {}
                     super()._obey(message)
             case ["adopt", attempts]:
                 self._let_go_of_all_but(set(attempts))
@@ -127,14 +158,27 @@ class LastingKeeper(Keeper):
             case ["limit", limits, widest]:
                 if isinstance(self._reach, ByCgroup):
                     self._reach.limit(Limits(*limits), widest)
+            case ["probe", attempt]:
+                self._probe(attempt)
+            case ["inspect", attempt]:
+                gang = self._gangs.get(attempt)
+                self._channel.send("inspected", attempt, gang is None or gang.is_exclusive())
+            case ["lodge", path]:
+                self._channel.send("lodged", self._move_to(path))
             case _:
                 super()._obey(message)
+
+    def _probe(self, attempt: int) -> None:
+        if gang := self._gangs.get(attempt):
+            self._live[attempt][1].pop("ready", None)
+            gang.probe()
+            self._advance(attempt)
 
     def _report(self, *message: Any) -> None:  # noqa: ANN401 - the fields of a Message
         verb, attempt, *fields = message
         if verb != "ended":
-            self._live[attempt][1].append(verb)
-            self._channel.send(verb, attempt)
+            self._live[attempt][1][verb] = list(message)
+            self._channel.send(*message)
             return
         outcome = Outcome(*fields)._replace(at=time.time())
         # At a shutdown the work gets its SIGTERM when we do, and may die before we stop it.
@@ -160,9 +204,9 @@ class LastingKeeper(Keeper):
         self._channel.send("adopted", os.getpid(), self._powers, known)
         for attempt, outcome in self._outcomes.items():
             self._channel.send("ended", attempt, *outcome)
-        for attempt, (_, news) in self._live.items():
-            for verb in news:
-                self._channel.send(verb, attempt)
+        for _, news in self._live.values():
+            for message in news.values():
+                self._channel.send(*message)
 
     def _forget(self, attempts: list[int]) -> None:
         for attempt in attempts:

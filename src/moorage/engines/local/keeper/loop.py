@@ -10,16 +10,18 @@ from typing import Any
 from .channel import Channel
 from .forest import Forest
 from .gang import Gang
-from .logs import Logs
+from .logs import Folder, Logs
 from .messages import ABORT, Message, Order, Settings
 from .reach import best_reach
 from .spawn import Spawner
+from .writers import Writers
 
 
 class Keeper:
     """That of a run. It ends with its engine."""
 
-    _PRIVATE_LOGS = False
+    _LASTING = False
+    """If so, its logs are private, and it never makes the folders above theirs: the home."""
 
     def __init__(self, channel: Channel, settings: Settings) -> None:
         self._channel = channel
@@ -32,10 +34,12 @@ class Keeper:
         self._aborted = False
         # Before there is a cgroup that a signal could leave behind.
         self._catch_signals()
-        self._logs = Logs(settings.logs, private=self._PRIVATE_LOGS)
-        spawner = Spawner(settings.environment, self._logs)
+        folder = Folder(settings.logs, settings.logs_path, parents=not self._LASTING)
+        self._logs = Logs(folder, private=self._LASTING)
+        writers = Writers(self._logs, channel)
+        spawner = Spawner(settings.environment, self._logs, writers)
         self._reach, self._powers = best_reach(spawner, settings)
-        self._forest = Forest(self._reach, settings.grace)
+        self._forest = Forest(self._reach, writers, settings.grace)
 
     def run(self, messages: list[Message]) -> None:
         try:
@@ -119,9 +123,9 @@ class Keeper:
 
     def _start(self, order: Order) -> None:
         if not self._closing:
-            gang = Gang(order, self._forest, self._logs, self._report)
+            gang = Gang(order, self._forest, self._logs, self._report, self._settings.probe_timeout)
             self._gangs[order.id] = gang
-            gang.start(self._settings.probe_timeout)
+            gang.start()
             self._advance(order.id)
 
     def _stop(self, attempt: int) -> None:

@@ -5,7 +5,7 @@
             stop, ID
             hurry                   no grace period from here on
     keeper: configured, *Powers     first, and once
-            started, ID
+            started, ID, TIME
             ready, ID
             ended, ID, *Outcome
 
@@ -17,9 +17,17 @@ A server's keeper lasts: it outlives the engine's end, and takes the next one on
             adopt, IDS              these are the store's running attempts; let go of all others
             forget, IDS             their outcomes are in the store
             limit, Limits, WIDEST   as in Settings
+            probe, ID               run its ready command anew, and say `ready` again
+            inspect, ID
+            lodge, FOLDER           its own has been removed, and this is the new one
     keeper: hello, VERSION          first on every connection, in all versions
             adopted, PID, Powers, [[ID, DEVICES], ...]
                                     those that it knows; it then repeats its news of each
+            inspected, ID, EXCLUSIVE
+            lodged, SUCCESS
+
+Version 1 lacks `probe`, `inspect` and `lodge`, the time of a start, `Order.log_limit`, and the
+fields of `Outcome` after `at`.
 """
 
 import signal
@@ -27,7 +35,7 @@ from typing import Any, NamedTuple
 
 Message = list[Any]
 
-VERSION = 1
+VERSION = 2
 """Of all that is said here. A keeper can run for months, while moorage is upgraded around it. So
 any change takes a new number, and the engine must go on speaking the older ones."""
 
@@ -58,6 +66,8 @@ class Settings(NamedTuple):
     """No member weighs more."""
     logs: int
     """The descriptor of their folder."""
+    logs_path: str
+    """Where that is made again if it is removed. It has no links."""
     environment: dict[str, str]
     """What every order's `env` is laid over."""
     grace: float
@@ -112,6 +122,8 @@ class Order(NamedTuple):
     """None for the keeper's own."""
     devices: list[tuple[str, int, int]]
     """The GPUs that it holds. The keeper only remembers them for the next engine."""
+    log_limit: int
+    """In bytes, for each of its logs."""
 
     @classmethod
     def of(cls, fields: Message) -> "Order":
@@ -137,6 +149,9 @@ class Outcome(NamedTuple):
     usage: Usage | None = None
     at: float | None = None
     """Unix time, from a keeper that lasts."""
+    lost_output: str = ""
+    began: float | None = None
+    """Unix time, for a server that has not heard `started`."""
 
 
 class Lease(NamedTuple):

@@ -38,6 +38,10 @@ def this_boot() -> str:
     return files.read("/proc/sys/kernel/random/boot_id").strip()
 
 
+def open_lock(folder: int) -> int:
+    return os.open(LOCK, os.O_RDWR | os.O_CREAT, 0o600, dir_fd=folder)
+
+
 def sign(lock: int, identity: Identity | None) -> None:
     text = json.dumps({"version": VERSION, **identity._asdict()}) if identity else ""
     _write(lock, text.ljust(max(_ROOM, os.fstat(lock).st_size)))
@@ -70,11 +74,11 @@ def save(folder: int, outcomes: dict[int, Outcome]) -> None:
 
 
 def saved(folder: int) -> dict[int, Outcome]:
-    """Raises `ValueError` for a file that is damaged, or of another version."""
+    """Raises `ValueError` for a file that is damaged, or of a later version."""
     try:
         with open(os.open(_OUTCOMES, os.O_RDONLY, dir_fd=folder), "rb") as file:
             fields = json.load(file)
-        if fields["version"] != VERSION:
+        if fields["version"] > VERSION:
             raise ValueError(f"it has version {fields['version']}, and not {VERSION}")
         return {attempt: Outcome(*outcome) for attempt, outcome in fields["outcomes"]}
     except FileNotFoundError:

@@ -26,6 +26,9 @@ class Reach(Protocol):
     def remains(self, tree: Tree) -> bool:
         """Whether anything is left of a tree whose leader has been reaped."""
 
+    def processes(self, tree: Tree) -> list[int] | None:
+        """All that belong to a tree, or None if they cannot be listed."""
+
     def terminate(self, tree: Tree) -> None:
         """Send SIGTERM to whoever is due one. Called again and again."""
 
@@ -67,6 +70,9 @@ class ByGroup:
 
     def remains(self, tree: Tree) -> bool:
         return _signal_group(tree, 0)
+
+    def processes(self, tree: Tree) -> list[int] | None:
+        """A group's members cannot be listed."""
 
     def terminate(self, tree: Tree) -> None:
         if not tree.warned:
@@ -124,6 +130,9 @@ class ByDescent:
 
     def remains(self, tree: Tree) -> bool:
         return bool(self._roots(tree))
+
+    def processes(self, tree: Tree) -> list[int] | None:
+        return [process.pid for process in self._families(self._roots(tree)) if not process.zombie]
 
     def terminate(self, tree: Tree) -> None:
         # What a warned process starts is left alone, since that may be its way of cleaning up.

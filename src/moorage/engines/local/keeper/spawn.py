@@ -6,6 +6,7 @@ import select
 import signal
 import struct
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from . import _launch
@@ -13,11 +14,15 @@ from .cgroups import files
 from .logs import Logs
 from .messages import Account, Limits
 from .users import acting_as
+from .writers import Output, Writers
 
 NOT_FOUND, CANNOT_RUN = 127, 126
 
 _OOM_SCORE = "/proc/self/oom_score_adj"
+_FIRST_TO_DIE = 1000
+"""The OOM score of work that requests no memory, as Kubernetes gives it to a BestEffort pod."""
 _FAILURE = struct.Struct("ii")
+_LONGEST_SHEBANG = 256
 _LONGEST_START = 2_000
 """In milliseconds. Another user can suspend a process that is theirs, and must not hold us up."""
 
@@ -33,6 +38,7 @@ class Launch(NamedTuple):
     cgroup: str
     """Its name. A launch that finds the cgroup there joins it."""
     limits: Limits
+    log_limit: int
 
 
 class StartError(Exception):
@@ -44,45 +50,58 @@ class StartError(Exception):
 
 
 class Spawner:
-    def __init__(self, environment: dict[str, str], logs: Logs) -> None:
+    def __init__(self, environment: dict[str, str], logs: Logs, writers: Writers) -> None:
         self._environment = {
             name: os.fsencode(f"{name}={environment[name]}") for name in environment
         }
         self._path = environment.get("PATH")
         self._logs = logs
+        self._writers = writers
         self._null = os.open(os.devnull, os.O_RDONLY)
-        # What shields moorage from the OOM killer must not shield the work.
-        self._resets = [_OOM_SCORE] if (files.number(_OOM_SCORE) or 0) < 0 else []
+        self._own_score = files.number(_OOM_SCORE)
 
-    def spawn(self, launch: Launch, doors: list[str]) -> tuple[int, str]:
-        """Start a session's leader in the cgroups of these doors. Return its PID and its log."""
+    def spawn(self, launch: Launch, doors: list[str]) -> tuple[int, Output]:
+        """Start a session's leader in the cgroups of these doors. Return its PID and output."""
         try:
             name, log = self._logs.create(launch.log_stem, launch.log_suffix, launch.account)
+            try:
+                output, pipe = self._writers.open(name, log, launch.log_limit)
+            finally:
+                os.close(log)
         except OSError as error:
             reason = f"cannot create the log {launch.log_stem + launch.log_suffix!r}"
             raise StartError(CANNOT_RUN, f"{reason}: {error.strerror}") from error
         try:
-            return self._spawn(launch, log, [*self._resets, *doors]), name
+            joins = [each for door in doors for each in (door, "0")]
+            return self._spawn(launch, pipe, [*self._oom_score(launch.limits), *joins]), output
         except StartError as error:
             error.log = name
             self._logs.note(name, error.reason)
             raise
         finally:
-            os.close(log)
+            os.close(pipe)
             os.chdir("/")
 
-    def _spawn(self, launch: Launch, log: int, zeroed: list[str]) -> int:
+    def _oom_score(self, limits: Limits) -> list[str]:
+        """The file to write and its value, unless the score that the work inherits is right."""
+        if self._own_score is None:
+            return []
+        # What shields moorage from the OOM killer must not shield the work.
+        score = max(self._own_score, 0) if limits.memory else _FIRST_TO_DIE
+        return [] if score == self._own_score else [_OOM_SCORE, str(score)]
+
+    def _spawn(self, launch: Launch, pipe: int, writes: list[str]) -> int:
         name, path = launch.command[0], launch.env.get("PATH", self._path)
         try:
             with acting_as(launch.account):
                 # The child inherits the folder; with one thread, nobody else notices.
                 _enter(launch.workdir)
                 program = _find(name, os.defpath if path is None else path)
-            return self._start(launch, program, log, zeroed)
+            return self._start(launch, program, pipe, writes)
         except (OSError, ValueError) as error:
             raise StartError(CANNOT_RUN, f"cannot run {name!r}: {_cause(error)}") from error
 
-    def _start(self, launch: Launch, program: str, log: int, zeroed: list[str]) -> int:
+    def _start(self, launch: Launch, program: str, pipe: int, writes: list[str]) -> int:
         account = launch.account
         listener, reporter = os.pipe()
         own_umask = None if launch.umask is None else os.umask(launch.umask)
@@ -92,9 +111,9 @@ class Spawner:
                     os.fsencode(program),
                     list(map(os.fsencode, launch.command)),
                     self._variables(launch.env),
-                    list(map(os.fsencode, zeroed)),
+                    list(map(os.fsencode, writes)),
                     account and (account.uid, account.gid, account.groups),
-                    (self._null, log, reporter),
+                    (self._null, pipe, reporter),
                 )
             finally:
                 os.close(reporter)
@@ -112,7 +131,7 @@ class Spawner:
             with acting_as(account):
                 raise _refusal(program, number)
         deeds = {_launch.SET_UP: "set up the process", _launch.BECOME: "change the user"}
-        deed = deeds.get(step) or f"write to {zeroed[step]}"
+        deed = deeds.get(step) or f"write to {writes[step]}"
         raise StartError(CANNOT_RUN, f"cannot {deed}: {os.strerror(number)}")
 
     def _variables(self, own: Mapping[str, str | None]) -> list[bytes]:
@@ -185,7 +204,21 @@ def _refusal(program: str, number: int) -> StartError:
             return StartError(code, f"command {program!r} not found")
         cause = "its interpreter was not found (check the #! line and the line endings)"
     elif number == errno.EACCES and os.path.exists(program):
-        cause = "it is a folder" if os.path.isdir(program) else "it is not executable"
+        cause = _denial(program)
     elif number == errno.ENOEXEC:
         cause = "it is not a program for this machine, and has no #! line"
     return StartError(code, f"cannot run {program!r}: {cause}")
+
+
+def _denial(program: str) -> str:
+    """Why the kernel has denied the right to run a file that exists."""
+    if os.path.isdir(program):
+        return "it is a folder"
+    if not os.access(program, os.X_OK, effective_ids=True):
+        return "it is not executable"
+    with suppress(OSError), open(os.open(program, os.O_RDONLY | os.O_NONBLOCK), "rb") as script:
+        line = script.readline(_LONGEST_SHEBANG) if os.path.isfile(program) else b""
+        if line.startswith(b"#!") and (words := os.fsdecode(line[2:]).split()):
+            fault = "not executable by" if os.path.exists(words[0]) else "in a folder closed to"
+            return f"its interpreter {words[0]!r} is {fault} this user"
+    return "its interpreter or its loader is out of this user's reach"

@@ -11,6 +11,8 @@ from ..messages import Limits, Usage
 from . import files, mounts
 
 _LEAST_QUOTA, _LONGEST_PERIOD = 1_000, 1_000_000  # microseconds, as the kernel has them
+_LAST_CHARGE = 2**18
+"""A cgroup whose own limit refuses it memory has come within so many bytes of that limit."""
 
 
 def bandwidth(cores: float, period: float) -> tuple[int, int]:
@@ -32,6 +34,7 @@ class Cgroup(ABC):
     def __init__(self, by_controller: dict[str, str]) -> None:
         self._by_controller = by_controller
         self.folders = list(dict.fromkeys(by_controller.values()))
+        self._memory_limit = 0
 
     def child(self, name: str) -> Self:
         return type(self)({key: f"{folder}/{name}" for key, folder in self._by_controller.items()})
@@ -54,6 +57,7 @@ class Cgroup(ABC):
         if limits.memory and "memory" in powers:
             files.write(self._file("memory"), limits.memory)
             self._harden_memory(limits.memory)
+            self._memory_limit = limits.memory
         if limits.processes and "processes" in powers:
             files.write(self._file("processes"), limits.processes)
 
@@ -78,6 +82,14 @@ class Cgroup(ABC):
     @abstractmethod
     def was_killed_for_memory(self) -> bool:
         """Whether any of its processes was."""
+
+    @abstractmethod
+    def ran_into_memory_limit(self) -> bool:
+        """Whether its own limit may have had a process killed since this was last asked."""
+
+    @abstractmethod
+    def die_together(self) -> None:
+        """Have the kernel end all its processes when it kills one for memory, if it can."""
 
     def usage(self) -> Usage:
         return Usage(self._cpu_seconds(), self._peak_memory(), self._throttled_seconds())
@@ -123,6 +135,7 @@ class V1(Cgroup):
     _WEIGHTS = (2, 1024, 262_144)
     # A new process has one thread, and moving just that takes no machine-wide lock.
     _DOOR = "tasks"
+    _earlier_peak = 0
 
     def make_way(self, quota: float) -> None:
         files.write(self._file("quota"), -1)
@@ -134,8 +147,25 @@ class V1(Cgroup):
     def was_killed_for_memory(self) -> bool:
         return bool(files.number(self._path("memory", "memory.oom_control"), "oom_kill"))
 
+    def ran_into_memory_limit(self) -> bool:
+        """v1 does not count that. Its peaks tell, if each is reset once it is at the limit."""
+        if not self._memory_limit:
+            return False
+        reached = False
+        for name in ("memory.max_usage_in_bytes", "memory.memsw.max_usage_in_bytes"):
+            path = self._path("memory", name)
+            if (peak := files.number(path) or 0) > self._memory_limit - _LAST_CHARGE:
+                reached, self._earlier_peak = True, max(self._earlier_peak, peak)
+                with suppress(OSError):
+                    files.write(path, 0)
+        return reached
+
+    def die_together(self) -> None:
+        """v1 cannot, so the keeper watches for such a kill."""
+
     def _peak_memory(self) -> int | None:
-        return files.number(self._path("memory", "memory.max_usage_in_bytes"))
+        peak = files.number(self._path("memory", "memory.max_usage_in_bytes"))
+        return None if peak is None else max(peak, self._earlier_peak)
 
     def _limit_cpu(self, quota: int, period: int) -> None:
         # A ratio above a parent's is refused, even for a moment, so the period goes first.
@@ -177,8 +207,19 @@ class V2(Cgroup):
         if not files.number(self._path("memory", "memory.events"), "oom_kill"):
             return False
         # That counts the kills by limits which the work has set beneath this cgroup, too.
-        local = self._path("memory", "memory.events.local")
-        return files.number(local, "oom_kill") != 0 or files.number(local, "oom") != 0
+        return bool(self._own_event("oom_kill") or self._own_event("oom"))
+
+    def ran_into_memory_limit(self) -> bool:
+        # The kernel counts `oom` for the cgroup whose limit it was, and not for the victim's.
+        return bool(self._memory_limit) and bool(self._own_event("oom"))
+
+    def die_together(self) -> None:
+        files.write(self._path("memory", "memory.oom.group"), 1)
+
+    def _own_event(self, key: str) -> int | None:
+        """Before Linux 5.2 there is no local file, and the other counts only this cgroup."""
+        local = files.number(self._path("memory", "memory.events.local"), key)
+        return files.number(self._path("memory", "memory.events"), key) if local is None else local
 
     def _peak_memory(self) -> int | None:
         return files.number(self._path("memory", "memory.peak"))
@@ -187,7 +228,6 @@ class V2(Cgroup):
         files.write(self._file("quota"), f"{quota} {period}")
 
     def _harden_memory(self, limit: int) -> None:
-        files.write(self._path("memory", "memory.oom.group"), 1)
         with suppress(FileNotFoundError):  # swap is not counted
             files.write(self._path("memory", "memory.swap.max"), 0)
 

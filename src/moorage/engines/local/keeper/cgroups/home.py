@@ -81,6 +81,8 @@ class Home:
             for folder in cgroup.folders:
                 os.mkdir(folder)
             cgroup.limit(limits, self._powers, self._settings.widest)
+            if "memory" in self._powers:
+                cgroup.die_together()
         except OSError:
             cgroup.remove()
             raise
