@@ -161,6 +161,18 @@ def test_nodes_are_given_back_around_pairs_that_cannot_move():
     assert solution.removable == tuple(range(10, 30))
 
 
+def test_moves_do_not_count_on_newcomers_to_even_a_spread():
+    chance, services = random.Random(0), []
+    for name in (f"s{index}" for index in range(60)):
+        on = [20 * rack + chance.randint(1, 20) for rack in range(3)]
+        spread = rule(name, scope="rack", max_skew=1)
+        services += running(name, on, spread, cpu=1), service(f"new-{name}", spread, tagged=name)
+    asked = replace(problem(racks(3, 20, cpu=16), *services), max_moves=None, shrink=True)
+    solution = place(asked, Budget(steps=20_000))
+    carry_out(asked, solution)
+    assert (solution.unplaced, solution.nodes_used) == ({}, 15)
+
+
 def test_thousands_of_moves_keep_their_spreads():
     chance, nodes = random.Random(0), racks(3, 200, cpu=16)
     services = []

@@ -86,7 +86,7 @@ class Complaints:
 def suggestion(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """A remedy that offers the closest known word."""
     match = closest(word, known)
-    return f"Did you mean {quoted(match)}?" if match else otherwise
+    return f'Did you mean "{printable(match)}"?' if match else otherwise
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:

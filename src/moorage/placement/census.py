@@ -1,7 +1,6 @@
 """Where each container stands, and by how much each rule is missed there."""
 
 from array import array
-from itertools import pairwise
 
 from moorage.placement import encoding as numbers
 from moorage.search.tables import Rows, Tally
@@ -65,10 +64,11 @@ class Census:
     def _index_floors(self, encoding: numbers.Encoding) -> None:
         """A counter that a skew reads has a *floor*, the count in its emptiest set that is up."""
         self._is_up = array("i", [1]) * self.first_set[len(encoding.scopes)]
+        up = [len(each.members) for each in encoding.scopes]
         for scope, down in enumerate(encoding.down_sets):
+            up[scope] -= len(down)
             for index in down:
                 self._is_up[self.first_set[scope] + index] = 0
-        up = [sum(self._is_up[first:last]) for first, last in pairwise(self.first_set)]
         self._floor = array("i", [-1]) * len(self.scope)
         skewed = {self.counter[term] for term in range(len(self.skew)) if self.skew[term] >= 0}
         sets = {c: up[encoding.scope_of[c]] for c in skewed}

@@ -1,6 +1,7 @@
 """Drives the compiled search within a budget: a seating goes in, and a legal one comes out."""
 
 from collections import Counter
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -62,8 +63,6 @@ class Searcher:
         self._router = Router(encoding.problem)
         self._ordered = self.today, 0
         """The last seating for which an order was found, and its moves."""
-        counters = {t.counter for rule in encoding.rules if not rule.weight for t in rule.terms()}
-        self._order_matters = any(not counters.isdisjoint(kind.feeds) for kind in kinds)
         self.steps = 0
         self.until = 1.0
         """The part of the budget at which a search gives up."""
@@ -127,6 +126,13 @@ class Searcher:
         self.stranded[self.running] = [home in route.stranded for home in homes]
         self.stranded &= self.displaced(seating)
         return None
+
+    @cached_property
+    def _order_matters(self) -> bool:
+        """True if a hard rule counts a container that may be seated or moved."""
+        hard = (rule for rule in self.encoding.rules if not rule.weight)
+        counters = {term.counter for rule in hard for term in rule.terms()}
+        return any(not counters.isdisjoint(kind.feeds) for kind in self.encoding.movers)
 
     def _direct_moves(self, seating: Seating) -> int | None:
         """How many, if any order will do: all have room already, and no rule counts them."""

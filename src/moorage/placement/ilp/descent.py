@@ -92,7 +92,9 @@ class _Descent:
         best.proved, best.admission_proved = not any(gaps), not any(gaps[:-3])
         if best.proved and model.problem.empties_nodes:
             # The goal counts no stops on the way, and another placement may need none.
-            best.proved = len(model.router.route(best.placement).moves or ()) <= self._values[-2]
+            listed, direct = len(model.router.route(best.placement).moves or ()), self._values[-2]
+            if listed > direct:
+                best.proved, best.gap = False, 1 - direct / listed
         # A bound under goals that hold containers back says nothing of how few nodes would do.
         if not goals[0].terms and not goals[1].terms:
             best.nodes_bound = self._nodes_bound(costs, *bounds[-3::2])

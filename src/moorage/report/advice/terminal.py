@@ -21,7 +21,9 @@ def show_advice(advice: Advice, console: Console, *, title: str) -> None:
     out.notes(gist.notes)
     if advice.changes:
         console.print()
-        console.print(summary.where_to_change(advice), style="bold", highlight=False)
+        console.print(
+            summary.where_to_change(advice), style="bold", highlight=False, soft_wrap=True
+        )
     for line in (advice.diff or "").splitlines():
         out.path("", line.expandtabs())
     for edit in () if advice.diff else advice.changes:
