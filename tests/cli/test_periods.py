@@ -3,6 +3,7 @@
 import pytest
 
 from command import QuickShell
+from servers import Served
 
 HEADER = "kind,name,user,submit,start,end,cpu,state,resources\n"
 NODES = "nodes: [{name: box, cpu: 64, resources: {gpu: 8}}]\n"
@@ -39,3 +40,25 @@ def test_every_command_that_takes_a_history_takes_a_period(lab):
         assert answer["metrics"]["core_seconds"] == 32 * 500 + 2_000
     assert lab.json("advise", *given)["held_out"]["jobs"] == 3
     assert "may be" in lab.moorage("score", "--since", "03/04/2025", status=2).stderr
+
+
+def test_the_servers_score_has_what_runs_now(lab, monkeypatch):
+    work = """
+        jobs: [{name: j, cpu: 2, command: echo up > job; sleep 600}]
+        services:
+          - name: s
+            containers: [{name: c, resources: {gpu: 3}, command: echo up > service; sleep 600}]
+    """
+    with Served(lab.folder, "nodes.yaml") as served:
+        monkeypatch.setenv("MOORAGE_HOME", str(served.home.folder))
+        lab.moorage("submit", lab.write("work.yaml", work))
+        lab.wait_for("job")
+        lab.wait_for("service")
+        whole, recent = lab.json("score"), lab.json("score", "--since", "1d")
+        refused = lab.moorage("score", "--until", "2020-01-01", status=2).stderr
+    assert (whole["jobs"], whole["dropped"]) == (0, {"still running": 1})
+    assert (recent["jobs"], recent["dropped"]) == (1, {})
+    for answer in (whole, recent):
+        assert answer["metrics"]["utilization"] > 0
+        assert answer["breakdown"]["by_user"][0]["metrics"]["resource_seconds"]["gpu"] > 0
+    assert "No work ran on the server" in refused

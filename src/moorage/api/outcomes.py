@@ -1,7 +1,7 @@
 """Scores what happened, and wraps it as an `Outcome`."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,7 @@ import numpy as np
 from moorage.efficiency.breakdown import breakdown
 from moorage.efficiency.groups import also_ran
 from moorage.efficiency.runs import only
-from moorage.efficiency.scorecard import scorecard
+from moorage.efficiency.scorecard import Scorer, scorecard
 from moorage.efficiency.sizing import sizings
 from moorage.model.attempt import Record, State
 from moorage.model.breakdown import Breakdown
@@ -37,7 +37,8 @@ def outcome_of(
 ) -> Outcome:
     """`as_recorded` says that the history is the workload's log, and not a replay of it."""
     capacity, scoring = _totals(cluster, cluster.nodes), workload.policy.scoring
-    card = scorecard(history, capacity, scoring, period)
+    scorer = Scorer.over(history, capacity, scoring, period)
+    card = scorer.card()
     log = None if as_recorded else workload.log
     counts = np.bincount(history.state.codes, minlength=len(history.state.values)).tolist()
     return Outcome(
@@ -46,8 +47,11 @@ def outcome_of(
         efficiency=card.efficiency,
         states={state: n for state, n in zip(history.state.values, counts, strict=True) if n},
         dropped=dict(Counter(workload.dropped) + Counter(dropped)),
-        assumptions=workload.assumed(as_recorded=as_recorded),
-        period=period,
+        assumptions=(
+            *(() if period else _about_selection(history)),
+            *workload.assumed(as_recorded=as_recorded),
+        ),
+        period=period or history.selected or (scorer.holdings.extent() if as_recorded else None),
         recorded=None if log is None else _recorded(log, history, capacity, scoring, period),
         usage=sizings(history, real_cores=real_cores),
         timings=Timings(workload.read_seconds, seconds),
@@ -73,6 +77,14 @@ def outcome_of_run(
         plain = replace(workload, policy=policy, assumptions=(*workload.assumptions, why))
         return outcome_of(plain, cluster, history, seconds, {}, real_cores=real_cores)
     return outcome
+
+
+def _about_selection(history: History) -> Iterator[str]:
+    if period := history.selected:
+        yield (
+            f"The export holds all jobs only {history.calendar.worded(period)}, so utilization and "
+            "the score are taken over that time. --since and --until give another."
+        )
 
 
 def _totals(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, int]:

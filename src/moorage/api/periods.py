@@ -39,7 +39,7 @@ def period_of(workload: Workload, since: When | None, until: When | None) -> Int
         begins = max(begins, whole.since)
     ends = min(ends, _known_until(log, whole))
     if begins >= ends:
-        asked = f"The period {_from_to(log, Interval(begins, ends))}"
+        asked = f"The period {log.calendar.worded(Interval(begins, ends))}"
         raise InputError.of(f"{asked} is empty.", _what_there_is(log, whole))
     return Interval(begins, ends)
 
@@ -86,7 +86,7 @@ def _narrowed(workload: Workload, period: Interval, rows: History, how: str) -> 
     log = workload.log
     assert log is not None
     whole = _extent(log) or period
-    dates = _from_to(log, period)
+    dates = log.calendar.worded(period)
     if not len(rows):
         raise InputError.of(f"No work ran {dates}.", _what_there_is(log, whole))
     said = (f"The period is the {duration(period.seconds)} {dates}. {how}", *_gaps(period, whole))
@@ -136,8 +136,4 @@ def _seconds_at(flag: str, bound: Bound, log: History, whole: Interval) -> float
 
 
 def _what_there_is(log: History, whole: Interval) -> str:
-    return f"The history lasts {_from_to(log, whole)}."
-
-
-def _from_to(log: History, period: Interval) -> str:
-    return f"from {log.calendar.worded(period.since)} to {log.calendar.worded(period.until)}"
+    return f"The history lasts {log.calendar.worded(whole)}."

@@ -12,7 +12,6 @@ from moorage.api.outcomes import outcome_of
 from moorage.api.periods import STILL_RUNNING, period_of, to_score
 from moorage.api.settings import with_scoring
 from moorage.batch.logged import TOO_LARGE
-from moorage.efficiency.holdings import Holdings
 from moorage.efficiency.runs import only
 from moorage.formats.periods import When
 from moorage.model.attempt import Kind
@@ -68,7 +67,4 @@ def score(
     outcome = outcome_of(
         workload, cluster, kept, 0.0, +dropped, real_cores=real, as_recorded=True, period=period
     )
-    timings = Timings(workload.read_seconds, perf_counter() - began)
-    return replace(
-        outcome, period=period or kept.selected or Holdings.of(kept).extent(), timings=timings
-    )
+    return replace(outcome, timings=Timings(workload.read_seconds, perf_counter() - began))

@@ -61,7 +61,7 @@ class Scorer:
         """Over the period, or that of an excerpt, or else from the first start to the last end."""
         whole = cls.of(history, capacity, scoring, period)
         scored = period or history.selected or whole.holdings.extent()
-        whole = replace(whole, span=scored and scored.seconds)
+        whole = replace(whole, span=scored.seconds if scored else None)
         if scored is None or not len(whole.runs):
             return whole
         before = (scored.since - whole.origin) / scoring.window

@@ -37,14 +37,7 @@ def join(logs: Sequence[Log]) -> Log:
     """Their rows one after another, on the largest of their machines, or else an estimated one."""
     log = logs[0] if len(logs) == 1 else _without_overlap(_chained(logs), logs)
     if period := selected_period(log.history):
-        since, until = map(log.history.calendar.worded, (period.since, period.until))
-        said = (
-            f"The export holds all jobs only from {since} to {until}. Unless --since or --until "
-            "give another period, utilization and the score are taken over that time."
-        )
-        log = replace(
-            log, history=replace(log.history, selected=period), assumptions=(*log.assumptions, said)
-        )
+        log = replace(log, history=replace(log.history, selected=period))
     if log.history.cluster_cpu or not (cpu := estimated_cpu(log.history)):
         return log
     sentence = (

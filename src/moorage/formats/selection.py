@@ -30,11 +30,13 @@ def selected_period(history: History) -> Interval | None:
     whole = Interval(float(history.start.min()), history.latest)
     begins_cut = period.since - whole.since >= _QUIET_GAPS * period.seconds / len(ended)
     shortest, factor = _IF_CUT if begins_cut else _OTHERWISE
-    busier = _mean_cpu(history, period) > factor * _mean_cpu(history, whole)
-    return period if period.seconds >= shortest and busier else None
+    # Over nearly the same time, the mean use cannot be that much higher.
+    if period.seconds < shortest or whole.seconds <= factor * period.seconds:
+        return None
+    return period if _mean_cpu(history, period) > factor * _mean_cpu(history, whole) else None
 
 
 def _mean_cpu(history: History, period: Interval) -> float:
     start = np.maximum(history.start, period.since)
     end = np.fmin(history.start + history.runtime, period.until)
-    return float((history.cpu * np.maximum(end - start, 0)).sum()) / max(period.seconds, 1)
+    return float((history.cpu * np.maximum(end - start, 0)).sum()) / period.seconds

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -105,13 +106,13 @@ class History:
     exported_at: float | None = None
     """When the record was taken, if it was fetched from a live cluster."""
 
-    @property
+    @cached_property
     def running(self) -> Mask:
         """The rows that had started and not ended when the record was taken."""
         running: Mask = ~np.isnan(self.start) & np.isnan(self.end)
         return running
 
-    @property
+    @cached_property
     def latest(self) -> float:
         """The end of the record: the last moment that it knows of."""
         times = (self.submit, self.start, self.end, self.start + self.runtime)

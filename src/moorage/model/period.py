@@ -41,7 +41,10 @@ class Calendar:
         """False if the history counts from a start of its own, whose date is unknown."""
         return UNIX_TIMES[0] < seconds + self.epoch < UNIX_TIMES[1]
 
-    def worded(self, seconds: float) -> str:
+    def worded(self, period: Interval) -> str:
+        return f"from {self._moment(period.since)} to {self._moment(period.until)}"
+
+    def _moment(self, seconds: float) -> str:
         if not self.has_date(seconds):
             return f"second {seconds:,.0f}"
         reading = seconds + self.epoch

@@ -156,10 +156,11 @@ def _note_unserved(records: Records, history: History, kept: Mask) -> None:
     unserved = ~kept & ~(history.runtime > 0) & ~np.isnan(history.eligible)
     if not unserved.any():
         return
-    left = np.fmin(records.times.get("End", history.start), history.latest)
-    waits = np.maximum(left - history.eligible, 0.0)[unserved]
-    served = np.maximum(history.start - history.eligible, 0.0)[kept]
-    if waits.max() >= HOUR and waits.sum() > served.sum() / 20:
+    left = np.fmin(records.times.get("End", history.start)[unserved], history.latest)
+    waits = np.maximum(left - history.eligible[unserved], 0.0)
+    if waits.max() >= HOUR and 20 * waits.sum() > (history.start - history.eligible).sum(
+        where=kept
+    ):
         records.assume(
             f"no figure counts {plural(len(waits), 'job')} that never started, after "
             f"{duration(float(waits.mean()))} in the queue on average."
