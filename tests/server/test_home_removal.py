@@ -34,12 +34,12 @@ def until_it_serves_again(server):
     assert eventually(answers)["pid"] == server.process.pid
 
 
-@pytest.mark.parametrize("part", ["state.db", "state.db-wal", "socket"])
+@pytest.mark.parametrize("part", ["", "keeper", "state.db", "state.db-wal", "socket"])
 def test_the_server_sets_it_up_again_with_its_queue_and_its_running_work(tmp_path, part):
     with Served(tmp_path, "--nodes", "1x1") as server:
         (running, pid), waiting = started(server), server.submit("echo", "next")
         removed = server.home.folder / part
-        removed.unlink() if part else shutil.rmtree(removed)
+        shutil.rmtree(removed) if removed.is_dir() else removed.unlink()
         until_it_serves_again(server)
         server.kill()
         server.start()

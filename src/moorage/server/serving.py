@@ -147,7 +147,7 @@ class _Server:
     def _save_work(self, engine: LastingLocalEngine, *, keeper_is_housed: bool) -> None:
         """Work that no later server could find is stopped, or its room would be given out twice."""
         remade = remake(self.home)
-        self._keeper_stopped = not keeper_is_housed
+        self._keeper_stopped = not (remade and (keeper_is_housed or engine.rehouse()))
         if self._keeper_stopped:
             _end_process(engine.keeper_pid)
         if not remade:
