@@ -19,8 +19,10 @@ from moorage.scheduler.actions import (
     Action,
     Amended,
     Concluded,
+    Inspect,
     Keep,
     Plan,
+    Probe,
     Send,
     Solve,
     Start,
@@ -267,6 +269,10 @@ class Core:
                     withdrawn.append(Ended(action.attempt, State.CANCELLED, None, action.cause))
                 case Stop():
                     self.engine.stop(action.attempt)
+                case Probe():
+                    self.engine.probe(action.attempt)
+                case Inspect():
+                    self.engine.inspect(action.attempt)
                 case Send():
                     self.engine.send(action)
                 case Solve() | Plan():
