@@ -42,8 +42,9 @@ class Textbook:
                 reserved.add(n)
                 booked.append((start, start + self.jobs[n]["time_limit"], n))
             if len(reserved) == self.depth:
-                self.backfill(booked, reserved)
-                return
+                break
+        if self.queue.backfills:
+            self.backfill(booked, reserved)
 
     @property
     def depth(self):
@@ -51,7 +52,7 @@ class Textbook:
 
     def backfill(self, booked, reserved):
         while able := [
-            n for n in self.line() if n not in reserved and self.fits(n, self.now, booked)
+            n for n in self.backfillable() if n not in reserved and self.fits(n, self.now, booked)
         ]:
             if self.queue.backfill_order is BackfillOrder.SHORTEST:
                 able.sort(key=lambda n: self.jobs[n]["time_limit"])
@@ -80,16 +81,37 @@ class Textbook:
     def line(self):
         return sorted(filter(self.is_within_limits, self.waiting()), key=self.place)
 
+    def backfillable(self):
+        return sorted((n for n in self.waiting() if self.is_within_limits(n, True)), key=self.place)
+
     def own_running(self, n):
         return [self.jobs[r] for r in self.running if self.jobs[r]["user"] == self.jobs[n]["user"]]
 
-    def is_within_limits(self, n):
-        jobs = [self.jobs[n], *self.own_running(n)]
+    def is_within_limits(self, n, may_end_in_time=False):
         return all(
-            len(jobs) <= (limit.running or math.inf)
-            and sum(each["count"] for each in jobs) * 1000 <= limit.resources.get("cpu", math.inf)
+            self.is_within(n, most, resource, may_end_in_time)
             for limit in self.limits
+            for resource, most in limit.bounds.items()
         )
+
+    def is_within(self, n, most, resource, may_end_in_time):
+        """It must leave room for its user's first job, now or once there is room for that."""
+        user = self.jobs[n]["user"]
+        first = min((w for w in self.waiting() if self.jobs[w]["user"] == user), key=self.place)
+        dues = {r: self.starts[r] + self.jobs[r]["time_limit"] for r in self.running}
+        dues = {r: due for r, due in dues.items() if self.jobs[r]["user"] == user}
+
+        def fit(*jobs, by=-math.inf):
+            jobs = [*jobs, *(r for r, due in dues.items() if due > by)]
+            return sum(self.jobs[j]["count"] * 1000 if resource else 1 for j in jobs) <= most
+
+        if not fit(n) or self.jobs[n]["count"] == self.jobs[first]["count"]:
+            return fit(n)
+        if fit(first):
+            return fit(first, n)
+        shadow = min(due for due in dues.values() if fit(first, by=due))
+        in_time = may_end_in_time and self.now + self.jobs[n]["time_limit"] <= shadow
+        return in_time or fit(first, n, by=shadow)
 
     def place(self, n):
         each, order = self.jobs[n], self.queue.order

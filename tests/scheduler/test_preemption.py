@@ -8,6 +8,8 @@ from kept import Kept
 from moorage.ledger import Holding, Ledger
 from moorage.model.attempt import State
 from moorage.model.policy import Policy
+from moorage.model.presets import PRESETS
+from moorage.model.queueing import Limit
 from moorage.model.work import OWN_MEMBERS
 from moorage.scheduler.events import Ended, Submitted
 from moorage.scheduler.victims import fewest_to_free
@@ -18,11 +20,13 @@ def filler(name, **options):
     return job(name, preemptible=True, **options)
 
 
-def test_it_is_off_by_default():
-    s = Kept(cluster(1, cpu=1))
+def test_with_preemption_off_nothing_is_stopped_and_both_jobs_say_so():
+    s = Kept(cluster(1, cpu=1), preemption=False)
     s.submit(filler("a"))
     s.submit(job("urgent", priority=1))
     assert s.stopped() == []
+    assert s.explain("urgent")[-1] == "It preempts nothing, as policy.preemption is off."
+    assert s.explain("a")[-1].endswith("has no effect while policy.preemption is off.")
 
 
 def test_one_large_job_is_stopped_rather_than_two_small_ones_and_uses_no_retry():
@@ -46,7 +50,7 @@ def test_the_lowest_priority_goes_first_and_then_the_newest():
 
 def test_nothing_is_stopped_for_an_equal_or_for_a_job_that_would_not_fit_anyway():
     s = Kept(cluster(1, cpu=2), preemption=True)
-    s.submit(filler("a"), job("firm"), job("equal"))
+    s.submit(filler("a"), job("firm"), filler("equal"))
     s.submit(job("urgent", cpu=2, priority=1))
     assert s.stopped() == []
     assert "would not fit even without the 1 preemptible job" in s.explain("urgent")[-1]
@@ -113,7 +117,7 @@ def test_the_victims_of_a_job_are_as_few_as_brute_force_finds():
         s = Kept(cluster(rng.randint(1, 3), cpu=10, memory=10), preemption=True)
         for n in range(11):
             shape = {"count": rng.choice([1, 1, 2]), "preemptible": rng.random() < 0.85}
-            s.submit(job(f"j{n}", **shape, **size(rng)))
+            s.submit(job(f"j{n}", priority=-1 + shape["preemptible"], **shape, **size(rng)))
         running = list(s.running.values())
         open_ = [a for a in running if s.facts[a.name].work.step.preemptible]
         wants = {"cpu": rng.randint(1, 9), "memory": rng.randint(0, 9)}
@@ -147,3 +151,80 @@ def test_the_victims_of_a_reservation_are_as_few_as_brute_force_finds():
         found = fewest_to_free(ledger, jobs, [0, 1])
         assert (found is None) == (not enough), seed
         assert found is None or set(found) in [set(e) for e in enough if len(e) == len(enough[0])]
+
+
+THREE_GPUS = (Limit(resources={"gpu": 3000}),)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("user", ["ana", "bo"])
+def test_idle_gpus_are_used_beyond_a_limit_and_given_up_to_ordinary_jobs(preset, user):
+    s = Kept(cluster(1, cpu=8, gpu=4), preset, limits=THREE_GPUS)
+    s.submit(filler("scavenge", user="ana", gpu=1, array=range(6), time_limit=100))
+    assert len(s.nodes("scavenge")) == 4
+    assert "It is preemptible" in s.explain("scavenge[0]")[-1]
+    s.submit(job("normal", user=user, gpu=3, runtime=10))
+    assert (s.state("normal"), len(s.stops)) == ("running", 3)
+    assert any("It is preemptible" in each for each in s.explain("scavenge[5]"))
+    s.advance(10)
+    assert (len(s.nodes("scavenge")), len(s.stops)) == (4, 3)
+
+
+def test_a_preemptible_job_may_be_larger_than_a_limit_unless_that_is_zero():
+    s = Kept(cluster(1, gpu=4), limits=(*THREE_GPUS, Limit(user="bo", resources={"gpu": 0})))
+    s.submit(filler("bos", user="bo", gpu=1), filler("anas", user="ana", gpu=4))
+    assert (s.state("anas"), s.state("bos")) == ("running", "skipped")
+
+
+@pytest.mark.parametrize("preset", sorted(PRESETS.keys() - {"fcfs"}))
+def test_a_job_behind_a_stuck_one_preempts_if_it_would_be_backfilled(preset):
+    s = Kept(cluster(1, cpu=4, gpu=2), preset)
+    s.submit(job("firm", time_limit=100), filler("fill", gpu=1, array=range(2), time_limit=50))
+    s.submit(job("stuck", cpu=4, time_limit=5, priority=1), job("long", gpu=2, time_limit=500))
+    assert s.stops == []
+    assert "once that delays no job ahead of it" in s.explain("long")[-1]
+    s.submit(job("brief", gpu=2, time_limit=60))
+    s.advance(30)
+    assert (s.state("brief"), s.stopped()) == ("running", ["fill[0]", "fill[1]"])
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_no_job_is_backfilled_into_time_that_only_a_preemptible_job_would_take(preset):
+    s = Kept(cluster(1, cpu=3), preset)
+    s.submit(job("firm", time_limit=100), filler("endless"))
+    s.submit(job("wide", cpu=3, priority=1), job("long", time_limit=900))
+    assert s.scheduler.estimated_starts(["wide"], 0) == {"wide": 100}
+    s.advance(100)
+    assert s.started("wide") == [100]
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_preemption_never_thrashes_however_slowly_the_victims_stop(preset):
+    """After the last arrival the stops come to an end while no time passes, and all work ends."""
+    for seed in range(25):
+        rng = random.Random(seed)
+        parts = {"one": ["n1"], "two": ["n1", "n2"]} if seed % 3 == 0 else None
+        limits = THREE_GPUS if seed % 2 else ()
+        s = Kept(cluster(2, cpu=4, gpu=2, partitions=parts), preset, limits=limits)
+        s.confirm = lambda s=s, rng=rng: stop_one_by_one(s, rng)
+        for n in range(25):
+            shape = {"cpu": rng.randint(1, 4), "gpu": rng.choice([0, 0, 1, 2])}
+            times = {"runtime": rng.randint(5, 20), "time_limit": rng.choice([None, 20, 40])}
+            kind = {"preemptible": rng.random() < 0.6, "priority": rng.choice([0, 0, 0, -1, 1])}
+            where = rng.choice(sorted(parts)) if parts else ""
+            s.submit(job(f"j{n}", user=rng.choice("ab"), partition=where, **shape, **times, **kind))
+            s.advance(rng.choice([0, 1, 3]))
+        work = s.watchdog.work
+        s.advance(2_000)
+        assert not s.facts, seed
+        for record in (each for each in s.records if each.state is State.CANCELLED):
+            victim, winner = work[record.attempt.name], work[record.reason.split()[-1]]
+            assert victim.step.preemptible, seed
+            assert winner.priority - winner.step.preemptible >= victim.priority, seed
+
+
+def stop_one_by_one(s, rng):
+    before = len(s.stops)
+    while s.stopping:
+        s.tell(Ended(rng.choice(sorted(s.stopping)), State.CANCELLED))
+        assert len(s.stops) - before <= 20, "it thrashes"

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 
 import numpy as np
 
@@ -34,6 +34,7 @@ class Bonuses:
         self._totals = {name: cluster.total(name) for name in cluster.resources}
         self._minds_names = bool(policy.scoring.job_class.names)
         self._remembered = lru_cache(maxsize=4096)(self._parts_of_one)
+        self._in_partition = cache(self._sum_in_partition)
 
     def of(self, jobs: Traits) -> Floats:
         return reduce(np.add, self._parts(jobs).values())
@@ -81,8 +82,18 @@ class Bonuses:
         }
         for name, weight in order.resources.items():
             if name in jobs.totals and self._totals.get(name):
-                parts[f"share of {name}"] = weight * jobs.totals[name] / float(self._totals[name])
+                wholes = [self._in_partition(name, each) for each in jobs.partition.values]
+                whole = np.array(wholes, dtype=np.float64)[jobs.partition.codes]
+                parts[f"share of {name}"] = weight * jobs.totals[name] / whole
         return parts
+
+    def _sum_in_partition(self, resource: str, partition: str) -> float:
+        """What Slurm divides a job's request by. With none of it there, the share is nothing."""
+        cluster = self._cluster
+        if partition not in cluster.partitions:
+            return self._totals[resource]
+        nodes = (cluster.nodes[cluster.index[n]] for n in cluster.partitions[partition].nodes)
+        return sum(node.capacity[resource] for node in nodes) or math.inf
 
     def _job_size(self, order: Multifactor, jobs: Traits) -> Floats:
         """Slurm takes the mean of a job's shares of the cores and of the nodes."""

@@ -28,15 +28,19 @@ cdef class Dispatcher:
     cpdef i64 add_lane(self, i64 shape, i64 holder, i64 stack, double rate)
     cpdef void finish(self, i64 job, double now) noexcept nogil
     cpdef i64 dispatch(self, double now, i64 most) except -1 nogil
+    cpdef i64 next_backfill(self, double now) except -2
+    @cython.locals(best=i64)
+    cdef i64 _best_of_the_held(self, double now) except -2 nogil
+    cdef i64 _best_ending_by(self, i64 lane, double now, double deadline) noexcept nogil
     @cython.locals(fences=bint)
     cdef int _look_ahead(self, double now, i64 most) except -1 nogil
     cdef int _backfill_around_reservations(self, double now, i64 most, bint fences) except -1 nogil
     @cython.locals(count=i64)
-    cdef bint _find_candidates(self) except -1 nogil
+    cdef bint _find_candidates(self, double now) except -1 nogil
     cdef bint _backfill_one(self, double now) except -1 nogil
     @cython.locals(best=i64, kept=i64)
     cdef i64 _best_harmless(self, double now) except -2 nogil
-    @cython.locals(in_time=bint)
+    @cython.locals(in_time=bint, deadline=double)
     cdef i64 _best_harmless_in(self, i64 lane, double now) except -2 nogil
-    cdef bint _is_still_candidate(self, i64 lane) except -1 nogil
+    cdef bint _is_still_candidate(self, i64 lane, double now) except -1 nogil
     cdef void _note_start(self, i64 job, double now) noexcept nogil

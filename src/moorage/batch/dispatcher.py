@@ -66,8 +66,12 @@ class Dispatcher:
         self.wakeup = NEVER
         if self.ranking.shifts:
             self.ranking.refresh(now)
-        while self.waiting.head != NONE and self.start_count < most:
+        while self.start_count < most:
             job = self.waiting.head
+            if job == NONE and self.backfills and self.ranking.ceilings.reserves:
+                job = self._best_of_the_held(now)
+            if job == NONE:
+                break
             shape = self.waiting.shape_of(job)
             if not self.machine.fits(shape):
                 break
@@ -79,16 +83,42 @@ class Dispatcher:
             return self.start_count
         if self.foresight is not None:
             self._look_ahead(now, most)
-        elif self.backfills and self._find_candidates():
+        elif self.backfills and self._find_candidates(now):
             self.shadow = self.machine.reserve(self.waiting.shape_of(self.blocked)) + ROUNDING
             while self.start_count < most and self._backfill_one(now):
                 pass
         return self.start_count
 
+    def next_backfill(self, now: float) -> int:
+        """The job that would be the first to pass the blocked one, or NONE. Nothing is started."""
+        if not self._find_candidates(now):
+            return NONE
+        if self.foresight is not None:
+            self.foresight.begin(now, not self.backfills)
+            return self.foresight.next_start()
+        if not self.backfills:
+            return NONE
+        self.shadow = self.machine.reserve(self.waiting.shape_of(self.waiting.head)) + ROUNDING
+        return self._best_harmless(now)
+
+    def _best_of_the_held(self, now: float) -> int:
+        """When limits hold every lane no nodes are reserved, and only the lanes' deadlines bind."""
+        best = NONE
+        for at in range(self.waiting.size):
+            lane = self.waiting.active[at]
+            if self._is_still_candidate(lane, now):
+                job = self._best_ending_by(lane, now, self.waiting.deadline[lane])
+                best = self.waiting.preferred(best, job, self.shortest_first)
+        return best
+
+    def _best_ending_by(self, lane: int, now: float, deadline: float) -> int:
+        job = self.waiting.first_ending_by(lane, now, deadline)
+        return self.waiting.shortest_in(lane) if self.shortest_first and job != NONE else job
+
     def _look_ahead(self, now: float, most: int) -> None:
         if self.backfills and now >= self.last_backfill + self.interval:
             self.last_backfill = now
-        if self._find_candidates():
+        if self._find_candidates(now):
             fences = self.last_backfill != now
             if fences and self.backfills:
                 self.wakeup = self.last_backfill + self.interval
@@ -106,15 +136,17 @@ class Dispatcher:
             self.machine.backfill(job, self.waiting.shape_of(job), due, False)
             self.foresight.note_start(job)
             self._note_start(job, now)
+            if self.ranking.ceilings.reserves:
+                self.foresight.find_hopeful()
 
-    def _find_candidates(self) -> bool:
+    def _find_candidates(self, now: float) -> bool:
         count = 0
         for at in range(self.waiting.size):
             lane = self.waiting.active[at]
             shape = self.waiting.shape[lane]
             if self.machine.shapes.cores[shape] > self.machine.cores:
                 break
-            if not self.waiting.is_held[lane] and self.machine.fits(shape):
+            if self.waiting.may_start(lane, now) and self.machine.fits(shape):
                 self.candidates[count] = lane
                 count += 1
                 if self.foresight is not None:
@@ -129,6 +161,8 @@ class Dispatcher:
         due = now + self.waiting.estimate[job]
         self.machine.backfill(job, self.waiting.shape_of(job), due, due <= self.shadow)
         self._note_start(job, now)
+        if self.ranking.ceilings.reserves:
+            self._find_candidates(now)  # the job may have had a reservation that held other lanes
         return True
 
     def _best_harmless(self, now: float) -> int:
@@ -147,8 +181,11 @@ class Dispatcher:
 
     def _best_harmless_in(self, lane: int, now: float) -> int:
         shape = self.waiting.shape[lane]
-        if self.start_count > self.in_turn and not self._is_still_candidate(lane):
+        if self.start_count > self.in_turn and not self._is_still_candidate(lane, now):
             return NONE
+        if self.waiting.is_held[lane]:
+            deadline = NEVER if self.machine.is_spare(shape) else self.shadow
+            return self._best_ending_by(lane, now, min(deadline, self.waiting.deadline[lane]))
         if self.shortest_first:
             job = self.waiting.shortest_in(lane)
             in_time = now + self.waiting.estimate[job] <= self.shadow
@@ -157,8 +194,8 @@ class Dispatcher:
             return self.waiting.first[lane]
         return self.waiting.first_ending_by(lane, now, self.shadow)
 
-    def _is_still_candidate(self, lane: int) -> bool:
-        if self.waiting.first[lane] == NONE or self.waiting.is_held[lane]:
+    def _is_still_candidate(self, lane: int, now: float) -> bool:
+        if self.waiting.first[lane] == NONE or not self.waiting.may_start(lane, now):
             return False
         return self.machine.fits(self.waiting.shape[lane])
 

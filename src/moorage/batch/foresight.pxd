@@ -24,10 +24,14 @@ cdef class Foresight:
     cdef readonly bint fences
     cdef double now
     cdef i64 tested, line_count, hopeful_count
-    cdef i64[::1] reserved, tested_of, in_line, hopeful
+    cdef i64[::1] reserved, user_of, tested_of, in_line, hopeful
     cdef double[::1] last_start, last_length
 
     cpdef void make_room(self)
+    cpdef void set_user(self, i64 holder, i64 user)
+    @cython.locals(at=i64)
+    cdef void find_hopeful(self) noexcept nogil
+    cdef inline i64 _user(self, i64 lane) noexcept nogil
     @cython.locals(at=i64)
     cdef int begin(self, double now, bint fences) except -1 nogil
     @cython.locals(job=i64)

@@ -36,12 +36,13 @@ class Foresight:
         self.whole_nodes = False
         self.most_tested = self.most_tested_each = 0  # above 0, no later job may start
         self.shortest_first = False
+        self.user_of = ints(FIRST_SHAPES)  # for each holder, the one that stands for its user
         # In one pass:
         self.now = 0.0
         self.fences = False
         self.reserved = ints(partitions)
         self.tested = 0
-        self.tested_of = ints(FIRST_SHAPES)  # for each holder
+        self.tested_of = ints(FIRST_SHAPES)  # for each user
         self.in_line = ints(FIRST_SHAPES)  # of each lane, the first job not yet seen
         self.line_count = 0
         self.hopeful = ints(FIRST_SHAPES)  # the lanes in which a job may still start
@@ -58,12 +59,18 @@ class Foresight:
             self.last_length = padded(self.last_length, 2 * self.lanes.count)
         if self.ranking.usage.size > len(self.tested_of):
             self.tested_of = padded(self.tested_of, 2 * self.ranking.usage.size)
+            self.user_of = padded(self.user_of, 2 * self.ranking.usage.size)
+
+    def set_user(self, holder: int, user: int) -> None:
+        """Count the holder's tested jobs with those of another, which is the same user's."""
+        self.make_room()
+        self.user_of[holder] = user
 
     def begin(self, now: float, fences: bool) -> None:
         """With `fences` nothing is backfilled: a blocked job closes all nodes that it could use."""
         self.now = now
         self.fences = fences
-        self.tested = self.hopeful_count = 0
+        self.tested = 0
         self.line_count = self.lanes.size
         for partition in range(len(self.reserved)):
             self.reserved[partition] = 0
@@ -71,16 +78,20 @@ class Foresight:
             lane = self.lanes.active[at]
             self.in_line[at] = self.lanes.first[lane]
             self.last_start[lane] = now
-            self.tested_of[self.ranking.holder[lane]] = 0
-        # The narrowest lane comes last, and is tried first.
+            self.tested_of[self._user(lane)] = 0
+        self.find_hopeful()
+        self.agenda.begin(self.machine.free, now, now + self.window)
+        if not fences:
+            self._enter_running_jobs()
+
+    def find_hopeful(self) -> None:
+        """List the lanes that may fit. The narrowest comes last, and is tried first."""
+        self.hopeful_count = 0
         for at in range(self.lanes.size - 1, -1, -1):
             lane = self.lanes.active[at]
             if self.machine.shapes.cores[self.lanes.shape[lane]] <= self.machine.cores:
                 self.hopeful[self.hopeful_count] = lane
                 self.hopeful_count += 1
-        self.agenda.begin(self.machine.free, now, now + self.window)
-        if not fences:
-            self._enter_running_jobs()
 
     def next_start(self) -> int:
         """A job that delays no reservation. The machine's spare room is what it may take."""
@@ -99,6 +110,10 @@ class Foresight:
     def note_start(self, job: int) -> None:
         end = self.now + self._length(job)
         self._book(self.lanes.shape_of(job), self.machine.claim, self.now, end, False)
+        if self.ranking.ceilings.reserves:  # its lane may be held now, and in line again later
+            for at in range(self.line_count):
+                if self.in_line[at] == job:
+                    self.in_line[at] = self.lanes.after(job)
 
     def _enter_running_jobs(self) -> None:
         for at in range(self.machine.size):
@@ -123,10 +138,12 @@ class Foresight:
         return False
 
     def _may_try(self, lane: int) -> bool:
-        if self.lanes.first[lane] == NONE or self.lanes.is_held[lane]:
+        if self.lanes.first[lane] == NONE or not self.lanes.may_start(lane, self.now):
             return False
-        tested = self.tested_of[self.ranking.holder[lane]]
-        return self.fences or not 0 < self.most_tested_each <= tested
+        return self.fences or not 0 < self.most_tested_each <= self.tested_of[self._user(lane)]
+
+    def _user(self, lane: int) -> int:
+        return self.user_of[self.ranking.holder[lane]]
 
     def _next_in_line(self) -> int:
         """The first job that has not been seen, of a partition that has reservations to give."""
@@ -140,6 +157,7 @@ class Foresight:
                 job != NONE
                 and self.lanes.earlier(best, job) == job
                 and self.reserved[self.machine.shapes.partition[self.lanes.shape_of(job)]] < depth
+                and not self.lanes.is_held[self.lanes.lane[job]]
                 and self._may_try(self.lanes.lane[job])
             ):
                 best = job
@@ -147,7 +165,7 @@ class Foresight:
         if best != NONE:
             self.in_line[best_at] = self.lanes.after(best)
             self.tested += 1
-            self.tested_of[self.ranking.holder[self.lanes.lane[best]]] += 1
+            self.tested_of[self._user(self.lanes.lane[best])] += 1
         return best
 
     def _best_of_the_rest(self) -> int:
@@ -171,6 +189,11 @@ class Foresight:
     def _can_start(self, job: int) -> bool:
         shape = self.lanes.shape_of(job)
         if self.machine.shapes.cores[shape] > self.machine.cores:
+            return False
+        lane = self.lanes.lane[job]
+        if self.lanes.is_held[lane] and (
+            self.now + self.lanes.estimate[job] > self.lanes.deadline[lane]
+        ):
             return False
         if not self.agenda.holds(shape, self.now + self._length(job)):
             return False

@@ -1,16 +1,15 @@
 """Finds each job's lane: who is charged for it, at what rate, and under which limits."""
 
-import sys
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Iterator, Set
 from typing import NamedTuple
 
 from moorage.batch.machine import Machine
-from moorage.batch.settings import dispatcher_for
+from moorage.batch.settings import dispatcher_for, yields
 from moorage.model.attempt import Attempt
 from moorage.model.cluster import Cluster
 from moorage.model.policy import Policy
 from moorage.model.queueing import Limit, Multifactor, Owner
-from moorage.model.resources import CPU, MEMORY, MILLI, UNLIMITED, Resources
+from moorage.model.resources import CPU, MEMORY, MILLI, Resources
 from moorage.model.work import Step
 
 _ROOT = 0
@@ -20,6 +19,16 @@ _GIB = 2**30
 class _Terms(NamedTuple):
     holder: int
     stack: int
+    yields: bool = False
+
+
+class Bound(NamedTuple):
+    """One number of a limit, as it binds some owner."""
+
+    limit: Limit
+    resource: str | None
+    """None for the number of jobs and replicas."""
+    ceiling: int
 
 
 class Intake:
@@ -39,8 +48,14 @@ class Intake:
         self._idle_lanes: list[int] = []
         self._terms: dict[tuple[Owner, str], _Terms] = {}
         self._holders: dict[Hashable, int] = {}
-        self._ceilings: dict[tuple[int, str], int] = {}
-        self._limit_of: list[Limit] = []
+        self._users: dict[str, int] = {}  # the first holder of each
+        self._bounds: dict[tuple[int, str | None, str], Bound] = {}
+        self._limit_of: list[Limit] = []  # by ceiling
+        breadths = [_breadth(limit, policy) for limit in policy.limits]
+        levels = sorted(set(breadths))
+        self._levels = [levels.index(breadth) for breadth in breadths]
+        self._yielding: dict[int, int] = {}  # the lanes of preemptible jobs, with their shapes
+        self._is_paused = False
         self._stacks: dict[tuple[int, int], int] = {}
         self._holdable: dict[int, bool] = {}
         if self._has_holders and isinstance(policy.queue.order, Multifactor):
@@ -53,10 +68,14 @@ class Intake:
 
     def lane_of(self, shape: int, step: Step, owner: Owner) -> int:
         terms = self._terms_of(owner, step.partition) if self.minds_owners else _Terms(_ROOT, 0)
+        if yields(step, self._policy):
+            terms = _Terms(terms.holder, 0, yields=True)
         lane = self._lanes.get((shape, terms))
         if lane is None:
             rate = self._rate(step.request, step.count)
             lane = self._lanes[shape, terms] = self._new_lane(shape, terms, rate)
+            if terms.yields:
+                self._yielding[lane] = shape
             self._review(lane, shape)
         return lane
 
@@ -67,11 +86,33 @@ class Intake:
             rate = self._rate(attempt.request, attempt.count)
             self._ranking.usage.credit(holder, rate, start, end)
 
+    def charge(self, replica: Attempt, replicas: int, now: float) -> None:
+        """Count a replica in fair share from now on or, with -1, no longer."""
+        if self._has_holders:
+            usage, holder = self._ranking.usage, self._holder(Owner.of(replica))
+            usage.meet(holder)
+            usage.advance(now)
+            usage.charge(holder, self._rate(replica.request, replica.count), replicas)
+
+    def bounds_of(self, owner: Owner, partition: str = "") -> Iterator[Bound]:
+        for index, limit in enumerate(self._policy.limits):
+            if limit.binds(owner, partition, self._policy.accounts):
+                for resource in limit.bounds:
+                    if resource is None or resource in self._cluster.resources:
+                        yield self._bound(index, resource, owner.user if limit.each_user else "")
+
+    def pause_preemptible(self, is_paused: bool) -> None:
+        """While they are paused, preemptible jobs keep their places but neither start nor block."""
+        self._is_paused = is_paused
+        for lane, shape in self._yielding.items():
+            self._review(lane, shape)
+
     def keep_only(self, lanes: Set[int]) -> None:
         """Let other jobs have all other lanes, and forget their shapes."""
         for key, lane in list(self._lanes.items()):
             if lanes.isdisjoint(self._ranking.lanes_from(lane)):
                 self._idle_lanes.append(self._lanes.pop(key))
+                self._yielding.pop(lane, None)
         self._holdable.clear()
 
     def can_hold(self, shape: int) -> bool:
@@ -86,24 +127,22 @@ class Intake:
         for (shape, _), lane in self._lanes.items():
             self._review(lane, shape)
 
-    def limit_in_the_way(self, job: int) -> Limit | None:
-        lanes = self.dispatcher.waiting
-        lane = lanes.lane[job]
-        ceiling = self._ranking.ceilings.in_the_way(self._ranking.stack[lane], lanes.shape[lane])
-        return None if ceiling < 0 else self._limit_of[ceiling]
+    def limit_of(self, ceiling: int) -> Limit:
+        return self._limit_of[ceiling]
 
     def _new_lane(self, shape: int, terms: _Terms, rate: float) -> int:
         if not self._idle_lanes:
-            return self.dispatcher.add_lane(shape, *terms, rate)
+            return self.dispatcher.add_lane(shape, terms.holder, terms.stack, rate)
         lane = self._idle_lanes.pop()
-        self._ranking.assign_lane(lane, shape, *terms, rate)
+        self._ranking.assign_lane(lane, shape, terms.holder, terms.stack, rate)
         if foresight := self.dispatcher.foresight:
             foresight.make_room()
         return lane
 
     def _review(self, first: int, shape: int) -> None:
+        is_open = self.can_hold(shape) and not (self._is_paused and first in self._yielding)
         for lane in self._ranking.lanes_from(first):
-            self.dispatcher.waiting.set_open(lane, self.can_hold(shape))
+            self.dispatcher.waiting.set_open(lane, is_open)
 
     def _rate(self, request: Resources, count: int) -> float:
         return count * sum(request[name] * price for name, price in self._prices.items())
@@ -111,6 +150,8 @@ class Intake:
     def _terms_of(self, owner: Owner, partition: str) -> _Terms:
         if (owner, partition) not in self._terms:
             holder = self._holder(owner) if self._has_holders else _ROOT
+            if foresight := self.dispatcher.foresight:
+                foresight.set_user(holder, self._users.setdefault(owner.user, holder))
             self._terms[owner, partition] = _Terms(holder, self._stack(owner, partition))
         return self._terms[owner, partition]
 
@@ -131,22 +172,28 @@ class Intake:
 
     def _stack(self, owner: Owner, partition: str) -> int:
         stack = 0
-        for index, limit in enumerate(self._policy.limits):
-            if limit.binds(owner, partition, self._policy.accounts):
-                key = (self._ceiling(index, owner.user if limit.each_user else ""), stack)
-                if key not in self._stacks:
-                    self._stacks[key] = self._ranking.ceilings.stack(*key)
-                stack = self._stacks[key]
+        for bound in self.bounds_of(owner, partition):
+            key = (bound.ceiling, stack)
+            if key not in self._stacks:
+                self._stacks[key] = self._ranking.ceilings.stack(*key)
+            stack = self._stacks[key]
         return stack
 
-    def _ceiling(self, index: int, user: str) -> int:
-        if (index, user) not in self._ceilings:
+    def _bound(self, index: int, resource: str | None, user: str) -> Bound:
+        if (index, resource, user) not in self._bounds:
             limit = self._policy.limits[index]
-            jobs = sys.maxsize if limit.running is None else limit.running
-            amounts = [limit.resources.get(name, UNLIMITED) for name in self._cluster.resources]
-            self._ceilings[index, user] = self._ranking.ceilings.add(jobs, amounts)
+            dim = -1 if resource is None else self._cluster.resources.index(resource)
+            ceiling = self._ranking.ceilings.add(dim, limit.bounds[resource], self._levels[index])
+            self._bounds[index, resource, user] = Bound(limit, resource, ceiling)
             self._limit_of.append(limit)
-        return self._ceilings[index, user]
+        return self._bounds[index, resource, user]
+
+
+def _breadth(limit: Limit, policy: Policy) -> tuple[bool, int]:
+    """Orders limits by who shares them: one user, a sub-account, its parent, and then anybody."""
+    if limit.each_user or limit.user is not None:
+        return False, 0
+    return True, -len(policy.accounts.lineage(limit.account or ""))
 
 
 def _prices(cluster: Cluster, policy: Policy) -> dict[str, float]:

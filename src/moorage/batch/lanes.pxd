@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t as i64
 from moorage.batch.room cimport Shapes
 
 cdef i64 NONE
-cdef double LARGEST, JUST_BELOW_ONE
+cdef double NEVER, LARGEST, JUST_BELOW_ONE
 
 @cython.locals(mixed=i64)
 cdef i64 scatter(i64 number) noexcept nogil
@@ -14,17 +14,18 @@ cdef i64 scatter(i64 number) noexcept nogil
 cdef class Lanes:
     cdef Shapes shapes
     cdef readonly i64 head, size, count
-    cdef readonly i64[::1] lane, shape, rank, is_open
-    cdef i64[::1] ticket, root, first, is_held, active
+    cdef readonly i64[::1] lane, shape, rank, is_open, is_held, held_by
+    cdef i64[::1] ticket, root, first, stack, active
     cdef i64[:, ::1] child
     cdef readonly double[::1] estimate
-    cdef double[::1] key, shortest, offset
+    cdef double[::1] key, shortest, offset, deadline
 
     cpdef i64 add_lane(self, i64 shape)
     cpdef void set_open(self, i64 lane, bint is_open) noexcept nogil
     cdef void add(self, i64 job, i64 lane, i64 rank, double key) noexcept nogil
     cdef void remove(self, i64 job) noexcept nogil
     cdef void find_head(self) noexcept nogil
+    cdef bint may_start(self, i64 lane, double now) noexcept nogil
     cdef i64 shape_of(self, i64 job) noexcept nogil
     @cython.locals(job=i64, left=i64)
     cdef i64 first_ending_by(self, i64 lane, double now, double deadline) noexcept nogil

@@ -8,6 +8,7 @@ in logarithmic time.
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ from moorage.batch.room import FIRST_SHAPES, Shapes
 from moorage.search.arrays import ints, padded, reals
 
 NONE = -1
+NEVER = math.inf
 LARGEST = sys.float_info.max
 JUST_BELOW_ONE = 1 - sys.float_info.epsilon
 
@@ -50,7 +52,12 @@ class Lanes:
         self.first = ints(FIRST_SHAPES)
         self.offset = reals(FIRST_SHAPES)
         self.is_open = ints(FIRST_SHAPES)
-        self.is_held = ints(FIRST_SHAPES)  # by a limit, until some job ends
+        self.stack = ints(FIRST_SHAPES)  # of the ceilings that its jobs are under
+        # The jobs of a lane that a ceiling holds reserve no nodes. One may still be backfilled, if
+        # it ends by the lane's deadline.
+        self.is_held = ints(FIRST_SHAPES)
+        self.held_by = ints(FIRST_SHAPES)
+        self.deadline = reals(FIRST_SHAPES)
         # The open lanes in which a job waits, fewest cores first:
         self.active = ints(FIRST_SHAPES)
         self.size = 0
@@ -72,11 +79,16 @@ class Lanes:
             self.first = padded(self.first, 2 * lane)
             self.offset = padded(self.offset, 2 * lane)
             self.is_open = padded(self.is_open, 2 * lane)
+            self.stack = padded(self.stack, 2 * lane)
             self.is_held = padded(self.is_held, 2 * lane)
+            self.held_by = padded(self.held_by, 2 * lane)
+            self.deadline = padded(self.deadline, 2 * lane)
             self.active = padded(self.active, 2 * lane)
         self.shape[lane] = shape
         self.root[lane] = self.first[lane] = NONE
         self.is_open[lane] = True
+        self.held_by[lane] = NONE
+        self.deadline[lane] = -NEVER
         self.count += 1
         return lane
 
@@ -120,6 +132,10 @@ class Lanes:
         for at in range(self.size):
             if not self.is_held[self.active[at]]:
                 self.head = self.earlier(self.head, self.first[self.active[at]])
+
+    def may_start(self, lane: int, now: float) -> bool:
+        """Whether the limits let some job of a lane that is not empty start now."""
+        return not self.is_held[lane] or now + self.shortest[self.root[lane]] <= self.deadline[lane]
 
     def shape_of(self, job: int) -> int:
         return self.shape[self.lane[job]]

@@ -69,6 +69,21 @@ class Nodes(Machine):
         if self.enter(job, self.shape[job], due):
             self._charge(self.then, job, 1)
 
+    def vacate(self, jobs: Iterable[int]) -> None:
+        """Treat running jobs as ended, until they `reoccupy` their nodes."""
+        for job in jobs:
+            self._charge(self.free, job, -1)
+            if self.leave(job):
+                self._charge(self.then, job, -1)
+        self.cores = self.free.cores
+
+    def reoccupy(self, jobs: Iterable[int]) -> None:
+        for job in jobs:
+            self._charge(self.free, job, 1)
+            if self.enter(job, self.shape[job], self.due[job]):
+                self._charge(self.then, job, 1)
+        self.cores = self.free.cores
+
     def fits_without(self, shape: int, jobs: Iterable[int]) -> bool:
         """Whether it would fit if these had ended. Between passes, the spare room is scratch."""
         self.spare.copy(self.free)

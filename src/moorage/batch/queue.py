@@ -14,13 +14,13 @@ from moorage.batch.bonuses import Bonuses
 from moorage.batch.catalog import Catalog, Picker, Quota
 from moorage.batch.intake import Intake
 from moorage.batch.nodes import Nodes
-from moorage.batch.settings import goes_by_tickets
+from moorage.batch.settings import goes_by_tickets, yields
 from moorage.batch.zones import tier_of
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Tags
 from moorage.model.history import Ints
 from moorage.model.policy import Policy
-from moorage.model.queueing import Limit, Order, Owner
+from moorage.model.queueing import Limit, Owner
 from moorage.model.work import Step, Work
 
 Entry = TypeVar("Entry")
@@ -54,15 +54,27 @@ class Dispatch(Generic[Entry]):
     """The first blocked job, if this one did not wait for it."""
 
 
+@dataclass(frozen=True, slots=True)
+class Hold(Generic[Entry]):
+    """Why a limit keeps an entry from starting."""
+
+    limit: Limit
+    is_lasting: bool = False
+    """True if services leave it no room under the limit, whichever jobs end."""
+    behind: Entry | None = None
+    """If there is room for it, the earlier entry that has reserved that room."""
+
+
 class JobQueue(Generic[Entry]):
     """Holds entries of the caller's from `add` until they are withdrawn or finish."""
 
     def __init__(self, cluster: Cluster, policy: Policy, picker: Picker | None = None) -> None:
-        self._cluster, self._policy = cluster, policy
+        self._cluster, self.policy = cluster, policy
         self._nodes = Nodes(len(cluster.nodes), len(cluster.resources))
         self.intake = Intake(self._nodes, cluster, policy)
         self._catalog = Catalog(cluster, self._nodes, picker, self.intake.review)
         self._dispatcher = self.intake.dispatcher
+        self.ceilings = self._dispatcher.ranking.ceilings
         self._bonuses = None if goes_by_tickets(policy.queue.order) else Bonuses(cluster, policy)
         self._numbers: dict[Entry, int] = {}
         self._entries: dict[int, Entry] = {}
@@ -106,7 +118,10 @@ class JobQueue(Generic[Entry]):
         self._dispatcher.ranking.adopt(number, lane, now)
 
     def rank_of(self, step: Step, work: Work) -> int:
-        """A job of a higher one always goes first."""
+        """A job of a higher one always goes first. Of one priority, preemptible jobs go last."""
+        return 2 * self.priority_of(step, work) - yields(step, self.policy)
+
+    def priority_of(self, step: Step, work: Work) -> int:
         return work.priority + tier_of(step, self._cluster)
 
     def rerank(self, entry: Entry, step: Step, work: Work) -> None:
@@ -114,7 +129,9 @@ class JobQueue(Generic[Entry]):
 
     def set_due(self, entry: Entry, due: float) -> None:
         """Say when a running entry is now expected to end."""
-        self._nodes.set_due(self._numbers[entry], due)
+        number = self._numbers[entry]
+        self._nodes.set_due(number, due)
+        self.ceilings.charge(self._dispatcher.waiting.lane[number], 0)
 
     def withdraw(self, entry: Entry) -> None:
         self._dispatcher.ranking.remove(self._forget(entry))
@@ -142,8 +159,8 @@ class JobQueue(Generic[Entry]):
 
     def blank(self) -> "JobQueue[Entry]":
         """An empty one on the same floor and under the same rules, in which tickets alone order."""
-        queue = replace(self._policy.queue, order=Order(), starvation=None)
-        twin: JobQueue[Entry] = JobQueue(self._cluster, replace(self._policy, queue=queue))
+        queue = replace(self.policy.queue, order=type(self.policy.queue.order)(), starvation=None)
+        twin: JobQueue[Entry] = JobQueue(self._cluster, replace(self.policy, queue=queue))
         twin.set_floor(self._catalog.floor, self._catalog.quotas)
         return twin
 
@@ -161,8 +178,25 @@ class JobQueue(Generic[Entry]):
         time = self._dispatcher.wakeup
         return time if time < math.inf and self._dispatcher.waiting.size else None
 
-    def limit_in_the_way(self, entry: Entry) -> Limit | None:
-        return self.intake.limit_in_the_way(self._numbers[entry])
+    def hold_on(self, entry: Entry) -> Hold[Entry] | None:
+        """The limit that a waiting entry waits for, if there is one."""
+        lanes, limit_of = self._dispatcher.waiting, self.intake.limit_of
+        lane = lanes.lane[self._numbers[entry]]
+        if (ceiling := self.ceilings.never_met(lane)) >= 0:
+            return Hold(limit_of(ceiling), is_lasting=True)
+        if (ceiling := self.ceilings.in_the_way(lane)) >= 0:
+            return Hold(limit_of(ceiling))
+        if lanes.is_held[lane] and (ceiling := lanes.held_by[lane]) >= 0:
+            return Hold(limit_of(ceiling), behind=self._entries.get(self.ceilings.first[ceiling]))
+        return None
+
+    def next_backfill(self, now: float, without: Iterable[Entry]) -> Entry | None:
+        """The entry that would pass the head if these had ended. The head must stay blocked."""
+        numbers = [self._numbers[entry] for entry in without]
+        self._nodes.vacate(numbers)
+        found = self._dispatcher.next_backfill(now)
+        self._nodes.reoccupy(numbers)
+        return self._entries.get(found)
 
     def front(self, most: int) -> list[Entry]:
         """In order, the first of those that can fit beside the services."""
@@ -211,10 +245,10 @@ class JobQueue(Generic[Entry]):
         return self._catalog.to_cluster(self._nodes.shares(number))
 
     def _lane_of(self, step: Step, work: Work) -> int:
-        return self.intake.lane_of(self.shape_of(step), step, _owner(work))
+        return self.intake.lane_of(self.shape_of(step), step, Owner.of(work))
 
     def _fixed_parts(self, name: str, step: Step, work: Work) -> Mapping[str, float]:
-        return self._bonuses.parts_of(name, step, _owner(work)) if self._bonuses else {}
+        return self._bonuses.parts_of(name, step, Owner.of(work)) if self._bonuses else {}
 
     def _decision(self, position: int, now: float) -> Dispatch[Entry]:
         number = self._dispatcher.started[position]
@@ -242,7 +276,3 @@ class JobQueue(Generic[Entry]):
         del self._entries[number]
         self._unused.append(number)
         return number
-
-
-def _owner(work: Work) -> Owner:
-    return Owner(work.user, work.account, work.qos)

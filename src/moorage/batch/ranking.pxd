@@ -17,7 +17,7 @@ cdef class Ranking:
     cdef public double slope, starvation, max_age, fair_share, first_job, period, dampening
     cdef public bint shifts
     cdef double next_period
-    cdef readonly i64[::1] holder, stack
+    cdef readonly i64[::1] holder
     cdef i64[::1] older, newer
     cdef double[::1] rate, arrival, bonus
     cdef i64 newest, next_to_starve, next_to_ripen

@@ -11,7 +11,8 @@ import math
 
 from moorage.batch.ceilings import Ceilings
 from moorage.batch.lanes import Lanes
-from moorage.batch.room import FIRST_SHAPES, Shapes
+from moorage.batch.machine import Machine
+from moorage.batch.room import FIRST_SHAPES
 from moorage.batch.usage import Usage
 from moorage.search.arrays import ints, padded, reals
 
@@ -24,10 +25,10 @@ GRAIN = 1e9
 class Ranking:
     """Its settings are set before the first lane is added. As it is made, tickets alone decide."""
 
-    def __init__(self, shapes: Shapes, half_life: float) -> None:
-        self.lanes = Lanes(shapes)
+    def __init__(self, machine: Machine, half_life: float) -> None:
+        self.lanes = Lanes(machine.shapes)
         self.usage = Usage(half_life)
-        self.ceilings = Ceilings(shapes)
+        self.ceilings = Ceilings(machine, self.lanes)
         self.slope = 0.0  # what a second of age is worth
         self.starvation = self.max_age = NEVER
         self.fair_share = self.first_job = 0.0
@@ -37,7 +38,6 @@ class Ranking:
         self.next_period = -NEVER
         # For each lane. With a `max_age`, the next lane is for those of its jobs that reach it.
         self.holder = ints(FIRST_SHAPES)
-        self.stack = ints(FIRST_SHAPES)
         self.rate = reals(FIRST_SHAPES)
         # For each job. The waiting ones are linked, from the oldest to the newest.
         self.arrival = reals(1)
@@ -60,7 +60,6 @@ class Ranking:
             lane = self.lanes.add_lane(shape)
             if lane == len(self.holder):
                 self.holder = padded(self.holder, 2 * lane)
-                self.stack = padded(self.stack, 2 * lane)
                 self.rate = padded(self.rate, 2 * lane)
         self.assign_lane(first, shape, holder, stack, rate)
         return first
@@ -70,7 +69,7 @@ class Ranking:
         for lane in self.lanes_from(first):
             self.lanes.shape[lane] = shape
             self.holder[lane] = holder
-            self.stack[lane] = stack
+            self.lanes.stack[lane] = stack
             self.rate[lane] = rate
 
     def lanes_from(self, first: int) -> range:
@@ -112,7 +111,7 @@ class Ranking:
         lane = self.lanes.lane[job]
         self.usage.advance(now)
         self.usage.charge(self.holder[lane], self.rate[lane], jobs)
-        self.ceilings.charge(self.stack[lane], self.lanes.shape[lane], jobs)
+        self.ceilings.charge(lane, jobs)
 
     def refresh(self, now: float) -> None:
         while self._has_waited(self.next_to_ripen, self.max_age, now):
@@ -125,6 +124,8 @@ class Ranking:
             self._share_out(now)
         for at in range(self.lanes.size):
             self._refresh_lane(self.lanes.active[at], now)
+        if self.ceilings.size > 0:
+            self.ceilings.hold_lanes()
         self.lanes.find_head()
 
     def _refresh_lane(self, lane: int, now: float) -> None:
@@ -134,8 +135,6 @@ class Ranking:
         if self.max_age != NEVER and lane & 1:
             offset -= self.slope * now
         self.lanes.offset[lane] = offset
-        shape = self.lanes.shape[lane]
-        self.lanes.is_held[lane] = self.ceilings.in_the_way(self.stack[lane], shape) != NONE
 
     def _share_out(self, now: float) -> None:
         if self.period == 0:

@@ -11,6 +11,7 @@ from moorage.batch.ranking import Ranking
 from moorage.model.cluster import Cluster
 from moorage.model.policy import Policy
 from moorage.model.queueing import DAY, Backfill, BackfillOrder, Multifactor, Order, QueuePolicy
+from moorage.model.work import Step
 
 
 def dispatcher_for(machine: Machine, cluster: Cluster, policy: Policy) -> Dispatcher:
@@ -41,6 +42,11 @@ def is_divided(cluster: Cluster) -> bool:
     )
 
 
+def yields(step: Step, policy: Policy) -> bool:
+    """Whether the job gives way to other work, and so counts under no limit."""
+    return policy.preemption and step.preemptible
+
+
 def goes_by_tickets(order: Order | Multifactor) -> bool:
     """Then a workflow keeps the place of its first task, which no sum of weights would give."""
     if isinstance(order, Order):
@@ -57,7 +63,7 @@ def _depth(queue: QueuePolicy) -> int:
 
 def _ranking(machine: Machine, policy: Policy) -> Ranking:
     queue, order = policy.queue, policy.queue.order
-    ranking = Ranking(machine.shapes, queue.half_life or math.inf)
+    ranking = Ranking(machine, queue.half_life or math.inf)
     ranking.starvation = math.inf if queue.starvation is None else queue.starvation
     ranking.fair_share = order.fair_share
     if goes_by_tickets(order):
@@ -72,6 +78,9 @@ def _ranking(machine: Machine, policy: Policy) -> Ranking:
             ranking.slope, ranking.max_age = order.age / order.max_age, order.max_age
     matures = min(ranking.starvation, ranking.max_age) < math.inf
     ranking.shifts = bool(matures or ranking.fair_share or ranking.first_job or policy.limits)
+    # At a Slurm site, a job that waits for a limit is passed over and reserves nothing.
+    is_slurm = policy.slurm is not None and isinstance(order, Multifactor)
+    ranking.ceilings.reserves = bool(policy.limits) and not is_slurm
     return ranking
 
 

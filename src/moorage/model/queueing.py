@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from moorage.model.attempt import Attempt
+from moorage.model.work import Work
+
 MINUTE, HOUR, DAY, WEEK = 60.0, 3_600.0, 86_400.0, 604_800.0
 
 
@@ -47,7 +50,7 @@ class Multifactor:
     partition: int = 0
     qos: int = 0
     resources: Mapping[str, int] = field(default_factory=dict)
-    """PriorityWeightTRES: of the job's share of the cluster's `cpu`, `memory`, `gpu`."""
+    """PriorityWeightTRES: of the job's share of its partition's `cpu`, `memory`, `gpu`."""
     max_age: float = WEEK
     favor_small: bool = False
     relative_to_time: bool = False
@@ -95,10 +98,14 @@ class Owner(NamedTuple):
     account: str = ""
     qos: str = ""
 
+    @classmethod
+    def of(cls, work: Work | Attempt) -> "Owner":
+        return cls(work.user, work.account, work.qos)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limit:
-    """The most that may run at once, of the jobs that match every name that is given."""
+    """The most that may run at once, of the jobs and replicas that match every given name."""
 
     user: str | None = None
     account: str | None = None
@@ -121,6 +128,16 @@ class Limit:
             and owner.user not in self.exempt
             and (self.account is None or self.account in accounts.lineage(owner.account))
         )
+
+    def counts(self, other: Owner, partition: str, owner: Owner, accounts: "Accounts") -> bool:
+        """Whether the other's work in that partition takes from what the limit leaves the owner."""
+        shares_it = other.user == owner.user or not self.each_user
+        return shares_it and self.binds(other, partition, accounts)
+
+    @property
+    def bounds(self) -> Mapping[str | None, int]:
+        """The most of each resource and, under None, of jobs and replicas."""
+        return {**({} if self.running is None else {None: self.running}), **self.resources}
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,16 +6,18 @@ from dataclasses import replace
 
 from moorage.batch.queue import Dispatch, JobQueue
 from moorage.ledger import Holding, Ledger
-from moorage.model.attempt import Record
+from moorage.model.attempt import Attempt, Record
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Constraint, Tags
 from moorage.model.history import Ints
 from moorage.model.policy import Policy
+from moorage.model.queueing import Owner
 from moorage.model.work import Service, Step, Work
 from moorage.placement.checker import check
 from moorage.placement.problem import Placement, Problem
 from moorage.scheduler import shortage, verdicts
 from moorage.scheduler.gangs import pick_nodes
+from moorage.scheduler.limits import ServiceLimits, use_of
 from moorage.scheduler.preemption import Preemption
 from moorage.scheduler.proposal import Snapshot
 from moorage.scheduler.quotas import quotas_for
@@ -47,6 +49,8 @@ class Allocator:
         self.constraints = constraints
         self._queue: JobQueue[Queued] = JobQueue(cluster, policy, self._pick)
         self._service_holdings: dict[str, list[Holding]] = {}
+        self.limits = ServiceLimits(self._queue)
+        self._replicas: dict[int, Attempt] = {}  # those that run, by the attempt's id
         self.seats: dict[Queued, Seat] = {}
         self.preemption = Preemption(self.everything, self._queue, allowed=policy.preemption)
         self._job_tags: dict[Tags, None] = {}
@@ -118,15 +122,45 @@ class Allocator:
         """Take it that they stand there, with no check."""
         problem = self._problem(self.everything, services)
         for service in problem.services:
-            self._set_holdings(service.name, problem.holdings(service, placement[service.name]))
+            self.seat(service.name, problem.holdings(service, placement[service.name]), service)
 
     def release(self, service: str) -> None:
+        """It gives back its nodes, and its room under the limits."""
+        self.vacate(service)
+        self.limits.withdraw(service)
+
+    def vacate(self, service: str) -> None:
+        """It gives back its nodes, and keeps its room under the limits."""
         self._set_holdings(service, [])
         del self._service_holdings[service]
 
-    def seat(self, service: str, holdings: list[Holding]) -> None:
-        """Take it that this is all that the service holds, with no check."""
+    def seat(self, service: str, holdings: list[Holding], work: Work | None = None) -> None:
+        """Take it that this is all that the service holds, with no check.
+
+        It counts under the limits of the work's owner. What is no work of ours is under none.
+        """
         self._set_holdings(service, holdings)
+        if work is not None and self.policy.limits:
+            use = use_of((each.request, sum(each.shares.values())) for each in holdings)
+            # A replica carries its service's tags. A holding without any is only room kept.
+            use[None] = sum(sum(each.shares.values()) for each in holdings if each.tags)
+            self.limits.charge(service, Owner.of(work), use)
+
+    def holds_room(self, service: str) -> bool:
+        return bool(self._service_holdings.get(service))
+
+    def start_replica(self, attempt: Attempt, start: float, now: float) -> None:
+        """Charge its owner for it in fair share, from its start on."""
+        self._replicas[attempt.id] = attempt
+        self._queue.intake.charge(attempt, 1, now)
+        self._queue.intake.credit(attempt, start, now)
+
+    def end_replica(self, attempt_id: int, end: float | None, now: float) -> None:
+        """Stop charging for it. Any other attempt is ignored."""
+        if attempt := self._replicas.pop(attempt_id, None):
+            self._queue.intake.charge(attempt, -1, now)
+            if end is not None and end < now:
+                self._queue.intake.credit(attempt, now, end)
 
     def around(self, service: str) -> tuple[Problem, Problem]:
         """The cluster without the service: with the running jobs, and without them."""
@@ -162,6 +196,11 @@ class Allocator:
             step, self.services, self.down, self.drained, self.barred
         )
 
+    def is_shut_out(self, job: Queued) -> bool:
+        """Whether services leave a queued job no room under one of its limits."""
+        hold = self.queue.hold_on(job)
+        return bool(hold and hold.is_lasting)
+
     def refusal(self, step: Step, work: Work) -> str | None:
         """Why it could never run, whatever else ends."""
         if step.constraints and (reason := shortage.lost_scope(step, self.cluster)):
@@ -182,7 +221,7 @@ class Allocator:
         """Their work has a new priority."""
         for job in waiting:
             self._queue.rerank(job, job.step, job.work)
-        self.preemption.reconsider()
+        self.preemption.note_new_ranks()
 
     def withdraw(self, job: Queued) -> None:
         self._queue.withdraw(job)
@@ -193,13 +232,12 @@ class Allocator:
         if (tags := self._queue.tidy()) is not None:
             self._job_tags = {each: None for each in self._job_tags if each in tags}
             self._floor_is_stale = True
-        started: list[Dispatch[Queued]] = []
-        # Victims are chosen before anything is backfilled into the room that they complete.
-        if self.preemption.has_candidates:
-            started = self._pass(now, front_only=True)
-            for victim in self.preemption.serve_the_head(self.closed):
-                self.expect_end(victim, now)
-        return started + self._pass(now)
+        started = self._pass_with_preemption(now)
+        if self.preemption.resume_preemptible():
+            started += self._pass_with_preemption(now)
+        for victim in self.preemption.serve_a_later_job(self.closed, now):
+            self.expect_end(victim, now)
+        return started
 
     def resume(self, job: Queued, record: Record, now: float) -> bool:
         """Seat a job that runs already. Return whether the cluster still has all that it uses."""
@@ -239,6 +277,15 @@ class Allocator:
         up = [node for node in range(len(self.cluster.nodes)) if node not in self.closed]
         assert (self._queue_for().free() == self.everything.free)[up].all(), "the books disagree"
         assert set(self.everything) == {*self.services, *(s.holding for s in self.seats.values())}
+
+    def _pass_with_preemption(self, now: float) -> list[Dispatch[Queued]]:
+        started: list[Dispatch[Queued]] = []
+        # Victims are chosen before anything is backfilled into the room that they complete.
+        if self.preemption.has_candidates:
+            started = self._pass(now, front_only=True)
+            for victim in self.preemption.serve_the_head(self.closed):
+                self.expect_end(victim, now)
+        return started + self._pass(now)
 
     def _pass(self, now: float, *, front_only: bool = False) -> list[Dispatch[Queued]]:
         started: list[Dispatch[Queued]] = []

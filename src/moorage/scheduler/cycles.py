@@ -40,6 +40,8 @@ class Cycles:
         self._on_placed = on_placed
         self._waiting: dict[str, Service] = {}
         self._unplaced: dict[str, str] = {}
+        # Those that found no place and gave back their room under a limit, each with the reason.
+        self._shelved: dict[str, tuple[Service, str]] = {}
         self._attractions: set[Tags] = set()
         self._reservations: list[Reservation] = []
         self._reserved_on: dict[int, list[Reservation]] = {}
@@ -55,7 +57,10 @@ class Cycles:
         return not (self._in_flight or self._cause or self._consultations)
 
     def add(self, service: Service) -> None:
-        self._waiting[service.name] = service
+        if self._allocator.limits.binds(service):
+            self._allocator.limits.enqueue(service)
+        else:
+            self._waiting[service.name] = service
         self.stir(f"{service.name} is waiting")
 
     def drop(self, name: str) -> None:
@@ -65,12 +70,13 @@ class Cycles:
         self._allocator.release(name)
         self._waiting.pop(name, None)
         self._unplaced.pop(name, None)
+        self._shelved.pop(name, None)
         self.stir(f"{name} has gone")
 
     def stir(self, cause: str) -> None:
         """What did not fit may fit now."""
         self.epoch += 1
-        self._ask(cause)
+        self._try_again(cause)
 
     def consult(
         self, service: str, question: Question, on_answer: Callable[[Itinerary], None]
@@ -88,12 +94,14 @@ class Cycles:
     def close(self) -> None:
         self._lift_reservations()
         self._waiting.clear()
+        self._shelved.clear()
+        self._allocator.limits.withdraw_all()
         self._consultations.clear()
         self._in_flight, self._cause = False, None
 
     def job_started(self, name: str, tags: Tags) -> None:
         if tags and any(target <= tags for target in self._attractions):
-            self._ask(f"{name} has started, and a waiting service wants to be near it")
+            self._try_again(f"{name} has started, and a waiting service wants to be near it")
 
     def job_ended(self, nodes: Iterable[int], tags: Tags) -> None:
         self.jobs_ended += 1
@@ -113,6 +121,7 @@ class Cycles:
             self._take(cycle, proposal)
 
     def redeem_reservations(self) -> None:
+        self._apply_limits()
         due, self._worth_a_try = self._worth_a_try, {}
         for reservation in due:
             if self._allocator.redeem(reservation.services, reservation.placement):
@@ -128,6 +137,7 @@ class Cycles:
     def begin_if_needed(self) -> None:
         if self._in_flight:
             return
+        self._apply_limits()
         if not self._waiting:
             self._cause = None
         if self._consultations and not (self._cause and self._put):
@@ -148,7 +158,9 @@ class Cycles:
                 nodes = self._allocator.cluster.nodes
                 names = wording.some(nodes[node].name for node in sorted(reservation.nodes))
                 return f"waits for jobs to leave the nodes reserved for it ({names})"
-        return self._unplaced.get(name, "is being placed")
+        if name in self._shelved:
+            return self._shelved[name][1]
+        return self._allocator.limits.why(name) or self._unplaced.get(name, "is being placed")
 
     def jobs_in_the_way(self, name: str) -> list[str]:
         """Those that run on the nodes reserved for a service."""
@@ -165,10 +177,13 @@ class Cycles:
             return
         self._note_unplaced(proposal)
         promised = self._lift_reservations()
-        if self._allocator.commit(self._named(proposal.now), proposal.now):
+        placed = self._named(proposal.now)
+        if self._allocator.commit(placed, proposal.now):
             self._place(proposal.now, f"placed in cycle {cycle}")
             if not self._reserve(proposal.later):
                 self._ask("the last proposal was stale")
+            elif self._unplaced and any(not c.lasting for s in placed for c in s.constraints):
+                self._try_again("a constraint that binds only on arrival has lapsed")
         elif not (proposed.keys() <= promised.keys() and self._reserve(promised)):
             # Asking again is for the first loss only: on a busy cluster every answer is stale.
             self._reserve(proposed)
@@ -182,17 +197,34 @@ class Cycles:
     def _ask(self, cause: str) -> None:
         self._cause = self._cause or cause
 
-    def _named(self, placement: Placement) -> list[Service]:
-        return [self._waiting[name] for name in placement]
+    def _try_again(self, cause: str) -> None:
+        shelved, self._shelved = self._shelved, {}
+        for service, _ in shelved.values():
+            self._allocator.limits.enqueue(service)
+        self._ask(cause)
+
+    def _apply_limits(self) -> None:
+        """A service that has no place must not keep its owner's jobs out, so it is shelved."""
+        allocator = self._allocator
+        if not allocator.policy.limits:
+            return
+        for name, why in () if self._in_flight or self._cause else self._unplaced.items():
+            service = self._waiting.get(name)
+            if service and allocator.limits.binds(service) and not allocator.holds_room(name):
+                self._shelved[name] = self._waiting.pop(name), why
+                allocator.release(name)
+        for service in allocator.limits.admit():
+            self._waiting[service.name] = service
+            self._ask(f"the limits have room for {service.name}")
+
+    def _named(self, names: Iterable[str]) -> list[Service]:
+        return [self._waiting[name] for name in names]
 
     def _note_unplaced(self, proposal: Proposal) -> None:
         self._unplaced = {n: why for n, why in proposal.unplaced.items() if n in self._waiting}
         operator = self._allocator.constraints
-        self._attractions = {
-            target
-            for name in self._unplaced
-            for target in attractions(self._waiting[name], operator)
-        }
+        services = [*self._named(self._unplaced), *(each for each, _ in self._shelved.values())]
+        self._attractions = {target for each in services for target in attractions(each, operator)}
 
     def _place(self, placement: Placement, cause: str) -> None:
         for name, layout in placement.items():
@@ -214,6 +246,6 @@ class Cycles:
     def _lift_reservations(self) -> Placement:
         lifted = {n: layout for r in self._reservations for n, layout in r.placement.items()}
         for name in lifted:
-            self._allocator.release(name)
+            self._allocator.vacate(name)
         self._reservations, self._reserved_on, self._worth_a_try = [], {}, {}
         return lifted

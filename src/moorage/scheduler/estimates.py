@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections.abc import Container
 from dataclasses import replace
 from itertools import count
 
@@ -14,9 +15,25 @@ DEPTH = 250
 
 
 def rehearse(allocator: Allocator, now: float) -> dict[Queued, float]:
-    """The starts if every job ran to its limit, nothing arrived and the order stayed as it is."""
+    """The starts if every job ran to its limit, nothing arrived and the order stayed as it is.
+
+    A job does not wait for those that it may preempt.
+    """
+    starts, head = _play_out(allocator, now, ()), allocator.queue.head
+    if head and (victims := allocator.preemption.open_to(head)):
+        rank = allocator.queue.rank_of
+        highest = max(rank(job.step, job.work) for job in victims)
+        sooner = _play_out(allocator, now, set(victims))
+        starts |= {job: at for job, at in sooner.items() if rank(job.step, job.work) > highest}
+    return starts
+
+
+def _play_out(allocator: Allocator, now: float, without: Container[Queued]) -> dict[Queued, float]:
     queue, ends, serial = allocator.queue.blank(), [], count()
+    allocator.limits.copy_to(queue)
     for job, seat in allocator.seats.items():
+        if job in without:
+            continue
         queue.adopt(
             job, replace(seat.step, constraints=()), job.work, seat.holding.shares, seat.due, now
         )

@@ -17,6 +17,8 @@ from moorage.scheduler.verdicts import fate_of
 
 _MOST_PARTS = 200
 """Of one array or workflow, among which the one is sought that speaks for it."""
+_PREEMPTIBLE = "It is preemptible: it is under no limit, and stops if other work needs its room."
+_NO_PREEMPTION = "It is marked preemptible, which has no effect while policy.preemption is off."
 
 
 class Inquiry:
@@ -97,6 +99,8 @@ class Inquiry:
     def _of_run(self, run: Run, now: float) -> Iterator[str]:
         if underway := run.unit.running.get(run):
             yield from _of_running(underway, now)
+            if run.step.preemptible and not underway.stop:
+                yield _PREEMPTIBLE if self._allocator.policy.preemption else _NO_PREEMPTION
         elif run in run.unit.waiting:
             yield f"{run.name} {self.brief(run)}."
             if run in self._lobby.queued:

@@ -1,6 +1,8 @@
 """Who may stop whom, and who is being stopped. Whom to choose is in victims.py."""
 
-from collections.abc import Collection, Iterable
+import math
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 
 from moorage.batch.queue import JobQueue
 from moorage.batch.zones import only_for
@@ -22,6 +24,11 @@ class Preemption:
         self._for_whom: dict[Queued, str] = {}
         self._untold: list[Queued] = []
         self._considered: Queued | None = None
+        # Reservations count on the room of the candidates that rank below the head.
+        self._head_rank: float | None = None
+        self._discounted: dict[Queued, None] = {}
+        self._unranked: dict[Queued, None] = {}  # candidates not yet compared with that rank
+        self._is_paused = False
 
     @property
     def has_candidates(self) -> bool:
@@ -30,16 +37,21 @@ class Preemption:
     def note_start(self, job: Queued, seat: Seat) -> None:
         if self._allowed and job.step.preemptible:
             self._candidates[job] = seat
+            self._unranked[job] = None
 
     def note_leaving(self, job: Queued, seat: Seat) -> None:
-        self._candidates.pop(job, None)
+        self._drop_candidate(job)
         self._leaving[job] = seat
         self.reconsider()
 
     def note_end(self, job: Queued) -> None:
-        self._candidates.pop(job, None)
+        self._drop_candidate(job)
         self._leaving.pop(job, None)
         self._for_whom.pop(job, None)
+        self.reconsider()
+
+    def note_new_ranks(self) -> None:
+        self._head_rank = None
         self.reconsider()
 
     def reconsider(self) -> None:
@@ -74,21 +86,81 @@ class Preemption:
     def serve_the_head(self, closed: Collection[int]) -> list[Queued]:
         """Choose victims for the first job in the queue, which does not fit."""
         head = self._queue.head
-        if head is None or head is self._considered:
+        if head is None:
             return []
-        chosen = self._victims_for(head, closed)
-        self._doom(chosen, head.name)
-        self._considered = head
+        chosen = []
+        if head is not self._considered:
+            chosen = self._victims_for(head, closed, partial(self.would_fit, head))
+            self._doom(chosen, head.name)
+            self._considered = head
+        # One whose room is on its way reserves that very room, and counts on no other.
+        is_served = self._leaving and self.would_fit(head, ())
+        self._discount_below(-math.inf if is_served else self._rank(head))
         return chosen
+
+    def serve_a_later_job(self, closed: Collection[int], now: float) -> list[Queued]:
+        """Choose victims for an ordinary job that would be backfilled if it were not for them.
+
+        Until they have ended and that job has had its turn no preemptible job starts, or one
+        could take the room and be stopped again without end.
+        """
+        head = self._queue.head
+        if head is None or head.step.preemptible or self._leaving or not self._candidates:
+            return []
+        if head is not self._considered:
+            return []
+        self._discount_below(self._rank(head))
+        if not self._discounted:
+            return []
+        self._pause(True)
+        chosen: list[Queued] = []
+        job = self._queue.next_backfill(now, self._discounted)
+        if job is not None and self._queue.next_backfill(now, ()) is None:
+            chosen = self._victims_for(
+                job, closed, lambda without: self._queue.next_backfill(now, without) is job
+            )
+            self._doom(chosen, job.name)
+        self._pause(bool(chosen))
+        return chosen
+
+    def resume_preemptible(self) -> bool:
+        """End their pause if all victims are gone, and return whether it has ended."""
+        if ends := self._is_paused and not self._for_whom:
+            self._pause(False)
+        return ends
 
     def would_fit(self, job: Queued, without: Iterable[Queued]) -> bool:
         return self._queue.fits(job.step, [*self._leaving, *without])
 
-    def _victims_for(self, job: Queued, closed: Collection[int]) -> list[Queued]:
+    def _pause(self, is_paused: bool) -> None:
+        self._is_paused = is_paused
+        self._queue.intake.pause_preemptible(is_paused)
+
+    def _discount_below(self, rank: float) -> None:
+        """Have the queue take it that jobs of a lower rank could end at once, as they can."""
+        jobs = self._unranked if rank == self._head_rank else self._candidates
+        self._head_rank, self._unranked = rank, {}
+        for job in jobs:
+            seat, is_below = self._candidates[job], self._rank(job) < rank
+            if is_below and job not in self._discounted:
+                self._discounted[job] = None
+                self._queue.set_due(job, seat.start)
+            elif job in self._discounted and not is_below:
+                del self._discounted[job]
+                self._queue.set_due(job, seat.due)
+
+    def _drop_candidate(self, job: Queued) -> None:
+        for jobs in (self._candidates, self._discounted, self._unranked):
+            jobs.pop(job, None)
+
+    def _victims_for(
+        self, job: Queued, closed: Collection[int], starts: Callable[[Iterable[Queued]], bool]
+    ) -> list[Queued]:
+        """`starts` says whether the job would start without some running jobs."""
         jobs = self._holdings(self.open_to(job))
 
         def suffice(holdings: Iterable[Holding]) -> bool:
-            return self.would_fit(job, (jobs[holding] for holding in holdings))
+            return starts(jobs[holding] for holding in holdings)
 
         if not jobs or suffice(()) or not suffice(jobs):
             return []

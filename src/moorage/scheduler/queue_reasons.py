@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping
 
+from moorage.batch.settings import yields
 from moorage.model import wording
 from moorage.model.queueing import Limit, Owner
 from moorage.scheduler import shortage, verdicts
 from moorage.scheduler.allocator import Allocator
+from moorage.scheduler.limits import Use, use_of
 from moorage.scheduler.runs import Run
-from moorage.scheduler.seats import Queued
 
 _MOST_COUNTED = 1_000
 
@@ -29,8 +30,8 @@ class QueueReasons:
 
     def details(self, run: Run, now: float) -> Iterator[str]:
         if self._out_of_line(run):
-            if limit := self._allocator.queue.limit_in_the_way(run):
-                yield self._use_under(limit, run)
+            if hold := self._allocator.queue.hold_on(run):
+                yield from self._use_under(hold.limit, run)
             return
         ahead, entry = self._allocator.queue.ahead_of(run, run.step, _MOST_COUNTED)
         first = self._runs[entry.name] if entry else None
@@ -46,37 +47,47 @@ class QueueReasons:
             yield f"Services hold or have reserved room too: {wording.some(services)}."
         if not allocator.queue.fits((first or run).step):
             yield self._reservation(first or run, "It" if first is None else first.name, now)
-        if first is None:
-            yield from self._preemption(run)
+        yield from self._preemption(run, first)
 
     def _out_of_line(self, run: Run) -> str | None:
         """What keeps it from even holding a place."""
         if not self._allocator.can_hold(run.step):
             return self._allocator.why_never(run.step)
-        limit = self._allocator.queue.limit_in_the_way(run)
-        return verdicts.held_by(limit) if limit else None
+        if (hold := self._allocator.queue.hold_on(run)) is None:
+            return None
+        if hold.behind:
+            return verdicts.held_behind(hold.limit, hold.behind.name)
+        services = self._allocator.limits.services_under(hold.limit, Owner.of(run.work))
+        if hold.is_lasting:
+            return verdicts.shut_out_by(hold.limit, services)
+        return (verdicts.held_with_services if services else verdicts.held_by)(hold.limit)
 
-    def _use_under(self, limit: Limit, run: Run) -> str:
-        def counts(job: Queued) -> bool:
-            work, accounts = job.work, self._allocator.policy.accounts
-            binds = limit.binds(
-                Owner(work.user, work.account, work.qos), job.step.partition, accounts
+    def _use_under(self, limit: Limit, run: Run) -> Iterator[str]:
+        policy, owner = self._allocator.policy, Owner.of(run.work)
+        jobs = [
+            job
+            for job in self._allocator.seats
+            if limit.counts(Owner.of(job.work), job.step.partition, owner, policy.accounts)
+            if not yields(job.step, policy)
+        ]
+        if jobs:
+            use = _in_words(use_of((job.step.request, job.step.count) for job in jobs), limit)
+            held = wording.listed([wording.plural(len(jobs), "job"), *use])
+            yield f"Running under that limit: {held} ({wording.some(job.name for job in jobs)})."
+        if services := self._allocator.limits.services_under(limit, owner):
+            total = sum(services.values(), Use())
+            held = wording.listed(
+                [wording.plural(total[None], "replica"), *_in_words(total, limit)]
             )
-            return binds and (work.user == run.work.user or not limit.each_user)
-
-        jobs = list(filter(counts, self._allocator.seats))
-        held = (
-            wording.amount(name, sum(job.step.request[name] * job.step.count for job in jobs))
-            for name in limit.resources
-        )
-        use = wording.listed([wording.plural(len(jobs), "job"), *held])
-        return f"Running under that limit: {use} ({wording.some(job.name for job in jobs)})."
+            yield f"Services hold or have reserved under it: {held} ({wording.some(services)})."
 
     def _precedence(self, first: Run, run: Run, now: float) -> str:
         queue, lead = self._allocator.queue, f"{first.name} goes first, as it"
-        theirs, own = (queue.rank_of(each.step, each.work) for each in (first, run))
+        theirs, own = (queue.priority_of(each.step, each.work) for each in (first, run))
         if theirs != own:
             return f"{lead} has priority {theirs}, against {own}"
+        if queue.rank_of(first.step, first.work) != queue.rank_of(run.step, run.work):
+            return f"{lead} is not preemptible"
         if queue.is_starving(first):
             return f"{lead} has waited {wording.duration(now - first.joined)}, and is starving"
         points, own_points = self._points(first, now), self._points(run, now)
@@ -115,11 +126,23 @@ class QueueReasons:
             when = f"in {wording.duration(time - now)} at the latest"
         return f"{subject} {verb} room{f' on {names}' if names else ''}, which is free {when}."
 
-    def _preemption(self, run: Run) -> Iterator[str]:
-        preemption = self._allocator.preemption
-        if (jobs := preemption.open_to(run)) and not preemption.would_fit(run, jobs):
+    def _preemption(self, run: Run, first: Run | None) -> Iterator[str]:
+        allocator, preemption = self._allocator, self._allocator.preemption
+        if not allocator.policy.preemption:
+            if any(job.step.preemptible for job in allocator.seats):
+                yield "It preempts nothing, as policy.preemption is off."
+        elif (jobs := preemption.open_to(run)) and not preemption.victims_of(run.name):
             all_ = wording.plural(len(jobs), "preemptible job")
-            yield f"It preempts nothing, as it would not fit even without the {all_} below it."
+            if not preemption.would_fit(run, jobs):
+                yield f"It preempts nothing, as it would not fit even without the {all_} below it."
+            elif first is not None:
+                yield f"It may preempt the {all_} below it, once that delays no job ahead of it."
+        elif run.step.preemptible and not jobs:
+            yield "It is preemptible, so it takes only idle room and preempts none of its priority."
+
+
+def _in_words(use: Use, limit: Limit) -> list[str]:
+    return [wording.amount(name, use[name]) for name in limit.resources]
 
 
 def sum_of(points: Mapping[str, float]) -> str:

@@ -7,7 +7,7 @@ from moorage.model.attempt import Kind, Record, State
 from moorage.model.collector import collector_paused
 from moorage.model.schedule import Objective
 from moorage.model.work import Service
-from moorage.scheduler.actions import Action, Concluded
+from moorage.scheduler.actions import Action, Concluded, Start
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.crowd import Crowd
 from moorage.scheduler.events import (
@@ -82,9 +82,8 @@ class Scheduler:
         self._forgets = forgets
         self._is_new = True
         for record in recent:
-            start, end = record.start, record.end
-            if start is not None and end is not None and record.attempt.kind is not Kind.SERVICE:
-                allocator.queue.intake.credit(record.attempt, start, end)
+            if record.start is not None and record.end is not None:
+                allocator.queue.intake.credit(record.attempt, record.start, record.end)
 
     def handle(self, now: float, events: Iterable[Event]) -> list[Action]:
         """Apply all ends, then all arrivals, then make one pass.
@@ -100,8 +99,10 @@ class Scheduler:
         else:
             self._make_pass()
         actions = self._outbox.take()
-        for action in actions if self._forgets else ():
-            if isinstance(action, Concluded):
+        for action in actions:
+            if isinstance(action, Start) and action.attempt.kind is Kind.SERVICE:
+                self._allocator.start_replica(action.attempt, now, now)
+            elif self._forgets and isinstance(action, Concluded):
                 self._forget(action.name)
         return actions
 
@@ -214,6 +215,7 @@ class Scheduler:
                 self.jobs.line_up()
 
     def _apply(self, event: Event) -> None:
+        """Take in news of an attempt, or else an event that concerns whole pieces of work."""
         match event:
             case Delayed():
                 self._delays[event.attempt] = (event.name, event.reason)
@@ -227,6 +229,11 @@ class Scheduler:
                 self.supervisor.note_inspection(event)
             case Ended() | Refused():
                 self._end(event)
+            case _:
+                self._apply_to_work(event)
+
+    def _apply_to_work(self, event: Event) -> None:
+        match event:
             case Submitted():
                 self._submit(event)
             case Proposed():
@@ -240,6 +247,8 @@ class Scheduler:
 
     def _end(self, event: Ended | Refused) -> None:
         self._delays.pop(event.attempt, None)
+        end = event.at if isinstance(event, Ended) else None
+        self._allocator.end_replica(event.attempt, end, self._outbox.now)
         for owner in (self.jobs, self.supervisor):
             if isinstance(event, Refused):
                 owner.take_back(event.attempt)
@@ -255,6 +264,9 @@ class Scheduler:
             work_id = next(self._ids) if event.id is None else event.id
             at = event.submit_time(self._outbox.now)
             self.services.submit(work, work_id, at, event.held, event.past, event.earlier)
+            for record in event.past:
+                if record.state is State.RUNNING and record.start is not None:
+                    self._allocator.start_replica(record.attempt, record.start, self._outbox.now)
         else:
             self.jobs.submit(event, self._ids, restored=restored)
 
@@ -291,5 +303,6 @@ class Scheduler:
     def _skip_crowded_out(self) -> None:
         lobby = self.jobs.lobby
         for run in [*lobby.queued, *filter(self.workflows.holds, lobby.gated)]:
-            if not self._allocator.can_hold(run.step):
+            is_shut_out = run in lobby.queued and self._allocator.is_shut_out(run)
+            if is_shut_out or not self._allocator.can_hold(run.step):
                 self.jobs.give_up(run, State.SKIPPED, self._inquiry.brief(run))

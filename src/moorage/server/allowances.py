@@ -1,16 +1,17 @@
 """How much one user may have at a server, so that there is some left for the others."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from moorage.model.errors import InputError
-from moorage.model.queueing import Owner
-from moorage.model.wording import amount, size
+from moorage.model.queueing import Accounts, Limit, Owner
+from moorage.model.wording import amount, plural, size
 from moorage.model.work import Service
+from moorage.scheduler.limits import Use, full_use
 from moorage.server.core import Core
 from moorage.server.identity import Caller
-from moorage.server.items import Item, request_of, size_of
+from moorage.server.items import Item, size_of
 from moorage.server.refusals import QueueFullError
 from moorage.server.roster import Roster
 
@@ -33,7 +34,7 @@ def check_limits(core: Core, caller: Caller, items: Sequence[Item]) -> None:
     """The items are new, or changed copies. Whoever is over a limit may still shrink."""
     _check_queue(core.roster, caller, items)
     services = {item.id: item for item in items if isinstance(item.work, Service)}
-    for owner in dict.fromkeys(map(_owner, services.values())):
+    for owner in dict.fromkeys(Owner.of(item.work) for item in services.values()):
         _check_services(core, owner, services)
 
 
@@ -53,27 +54,26 @@ def _check_queue(roster: Roster, caller: Caller, items: Sequence[Item]) -> None:
 
 
 def _check_services(core: Core, owner: Owner, changed: dict[int, Item]) -> None:
-    """They pass the queue by, which holds only jobs to the policy's limits."""
+    """Refuse services that could not all run under a limit even if no job did."""
     policy, present = core.policies.policy, core.roster.services
-    before = _held(owner.user, present.values())
-    after = _held(owner.user, (present | changed).values())
     for limit in (each for each in policy.limits if each.binds(owner, "", policy.accounts)):
-        for name, most in limit.resources.items():
+        before = _held(present.values(), limit, owner, policy.accounts)
+        after = _held((present | changed).values(), limit, owner, policy.accounts)
+        for name, most in limit.bounds.items():
             if after[name] > max(most, before[name]):
+                in_words = partial(amount, name) if name else partial(plural, noun="replica")
+                whose = owner.user if limit.each_user or limit.user else "all who share a limit"
                 raise InputError.of(
-                    f"The services of {owner.user} would hold {amount(name, after[name])}, "
-                    f"and policy.limits allows {amount(name, most)}.",
+                    f"The services of {whose} would hold {in_words(after[name])}, "
+                    f"and policy.limits allows {in_words(most)}.",
                     "Ask for less, or cancel one of them.",
                 )
 
 
-def _owner(item: Item) -> Owner:
-    return Owner(item.work.user, item.work.account, item.work.qos)
-
-
-def _held(user: str, services: Iterable[Item]) -> Counter[str]:
-    total: Counter[str] = Counter()
-    for item in services:
-        if item.work.user == user and not item.cancelled and (request := request_of(item.work)):
-            total.update(dict(request.items()))
+def _held(items: Iterable[Item], limit: Limit, owner: Owner, accounts: Accounts) -> Use:
+    total = Use()
+    for item in items:
+        counts = not item.cancelled and limit.counts(Owner.of(item.work), "", owner, accounts)
+        if counts and isinstance(item.work, Service):
+            total.update(full_use(item.work))
     return total

@@ -1,0 +1,145 @@
+"""Counts services under the policy's limits, together with the jobs that the queue counts there."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from moorage.batch.intake import Bound
+from moorage.batch.queue import JobQueue
+from moorage.model.queueing import Limit, Owner
+from moorage.model.resources import Resources
+from moorage.model.work import Service
+from moorage.scheduler import verdicts
+from moorage.scheduler.seats import Queued
+
+Use = Counter[str | None]
+"""The amount of each resource and, under None, the number of replicas, as in `Limit.bounds`."""
+
+
+class _Charge(NamedTuple):
+    owner: Owner
+    use: Use
+
+
+def use_of(replicas: Iterable[tuple[Resources, int]]) -> Use:
+    """The total of some requests, each with its number of replicas."""
+    use: Use = Counter()
+    for request, count in replicas:
+        use[None] += count
+        for name, amount in request.items():
+            use[name] += amount * count
+    return use
+
+
+def full_use(service: Service) -> Use:
+    return use_of((each.request, each.count) for each in service.containers)
+
+
+class ServiceLimits:
+    """Lets a service go to the solver only once its owner's limits have room for all of it.
+
+    While it waits for jobs to end, its room is set aside, so that no new job takes it. It holds
+    no nodes meanwhile, and so holds up nobody outside its limits.
+    """
+
+    def __init__(self, queue: JobQueue[Queued]) -> None:
+        self._queue = queue
+        self._charges: dict[str, _Charge] = {}
+        self._pending: dict[str, Service] = {}
+        self._reasons: dict[str, str] = {}  # for each pending service
+
+    def binds(self, service: Service) -> bool:
+        return any(self._bounds(Owner.of(service)))
+
+    def charge(self, service: str, owner: Owner, use: Use) -> None:
+        """Take it that this is all that the service holds or has been promised, with no check."""
+        self.release(service)
+        if any(self._bounds(owner)):
+            self._charges[service] = _Charge(owner, use)
+            _set_aside(self._queue, self._charges[service], 1)
+
+    def release(self, service: str) -> None:
+        if charge := self._charges.pop(service, None):
+            _set_aside(self._queue, charge, -1)
+
+    def copy_to(self, queue: JobQueue[Queued]) -> None:
+        for charge in self._charges.values():
+            _set_aside(queue, charge, 1)
+
+    def enqueue(self, service: Service) -> None:
+        self._pending[service.name] = service
+
+    def withdraw(self, service: str) -> None:
+        self._pending.pop(service, None)
+        self._reasons.pop(service, None)
+        self.release(service)
+
+    def withdraw_all(self) -> None:
+        for service in list(self._pending):
+            self.withdraw(service)
+
+    def admit(self) -> list[Service]:
+        """The pending services for which there is room by now. That room stays theirs."""
+        for name in self._pending:
+            self.release(name)
+        admitted, self._reasons = [], {}
+        for service in sorted(self._pending.values(), key=lambda each: -each.priority):
+            owner, use = Owner.of(service), full_use(service)
+            if reason := self._lasting_obstacle(owner, use):
+                self._reasons[service.name] = reason
+                continue
+            self.charge(service.name, owner, use)
+            if bound := self._overdrawn(owner, use):
+                self._reasons[service.name] = verdicts.held_with_services(bound.limit)
+            else:
+                admitted.append(self._pending.pop(service.name))
+        return admitted
+
+    def why(self, service: str) -> str | None:
+        """What a pending service waits for."""
+        return self._reasons.get(service)
+
+    def objection(
+        self, service: Service, before: Iterable[Resources], after: Iterable[Resources]
+    ) -> str | None:
+        """Why a running service may not go from these replicas to those now. It may shrink."""
+        old, new = (use_of((request, 1) for request in each) for each in (before, after))
+        owner, charge = Owner.of(service), self._charges.get(service.name)
+        charged = {b.ceiling for b in self._bounds(charge.owner)} if charge else set()
+        for limit, resource, ceiling in self._bounds(owner):
+            own = charge.use[resource] if charge and ceiling in charged else 0
+            if new[resource] > max(old[resource], self._queue.ceilings.left[ceiling] + own):
+                return verdicts.held_with_services(limit)
+        return None
+
+    def services_under(self, limit: Limit, owner: Owner) -> dict[str, Use]:
+        """The services that take from what this limit leaves the owner."""
+        accounts = self._queue.policy.accounts
+        return {
+            name: charge.use
+            for name, charge in self._charges.items()
+            if limit.counts(charge.owner, "", owner, accounts)
+            if any(charge.use[resource] for resource in limit.bounds)
+        }
+
+    def _lasting_obstacle(self, owner: Owner, use: Use) -> str | None:
+        """Why there is no room for so much, whichever jobs end."""
+        ceilings = self._queue.ceilings
+        for limit, resource, ceiling in self._bounds(owner):
+            if use[resource] > ceilings.most[ceiling]:
+                return verdicts.too_much(limit, resource, use[resource])
+            if use[resource] > max(0, ceilings.most[ceiling] - ceilings.aside[ceiling]):
+                return verdicts.shut_out_by(limit, self.services_under(limit, owner))
+        return None
+
+    def _overdrawn(self, owner: Owner, use: Use) -> Bound | None:
+        asked = (bound for bound in self._bounds(owner) if use[bound.resource])
+        return next((each for each in asked if self._queue.ceilings.left[each.ceiling] < 0), None)
+
+    def _bounds(self, owner: Owner) -> Iterator[Bound]:
+        return self._queue.intake.bounds_of(owner)
+
+
+def _set_aside(queue: JobQueue[Queued], charge: _Charge, sign: int) -> None:
+    for bound in queue.intake.bounds_of(charge.owner):
+        queue.ceilings.set_aside(bound.ceiling, sign * charge.use[bound.resource])
