@@ -132,6 +132,7 @@ def with_verdicts(
     return replace(
         outcome,
         failures=failures,
+        lost_output={each.attempt.name: each.lost_output for each in records if each.lost_output},
         services=workload.services,
         placement=placement,
         unplaced=unplaced,

@@ -128,6 +128,8 @@ class Outcome:
     """The folder with a real run's output."""
     warnings: tuple[str, ...] = ()
     """What a real run could not do as the workload has it."""
+    lost_output: Mapping[str, str] = field(default_factory=dict)
+    """What is missing from the logs of a real run and why, by the name of the work."""
     usage: Mapping[str, Sizing] = field(default_factory=dict)
     """Of the work that was measured, that with the most CPU time first."""
     timings: Timings
@@ -175,6 +177,7 @@ class Outcome:
         if self.logs:
             result |= {"logs": str(self.logs), "interrupted": self.interrupted}
             result["warnings"] = list(self.warnings)
+            result["lost_output"] = dict(self.lost_output)
         if self.usage:
             result["usage"] = {name: asdict(sizing) for name, sizing in self.usage.items()}
         parts = {key: list(map(asdict, each)) for key, each in vars(self.breakdown).items()}

@@ -16,7 +16,7 @@ from moorage.model.history import History, Mask
 from moorage.model.resources import CPU, GPU, MILLI
 from moorage.model.results import Outcome, Recorded
 from moorage.model.scoring import TERMS
-from moorage.model.wording import duration, listed, number, plural
+from moorage.model.wording import duration, listed, number, plural, some
 from moorage.report import carrying, ring_courses
 from moorage.report.terms import term_name
 from moorage.report.text import fine_percent, percent, points, rounded, state_name
@@ -194,6 +194,10 @@ def _recorded_wait(recorded: Recorded, jobs: int) -> Figure:
 
 def _notes(outcome: Outcome) -> tuple[str, ...]:
     notes = [*carrying.of_promises(outcome.workflows), *ring_courses.of_starts(outcome.rings)]
+    if outcome.lost_output:
+        name, loss = next(iter(outcome.lost_output.items()))
+        first = f"in {name}, {loss}" if len(outcome.lost_output) > 1 else loss
+        notes.append(f"Output of {some(outcome.lost_output)} is incomplete: {first}.")
     if outcome.resumed:
         notes += carrying.of_resumption(outcome.resumed)
     if outcome.states.keys() - {State.SUCCEEDED}:
