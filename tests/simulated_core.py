@@ -35,7 +35,7 @@ class Machine:
         self.submitters = {}
         self._folder = folder
         self._step = step
-        self._ends = {}
+        self._starts, self._ends = {}, {}
         self._told = set()
         self._events = []
 
@@ -48,7 +48,7 @@ class Machine:
         strays = [e for e in self._ends.values() if e.attempt not in running and e.at > self.time]
         assert not strays, "something runs that the store does not know"
         self._ends = {key: end for key, end in self._ends.items() if key in running}
-        self._told, self._events = set(), [Started(key) for key in self._ends]
+        self._told, self._events = set(), [self._starts[key] for key in self._ends]
         return [attempt for key, attempt in running.items() if key not in self._ends]
 
     def start(self, attempt, submitter):
@@ -59,7 +59,8 @@ class Machine:
         seconds, code = map(int, attempt.process.command)
         state, reason = (State.FAILED, f"exited with {code}") if code else (State.SUCCEEDED, "")
         self._ends[attempt.id] = Ended(attempt.id, state, code, reason, at=self.time + seconds)
-        self._events.append(Started(attempt.id))
+        self._starts[attempt.id] = Started(attempt.id, self.time)
+        self._events.append(self._starts[attempt.id])
         self.log_of(attempt).touch()
         self._step()
 
@@ -88,6 +89,9 @@ class Machine:
 
     def share(self, cpu):
         self.cpu = cpu
+
+    def limit_logs(self, most):
+        self.log_limit = most
 
     def log_of(self, attempt, rank=0):
         return self._folder / f"{attempt.id}.{rank}.log"

@@ -69,6 +69,8 @@ class Container:
     """True if `stays` holds only until the user drains a replica's node; see `Service.draining`."""
     ambient: bool = False
     """Whether it stays only for as long as its node does, and so keeps no node in use."""
+    daemon: bool = False
+    """True if every node like its own gets one, as with a DaemonSet's pod or a static pod."""
     process: Process | None = None
     origin: Origin | None = field(default=None, compare=False)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from moorage.model.attempt import Kind, Record, State
 from moorage.model.work import Job, Service
 from moorage.scheduler.actions import Concluded
+from moorage.scheduler.events import Delayed, Started
 from moorage.server.items import Item, Summary, id_in, name_in, request_of, size_of
 
 
@@ -15,8 +16,11 @@ class _Progress:
     """Of an item that has had an attempt."""
 
     running: dict[int, Record] = field(default_factory=dict)
+    delayed: set[int] = field(default_factory=set)
+    """Those of `running` that have their nodes, and whose commands have not begun."""
     done: Counter[State] = field(default_factory=Counter)
     start: float | None = None
+    """The earliest of the attempts that have ended."""
     end: float | None = None
     nodes: dict[str, None] = field(default_factory=dict)
     """Of all its attempts."""
@@ -57,6 +61,9 @@ class Roster:
         item = self.items[id_in(attempt.name)]
         self._tally(item, -1)
         progress = self._progress.get(item.id) or self._progress.setdefault(item.id, _Progress())
+        progress.delayed.discard(attempt.id)
+        if record.state is State.WAITING:
+            progress.delayed.add(attempt.id)
         if record.state.final:
             progress.running.pop(attempt.id, None)
             self.running.pop(attempt.id, None)
@@ -68,11 +75,20 @@ class Roster:
             whole = attempt.name == item.work.name
             part = "" if whole else f"{name_in(attempt.name)}: "
             progress.lost_output = part + record.lost_output
-        if record.start is not None:
-            progress.start = progress.start or record.start
+        if record.start is not None and record.state.final:
+            progress.start = min(progress.start or record.start, record.start)
             progress.end = max(progress.end or 0.0, record.end or 0.0) or None
             progress.nodes |= dict.fromkeys(node for node, _ in attempt.shares)
         self._tally(item, 1)
+
+    def correct(self, event: Started | Delayed) -> None:
+        """The engine says that an attempt has not begun yet, or when it did."""
+        if (record := self.running.get(event.attempt)) is None:
+            return
+        if isinstance(event, Delayed):
+            self.note(event.pause(record))
+        elif event.at is not None:
+            self.note(event.open(record))
 
     def running_of(self, item: int) -> list[Record]:
         progress = self._progress.get(item)
@@ -80,7 +96,8 @@ class Roster:
 
     def state_of(self, item: Item) -> State:
         progress = self._progress.get(item.id)
-        return State.RUNNING if progress and progress.running else _idle_state(item)
+        runs = progress and len(progress.running) > len(progress.delayed)
+        return State.RUNNING if runs else _idle_state(item)
 
     def unfinished_parts(self, user: str | None = None) -> int:
         return sum(count for (whose, _), count in self.parts.items() if user in (None, whose))
@@ -90,7 +107,9 @@ class Roster:
             return item.outcome
         progress = self._progress.get(item.id) or _Progress()
         step = item.work.step if isinstance(item.work, Job) else None
-        nodes = (node for each in progress.running.values() for node, _ in each.attempt.shares)
+        begun = [each for each in progress.running.values() if each.start is not None]
+        nodes = (node for each in begun for node, _ in each.attempt.shares)
+        starts = (progress.start, *(each.start for each in begun))
         parts = (*self._open_parts(item), *progress.done.items())
         return Summary(
             id=item.id,
@@ -103,7 +122,7 @@ class Roster:
             request=request_of(item.work),
             time_limit=step.time_limit if step else None,
             nodes=tuple(dict.fromkeys(nodes)),
-            start=progress.start,
+            start=min(filter(None, starts), default=None),
             parts={state.value: count for state, count in parts if count},
             lost_output=progress.lost_output,
         )
@@ -124,8 +143,9 @@ class Roster:
     def _open_parts(self, item: Item) -> Iterator[tuple[State, int]]:
         idle = size_of(item.work)
         if progress := self._progress.get(item.id):
-            idle -= len(progress.running) + progress.done.total()
-            yield State.RUNNING, len(progress.running)
+            running = len(progress.running) - len(progress.delayed)
+            idle -= running + progress.done.total()
+            yield State.RUNNING, running
         yield _idle_state(item), max(idle, 0)  # A service that shrinks has too many for a while.
 
     def _tally(self, item: Item, sign: int) -> None:

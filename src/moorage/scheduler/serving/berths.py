@@ -46,7 +46,8 @@ class Berths:
             seats.append(self._promised[deployment])
         allocator = self._allocator
         holdings = holdings_of(seats, allocator.cluster, allocator.constraints)
-        allocator.seat(deployment.name, [*holdings, *self._room_for_rollback(deployment)])
+        holdings += self._room_for_rollback(deployment)
+        allocator.seat(deployment.name, holdings, deployment.service)
 
     def keep_for_rollback(self, replica: Replica) -> None:
         """Keep others out of the room of a replica that is being replaced, until `give_back`."""

@@ -28,7 +28,8 @@ class Narrator:
             parts += Counter({idle: deployment.missing().total()})
         nodes = sorted({replica.node for replica in deployment.replicas if replica.record})
         reason = next(chain(self._changes(deployment), self._ailments(deployment)), "")
-        return Standing(State.RUNNING if deployment.alive else idle, parts, tuple(nodes), reason)
+        state = State.RUNNING if parts[State.RUNNING] else idle
+        return Standing(state, parts, tuple(nodes), reason)
 
     def why(self, deployment: Deployment) -> list[str]:
         ready = len({replica.name for replica in deployment.replicas if replica.ready})
@@ -81,7 +82,8 @@ class Narrator:
             return doing if old.dropped or new.dropped else doing + serves
         if undertaking and undertaking.aim is aim:
             seat = None if undertaking.cleared else undertaking.step.seat
-            return f"{doing}, and waits for jobs to leave {seat.node}" if seat else doing
+            wait = undertaking.limit or (seat and f"waits for jobs to leave {seat.node}")
+            return f"{doing}, and {wait}" if wait else doing
         if plan and plan.obstacle and not plan.steps:
             return f"{stuck}: {plan.obstacle}"
         doubts = self._reconciler.doubts(deployment, aim)
@@ -116,6 +118,8 @@ class Narrator:
             return f"is being stopped, as it {replica.leaving}"
         if replica.ready:
             return f"runs on {replica.node}"
+        if replica.record and replica.record.state is State.WAITING:
+            return replica.record.reason
         if replica.record:
             again = f"; before, it {tries}" if replica.quick_ends else ""
             return f"runs on {replica.node}, and is not ready yet{again}"
@@ -131,5 +135,5 @@ class Narrator:
 
 def _state(replica: Replica) -> State:
     if replica.record:
-        return State.RUNNING
+        return replica.record.state
     return State.FAILED if replica.given_up else State.WAITING

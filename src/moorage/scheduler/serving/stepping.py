@@ -1,5 +1,6 @@
 """Carries out one step of a change: books the new seat, and starts and stops the two replicas."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -33,6 +34,8 @@ class Undertaking:
     promised: bool = False
     cleared: bool = False
     """Whether the seat has been free of jobs, which its promise has kept away since."""
+    limit: str | None = None
+    """Why the owner's limits do not let the step go on yet."""
 
 
 class Stepper:
@@ -75,19 +78,26 @@ class Stepper:
         if step.seat is None:
             self._supervisor.drop(deployment, leaving, undertaking.aim.value)
             return Progress.DONE
-        old = next(iter(leaving), None)
+        old, both = next(iter(leaving), None), [*before.values(), step.seat]
         overlaps = (
             old is not None
             and undertaking.aim is Aim.ROLLOVER
             and deployment.may_overlap(old)
             and not (blocked or step.seat.continues(old.seat))
-            and not now.objection(before.values(), [*before.values(), step.seat])
+            and not self._limit(deployment, before.values(), both)
+            and not now.objection(before.values(), both)
         )
         if old and overlaps:
             self._start_beside(deployment, old, step.seat)
             return Progress.DONE
-        undertaking.cleared |= not blocked
+        undertaking.limit = None if undertaking.cleared else self._limit(deployment, *change)
+        undertaking.cleared |= not (blocked or undertaking.limit)
         return self._succeed(deployment, old, step.seat, undertaking)
+
+    def _limit(self, deployment: Deployment, *change: Iterable[Seat]) -> str | None:
+        """Why the owner's limits forbid going from the first seats to the second."""
+        before, after = ([seat.mold.container.request for seat in seats] for seats in change)
+        return self._allocator.limits.objection(deployment.service, before, after)
 
     def _start_beside(self, deployment: Deployment, old: Replica, seat: Seat) -> None:
         """`Updates` decides which of the two goes on."""

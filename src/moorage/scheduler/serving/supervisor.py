@@ -7,7 +7,7 @@ from dataclasses import replace
 from moorage.model.attempt import State
 from moorage.scheduler.actions import Began, Concluded, Keep, Probe, Start, Stop
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.events import Ended, Inspected, Started
+from moorage.scheduler.events import Delayed, Ended, Inspected, Started
 from moorage.scheduler.gate import Gate
 from moorage.scheduler.outbox import Outbox
 from moorage.scheduler.serving.berths import Berths
@@ -107,6 +107,11 @@ class Supervisor:
             overlap.exclusive = event.exclusive
             self.on_news(overlap.predecessor.deployment)
 
+    def note_delay(self, event: Delayed) -> None:
+        replica = self._underway.get(event.attempt)
+        if replica and replica.record:
+            replica.record = event.pause(replica.record)
+
     def note_start(self, event: Started) -> None:
         replica = self._underway.get(event.attempt)
         if replica and replica.record and event.at is not None:
@@ -142,7 +147,8 @@ class Supervisor:
         overlap = deployment.overlap
         if overlap and overlap.predecessor is replica and not overlap.successor.dropped:
             replica.dropped = True
-        ran = (self._outbox.now if event.at is None else event.at) - (running.start or 0.0)
+        closed = event.close(running, self._outbox.now, last=False)
+        ran = (closed.end or 0.0) - (closed.start or 0.0)
         event = self._judge(replica, event, ran)
         last = (replica.dropped and not _has_namesake(replica)) or deployment.ending is not None
         self._outbox.put(Keep(event.close(running, self._outbox.now, last=last)))
