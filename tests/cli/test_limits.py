@@ -2,11 +2,21 @@
 
 import os
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 
 from cgroups import HOG, Group
 from needs import need
+
+SPIN_UNTIL_THROTTLED = f"""#!{sys.executable}
+import sys
+sys.path.append({str(Path(__file__).parents[1])!r})
+from cgroups import Group
+while "nr_throttled 0" in Group.of("self").read("cpu.stat"):
+    pass
+"""
 
 
 @pytest.fixture
@@ -28,11 +38,13 @@ def test_usage_reaches_the_result_the_history_and_its_score(shell, cgroups):
     work = f"""
         jobs:
           - {{name: hog, cpu: 0.5, memory: 32Mi, command: {HOG}; true}}
-          - {{name: spin, cpu: 0.1, time_limit: 1.2s, command: "while :; do :; done"}}
+          - {{name: spin, cpu: 0.05, command: ./spin}}
         policy: {{cpu: {{strict: true}}}}
     """
+    shell.write("spin", SPIN_UNTIL_THROTTLED)
+    (shell.folder / "spin").chmod(0o755)
     result = shell.json("run", shell.write("w.yaml", work), "--history", "h.csv", status=1)
-    assert (result["states"], result["warnings"]) == ({"out_of_memory": 1, "timed_out": 1}, [])
+    assert (result["states"], result["warnings"]) == ({"out_of_memory": 1, "succeeded": 1}, [])
     assert result["usage"]["hog"]["suggested"]["memory"] == 2**26
     assert result["usage"]["spin"]["throttled_seconds"] > 0
     assert all(float(row["cpu_seconds"]) > 0 for row in shell.rows("h.csv"))

@@ -3,6 +3,7 @@ import os
 import pty
 import signal
 import subprocess
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -73,9 +74,11 @@ def test_a_service_that_fails_is_restarted_and_its_users_wait_until_it_is_ready(
 
 def test_a_job_waits_for_its_submit_time(shell):
     work = "jobs: [{name: now, command: 'true'}, {name: later, submit: 0.5s, command: 'true'}]"
+    launched = time.time()
     shell.moorage("run", shell.write("w.yaml", work), "--history", "h.csv")
     now, later = shell.rows("h.csv")
-    assert float(later["start"]) - float(now["submit"]) > 0.25
+    assert float(now["submit"]) <= float(later["submit"]) <= float(later["start"])
+    assert float(later["start"]) >= launched + 0.5
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -117,16 +120,22 @@ def test_a_service_that_cannot_be_placed_does_not_hold_up_the_jobs(shell):
 
 
 def test_a_terminal_shows_why_work_waits(shell):
-    work = "jobs: [{name: one, command: sleep 1}, {name: two, after: one, command: 'true'}]"
+    work = """
+        jobs:
+          - {name: one, command: "until [ -e seen ]; do sleep 0.02; done"}
+          - {name: two, after: one, command: 'true'}
+    """
     ours, theirs = pty.openpty()
     command = [MOORAGE, "run", shell.write("w.yaml", work)]
     environment = {**os.environ, "TERM": "xterm", "COLUMNS": "100"}
     with subprocess.Popen(command, cwd=shell.folder, env=environment, stdout=theirs, stderr=theirs):
         os.close(theirs)
-        shown = b""
+        shown, deadline = b"", time.monotonic() + 120
         with suppress(OSError):  # Linux ends a terminal's output with EIO
             while chunk := os.read(ours, 4096):
                 shown += chunk
+                if b"two waits for one" in shown or time.monotonic() > deadline:
+                    (shell.folder / "seen").touch()
     os.close(ours)
     assert b"two waits for one" in shown
 

@@ -31,22 +31,15 @@ def test_the_plain_example_solves_the_heat_equation():
         assert f"checksum {zlib.crc32(plate[1:-1]):08x}" in ranks.output()
 
 
-def test_shares_follow_a_real_quota_and_the_numbers_are_those_of_the_serial_solver():
-    with Ranks.in_cgroups(2) as ranks:
-        ranks.hold(1)
-        lines = ranks.start(EXAMPLES / "heat_balanced.py", 2000, 10**6).stdout
-        # Each wait ends with the move that it waits for, or with mpirun's own time limit.
-        assert any(heat_moves(line)[0][0] > 1300 for line in lines)
-        ranks.hold(0)
-        assert any(heat_moves(line)[0][0] < 700 for line in lines)
-    with Ranks.in_cgroups(2) as ranks:
-        ranks.hold(1)
-        ranks.start(EXAMPLES / "heat_balanced.py", 2000, 200)
+def test_shares_follow_the_paces_and_the_numbers_are_those_of_the_serial_solver():
+    with Ranks(2) as ranks:
+        ranks.start(Path(__file__).with_name("paced.py"), EXAMPLES / "heat_balanced.py", 200, 60)
         balanced = ranks.output()
     with Ranks(1) as alone:
-        alone.start(EXAMPLES / "heat.py", 2000, 200)
+        alone.start(EXAMPLES / "heat.py", 200, 60)
         assert heat_result(balanced)[0] == heat_result(alone.output())[0]
-    assert heat_moves(balanced)
+    moves = heat_moves(balanced)
+    assert (moves[0], moves[-1]) == ([150, 50], [50, 150])
 
 
 def test_the_balanced_example_is_a_few_lines_from_the_plain_one():

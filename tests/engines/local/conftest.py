@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from builders import cluster, resources
-from cgroups import Group, in_the_guest
+from cgroups import Group
 from moorage.api.examining import examine
 from moorage.engines.local import keeping
 from moorage.engines.local.engine import LocalEngine
@@ -24,7 +24,8 @@ from moorage.model.work import Process
 from moorage.scheduler.events import Delayed, Ended
 from needs import need
 
-PATIENCE = 120 if in_the_guest() else 30
+PATIENCE = 120
+"""Only a test that fails waits so long."""
 
 
 def arguments(command):

@@ -145,7 +145,9 @@ def test_a_daemon_that_keeps_moving_is_caught(linux, open_bench):
     bench = open_bench(grace=0.1)
     script = "trap '' TERM; echo $$ >>pids; sleep 0.01; setsid sh hop &"
     (bench.folder / "hop").write_text(f"[ $(cat pids | wc -l) -lt 500 ] || exit; {script}")
-    bench.run("sh hop; sleep 600", time_limit=0.2)
+    attempt = bench.start("sh hop; sleep 600")
+    bench.until(lambda: len(bench.read("pids").split()) > 5)
+    bench.stop(attempt)
     pids = (bench.folder / "pids").read_text()
     assert not any(bench.alive(int(pid)) for pid in pids.split())
     bench.run("sleep 0.1")

@@ -106,8 +106,9 @@ def test_it_is_out_of_memory_also_when_only_a_child_was_killed(bench, then):
 
 
 def test_it_is_out_of_memory_also_when_a_child_is_killed_after_the_command_has_exited(bench):
-    child = f"while kill -0 $$; do sleep 0.05; done; sleep 0.1; {HOG}"
-    ended = bench.run(f"trap '' TERM; ({child}) &", memory=32 * MI)
+    # Its SIGTERM says that the keeper has seen the command's exit.
+    child = f"trap '{HOG}; exit' TERM; echo >up; while :; do sleep 0.05; done"
+    ended = bench.run(f"({child}) & until [ -e up ]; do sleep 0.01; done", memory=32 * MI)
     assert (ended.state, ended.exit_code) == (State.OUT_OF_MEMORY, 0)
     assert ended.reason == "needed more than its 32Mi of memory"
 

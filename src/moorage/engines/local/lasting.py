@@ -30,8 +30,8 @@ from moorage.scheduler.events import Delivered, Ended, Event, Inspected, Ready
 _FORGOTTEN = "its keeper left no word of it"
 _LONGEST_MOVE = 60.0
 _OLD_KEEPER = (
-    "work is kept by the keeper of an older moorage, which neither caps logs nor protects memory "
-    "requests. It is replaced as soon as nothing runs."
+    "the server found the keeper of an older moorage, which neither caps logs nor protects memory "
+    "requests. That keeper serves until the first moment at which nothing runs."
 )
 
 

@@ -149,8 +149,10 @@ class CappedLog:
             self.write(b"")
         if unwritten := self._dropped + len(self._held_back):
             self._lost += unwritten + self._end_with_gap(unwritten)
-        lost = f"{self._lost:,} bytes could not be written to its log: {self._error}"
-        return "; ".join(filter(None, [self._cut and self._cut.summary, self._lost and lost]))
+        losses = [self._cut.summary] if self._cut else []
+        if self._lost:
+            losses.append(f"{self._lost:,} bytes could not be written to its log: {self._error}")
+        return "; ".join(losses)
 
     def _append(self, data: bytearray) -> None:
         """Takes from `data` what it has written."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from math import inf
+from math import floor, inf
 
 from .exclusive import holds_exclusive
 from .forest import Forest
@@ -11,9 +11,6 @@ from .messages import Order, Outcome, Usage
 from .probe import Probe
 from .spawn import Launch, StartError, describe, exit_code
 from .tree import Tree
-
-_WATCH = 1.0
-"""How often to look for a process killed for memory, where the kernel lets the others run on."""
 
 _NO_MEMORY_LEFT = "was killed because the machine, or a cgroup around moorage, ran out of memory"
 _NO_REQUEST = ", and work that requests no memory is killed first"
@@ -62,7 +59,7 @@ class Gang:
             self._limit = time.monotonic() + order.time_limit
         cgroup = self._members[0].cgroup
         if cgroup and not cgroup.kills_whole:
-            self._watch = time.monotonic() + _WATCH
+            self._watch = _next_look(time.monotonic())
         if order.ready:
             self.probe()
 
@@ -89,7 +86,7 @@ class Gang:
 
     def advance(self, now: float) -> None:
         if now >= min(self._watch, self._limit):
-            self._watch = max(self._watch, now + _WATCH)
+            self._watch = max(self._watch, _next_look(now))
             for tree in self._members:
                 tree.check()
         self._judge_exits()
@@ -177,6 +174,14 @@ class Gang:
         self.ended = True
         outcome = outcome._replace(usage=_usage(self._members), lost_output=self._lost_output())
         self._report("ended", self._order.id, *outcome._replace(began=self._began))
+
+
+def _next_look(now: float) -> float:
+    """When to look for a process killed for memory, where the kernel lets the others run on.
+
+    It is at each whole second, so that the keeper wakes once for all its work.
+    """
+    return floor(now) + 1
 
 
 def _usage(members: list[Tree]) -> Usage | None:
