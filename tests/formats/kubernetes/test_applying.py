@@ -238,3 +238,9 @@ def test_a_runtime_class_adds_its_overhead_and_its_selector(plan):
         == ["vm"] * 2
     )
     assert not plan(*cluster, deployment(3, runtimeClassName="kata")).ok
+
+
+def test_a_sidecar_that_will_be_injected_is_named(plan):
+    meshed = node("n1"), thing("Namespace", "default", labels={"istio-injection": "enabled"})
+    assert "sidecar" in plan(*meshed, deployment(1)).notes[0]
+    assert not plan(*meshed, deployment(1, annotations={"sidecar.istio.io/inject": "false"})).notes

@@ -19,6 +19,9 @@ from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError
 from moorage.model.resources import PODS
 
+_INJECTION = ("sidecar.istio.io/inject", "linkerd.io/inject", "istio-injection", "istio.io/rev")
+"""A pod's own marks come before its namespace's."""
+
 
 class Application:
     """Takes controllers one at a time, and keeps the pods that the cluster would then have."""
@@ -123,8 +126,18 @@ class Application:
             self.pods.pop(pod.name, None)
         if manifest.kind == "DaemonSet":
             pods = self._seat_daemons(manifest, pods)
+        if pods and self._gets_sidecar(manifest):
+            self.notes.append(f"The sidecar that a service mesh adds to {name} is not counted.")
         if pods:
             self.batches.append(Batch(Controller(manifest.kind, name), name, pods, update))
+
+    def _gets_sidecar(self, manifest: Manifest) -> bool:
+        """True if Istio's or Linkerd's marks ask for one. Only their webhooks know its size."""
+        marks = dict(self._objects.namespaces.get(manifest.metadata.space, {}))
+        for role in manifest.roles:
+            marks |= role.template.metadata.annotations | role.template.metadata.labels
+        own = next((marks[key] for key in _INJECTION if key in marks), "false")
+        return own not in ("false", "disabled")
 
     def _daemons(self, manifest: Manifest, live: Sequence[Pod]) -> list[Pod]:
         """A DaemonSet's pod for each node that should have one, and has none of these.

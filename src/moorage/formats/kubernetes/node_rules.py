@@ -54,7 +54,8 @@ class NodeRules:
 
     def admitting(self, wishes: Wishes) -> Names:
         """The nodes that the pod selects and tolerates. Pods that agree in that share one set."""
-        key = wishes.node_selector, wishes.affinity.node_affinity.required, wishes.tolerations
+        selector = frozenset(wishes.node_selector.items())
+        key = selector, wishes.affinity.node_affinity.required, wishes.tolerations
         if (nodes := self._admitting.get(key)) is None:
             nodes = self._admitting[key] = self.selected(wishes) - self.repelling(wishes)
         return nodes
