@@ -117,6 +117,7 @@ def test_a_service_of_a_workload_file_sees_labels_and_keeps_off_taints(load):
         ),
         (dump(node("a"), thing("Pod", "p", spec={})), 'Pod "p": spec.containers is missing'),
         (dump(node("a"), thing("Pod", "p", spec=[])), 'Pod "p": spec should be a mapping'),
+        (dump(node("a"), thing("", "x")), "kind is missing"),
         (dump(node("a"), 3), "it is not a mapping"),
         (dump(node("a"), pod("p"), pod("p")), "it is given twice, first at"),
         (dump(node("a"), controller("Job", "j", -1)), "spec.parallelism should be greater"),
@@ -203,8 +204,9 @@ def test_dumps_of_other_tools_are_read(load, files):
     ],
 )
 def test_an_exported_controller_may_be_edited(load, edited, waiting):
-    workload = load(json.dumps(LIVE[0]), json.dumps(LIVE[3]), yaml.safe_dump(exported(edited)))
-    assert [s.size for s in workload.services if not s.runs_today] == [waiting]
+    files = "".join(map(json.dumps, LIVE)), yaml.safe_dump(exported(edited))
+    for workload in (load(*files), load(*reversed(files))):
+        assert [s.size for s in workload.services if not s.runs_today] == [waiting]
 
 
 def test_a_deep_schema_is_passed_over(load):

@@ -35,6 +35,7 @@ class Entry:
             names=tuple(pod.name for pod in self.pods),
             stays=self.stays,
             moves_if_drained=self.moves_if_drained,
+            daemon=self.runs and self.pods[0].ambient and not self.pods[0].leaving,
             ambient=self.runs and (self.pods[0].ambient or self.pods[0].leaving),
         )
 

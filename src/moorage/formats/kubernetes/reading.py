@@ -59,9 +59,10 @@ class Reader:
         self._written: dict[tuple[str, str], Origin] = {}
         """Where each object stands that was not exported from a cluster."""
         self._manifests: dict[Controller, Manifest] = {}
+        self._dumped: dict[Controller, Manifest] = {}
+        """The exported controllers that share a file with pods."""
         self._exported: dict[Controller, Manifest] = {}
-        self._dumped: set[Controller] = set()
-        """The exported controllers that share a file with pods. The others may have been edited."""
+        """The other exported controllers, which may have been edited."""
         self._unread: dict[str, str] = {}
         """The manifests that may make pods and cannot be read, each with the reason."""
         self._unread_exports: dict[str, str] = {}
@@ -70,16 +71,16 @@ class Reader:
         self.source_of_nodes: Source | None = None
 
     def read(self, source: Source) -> None:
-        earlier, kinds = set(self._exported), set()
+        exported: dict[Controller, Manifest] = {}
+        kinds = set()
         for origin, raw in objects_in(source, self._errors):
             try:
-                kinds.add(self._take(origin, raw))
+                kinds.add(self._take(origin, raw, exported))
             except ShapeError as error:
                 self._complain(origin, raw, error)
         if "Node" in kinds:
             self.source_of_nodes = replace(source, data=b"")
-        if "Pod" in kinds:
-            self._dumped.update(self._exported.keys() - earlier)
+        (self._dumped if "Pod" in kinds else self._exported).update(exported)
 
     def part(self) -> Part:
         cluster = self._objects.cluster()
@@ -114,19 +115,20 @@ class Reader:
 
     def _applied(self, objects: Objects, cluster: Cluster) -> Application:
         application = Application(objects, cluster)
-        for owner, exported in self._exported.items():
+        exports = self._dumped | self._exported
+        for owner, exported in exports.items():
             if owner in self._manifests:
                 continue
             if not self._has_live_pods:
                 application.apply(exported, exported)
-            elif owner not in self._dumped and application.is_edited(exported):
+            elif owner in self._exported and application.is_edited(exported):
                 said = f"{owner.name} differs from its pods, so it is taken as a change."
                 application.notes.append(said)
                 application.apply(exported, exported)
             else:
                 application.complete(exported)
         for owner, manifest in self._manifests.items():
-            application.apply(manifest, self._exported.get(owner))
+            application.apply(manifest, exports.get(owner))
         for kind, name in self._written:
             if kind == "Pod" and name in application.pods:
                 application.add_pod(name)
@@ -135,12 +137,13 @@ class Reader:
     def _uncounted(self) -> Mapping[str, str]:
         return self._unread if self._has_live_pods else self._unread_exports | self._unread
 
-    def _take(self, origin: Origin, raw: object) -> str:
-        """Gives its kind, if that is one of `KINDS`."""
+    def _take(self, origin: Origin, raw: object, exports: dict[Controller, Manifest]) -> str:
+        """Gives its kind, if that is one of `KINDS`. An exported controller goes to `exports`."""
         if not isinstance(raw, dict):
             raise ShapeError("it is not a mapping with a kind")
-        kind = str(raw.get("kind") or "")
-        if not kind or (kind in KINDS and is_builtin(raw)):
+        if not (kind := str(raw.get("kind") or "")):
+            raise ShapeError("kind is missing")
+        if kind in KINDS and is_builtin(raw):
             metadata = _named(held_to(_Head, raw).metadata, raw)
             exported = _is_exported(raw, metadata)
             self._has_live_pods |= exported and kind == "Pod"
@@ -148,12 +151,14 @@ class Reader:
                 self._objects.put(kind, key, raw)
             return kind
         if is_controller(raw, kind):
-            self._take_controller(origin, raw, kind)
+            self._take_controller(origin, raw, kind, exports)
         elif may_make_pods(raw, kind):
             self._pass_over(raw, kind, _UNKNOWN_KIND)
         return ""
 
-    def _take_controller(self, origin: Origin, raw: Raw, kind: str) -> None:
+    def _take_controller(
+        self, origin: Origin, raw: Raw, kind: str, exports: dict[Controller, Manifest]
+    ) -> None:
         metadata = _named(held_to(_Head, raw).metadata, raw)
         if metadata.uid and _is_spent(raw, metadata):
             return
@@ -166,7 +171,7 @@ class Reader:
             self._pass_over(raw, kind, f"its pods cannot be read, as {error}")
             return
         if metadata.uid:
-            self._exported[manifest.owner] = manifest
+            exports[manifest.owner] = manifest
         elif self._prevails(origin, kind, metadata.path, exported=False):
             self._manifests[manifest.owner] = manifest
 
