@@ -249,6 +249,13 @@ class Allocator:
         self._seat(job, seat)
         return step == job.step and len(shares) == len(attempt.shares)
 
+    def postpone(self, job: Queued, start: float) -> None:
+        """It has begun later than it was seated, and its time limit counts from then."""
+        seat = self.seats[job]
+        seat.start, seat.due = start, seat.due + start - seat.start
+        self._queue.set_due(job, seat.due)
+        self.preemption.note_start(job, seat)
+
     def expect_end(self, job: Queued, now: float) -> None:
         """It is being stopped. So the blocked job reserves its room, and no other takes it."""
         seat = self.seats[job]

@@ -1,7 +1,7 @@
 """Answers questions about jobs and workflows. No answer costs more for a longer queue."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from moorage.model import wording
 from moorage.model.attempt import State
@@ -35,14 +35,17 @@ class Inquiry:
 
     def standing(self, unit: Unit) -> Standing:
         idle = State.HELD if unit.held else State.WAITING
-        counts = {State.RUNNING: len(unit.running), idle: len(unit.waiting), **unit.ended}
-        shares = (share for each in unit.running.values() for share in each.record.attempt.shares)
+        records = [each.record for each in unit.running.values()]
+        running = [record for record in records if record.state is State.RUNNING]
+        delays = [record.reason for record in records if record.state is not State.RUNNING]
+        counts = {State.RUNNING: len(running), idle: len(unit.waiting) + len(delays), **unit.ended}
+        shares = (share for record in running for share in record.attempt.shares)
         stops = (f"is being stopped: it {each.stop}" for each in unit.running.values() if each.stop)
         return Standing(
-            State.RUNNING if unit.running else idle,
+            State.RUNNING if running else idle,
             {state: count for state, count in counts.items() if count},
             tuple(dict.fromkeys(node for node, _ in shares)),
-            self.brief(run) if (run := self._next_of(unit)) else next(stops, ""),
+            self.brief(run) if (run := self._next_of(unit)) else next(chain(stops, delays), ""),
         )
 
     def brief(self, run: Run) -> str:
@@ -117,6 +120,9 @@ def _of_running(underway: Underway, now: float) -> Iterator[str]:
     attempt, start = underway.record.attempt, underway.record.start or 0.0
     if underway.stop:
         yield f"{attempt.name} is being stopped: it {underway.stop}."
+    if underway.record.state is not State.RUNNING:
+        yield f"{attempt.name} {underway.record.reason or 'has not started yet'}."
+        return
     nodes, limit = wording.some(node for node, _ in attempt.shares), attempt.time_limit
     of = "" if limit is None else f", of at most {wording.duration(limit)}"
     yield f"{attempt.name} has run on {nodes} for {wording.duration(now - start)}{of}."

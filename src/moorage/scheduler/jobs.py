@@ -11,7 +11,7 @@ from moorage.model.work import Job, Workflow
 from moorage.scheduler.actions import Began, Keep, Recall, Start, Stop
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.cycles import Cycles
-from moorage.scheduler.events import Ended, Started, Submitted
+from moorage.scheduler.events import Delayed, Ended, Started, Submitted
 from moorage.scheduler.gate import Gate
 from moorage.scheduler.lobby import Lobby
 from moorage.scheduler.outbox import Outbox
@@ -38,6 +38,8 @@ class Jobs:
         self.runs: dict[str, Run] = {}
         self.handed_over: set[int] = set()
         """The attempts that wait in the engine's own queue."""
+        self.delayed: set[int] = set()
+        """Those that the engine says it has not started yet."""
         self._allocator = allocator
         self._gate = gate
         self._outbox = outbox
@@ -115,13 +117,25 @@ class Jobs:
             self.handed_over.add(attempt.id)
             self._outbox.put(Start(attempt, "ready", run.eligible))
 
+    def note_delay(self, event: Delayed) -> None:
+        if underway := self._underway.get(event.attempt):
+            underway.record = event.pause(underway.record)
+            self.delayed.add(event.attempt)
+
     def note_start(self, event: Started) -> None:
         underway = self._underway.get(event.attempt)
         if underway is None or event.at is None:
             return
         underway.record = event.open(underway.record)
-        if event.attempt in self.handed_over:
-            self.handed_over.remove(event.attempt)
+        run, was_delayed = underway.run, event.attempt in self.delayed
+        if was_delayed and run in self._allocator.seats and not underway.stop:
+            self._allocator.postpone(run, event.at)
+        if was_delayed and run in self._plannable:
+            self._plannable[run] = underway.record
+        self.handed_over.discard(event.attempt)
+        self.delayed.discard(event.attempt)
+        if not underway.began:
+            underway.began = True
             self._outbox.put(Began(underway.record.attempt))
 
     def stop_the_preempted(self) -> None:
@@ -205,6 +219,7 @@ class Jobs:
         del run.unit.running[run]
         self._plannable.pop(run, None)
         self.handed_over.discard(record.attempt.id)
+        self.delayed.discard(record.attempt.id)
         if run in self._allocator.seats:
             freed = self._allocator.finish(run, record, self._outbox.now)
             self._cycles.job_ended(freed, run.step.tags)

@@ -35,8 +35,9 @@ class Preemption:
         return bool(self._candidates)
 
     def note_start(self, job: Queued, seat: Seat) -> None:
-        if self._allowed and job.step.preemptible:
+        if self._allowed and job.step.preemptible and job not in self._leaving:
             self._candidates[job] = seat
+            self._discounted.pop(job, None)
             self._unranked[job] = None
 
     def note_leaving(self, job: Queued, seat: Seat) -> None:

@@ -219,6 +219,8 @@ class Scheduler:
         match event:
             case Delayed():
                 self._delays[event.attempt] = (event.name, event.reason)
+                self.jobs.note_delay(event)
+                self.supervisor.note_delay(event)
             case Started():
                 self._delays.pop(event.attempt, None)
                 self.jobs.note_start(event)
