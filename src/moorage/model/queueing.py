@@ -137,7 +137,8 @@ class Limit:
     @property
     def bounds(self) -> Mapping[str | None, int]:
         """The most of each resource and, under None, of jobs and replicas."""
-        return {**({} if self.running is None else {None: self.running}), **self.resources}
+        jobs = [] if self.running is None else [(None, self.running)]
+        return dict([*jobs, *self.resources.items()])
 
 
 @dataclass(frozen=True, slots=True)
