@@ -7,12 +7,14 @@ from dataclasses import replace
 
 import pytest
 
+import moorage
 from builders import cluster, job, node, service
 from kept import Kept
 from moorage.model.attempt import State
 from moorage.model.policy import Policy, SlurmSettings
 from moorage.model.presets import PRESETS, STOCK_SLURM
 from moorage.model.queueing import Accounts, Limit, Multifactor, Scan
+from moorage.model.workload import Workload
 from moorage.scheduler.events import Revised
 from scenario import Scenario
 
@@ -137,6 +139,14 @@ def test_a_new_policy_counts_the_services_that_run_already():
     s.restart(policy=replace(s.policy, limits=THREE_GPUS))
     s.submit(job("a", gpu=1))
     assert s.why("a") == f"has no room beside web: {TOGETHER}"
+
+
+def test_replicas_that_run_today_stay_over_a_limit_and_do_not_grow():
+    web = service("web", gpu=2, count=3, running_on=["n1", "n1"])
+    work = Workload(cluster=cluster(1, gpu=8), policy=Policy(limits=THREE_GPUS), services=(web,))
+    outcome = moorage.simulate(work)
+    assert outcome.placement == {"web": {"main": ("n1", "n1")}}
+    assert outcome.unplaced == {"web": "needs 6 gpu, and each user may hold 3 gpu"}
 
 
 def test_estimated_starts_count_services():

@@ -13,9 +13,10 @@ cdef class Ceilings:
     cdef Machine machine
     cdef Lanes lanes
     cdef public bint reserves
-    cdef i64 levels, size, stacks
+    cdef bint is_contended
+    cdef i64 round, levels, size, stacks
     cdef readonly i64[::1] most, left, aside, first
-    cdef i64[::1] dim, level, foreseen, spare, top, below
+    cdef i64[::1] dim, level, seen, widest, foreseen, spare, top, below
     cdef double[::1] shadow
 
     cpdef i64 add(self, i64 dim, i64 most, i64 level)
@@ -26,6 +27,8 @@ cdef class Ceilings:
     @cython.locals(room=i64)
     cpdef i64 never_met(self, i64 lane) noexcept nogil
     cdef void hold_lanes(self) noexcept nogil
+    cdef inline void _check_alone(self, i64 lane) noexcept nogil
+    cdef void _judge_in_order(self) noexcept nogil
     cdef void _clear(self, i64 lane) noexcept nogil
     cdef void _stand_in_line(self, i64 lane, i64 level) noexcept nogil
     cdef void _judge(self, i64 lane, i64 level) noexcept nogil

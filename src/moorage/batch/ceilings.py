@@ -34,12 +34,16 @@ class Ceilings:
         self.reserves = False  # whether waiting jobs reserve room
         self.levels = 0
         self.size = 0
+        self.round = 0  # counts the calls of `hold_lanes`
+        self.is_contended = False
         # For each ceiling:
         self.dim = ints(1)
         self.level = ints(1)
         self.most = ints(1)
         self.left = ints(1)
         self.aside = ints(1)  # the part of its use that is not that of jobs
+        self.seen = ints(1)  # the last round in which a lane was under it
+        self.widest = ints(1)  # the largest demand of those lanes
         self.first = ints(1)  # the job that has the reservation
         # When the amount `foreseen` will be left, and how much more. It is 0 if that is not known.
         self.foreseen = ints(1)
@@ -110,11 +114,32 @@ class Ceilings:
 
     def hold_lanes(self) -> None:
         """Work out which of the active lanes are held, and until when their jobs may run."""
-        if not self.reserves:
-            for at in range(self.lanes.size):
-                lane = self.lanes.active[at]
-                self.lanes.is_held[lane] = self.in_the_way(lane) != NONE
-            return
+        self.round += 1
+        self.is_contended = False
+        for at in range(self.lanes.size):
+            self._check_alone(self.lanes.active[at])
+        if self.reserves and self.is_contended:
+            self._judge_in_order()
+
+    def _check_alone(self, lane: int) -> None:
+        """Hold the lane if it has no room. Order matters only if two lanes do not fit together."""
+        self.lanes.is_held[lane] = False
+        self.lanes.deadline[lane] = -NEVER
+        stack = self.lanes.stack[lane]
+        while stack != 0:
+            ceiling = self.top[stack]
+            demand = self._demand(ceiling, lane)
+            if not self._has_room(ceiling, demand):
+                self.lanes.is_held[lane] = True
+            if self.seen[ceiling] != self.round:
+                self.seen[ceiling] = self.round
+                self.widest[ceiling] = demand
+            else:
+                self.is_contended |= demand + self.widest[ceiling] > self.left[ceiling]
+                self.widest[ceiling] = max(demand, self.widest[ceiling])
+            stack = self.below[stack]
+
+    def _judge_in_order(self) -> None:
         for at in range(self.lanes.size):
             self._clear(self.lanes.active[at])
         for level in range(self.levels):
@@ -215,6 +240,8 @@ class Ceilings:
         self.most = padded(self.most, ceilings)
         self.left = padded(self.left, ceilings)
         self.aside = padded(self.aside, ceilings)
+        self.seen = padded(self.seen, ceilings)
+        self.widest = padded(self.widest, ceilings)
         self.first = padded(self.first, ceilings)
         self.foreseen = padded(self.foreseen, ceilings)
         self.shadow = padded(self.shadow, ceilings)

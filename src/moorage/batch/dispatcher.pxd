@@ -43,4 +43,5 @@ cdef class Dispatcher:
     @cython.locals(in_time=bint, deadline=double)
     cdef i64 _best_harmless_in(self, i64 lane, double now) except -2 nogil
     cdef bint _is_still_candidate(self, i64 lane, double now) except -1 nogil
+    cdef inline bint _limits_allow(self, i64 lane, double now) noexcept nogil
     cdef void _note_start(self, i64 job, double now) noexcept nogil

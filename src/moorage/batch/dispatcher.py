@@ -146,7 +146,7 @@ class Dispatcher:
             shape = self.waiting.shape[lane]
             if self.machine.shapes.cores[shape] > self.machine.cores:
                 break
-            if self.waiting.may_start(lane, now) and self.machine.fits(shape):
+            if self._limits_allow(lane, now) and self.machine.fits(shape):
                 self.candidates[count] = lane
                 count += 1
                 if self.foresight is not None:
@@ -195,9 +195,12 @@ class Dispatcher:
         return self.waiting.first_ending_by(lane, now, self.shadow)
 
     def _is_still_candidate(self, lane: int, now: float) -> bool:
-        if self.waiting.first[lane] == NONE or not self.waiting.may_start(lane, now):
+        if self.waiting.first[lane] == NONE or not self._limits_allow(lane, now):
             return False
         return self.machine.fits(self.waiting.shape[lane])
+
+    def _limits_allow(self, lane: int, now: float) -> bool:
+        return not self.waiting.is_held[lane] or self.waiting.meets_deadline(lane, now)
 
     def _note_start(self, job: int, now: float) -> None:
         self.ranking.remove(job)

@@ -138,7 +138,9 @@ class Foresight:
         return False
 
     def _may_try(self, lane: int) -> bool:
-        if self.lanes.first[lane] == NONE or not self.lanes.may_start(lane, self.now):
+        if self.lanes.first[lane] == NONE:
+            return False
+        if self.lanes.is_held[lane] and not self.lanes.meets_deadline(lane, self.now):
             return False
         return self.fences or not 0 < self.most_tested_each <= self.tested_of[self._user(lane)]
 
@@ -182,6 +184,8 @@ class Foresight:
             return NONE
         if not self.shortest_first:
             job = self.lanes.first[lane]
+            if self.lanes.is_held[lane]:
+                job = self.lanes.first_ending_by(lane, self.now, self.lanes.deadline[lane])
             while not self._can_start(job):
                 job = self.lanes.first_shorter(lane, self.lanes.estimate[job])
         return job
@@ -189,11 +193,6 @@ class Foresight:
     def _can_start(self, job: int) -> bool:
         shape = self.lanes.shape_of(job)
         if self.machine.shapes.cores[shape] > self.machine.cores:
-            return False
-        lane = self.lanes.lane[job]
-        if self.lanes.is_held[lane] and (
-            self.now + self.lanes.estimate[job] > self.lanes.deadline[lane]
-        ):
             return False
         if not self.agenda.holds(shape, self.now + self._length(job)):
             return False

@@ -25,7 +25,7 @@ cdef class Lanes:
     cdef void add(self, i64 job, i64 lane, i64 rank, double key) noexcept nogil
     cdef void remove(self, i64 job) noexcept nogil
     cdef void find_head(self) noexcept nogil
-    cdef bint may_start(self, i64 lane, double now) noexcept nogil
+    cdef bint meets_deadline(self, i64 lane, double now) noexcept nogil
     cdef i64 shape_of(self, i64 job) noexcept nogil
     @cython.locals(job=i64, left=i64)
     cdef i64 first_ending_by(self, i64 lane, double now, double deadline) noexcept nogil

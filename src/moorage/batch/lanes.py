@@ -133,9 +133,9 @@ class Lanes:
             if not self.is_held[self.active[at]]:
                 self.head = self.earlier(self.head, self.first[self.active[at]])
 
-    def may_start(self, lane: int, now: float) -> bool:
-        """Whether the limits let some job of a lane that is not empty start now."""
-        return not self.is_held[lane] or now + self.shortest[self.root[lane]] <= self.deadline[lane]
+    def meets_deadline(self, lane: int, now: float) -> bool:
+        """Whether a held lane that is not empty has a job that may start now all the same."""
+        return now + self.shortest[self.root[lane]] <= self.deadline[lane]
 
     def shape_of(self, job: int) -> int:
         return self.shape[self.lane[job]]

@@ -1,11 +1,14 @@
 """Counts services under the policy's limits, together with the jobs that the queue counts there."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from moorage.batch.intake import Bound
 from moorage.batch.queue import JobQueue
+from moorage.model.cluster import Cluster
+from moorage.model.policy import Policy
 from moorage.model.queueing import Limit, Owner
 from moorage.model.resources import Resources
 from moorage.model.work import Service
@@ -46,7 +49,7 @@ class ServiceLimits:
         self._queue = queue
         self._charges: dict[str, _Charge] = {}
         self._pending: dict[str, Service] = {}
-        self._reasons: dict[str, str] = {}  # for each pending service
+        self._reasons: dict[str, str] = {}  # for each that is pending, or was admitted in part
 
     def binds(self, service: Service) -> bool:
         return any(self._bounds(Owner.of(service)))
@@ -82,21 +85,17 @@ class ServiceLimits:
         """The pending services for which there is room by now. That room stays theirs."""
         for name in self._pending:
             self.release(name)
-        admitted, self._reasons = [], {}
-        for service in sorted(self._pending.values(), key=lambda each: -each.priority):
-            owner, use = Owner.of(service), full_use(service)
-            if reason := self._lasting_obstacle(owner, use):
-                self._reasons[service.name] = reason
-                continue
-            self.charge(service.name, owner, use)
-            if bound := self._overdrawn(owner, use):
-                self._reasons[service.name] = verdicts.held_with_services(bound.limit)
-            else:
-                admitted.append(self._pending.pop(service.name))
+            self._reasons.pop(name, None)
+        line = sorted(
+            self._pending.values(), key=lambda each: (not each.runs_today, -each.priority)
+        )
+        admitted = list(filter(None, map(self._admit, line)))
+        for service in admitted:
+            del self._pending[service.name]
         return admitted
 
     def why(self, service: str) -> str | None:
-        """What a pending service waits for."""
+        """What a pending service waits for, or why one that runs today cannot grow."""
         return self._reasons.get(service)
 
     def objection(
@@ -122,6 +121,23 @@ class ServiceLimits:
             if any(charge.use[resource] for resource in limit.bounds)
         }
 
+    def _admit(self, service: Service) -> Service | None:
+        """The replicas that run today stay, whatever the limits say."""
+        name, owner, use = service.name, Owner.of(service), full_use(service)
+        if reason := self._lasting_obstacle(owner, use):
+            if not service.runs_today:
+                self._reasons[name] = reason
+                return None
+            running = (replace(c, count=len(c.running_on)) for c in service.containers)
+            service = replace(service, containers=tuple(c for c in running if c.count))
+            if full_use(service) != use:
+                self._reasons[name] = reason
+        self.charge(name, owner, full_use(service))
+        if not service.runs_today and (bound := self._overdrawn(owner, use)):
+            self._reasons[name] = verdicts.held_with_services(bound.limit)
+            return None
+        return service
+
     def _lasting_obstacle(self, owner: Owner, use: Use) -> str | None:
         """Why there is no room for so much, whichever jobs end."""
         ceilings = self._queue.ceilings
@@ -138,6 +154,28 @@ class ServiceLimits:
 
     def _bounds(self, owner: Owner) -> Iterator[Bound]:
         return self._queue.intake.bounds_of(owner)
+
+
+def within_limits(
+    services: Sequence[Service], cluster: Cluster, policy: Policy
+) -> tuple[tuple[Service, ...], dict[str, str]]:
+    """For a plan: as much of the services as the limits admit, and why the rest is left out."""
+    if not policy.limits:
+        return tuple(services), {}
+    limits = ServiceLimits(JobQueue(cluster, policy))
+    for service in services:
+        limits.enqueue(service)
+    kept = {service.name: service for service in limits.admit()}
+    reasons = {each.name: why for each in services if (why := limits.why(each.name))}
+    while orphans := {
+        name: f"comes after {need}, which is left out"
+        for name, service in kept.items()
+        for need in service.after
+        if need in reasons and need not in kept and not service.runs_today
+    }:
+        reasons |= orphans
+        kept = {name: service for name, service in kept.items() if name not in orphans}
+    return tuple(kept[each.name] for each in services if each.name in kept), reasons
 
 
 def _set_aside(queue: JobQueue[Queued], charge: _Charge, sign: int) -> None:
