@@ -14,7 +14,8 @@ WORK = """
 
 @pytest.mark.parametrize("command", ["simulate", "run"])
 def test_jobs_get_only_what_their_owners_service_leaves(shell, command):
-    shell.moorage(command, shell.write("w.yaml", WORK), "--history", "h.csv", status=1)
+    status = int(command == "run")
+    shell.moorage(command, shell.write("w.yaml", WORK), "--history", "h.csv", status=status)
     rows = {row["name"]: row for row in shell.rows("h.csv")}
     assert rows["wide"]["state"] == "skipped"
     assert float(rows["small[2]"]["start"]) >= float(rows["small[1]"]["end"])
