@@ -243,3 +243,28 @@ def test_a_checkpointed_job_counts_once(load, whole, attempts):
     outcome = moorage.score(load(summary + parts))
     assert (outcome.metrics.core_seconds, outcome.history.attempt.tolist()) == (800, attempts)
     assert outcome.metrics.sum_flow == (200 if whole else 250)
+
+
+def short_jobs(since, days):
+    return [(t, t, t + 600, 4) for t in range(since, since + days * DAY, 900)]
+
+
+WHOLE_LOGS = {
+    "jobs of one length": [(n * 600, n * 600, n * 600 + 12 * HOUR, 1) for n in range(300)],
+    "a long last job": [*short_jobs(0, 20), (19 * DAY, 19 * DAY, 33 * DAY, 1)],
+    "a full start": [(0, 0, DAY, 80), *short_jobs(DAY, 4), (DAY, 5 * DAY, 9 * DAY, 1)],
+    "a queue that drains": [
+        *short_jobs(0, 8),
+        *((8 * DAY, n * DAY, (n + 1) * DAY, 4) for n in range(8, 12)),
+        (8 * DAY, 12 * DAY, 40 * DAY, 1),
+    ],
+}
+
+
+@pytest.mark.parametrize("jobs", WHOLE_LOGS.values(), ids=WHOLE_LOGS)
+def test_a_whole_log_is_not_taken_for_a_cut_one(load, jobs):
+    outcome = moorage.score(load(export(*jobs), nodes="10x8"))
+    seconds = max(end for _, _, end, _ in jobs)
+    used = sum(cores * (end - start) for _, start, end, cores in jobs)
+    assert (outcome.period.seconds, outcome.metrics.core_seconds) == (seconds, used)
+    assert outcome.metrics.utilization == pytest.approx(used / (80 * seconds))
