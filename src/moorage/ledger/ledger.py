@@ -31,6 +31,8 @@ class Holding:
     """Whether they are left out of `residents`, as they keep no node in use."""
     alias: str = ""
     """What users call it, if they have never seen its name."""
+    daemon: bool = False
+    """True if a new node like one of its nodes would run one too."""
 
     @property
     def label(self) -> str:

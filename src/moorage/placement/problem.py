@@ -71,6 +71,7 @@ class Problem:
                 tuple(c for c in service.constraints_of(container, self.constraints) if c.lasting),
                 container.ambient,
                 service.name if container.names else "",
+                container.daemon,
             )
             for container in service.containers
             if layout[container.name]

@@ -5,7 +5,7 @@ import io
 import pytest
 from rich.console import Console
 
-from kube import controller, node, pod
+from kube import container, controller, node, pod
 from moorage.model.explanation import AddNodes, LeaveOut
 from moorage.report.plan.terminal import show_plan
 
@@ -34,6 +34,13 @@ def test_a_node_that_is_added_runs_the_daemons_too(plan):
 def test_no_node_is_added_or_given_back_for_a_pod_that_the_daemons_keep_out(plan):
     result = plan(node("n1"), AGENT, pod("big", 3.5))
     assert (changes(result, "big", AddNodes), result.removable) == ([], ())
+
+
+def test_no_node_is_added_for_a_port_that_a_daemon_has(plan):
+    listening = {"containers": [container(ports=[{"containerPort": 80, "hostPort": 80}])]}
+    proxy = pod("proxy", on="n1", owner="DaemonSet/proxy", **listening)
+    for holder, nodes in ((proxy, []), (running("proxy", 1, **listening), [AddNodes("n1", 1)])):
+        assert changes(plan(node("n1"), holder, pod("web", **listening)), "web", AddNodes) == nodes
 
 
 def test_a_remedy_for_like_pods_holds_for_all_of_them(plan):

@@ -138,6 +138,10 @@ def _extended(ledger: Ledger, change: AddNodes) -> Ledger:
     larger.down = ledger.down
     for holding in ledger:
         larger.add(holding)
+        if holding.daemon and cluster.index[like] in holding.shares:
+            # Its request is in the node's overhead. Its ports and its rules count too.
+            shares = dict.fromkeys(range(len(cluster.nodes), len(larger.free)), 1)
+            larger.add(replace(holding, request=Resources(0), shares=shares))
     return larger
 
 
