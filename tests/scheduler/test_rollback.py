@@ -7,6 +7,8 @@ import pytest
 
 from builders import cluster, container, job, rule, service
 from fleet import Fleet
+from moorage.model.policy import Policy
+from moorage.model.queueing import Limit
 from moorage.model.work import Process, UpdateOrder
 from moorage.scheduler.events import Held
 
@@ -240,3 +242,26 @@ def test_jobs_do_not_take_the_room_that_a_rollback_needs():
     s.revise(web("v2", cpu=1))
     s.wait(60)
     assert (versions(s), s.state("eager")) == (["v2"], "running")
+
+
+def limited(cores):
+    s = Fleet(cluster(1, cpu=8), policy=Policy(limits=(Limit(resources={"cpu": cores * 1000}),)))
+    s.launch(web("v1"))
+    return s
+
+
+@pytest.mark.parametrize(("cores", "meanwhile"), [(1, ["v2"]), (2, ["v1", "v2"])])
+def test_a_successor_starts_first_only_within_its_owners_limit(cores, meanwhile):
+    s = limited(cores)
+    s.revise(web("v2"))
+    assert versions(s) == meanwhile
+
+
+def test_a_larger_successor_waits_for_its_owners_jobs_to_leave_room_under_the_limit():
+    s = limited(2)
+    s.submit(job("first", runtime=10), job("second", runtime=10))
+    s.revise(web("v2", cpu=2))
+    assert versions(s) == ["v1"]
+    assert "each user may run 2 cores" in s.explain("web")
+    s.wait(10)
+    assert (versions(s), s.state("second")) == (["v2"], "waiting")
