@@ -1,5 +1,6 @@
 """A scenario for services under a server: orders, drains, and rebuilds from the stored facts."""
 
+import copy
 from dataclasses import replace
 
 from moorage.model.attempt import Kind, Record, State
@@ -127,6 +128,10 @@ class Fleet(Scenario):
         service, *rest = self.stored[name]
         self.stored[name] = (service.scaled(service.containers[0].name, count), *rest)
         return Revised(self.stored[name][0])
+
+    def answer(self):
+        """A server's solver runs in another process, so its answer is made of copies."""
+        return copy.deepcopy(super().answer())
 
     def confirm(self):
         super().confirm()

@@ -36,7 +36,7 @@ class Berths:
 
     def outlooks(self, deployment: Deployment) -> tuple[Surroundings, Surroundings]:
         """All else that stands on the cluster: with the running jobs, and without."""
-        molds = dict.fromkeys([*deployment.molds.values(), *(r.mold for r in deployment.replicas)])
+        molds = deployment.molds_in_play()
         now, later = self._allocator.around(deployment.name)
         return Surroundings(now, molds), Surroundings(later, molds)
 

@@ -66,6 +66,10 @@ class Deployment:
             if (new := self.molds.get(mold.name)) and new.is_like(mold):
                 self._recast(mold, new)
 
+    def molds_in_play(self) -> list[Mold]:
+        """Those of its replicas and of its latest revision."""
+        return list(dict.fromkeys([*(r.mold for r in self.replicas), *self.molds.values()]))
+
     def seats(self) -> dict["Replica", Seat]:
         return {replica: replica.seat for replica in self.replicas if replica.seated}
 

@@ -14,6 +14,7 @@ from moorage.scheduler.proposal import Question
 from moorage.scheduler.serving.berths import Berths
 from moorage.scheduler.serving.deployment import Deployment, Replica
 from moorage.scheduler.serving.itinerary import Itinerary, Step
+from moorage.scheduler.serving.molds import Mold, Seat
 from moorage.scheduler.serving.replanning import (
     Case,
     plan_evacuation,
@@ -161,7 +162,7 @@ class Reconciler:
             plan = change.plans[aim] = Plan(
                 self._cycles.epoch, obstacle=plan.obstacle if plan else ""
             )
-            answered = partial(self._receive, change, plan)
+            answered = partial(self._receive, change, plan, deployment.molds_in_play())
             self._cycles.consult(deployment.name, self._question(deployment, aim), answered)
         if not plan.steps:
             return plan.steps is None and not plan.obstacle
@@ -188,6 +189,12 @@ class Reconciler:
         return partial(plan_rollover if aim is Aim.ROLLOVER else plan_shrinking, case)
 
     @staticmethod
-    def _receive(change: Change, plan: Plan, itinerary: Itinerary) -> None:
-        plan.steps, plan.obstacle = deque(itinerary.steps), itinerary.obstacle
+    def _receive(change: Change, plan: Plan, molds: list[Mold], itinerary: Itinerary) -> None:
+        """Molds are known by their identity, and a solver in another process returns copies."""
+        originals = {(mold.service.revision, mold.name): mold for mold in molds}
+        plan.steps, plan.obstacle = deque(), itinerary.obstacle
+        for step in itinerary.steps:
+            seat = step.seat
+            seat = seat and Seat(originals[seat.mold.service.revision, seat.mold.name], seat.node)
+            plan.steps.append(Step(step.leaving, seat))
         change.seen = None
