@@ -22,6 +22,7 @@ from moorage.model.results import Timings
 from moorage.model.workload import PodRemarks, Workload
 from moorage.placement.placers import PLACERS
 from moorage.placement.problem import Layout, Problem, Solution
+from moorage.scheduler.limits import within_limits
 from moorage.search.budget import Budget
 from moorage.workflow.planners import plan_workflows
 from moorage.workflow.problem import Problem as WorkflowProblem
@@ -65,7 +66,8 @@ def plan(
         streaming.check(workload, stream)
     budget = replace(searching.budget_of(search_time, steps, seed), prove=True)
     cluster = inputs.cluster_of(workload)
-    problem = _problem(workload, cluster, max_moves, drain, shrink)
+    allowed, over_limits = within_limits(workload.services, cluster, workload.policy)
+    problem = _problem(replace(workload, services=allowed), cluster, max_moves, drain, shrink)
     share = _part(budget, followed=bool(workload.workflows or workload.rings))
     began = perf_counter()
     pods = workload.pods
@@ -77,6 +79,9 @@ def plan(
     reasons = _with_preemptions(reasons, problem, answer.solution)
     rehearsal = rehearse(workload, cluster, answer.solution.placement, problem.closed, objective)
     placed = _placed(problem, answer, reasons, rehearsal, Timings(workload.read_seconds, seconds))
+    if over_limits:
+        unplaced = {**over_limits, **placed.unplaced}
+        placed = replace(placed, services=workload.services, unplaced=unplaced)
     misfits = tuple(ring.name for ring in workload.rings if ring.name in rehearsal.misfits)
     placed = replace(placed, misfit_rings=misfits)
     if workload.pods:
