@@ -1,7 +1,7 @@
 """From a placement to the answer that a user reads, so that every placer reports alike."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 
 import numpy as np
@@ -79,9 +79,20 @@ def _removable(survey: Survey) -> tuple[int, ...]:
             for term in constraint.terms()
         )
 
-    nodes = ledger.cluster.nodes
-    empty = (n for n in np.flatnonzero(~ledger.in_use).tolist() if n not in survey.used)
+    nodes, needed = ledger.cluster.nodes, survey.used.union(_needed_to_mend(survey))
+    empty = (n for n in np.flatnonzero(~ledger.in_use).tolist() if n not in needed)
     return tuple(n for n in empty if not (nodes[n].tags and is_leaned_on(nodes[n].tags)))
+
+
+def _needed_to_mend(survey: Survey) -> Iterator[int]:
+    """The open nodes of the sets that a broken hard `max_skew` has no holder in."""
+    broken = (breach.constraint for breach in survey.breaches if breach.constraint.hard)
+    skews = {(t.target, t.scope) for c in broken for t in c.terms() if t.max_skew is not None}
+    for target, scope in skews:
+        holders = survey.after.holders(target, scope)
+        for index, nodes in enumerate(survey.problem.ledger.cluster.scopes[scope].members):
+            if index not in holders:
+                yield from (node for node in nodes if node not in survey.problem.closed)
 
 
 def _undrained(survey: Survey) -> dict[int, str]:

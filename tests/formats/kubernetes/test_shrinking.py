@@ -72,7 +72,8 @@ def test_nothing_is_given_back_or_moved_for_it_while_a_pod_is_pending(plan, spec
 
 def test_a_hard_spread_that_is_broken_is_reported_and_mended(plan):
     cluster = ZONES[0], ZONES[2], *web("a1", "a1", "a1", "a1", **HARD)
-    assert "topologySpread" in plan(*cluster).faults[0]
+    assert "topologySpread" in (today := plan(*cluster)).faults[0]
+    assert today.removable == ()
     mended = plan(*cluster, max_moves=2)
     assert (by_zone(mended), mended.faults, mended.removable) == ({"a": 2, "b": 2}, (), ())
 
