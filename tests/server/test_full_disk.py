@@ -44,8 +44,11 @@ def test_work_ends_and_is_cancelled_on_a_full_disk_and_the_rest_waits_for_room(t
             assert server.wait(each)["state"] == "cancelled"
         assert "is full" in server.item(waiting, "/why")["details"][0]
         assert "so make room outside the home" in server.get("/v1/work")["warnings"][0]
+        assert (server.item(waiting)["state"], server.item(waiting)["start"]) == ("waiting", None)
+        still_full = server.get("/v1/work")["now"]
         (disk / "filler").unlink()
         assert server.wait(waiting)["state"] == "succeeded"
+        assert server.item(waiting)["start"] > still_full
         assert server.log(waiting) == "whole\n"
         assert server.submit("true") == unwanted + 1
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from moorage.report.queue import work
 from moorage.report.queue.screen import Screen
+from servers import Served, eventually
 
 CUT = "12Mi of its output was cut, because its log reached the limit of 100Mi"
 
@@ -30,3 +31,13 @@ def test_the_item_its_part_and_its_attempt_each_say_so_once(simulated):
     assert [simulated.item(f"a[{index}]")["lost_output"] for index in (1, 2)] == ["", CUT]
     assert CUT in shown(work.show_items, [item])
     assert shown(work.show_why, simulated.view.why(simulated.find("a"))).count(CUT) == 1
+
+
+def test_a_real_log_is_known_to_be_cut_while_it_grows_and_afterwards(tmp_path):
+    (tmp_path / "site.yaml").write_text("policy: {log_limit: 1Mi}")
+    with Served(tmp_path, "site.yaml") as server:
+        job = server.submit("sh", "-c", "seq 1000000; until [ -e go ]; do sleep 0.02; done")
+        eventually(lambda: "were cut" in server.item(job)["lost_output"])
+        assert "were cut" in server.item(job, "/why")["details"][-1]
+        (tmp_path / "go").touch()
+        assert "policy.log_limit" in server.wait(job)["lost_output"]

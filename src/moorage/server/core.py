@@ -29,7 +29,7 @@ from moorage.scheduler.actions import (
     Stop,
 )
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.events import Ended, Event, NodesDrained
+from moorage.scheduler.events import Delayed, Ended, Event, NodesDrained, Started
 from moorage.scheduler.scheduler import Scheduler
 from moorage.server.codec import encode
 from moorage.server.disk import full_disk_advice
@@ -165,6 +165,7 @@ class Core:
             check_groups(events, self.site.cluster)
             running = {key: record.attempt for key, record in self.roster.running.items()}
             self.engine.share(self.policies.policy.cpu)
+            self.engine.limit_logs(self.policies.policy.log_limit)
             never_started = self.engine.adopt(map(_as_its_user_knows_it, running.values()))
             self.unstarted = {attempt.id: running[attempt.id] for attempt in never_started}
             if after_loss:
@@ -175,6 +176,9 @@ class Core:
     def _turn(self, events: Sequence[Event]) -> None:
         now = self.engine.now()
         self._unacknowledged += [event.attempt for event in events if isinstance(event, Ended)]
+        for event in events:
+            if isinstance(event, Started | Delayed):
+                self.roster.correct(event)
         for action in self.scheduler.handle(now, events):
             self._note(action, now)
         outcomes = [fact for fact in self._unstored if isinstance(fact, Summary)]
@@ -186,6 +190,18 @@ class Core:
             listener(outcomes if stored else ())
         if stored:
             self._act()
+        if delays := list(self._new_delays()):
+            self.turn(delays)
+
+    def _new_delays(self) -> Iterator[Delayed]:
+        """The attempts that have been given nodes, and that the engine could not be told of."""
+        untold = (action.attempt for action in self._untold if isinstance(action, Start))
+        for attempt in (*self.unstarted.values(), *untold):
+            record = self.roster.running.get(attempt.id)
+            if record and record.state is State.RUNNING:
+                disk = "starts once the disk has room"
+                reason = "starts once the store can be written" if self.store.has_room else disk
+                yield Delayed(attempt.id, attempt.name, reason)
 
     def _new_scheduler(self) -> Scheduler:
         allocator = Allocator(self.site.cluster, self.policies.policy, self.site.files.constraints)
@@ -266,7 +282,8 @@ class Core:
                 case Start():
                     self.unstarted[action.attempt.id] = action.attempt
                 case Stop() if self.unstarted.pop(action.attempt, None):
-                    withdrawn.append(Ended(action.attempt, State.CANCELLED, None, action.cause))
+                    end = Ended(action.attempt, State.CANCELLED, None, action.cause, ran=False)
+                    withdrawn.append(end)
                 case Stop():
                     self.engine.stop(action.attempt)
                 case Probe():

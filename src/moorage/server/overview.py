@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from moorage.engines.local.keeper.capped import cut_so_far
 from moorage.model.attempt import Record, State
 from moorage.model.cluster import Cluster
 from moorage.model.history import History
@@ -78,7 +79,8 @@ class Overview:
         else:
             attempts = store.attempts_after(item.id, found.part, after, MOST_ATTEMPTS + 1)
             shown = attempts[:MOST_ATTEMPTS]
-        answer = self.summary_of(found, caller) | {
+        shown = [self._with_cut_so_far(self._current(each)) for each in shown]
+        answer = _with_loss(self.summary_of(found, caller), shown) | {
             "attempts": list(map(answers.of_attempt, shown)),
             "more_attempts": len(attempts) > len(shown),
         }
@@ -95,11 +97,11 @@ class Overview:
         return _seen_by(caller, answer)
 
     def why(self, found: Found, viewer: Caller | None = None) -> Json:
-        attempts = self.attempts(found)
-        answer = self._of(found, attempts)
+        attempts = list(map(self._with_cut_so_far, self.attempts(found)))
+        answer = _with_loss(self._of(found, attempts), attempts)
         details = [] if found.item.outcome else self._core.scheduler.why(found.label, self.now())
-        if found.item.id in self._held_back():
-            details = [f"{self.trouble} It starts once there is room."]
+        if found.item.id in self._held_back() and (trouble := self.trouble):
+            details = [f"{trouble} It starts once there is room."]
         if answer["state"] == State.HELD:
             details = [_hold(found)]
         if State(answer["state"]).final:
@@ -109,7 +111,14 @@ class Overview:
 
     def attempts(self, found: Found, *, started: bool = False) -> list[Record]:
         store = self._core.store
-        return store.attempts_of(found.item.id, found.part, MOST_ATTEMPTS, started=started)
+        stored = store.attempts_of(found.item.id, found.part, MOST_ATTEMPTS, started=started)
+        return [r for r in map(self._current, stored) if not started or r.start is not None]
+
+    def _current(self, stored: Record) -> Record:
+        """Until an attempt ends, the store has only the time at which it got its nodes."""
+        if stored.state.final:
+            return stored
+        return self._core.roster.running.get(stored.attempt.id, stored)
 
     def counts(self) -> Mapping[tuple[str, State], int]:
         return +self._core.roster.parts
@@ -118,7 +127,7 @@ class Overview:
         return dict(self._core.totals)
 
     def running(self) -> Sequence[Record]:
-        return list(self._core.roster.running.values())
+        return [each for each in self._core.roster.running.values() if each.start is not None]
 
     def history(
         self, since: float = 0.0, *, running: bool = False, most: int | None = None
@@ -190,11 +199,17 @@ class Overview:
         elif not found.item.outcome:
             state = State.WAITING if found.item.held_by is None else State.HELD
             whole |= {"state": state.value, "nodes": [], "start": None}
-        lost = next((each.lost_output for each in reversed(attempts) if each.lost_output), "")
-        return whole | {"name": found.part, "parts": {whole["state"]: 1}, "lost_output": lost}
+        part = whole | {"name": found.part, "parts": {whole["state"]: 1}, "lost_output": ""}
+        return _with_loss(part, attempts)
 
     def _recent_loss(self) -> str | None:
         return self._core.store.loss if self.now() < self._core.started + DAY else None
+
+    def _with_cut_so_far(self, record: Record) -> Record:
+        if record.state is not State.RUNNING:
+            return record
+        logs = (self._core.engine.log_of(record.attempt, r) for r in range(record.attempt.count))
+        return replace(record, lost_output=next(filter(None, map(cut_so_far, logs)), ""))
 
     def _held_back(self) -> set[int]:
         return {id_in(attempt.name) for attempt in self._core.unstarted.values()}
@@ -221,6 +236,12 @@ def _ending(name: str, item: Json) -> str:
             f"{name} ran for {duration(item['end'] - item['start'])} on {some(item['nodes'])}"
         )
     return f"{sentence}: {item['reason']}." if item["reason"] else f"{sentence}."
+
+
+def _with_loss(item: Json, attempts: Sequence[Record]) -> Json:
+    """The item with what one of these attempts has lost, if it names no loss yet."""
+    losses = (each.lost_output for each in reversed(attempts) if each.lost_output)
+    return item | {"lost_output": item["lost_output"] or next(losses, "")}
 
 
 def _losses(attempts: Sequence[Record], item: Json) -> list[str]:

@@ -103,6 +103,7 @@ class _Server:
             engine = LastingLocalEngine(cluster, self.home.folder, self.home.logs, cpu=cpu)
             driver = Driver(store, stack.enter_context(engine), self.site, self.searches)
             frame.stop_at_signals(driver.stop)
+            stack.callback(driver.stop)  # If the start fails, it must not try to recover.
             core, keepers = driver.core, self.home.folder / "keeper"
             keepers_folder = keepers.stat()
             if unfinished := store.count_unfinished():
