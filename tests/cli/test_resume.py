@@ -139,6 +139,13 @@ def test_a_run_that_was_stopped_is_taken_up_even_over_an_older_success(shell, nu
         ("tool", "bin/tool"),
         (f"{sys.executable} -B main.py", "sub/helper.py"),
         (f"{sys.executable} -B -m main", "main.py"),
+        (f"{sys.executable} -B several.py", "sub/helper.py"),
+        (f"{sys.executable} -B several.py", "sub/__init__.py"),
+        (f"{sys.executable} -B several.py", "second.py"),
+        ("sh $PWD/step.sh", "step.sh"),
+        ("sh ${SCRIPT}", "step.sh"),
+        ("sh sub/beside.sh", "sub/deep.sh"),
+        ("sh sub/beside.sh", "bin/tool"),
     ],
 )
 def test_an_edited_script_or_input_runs_the_task_again(monkeypatch, command, edited):
@@ -146,11 +153,15 @@ def test_an_edited_script_or_input_runs_the_task_again(monkeypatch, command, edi
         "step.sh": ". ./inner.sh",
         "main.py": "from sub import helper",
         "bin/tool": "#!/bin/sh",
+        "several.py": "import os, second\nfrom sub import (\n    other as o,\n    helper,\n)",
+        "sub/beside.sh": '. "$(dirname "$0")/deep.sh"; ./bin/tool',
+        **dict.fromkeys(("second.py", "sub/other.py", "sub/__init__.py"), ""),
     }
     for name in (*files, "inner.sh", "sub/deep.sh", "sub/helper.py", "the input", "input"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(files.get(name, "") + "\n")
     Path("bin/tool").chmod(0o755)
+    monkeypatch.setenv("SCRIPT", "step.sh")
     monkeypatch.setenv("PATH", str(Path("bin").absolute()), prepend=":")
     write(b={"command": f"{command} && cd {Path.cwd()} && {SIGN}"})
     assert run()[0].ok

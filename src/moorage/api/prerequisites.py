@@ -13,8 +13,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
+from string import Template
 
 from moorage.engines.variables import inheritable
 from moorage.model.work import Process
@@ -26,7 +27,12 @@ _SCRIPT_SUFFIXES = frozenset(
 )
 _REDIRECTION = re.compile(r">>?\s*[^\s;&|)]+")
 _WORD = re.compile(r"[^\s;&|<>()`'\"=,]+")
-_MODULE = re.compile(r"(?:\bimport|\bfrom|\s-m)[ \t]+\.*(\w[\w.]*)(?:[ \t]+import[ \t]+(\w+))?")
+_IMPORT = re.compile(
+    r"(?:\bfrom[ \t]+(\.*)([\w.]*)[ \t]+)?\bimport\b[ \t]*(\([^)]*\)|(?:[\w., \t]|\\\n)*)"
+)
+_MAIN_MODULE = re.compile(r"\s-m[ \t]+(\w[\w.]*)")
+_COMPUTED_FOLDER = re.compile(r"^(?:.*[$}][^/]*)?/")
+"""As in `$HERE/lib.sh`, and in what follows `$(dirname $0)`."""
 _VARIABLE = re.compile(r"(?:\$\{?|[\"'])([A-Za-z_]\w*)")
 _NOT_STORED = ("/proc/", "/sys/", "/dev/std", "/dev/fd/")
 _SET_BY_THE_SHELL = frozenset(("_", "PWD", "OLDPWD", "SHLVL"))
@@ -82,7 +88,11 @@ class Prerequisites:
         if process.image:  # Its files are not this machine's.
             return
         in_shell = process.command[1:2] == ("-c",)
-        line = _REDIRECTION.sub(" ", " ".join(process.command[2 if in_shell else 0 :]))
+        line = " ".join(process.command[2 if in_shell else 0 :])
+        if "$" in line:
+            known = {**self._inherited, **dict(process.env), "PWD": str(process.workdir)}
+            line = Template(line).safe_substitute(known)
+        line = _REDIRECTION.sub(" ", line)
         words = _WORD.findall(line)
         search_path = dict(process.env).get("PATH")
         if words and "/" not in words[0] and (found := self._script_on_path(words[0], search_path)):
@@ -104,8 +114,13 @@ class Prerequisites:
         if key not in self._scripts_of:
             names = (*_WORD.findall(state.script), *_modules_in(state.script))
             scripts = {name for name in names if _has_script_suffix(name)}
+            scripts |= {_COMPUTED_FOLDER.sub("", name) for name in scripts}
             folders = (Path(path).parent, workdir)
-            self._scripts_of[key] = [_within(f, name) for name in sorted(scripts) for f in folders]
+            called = (_within(workdir, name) for name in names if name.startswith(("./", "../")))
+            self._scripts_of[key] = [
+                *(_within(folder, name) for name in sorted(scripts) for folder in folders),
+                *(each for each in called if self._script_on_path(each, None)),
+            ]
         return self._scripts_of[key]
 
     def _state(self, path: str) -> FileState | None:
@@ -146,11 +161,13 @@ def _script_on_path(program: str, search_path: str | None) -> str | None:
 
 def _modules_in(text: str) -> Iterator[str]:
     """Yield the files that Python would look for in the folder of the script."""
-    for module, member in _MODULE.findall(text):
-        stem = module.replace(".", "/")
-        yield from (f"{stem}.py", f"{stem}/__init__.py", f"{stem}/__main__.py")
-        if member:
-            yield f"{stem}/{member}.py"
+    modules = [("", f"{module}.__main__") for module in _MAIN_MODULE.findall(text)]
+    for dots, package, members in _IMPORT.findall(text):
+        up = "../" * (len(dots) - 1)
+        modules += [(up, f"{package}.{name}") for name in ("", *re.findall(r"[\w.]+", members))]
+    for up, module in modules:
+        for stem in accumulate(filter(None, module.split(".")), os.path.join):
+            yield from (f"{up}{stem}.py", f"{up}{stem}/__init__.py")
 
 
 def _has_script_suffix(name: str) -> bool:
