@@ -14,7 +14,7 @@ from slurm_runs import RUN
 def slurm_of_the_session():
     missing = lack()
     need(not missing, missing)
-    with slurm_cluster() as cluster:
+    with slurm_cluster(MinJobAge=86400) as cluster:
         yield cluster
 
 

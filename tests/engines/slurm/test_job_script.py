@@ -12,6 +12,8 @@ from control_plane import eventually
 from moorage.engines.slurm.run.job import Files
 from slurm_runs import UNTIL_GO, history, wrap
 
+pytestmark = pytest.mark.xdist_group("restarts")  # A second cluster, beside the other tests.
+
 MIB = 2**20
 
 
@@ -97,6 +99,17 @@ def test_a_log_at_its_limit_is_whole_and_one_beyond_is_reported(shell, run):
     assert losses == ["", "256Ki of its output was cut, because it reached policy.log_limit"]
 
 
+def test_a_job_waits_for_a_log_that_is_slow_to_write(shell, run):
+    """The command stops its log's writer, which a process that it leaves behind continues later."""
+    writer = "$(for p in $(cat /proc/$PPID/task/*/children); do [ $p = $$ ] || echo $p; done)"
+    reader = "$(cat /proc/$w/task/*/children)"
+    command = f'w={writer}; all="$w {reader}"; kill -STOP $all; echo late; '
+    command += "(sleep 3; kill -CONT $all) >/dev/null 2>&1 &"
+    shell.write("work.yaml", json.dumps({"jobs": [{"name": "a", "command": command}]}))
+    run()
+    assert next(shell.folder.glob("logs/a.*.log")).read_text() == "late\n"
+
+
 def test_output_shows_at_once_and_last_words_are_kept(slurm, shell, run):
     last = "trap 'echo last words; exit 1' TERM"
     jobs = [
@@ -106,14 +119,13 @@ def test_output_shows_at_once_and_last_words_are_kept(slurm, shell, run):
     shell.write("work.yaml", json.dumps({"jobs": jobs}))
     with ThreadPoolExecutor(1) as pool:
         done = pool.submit(run, status=1)
+        job = shell.wait_for("live.began").strip()
         try:
-            job = shell.wait_for("live.began").strip()
             log = next(shell.folder.glob("logs/live.*.log"))
             eventually(lambda: log.read_text() == "first", "the first word")
         finally:
-            slurm.run("scancel", "--name=live")
+            slurm.run("scancel", "--full", "--signal=TERM", job)
     done.result()
-    assert job.isdecimal()
     assert log.read_text().endswith("last words\n")
     assert history(shell)["parent"]["state"] == "succeeded"
     assert next(shell.folder.glob("logs/parent.*.log")).read_text() == "left behind\n"

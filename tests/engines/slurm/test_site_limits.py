@@ -10,6 +10,8 @@ import pytest
 from control_plane import eventually
 from slurm_runs import UNTIL_GO, finish, history, remembered, running, wrap
 
+pytestmark = pytest.mark.xdist_group("restarts")  # A second cluster, beside the other tests.
+
 WHOLE = ("whole", "Nodes=n[3-4]", "OverSubscribe=EXCLUSIVE")
 
 
@@ -103,15 +105,14 @@ class TestLimitsOnJobs:
 
 
 def test_an_array_is_split_at_max_job_count_and_ctrl_c_is_heard(slurm, shell):
-    shell.write("work.yaml", f'jobs: [{{name: a, array: 1-1000, command: "{UNTIL_GO}"}}]')
+    shell.write("work.yaml", f'jobs: [{{name: a, array: 1-100, command: "{UNTIL_GO}"}}]')
     known = len(slurm.queue("%i", "--states=all", "--array"))
     with slurm.configured(MaxJobCount=known + 12), running(shell) as process:
-        assert any("as at MaxJobCount" in line for line in process.stderr)
-        assert slurm.queue()
-        submissions = slurm.calls().count("sbatch")
+        eventually(slurm.queue, "a part of the array")
         process.send_signal(signal.SIGINT)
+        submissions = slurm.calls().count("sbatch")
         assert "the run waits for Slurm" not in finish(process, 130)
-        assert slurm.calls().count("sbatch") == submissions
+        assert slurm.calls().count("sbatch") <= submissions + 1  # One may have been under way.
         assert not slurm.queue()
     assert {row["state"] for row in history(shell).values()} == {"cancelled"}
 

@@ -141,6 +141,9 @@ def test_watching_changes_nothing_and_says_what_it_would(slurm, backlog, tmp_pat
         assert running(slurm) == [second]
         server.reaches(first, "cancelled")
         assert shell.json("score", "--home", "home")["jobs"] >= 1
+        assert server.get(f"/v1/work/{first}/wait")["reference"] == first
+        eventually(lambda: f",{second},".encode() in server.get("/v1/history"), "a running job")
+        assert f",{second},".encode() not in server.get("/v1/history?running=0")
 
 
 def test_steered_a_newcomer_starts_ahead_of_the_backlog(slurm, backlog, tmp_path):

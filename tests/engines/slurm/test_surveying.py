@@ -118,6 +118,25 @@ def test_an_empty_history_is_named(slurm, conf, tmp_path):
     assert "no job on record for the last 90d" in done.stderr
 
 
+def test_a_period_of_the_cluster_is_clipped_and_has_what_still_runs(slurm, conf, tmp_path):
+    now, day = int(time.time()), 86400
+    in_database(slurm, "DELETE FROM past_job_table")
+    # One job of 8 cores ran from 100 to 20 days ago, and one of 16 has run since.
+    first, second = now - 100 * day, now - 20 * day
+    rows = f"(1000001,{first},{first},{first},{second},'1=8,4=2',3),"
+    rows += f"(1000002,{second},{second},{second},0,'1=16,4=4',1)"
+    columns = "id_job,time_submit,time_eligible,time_start,time_end,tres_alloc,state"
+    in_database(slurm, f"INSERT IGNORE INTO past_job_table ({columns}) VALUES {rows}")
+
+    def in_use(*period):
+        answer = QuickShell(tmp_path).json("score", "--on", "slurm", *period)
+        return answer["metrics"]["utilization"]
+
+    assert in_use() == pytest.approx((70 * 0.5 + 20) / 90, abs=0.01)
+    assert in_use("--since", "30d", "--until", "10d") == pytest.approx(0.75, abs=0.01)
+    assert in_use("--since", first + day, "--until", first + 2 * day) == 0.5
+
+
 def test_the_export_that_an_error_asks_for_works(slurm, two_runs, conf, tmp_path):
     # In an export with a known delimiter, nothing tells the forged row from a true one.
     in_database(slurm, f"DELETE FROM past_job_table WHERE id_job = {two_runs[1]}")

@@ -66,6 +66,7 @@ moorage_logged() {
   trap : HUP INT QUIT TERM USR1 USR2
   exec 2>/dev/null
   coproc moorage_writer { moorage_write_log; }
+  moorage_pipe=/proc/$moorage_writer_PID/fd/0
   exec {moorage_output}>&"${moorage_writer[1]}"- {moorage_done}<&"${moorage_writer[0]}"-
   (exec >&"$moorage_output" 2>&1 {moorage_output}>&- {moorage_done}<&- {moorage_log}>&- && "$2")
   moorage_status=$?
@@ -73,10 +74,13 @@ moorage_logged() {
   if [[ $MOORAGE_COUNT ]] && ((moorage_status)); then
     (set -o noclobber && echo "$moorage_status $MOORAGE_RANK" >"$MOORAGE_JOB_NOTE.failed")
   fi
-  # Slurm kills the writer as soon as we exit. It ends by itself, unless the command has left a
-  # process behind that holds its output open.
+  # Slurm kills the writer as soon as we exit, so it gets up to a minute to finish. If its pipe is
+  # empty and yet open, all is written, and the command has left a process behind.
   exec {moorage_output}>&-
-  read -r -t 5 -u "$moorage_done"
+  for _ in {1..30}; do
+    read -r -t 2 -u "$moorage_done"
+    (($? > 128)) && read -r -t 0 <"$moorage_pipe" || break
+  done
   exit $moorage_status
 }
 
