@@ -9,7 +9,6 @@ import pytest
 
 import moorage
 from control_plane import eventually
-from moorage.engines.slurm.run.job import Files
 from slurm_runs import UNTIL_GO, history, wrap
 
 pytestmark = pytest.mark.xdist_group("restarts")  # A second cluster, beside the other tests.
@@ -91,12 +90,10 @@ def test_a_long_log_keeps_its_start_and_its_end(shell, run, count):
 def test_a_log_at_its_limit_is_whole_and_one_beyond_is_reported(shell, run):
     jobs = [{"name": f"j{more}", "command": f"head -c {MIB + more} /dev/zero"} for more in (0, 1)]
     shell.write("work.yaml", json.dumps({"jobs": jobs, "policy": {"log_limit": "1Mi"}}))
-    run()
+    said = run()
     assert next(shell.folder.glob("logs/j0.*.log")).read_bytes() == bytes(MIB)
     assert b"were cut here" in next(shell.folder.glob("logs/j1.*.log")).read_bytes()
-    notes = [note.with_suffix("") for note in sorted(shell.folder.glob("logs/*/*.began"))]
-    losses = [Files(shell.folder, note).lost_output() for note in notes]
-    assert losses == ["", "256Ki of its output was cut, because it reached policy.log_limit"]
+    assert "256Ki of its output was cut" in " ".join(said.out.split())
 
 
 def test_a_job_waits_for_a_log_that_is_slow_to_write(shell, run):

@@ -1,5 +1,6 @@
 """The jobs that have ended. squeue shows each for a few minutes, and sacct fills the gaps."""
 
+import math
 import threading
 from collections.abc import Iterable
 from itertools import islice
@@ -28,7 +29,14 @@ class Past:
         self._jobs: dict[Run, SlurmJob] = {}
         self._forgotten_until = 0.0
         self._fetched: float | None = None
+        self._first_look = math.inf
         self._lock = threading.Lock()
+
+    @property
+    def complete_since(self) -> float:
+        """The time after which it has every job that ended."""
+        unfetched = self._first_look if self._fetched is None else 0.0
+        return max(self._forgotten_until, unfetched)
 
     def jobs(self) -> list[SlurmJob]:
         with self._lock:
@@ -38,6 +46,7 @@ class Past:
         """Of those that have ended. Gives the ones that are new."""
         new = []
         with self._lock:
+            self._first_look = min(self._first_look, now)
             self._forgotten_until = max(self._forgotten_until, now - self._horizon)
             for job in jobs:
                 if job.end is not None and job.end > self._forgotten_until:
