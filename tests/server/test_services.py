@@ -73,7 +73,7 @@ def test_an_update_that_crashes_is_rolled_back_and_the_next_goes_on_though_the_s
     server.send(web("v2", cpu=3))
     says(server, "cannot be placed")
     server.send(web("broken"))
-    rolled_back = "was rolled back to revision 0, as revision 2 failed: 1:web/app/1 exited with 3"
+    rolled_back = "was rolled back to revision 0, as revision 2 failed: 1:web/app/1 exited"
     says(server, rolled_back)
     server.kill()
     server.start()

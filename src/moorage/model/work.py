@@ -1,7 +1,7 @@
 """The three kinds of work: services, jobs and workflows. Times are seconds."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -107,6 +107,11 @@ class Revision:
     containers: tuple[Container, ...]
     constraints: tuple[Constraint, ...]
     retries: int
+    update_order: UpdateOrder
+    progress_deadline: float
+
+
+_RESTORED = tuple(each.name for each in fields(Revision) if each.name != "number")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -158,7 +163,7 @@ class Service(Work):
         An update that was still under way has proved nothing, so a rollback passes over it.
         """
         target = None if before.rolled_out else before.rollback_to
-        own = Revision(before.revision, before.containers, before.constraints, before.retries)
+        own = Revision(before.revision, **{key: getattr(before, key) for key in _RESTORED})
         return replace(
             self, revision=before.revision + 1, rollback_to=target or own, rolled_out=False
         )
@@ -183,11 +188,9 @@ class Service(Work):
         return replace(
             self,
             revision=self.revision + 1,
-            containers=self.rollback_to.containers,
-            constraints=self.rollback_to.constraints,
-            retries=self.rollback_to.retries,
             rollback_to=None,
             rollback_reason=reason,
+            **{key: getattr(self.rollback_to, key) for key in _RESTORED},
         )
 
     def draining(self, nodes: Collection[str]) -> "Service":
