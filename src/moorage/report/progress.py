@@ -41,33 +41,40 @@ class _Story:
         self.ended = 0
         self.began = time.time()
         replicas = sum(service.size for service in workload.services)
+        self._causes: dict[int, str] = {}
+        """Of the attempts that have their nodes, until they begin."""
         self._tells_all = self.total + replicas <= MOST_TO_TELL
         self._width = min(28, max(map(len, _names(workload)), default=0))
 
     def lines(self, now: float, actions: Sequence[Action]) -> Iterator[tuple[str, str]]:
         """What these actions add, as text and style."""
         for action in actions:
-            if isinstance(action, Began) and not self.scheduler.engine_queues:
-                continue  # It was told when its nodes were chosen.
-            if isinstance(action, Start | Began) and self._tells_all:
+            if isinstance(action, Start) and not self.scheduler.engine_queues:
+                self._causes[action.attempt.id] = action.cause
+            elif isinstance(action, Start | Began) and self._tells_all:
                 yield self._line(now, action.attempt.name, self._beginning(action)), ""
             elif isinstance(action, Keep):
                 record = action.record
+                self._causes.pop(record.attempt.id, None)
                 self.ended += record.last and record.attempt.kind is not Kind.SERVICE
                 well = record.state is State.SUCCEEDED
-                if self._tells_all or not (well or record.start is None):
+                if self._tells_all or record.lost_output or not (well or record.start is None):
                     line = self._line(now, record.attempt.name, _ending(record))
                     yield line, "green" if well else "yellow" if record.start is None else "red"
 
     def tally(self) -> str:
         jobs, services = self.scheduler.jobs, self.scheduler.supervisor.running
         queued = len(jobs.handed_over)
-        parts = [f"{self.ended:,} of {self.total:,} ended, {jobs.running - queued:,} running"]
+        running = jobs.running - len(jobs.handed_over | jobs.delayed)
+        parts = [f"{self.ended:,} of {self.total:,} ended, {running:,} running"]
         parts = parts if self.total else []
         if queued:
             parts.append(f"{queued:,} submitted")
+        starting = len(self.scheduler.supervisor.starting)
         if services or self.scheduler.services.waiting:
-            parts.append(f"{wording.plural(services, 'service')} running")
+            parts.append(f"{wording.plural(services - starting, 'service')} running")
+        if starting:
+            parts.append(f"{starting:,} starting")
         if self.scheduler.closing:
             parts.append("stopping (Ctrl-C does not wait)")
         elif not self.total:
@@ -80,11 +87,10 @@ class _Story:
 
     def _beginning(self, action: Start | Began) -> str:
         nodes = wording.some(node for node, _ in action.attempt.shares)
-        if isinstance(action, Start) and self.scheduler.engine_queues:
+        if isinstance(action, Start):
             return f"submitted, for {nodes}" if action.attempt.shares else "submitted"
-        if isinstance(action, Start) and action.cause != IN_TURN:
-            return f"started on {nodes} ({action.cause})"
-        return f"started on {nodes}"
+        cause = self._causes.get(action.attempt.id, IN_TURN)
+        return f"started on {nodes}" + ("" if cause == IN_TURN else f" ({cause})")
 
     def _line(self, now: float, name: str, text: str) -> str:
         return plain(f"{now - self.began:7.1f}s  {name:{self._width}}  {text}")
@@ -108,6 +114,8 @@ def _ending(record: Record) -> str:
         text += f" after {wording.duration(record.end - record.start)}"
     if record.state is not State.SUCCEEDED and record.reason:
         text += f": {record.reason}"
+    if record.lost_output:
+        text += f"; {record.lost_output}"
     return text if record.last else f"{text}; it will be started again"
 
 
@@ -153,7 +161,7 @@ def _on_a_terminal(story: _Story) -> Iterator[Observer]:
         tally, waiting = story.tally(), story.reasons()
         if lines:
             with suppress(OSError):
-                live.console.print(Group(*lines))
+                live.console.print(Group(*lines), soft_wrap=True)
 
     live = Live(console=Console(stderr=True), get_renderable=footer, transient=True)
     live.start()

@@ -38,7 +38,8 @@ def test_work_does_not_inherit_immunity_from_the_oom_killer(open_bench):
         bench = open_bench()
     finally:
         score.write_text("0")
-    assert bench.run(["cat", str(score)]).log.read_text() == "0\n"
+    assert bench.run(["cat", str(score)], memory=2**25).log.read_text() == "0\n"
+    assert bench.run(["cat", str(score)]).log.read_text() == "1000\n"
     assert Path(f"/proc/{bench.keeper()}/oom_score_adj").read_text() == "-1000\n"
 
 
