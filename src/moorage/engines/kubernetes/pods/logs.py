@@ -19,6 +19,8 @@ _SILENCE = 30.0
 _BETWEEN = 1.0
 _LONGEST_HELD = 2**20
 """A longer line is written in pieces, so that one without an end cannot fill the memory."""
+_TO_THE_SECOND = len("2025-06-01T08:00:00")
+"""A resumed connection begins with the whole second of its `sinceTime`."""
 _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[.\d]*(?:Z|[+-]\d\d:\d\d)(?= )")
 
 
@@ -31,7 +33,7 @@ class Follower:
     def __init__(self, api: Api, pod: str, file: Path, limit: int, gaps: GapDetector) -> None:
         self._api, self._pod, self._gaps = api, pod, gaps
         self._fault = self._cut = ""
-        self._stamp, self._lines_at_stamp, self._to_skip = b"", 0, 0
+        self._stamp, self._lines_from_stamp, self._to_skip = b"", 0, 0
         self._read_to_end = False
         """Whether the last connection that gave any answer ended of itself."""
         self._over, self._abandoned = threading.Event(), False
@@ -99,7 +101,7 @@ class Follower:
         query = {"container": CONTAINER, "follow": "true", "timestamps": "true"}
         if self._stamp:
             query["sinceTime"] = self._stamp.decode()
-        self._to_skip, rest, was_whole = self._lines_at_stamp, b"", self._read_to_end
+        self._to_skip, rest, was_whole = self._lines_from_stamp, b"", self._read_to_end
         with self._api.stream(f"{self._pod}/log", query) as self._stream:
             self._gaps.connected(time.time())
             self._read_to_end, overlaps = False, not self._stamp
@@ -139,13 +141,13 @@ class Follower:
     def _is_new(self, line: bytes) -> bool:
         stamp = line.partition(b" ")[0]
         if self._to_skip and stamp <= self._stamp:
-            self._to_skip -= stamp == self._stamp
+            self._to_skip -= stamp == self._stamp or self._to_skip < self._lines_from_stamp
             return False
         self._to_skip = 0
         # Standard output and error are stamped apart, so a later line may have an earlier time.
         if stamp > self._stamp:
-            self._stamp, self._lines_at_stamp = stamp, 0
-        self._lines_at_stamp += stamp == self._stamp
+            self._stamp, self._lines_from_stamp = stamp, 0
+        self._lines_from_stamp += stamp[:_TO_THE_SECOND] == self._stamp[:_TO_THE_SECOND]
         return True
 
 
