@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from moorage.cli.status import tell
 from moorage.formats.complaints import quoted
 from moorage.formats.periods import Bound, bound_of
 from moorage.model.errors import InputError
@@ -15,6 +16,7 @@ from moorage.model.errors import InputError
 if TYPE_CHECKING:
     from moorage.engines.slurm.site.survey import Survey
     from moorage.model.advice import Advice
+    from moorage.model.history import History
     from moorage.model.workload import Workload
 
 _USUAL_REACH = timedelta(days=90)
@@ -32,6 +34,8 @@ class Recorded:
     until: str | None
     _survey: "Survey | None" = None
     _fetched_at: float | None = None
+    _remembered_since: float | None = None
+    """From when a server that watches Slurm knows every job."""
 
     @contextmanager
     def sources(self, *, to_replay: bool = False) -> Iterator[Sequence[str]]:
@@ -39,7 +43,8 @@ class Recorded:
         if self.home and self.on:
             raise InputError.of("--home and --on slurm each name a history.", "Leave out one.")
         if not self.on:
-            with _files_or_history(self.files, self.home, _dates(since, until)) as sources:
+            with _files_or_history(self.files, self.home, _dates(since, until)) as found:
+                sources, self._remembered_since = found
                 yield sources
             return
         from moorage.cli.slurm_site import fetched
@@ -63,12 +68,32 @@ class Recorded:
         return replace(workload, log=replace(workload.log, exported_at=self._fetched_at))
 
     def since_for(self, workload: "Workload") -> str | datetime | None:
-        """--since; or without it, where the fetch began, if it cut into Slurm's history."""
+        """--since, or where Slurm's history was cut by the fetch or by the server's memory."""
+        if self._remembered_since is not None and workload.log is not None:
+            return self._within_memory(self._remembered_since, workload.log)
         if self.since is not None or self._fetched_at is None or workload.log is None:
             return self.since
         now, until = self._fetched_at, bound_of("--until", self.until) or timedelta()
         began = now - max(_seconds_ago(until, now), 0.0) - _USUAL_REACH.total_seconds()
         return datetime.fromtimestamp(began, UTC) if (workload.log.start < began).any() else None
+
+    def _within_memory(self, remembered: float, log: "History") -> str | datetime | None:
+        """Of the time before, the server has only the few jobs that ran on."""
+        since, earliest = bound_of("--since", self.since), float(log.start.min(initial=remembered))
+        if isinstance(since, datetime):
+            earliest = since.timestamp()
+        elif since is not None:
+            earliest = max(earliest, log.latest - since.total_seconds())
+        if earliest >= remembered:
+            return self.since
+        began = datetime.fromtimestamp(remembered, UTC)
+        known = f"The server knows Slurm's jobs only since {began.astimezone():%F %T %Z}."
+        remedy = "With --on slurm, the accounting database is asked for earlier ones."
+        until = bound_of("--until", self.until) or timedelta()
+        if _seconds_ago(until, log.latest) >= log.latest - remembered:
+            raise InputError.of(known, remedy)
+        tell(f"{known} {remedy}")
+        return began
 
     def completed(self, advice: "Advice") -> "Advice":
         """For a cluster that was asked itself, with the diff of its slurm.conf."""
@@ -95,12 +120,15 @@ def _seconds_ago(bound: Bound, now: float) -> float:
 @contextmanager
 def _files_or_history(
     files: Sequence[str], home: Path | None, dates: dict[str, str]
-) -> Iterator[Sequence[str]]:
-    """The files; or if there are none, files with what the server has run, and on what."""
+) -> Iterator[tuple[Sequence[str], float | None]]:
+    """The files; or if there are none, files with what the server has run, and on what.
+
+    With them comes the time from which that history is complete, unless it is whole.
+    """
     if files:
         if home:
             raise InputError.of("--home is for the server's history.", "Leave out it or the files.")
-        yield files
+        yield files, None
         return
     from tempfile import TemporaryDirectory
 
@@ -123,4 +151,4 @@ def _files_or_history(
                 if dates:
                     raise InputError.of("No work ran on the server in that period.")
                 raise InputError.of("The server has no history yet.", "Ask once work has started.")
-        yield [str(path) for path in paths]
+        yield [str(path) for path in paths], client.get("/v1/server").get("history_since")

@@ -75,6 +75,7 @@ def about(
     started: float,
     dashboard: str | None,
     warnings: Callable[[], list[str]],
+    history_since: Callable[[], float | None] = lambda: None,
 ) -> web.RouteDef:
     fixed = {
         "pid": os.getpid(),
@@ -92,6 +93,7 @@ def about(
             "operator": who.operator,
             "dashboard": dashboard if who.operator else None,
             "warnings": warnings(),
+            "history_since": history_since(),
         }
         return web.json_response(fixed | now)
 

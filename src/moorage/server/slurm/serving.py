@@ -130,7 +130,12 @@ class _Server:
             *PolicyRoutes(view, self.policies, view.adopt, autopilot=self.autopilot).routes(),
         ]
         about = frame.about(
-            self.home, self.store.path, view.now(), dashboard, lambda: warnings + view.warnings
+            self.home,
+            self.store.path,
+            view.now(),
+            dashboard,
+            lambda: warnings + view.warnings,
+            lambda: self.watch.past.complete_since,
         )
         return [about, *(map(for_the_operator, routes) if self.survey.hides_jobs else routes)]
 
