@@ -50,7 +50,7 @@ def _prepare(engine: LocalEngine, workload: Workload) -> tuple[str, ...]:
     users = sorted({work.user for work in workload.work})
     found = [
         engine.enforcement.warning,
-        workload.cluster and gpus.excess_warning(workload.cluster),
+        gpus.excess_warning(workload.cluster) if workload.cluster else None,
         _devices_warning(workload),
         *map(engine.admit, users),
     ]

@@ -25,7 +25,7 @@ class LogFolder:
             self.real.mkdir(parents=True, exist_ok=True)
             if probe:
                 tempfile.TemporaryFile(dir=self.real).close()
-            self._folder = Folder(os.open(self.real, _FOLDER), str(self.real), parents=True)
+            self.opened = Folder(os.open(self.real, _FOLDER), str(self.real), parents=True)
         except OSError as error:
             cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
             raise InputError.of(
@@ -35,10 +35,10 @@ class LogFolder:
     @property
     def descriptor(self) -> int:
         """The folder is made again if it has been removed."""
-        return self._folder.current()
+        return self.opened.current()
 
     def close(self) -> None:
-        os.close(self._folder.held)
+        os.close(self.opened.held)
 
     def admit(self, account: Account, label: str) -> Path:
         """Let another user through to their logs, and give them a folder to write in."""
