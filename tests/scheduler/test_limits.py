@@ -149,6 +149,17 @@ def test_replicas_that_run_today_stay_over_a_limit_and_do_not_grow():
     assert outcome.unplaced == {"web": "needs 6 gpu, and each user may hold 3 gpu"}
 
 
+def test_a_plan_leaves_out_the_services_that_a_limit_would():
+    services = (service("a", gpu=2), service("b", gpu=2), service("c", after="b"))
+    work = Workload(cluster=cluster(1, gpu=8), policy=Policy(limits=THREE_GPUS), services=services)
+    plan = moorage.plan(work, steps=100)
+    assert list(plan.placement) == ["a"]
+    assert plan.unplaced == {
+        "b": f"has no room beside a: {TOGETHER}",
+        "c": "comes after b, which is left out",
+    }
+
+
 def test_estimated_starts_count_services():
     s = box()
     serve(s, service("web", gpu=2))

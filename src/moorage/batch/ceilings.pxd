@@ -16,7 +16,7 @@ cdef class Ceilings:
     cdef bint is_contended
     cdef i64 round, levels, size, stacks
     cdef readonly i64[::1] most, left, aside, first
-    cdef i64[::1] dim, level, seen, widest, foreseen, spare, top, below
+    cdef i64[::1] dim, level, seen, contended, widest, contenders, foreseen, spare, top, below
     cdef double[::1] shadow
 
     cpdef i64 add(self, i64 dim, i64 most, i64 level)
@@ -28,8 +28,9 @@ cdef class Ceilings:
     cpdef i64 never_met(self, i64 lane) noexcept nogil
     cdef void hold_lanes(self) noexcept nogil
     cdef inline void _check_alone(self, i64 lane) noexcept nogil
+    @cython.locals(count=i64)
     cdef void _judge_in_order(self) noexcept nogil
-    cdef void _clear(self, i64 lane) noexcept nogil
+    cdef inline bint _contends(self, i64 lane) noexcept nogil
     cdef void _stand_in_line(self, i64 lane, i64 level) noexcept nogil
     cdef void _judge(self, i64 lane, i64 level) noexcept nogil
     cdef double _deadline(self, i64 ceiling, i64 lane) noexcept nogil

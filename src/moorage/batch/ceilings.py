@@ -12,6 +12,7 @@ import sys
 
 from moorage.batch.lanes import Lanes
 from moorage.batch.machine import Machine
+from moorage.batch.room import FIRST_SHAPES
 from moorage.search.arrays import ints, padded, reals
 
 NONE = -1
@@ -36,6 +37,7 @@ class Ceilings:
         self.size = 0
         self.round = 0  # counts the calls of `hold_lanes`
         self.is_contended = False
+        self.contenders = ints(FIRST_SHAPES)  # the lanes under contended ceilings
         # For each ceiling:
         self.dim = ints(1)
         self.level = ints(1)
@@ -43,7 +45,8 @@ class Ceilings:
         self.left = ints(1)
         self.aside = ints(1)  # the part of its use that is not that of jobs
         self.seen = ints(1)  # the last round in which a lane was under it
-        self.widest = ints(1)  # the largest demand of those lanes
+        self.contended = ints(1)  # the last in which two of them did not fit under it together
+        self.widest = ints(1)  # the largest demand of the lanes of that round
         self.first = ints(1)  # the job that has the reservation
         # When the amount `foreseen` will be left, and how much more. It is 0 if that is not known.
         self.foreseen = ints(1)
@@ -75,6 +78,9 @@ class Ceilings:
         self.below[stack] = below
         self.stacks += 1
         return stack
+
+    def make_room_for_lanes(self, lanes: int) -> None:
+        self.contenders = padded(self.contenders, lanes)
 
     def set_aside(self, ceiling: int, amount: int) -> None:
         """Count use that has no known end, as a service's. A negative amount gives it back."""
@@ -122,7 +128,7 @@ class Ceilings:
             self._judge_in_order()
 
     def _check_alone(self, lane: int) -> None:
-        """Hold the lane if it has no room. Order matters only if two lanes do not fit together."""
+        """Hold the lane if it has no room. Order matters only where two lanes cannot both fit."""
         self.lanes.is_held[lane] = False
         self.lanes.deadline[lane] = -NEVER
         stack = self.lanes.stack[lane]
@@ -134,40 +140,43 @@ class Ceilings:
             if self.seen[ceiling] != self.round:
                 self.seen[ceiling] = self.round
                 self.widest[ceiling] = demand
+                self.first[ceiling] = NONE
             else:
-                self.is_contended |= demand + self.widest[ceiling] > self.left[ceiling]
+                if demand + self.widest[ceiling] > self.left[ceiling]:
+                    self.contended[ceiling] = self.round
+                    self.is_contended = True
                 self.widest[ceiling] = max(demand, self.widest[ceiling])
             stack = self.below[stack]
 
     def _judge_in_order(self) -> None:
+        """Judge the lanes under contended ceilings again, level by level."""
+        count = 0
         for at in range(self.lanes.size):
-            self._clear(self.lanes.active[at])
+            lane = self.lanes.active[at]
+            if self._contends(lane) and self.never_met(lane) == NONE:
+                self.lanes.is_held[lane] = False
+                self.lanes.deadline[lane] = NEVER
+                self.contenders[count] = lane
+                count += 1
         for level in range(self.levels):
-            for at in range(self.lanes.size):
-                if not self.lanes.is_held[self.lanes.active[at]]:
-                    self._stand_in_line(self.lanes.active[at], level)
-            for at in range(self.lanes.size):
-                self._judge(self.lanes.active[at], level)
+            for at in range(count):
+                if not self.lanes.is_held[self.contenders[at]]:
+                    self._stand_in_line(self.contenders[at], level)
+            for at in range(count):
+                self._judge(self.contenders[at], level)
 
-    def _clear(self, lane: int) -> None:
-        self.lanes.is_held[lane] = False
-        self.lanes.deadline[lane] = NEVER
+    def _contends(self, lane: int) -> bool:
         stack = self.lanes.stack[lane]
-        while stack != 0:
-            self.first[self.top[stack]] = NONE
+        while stack != 0 and self.contended[self.top[stack]] != self.round:
             stack = self.below[stack]
-        ceiling = self.never_met(lane)
-        if ceiling != NONE:
-            self._hold(lane, ceiling, -NEVER)
+        return stack != 0
 
     def _stand_in_line(self, lane: int, level: int) -> None:
-        stack = self.lanes.stack[lane]
+        stack, job = self.lanes.stack[lane], self.lanes.first[lane]
         while stack != 0:
             ceiling = self.top[stack]
             if self.level[ceiling] == level and self._demand(ceiling, lane) > 0:
-                self.first[ceiling] = self.lanes.earlier(
-                    self.first[ceiling], self.lanes.first[lane]
-                )
+                self.first[ceiling] = self.lanes.earlier(self.first[ceiling], job)
             stack = self.below[stack]
 
     def _judge(self, lane: int, level: int) -> None:
@@ -241,6 +250,7 @@ class Ceilings:
         self.left = padded(self.left, ceilings)
         self.aside = padded(self.aside, ceilings)
         self.seen = padded(self.seen, ceilings)
+        self.contended = padded(self.contended, ceilings)
         self.widest = padded(self.widest, ceilings)
         self.first = padded(self.first, ceilings)
         self.foreseen = padded(self.foreseen, ceilings)

@@ -61,6 +61,7 @@ class Ranking:
             if lane == len(self.holder):
                 self.holder = padded(self.holder, 2 * lane)
                 self.rate = padded(self.rate, 2 * lane)
+                self.ceilings.make_room_for_lanes(2 * lane)
         self.assign_lane(first, shape, holder, stack, rate)
         return first
 
