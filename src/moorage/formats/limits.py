@@ -3,8 +3,6 @@
 FILE_BYTES = 2**31
 """Of one file, after unpacking."""
 NESTING = 32
-OBJECT_NESTING = 160
-"""Of an object of Kubernetes. The schema in a CustomResourceDefinition can be very deep."""
 ALIASED_VALUES = 2_000_000
 """That the aliases of one YAML file stand for."""
 

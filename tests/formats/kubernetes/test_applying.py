@@ -92,6 +92,7 @@ def test_the_pod_templates_of_common_kinds_are_read(plan, made, pods):
         (custom("kafka.strimzi.io/v1", "Kafka", kafka={"version": "4"}), True),
         (custom("example.test/v1", "CacheConfig", servers={"image": "cache"}), True),
         (custom("kubeflow.org/v1", "TFJob", roles={}), True),
+        (custom("apps/v1", "deployment", template=TEMPLATE), True),
         (custom("monitoring.coreos.com/v1", "ServiceMonitor", endpoints=[{}]), False),
         (custom("networking.istio.io/v1", "VirtualService", hosts=["a"]), False),
         (custom("cert-manager.io/v1", "Certificate", secretName="a"), False),

@@ -6,13 +6,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from moorage.formats import limits
 from moorage.formats.complaints import Complaints
 from moorage.formats.source import Source
 from moorage.model.errors import InputError, Origin
 
 _OPENING = 2**16
 _CHUNK = 2**22
+_NESTING = 160
+"""The schema in a CustomResourceDefinition is far deeper than a workload file may be."""
 _JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
 _MARK = re.compile(rb"""\b(?:apiVersion|kind|items|metadata)["']?\s*:""")
 _OBJECT_KEYS = frozenset(["kind", "items", "metadata"])
@@ -62,7 +63,7 @@ def objects_in(source: Source, errors: Complaints) -> Iterator[tuple[Origin, obj
     from moorage.formats.workload.document import Place, Reading
     from moorage.formats.workload.yaml_syntax import parse_yaml
 
-    for document in parse_yaml(source, Reading(errors, Complaints()), limits.OBJECT_NESTING):
+    for document in parse_yaml(source, Reading(errors, Complaints()), _NESTING):
         top, tree, kind = Place(document), document.tree, None
         if isinstance(tree, dict) and "items" in tree:
             top, tree, kind = top / "items", tree["items"], tree.get("kind")
@@ -143,9 +144,7 @@ class _JsonStream:
                     self._at = error.pos
                     raise self._fault(error.msg.removesuffix(" at")) from None
             except (RecursionError, ValueError):
-                raise self._fault(
-                    f"a number is too long, or it is over {limits.OBJECT_NESTING} deep"
-                ) from None
+                raise self._fault(f"a number is too long, or it is over {_NESTING} deep") from None
 
     def _peek(self) -> str:
         """The next character that is no blank and no comma, or none at the end."""

@@ -30,12 +30,16 @@ _SETTINGS_GROUPS = frozenset(
 def may_make_pods(raw: Raw, kind: str) -> bool:
     """False only for what is known, or plainly named, not to: a false "it fits" is the worse."""
     group = api_group(raw)
-    if is_builtin(raw) or group in _SETTINGS_GROUPS or group.endswith(".gatekeeper.sh"):
-        return False
-    if not (spec := raw.get("spec")):
+    if (
+        group in _SETTINGS_GROUPS
+        or group.endswith(".gatekeeper.sh")
+        or not (spec := raw.get("spec"))
+    ):
         return False
     if kind.endswith(("Policy", "Class", "Template", "Definition")) and kind != "ClusterPolicy":
         return False  # They speak of the pods that others make. NVIDIA's ClusterPolicy does not.
+    if is_builtin(raw):  # As when its kind is misspelled.
+        return "containers" in _keys(spec)
     return not kind.endswith(_SETTINGS) or not _SIGNS.isdisjoint(_keys(spec))
 
 
