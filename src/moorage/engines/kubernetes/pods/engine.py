@@ -82,7 +82,7 @@ class PodEngine:
             self._catch_up()
             folder = LogFolder(self._folder)
             stack.callback(folder.close)
-            self._site = self._site_with(Logs(folder.descriptor, private=False))
+            self._site = self._site_with(Logs(folder.opened, private=False))
             self._leave = stack.pop_all().close
         return self
 
