@@ -1,6 +1,7 @@
 """Commands that take a part of some work honor it, or refuse it."""
 
 import json
+import re
 
 import pytest
 
@@ -74,3 +75,22 @@ def test_logs_as_json_are_whole_although_they_come_in_pieces(shell, server):
         ("long[1]", True),
         ("long[2]", True),
     ]
+
+
+def test_a_followed_log_goes_on_across_its_cuts_and_repeats_nothing(tmp_path):
+    (tmp_path / "site.yaml").write_text("{nodes: [{name: n}], policy: {log_limit: 1Mi}}")
+    burst = "until [ -e go$n ]; do sleep 0.02; done; seq ${n}00001 ${n}90000"
+    with Served(tmp_path, "site.yaml") as server:
+        server.submit("sh", "-c", f"for n in 1 2 3; do {burst}; done", name="noisy")
+        words = "logs", "--follow", "noisy", "--home", str(server.home.folder)
+        with QuickShell(tmp_path).start(*words) as follower:
+            lines = []
+            for number in "123":
+                (tmp_path / f"go{number}").touch()
+                while not (lines and lines[-1].endswith(f"{number}90000\n")):
+                    lines.append(follower.stdout.readline())
+                    assert lines[-1]
+            assert "were cut" in follower.communicate()[1]
+    numbers = [int(line) for line in lines if re.fullmatch(r"\d{6}\n", line)]
+    assert numbers == sorted(set(numbers))
+    assert any("were cut here" in line for line in lines) or len(numbers) == 270_000

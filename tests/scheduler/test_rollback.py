@@ -233,8 +233,9 @@ def test_a_service_that_never_ran_has_nothing_to_go_back_to():
     assert s.conclusions["web"].state == "failed"
 
 
-def test_jobs_do_not_take_the_room_that_a_rollback_needs():
-    s = serving(cluster(1), web("v1", cpu=4))
+@rebuilds
+def test_jobs_do_not_take_the_room_that_a_rollback_needs(rebuilt):
+    s = serving(cluster(1), web("v1", cpu=4), rebuilt=rebuilt)
     s.submit(job("eager", cpu=3))
     s.revise(web("typo", cpu=1))
     crash_whenever_it_runs(s, "typo")

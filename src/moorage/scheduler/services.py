@@ -49,6 +49,7 @@ class Services:
         self._allocator = allocator
         self._ahead = ahead
         self._astray: dict[Deployment, None] = {}  # whose replicas may go back to their nodes
+        self._restored: list[Deployment] = []  # since the last pass
 
     @property
     def waiting(self) -> int:
@@ -91,7 +92,7 @@ class Services:
         self.supervisor.watch(deployment)
         self._reconciler.reconsider(deployment)
         self._astray[deployment] = None
-        self._updates.note_news(deployment)
+        self._restored.append(deployment)
         if failure:
             self.supervisor.wind_up(deployment, failure)
 
@@ -157,7 +158,10 @@ class Services:
         for deployment in astray:
             if deployment.ending is None:
                 self._bring_back(deployment)
-                self._confirm_restored(deployment)
+        restored, self._restored = self._restored, []
+        for deployment in restored:
+            if deployment.ending is None:
+                self._updates.resume(deployment)
         self._updates.review_due()
         self._reconciler.advance()
         self.supervisor.restart_due()
@@ -230,12 +234,6 @@ class Services:
     def _note_news(self, deployment: Deployment) -> None:
         self._reconciler.note_news(deployment)
         self._updates.note_news(deployment)
-
-    def _confirm_restored(self, deployment: Deployment) -> None:
-        unconfirmed, deployment.unconfirmed = deployment.unconfirmed, []
-        if deployment.service.rollback_to and not deployment.service.rolled_out:
-            for replica in filter(deployment.may_roll_back, unconfirmed):
-                self.supervisor.recheck(replica)
 
     def _set_held(self, name: str, *, held: bool) -> None:
         if (deployment := self._live(name)) and deployment.held != held:

@@ -1,5 +1,6 @@
 """Keeps the ledger in step with the replicas of launched services, and finds places for more."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import count
@@ -53,6 +54,20 @@ class Berths:
         """Keep others out of the room of a replica that is being replaced, until `give_back`."""
         if replica.deployment.service.rollback_to:
             self._vacated[replica.deployment] = replica.name, replica.seat
+
+    def keep_again(self, deployment: Deployment) -> None:
+        """After a restart, keep the room for undoing the last replacement, if it is free."""
+        target, seats = deployment.service.rollback_to, deployment.seats()
+        new = [replica for replica in seats if deployment.may_roll_back(replica)]
+        if target is None or not new or deployment.overlap:
+            return
+        latest = max(new, key=lambda each: each.record.attempt.id if each.record else math.inf)
+        for container in (each for each in target.containers if each.name == latest.mold.name):
+            old = Seat(Mold(deployment.service, container), latest.node)
+            _, later = self.outlooks(deployment)
+            if not later.objection(seats.values(), (seats | {latest: old}).values()):
+                self._vacated[deployment] = latest.name, old
+                self.book(deployment)
 
     def give_back(self, deployment: Deployment) -> None:
         """Free the room that was kept for a rollback. The service itself may now need it."""

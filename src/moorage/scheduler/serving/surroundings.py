@@ -6,6 +6,8 @@ from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
 
+import numpy as np
+
 from moorage.ledger import Holding
 from moorage.model.constraint import Constraint, Tags
 from moorage.model.work import Service
@@ -56,7 +58,7 @@ class Surroundings:
         if asked is None:
             return []
         free = ledger.free - ledger.load_of(self._holdings(seats))
-        names = (self.cluster.nodes[node].name for node in (free >= asked).all(axis=1).nonzero()[0])
+        names = (self.cluster.nodes[n].name for n in np.flatnonzero((free >= asked).all(axis=1)))
         return sorted(filter(self.is_open, names), key=Counter(s.node for s in seats).__getitem__)
 
     def harm(self, before: Collection[Seat], after: Collection[Seat]) -> int:

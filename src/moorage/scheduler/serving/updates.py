@@ -60,6 +60,15 @@ class Updates:
                 self._due.pop(deployment, None)
                 self._review(deployment)
 
+    def resume(self, deployment: Deployment) -> None:
+        """Take up an update under a new scheduler, once all services have their seats again."""
+        unconfirmed, deployment.unconfirmed = deployment.unconfirmed, []
+        if not deployment.service.rolled_out:
+            for replica in filter(deployment.may_roll_back, unconfirmed):
+                self._supervisor.recheck(replica)
+        self._berths.keep_again(deployment)
+        self.note_news(deployment)
+
     def accept(self, deployment: Deployment) -> None:
         """End the service's update, so that nothing rolls it back any more."""
         if deployment.service.rollback_to:
