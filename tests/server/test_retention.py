@@ -33,7 +33,8 @@ def logs_after(server, seconds):
 
 
 def rows(server, *period):
-    text = history_csv(server.store.path, server.site.cluster, Period(*period), server.view.now())
+    now, starts = server.view.now(), server.core.roster.starts()
+    text = history_csv(server.store.path, server.site.cluster, Period(*period), now, starts)
     return {row["name"]: row for row in csv.DictReader(io.StringIO(text.decode()))}
 
 

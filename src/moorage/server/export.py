@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,9 @@ from moorage.server.database import reader
 
 _MOST_EXPORTED = 1_000_000
 
+Starts = Mapping[int, float | None]
+"""The true starts of the attempts that have not ended. None for one that has not begun."""
+
 
 class Period(NamedTuple):
     """Which attempts to export: those that ran at some time in it. Times are Unix times."""
@@ -31,16 +35,22 @@ class Period(NamedTuple):
 
 
 def stored_history(
-    store: Path, cluster: Cluster, since: float, most: int | None, *, running: bool = False
+    store: Path,
+    cluster: Cluster,
+    since: float,
+    most: int | None,
+    *,
+    running: bool = False,
+    starts: Starts | None = None,
 ) -> History:
     with closing(Archive(reader(store))) as archive:
         archive.freeze()
         records = archive.ended_attempts(since, most)
-        records += archive.running_attempts() if running else []
+        records += _running(archive, starts or {}) if running else []
         return _history_of(records, archive, cluster)
 
 
-def history_csv(store: Path, cluster: Cluster, period: Period, now: float) -> bytes:
+def history_csv(store: Path, cluster: Cluster, period: Period, now: float, starts: Starts) -> bytes:
     """No attempt is clipped to the period. One that still runs has its runtime until `now`."""
     with closing(Archive(reader(store))) as archive:
         archive.freeze()
@@ -52,7 +62,7 @@ def history_csv(store: Path, cluster: Cluster, period: Period, now: float) -> by
             )
         records = list(archive.ended_within(period.since, period.until))
         if period.running:
-            records += (r for r in archive.running_attempts() if (r.start or now) <= period.until)
+            records += (r for r in _running(archive, starts) if (r.start or now) <= period.until)
         return csv_of(_history_of(records, archive, cluster), now)
 
 
@@ -63,6 +73,12 @@ def csv_of(history: History, now: float) -> bytes:
     text = io.StringIO()
     write_history(replace(history, runtime=runtime), text)
     return text.getvalue().encode()
+
+
+def _running(archive: Archive, starts: Starts) -> list[Record]:
+    """Until an attempt ends, the store has only the time at which it got its nodes."""
+    true = (replace(r, start=starts.get(r.attempt.id, r.start)) for r in archive.running_attempts())
+    return [record for record in true if record.start is not None]
 
 
 def _history_of(records: list[Record], archive: Archive, cluster: Cluster) -> History:

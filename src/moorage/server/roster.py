@@ -90,6 +90,9 @@ class Roster:
         elif event.at is not None:
             self.note(event.open(record))
 
+    def starts(self) -> dict[int, float | None]:
+        return {attempt: record.start for attempt, record in self.running.items()}
+
     def running_of(self, item: int) -> list[Record]:
         progress = self._progress.get(item)
         return list(progress.running.values()) if progress else []

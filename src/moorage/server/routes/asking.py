@@ -129,6 +129,7 @@ class Asking:
 
     async def _history(self, request: web.Request) -> web.Response:
         store, cluster = self._core.store.path, self._view.cluster
-        export = partial(history_csv, store, cluster, period_of(request), self._view.now())
+        period, starts = period_of(request), self._core.roster.starts()
+        export = partial(history_csv, store, cluster, period, self._view.now(), starts)
         body = await self._errands.run(export)
         return web.Response(body=body, content_type="text/csv", charset="utf-8")
