@@ -49,7 +49,9 @@ def then_rebuild(s, act):
 
 def crash_whenever_it_runs(s, version, code=1):
     for _ in range(40):
-        for attempt in [a for a in s.running.values() if a.process.command == (version,)]:
+        for attempt in [
+            a for a in s.running.values() if a.process and a.process.command == (version,)
+        ]:
             s.crash(attempt.name, code)
         s.wait(0.5)
 

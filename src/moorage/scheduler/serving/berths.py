@@ -57,13 +57,15 @@ class Berths:
 
     def keep_again(self, deployment: Deployment) -> None:
         """After a restart, keep the room for undoing the last replacement, if it is free."""
-        target, seats = deployment.service.rollback_to, deployment.seats()
-        new = [replica for replica in seats if deployment.may_roll_back(replica)]
-        if target is None or not new or deployment.overlap:
+        service, seats = deployment.service, deployment.seats()
+        target = service.rollback_to or service
+        rolling_back = deployment.outdated() if service.rollback_reason else ()
+        new = [each for each in seats if deployment.may_roll_back(each) or each in rolling_back]
+        if not new or deployment.overlap:
             return
         latest = max(new, key=lambda each: each.record.attempt.id if each.record else math.inf)
         for container in (each for each in target.containers if each.name == latest.mold.name):
-            old = Seat(Mold(deployment.service, container), latest.node)
+            old = Seat(Mold(service, container), latest.node)
             _, later = self.outlooks(deployment)
             if not later.objection(seats.values(), (seats | {latest: old}).values()):
                 self._vacated[deployment] = latest.name, old
