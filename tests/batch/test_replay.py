@@ -165,6 +165,12 @@ def test_a_pool_of_cores_gives_it_too(jobs, policy):
     assert schedule(policy, pool, log=as_log(jobs, pool)) == schedule(policy, pool, jobs=declared)
 
 
+def test_a_limit_on_memory_holds_no_job_that_asks_only_for_cores():
+    jobs = [{"submit": 0, "runtime": 5, "time_limit": 5, "count": count} for count in (2, 3, 2)]
+    policy = Policy(limits=(Limit(resources={"memory": 1, "gpu": 1}),))
+    assert replayed(policy, cluster(1, cpu=12, memory=8, gpu=1), jobs) == {0: 0, 1: 0, 2: 0}
+
+
 def test_jobs_too_large_for_the_cluster_are_dropped_and_counted():
     nodes = cluster(2, cpu=2)
     jobs = [{"submit": 0, "runtime": 5, "time_limit": 5, "count": count} for count in (5, 4)]

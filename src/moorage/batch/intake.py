@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Set
 from typing import NamedTuple
 
 from moorage.batch.machine import Machine
+from moorage.batch.pool import Pool
 from moorage.batch.settings import dispatcher_for, yields
 from moorage.model.attempt import Attempt
 from moorage.model.cluster import Cluster
@@ -36,7 +37,9 @@ class Intake:
 
     def __init__(self, machine: Machine, cluster: Cluster, policy: Policy) -> None:
         self.dispatcher = dispatcher_for(machine, cluster, policy)
-        self._cluster, self._policy = cluster, policy
+        self._policy = policy
+        # A pool counts only cores, as its jobs ask for nothing else.
+        self._counted = (CPU,) if isinstance(machine, Pool) else cluster.resources
         self._ranking = ranking = self.dispatcher.ranking
         scan = policy.queue.scan
         self._has_holders = bool(
@@ -98,7 +101,7 @@ class Intake:
         for index, limit in enumerate(self._policy.limits):
             if limit.binds(owner, partition, self._policy.accounts):
                 for resource in limit.bounds:
-                    if resource is None or resource in self._cluster.resources:
+                    if resource is None or resource in self._counted:
                         yield self._bound(index, resource, owner.user if limit.each_user else "")
 
     def pause_preemptible(self, is_paused: bool) -> None:
@@ -182,7 +185,7 @@ class Intake:
     def _bound(self, index: int, resource: str | None, user: str) -> Bound:
         if (index, resource, user) not in self._bounds:
             limit = self._policy.limits[index]
-            dim = -1 if resource is None else self._cluster.resources.index(resource)
+            dim = -1 if resource is None else self._counted.index(resource)
             ceiling = self._ranking.ceilings.add(dim, limit.bounds[resource], self._levels[index])
             self._bounds[index, resource, user] = Bound(limit, resource, ceiling)
             self._limit_of.append(limit)
