@@ -1,7 +1,7 @@
 """What `plan` makes of drains and of shrinking, and the moves by the names that users know."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter
 
@@ -12,12 +12,15 @@ from moorage.placement.anchors import Anchors
 from moorage.placement.checker import check
 from moorage.placement.placers import Placer
 from moorage.placement.problem import Move, Problem, Solution, is_whole
+from moorage.placement.reserving import usable_nodes, with_nodes_reserved
 from moorage.placement.spreads import spreads_of, with_spreads_kept
 from moorage.scheduler.precedence import place_in_order
 from moorage.search.budget import Budget
 
 _FIRST_PART = 0.1
 """The part of the time for a first try at what must be settled before nodes are saved."""
+_SECOND_PART = 0.5
+"""The part of the rest for a second try at the services that the first left out."""
 _LAST_PART = 0.2
 """The least part of the time that a search gets when an earlier one has used the rest."""
 _MOST_KEPT = 5
@@ -27,31 +30,42 @@ _FEW_MOVES = Objectives(violations=1, moves=1_000)
 @dataclass(frozen=True)
 class Answer:
     problem: Problem
-    """The one that the solution is of, less the containers that cannot move."""
+    """The one that reasons are given for, less the containers that cannot move."""
     partial: Solution
     """Of that problem."""
     solution: Solution
     """Of the whole problem."""
     notes: tuple[str, ...] = ()
     drained: frozenset[int] = frozenset()
+    shrunk: bool = False
+    """True if nodes were saved. Then the removable ones are of no use to the work that waits."""
 
 
-def solve(problem: Problem, placer: Placer, budget: Budget, *, others_wait: bool) -> Answer:
-    """A solution without moves that serve nothing. `others_wait` if work outside it has no place.
+def solve(
+    problem: Problem,
+    placer: Placer,
+    budget: Budget,
+    *,
+    held: Collection[str] = (),
+    unknown: Collection[str] = (),
+) -> Answer:
+    """A solution without moves that serve nothing. A drain is carried out whole or not at all.
 
-    No node is given back while work waits, and a drain is carried out whole or not at all.
+    Of the work outside the problem, what is `held` waits for something other than room, and what
+    is `unknown` may need any node. While work waits, only shrinking gives nodes back.
     """
     solver = _Solver(placer, budget)
     shrinks = problem.shrink and bool(problem.today)
-    answer = _shrunk(problem, solver, others_wait) if shrinks else solver.solve(problem)
+    answer = _shrunk(problem, solver, held, unknown) if shrinks else solver.solve(problem)
     if answer.solution.undrained and answer.solution.moves:
         answer = _without_moves(problem, answer, solver)
-    if not (others_wait or answer.solution.unplaced):
+    solution, notes = answer.solution, answer.notes
+    waiting = unknown or solution.unplaced or held
+    if answer.shrunk or not (waiting or solution.undrained):
         return answer
-    notes = answer.notes
-    if problem.shrink:
-        notes += ("No node is given back while some work has no place.",)
-    return replace(answer, solution=replace(answer.solution, removable=()), notes=notes)
+    if problem.shrink and not solution.undrained:
+        notes += (f"No node is given back, as waiting work ({some(waiting)}) may need any.",)
+    return replace(answer, solution=replace(solution, removable=()), notes=notes)
 
 
 class _Solver:
@@ -74,28 +88,54 @@ class _Solver:
         return Answer(anchors.problem, partial, solution, drained=drained)
 
 
-def _shrunk(problem: Problem, solver: _Solver, others_wait: bool) -> Answer:
+def _shrunk(
+    problem: Problem, solver: _Solver, held: Collection[str], unknown: Collection[str]
+) -> Answer:
     """What has to be mended, drained or placed comes first, and may narrow a spread. Saving nodes
-    may not."""
+    may not, and leaves to the services without a place all the nodes that they could use."""
     waiting = not all(is_whole(service, problem.today) for service in problem.services)
-    if not (others_wait or waiting or problem.closed or check(problem, problem.today).unmended):
-        return _with_notes(problem, solver.solve(with_spreads_kept(problem, problem.today)))
+    if not (unknown or waiting or problem.closed or check(problem, problem.today).unmended):
+        return _with_notes(problem, solver.solve(with_spreads_kept(problem, problem.today)), held)
     needs = replace(problem, shrink=False, objectives=_FEW_MOVES)
     first = solver.solve(needs, _FIRST_PART)
-    if (first.solution.unplaced or first.solution.undrained) and solver.was_cut_short:
-        first = solver.solve(needs)
+    if solver.was_cut_short and (first.solution.undrained or _reserved(problem, first.solution)):
+        first = solver.solve(needs, 1.0 if first.solution.undrained else _SECOND_PART)
     first = replace(first, solution=replace(first.solution, proved=False, gap=None))
-    if others_wait or first.solution.unplaced or first.solution.undrained:
+    before, cluster = first.solution, problem.ledger.cluster
+    reserved = _reserved(problem, before)
+    nothing_to_save = len(reserved) == len(cluster.nodes)
+    cannot_grow = not before.unplaced.keys().isdisjoint(problem.today)
+    if unknown or before.undrained or nothing_to_save or cannot_grow:
         return first
-    second = solver.solve(with_spreads_kept(problem, first.solution.placement))
-    before, after = first.solution, second.solution
+    placed = tuple(s for s in problem.services if s.name not in before.unplaced)
+    rest = with_spreads_kept(replace(problem, services=placed), before.placement)
+    second = solver.solve(
+        with_nodes_reserved(rest, reserved, before.placement) if reserved else rest
+    )
+    after = second.solution
     if after.unplaced or after.undrained or len(after.faults) > len(before.faults):
         return first
-    return _with_notes(problem, second)
+    if before.unplaced:
+        # Its reasons and remedies are those of the cluster with all its nodes.
+        after = replace(after, unplaced=before.unplaced, proved=False, gap=None)
+        nodes, names = some(cluster.nodes[n].name for n in sorted(reserved)), some(before.unplaced)
+        note = f"No node could take {names} even when empty, so none is kept for that."
+        if reserved:
+            note = f"The nodes that waiting work could use ({nodes}) are kept, and get no fuller."
+        second = replace(first, solution=after, notes=(note,))
+    return _with_notes(problem, second, held)
 
 
-def _with_notes(problem: Problem, answer: Answer) -> Answer:
-    return replace(answer, notes=(*_gathered(problem, answer), *_kept(problem)))
+def _reserved(problem: Problem, solution: Solution) -> frozenset[int]:
+    left_out = [service for service in problem.services if service.name in solution.unplaced]
+    return usable_nodes(problem, left_out) if left_out else frozenset()
+
+
+def _with_notes(problem: Problem, answer: Answer, held: Collection[str]) -> Answer:
+    notes = [*answer.notes, *_gathered(problem, answer), *_kept(problem)]
+    if held:
+        notes.append(f"No room is kept for the pods ({some(held)}) that wait for something else.")
+    return replace(answer, notes=tuple(notes), shrunk=True)
 
 
 def _gathered(problem: Problem, answer: Answer) -> Iterator[str]:

@@ -70,10 +70,9 @@ def plan(
     problem = _problem(replace(workload, services=allowed), cluster, max_moves, drain, shrink)
     share = _part(budget, followed=bool(workload.workflows or workload.rings))
     began = perf_counter()
-    pods = workload.pods
-    answer = solve(
-        problem, PLACERS[placer], share, others_wait=bool(pods and (pods.refused or pods.uncounted))
-    )
+    pods = workload.pods or PodRemarks({}, {}, ())
+    unknown = (*pods.unsupported, *pods.uncounted)
+    answer = solve(problem, PLACERS[placer], share, held=pods.refused, unknown=unknown)
     seconds = perf_counter() - began if workload.services else 0.0
     reasons = _reasons(answer.problem, answer.partial, budget, thorough=placer in ("search", "ilp"))
     reasons = _with_preemptions(reasons, problem, answer.solution)
@@ -85,8 +84,9 @@ def plan(
     misfits = tuple(ring.name for ring in workload.rings if ring.name in rehearsal.misfits)
     placed = replace(placed, misfit_rings=misfits)
     if workload.pods:
-        placed = with_rollouts(_with_remarks(placed, workload.pods), workload)
-        placed = replace(placed, removable=()) if placed.unplaced else placed
+        remarked = _with_remarks(placed, pods)
+        placed = with_rollouts(remarked, workload)
+        placed = placed if placed.unplaced == remarked.unplaced else replace(placed, removable=())
     rest = replace(budget, seconds=search_time - min(seconds, share.seconds))
     if flows := rehearsal.problem:
         share = _part(rest, followed=bool(rehearsal.rings))

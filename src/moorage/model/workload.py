@@ -38,6 +38,8 @@ class PodRemarks:
     uncounted: Mapping[str, str] = field(default_factory=dict)
     """The objects that may make pods which could not be worked out, each with the reason."""
     rollouts: tuple[Rollout, ...] = ()
+    unsupported: tuple[str, ...] = ()
+    """The waiting pods that are refused for a field that moorage cannot judge. They may fit."""
 
 
 @dataclass(frozen=True, kw_only=True)

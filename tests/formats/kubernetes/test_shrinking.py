@@ -64,10 +64,45 @@ def test_a_node_that_must_be_kept_is_filled_and_never_offered(plan, placer):
     assert result.notes[0].startswith("k1 is kept, as it is annotated")
 
 
-@pytest.mark.parametrize("spec", [{"cpu": 9}, {"schedulingGates": [{"name": "quota"}]}])
-def test_nothing_is_given_back_or_moved_for_it_while_a_pod_is_pending(plan, spec):
-    result = plan(*ZONES, *web("a1", "a2"), pod("late", **spec), shrink=True)
+@pytest.mark.parametrize(
+    "spec",
+    [{"cpu": 9}, {"schedulingGates": [{"name": "quota"}]}, {"nodeSelector": {"disk": "ssd"}}],
+)
+def test_a_pod_that_no_node_would_help_does_not_stop_shrinking(plan, spec):
+    cluster = *ZONES, *web("a1", "a2"), pod("late", **spec)
+    result = plan(*cluster, shrink=True)
+    assert (len(result.removable), list(result.unplaced)) == (5, ["default/late"])
+    assert any("default/late" in note for note in result.notes)
+    assert plan(*cluster).removable == ()
+
+
+@pytest.mark.parametrize("placer", ["search", "ilp"])
+@pytest.mark.parametrize("spec", [{"cpu": 14}, {"cpu": 7, "nodeSelector": {HOST: "big"}}])
+def test_a_node_that_a_pending_pod_could_use_is_kept_and_gets_no_fuller(plan, spec, placer):
+    nodes = node("big", 16), node("s1", 4), node("s2", 4), node("s3", 4)
+    pods = pod("long", on="big", cpu=10), pod("x", on="s1"), pod("y", on="s2")
+    result = plan(*nodes, *pods, pod("late", **spec), shrink=True, placer=placer)
+    assert len(result.removable) == 2
+    assert [move.target[0] for move in result.moves] == ["s"]
+    assert result.notes[0].endswith("could use (big) are kept, and get no fuller.")
+    assert result.reasons["default/late"].remedies
+
+
+def test_an_empty_node_is_kept_for_a_gang_that_needs_more_like_it(plan):
+    gang = {"labels": {"scheduling.x-k8s.io/pod-group": "train"}, "cpu": 14}
+    nodes = node("big", 16), node("s1", 4), node("s2", 4)
+    pods = pod("x", on="s1"), pod("y", on="s2"), pod("t0", **gang), pod("t1", **gang)
+    assert plan(*nodes, *pods, shrink=True).removable in (("s1",), ("s2",))
+
+
+@pytest.mark.parametrize("spec", [{"cpu": 8}, {"resourceClaims": [{"name": "gpu"}]}])
+def test_nothing_is_given_back_or_moved_for_it_if_a_pod_may_need_any_node(plan, spec):
+    fixed = {"volumes": [{"name": "logs", "hostPath": {"path": "/logs"}}]}
+    nodes = node("n1", 8), node("n2", 8)
+    pods = pod("x", on="n1", **fixed), pod("y", on="n2", **fixed), *web("n1", "n2")
+    result = plan(*nodes, *pods, pod("late", **spec), shrink=True)
     assert (result.removable, result.moves, result.proved) == ((), (), False)
+    assert result.notes == ("No node is given back, as waiting work (default/late) may need any.",)
 
 
 def test_a_hard_spread_that_is_broken_is_reported_and_mended(plan):
@@ -82,5 +117,14 @@ def test_a_drain_that_a_spread_blocks_names_it_and_moves_nothing(plan):
     others = pod("x", on="a1"), pod("y", on="a2")
     result = plan(*ZONES, *web("a1", "b1", "c1", **HARD), *others, drain="a")
     assert (list(result.undrained), result.drained, result.moves) == (["a1"], (), ())
+    assert result.removable == ()
     assert 'would break its constraint "topologySpread of app=web' in result.undrained["a1"]
     assert result.notes[0].endswith("A drain of just 1 other node (a2) would work.")
+
+
+@pytest.mark.parametrize(("identity", "removable"), [({"uid": "1"}, 5), ({}, 0)])
+def test_only_an_operators_object_that_is_yet_to_be_made_stops_shrinking(plan, identity, removable):
+    kafka = {"apiVersion": "kafka.strimzi.io/v1", "kind": "Kafka", "spec": {"replicas": 3}}
+    kafka["metadata"] = {"name": "bus", **identity}
+    result = plan(*ZONES, *web("a1", "a2"), kafka, shrink=True)
+    assert (len(result.removable), bool(result.uncounted)) == (removable, not removable)

@@ -116,6 +116,7 @@ class _Translator:
             n: each.value for n, each in self._classes.items()
         }
         self._refused: dict[str, str] = {}
+        self._unsupported: list[str] = []
         self._assumed: dict[str, None] = {}
         self._exclusive: set[str] = set()
 
@@ -138,7 +139,13 @@ class _Translator:
             if not s.runs_today
         }
         rollouts = tuple(self._rollout(names[key], update, old) for key, update, old in outgoing)
-        remarks = PodRemarks(self._refused, self._cautions(), tuple(self._notes()), {}, rollouts)
+        remarks = PodRemarks(
+            self._refused,
+            self._cautions(),
+            tuple(self._notes()),
+            rollouts=rollouts,
+            unsupported=tuple(self._unsupported),
+        )
         cluster, founders = self._topology.cluster(), attractions.founders
         return Translation(cluster, services, remarks, self._volumes, taints, founders)
 
@@ -234,8 +241,11 @@ class _Translator:
         pod, needs = case.pod, case.needs
         if pod.gates:
             return f"it waits at the scheduling gate {wording.some(pod.gates)}"
-        if case.rules.fault or needs.obstacle:
-            return case.rules.fault or needs.obstacle
+        if case.rules.fault:
+            self._unsupported.append(pod.name)
+            return case.rules.fault
+        if needs.obstacle:
+            return needs.obstacle
         if self._scheduler and (unmade := [c for c in pod.claims if c not in self._objects.claims]):
             return f"its claim {unmade[0]} does not exist"
         if needs.unknown and (self._scheduler or (pod.uid and self._objects.claims)):
