@@ -19,14 +19,14 @@ sleep 600 & wait
 """
 
 
-def web(version, count=2, cpu=1):
+def web(version, count=2, cpu=1, ready="test -e up-$MOORAGE_INDEX"):
     return f"""
     services:
       - name: web
         retries: 0
         containers:
           - {{name: app, count: {count}, cpu: {cpu}, env: {{VERSION: {version}}},
-             command: [sh, serve.sh], ready: test -e up-$MOORAGE_INDEX}}
+             command: [sh, serve.sh], ready: {ready}}}
         constraints: [{{target: web, max: 0}}]
     """
 
@@ -72,7 +72,8 @@ def test_an_update_that_crashes_is_rolled_back_and_the_next_goes_on_though_the_s
 ):
     server.send(web("v2", cpu=3))
     says(server, "cannot be placed")
-    server.send(web("broken"))
+    # It is never ready, so its predecessor stays however long it takes to crash.
+    server.send(web("broken", ready="test -e nothing"))
     rolled_back = "was rolled back to revision 0, as revision 2 failed: 1:web/app/1 exited"
     says(server, rolled_back)
     server.kill()
@@ -116,7 +117,7 @@ def test_a_service_on_a_fixed_port_survives_a_typo_untouched_and_can_be_updated(
     with Served(tmp_path, "--nodes", "1x2") as server:
         server.send(lone(listen))
         eventually(lambda: answer() == b"v1")
-        server.send(lone("pyton serve.py", retries=0))
+        server.send(lone("pyton serve.py", ready="test -e nothing", retries=0))
         says(server, "was rolled back")
         assert (states(server), answer()) == (["running", "failed"], b"v1")
         server.send(lone(listen, "v2"))
