@@ -85,7 +85,7 @@ def test_a_reader_that_follows_misses_only_what_it_is_told(tmp_path, seed):
 def test_noisy_work_leaves_room_on_a_small_disk(served, small_disk):
     home = small_disk("24m")
     served.serve()
-    noisy = [served.start("yes | head -c 6000000; echo end") for _ in range(12)]
+    noisy = [served.start("yes | head -c 6000000; echo end") for _ in range(24)]
     for ended in (served.expect(Ended, attempt) for attempt in noisy):
         assert ended.lost_output.endswith("because the disk was low on space")
         assert ended.log.read_text().endswith("y\nend\n")

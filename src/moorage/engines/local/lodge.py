@@ -160,7 +160,7 @@ class Lodge:
             os.close(lock)
         if keeper and keeper.boot == papers.this_boot() and keeper.pid > 0:
             with suppress(OSError):
-                os.kill(keeper.pid, signal.SIGCONT)
+                os.killpg(keeper.pid, signal.SIGCONT)  # with its log writers
 
     def _check(self, version: int) -> None:
         if version > VERSION:

@@ -160,13 +160,18 @@ class CappedLog:
             size = os.fstat(self.descriptor).st_size  # Its owner may have emptied it.
             cap = self._granted
             if size + len(data) > cap:
-                cap = int(min(max(self._disk.allowance(self.descriptor), cap), self._limit))
+                cap = int(min(max(self._allowance(), cap), self._limit))
             if size >= cap:
                 self._cut_middle(size, _AT_LIMIT if cap == self._limit else _LOW_ON_SPACE, data)
             else:
                 written = os.write(self.descriptor, data[: cap - size])
                 self._disk.count(written)
                 del data[:written]
+
+    def _allowance(self) -> float:
+        """A log that has outgrown its share shrinks further, to leave room for quiet ones."""
+        noisy = self._cut is not None and self._cut.cause == _LOW_ON_SPACE
+        return self._disk.allowance(self.descriptor) / (8 if noisy else 1)
 
     def _cut_middle(self, size: int, cause: str, data: bytearray) -> None:
         """Leave about half. It needs no free space, and a reader never sees a mixture."""
