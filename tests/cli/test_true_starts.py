@@ -1,11 +1,18 @@
 """Work is running, and is timed, only from the moment at which its command begins."""
 
+import csv
+
 from servers import Served, eventually
 
 NODES = "nodes: [{name: n, cpu: 8, resources: {gpu: 2}}]\n"
 UNTIL_GO = "until [ -e go ]; do sleep 0.02; done"
 HOLDERS = f"{{name: holder, array: 1-2, resources: {{gpu: 0.6}}, command: '{UNTIL_GO}'}}"
 LATE = "{name: late, resources: {gpu: 0.6}, command: 'true'}"
+
+
+def running_since(server):
+    rows = csv.DictReader(server.get("/v1/history").decode().splitlines())
+    return [float(row["start"]) for row in rows if row["state"] == "running"]
 
 
 def test_a_run_tells_and_records_the_start_of_work_that_waited_for_a_gpu(shell):
@@ -38,6 +45,7 @@ def test_a_server_shows_it_as_waiting_also_after_a_restart(tmp_path):
             assert server.item(late)["start"] is None
             assert server.item(late)["attempts"][0]["start"] is None
             assert "waits for 0.6 of one GPU" in server.item(late, "/why")["details"][0]
+            assert len(running_since(server)) == 2
             server.kill()
             server.start()
         (tmp_path / "go").touch()
@@ -46,6 +54,7 @@ def test_a_server_shows_it_as_waiting_also_after_a_restart(tmp_path):
         server.kill()
         server.start()
         assert server.item(late)["start"] >= freed
+        assert max(running_since(server)) >= freed - 0.001  # A history rounds its times.
         server.order(late, "cancel")
         assert server.wait(late)["start"] >= freed
 
