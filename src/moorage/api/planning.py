@@ -166,6 +166,9 @@ def _problem(
         max_moves=max_moves,
         closed=frozenset(cluster.index[name] for name in closed),
         shrink=shrink,
+        # A live cluster nearly always has some skewed spread, and a drain is not meant to evict
+        # pods elsewhere for that.
+        mends=not (closed and workload.pods),
     )
 
 

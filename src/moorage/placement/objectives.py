@@ -39,7 +39,7 @@ def cost(problem: Problem, placement: Placement) -> float:
 def rank(problem: Problem, placement: Placement) -> tuple[float, ...]:
     """The whole order of goals for a legal placement: the lower, the better.
 
-    1. `Verdict.unmended_extent`.
+    1. `Verdict.unmended_extent`, if the problem asks to mend.
     2. The services' containers on closed nodes.
     3. For each priority from the highest down, the services that are not there whole.
     4. With `shrink`, the nodes, as that objective counts them.
@@ -50,7 +50,7 @@ def rank(problem: Problem, placement: Placement) -> tuple[float, ...]:
     values = values_of(survey)
     missing = Counter(s.priority for s in problem.services if not is_whole(s, placement))
     return (
-        verdict_on(survey).unmended_extent,
+        verdict_on(survey).unmended_extent if survey.problem.mends else 0,
         sum(h.shares[n] for h in survey.holdings for n in problem.closed.intersection(h.shares)),
         *(missing[p] for p in sorted({s.priority for s in problem.services}, reverse=True)),
         values.nodes if problem.shrink else 0,

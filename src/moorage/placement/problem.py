@@ -31,6 +31,8 @@ class Problem:
     """Nodes that take no container and, if moves allow, are emptied."""
     shrink: bool = False
     """Whether to empty as many nodes as possible."""
+    mends: bool = True
+    """Whether moves are spent on what is wrong today. If not, that only gets no worse."""
 
     @cached_property
     def today(self) -> Placement:

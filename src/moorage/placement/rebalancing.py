@@ -19,8 +19,9 @@ def mend_and_drain(searcher: Searcher, start: Seating) -> Seating:
     if not searcher.running.any():
         return start
     best = start
+    kinds = (_Relief, _Mending, _Draining) if searcher.encoding.problem.mends else (_Draining,)
     for haste in (_HASTE, 1):
-        for chores in (_Relief, _Mending, _Draining):
+        for chores in kinds:
             best = chores(searcher, best, haste).run()
         searcher.until = searcher.meter.used + _SHARE * (1 - searcher.meter.used)
     searcher.until = 1.0

@@ -113,6 +113,15 @@ def test_a_hard_spread_that_is_broken_is_reported_and_mended(plan):
     assert (by_zone(mended), mended.faults, mended.removable) == ({"a": 2, "b": 2}, (), ())
 
 
+@pytest.mark.parametrize("placer", ["search", "ilp"])
+@pytest.mark.parametrize("max_moves", [None, 1])
+def test_a_drain_reports_a_broken_spread_and_spends_no_move_on_it(plan, placer, max_moves):
+    cluster = *ZONES[:4], *web("a1", "a1", "a1", "a1", **HARD), pod("x", on="b2")
+    result = plan(*cluster, drain="b2", max_moves=max_moves, placer=placer)
+    assert (result.drained, [move.container for move in result.moves]) == (("b2",), ["default/x"])
+    assert "topologySpread" in result.faults[0]
+
+
 def test_a_drain_that_a_spread_blocks_names_it_and_moves_nothing(plan):
     others = pod("x", on="a1"), pod("y", on="a2")
     result = plan(*ZONES, *web("a1", "b1", "c1", **HARD), *others, drain="a")

@@ -35,7 +35,7 @@ class Model:
             for priority in priorities
         )
         return [
-            total([*seats.overfilled, *self._constraints.unmended]),
+            total([*seats.overfilled, *self._constraints.unmended]) if problem.mends else ZERO,
             total(e.on[node] for node in sorted(problem.closed) for e in seats.residents[node]),
             *missing,
             self.woken if problem.shrink else ZERO,
