@@ -132,7 +132,8 @@ class Overview:
     def history(
         self, since: float = 0.0, *, running: bool = False, most: int | None = None
     ) -> History:
-        return stored_history(self._core.store.path, self.cluster, since, most, running=running)
+        store, starts = self._core.store.path, self._core.roster.starts()
+        return stored_history(store, self.cluster, since, most, running=running, starts=starts)
 
     # The nodes and the policy
 
