@@ -1,13 +1,17 @@
 """A full disk refuses new work, and harms none."""
 
 import os
+import signal
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
+from moorage.model.errors import InputError
+from moorage.server.backup import back_up
+from moorage.server.store import Store
 from needs import need
-from servers import RefusedError, Served, eventually
+from servers import PATIENCE, RefusedError, Served, eventually
 
 
 @pytest.fixture
@@ -51,6 +55,30 @@ def test_work_ends_and_is_cancelled_on_a_full_disk_and_the_rest_waits_for_room(t
         assert server.item(waiting)["start"] > still_full
         assert server.log(waiting) == "whole\n"
         assert server.submit("true") == unwanted + 1
+
+
+def test_a_server_that_is_stopped_on_a_full_disk_keeps_the_room_to_start_again(tmp_path, disk):
+    with Served(tmp_path, home=disk / "home") as server:
+        culprit = server.submit("sleep", "600")
+        server.reaches(culprit, "running")
+        fill(disk)
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(PATIENCE) == 0
+        fill(disk, "more")
+        back_up(server.home.store, tmp_path / "copy.db")
+        server.start()
+        server.order(culprit, "cancel")
+        assert server.wait(culprit)["state"] == "cancelled"
+
+
+def test_a_disk_that_has_filled_while_no_server_ran_is_named_as_the_cause(disk):
+    Store(disk / "state.db").close()
+    fill(disk)
+    with pytest.raises(InputError, match="Its disk is full"):
+        Store(disk / "state.db")
+    (disk / "filler").unlink()
+    with closing(Store(disk / "state.db")) as store:
+        assert store.loss is None
 
 
 @pytest.mark.parametrize(

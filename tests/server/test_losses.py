@@ -64,8 +64,10 @@ def test_a_loss_is_refused_until_it_is_accepted_and_no_id_comes_twice(crashed, c
     assert {file: file.read_bytes() for file in before} == before
     with pytest.raises(InputError):
         back_up(crashed, crashed.parent / "copy.db")
-    with closing(Store(crashed, accept_loss=True)) as store:
+    Store(crashed, accept_loss=True).close()
+    with closing(Store(crashed)) as store:
         assert "to 10" in store.loss
+        store.settle_loss()
     with closing(Store(crashed)) as store:
         assert (store.loss, store.next_id("work"), store.next_id("attempts")) == (None, 11, 3)
 
@@ -144,8 +146,19 @@ def test_what_ran_at_the_time_of_a_backup_does_not_run_again_in_a_new_home(simul
     simulated.run(1)
     (home := tmp_path / "new").mkdir()
     back_up(tmp_path / "state.db", home / "state.db")
+    Store(home / "state.db").close()  # as by a start that fails
     with Served(tmp_path, home=home) as server:
         assert server.wait(1)["state"] == "lost"
+        assert "is a backup" in server.get("/v1/work")["warnings"][0]
+        server.kill()
+        server.start()
+        assert server.get("/v1/work")["warnings"] == []
+
+
+def test_a_first_start_writes_no_rollback_journal_that_a_kill_could_leave(simulated, tmp_path):
+    back_up(tmp_path / "state.db", copy := tmp_path / "copy.db")
+    Path(f"{copy}-journal").symlink_to(tmp_path / "no" / "such")  # It cannot be written.
+    Store(copy).close()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The SQLite file: opening it without ever harming one that we cannot use, or hiding a loss."""
 
+import json
 import os
 import sqlite3
 import tempfile
@@ -7,7 +8,6 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from moorage.model.errors import InputError
 from moorage.server.schema import APPLICATION, VERSION, migrate, version_of
@@ -15,18 +15,16 @@ from moorage.server.watermark import Watermark
 
 _JOURNAL_BYTES = 4 * 2**20
 _CHECKPOINT_PAGES = 256
+_LEAST_ROOM = 2**20
+"""With fewer bytes free, the disk counts as full."""
 _ALWAYS_CHECKED = 256 * 2**20
 """A larger store is read from end to end only after a crash, so that restarts stay quick."""
+LOSS = "loss"
+"""The key of the note that keeps a loss, in case the start that found it does not get through."""
 RESTORE = "restore a copy that `moorage backup` has made"
 
 
-class Opened(NamedTuple):
-    database: sqlite3.Connection
-    loss: str | None
-    """A warning, if the store is a backup or lacks commits."""
-
-
-def open_database(path: Path, *, accept_loss: bool = False) -> Opened:
+def open_database(path: Path, *, accept_loss: bool = False) -> sqlite3.Connection:
     """Opens a store for its server, and migrates it.
 
     Raises `InputError` if it is damaged, newer or not ours; and without `accept_loss`, if it has
@@ -45,13 +43,13 @@ def open_database(path: Path, *, accept_loss: bool = False) -> Opened:
         raise unusable(path, error) from None
     try:
         _prepare(database)
-        _take_over(database, reached if loss else None)
+        _take_over(database, loss, reached)
         Watermark.of(database).write(path)
     except sqlite3.Error as error:
         database.close()
         raise unusable(path, error) from None
     _set_journal_aside(path)
-    return Opened(database, loss)
+    return database
 
 
 def reader(path: Path) -> sqlite3.Connection:
@@ -62,12 +60,22 @@ def journal_of(path: Path) -> Path:
     return Path(f"{path}-wal")
 
 
+def is_full(disk: os.statvfs_result) -> bool:
+    # A file system that has no fixed number of blocks, or of files, gives 0 for it.
+    few_bytes = disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_ROOM
+    return bool(few_bytes or (disk.f_files and not disk.f_favail))
+
+
 def unusable(path: Path, error: Exception) -> InputError:
     # Text that is not UTF-8 is an OperationalError of Python's own, without a code of SQLite's.
     operational = isinstance(error, sqlite3.OperationalError) and hasattr(error, "sqlite_errorcode")
     if isinstance(error, OSError) or operational:
         cause = getattr(error, "strerror", None) or error
-        return InputError.of(f"{path} cannot be opened: {cause}.", "Check its disk and its rights.")
+        remedy = "Check its disk and its rights."
+        with suppress(OSError):
+            if is_full(os.statvfs(path.parent)):
+                remedy = "Its disk is full. Make room on it."
+        return InputError.of(f"{path} cannot be opened: {cause}.", remedy)
     return InputError.of(
         f"{path} is damaged: {error}.",
         f"It was left as it is. Try sqlite3's .recover, {RESTORE}, or start in a new home.",
@@ -188,7 +196,11 @@ def _refuse_foreign_journal(path: Path) -> None:
 
 
 def _prepare(database: sqlite3.Connection) -> None:
-    database.execute("PRAGMA journal_mode = WAL")
+    if database.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+        # The switch changes only the header. A rollback journal that a kill left behind would
+        # keep out every reader, and so the next server.
+        database.execute("PRAGMA journal_mode = OFF")
+        database.execute("PRAGMA journal_mode = WAL")
     database.execute("PRAGMA synchronous = FULL")
     database.execute("PRAGMA temp_store = MEMORY")
     database.execute("PRAGMA secure_delete = ON")
@@ -198,22 +210,24 @@ def _prepare(database: sqlite3.Connection) -> None:
     migrate(database)
 
 
-def _take_over(database: sqlite3.Connection, lost: Watermark | None) -> None:
+def _take_over(database: sqlite3.Connection, loss: str | None, reached: Watermark | None) -> None:
     """Notes in the main file that it depends on its WAL, and passes the ids that were lost."""
     try:
         database.execute("BEGIN IMMEDIATE")
         database.execute("UPDATE store_status SET in_use = 1, backed_up = NULL")
-        if lost:
-            _, work, attempts = map(max, Watermark.of(database), lost)
+        if loss:
+            note = LOSS, json.dumps({"warning": loss})
+            database.execute("REPLACE INTO notes VALUES (?, ?)", note)
+            commits, work, attempts = map(max, Watermark.of(database), reached or Watermark())
             database.execute("DELETE FROM sqlite_sequence")
             highest = [("work", work), ("attempts", attempts)]
             database.executemany("INSERT INTO sqlite_sequence VALUES (?, ?)", highest)
-            database.execute("UPDATE store_status SET commits = max(commits, ?)", (lost.commits,))
+            database.execute("UPDATE store_status SET commits = ?", (commits,))
         database.execute("COMMIT")
         database.execute("PRAGMA wal_checkpoint")
     except sqlite3.Error as error:
         database.rollback()
-        if lost or error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+        if loss or error.sqlite_errorcode != sqlite3.SQLITE_FULL:
             raise
 
 

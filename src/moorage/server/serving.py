@@ -133,6 +133,9 @@ class _Server:
                 ).routes(),
             ]
             await stack.enter_async_context(answering(listener, routes))
+            if store.loss:
+                core.catch_up()
+                store.settle_loss()
             frame.greet(self.say, cluster_size(cluster), self.home, view, dashboard, warnings)
             await driver.run()
             if watch.done():

@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,14 +13,21 @@ from moorage.model.attempt import Record
 from moorage.model.work import Service
 from moorage.server.archive import Archive
 from moorage.server.codec import encode, without_variables
-from moorage.server.database import copy_database, empty_journal, journal_of, open_database
+from moorage.server.database import (
+    LOSS,
+    copy_database,
+    empty_journal,
+    is_full,
+    journal_of,
+    open_database,
+    reader,
+)
 from moorage.server.items import Environment, Item, Summary, id_in, name_in
 from moorage.server.refusals import StoreError
+from moorage.server.schema import version_of
 from moorage.server.view import Json, PolicyVersion
 from moorage.server.watermark import Watermark
 
-_LEAST_ROOM = 2**20
-"""With fewer bytes free, the disk counts as full."""
 _JSON_COLUMNS = {
     "work": ("id", "spec", "summary"),
     "attempts": ("id", "record"),
@@ -35,8 +42,9 @@ _JSON_COLUMNS = {
 
 class Store(Archive):
     def __init__(self, path: Path, *, accept_loss: bool = False) -> None:
-        database, self.loss = open_database(path, accept_loss=accept_loss)
-        super().__init__(database)
+        super().__init__(open_database(path, accept_loss=accept_loss))
+        self.loss: str | None = (self.recall(LOSS) or {}).get("warning")
+        """A warning, if the store is a backup or lacks commits."""
         self.path = path
         self._folder = os.open(path.parent, os.O_PATH)
         self._closed = False
@@ -52,8 +60,14 @@ class Store(Archive):
             if frames == moved:
                 self._database.execute("UPDATE store_status SET in_use = 0")
         self._closed = True
-        os.close(self._folder)
-        super().close()
+        with ExitStack() as stack:
+            # The last connection removes the WAL, unless it only reads. On a full disk that room
+            # would be taken at once, and the next server could not start.
+            with suppress(sqlite3.Error):
+                if not self.has_room and self.path.exists():
+                    version_of(stack.enter_context(closing(reader(self.path))))
+            os.close(self._folder)
+            super().close()
 
     def write_back(self) -> None:
         """Closes the store. If its file has been removed, writes it anew from the open one."""
@@ -79,10 +93,7 @@ class Store(Archive):
 
     @property
     def has_room(self) -> bool:
-        disk = self.disk
-        # A file system that has no fixed number of blocks, or of files, gives 0 for it.
-        few_bytes = disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_ROOM
-        return not (few_bytes or (disk.f_files and not disk.f_favail))
+        return not is_full(self.disk)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -158,6 +169,12 @@ class Store(Archive):
     def remember(self, key: str, value: Json) -> None:
         with self.transaction():
             self._run("REPLACE INTO notes VALUES (?, ?)", key, json.dumps(value))
+
+    def settle_loss(self) -> None:
+        """Notes that the work which the loss affects has been dealt with."""
+        if self.loss:
+            with self.transaction():
+                self._run("DELETE FROM notes WHERE key = ?", LOSS)
 
     def mark_logs_expired(self, attempts: Sequence[int]) -> None:
         with self.transaction():
