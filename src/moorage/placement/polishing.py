@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from moorage.model.policy import Objectives
+from moorage.placement.checker import verdict_on
 from moorage.placement.encoding import NOWHERE
 from moorage.placement.objectives import at_stake, shares_load
 from moorage.placement.searcher import TIE_BREAK, Searcher, Seating, patience_for
@@ -12,6 +13,9 @@ from moorage.placement.survey import Survey
 
 _ROUNDS = 4
 """Searches in a row that may gain nothing."""
+
+_IDLE_SLICES = 5
+"""Slices of a search that may gain nothing while only default spreads are uneven."""
 
 _NO_QUEUE = np.zeros(0, np.int32)
 
@@ -39,11 +43,11 @@ class Polisher:
             return best, 0.0
         repair, fruitless, exploring = self._repair, 0, False
         repair.state.assign(best.data)
-        cost = repair.cost()
+        cost, slices = repair.cost(), self._idle_slices(best)
         while fruitless < _ROUNDS and self._searcher.meter.steps_left:
             repair.reweigh(1.0 if exploring else 1 / TIE_BREAK, 1.0, 0.0, exploring)
             repair.begin(_NO_QUEUE.data, self._patience() // (2 if exploring else 10), True)
-            found, gain = self._searcher.run(), cost - repair.least_cost
+            found, gain = self._searcher.run(idle_slices=slices), cost - repair.least_cost
             fruitless, exploring = fruitless + 1, not exploring
             if found is not None and (gain <= 0 or self._searcher.is_reachable(found)):
                 if gain > 0:
@@ -60,6 +64,16 @@ class Polisher:
         if self._repair.state.regret > 1e-9:
             return patience_for(containers)
         return min(600 + 4 * containers, 50_000)
+
+    def _idle_slices(self, seating: Seating) -> int | None:
+        """A default spread is often uneven however the containers stand. Unless a written wish is
+        broken too, it gets little effort: a step is dear where many replicas count each other."""
+        problem = self._searcher.encoding.problem
+        has_defaults = any(c.implied for s in problem.services for c in s.constraints)
+        if not has_defaults or self._repair.state.regret <= 1e-9:
+            return None
+        survey = Survey(problem, self._searcher.placement(seating))
+        return None if verdict_on(survey).violations else _IDLE_SLICES
 
     def _set_rates(self, weights: Objectives, bound: int) -> None:
         encoding, problem = self._searcher.encoding, self._searcher.encoding.problem

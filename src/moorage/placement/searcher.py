@@ -230,14 +230,18 @@ class Searcher:
                     state.move(container, NOWHERE)
         return fallback if state.faults() or not self.is_reachable(self.current) else self.current
 
-    def run(self, urgent_steps: int = 0) -> Seating | None:
-        """Takes the search that was begun to its end. The first steps may ignore the clock."""
-        repair, meter = self.repair, self.meter
-        while not repair.finished:
+    def run(self, urgent_steps: int = 0, *, idle_slices: int | None = None) -> Seating | None:
+        """Takes the search that was begun to its end. The first steps may ignore the clock.
+
+        It also ends after `idle_slices` in a row have lowered no cost. A slice is a fixed effort.
+        """
+        repair, meter, idle = self.repair, self.meter, 0
+        while not repair.finished and idle != idle_slices:
             overtime = min(urgent_steps - repair.seated, meter.steps_despite_clock)
             if (allowed := max(meter.steps_left, overtime)) == 0:
                 break
-            taken = repair.run(allowed)
+            cost, taken = repair.least_cost, repair.run(allowed)
+            idle = idle + 1 if repair.least_cost == cost else 0
             meter.spend(taken)
             self.steps += taken
             if self.until < 1 and meter.used >= self.until:

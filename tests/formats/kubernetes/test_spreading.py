@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from kube import PREFERRED, ZONE, at, controller, node, nodes_of, pod, replica, spread
+from moorage.search.budget import Meter
 
 HOSTS = [zone + number for zone in "abc" for number in "12"]
 CLUSTER = [
@@ -41,6 +42,14 @@ def test_the_default_spread_leaves_no_pod_out_and_is_no_violation(plan):
     result = plan(*cluster, controller("Deployment", "web", 4), pod("big", 4))
     assert (result.ok, result.violations, result.faults) == (True, 0, ())
     assert len(set(nodes_of(result, "default/web"))) == 1
+
+
+def test_a_default_spread_that_cannot_be_even_does_not_use_up_the_search(plan, monkeypatch):
+    spent, spend = [], Meter.spend
+    monkeypatch.setattr(Meter, "spend", lambda meter, n: (spent.append(n), spend(meter, n)))
+    nodes = (node(f"n{n}", 4 + 12 * (n % 2), zone=f"z{n % 3}") for n in range(20))
+    assert plan(*nodes, *(replica(f"web-{n}", None) for n in range(200)), steps=5_000).ok
+    assert 200 <= sum(spent) < 2_000
 
 
 @pytest.mark.parametrize("weight", [1, 100])
