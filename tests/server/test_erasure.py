@@ -6,6 +6,8 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from command import QuickShell
 from moorage.server import orders
 from moorage.server.database import reader
@@ -59,6 +61,45 @@ def test_the_variables_of_all_kinds_of_work_go_in_their_time(simulated, tmp_path
     erase(simulated)
     assert b"secret-" not in on_disk(tmp_path)
     assert (simulated.item("bad")["env"], simulated.item("bad")["command"]) == (None, ["1", "1"])
+
+
+@pytest.mark.parametrize("nodes", ["1x2", "1x4"])
+def test_a_running_service_keeps_only_the_revisions_that_it_can_come_back_to(tmp_path, nodes):
+    def update(secret, command, count):
+        container = f"{{name: c, count: {count}, env: {{A: {secret}}}, command: {command}}}"
+        service = f"services: [{{name: s, retries: 1, containers: [{container}]}}]"
+        server.submit(service, env={"B": secret})
+        for _ in range(200):
+            server.store.erase_revisions(1, server.core.roster.items[1].work)
+            server.run(1)
+        erase(server)
+
+    with closing(SimulatedServer(tmp_path, nodes=nodes).start()) as server:
+        update("secret-1", "[9999, 0]", 2)
+        update("current", "[9998, 0]", 1)
+        assert b"secret-" not in on_disk(tmp_path)
+        update("secret-2", "[0, 1]", 1)
+        assert "rolled back" in server.item("s")["reason"]
+        server.machine.reboot()
+        server.start().run(2)
+        (running,) = server.core.roster.running.values()
+        assert running.attempt.process.command == ("9998", "0")
+        assert server.machine.submitters["s/c/0"].env == {"B": "current"}
+        update("next", "[9997, 0]", 1)
+        assert b"secret-" not in on_disk(tmp_path)
+
+
+def test_a_live_server_erases_the_former_revisions_of_a_service(tmp_path):
+    service = "services: [{name: s, retries: 999, containers: [{name: c, command: [%d, 0]}]}]"
+    (home := tmp_path / "home").mkdir()
+    with closing(SimulatedServer(home).start()) as simulated:
+        for seconds, token in [(9999, "hunter2"), (9998, "rotated")]:
+            simulated.submit(service % seconds, env={"TOKEN": token})
+            simulated.run(200)
+    assert b"hunter2" in on_disk(home)
+    with Served(tmp_path):
+        eventually(lambda: b"hunter2" not in on_disk(home), "the erasure")
+    assert b"rotated" in on_disk(home)
 
 
 def test_no_copy_stays_in_pages_that_were_split_or_freed(simulated, tmp_path):

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from moorage.engines.protocol import LastingEngine
 from moorage.model.queueing import DAY
+from moorage.model.work import Service
 from moorage.scheduler.events import Event
 from moorage.server.core import Core, Site
 from moorage.server.items import Summary
@@ -109,10 +110,21 @@ class Driver:
             with suppress(StoreError):
                 for _ in forgetting(self.core):
                     await asyncio.sleep(0.01)
+                await self._erase_revisions()
             self._erasure_due.set()
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(_TIDYING, max(1.0, self._log_retention / 2))):
                     await self._tidying_due.wait()
+
+    async def _erase_revisions(self) -> None:
+        """A service may run for years, and its former secrets must not stay that long."""
+        items = self.core.roster.items.values()
+        for each in [item.id for item in items if isinstance(item.work, Service)]:
+            self.core.catch_up()
+            item = self.core.roster.items.get(each)
+            if item and isinstance(item.work, Service) and not self.core.fault:
+                self.core.store.erase_revisions(each, item.work)
+            await asyncio.sleep(0)
 
     async def _erase(self) -> None:
         while True:

@@ -208,6 +208,25 @@ class Store(Archive):
         self._journal_is_clean = False
         return len(due)
 
+    def erase_revisions(self, item: int, service: Service) -> None:
+        """Erases those, with their environments, that no replica or rollback can come back to."""
+        if not self._value("SELECT 1 FROM revisions WHERE work = ?", item):
+            return
+        latest = self._records(
+            "work = ? AND (end IS NULL OR NOT EXISTS (SELECT 1 FROM attempts AS later "
+            "WHERE later.work = attempts.work AND later.name = attempts.name "
+            "AND later.id > attempts.id AND (later.end IS NULL OR later.end >= attempts.end)))",
+            item,
+        )
+        needed = [each.attempt.revision for each in latest if not (each.state.final and each.last)]
+        needed.append(service.rollback_to.number if service.rollback_to else service.revision)
+        obsolete, values = "FROM revisions WHERE work = ? AND revision < ?", (item, min(needed))
+        if rows := self._run(f"SELECT environment {obsolete}", *values).fetchall():
+            with self.transaction():
+                self._run(f"DELETE {obsolete}", *values)
+                self._drop_environments(each for (each,) in rows)
+            self._journal_is_clean = False
+
     def clean_journal(self) -> bool:
         """Removes what was erased from the WAL too. False if it has to be tried again."""
         # On a full disk, the room that the WAL gives up might not come back.
