@@ -69,6 +69,30 @@ def test_a_job_has_not_started_while_the_prolog_runs(slurm, shell, run):
     assert float(row["start"]) >= released - 1  # A file's time lags the clock by a tick.
 
 
+def test_variables_that_mean_something_to_bash_reach_the_job_as_they_are(shell, run):
+    env = dict.fromkeys(["GROUPS", "LC_ALL", "LINENO", "OPTIND", "RANDOM", "SECONDS"], "7x")
+    job = {"name": "a", "command": ["printenv", *env], "env": env}
+    shell.write("work.yaml", json.dumps({"jobs": [job]}))
+    run()
+    assert next(shell.folder.glob("logs/a.*.log")).read_text() == "7x\n" * len(env)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_job_outlives_the_signals_that_its_command_does(shell, run, count):
+    """They come while dd waits for the first output, and the rest is more than that dd takes."""
+    signals = "USR1 USR2 ALRM XCPU 40"
+    command = "tree() { echo $1; for p in $(cat /proc/$1/task/*/children); do tree $p; done; }; "
+    command += "until all=$(tree $PPID) && for p in $all; do cat /proc/$p/stat; done | "
+    command += f"grep -q '(dd) S'; do sleep 0.1; done 2>/dev/null; trap '' {signals}; "
+    command += f"for s in {signals}; do kill -$s $all 2>/dev/null; done; seq 20; "
+    command += "for _ in $(seq 30); do sleep 0.02; head -c 30000 /dev/zero; done"
+    job = {"name": "a", "count": count, "command": command}
+    shell.write("work.yaml", json.dumps({"jobs": [job], "policy": {"log_limit": "1Mi"}}))
+    run()
+    whole = "".join(f"{n}\n" for n in range(1, 21)).encode() + bytes(900_000)
+    assert [log.read_bytes() == whole for log in shell.folder.glob("logs/*.log")] == [True] * count
+
+
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_long_log_keeps_its_start_and_its_end(shell, run, count):
     lines = 1_000_000

@@ -27,17 +27,23 @@ moorage_become_command() {
 
 moorage_enter() {
   moorage_take MOORAGE_SET
-  export MOORAGE_NODE=$SLURMD_NODENAME "${moorage_words[@]}"
+  unset -v "${moorage_words[@]%%=*}" # Names such as GROUPS and SECONDS lose their meaning to bash.
+  { export MOORAGE_NODE=$SLURMD_NODENAME "${moorage_words[@]}"; } 2>/dev/null
   cd -- "$MOORAGE_JOB_FOLDER" 2>/dev/null && return
   printf 'moorage: cannot enter %s on %s\n' "$MOORAGE_JOB_FOLDER" "$MOORAGE_NODE"
   exit 126
+}
+
+# Set the action $1 for the signals that users and sites send to all the processes of a job.
+moorage_on_signals() {
+  trap "$1" HUP INT QUIT ABRT USR1 USR2 ALRM TERM XCPU XFSZ VTALRM PROF IO PWR {34..64}
 }
 
 # Append standard input to the open log as it comes. Whenever the log is over its limit, it is cut
 # to its first half and its last quarter. The end is copied before the file is shortened, so even a
 # kill meanwhile does not lose it.
 moorage_write_log() {
-  trap '' HUP INT QUIT TERM USR1 USR2 XFSZ
+  moorage_on_signals ''
   export LC_ALL=C
   local log=/proc/self/fd/$moorage_log limit=$MOORAGE_JOB_LOG_LIMIT block=65536
   local head=$((limit / 2 / block * block)) tail=$((limit / 4)) cut=0 mark='' size report
@@ -56,14 +62,15 @@ moorage_write_log() {
     # With bs=, dd passes on each read at once, however short.
     report=$(command -p dd bs=$block count=$(((limit - size) / block + 1)) 2>&1 >&"$moorage_log") ||
       : >"$MOORAGE_JOB_NOTE.unwritten"
-    [[ $report == 0+0* || $report != *records* ]] && return
+    # Only the last report counts, since dd also makes one at each SIGUSR1.
+    [[ $report != *records* || $'\n'${report% records in*} == *$'\n'0+0 ]] && return
   done
 }
 
 # Run the function $2 with its output going to the log $1, and exit with its status.
 moorage_logged() {
   exec {moorage_log}>>"$1" || exit 125
-  trap : HUP INT QUIT TERM USR1 USR2
+  moorage_on_signals :
   exec 2>/dev/null
   coproc moorage_writer { moorage_write_log; }
   moorage_pipe=/proc/$moorage_writer_PID/fd/0
@@ -79,8 +86,9 @@ moorage_logged() {
   exec {moorage_output}>&-
   for _ in {1..30}; do
     read -r -t 2 -u "$moorage_done"
-    (($? > 128)) && read -r -t 0 <"$moorage_pipe" || break
+    (($? > 128)) && read -r -t 0 <"$moorage_pipe" || exit $moorage_status
   done
+  : >"$MOORAGE_JOB_NOTE.unwritten"
   exit $moorage_status
 }
 
