@@ -67,7 +67,12 @@ def main() -> None:
         with closing(Store(lab.folder / "store")) as store:
             helm = Helm(store, "lab")
             watch = Watch(
-                site.cluster, lambda: wanted.policy, Past(survey, WEEK), helm, steers=True, say=print
+                site.cluster,
+                lambda: wanted.policy,
+                Past(survey, WEEK),
+                helm,
+                steers=True,
+                say=print,
             )
             print(f"{len(factors(lab)):,} jobs wait")
             print(f"{'':24}{'Calls':>6}{'Jobs changed':>14}{'Time':>10}{'Our CPU':>10}")

@@ -86,9 +86,7 @@ def passed_thresholds(survey: Survey) -> str:
     backfill = survey.settings.options("SchedulerParameters")
     passed = ["bf_min_prio_reserve"] if backfill.text("bf_min_prio_reserve").strip("0") else []
     if survey.database is not None:
-        names = [
-            name for name, least in _of_each_qos("MinPrioThreshold") if least.strip("0")
-        ]
+        names = [name for name, least in _of_each_qos("MinPrioThreshold") if least.strip("0")]
         passed += [f"the MinPrioThreshold of QOS {some(names)}"] if names else []
     return " and ".join(passed)
 
