@@ -10,7 +10,9 @@ from moorage.server.codec import decode, parse
 from moorage.server.items import KINDS, Environment, Item, Summary
 from moorage.server.view import Json, PolicyVersion, Selection
 
-_ITEM = "id, uid, submit, environment, held_by, released, cancelled, summary, kind, spec, max_priority"
+_ITEM = (
+    "id, uid, submit, environment, held_by, released, cancelled, summary, kind, spec, max_priority"
+)
 _OF_A_PART = (
     "id IN (SELECT id FROM attempts WHERE work = ?1 AND name = ?2 UNION ALL "
     "SELECT id FROM attempts WHERE work = ?1 AND name >= ?2 || '/' AND name < ?2 || '0')"

@@ -116,6 +116,7 @@ class _Server:
             warnings += filter(None, [self.store.loss])
             await stack.enter_async_context(answering(listener, self._routes(dashboard, warnings)))
             what = f"Slurm's cluster {self.survey.name} ({cluster_size(self.view.cluster)})"
+            self.store.settle_loss()
             frame.greet(self.say, what, self.home, self.view, dashboard, warnings)
             self.say(doing(self.watch))
             await self.watch.run(stop)
