@@ -26,7 +26,7 @@ test-install: $(DEV)/.tools ## Install the last commit in three ways, with each 
 
 fuzz: $(DEV)/.installed ## Fuzz the readers and the compiled code; ARGS goes to libFuzzer
 	$(DEV)/bin/python $(PIP) atheris
-	PYTHONPATH=tests $(DEV)/bin/python -m fuzzing.fuzz build/corpus $(or $(ARGS),-max_total_time=600)
+	PYTHONPATH=tests/support $(DEV)/bin/python -m fuzzing.fuzz build/corpus $(or $(ARGS),-max_total_time=600)
 
 lint: $(DEV)/.tools ## Check style, types and layers
 	$(DEV)/bin/ruff check .

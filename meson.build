@@ -6,14 +6,14 @@ cython = find_program('cython')
 # Each of these is plain Python, with its C types in a .pxd file beside it.
 kernels = {
   'batch': [
-    'agenda', 'ceilings', 'dispatcher', 'foresight', 'lanes', 'machine', 'nodes', 'player', 'pool',
-    'ranking', 'room', 'usage',
+    'availability_profile', 'backfill', 'dispatcher', 'fairshare', 'free_capacity', 'lanes',
+    'limits', 'machine', 'nodes', 'pool', 'priority', 'replay_loop',
   ],
   'network': ['routes', 'traffic'],
-  'placement': ['census', 'loads', 'mover', 'repair', 'state'],
-  'ring': ['pacer'],
-  'search': ['chance', 'heaps', 'tables'],
-  'workflow': ['annealer', 'changes', 'graph', 'lister', 'playback'],
+  'placement/local_search': ['constraint_counts', 'mover', 'node_loads', 'repair', 'state'],
+  'ring': ['step_time'],
+  'search': ['heaps', 'rng', 'tables'],
+  'workflow': ['annealer', 'evaluator', 'graph', 'list_scheduler', 'neighborhood'],
 }
 
 checks = get_option('checks') ? 'True' : 'False'
@@ -47,8 +47,8 @@ foreach package, modules : kernels
   endforeach
 endforeach
 
-keeper = 'moorage/engines/local/keeper'
-py.extension_module('_launch', 'src' / keeper / '_launch.c', subdir: keeper, install: true)
+shim = 'moorage/local/shim'
+py.extension_module('_launch', 'src' / shim / '_launch.c', subdir: shim, install: true)
 
 py.install_sources('examples/tour.yaml', 'examples/tour.py', subdir: 'moorage/examples')
 install_subdir('src/moorage', install_dir: py.get_install_dir())

@@ -18,8 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import moorage
-from moorage.model.presets import with_preset
-from moorage.model.scoring import WIDE
+from moorage.model.policy import WIDE, with_preset
 
 MARGIN = 0.25
 FEWEST_WIDE = 30

@@ -12,9 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import moorage
-from moorage.server.autopilot.changes import queue_changes, spurned
+from moorage.server.autopilot import queue_changes, spurned
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests/support"))
 from replayed_server import ReplayedServer, fly
 
 

@@ -15,8 +15,8 @@ import time
 from pathlib import Path
 
 import moorage
-from moorage.api.examining import examine
-from moorage.engines.local.machine import real_cores
+from moorage.cli.doctor import examine
+from moorage.local.machine import real_cores
 
 SETTLING = 2.0
 LOOP = """

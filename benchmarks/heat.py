@@ -13,8 +13,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from ranks import EXAMPLES, Ranks, heat_moves, heat_result
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
+from mpi_programs import EXAMPLES, Ranks, heat_moves, heat_result
 
 
 def solve(script: str, arguments: list[int], slow: bool, swap_at: float | None = None) -> str:

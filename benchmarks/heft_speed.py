@@ -19,7 +19,7 @@ from statistics import median
 from typing import NamedTuple
 
 from moorage.workflow.planners import plan_workflows
-from moorage.workflow.problem import Problem
+from moorage.workflow.problem import WorkflowProblem
 from workflow_data import files_of, problem_of, repeated
 
 SAGA = """
@@ -46,7 +46,7 @@ class Timing(NamedTuple):
     makespan: float
 
 
-def with_saga(python: Path, problem: Problem) -> tuple[str, Timing]:
+def with_saga(python: Path, problem: WorkflowProblem) -> tuple[str, Timing]:
     """Also gives its version."""
     cluster, (flow,) = problem.cluster, problem.workflows
     assert cluster.network is not None
@@ -62,7 +62,7 @@ def with_saga(python: Path, problem: Problem) -> tuple[str, Timing]:
     return version, Timing(*map(median, zip(*runs, strict=True)))
 
 
-def with_moorage(problem: Problem, repeats: int) -> Timing:
+def with_moorage(problem: WorkflowProblem, repeats: int) -> Timing:
     algorithm, whole = [], []
     for _ in range(repeats):
         began = time.perf_counter()
@@ -84,7 +84,7 @@ def with_the_command(files: tuple[Path, ...]) -> float:
     return median(float(answer["timings"]["solve"]) for answer in answers)
 
 
-def show(planner: str, problem: Problem, timing: Timing) -> None:
+def show(planner: str, problem: WorkflowProblem, timing: Timing) -> None:
     times = f"{1e3 * timing.algorithm:,.2f} ms | {1e3 * timing.whole:,.1f} ms"
     tasks = len(problem.workflows[0].tasks)
     print(f"| {planner} | {tasks:,} | {times} | {timing.makespan:,.1f} |", flush=True)

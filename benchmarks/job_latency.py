@@ -15,10 +15,10 @@ from itertools import islice
 from pathlib import Path
 
 import moorage
-from moorage.batch.logged import LoggedJobs
-from moorage.engines.loop import Loop
-from moorage.engines.simulated import SimulatedEngine
-from moorage.engines.solvers import instant_solver
+from moorage.batch.logged_jobs import LoggedJobs
+from moorage.engine.loop import Loop
+from moorage.engine.simulated import SimulatedEngine
+from moorage.engine.solvers import instant_solver
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Cardinality, Constraint
 from moorage.model.policy import Policy

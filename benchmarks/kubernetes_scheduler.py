@@ -22,13 +22,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 
 import kube
 from control_plane import ControlPlane, control_plane, eventually, programs
-from moorage.engines.kubernetes.api import Api
-from moorage.engines.kubernetes.credentials import find_credentials
-from moorage.engines.kubernetes.watch import Change, Contact, Watch
+from moorage.kubernetes.client import Api, find_credentials
+from moorage.kubernetes.watch import Change, Contact, Watch
 from second_scheduler import drop_lease, install, serving
 
 Json = dict[str, Any]

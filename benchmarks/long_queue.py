@@ -18,10 +18,9 @@ from typing import TypeVar
 
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster, Node
-from moorage.model.policy import Policy
-from moorage.model.presets import with_preset
+from moorage.model.policy import Policy, with_preset
 from moorage.model.resources import MILLI, Resources
-from moorage.model.work import Job, Process, Step
+from moorage.model.work import Job, Process, TaskSpec
 from moorage.scheduler.actions import Start
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Ended, Event, Submitted
@@ -35,7 +34,7 @@ CLUSTER = Cluster((Node("machine", Resources(64 * MILLI, 1024 * GIB)),))
 def submissions() -> Iterator[Submitted]:
     rng = random.Random(0)
     for number in count(1):
-        step = Step(
+        step = TaskSpec(
             request=Resources(MILLI * rng.choice([1, 2, 4, 8]), GIB * rng.randint(1, 6)),
             time_limit=600.0 * rng.randint(1, 12),
             process=Process(("python", "train.py", f"--seed={number}"), Path("/work")),

@@ -21,14 +21,14 @@ import numpy as np
 
 import medea_setup as setup
 from medea_charts import Figure, svg, table
-from moorage.ledger import Ledger
+from moorage.cluster.ledger import Ledger
 from moorage.model.errors import InputError
 from moorage.model.policy import DEFAULT_OBJECTIVES, Objectives
 from moorage.model.work import Service
-from moorage.placement.breaches import Scene
+from moorage.placement.checker import ConstraintEvaluator
 from moorage.placement.objectives import measure
 from moorage.placement.placers import PLACERS
-from moorage.placement.problem import Problem
+from moorage.placement.problem import PlacementProblem
 from moorage.search.budget import Budget
 
 NODES = 500
@@ -55,7 +55,7 @@ class Site:
 
     def cycle(self, services: Sequence[Service]) -> None:
         setup.add_batch(self.ledger, services, self._chance)
-        problem = Problem(self.ledger, tuple(services), objectives=self._weights)
+        problem = PlacementProblem(self.ledger, tuple(services), objectives=self._weights)
         solution = self._place(problem, self._budget, None)
         for holding in problem.standing(solution.placement):
             self.ledger.add(holding)
@@ -65,7 +65,7 @@ class Site:
         self.offered += 100 * share / (1 - setup.BATCH_SHARE)
 
     def violations(self) -> int:
-        breaches = Scene(self.ledger, []).breaches(self.ledger)
+        breaches = ConstraintEvaluator(self.ledger, []).breaches(self.ledger)
         return sum(breach.holding.shares[breach.node] for breach in breaches)
 
     def worst_loss(self, sets: Sequence[Sequence[int]], failing: int, seed: int) -> float:
@@ -84,7 +84,7 @@ def under_load(placer: str, budget: Budget, weights: Objectives) -> Iterator[tup
     for load in LOADS:
         while round(site.offered) < load:
             site.cycle([*setup.pair(next(numbers)), *setup.pair(next(numbers))])
-        values = measure(Problem(site.ledger, ()), {})
+        values = measure(PlacementProblem(site.ledger, ()), {})
         yield site.violations(), 100 * values.fragmentation, values.balance, site.left_out
 
 
@@ -104,7 +104,7 @@ def half_full(size: int) -> Ledger:
     def services(rack: int) -> tuple[Service, ...]:
         return tuple(s for number in range(5) for s in setup.pair(5 * rack + number))
 
-    one_rack = Problem(Ledger(setup.cluster(setup.RACK_SIZE)), services(0))
+    one_rack = PlacementProblem(Ledger(setup.cluster(setup.RACK_SIZE)), services(0))
     layouts = PLACERS["serial"](one_rack, Budget(steps=10_000), None).placement.values()
     ledger, placed = Ledger(setup.cluster(size)), []
     for rack, first in enumerate(range(0, size, setup.RACK_SIZE)):
@@ -123,7 +123,7 @@ def cpu_seconds() -> float:
 
 
 def cycle_milliseconds(placer: str, ledger: Ledger, seconds: float, weights: Objectives) -> float:
-    problem, times = Problem(ledger, setup.pair(len(ledger.free)), objectives=weights), []
+    problem, times = PlacementProblem(ledger, setup.pair(len(ledger.free)), objectives=weights), []
     for seed in range(TIMED_CYCLES):
         began = cpu_seconds()
         try:

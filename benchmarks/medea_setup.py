@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from moorage.ledger import Holding, Ledger
+from moorage.cluster.ledger import Allocation, Ledger
 from moorage.model.cluster import NODE, RACK, Cluster, Node
 from moorage.model.constraint import Cardinality, Constraint
 from moorage.model.resources import MILLI, Resources
@@ -91,4 +91,4 @@ def add_batch(ledger: Ledger, beside: Sequence[Service], chance: np.random.Gener
     slots = np.repeat(np.arange(len(room)), room)
     count = round(cores_of(beside) * BATCH_SHARE / (1 - BATCH_SHARE) / request.cpu)
     nodes = chance.choice(slots, min(count, len(slots)), replace=False)
-    ledger.add(Holding("batch", request, Counter(nodes.tolist())))
+    ledger.add(Allocation("batch", request, Counter(nodes.tolist())))

@@ -14,11 +14,11 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from moorage.formats.loading import load
-from moorage.ledger import Ledger
+from moorage.cluster.ledger import Ledger
+from moorage.loading.merge import load
 from moorage.model.errors import InputError
-from moorage.placement.placer import place
-from moorage.placement.problem import Problem
+from moorage.placement.local_search.placer import place
+from moorage.placement.problem import PlacementProblem
 from moorage.search.budget import DEFAULT_STEPS, Budget
 
 BASELINE_SERVICES = 500
@@ -52,12 +52,12 @@ class Run:
     peak_megabytes: float
 
 
-def read(path: Path) -> Problem:
+def read(path: Path) -> PlacementProblem:
     workload = load([path])
     if workload.cluster is None:
         raise InputError.of("it has no nodes")
     ledger, objectives = Ledger(workload.cluster), workload.policy.objectives
-    return Problem(ledger, workload.services, workload.constraints, objectives)
+    return PlacementProblem(ledger, workload.services, workload.constraints, objectives)
 
 
 def jointly(path: Path, budget: Budget, max_moves: int) -> Run:

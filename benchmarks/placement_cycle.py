@@ -12,13 +12,13 @@ import statistics
 import time
 from collections.abc import Iterator
 
-from moorage.ledger import Ledger
+from moorage.cluster.ledger import Ledger
 from moorage.model.cluster import RACK, Cluster, Node
 from moorage.model.constraint import Cardinality, Constraint, Tags
 from moorage.model.resources import MILLI, Resources
 from moorage.model.work import Container, Service
-from moorage.placement.placer import place
-from moorage.placement.problem import Problem
+from moorage.placement.local_search.placer import place
+from moorage.placement.problem import PlacementProblem
 from moorage.search.budget import DEFAULT_STEPS, Budget
 
 RACK_SIZE, WORKERS, FAMILIES = 25, 10, 4
@@ -50,7 +50,7 @@ def service_of(number: int) -> Service:
 
 def filled(size: int, services: int) -> Ledger:
     """The services stand in one rack each, spread over its nodes."""
-    problem, racks = Problem(Ledger(cluster_of(size)), ()), size // RACK_SIZE
+    problem, racks = PlacementProblem(Ledger(cluster_of(size)), ()), size // RACK_SIZE
     for number in range(services):
         turn, rack = divmod(number, racks)
         seats = range(turn * (WORKERS + 1), (turn + 1) * (WORKERS + 1))
@@ -65,7 +65,7 @@ def cycles(ledger: Ledger, seeds: int) -> Iterator[tuple[float, int]]:
     """The milliseconds of each, and the services and wishes that it failed."""
     for seed in range(seeds):
         began = time.process_time()
-        problem = Problem(ledger.copy(), (service_of(-1), service_of(-2)))
+        problem = PlacementProblem(ledger.copy(), (service_of(-1), service_of(-2)))
         solution = place(problem, Budget(steps=DEFAULT_STEPS, seed=seed))
         yield 1e3 * (time.process_time() - began), len(solution.unplaced) + solution.violations
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import moorage
 from moorage.model.history import History
-from moorage.model.presets import PRESETS
+from moorage.model.policy import PRESETS
 
 
 def main() -> None:

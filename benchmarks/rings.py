@@ -11,13 +11,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import moorage
-from moorage.model.cluster import Cluster, Node
-from moorage.model.network import Link, Network
+from moorage.model.cluster import Cluster, Link, Network, Node
 from moorage.model.resources import Resources
 from moorage.model.ring import Ring
-from moorage.model.work import Step
+from moorage.model.work import TaskSpec
 from moorage.ring.planners import plan_ring
-from moorage.ring.problem import Problem
+from moorage.ring.topology import RingProblem
 from moorage.search.budget import Budget
 
 RATIOS = (0.64, 0.064, 0.0064)
@@ -66,8 +65,8 @@ def racks(*, meshed: bool) -> Cluster:
 
 def row(cluster: Cluster, ratio: float, budget: Budget) -> str:
     exchange = ratio * MEGAFLOPS * MEGABIT
-    ring = Ring(name="ring", step=Step(), work=MEGAFLOPS / FASTEST, exchange=exchange)
-    problem = Problem(ring, cluster, list(cluster.index))
+    ring = Ring(name="ring", step=TaskSpec(), work=MEGAFLOPS / FASTEST, exchange=exchange)
+    problem = RingProblem(ring, cluster, list(cluster.index))
     h1, h2 = plan_ring(problem, "h1"), plan_ring(problem, "h2")
     began = time.process_time()
     best = plan_ring(problem, "search", budget)

@@ -16,8 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from moorage.api.examining import examine
-from moorage.engines.local.keeper.procfs import adopt_orphans
+from moorage.cli.doctor import examine
+from moorage.local.shim.procfs import adopt_orphans
 
 # Like moorage, it writes a file for each job's output.
 HYPERQUEUE = """

@@ -16,14 +16,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from moorage.cli.slurm_site import to_serve
-from moorage.model.queueing import WEEK
-from moorage.server.slurm.helm import Helm
-from moorage.server.slurm.past import Past
-from moorage.server.slurm.watch import Watch
-from moorage.server.store import Store
+from moorage.cli.history_source import to_serve
+from moorage.model.queue_policy import WEEK
+from moorage.server.slurm.finished_jobs import FinishedJobs
+from moorage.server.slurm.steering import Steering
+from moorage.server.slurm.watcher import Watcher
+from moorage.server.store.store import Store
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests/support"))
 from servers import eventually
 from slurm_cluster import slurm_cluster
 
@@ -65,11 +65,11 @@ def main() -> None:
         os.environ |= lab.env
         survey, site, wanted = to_serve([], "efficiency")
         with closing(Store(lab.folder / "store")) as store:
-            helm = Helm(store, "lab")
-            watch = Watch(
+            helm = Steering(store, "lab")
+            watch = Watcher(
                 site.cluster,
                 lambda: wanted.policy,
-                Past(survey, WEEK),
+                FinishedJobs(survey, WEEK),
                 helm,
                 steers=True,
                 say=print,

@@ -9,7 +9,7 @@ from dataclasses import replace
 import moorage
 from moorage.model.cluster import Cluster, Partition
 from moorage.model.history import History, Labels
-from moorage.model.queueing import QueuePolicy
+from moorage.model.queue_policy import QueuePolicy
 from moorage.model.resources import CPU, MILLI
 
 

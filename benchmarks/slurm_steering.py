@@ -21,11 +21,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import moorage
-from moorage.formats.slurm.accounting.fields import COLUMNS
-from moorage.formats.slurm.config.patching import ConfFiles
-from moorage.model.presets import for_efficiency
+from moorage.model.policy import for_efficiency
+from moorage.slurm.accounting.cells import COLUMNS
+from moorage.slurm.config_diff import ConfFiles
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests/support"))
 from command import MOORAGE
 from servers import eventually
 from slurm_cluster import slurm_cluster

@@ -13,21 +13,21 @@ import tempfile
 import time
 from pathlib import Path
 
-from moorage.formats.loading import load
-from moorage.ledger import Ledger
-from moorage.placement.placer import place
-from moorage.placement.problem import Problem
+from moorage.cluster.ledger import Ledger
+from moorage.loading.merge import load
+from moorage.placement.local_search.placer import place
+from moorage.placement.problem import PlacementProblem
 from moorage.search.budget import Budget
 
 
-def problem_of(content: object) -> Problem:
+def problem_of(content: object) -> PlacementProblem:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "workload.json")
         path.write_text(json.dumps(content))
         workload = load([path])
     assert workload.cluster is not None
     objectives = workload.policy.objectives
-    return Problem(Ledger(workload.cluster), workload.services, objectives=objectives)
+    return PlacementProblem(Ledger(workload.cluster), workload.services, objectives=objectives)
 
 
 def main() -> None:

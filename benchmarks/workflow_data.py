@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import moorage
-from moorage.workflow.problem import Problem
+from moorage.workflow.problem import WorkflowProblem
 
 
-def problem_of(*paths: Path) -> Problem:
+def problem_of(*paths: Path) -> WorkflowProblem:
     workload = moorage.load(*paths)
     assert workload.cluster is not None
-    return Problem(workload.workflows, workload.cluster)
+    return WorkflowProblem(workload.workflows, workload.cluster)
 
 
 def files_of(folder: Path, workflow: str, model: str) -> tuple[Path, Path]:
@@ -19,11 +19,11 @@ def files_of(folder: Path, workflow: str, model: str) -> tuple[Path, Path]:
     return run, folder / f"platforms/eight-{model}.json"
 
 
-def on_eight_nodes(folder: Path, workflow: str, model: str) -> Problem:
+def on_eight_nodes(folder: Path, workflow: str, model: str) -> WorkflowProblem:
     return problem_of(*files_of(folder, workflow, model))
 
 
-def repeated(problem: Problem, copies: int) -> Problem:
+def repeated(problem: WorkflowProblem, copies: int) -> WorkflowProblem:
     """One workflow that holds so many copies of this one, side by side."""
     (flow,) = problem.workflows
     tasks = tuple(

@@ -16,16 +16,16 @@ from statistics import mean
 import moorage
 from moorage.search.budget import Budget
 from moorage.workflow.planners import PLANNERS, plan_workflows
-from moorage.workflow.problem import Problem
+from moorage.workflow.problem import WorkflowProblem
 
 
-def problem_of(dot: str, processors: int) -> Problem:
+def problem_of(dot: str, processors: int) -> WorkflowProblem:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.dot")
         path.write_text(dot)
         workload = moorage.load(path, nodes=str(processors))
     assert workload.cluster is not None
-    return Problem(workload.workflows, workload.cluster)
+    return WorkflowProblem(workload.workflows, workload.cluster)
 
 
 def main() -> None:

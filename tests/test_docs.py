@@ -11,7 +11,7 @@ import yaml
 from command import Shell
 from moorage.cli.app import application
 from moorage.cli.options import disguised
-from moorage.formats.workload.json_schema import json_schema
+from moorage.spec.schema import json_schema
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

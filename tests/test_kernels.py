@@ -66,9 +66,9 @@ def crowded_log(jobs=3000):
     "interrupted",
     [
         "moorage.batch.queue.JobQueue.shares_of",
-        "moorage.batch.player.padded",
+        "moorage.batch.replay_loop.padded",
         "moorage.batch.nodes.padded",
-        "moorage.batch.agenda.padded",
+        "moorage.batch.availability_profile.padded",
     ],
 )
 def test_ctrl_c_ends_a_replay(interrupted, tmp_path, monkeypatch):

@@ -8,17 +8,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from moorage.api.advising import advise
-    from moorage.api.loading import load
-    from moorage.api.planning import plan
-    from moorage.api.running import run
-    from moorage.api.scoring import score
-    from moorage.api.simulating import simulate
+    from moorage.api.advise import advise
+    from moorage.api.load import load
+    from moorage.api.plan import plan
+    from moorage.api.run import run
+    from moorage.api.score import score
+    from moorage.api.simulate import simulate
     from moorage.model.advice import Advice
     from moorage.model.errors import EngineError, InputError, MoorageError
     from moorage.model.history import History
+    from moorage.model.outcome import Outcome
     from moorage.model.plan import Plan
-    from moorage.model.results import Outcome
     from moorage.model.workload import Workload
 
 __all__ = [
@@ -44,15 +44,15 @@ _HOMES = {
     "History": "model.history",
     "InputError": "model.errors",
     "MoorageError": "model.errors",
-    "Outcome": "model.results",
+    "Outcome": "model.outcome",
     "Plan": "model.plan",
     "Workload": "model.workload",
-    "advise": "api.advising",
-    "load": "api.loading",
-    "plan": "api.planning",
-    "run": "api.running",
-    "score": "api.scoring",
-    "simulate": "api.simulating",
+    "advise": "api.advise",
+    "load": "api.load",
+    "plan": "api.plan",
+    "run": "api.run",
+    "score": "api.score",
+    "simulate": "api.simulate",
 }
 
 

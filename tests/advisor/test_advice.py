@@ -11,8 +11,8 @@ import pytest
 
 import logs
 import moorage
-from moorage.advisor import crew, stretch
-from moorage.model.queueing import Multifactor
+from moorage.advisor import replay
+from moorage.model.queue_policy import Multifactor
 
 JOBS = logs.jobs()
 HELD_OUT = len(JOBS) // 3
@@ -67,13 +67,13 @@ def test_the_search_never_sees_the_held_out_jobs(site):
 
 
 def test_the_held_out_jobs_are_replayed_under_two_policies_only(site, monkeypatch):
-    last_arrivals, starts = [], stretch.starts
+    last_arrivals, starts = [], replay.starts
 
     def spy(jobs, *rest, **check):
         last_arrivals.append(jobs.rows.eligible[-1])
         return starts(jobs, *rest, **check)
 
-    monkeypatch.setattr(stretch, "starts", spy)
+    monkeypatch.setattr(replay, "starts", spy)
     advice = moorage.advise(site(JOBS), goal="slowdown", steps=30)
     assert advice.search.policies <= 30
     assert sum(arrival > advice.held_out.since for arrival in last_arrivals) == 2
@@ -82,7 +82,7 @@ def test_the_held_out_jobs_are_replayed_under_two_policies_only(site, monkeypatc
 def test_with_steps_the_answer_depends_on_neither_clock_nor_cores(site, monkeypatch):
     workload = site(JOBS)
     first = moorage.advise(workload, goal="wait", steps=24, seed=3)
-    monkeypatch.setattr(crew, "_MOST_THREADS", 1)
+    monkeypatch.setattr(replay, "_MOST_THREADS", 1)
     monkeypatch.setattr(time, "monotonic", None)
     second = moorage.advise(workload, goal="wait", steps=24, seed=3, search_time=1e-6)
     assert without_timings(first) == without_timings(second)
@@ -145,7 +145,7 @@ def test_the_lines_for_slurm_conf_give_the_policy_that_was_tested(site):
 
 def test_slow_replays_are_shortened_to_fit_the_time(site, monkeypatch):
     """On a clock of its own, which each replayed job moves by a millisecond."""
-    now, starts = [0.0], stretch.starts
+    now, starts = [0.0], replay.starts
 
     def slow(jobs, cluster, policy, check):
         for _ in range(len(jobs.rows) // 10):
@@ -153,8 +153,8 @@ def test_slow_replays_are_shortened_to_fit_the_time(site, monkeypatch):
             check()
         return starts(jobs, cluster, policy)
 
-    monkeypatch.setattr(stretch, "starts", slow)
-    monkeypatch.setattr(crew, "_MOST_THREADS", 1)
+    monkeypatch.setattr(replay, "starts", slow)
+    monkeypatch.setattr(replay, "_MOST_THREADS", 1)
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     advice = moorage.advise(site(logs.jobs(12_000)), goal="slowdown", search_time=60)
     assert 40 < now[0] <= 60
@@ -173,7 +173,7 @@ def test_an_interrupt_ends_the_replays_that_are_under_way(site, monkeypatch):
         if once.acquire(blocking=False):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    monkeypatch.setattr(stretch, "starts", endless)
+    monkeypatch.setattr(replay, "starts", endless)
     with pytest.raises(KeyboardInterrupt):
         moorage.advise(site(JOBS), steps=10)
     for thread in threading.enumerate():

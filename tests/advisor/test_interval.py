@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 
 from histories import history, row
-from moorage.advisor.influence import score_by_block
-from moorage.advisor.interval import blocks_of, interval
-from moorage.efficiency.scorecard import Scorer
-from moorage.model.queueing import DAY, HOUR
-from moorage.model.scoring import Scoring
+from moorage.advisor.objective import blocks_of, interval, score_by_block
+from moorage.metrics.scorecard import Scorer
+from moorage.model.policy import Scoring
+from moorage.model.queue_policy import DAY, HOUR
 
 
 def test_the_interval_covers_the_true_mean_of_waits_that_depend_on_each_other():

@@ -5,13 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from moorage.advisor.knobs import Space
-from moorage.advisor.merit import Merit
-from moorage.advisor.search import Evolution
-from moorage.advisor.spaces import space_of
-from moorage.model.policy import Policy
-from moorage.model.presets import STOCK_SLURM
-from moorage.model.queueing import DAY, Order, QueuePolicy
+from moorage.advisor.parameters import Space, space_of
+from moorage.advisor.search import Evolution, Merit
+from moorage.model.policy import STOCK_SLURM, Policy
+from moorage.model.queue_policy import DAY, PriorityWeights, QueuePolicy
 from moorage.search.budget import Budget, Meter
 
 LADDERS = {f"order.{name}": range(10) for name in ("size", "fair_share", "first_job")}
@@ -39,11 +36,13 @@ def test_it_goes_up_to_the_guards_and_no_further(seed):
         lambda order: max(0, order.size - 6) / 100,
         seed,
     )
-    assert best == Order(size=6, fair_share=9)
+    assert best == PriorityWeights(size=6, fair_share=9)
 
 
 def test_a_setting_that_gains_little_stays_as_it_is():
-    assert best_of(lambda order: order.size / 10 + order.first_job / 1000) == Order(size=9)
+    assert best_of(lambda order: order.size / 10 + order.first_job / 1000) == PriorityWeights(
+        size=9
+    )
 
 
 def test_nothing_is_chosen_if_all_lose_or_break_a_guard():
@@ -51,7 +50,7 @@ def test_nothing_is_chosen_if_all_lose_or_break_a_guard():
 
 
 def test_a_value_of_the_sites_own_stays_on_the_ladder():
-    current = QueuePolicy(order=Order(size=2.5), starvation=777)
+    current = QueuePolicy(order=PriorityWeights(size=2.5), starvation=777)
     space = Space(current, {**LADDERS, "starvation": [60, None]})
     assert space.policy(space.origin) == current
 
@@ -63,7 +62,7 @@ def test_slurms_backfill_window_may_only_grow():
 
 
 def test_under_a_steered_order_slurms_backfilling_stays():
-    steered = replace(STOCK_SLURM, order=Order(first_job=1))
+    steered = replace(STOCK_SLURM, order=PriorityWeights(first_job=1))
     space, seeds = space_of(Policy(queue=steered), longest_wait=DAY, margin=0.25)
     tried = {space.policy(space.nearest(seed)).backfill for seed in seeds}
     assert tried == {STOCK_SLURM.backfill}

@@ -1,12 +1,12 @@
 import pytest
 
 import logs
-from moorage.advisor.evidence import evidence
-from moorage.advisor.stretch import Period, Site
-from moorage.advisor.verdict import objection
-from moorage.api.inputs import cluster_of
-from moorage.batch.logged import LoggedJobs
+from moorage.advisor.advise import first_objection
+from moorage.advisor.objective import evidence
+from moorage.advisor.replay import Period, Site
+from moorage.batch.logged_jobs import LoggedJobs
 from moorage.model.advice import Goal, Replay
+from moorage.spec.validation import cluster_of
 
 HOUR = 3600
 
@@ -28,7 +28,7 @@ def judge(site):
 
         current = replay(before)
         tested = evidence(place, period, Goal.WAIT, 0.25, current, replay(after))
-        return objection(tested, current, period.span, 0.25, 0)
+        return first_objection(tested, current, period.span, 0.25, 0)
 
     return judge
 

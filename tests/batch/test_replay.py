@@ -7,28 +7,27 @@ from hypothesis import strategies as st
 
 import moorage
 from builders import cluster, job, node, resources
-from moorage.api.recording import history_of
+from moorage.api.outcome import history_of
 from moorage.batch.queue import JobQueue
 from moorage.model.attempt import Attempt, Kind, Record, State
-from moorage.model.policy import Policy
-from moorage.model.presets import with_preset
-from moorage.model.queueing import (
+from moorage.model.policy import Policy, with_preset
+from moorage.model.queue_policy import (
     Backfill,
     BackfillOrder,
     Limit,
     Multifactor,
-    Order,
+    PriorityWeights,
     QueuePolicy,
     Scan,
 )
 from moorage.model.workload import Workload
-from textbook import Textbook
+from reference_queue import Textbook
 
 presets = st.sampled_from(["fcfs", "easy"]).map(lambda name: with_preset(Policy(), name))
 users = st.sampled_from(["ana", "bo", "cy"])
 # No sum of these comes close to another, so rounding decides no order.
 orders = st.builds(
-    Order,
+    PriorityWeights,
     age=st.sampled_from([0, 1, 3_001.0, -997.0]),
     size=st.sampled_from([0, 0.71, -1.13]),
     estimate=st.sampled_from([0, -9.7]),

@@ -4,12 +4,12 @@ import math
 
 import pytest
 
-from moorage.batch.usage import Usage
+from moorage.batch.fairshare import FairShareTree
 
 
 def tree(accounts):
     """Takes {name: (parent, shares, use)}, parents first."""
-    usage, holders = Usage(math.inf), {None: 0}
+    usage, holders = FairShareTree(math.inf), {None: 0}
     usage.advance(0)
     for name, (parent, shares, use) in accounts.items():
         holders[name] = usage.add(holders.get(parent, 0), shares)
@@ -58,7 +58,7 @@ def test_fair_tree_ranks_accounts_before_their_users_and_keeps_ties():
 
 
 def test_use_halves_in_each_half_life_however_long_the_queue_lives():
-    usage = Usage(10)
+    usage = FairShareTree(10)
     old, new = usage.add(0, 1), usage.add(0, 1)
     for step in range(500):
         for holder, time in ((old, 0), (new, 10)):

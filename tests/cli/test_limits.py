@@ -12,7 +12,7 @@ from needs import need
 
 SPIN_UNTIL_THROTTLED = f"""#!{sys.executable}
 import sys
-sys.path.append({str(Path(__file__).parents[1])!r})
+sys.path.append({str(Path(__file__).parents[1] / "support")!r})
 from cgroups import Group
 while "nr_throttled 0" in Group.of("self").read("cpu.stat"):
     pass

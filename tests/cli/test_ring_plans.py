@@ -5,7 +5,7 @@ import re
 import pytest
 
 from command import EXAMPLES
-from moorage.engines.local.accounts import own_name
+from moorage.local.users import own_name
 
 EXAMPLE = EXAMPLES / "ring.yaml"
 NODES = 'nodes: [{name: "n[1-4]", cpu: 4}]\n'

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import moorage
-from moorage.api.comparing import compare
+from moorage.api.compare import compare
 from moorage.cli import main
 
 # Under EASY the third job passes the second, which needs all four cores.

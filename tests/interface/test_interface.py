@@ -19,8 +19,8 @@ import moorage
 from command import EXAMPLES, Shell
 from moorage.cli import main
 from moorage.cli.app import application
-from moorage.formats.workload.json_schema import json_schema
 from moorage.ring import Balancer
+from moorage.spec.schema import json_schema
 from servers import Served
 
 HERE = Path(__file__).parent

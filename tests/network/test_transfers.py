@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from builders import cluster
 from dags import arrivals, clusters, wired
-from moorage.model.network import Link
-from moorage.model.routing import Access, Channel, Routing
+from moorage.model.cluster import Access, Channel, Link, Routing
 from moorage.network.routes import Routes
 from moorage.network.transfers import Transfers
 

@@ -7,17 +7,17 @@ from itertools import combinations_with_replacement, product
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from placement.rehearsal import carry_out
 
 from builders import any_of, cluster, container, node, resources, service, tags, term
-from moorage.ledger import Holding, Ledger
+from moorage.cluster.ledger import Allocation, Ledger
 from moorage.model.policy import Objectives
 from moorage.placement.checker import check
+from moorage.placement.infeasibility import Obstacles
+from moorage.placement.local_search.placer import place
 from moorage.placement.objectives import cost, rank
-from moorage.placement.obstacles import Obstacles
-from moorage.placement.placer import place
-from moorage.placement.problem import Problem
+from moorage.placement.problem import PlacementProblem
 from moorage.search.budget import DEFAULT_STEPS, Budget
-from placement.rehearsal import carry_out
 
 CARRIED = st.sets(st.sampled_from("xy"))
 TARGETS = st.sampled_from(["x", "y", ("x", "y"), "s0", "s1", "ssd"])
@@ -56,7 +56,7 @@ def ledgers(draw, constraints):
     for index in range(draw(st.integers(0, 2))):
         shares = Counter(draw(some(st.integers(0, len(nodes) - 1), 1, 3)))
         own = tuple(draw(some(constraints, 0, 2)))
-        ledger.add(Holding(f"old{index}", resources(1), shares, tags(draw(CARRIED)), own))
+        ledger.add(Allocation(f"old{index}", resources(1), shares, tags(draw(CARRIED)), own))
     return ledger
 
 
@@ -74,7 +74,7 @@ def problems(draw, objectives, weights=(None, None, 1, 3)):
             own, priority = draw(some(constraints, 0, 2)), draw(st.integers(0, 1))
             services.append(service(f"s{index}", *own, containers=containers, priority=priority))
     operator = tuple(draw(some(constraints, 0, 1)))
-    return Problem(draw(ledgers(constraints)), tuple(services), operator, objectives)
+    return PlacementProblem(draw(ledgers(constraints)), tuple(services), operator, objectives)
 
 
 @st.composite
@@ -154,7 +154,9 @@ def test_it_wakes_as_few_nodes_as_brute_force(problem):
 
 @given(problems(Objectives(violations=1), weights=(1, 3)))
 def test_it_breaks_no_soft_constraint_if_none_need_be(problem):
-    problem = Problem(Ledger(problem.ledger.cluster), problem.services, problem.constraints)
+    problem = PlacementProblem(
+        Ledger(problem.ledger.cluster), problem.services, problem.constraints
+    )
     solution, rivals = solve(problem)
     assert bool(solution.violations) == all(check(problem, p).violations for p in rivals)
 

@@ -1,13 +1,13 @@
 import pytest
 
 from builders import any_of, cluster, node, resources, rule, service, tags, term
-from moorage.ledger import Holding, Ledger
+from moorage.cluster.ledger import Allocation, Ledger
 from moorage.placement.checker import Verdict, check
-from moorage.placement.problem import Problem
+from moorage.placement.problem import PlacementProblem
 
 
 def standing(name, shares, *rules, cpu=1):
-    return Holding(name, resources(cpu), shares, tags(name), rules)
+    return Allocation(name, resources(cpu), shares, tags(name), rules)
 
 
 def verdict(nodes, *services, holdings=(), operator=(), **where):
@@ -15,7 +15,7 @@ def verdict(nodes, *services, holdings=(), operator=(), **where):
     for holding in holdings:
         ledger.add(holding)
     placement = {name: {"main": tuple(on)} for name, on in where.items()}
-    return check(Problem(ledger, services, operator), placement)
+    return check(PlacementProblem(ledger, services, operator), placement)
 
 
 def test_any_subset_of_the_services_may_be_placed():

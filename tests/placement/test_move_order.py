@@ -6,19 +6,19 @@ from dataclasses import replace
 from itertools import product
 
 import pytest
-
-from builders import any_of, cluster, container, node, resources, rule, service, tags, term
-from moorage.ledger import Holding, Ledger
-from moorage.placement.checker import check
-from moorage.placement.placer import place
-from moorage.placement.placers import PLACERS
-from moorage.placement.problem import Move, Problem
-from moorage.placement.solutions import solution_of
-from moorage.placement.steps import Stepper
-from moorage.search.budget import Budget
 from placement.rehearsal import Stage, carry_out
 from placement.test_placer import problem, racks
 from placement.test_rebalancing import rebalance, running
+
+from builders import any_of, cluster, container, node, resources, rule, service, tags, term
+from moorage.cluster.ledger import Allocation, Ledger
+from moorage.placement.checker import check
+from moorage.placement.local_search.placer import place
+from moorage.placement.moves import MoveChecker
+from moorage.placement.placers import PLACERS
+from moorage.placement.problem import Move, PlacementProblem
+from moorage.placement.solution import solution_of
+from moorage.search.budget import Budget
 
 STEPS = Budget(steps=5_000)
 BOUNDS = [{"max": 0}, {"max": 1}, {"max": 2}, {"min": 1}, {"min": 1, "max": 2}]
@@ -42,7 +42,7 @@ def random_cluster(chance, size):
     rows = {row: chance.sample(names, size // 2 + 1) for row in "pq"}
     ledger = Ledger(cluster(nodes, groups={"zone": zones, "row": rows}))
     own = (random_rule(chance, ["x", "s0"]),)
-    ledger.add(Holding("old", resources(1), {chance.randrange(size): 1}, tags("x"), own))
+    ledger.add(Allocation("old", resources(1), {chance.randrange(size): 1}, tags("x"), own))
     return ledger
 
 
@@ -58,7 +58,7 @@ def random_problem(seed, nodes=9, services=7):
         entry = container(count=chance.randint(1, 4), cpu=chance.randint(1, 2), tagged=carried)
         wanted.append(service(name, *rules, containers=[entry]))
     operator = (replace(random_rule(chance, ["x"]), subject=tags("x")),) * (seed % 5 == 0)
-    first = Problem(ledger, tuple(wanted), operator)
+    first = PlacementProblem(ledger, tuple(wanted), operator)
     today, names = place(first, STEPS).placement, list(ledger.cluster.index)
 
     def as_it_runs(each):
@@ -108,7 +108,7 @@ def test_a_step_is_legal_just_when_the_checker_passes_it():
     verdicts = Counter()
     for seed in range(40):
         asked, chance = random_problem(seed), random.Random(seed)
-        placement, stepper = dict(asked.today), Stepper(asked, asked.today)
+        placement, stepper = dict(asked.today), MoveChecker(asked, asked.today)
         for name in chance.choices(list(placement), k=25) if placement else ():
             nodes, entry = list(placement[name]["main"]), stepper.entries[f"{name}/main"]
             source = nodes.pop(chance.randrange(len(nodes)))

@@ -2,11 +2,11 @@ from collections import Counter
 from dataclasses import astuple, replace
 
 import pytest
+from placement.test_placer import nodes_of, problem, racks, shares, solve, standing
 
 from builders import any_of, cluster, node, rule, service, term
 from moorage.model.policy import Objectives
 from moorage.placement.objectives import measure
-from placement.test_placer import nodes_of, problem, racks, shares, solve, standing
 
 
 def test_each_objective_by_hand():

@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
+from placement.test_placer import nodes_of, problem, racks
 
 import moorage
 from builders import rule, service
 from moorage.placement.placers import PLACERS
 from moorage.search.budget import Budget
-from placement.test_placer import nodes_of, problem, racks
 
 
 @pytest.mark.parametrize("placer", ["search", "ilp", "serial", "j-kube++"])

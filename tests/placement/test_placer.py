@@ -9,24 +9,24 @@ from collections import Counter
 import pytest
 
 from builders import any_of, cluster, container, node, resources, rule, service, tags, term
-from moorage.ledger import Holding, Ledger
+from moorage.cluster.ledger import Allocation, Ledger
 from moorage.model.policy import DEFAULT_OBJECTIVES, Objectives
-from moorage.placement.placer import place
-from moorage.placement.problem import Problem
+from moorage.placement.local_search.placer import place
+from moorage.placement.problem import PlacementProblem
 from moorage.search.budget import DEFAULT_STEPS, Budget
 
 FEWEST_NODES = Objectives(nodes=1)
 
 
 def standing(name, shares, *rules, **request):
-    return Holding(name, resources(**request), shares, tags(name), rules)
+    return Allocation(name, resources(**request), shares, tags(name), rules)
 
 
 def problem(nodes, *services, holdings=(), operator=(), objectives=DEFAULT_OBJECTIVES):
     ledger = Ledger(nodes)
     for holding in holdings:
         ledger.add(holding)
-    return Problem(ledger, services, operator, objectives)
+    return PlacementProblem(ledger, services, operator, objectives)
 
 
 def solve(*arguments, **options):

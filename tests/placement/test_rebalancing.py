@@ -2,16 +2,16 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
+from placement.rehearsal import carry_out
+from placement.test_placer import nodes_of, problem, racks, standing
 
 from builders import cluster, container, node, rule, service
 from moorage.model.policy import Objectives
 from moorage.placement.checker import check
-from moorage.placement.placer import place
+from moorage.placement.local_search.placer import place
 from moorage.placement.problem import Move
-from moorage.placement.solutions import solution_of
+from moorage.placement.solution import solution_of
 from moorage.search.budget import DEFAULT_STEPS, Budget
-from placement.rehearsal import carry_out
-from placement.test_placer import nodes_of, problem, racks, standing
 
 
 def running(name, nodes, *rules, **options):

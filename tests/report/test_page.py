@@ -8,16 +8,16 @@ from playwright.sync_api import expect
 from browsers import chromium
 from builders import cluster, node, service
 from histories import history, row
-from moorage.efficiency.changes import changes
+from moorage.metrics.breakdown import changes
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster, Node
 from moorage.model.comparison import Comparison
+from moorage.model.outcome import Failure
 from moorage.model.plan import Plan
 from moorage.model.resources import Resources
-from moorage.model.results import Failure
 from moorage.model.schedule import Slot, WorkflowPlan
-from moorage.report.page import comparison_page, outcome_page
-from moorage.report.plan.page import plan_page
+from moorage.report.html.outcome_page import comparison_page, outcome_page
+from moorage.report.html.plan_page import plan_page
 from results import mixed_outcome, mixed_plan, outcome, plan, spread_plan
 
 MARKUP = "\"'></script><!--<img/src=x>{{7*7}}"

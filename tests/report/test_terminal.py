@@ -8,11 +8,11 @@ from rich.console import Console
 from builders import service
 from histories import history, row
 from moorage.model.attempt import State
+from moorage.model.outcome import Failure
 from moorage.model.plan import Plan
-from moorage.model.results import Failure
-from moorage.report.plan.terminal import show_plan
+from moorage.report.outcome_terminal import show_outcome
+from moorage.report.plan_terminal import show_plan
 from moorage.report.summary import of_outcome
-from moorage.report.terminal import show_outcome
 from results import mixed_outcome, mixed_plan, outcome, plan, spread_plan
 
 

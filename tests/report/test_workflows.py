@@ -12,11 +12,10 @@ from moorage.model.comparison import Comparison
 from moorage.model.schedule import Slot, Transfer, WorkflowPlan
 from moorage.model.work import Task
 from moorage.model.workload import Workload
-from moorage.report.parts import workflows
-from moorage.report.parts.drawing import BOX_WIDTH, draw
-from moorage.report.parts.layers import layers_of
-from moorage.report.parts.schedule import timeline
-from moorage.report.plan.page import comparison_page
+from moorage.report.html import workflows
+from moorage.report.html.plan_page import comparison_page
+from moorage.report.html.task_graph import BOX_WIDTH, draw, layers_of
+from moorage.report.html.workflows import timeline
 
 
 def planned(*tasks):

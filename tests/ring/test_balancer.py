@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from command import install_command
-from ranks import EXAMPLES, Ranks, heat_moves, heat_result, need_mpi
+from mpi_programs import EXAMPLES, Ranks, heat_moves, heat_result, need_mpi
 
 
 def python(program):

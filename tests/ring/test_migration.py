@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moorage.model.cluster import Cluster, Node
-from moorage.model.network import Contention, Network
+from moorage.model.cluster import Cluster, Contention, Network, Node
 from moorage.model.resources import Resources
-from moorage.ring.migration import parts_to_move, seconds_to_move
+from moorage.ring.simulation import parts_to_move, seconds_to_move
 
 CELLS = 12
 

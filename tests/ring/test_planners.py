@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from moorage.model.network import Contention, Link, Network
-from moorage.network.wiring import routing_of
-from moorage.ring import planners, searching
+from moorage.model.cluster import Contention, Link, Network
+from moorage.network.topology import routing_of
+from moorage.ring import planners, search
 from moorage.ring.checker import faults_of
+from moorage.ring.evaluation import balance, step_of
 from moorage.ring.planners import PLANNERS, fixed_ring, plan_ring
-from moorage.ring.shares import balance, step_of
 from moorage.search.budget import Budget
 from rings import SHAPES, BruteForce, Greedy, least_step, nodes_of, random_problem, ring_on
 
@@ -125,7 +125,7 @@ def test_brute_force_finds_a_ring_as_good_as_the_plan(shape):
 def test_the_local_search_finds_what_listing_all_rings_does(shape, seed, monkeypatch):
     listed = plan_ring(problem := random_problem(seed, 8, shape))
     assert listed.step == pytest.approx(listed.bound, rel=1e-3)
-    monkeypatch.setattr(searching, "_MOST_TO_LIST", 0)
+    monkeypatch.setattr(search, "_MOST_TO_LIST", 0)
     assert plan_ring(problem, budget=Budget(steps=10_000)).step <= listed.step * 1.01
 
 

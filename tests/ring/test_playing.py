@@ -6,19 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from moorage.model.cluster import Cluster, Node, Slowdown
-from moorage.model.network import Link, Network
+from moorage.model.cluster import Access, Channel, Cluster, Link, Network, Node, Routing, Slowdown
 from moorage.model.resources import Resources
-from moorage.model.ring import Rebalance, Ring
-from moorage.model.ring_courses import When
-from moorage.model.routing import Access, Channel, Routing
-from moorage.model.work import Step
-from moorage.network.wiring import routing_of
-from moorage.ring.conditions import Timeline
-from moorage.ring.layouts import Layouts
+from moorage.model.ring import Rebalance, Ring, When
+from moorage.model.work import TaskSpec
+from moorage.network.topology import routing_of
 from moorage.ring.planners import plan_ring
-from moorage.ring.playing import play
-from moorage.ring.problem import Problem
+from moorage.ring.simulation import Layouts, Timeline, play
+from moorage.ring.topology import RingProblem
 
 NEVER, ALWAYS, IT_PAYS = When
 STAR = Network(bandwidth=2)
@@ -35,8 +30,10 @@ def slow(node, speed, at=0, until=math.inf):
 
 def courses(*slowdowns, nodes="ab", start=0, iterations=100, data=40, **keys):
     """Undisturbed, an iteration is one second of computing on each node."""
-    ring = Ring(name="r", step=Step(), work=len(nodes), iterations=iterations, data=data, **keys)
-    problem, timeline = Problem(ring, cluster(nodes), list(nodes)), Timeline(slowdowns)
+    ring = Ring(
+        name="r", step=TaskSpec(), work=len(nodes), iterations=iterations, data=data, **keys
+    )
+    problem, timeline = RingProblem(ring, cluster(nodes), list(nodes)), Timeline(slowdowns)
     layouts = Layouts(problem, plan_ring(problem), plan_ring)
     return {when: play(layouts, timeline, start, when) for when in When}
 

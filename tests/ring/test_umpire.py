@@ -2,8 +2,7 @@ import random
 
 import pytest
 
-from moorage.ring.gauge import Gauge
-from moorage.ring.umpire import Reading, Umpire
+from moorage.ring.rebalance_policy import RateEstimator, Reading, RebalanceDecider
 
 
 def moves(
@@ -11,7 +10,10 @@ def moves(
 ):
     """By iteration, the rows after each move. `paces_at` gives each rank's seconds for a row."""
     chance, size = random.Random(seed), len(paces_at(1))
-    umpire, gauges = Umpire(expected or iterations, threshold, 1), [Gauge() for _ in range(size)]
+    umpire, gauges = (
+        RebalanceDecider(expected or iterations, threshold, 1),
+        [RateEstimator() for _ in range(size)],
+    )
     held, found = [100] * size, {}
     for done in range(1, iterations + 1):
         timed = [pace * chance.lognormvariate(0, noise) for pace in paces_at(done)]

@@ -1,12 +1,12 @@
 """On a cluster that others use too."""
 
 from builders import cluster, job, resources, service
-from moorage.scheduler.events import Crowded, Refused
+from moorage.scheduler.events import ExternalLoadChanged, Refused
 from scenario import Scenario
 
 
 def others(**cores):
-    return Crowded({node: resources(cpu) for node, cpu in cores.items()})
+    return ExternalLoadChanged({node: resources(cpu) for node, cpu in cores.items()})
 
 
 def test_a_job_waits_for_other_peoples_work_and_blocks_nobody():
@@ -22,7 +22,7 @@ def test_a_job_waits_for_other_peoples_work_and_blocks_nobody():
 
 def test_what_never_leaves_is_not_waited_for():
     s = Scenario(cluster(2, cpu=4))
-    s.tell(Crowded({"n2": resources(1)}, {"n1": resources(1)}, shut=frozenset({"n2"})))
+    s.tell(ExternalLoadChanged({"n2": resources(1)}, {"n1": resources(1)}, shut=frozenset({"n2"})))
     s.submit(job("whole", cpu=4))
     assert (s.state("whole"), s.scheduler.settled) == ("waiting", True)
 
@@ -44,7 +44,7 @@ def test_a_refused_job_keeps_its_turn_and_leaves_no_record():
     s = Scenario(cluster(1, cpu=1))
     s.submit(job("first"), job("second"))
     (attempt,) = s.running
-    s.refuse("first", Crowded({}, full=frozenset({"n1"})))
+    s.refuse("first", ExternalLoadChanged({}, full=frozenset({"n1"})))
     s.tell(others(), Refused(attempt))  # Any event may come twice.
     assert [(a.name, a.number) for a in s.running.values()] == [("first", 1)]
     assert not s.records

@@ -9,11 +9,10 @@ import pytest
 
 import moorage
 from builders import cluster, job, node, service
-from kept import Kept
+from durable_scenario import Kept
 from moorage.model.attempt import State
-from moorage.model.policy import Policy, SlurmSettings
-from moorage.model.presets import PRESETS, STOCK_SLURM
-from moorage.model.queueing import Accounts, Limit, Multifactor, Scan
+from moorage.model.policy import PRESETS, STOCK_SLURM, Policy, SlurmSettings
+from moorage.model.queue_policy import Accounts, Limit, Multifactor, Scan
 from moorage.model.workload import Workload
 from moorage.scheduler.events import Revised
 from scenario import Scenario

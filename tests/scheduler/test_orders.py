@@ -5,12 +5,12 @@ import gc
 import pytest
 
 from builders import cluster, job, task, workflow
-from kept import Kept
+from durable_scenario import Kept
 from moorage.model.attempt import State
-from moorage.scheduler.actions import Concluded
+from moorage.scheduler.actions import WorkFinished
 from moorage.scheduler.events import Cancelled, Ended, Held, Released, Reprioritized, Submitted
-from moorage.scheduler.runs import Run
-from steered import Steered
+from moorage.scheduler.submissions import JobState
+from workflow_scenario import Steered
 
 
 def one_core(preset="easy"):
@@ -26,7 +26,7 @@ def test_a_cancelled_array_concludes_once_its_running_part_has_stopped():
     assert s.scheduler.standing("sweep").reason == "is being stopped: it was cancelled"
     assert list(s.concluded) == ["next"]
     s.confirm()
-    assert s.concluded["sweep"] == Concluded("sweep", State.CANCELLED, "was cancelled")
+    assert s.concluded["sweep"] == WorkFinished("sweep", State.CANCELLED, "was cancelled")
     assert s.concluded["next"].reason == "comes after sweep, which did not succeed"
     assert s.scheduler.standing("sweep") is None
 
@@ -42,7 +42,7 @@ def test_a_job_that_succeeds_before_it_can_be_stopped_has_succeeded():
     s = one_core()
     s.cancel("first")
     s.end("first")
-    assert s.concluded["first"] == Concluded("first", State.SUCCEEDED, exit_code=0)
+    assert s.concluded["first"] == WorkFinished("first", State.SUCCEEDED, exit_code=0)
 
 
 def test_work_can_be_cancelled_in_the_turn_of_its_submission():
@@ -58,7 +58,7 @@ def test_a_workflow_concludes_as_its_first_failure_did_once_its_other_branches_h
     s.tell(Ended(s._attempt("w/a"), State.FAILED, 2, "exited with 2"))
     assert not s.concluded
     s.end("w/b")
-    assert s.concluded["w"] == Concluded("w", State.FAILED, "w/a failed: exited with 2", 2)
+    assert s.concluded["w"] == WorkFinished("w", State.FAILED, "w/a failed: exited with 2", 2)
 
 
 def test_a_held_job_blocks_nobody_and_is_released_to_the_back_of_the_queue():
@@ -154,13 +154,13 @@ def test_nothing_is_left_of_work_that_has_concluded(preset):
     s = Kept(cluster(2, cpu=1, memory=2000), preset)
     s.submit(job("lasting", memory=1999), job("patient", count=2))
     gc.collect()
-    before = sum(type(each) is Run for each in gc.get_objects())
+    before = sum(type(each) is JobState for each in gc.get_objects())
     for n in range(1, 400):
         s.submit(job(f"j{n}", memory=n, tagged=f"t{n}", priority=1), job(f"k{n}", after=f"j{n}"))
         s.cancel(f"k{n}")
         s.end(f"j{n}")
     gc.collect()
-    assert sum(type(each) is Run for each in gc.get_objects()) == before
+    assert sum(type(each) is JobState for each in gc.get_objects()) == before
     scheduler, queue = s.scheduler, s.scheduler._allocator._queue
     assert scheduler._names == {"lasting", "patient"}
     for gate in (scheduler._gate, scheduler._gate._listener):

@@ -1,6 +1,6 @@
 from builders import cluster, job, node, rule, service
-from fleet import Fleet
 from scenario import Scenario
+from service_scenario import Fleet
 
 
 def spread_over_three(nodes):

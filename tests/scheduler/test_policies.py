@@ -6,20 +6,18 @@ import pytest
 
 from builders import cluster, job, node, rule, service
 from moorage.model.cluster import Partition
-from moorage.model.policy import Policy
-from moorage.model.presets import STOCK_SLURM, with_preset
-from moorage.model.queueing import (
+from moorage.model.policy import STOCK_SLURM, JobClass, Policy, Scoring, with_preset
+from moorage.model.queue_policy import (
     DAY,
     HOUR,
     Accounts,
     BackfillOrder,
     Limit,
     Multifactor,
-    Order,
+    PriorityWeights,
     QueuePolicy,
     Scan,
 )
-from moorage.model.scoring import JobClass, Scoring
 from scenario import Scenario
 
 TWO_PARTITIONS = {"left": ["n1", "n2"], "right": ["n3", "n4"]}
@@ -76,14 +74,15 @@ def test_the_efficiency_policy_starves_no_wide_job(weights):
 def test_the_class_is_the_scores_own():
     scoring = Scoring(job_class=JobClass(names=("urgent*",)))
     s = Scenario(
-        cluster(1, cpu=1), policy=Policy(QueuePolicy(order=Order(in_class=1)), scoring=scoring)
+        cluster(1, cpu=1),
+        policy=Policy(QueuePolicy(order=PriorityWeights(in_class=1)), scoring=scoring),
     )
     s.submit(job("usual", runtime=10), job("urgent-fix", runtime=10))
     assert s.state("urgent-fix") == "running"
 
 
 def test_fair_share_counts_gpus_as_well_as_cores():
-    s = queue(cluster(1, cpu=8, gpu=2), order=Order(fair_share=1))
+    s = queue(cluster(1, cpu=8, gpu=2), order=PriorityWeights(fair_share=1))
     s.submit(
         job("train", user="ana", gpu=2, runtime=100), job("sum", user="bo", cpu=4, runtime=100)
     )
@@ -94,7 +93,7 @@ def test_fair_share_counts_gpus_as_well_as_cores():
 
 @pytest.mark.parametrize(("half_life", "winner"), [(10 * DAY, "bos"), (HOUR, "anas")])
 def test_old_use_is_forgotten(half_life, winner):
-    s = queue(cluster(1, cpu=1), order=Order(fair_share=1), half_life=half_life)
+    s = queue(cluster(1, cpu=1), order=PriorityWeights(fair_share=1), half_life=half_life)
     s.submit(job("old", user="ana", runtime=DAY))
     s.advance(3 * DAY)
     s.submit(job("new", user="bo", runtime=HOUR))
@@ -106,7 +105,8 @@ def test_old_use_is_forgotten(half_life, winner):
 def test_shares_divide_the_machine():
     accounts = Accounts(user_shares={("ana", ""): 3})
     s = Scenario(
-        cluster(1, cpu=1), policy=Policy(QueuePolicy(order=Order(fair_share=9)), accounts=accounts)
+        cluster(1, cpu=1),
+        policy=Policy(QueuePolicy(order=PriorityWeights(fair_share=9)), accounts=accounts),
     )
     s.submit(*(job(user, user=user, array=range(40), runtime=10) for user in ("ana", "bo")))
     s.advance(399)
@@ -114,7 +114,7 @@ def test_shares_divide_the_machine():
 
 
 def test_a_starving_job_passes_no_higher_priority():
-    s = queue(cluster(1, cpu=1), order=Order(estimate=-9), starvation=50)
+    s = queue(cluster(1, cpu=1), order=PriorityWeights(estimate=-9), starvation=50)
     s.submit(job("busy", time_limit=100))
     s.submit(job("long", time_limit=900), job("urgent", time_limit=900, priority=1))
     s.advance(90)

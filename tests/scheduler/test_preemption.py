@@ -4,15 +4,14 @@ from itertools import combinations
 import pytest
 
 from builders import cluster, job, resources, rule, service, task, workflow
-from kept import Kept
-from moorage.ledger import Holding, Ledger
+from durable_scenario import Kept
+from moorage.cluster.ledger import Allocation, Ledger
 from moorage.model.attempt import State
-from moorage.model.policy import Policy
-from moorage.model.presets import PRESETS
-from moorage.model.queueing import Limit
+from moorage.model.policy import PRESETS, Policy
+from moorage.model.queue_policy import Limit
 from moorage.model.work import OWN_MEMBERS
 from moorage.scheduler.events import Ended, Submitted
-from moorage.scheduler.victims import fewest_to_free
+from moorage.scheduler.preemption import fewest_to_free
 from scenario import Scenario
 
 
@@ -141,10 +140,12 @@ def test_the_victims_of_a_reservation_are_as_few_as_brute_force_finds():
         rng = random.Random(seed)
         ledger = Ledger(cluster(3, cpu=8, memory=8))
         jobs = [
-            Holding(f"j{n}", resources(**size(rng)), dict.fromkeys(rng.sample(range(3), width), 1))
+            Allocation(
+                f"j{n}", resources(**size(rng)), dict.fromkeys(rng.sample(range(3), width), 1)
+            )
             for n, width in enumerate(rng.choices([1, 1, 2], k=8))
         ]
-        for holding in [*jobs, Holding("web", resources(rng.randint(3, 9), 5), {0: 1, 1: 1})]:
+        for holding in [*jobs, Allocation("web", resources(rng.randint(3, 9), 5), {0: 1, 1: 1})]:
             ledger.add(holding)
         choices = (gone for k in range(9) for gone in combinations(jobs, k))
         enough = [gone for gone in choices if (ledger.free + ledger.load_of(gone))[:2].min() >= 0]

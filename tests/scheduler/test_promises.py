@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 import moorage
 from builders import cluster, node, task, workflow
-from moorage.model.network import Contention, Link, Network
-from moorage.model.policy import Policy
-from moorage.model.presets import with_preset
+from moorage.model.cluster import Contention, Link, Network
+from moorage.model.policy import Policy, with_preset
 from moorage.model.schedule import Objective
 from moorage.model.workload import Workload
 from moorage.workflow.planners import PLANNERS

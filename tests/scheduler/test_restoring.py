@@ -8,12 +8,12 @@ from dataclasses import replace
 import pytest
 
 from builders import cluster, job, node, rule, task, workflow
-from kept import Kept
+from durable_scenario import Kept
 from moorage.model.attempt import State
-from moorage.model.queueing import Limit
+from moorage.model.queue_policy import Limit
 from moorage.model.work import OWN_MEMBERS
 from moorage.scheduler.events import Ended
-from moorage.scheduler.runs import RETRIED
+from moorage.scheduler.submissions import RETRIED
 
 
 def test_running_work_keeps_its_seat_its_limit_and_its_tries():

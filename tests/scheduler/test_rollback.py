@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from builders import cluster, container, job, rule, service
-from fleet import Fleet
 from moorage.model.policy import Policy
-from moorage.model.queueing import Limit
+from moorage.model.queue_policy import Limit
 from moorage.model.work import Process, UpdateOrder
 from moorage.scheduler.events import Held
+from service_scenario import Fleet
 
 REPLICA = "web/main/0"
 APART = rule("web", max=0)

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from builders import cluster, container, job, node, rule, service
-from fleet import Fleet
 from moorage.model.work import Process
 from moorage.scheduler.events import Held, Released
+from service_scenario import Fleet
 
 APART = rule("web", max=0)
 

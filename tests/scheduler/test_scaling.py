@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from builders import cluster, container, job, rule, service
-from fleet import Fleet
 from moorage.model.attempt import State
 from moorage.model.policy import Policy
 from moorage.scheduler.events import Cancelled, Held, Released, Reprioritized
-from moorage.scheduler.naming import owned
+from moorage.scheduler.user_tags import owned
+from service_scenario import Fleet
 
 RACKS = {"rack": {"r1": ["n1", "n2"], "r2": ["n3", "n4"]}}
 

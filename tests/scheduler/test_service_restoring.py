@@ -1,8 +1,8 @@
 """A new scheduler takes services over from their records."""
 
 from builders import cluster, job, node, rule, service
-from fleet import Fleet
 from moorage.scheduler.events import Cancelled
+from service_scenario import Fleet
 
 
 def test_running_replicas_retake_their_room_and_their_tags():

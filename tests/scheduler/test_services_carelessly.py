@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from builders import cluster, container, job, rule, service
-from fleet import Fleet
 from moorage.model.attempt import Kind, State
 from moorage.model.policy import Policy
 from moorage.model.work import Process, UpdateOrder
@@ -20,6 +19,7 @@ from moorage.scheduler.events import (
     Released,
     Reprioritized,
 )
+from service_scenario import Fleet
 
 NODES = ["n1", "n2", "n3", "n4"]
 RACKS = {"rack": {"r1": NODES[:2], "r2": NODES[2:]}}

@@ -7,11 +7,10 @@ import pytest
 
 from builders import cluster, job, node, rule, service, task, workflow
 from moorage.model.attempt import State
-from moorage.model.cluster import Partition
-from moorage.model.network import Network
+from moorage.model.cluster import Network, Partition
 from moorage.model.policy import Policy
-from moorage.model.queueing import Limit, Order, QueuePolicy
-from steered import Steered
+from moorage.model.queue_policy import Limit, PriorityWeights, QueuePolicy
+from workflow_scenario import Steered
 
 
 def independent(name, count, runtime=100, **options):
@@ -239,7 +238,9 @@ def test_a_workflow_keeps_its_place_ahead_of_later_jobs(preset):
 
 
 def test_a_new_plan_does_not_cost_a_waiting_task_its_age():
-    s = Steered(unequal(1, 1), policy=Policy(queue=QueuePolicy(order=Order(age=1, size=0.001))))
+    s = Steered(
+        unequal(1, 1), policy=Policy(queue=QueuePolicy(order=PriorityWeights(age=1, size=0.001)))
+    )
     s.submit(job("first", array=range(2), runtime=1000))
     s.submit(workflow("w", only_on("n1", "a", 10)))
     s.play(1)

@@ -8,11 +8,11 @@ import pytest
 
 from builders import cluster, job, node, rule, service, task, workflow
 from moorage.model.attempt import Kind, State
-from moorage.model.network import Network
+from moorage.model.cluster import Network
 from moorage.model.schedule import Objective
 from moorage.model.work import Workflow
 from moorage.scheduler.events import Delivered, Ended, Submitted
-from steered import Steered
+from workflow_scenario import Steered
 
 
 def some_workflow(rng, name, after):

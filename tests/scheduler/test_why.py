@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 from builders import cluster, job, node, task, workflow
-from kept import Kept
+from durable_scenario import Kept
 from moorage.model.attempt import State
-from moorage.model.queueing import Limit
-from moorage.scheduler.estimates import DEPTH
+from moorage.model.queue_policy import Limit
 from moorage.scheduler.events import Ended
+from moorage.scheduler.explain import DEPTH
 
 
 def test_the_first_job_says_what_is_short_on_which_nodes_and_what_it_has_reserved():

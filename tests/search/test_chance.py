@@ -1,10 +1,10 @@
 from collections import Counter
 
-from moorage.search.chance import Chance
+from moorage.search.rng import Rng
 
 
 def draws(seed, count=6_000):
-    chance = Chance(seed)
+    chance = Rng(seed)
     return [chance.below(6) for _ in range(count)]
 
 

@@ -12,14 +12,13 @@ import logs
 import moorage
 from moorage.model.attempt import Attempt, Kind, Record, State
 from moorage.model.errors import MoorageError
-from moorage.model.presets import with_preset
-from moorage.model.queueing import DAY, HOUR, WEEK, Limit
+from moorage.model.policy import with_preset
+from moorage.model.queue_policy import DAY, HOUR, WEEK, Limit
 from moorage.model.resources import MILLI, Resources
-from moorage.server.autopilot import decisions
-from moorage.server.autopilot.decisions import Decision
-from moorage.server.autopilot.pilot import Pilot, autopilot
-from moorage.server.recent import recent
-from moorage.server.store import Store
+from moorage.server import autopilot as decisions
+from moorage.server.autopilot import Autopilot, Decision, autopilot
+from moorage.server.store.store import Store
+from moorage.server.view import recent
 from replayed_server import ReplayedServer, fly, review
 from servers import Served, eventually
 
@@ -45,7 +44,7 @@ def switch(server, preset, by):
 
 
 def next_advice(server):
-    pilot = Pilot(server)
+    pilot = Autopilot(server)
     while server.more_to_come:
         server.play(WEEK)
         situation = replace(pilot.situation(pilot.history(server.now())), steps=STEPS)
@@ -140,7 +139,7 @@ def test_a_queue_that_the_operator_took_back_is_not_set_again(site):
     server = ReplayedServer(site("fcfs"))
     before = server.policy
     situation, decision = next_advice(server)
-    Pilot(server).carry_out(situation, decision)
+    Autopilot(server).carry_out(situation, decision)
     server.set_policy(before, "ana", "")
     later = replace(situation, now=server.now() + 5 * WEEK, versions=server.policies())
     again = decisions.decide(later)
@@ -150,7 +149,7 @@ def test_a_queue_that_the_operator_took_back_is_not_set_again(site):
 
 def test_a_decision_is_dropped_if_the_policy_changed_while_it_was_made(site):
     server = ReplayedServer(site("fcfs", logs.jobs(10)))
-    pilot = Pilot(server)
+    pilot = Autopilot(server)
     situation = pilot.situation(pilot.history(server.now()))
     switch(server, "conservative", "ana")
     pilot.carry_out(situation, Decision("", DAY, with_preset(server.policy, "easy").queue))
@@ -162,9 +161,9 @@ def test_a_restart_keeps_the_date_of_the_next_review(site):
     server = ReplayedServer(site("easy", logs.jobs(10)))
     review(server, STEPS)
     server.play(23 * HOUR)
-    assert not Pilot(server).is_due()
+    assert not Autopilot(server).is_due()
     server.play(HOUR)
-    assert Pilot(server).is_due()
+    assert Autopilot(server).is_due()
 
 
 def test_a_long_history_is_cut_to_its_latest_attempts(site):
@@ -220,7 +219,7 @@ def test_a_change_that_cannot_be_stored_is_not_remembered_as_made(site, monkeypa
         raise MoorageError("The disk is full.")
 
     server = ReplayedServer(site("fcfs", logs.jobs(10)))
-    pilot, decision = Pilot(server), Decision("", DAY, with_preset(server.policy, "easy").queue)
+    pilot, decision = Autopilot(server), Decision("", DAY, with_preset(server.policy, "easy").queue)
     monkeypatch.setattr(server, "set_policy", full)
     with pytest.raises(MoorageError):
         pilot.carry_out(pilot.situation(server.history()), decision)

@@ -6,9 +6,9 @@ from contextlib import closing, suppress
 import pytest
 
 import moorage
-from moorage.formats.source import Source
+from moorage.files.source import Source
 from moorage.model.errors import MoorageError
-from moorage.server import orders
+from moorage.server import commands
 from moorage.server.core import Site
 from moorage.server.view import Selection
 from simulated_core import ANA, BOB, ROOT, SimulatedServer
@@ -72,11 +72,11 @@ class Story:
         core, item = self.server.core, self.server.find(self.pick(self.ids or [0])).item
         self.pick(
             [
-                lambda: orders.cancel(core, ROOT, item),
-                lambda: orders.hold(core, ROOT, item),
-                lambda: orders.release(core, ROOT, item),
-                lambda: orders.reprioritize(core, ROOT, item, self.pick([-1, 5])),
-                lambda: orders.scale(core, ROOT, item, self.pick([0, 1, 3]), None),
+                lambda: commands.cancel(core, ROOT, item),
+                lambda: commands.hold(core, ROOT, item),
+                lambda: commands.release(core, ROOT, item),
+                lambda: commands.reprioritize(core, ROOT, item, self.pick([-1, 5])),
+                lambda: commands.scale(core, ROOT, item, self.pick([0, 1, 3]), None),
             ]
         )()
 
@@ -88,8 +88,10 @@ class Story:
                 server.start,
                 lambda: (server.machine.reboot(), server.start()),
                 lambda: self.move(self.pick(SITES)),
-                lambda: orders.drain(core, ROOT, self.pick(["n1", "n2"]), closed=self.pick([0, 1])),
-                lambda: orders.set_policy(core, core.policies.laid_over([policy], None), "", ""),
+                lambda: commands.drain(
+                    core, ROOT, self.pick(["n1", "n2"]), closed=self.pick([0, 1])
+                ),
+                lambda: commands.set_policy(core, core.policies.laid_over([policy], None), "", ""),
             ]
         )()
 
@@ -104,7 +106,7 @@ class Story:
                 assert server.view.why(server.find(item["id"]))["details"]
             server.view.nodes()
         for each in self.ids:
-            orders.cancel(server.core, ROOT, server.find(each).item)
+            commands.cancel(server.core, ROOT, server.find(each).item)
         server.run(2)
 
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from moorage.formats.source import Source
+from moorage.files.source import Source
 from moorage.model.attempt import State
 from moorage.model.errors import InputError
 from moorage.scheduler.scheduler import Scheduler
-from moorage.server import allowances, orders
-from moorage.server.refusals import QueueFullError, StoreError, UnknownWorkError
+from moorage.server import commands
+from moorage.server.errors import QueueFullError, StoreError, UnknownWorkError
 from moorage.server.view import Selection
 from simulated_core import ANA, BOB, ROOT
 
@@ -76,13 +76,13 @@ def test_what_ends_while_no_server_runs_has_its_true_time(simulated):
 
 
 def test_holds_drains_and_priorities_outlast_a_restart(simulated):
-    orders.drain(simulated.core, ROOT, "n[1-2]", closed=True)
+    commands.drain(simulated.core, ROOT, "n[1-2]", closed=True)
     for name in ("held", "low", "plain"):
         simulated.submit(job(name, 5, cpu=2))
-    orders.hold(simulated.core, ANA, simulated.find("held").item)
-    orders.reprioritize(simulated.core, ANA, simulated.find("low").item, -1)
+    commands.hold(simulated.core, ANA, simulated.find("held").item)
+    commands.reprioritize(simulated.core, ANA, simulated.find("low").item, -1)
     simulated.start().run(1)
-    assert orders.drain(simulated.core, ROOT, "n2", closed=False) == {"n1"}
+    assert commands.drain(simulated.core, ROOT, "n2", closed=False) == {"n1"}
     items = simulated.view.listed(Selection())["items"]
     assert [item["state"] for item in items] == ["held", "waiting", "running"]
     assert simulated.view.counts() == {("ana", State(each["state"])): 1 for each in items}
@@ -100,7 +100,7 @@ def test_a_changed_service_keeps_its_id_and_another_users_is_another(simulated):
 
 
 def test_the_limits_count_parts_and_bytes_and_free_what_has_ended(simulated, monkeypatch):
-    monkeypatch.setattr(allowances, "LIMITS", allowances.Limits(10, 4, 3000))
+    monkeypatch.setattr(commands, "LIMITS", commands.Limits(10, 4, 3000))
     simulated.submit(job("a", array="1-4"))
     with pytest.raises(QueueFullError, match="A user may have 4"):
         simulated.submit(job("b"))
@@ -108,7 +108,7 @@ def test_the_limits_count_parts_and_bytes_and_free_what_has_ended(simulated, mon
         simulated.submit(job("b", env=f"{{A: {'x' * 3000}}}"), BOB)
     simulated.submit(service(), BOB)
     with pytest.raises(QueueFullError, match="A user may have 4"):
-        orders.scale(simulated.core, BOB, simulated.find("web", BOB).item, 5, None)
+        commands.scale(simulated.core, BOB, simulated.find("web", BOB).item, 5, None)
     simulated.submit(job("c", array="1-5"), ROOT)
     with pytest.raises(QueueFullError, match="The queue takes 10"):
         simulated.submit(job("d"), ROOT)
@@ -170,7 +170,9 @@ def test_work_that_trips_the_scheduler_fails_alone(simulated, monkeypatch):
 
 def set_policy(server, text):
     sources = [Source("p.yaml", server.folder, text.encode())]
-    return orders.set_policy(server.core, server.core.policies.laid_over(sources, None), "root", "")
+    return commands.set_policy(
+        server.core, server.core.policies.laid_over(sources, None), "root", ""
+    )
 
 
 def test_a_policy_has_its_effect_at_once_and_goes_back_step_by_step(simulated):
@@ -240,7 +242,7 @@ def test_what_could_never_run_is_skipped_at_once_whatever_it_comes_after(simulat
 
 def test_a_users_services_together_keep_within_the_policys_limits(simulated):
     def scale(count):
-        orders.scale(simulated.core, ANA, simulated.find("web").item, count, None)
+        commands.scale(simulated.core, ANA, simulated.find("web").item, count, None)
 
     simulated.submit(service(count=4))
     set_policy(simulated, "policy: {limits: {user: {cpu: 2}}}")
@@ -280,7 +282,7 @@ def test_why_says_who_has_held_it(simulated):
     simulated.submit(job("wall", 9, count=4))
     simulated.submit(job("a"))
     for caller in (ANA, ROOT):
-        orders.hold(simulated.core, caller, simulated.find("a").item)
+        commands.hold(simulated.core, caller, simulated.find("a").item)
         (said,) = simulated.view.why(simulated.find("a"))["details"]
         assert said == f"{caller.name} has held it, and can let it start with `moorage release 2`."
 
@@ -312,7 +314,7 @@ def test_a_dry_run_of_a_workflow_is_not_confused_by_work_that_has_come_since(sim
     errand = simulated.rehearsal("workflows: [{name: f, tasks: [{name: a, command: [1, 0]}]}]")
     simulated.submit(job("other", 9))
     simulated.submit(job("gone", 9))
-    orders.cancel(simulated.core, ANA, simulated.find("gone").item)
+    commands.cancel(simulated.core, ANA, simulated.find("gone").item)
     assert [(each["name"], each["state"]) for each in errand()["forecast"]] == [("f", "running")]
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from http.client import HTTPException
 from itertools import count
 
-from moorage.server import orders
+from moorage.server import commands
 from moorage.server.view import Selection
 from servers import Served, eventually
 from simulated_core import ANA, ROOT, SimulatedServer
@@ -32,18 +32,18 @@ FLOW = """
 SERVICE = "services: [{name: web, containers: [{name: app, command: [9999, 0]}]}]"
 STORY = (
     lambda s: s.submit(JOBS, key="jobs"),
-    lambda s: orders.hold(s.core, ANA, s.find("next").item),
+    lambda s: commands.hold(s.core, ANA, s.find("next").item),
     lambda s: s.submit(FLOW, key="flow"),
     lambda s: s.submit(SERVICE, key="service"),
     lambda s: s.run(4),
-    lambda s: orders.set_policy(s.core, s.core.policies.laid_over([], "fcfs"), "root", ""),
-    lambda s: orders.cancel(s.core, ANA, s.find("endless").item),
+    lambda s: commands.set_policy(s.core, s.core.policies.laid_over([], "fcfs"), "root", ""),
+    lambda s: commands.cancel(s.core, ANA, s.find("endless").item),
     lambda s: (
-        s.item("next")["state"] == "held" and orders.release(s.core, ANA, s.find("next").item)
+        s.item("next")["state"] == "held" and commands.release(s.core, ANA, s.find("next").item)
     ),
-    lambda s: orders.scale(s.core, ANA, s.find("web").item, 2, None),
+    lambda s: commands.scale(s.core, ANA, s.find("web").item, 2, None),
     lambda s: s.run(10),
-    lambda s: orders.cancel(s.core, ROOT, s.find("web").item),
+    lambda s: commands.cancel(s.core, ROOT, s.find("web").item),
     lambda s: s.run(2),
 )
 OUTCOMES = [

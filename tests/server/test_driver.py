@@ -12,11 +12,10 @@ import pytest
 
 from moorage.scheduler.scheduler import Scheduler
 from moorage.search.budget import Budget
-from moorage.server import deference
+from moorage.server import workers
 from moorage.server.driver import Driver
-from moorage.server.errands import Errands
-from moorage.server.solving import Searches
-from moorage.server.store import Store
+from moorage.server.store.store import Store
+from moorage.server.workers import Searches, WorkerPool
 from needs import need
 
 
@@ -61,7 +60,7 @@ def test_a_fault_that_comes_back_ends_the_server_and_loses_nothing(simulated, mo
 
 def test_an_errand_that_dies_or_is_cancelled_does_not_stop_the_next():
     async def run():
-        errands = Errands()
+        errands = WorkerPool()
         with pytest.raises(ChildProcessError):
             await errands.run(partial(os._exit, 1))
         first = await errands.run(os.getpid)
@@ -77,7 +76,7 @@ def test_an_errand_that_dies_or_is_cancelled_does_not_stop_the_next():
 
 def test_an_errand_is_not_shielded_like_the_server_when_memory_runs_out():
     async def run():
-        errands = Errands()
+        errands = WorkerPool()
         try:
             return await errands.run(Path("/proc/self/oom_score_adj").read_text)
         finally:
@@ -87,10 +86,10 @@ def test_an_errand_is_not_shielded_like_the_server_when_memory_runs_out():
 
 
 def test_a_process_keeps_to_idle_cores_until_it_gets_none_and_so_do_its_children():
-    need(deference.can_be_undone(), "the right to lower a niceness")
+    need(workers.can_be_undone(), "the right to lower a niceness")
 
     async def policies(parent, child):
-        with deference.deferring(parent):
+        with workers.deferring(parent):
             first = {os.sched_getscheduler(pid) for pid in (parent, child)}
             async with asyncio.timeout(60):
                 while os.sched_getscheduler(parent) == os.SCHED_IDLE:

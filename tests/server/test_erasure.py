@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from command import QuickShell
-from moorage.server import orders
-from moorage.server.database import reader
+from moorage.server import commands
 from moorage.server.driver import KEPT_FOR_A_RETRY
+from moorage.server.store.database import reader
 from servers import Served, eventually
 from simulated_core import ANA, SimulatedServer
 
@@ -52,7 +52,7 @@ def test_the_variables_of_all_kinds_of_work_go_in_their_time(simulated, tmp_path
         env={"B": "secret-6"},
     )
     simulated.run(10)
-    orders.cancel(simulated.core, ANA, simulated.find("s").item)
+    commands.cancel(simulated.core, ANA, simulated.find("s").item)
     simulated.run(3)
     erase(simulated)
     assert b"quickly-gone" not in on_disk(tmp_path)

@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 import pytest
 
 from moorage.model.errors import InputError
-from moorage.server.backup import back_up
-from moorage.server.store import Store
+from moorage.server.store.backup import back_up
+from moorage.server.store.store import Store
 from needs import need
 from servers import PATIENCE, RefusedError, Served, eventually
 

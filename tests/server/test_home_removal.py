@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import pytest
 
-from moorage.engines.local.keeper import procfs
+from moorage.local.shim import procfs
 from moorage.model.errors import InputError
 from moorage.server.home import for_server
-from moorage.server.tenancy import occupied
+from moorage.server.home_lock import occupied
 from servers import PATIENCE, Served, eventually
 
 UNTIL_GO = "echo $$ >>pids; until [ -e go ]; do sleep 0.02; done; exit 4"

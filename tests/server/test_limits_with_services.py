@@ -2,9 +2,9 @@
 
 import pytest
 
-from moorage.formats.source import Source
+from moorage.files.source import Source
 from moorage.model.errors import InputError
-from moorage.server import orders
+from moorage.server import commands
 from simulated_core import BOB
 
 
@@ -21,7 +21,7 @@ def service(count):
 def limit_users(server, keys):
     text = f"policy: {{limits: {{user: {keys}}}}}"
     policy = server.core.policies.laid_over([Source("p.yaml", server.folder, text.encode())], None)
-    orders.set_policy(server.core, policy, "root", "")
+    commands.set_policy(server.core, policy, "root", "")
 
 
 def states(simulated):

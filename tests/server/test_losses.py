@@ -12,8 +12,8 @@ import pytest
 
 from command import QuickShell
 from moorage.model.errors import InputError
-from moorage.server.backup import back_up
-from moorage.server.store import Store
+from moorage.server.store.backup import back_up
+from moorage.server.store.store import Store
 from needs import need
 from servers import PATIENCE, Served, as_user
 from simulated_core import SimulatedServer

@@ -3,8 +3,8 @@
 import io
 from dataclasses import replace
 
-from moorage.report.queue import work
-from moorage.report.queue.screen import Screen
+from moorage.report import queue_terminal
+from moorage.report.queue_screen import Screen
 from servers import Served, eventually
 
 CUT = "12Mi of its output was cut, because its log reached the limit of 100Mi"
@@ -29,8 +29,8 @@ def test_the_item_its_part_and_its_attempt_each_say_so_once(simulated):
     assert (item["state"], item["lost_output"]) == ("succeeded", f"a[2]: {CUT}")
     assert [each["lost_output"] for each in item["attempts"]] == ["", CUT]
     assert [simulated.item(f"a[{index}]")["lost_output"] for index in (1, 2)] == ["", CUT]
-    assert CUT in shown(work.show_items, [item])
-    assert shown(work.show_why, simulated.view.why(simulated.find("a"))).count(CUT) == 1
+    assert CUT in shown(queue_terminal.show_items, [item])
+    assert shown(queue_terminal.show_why, simulated.view.why(simulated.find("a"))).count(CUT) == 1
 
 
 def test_a_real_log_is_known_to_be_cut_while_it_grows_and_afterwards(tmp_path):

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 import pytest
 
-from moorage.formats.source import Source
+from moorage.files.source import Source
 from moorage.model.errors import InputError
-from moorage.server import export, orders
-from moorage.server.export import Period, history_csv
+from moorage.server import commands
+from moorage.server.driver import forgetting
 from moorage.server.identity import Caller
-from moorage.server.retention import forgetting
+from moorage.server.store import reader
+from moorage.server.store.reader import Period, history_csv
 
 DAY = 86_400
 
@@ -54,7 +55,7 @@ def test_old_logs_and_keys_expire_and_the_accounts_stay(simulated):
 def test_the_policy_says_how_long_logs_are_kept(simulated, retention, left):
     text = f"policy: {{log_retention: {retention}}}".encode()
     policy = simulated.core.policies.laid_over([Source("p.yaml", simulated.folder, text)], None)
-    orders.set_policy(simulated.core, policy, "root", "")
+    commands.set_policy(simulated.core, policy, "root", "")
     simulated.submit(job("a"))
     simulated.run(1)
     assert logs_after(simulated, 1000 * DAY if left else 3601) == left
@@ -87,7 +88,7 @@ def test_the_history_of_a_period_has_what_overlaps_it_and_what_still_runs(simula
         "3:middle": "succeeded",
     }
     assert list(rows(simulated, 1025, 9999, False)) == ["3:middle", "4:late"]
-    monkeypatch.setattr(export, "_MOST_EXPORTED", 2)
+    monkeypatch.setattr(reader, "_MOST_EXPORTED", 2)
     with pytest.raises(InputError, match="has 3 attempts in that period"):
         rows(simulated)
 

@@ -3,7 +3,7 @@ from itertools import combinations, pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moorage.server.slurm.levels import changes, falling
+from moorage.slurm.site_factors import changes, falling
 
 FLOOR, CEILING = 2**29, 2**31
 

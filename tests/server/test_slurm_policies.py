@@ -3,11 +3,10 @@ from dataclasses import replace
 import pytest
 
 from moorage.model.errors import InputError
-from moorage.model.policy import Policy
-from moorage.model.presets import STOCK_SLURM, with_preset
-from moorage.model.queueing import Limit, Multifactor
+from moorage.model.policy import STOCK_SLURM, Policy, with_preset
+from moorage.model.queue_policy import Limit, Multifactor
 from moorage.model.workload import Workload
-from moorage.server.slurm.policies import fitted, overruled
+from moorage.server.slurm.view import fitted, overruled
 
 SITE = Policy(queue=replace(STOCK_SLURM, order=Multifactor(qos=1000)))
 

@@ -11,10 +11,10 @@ import pytest
 
 from moorage.model.attempt import Record
 from moorage.model.errors import InputError
-from moorage.server.items import KINDS, Environment, Summary
-from moorage.server.schema import VERSION
-from moorage.server.store import Store
+from moorage.server.store.database import VERSION
+from moorage.server.store.store import Store
 from moorage.server.view import PolicyVersion, Selection
+from moorage.server.work import KINDS, Environment, Summary
 from simulated_core import SimulatedServer
 
 SAMPLES = Path(__file__).parent / "samples"

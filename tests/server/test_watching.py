@@ -10,9 +10,9 @@ from builders import cluster
 from histories import history, row
 from moorage.model.attempt import State
 from moorage.model.policy import Policy
-from moorage.server.dashboard import past, present
-from moorage.server.dashboard.feed import Feed
-from moorage.server.dashboard.nodes import nodes_section
+from moorage.server.dashboard import panels
+from moorage.server.dashboard.panels import nodes_section
+from moorage.server.dashboard.routes import Feed
 from moorage.server.metrics import metrics_handler
 from moorage.server.view import PolicyVersion
 
@@ -59,7 +59,9 @@ def test_names_that_another_scheduler_admits_stay_text_in_every_part():
         policies=lambda: [PolicyVersion(1, now, name, name, {})],
         recall=lambda _: {"note": name + name, "time": now},
     )
-    parts = asyncio.run(present.sections(view)) | asyncio.run(past.sections(view, 3600))
+    parts = asyncio.run(panels.current_sections(view)) | asyncio.run(
+        panels.history_sections(view, 3600)
+    )
     showing = {place for place, html in parts.items() if r"&lt;x&gt;\x1b[2J\u202e\udcff" in html}
     assert showing == {"opening", "nodes", "queue", "users", "policy", "timeline", "failures"}
     assert not any(raw in html for html in parts.values() for raw in ("<x>", "\x1b", "\udcff"))

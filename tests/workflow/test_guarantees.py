@@ -14,7 +14,7 @@ from moorage.network.routes import Routes
 from moorage.search.budget import Budget
 from moorage.workflow.checker import faults_of
 from moorage.workflow.planners import PLANNERS, plan_workflows
-from moorage.workflow.problem import Problem, seconds_on
+from moorage.workflow.problem import WorkflowProblem, seconds_on
 
 BUDGET = Budget(steps=5_000)
 fewer = settings(max_examples=settings().max_examples // 3)
@@ -111,7 +111,7 @@ def test_the_search_finds_the_optimum_and_the_bound_is_not_above_it(nodes, objec
         )
         for at, most in enumerate(sizes)
     ]
-    question = Problem(flows, nodes, objective=objective)
+    question = WorkflowProblem(flows, nodes, objective=objective)
     outcomes = {tuple(sorted(ends.items())) for ends in all_ends(question)}
     best = min(value_of(question, dict(ends)) for ends in outcomes)
     schedule = plan_workflows(question, budget=Budget(steps=50_000))

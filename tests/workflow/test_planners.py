@@ -11,12 +11,10 @@ from moorage.model.errors import InputError
 from moorage.model.schedule import Objective, Slot
 from moorage.search.budget import Budget, Meter
 from moorage.workflow import planners
-from moorage.workflow.classics import upward_ranks
-from moorage.workflow.dominant import dominant_clusters
+from moorage.workflow.baselines import dominant_clusters, upward_ranks
 from moorage.workflow.encoding import encode
-from moorage.workflow.obstacles import obstacles
-from moorage.workflow.planners import PLANNERS, plan_workflows
-from moorage.workflow.problem import Hold, Problem
+from moorage.workflow.planners import PLANNERS, obstacles, plan_workflows
+from moorage.workflow.problem import Hold, WorkflowProblem
 
 every_planner = pytest.mark.parametrize("planner", PLANNERS)
 
@@ -166,7 +164,7 @@ def test_the_rest_of_a_workflow_is_planned_around_what_runs(planner):
 )
 def test_each_objective_has_its_own_best_order(objective, value):
     flows = [workflow("long", task("a", 100)), workflow("short", task("a", 10), submit=5)]
-    question = Problem(flows, wired(1), objective=Objective(objective))
+    question = WorkflowProblem(flows, wired(1), objective=Objective(objective))
     schedule = plan_workflows(question, budget=Budget(steps=20_000))
     assert schedule.value == pytest.approx(value)
     assert 0.9 * value <= schedule.bound <= schedule.value
@@ -186,7 +184,7 @@ def test_what_cannot_be_planned_is_named(options, why):
         workflow("w", task("a", 1), task("b", **options)),
         workflow("x", task("a", 1), after="w"),
     ]
-    question = Problem(flows, wired(2))
+    question = WorkflowProblem(flows, wired(2))
     assert obstacles(question) == {
         "w": f"its task b {why}",
         "x": "it comes after w, which is not planned",
@@ -228,13 +226,13 @@ def test_many_workflows_with_heavy_data_each_get_a_node_however_small_the_budget
     middle = [task(f"m{at}", 1 + at % 3, after={"first": 2}) for at in range(30)]
     tasks = [task("first", 1), *middle, task("last", 1, after={t.name: 2 for t in middle})]
     flows = [workflow(f"w{at}", *tasks) for at in range(80)]
-    schedule = plan_workflows(Problem(flows, wired(20, model)), budget=Budget(steps=1))
+    schedule = plan_workflows(WorkflowProblem(flows, wired(20, model)), budget=Budget(steps=1))
     assert schedule.value == schedule.bound == 4 * 62
 
 
 def test_a_short_workflow_does_not_wait_where_that_gains_nothing():
     flows = [workflow("long", task("a", 50), task("b", 50)), workflow("w", task("a", 1))]
-    assert plan(Problem(flows, cluster(1, cpu=1))).makespan == 1
+    assert plan(WorkflowProblem(flows, cluster(1, cpu=1))).makespan == 1
 
 
 def test_the_bound_sees_that_wide_parents_take_turns_or_send_their_data():

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from builders import cluster, node, step, task, workflow
-from moorage.model.network import Contention, Link, Network
+from moorage.model.cluster import Contention, Link, Network
 from moorage.model.work import Task
 from moorage.search.budget import Budget
 from moorage.workflow.planners import PLANNERS, plan_workflows
-from moorage.workflow.problem import Problem
+from moorage.workflow.problem import WorkflowProblem
 from moorage.workflow.throughput import throughput_bound
 
 
@@ -96,7 +96,7 @@ def streams(draw):
 def test_no_planner_beats_the_bound(stream):
     nodes, flow = stream
     bound = throughput_bound(flow, nodes)
-    problem = Problem([replace(flow, name=f"w{n}") for n in range(25)], nodes)
+    problem = WorkflowProblem([replace(flow, name=f"w{n}") for n in range(25)], nodes)
     for planner in PLANNERS:
         assert 25 / plan_workflows(problem, planner, Budget(steps=5_000)).value <= bound * (
             1 + 1e-6

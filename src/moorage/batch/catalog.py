@@ -1,4 +1,7 @@
-"""Translates for the compiled machine: steps to shapes, and nodes to its own order."""
+"""Translates for the compiled machine: steps to shapes, and nodes to its own order.
+
+Where a job may run: in its partition, and on the nodes that it is tied to.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
@@ -7,17 +10,41 @@ from itertools import accumulate, chain
 
 import numpy as np
 
+from moorage.batch.free_capacity import FreeCapacity
+from moorage.batch.intake import is_divided
 from moorage.batch.nodes import Nodes
-from moorage.batch.room import Room
-from moorage.batch.settings import is_divided
-from moorage.batch.zones import nodes_for, only_for
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Tags
 from moorage.model.history import Ints
-from moorage.model.work import Step
+from moorage.model.work import TaskSpec
 from moorage.search.arrays import ints_of
 
-Picker = Callable[[Step, Ints, bool], Mapping[int, int]]
+
+def nodes_for(step: TaskSpec, cluster: Cluster) -> list[int] | None:
+    """Their indices, or None for all."""
+    names = step.nodes
+    if partition := cluster.partitions.get(step.partition):
+        names = frozenset(partition.nodes) if names is None else names.intersection(partition.nodes)
+    known = cluster.index  # restored work may name nodes that are gone
+    return None if names is None else sorted(known[name] for name in names if name in known)
+
+
+def only_for(step: TaskSpec, cluster: Cluster, room: Ints) -> Ints:
+    """The room by node, in which those that it may not use look as if they were down."""
+    allowed = nodes_for(step, cluster)
+    if allowed is None:
+        return room
+    left = np.full_like(room, -1)
+    left[allowed] = room[allowed]
+    return left
+
+
+def tier_of(step: TaskSpec, cluster: Cluster) -> int:
+    partition = cluster.partitions.get(step.partition)
+    return partition.tier if partition else 0
+
+
+Picker = Callable[[TaskSpec, Ints, bool], Mapping[int, int]]
 """Seats a step that has constraints in what each node has left, or gives no shares.
 
 The flag says whether the room is the present one, in which the tags of running jobs count too.
@@ -52,7 +79,7 @@ class Catalog:
         self._shapes: dict[Hashable, int] = {}
         self._idle_shapes: list[int] = []
         self._meters: dict[frozenset[Tags], int] = {}
-        self.examples: dict[int, Step] = {}
+        self.examples: dict[int, TaskSpec] = {}
         """A step of each shape."""
 
     def __len__(self) -> int:
@@ -67,7 +94,7 @@ class Catalog:
             self._machine.shapes.meter[shape] = meter
         self._lay_floor()
 
-    def shape_of(self, step: Step) -> int:
+    def shape_of(self, step: TaskSpec) -> int:
         key = (step.request, step.count, step.tags, step.constraints, step.partition, step.nodes)
         shape = self._shapes.get(key)
         if shape is None:
@@ -108,18 +135,18 @@ class Catalog:
     def to_machine(self, shares: Mapping[int, int]) -> dict[int, int]:
         return {int(self._position[node]): members for node, members in shares.items()}
 
-    def resources_in(self, room: Room) -> Ints:
+    def resources_in(self, room: FreeCapacity) -> Ints:
         nodes, dims = len(self._order), len(self._cluster.resources)
         return np.asarray(room.cells)[: nodes * dims].reshape(nodes, dims)[self._position]
 
-    def _new_shape(self, step: Step) -> int:
+    def _new_shape(self, step: TaskSpec) -> int:
         demand = self._cluster.vector(step.request) or self._too_much()
         if not self._idle_shapes:
             return self._machine.shapes.add(demand, step.count)
         self._machine.shapes.define(self._idle_shapes[-1], demand, step.count)
         return self._idle_shapes.pop()
 
-    def _zone(self, step: Step) -> tuple[int, int]:
+    def _zone(self, step: TaskSpec) -> tuple[int, int]:
         key = (step.partition, step.nodes)
         if key not in self._zones:
             allowed = nodes_for(step, self._cluster)
@@ -128,7 +155,7 @@ class Catalog:
                 self._zones[key] = self._machine.shapes.add_zone(self._position[allowed].tolist())
         return self._zones[key]
 
-    def _pick(self, shape: int, room: Room) -> list[tuple[int, int]]:
+    def _pick(self, shape: int, room: FreeCapacity) -> list[tuple[int, int]]:
         at_present = room is self._machine.free or room is self._machine.spare
         assert self._picker is not None
         step = self.examples[shape]

@@ -1,10 +1,10 @@
 cimport cython
 from libc.stdint cimport int64_t as i64
 
-from moorage.batch.foresight cimport Foresight
+from moorage.batch.backfill cimport Backfiller
 from moorage.batch.lanes cimport Lanes
 from moorage.batch.machine cimport Machine
-from moorage.batch.ranking cimport Ranking
+from moorage.batch.priority cimport PriorityOrder
 
 cdef i64 NONE
 cdef double NEVER, ROUNDING
@@ -13,9 +13,9 @@ cdef double NEVER, ROUNDING
 @cython.final
 cdef class Dispatcher:
     cdef readonly Machine machine
-    cdef readonly Ranking ranking
+    cdef readonly PriorityOrder ranking
     cdef readonly Lanes waiting
-    cdef readonly Foresight foresight
+    cdef readonly Backfiller foresight
     cdef public bint backfills, shortest_first, has_partitions, front_only
     cdef public double interval
     cdef double last_backfill

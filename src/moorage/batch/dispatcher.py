@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from moorage.batch.foresight import Foresight
+from moorage.batch.backfill import Backfiller
+from moorage.batch.free_capacity import FIRST_SHAPES
 from moorage.batch.machine import Machine
-from moorage.batch.ranking import Ranking
-from moorage.batch.room import FIRST_SHAPES
+from moorage.batch.priority import PriorityOrder
 from moorage.search.arrays import ints, padded
 
 NONE = -1
@@ -22,7 +22,9 @@ class Dispatcher:
     Around a single reservation it backfills by itself, which is EASY, and needs no agenda.
     """
 
-    def __init__(self, machine: Machine, ranking: Ranking, foresight: Foresight | None) -> None:
+    def __init__(
+        self, machine: Machine, ranking: PriorityOrder, foresight: Backfiller | None
+    ) -> None:
         self.machine = machine
         self.ranking = ranking
         self.waiting = ranking.lanes

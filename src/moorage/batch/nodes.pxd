@@ -2,14 +2,14 @@ cimport cython
 from libc.stdint cimport int64_t as i64
 
 from moorage.batch.machine cimport Machine
-from moorage.batch.room cimport Claim, Room, Shapes
+from moorage.batch.free_capacity cimport Claim, FreeCapacity, Shapes
 
 cdef i64 NONE
 
 
 cdef class Nodes(Machine):
-    cdef readonly Room free, spare
-    cdef Room floor, then
+    cdef readonly FreeCapacity free, spare
+    cdef FreeCapacity floor, then
     cdef Claim claim
     cdef i64 unused_share
     cdef i64[::1] first_share, share_node, share_members, next_share
@@ -36,7 +36,7 @@ cdef class Nodes(Machine):
     cdef bint _suffices(self, i64 seats, i64 shape) except -1 nogil
     @cython.locals(change=i64)
     cdef i64 _shift(self, i64 job, i64 sign, i64 shape) noexcept nogil
-    cdef void _charge(self, Room room, i64 job, i64 sign) noexcept nogil
+    cdef void _charge(self, FreeCapacity room, i64 job, i64 sign) noexcept nogil
     @cython.locals(at=i64)
     cdef int _keep_shares(self, i64 job) except -1 nogil
     cdef void _drop_shares(self, i64 job) noexcept nogil

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import cython
 
+from moorage.batch.free_capacity import Claim, FreeCapacity, Shapes
 from moorage.batch.machine import Machine
-from moorage.batch.room import Claim, Room, Shapes
 from moorage.search.arrays import ints, padded
 
 NONE = -1
@@ -34,10 +34,10 @@ class Nodes(Machine):
 
     def set_floor(self, cells: Sequence[int]) -> None:
         """Say what the services leave, and count the running jobs again from there."""
-        self.floor = Room(self.shapes, len(cells))
-        self.free = Room(self.shapes, len(cells))
-        self.then = Room(self.shapes, len(cells))
-        self.spare = Room(self.shapes, len(cells))
+        self.floor = FreeCapacity(self.shapes, len(cells))
+        self.free = FreeCapacity(self.shapes, len(cells))
+        self.then = FreeCapacity(self.shapes, len(cells))
+        self.spare = FreeCapacity(self.shapes, len(cells))
         self.floor.fill(cells)
         self.free.copy(self.floor)
         for at in range(self.size):
@@ -173,7 +173,7 @@ class Nodes(Machine):
             share = self.next_share[share]
         return change
 
-    def _charge(self, room: Room, job: int, sign: int) -> None:
+    def _charge(self, room: FreeCapacity, job: int, sign: int) -> None:
         share = self.first_share[job]
         while share != NONE:
             room.charge(self.shape[job], self.share_node[share], sign * self.share_members[share])

@@ -10,18 +10,16 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from moorage.batch.bonuses import Bonuses
-from moorage.batch.catalog import Catalog, Picker, Quota
-from moorage.batch.intake import Intake
+from moorage.batch.catalog import Catalog, Picker, Quota, tier_of
+from moorage.batch.intake import Intake, goes_by_tickets, yields
 from moorage.batch.nodes import Nodes
-from moorage.batch.settings import goes_by_tickets, yields
-from moorage.batch.zones import tier_of
+from moorage.batch.static_priority import StaticPriority
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Tags
 from moorage.model.history import Ints
 from moorage.model.policy import Policy
-from moorage.model.queueing import Limit, Owner
-from moorage.model.work import Step, Work
+from moorage.model.queue_policy import Limit, Owner
+from moorage.model.work import TaskSpec, Work
 
 Entry = TypeVar("Entry")
 
@@ -29,7 +27,7 @@ _LITTER = 256
 """So many shapes and lanes may lie unused, or as many as there are jobs."""
 
 
-class Leave(Enum):
+class StartReason(Enum):
     """Why a job may start."""
 
     IN_TURN = auto()
@@ -49,7 +47,7 @@ class Dispatch(Generic[Entry]):
 
     entry: Entry
     shares: Counter[int]
-    leave: Leave = Leave.IN_TURN
+    leave: StartReason = StartReason.IN_TURN
     passes: Entry | None = None
     """The first blocked job, if this one did not wait for it."""
 
@@ -75,7 +73,9 @@ class JobQueue(Generic[Entry]):
         self._catalog = Catalog(cluster, self._nodes, picker, self.intake.review)
         self._dispatcher = self.intake.dispatcher
         self.ceilings = self._dispatcher.ranking.ceilings
-        self._bonuses = None if goes_by_tickets(policy.queue.order) else Bonuses(cluster, policy)
+        self._bonuses = (
+            None if goes_by_tickets(policy.queue.order) else StaticPriority(cluster, policy)
+        )
         self._numbers: dict[Entry, int] = {}
         self._entries: dict[int, Entry] = {}
         self._unused: list[int] = []
@@ -86,14 +86,16 @@ class JobQueue(Generic[Entry]):
         """Say what the services leave to jobs: resources by node, and quotas."""
         self._catalog.set_floor(free, quotas)
 
-    def shape_of(self, step: Step) -> int:
+    def shape_of(self, step: TaskSpec) -> int:
         return self._catalog.shape_of(step)
 
-    def can_hold(self, step: Step) -> bool:
+    def can_hold(self, step: TaskSpec) -> bool:
         """Whether it fits beside the services, when no other job runs."""
         return self.intake.can_hold(self.shape_of(step))
 
-    def add(self, entry: Entry, name: str, step: Step, work: Work, ticket: int, now: float) -> None:
+    def add(
+        self, entry: Entry, name: str, step: TaskSpec, work: Work, ticket: int, now: float
+    ) -> None:
         """Queue a step of some work. Among equals the lower ticket goes first; no two are equal."""
         lane, number = self._lane_of(step, work), self._number(entry)
         estimate = math.inf if step.time_limit is None else step.time_limit
@@ -106,7 +108,7 @@ class JobQueue(Generic[Entry]):
     def adopt(
         self,
         entry: Entry,
-        step: Step,
+        step: TaskSpec,
         work: Work,
         shares: Mapping[int, int],
         due: float,
@@ -117,14 +119,14 @@ class JobQueue(Generic[Entry]):
         self._nodes.adopt(number, self.shape_of(step), due, self._catalog.to_machine(shares))
         self._dispatcher.ranking.adopt(number, lane, now)
 
-    def rank_of(self, step: Step, work: Work) -> int:
+    def rank_of(self, step: TaskSpec, work: Work) -> int:
         """A job of a higher one always goes first. Of one priority, preemptible jobs go last."""
         return 2 * self.priority_of(step, work) - yields(step, self.policy)
 
-    def priority_of(self, step: Step, work: Work) -> int:
+    def priority_of(self, step: TaskSpec, work: Work) -> int:
         return work.priority + tier_of(step, self._cluster)
 
-    def rerank(self, entry: Entry, step: Step, work: Work) -> None:
+    def rerank(self, entry: Entry, step: TaskSpec, work: Work) -> None:
         self._dispatcher.ranking.set_priority(self._numbers[entry], self.rank_of(step, work))
 
     def set_due(self, entry: Entry, due: float) -> None:
@@ -202,7 +204,7 @@ class JobQueue(Generic[Entry]):
         """In order, the first of those that can fit beside the services."""
         return [self._entries[number] for number in self._dispatcher.waiting.front(most)]
 
-    def ahead_of(self, entry: Entry, step: Step, most: int) -> tuple[int, Entry | None]:
+    def ahead_of(self, entry: Entry, step: TaskSpec, most: int) -> tuple[int, Entry | None]:
         """How many that could want its nodes go before it, up to the most, and the first one."""
         rivals = self._catalog.rivals_of(step.partition)
         count, first = self._dispatcher.waiting.ahead_of(self._numbers[entry], rivals, most)
@@ -212,7 +214,7 @@ class JobQueue(Generic[Entry]):
         return bool(self._dispatcher.waiting.rank[self._numbers[entry]] & 1)
 
     def points(
-        self, entry: Entry, name: str, step: Step, work: Work, waited: float
+        self, entry: Entry, name: str, step: TaskSpec, work: Work, waited: float
     ) -> dict[str, float]:
         """The parts of the sum that orders it, by their weights. Empty if tickets alone do."""
         if self._bonuses is None:
@@ -226,11 +228,11 @@ class JobQueue(Generic[Entry]):
             **self._fixed_parts(name, step, work),
         }
 
-    def fits(self, step: Step, without: Iterable[Entry] = ()) -> bool:
+    def fits(self, step: TaskSpec, without: Iterable[Entry] = ()) -> bool:
         """Whether it fits into what is free, or would be if these running entries had ended."""
         return self._nodes.fits_without(self.shape_of(step), [self._numbers[e] for e in without])
 
-    def reservation(self, step: Step) -> tuple[float, list[int]]:
+    def reservation(self, step: TaskSpec) -> tuple[float, list[int]]:
         """When and where it could start if no other did. Infinite behind jobs without a limit."""
         time, positions = self._nodes.reservation(self.shape_of(step))
         nodes = sorted(self._catalog.to_cluster((position, 1) for position in positions))
@@ -244,10 +246,10 @@ class JobQueue(Generic[Entry]):
         """The members of the dispatcher's running job, by each node's index in the cluster."""
         return self._catalog.to_cluster(self._nodes.shares(number))
 
-    def _lane_of(self, step: Step, work: Work) -> int:
+    def _lane_of(self, step: TaskSpec, work: Work) -> int:
         return self.intake.lane_of(self.shape_of(step), step, Owner.of(work))
 
-    def _fixed_parts(self, name: str, step: Step, work: Work) -> Mapping[str, float]:
+    def _fixed_parts(self, name: str, step: TaskSpec, work: Work) -> Mapping[str, float]:
         return self._bonuses.parts_of(name, step, Owner.of(work)) if self._bonuses else {}
 
     def _decision(self, position: int, now: float) -> Dispatch[Entry]:
@@ -256,10 +258,10 @@ class JobQueue(Generic[Entry]):
         if position < self._dispatcher.in_turn:
             return Dispatch(entry, shares)
         if foresight := self._dispatcher.foresight:
-            leave = Leave.OTHER_PARTITION if foresight.fences else Leave.AROUND
+            leave = StartReason.OTHER_PARTITION if foresight.fences else StartReason.AROUND
         else:
             due = now + self._dispatcher.waiting.estimate[number]
-            leave = Leave.IN_TIME if due <= self._dispatcher.shadow else Leave.SPARE
+            leave = StartReason.IN_TIME if due <= self._dispatcher.shadow else StartReason.SPARE
         return Dispatch(entry, shares, leave, self._entries[self._dispatcher.blocked])
 
     def _number(self, entry: Entry) -> int:

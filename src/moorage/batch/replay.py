@@ -6,20 +6,18 @@ from time import perf_counter
 
 import numpy as np
 
-from moorage.batch.bonuses import Bonuses
-from moorage.batch.intake import Intake
-from moorage.batch.logged import LoggedJobs
-from moorage.batch.player import Player
+from moorage.batch.catalog import tier_of
+from moorage.batch.intake import Intake, goes_by_tickets, needs_foresight
+from moorage.batch.logged_jobs import LoggedJobs, ReplayInput
 from moorage.batch.pool import Pool
 from moorage.batch.queue import JobQueue
-from moorage.batch.script import Script
-from moorage.batch.settings import goes_by_tickets, needs_foresight
-from moorage.batch.zones import tier_of
+from moorage.batch.replay_loop import ReplayLoop
+from moorage.batch.static_priority import StaticPriority
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster
 from moorage.model.history import Floats, History, Ints, Labels, unmeasured
 from moorage.model.policy import Policy
-from moorage.model.queueing import Owner
+from moorage.model.queue_policy import Owner
 from moorage.model.resources import CPU
 
 _BREATH = 0.05
@@ -60,7 +58,7 @@ def starts(
         queue: JobQueue[int] = JobQueue(cluster, policy)
         intake, shapes = queue.intake, [queue.shape_of(each) for each in jobs.shapes]
     script = _script(jobs, cluster, policy, _lanes(jobs, intake, shapes))
-    return _play(Player(intake.dispatcher, script, None), check)
+    return _play(ReplayLoop(intake.dispatcher, script, None), check)
 
 
 def _starts_and_nodes(jobs: LoggedJobs, cluster: Cluster, policy: Policy) -> tuple[Floats, Labels]:
@@ -72,7 +70,7 @@ def _starts_and_nodes(jobs: LoggedJobs, cluster: Cluster, policy: Policy) -> tup
         nodes[job] = " ".join([names[node] for node in sorted(queue.shares_of(slot))])
 
     lanes = _lanes(jobs, queue.intake, [queue.shape_of(each) for each in jobs.shapes])
-    player = Player(queue.intake.dispatcher, _script(jobs, cluster, policy, lanes), name_nodes)
+    player = ReplayLoop(queue.intake.dispatcher, _script(jobs, cluster, policy, lanes), name_nodes)
     return _play(player, None), Labels.of(nodes)
 
 
@@ -84,15 +82,17 @@ def _lanes(jobs: LoggedJobs, intake: Intake, shapes: list[int]) -> Ints:
     return np.array(lanes, dtype=np.int64)[kind]
 
 
-def _script(jobs: LoggedJobs, cluster: Cluster, policy: Policy, lanes: Ints) -> Script:
+def _script(jobs: LoggedJobs, cluster: Cluster, policy: Policy, lanes: Ints) -> ReplayInput:
     tiers = np.array([tier_of(each, cluster) for each in jobs.shapes], dtype=np.int64)
     bonus = np.zeros(len(lanes))
     if not goes_by_tickets(policy.queue.order):
-        bonus = Bonuses(cluster, policy).of(jobs.traits)
-    return Script(jobs.rows.eligible, jobs.runtime, jobs.estimate, lanes, tiers[jobs.shape], bonus)
+        bonus = StaticPriority(cluster, policy).of(jobs.traits)
+    return ReplayInput(
+        jobs.rows.eligible, jobs.runtime, jobs.estimate, lanes, tiers[jobs.shape], bonus
+    )
 
 
-def _play(player: Player, check: Callable[[], None] | None) -> Floats:
+def _play(player: ReplayLoop, check: Callable[[], None] | None) -> Floats:
     most = 256 if player.dispatcher.foresight else 20_000
     instants, began = 64, perf_counter()
     while player.play(instants):

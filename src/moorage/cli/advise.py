@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from moorage.cli import options
-from moorage.cli.status import Status, tell
+from moorage.cli.exit_status import Status, tell
 from moorage.model.errors import InputError
 
 Goal = Annotated[
@@ -46,20 +46,20 @@ def advise(
     until: options.Until = None,
 ) -> Status:
     """Recommend a queue policy, or settings of Slurm, for a job log or for the server."""
-    from moorage.api import advising
-    from moorage.cli import io
+    from moorage.api import advise as advising
+    from moorage.cli import inputs
+    from moorage.cli.history_source import Recorded
     from moorage.cli.outputs import Outputs, title_of, write
-    from moorage.cli.recorded import Recorded
-    from moorage.formats.workload.writing import policy_file
-    from moorage.report.advice.page import advice_page
-    from moorage.report.advice.terminal import show_advice
+    from moorage.report.advice import show_advice
+    from moorage.report.html.advice_page import advice_page
+    from moorage.spec.writing import policy_file
 
     outputs = Outputs(json, report, output=output)
-    share, seconds = _share(margin), io.search_seconds(search_time)
+    share, seconds = _share(margin), inputs.search_seconds(search_time)
     recorded = Recorded(files, home, on, since, until)
     with recorded.sources(to_replay=True) as sources:
-        workload = recorded.dated(io.read(sources, outputs, nodes, policy, columns))
-    io.note_missing_nodes(workload)
+        workload = recorded.dated(inputs.read(sources, outputs, nodes, policy, columns))
+    inputs.note_missing_nodes(workload)
     with _progress() as progress:
         advice = advising.advise(
             workload,
@@ -87,8 +87,8 @@ def advise(
 
 def _share(margin: str) -> float:
     """A bare number is refused, since 1 could mean either 1% or twice as long."""
-    from moorage.formats.complaints import BadValueError, quoted
-    from moorage.formats.quantities import weight
+    from moorage.files.diagnostics import BadValueError, quoted
+    from moorage.files.quantities import weight
 
     try:
         share = weight(margin.strip().removesuffix("%").strip(), zero=True) / 100

@@ -7,8 +7,8 @@ from importlib import import_module
 
 from cyclopts import App, CycloptsError, Group, Parameter, UnknownOptionError
 
+from moorage.cli.exit_status import Status, tell
 from moorage.cli.options import disguised, refuse_dash, undisguised
-from moorage.cli.status import Status, tell
 from moorage.model.errors import EngineError, InputError
 
 # The groups of `--help`. Each has its modules, and each of those its commands.
@@ -17,13 +17,12 @@ _COMMANDS = {
     "With a server": {
         "serve": ["serve"],
         "submit": ["submit"],
-        "asking": ["status", "why", "wait"],
+        "query": ["status", "why", "wait"],
         "logs": ["logs"],
-        "changing": ["cancel", "hold", "release", "priority", "scale", "drain"],
-        "policy": ["policy"],
-        "backup": ["backup"],
+        "control": ["cancel", "hold", "release", "priority", "scale", "drain", "policy"],
+        "maintenance": ["backup"],
     },
-    "Setting up": {name: [name] for name in ("tour", "doctor", "completion", "schema")},
+    "Setting up": {"maintenance": ["tour", "completion", "schema"], "doctor": ["doctor"]},
 }
 
 

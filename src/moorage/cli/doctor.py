@@ -1,15 +1,63 @@
-"""`moorage doctor`."""
+"""`moorage doctor`.
+
+What `moorage doctor` finds.
+
+A machine's checkup, as lines for a terminal.
+"""
+
+import tempfile
+from pathlib import Path
 
 from moorage.cli import options
-from moorage.cli.status import Status
+from moorage.cli.exit_status import Status
+from moorage.local import machine, users
+from moorage.local.engine import LocalEngine
+from moorage.local.machine import this_machine
+from moorage.model.host_check import LIMITS, HostCheck
+from moorage.model.resources import CPU, MEMORY
+from moorage.model.wording import amount, listed, plural
+from moorage.report.text import plain
+
+
+def examine() -> HostCheck:
+    """Sets up all that a run would, and takes it down again, so nothing is guessed."""
+    cluster = this_machine()
+    with tempfile.TemporaryDirectory() as logs, LocalEngine(cluster, Path(logs)) as engine:
+        return HostCheck(
+            node=cluster.nodes[0],
+            gpus=tuple(machine.usable_gpus()),
+            enforcement=engine.enforcement,
+            other_users=users.can_switch(),
+        )
+
+
+_PURPOSES = {
+    "cpu_weights": "busy work shares the cores in proportion to its cpu",
+    "cpu_quotas": "policy.cpu.percent and policy.cpu.strict",
+    "memory": "work that takes more than its memory ends as out_of_memory",
+    "processes": "work cannot start more than its processes",
+}
+
+
+def lines_of(checkup: HostCheck) -> list[str]:
+    node, found = checkup.node, checkup.enforcement
+    has = [amount(resource, node.capacity[resource]) for resource in (CPU, MEMORY)]
+    has.append(plural(len(checkup.gpus), "GPU") if checkup.gpus else "no GPU")
+    rows = [(LIMITS[limit], held, _PURPOSES[limit]) for limit, held in found.enforced.items()]
+    rows.append(("other users", checkup.other_users, "work runs as its user; this takes root"))
+    lines = [f"{node.name} offers {listed(has)}.", ""]
+    lines += [f"  {what:14}  {'yes' if held else 'no':3}  {why}" for what, held, why in rows]
+    if found.cgroups:
+        lines += ["", f"Work gets cgroups of version {found.cgroup_version} beneath"]
+        lines += [f"  {folder}" for folder in found.cgroups]
+    if found.warning:
+        lines += ["", found.warning[0].upper() + found.warning[1:]]
+    return list(map(plain, lines))
 
 
 def doctor(*, json: options.Json = False) -> Status:
     """Show what this machine has, and which limits it can enforce."""
     from json import dumps
-
-    from moorage.api.examining import examine
-    from moorage.report.checkup import lines_of
 
     checkup = examine()
     print(dumps(checkup.to_dict()) if json else "\n".join(lines_of(checkup)))

@@ -12,15 +12,14 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from moorage.cli import options
-from moorage.cli.status import Status, tell
-from moorage.cli.talking import Part, client_for
+from moorage.cli.connection import Part, client_for
+from moorage.cli.exit_status import Status, tell
 from moorage.model.errors import InputError
 from moorage.model.wording import plural
-from moorage.report.queue import phrases
-from moorage.report.queue.phrases import Json
+from moorage.report import queue_phrases
+from moorage.report.queue_phrases import Json
 from moorage.report.text import plain
-from moorage.server.client import SILENCE, Client, work_path
-from moorage.server.log_frames import unframed
+from moorage.server.client import SILENCE, Client, unframed, work_path
 
 Follow = Annotated[
     bool,
@@ -67,7 +66,7 @@ def logs(
 def _absence(item: Json, attempt: int | None, followed: bool) -> str:
     if attempt is not None:
         return f"There is no try {attempt}; `moorage status {item['id']}` lists them."
-    if item["state"] in phrases.UNFINISHED and not followed:
+    if item["state"] in queue_phrases.UNFINISHED and not followed:
         return "It has not started yet; --follow waits for it."
     return f"It never started; `moorage why {item['id']}` says why."
 
@@ -137,7 +136,9 @@ class _Reader:
         answer = self._client.get(work_path(self._reference, "logs"))
         attempts = [each for each in answer["logs"] if self._number in (None, each["attempt"])]
         latest = {each["name"]: each["id"] for each in attempts}
-        self._labelled |= len(latest) > 1 or (answer["whole"] and phrases.has_parts(self._item))
+        self._labelled |= len(latest) > 1 or (
+            answer["whole"] and queue_phrases.has_parts(self._item)
+        )
         if len(answer["logs"]) >= _MOST_LISTED and not self.logs:
             tell(f"These are the last {_MOST_LISTED:,} logs. Name a part to read an earlier one.")
         newest_known = max(self.logs, default=(float("inf"),))[0]

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from moorage.cli.status import tell
-from moorage.formats.output import check_writable, whole_file
-from moorage.formats.overwrite import check_replaceable
-from moorage.formats.source import name_of
+from moorage.cli.exit_status import tell
+from moorage.files.output import check_writable, whole_file
+from moorage.files.source import name_of
+from moorage.loading.overwrite import check_replaceable
 from moorage.model.comparison import Comparison
 from moorage.model.errors import InputError
+from moorage.model.outcome import Json, Outcome
 from moorage.model.plan import Plan
-from moorage.model.results import Json, Outcome
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -63,12 +63,12 @@ class Outputs:
 
     def deliver_plan(self, plan: Plan, title: str) -> None:
         def page() -> str:
-            from moorage.report.plan.page import plan_page
+            from moorage.report.html.plan_page import plan_page
 
             return plan_page(plan, title=title)
 
         def show(out: "Console") -> None:
-            from moorage.report.plan.terminal import show_plan
+            from moorage.report.plan_terminal import show_plan
 
             show_plan(plan, out, title=title)
 
@@ -76,12 +76,12 @@ class Outputs:
 
     def deliver_plans(self, plans: Comparison[Plan], title: str) -> None:
         def page() -> str:
-            from moorage.report.plan.page import comparison_page
+            from moorage.report.html.plan_page import comparison_page
 
             return comparison_page(plans, title=title)
 
         def show(out: "Console") -> None:
-            from moorage.report.plan.terminal import show_comparison
+            from moorage.report.plan_terminal import show_comparison
 
             show_comparison(plans, out, title=title)
 
@@ -89,17 +89,17 @@ class Outputs:
 
     def deliver(self, outcome: Outcome, title: str, *, details: bool = False) -> None:
         def page() -> str:
-            from moorage.report.page import outcome_page
+            from moorage.report.html.outcome_page import outcome_page
 
             return outcome_page(outcome, title=title)
 
         def show(out: "Console") -> None:
-            from moorage.report.terminal import show_outcome
+            from moorage.report.outcome_terminal import show_outcome
 
             show_outcome(outcome, out, title=title, details=details)
 
         if self.history:
-            from moorage.formats.history_csv import write_history
+            from moorage.history.csv_file import write_history
 
             with whole_file(self.history) as stream:
                 write_history(outcome.history, stream)
@@ -107,12 +107,12 @@ class Outputs:
 
     def deliver_outcomes(self, outcomes: Comparison[Outcome], title: str) -> None:
         def page() -> str:
-            from moorage.report.page import comparison_page
+            from moorage.report.html.outcome_page import comparison_page
 
             return comparison_page(outcomes, title=title)
 
         def show(out: "Console") -> None:
-            from moorage.report.terminal import show_comparison
+            from moorage.report.outcome_terminal import show_comparison
 
             show_comparison(outcomes, out, title=title)
 

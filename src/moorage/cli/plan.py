@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from moorage.cli import options
-from moorage.cli.status import Status, tell
+from moorage.cli.exit_status import Status, tell
 
 if TYPE_CHECKING:
     from moorage.model.plan import Plan
@@ -49,19 +49,19 @@ def plan(
     seed: options.Seed = 0,
 ) -> Status:
     """Say where services would go and which jobs could never fit, and plan workflows and rings."""
-    from moorage.api import planning
-    from moorage.cli import io
+    from moorage.api import plan as planning
+    from moorage.cli import inputs
     from moorage.cli.outputs import Outputs, title_of
     from moorage.model.errors import InputError
 
-    outputs, seconds = Outputs(json, report, dot=dot), io.search_seconds(search_time)
+    outputs, seconds = Outputs(json, report, dot=dot), inputs.search_seconds(search_time)
     compared = "," in placer + planner
     if dot and compared:
         raise InputError.of("--dot draws one plan, not a comparison.", "Name just one planner.")
-    workload = io.read(files, outputs, nodes)
+    workload = inputs.read(files, outputs, nodes)
     if dot and not workload.workflows:
         raise InputError.of("--dot draws workflows, and there are none.", "Leave it out.")
-    io.note_missing_nodes(workload)
+    inputs.note_missing_nodes(workload)
     plan_with = partial(
         planning.plan,
         workload,
@@ -74,7 +74,7 @@ def plan(
         steps=steps,
         seed=seed,
     )
-    plans = io.with_each(plan_with, placer=io.names(placer), planner=io.names(planner))
+    plans = inputs.with_each(plan_with, placer=inputs.names(placer), planner=inputs.names(planner))
     if dot and plans.first.workflows:
         _write_dot(dot, plans.first)
     elif dot:
@@ -88,8 +88,8 @@ def plan(
 
 
 def _write_dot(path: Path, planned: "Plan") -> None:
-    from moorage.formats.graphs.dot_writing import dot_lines
-    from moorage.formats.output import whole_file
+    from moorage.files.output import whole_file
+    from moorage.importers.dot import dot_lines
 
     with whole_file(path) as stream:
         for name, workflow in planned.graphs.items():

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from moorage.cli import options
-from moorage.cli.status import Status
+from moorage.cli.exit_status import Status
 
 On = Annotated[Literal["local", "kubernetes", "slurm"], Parameter(help="The engine.")]
 Namespace = Annotated[
@@ -50,14 +50,14 @@ def run(
 
     It ends when all but the services have ended, and stops those; with only services, at Ctrl-C.
     """
-    from moorage.api import running
-    from moorage.api.venues.venue import venue_named
-    from moorage.cli import io
+    from moorage.api import run as running
+    from moorage.cli import inputs
     from moorage.cli.outputs import Outputs, title_of
+    from moorage.engine.backend import backend_named
 
-    outputs, seconds = Outputs(json, report, history), io.search_seconds(search_time)
-    venue = venue_named(on, context=context, namespace=namespace)
-    workload = io.read(files, outputs, nodes, policy, live=venue.own_cluster())
+    outputs, seconds = Outputs(json, report, history), inputs.search_seconds(search_time)
+    venue = backend_named(on, context=context, namespace=namespace)
+    workload = inputs.read(files, outputs, nodes, policy, live=venue.own_cluster())
     outcome = running.run(
         workload,
         on=on,

@@ -1,7 +1,7 @@
 """`moorage score`."""
 
 from moorage.cli import options
-from moorage.cli.status import Status
+from moorage.cli.exit_status import Status
 
 
 def score(
@@ -18,16 +18,16 @@ def score(
     until: options.Until = None,
 ) -> Status:
     """Score a job log or a history as it was recorded; with no file, the server's."""
-    from moorage.api import scoring
-    from moorage.cli import io
+    from moorage.api import score as scoring
+    from moorage.cli import inputs
+    from moorage.cli.history_source import Recorded
     from moorage.cli.outputs import Outputs, title_of
-    from moorage.cli.recorded import Recorded
 
     outputs = Outputs(json, report)
-    length, half = io.seconds("--window", window), io.seconds("--patience", patience)
+    length, half = inputs.seconds("--window", window), inputs.seconds("--patience", patience)
     recorded = Recorded(files, home, on, since, until)
     with recorded.sources() as sources:
-        workload = recorded.dated(io.read(sources, outputs, nodes, columns=columns))
+        workload = recorded.dated(inputs.read(sources, outputs, nodes, columns=columns))
     first = recorded.since_for(workload)
     outcome = scoring.score(workload, window=length, patience=half, since=first, until=until)
     outputs.deliver(outcome, title_of("Score", ["the cluster"] if on else files), details=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter, validators
 
 from moorage.cli import options
-from moorage.cli.status import Status, tell
+from moorage.cli.exit_status import Status, tell
 
 if TYPE_CHECKING:
     from moorage.search.budget import Budget
@@ -97,10 +97,10 @@ def serve(
 
     When the server stops, work goes on, and the next server in the same home finds it again.
     """
-    from moorage.api.searching import budget_of
-    from moorage.cli import io
+    from moorage.api.options import budget_of
+    from moorage.cli import inputs
     from moorage.cli.outputs import Outputs
-    from moorage.formats.choices import check_engine
+    from moorage.files.diagnostics import check_engine
 
     given = {
         "FILE": files,
@@ -124,15 +124,15 @@ def serve(
         "--seed": seed,
     }
     check_engine("serve", on, (flag for flag, value in given.items() if value), _FLAGS)
-    seconds = io.search_seconds(search_time)
+    seconds = inputs.search_seconds(search_time)
     if on == "kubernetes":
         return _on_kubernetes(context, listen, gather, dry_run, budget_of(seconds, steps, seed))
 
     from moorage.server.home import for_server
 
     if on == "slurm":
-        from moorage.cli.slurm_site import to_serve
-        from moorage.server.slurm.serving import serve as watch
+        from moorage.cli.history_source import to_serve
+        from moorage.server.slurm.serve import serve as watch
 
         at = for_server(home, system=system)
         watch(
@@ -146,10 +146,10 @@ def serve(
         )
         return Status.DONE
 
-    from moorage.server import serving
+    from moorage.server import serve as serving
 
     serving.serve(
-        io.read(files, Outputs(), nodes, policy),
+        inputs.read(files, Outputs(), nodes, policy),
         for_server(home, system=system),
         web=web,
         autopilot=autopilot,
@@ -168,9 +168,9 @@ def serve(
 def _on_kubernetes(
     context: str | None, listen: str | None, gather: str, dry_run: bool, budget: "Budget"
 ) -> Status:
-    from moorage.engines.kubernetes.scheduler import serving
-    from moorage.engines.kubernetes.scheduler.settings import Pace, Settings
-    from moorage.formats.flags import seconds_of_flag
+    from moorage.kubernetes.scheduler import serve as serving
+    from moorage.kubernetes.scheduler.settings import Pace, Settings
+    from moorage.spec.flags import seconds_of_flag
 
     pace = Pace.gathering_for(seconds_of_flag("--gather", gather))
     serving.serve(context, listen or "0", Settings(budget, tell, pace, dry_run))

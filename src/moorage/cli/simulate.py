@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from moorage.cli import options
-from moorage.cli.status import Status
+from moorage.cli.exit_status import Status
 from moorage.model.errors import InputError
 from moorage.search.budget import DEFAULT_STEPS
 
@@ -43,21 +43,23 @@ def simulate(
     until: options.Until = None,
 ) -> Status:
     """Play a workload or a job log in virtual time, and score it."""
-    from moorage.api.comparing import compare
-    from moorage.api.settings import with_scoring
-    from moorage.cli import io
+    from moorage.api.compare import compare
+    from moorage.api.score import with_scoring
+    from moorage.cli import inputs
     from moorage.cli.outputs import Outputs, title_of
 
-    outputs, seconds = Outputs(json, report, history), io.search_seconds(search_time)
-    settings = io.seconds("--window", window), io.seconds("--patience", patience)
+    outputs, seconds = Outputs(json, report, history), inputs.search_seconds(search_time)
+    settings = inputs.seconds("--window", window), inputs.seconds("--patience", patience)
     others, several = _named(versus or []), "," in placer + planner + (policy or "")
     if history and (others or several):
         raise InputError.of("--history holds one simulation.", "Give one scenario with it.")
-    first_policy = policy and io.names(policy)[0]
-    read = io.read_scenarios(files, list(others.values()), outputs, nodes, first_policy, columns)
+    first_policy = policy and inputs.names(policy)[0]
+    read = inputs.read_scenarios(
+        files, list(others.values()), outputs, nodes, first_policy, columns
+    )
     base, *changed = (with_scoring(workload, *settings) for workload in read)
-    io.note_missing_nodes(base)
-    with io.busy("Working"):
+    inputs.note_missing_nodes(base)
+    with inputs.busy("Working"):
         outcomes = compare(
             base,
             versus=dict(zip(others, changed, strict=True)),
@@ -70,7 +72,7 @@ def simulate(
             since=since,
             until=until,
         )
-    io.note_refusals(outcomes)
+    inputs.note_refusals(outcomes)
     if others or several:
         outputs.deliver_outcomes(outcomes, title_of("Simulation", files))
     else:

@@ -1,7 +1,13 @@
-"""`moorage submit`."""
+"""`moorage submit`.
 
+Starts a personal server, for someone who submits where there is none.
+"""
+
+import fcntl
 import os
 import re
+import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,13 +17,71 @@ from typing import Annotated
 from cyclopts import Group, Parameter
 
 from moorage.cli import options
-from moorage.cli.status import Status, tell
-from moorage.cli.talking import client_for, exact, present, sent_files
-from moorage.model.errors import InputError
-from moorage.report.queue import work
-from moorage.report.queue.phrases import Json
-from moorage.report.queue.screen import Screen
+from moorage.cli.connection import client_for, exact, present, sent_files
+from moorage.cli.exit_status import Status, tell
+from moorage.model.errors import EngineError, InputError
+from moorage.report import queue_terminal
+from moorage.report.queue_phrases import Json
+from moorage.report.queue_screen import Screen
 from moorage.server.client import Client, CutOffError, NoServerError
+from moorage.server.home import Home
+
+_PATIENCE = 120.0
+_PAUSE = 0.05
+
+
+def ensure_server(home: Home) -> None:
+    """Of several that come at once, one starts it and the others wait."""
+    if _listens(home):
+        return
+    try:
+        home.folder.mkdir(0o700, parents=True, exist_ok=True)
+        with open(home.folder / "server.log", "ab", opener=_private) as log:
+            fcntl.flock(log, fcntl.LOCK_EX)
+            if not _listens(home):
+                _start(home, Path(log.name))
+    except OSError as error:
+        raise EngineError(
+            f"Cannot start a personal server in {home.folder}: {error.strerror}.\n"
+            "Name another folder with XDG_STATE_HOME."
+        ) from None
+
+
+def _start(home: Home, log: Path) -> None:
+    # Opened anew, or the server would inherit our lock.
+    with log.open("ab") as output:
+        before = output.tell()
+        server = subprocess.Popen(
+            [sys.executable, "-P", "-m", "moorage", "serve"],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd="/",
+            start_new_session=True,
+        )
+    deadline = time.monotonic() + _PATIENCE
+    while not _listens(home):
+        if server.poll() is not None or time.monotonic() > deadline:
+            said = log.read_bytes()[before:].decode(errors="replace").strip()
+            raise EngineError(f"A personal server did not start in {home.folder}.\n{said}".strip())
+        time.sleep(_PAUSE)
+    tell(
+        f"No server was running, so a personal one has started in {home.folder}.\n"
+        f"It stays in the background; `kill {server.pid}` stops it."
+    )
+
+
+def _listens(home: Home) -> bool:
+    try:
+        home.connect().close()
+    except OSError:
+        return False
+    return True
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
+
 
 _JOB = Group("For a command", sort_key=1)
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh")
@@ -51,12 +115,15 @@ def submit(
     gpu: Annotated[str | None, _key("How many GPUs.")] = None,
     time_limit: Annotated[str | None, _key("As in `2h`. With one, it may start sooner.")] = None,
     array: Annotated[str | None, _key("One job for each index, as in `1-100`.")] = None,
-    after: Annotated[list[str] | None, _key("Start once this work has succeeded.")] = None,
+    after: Annotated[
+        list[str] | None, _key("Start once this queue_terminal has succeeded.")
+    ] = None,
     retries: Annotated[str | None, _key("How often to try again if it fails.")] = None,
     priority: Annotated[str | None, _key("Higher goes first; above 0 for the operator.")] = None,
     partition: Annotated[str | None, _key("The partition to run in.")] = None,
     preemptible: Annotated[
-        bool | None, _key("Use idle capacity, even beyond your limits, until other work needs it.")
+        bool | None,
+        _key("Use idle capacity, even beyond your limits, until other queue_terminal needs it."),
     ] = None,
     dry_run: DryRun = False,
     key: Key = None,
@@ -192,8 +259,6 @@ def _umask() -> int:
 
 def _send(client: Client, request: Json, key: str) -> Json:
     if client.home.kind == "personal":
-        from moorage.cli.personal import ensure_server
-
         ensure_server(client.home)
     try:
         return client.insist(lambda: client.post("/v1/work", {**request, "key": key}))
@@ -204,11 +269,11 @@ def _send(client: Client, request: Json, key: str) -> Json:
 
 
 def _show(screen: Screen, answer: Json) -> None:
-    work.show_submitted(screen, answer["items"], len(answer["ids"]), time.time())
+    queue_terminal.show_submitted(screen, answer["items"], len(answer["ids"]), time.time())
 
 
 def _show_plan(screen: Screen, answer: Json) -> None:
     for line in answer["text"].splitlines():
         screen.line(line)
-    work.show_forecast(screen, answer["forecast"], time.time())
+    queue_terminal.show_forecast(screen, answer["forecast"], time.time())
     screen.line("Nothing was submitted.")

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 
-from moorage.model.breakdown import Changes
 from moorage.model.cluster import Cluster
 from moorage.model.history import History
-from moorage.model.queueing import QueuePolicy
-from moorage.model.results import Json, Timings
-from moorage.model.scorecard import Scorecard
-from moorage.model.scoring import Scoring
+from moorage.model.outcome import Json, Timings
+from moorage.model.policy import Scoring
+from moorage.model.queue_policy import QueuePolicy
+from moorage.model.scorecard import Changes, Scorecard
 
 GUARD_NAMES = {"max_wait": "longest wait", "mean_wide_wait": "mean wait of wide jobs"}
 

@@ -1,12 +1,88 @@
-"""Nodes, and the named sets that they form."""
+"""Nodes, and the named sets that they form.
+
+What joins the nodes. Bandwidths are bytes a second, and times seconds.
+
+Routes that are given outright, as a SimGrid platform gives them, and not found in a graph.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
+from typing import NamedTuple
 
-from moorage.model.network import Network
 from moorage.model.resources import CPU, MEMORY, Resources
+
+Path = tuple[int, ...]
+"""Positions in `Routing.channels`."""
+
+
+class Channel(NamedTuple):
+    """A link, or one direction of a link whose directions do not share their bandwidth."""
+
+    bandwidth: float
+    latency: float = 0.0
+    shared: bool = True
+    """If not, every transfer may have the whole bandwidth."""
+
+
+class Access(NamedTuple):
+    """How a node reaches its site, and is reached from there."""
+
+    site: int
+    out: Path = ()
+    back: Path = ()
+
+
+@dataclass(frozen=True)
+class Routing:
+    """The nodes of one cabinet or cluster are one site, which keeps the table of routes small."""
+
+    channels: tuple[Channel, ...]
+    access: Mapping[str, Access]
+    """For every node."""
+    between: tuple[tuple[Path, ...], ...]
+    """From each site to each, itself included."""
+
+    def route(self, source: str, target: str) -> Path:
+        """Between two different nodes. No channel is in it twice."""
+        sender, receiver = self.access[source], self.access[target]
+        return (*sender.out, *self.between[sender.site][receiver.site], *receiver.back)
+
+
+class Contention(StrEnum):
+    IDEAL = "ideal"
+    """Every transfer has its route to itself."""
+    ONE_PORT = "one-port"
+    """A node takes part in one send and one receive at a time."""
+    SHARED = "shared"
+    """Transfers share each link max-min fairly."""
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    ends: tuple[str, str]
+    """An end that is no node is a router."""
+    bandwidth: float
+    latency: float = 0.0
+    full_duplex: bool = True
+    """If not, both directions share the bandwidth."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Network:
+    """A star unless it has links. Every node can reach every other."""
+
+    model: Contention = Contention.SHARED
+    bandwidth: float | None = None
+    """In a star, of each node that gives none of its own. None is without limit."""
+    latency: float = 0.0
+    """In a star, of each node's link."""
+    links: tuple[Link, ...] = ()
+    routing: Routing | None = None
+    """It takes the place of the star and the links."""
+
 
 NODE, RACK = "node", "rack"
 

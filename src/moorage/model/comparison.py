@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Generic, TypeVar
 
-from moorage.model.breakdown import Changes
+from moorage.model.outcome import Json, Outcome
 from moorage.model.plan import Plan
-from moorage.model.results import Json, Outcome
+from moorage.model.scorecard import Changes
 
 Result = TypeVar("Result", Plan, Outcome)
 

@@ -16,7 +16,7 @@ class Origin:
 
 
 @dataclass(frozen=True, slots=True)
-class Complaint:
+class Diagnostic:
     """One thing that is wrong with the input, and what to do about it."""
 
     origin: Origin | None
@@ -35,7 +35,7 @@ class MoorageError(Exception):
 class InputError(MoorageError):
     """Bad input or usage. It holds everything that was found wrong, not only the first."""
 
-    def __init__(self, complaints: Iterable[Complaint]) -> None:
+    def __init__(self, complaints: Iterable[Diagnostic]) -> None:
         self.complaints = tuple(complaints)
         super().__init__(self.complaints)
 
@@ -44,7 +44,7 @@ class InputError(MoorageError):
 
     @classmethod
     def of(cls, cause: str, remedy: str = "", origin: Origin | None = None) -> "InputError":
-        return cls([Complaint(origin, cause, remedy)])
+        return cls([Diagnostic(origin, cause, remedy)])
 
 
 class EngineError(MoorageError):

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field
 
 from moorage.model.cluster import Cluster
 from moorage.model.explanation import Explanation
+from moorage.model.outcome import Json, NamedPlacement, Timings, placement_json
 from moorage.model.policy import Objectives
-from moorage.model.results import Json, NamedPlacement, Timings, placement_json
 from moorage.model.ring import RingPlan
 from moorage.model.schedule import Schedule, WorkflowPlan
 from moorage.model.work import Service, Workflow

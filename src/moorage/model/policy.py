@@ -1,11 +1,86 @@
-"""The operator's choices."""
+"""The operator's choices.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+What the efficiency score counts, and how much.
 
-from moorage.model.queueing import Accounts, Limit, QueuePolicy
+The queues that have names.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import translate
+
+from moorage.model.history import History, Ints, Labels, Mask
+from moorage.model.queue_policy import (
+    DAY,
+    HOUR,
+    Accounts,
+    Backfill,
+    BackfillOrder,
+    Limit,
+    Multifactor,
+    PriorityWeights,
+    QueuePolicy,
+    Scan,
+)
 from moorage.model.resources import MIB
-from moorage.model.scoring import Scoring
+
+CLASS_WAIT = "class_wait"
+TERMS = ("utilization", "first_job", CLASS_WAIT, "started_jobs", "started_users")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JobClass:
+    """The jobs that meet every condition that is given. With none, the wide ones."""
+
+    min_cpu: int | None = None
+    max_cpu: int | None = None
+    """Thousandths of a core, over all members."""
+    users: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+    """Shell patterns, such as `gromacs*`."""
+
+    def members(
+        self, cluster_cpu: int, cpu: Ints, user: Labels, account: Labels, name: Labels
+    ) -> Mask:
+        """Which of these jobs belong. Wide is more than a quarter of the cluster."""
+        if self == WIDE:
+            return (cpu > cluster_cpu // 4) & (cluster_cpu > 0)
+        chosen = cpu >= (self.min_cpu or 0)
+        if self.max_cpu is not None:
+            chosen &= cpu <= self.max_cpu
+        if self.users:
+            chosen &= user.where(self.users.__contains__)
+        if self.accounts:
+            chosen &= account.where(self.accounts.__contains__)
+        if self.names:
+            pattern = re.compile("|".join(map(translate, self.names)))
+            chosen &= name.where(lambda text: pattern.match(text) is not None)
+        return chosen
+
+    def rows_of(self, history: History, cluster_cpu: int) -> Mask:
+        return self.members(cluster_cpu, history.cpu, history.user, history.account, history.title)
+
+
+WIDE = JobClass()
+
+SiteTerm = Callable[[History], float | None]
+"""A site's own term: from 0 to 1, or None where it is undefined."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Scoring:
+    weights: Mapping[str, float] = field(default_factory=lambda: dict.fromkeys(TERMS, 1.0))
+    """By term. One that is not named weighs nothing."""
+    window: float = DAY
+    patience: float = HOUR
+    """The wait that scores a half: tau."""
+    job_class: JobClass = WIDE
+    """The class of `class_wait`."""
+    classes: Mapping[str, JobClass] = field(default_factory=dict)
+    """Each is one more term, under its name, and is measured as `class_wait` is."""
+    functions: Mapping[str, SiteTerm] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,3 +139,40 @@ class Policy:
     """The most bytes of each log that the local engine keeps, from its start and from its end."""
     log_retention: float = 90 * 86_400.0
     """Seconds for which a server keeps the logs of an attempt that has ended."""
+
+
+STOCK_SLURM = QueuePolicy(Backfill.CONSERVATIVE, order=Multifactor(), scan=Scan())
+
+
+def for_efficiency(scoring: Scoring, newcomers: float = 4.0) -> QueuePolicy:
+    """Each term of the score pulls on the order as hard as it weighs.
+
+    With equal weights, each pull is a head start of a day or two, which suited five public logs.
+    That of `newcomers` is longer: one running job costs half of it, and that must outweigh width.
+    """
+    weights = {term: scoring.weights.get(term, 0.0) for term in TERMS}
+    mean = sum(weights.values()) / len(TERMS) or 1.0
+    pull = {term: round(weight / mean, 3) for term, weight in weights.items()}
+    order = PriorityWeights(
+        size=pull["utilization"] / 2,  # Small jobs can fill the gaps that large ones leave.
+        estimate=0.0 - 2 * pull["started_jobs"],
+        fair_share=pull["started_users"] / 2,
+        first_job=newcomers * (pull["first_job"] + pull["started_users"]) / 2,
+        in_class=pull["class_wait"],
+    )
+    return QueuePolicy(order=order, starvation=2 * DAY)
+
+
+PRESETS: Mapping[str, Callable[[Policy], QueuePolicy]] = {
+    "fcfs": lambda _: QueuePolicy(Backfill.NONE),
+    "easy": lambda _: QueuePolicy(),
+    "conservative": lambda _: QueuePolicy(Backfill.CONSERVATIVE),
+    "shortest-backfill": lambda _: QueuePolicy(backfill_order=BackfillOrder.SHORTEST),
+    "fair-share": lambda _: QueuePolicy(order=PriorityWeights(fair_share=1.0)),
+    "efficiency": lambda policy: for_efficiency(policy.scoring),
+    "slurm": lambda policy: policy.slurm.queue if policy.slurm else STOCK_SLURM,
+}
+
+
+def with_preset(policy: Policy, name: str) -> Policy:
+    return replace(policy, queue=PRESETS[name](policy))

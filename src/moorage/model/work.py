@@ -216,7 +216,7 @@ class Service(Work):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Step:
+class TaskSpec:
     """What the queue runs, as a job or as a workflow's task."""
 
     count: int = 1
@@ -238,7 +238,7 @@ class Step:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job(Work):
-    step: Step
+    step: TaskSpec
     array: tuple[int, ...] | None = None
     """The indices of its independent copies."""
 
@@ -246,7 +246,7 @@ class Job(Work):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Task:
     name: str
-    step: Step
+    step: TaskSpec
     parents: Mapping[str, float] = field(default_factory=dict)
     """The tasks that must succeed first, with the bytes that each sends. DOT may give fractions."""
     runtime_on: Mapping[str, float] = field(default_factory=dict)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from moorage.model.cluster import Cluster, Outage, Slowdown
 from moorage.model.constraint import Constraint
-from moorage.model.errors import Complaint
+from moorage.model.errors import Diagnostic
 from moorage.model.history import History
 from moorage.model.policy import Policy
-from moorage.model.queueing import Multifactor
+from moorage.model.queue_policy import Multifactor
 from moorage.model.ring import Ring
 from moorage.model.work import Job, Service, Work, Workflow
 
@@ -75,7 +75,7 @@ class Workload:
     """Those of the assumptions that have no bearing on the log as it was recorded."""
     slurm_only: frozenset[str] = frozenset()
     """Those that have none on a replay in another order than Slurm's."""
-    warnings: tuple[Complaint, ...] = ()
+    warnings: tuple[Diagnostic, ...] = ()
     read_seconds: float = field(default=0.0, compare=False)
 
     def assumed(self, *, as_recorded: bool = False) -> tuple[str, ...]:

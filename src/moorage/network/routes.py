@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from moorage.model.cluster import Cluster
-from moorage.network.wiring import routing_of
+from moorage.network.topology import routing_of
 from moorage.search.arrays import ints, ints_of, padded, reals, reals_of
 from moorage.search.tables import Rows
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from moorage.model.network import Contention
+from moorage.model.cluster import Contention
 from moorage.network.routes import Routes, Streams
 from moorage.search.arrays import padded, reals
 from moorage.search.heaps import Heaps

@@ -2,8 +2,7 @@
 
 from typing import Generic, TypeVar
 
-from moorage.model.cluster import Cluster
-from moorage.model.network import Contention
+from moorage.model.cluster import Cluster, Contention
 from moorage.network.routes import Routes
 from moorage.network.traffic import Traffic
 

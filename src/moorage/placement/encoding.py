@@ -17,8 +17,8 @@ import numpy as np
 from moorage.model.cluster import NODE
 from moorage.model.constraint import Cardinality, Constraint, Tags
 from moorage.model.work import Container, Service
-from moorage.placement.breaches import Scene
-from moorage.placement.problem import Problem
+from moorage.placement.checker import ConstraintEvaluator
+from moorage.placement.problem import PlacementProblem
 
 NO_LIMIT = 2**30
 NODE_SCOPE = 0
@@ -84,7 +84,7 @@ class Kind:
 class Encoding:
     """`services` are those to place or to grow. All that they ask for, the cluster must have."""
 
-    def __init__(self, problem: Problem, services: Sequence[Service]) -> None:
+    def __init__(self, problem: PlacementProblem, services: Sequence[Service]) -> None:
         self.problem, self.services = problem, services
         self._scopes = {NODE: NODE_SCOPE}
         self._counters: dict[tuple[Tags, int, bool], int] = {}
@@ -173,8 +173,8 @@ class Encoding:
                 kind.rules[rule] = 1
 
     @cached_property
-    def _today(self) -> Scene:
-        return Scene(self.problem.ledger, self.problem.standing(self.problem.today))
+    def _today(self) -> ConstraintEvaluator:
+        return ConstraintEvaluator(self.problem.ledger, self.problem.standing(self.problem.today))
 
     def _kind(
         self, service: Service, container: Container, count: int, homes: Sequence[int]

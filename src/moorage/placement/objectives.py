@@ -8,19 +8,18 @@ from numpy.typing import NDArray
 
 from moorage.model.policy import Objectives
 from moorage.model.resources import MILLI, UNLIMITED
-from moorage.placement.checker import verdict_on
-from moorage.placement.problem import Placement, Problem, is_whole
-from moorage.placement.survey import Survey
+from moorage.placement.checker import PlacementDiff, verdict_on
+from moorage.placement.problem import Placement, PlacementProblem, is_whole
 
 USEFUL = (MILLI, 2 * 2**30)
 """The least cpu and memory, one core and 2Gi, that are of use to a later container."""
 
 
-def measure(problem: Problem, placement: Placement) -> Objectives:
+def measure(problem: PlacementProblem, placement: Placement) -> Objectives:
     """Each objective's value. What would be divided by zero is 0.
 
     violations: weight times extent, summed over each container and its soft constraints, over
-        `at_stake`. The ledger's containers take part with the constraints in `Survey.watchers`.
+        `at_stake`. The ledger's containers take part with the constraints in `watchers`.
     fragmentation: the fragmented nodes, over all nodes. A node is fragmented if it has both cpu
         and memory left, but less than `USEFUL` of either.
     balance: for one resource, the sum of |used - capacity * U| over the nodes that `shares_load`,
@@ -29,14 +28,14 @@ def measure(problem: Problem, placement: Placement) -> Objectives:
     nodes: the nodes that hold a container of the services and nothing of the ledger, over all.
     moves: the replicas that leave a node, over all that run today.
     """
-    return values_of(Survey(problem, placement))
+    return values_of(PlacementDiff(problem, placement))
 
 
-def cost(problem: Problem, placement: Placement) -> float:
+def cost(problem: PlacementProblem, placement: Placement) -> float:
     return weighted(problem.objectives, measure(problem, placement))
 
 
-def rank(problem: Problem, placement: Placement) -> tuple[float, ...]:
+def rank(problem: PlacementProblem, placement: Placement) -> tuple[float, ...]:
     """The whole order of goals for a legal placement: the lower, the better.
 
     1. `Verdict.unmended_extent`, if the problem asks to mend.
@@ -46,7 +45,7 @@ def rank(problem: Problem, placement: Placement) -> tuple[float, ...]:
     5. If the problem `empties_nodes`, the moves.
     6. The cost.
     """
-    survey = Survey(problem, placement)
+    survey = PlacementDiff(problem, placement)
     values = values_of(survey)
     missing = Counter(s.priority for s in problem.services if not is_whole(s, placement))
     return (
@@ -63,7 +62,7 @@ def weighted(weights: Objectives, values: Objectives) -> float:
     return float(sum(getattr(weights, f.name) * getattr(values, f.name) for f in fields(weights)))
 
 
-def values_of(survey: Survey) -> Objectives:
+def values_of(survey: PlacementDiff) -> Objectives:
     ledger = survey.problem.ledger
     nodes = max(len(ledger.free), 1)
     regret = sum(
@@ -80,7 +79,7 @@ def values_of(survey: Survey) -> Objectives:
     )
 
 
-def at_stake(survey: Survey) -> float:
+def at_stake(survey: PlacementDiff) -> float:
     """The weights of the soft constraints of every container: placed or not, or a watcher."""
     problem = survey.problem
     bound = [(sum(holding.shares.values()), holding.constraints) for holding in survey.watchers]
@@ -94,7 +93,7 @@ def fragmented(free: NDArray[np.int64]) -> NDArray[np.bool_]:
     return (cpu > 0) & (memory > 0) & ((cpu < USEFUL[0]) | (memory < USEFUL[1]))
 
 
-def shares_load(problem: Problem) -> NDArray[np.bool_]:
+def shares_load(problem: PlacementProblem) -> NDArray[np.bool_]:
     """For each node and resource, whether the node is open and has a limited amount of it."""
     capacity = problem.ledger.capacity
     sharing = (capacity > 0) & (capacity < UNLIMITED)
@@ -102,7 +101,7 @@ def shares_load(problem: Problem) -> NDArray[np.bool_]:
     return sharing
 
 
-def _imbalance(problem: Problem, free: NDArray[np.int64]) -> float:
+def _imbalance(problem: PlacementProblem, free: NDArray[np.int64]) -> float:
     sharing = shares_load(problem)
     capacity = (problem.ledger.capacity * sharing).astype(float)
     used = ((problem.ledger.capacity - free) * sharing).astype(float)

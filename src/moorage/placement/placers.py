@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 
 from moorage.placement.ilp.size import size_of
-from moorage.placement.problem import Problem, Solution
+from moorage.placement.problem import PlacementProblem, Solution
 from moorage.search.budget import Budget
 
-Placer = Callable[[Problem, Budget, threading.Event | None], Solution]
+Placer = Callable[[PlacementProblem, Budget, threading.Event | None], Solution]
 
 HEURISTICS = ("tag-popularity", "node-candidates", "serial")
 BASELINES = ("j-kube", "j-kube++", "yarn")
@@ -22,8 +22,10 @@ _PROOF_PART, _PROOF_SECONDS = 10, 1.0
 """A proof may take a tenth of the budget, or a second if that is more."""
 
 
-def _search(problem: Problem, budget: Budget, stop: threading.Event | None = None) -> Solution:
-    from moorage.placement.placer import place
+def _search(
+    problem: PlacementProblem, budget: Budget, stop: threading.Event | None = None
+) -> Solution:
+    from moorage.placement.local_search.placer import place
 
     began = time.monotonic()
     solution = place(problem, budget, stop)
@@ -43,10 +45,10 @@ def _search(problem: Problem, budget: Budget, stop: threading.Event | None = Non
 
 
 def _prove(
-    problem: Problem, known: Solution, budget: Budget, stop: threading.Event | None
+    problem: PlacementProblem, known: Solution, budget: Budget, stop: threading.Event | None
 ) -> Solution:
     from moorage.placement.ilp.placer import prove
-    from moorage.search.highs.solver import Solver, SolverError
+    from moorage.search.highs import Solver, SolverError
 
     try:
         with Solver() as solver:
@@ -56,16 +58,18 @@ def _prove(
         return known
 
 
-def _ilp(problem: Problem, budget: Budget, stop: threading.Event | None = None) -> Solution:
+def _ilp(
+    problem: PlacementProblem, budget: Budget, stop: threading.Event | None = None
+) -> Solution:
     from moorage.placement.ilp.placer import place
-    from moorage.search.highs.solver import Solver
+    from moorage.search.highs import Solver
 
     with Solver() as solver:
         return place(problem, budget, stop, solver)
 
 
 def _greedy(
-    name: str, problem: Problem, budget: Budget, stop: threading.Event | None = None
+    name: str, problem: PlacementProblem, budget: Budget, stop: threading.Event | None = None
 ) -> Solution:
     from moorage.placement.baselines.greedy import place
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from moorage.ledger import Holding, Ledger
+from moorage.cluster.ledger import Allocation, Ledger
 from moorage.model.constraint import Constraint
 from moorage.model.policy import DEFAULT_OBJECTIVES, Objectives
 from moorage.model.work import Container, Service
@@ -17,7 +17,7 @@ Placement = Mapping[str, Layout]
 
 
 @dataclass(frozen=True)
-class Problem:
+class PlacementProblem:
     """Services to place beside what the ledger already holds. A placer changes none of it."""
 
     ledger: Ledger
@@ -57,15 +57,15 @@ class Problem:
             return tuple(constraint for constraint in constraints if constraint.lasting)
         return constraints
 
-    def standing(self, placement: Placement) -> list[Holding]:
+    def standing(self, placement: Placement) -> list[Allocation]:
         """What the ledger would gain from the whole placement."""
         placed = (service for service in self.services if service.name in placement)
         return [h for s in placed for h in self.holdings(s, placement[s.name])]
 
-    def holdings(self, service: Service, layout: Layout) -> list[Holding]:
+    def holdings(self, service: Service, layout: Layout) -> list[Allocation]:
         """What the ledger would gain if the service stood like this."""
         return [
-            Holding(
+            Allocation(
                 f"{service.name}/{container.name}",
                 container.request,
                 Counter(layout[container.name]),

@@ -6,20 +6,20 @@ from functools import cache
 
 import numpy as np
 
-from moorage.ledger import Ledger
+from moorage.cluster.ledger import Ledger
 from moorage.model.constraint import Constraint, Tags
 from moorage.model.resources import Resources
 from moorage.model.work import Service
-from moorage.placement.breaches import Scene
-from moorage.placement.problem import Placement, Problem
+from moorage.placement.checker import ConstraintEvaluator
+from moorage.placement.problem import Placement, PlacementProblem
 
 
-def usable_nodes(problem: Problem, services: Iterable[Service]) -> frozenset[int]:
+def usable_nodes(problem: PlacementProblem, services: Iterable[Service]) -> frozenset[int]:
     """The open nodes that could take a container of these services once others have left.
 
     Only sizes and the rules on nodes' own tags are looked at, so none is missed.
     """
-    ledger, scene = problem.ledger, Scene(problem.ledger, ())
+    ledger, scene = problem.ledger, ConstraintEvaluator(problem.ledger, ())
     room = ledger.free - ledger.load_of([h for h in problem.standing(problem.today) if h.daemon])
     carried = Tags().union(*(s.tags_of(c) for s in problem.services for c in s.containers))
 
@@ -46,7 +46,9 @@ def usable_nodes(problem: Problem, services: Iterable[Service]) -> frozenset[int
     return frozenset[int]().union(*{nodes for each in wanted for nodes in each})
 
 
-def with_nodes_reserved(problem: Problem, nodes: Collection[int], legal: Placement) -> Problem:
+def with_nodes_reserved(
+    problem: PlacementProblem, nodes: Collection[int], legal: Placement
+) -> PlacementProblem:
     """These nodes are kept, and get no fuller than they are today or in this placement.
 
     The problem's ledger holds nothing.

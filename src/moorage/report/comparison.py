@@ -1,80 +1,122 @@
-"""Several results as one table, for the terminal and for a page."""
+"""What a comparison of simulations comes to. The terminal and the page show the same."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from moorage.model.wording import number
-from moorage.report.text import change
-
-Result = TypeVar("Result")
-
-
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    share: float = 0.0
-    """Of the largest value in its column."""
-    best: bool = False
-    """Whether it is the best in a column in which some are worse."""
-    change: str = ""
-    """Against the first row."""
-    tone: str = "neutral"
-    """Of the change."""
+from moorage.model.attempt import Kind
+from moorage.model.comparison import Comparison
+from moorage.model.outcome import Outcome
+from moorage.model.policy import WIDE
+from moorage.model.resources import GPU
+from moorage.model.wording import duration, listed, plural, some
+from moorage.report.columns import Column, Row, table
+from moorage.report.summary import Summary, cluster_size, dropped_rows
+from moorage.report.text import RECORDED, fine_percent, percent, points, rounded
 
 
-@dataclass(frozen=True)
-class Row:
-    name: str
-    cells: Sequence[Cell]
+def _lowest_availability(outcome: Outcome) -> float | None:
+    return min((each.mean for each in outcome.availability.values()), default=None)
 
 
-@dataclass(frozen=True)
-class Column(Generic[Result]):
-    label: str
-    value: Callable[[Result], float | None]
-    worded: Callable[[float], str] = number
-    best: Callable[[list[float]], float] | None = min
+_OF_SERVICES: Sequence[Column[Outcome]] = (
+    Column("Left out", lambda outcome: len(outcome.unplaced)),
+    Column("Hard broken", lambda outcome: len(outcome.faults)),
+    Column("Lowest availability", _lowest_availability, fine_percent, max),
+)
+_MAKESPAN: Column[Outcome] = Column("Makespan", lambda outcome: outcome.metrics.makespan, duration)
+_OF_WORKFLOWS: Sequence[Column[Outcome]] = (
+    _MAKESPAN,
+    Column("Total flow", lambda outcome: outcome.metrics.sum_flow, duration),
+    Column("Largest stretch", lambda outcome: outcome.metrics.max_stretch, rounded),
+)
+_EFFICIENCY: Column[Outcome] = Column(
+    "Efficiency", lambda outcome: outcome.efficiency.score, lambda score: points(score, 3), max
+)
+_MEAN_WAIT: Column[Outcome] = Column("Mean wait", lambda o: o.metrics.mean_wait, duration)
+_OF_ALL: Sequence[Column[Outcome]] = (
+    _EFFICIENCY,
+    Column("Cores in use", lambda outcome: outcome.metrics.utilization, percent, None),
+    Column("GPUs in use", lambda o: o.metrics.resource_utilization.get(GPU), percent, None),
+    _MEAN_WAIT,
+    Column("Longest wait", lambda outcome: outcome.metrics.max_wait, duration),
+)
+_SLOWDOWN: Column[Outcome] = Column("Slowdown", lambda o: o.metrics.mean_bounded_slowdown, rounded)
 
 
-def comparison_table(
-    results: Mapping[str, Result], columns: Sequence[Column[Result]]
-) -> tuple[list[str], list[Row]]:
-    """The labels of the columns that apply, and a row for each scenario."""
-    return table(list(results.items()), columns, rivals=len(results))
+def scenario_table(comparison: Comparison[Outcome]) -> tuple[list[str], list[Row]]:
+    """A row for each scenario, and one for what was recorded of the first's jobs."""
+    first, rows = comparison.first, list(comparison.scenarios.items())
+    if facts := first.recorded:
+        bare = replace(first, unplaced={}, faults=(), availability={}, jobs=facts.jobs)
+        rows.append((RECORDED, replace(bare, metrics=facts.metrics, efficiency=facts.efficiency)))
+    return table(rows, list(_columns(comparison)), rivals=len(comparison.scenarios))
 
 
-def table(
-    results: Sequence[tuple[str, Result]], columns: Sequence[Column[Result]], rivals: int = 0
-) -> tuple[list[str], list[Row]]:
-    """The first rows, so many `rivals`, are held against each other. Empty columns are left out."""
-    filled = {}
-    for column in columns:
-        values = [column.value(result) for _, result in results]
-        if any(value is not None for value in values):
-            filled[column.label] = _cells(column, values, rivals)
-    rows = [
-        Row(name, [cells[n] for cells in filled.values()]) for n, (name, _) in enumerate(results)
-    ]
-    return list(filled), rows
+def of_scenarios(comparison: Comparison[Outcome]) -> Summary:
+    outcomes = comparison.scenarios
+    sizes = {cluster_size(outcome.cluster) for outcome in outcomes.values()}
+    dropped = {name: (dropped_rows(outcome),) for name, outcome in outcomes.items()}
+    notes = (*comparison.notes, *_by_scenario(dropped))
+    if len(sizes) > 1:
+        clusters = (f"{name}: {cluster_size(each.cluster)}" for name, each in outcomes.items())
+        notes = ("; ".join(clusters) + ".", *notes)
+    assumed = _by_scenario({name: outcome.assumptions for name, outcome in outcomes.items()})
+    setting = sizes.pop() if len(sizes) == 1 else ""
+    return Summary(_verdict(comparison), "neutral", setting, (), (), notes, tuple(assumed))
 
 
-def _cells(column: Column[Result], values: list[float | None], rivals: int) -> list[Cell]:
-    # One value alone has nothing to be drawn against.
-    largest = (len(values) > 1 and max(value or 0 for value in values)) or math.inf
-    known = [value for value in values[:rivals] if value is not None]
-    best = column.best(known) if column.best and len(set(known)) > 1 else None
+def _columns(comparison: Comparison[Outcome]) -> Iterator[Column[Outcome]]:
+    outcomes, first = comparison.scenarios.values(), comparison.first
+    if comparison.other_jobs:
+        yield Column("Jobs run", lambda outcome: outcome.jobs, best=None)
+    if any(outcome.services for outcome in outcomes):
+        yield from _OF_SERVICES
+    if _has_tasks(first):
+        yield from _OF_WORKFLOWS
+    elif first.rings:
+        yield _MAKESPAN
+    yield from _OF_ALL
+    label = "Wide" if first.scoring.job_class == WIDE else "Class"
+    yield Column(f"{label} wait", lambda outcome: outcome.metrics.mean_class_wait, duration)
+    yield _SLOWDOWN
 
-    def cell(index: int, value: float) -> Cell:
-        text, share, first = column.worded(value), value / largest, values[0]
-        if index >= rivals:
-            return Cell(text, share)
-        # A count speaks for itself.
-        measure = column.worded is not number
-        if not (measure and column.best and first and (moved := change(first, value))):
-            return Cell(text, share, value == best)
-        tone = "good" if column.best([first, value]) == value else "bad"
-        return Cell(text, share, value == best, moved, tone)
 
-    return [Cell("-") if value is None else cell(n, value) for n, value in enumerate(values)]
+def _has_tasks(outcome: Outcome) -> bool:
+    return bool(outcome.history.kind.equal(Kind.TASK).any())
+
+
+def _verdict(comparison: Comparison[Outcome]) -> str:
+    """Names winners only among scenarios that did the same work, and all of it by the rules."""
+    outcomes = comparison.scenarios
+    scenarios = plural(len(outcomes), "scenario")
+    if comparison.other_jobs:
+        return f"{scenarios}, which did not run the same jobs."
+    contests = {"the highest efficiency": _EFFICIENCY, "the shortest mean wait": _MEAN_WAIT}
+    if _has_tasks(comparison.first) or comparison.first.rings:
+        contests = {"the shortest makespan": _MAKESPAN}
+    if any(each.unplaced or each.faults or each.availability for each in outcomes.values()):
+        contests = {}
+    won = defaultdict(list)
+    for prize, column in contests.items():
+        if winner := _winner(outcomes, column):
+            won[winner].append(prize)
+    sentence = "; ".join(f"{name} has {listed(prizes)}" for name, prizes in won.items())
+    return f"{sentence}." if won else f"{scenarios}, side by side."
+
+
+def _winner(outcomes: Mapping[str, Outcome], column: Column[Outcome]) -> str | None:
+    """The first whose value reads as the best does. None, if all do."""
+    values = {name: v for name, each in outcomes.items() if (v := column.value(each)) is not None}
+    if not column.best or len(values) < len(outcomes):
+        return None
+    best = column.worded(column.best(list(values.values())))
+    winners = [name for name, value in values.items() if column.worded(value) == best]
+    return winners[0] if len(winners) < len(values) else None
+
+
+def _by_scenario(sentences: Mapping[str, tuple[str, ...]]) -> Iterator[str]:
+    """Each sentence once, after the names of its scenarios unless it holds in all."""
+    for sentence in filter(None, dict.fromkeys(s for own in sentences.values() for s in own)):
+        names = [name for name, own in sentences.items() if sentence in own]
+        yield sentence if len(names) == len(sentences) else f"{some(names)}: {sentence}"

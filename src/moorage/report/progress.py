@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from moorage.engines.loop import Observer
+from moorage.engine.loop import Observer
 from moorage.model import wording
 from moorage.model.attempt import Kind, Record, State
 from moorage.model.workload import Workload
 from moorage.report.text import plain
-from moorage.scheduler.actions import IN_TURN, Action, Began, Keep, Start
+from moorage.scheduler.actions import IN_TURN, Action, AttemptStarted, RecordAttempt, Start
 from moorage.scheduler.scheduler import Scheduler
 
 if TYPE_CHECKING:
@@ -51,9 +51,9 @@ class _Story:
         for action in actions:
             if isinstance(action, Start) and not self.scheduler.engine_queues:
                 self._causes[action.attempt.id] = action.cause
-            elif isinstance(action, Start | Began) and self._tells_all:
+            elif isinstance(action, Start | AttemptStarted) and self._tells_all:
                 yield self._line(now, action.attempt.name, self._beginning(action)), ""
-            elif isinstance(action, Keep):
+            elif isinstance(action, RecordAttempt):
                 record = action.record
                 self._causes.pop(record.attempt.id, None)
                 self.ended += record.last and record.attempt.kind is not Kind.SERVICE
@@ -85,7 +85,7 @@ class _Story:
         first = islice(self.scheduler.reasons(), WAITING_SHOWN)
         return [plain(f"{'':10}{name} {why}") for name, why in first]
 
-    def _beginning(self, action: Start | Began) -> str:
+    def _beginning(self, action: Start | AttemptStarted) -> str:
         nodes = wording.some(node for node, _ in action.attempt.shares)
         if isinstance(action, Start):
             return f"submitted, for {nodes}" if action.attempt.shares else "submitted"

@@ -1,25 +1,106 @@
-"""What a result comes to, in words. The terminal and the page show the same summary."""
+"""What a result comes to, in words. The terminal and the page show the same summary.
 
-from collections import Counter
+Sentences on how planned workflows went, and on what a resumed run left out.
+
+What became of rings, in words and tables. The terminal and the page show the same.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 import numpy as np
 
-from moorage.efficiency.holdings import Holdings, most_at_once
-from moorage.efficiency.runs import so_far
+from moorage.metrics.runs import Holdings, most_at_once, so_far
 from moorage.model.attempt import Kind, State
-from moorage.model.breakdown import Changes
 from moorage.model.cluster import Cluster
 from moorage.model.history import History, Mask
+from moorage.model.outcome import Outcome, PlannedVsActual, Recorded, Resumption
+from moorage.model.policy import TERMS
 from moorage.model.resources import CPU, GPU, MILLI
-from moorage.model.results import Outcome, Recorded
-from moorage.model.scoring import TERMS
+from moorage.model.ring import Move, RebalanceTrace, RingOutcome, When
+from moorage.model.scorecard import Changes
 from moorage.model.wording import duration, listed, number, plural, some
-from moorage.report import carrying, ring_courses
-from moorage.report.terms import term_name
-from moorage.report.text import fine_percent, percent, points, rounded, state_name
+from moorage.report.columns import Column, Row, comparison_table
+from moorage.report.scorecard import term_name
+from moorage.report.text import fine_percent, node_list, pace, percent, points, rounded, state_name
+
+_MOST = 6
+
+
+def of_promises(promises: Mapping[str, PlannedVsActual]) -> Iterator[str]:
+    for name, promise in islice(promises.items(), _MOST):
+        parts = ["had no plan for all its tasks", "did not succeed"]
+        if promise.promised is not None:
+            parts[0] = f"was promised in {duration(promise.promised)}"
+        if promise.reached is not None:
+            parts[1] = f"took {duration(promise.reached)}"
+        again = f", with {plural(promise.replans, 'new plan')} on the way"
+        yield f"{name} {' and '.join(parts)}{again if promise.replans else ''}."
+    if len(promises) > _MOST:
+        yield f"--json has the promises of all {number(len(promises))} workflows."
+
+
+def of_resumption(resumption: Resumption) -> Iterator[str]:
+    skipped, total = resumption.skipped, len(resumption.skipped) + len(resumption.due)
+    if skipped:
+        yield (
+            f"Skipped {number(len(skipped))} of {number(total)} "
+            f"as done and unchanged ({some(skipped)})."
+        )
+    elif total:
+        yield "Found nothing to skip."
+
+
+def of_what_is_due(resumption: Resumption) -> Iterator[str]:
+    by_reason = defaultdict(list)
+    for name, reason in resumption.due.items():
+        by_reason[reason].append(name)
+    for reason, names in islice(by_reason.items(), _MOST):
+        more = f" and {number(len(names) - 1)} more" if names[1:] else ""
+        yield f"Not skipped: {names[0]}{more} ({reason})."
+    if len(by_reason) > _MOST:
+        yield "--json has the reason for each of the others."
+
+
+NAMES = {When.NEVER: "Never", When.ALWAYS: "Always", When.IT_PAYS: "When it pays"}
+
+_COLUMNS: tuple[Column[RebalanceTrace], ...] = (
+    Column("Makespan", lambda course: course.makespan, duration),
+    Column("New shares", lambda course: _count(course, "shares"), best=None),
+    Column("New rings", lambda course: _count(course, "ring"), best=None),
+    Column("Moving data", lambda course: course.moving, duration, None),
+)
+
+
+def of_starts(rings: Mapping[str, RingOutcome]) -> Iterator[str]:
+    for name, ring in rings.items():
+        plan = ring.plan
+        nodes = f"{plural(len(plan.nodes), 'node')} ({node_list(plan.nodes)})"
+        in_all = f" and {pace(plan.makespan)} in all" if plan.iterations > 1 else ""
+        yield f"{name} was planned on {nodes}, at {pace(plan.step)} a step{in_all}."
+
+
+def ways_table(ring: RingOutcome) -> tuple[list[str], list[Row]]:
+    return comparison_table({NAMES[when]: each for when, each in ring.courses.items()}, _COLUMNS)
+
+
+def what_moved(move: Move) -> str:
+    if move.kind == "shares":
+        return "new shares"
+    return f"a new ring of {number(len(move.nodes))} ({node_list(move.nodes)})"
+
+
+def sentence(move: Move) -> str:
+    steps = f"{pace(move.step_before)} to {pace(move.step_after)}"
+    return f"{what_moved(move)} in {duration(move.seconds)}; the step goes from {steps}"
+
+
+def _count(course: RebalanceTrace, kind: str) -> int:
+    return sum(move.kind == kind for move in course.moves)
+
 
 Tone = Literal["good", "neutral", "bad"]
 
@@ -193,13 +274,13 @@ def _recorded_wait(recorded: Recorded, jobs: int) -> Figure:
 
 
 def _notes(outcome: Outcome) -> tuple[str, ...]:
-    notes = [*carrying.of_promises(outcome.workflows), *ring_courses.of_starts(outcome.rings)]
+    notes = [*of_promises(outcome.workflows), *of_starts(outcome.rings)]
     if outcome.lost_output:
         name, loss = next(iter(outcome.lost_output.items()))
         first = f"in {name}, {loss}" if len(outcome.lost_output) > 1 else loss
         notes.append(f"Output of {some(outcome.lost_output)} is incomplete: {first}.")
     if outcome.resumed:
-        notes += carrying.of_resumption(outcome.resumed)
+        notes += of_resumption(outcome.resumed)
     if outcome.states.keys() - {State.SUCCEEDED}:
         states = {state_name(state): count for state, count in outcome.states.items()}
         notes.append(f"Attempts: {_counted(states)}.")

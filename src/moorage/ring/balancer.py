@@ -11,9 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.ring.gauge import Gauge
+from moorage.ring.rebalance_policy import RateEstimator, Reading, RebalanceDecider
 from moorage.ring.redistribution import flows
-from moorage.ring.umpire import Reading, Umpire
 
 try:
     from mpi4py import MPI
@@ -67,8 +66,8 @@ class Balancer:
             raise ValueError("every rank must give the same iterations, threshold and min_rows")
         self._comm = comm.Dup()  # so that no message of ours meets one of the program's
         self._min_rows = min_rows
-        self._umpire = Umpire(iterations, threshold, min_rows)
-        self._gauge = Gauge()
+        self._umpire = RebalanceDecider(iterations, threshold, min_rows)
+        self._gauge = RateEstimator()
         self._timings: list[float] = []
         self._sample = 1
         self._done = 0

@@ -5,17 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from moorage.model.cluster import Cluster
-from moorage.model.network import Contention
+from moorage.model.cluster import Cluster, Contention, Routing
 from moorage.model.ring import Message, RingPlan
-from moorage.model.routing import Routing
-from moorage.network.wiring import routing_of
-from moorage.ring.problem import Problem
+from moorage.network.topology import routing_of
+from moorage.ring.topology import RingProblem
 
 _SLACK = 1 + 1e-9
 
 
-def faults_of(problem: Problem, plan: RingPlan) -> Iterator[str]:
+def faults_of(problem: RingProblem, plan: RingPlan) -> Iterator[str]:
     nodes = plan.nodes
     if len(set(nodes)) < len(nodes) or not set(nodes) <= set(problem.nodes):
         yield "a node is a member twice, or may not be one"
@@ -36,7 +34,7 @@ def faults_of(problem: Problem, plan: RingPlan) -> Iterator[str]:
     yield from _of_times(problem, plan, routing)
 
 
-def _of_links(problem: Problem, plan: RingPlan, routing: Routing) -> Iterator[str]:
+def _of_links(problem: RingProblem, plan: RingPlan, routing: Routing) -> Iterator[str]:
     network = problem.cluster.network
     divided = network is not None and network.model is Contention.SHARED
     links = _channels_by_ends(problem.cluster)
@@ -70,7 +68,7 @@ def _arrives(message: Message, routing: Routing, links: set[tuple[str, str, int]
     )
 
 
-def _of_times(problem: Problem, plan: RingPlan, routing: Routing) -> Iterator[str]:
+def _of_times(problem: RingProblem, plan: RingPlan, routing: Routing) -> Iterator[str]:
     ring, cluster = problem.ring, problem.cluster
     sending: dict[str, float] = defaultdict(float)
     for message in plan.messages if ring.exchange else ():

@@ -6,15 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from moorage.model.ring import Message, RingPlan
-from moorage.ring.bounds import lower_bound
 from moorage.ring.checker import faults_of
-from moorage.ring.fabric import Draft, Fabric, ends_of
-from moorage.ring.greedy import grow
-from moorage.ring.paths import Signposts
-from moorage.ring.problem import Problem
-from moorage.ring.rater import Rater
-from moorage.ring.searching import Search, rerouted
-from moorage.ring.shares import balance
+from moorage.ring.evaluation import RingEvaluator, balance, lower_bound
+from moorage.ring.search import Search, grow, rerouted
+from moorage.ring.topology import Draft, RingProblem, RingTopology, Signposts, ends_of
 from moorage.search.budget import Budget, Meter
 
 PLANNERS = ("search", "h1", "h2")
@@ -25,7 +20,7 @@ _GROWING = 0.6
 
 
 def plan_ring(
-    problem: Problem,
+    problem: RingProblem,
     planner: str = "search",
     budget: Budget | None = None,
     start: Sequence[str] = (),
@@ -34,9 +29,9 @@ def plan_ring(
 
     `start` is a ring that was good under other conditions. The search takes it for H1's and H2's.
     """
-    rater = Rater(fabric := Fabric(problem))
+    rater = RingEvaluator(fabric := RingTopology(problem))
     if planner == "h1":
-        return _plan(problem, rater, grow(Rater(fabric.unshared())), fair=True)
+        return _plan(problem, rater, grow(RingEvaluator(fabric.unshared())), fair=True)
     if planner == "h2":
         return _plan(problem, rater, grow(rater))
     meter = Meter(budget := budget or Budget())
@@ -47,13 +42,13 @@ def plan_ring(
     return _plan(problem, rater, rerouted(rater, search.best, meter), search.bound)
 
 
-def fixed_ring(problem: Problem) -> RingPlan:
+def fixed_ring(problem: RingProblem) -> RingPlan:
     """The best routes, rates and shares for a ring of all the problem's nodes, in their order."""
-    rater, meter = Rater(Fabric(problem)), Meter(Budget(steps=10_000))
+    rater, meter = RingEvaluator(RingTopology(problem)), Meter(Budget(steps=10_000))
     return _plan(problem, rater, rerouted(rater, Draft(range(len(problem.nodes))), meter))
 
 
-def _classics(rater: Rater, meter: Meter) -> Iterator[Draft]:
+def _classics(rater: RingEvaluator, meter: Meter) -> Iterator[Draft]:
     """The rings of H2 and H1, which are the same where no link is shared."""
     fabric = rater.fabric
 
@@ -62,11 +57,16 @@ def _classics(rater: Rater, meter: Meter) -> Iterator[Draft]:
 
     yield grow(rater, hurried)
     if fabric.contended:
-        yield grow(Rater(fabric.unshared()), hurried)
+        yield grow(RingEvaluator(fabric.unshared()), hurried)
 
 
 def _plan(
-    problem: Problem, rater: Rater, draft: Draft, bound: float = 0.0, *, fair: bool = False
+    problem: RingProblem,
+    rater: RingEvaluator,
+    draft: Draft,
+    bound: float = 0.0,
+    *,
+    fair: bool = False,
 ) -> RingPlan:
     fabric, pacer = rater.fabric, rater.pacer
     draft = _from_first(rater, draft)
@@ -98,7 +98,7 @@ def _plan(
     return replace(plan, bound=min(bound, step))
 
 
-def _from_first(rater: Rater, draft: Draft) -> Draft:
+def _from_first(rater: RingEvaluator, draft: Draft) -> Draft:
     """The same ring and routes, turned so that rank 0 is the member that is listed first."""
     rater.lay(draft)
     order, picks = rater.laid(draft.order)

@@ -1,11 +1,15 @@
-"""What the scheduler asks for. Every action names its cause."""
+"""What the scheduler asks for. Every action names its cause.
+
+What the parts of the scheduler share within one turn.
+"""
 
 from dataclasses import dataclass, field
+from itertools import count
 
 from moorage.model.attempt import Attempt, Record, State
 from moorage.model.work import Service
-from moorage.scheduler.proposal import Snapshot
-from moorage.workflow.problem import Problem
+from moorage.scheduler.services.proposal import Snapshot
+from moorage.workflow.problem import WorkflowProblem
 
 IN_TURN = "first in the queue"
 """The cause of most starts."""
@@ -25,7 +29,7 @@ class Start:
 
 
 @dataclass(frozen=True, slots=True)
-class Began:
+class AttemptStarted:
     """An engine that queues has granted a `Start`, on these nodes. It needs no answer."""
 
     attempt: Attempt
@@ -73,11 +77,11 @@ class Solve:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class PlanWorkflows:
     """Answered by `Planned`, with what a planner makes of the problem."""
 
     serial: int
-    problem: Problem
+    problem: WorkflowProblem
     horizon: float
     """Roughly how long the workflows take."""
     newcomers: int
@@ -98,15 +102,15 @@ class Send:
 
 
 @dataclass(frozen=True, slots=True)
-class Keep:
+class RecordAttempt:
     """A fact for the history. It needs no answer, and its cause is the record's reason."""
 
     record: Record
 
 
 @dataclass(frozen=True, slots=True)
-class Concluded:
-    """A whole job, array, workflow or service has ended. It follows the last `Keep` of it."""
+class WorkFinished:
+    """A whole job, array, workflow or service has ended. It follows its last `RecordAttempt`."""
 
     name: str
     state: State
@@ -127,5 +131,29 @@ class Amended:
     """After a rollback, the revision of which the new one is a copy."""
 
 
-Command = Start | Stop | Recall | Probe | Inspect | Solve | Plan | Send
-Action = Command | Began | Keep | Concluded | Amended
+Command = Start | Stop | Recall | Probe | Inspect | Solve | PlanWorkflows | Send
+Action = Command | AttemptStarted | RecordAttempt | WorkFinished | Amended
+
+
+class Outbox:
+    """The time of this turn, and the actions that it has led to so far."""
+
+    def __init__(self, first_attempt: int = 1) -> None:
+        self.now = 0.0
+        self._actions: list[Action] = []
+        self._attempt_ids = count(first_attempt)
+        self._serials = count(1)
+
+    def attempt_id(self) -> int:
+        return next(self._attempt_ids)
+
+    def serial(self) -> int:
+        """For a plan or a transfer, by which its answer is known."""
+        return next(self._serials)
+
+    def put(self, action: Action) -> None:
+        self._actions.append(action)
+
+    def take(self) -> list[Action]:
+        actions, self._actions = self._actions, []
+        return actions

@@ -5,23 +5,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from moorage.batch.queue import Dispatch, JobQueue
-from moorage.ledger import Holding, Ledger
+from moorage.cluster.ledger import Allocation, Ledger
 from moorage.model.attempt import Attempt, Record
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Constraint, Tags
 from moorage.model.history import Ints
 from moorage.model.policy import Policy
-from moorage.model.queueing import Owner
-from moorage.model.work import Service, Step, Work
+from moorage.model.queue_policy import Owner
+from moorage.model.work import Service, TaskSpec, Work
 from moorage.placement.checker import check
-from moorage.placement.problem import Placement, Problem
-from moorage.scheduler import shortage, verdicts
-from moorage.scheduler.gangs import pick_nodes
+from moorage.placement.problem import Placement, PlacementProblem
+from moorage.scheduler import reasons
+from moorage.scheduler.allocation import JobAllocation, QueuedJob, within
+from moorage.scheduler.constrained_jobs import pick_nodes, quotas_for
 from moorage.scheduler.limits import ServiceLimits, use_of
 from moorage.scheduler.preemption import Preemption
-from moorage.scheduler.proposal import Snapshot
-from moorage.scheduler.quotas import quotas_for
-from moorage.scheduler.seats import Queued, Seat, within
+from moorage.scheduler.services.proposal import Snapshot
 
 
 class Allocator:
@@ -47,15 +46,15 @@ class Allocator:
         self.services = Ledger(cluster)
         self.policy = policy
         self.constraints = constraints
-        self._queue: JobQueue[Queued] = JobQueue(cluster, policy, self._pick)
-        self._service_holdings: dict[str, list[Holding]] = {}
+        self._queue: JobQueue[QueuedJob] = JobQueue(cluster, policy, self._pick)
+        self._service_holdings: dict[str, list[Allocation]] = {}
         self.limits = ServiceLimits(self._queue)
         self._replicas: dict[int, Attempt] = {}  # those that run, by the attempt's id
-        self.seats: dict[Queued, Seat] = {}
+        self.seats: dict[QueuedJob, JobAllocation] = {}
         self.preemption = Preemption(self.everything, self._queue, allowed=policy.preemption)
         self._job_tags: dict[Tags, None] = {}
         self._floor_is_stale = False
-        self._waiting_gangs: set[Queued] = set()
+        self._waiting_gangs: set[QueuedJob] = set()
         self.down: frozenset[int] = frozenset()
         self.drained: frozenset[int] = frozenset()
         self.barred: frozenset[int] = frozenset()
@@ -134,7 +133,7 @@ class Allocator:
         self._set_holdings(service, [])
         del self._service_holdings[service]
 
-    def seat(self, service: str, holdings: list[Holding], work: Work | None = None) -> None:
+    def seat(self, service: str, holdings: list[Allocation], work: Work | None = None) -> None:
         """Take it that this is all that the service holds, with no check.
 
         It counts under the limits of the work's owner. What is no work of ours is under none.
@@ -162,7 +161,7 @@ class Allocator:
             if end is not None and end < now:
                 self._queue.intake.credit(attempt, now, end)
 
-    def around(self, service: str) -> tuple[Problem, Problem]:
+    def around(self, service: str) -> tuple[PlacementProblem, PlacementProblem]:
         """The cluster without the service: with the running jobs, and without them."""
         now, later = self.everything.copy(), self.services.copy()
         for holding in self._service_holdings.get(service, ()):
@@ -170,7 +169,7 @@ class Allocator:
             later.remove(holding)
         return self._problem(now, ()), self._problem(later, ())
 
-    def preemptible(self, priority: int) -> frozenset[Holding]:
+    def preemptible(self, priority: int) -> frozenset[Allocation]:
         """The running jobs that a service of this priority may stop."""
         return self.preemption.open_to_service(priority)
 
@@ -181,53 +180,53 @@ class Allocator:
     # Jobs
 
     @property
-    def queue(self) -> JobQueue[Queued]:
+    def queue(self) -> JobQueue[QueuedJob]:
         """For questions. Only the allocator changes it."""
         return self._queue_for()
 
-    def can_hold(self, step: Step) -> bool:
+    def can_hold(self, step: TaskSpec) -> bool:
         """Whether it fits beside the services, when no other job runs."""
         return self._queue_for(step.tags).can_hold(step)
 
-    def why_never(self, step: Step) -> str:
+    def why_never(self, step: TaskSpec) -> str:
         """Why it does not."""
-        too_large = shortage.too_large(step, self.services)
-        return too_large or shortage.crowded_out(
+        too_large = reasons.too_large(step, self.services)
+        return too_large or reasons.crowded_out(
             step, self.services, self.down, self.drained, self.barred
         )
 
-    def is_shut_out(self, job: Queued) -> bool:
+    def is_shut_out(self, job: QueuedJob) -> bool:
         """Whether services leave a queued job no room under one of its limits."""
         hold = self.queue.hold_on(job)
         return bool(hold and hold.is_lasting)
 
-    def refusal(self, step: Step, work: Work) -> str | None:
+    def refusal(self, step: TaskSpec, work: Work) -> str | None:
         """Why it could never run, whatever else ends."""
-        if step.constraints and (reason := shortage.lost_scope(step, self.cluster)):
+        if step.constraints and (reason := reasons.lost_scope(step, self.cluster)):
             return reason
-        if not self.can_hold(step) and (reason := shortage.too_large(step, self.services)):
+        if not self.can_hold(step) and (reason := reasons.too_large(step, self.services)):
             return reason
-        return verdicts.beyond_limits(step, work, self.policy)
+        return reasons.beyond_limits(step, work, self.policy)
 
-    def cause_of(self, decision: Dispatch[Queued]) -> str:
-        return verdicts.cause(decision.leave, decision.passes.name if decision.passes else "")
+    def cause_of(self, decision: Dispatch[QueuedJob]) -> str:
+        return reasons.cause(decision.leave, decision.passes.name if decision.passes else "")
 
-    def enqueue(self, job: Queued, ticket: int, now: float) -> None:
+    def enqueue(self, job: QueuedJob, ticket: int, now: float) -> None:
         self._queue_for(job.step.tags).add(job, job.name, job.step, job.work, ticket, now)
         if job.step.constraints:
             self._waiting_gangs.add(job)
 
-    def rerank(self, waiting: Iterable[Queued]) -> None:
+    def rerank(self, waiting: Iterable[QueuedJob]) -> None:
         """Their work has a new priority."""
         for job in waiting:
             self._queue.rerank(job, job.step, job.work)
         self.preemption.note_new_ranks()
 
-    def withdraw(self, job: Queued) -> None:
+    def withdraw(self, job: QueuedJob) -> None:
         self._queue.withdraw(job)
         self._waiting_gangs.discard(job)
 
-    def dispatch(self, now: float) -> list[Dispatch[Queued]]:
+    def dispatch(self, now: float) -> list[Dispatch[QueuedJob]]:
         """One pass over the queue. What it starts holds its nodes until `finish`."""
         if (tags := self._queue.tidy()) is not None:
             self._job_tags = {each: None for each in self._job_tags if each in tags}
@@ -239,31 +238,33 @@ class Allocator:
             self.expect_end(victim, now)
         return started
 
-    def resume(self, job: Queued, record: Record, now: float) -> bool:
+    def resume(self, job: QueuedJob, record: Record, now: float) -> bool:
         """Seat a job that runs already. Return whether the cluster still has all that it uses."""
         step, index, attempt = within(job.step, self.cluster), self.cluster.index, record.attempt
         shares = {index[node]: members for node, members in attempt.shares if node in index}
-        seat = Seat.of(job.name, step, shares, now if record.start is None else record.start)
+        seat = JobAllocation.of(
+            job.name, step, shares, now if record.start is None else record.start
+        )
         self._queue_for(step.tags).adopt(job, step, job.work, shares, seat.due, now)
         self._queue.intake.credit(attempt, seat.start, now)
         self._seat(job, seat)
         return step == job.step and len(shares) == len(attempt.shares)
 
-    def postpone(self, job: Queued, start: float) -> None:
+    def postpone(self, job: QueuedJob, start: float) -> None:
         """It has begun later than it was seated, and its time limit counts from then."""
         seat = self.seats[job]
         seat.start, seat.due = start, seat.due + start - seat.start
         self._queue.set_due(job, seat.due)
         self.preemption.note_start(job, seat)
 
-    def expect_end(self, job: Queued, now: float) -> None:
+    def expect_end(self, job: QueuedJob, now: float) -> None:
         """It is being stopped. So the blocked job reserves its room, and no other takes it."""
         seat = self.seats[job]
         seat.due = min(seat.due, now)
         self._queue.set_due(job, seat.due)
         self.preemption.note_leaving(job, seat)
 
-    def finish(self, job: Queued, record: Record, now: float) -> Iterable[int]:
+    def finish(self, job: QueuedJob, record: Record, now: float) -> Iterable[int]:
         """Return the nodes that it has left."""
         holding = self.seats.pop(job).holding
         self.everything.remove(holding)
@@ -285,8 +286,8 @@ class Allocator:
         assert (self._queue_for().free() == self.everything.free)[up].all(), "the books disagree"
         assert set(self.everything) == {*self.services, *(s.holding for s in self.seats.values())}
 
-    def _pass_with_preemption(self, now: float) -> list[Dispatch[Queued]]:
-        started: list[Dispatch[Queued]] = []
+    def _pass_with_preemption(self, now: float) -> list[Dispatch[QueuedJob]]:
+        started: list[Dispatch[QueuedJob]] = []
         # Victims are chosen before anything is backfilled into the room that they complete.
         if self.preemption.has_candidates:
             started = self._pass(now, front_only=True)
@@ -294,57 +295,57 @@ class Allocator:
                 self.expect_end(victim, now)
         return started + self._pass(now)
 
-    def _pass(self, now: float, *, front_only: bool = False) -> list[Dispatch[Queued]]:
-        started: list[Dispatch[Queued]] = []
+    def _pass(self, now: float, *, front_only: bool = False) -> list[Dispatch[QueuedJob]]:
+        started: list[Dispatch[QueuedJob]] = []
         while True:
             # Gangs with constraints are seated by the ledger, which must then hear of every start.
             singly = bool(self._waiting_gangs)
             some = self.queue.dispatch(now, 1 if singly else sys.maxsize, front_only=front_only)
             for decision in some:
                 job = decision.entry
-                self._seat(job, Seat.of(job.name, job.step, decision.shares, now))
+                self._seat(job, JobAllocation.of(job.name, job.step, decision.shares, now))
             started += some
             if not (singly and some):
                 return started
 
-    def _seat(self, job: Queued, seat: Seat) -> None:
+    def _seat(self, job: QueuedJob, seat: JobAllocation) -> None:
         self.seats[job] = seat
         self.everything.add(seat.holding)
         self.preemption.note_start(job, seat)
         self._waiting_gangs.discard(job)
         self._floor_is_stale |= self._binds_jobs(seat.holding)
 
-    def _binds_jobs(self, holding: Holding) -> bool:
+    def _binds_jobs(self, holding: Allocation) -> bool:
         terms = (term for constraint in holding.constraints for term in constraint.terms())
         return any(term.target <= tags for term in terms for tags in self._job_tags)
 
-    def _pick(self, step: Step, room: Ints, at_present: bool) -> Mapping[int, int]:
+    def _pick(self, step: TaskSpec, room: Ints, at_present: bool) -> Mapping[int, int]:
         return pick_nodes(step, self.everything if at_present else self.services, room)
 
-    def _problem(self, ledger: Ledger, services: Iterable[Service]) -> Problem:
-        return Problem(
+    def _problem(self, ledger: Ledger, services: Iterable[Service]) -> PlacementProblem:
+        return PlacementProblem(
             ledger, tuple(services), self.constraints, self.policy.objectives, closed=self.closed
         )
 
-    def _hold(self, problem: Problem, placement: Placement) -> bool:
+    def _hold(self, problem: PlacementProblem, placement: Placement) -> bool:
         if passes := self._passes(problem, placement):
             self.adopt(problem.services, placement)
         return passes
 
-    def _passes(self, problem: Problem, placement: Placement) -> bool:
+    def _passes(self, problem: PlacementProblem, placement: Placement) -> bool:
         faults = check(problem, placement).faults
         if not (faults and self._lenient):
             return not faults
         bare = Ledger(self.cluster)
         bare.free = problem.ledger.free
         services = tuple(replace(service, constraints=()) for service in problem.services)
-        if check(Problem(bare, services, closed=problem.closed), placement).faults:
+        if check(PlacementProblem(bare, services, closed=problem.closed), placement).faults:
             return False
         if problem.ledger is self.everything:
             self.faults += faults
         return True
 
-    def _set_holdings(self, service: str, holdings: list[Holding]) -> None:
+    def _set_holdings(self, service: str, holdings: list[Allocation]) -> None:
         old = self._service_holdings.get(service, [])
         self._service_holdings[service] = holdings
         self._floor_is_stale |= bool(old or holdings)
@@ -354,7 +355,7 @@ class Allocator:
             for holding in holdings:
                 ledger.add(holding)
 
-    def _queue_for(self, tags: Tags = frozenset()) -> JobQueue[Queued]:
+    def _queue_for(self, tags: Tags = frozenset()) -> JobQueue[QueuedJob]:
         """The queue, once it knows what the services leave to jobs with these tags."""
         if tags and tags not in self._job_tags:
             self._job_tags[tags] = None

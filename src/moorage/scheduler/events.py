@@ -8,7 +8,7 @@ from moorage.model.attempt import Record, State, Usage
 from moorage.model.resources import Resources
 from moorage.model.schedule import WorkflowPlan
 from moorage.model.work import Service, Work
-from moorage.scheduler.proposal import Proposal
+from moorage.scheduler.services.proposal import Proposal
 
 
 @dataclass(frozen=True, slots=True)
@@ -213,7 +213,7 @@ class NodesDrained:
 
 
 @dataclass(frozen=True, slots=True)
-class Crowded:
+class ExternalLoadChanged:
     """All that others have done to a shared cluster. It moves and stops nothing of ours."""
 
     loads: Mapping[str, Resources]
@@ -238,4 +238,4 @@ Order = Cancelled | Held | Released | Reprioritized | Revised
 
 _OfAttempt = Started | Delayed | Ready | Inspected | Ended | Refused
 Report = _OfAttempt | Proposed | Planned | Delivered | NodesDown
-Event = Submitted | Order | Report | NodesDrained | Crowded | Shutdown
+Event = Submitted | Order | Report | NodesDrained | ExternalLoadChanged | Shutdown

@@ -9,11 +9,11 @@ from moorage.batch.intake import Bound
 from moorage.batch.queue import JobQueue
 from moorage.model.cluster import Cluster
 from moorage.model.policy import Policy
-from moorage.model.queueing import Limit, Owner
+from moorage.model.queue_policy import Limit, Owner
 from moorage.model.resources import Resources
 from moorage.model.work import Service
-from moorage.scheduler import verdicts
-from moorage.scheduler.seats import Queued
+from moorage.scheduler import reasons as verdicts
+from moorage.scheduler.allocation import QueuedJob
 
 Use = Counter[str | None]
 """The amount of each resource and, under None, the number of replicas, as in `Limit.bounds`."""
@@ -45,7 +45,7 @@ class ServiceLimits:
     no nodes meanwhile, and so holds up nobody outside its limits.
     """
 
-    def __init__(self, queue: JobQueue[Queued]) -> None:
+    def __init__(self, queue: JobQueue[QueuedJob]) -> None:
         self._queue = queue
         self._charges: dict[str, _Charge] = {}
         self._pending: dict[str, Service] = {}
@@ -65,7 +65,7 @@ class ServiceLimits:
         if charge := self._charges.pop(service, None):
             _set_aside(self._queue, charge, -1)
 
-    def copy_to(self, queue: JobQueue[Queued]) -> None:
+    def copy_to(self, queue: JobQueue[QueuedJob]) -> None:
         for charge in self._charges.values():
             _set_aside(queue, charge, 1)
 
@@ -178,6 +178,6 @@ def within_limits(
     return tuple(kept[each.name] for each in services if each.name in kept), reasons
 
 
-def _set_aside(queue: JobQueue[Queued], charge: _Charge, sign: int) -> None:
+def _set_aside(queue: JobQueue[QueuedJob], charge: _Charge, sign: int) -> None:
     for bound in queue.intake.bounds_of(charge.owner):
         queue.ceilings.set_aside(bound.ceiling, sign * charge.use[bound.resource])

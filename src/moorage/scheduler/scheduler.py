@@ -1,21 +1,26 @@
-"""Two schedulers around one allocator, as a function from events to actions."""
+"""Two schedulers around one allocator, as a function from events to actions.
+
+Hands a user's order to the scheduler that has the work.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, count
 
 from moorage.model.attempt import Kind, Record, State
-from moorage.model.collector import collector_paused
+from moorage.model.garbage_collection import collector_paused
 from moorage.model.schedule import Objective
 from moorage.model.work import Service
-from moorage.scheduler.actions import Action, Concluded, Start
+from moorage.scheduler.actions import Action, Outbox, Start, WorkFinished
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.crowd import Crowd
+from moorage.scheduler.dependencies import DependencyTracker
 from moorage.scheduler.events import (
-    Crowded,
+    Cancelled,
     Delayed,
     Delivered,
     Ended,
     Event,
+    ExternalLoadChanged,
+    Held,
     Inspected,
     NodesDown,
     NodesDrained,
@@ -24,17 +29,53 @@ from moorage.scheduler.events import (
     Proposed,
     Ready,
     Refused,
+    Released,
+    Reprioritized,
+    Revised,
     Shutdown,
     Started,
     Submitted,
 )
-from moorage.scheduler.gate import Gate
-from moorage.scheduler.inquiry import Inquiry
+from moorage.scheduler.explain import JobExplainer
+from moorage.scheduler.external_load import ExternalLoad
 from moorage.scheduler.jobs import Jobs
-from moorage.scheduler.orders import obey
-from moorage.scheduler.outbox import Outbox
-from moorage.scheduler.services import Services
-from moorage.scheduler.standing import Standing
+from moorage.scheduler.reasons import WorkStatus
+from moorage.scheduler.services.services import Services
+from moorage.scheduler.submissions import Submission
+
+
+def apply_command(order: Order, jobs: Jobs, services: Services) -> None:
+    if unit := jobs.units.get(order.name):
+        _for_jobs(order, jobs, unit)
+    else:
+        _for_a_service(order, services)
+
+
+def _for_jobs(order: Order, jobs: Jobs, unit: Submission) -> None:
+    match order:
+        case Cancelled():
+            jobs.cancel(unit, order.reason)
+        case Held():
+            jobs.lobby.hold(unit)
+        case Released() if unit.held:
+            jobs.lobby.release(unit)
+        case Reprioritized() if order.priority != unit.work.priority:
+            jobs.lobby.reprioritize(unit, order.priority)
+
+
+def _for_a_service(order: Order, services: Services) -> None:
+    match order:
+        case Cancelled():
+            services.cancel(order.name, order.reason)
+        case Held():
+            services.hold(order.name)
+        case Released():
+            services.release(order.name)
+        case Reprioritized():
+            services.reprioritize(order.name, order.priority)
+        case Revised():
+            services.revise(order.service)
+
 
 _NEWS = (Delayed, Started, Ready, Inspected, Delivered, Ended, Refused)
 _KINDS = (*_NEWS, Submitted, Proposed, Planned, Shutdown)
@@ -64,8 +105,8 @@ class Scheduler:
         self.engine_queues = engine_queues
         self._allocator = allocator
         self._outbox = Outbox(first_attempt)
-        ahead = Gate()
-        self._gate = Gate(listener=ahead)
+        ahead = DependencyTracker()
+        self._gate = DependencyTracker(listener=ahead)
         self._names: set[str] = set()
         self._ids = count(1)
         self._delays: dict[int, tuple[str, str]] = {}
@@ -77,8 +118,8 @@ class Scheduler:
             allocator, self._gate, self._outbox, self.services.cycles, objective, lasting=forgets
         )
         self.workflows = self.jobs.workflows
-        self._inquiry = Inquiry(allocator, self._gate, self.jobs)
-        self._crowd = Crowd(allocator)
+        self._inquiry = JobExplainer(allocator, self._gate, self.jobs)
+        self._crowd = ExternalLoad(allocator)
         self._forgets = forgets
         self._is_new = True
         for record in recent:
@@ -102,7 +143,7 @@ class Scheduler:
         for action in actions:
             if isinstance(action, Start) and action.attempt.kind is Kind.SERVICE:
                 self._allocator.start_replica(action.attempt, now, now)
-            elif self._forgets and isinstance(action, Concluded):
+            elif self._forgets and isinstance(action, WorkFinished):
                 self._forget(action.name)
         return actions
 
@@ -147,7 +188,7 @@ class Scheduler:
             kept_out = run in self.jobs.lobby.queued and self._crowd.keeps_out_job(run.step)
             yield run.name, _KEPT_OUT if kept_out else self._inquiry.brief(run)
 
-    def standing(self, name: str) -> Standing | None:
+    def standing(self, name: str) -> WorkStatus | None:
         """Of a whole job, array, workflow or service. None once it has concluded."""
         if unit := self.jobs.units.get(name):
             return None if unit.is_over else self._inquiry.standing(unit)
@@ -175,7 +216,7 @@ class Scheduler:
         for event in events:
             if isinstance(event, NodesDown | NodesDrained):
                 self._change_nodes(event)
-            elif isinstance(event, Crowded):
+            elif isinstance(event, ExternalLoadChanged):
                 self._crowd.update(event)
                 self.services.drain()
         if self._is_new:
@@ -186,13 +227,13 @@ class Scheduler:
         early = [order for order in orders if order.name in self._names]
         late = [order for order in orders if order.name not in self._names]
         for order in early:
-            obey(order, self.jobs, self.services)
+            apply_command(order, self.jobs, self.services)
         for event in sorted(
             (e for e in events if type(e) in _ORDER), key=lambda e: _ORDER[type(e)]
         ):
             self._apply(event)
         for order in late:
-            obey(order, self.jobs, self.services)
+            apply_command(order, self.jobs, self.services)
 
     def _change_nodes(self, event: NodesDown | NodesDrained) -> None:
         index = self._allocator.cluster.index

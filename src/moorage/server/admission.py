@@ -1,34 +1,156 @@
-"""Takes a submission in: its ids, what it comes after, the limits, and one commit."""
+"""Takes a submission in: its ids, what it comes after, the limits, and one commit.
 
+A request to submit, read into work. It touches nothing shared, so any thread may do it.
+"""
+
+import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 from itertools import count
+from pathlib import PurePath
 
-from moorage.formats.complaints import quoted
-from moorage.formats.workload.host import WORK, Host
+from moorage.files import limits
+from moorage.files.diagnostics import quoted
+from moorage.files.source import Source
+from moorage.loading.assembly import read_sent
+from moorage.local import users
 from moorage.model.attempt import State
-from moorage.model.errors import EngineError, InputError
-from moorage.model.work import Service, Work
-from moorage.scheduler.actions import Concluded
+from moorage.model.errors import Diagnostic, EngineError, InputError
+from moorage.model.policy import Policy
+from moorage.model.resources import MEMORY
+from moorage.model.work import Service, TaskSpec, Work
+from moorage.model.workload import Workload
+from moorage.scheduler.actions import WorkFinished
 from moorage.scheduler.events import Event, Reprioritized, Revised
-from moorage.scheduler.naming import owned
-from moorage.server.allowances import check_limits
-from moorage.server.codec import encode
-from moorage.server.core import Core
+from moorage.scheduler.user_tags import owned
+from moorage.server.commands import check_limits, prioritized
+from moorage.server.core import Core, arrival
+from moorage.server.errors import StoreError, UnknownWorkError
+from moorage.server.http.transport import Body, for_a_process
 from moorage.server.identity import Caller
-from moorage.server.items import Item, id_in, label
-from moorage.server.orders import prioritized
 from moorage.server.references import by_id, find_whole
-from moorage.server.refusals import StoreError, UnknownWorkError
-from moorage.server.restoring import arrival
-from moorage.server.submission import Submission
+from moorage.server.store.codec import encode
+from moorage.server.work import Environment, Item, id_in, label, members_of
+from moorage.spec import validation
+from moorage.spec.server_context import WORK, ServerContext
+from moorage.spec.validation import missing_commands, stray_images
+
+KEYS = ("files", "command", "folder", "job", "env", "umask", "key", "dry_run")
+_MOST_INHERITED = 2**20
+"""Characters of an environment. Linux gives a process about twice that, with its arguments."""
+_MOST_MEMBERS = 4096
+"""Of a gang. Nothing else starts while they do."""
 
 
-def host_of(core: Core) -> Host:
+@dataclass(frozen=True)
+class Submission:
+    caller: Caller
+    work: tuple[Work, ...]
+    """Each has its user."""
+    environment: Environment
+    key: str = ""
+    warnings: tuple[str, ...] = ()
+
+
+def key_of(body: Body) -> str:
+    return body.line("key", 200)
+
+
+def read_submission(body: Body, caller: Caller, host: ServerContext, policy: Policy) -> Submission:
+    environment = _environment(body)
+    if body.get("command", list) is None:
+        if body.get("job", dict) is not None:
+            raise InputError.of("job has the keys of a command, and the request has no command.")
+        workload = read_sent(body.sources(with_folders=True), host, policy, home=caller.home)
+    else:
+        workload = _of_command(body, caller, host, policy)
+    validation.refuse_empty(workload, "submit")
+    if not body.get("dry_run", bool):
+        validation.refuse([*missing_commands(workload), *stray_images(workload)])
+    validation.refuse(_only_for_a_run(workload))
+    if not caller.operator:
+        validation.refuse(_unbounded(workload, host))
+    work = tuple(_with_user(each, caller) for each in workload.work)
+    return Submission(caller, work, environment, key_of(body), tuple(map(str, workload.warnings)))
+
+
+def _environment(body: Body) -> Environment:
+    variables = body.get("env", dict) or {}
+    for name, value in variables.items():
+        if not name or "=" in for_a_process("A name in env", name):
+            raise InputError.of(f"env has {quoted(name)}, which is not the name of a variable.")
+        for_a_process(f"{quoted(name)} in env", value)
+    if sum(len(name) + len(value) for name, value in variables.items()) > _MOST_INHERITED:
+        raise InputError.of("The environment is larger than 1Mi.", "Unset its largest variables.")
+    return Environment(variables, body.whole("umask", 0, 0o777, default=0o022))
+
+
+def _of_command(body: Body, caller: Caller, host: ServerContext, policy: Policy) -> Workload:
+    """The keys go through the reader of files. The arguments go round it, to stay as they are."""
+    command = tuple(for_a_process("An argument", word) for word in body.require("command", list))
+    keys = body.get("job", dict) or {}
+    if not command or not command[0]:
+        raise InputError.of("The command is empty.", "Give a program and its arguments.")
+    if body.get("files", list) or "command" in keys:
+        raise InputError.of("The request has a command twice, or beside files.", "Give just one.")
+    entry = {"name": _name_for(command[0]), **keys, "command": "true"}
+    source = Source("the job", body.folder(), json.dumps({"jobs": [entry]}).encode())
+    try:
+        workload = read_sent([source], host, policy, home=caller.home)
+    except InputError as error:
+        raise InputError(replace(each, origin=None) for each in error.complaints) from None
+    (job,) = workload.jobs
+    assert job.step.process
+    step = replace(job.step, process=replace(job.step.process, command=command))
+    warnings = tuple(replace(each, origin=None) for each in workload.warnings)
+    return replace(workload, jobs=(replace(job, step=step, origin=None),), warnings=warnings)
+
+
+def _name_for(program: str) -> str:
+    """Everyone sees the name, so none is made of what may be a whole command line in one word."""
+    if re.search(r"[\s=]|://", program):
+        return "job"
+    name = re.sub(r"[^\w.+-]+", "-", PurePath(program).name)[: limits.NAME_LENGTH]
+    return name if name.strip("-") and not name.isdecimal() else "job"
+
+
+def _only_for_a_run(workload: Workload) -> Iterator[Diagnostic]:
+    for work in workload.work:
+        if work.submit:
+            cause = (
+                f"{quoted(work.name)} has a submit time, which only a run or a simulation keeps."
+            )
+            yield Diagnostic(work.origin, cause, "Leave it out, and submit when the time has come.")
+        if isinstance(work, Service) and work.runs_today:
+            cause = f"{quoted(work.name)} has running_on, but the server knows what runs where."
+            yield Diagnostic(work.origin, cause, "Leave it out.")
+
+
+def _unbounded(workload: Workload, host: ServerContext) -> Iterator[Diagnostic]:
+    """What would harm the work of others, however little it reserves."""
+    for work in workload.work:
+        members = members_of(work)
+        if host.defaults.get(MEMORY) and not all(each.request.memory for each in members):
+            cause = f"{quoted(work.name)} asks for no memory, and would have no limit on it."
+            yield Diagnostic(work.origin, cause, "Give an amount, or leave it out for the default.")
+        if any(isinstance(each, TaskSpec) and each.count > _MOST_MEMBERS for each in members):
+            cause = f"{quoted(work.name)} would start over {_MOST_MEMBERS:,} members together."
+            yield Diagnostic(work.origin, cause, "Lower count, or use an array.")
+
+
+def _with_user(work: Work, caller: Caller) -> Work:
+    if work.user not in ("", caller.name):
+        caller.must_operate("submit work as another user")
+        users.look_up(work.user)
+    return replace(work, user=work.user or caller.name)
+
+
+def host_of(core: Core) -> ServerContext:
     services = (item.work for item in core.roster.services.values())
     tags = (t for s in services if isinstance(s, Service) for c in s.containers for t in c.tags)
-    return Host(core.site.cluster, WORK, core.policies.defaults, frozenset(tags))
+    return ServerContext(core.site.cluster, WORK, core.policies.defaults, frozenset(tags))
 
 
 def admit(core: Core, submission: Submission) -> list[int]:
@@ -121,7 +243,9 @@ def _skip_the_doomed(core: Core, items: Sequence[Item]) -> None:
                 failed.add(name)
         elif cause := next((each for each in item.work.after if each in failed), None):
             failed.add(name)
-            verdict = Concluded(name, State.SKIPPED, f"comes after {cause}, which did not succeed")
+            verdict = WorkFinished(
+                name, State.SKIPPED, f"comes after {cause}, which did not succeed"
+            )
             item.outcome = core.roster.outcome(item, verdict, item.submit)
 
 
@@ -155,6 +279,6 @@ def _give_up(core: Core, items: Sequence[Item]) -> None:
     """Work that trips the scheduler must not stay in the store, to trip it at every start."""
     with core.store.transaction():
         for item in items:
-            verdict = Concluded(item.work.name, State.FAILED, "met a fault in the server")
+            verdict = WorkFinished(item.work.name, State.FAILED, "met a fault in the server")
             core.store.put_outcome(core.roster.outcome(item, verdict, core.engine.now()))
     core.restore()

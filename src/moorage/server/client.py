@@ -1,11 +1,17 @@
-"""The client's side of docs/http.md. Every command that asks the server pays for its imports."""
+"""The client's side of docs/http.md. Every command that asks the server pays for its imports.
+
+The framed form of a log's stream, which tells a reader the offset to resume from.
+
+Counting bytes is not enough, since the offset jumps where the middle of a log has been cut.
+"""
 
 import json
 import os
 import select
 import socket
+import struct
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse
@@ -172,3 +178,24 @@ def _absence(home: Home) -> str:
     else:
         remedy = "Start one with `moorage serve`, in the same home."
     return f"No server is running in {home.folder}.\n{remedy}"
+
+
+_HEADER = struct.Struct("!QI")
+"""The offset after the piece, and the length of the piece."""
+
+
+def frame(piece: bytes, offset: int) -> bytes:
+    return _HEADER.pack(offset, len(piece)) + piece
+
+
+def unframed(stream: Iterable[bytes]) -> Iterator[tuple[bytes, int]]:
+    """Each whole piece, with the offset after it."""
+    pending = bytearray()
+    for chunk in stream:
+        pending += chunk
+        while len(pending) >= _HEADER.size:
+            offset, length = _HEADER.unpack_from(pending)
+            if len(pending) < (end := _HEADER.size + length):
+                break
+            yield bytes(pending[_HEADER.size : end]), offset
+            del pending[:end]

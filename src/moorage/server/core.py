@@ -1,44 +1,176 @@
 """The turn: decide, store, and only then act. The process may die between any two of its steps.
 
 There is no asyncio here, and the engine is the clock, so that a simulation can show it.
+
+What fills the disk of a home, and what to do about it.
+
+From the stored facts to the events that tell a new scheduler where the last one stood.
 """
 
 import gc
+import os
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from moorage.engines.protocol import LastingEngine
+from moorage.engine.base import DetachedEngine
 from moorage.model.attempt import Attempt, Kind, Record, State, Submitter
 from moorage.model.cluster import Cluster
-from moorage.model.collector import collector_paused
+from moorage.model.errors import InputError
+from moorage.model.garbage_collection import collector_paused
 from moorage.model.schedule import Objective
+from moorage.model.wording import size
+from moorage.model.work import Service
 from moorage.model.workload import Workload
 from moorage.scheduler.actions import (
     Action,
     Amended,
-    Concluded,
     Inspect,
-    Keep,
-    Plan,
+    PlanWorkflows,
     Probe,
+    RecordAttempt,
     Send,
     Solve,
     Start,
     Stop,
+    WorkFinished,
 )
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.events import Delayed, Ended, Event, NodesDrained, Started
+from moorage.scheduler.events import (
+    Cancelled,
+    Delayed,
+    Ended,
+    Event,
+    NodesDrained,
+    Started,
+    Submitted,
+)
 from moorage.scheduler.scheduler import Scheduler
-from moorage.server.codec import encode
-from moorage.server.disk import full_disk_advice
-from moorage.server.items import Item, Summary, id_in, name_in
+from moorage.server.errors import StoreError
 from moorage.server.policies import Policies
-from moorage.server.refusals import StoreError
-from moorage.server.restoring import check_groups, new_scheduler, restored
-from moorage.server.roster import Roster
-from moorage.server.store import Store
+from moorage.server.store.codec import encode
+from moorage.server.store.database import journal_of
+from moorage.server.store.reader import StoreReader
+from moorage.server.store.store import Store
+from moorage.server.work import Item, Summary, WorkIndex, id_in, name_in
+
+_BLOCK = 512
+_MOST_FILES = 100_000
+"""How many are looked at, since the server answers nobody meanwhile."""
+
+
+def full_disk_advice(store: Path, disk: os.statvfs_result) -> str:
+    """Names what is largest in its home. Anyone may read it, so it names no file of a user's."""
+    home = store.parent
+    if disk.f_files and not disk.f_favail:
+        return f"It has no inodes left. Remove files from it, such as old logs in {home / 'logs'}."
+    taken: Counter[str] = Counter()
+    for path, length in islice(_files_in(home), _MOST_FILES):
+        taken[path] += length
+    whole = disk.f_blocks * disk.f_frsize
+    share = f"The home takes {size(taken.total())} of its {size(whole)}"
+    taken.pop(str(journal_of(store)), None)  # That is the room which the store keeps in hand.
+    if 4 * taken.total() < whole:
+        return f"{share}, so make room outside the home."
+    ((path, length),) = taken.most_common(1)
+    remedy = "Make room on the disk, or move the home to a larger one."
+    if Path(path).is_dir():
+        remedy = "Its owner or root can remove files from that folder."
+    elif Path(path).parent != home:
+        remedy = "Its owner or root can empty it with `truncate -s 0`."
+    return f"{share}, and the most of that is {path}, with {size(length)}. {remedy}"
+
+
+def _files_in(home: Path) -> Iterator[tuple[str, int]]:
+    """Each file's path and bytes. One that lies in a user's folder goes by that folder's path."""
+    folders = [(str(home), 0, "")]
+    while folders:
+        folder, depth, shown = folders.pop()
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                path = entry.path if depth < 2 else shown
+                with suppress(OSError):
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append((entry.path, depth + 1, path))
+                    yield path, entry.stat(follow_symlinks=False).st_blocks * _BLOCK
+
+
+_RECENT = 50_000
+"""The attempts from which a new scheduler learns who has had their share."""
+
+
+def new_scheduler(archive: StoreReader, allocator: Allocator, objective: Objective) -> Scheduler:
+    return Scheduler(
+        allocator,
+        objective,
+        first_attempt=archive.next_id("attempts"),
+        recent=archive.ended_attempts(most=_RECENT),
+        forgets=True,
+    )
+
+
+def restored(archive: StoreReader) -> tuple[WorkIndex, list[Event]]:
+    roster = WorkIndex()
+    for item in archive.unfinished():
+        roster.put(item)
+    pasts: dict[int, list[Record]] = defaultdict(list)
+    for record in archive.attempts_of_unfinished():
+        roster.note(record)
+        pasts[id_in(record.attempt.name)].append(record)
+    events: list[Event] = []
+    for item in roster.items.values():
+        events.append(arrival(item, roster, archive, pasts.get(item.id, ())))
+        if item.cancelled:
+            events.append(Cancelled(item.work.name, item.cancelled))
+    return roster, events
+
+
+def check_groups(events: Iterable[Event], cluster: Cluster) -> None:
+    """The nodes may have changed since. One constraint over no group would fail every search."""
+    arrivals = (event for event in events if isinstance(event, Submitted))
+    for work in (work for each in arrivals for work in (each.work, *each.earlier)):
+        if not isinstance(work, Service):
+            continue
+        constraints = work.constraints + (work.rollback_to.constraints if work.rollback_to else ())
+        for term in (term for constraint in constraints for term in constraint.terms()):
+            if term.scope not in cluster.scopes:
+                raise InputError.of(
+                    f"The service {work.name} of {work.user} has a constraint over the group "
+                    f"{term.scope}, which these nodes lack.",
+                    "Declare that group again, until the service is changed or cancelled.",
+                )
+
+
+def arrival(
+    item: Item, roster: WorkIndex, archive: StoreReader, past: Sequence[Record] = ()
+) -> Submitted:
+    """What it comes after and has ended is left out: a failure would have skipped it by now."""
+    work, since = item.work, item.released
+    if over := [name for name in work.after if id_in(name) not in roster.items]:
+        work = replace(work, after=tuple(n for n in work.after if id_in(n) in roster.items))
+        ends = (archive.end_of(id_in(name)) or 0.0 for name in over)
+        since = max(since or item.submit, *ends)
+    return Submitted(
+        work,
+        id=item.id,
+        at=item.submit,
+        since=since,
+        held=item.held_by is not None,
+        past=tuple(past),
+        earlier=tuple(_earlier(item, archive, past)),
+    )
+
+
+def _earlier(item: Item, archive: StoreReader, past: Sequence[Record]) -> Iterator[Service]:
+    if isinstance(item.work, Service):
+        last = {record.attempt.name: record.attempt.revision for record in past}
+        in_use = sorted(set(last.values()) - {item.work.revision})
+        yield from filter(None, (archive.revision(item.id, revision) for revision in in_use))
+
 
 DRAINED = "drained"
 _LONG_QUEUE = 5_000
@@ -52,7 +184,7 @@ _UNACCOUNTED = "exit status unknown: the home was removed or restored while it r
 class Solver(Protocol):
     """Sees to it that `Proposed` or `Planned` comes in a later turn."""
 
-    def ask(self, action: Solve | Plan) -> None: ...
+    def ask(self, action: Solve | PlanWorkflows) -> None: ...
 
     def forget(self) -> None:
         """The scheduler that asked is gone, and the next must not get its answers."""
@@ -77,13 +209,13 @@ class _Amendment(NamedTuple):
 class Core:
     scheduler: Scheduler
 
-    def __init__(self, store: Store, engine: LastingEngine, solver: Solver, site: Site) -> None:
+    def __init__(self, store: Store, engine: DetachedEngine, solver: Solver, site: Site) -> None:
         self.store = store
         self.engine = engine
         self.site = site
         self.started = engine.now()
         self.policies = Policies(store, site.cluster, site.files, engine.now())
-        self.roster = Roster()
+        self.roster = WorkIndex()
         self.revision = 0
         self.totals = dict.fromkeys((state for state in State if state.final), 0)
         self.listeners: list[Callable[[Sequence[Summary]], None]] = []
@@ -157,7 +289,7 @@ class Core:
         self._solver.forget()
         self._unstored, self._untold, self._unacknowledged = [], [], []
         was_long = len(self.roster.items) > _LONG_QUEUE
-        self.scheduler, self.roster = self._new_scheduler(), Roster()
+        self.scheduler, self.roster = self._new_scheduler(), WorkIndex()
         if was_long:
             gc.collect()  # or it would stay in memory beside its copy
         with collector_paused():
@@ -212,10 +344,10 @@ class Core:
             case Start():
                 record = self._running(action, now)
                 self._untold.append(action)
-            case Keep():
+            case RecordAttempt():
                 record = action.record
                 self.totals[record.state] += 1
-            case Concluded():
+            case WorkFinished():
                 item = self.roster.items[id_in(action.name)]
                 item.outcome = self.roster.outcome(item, action, now)
                 self._unstored.append(item.outcome)
@@ -292,7 +424,7 @@ class Core:
                     self.engine.inspect(action.attempt)
                 case Send():
                     self.engine.send(action)
-                case Solve() | Plan():
+                case Solve() | PlanWorkflows():
                     self._solver.ask(action)
         return withdrawn
 

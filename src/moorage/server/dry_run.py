@@ -1,23 +1,92 @@
-"""The plan for a submission, beside the services that run, and its forecast."""
+"""The plan for a submission, beside the services that run, and its forecast.
+
+What would become of new jobs and workflows, by the word of a scheduler that nobody obeys.
+"""
 
 import io
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
+from moorage.model.attempt import State
+from moorage.model.garbage_collection import collector_paused
 from moorage.model.schedule import Objective
 from moorage.model.work import Job, Service, Workflow
 from moorage.model.workload import Workload
-from moorage.scheduler.naming import owned
-from moorage.server.admission import drafted
-from moorage.server.allowances import check_limits
-from moorage.server.core import Core
-from moorage.server.forecast import Moment, forecast
-from moorage.server.items import Item
-from moorage.server.solving import Searches
-from moorage.server.submission import Submission
+from moorage.scheduler.actions import Action, PlanWorkflows, Start, WorkFinished
+from moorage.scheduler.allocator import Allocator
+from moorage.scheduler.events import Event, NodesDrained, Planned, Submitted
+from moorage.scheduler.scheduler import Scheduler
+from moorage.scheduler.user_tags import owned
+from moorage.server.admission import Submission, drafted
+from moorage.server.commands import check_limits
+from moorage.server.core import Core, arrival, new_scheduler, restored
+from moorage.server.store.database import reader
+from moorage.server.store.reader import StoreReader
 from moorage.server.view import Json
+from moorage.server.work import Item, id_in
+from moorage.server.workers import Searches
+
+
+class Moment(NamedTuple):
+    """How the server stood when it was asked."""
+
+    store: Path
+    next_id: int
+    drained: frozenset[str]
+    now: float
+
+
+def forecast(
+    items: Sequence[Item], moment: Moment, site: Workload, objective: Objective
+) -> list[Json]:
+    """It reads the whole queue, so it is for an errand."""
+    if not (asked := [item for item in items if item.kind != "service"]):
+        return []
+    assert site.cluster
+    allocator = Allocator(site.cluster, site.policy, site.constraints)
+    with closing(StoreReader(reader(moment.store))) as archive, collector_paused():
+        archive.freeze()
+        scheduler = new_scheduler(archive, allocator, objective)
+        roster, events = restored(archive)
+        # Work that has come since has taken the ids of ours.
+        events = [e for e in events if not _is_later(e, moment)]
+        _turn(scheduler, moment.now, [*events, NodesDrained(moment.drained)])
+        new = [item for item in items if item.id >= moment.next_id and not item.outcome]
+        roster.items |= {item.id: item for item in new}
+        actions = _turn(scheduler, moment.now, [arrival(item, roster, archive) for item in new])
+    started = {id_in(each.attempt.name) for each in actions if isinstance(each, Start)}
+    verdicts = {each.name: each for each in actions if isinstance(each, WorkFinished)}
+    starts = scheduler.estimated_starts([item.work.name for item in asked], moment.now)
+
+    def of(item: Item) -> Json:
+        name = item.work.name
+        if ended := item.outcome or verdicts.get(name):
+            state, reason = ended.state, ended.reason
+        else:
+            standing = scheduler.standing(name)
+            state = State.RUNNING if item.id in started else State.WAITING
+            reason = standing.reason if standing else ""
+        start = moment.now if item.id in started else starts.get(name)
+        return {"name": item.name, "state": state.value, "estimated_start": start, "reason": reason}
+
+    return list(map(of, asked))
+
+
+def _is_later(event: Event, moment: Moment) -> bool:
+    return isinstance(event, Submitted) and id_in(event.work.name) >= moment.next_id
+
+
+def _turn(scheduler: Scheduler, now: float, events: Sequence[Event]) -> list[Action]:
+    """Workflows go without a plan, since each search would take seconds."""
+    actions = list(scheduler.handle(now, events))
+    unplanned = [Planned(each.serial, {}) for each in actions if isinstance(each, PlanWorkflows)]
+    return actions + (_turn(scheduler, now, unplanned) if unplanned else [])
+
 
 _WIDTH = 100
 
@@ -78,8 +147,8 @@ def _standing(core: Core, replaced: set[int]) -> Iterator[Service]:
 def _plan(workload: Workload, drained: str | None, searches: Searches, objective: str) -> Json:
     from rich.console import Console
 
-    from moorage.api.planning import plan
-    from moorage.report.plan.terminal import show_plan
+    from moorage.api.plan import plan
+    from moorage.report.plan_terminal import show_plan
 
     planned = plan(
         workload,

@@ -5,9 +5,9 @@ import pwd
 import socket
 from typing import NamedTuple
 
+from moorage.server.errors import ForbiddenError
 from moorage.server.home import uid_on
-from moorage.server.items import Item
-from moorage.server.refusals import ForbiddenError
+from moorage.server.work import Item
 
 
 class Caller(NamedTuple):

@@ -5,18 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from moorage.formats.source import Source
-from moorage.formats.workload.host import POLICY, Host
-from moorage.formats.workload.sent import read_sent
-from moorage.formats.workload.writing import default_keys, policy_keys
+from moorage.files.source import Source
+from moorage.loading.assembly import read_sent
 from moorage.model.cluster import Cluster
-from moorage.model.errors import Complaint, InputError
-from moorage.model.policy import Policy
-from moorage.model.presets import PRESETS
+from moorage.model.errors import Diagnostic, InputError
+from moorage.model.policy import PRESETS, Policy
 from moorage.model.wording import some
 from moorage.model.workload import Workload
-from moorage.server.store import Store
+from moorage.server.store.store import Store
 from moorage.server.view import Json, PolicyVersion
+from moorage.spec.server_context import POLICY, ServerContext
+from moorage.spec.writing import default_keys, policy_keys
 
 FILES = "files"
 
@@ -30,7 +29,7 @@ class Policies:
     def __init__(self, store: Store, cluster: Cluster, files: Workload, now: float) -> None:
         """What has changed in the files since the last start holds; all else stays as it was."""
         self._store = store
-        self._host = Host(cluster, POLICY)
+        self._host = ServerContext(cluster, POLICY)
         self._site = _beyond_keys(files.policy)
         self.versions = store.policies()
         self.files = files
@@ -119,7 +118,7 @@ class Policies:
         except InputError as error:
             cause = f"Version {self.current.version} of the policy does not suit these nodes."
             remedy = "Start with the former nodes and change it, or give another policy here."
-            raise InputError([Complaint(None, cause, remedy), *error.complaints]) from None
+            raise InputError([Diagnostic(None, cause, remedy), *error.complaints]) from None
 
     def _read(
         self, keys: Json, sources: Sequence[Source] = (), preset: str | None = None

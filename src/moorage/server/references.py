@@ -4,14 +4,14 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from moorage.formats.complaints import quoted
+from moorage.files.diagnostics import quoted
 from moorage.model.errors import InputError
 from moorage.model.wording import some
 from moorage.model.work import Job, Service, Work, Workflow
 from moorage.server.core import Core
+from moorage.server.errors import UnknownWorkError
 from moorage.server.identity import Caller
-from moorage.server.items import Item, id_in, name_in
-from moorage.server.refusals import UnknownWorkError
+from moorage.server.work import Item, id_in, name_in
 
 _ID = re.compile(r"([0-9]{1,18})(?::(.+))?", re.DOTALL)
 _PART = re.compile(r"(.+?)(/.+|\[[0-9]{1,18}\])", re.DOTALL)

@@ -1,13 +1,23 @@
-"""The server as the dashboard, the metrics and the autopilot see it, from within its process."""
+"""The server as the dashboard, the metrics and the autopilot see it, from within its process.
+
+Sums over the nodes of a view.
+
+The latest stretch of a server's history, for those who judge or draw it.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+import numpy as np
+
+from moorage.metrics.scorecard import Scorer
 from moorage.model.attempt import Record, State
 from moorage.model.cluster import Cluster
 from moorage.model.history import History
-from moorage.model.policy import Policy
+from moorage.model.policy import Policy, Scoring
+from moorage.model.resources import UNLIMITED
+from moorage.model.scorecard import Scorecard
 from moorage.server.identity import Caller
 
 Json = dict[str, Any]
@@ -48,7 +58,7 @@ class Gauge(NamedTuple):
 
 
 @runtime_checkable
-class Onlooker(Protocol):
+class ViewListener(Protocol):
     """What a view has besides, if the queue is another scheduler's."""
 
     def notes(self) -> Sequence[str]:
@@ -112,3 +122,47 @@ class View(Protocol):
 
     def remember(self, key: str, value: Json) -> None:
         """Raises `MoorageError` if it cannot be stored."""
+
+
+def resource_totals(nodes: Sequence[Json], side: str) -> dict[str, float | None]:
+    """Of `capacity` or `used`, by resource. None if a node has no limit on it."""
+    totals: dict[str, float | None] = {}
+    for node in nodes:
+        for name, amount in node[side].items():
+            so_far = totals.get(name, 0)
+            totals[name] = None if amount is None or so_far is None else so_far + amount
+    return totals
+
+
+def recent(view: View, now: float, seconds: float, most: int) -> tuple[History, float]:
+    """What ran in the last seconds, and when that stretch begins: later, if too much ran.
+
+    It reads the store, so it is not for the event loop.
+    """
+    since = now - seconds
+    history = view.history(since, running=True, most=most)
+    if np.isfinite(history.end).sum() >= most:
+        since = max(since, float(np.nanmin(history.end)))
+    return _cut_to(history.select(np.isfinite(history.start)), since, now), since
+
+
+def card_of(history: History, cluster: Cluster, scoring: Scoring, seconds: float) -> Scorecard:
+    """Utilization is over all these seconds, with the idle time since the last end."""
+    totals = {name: cluster.total(name) for name in cluster.resources}
+    capacity = {name: total for name, total in totals.items() if total < UNLIMITED}
+    return replace(Scorer.of(history, capacity, scoring), span=seconds).card()
+
+
+def _cut_to(history: History, since: float, now: float) -> History:
+    """What runs ends now. What began earlier still takes its room, but has no wait to judge."""
+    earlier = history.start < since
+    start = np.maximum(history.start, since)
+    end = np.where(np.isnan(history.end), np.maximum(start, now), history.end)
+    return replace(
+        history,
+        submit=np.where(earlier, np.nan, history.submit),
+        eligible=np.where(earlier, since, history.eligible),
+        start=start,
+        end=end,
+        runtime=np.maximum(end - start, 0.0),
+    )

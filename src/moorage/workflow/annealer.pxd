@@ -1,11 +1,11 @@
 cimport cython
 from libc.stdint cimport int64_t as i64
 
-from moorage.search.chance cimport Chance
-from moorage.workflow.changes cimport Changer
+from moorage.search.rng cimport Rng
+from moorage.workflow.neighborhood cimport Neighborhood
 from moorage.workflow.graph cimport Draft, Graph
-from moorage.workflow.lister cimport Lister
-from moorage.workflow.playback cimport Playback
+from moorage.workflow.list_scheduler cimport ListScheduler
+from moorage.workflow.evaluator cimport Evaluator
 
 cdef double _NEVER, _MARGIN, _TRAFFIC, _OTHERS
 cdef int _DRAWS, _INSTANTS
@@ -17,10 +17,10 @@ cdef class Annealer:
     cdef readonly i64 trials
     cdef Graph _graph
     cdef Draft _current, _trial
-    cdef Lister _lister
-    cdef Playback _playback
-    cdef Changer _changer
-    cdef Chance _chance
+    cdef ListScheduler _lister
+    cdef Evaluator _playback
+    cdef Neighborhood _changer
+    cdef Rng _chance
     cdef bint _contended, _summed, _by_last_end
     cdef double _energy, _traffic, _per_byte_at_port
     cdef i64 _effort, _worst

@@ -7,15 +7,14 @@ import math
 import cython
 import numpy as np
 
-from moorage.model.network import Contention
+from moorage.model.cluster import Contention
 from moorage.search.arrays import ints, ints_of, reals, reals_of
-from moorage.search.chance import Chance
-from moorage.workflow.changes import Changer
-from moorage.workflow.encoding import Encoding
-from moorage.workflow.goal import Goal
+from moorage.search.rng import Rng
+from moorage.workflow.baselines import lister_for
+from moorage.workflow.encoding import Encoding, Goal
+from moorage.workflow.evaluator import Evaluator
 from moorage.workflow.graph import Draft
-from moorage.workflow.listing import lister_for
-from moorage.workflow.playback import Playback
+from moorage.workflow.neighborhood import Neighborhood
 
 _NEVER = math.inf
 _DRAWS = 1024
@@ -33,14 +32,14 @@ class Annealer:
 
     def __init__(self, encoding: Encoding, goal: Goal, seed: int) -> None:
         graph, model = encoding.graph, encoding.columns.wires.model
-        self._graph, self._chance = graph, Chance(seed)
+        self._graph, self._chance = graph, Rng(seed)
         self._contended = model is not Contention.IDEAL
         self._per_byte_at_port = encoding.columns.wires.per_byte_at_port
         self._lister = lister_for(encoding)
         self._trial = self._lister.draft
         self._current, self.best = Draft(graph.tasks), Draft(graph.tasks)
-        self._playback = Playback(graph, self._trial, model)
-        self._changer = Changer(graph, self._trial, self._chance)
+        self._playback = Evaluator(graph, self._trial, model)
+        self._changer = Neighborhood(graph, self._trial, self._chance)
         self._owner = ints_of(encoding.owner)
         self._weight, self._since = reals_of(goal.weight), reals_of(goal.since)
         self._summed, self._by_last_end = goal.summed, goal.is_last_end

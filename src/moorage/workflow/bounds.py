@@ -7,11 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from moorage.model.cluster import Contention
 from moorage.model.history import Floats, Ints
-from moorage.model.network import Contention
 from moorage.search.arrays import reals_of
-from moorage.workflow.encoding import Encoding
-from moorage.workflow.goal import Goal
+from moorage.workflow.encoding import Encoding, Goal
 from moorage.workflow.graph import Graph
 
 _GRID = 32

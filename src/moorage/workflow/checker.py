@@ -5,19 +5,18 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from moorage.model.network import Contention
+from moorage.model.cluster import Contention, Routing
 from moorage.model.resources import Resources
-from moorage.model.routing import Routing
 from moorage.model.schedule import Schedule, Slot, Transfer, WorkflowPlan
 from moorage.model.work import Task, Workflow
-from moorage.network.wiring import routing_of
-from moorage.workflow.problem import Problem, seconds_on
+from moorage.network.topology import routing_of
+from moorage.workflow.problem import WorkflowProblem, seconds_on
 
 _Use = tuple[float, float, float]
 """From when to when, and how much."""
 
 
-def faults_of(problem: Problem, schedule: Schedule) -> Iterator[str]:
+def faults_of(problem: WorkflowProblem, schedule: Schedule) -> Iterator[str]:
     """Sentences on whatever would make it impossible to keep the schedule's times."""
     checker = _Checker(problem, schedule)
     for flow in problem.workflows:
@@ -31,7 +30,7 @@ def _before(one: float, other: float) -> bool:
 
 
 class _Checker:
-    def __init__(self, problem: Problem, schedule: Schedule) -> None:
+    def __init__(self, problem: WorkflowProblem, schedule: Schedule) -> None:
         self._problem, self._cluster, self._plans = problem, problem.cluster, schedule.workflows
         self._routing: Routing = routing_of(problem.cluster)
         self._runs: dict[str, list[tuple[Slot, Resources]]] = defaultdict(list)

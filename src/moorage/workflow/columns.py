@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.model.cluster import Cluster
+from moorage.model.cluster import Cluster, Contention
 from moorage.model.history import Floats, Ints
-from moorage.model.network import Contention
 from moorage.network.routes import Routes
-from moorage.workflow.costs import Costs
+from moorage.workflow.problem import Costs
 
 _SAMPLE = 64
 """On a larger cluster, the routes among this many nodes stand for all of them."""

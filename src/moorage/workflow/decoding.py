@@ -7,14 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from moorage.model.cluster import Contention
 from moorage.model.history import Floats, Ints
-from moorage.model.network import Contention
 from moorage.model.schedule import Schedule, Slot, Transfer, WorkflowPlan
 from moorage.workflow.bounds import Bounds
-from moorage.workflow.encoding import Encoding
-from moorage.workflow.goal import Goal
+from moorage.workflow.encoding import Encoding, Goal
+from moorage.workflow.evaluator import Evaluator
 from moorage.workflow.graph import Draft
-from moorage.workflow.playback import Playback
 
 Row = TypeVar("Row", Slot, Transfer)
 
@@ -22,9 +21,9 @@ _INSTANTS = 1_000
 """How many are played between two chances for Ctrl-C."""
 
 
-def played(encoding: Encoding, draft: Draft, model: Contention) -> Playback:
+def played(encoding: Encoding, draft: Draft, model: Contention) -> Evaluator:
     """It holds a copy of the draft, with the times that this model gives."""
-    playback = Playback(encoding.graph, draft.copy(), model)
+    playback = Evaluator(encoding.graph, draft.copy(), model)
     playback.begin()
     while not playback.play(_INSTANTS):
         pass
@@ -67,7 +66,7 @@ def _begun(encoding: Encoding, workflow: str) -> Iterable[tuple[str, Slot]]:
         yield name, slot._replace(turn=-1)
 
 
-def _uncontended(encoding: Encoding, playback: Playback) -> Floats | None:
+def _uncontended(encoding: Encoding, playback: Evaluator) -> Floats | None:
     if encoding.columns.wires.model is Contention.IDEAL:
         return None
     draft = playback.draft.copy()
@@ -76,13 +75,13 @@ def _uncontended(encoding: Encoding, playback: Playback) -> Floats | None:
     return ends_of(encoding, played(encoding, draft, Contention.IDEAL).draft)
 
 
-def _slots(encoding: Encoding, playback: Playback) -> list[Slot]:
+def _slots(encoding: Encoding, playback: Evaluator) -> list[Slot]:
     draft, nodes = playback.draft, np.array(list(encoding.problem.cluster.index), object)
     turns = _places(np.asarray(playback.sequence))
     return _rows(Slot, nodes[np.asarray(draft.node)], draft.start, draft.end, turns)
 
 
-def _transfers(encoding: Encoding, playback: Playback) -> list[tuple[Transfer, ...]]:
+def _transfers(encoding: Encoding, playback: Evaluator) -> list[tuple[Transfer, ...]]:
     """Of each workflow."""
     columns, node = encoding.columns, np.asarray(playback.draft.node)
     if encoding.problem.cluster.network is None:
@@ -105,7 +104,7 @@ def _transfers(encoding: Encoding, playback: Playback) -> list[tuple[Transfer, .
     return [tuple(rows[first:last]) for first, last in pairwise(cuts)]
 
 
-def _critical_path(encoding: Encoding, playback: Playback, workflow: int) -> tuple[str, ...]:
+def _critical_path(encoding: Encoding, playback: Evaluator, workflow: int) -> tuple[str, ...]:
     own = np.fromiter(encoding.numbers[workflow].values(), np.int64)
     own = own[np.asarray(playback.draft.end)[own] == np.asarray(playback.draft.end)[own].max()]
     task, chain = int(own[np.asarray(playback.rank)[own].argmax()]), []

@@ -1,4 +1,7 @@
-"""Numbers the tasks and edges of a problem."""
+"""Numbers the tasks and edges of a problem.
+
+The objectives, which all are a sum or the greatest of weighted ends of workflows.
+"""
 
 from __future__ import annotations
 
@@ -12,19 +15,19 @@ import numpy as np
 
 from moorage.model.history import Floats, Ints
 from moorage.model.resources import Resources
-from moorage.model.work import Step, Task, Workflow
+from moorage.model.schedule import Objective
+from moorage.model.work import Task, TaskSpec, Workflow
 from moorage.search.arrays import reals_of
 from moorage.workflow.columns import Columns, Tariff, Wires
-from moorage.workflow.costs import costs_of
 from moorage.workflow.graph import Graph
-from moorage.workflow.problem import Hold, Problem
+from moorage.workflow.problem import Hold, WorkflowProblem, costs_of
 
 _NOTHING = Resources(cpu=0)
 
 
 @dataclass(frozen=True)
 class Encoding:
-    problem: Problem
+    problem: WorkflowProblem
     columns: Columns
     graph: Graph
     numbers: list[dict[str, int]]
@@ -57,7 +60,7 @@ class Encoding:
         return most[:-1]
 
 
-def encode(problem: Problem) -> Encoding:
+def encode(problem: WorkflowProblem) -> Encoding:
     flows = problem.workflows
     begun, gates, rest = _begun(problem), _gates(problem), _rest(problem)
     parts = [*begun, *gates, *rest]
@@ -83,7 +86,7 @@ class _Part(NamedTuple):
     tasks: Sequence[Task]
 
 
-def _begun(problem: Problem) -> list[_Part]:
+def _begun(problem: WorkflowProblem) -> list[_Part]:
     parts = [_Part(-1, [_left_of("", hold, problem.now) for hold in problem.holds])]
     for at, flow in enumerate(problem.workflows):
         if slots := problem.begun.get(flow.name):
@@ -94,17 +97,17 @@ def _begun(problem: Problem) -> list[_Part]:
 
 
 def _left_of(name: str, hold: Hold, now: float) -> Task:
-    step = Step(request=hold.request if hold.until > now else _NOTHING)
+    step = TaskSpec(request=hold.request if hold.until > now else _NOTHING)
     return Task(name=name, step=step, runtime_on={hold.node: max(0.0, hold.until - now)})
 
 
-def _gates(problem: Problem) -> list[_Part]:
+def _gates(problem: WorkflowProblem) -> list[_Part]:
     awaited = {name for flow in problem.workflows for name in flow.after}
     flows = enumerate(problem.workflows)
     return [_Part(at, [_gate(flow, problem)]) for at, flow in flows if flow.name in awaited]
 
 
-def _rest(problem: Problem) -> list[_Part]:
+def _rest(problem: WorkflowProblem) -> list[_Part]:
     parts = []
     for at, flow in enumerate(problem.workflows):
         slots = problem.begun.get(flow.name)
@@ -124,11 +127,11 @@ def _numbers(parts: list[_Part], workflows: int) -> list[dict[str, int]]:
     return numbers
 
 
-def _gate(flow: Workflow, problem: Problem) -> Task:
+def _gate(flow: Workflow, problem: WorkflowProblem) -> Task:
     """It has a name that no task can have, takes nothing, and follows all of the workflow."""
     parents = dict.fromkeys((task.name for task in flow.tasks), 0)
     anywhere = {problem.cluster.nodes[0].name: 0.0}
-    return Task(name="", step=Step(request=_NOTHING), parents=parents, runtime_on=anywhere)
+    return Task(name="", step=TaskSpec(request=_NOTHING), parents=parents, runtime_on=anywhere)
 
 
 def _parents(tasks: Sequence[Task]) -> Iterable[str]:
@@ -153,3 +156,53 @@ def _with_gates(
     before, after = np.array(more, np.int64).reshape(-1, 2).T
     at = np.searchsorted(child, after)
     return np.insert(parent, at, before), np.insert(child, at, after), np.insert(size, at, 0.0)
+
+
+_SHORTEST = 10.0
+"""In stretch, a shorter workflow counts as this many seconds."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    weight: Floats
+    since: Floats
+    """For each workflow, the time from which its end counts."""
+    summed: bool
+
+    @classmethod
+    def of(cls, encoding: Encoding) -> Goal:
+        objective = encoding.problem.objective
+        since = np.array([flow.submit for flow in encoding.problem.workflows], np.float64)
+        weight = np.ones_like(since)
+        if objective in (Objective.MAKESPAN, Objective.SUM_COMPLETION):
+            since[:] = since.min()
+        if objective in (Objective.MAX_STRETCH, Objective.SUM_STRETCH):
+            weight /= np.maximum(critical_paths(encoding), _SHORTEST)
+        summed = (Objective.SUM_COMPLETION, Objective.SUM_FLOW, Objective.SUM_STRETCH)
+        return cls(weight, since, objective in summed)
+
+    @property
+    def is_last_end(self) -> bool:
+        """Whether all that counts is when the last task ends."""
+        alike = np.ptp(self.since) == np.ptp(self.weight) == 0
+        return bool(alike and (len(self.weight) == 1 or not self.summed))
+
+    def value(self, ends: Floats) -> float:
+        terms = self.terms(ends)
+        return float(terms.sum() if self.summed else terms.max())
+
+    def terms(self, ends: Floats) -> Floats:
+        return self.weight * (ends - self.since)
+
+
+def critical_paths(encoding: Encoding) -> Floats:
+    """Each workflow's longest chain, with every task on the best node for it or as it ran."""
+    problem, seconds = encoding.problem, encoding.columns.costs.least
+    if not encoding.columns.loose:
+        return encoding.greatest(encoding.bottom_levels(seconds, Tariff()))
+    paths = []
+    for flow, numbers in zip(problem.workflows, encoding.numbers, strict=True):
+        lengths = {name: float(seconds[task]) for name, task in numbers.items()}
+        lengths |= {name: s.end - s.start for name, s in problem.begun.get(flow.name, {}).items()}
+        paths.append(max(flow.remaining_paths(lengths).values()))
+    return np.array(paths)

@@ -1,13 +1,21 @@
-"""What a planner is asked, and what a task costs where."""
+"""What a planner is asked, and what a task costs where.
+
+What each task takes on each node, and where it cannot run.
+"""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from moorage.model.cluster import Cluster, Node
-from moorage.model.history import Ints
-from moorage.model.resources import Resources
+from moorage.model.history import Floats, Ints, Mask
+from moorage.model.resources import UNLIMITED, Resources
 from moorage.model.schedule import Objective, Slot
 from moorage.model.work import Task, Workflow
 
@@ -21,7 +29,7 @@ class Hold(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
+class WorkflowProblem:
     """Each workflow is released at its `submit`, and waits for those here that it comes `after`."""
 
     workflows: Sequence[Workflow]
@@ -44,3 +52,156 @@ def seconds_on(task: Task, node: Node) -> float:
     if node.name in task.runtime_on:
         return task.runtime_on[node.name]
     return math.inf if task.step.runtime is None else task.step.runtime / node.speed
+
+
+BY_SPEED = -1.0
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Tasks that can use the same nodes are of one kind, so there is no table of tasks by nodes."""
+
+    runtime: Floats
+    speed: Floats
+    kind: Ints
+    given: Floats
+    """By kind and node: seconds, which are infinite if it cannot run there, or `BY_SPEED`."""
+    demand: Ints
+    capacity: Ints
+    """By task or node, and by each resource that can run short."""
+    exclusive: bool
+    """Whether no node can run two tasks at once. Then the one resource is the node itself."""
+
+    @cached_property
+    def usable(self) -> Mask:
+        """By kind and node."""
+        return self.given < math.inf
+
+    @cached_property
+    def least(self) -> Floats:
+        """Each task's seconds on the best node for it."""
+        return self.least_weighted(np.ones_like(self.speed))
+
+    @cached_property
+    def mean(self) -> Floats:
+        """Over the nodes that it can use."""
+        scaled, fixed = self._parts(np.ones_like(self.speed), 0.0)
+        total = self.runtime * scaled.sum(axis=1)[self.kind] + fixed.sum(axis=1)[self.kind]
+        return np.asarray(total / self.usable.sum(axis=1)[self.kind])
+
+    @cached_property
+    def most(self) -> Floats:
+        scaled, fixed = self._parts(np.ones_like(self.speed), 0.0)
+        slowest = self.runtime * scaled.max(axis=1)[self.kind]
+        return np.asarray(np.maximum(slowest, fixed.max(axis=1)[self.kind]))
+
+    @cached_property
+    def totals(self) -> Floats:
+        """For each node, the seconds of all tasks, at a high price for those it cannot run."""
+        scaled, fixed = self._parts(np.ones_like(self.speed), 0.0)
+        total = np.bincount(self.kind, self.runtime) @ scaled + np.bincount(self.kind) @ fixed
+        return np.asarray(total + np.bincount(self.kind, 2 * self.most) @ ~self.usable)
+
+    def least_weighted(self, weight: Floats) -> Floats:
+        """For each task, the least product of its seconds on a node and that node's weight."""
+        pace = np.where(self.given == BY_SPEED, self.speed / weight, 0.0).max(axis=1)[self.kind]
+        scaled = np.divide(self.runtime, pace, out=np.full_like(pace, math.inf), where=pace > 0)
+        fixed = self._parts(weight, math.inf)[1].min(axis=1)[self.kind]
+        return np.asarray(np.minimum(scaled, fixed))
+
+    def _parts(self, weight: Floats, otherwise: float) -> tuple[Floats, Floats]:
+        """By kind and node: the factor of the runtime, and the seconds that are given outright."""
+        return (
+            np.where(self.given == BY_SPEED, weight / self.speed, otherwise),
+            np.where(self.usable & (self.given >= 0), self.given * weight, otherwise),
+        )
+
+
+def costs_of(
+    tasks: Sequence[Task], cluster: Cluster, free: Ints | None, begun: int = 0, loose: int = 0
+) -> Costs:
+    """The first `loose` tasks need no room to start, and the first `begun` have their node."""
+    if free is None:
+        free = np.array([cluster.vector(node.capacity) for node in cluster.nodes], np.int64)
+    speed = np.array([node.speed for node in cluster.nodes], np.float64)
+    steps = [task.step for task in tasks]
+    runtime = np.array([step.runtime for step in steps], np.float64)
+    demand = _demands([step.request for step in steps], cluster)
+    keys: list[Hashable] = _size_classes(demand, free, np.isnan(runtime)).tolist()
+    for at, (task, step) in enumerate(zip(tasks, steps, strict=True)):
+        if task.runtime_on or step.partition or step.nodes is not None or step.time_limit:
+            keys[at] = keys[at], _peculiarities(task), at < begun, at < loose
+    examples = dict(zip(keys, range(len(keys)), strict=True))
+    number = {key: kind for kind, key in enumerate(examples)}
+    rows = _Rows(cluster, free, speed)
+    given = np.array(
+        [
+            rows.seconds(tasks[at]) if at < loose else rows.limited(tasks[at], demand[at])
+            for at in examples.values()
+        ]
+    )
+    kind = np.fromiter(map(number.__getitem__, keys), np.int64, len(keys))
+    return Costs(np.nan_to_num(runtime), speed, kind, given, *_scarce(demand, free, loose))
+
+
+def _demands(requests: list[Resources], cluster: Cluster) -> Ints:
+    demand = np.zeros((len(requests), len(cluster.resources)), np.int64)
+    demand[:, 0] = [request.cpu for request in requests]
+    demand[:, 1] = [request.memory for request in requests]
+    for at in [at for at, request in enumerate(requests) if request.others]:
+        demand[at] = cluster.vector(requests[at]) or UNLIMITED
+    return demand
+
+
+def _size_classes(demand: Ints, free: Ints, untimed: Mask) -> Ints:
+    """Numbers that are equal for tasks that fit on the same nodes."""
+    classes = untimed.astype(np.int64)
+    for asked, offered in zip(demand.T, np.sort(free, axis=0).T, strict=True):
+        too_small = np.searchsorted(offered, asked)
+        if too_small.any():
+            classes = np.unique(classes * (len(free) + 1) + too_small, return_inverse=True)[1]
+    return classes
+
+
+def _peculiarities(task: Task) -> Hashable:
+    step = task.step
+    limit = step.time_limit and (step.time_limit, step.runtime)
+    return tuple(task.runtime_on.items()), step.partition, step.nodes, limit
+
+
+class _Rows:
+    """Makes the rows of `Costs.given`."""
+
+    def __init__(self, cluster: Cluster, free: Ints, speed: Floats) -> None:
+        self._cluster, self._free, self._speed = cluster, free, speed
+        self._default = next((n for n, p in cluster.partitions.items() if p.default), "")
+
+    def seconds(self, task: Task) -> Floats:
+        row = np.full(len(self._speed), math.inf if task.step.runtime is None else BY_SPEED)
+        for name, seconds in task.runtime_on.items():
+            row[self._cluster.index[name]] = seconds
+        return row
+
+    def limited(self, task: Task, demand: Ints) -> Floats:
+        step, row = task.step, self.seconds(task)
+        usable = ((self._free >= demand) | (demand == 0)).all(axis=1) & (self._free[:, 0] >= 0)
+        partition = self._cluster.partitions.get(step.partition or self._default)
+        for names in (step.nodes, frozenset(partition.nodes) if partition else None):
+            if names is not None:
+                usable &= [name in names for name in self._cluster.index]
+        if step.time_limit:
+            seconds = np.where(row == BY_SPEED, (step.runtime or 0.0) / self._speed, row)
+            usable &= seconds.round(9) <= step.time_limit
+        return np.where(usable, row, math.inf)
+
+
+def _scarce(demand: Ints, free: Ints, loose: int) -> tuple[Ints, Ints, bool]:
+    """Leaves out the resources that never keep a task from starting."""
+    capacity = free.clip(min=0)
+    holds = demand.max(axis=1) > 0
+    smallest = demand[holds].min(axis=0, initial=UNLIMITED)
+    if holds[loose:].all() and (2 * smallest > capacity).any(axis=1).all():
+        return holds[:, None].astype(np.int64), (free[:, :1] >= smallest[0]).astype(np.int64), True
+    scarce = (demand.max(axis=0) > 0) & (capacity.min(axis=0) < UNLIMITED // 2)
+    scarce[0] = True
+    return demand[:, scarce], capacity[:, scarce], False

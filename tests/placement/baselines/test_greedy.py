@@ -4,12 +4,12 @@ from collections import Counter
 import pytest
 
 from builders import cluster, container, node, resources, rule, service, tags
-from moorage.ledger import Holding, Ledger
+from moorage.cluster.ledger import Allocation, Ledger
 from moorage.model.errors import InputError
 from moorage.placement.baselines.greedy import second_opinion
 from moorage.placement.placers import BASELINES, HEURISTICS, PLACERS
-from moorage.placement.problem import Problem
-from moorage.placement.solutions import solution_of
+from moorage.placement.problem import PlacementProblem
+from moorage.placement.solution import solution_of
 from moorage.search.budget import DEFAULT_STEPS, Budget
 
 ALL = (*HEURISTICS, *BASELINES)
@@ -19,7 +19,7 @@ RACKS = {"rack": {"r1": ["n1", "n2"], "r2": ["n3", "n4"]}}
 
 def solve(placer, nodes, *services, steps=DEFAULT_STEPS, stop=None, **options):
     ledger = nodes if isinstance(nodes, Ledger) else Ledger(nodes)
-    return PLACERS[placer](Problem(ledger, services, **options), Budget(steps=steps), stop)
+    return PLACERS[placer](PlacementProblem(ledger, services, **options), Budget(steps=steps), stop)
 
 
 def spread(solution, name):
@@ -104,7 +104,7 @@ def test_two_that_need_each_other_are_both_placed(placer):
 @pytest.mark.parametrize("placer", [*AWARE, "j-kube"])
 def test_what_runs_keeps_a_newcomer_off_its_node(placer):
     ledger = Ledger(cluster([node("n1", 64), node("n2")]))
-    ledger.add(Holding("old", resources(1), {0: 1}, tags("old"), (rule("t", max=0),)))
+    ledger.add(Allocation("old", resources(1), {0: 1}, tags("old"), (rule("t", max=0),)))
     assert solve(placer, ledger, service("new", tagged="t")).placement["new"]["main"] == (1,)
 
 
@@ -126,7 +126,9 @@ def test_node_candidates_counts_again_as_nodes_fill():
 
 
 def test_a_second_opinion_replaces_only_a_worse_answer():
-    problem = Problem(Ledger(cluster(2)), (service("web", rule("web", max=0, weight=1), count=2),))
+    problem = PlacementProblem(
+        Ledger(cluster(2)), (service("web", rule("web", max=0, weight=1), count=2),)
+    )
     together, apart = (solution_of(problem, {"web": {"main": n}}, {}, 1) for n in [(0, 0), (0, 1)])
     assert second_opinion(HEURISTICS, problem, together, Budget(), None) == apart
     assert second_opinion(HEURISTICS, problem, apart, Budget(), None) is apart

@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.search.highs.solver import Solver
+from moorage.search.highs import Solver
 
 
 @pytest.fixture(scope="module")

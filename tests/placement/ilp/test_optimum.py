@@ -5,18 +5,17 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from placement.rehearsal import carry_out
+from placement.test_brute_force import WEIGHTS, legal_placements, nodes_of, problems, rebalancings
 
-from moorage.placement.checker import check
+from moorage.placement.checker import PlacementDiff, check
 from moorage.placement.ilp import placer as ilp
-from moorage.placement.ilp.feasibility import can_place
+from moorage.placement.ilp.placer import can_place
 from moorage.placement.moves import order_moves
 from moorage.placement.objectives import rank
 from moorage.placement.placers import BASELINES, HEURISTICS, PLACERS
 from moorage.placement.problem import is_whole
-from moorage.placement.survey import Survey
 from moorage.search.budget import DEFAULT_STEPS, Budget
-from placement.rehearsal import carry_out
-from placement.test_brute_force import WEIGHTS, legal_placements, nodes_of, problems, rebalancings
 
 BUDGET = Budget(steps=DEFAULT_STEPS)
 FEWER = settings(max_examples=settings().max_examples // 2)
@@ -45,7 +44,9 @@ def goals(problem, placement):
 @FEWER
 @given(cases())
 def test_the_ilp_equals_brute_force(solver, problem):
-    legal = [p for p in legal_placements(problem) if order_moves(Survey(problem, p)) is not None]
+    legal = [
+        p for p in legal_placements(problem) if order_moves(PlacementDiff(problem, p)) is not None
+    ]
     solution = ilp.place(problem, BUDGET, None, solver)
     assert solution.placement in legal
     carry_out(problem, solution)

@@ -4,23 +4,23 @@ from dataclasses import replace
 import pytest
 
 from builders import cluster, node, rule, service
-from moorage.ledger import Ledger
+from moorage.cluster.ledger import Ledger
 from moorage.model.errors import InputError
 from moorage.model.policy import Objectives
 from moorage.model.resources import Resources
 from moorage.placement.ilp import placer as ilp
-from moorage.placement.ilp.feasibility import Feasibility, can_place
+from moorage.placement.ilp.placer import Feasibility, can_place
 from moorage.placement.placers import PLACERS
-from moorage.placement.problem import Problem
+from moorage.placement.problem import PlacementProblem
 from moorage.search.budget import DEFAULT_STEPS, Budget
-from moorage.search.highs.solver import Solver
+from moorage.search.highs import Solver
 
 BUDGET = Budget(steps=DEFAULT_STEPS)
 FEWEST_NODES = Objectives(nodes=1)
 
 
 def problem(nodes, *services, **options):
-    return Problem(Ledger(nodes), services, **options)
+    return PlacementProblem(Ledger(nodes), services, **options)
 
 
 def with_bytes(name, memory):

@@ -12,13 +12,13 @@ from pathlib import Path
 import pytest
 
 from builders import cluster, service
-from moorage.ledger import Ledger
+from moorage.cluster.ledger import Ledger
 from moorage.model.policy import Objectives
 from moorage.placement.ilp.program import Program
 from moorage.placement.placers import PLACERS
-from moorage.placement.problem import Problem
+from moorage.placement.problem import PlacementProblem
 from moorage.search.budget import Budget
-from moorage.search.highs.solver import Allowance, Solver, SolverError
+from moorage.search.highs import Allowance, Solver, SolverError
 
 FOR_EVER = Budget(seconds=3600)
 
@@ -26,7 +26,9 @@ FOR_EVER = Budget(seconds=3600)
 def hard_packing():
     sizes = [(20 + i * 7 % 31, 20 + i * 11 % 29) for i in range(60)]
     services = tuple(service(f"s{i}", cpu=c, memory=m) for i, (c, m) in enumerate(sizes))
-    return Problem(Ledger(cluster(36, cpu=100, memory=100)), services, (), Objectives(nodes=1))
+    return PlacementProblem(
+        Ledger(cluster(36, cpu=100, memory=100)), services, (), Objectives(nodes=1)
+    )
 
 
 def read(path):
@@ -98,7 +100,7 @@ def test_a_script_without_a_main_guard_runs_once_and_leaves_no_child(tmp_path, e
     script.write_text(
         "import signal, sys\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        f"sys.path += {[str(here), str(here.parents[1])]}\n"
+        f"sys.path += {[str(here), str(here.parents[1] / 'support')]}\n"
         "from test_solver import FOR_EVER, PLACERS, hard_packing\n"
         "print('began', flush=True)\n"
         "PLACERS['ilp'](hard_packing(), FOR_EVER, None)\n"

@@ -1,28 +1,163 @@
-"""Seats containers one at a time and never moves one. A service that gets stuck is taken back."""
+"""Seats containers one at a time and never moves one. A service that gets stuck is taken back.
+
+What tells the six placers apart: their order, what they know, and how they score a node.
+
+Which containers go first. Each order is given the kinds of one priority, as they arrived.
+"""
 
 import threading
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from moorage.model.constraint import Cardinality, Constraint
 from moorage.model.errors import InputError
-from moorage.placement.baselines.board import Board, Kind, Prices
-from moorage.placement.baselines.methods import METHODS, Method
+from moorage.placement.baselines.cluster_state import ClusterState, Kind, Prices, Reading
 from moorage.placement.bounds import nodes_for_volume
 from moorage.placement.objectives import rank
-from moorage.placement.problem import Placement, Problem, Solution
-from moorage.placement.solutions import solution_of
+from moorage.placement.problem import Placement, PlacementProblem, Solution
+from moorage.placement.solution import solution_of
 from moorage.search.budget import Budget, Meter
+
+Order = Callable[[ClusterState, Sequence[Kind]], Iterator[Kind]]
+"""The kind that it yields is seated before it is asked for the next."""
+
+
+def by_arrival(board: ClusterState, kinds: Sequence[Kind]) -> Iterator[Kind]:
+    return iter(kinds)
+
+
+def by_tag_popularity(board: ClusterState, kinds: Sequence[Kind]) -> Iterator[Kind]:
+    """First those whose tags are in the most constraints, as their subject or as a target."""
+    return iter(sorted(kinds, key=lambda k: -sum(rule.uses for rule in {*k.rules, *k.watchers})))
+
+
+def by_fewest_candidates(board: ClusterState, kinds: Sequence[Kind]) -> Iterator[Kind]:
+    """First those with the fewest nodes on which they would fit and break nothing.
+
+    Seating a kind changes only the counts of those that share a constraint with it, and the room
+    on its nodes, so only that is counted again.
+    """
+    counts = Counter[Kind]()
+    candidates: dict[Kind, NDArray[np.bool_]] = {}
+    stale = list(kinds)
+    while stale or counts:
+        for kind in stale:
+            prices = board.prices(kind)
+            candidates[kind] = prices.allowed & (prices.shortfall == 0) & (prices.penalty <= 0)
+            counts[kind] = int(np.count_nonzero(candidates[kind] & board.room(kind)))
+        chosen = min(counts, key=counts.__getitem__)
+        del counts[chosen], candidates[chosen]
+        before = board.free.copy()
+        yield chosen
+        changed = np.flatnonzero((before != board.free).any(axis=0))
+        _recount(counts, candidates, changed, before[:, changed], board.free[:, changed])
+        stale = [kind for kind in counts if _related(kind, chosen)]
+
+
+def _recount(
+    counts: Counter[Kind],
+    candidates: dict[Kind, NDArray[np.bool_]],
+    nodes: NDArray[np.int64],
+    before: NDArray[np.int64],
+    after: NDArray[np.int64],
+) -> None:
+    """Allows for the room that has come or gone on some nodes."""
+    if not counts:
+        return
+    demands = np.array([kind.demand for kind in counts])[:, :, None]
+    had, has = ((np.maximum(free, 0) >= demands).all(axis=1) for free in (before, after))
+    for kind, row in zip(counts, np.asarray(has, dtype=np.int64) - had, strict=True):
+        if row.any():
+            counts[kind] += int(row @ candidates[kind][nodes])
+
+
+def _related(kind: Kind, seated: Kind) -> bool:
+    """Whether seating the one can have changed what constraints mean for the other."""
+    counted = not seated.watchers.keys().isdisjoint([*kind.rules, *kind.watchers])
+    return counted or not kind.watchers.keys().isdisjoint(seated.rules)
+
+
+Floats = NDArray[np.float64]
+
+Choice = Callable[[Floats, Floats, np.random.Generator], int]
+"""Picks one of the nodes that passed the filter, given the penalty and the emptiness of each."""
+
+_AFFINITY_WEIGHT = 2
+"""kube-scheduler's default for InterPodAffinity, against 1 for NodeResourcesFit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    order: Order
+    read: Reading
+    choose: Choice
+
+
+def _everything(constraint: Constraint) -> Constraint:
+    return constraint
+
+
+def _nothing(constraint: Constraint) -> None:
+    return None
+
+
+def _affinities(constraint: Constraint) -> Constraint | None:
+    """Without cardinality, a minimum means "beside one", and the only maximum is "beside none"."""
+    options = tuple(tuple(filter(None, map(_affinity, option))) for option in constraint.options)
+    return replace(constraint, options=options) if all(options) else None
+
+
+def _affinity(term: Cardinality) -> Cardinality | None:
+    if term.min:
+        return Cardinality(term.target, term.scope, min=1)
+    return term if term.max == 0 else None
+
+
+def _fewest_violations(penalty: Floats, emptiness: Floats, chance: np.random.Generator) -> int:
+    return _any_best(np.where(np.isclose(penalty, penalty.min()), emptiness, -np.inf), chance)
+
+
+def _kube_score(penalty: Floats, emptiness: Floats, chance: np.random.Generator) -> int:
+    """Preferences, stretched over the nodes that passed, plus the least-allocated score."""
+    preference = (penalty.max() - penalty) / (np.ptp(penalty) or 1)
+    return _any_best(_AFFINITY_WEIGHT * preference + emptiness, chance)
+
+
+def _first_heartbeat(penalty: Floats, emptiness: Floats, chance: np.random.Generator) -> int:
+    """YARN gives a container to whichever node with room reports next."""
+    return int(chance.integers(len(penalty)))
+
+
+def _any_best(scores: Floats, chance: np.random.Generator) -> int:
+    best = np.flatnonzero(scores == scores.max())
+    return int(best[chance.integers(len(best))])
+
+
+METHODS: Mapping[str, Method] = {
+    "tag-popularity": Method(by_tag_popularity, _everything, _fewest_violations),
+    "node-candidates": Method(by_fewest_candidates, _everything, _fewest_violations),
+    "serial": Method(by_arrival, _everything, _fewest_violations),
+    "j-kube": Method(by_arrival, _affinities, _kube_score),
+    "j-kube++": Method(by_arrival, _everything, _kube_score),
+    "yarn": Method(by_arrival, _nothing, _first_heartbeat),
+}
+
 
 _FEW = 200
 """So many containers are seated in a few hundredths of a second."""
 
 
 def place(
-    name: str, problem: Problem, budget: Budget, stop: threading.Event | None, *, lenient: bool
+    name: str,
+    problem: PlacementProblem,
+    budget: Budget,
+    stop: threading.Event | None,
+    *,
+    lenient: bool,
 ) -> Solution:
     """The answer of the placer of this name. If it is `lenient`, it may break hard constraints."""
     if problem.shrink or (problem.today and problem.max_moves != 0):
@@ -37,7 +172,7 @@ def place(
 
 def second_opinion(
     names: Sequence[str],
-    problem: Problem,
+    problem: PlacementProblem,
     known: Solution,
     budget: Budget,
     stop: threading.Event | None,
@@ -59,7 +194,7 @@ def second_opinion(
     return best
 
 
-def volume_bound(problem: Problem, placement: Placement) -> int:
+def volume_bound(problem: PlacementProblem, placement: Placement) -> int:
     """The fewest nodes that have room for these containers, constraints aside."""
     ledger, holdings = problem.ledger, problem.standing(placement)
     volume = [sum(amounts) for amounts in ledger.load_of(holdings).T.tolist()]
@@ -69,10 +204,14 @@ def volume_bound(problem: Problem, placement: Placement) -> int:
 
 class Greedy:
     def __init__(
-        self, problem: Problem, method: Method, budget: Budget, stop: threading.Event | None
+        self,
+        problem: PlacementProblem,
+        method: Method,
+        budget: Budget,
+        stop: threading.Event | None,
     ) -> None:
         self._meter, self._chance = Meter(budget, stop), np.random.default_rng(abs(budget.seed))
-        self._method, self._board = method, Board(problem, method.read)
+        self._method, self._board = method, ClusterState(problem, method.read)
         self._reasons: dict[str, str] = {}
         self._kinds: dict[str, list[Kind]] = defaultdict(list)
         for kind in self._board.kinds:

@@ -1,20 +1,149 @@
-"""The `ilp` placer, and the proof that `search` asks of it."""
+"""The `ilp` placer, and the proof that `search` asks of it.
 
+Goes down the order of goals: each is minimized, and then held while the next one is.
+
+Can all these services be placed at all?
+"""
+
+import math
 import threading
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
-from moorage.placement.baselines.greedy import Greedy, volume_bound
-from moorage.placement.baselines.methods import METHODS
-from moorage.placement.ilp.descent import Outcome, descend
-from moorage.placement.ilp.size import refuse_if_too_large
-from moorage.placement.problem import Problem, Solution
-from moorage.placement.solutions import solution_of
+from moorage.model.policy import Objectives
+from moorage.placement.baselines.greedy import METHODS, Greedy, volume_bound
+from moorage.placement.checker import PlacementDiff, verdict_on
+from moorage.placement.ilp.formulation import Model
+from moorage.placement.ilp.program import ZERO, Linear, total
+from moorage.placement.ilp.size import LARGEST, refuse_if_too_large, size_of
+from moorage.placement.objectives import rank
+from moorage.placement.problem import Placement, PlacementProblem, Solution
+from moorage.placement.solution import solution_of
 from moorage.search.budget import Budget
-from moorage.search.highs.solver import Allowance, Solver
+from moorage.search.highs import Allowance, OutOfBudgetError, Progress, Solver
+
+_SHARE = 0.6
+"""Of what is left, for a goal that others follow."""
+_TOLERANCE = 1e-4
+"""In units of a goal's smallest coefficient."""
+_WIDEST = 1e6
+"""The largest coefficient of a goal, in those units."""
+
+
+@dataclass
+class Outcome:
+    placement: Placement
+    gap: float = 1.0
+    """Of the first goal that is not proved: how much of its value may be too much."""
+    proved: bool = False
+    admission_proved: bool = False
+    """Whether it is proved that no more services can be placed."""
+    nodes_bound: int = 0
+
+
+def descend(
+    problem: PlacementProblem, start: Placement, solver: Solver, allowance: Allowance
+) -> Outcome:
+    """`start` is legal, and the outcome is never worse."""
+    outcome = Outcome(start)
+    with suppress(OutOfBudgetError):
+        _Descent(Model(problem, allowance.checkpoint), outcome, solver, allowance).run()
+    return outcome
+
+
+def solve_legally(
+    model: Model,
+    goal: Linear,
+    start: Placement | None,
+    solver: Solver,
+    allowance: Allowance,
+    share: float = 1.0,
+) -> tuple[Placement | None, Progress]:
+    """The best placement found that passes the checker, and whose moves have an order.
+
+    The program knows where containers end, not how they get there. An answer whose moves have no
+    order is ruled out, and the program is solved again. Its bounds count only for as long as all
+    that was ruled out is proved to have none.
+    """
+    columns, bound = {} if start is None else model.seats.columns(start), -math.inf
+    while True:
+        progress = solver.solve(model.program.matrix(goal), columns, allowance, share)
+        bound = progress.bound if model.is_exact else bound
+        progress = replace(progress, bound=bound)
+        if progress.values is None:
+            return None, progress
+        survey = PlacementDiff(model.problem, model.seats.placement(progress.values))
+        if verdict_on(survey).faults:
+            return None, progress
+        if model.router.route(survey.placement).moves is not None:
+            return survey.placement, progress
+        model.seats.forbid(survey.placement)
+        model.is_exact &= model.router.is_exhaustive
+
+
+class _Descent:
+    def __init__(self, model: Model, best: Outcome, solver: Solver, allowance: Allowance) -> None:
+        self._model, self._best, self._solver, self._allowance = model, best, solver, allowance
+        self._values = self._values_of(best.placement)
+
+    def run(self) -> None:
+        model, best = self._model, self._best
+        counted, costs = model.counted_goals(), model.costs()
+        goals = [*counted, total(costs.values())]
+        gaps, bounds = [], []
+        for index, goal in enumerate(goals):
+            last = not any(later.terms for later in goals[index + 1 :])
+            bound = self._minimize(index, goal, 1.0 if last else _SHARE)
+            if index < len(counted):
+                bound = math.ceil(bound - _TOLERANCE)
+                model.program.at_most(goal, int(self._values[index]))
+            bounds.append(bound)
+            gaps.append(max(0.0, 1 - bound / self._values[index]) if self._values[index] else 0.0)
+        best.gap = next(filter(None, gaps), 0.0)
+        best.proved, best.admission_proved = not any(gaps), not any(gaps[:-3])
+        if best.proved and model.problem.empties_nodes:
+            # The goal counts no stops on the way, and another placement may need none.
+            listed, direct = len(model.router.route(best.placement).moves or ()), self._values[-2]
+            if listed > direct:
+                best.proved, best.gap = False, 1 - direct / listed
+        # A bound under goals that hold containers back says nothing of how few nodes would do.
+        if not goals[0].terms and not goals[1].terms:
+            best.nodes_bound = self._nodes_bound(costs, *bounds[-3::2])
+
+    def _nodes_bound(self, costs: dict[str, Linear], shrunk: float, cost: float) -> int:
+        problem = self._model.problem
+        others = total(amount for name, amount in costs.items() if name != "nodes")
+        if problem.shrink or others.terms or "nodes" not in costs:
+            return int(shrunk)
+        each = problem.objectives.nodes / max(len(problem.ledger.free), 1)
+        return math.ceil((cost - others.constant) / each - _TOLERANCE)
+
+    def _minimize(self, index: int, goal: Linear, share: float) -> float:
+        """Improves the best placement if it can, and returns a lower bound on the goal."""
+        sizes = [abs(value) for value in goal.terms.values() if value] or [1]
+        unit, bound = max(min(sizes), max(sizes) / _WIDEST), max(goal.low, 0)
+        if goal.terms and self._values[index] > bound + _TOLERANCE * unit:
+            found, progress = solve_legally(
+                self._model, goal / unit, self._best.placement, self._solver, self._allowance, share
+            )
+            if found is not None and (values := self._values_of(found)) < self._values:
+                self._best.placement, self._values = found, values
+            # A solution is known, so a claim that there is none is not believed.
+            if progress.bound < math.inf:
+                bound = max(bound, progress.bound * unit)
+        value = self._values[index]
+        return value if not goal.terms or value <= bound + _TOLERANCE * unit else bound
+
+    def _values_of(self, placement: Placement) -> list[float]:
+        """Its rank, with the nodes as a count."""
+        problem = self._model.problem
+        values = list(rank(problem, placement))
+        values[-3] = round(values[-3] * len(problem.ledger.free))
+        return values
 
 
 def place(
-    problem: Problem, budget: Budget, stop: threading.Event | None, solver: Solver
+    problem: PlacementProblem, budget: Budget, stop: threading.Event | None, solver: Solver
 ) -> Solution:
     """The optimum, or the best found and its gap. A heuristic gives HiGHS its first solution."""
     refuse_if_too_large(problem)
@@ -26,7 +155,11 @@ def place(
 
 
 def prove(
-    problem: Problem, known: Solution, budget: Budget, stop: threading.Event | None, solver: Solver
+    problem: PlacementProblem,
+    known: Solution,
+    budget: Budget,
+    stop: threading.Event | None,
+    solver: Solver,
 ) -> Solution:
     """A better solution than the known one, or the same with what could be proved of it."""
     outcome = descend(problem, known.placement, solver, Allowance(budget, stop))
@@ -39,7 +172,7 @@ def prove(
     return _solution(problem, outcome, bound)
 
 
-def _solution(problem: Problem, outcome: Outcome, nodes_bound: int) -> Solution:
+def _solution(problem: PlacementProblem, outcome: Outcome, nodes_bound: int) -> Solution:
     if outcome.admission_proved:
         reason = "it does not fit beside the services placed, and no other choice places more"
     else:
@@ -48,3 +181,33 @@ def _solution(problem: Problem, outcome: Outcome, nodes_bound: int) -> Solution:
     bound = max(nodes_bound, outcome.nodes_bound)
     solution = solution_of(problem, outcome.placement, reasons, bound)
     return replace(solution, proved=solution.proved or outcome.proved)
+
+
+@dataclass(frozen=True, slots=True)
+class Feasibility:
+    """With neither a placement nor a proof, the answer is unknown."""
+
+    placement: Placement | None = None
+    """One that is legal and has every service whole."""
+    impossible: bool = False
+    """Whether it is proved that there is none."""
+
+
+def can_place(
+    problem: PlacementProblem, budget: Budget, stop: threading.Event | None, solver: Solver
+) -> Feasibility:
+    """Objectives play no part. A problem that is too large for the ILP is unknown.
+
+    Many questions may share one `with Solver() as solver`, and so the start of its process.
+    """
+    if size_of(problem) > LARGEST:
+        return Feasibility()
+    allowance = Allowance(budget, stop)
+    try:
+        model = Model(replace(problem, objectives=Objectives()), allowance.checkpoint)
+    except OutOfBudgetError:
+        return Feasibility()
+    for whole in model.seats.whole.values():
+        model.program.at_most(1 - whole)
+    placement, progress = solve_legally(model, ZERO, None, solver, allowance)
+    return Feasibility(placement, progress.bound == math.inf)

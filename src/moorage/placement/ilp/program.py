@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from moorage.search.highs.messages import Matrix
+from moorage.search.highs import Matrix
 
 _SAFE = 2**16
 """Times the tolerance of HiGHS, 1e-6, a coefficient up to this is still far less than one."""

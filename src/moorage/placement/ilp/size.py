@@ -2,18 +2,18 @@
 
 from moorage.model import wording
 from moorage.model.errors import InputError
-from moorage.placement.problem import Problem
+from moorage.placement.problem import PlacementProblem
 
 LARGEST = 100_000
 """Beyond this, building the program takes seconds, and HiGHS rarely gets past its root."""
 
 
-def size_of(problem: Problem) -> int:
+def size_of(problem: PlacementProblem) -> int:
     """For each node, a count for each container entry and a row for each term that binds one."""
     return len(problem.ledger.cluster.nodes) * sum(_entries_and_terms(problem))
 
 
-def refuse_if_too_large(problem: Problem) -> None:
+def refuse_if_too_large(problem: PlacementProblem) -> None:
     if (size := size_of(problem)) > LARGEST:
         entries, terms = _entries_and_terms(problem)
         nodes = wording.plural(len(problem.ledger.cluster.nodes), "node")
@@ -25,7 +25,7 @@ def refuse_if_too_large(problem: Problem) -> None:
         )
 
 
-def _entries_and_terms(problem: Problem) -> tuple[int, int]:
+def _entries_and_terms(problem: PlacementProblem) -> tuple[int, int]:
     entries = [(service, c) for service in problem.services for c in service.containers]
     watchers = problem.ledger.watching(service.tags_of(c) for service, c in entries)
     rules = [c.options for s, each in entries for c in s.constraints_of(each, problem.constraints)]

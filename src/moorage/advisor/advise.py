@@ -1,0 +1,236 @@
+"""From a log to a verdict: choose on the earlier jobs, and test the choice once on the later.
+
+The reasons to keep the current policy. Each function gives one, or nothing.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from moorage.advisor import objective
+from moorage.advisor.parameters import Rungs, space_of
+from moorage.advisor.replay import ReplayPool, Site, Trace
+from moorage.advisor.search import Evolution, Judge, Merit
+from moorage.model.advice import (
+    GUARD_NAMES,
+    Evidence,
+    Finding,
+    Goal,
+    HeldOut,
+    Replay,
+    Search,
+    Span,
+    Verdict,
+)
+from moorage.model.history import Floats, History
+from moorage.model.queue_policy import DAY, QueuePolicy
+from moorage.model.wording import duration, number, plural
+from moorage.search.budget import Budget, Meter
+
+SURVIVED = "The gain and the guards held on later jobs, which the search never saw."
+HURRIED = " There was no time to replay most of the log, so a longer search may find more."
+
+_FEWEST_IN_A_LOG = 1_000
+_SHORTEST_LOG = 3 * DAY
+_FEWEST_TURNS = 4
+"""The held-out period must last so many mean waits, and windows, or it is a single sample."""
+_LEAST_GAIN = 0.005
+
+
+def too_short(arrivals: Floats) -> str:
+    span = float(np.ptp(arrivals))
+    if len(arrivals) >= _FEWEST_IN_A_LOG and span >= _SHORTEST_LOG:
+        return ""
+    return (
+        f"The log is too short to tell: it has {plural(len(arrivals), 'job')} in {duration(span)}. "
+        f"Advice takes {number(_FEWEST_IN_A_LOG)} jobs and {duration(_SHORTEST_LOG)} at the least; "
+        "months are better."
+    )
+
+
+def nothing_found(search: Search) -> str:
+    if not search.longest_wait:
+        return "No job waits in the replay of the earlier periods, so there is nothing to gain."
+    if not search.policies:
+        return "No policy could be tried. Give the search more time or steps."
+    return (
+        f"No policy of the {number(search.policies)} that were tried gains on the earlier periods "
+        "and keeps within the guards."
+    )
+
+
+def first_objection(
+    tested: Evidence, current: Replay, held_out: Span, margin: float, window: float
+) -> str:
+    """`window` is the time over which the goal is averaged, or 0."""
+    for name, guard in tested.guards.items():
+        if not guard.holds:
+            return (
+                f"On later jobs, the best policy found raises the {GUARD_NAMES[name]} from "
+                f"{duration(guard.current)} to {duration(guard.tested)}, "
+                f"which is more than the margin of {number(100 * margin, 1)}%."
+            )
+    if tested.gain.share < _LEAST_GAIN:
+        gains = "does worse" if tested.gain.share <= -_LEAST_GAIN else "gains next to nothing"
+        return f"On later jobs, the best policy found {gains}."
+    if tested.gain.low <= 0:
+        return "On later jobs, the gain of the best policy found could be chance."
+    mean_wait = current.card.metrics.mean_wait or 0.0
+    shortest = max(_FEWEST_TURNS * max(mean_wait, window), _SHORTEST_LOG / 5)
+    if held_out.seconds < shortest:
+        return (
+            f"The held-out period is too short to tell: it lasts {duration(held_out.seconds)}, "
+            f"and should last {duration(shortest)}."
+        )
+    return ""
+
+
+Progress = Callable[[str], None]
+
+_PERIODS = 4
+_FEWEST_JOBS = 300
+"""A stretch is not cut shorter, however slow its replay."""
+_FEWEST_POLICIES = 40
+"""The periods are shortened until about so many policies fit into the time."""
+
+# The shares of the time at which each stage ends.
+_EXPLORING, _SIMPLIFYING, _TESTING = 0.66, 0.74, 0.96
+_LEAST_FOR_TESTING = 0.2
+
+
+class Consultation:
+    def __init__(
+        self,
+        site: Site,
+        goal: Goal,
+        margin: float,
+        budget: Budget,
+        crew: ReplayPool,
+        tell: Progress,
+    ) -> None:
+        self._site, self._goal, self._margin = site, goal, margin
+        self._budget, self._crew, self._tell = budget, crew, tell
+        self._current = site.policy.queue
+        self._began = time.monotonic() if budget.steps is None else None
+
+    def finding(self) -> Finding:
+        arrivals = self._site.jobs.rows.eligible
+        if reason := too_short(arrivals):
+            return self._test(0, None, Search(), reason)
+        cut = _cut(arrivals)
+        self._tell("Replaying the current policy")
+        probes = [self._current, space_of(self._site.policy, DAY, self._margin)[1][0]]
+        # Finding the longest stretch that is quick enough takes two replays' worth of it.
+        allowance = 2 * self._budget.seconds * _EXPLORING * self._crew.size / _FEWEST_POLICIES
+        stretch, (current, _) = self._replay_latest(0, cut, _PERIODS, probes, allowance)
+        choice, search = self._choose(stretch, current)
+        return self._test(cut, choice, search, nothing_found(search))
+
+    def _choose(
+        self, stretch: Trace, current: Sequence[History]
+    ) -> tuple[QueuePolicy | None, Search]:
+        judge = Judge(stretch, self._goal, self._margin, current)
+        space, seeds = space_of(self._site.policy, judge.longest_wait, self._margin)
+
+        def merits(policies: Sequence[Rungs], meter: Meter) -> list[Merit | None]:
+            self._tell(_searching(evolution))
+            return self._crew.map(judge.merit, map(space.policy, policies), meter)
+
+        evolution = Evolution(space, merits, self._budget.seed)
+        if judge.longest_wait > 0:
+            evolution.explore(map(space.nearest, seeds), self._meter(_EXPLORING, 0))
+            evolution.simplify(self._meter(_SIMPLIFYING, len(evolution.merits)))
+        best = evolution.best
+        gains = tuple(evolution.merits[best].gains.tolist()) if best else ()
+        periods = tuple(period.span for period in stretch.periods)
+        search = Search(len(evolution.merits), periods, gains, judge.longest_wait)
+        return space.policy(best) if best else None, search
+
+    def _test(
+        self, first: int, choice: QueuePolicy | None, search: Search, otherwise: str
+    ) -> Finding:
+        """The only look at the held-out jobs. `otherwise` is the reason if there is no choice."""
+        self._tell("Testing on the later jobs" if choice else "Measuring the current policy")
+        site, queues = self._site, [self._current, *filter(None, [choice])]
+        allowance = max(self._seconds_until(_TESTING), self._budget.seconds * _LEAST_FOR_TESTING)
+        stretch, histories = self._replay_latest(first, len(site.jobs.rows), 1, queues, allowance)
+        (period,) = stretch.periods
+        current, *others = (
+            Replay(queue, site.card(history), history)
+            for queue, (history,) in zip(queues, histories, strict=True)
+        )
+        tested, objection = None, otherwise
+        if others:
+            tested = objective.evidence(site, period, self._goal, self._margin, current, others[0])
+            window = site.policy.scoring.window if self._goal is Goal.EFFICIENCY else 0.0
+            objection = first_objection(tested, current, period.span, self._margin, window)
+        unused = len(site.jobs.rows) - sum(span.jobs for span in (*search.periods, period.span))
+        if objection and unused > len(site.jobs.rows) / 2:
+            objection += HURRIED
+        advised = current if objection else others[0]
+        return Finding(
+            verdict=Verdict.KEEP if objection else Verdict.CHANGE,
+            reason=objection or SURVIVED,
+            goal=self._goal,
+            margin=self._margin,
+            search=search,
+            held_out=HeldOut(
+                **vars(period.span), current=current, advised=advised, recorded=period.recorded
+            ),
+            unused_jobs=unused,
+            tested=tested,
+            waits=objective.realism(period.recorded, current.history),
+        )
+
+    def _replay_latest(
+        self, first: int, last: int, periods: int, queues: Sequence[QueuePolicy], seconds: float
+    ) -> tuple[Trace, list[list[History]]]:
+        """The latest of these jobs under each policy: as many as there is time for.
+
+        A burst can make one week of a log a hundred times as slow as the next, so nothing is
+        forecast. The stretch is doubled until the time is up.
+        """
+        sizes = [last - first]
+        while self._began is not None and sizes[-1] >= 2 * _FEWEST_JOBS:
+            sizes.append(sizes[-1] // 2)
+
+        def replayed(size: int, meter: Meter) -> tuple[Trace, list[list[History]]]:
+            stretch = Trace(self._site, last - size, last, periods)
+            return stretch, list(filter(None, self._crew.map(stretch.replay, queues, meter)))
+
+        longest = replayed(sizes.pop(), Meter(Budget(steps=1)))
+        meter = Meter(Budget(seconds, self._budget.steps))
+        for size in reversed(sizes):
+            stretch, histories = replayed(size, meter)
+            if len(histories) < len(queues):
+                break
+            longest = stretch, histories
+        return longest
+
+    def _meter(self, share: float, spent: int) -> Meter:
+        """With steps, the search has them all, in the same proportions."""
+        steps = self._budget.steps
+        if steps is None:
+            return Meter(Budget(self._seconds_until(share)))
+        return Meter(Budget(steps=round(share / _SIMPLIFYING * steps) - spent))
+
+    def _seconds_until(self, share: float) -> float:
+        return share * self._budget.seconds - self._elapsed()
+
+    def _elapsed(self) -> float:
+        """With steps, time stands still."""
+        return 0.0 if self._began is None else time.monotonic() - self._began
+
+
+def _cut(arrivals: Floats) -> int:
+    """The last third of the jobs is held out; more, if they came in a burst."""
+    jobs = len(arrivals)
+    last_fifth = int(np.searchsorted(arrivals, arrivals[-1] - np.ptp(arrivals) / 5))
+    return max(min(2 * jobs // 3, last_fifth), jobs // 2)
+
+
+def _searching(evolution: Evolution) -> str:
+    best = evolution.best
+    gain = f", the best gains {evolution.merits[best].gain:.1%}" if best else ""
+    return f"Searching: {len(evolution.merits)} tried{gain}"

@@ -1,0 +1,132 @@
+"""A log with its cluster, and the parts of it that policies are replayed on.
+
+Runs replays side by side, and abandons them at a deadline or at Ctrl-C.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Self, TypeVar
+
+import numpy as np
+
+from moorage.batch.logged_jobs import LoggedJobs
+from moorage.batch.replay import starts
+from moorage.metrics.scorecard import Scorer
+from moorage.model.advice import Span
+from moorage.model.cluster import Cluster
+from moorage.model.history import Floats, History, Mask
+from moorage.model.policy import WIDE, Policy
+from moorage.model.queue_policy import QueuePolicy
+from moorage.model.resources import CPU, UNLIMITED
+from moorage.model.scorecard import Scorecard
+from moorage.search.budget import Meter
+
+_WARM_UP = 0.25
+"""Earlier jobs, for each that counts. They fill the cluster and give fair share its past."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """All that stays the same from one policy to the next."""
+
+    jobs: LoggedJobs
+    cluster: Cluster
+    policy: Policy
+
+    @cached_property
+    def capacity(self) -> Mapping[str, int]:
+        totals = {name: self.cluster.total(name) for name in self.cluster.resources}
+        return {name: total for name, total in totals.items() if total < UNLIMITED}
+
+    def card(self, history: History) -> Scorecard:
+        """From the first submission on, since the first start depends on the policy."""
+        return Scorer.of(history, self.capacity, self.policy.scoring).card()
+
+
+class Period:
+    """Consecutive jobs of a stretch, which are judged together."""
+
+    def __init__(self, jobs: LoggedJobs, first: int, last: int, cores: int) -> None:
+        self._at = slice(first, last)
+        self._runtime = jobs.runtime[self._at]
+        self.recorded = replace(jobs.rows.select(np.arange(first, last)), cluster_cpu=cores)
+        self.wide: Mask = WIDE.rows_of(self.recorded, cores)
+        arrivals = self.recorded.eligible
+        self.span = Span(float(arrivals[0]), float(arrivals[-1]), last - first)
+
+    def replayed(self, starts_of_stretch: Floats) -> History:
+        start = starts_of_stretch[self._at]
+        return replace(self.recorded, start=start, end=start + self._runtime, runtime=self._runtime)
+
+
+class Trace:
+    """The jobs from `first` to before `last`, replayed in one go. It holds no later job."""
+
+    def __init__(self, site: Site, first: int, last: int, periods: int = 1) -> None:
+        lead = min(first, round(_WARM_UP * (last - first)))
+        self.site = site
+        self.counted = last - first
+        self._jobs = site.jobs.select(np.arange(first - lead, last))
+        edges = np.linspace(lead, lead + self.counted, periods + 1).astype(int).tolist()
+        self.periods = [Period(self._jobs, a, b, site.capacity[CPU]) for a, b in pairwise(edges)]
+
+    def replay(self, queue: QueuePolicy, check: Callable[[], None]) -> list[History]:
+        """Each period under this policy. `check` is called often, and may raise to end it."""
+        policy = replace(self.site.policy, queue=queue)
+        start = starts(self._jobs, self.site.cluster, policy, check=check)
+        return [period.replayed(start) for period in self.periods]
+
+
+def waits(history: History) -> Floats:
+    return history.start - history.eligible
+
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Check = Callable[[], None]
+
+_MOST_THREADS = 8
+
+
+class _AbandonedError(Exception):
+    pass
+
+
+class ReplayPool:
+    """Threads are enough, because a replay releases the GIL."""
+
+    def __init__(self) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self.size = min(cores or 1, _MOST_THREADS)
+        self._threads = ThreadPoolExecutor(self.size, "moorage-advise")
+        self._dismissed = threading.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._dismissed.set()
+        self._threads.shutdown(cancel_futures=True)
+
+    def map(
+        self, work: Callable[[Item, Check], Result], items: Iterable[Item], meter: Meter
+    ) -> list[Result | None]:
+        """The results in order, with None for what was not done when the meter ran out."""
+
+        def check() -> None:
+            if self._dismissed.is_set() or not meter.steps_left:
+                raise _AbandonedError
+
+        def attempt(item: Item) -> Result | None:
+            try:
+                check()
+                return work(item, check)
+            except _AbandonedError:
+                return None
+
+        return list(self._threads.map(attempt, items))

@@ -1,0 +1,28 @@
+"""`moorage.load`."""
+
+import os
+from collections.abc import Sequence
+
+from moorage.engine.backend import backend_named
+from moorage.loading import merge
+from moorage.model.workload import Workload
+
+
+def load(
+    *paths: str | os.PathLike[str],
+    nodes: str | None = None,
+    policy: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    on: str | None = None,
+    context: str | None = None,
+) -> Workload:
+    """Read and merge workload files, job logs, task graphs and Slurm's configuration.
+
+    `nodes`, such as `"4x8"`, and `policy`, such as `"fcfs"`, override what the files say.
+    `columns`, such as `"JobID,Submit,Start,End,NCPUS"`, are those of sacct output with no header.
+    `on` names the engine of a later `run`, whose nodes then replace those of the files; on
+    Kubernetes, `context` names the cluster.
+    Raises `InputError` with all that is wrong.
+    """
+    live = None if on is None else backend_named(on, context=context).own_cluster()
+    return merge.scenarios(paths, (), nodes=nodes, preset=policy, columns=columns, live=live)[0]

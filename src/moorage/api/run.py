@@ -1,0 +1,177 @@
+"""`moorage.run`."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from moorage.api import options
+from moorage.api.outcome import history_of, outcome_of_run, with_verdicts
+from moorage.engine.backend import RunContext, backend_named, on_own_nodes
+from moorage.engine.base import RunEngine
+from moorage.engine.loop import Loop
+from moorage.engine.solvers import Planning, background_solver
+from moorage.loading.runtimes import with_earlier_runtimes
+from moorage.local import users
+from moorage.model.attempt import State
+from moorage.model.errors import Diagnostic
+from moorage.model.outcome import Outcome
+from moorage.model.ring import RingOutcome
+from moorage.model.workload import Workload
+from moorage.planning.rings import as_gangs
+from moorage.report.progress import live_progress
+from moorage.report.summary import of_what_is_due
+from moorage.report.text import plain
+from moorage.resume.review import Review, journaling, new_run, read_journals, without
+from moorage.scheduler.allocator import Allocator
+from moorage.scheduler.events import Shutdown
+from moorage.scheduler.scheduler import Scheduler
+from moorage.spec import validation
+from moorage.spec.validation import missing_commands
+
+_LOGS = Path("moorage-logs")
+
+
+def run(
+    workload: Workload,
+    *,
+    on: str = "local",
+    context: str | None = None,
+    namespace: str | None = None,
+    partition: str | None = None,
+    account: str | None = None,
+    qos: str | None = None,
+    logs: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+    resume: bool = False,
+    placer: str = "search",
+    planner: str = "search",
+    goal: str = "makespan",
+    search_time: float = 5.0,
+    steps: int | None = None,
+    seed: int = 0,
+) -> Outcome:
+    """Run a workload on the engine that `on` names, until all but its services have ended.
+
+    Output goes to the folder `logs`, by default a new one under `moorage-logs`. With `progress`,
+    warnings and events are shown on standard error. Ctrl-C stops everything, and gives an
+    outcome that is `interrupted`. With `resume`, what succeeded in an earlier run and has not
+    changed is skipped. `context` and `namespace` are as in kubectl. On Slurm, `partition` and
+    `account` are for work that names none, and `qos` is for all.
+    """
+    venue = backend_named(
+        on, context=context, namespace=namespace, partition=partition, account=account, qos=qos
+    )
+    workload = users.with_own_name(with_earlier_runtimes(on_own_nodes(workload, venue)))
+    _check(workload, on, placer)
+    planner, ring_planner = options.planners_of(planner)
+    workload = venue.admit(workload)
+    budget = options.budget_of(search_time, steps, seed)
+    cluster = validation.cluster_of(workload)
+    gangs = as_gangs(workload, cluster, placer, ring_planner, budget)
+    workload = gangs.workload
+    folder = Path(_new_folder() if logs is None else logs).absolute()
+    name = new_run()
+    earlier = (folder, *_LOGS.absolute().glob("*")) if resume else ()
+    traces = read_journals(earlier)
+    review = Review(workload, traces, name)
+    resumed = review.resumption if resume else None
+    workload = without(workload, set(resumed.skipped)) if resumed else workload
+    allocator = Allocator(cluster, workload.policy, workload.constraints)
+    aim = options.objective_of(goal)
+    scheduler = Scheduler(allocator, None if venue.queues else aim, engine_queues=venue.queues)
+    planning = Planning(planner, budget, len(workload.workflows))
+    warnings = _Warnings(shown=progress)
+    occasion = RunContext(
+        name=name,
+        workload=workload,
+        cluster=cluster,
+        logs=folder,
+        earlier_logs=earlier,
+        fingerprints=review.fingerprints,
+        unfinished=frozenset(n for n, trace in traces.items() if trace.state is State.RUNNING),
+        planning=planning,
+        objective=aim,
+        warn=warnings.add,
+    )
+    with ExitStack() as stack:
+        engine = stack.enter_context(venue.open(occasion))
+        interrupted = stack.enter_context(_stopping_at_signals(engine))
+        solver = stack.enter_context(background_solver(engine, budget, placer, planning))
+        observers = [stack.enter_context(journaling(folder, name, review, warnings.add))]
+        if progress:
+            for line in of_what_is_due(resumed) if resumed else ():
+                print(plain(line), file=sys.stderr)
+            observers.append(stack.enter_context(live_progress(workload, scheduler)))
+        loop = Loop(scheduler, engine, solver, *observers)
+        records = loop.play(workload.work, linger=not (workload.jobs or workload.workflows))
+    history = history_of(records, cluster, workload.workflows)
+    real = engine.vcores_are_real
+    outcome = outcome_of_run(workload, cluster, history, loop.deciding_seconds, real_cores=real)
+    services = scheduler.services
+    return replace(
+        with_verdicts(outcome, workload, records, services.placement, services.unplaced),
+        interrupted=interrupted.is_set(),
+        logs=folder,
+        warnings=tuple(warnings.all),
+        workflows=scheduler.workflows.promises,
+        rings={name: RingOutcome(plan) for name, plan in gangs.plans.items()},
+        resumed=resumed,
+    )
+
+
+class _Warnings:
+    def __init__(self, *, shown: bool) -> None:
+        self.all: list[str] = []
+        self._shown = shown
+
+    def add(self, warning: str) -> None:
+        self.all.append(warning)
+        if self._shown:
+            print(f"warning: {plain(warning)}", file=sys.stderr)
+
+
+def _check(workload: Workload, on: str, placer: str) -> None:
+    validation.refuse_log(workload, "run")
+    validation.refuse_empty(workload, "run")
+    if on != "local":
+        remedy = "Write its program as a job with a count."
+        validation.refuse(
+            Diagnostic(ring.origin, f'ring "{ring.name}" cannot run on {on}.', remedy)
+            for ring in workload.rings
+        )
+    validation.refuse_outages(workload)
+    validation.refuse(validation.late_though_running(workload))
+    validation.refuse(missing_commands(workload))
+    options.check_placer(placer, real=True)
+
+
+def _new_folder() -> Path:
+    return _LOGS / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+
+
+@contextmanager
+def _stopping_at_signals(engine: RunEngine) -> Iterator[threading.Event]:
+    """The first signal asks the work to end, and the second does not wait for it."""
+    interrupted = threading.Event()
+
+    def stop(*_: object) -> None:
+        if interrupted.is_set():
+            engine.hurry()
+        else:
+            interrupted.set()
+            engine.post(Shutdown(interrupted=True))
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if on_main_thread else ()
+    with ExitStack() as stack:
+        for number in numbers:
+            # Under nohup a hang-up is ignored, and stays so.
+            if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, stop))
+        yield interrupted

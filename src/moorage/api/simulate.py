@@ -1,0 +1,133 @@
+"""`moorage.simulate`.
+
+The simulation of a log alone, which needs no scheduler around the queue.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from time import perf_counter
+
+from moorage.api import options
+from moorage.api.outcome import history_of, outcome_of, with_verdicts
+from moorage.batch.logged_jobs import LoggedJobs
+from moorage.batch.replay import replay
+from moorage.engine.loop import Loop
+from moorage.engine.simulated import SimulatedEngine
+from moorage.engine.solvers import Planning, instant_solver
+from moorage.files.quantities import When
+from moorage.loading.periods import period_of, to_replay
+from moorage.loading.runtimes import with_earlier_runtimes
+from moorage.local import users
+from moorage.metrics.breakdown import availability
+from moorage.model.cluster import Cluster
+from moorage.model.errors import Diagnostic
+from moorage.model.history import History, Interval
+from moorage.model.outcome import Outcome
+from moorage.model.schedule import Objective
+from moorage.model.workload import Workload
+from moorage.placement.placers import BASELINES
+from moorage.planning.rings import RingPlayer, as_gangs, unplayable
+from moorage.scheduler.allocator import Allocator
+from moorage.scheduler.scheduler import Scheduler
+from moorage.search.budget import DEFAULT_STEPS
+from moorage.spec import validation
+from moorage.spec.validation import steps_of
+
+
+def replay_log(
+    workload: Workload, log: History, cluster: Cluster, period: Interval | None
+) -> Outcome:
+    jobs = LoggedJobs.of(log, cluster, cores_only=workload.cluster is None)
+    began = perf_counter()
+    history = replay(jobs, cluster, workload.policy)
+    return outcome_of(
+        workload, cluster, history, perf_counter() - began, jobs.dropped, period=period
+    )
+
+
+def simulate(
+    workload: Workload,
+    *,
+    placer: str = "search",
+    planner: str = "search",
+    goal: str = "makespan",
+    steps: int = DEFAULT_STEPS,
+    seed: int = 0,
+    since: When | None = None,
+    until: When | None = None,
+) -> Outcome:
+    """Play a workload or a job log in virtual time, and score it.
+
+    Each placement may take `steps`, and so may the workflows' first plans together. No clock is
+    read, so the same input gives the same result. `since` and `until` select a period of the log.
+    """
+    period = period_of(workload, since, until)
+    workload = users.with_own_name(with_earlier_runtimes(workload, replaying=True))
+    validation.refuse_empty(workload, "simulate")
+    validation.refuse([*_missing_runtimes(workload), *validation.late_though_running(workload)])
+    validation.refuse(unplayable(workload))
+    options.check_placer(placer)
+    planner, ring_planner = options.planners_of(planner)
+    objective = options.objective_of(goal)
+    budget = options.budget_of(1.0, steps, seed)
+    cluster, workload = validation.cluster_of(workload), to_replay(workload, period)
+    if workload.log is not None and not (workload.work or workload.outages):
+        return replay_log(workload, workload.log, cluster, period)
+    planning = Planning(planner, budget, len(workload.workflows))
+    gangs = as_gangs(workload, cluster, placer, ring_planner, budget)
+    rings = RingPlayer(gangs, ring_planner, budget)
+    outcome = _schedule(gangs.workload, cluster, placer, planning, objective, rings)
+    assumptions = (*outcome.assumptions, *gangs.premises)
+    return replace(outcome, rings=rings.outcomes, assumptions=assumptions)
+
+
+def _missing_runtimes(workload: Workload) -> Iterator[Diagnostic]:
+    remedy = "Say how long it takes, as in runtime: 5m, or add the history of an earlier run."
+    tasks = (task for workflow in workload.workflows for task in workflow.tasks)
+    timed = [job.step.runtime is not None for job in workload.jobs] + [t.is_timed for t in tasks]
+    for (what, _, origin), is_timed in zip(steps_of(workload), timed, strict=True):
+        if not is_timed:
+            yield Diagnostic(origin, f"{what} has no runtime, which a simulation needs.", remedy)
+
+
+def _schedule(
+    workload: Workload,
+    cluster: Cluster,
+    placer: str,
+    planning: Planning,
+    objective: Objective,
+    rings: RingPlayer,
+) -> Outcome:
+    origin, logged, dropped = 0.0, {}, {}
+    if workload.log is not None:
+        # The files' own times count from the log's first job.
+        jobs = LoggedJobs.of(workload.log, cluster, cores_only=workload.cluster is None)
+        origin, dropped = float(jobs.rows.eligible[:1].sum()), dict(jobs.dropped)
+        logged = {job.name: job for job in jobs.as_jobs(origin, {w.name for w in workload.work})}
+    lenient = placer in BASELINES
+    allocator = Allocator(cluster, workload.policy, workload.constraints, lenient=lenient)
+    scheduler = Scheduler(allocator, objective)
+    engine = SimulatedEngine(
+        cluster, origin, workload.outages, lambda a, now: rings.runtime_of(a, now - origin)
+    )
+    loop = Loop(scheduler, engine, instant_solver(engine, planning.budget, placer, planning))
+    began = perf_counter()
+    records = loop.play([*workload.work, *logged.values()], until=_last_recovery(workload, origin))
+    seconds = perf_counter() - began
+    history = history_of(records, cluster, workload.workflows, logged=logged)
+    outcome = outcome_of(workload, cluster, history, seconds, dropped)
+    if workload.outages:
+        outcome = replace(outcome, availability=availability(history, engine.now()))
+    return with_verdicts(
+        replace(outcome, faults=tuple(allocator.faults), workflows=scheduler.workflows.promises),
+        workload,
+        [record for record in records if record.attempt.name not in logged],
+        scheduler.services.placement,
+        scheduler.services.unplaced,
+    )
+
+
+def _last_recovery(workload: Workload, origin: float) -> float:
+    """When every outage is over, or what it took down for good has been placed again."""
+    failover = workload.policy.failover
+    return max((origin + o.at + (o.duration or failover) for o in workload.outages), default=0.0)

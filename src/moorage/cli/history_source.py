@@ -1,0 +1,225 @@
+"""Where `score` and `advise` get their history: from files, from the server or from Slurm.
+
+`--on slurm` for the commands that look at a whole cluster: `score`, `advise` and `serve`.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from moorage.cli import inputs
+from moorage.cli.exit_status import tell
+from moorage.cli.outputs import Outputs
+from moorage.files.diagnostics import quoted
+from moorage.files.quantities import Bound, bound_of
+from moorage.loading.merge import load
+from moorage.model.advice import Advice
+from moorage.model.errors import InputError
+from moorage.model.policy import with_preset
+from moorage.model.wording import duration
+from moorage.model.workload import Workload
+from moorage.slurm.commands import NoAccountingError, SlurmError, require
+from moorage.slurm.config_diff import checked_diff
+from moorage.slurm.export import SiteExport
+
+if TYPE_CHECKING:
+    from moorage.model.history import History
+
+
+_SLACK = 60
+"""Seconds. sacct counts back from when it is called, which is after the period was fixed."""
+
+
+@contextmanager
+def fetched(
+    files: Sequence[str], earliest: float, latest: float, *, to_replay: bool
+) -> Iterator[tuple[SiteExport, list[str]]]:
+    """Files with the cluster's history and settings, and then the user's own.
+
+    The history is from `earliest` to `latest`, both in seconds ago.
+    """
+    require("scontrol", "sacct", *(["sacctmgr", "sinfo"] if to_replay else []))
+    with TemporaryDirectory(prefix="moorage-") as name:
+        folder = Path(name)
+        with inputs.busy("Asking Slurm"):
+            survey = SiteExport.take()
+            if not (history := survey.history(folder, earliest + _SLACK, latest)):
+                when = f"for the last {duration(earliest)}"
+                when = f"from {duration(earliest)} to {duration(latest)} ago" if latest else when
+                cause = f"Slurm has no job on record {when}."
+                raise InputError.of(cause, "Give --since a longer time.")
+            paths = [history, *survey.site(folder), *(survey.shares(folder) if to_replay else ())]
+        if to_replay and survey.conf:
+            # What runs overrules it. But only the file has the weights that priority/basic ignores.
+            paths.insert(0, str(survey.conf))
+        yield survey, [*paths, *files]
+
+
+def with_diff(advice: Advice, survey: SiteExport) -> Advice:
+    """If there can be no diff, the advice still has its lines."""
+    if not (advice.changes and advice.in_slurm_conf):
+        return advice
+    if survey.conf is None:
+        tell("warning: There is no diff, as slurm.conf cannot be read here. Set SLURM_CONF to it.")
+        return advice
+    lines = [edit.new for edit in advice.changes if edit.new]
+    try:
+        return replace(advice, diff=checked_diff(survey.conf, survey.name, lines))
+    except (SlurmError, InputError, OSError) as error:
+        tell(f"warning: There is no diff, and Slurm has not passed the lines. {error}")
+        return advice
+
+
+def to_serve(files: Sequence[str], preset: str | None) -> tuple[SiteExport, Workload, Workload]:
+    """The site as Slurm has it, and the same with the operator's files and preset laid over it."""
+    require("scontrol", "squeue", "sinfo")
+    survey = SiteExport.take()
+    with TemporaryDirectory(prefix="moorage-") as name:
+        paths = survey.site(Path(name))
+        try:
+            paths += survey.shares(Path(name)) if survey.has_accounting else []
+        except NoAccountingError as error:
+            tell(f"warning: Every user has one share until the next start, since {error}")
+        site = load(paths)
+        wanted = inputs.read([*paths, *files], Outputs(), None, preset)
+    if preset is None and wanted.policy.queue == site.policy.queue:
+        wanted = replace(wanted, policy=with_preset(wanted.policy, "efficiency"))
+    return survey, site, wanted
+
+
+_USUAL_REACH = timedelta(days=90)
+"""How much of its history Slurm is asked for without --since."""
+
+
+@dataclass
+class Recorded:
+    """The files and flags that say whose history is meant."""
+
+    files: Sequence[str]
+    home: Path | None
+    on: str | None
+    since: str | None
+    until: str | None
+    _survey: "SiteExport | None" = None
+    _fetched_at: float | None = None
+    _remembered_since: float | None = None
+    """From when a server that watches Slurm knows every job."""
+
+    @contextmanager
+    def sources(self, *, to_replay: bool = False) -> Iterator[Sequence[str]]:
+        since, until = bound_of("--since", self.since), bound_of("--until", self.until)
+        if self.home and self.on:
+            raise InputError.of("--home and --on slurm each name a history.", "Leave out one.")
+        if not self.on:
+            with _files_or_history(self.files, self.home, _dates(since, until)) as found:
+                sources, self._remembered_since = found
+                yield sources
+            return
+
+        self._fetched_at = now = time.time()
+        latest = max(_seconds_ago(until or timedelta(), now), 0.0)
+        earliest = (
+            latest + _USUAL_REACH.total_seconds() if since is None else _seconds_ago(since, now)
+        )
+        if earliest <= latest:
+            which = "is not before --until" if latest else "is no time in the past"
+            cause = f"--since is {quoted(self.since or '')}, which {which}."
+            raise InputError.of(cause, "Write it as in 30d, or as in 2025-06-01.")
+        with fetched(self.files, earliest, latest, to_replay=to_replay) as (self._survey, sources):
+            yield sources
+
+    def dated(self, workload: "Workload") -> "Workload":
+        """The history that Slurm gave ends when it was asked, even if nothing has run of late."""
+        if self._fetched_at is None or workload.log is None:
+            return workload
+        return replace(workload, log=replace(workload.log, exported_at=self._fetched_at))
+
+    def since_for(self, workload: "Workload") -> str | datetime | None:
+        """--since, or where Slurm's history was cut by the fetch or by the server's memory."""
+        if self._remembered_since is not None and workload.log is not None:
+            return self._within_memory(self._remembered_since, workload.log)
+        if self.since is not None or self._fetched_at is None or workload.log is None:
+            return self.since
+        now, until = self._fetched_at, bound_of("--until", self.until) or timedelta()
+        began = now - max(_seconds_ago(until, now), 0.0) - _USUAL_REACH.total_seconds()
+        return datetime.fromtimestamp(began, UTC) if (workload.log.start < began).any() else None
+
+    def _within_memory(self, remembered: float, log: "History") -> str | datetime | None:
+        """Of the time before, the server has only the few jobs that ran on."""
+        since, earliest = bound_of("--since", self.since), float(log.start.min(initial=remembered))
+        if isinstance(since, datetime):
+            earliest = since.timestamp()
+        elif since is not None:
+            earliest = max(earliest, log.latest - since.total_seconds())
+        if earliest >= remembered:
+            return self.since
+        began = datetime.fromtimestamp(remembered, UTC)
+        known = f"The server knows Slurm's jobs only since {began.astimezone():%F %T %Z}."
+        remedy = "With --on slurm, the accounting database is asked for earlier ones."
+        until = bound_of("--until", self.until) or timedelta()
+        if _seconds_ago(until, log.latest) >= log.latest - remembered:
+            raise InputError.of(known, remedy)
+        tell(f"{known} {remedy}")
+        return began
+
+    def completed(self, advice: "Advice") -> "Advice":
+        """For a cluster that was asked itself, with the diff of its slurm.conf."""
+        if self._survey is None:
+            return advice
+
+        return with_diff(advice, self._survey)
+
+
+def _dates(since: Bound | None, until: Bound | None) -> dict[str, str]:
+    """The bounds that the server can select by. A duration needs the history's true end."""
+    bounds = {"since": since, "until": None if isinstance(since, timedelta) else until}
+    dates = {key: bound for key, bound in bounds.items() if isinstance(bound, datetime)}
+    return {key: f"{max(date.timestamp(), 0):f}" for key, date in dates.items()}
+
+
+def _seconds_ago(bound: Bound, now: float) -> float:
+    """It is cut to what Slurm can count."""
+    ago = bound.total_seconds() if isinstance(bound, timedelta) else now - bound.timestamp()
+    return min(ago, now / 2)
+
+
+@contextmanager
+def _files_or_history(
+    files: Sequence[str], home: Path | None, dates: dict[str, str]
+) -> Iterator[tuple[Sequence[str], float | None]]:
+    """The files; or if there are none, files with what the server has run, and on what.
+
+    With them comes the time from which that history is complete, unless it is whole.
+    """
+    if files:
+        if home:
+            raise InputError.of("--home is for the server's history.", "Leave out it or the files.")
+        yield files, None
+        return
+    from tempfile import TemporaryDirectory
+
+    from moorage.cli.connection import client_for
+    from moorage.server.client import NoServerError
+
+    client = client_for(home)
+    requests = {"history.csv": ("/v1/history", dates), "setup.yaml": ("/v1/setup", {})}
+    with TemporaryDirectory(prefix="moorage-") as folder:
+        paths = [Path(folder, name) for name in requests]
+        for path in paths:
+            try:
+                with path.open("wb") as file:
+                    file.writelines(client.stream(*requests[path.name]))
+            except NoServerError as error:
+                cause = str(error).partition("\n")[0]
+                raise NoServerError(f"{cause}\nGive a FILE with a job log or a history.") from None
+        with paths[0].open("rb") as history:
+            if not (history.readline() and history.readline()):
+                if dates:
+                    raise InputError.of("No work ran on the server in that period.")
+                raise InputError.of("The server has no history yet.", "Ask once work has started.")
+        yield [str(path) for path in paths], client.get("/v1/server").get("history_since")

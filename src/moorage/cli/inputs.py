@@ -1,0 +1,83 @@
+"""How every command reads its files and flags, and what it says meanwhile."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from moorage.api.compare import each_way
+from moorage.api.compare import names as names
+from moorage.cli.exit_status import tell
+from moorage.cli.outputs import Outputs, console
+from moorage.loading.merge import scenarios
+from moorage.model.cluster import Cluster
+from moorage.model.comparison import Comparison, Result
+from moorage.model.workload import Workload
+from moorage.spec.flags import seconds_of_flag
+
+
+def read(
+    files: Sequence[str],
+    outputs: Outputs,
+    nodes: str | None,
+    policy: str | None = None,
+    columns: str | None = None,
+    live: Cluster | None = None,
+) -> Workload:
+    return read_scenarios(files, (), outputs, nodes, policy, columns, live)[0]
+
+
+def read_scenarios(
+    files: Sequence[str],
+    versus: Sequence[str],
+    outputs: Outputs,
+    nodes: str | None,
+    policy: str | None,
+    columns: str | None,
+    live: Cluster | None = None,
+) -> list[Workload]:
+    """The files alone, and then with each of `versus` laid over them."""
+    outputs.check([*files, *versus])
+    with busy("Reading"):
+        workloads = scenarios(files, versus, nodes=nodes, preset=policy, columns=columns, live=live)
+    for warning in dict.fromkeys(warning for each in workloads for warning in each.warnings):
+        tell(f"warning: {warning}")
+    return workloads
+
+
+def with_each(result_of: Callable[..., Result], **choices: Sequence[str]) -> Comparison[Result]:
+    """Call `result_of` with every combination of the choices, as keywords."""
+    with busy("Working"):
+        comparison = each_way(result_of, choices)
+    note_refusals(comparison)
+    return comparison
+
+
+def note_refusals(comparison: Comparison[Result]) -> None:
+    for name, refusal in comparison.refused.items():
+        tell(f"warning: {name} is left out of the comparison: {refusal}")
+
+
+def search_seconds(text: str) -> float:
+    return seconds_of_flag("--search-time", text)
+
+
+def seconds(flag: str, text: str | None) -> float | None:
+    return None if text is None else seconds_of_flag(flag, text)
+
+
+def note_missing_nodes(workload: Workload) -> None:
+    if workload.cluster is None and workload.log is None and workload.work:
+        tell("No nodes are given, so this machine is the one node.")
+    elif workload.cluster is None and workload.log is not None and workload.log.resources:
+        ignored = ", ".join(workload.log.resources)
+        tell(f"No nodes are given, so only cores count, and not {ignored}.")
+
+
+@contextmanager
+def busy(doing: str) -> Iterator[None]:
+    """A spinner, for someone who is watching."""
+    if sys.stderr.isatty():
+        with console(stderr=True).status(doing):
+            yield
+    else:
+        yield

@@ -1,0 +1,173 @@
+"""`moorage status`, `why` and `wait`."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Literal
+
+from cyclopts import Parameter, validators
+
+from moorage.cli import options
+from moorage.cli.connection import Part, client_for, described, present
+from moorage.cli.exit_status import Status
+from moorage.model.errors import InputError
+from moorage.report import queue_terminal
+from moorage.report.queue_phrases import UNFINISHED, Json
+from moorage.report.queue_screen import Screen
+from moorage.server.client import SILENCE, Client, work_path
+
+Shown = Annotated[Part, Parameter(required=False, help="Show all about this work, not the list.")]
+All = Annotated[
+    bool,
+    Parameter(
+        name="--all", help="Also what has ended. With WORK: every attempt.", show_default=False
+    ),
+]
+Env = Annotated[
+    bool,
+    Parameter(help="With WORK: also its environment, which may hold secrets.", show_default=False),
+]
+User = Annotated[str | None, Parameter(help="Only this user's work.")]
+State = Annotated[
+    Literal[
+        "waiting",
+        "held",
+        "running",
+        "succeeded",
+        "failed",
+        "timed_out",
+        "out_of_memory",
+        "cancelled",
+        "skipped",
+        "lost",
+    ]
+    | None,
+    Parameter(help="Only work in this state. With WORK: only such attempts."),
+]
+_PAGE = 10_000
+Limit = Annotated[
+    int | None,
+    Parameter(
+        help="At most so many: what runs, then the newest. By default 200, or all with --json.",
+        validator=validators.Number(gte=1, lte=_PAGE),
+    ),
+]
+ExitCode = Annotated[
+    bool, Parameter(help="Exit with the code of the first that failed.", show_default=False)
+]
+
+
+def status(
+    *references: Shown,
+    ended: All = False,
+    user: User = None,
+    state: State = None,
+    limit: Limit = None,
+    env: Env = False,
+    json: options.Json = False,
+    home: options.Home = None,
+) -> Status:
+    """List what runs and what waits, with estimated starts."""
+    client = client_for(home)
+    if references:
+        if user or limit:
+            raise InputError.of("--user and --limit narrow the list, not named work.")
+        ask = partial(described, client, every_attempt=ended or json, state=state, env=env)
+        items, every = list(map(ask, references)), ended or bool(state)
+        present({"items": items}, json, partial(_show_each, items=items, every_attempt=every))
+        return Status.DONE
+    if env:
+        cause = "--env shows the environment of named work."
+        raise InputError.of(cause, "Write `moorage status WORK --env`.")
+    ended = ended or state not in (None, *UNFINISHED)
+    query: Json = {"all": 1 if ended else None, "user": user, "state": state, "limit": limit}
+    answer = _every_page(client, query) if json and not limit else client.get("/v1/work", query)
+
+    def show(screen: Screen) -> None:
+        nodes = client.get("/v1/nodes")["nodes"]
+        queue_terminal.show_load(screen, nodes)
+        for note in answer.get("notes", ()):
+            screen.sentence(note)
+        screen.line()
+        if answer["items"]:
+            queue_terminal.show_items(screen, answer["items"], answer["now"], nodes=len(nodes) > 1)
+            queue_terminal.show_total(screen, answer["items"], answer["total"])
+        else:
+            _show_nothing(screen, narrowed=bool(user or state), ended=ended)
+
+    present(answer, json, show)
+    return Status.DONE
+
+
+def why(reference: Part, /, *, json: options.Json = False, home: options.Home = None) -> Status:
+    """Say why work waits, or why it ended as it did."""
+    item = client_for(home).get(work_path(reference, "why"))
+    present(item, json, lambda screen: queue_terminal.show_why(screen, item, time.time()))
+    return Status.DONE
+
+
+def wait(
+    *references: Part,
+    exit_code: ExitCode = False,
+    json: options.Json = False,
+    home: options.Home = None,
+) -> int:
+    """Wait until work has ended; exit with 0 if all succeeded, or else with 1.
+
+    It rides out a restart of the server. Ctrl-C leaves the work running.
+    """
+    client = client_for(home)
+    pinned = client.insist(lambda: [_pinned(client, each) for each in references])
+    items = [_once_ended(client, each) for each in dict.fromkeys(pinned)]
+    failed = next((item for item in items if item["state"] != "succeeded"), None)
+
+    def show(screen: Screen) -> None:
+        for item in items:
+            queue_terminal.show_headline(screen, item, time.time())
+        if failed and failed["start"] is not None:
+            screen.hint(f"`moorage logs {failed['id']}` shows what it wrote.")
+
+    present({"items": items}, json, show)
+    if failed is None:
+        return Status.DONE
+    code = (failed["exit_code"] or 0) if exit_code else 0
+    return code if 0 < code < 256 else Status.WORK_FAILED
+
+
+def _pinned(client: Client, reference: str) -> str:
+    """The same work or part by its id, since a name may come to mean other work."""
+    return str(client.get(work_path(reference, "wait"), {"timeout": 0}).get("reference", reference))
+
+
+def _once_ended(client: Client, reference: str) -> Json:
+    path, query = work_path(reference, "wait"), {"timeout": SILENCE / 2}
+    while True:
+        item = client.insist(lambda: client.get(path, query))
+        if item["state"] not in UNFINISHED:
+            return item
+
+
+def _every_page(client: Client, query: Json) -> Json:
+    answer = page = client.get("/v1/work", {**query, "limit": _PAGE, "after": 0})
+    while page["next"] is not None:
+        page = client.get("/v1/work", {**query, "limit": _PAGE, "after": page["next"]})
+        answer["items"] += page["items"]
+    return {**answer, "next": None, "total": len(answer["items"])}
+
+
+def _show_each(screen: Screen, items: Sequence[Json], *, every_attempt: bool) -> None:
+    for item in items:
+        if item is not items[0]:
+            screen.line()
+        queue_terminal.show_item(screen, item, time.time(), every_attempt=every_attempt)
+
+
+def _show_nothing(screen: Screen, *, narrowed: bool, ended: bool) -> None:
+    if narrowed:
+        screen.line("There is no such work.")
+    elif ended:
+        screen.line("Nothing has been submitted yet.")
+        screen.hint("`moorage submit -- COMMAND` queues a job.")
+    else:
+        screen.line("Nothing runs or waits.")
+        screen.hint("`moorage status --all` shows what has ended.")

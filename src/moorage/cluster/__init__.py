@@ -1,0 +1,1 @@
+"""What each node has free, whether a request fits there, and which tags stand where."""

@@ -1,1 +1,0 @@
-"""What carries decisions out, and the loop that joins it to the scheduler."""

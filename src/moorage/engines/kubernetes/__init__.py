@@ -1,1 +1,0 @@
-"""Kubernetes: `credentials`, `api` and `watch` reach a cluster, and `scheduler` binds its pods."""

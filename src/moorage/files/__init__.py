@@ -1,0 +1,1 @@
+"""Reading and writing files: text, tables, quantities, and diagnostics with file and line."""

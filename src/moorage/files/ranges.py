@@ -1,0 +1,111 @@
+"""Host lists and job arrays. Both know their size before they are spelled out."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import product
+
+from moorage.files import limits
+from moorage.files.diagnostics import BadValueError, quoted, suggestion
+from moorage.model.cluster import Cluster
+from moorage.model.wording import listed
+
+_RANGE = re.compile(r"\s*([0-9]{1,18})(?:\s*-\s*([0-9]{1,18})(?::([0-9]{1,18}))?)?\s*")
+_BRACKETS = re.compile(r"\[([^\[\]]*)\]")
+_PATTERN = re.compile(r"(?>[^\[\],]|\[[^\[\]]*\])++")
+_HOSTS_REMEDY = 'Write a name, or a host list in quotes like "n[01-20,25]".'
+_ARRAY_REMEDY = "Write indices like 1-100, 1,3,5-9 or 0-20:5."
+
+
+@dataclass(frozen=True, slots=True)
+class _Numbers:
+    """What stands in one pair of brackets: ranges, each with the width that it is padded to."""
+
+    runs: tuple[tuple[range, int], ...]
+
+    def __len__(self) -> int:
+        return sum(len(run) for run, _ in self.runs)
+
+    def __iter__(self) -> Iterator[str]:
+        return (str(number).zfill(width) for run, width in self.runs for number in run)
+
+
+@dataclass(frozen=True, slots=True)
+class HostList:
+    """Slurm's notation, as in `login,r[1-2]n[01-20,25]`. Names keep the order that is written."""
+
+    patterns: tuple[tuple[tuple[str] | _Numbers, ...], ...]
+
+    @classmethod
+    def parse(cls, texts: Iterable[str]) -> "HostList":
+        return cls(tuple(pattern for text in texts for pattern in _patterns(text)))
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(map(len, pattern)) for pattern in self.patterns)
+
+    def __iter__(self) -> Iterator[str]:
+        return ("".join(parts) for pattern in self.patterns for parts in product(*pattern))
+
+    def samples(self) -> Iterator[str]:
+        """The first name of each pattern. The others differ from it in digits only."""
+        return ("".join(next(iter(part)) for part in pattern) for pattern in self.patterns)
+
+
+def nodes_or_sets(names: Iterable[str], cluster: Cluster) -> tuple[str, ...]:
+    """The nodes that the names stand for, each once."""
+    nodes: dict[str, None] = {}
+    for name in dict.fromkeys(names):
+        if not (members := cluster.members(name)):
+            sets = [f"{group}/{key}" for group, keys in cluster.groups.items() for key in keys]
+            if alike := [each for each in sets if each.endswith(f"/{name}")]:
+                remedy = f"Write {listed(alike, 'or')}."
+                raise BadValueError(f"names {quoted(name)}, a set of several groups", remedy)
+            otherwise = "Name nodes, or a set as in rack/r1."
+            remedy = suggestion(name, [*cluster.index, *sets], otherwise)
+            raise BadValueError(f"names {quoted(name)}, which is no node and no set", remedy)
+        nodes |= dict.fromkeys(members)
+    return tuple(nodes)
+
+
+def array_ranges(texts: Iterable[str]) -> tuple[range, ...]:
+    return tuple(
+        _run(part, text, _ARRAY_REMEDY, limits.WHOLE)[0]
+        for text in texts
+        for part in text.split(",")
+    )
+
+
+def _patterns(text: str) -> Iterator[tuple[tuple[str] | _Numbers, ...]]:
+    if re.search(r"[\[\]]", _BRACKETS.sub("", text)):
+        raise BadValueError.of(text, "has a bracket without its partner", _HOSTS_REMEDY)
+    for pattern in _PATTERN.findall(text) or [""]:
+        pieces = _BRACKETS.split(pattern.strip())
+        yield tuple(
+            _numbers(piece, text) if position % 2 else (piece,)
+            for position, piece in enumerate(pieces)
+        )
+
+
+def _numbers(inside: str, text: str) -> _Numbers:
+    runs = tuple(_run(part, text, _HOSTS_REMEDY, 10**18) for part in inside.split(","))
+    if sum(len(run) for run, _ in runs) > limits.NODES:
+        remedy = f"A cluster may have {limits.NODES:,} nodes."
+        raise BadValueError.of(text, "names too many nodes", remedy)
+    return _Numbers(runs)
+
+
+def _run(part: str, text: str, remedy: str, most: int) -> tuple[range, int]:
+    """The numbers of `7`, `01-20` or `0-20:5`, and how many digits the first is written with."""
+    match = _RANGE.fullmatch(part)
+    if not match:
+        raise BadValueError.of(text, "has a part that is neither a number nor a range", remedy)
+    first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+    if last < first:
+        raise BadValueError.of(text, "has a range that runs backwards", f"Write {last}-{first}.")
+    if step == 0:
+        raise BadValueError.of(text, "has a step of 0", remedy)
+    if last > most:
+        raise BadValueError.of(text, "has too large a number", f"Stay within {most:,}.")
+    return range(first, last + 1, step), len(match[1])

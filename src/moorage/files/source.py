@@ -1,0 +1,214 @@
+"""A file as text, however it was packed and saved. Every reader starts here.
+
+What comes along when a file is copied from a terminal or a chat: prompts, and code fences.
+"""
+
+import gzip
+import io
+import json
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import BinaryIO
+
+from moorage.files import limits
+from moorage.files.diagnostics import printable
+from moorage.model.errors import InputError, Origin
+from moorage.model.wording import size
+
+_USER = rb"[\w.-]{1,64}@[\w.-]{1,253}"
+_FOLDER = rb"[^\s$#%|,;]{1,500}"
+_PROMPT = (
+    rb"(?:\([\w.-]+\) )?(?:"
+    + rb"(?:\[%s %s\]|%s[: ]%s ?|-?\w*sh-[0-9.]+)[$#%%]" % (_USER, _FOLDER, _USER, _FOLDER)
+    + rb"|(?:PS )?[A-Z]:\\[^>\r\n]*>|[$%]|\xe2\x9d\xaf)"
+)
+_COMMAND = rb"(?:[ \t](?>\\\r?\n|[^\r\n])*+)?"
+_FENCE = rb"```[\w-]*[ \t]*"
+_ABOVE = re.compile(rb"(?:\s*+(?:%s%s|%s)(?=[\r\n]))+" % (_PROMPT, _COMMAND, _FENCE))
+_BELOW = re.compile(rb"(?<=[\r\n])(?:(?:%s|```)\s*+)+\Z" % _PROMPT)
+_NEAR = 2**12
+"""Bytes from either end within which they are looked for."""
+
+
+def unpasted(text: bytes) -> bytes:
+    """Blank lines take their place, so that messages give the lines of the file as it is."""
+    above = _ABOVE.match(text, 0, _NEAR)
+    below = _BELOW.search(text, max(len(text) - _NEAR, above.end() if above else 0))
+    if not (above or below):
+        return text
+    blanks = re.sub(rb"[^\r\n]+", b"", above[0]) if above else b""
+    return blanks + memoryview(text)[above.end() if above else 0 : below.start() if below else None]
+
+
+STDIN = "-"
+
+_GZIP = b"\x1f\x8b"
+_OTHER_PACKING = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet",
+    b"BZh91AY": "packed with bzip2",
+    b"\xfd7zXZ": "packed with xz",
+    b"\x28\xb5\x2f\xfd": "packed with zstd",
+}
+_CHUNK = 2**22
+_HEAD_BYTES = 2**16
+_HEAD_LINES = 50
+_SECTION = re.compile(r"\s*(?:\{|[a-z_]+:\s*(?:[\[{&#]|$))")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """What messages call it."""
+    folder: Path
+    """Where its relative paths start."""
+    data: bytes
+    """UTF-8, whatever the file was."""
+    undecodable_line: int | None = None
+    """The first line with bytes that are not Unicode text. `data` has such bytes as `\\xe9`."""
+
+    def require_unicode(self) -> None:
+        """Refuse a file that did not decode. Only a log may hold any bytes."""
+        if self.undecodable_line is not None:
+            cause = "this line is not valid UTF-8, so what it says is not known."
+            raise InputError.of(cause, "Save the file as UTF-8.", self.at(self.undecodable_line))
+
+    @cached_property
+    def text(self) -> str:
+        """A log is better read by `lines`: one emoji makes this four times the size of `data`."""
+        return self.data.decode()
+
+    @property
+    def blank(self) -> bool:
+        return not self.data or self.data.isspace()
+
+    def lines(self) -> Iterator[str]:
+        """Each with its own ending, which is LF, CRLF or CR."""
+        return io.TextIOWrapper(io.BytesIO(self.data), encoding="utf-8", newline="")
+
+    @cached_property
+    def head(self) -> list[str]:
+        """The first lines, among which a log or a table begins unless a workload file does."""
+        opening = self.data[:_HEAD_BYTES].decode(errors="ignore")
+        lines = islice(io.StringIO(opening, newline=""), _HEAD_LINES)
+        return list(takewhile(lambda line: not _SECTION.match(line), lines))
+
+    def at(self, line: int | None = None) -> Origin:
+        return Origin(self.name, line)
+
+    def line_of(self, position: int) -> int:
+        return _last_line(self.text[:position])
+
+    def json_fault(self, error: json.JSONDecodeError) -> InputError:
+        cause = f"this is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
+        remedy = "Check the commas, quotes and brackets there, and that the file is whole."
+        return InputError.of(cause, remedy, self.at(self.line_of(error.pos)))
+
+
+class Fetched(str):
+    """The path of a temporary file that is named after the source of its text, like a command."""
+
+
+def name_of(path: str | os.PathLike[str]) -> str:
+    if isinstance(path, Fetched):
+        return Path(path).name
+    given = os.fspath(path)
+    return "standard input" if given == STDIN else printable(given)
+
+
+def read_source(path: str | os.PathLike[str]) -> Source:
+    """Read a file whose text is run or names things, and so must be Unicode."""
+    source = read_possible_log(path)
+    source.require_unicode()
+    return source
+
+
+def read_possible_log(path: str | os.PathLike[str]) -> Source:
+    """Read a file that may hold any bytes. If it is no log, call its `require_unicode`."""
+    origin = Origin(name_of(path))
+    try:
+        raw, folder = _read(os.fspath(path), origin)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or str(error)
+        remedy = "Check the path, and that it is a file which you may read."
+        raise InputError.of(f"cannot be read: {reason}.", remedy, origin) from None
+    text, undecodable_line = _decode(_unpack(raw, origin))
+    del raw  # A large log is not held three times.
+    if "\0" in text:
+        remedy = "Give a workload file, a job log or a history."
+        raise InputError.of("is not text: it holds a NUL byte.", remedy, origin)
+    # Files that were joined keep their byte-order marks, and DOS tools end a file with Ctrl-Z.
+    data = text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a").encode()
+    return Source(origin.file, folder, unpasted(data), undecodable_line)
+
+
+def _decode(raw: bytes) -> tuple[str, int | None]:
+    """Return the text, and the first line that did not decode."""
+    encoding = json.detect_encoding(raw)
+    try:
+        return raw.decode(encoding), None
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode(error.encoding, "ignore")
+        return raw.decode(encoding, "backslashreplace"), _last_line(before)
+
+
+def _last_line(text: str) -> int:
+    return text.count("\n") + text.count("\r") - text.count("\r\n") + 1
+
+
+def _read(path: str, origin: Origin) -> tuple[bytes, Path]:
+    if path == STDIN:
+        if sys.stdin is None:
+            raise OSError("it is closed")
+        return _drain(sys.stdin.buffer, origin), Path.cwd()
+    file = Path(path).absolute()
+    with file.open("rb") as stream:
+        # A pipe, or a name for an open descriptor, has no folder that work could run in.
+        in_folder = file.is_file() and not path.startswith(("/dev/stdin", "/dev/fd/", "/proc/"))
+        _check_size(os.fstat(stream.fileno()).st_size, origin)
+        return _drain(stream, origin), file.parent.resolve() if in_folder else Path.cwd()
+
+
+def _drain(stream: io.BufferedIOBase | BinaryIO, origin: Origin) -> bytes:
+    content = io.BytesIO()
+    while chunk := stream.read(_CHUNK):
+        content.write(chunk)
+        _check_size(content.tell(), origin)
+    return content.getvalue()
+
+
+def _check_size(length: int, origin: Origin) -> None:
+    if length > limits.FILE_BYTES:
+        cause = f"holds more than {size(limits.FILE_BYTES)}, the most for one file."
+        raise InputError.of(cause, "Split it into several.", origin)
+
+
+def _gunzip(raw: bytes, origin: Origin) -> bytes:
+    """What unpacks to a great deal is measured before it is held."""
+    stream, modest = gzip.GzipFile(fileobj=io.BytesIO(raw)), limits.FILE_BYTES // 16
+    if len(content := stream.read(modest)) < modest:
+        return content
+    del content
+    while stream.read(_CHUNK):
+        _check_size(stream.tell(), origin)
+    stream.rewind()
+    return _drain(stream, origin)
+
+
+def _unpack(raw: bytes, origin: Origin) -> bytes:
+    if raw.startswith(_GZIP):
+        try:
+            raw = _gunzip(raw, origin)
+        except (OSError, EOFError, zlib.error):
+            cause = "is a gzip file that is damaged or cut short."
+            raise InputError.of(cause, "Copy or pack it again.", origin) from None
+    for magic, what in _OTHER_PACKING.items():
+        if raw.startswith(magic):
+            raise InputError.of(f"is {what}.", "Give it as text, plain or gzipped.", origin)
+    return raw

@@ -1,1 +1,0 @@
-"""Turns every outside spelling into model objects, and writes results."""

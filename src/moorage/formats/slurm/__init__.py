@@ -1,1 +1,0 @@
-"""What Slurm writes: its accounting and its configuration."""

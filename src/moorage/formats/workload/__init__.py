@@ -1,1 +1,0 @@
-"""The workload file: its syntax, then its shape, then what its parts say of each other."""

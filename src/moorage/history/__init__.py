@@ -1,0 +1,1 @@
+"""Job logs and history files that belong to no platform."""

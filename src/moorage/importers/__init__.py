@@ -1,0 +1,1 @@
+"""Other programs' formats: DAX, DOT, WfFormat, SimGrid and YARN."""

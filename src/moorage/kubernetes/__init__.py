@@ -1,0 +1,1 @@
+"""Kubernetes: reading its objects, running work as pods, and a second scheduler."""

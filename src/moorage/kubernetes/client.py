@@ -1,0 +1,340 @@
+"""Requests to the API server, in raw JSON. Any number of threads may share one `Api`.
+
+Finds a cluster as kubectl does. The official client reads the credentials and sets up TLS.
+"""
+
+import json
+import os
+import random
+import shlex
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from http import HTTPStatus
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode
+
+from moorage.kubernetes.objects.schema import Raw
+from moorage.model.errors import EngineError, InputError
+
+if TYPE_CHECKING:
+    from kubernetes.client import Configuration
+    from urllib3 import BaseHTTPResponse, PoolManager
+
+
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_CONNECTIONS = 64
+_EXTRA = ("kubernetes>=37", "urllib3>=2.3")
+"""Its packages are named, since no index has moorage itself."""
+
+
+Header = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class _Context:
+    """What the chosen context says beyond the client's own settings."""
+
+    name: str | None
+    """None for a pod's service account."""
+    namespace: str
+    impersonation: tuple[Header, ...] = ()
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """A cluster's address, and what proves to it who is asking."""
+
+    server: str
+    pool: "PoolManager"
+    _context: _Context
+    _settings: "Configuration"
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def namespace(self) -> str:
+        """The context's namespace, or in a pod its own."""
+        return self._context.namespace
+
+    def headers(self) -> list[Header]:
+        """The headers of the next request. A token that has expired is renewed first."""
+        with self._lock:  # Or every thread would run the credential plug-in.
+            token = self._settings.auth_settings().get("BearerToken", {}).get("value")
+        authorization = [("Authorization", token.strip())] if token else []
+        return [*authorization, *self._context.impersonation]
+
+    def reloaded(self) -> "Credentials":
+        """Read the token file or run the plug-in again, as kubectl does after a 401.
+
+        The context stays the same, even if the kubeconfig's current one has changed since.
+        """
+        try:
+            fresh = find_credentials(self._context.name)
+        except InputError:
+            return self
+        return fresh if fresh.server == self.server else self
+
+
+def find_credentials(context: str | None = None) -> Credentials:
+    """From KUBECONFIG or ~/.kube/config and, if there is no such file, from the pod's account."""
+    if find_spec("kubernetes") is None:
+        install = shlex.join([sys.executable, "-m", "pip", "install", *_EXTRA])
+        raise InputError.of(
+            "--on kubernetes needs the extra moorage[kubernetes], which is not installed.",
+            f"Install it with `{install}`.",
+        )
+    from kubernetes.client import Configuration
+    from kubernetes.client.rest import RESTClientObject
+
+    settings = Configuration()
+    chosen = _load(settings, context)
+    settings.connection_pool_maxsize = _CONNECTIONS
+    pool = RESTClientObject(settings).pool_manager
+    return Credentials(settings.host.rstrip("/"), pool, chosen, settings)
+
+
+def _load(settings: "Configuration", context: str | None) -> _Context:
+    files = os.environ.get("KUBECONFIG") or "~/.kube/config"
+    if any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
+        return _load_kubeconfig(settings, files, context)
+    if context is None and os.environ.get("KUBERNETES_SERVICE_HOST"):
+        return _load_account(settings)
+    raise InputError.of(
+        f"There is no kubeconfig at {files}.", "Set KUBECONFIG to the file that kubectl uses."
+    )
+
+
+def _load_kubeconfig(settings: "Configuration", files: str, context: str | None) -> _Context:
+    from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+    try:
+        config = KubeConfigMerger(files).config
+        loader = KubeConfigLoader(config, context, config_base_path=None)
+        loader.load_and_set(settings)
+        name, chosen = loader.current_context["name"], loader.current_context["context"]
+        users = config.safe_get("users") and config["users"]
+        user = users and users.get_with_name(chosen.get("user"), safe=True)
+        impersonation = tuple(_impersonation(user.value["user"] or {})) if user else ()
+        return _Context(name, str(chosen.get("namespace") or "default"), impersonation)
+    except Exception as error:  # The client lets through whatever its parsers raise.
+        which = f"the context {context}" if context else "the current context"
+        raise InputError.of(
+            f"Cannot use {which} of {files}: {error}",
+            "`kubectl config get-contexts` lists those that --context can name.",
+        ) from None
+
+
+def _impersonation(user: Mapping[str, Any]) -> Iterator[Header]:
+    """Yield the headers for `as` and its kin, which the Python client passes over."""
+    for key, header in (("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid")):
+        if user.get(key):
+            yield header, str(user[key])
+    for group in user.get("as-groups") or ():
+        yield "Impersonate-Group", str(group)
+    for key, values in (user.get("as-user-extra") or {}).items():
+        yield from ((f"Impersonate-Extra-{quote(key, safe='')}", str(value)) for value in values)
+
+
+def _load_account(settings: "Configuration") -> _Context:
+    from kubernetes.config import ConfigException, load_incluster_config
+
+    try:
+        load_incluster_config(settings)
+    except (ConfigException, OSError) as error:
+        raise InputError.of(
+            f"Cannot use this pod's service account: {error}",
+            "Let the pod mount its token, or set KUBECONFIG.",
+        ) from None
+    namespace = _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.exists() else "default"
+    return _Context(None, namespace)
+
+
+Query = Mapping[str, str | int]
+
+_PATIENCE = 30.0
+_CONNECTING = 5.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+
+
+class ApiError(EngineError):
+    def __init__(self, status: int, message: str, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.status = status
+        """0 if no answer came."""
+        self.retry_after = retry_after
+
+    @property
+    def passing(self) -> bool:
+        """Whether the same request may succeed later. Unless it is a 429, it may have, too."""
+        return self.status in (0, HTTPStatus.TOO_MANY_REQUESTS) or self.status >= 500
+
+
+class Backoff:
+    """Pauses that grow, and that differ among clients so that these do not return all at once."""
+
+    def __init__(self) -> None:
+        self._pause = _FIRST_PAUSE
+
+    def after(self, error: ApiError) -> float:
+        pause, self._pause = self._pause, min(2 * self._pause, _LONGEST_PAUSE)
+        return max(error.retry_after, pause * random.uniform(0.5, 1.0))
+
+
+class Stream:
+    """An answer that is read as it comes."""
+
+    def __init__(self, response: "BaseHTTPResponse", server: str) -> None:
+        self._response, self._server = response, server
+
+    def chunks(self) -> Iterator[bytes]:
+        with _reaching(self._server):
+            yield from self._response.stream(None)
+
+    def lines(self) -> Iterator[list[bytes]]:
+        """As many whole ones at a time as have come."""
+        rest = b""
+        for chunk in self.chunks():
+            *lines, rest = (rest + chunk).split(b"\n")
+            yield lines
+
+    def interrupt(self) -> None:
+        """From another thread."""
+        with suppress(ValueError, RuntimeError, OSError):  # It has ended already.
+            self._response.shutdown()
+
+
+class Api:
+    """`Api(find_credentials(context))`. Whatever goes wrong with a request is an `ApiError`."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials, self._reloading = credentials, threading.Lock()
+        self.server, self.namespace = credentials.server, credentials.namespace
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: Raw | None = None,
+        query: Query | None = None,
+        *,
+        patience: float = _PATIENCE,
+    ) -> Raw:
+        """Carried out at most once. A PATCH is a strategic merge patch."""
+        response = self._send(method, path, body, query, patience, whole=True)
+        return decoded(response.data)
+
+    def insist(
+        self,
+        method: str,
+        path: str,
+        body: Raw | None = None,
+        query: Query | None = None,
+        *,
+        patience: float = _PATIENCE,
+    ) -> Raw:
+        """Sent again after passing errors, so it must be harmless if it takes effect twice."""
+        deadline, backoff = time.monotonic() + patience, Backoff()
+        while True:
+            try:
+                return self.request(method, path, body, query, patience=patience)
+            except ApiError as error:
+                pause = backoff.after(error)
+                if not error.passing or time.monotonic() + pause > deadline:
+                    raise
+                time.sleep(pause)
+
+    @contextmanager
+    def stream(self, path: str, query: Query, *, silence: float | None = None) -> Iterator[Stream]:
+        """A watch or a log. After so many seconds of `silence` the connection counts as lost."""
+        response = self._send("GET", path, None, query, silence, whole=False)
+        try:
+            yield Stream(response, self.server)
+        finally:
+            response.close()
+            response.release_conn()
+
+    def close(self) -> None:
+        self._credentials.pool.clear()
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        body: Raw | None,
+        query: Query | None,
+        patience: float | None,
+        *,
+        whole: bool,
+    ) -> "BaseHTTPResponse":
+        from urllib3 import HTTPHeaderDict, Timeout
+
+        kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
+        fixed = [("Content-Type", f"application/{kind}"), ("User-Agent", "moorage")]
+
+        def send_as(credentials: Credentials) -> "BaseHTTPResponse":
+            return credentials.pool.urlopen(
+                method,
+                self.server + path + (f"?{urlencode(query)}" if query else ""),
+                body=None if body is None else json.dumps(body).encode(),
+                headers=HTTPHeaderDict([*fixed, *credentials.headers()]),
+                timeout=Timeout(connect=min(_CONNECTING, patience or _CONNECTING), read=patience),
+                preload_content=whole,
+                retries=False,
+                redirect=False,
+            )
+
+        with _reaching(self.server):
+            response = send_as(used := self._credentials)
+            if response.status == HTTPStatus.UNAUTHORIZED:
+                response.drain_conn()
+                response = send_as(self._reload(used))
+            if response.status >= 300:
+                raise _refusal(response)
+        return response
+
+    def _reload(self, refused: Credentials) -> Credentials:
+        """Replace credentials that were refused, unless another thread has done so."""
+        with self._reloading:
+            if self._credentials is refused:
+                self._credentials = refused.reloaded()
+                refused.pool.clear()
+            return self._credentials
+
+
+def micro_time() -> str:
+    """The API server wants all six decimals, even if they are zero."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def decoded(text: bytes) -> Raw:
+    with suppress(ValueError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    raise ApiError(0, f"The API server's answer is not a JSON object: {text[:60]!r}")
+
+
+@contextmanager
+def _reaching(server: str) -> Iterator[None]:
+    from urllib3.exceptions import HTTPError
+
+    try:
+        yield
+    except (HTTPError, OSError) as error:
+        cause = error.__cause__ or error
+        raise ApiError(0, f"The API server at {server} does not answer: {cause}") from None
+
+
+def _refusal(response: "BaseHTTPResponse") -> ApiError:
+    try:
+        message = str(decoded(response.data)["message"])
+    except (ApiError, KeyError):  # A proxy's page, perhaps.
+        message = response.reason or ""
+    wait = response.headers.get("Retry-After", "")
+    text = f"The API server answers {response.status}: {message}"
+    return ApiError(response.status, text, min(int(wait), _PATIENCE) if wait.isdecimal() else 0.0)

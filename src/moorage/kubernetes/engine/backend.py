@@ -1,0 +1,144 @@
+"""A run on a Kubernetes cluster."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from http import HTTPStatus
+from pathlib import Path
+
+from moorage.engine.backend import RunContext
+from moorage.files.diagnostics import quoted
+from moorage.kubernetes.client import Api, ApiError, find_credentials
+from moorage.kubernetes.engine.engine import NODES, PodEngine
+from moorage.kubernetes.engine.node_cache import GPU_TAINT, cluster_of
+from moorage.kubernetes.objects.schema import NVIDIA_GPU, ShapeError, held_to
+from moorage.kubernetes.objects.snapshot import Machine
+from moorage.kubernetes.translate.constraints import on_arrival
+from moorage.local.users import own_name
+from moorage.model.cluster import Cluster
+from moorage.model.constraint import Cardinality, Tags
+from moorage.model.errors import Diagnostic, EngineError, InputError
+from moorage.model.policy import CpuPolicy
+from moorage.model.resources import GPU, MILLI, in_bytes
+from moorage.model.work import Container, Service, TaskSpec
+from moorage.model.workload import Workload
+from moorage.spec import validation
+from moorage.spec.validation import runnables_of, with_steps
+
+_DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_PATIENCE = 10.0
+_LIST_NAMESPACES = "`kubectl get namespaces` lists them."
+_REMEDIES: Mapping[int, str] = {
+    HTTPStatus.UNAUTHORIZED: "Log in to the cluster again, or choose another --context.",
+    HTTPStatus.FORBIDDEN: (
+        "Check --namespace, or ask for the roles in moorage's deploy/kubernetes-run.yaml."
+    ),
+}
+
+
+class KubernetesBackend:
+    queues = False
+
+    def __init__(self, context: str | None = None, namespace: str | None = None) -> None:
+        self._api = Api(find_credentials(context))
+        self._namespace = namespace or self._api.namespace
+        if not _DNS_LABEL.fullmatch(self._namespace):
+            cause = f"{quoted(self._namespace)} is not the name of a namespace."
+            raise InputError.of(cause, _LIST_NAMESPACES)
+
+    def own_cluster(self) -> Cluster:
+        machines = {}
+        with closing(self._api), self._explaining():
+            for raw in self._api.insist("GET", NODES, patience=_PATIENCE)["items"]:
+                with suppress(ShapeError):  # Then it is not used.
+                    machines[raw["metadata"]["name"]] = held_to(Machine, raw)
+        if not machines:
+            raise EngineError(f"The cluster at {self._api.server} has no nodes.")
+        return cluster_of(machines)
+
+    def admit(self, workload: Workload) -> Workload:
+        validation.refuse(_complaints(workload))
+        assert workload.cluster
+        return _off_the_gpu_nodes(workload, workload.cluster)
+
+    @contextmanager
+    def open(self, occasion: RunContext) -> Iterator[PodEngine]:
+        workload = occasion.workload
+        engine = PodEngine(
+            self._api,
+            self._namespace,
+            occasion.cluster,
+            occasion.logs,
+            occasion.warn,
+            log_limit=workload.policy.log_limit,
+            strict_cpu=workload.policy.cpu.strict,
+            gangs=any(job.step.count > 1 for job in workload.jobs),
+        )
+        with closing(self._api), ExitStack() as stack:
+            with self._explaining():
+                stack.enter_context(engine)
+            yield engine
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """Refusals at the start, which the user can do something about."""
+        try:
+            yield
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND and "namespaces" in str(error):
+                cause = f"The cluster has no namespace {quoted(self._namespace)}."
+                raise InputError.of(cause, _LIST_NAMESPACES) from None
+            if error.status in _REMEDIES:
+                raise InputError.of(str(error), _REMEDIES[error.status]) from None
+            raise
+
+
+def _complaints(workload: Workload) -> Iterator[Diagnostic]:
+    for what, runnable, origin in runnables_of(workload):
+        yield from (Diagnostic(origin, f"{what} {c}.", remedy) for c, remedy in _faults(runnable))
+    for work in workload.work:
+        if work.user not in ("", own_name()):
+            cause = f'"{work.name}" names a user, but a pod runs as the user of its image.'
+            yield Diagnostic(work.origin, cause, "Leave out user.")
+    if replace(workload.policy.cpu, strict=False) != CpuPolicy():
+        cause = "Of policy.cpu, only strict applies on Kubernetes."
+        yield Diagnostic(None, cause, "Leave out percent and period.")
+
+
+def _faults(runnable: TaskSpec | Container) -> Iterator[tuple[str, str]]:
+    process = runnable.process
+    if process is None or not process.image:
+        yield "has no image", "Give it one, like `image: python:3.13`."
+        return
+    if process.workdir != Path() and not process.workdir.is_absolute():
+        remedy = "Write a folder of the image, like /app. No file is sent to the cluster."
+        yield f"has the relative workdir {quoted(str(process.workdir))}", remedy
+    if process.most_processes:
+        yield "limits its processes, which a pod cannot", "Leave out processes."
+    for name, amount in runnable.request.others:
+        if name == NVIDIA_GPU:
+            yield f"asks for {NVIDIA_GPU}, which is {GPU} here", f"Write `resources: {{{GPU}: 1}}`."
+        elif amount % MILLI and not in_bytes(name):
+            yield f"asks for a fraction of {quoted(name)}", "Kubernetes gives out whole ones."
+
+
+def _off_the_gpu_nodes(workload: Workload, cluster: Cluster) -> Workload:
+    """Clouds taint nodes with GPUs, so that only pods that ask for one go there."""
+    plain = frozenset(node.name for node in cluster.nodes if GPU_TAINT not in node.tags)
+    if len(plain) == len(cluster.nodes):
+        return workload
+
+    def confined(step: TaskSpec) -> TaskSpec:
+        nodes = plain if step.nodes is None else plain & step.nodes
+        return step if step.request[GPU] else replace(step, nodes=nodes)
+
+    services = tuple(map(_kept_away, workload.services))
+    return replace(with_steps(workload, confined), services=services)
+
+
+def _kept_away(service: Service) -> Service:
+    away = on_arrival(f"no node with the taint {NVIDIA_GPU}", Cardinality(Tags([GPU_TAINT]), max=0))
+    subjects = (f"{service.name}/{c.name}" for c in service.containers if not c.request[GPU])
+    added = (replace(away, subject=Tags([subject])) for subject in subjects)
+    return replace(service, constraints=(*service.constraints, *added))

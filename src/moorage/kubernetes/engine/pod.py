@@ -1,0 +1,239 @@
+"""One member of an attempt, as a pod.
+
+What a pod's status says of the member that it runs.
+"""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from moorage.engine.environment import DEFAULT_VARIABLES, variables_of
+from moorage.kubernetes.objects.schema import NVIDIA_GPU, Raw
+from moorage.model.attempt import Attempt, State
+from moorage.model.resources import CPU, GPU, MILLI, Resources, in_bytes
+from moorage.model.work import Process
+
+RUN_LABEL, WORK_LABEL = "moorage/run", "moorage/work"
+CONTAINER = "main"
+GRACE = 5
+_GATE = {"name": "moorage/gang"}
+UNGATE = {"spec": {"schedulingGates": [{**_GATE, "$patch": "delete"}]}}
+"""A patch that leaves the gates of others in place."""
+
+_LONGEST_NAME = 63
+_PROBE = {"periodSeconds": 1, "timeoutSeconds": 30}
+_DEADLINE_SLACK = 3600
+"""The kubelet's deadline is for when moorage has died. Unlike ours, it counts the image's pull."""
+
+
+@dataclass(frozen=True)
+class Manifests:
+    run: str
+    """Names the run's Lease and Service, and is the value of its label."""
+    strict_cpu: bool = False
+
+    def pod(self, attempt: Attempt, rank: int) -> Raw:
+        name, process = self.name(attempt, rank), attempt.process
+        assert process
+        work = _slug(re.split(r"[/\[]", attempt.name)[0], _LONGEST_NAME)
+        spec = {
+            "containers": [self._container(attempt, process, rank)],
+            "affinity": _pinned_to(attempt.member_nodes[rank]),
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": GRACE,
+        }
+        if attempt.request[GPU]:
+            spec["tolerations"] = [{"key": NVIDIA_GPU, "operator": "Exists"}]
+        if attempt.time_limit is not None:
+            deadline = attempt.time_limit + _DEADLINE_SLACK
+            spec["activeDeadlineSeconds"] = math.ceil(min(deadline, 2**31 - 1))
+        if attempt.count > 1:
+            spec |= {"hostname": name, "subdomain": self.run}
+            spec["schedulingGates"] = [_GATE]
+        metadata = {
+            "name": name,
+            "labels": {RUN_LABEL: self.run, WORK_LABEL: work},
+            "annotations": {"moorage/name": attempt.name},
+        }
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+    def name(self, attempt: Attempt, rank: int) -> str:
+        """A DNS label. Its ending alone makes it unique."""
+        ending = f"-{self.run.rpartition('-')[2]}-{attempt.id}"
+        ending += f"-{rank}" if attempt.count > 1 else ""
+        return _slug(attempt.name, _LONGEST_NAME - len(ending)) + ending
+
+    def _container(self, attempt: Attempt, process: Process, rank: int) -> Raw:
+        env = {**DEFAULT_VARIABLES, **dict(process.env), **self._variables(attempt, rank)}
+        container = {
+            "name": CONTAINER,
+            "image": process.image,
+            "command": _verbatim(process.command),
+            "env": [{"name": name, "value": _literal(value)} for name, value in env.items()],
+            "resources": self._resources(attempt.request),
+        }
+        if process.workdir != Path():
+            container["workingDir"] = str(process.workdir)
+        if process.ready:
+            container["readinessProbe"] = {"exec": {"command": _verbatim(process.ready)}, **_PROBE}
+        return container
+
+    def _variables(self, attempt: Attempt, rank: int) -> Mapping[str, str]:
+        nodes = attempt.member_nodes
+        env = {**variables_of(attempt, nodes), "MOORAGE_NODE": nodes[rank]}
+        if attempt.count > 1:
+            # Members connect to it, and a pod does not listen at its node's address.
+            env["MOORAGE_LEADER"] = f"{self.name(attempt, 0)}.{self.run}"
+            env["MOORAGE_RANK"] = str(rank)
+        return env
+
+    def _resources(self, request: Resources) -> Raw:
+        requests = {
+            NVIDIA_GPU if name == GPU else name: _quantity(name, amount)
+            for name, amount in request.items()
+            if amount
+        }
+        limits = {name: each for name, each in requests.items() if name != CPU or self.strict_cpu}
+        return {"requests": requests, "limits": limits}
+
+
+def _quantity(resource: str, amount: int) -> str:
+    if in_bytes(resource):
+        return str(amount) if amount % 1024 else f"{amount // 1024}Ki"  # kubectl shows it as 4Gi.
+    return f"{amount}m" if amount % MILLI else str(amount // MILLI)
+
+
+def _pinned_to(node: str) -> Raw:
+    """Unlike `nodeName`, this goes through the cluster's scheduler, which checks the fit."""
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    return {"nodeAffinity": required}
+
+
+def _literal(text: str) -> str:
+    """The kubelet would replace `$(NAME)` by a variable, and `$$` by `$`."""
+    return text.replace("$", "$$")
+
+
+def _verbatim(command: Iterable[str]) -> list[str]:
+    return list(map(_literal, command))
+
+
+def _slug(name: str, longest: int) -> str:
+    return re.sub("[^a-z0-9]+", "-", name.lower())[:longest].strip("-") or "work"
+
+
+CANNOT_RUN = 126
+
+_HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
+_ON_ITS_WAY = ("", "ContainerCreating", "PodInitializing")
+_NO_ROOM = ("OutOf", "NodeAffinity", "NodePorts", "UnexpectedAdmissionError", "TaintToleration")
+"""How the reasons begin for which a kubelet turns away a pod that was bound to it."""
+_REMEDIES_TRIED = re.compile(r"\.? (no new claims to deallocate|preemption:).*")
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    state: State
+    exit_code: int | None = None
+    reason: str = ""
+
+
+DELETED = End(State.LOST, None, "lost its pod, which was deleted")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Status:
+    bound: bool = False
+    began: bool = False
+    """Whether its container runs, or has run."""
+    started_at: float | None = None
+    """When it began, by its node's clock, in whole seconds."""
+    ready: bool = False
+    over: bool = False
+    """Whether nothing of it runs any more, or ever will."""
+    released: bool = False
+    """Whether the cluster counts its room as free, which is a while after it is over."""
+    end: End | None = None
+    """Known before it is over, if the pod is being evicted."""
+    refusal: str = ""
+    """Why its node does not take it."""
+    trouble: str = ""
+    """Why its container does not start, though the kubelet keeps trying."""
+
+
+def status_of(pod: Raw) -> Status:
+    status = pod.get("status") or {}
+    conditions = {each["type"]: each for each in status.get("conditions") or ()}
+    # By name, as the cluster may have added containers, which may outlive ours.
+    containers = {each["name"]: each for each in status.get("containerStatuses") or ()}
+    container = containers.get(CONTAINER, {})
+    state = container.get("state") or {}
+    bound, waiting = bool(pod["spec"].get("nodeName")), state.get("waiting") or {}
+    refusal = _turned_away(status) if bound else _unschedulable(conditions.get("PodScheduled", {}))
+    released = status.get("phase") in ("Succeeded", "Failed")
+    started_at = (state.get("running") or state.get("terminated") or {}).get("startedAt")
+    return Status(
+        bound=bound,
+        began="running" in state or ("terminated" in state and not refusal),
+        started_at=datetime.fromisoformat(started_at).timestamp() if started_at else None,
+        ready=bool(container.get("ready")),
+        over="terminated" in state or released,
+        released=released,
+        end=_taken_away(pod, conditions) or _end(status, state.get("terminated"), waiting),
+        refusal=refusal,
+        trouble="" if waiting.get("reason", "") in _ON_ITS_WAY else _said(waiting),
+    )
+
+
+def _unschedulable(scheduled: Raw) -> str:
+    refused = scheduled.get("status") == "False" and scheduled.get("reason") == "Unschedulable"
+    return _REMEDIES_TRIED.sub("", _said(scheduled)) if refused else ""
+
+
+def _turned_away(status: Raw) -> str:
+    refused = status.get("phase") == "Failed" and status.get("reason", "").startswith(_NO_ROOM)
+    return _said(status) if refused else ""
+
+
+def _taken_away(pod: Raw, conditions: Raw) -> End | None:
+    """It comes before the exit code: work that exits with 0 at SIGTERM has not finished."""
+    status, disruption = pod.get("status") or {}, conditions.get("DisruptionTarget", {})
+    if status.get("reason") == "Evicted":
+        return End(State.LOST, None, f"lost its pod ({_said(status)})")
+    if disruption.get("status") == "True":
+        return End(State.LOST, None, f"lost its pod ({_said(disruption)})")
+    if pod["metadata"].get("deletionTimestamp"):
+        return DELETED
+    return None
+
+
+def _end(status: Raw, terminated: Raw | None, waiting: Raw) -> End | None:
+    if status.get("reason") == "DeadlineExceeded":
+        return End(State.TIMED_OUT, None, "reached its pod's deadline")
+    if terminated is not None:
+        return _exit(terminated)
+    if waiting.get("reason") in _HOPELESS:
+        return End(State.FAILED, CANNOT_RUN, f"could not start ({_said(waiting)})")
+    if status.get("phase") == "Failed":
+        return End(State.FAILED, CANNOT_RUN, f"could not start ({_said(status) or 'pod failed'})")
+    return None
+
+
+def _exit(terminated: Raw) -> End:
+    code, reason = int(terminated.get("exitCode", 0)), terminated.get("reason")
+    if reason == "OOMKilled":
+        return End(State.OUT_OF_MEMORY, code, "ran out of memory")
+    if reason == "ContainerStatusUnknown":
+        return End(State.LOST, None, f"lost its container ({_said(terminated)})")
+    if reason in ("StartError", "ContainerCannotRun"):
+        return End(State.FAILED, CANNOT_RUN, f"could not start ({_said(terminated)})")
+    return End(State.FAILED, code, f"exited with {code}") if code else End(State.SUCCEEDED, 0)
+
+
+def _said(part: Raw) -> str:
+    words = ": ".join(filter(None, (part.get("reason"), part.get("message"))))
+    return " ".join(words.split()).rstrip(".")

@@ -1,0 +1,324 @@
+"""The pods that a controller would make, for the kinds whose pod templates are known.
+
+Which objects of kinds that moorage cannot read may still make pods, through an operator.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import Field
+
+from moorage.files import limits
+from moorage.kubernetes.objects.pods import REVISION, Controller, Pod, pod_of
+from moorage.kubernetes.objects.scheduling_spec import Labels
+from moorage.kubernetes.objects.schema import (
+    SHARE,
+    Loose,
+    Metadata,
+    Raw,
+    ShapeError,
+    api_group,
+    at,
+    held_to,
+    is_builtin,
+)
+from moorage.kubernetes.objects.storage import Claim
+
+_Count = Annotated[int, Field(ge=0, le=limits.PODS)]
+_Spec = TypeVar("_Spec", bound=Loose)
+_Share = Annotated[str, Field(pattern=SHARE)]
+
+
+class _Template(Loose):
+    metadata: Metadata = Metadata.model_construct()
+    spec: dict[str, Any]
+
+
+class _Replicas(Loose):
+    template: _Template
+    replicas: _Count | None = None
+
+
+class _Replicated(_Replicas):
+    """The spec of a Deployment, StatefulSet, ReplicaSet, ReplicationController or DaemonSet."""
+
+    first_ordinal: int = at("ordinals", "start", default=0)
+    volume_claim_templates: tuple[Claim, ...] = ()
+    strategy: str = at("strategy", "type", default="RollingUpdate")
+    max_surge: _Share = at("strategy", "rollingUpdate", "maxSurge", default="25%")
+    max_unavailable: _Share = at("strategy", "rollingUpdate", "maxUnavailable", default="25%")
+
+    def unavailable_of(self, replicas: int) -> int:
+        """How many replicas a rolling update may do without. It is one if none may surge."""
+        share = self.max_unavailable
+        count = math.floor(replicas * int(share[:-1]) / 100) if "%" in share else int(share)
+        return count or int(int(self.max_surge.removesuffix("%")) == 0)
+
+
+class _Job(Loose):
+    template: _Template
+    parallelism: _Count = 1
+    completions: int | None = Field(None, ge=0)
+    suspend: bool = False
+
+    @property
+    def count(self) -> int:
+        most = self.parallelism if self.completions is None else self.completions
+        return 0 if self.suspend else min(self.parallelism, most)
+
+
+class _CronJob(Loose):
+    job: _Job = at("jobTemplate", "spec", default=...)
+    suspend: bool = False
+
+
+class _ReplicatedJob(Loose):
+    replicas: _Count = 1
+    job: _Job = at("template", "spec", default=...)
+
+
+class _JobSet(Loose):
+    replicated_jobs: tuple[_ReplicatedJob, ...]
+    suspend: bool = False
+
+
+class _VolcanoJob(Loose):
+    tasks: tuple[_Replicas, ...]
+
+
+class _Object(Loose, Generic[_Spec]):
+    spec: _Spec
+
+
+class _Head(Loose):
+    kind: str
+    metadata: Metadata
+
+
+@dataclass(frozen=True)
+class Role:
+    """Those of a controller's pods that have one template."""
+
+    template: _Template
+    within: str
+    """Where the template stands in the object."""
+    count: int | None
+    """None if it is left to whatever scales the controller, or to the number of nodes."""
+    labels: Labels = field(default_factory=dict)
+    """What the controller adds to the template's."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    kind: str
+    group: str
+    metadata: Metadata
+    roles: tuple[Role, ...]
+    replicated: _Replicated | None
+    """Its spec, if its pods are replicas that it makes again when they end."""
+
+    @property
+    def owner(self) -> Controller:
+        """As `Pod.owner` names it."""
+        return Controller(self.kind, self.metadata.path)
+
+    @property
+    def count(self) -> int | None:
+        counts = [role.count for role in self.roles if role.count is not None]
+        return sum(counts) if len(counts) == len(self.roles) else None
+
+    def sample(self) -> list[Pod]:
+        """A pod of each role. Raises `ShapeError`."""
+        return [self._pod(role, self.metadata.name) for role in self.roles]
+
+    def replicas(self, count: int, revision: str = "new") -> list[Pod]:
+        """The pods of a controller that is `replicated`, at this size."""
+        (role,) = self.roles
+        if self.kind == "StatefulSet":
+            return list(self._members(role, count))
+        labels = {REVISION: revision} if self.kind == "Deployment" else {}
+        return [self._pod(role, self.metadata.name, labels)] * count
+
+    def pods(self) -> list[Pod]:
+        """The pods of one run of a job."""
+        samples = zip(self.roles, self.sample(), strict=True)
+        return [pod for role, pod in samples for _ in range(role.count or 0)]
+
+    def pod_for(self, node: str) -> Pod:
+        """A DaemonSet's pod that waits for this node."""
+        return self._pod(self.roles[0], f"{self.metadata.name}-{node}", node=node)
+
+    def _members(self, role: Role, count: int) -> Iterator[Pod]:
+        assert self.replicated
+        first, templates = self.replicated.first_ordinal, self.replicated.volume_claim_templates
+        for name in (f"{self.metadata.name}-{n}" for n in range(first, first + count)):
+            pod = self._pod(role, name, {"statefulset.kubernetes.io/pod-name": name})
+            own = [c.named(self.metadata.space, f"{c.metadata.name}-{name}") for c in templates]
+            claims = (*pod.claims, *(claim.metadata.path for claim in own))
+            yield replace(pod, claims=claims, blueprints=(*pod.blueprints, *own))
+
+    def _pod(self, role: Role, name: str, labels: Labels | None = None, node: str = "") -> Pod:
+        template = role.template
+        metadata = {
+            "name": name,
+            "namespace": self.metadata.space,
+            "labels": {**role.labels, **(labels or {}), **template.metadata.labels},
+            "annotations": template.metadata.annotations,
+        }
+        spec = dict(template.spec)
+        if node := spec.pop("nodeName", None) or node:
+            spec["affinity"] = _on_node(node, spec.get("affinity"))
+        if self.kind == "DaemonSet" and isinstance(own := spec.get("tolerations") or [], list):
+            spec["tolerations"] = [*own, *_DAEMONS_TOLERATIONS]
+        pod = pod_of({"metadata": metadata, "spec": spec}, role.within)
+        assert pod, "only a status or a deletion ends a pod"
+        controller = Controller(self.kind, self.metadata.name)
+        return replace(pod, controller=controller, ambient=self.kind == "DaemonSet")
+
+
+_DAEMONS_TOLERATIONS = tuple(
+    {"key": f"node.kubernetes.io/{condition}", "operator": "Exists", "effect": effect}
+    for effect, conditions in (
+        ("NoExecute", ("not-ready", "unreachable")),
+        ("NoSchedule", ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")),
+    )
+    for condition in conditions
+)
+"""What the DaemonSet controller adds to each of its pods."""
+
+
+def _on_node(node: object, affinity: object) -> Raw:
+    term = {"matchFields": [{"key": "metadata.name", "values": [node]}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    return (affinity if isinstance(affinity, dict) else {}) | {"nodeAffinity": required}
+
+
+def _job(raw: Raw, name: str) -> Iterator[Role]:
+    job = held_to(_Object[_Job], raw).spec
+    labels = dict.fromkeys(["job-name", "batch.kubernetes.io/job-name"], name)
+    yield Role(job.template, "spec.template", job.count, labels)
+
+
+def _cron_job(raw: Raw, _: str) -> Iterator[Role]:
+    spec = held_to(_Object[_CronJob], raw).spec
+    count = 0 if spec.suspend else spec.job.count
+    yield Role(spec.job.template, "spec.jobTemplate.spec.template", count)
+
+
+def _job_set(raw: Raw, name: str) -> Iterator[Role]:
+    spec = held_to(_Object[_JobSet], raw).spec
+    for index, each in enumerate(spec.replicated_jobs):
+        within = f"spec.replicatedJobs[{index}].template.spec.template"
+        count = 0 if spec.suspend else each.replicas * each.job.count
+        yield Role(each.job.template, within, count, {"jobset.sigs.k8s.io/jobset-name": name})
+
+
+def _volcano_job(raw: Raw, name: str) -> Iterator[Role]:
+    for index, task in enumerate(held_to(_Object[_VolcanoJob], raw).spec.tasks):
+        within = f"spec.tasks[{index}].template"
+        yield Role(task.template, within, task.replicas or 0, {"volcano.sh/job-name": name})
+
+
+class _Training(Loose, extra="allow"):
+    """The spec of one of Kubeflow's jobs. Each kind has its own name for the key of its roles."""
+
+    suspend: bool = at("runPolicy", "suspend", default=False)
+
+
+def _training_job(raw: Raw, name: str) -> Iterator[Role]:
+    spec = held_to(_Object[_Training], raw).spec
+    fields = (spec.model_extra or {}).items()
+    found = [(k, v) for k, v in fields if k.endswith("ReplicaSpecs") and isinstance(v, dict)]
+    if not found:
+        raise ShapeError("spec has no key that ends in ReplicaSpecs")
+    for key, roles in found:
+        for role, value in roles.items():
+            each = held_to(_Replicas, value, within := f"spec.{key}.{role}")
+            count = 0 if spec.suspend else 1 if each.replicas is None else each.replicas
+            labels = {"training.kubeflow.org/job-name": name}
+            labels["training.kubeflow.org/replica-type"] = role.lower()
+            yield Role(each.template, f"{within}.template", count, labels)
+
+
+_REPLICATED = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "DaemonSet")
+_TRAINING = ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "PaddleJob", "JAXJob", "MXJob")
+_JOBS: Mapping[tuple[str, str], Callable[[Raw, str], Iterator[Role]]] = {
+    ("", "Job"): _job,
+    ("", "CronJob"): _cron_job,
+    ("jobset.x-k8s.io", "JobSet"): _job_set,
+    ("batch.volcano.sh", "Job"): _volcano_job,
+    **{("kubeflow.org", kind): _training_job for kind in _TRAINING},
+}
+"""By group and kind. The group is empty for those of Kubernetes itself, which have no dot."""
+
+
+def is_controller(raw: Raw, kind: str) -> bool:
+    """True if `manifest_of` can read objects of its group and kind."""
+    group = _own_group(raw)
+    return (group, kind) in _JOBS or (not group and kind in _REPLICATED)
+
+
+def manifest_of(raw: Raw) -> Manifest:
+    """Raises `ShapeError`."""
+    head, spec = held_to(_Head, raw), None
+    if roles_of := _JOBS.get((_own_group(raw), head.kind)):
+        roles = tuple(roles_of(raw, head.metadata.name))
+    else:
+        spec = held_to(_Object[_Replicated], raw).spec
+        roles = (Role(spec.template, "spec.template", spec.replicas),)
+    return Manifest(head.kind, api_group(raw), head.metadata, roles, spec)
+
+
+def _own_group(raw: Raw) -> str:
+    return group if "." in (group := api_group(raw)) else ""
+
+
+_SIGNS = frozenset(
+    """affinity containers image instances nodeSelector podSpec podTemplate replicaCount replicas
+    tolerations""".split()  # noqa: SIM905 - a list would take ten lines
+)
+"""Keys that a spec has only if it describes pods."""
+
+_SETTINGS = (
+    *("Policy", "Policies", "Rule", "Rules", "Filter", "Route", "Middleware", "Class", "Template"),
+    *("Config", "Configuration", "Options", "Option", "Profile", "Constraints", "Definition"),
+    *("Monitor", "Probe", "Certificate", "Issuer", "Secret", "SecretStore", "Authentication"),
+    *("Role", "Binding", "User", "Topic", "Queue", "Flavor", "Repository", "Project", "Dashboard"),
+    *("Datasource", "Snapshot", "Ingress", "Mapping", "AddressPool", "Advertisement"),
+)
+"""Endings by which kinds are named that only configure something, as in `ServiceMonitor`."""
+
+_SETTINGS_GROUPS = frozenset(
+    """acme.cert-manager.io cilium.io crd.projectcalico.org karpenter.sh kueue.x-k8s.io kyverno.io
+    longhorn.io networking.gke.io networking.istio.io route.openshift.io security.istio.io
+    telemetry.istio.io traefik.io""".split()  # noqa: SIM905
+)
+"""Groups none of whose kinds stand for pods, even where they select nodes or count replicas."""
+
+
+def may_make_pods(raw: Raw, kind: str) -> bool:
+    """False only for what is known, or plainly named, not to: a false "it fits" is the worse."""
+    group = api_group(raw)
+    if (
+        group in _SETTINGS_GROUPS
+        or group.endswith(".gatekeeper.sh")
+        or not (spec := raw.get("spec"))
+    ):
+        return False
+    if kind.endswith(("Policy", "Class", "Template", "Definition")) and kind != "ClusterPolicy":
+        return False  # They speak of the pods that others make. NVIDIA's ClusterPolicy does not.
+    if is_builtin(raw):  # As when its kind is misspelled.
+        return "containers" in _keys(spec)
+    return not kind.endswith(_SETTINGS) or not _SIGNS.isdisjoint(_keys(spec))
+
+
+def _keys(tree: object) -> Iterator[str]:
+    pending = [tree]
+    while pending:
+        if isinstance(value := pending.pop(), dict):
+            yield from value
+            pending += value.values()
+        elif isinstance(value, list):
+            pending += value

@@ -1,0 +1,108 @@
+"""One leader among the replicas, by a Lease. No replica trusts another's clock."""
+
+import math
+import secrets
+import socket
+import threading
+import time
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Self
+
+from moorage.kubernetes.client import Api, ApiError, micro_time
+from moorage.kubernetes.objects.schema import Raw
+from moorage.kubernetes.scheduler.settings import NAME, Settings
+
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+"""One place for all, so that a replica on a laptop and one in the cluster do not both lead."""
+
+_TRUSTED = 2 / 3
+"""The part of its lease for which a leader acts. In the rest, its last requests come to an end."""
+
+
+class Election:
+    """Stands for election within `with`, and then hands the Lease on at once."""
+
+    def __init__(self, api: Api, settings: Settings) -> None:
+        self._api, self._say, self._pace = api, settings.say, settings.pace
+        self.identity = f"{socket.gethostname()[:100]}_{secrets.token_hex(4)}"
+        self._until = -math.inf
+        self._terms = 0
+        self._held: Raw | None = None
+        self._seen: tuple[Raw, float] | None = None
+        self._said = ""
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="election", daemon=True)
+
+    def __enter__(self) -> Self:
+        """Raises if the Lease is out of reach from the start."""
+        self._stand()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        if self._held and self.term():
+            self._until = -math.inf
+            with suppress(ApiError):  # Then it runs out.
+                self._write(self._held, {"holderIdentity": ""})
+
+    def term(self) -> int:
+        """0 unless it leads. After any gap the number is new, as another may have led meanwhile."""
+        return self._terms if time.monotonic() < self._until else 0
+
+    def _run(self) -> None:
+        while not self._stop.wait(self._pace.renewal):
+            try:
+                self._stand()
+            except Exception as error:
+                self._announce(f"Cannot reach the Lease. {error}")
+
+    def _stand(self) -> None:
+        began, lease = time.monotonic(), self._read()
+        spec = lease.get("spec", {})
+        holder = spec.get("holderIdentity")
+        if holder != self.identity:
+            self._until = -math.inf
+            if holder and not self._has_run_out(spec):
+                self._announce(f"Standing by: {holder} leads.")
+                return
+        claim: Raw = {"holderIdentity": self.identity, "renewTime": micro_time()}
+        if holder != self.identity:
+            turns = spec.get("leaseTransitions", -1) + 1
+            claim |= {"acquireTime": claim["renewTime"], "leaseTransitions": turns}
+        try:
+            self._held = self._write(lease, claim | {"leaseDurationSeconds": self._pace.lease})
+        except ApiError as error:
+            if error.status == HTTPStatus.CONFLICT:  # Another was quicker.
+                return
+            raise
+        self._terms += not self.term()
+        self._until = began + self._pace.lease * _TRUSTED
+        self._announce(f"Leading as {self.identity}.")
+
+    def _has_run_out(self, spec: Raw) -> bool:
+        if self._seen is None or self._seen[0] != spec:
+            self._seen = spec, time.monotonic()
+        seconds: int = spec.get("leaseDurationSeconds", self._pace.lease)
+        return time.monotonic() > self._seen[1] + seconds
+
+    def _read(self) -> Raw:
+        try:
+            return self._api.request("GET", f"{LEASES}/{NAME}", patience=self._pace.lease / 3)
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return {"metadata": {"name": NAME}}
+            raise
+
+    def _write(self, lease: Raw, changes: Raw) -> Raw:
+        """The lease has its version, so of two that write at once, one fails."""
+        body = lease | {"spec": lease.get("spec", {}) | changes}
+        # A PUT also makes a Lease that is missing, for those who may create one.
+        return self._api.request("PUT", f"{LEASES}/{NAME}", body, patience=self._pace.lease / 3)
+
+    def _announce(self, text: str) -> None:
+        if text != self._said:
+            self._said = text
+            self._say(text)

@@ -1,0 +1,1 @@
+"""Translates Kubernetes' objects into nodes, services and constraints."""

@@ -1,0 +1,206 @@
+"""What the API server does to a pod as it is made: RuntimeClass, LimitRange and ResourceQuota."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from moorage.kubernetes.objects.pods import Pod
+from moorage.kubernetes.objects.policies import Charge, Limit, Quota, RuntimeClass
+from moorage.kubernetes.objects.resources import Container, Containers, Requirements
+from moorage.kubernetes.objects.schema import STORAGE
+from moorage.kubernetes.objects.snapshot import Objects
+from moorage.kubernetes.objects.storage import Claim
+from moorage.kubernetes.translate.translation import Update
+from moorage.model import wording
+from moorage.model.resources import CPU, MEMORY, MILLI, Resources
+
+_Usage = Counter[Charge]
+
+
+class RefusedError(Exception):
+    """The API server would not make the pods. Its text is a clause that says why."""
+
+
+class Admission:
+    """Admits batches of pods one after another. Each that passes counts against the quotas."""
+
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+        self._limits: dict[str, list[tuple[str, Limit]]] = defaultdict(list)
+        for name, each in objects.limit_ranges.items():
+            self._limits[_space(name)] += [(name, limit) for limit in each.limits]
+        self._quotas: dict[str, dict[str, Quota]] = defaultdict(dict)
+        for name, quota in objects.quotas.items():
+            self._quotas[_space(name)][name] = quota
+        self._used: dict[str, _Usage] = {}
+        self._claims = {name for name, claim in objects.claims.items() if claim.exists}
+        """Those that the quotas count already."""
+
+    def completed(self, pods: Sequence[Pod]) -> list[Pod]:
+        """The pods with what is added to them. Raises `RefusedError`."""
+        done: dict[int, Pod] = {}  # Replicas are one object.
+        for pod in pods:
+            if id(pod) not in done:
+                done[id(pod)] = self._completed(pod)
+        return [done[id(pod)] for pod in pods]
+
+    def charge(
+        self, pods: Sequence[Pod], replaced: Sequence[Pod], update: Update | None, new_object: str
+    ) -> None:
+        """Count `completed` pods against their namespace's quotas, or raise `RefusedError`.
+
+        `new_object` is a quota's key for their controller if that is new, as `count/jobs.batch`.
+        """
+        space = pods[0].template.namespace
+        after: dict[str, _Usage] = {}
+        for name, quota in self._quotas[space].items():
+            used = self._used_of(name, quota) - self._usage(quota, replaced)
+            if new_object and not quota.scopes:
+                used[Charge.of_objects(new_object)] += MILLI
+                _require(name, quota, used, [Charge.of_objects(new_object)], "has no room for it")
+            after[name] = self._charged(name, quota, used, pods)
+            if update and update.certain:
+                self._check_surge(name, quota, used, pods, update)
+        self._used |= after
+        self._claims.update(claim for pod in pods for claim in pod.claims)
+
+    def _completed(self, pod: Pod) -> Pod:
+        if (spec := pod.unadmitted) is None:
+            return pod
+        limits = self._limits[pod.template.namespace]
+        if runtime := self._objects.runtime_classes.get(spec.runtime_class_name):
+            pod, spec = _with_runtime(pod, spec, runtime)
+        elif not limits:
+            return pod
+        for _, limit in (each for each in limits if each[1].type == "Container"):
+            fields = ("containers", "init_containers")
+            filled = {f: tuple(_with_defaults(c, limit) for c in getattr(spec, f)) for f in fields}
+            spec = spec.model_copy(update=filled)
+        pod = replace(pod, request=spec.request(), limit=spec.limit(), unadmitted=spec)
+        for name, limit in limits:
+            for what, requests, maxima in _subjects(pod, spec, limit.type):
+                if fault := next(limit.faults(requests, maxima), None):
+                    raise RefusedError(f"the LimitRange {name} refuses {what}: {fault}")
+        return pod
+
+    def _charged(self, name: str, quota: Quota, used: _Usage, pods: Sequence[Pod]) -> _Usage:
+        """What is used once the pods are made."""
+        claims = set(self._claims)
+        for pod in filter(quota.covers, {id(pod): pod for pod in pods}.values()):
+            if missing := next(_unstated(pod, quota), None):
+                raise RefusedError(f"the ResourceQuota {name} needs each container's {missing}")
+        used = used.copy()
+        for admitted, pod in enumerate(pods):
+            usage = self._usage(quota, [pod])
+            for claim in () if quota.scopes else self._new_claims(pod, claims):
+                usage += _storage_usage(claim)
+            used += usage
+            said = f"admits {admitted:,} of its {wording.plural(len(pods), 'pod')}"
+            _require(name, quota, used, usage, said if len(pods) > 1 else "has no room for it")
+        return used
+
+    def _check_surge(
+        self, name: str, quota: Quota, used: _Usage, pods: Sequence[Pod], update: Update
+    ) -> None:
+        """A rolling update has a new pod beside old ones at its first step, and at its last."""
+        needed = len(pods) - update.max_unavailable
+        for old in {min(needed, len(update.old)), 1} if needed > 0 else ():
+            new = self._usage(quota, pods[: needed - old + 1])
+            total = used + new + self._usage(quota, update.old[:old])
+            _require(name, quota, total, new, "has no room for the surge of its rolling update")
+
+    def _new_claims(self, pod: Pod, known: set[str]) -> Iterator[Claim]:
+        blueprints = {claim.metadata.path: claim for claim in pod.blueprints}
+        for name in pod.claims:
+            claim = self._objects.claims.get(name) or blueprints.get(name)
+            if claim and name not in known:
+                known.add(name)
+                yield claim
+
+    def _used_of(self, name: str, quota: Quota) -> _Usage:
+        """As the cluster has counted it or, for what it has not, as the files show it."""
+        if name not in self._used:
+            space, objects = _space(name), self._objects
+            pods = (p for p in objects.pods.values() if p.template.namespace == space)
+            counted = self._usage(quota, (pod for pod in pods if pod.unadmitted is None))
+            for claim in objects.claims.values():
+                if claim.exists and claim.metadata.space == space:
+                    counted += _storage_usage(claim)
+            self._used[name] = Counter({**counted, **quota.used})
+        return self._used[name]
+
+    def _usage(self, quota: Quota, pods: Iterable[Pod]) -> _Usage:
+        usage: _Usage = Counter()
+        for pod in filter(quota.covers, pods):
+            usage.update({Charge("requests", name): n for name, n in pod.request.items() if n})
+            usage.update({Charge("limits", name): n for name, n in pod.limit.items() if n})
+        return usage
+
+
+def _space(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def _require(name: str, quota: Quota, used: _Usage, charged: Iterable[Charge], said: str) -> None:
+    """As in Kubernetes, only what is being charged has to be within the quota."""
+    for charge in charged:
+        if charge in quota.hard and used[charge] > quota.hard[charge]:
+            raise RefusedError(
+                f"the ResourceQuota {name} {said}: {charge.at_most(quota.hard[charge])}"
+            )
+
+
+def _unstated(pod: Pod, quota: Quota) -> Iterator[str]:
+    """A quota on cores or memory refuses a pod that leaves them open."""
+    if (spec := pod.unadmitted) is None or spec.resources:
+        return
+    for side, resource, _ in quota.hard:
+        stated = (c.limits if side == "limits" else c.asked for c in spec.all)
+        if resource in (CPU, MEMORY) and not all(resource in each for each in stated):
+            yield f"{side}.{resource}"
+
+
+def _storage_usage(claim: Claim) -> _Usage:
+    usage: _Usage = Counter()
+    for kind in {"", claim.storage_class or ""}:
+        usage[Charge("requests", STORAGE, kind)] = claim.requests.get(STORAGE, 0)
+        usage[Charge("count", "persistentvolumeclaims", kind)] = MILLI
+    return usage
+
+
+def _with_runtime(pod: Pod, spec: Containers, runtime: RuntimeClass) -> tuple[Pod, Containers]:
+    wishes = pod.template.wishes
+    added = {
+        "node_selector": type(wishes.node_selector)(runtime.node_selector | wishes.node_selector),
+        "tolerations": wishes.tolerations + runtime.tolerations,
+    }
+    template = replace(pod.template, wishes=wishes.model_copy(update=added))
+    return replace(pod, template=template), spec.model_copy(
+        update={"overhead": runtime.fixed_overhead}
+    )
+
+
+def _with_defaults(container: Container, limit: Limit) -> Container:
+    """A container's own limit stands in for its request before any default does."""
+    requests = {**limit.default_requests, **container.asked}
+    limits = {**limit.default_limits, **container.limits}
+    resources = Requirements.model_construct(requests=requests, limits=limits)
+    return container.model_copy(update={"resources": resources})
+
+
+def _subjects(
+    pod: Pod, spec: Containers, kind: str
+) -> Iterator[tuple[str, Mapping[str, int], Mapping[str, int]]]:
+    """What a limit of this type applies to, each with its requests and its limits."""
+    if kind == "Container":
+        yield from ((f"its container {c.name}", c.asked, c.limits) for c in spec.all)
+    elif kind == "Pod":
+        yield "it", _stated(pod.request), _stated(pod.limit)
+    elif kind == "PersistentVolumeClaim":
+        yield from (
+            (f"its claim {c.metadata.path}", c.requests, c.requests) for c in pod.blueprints
+        )
+
+
+def _stated(amounts: Resources) -> dict[str, int]:
+    return {name: amount for name, amount in amounts.items() if amount}

@@ -1,0 +1,230 @@
+"""Dumps and manifests, merged as `kubectl apply` would lay the one over the other."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from moorage.files.diagnostics import Diagnostics, printable, quoted
+from moorage.files.source import Source
+from moorage.kubernetes.objects.controllers import (
+    Manifest,
+    is_controller,
+    manifest_of,
+    may_make_pods,
+)
+from moorage.kubernetes.objects.documents import objects_in
+from moorage.kubernetes.objects.pods import Controller
+from moorage.kubernetes.objects.schema import (
+    Loose,
+    Metadata,
+    Raw,
+    ShapeError,
+    at,
+    held_to,
+    is_builtin,
+)
+from moorage.kubernetes.objects.snapshot import KINDS, Objects, key_of
+from moorage.kubernetes.translate.apply import Application
+from moorage.kubernetes.translate.translation import translate
+from moorage.model.cluster import Cluster
+from moorage.model.errors import InputError, Origin
+from moorage.model.workload import Workload
+from moorage.spec.part import Part
+
+_KEPT_BY_THE_CLUSTER = ("PersistentVolumeClaim", "PersistentVolume", "Namespace")
+"""To apply one of these again leaves what the cluster has added to it."""
+_UNKNOWN_KIND = (
+    "moorage cannot tell which pods an object of this kind makes. Give those pods, or their "
+    "controllers, in its place, or leave it out if it makes none"
+)
+
+
+class _Head(Loose):
+    kind: str
+    metadata: Metadata = Metadata.model_construct()
+
+
+class _Condition(Loose):
+    type: str = ""
+    status: str = ""
+
+
+class _Outcome(Loose):
+    conditions: tuple[_Condition, ...] = at("status", "conditions", default=())
+
+    @property
+    def has_ended(self) -> bool:
+        true = (condition.type for condition in self.conditions if condition.status == "True")
+        return not {"Complete", "Completed", "Succeeded", "Failed"}.isdisjoint(true)
+
+
+class Reader:
+    def __init__(self, errors: Diagnostics) -> None:
+        self._errors, self._objects = errors, Objects()
+        self._written: dict[tuple[str, str], Origin] = {}
+        """Where each object stands that was not exported from a cluster."""
+        self._manifests: dict[Controller, Manifest] = {}
+        self._dumped: dict[Controller, Manifest] = {}
+        """The exported controllers that share a file with pods."""
+        self._exported: dict[Controller, Manifest] = {}
+        """The other exported controllers, which may have been edited."""
+        self._unread: dict[str, str] = {}
+        """The manifests that may make pods and cannot be read, each with the reason."""
+        self._unread_exports: dict[str, str] = {}
+        self._has_live_pods = False
+        """Whether pods were exported too. They then show what exported controllers have made."""
+        self.source_of_nodes: Source | None = None
+
+    def read(self, source: Source) -> None:
+        exported: dict[Controller, Manifest] = {}
+        kinds = set()
+        for origin, raw in objects_in(source, self._errors):
+            try:
+                kinds.add(self._take(origin, raw, exported))
+            except ShapeError as error:
+                self._complain(origin, raw, error)
+        if "Node" in kinds:
+            self.source_of_nodes = replace(source, data=b"")
+        (self._dumped if "Pod" in kinds else self._exported).update(exported)
+
+    def part(self) -> Part:
+        cluster = self._objects.cluster()
+        return Part(nodes=cluster.nodes, groups=cluster.groups)
+
+    def added_to(self, workload: Workload) -> Workload:
+        """The workload has the nodes of `part`, unless it has others in their place."""
+        if workload.cluster is None:
+            raise InputError.of(
+                "The files have objects of Kubernetes, but no nodes.",
+                "Add the output of `kubectl get nodes,pods -A -o json`, or give --nodes.",
+            )
+        nodes = {n: each for n, each in self._objects.nodes.items() if n in workload.cluster.index}
+        objects = replace(self._objects, nodes=nodes)
+        applied = self._applied(objects, workload.cluster)
+        found = translate(
+            replace(objects, pods=applied.pods),
+            workload.cluster,
+            batches=applied.batches,
+            taken=applied.refused,
+        )
+        own = (replace(s, constraints=(*s.constraints, *found.taints)) for s in workload.services)
+        remarks = replace(
+            found.remarks,
+            refused={**applied.refused, **found.remarks.refused},
+            notes=(*applied.notes, *found.remarks.notes),
+            uncounted=self._uncounted(),
+        )
+        return replace(
+            workload, cluster=found.cluster, services=(*own, *found.services), pods=remarks
+        )
+
+    def _applied(self, objects: Objects, cluster: Cluster) -> Application:
+        application = Application(objects, cluster)
+        exports = self._dumped | self._exported
+        for owner, exported in exports.items():
+            if owner in self._manifests:
+                continue
+            if not self._has_live_pods:
+                application.apply(exported, exported)
+            elif owner in self._exported and application.is_edited(exported):
+                said = f"{owner.name} differs from its pods, so it is taken as a change."
+                application.notes.append(said)
+                application.apply(exported, exported)
+            else:
+                application.complete(exported)
+        for owner, manifest in self._manifests.items():
+            application.apply(manifest, exports.get(owner))
+        for kind, name in self._written:
+            if kind == "Pod" and name in application.pods:
+                application.add_pod(name)
+        return application
+
+    def _uncounted(self) -> Mapping[str, str]:
+        return self._unread if self._has_live_pods else self._unread_exports | self._unread
+
+    def _take(self, origin: Origin, raw: object, exports: dict[Controller, Manifest]) -> str:
+        """Gives its kind, if that is one of `KINDS`. An exported controller goes to `exports`."""
+        if not isinstance(raw, dict):
+            raise ShapeError("it is not a mapping with a kind")
+        if not (kind := str(raw.get("kind") or "")):
+            raise ShapeError("kind is missing")
+        if kind in KINDS and is_builtin(raw):
+            metadata = _named(held_to(_Head, raw).metadata, raw)
+            exported = _is_exported(raw, metadata)
+            self._has_live_pods |= exported and kind == "Pod"
+            if self._prevails(origin, kind, key := key_of(kind, metadata), exported):
+                self._objects.put(kind, key, raw)
+            return kind
+        if is_controller(raw, kind):
+            self._take_controller(origin, raw, kind, exports)
+        elif may_make_pods(raw, kind):
+            self._pass_over(raw, kind, _UNKNOWN_KIND)
+        return ""
+
+    def _take_controller(
+        self, origin: Origin, raw: Raw, kind: str, exports: dict[Controller, Manifest]
+    ) -> None:
+        metadata = _named(held_to(_Head, raw).metadata, raw)
+        if metadata.uid and _is_spent(raw, metadata):
+            return
+        try:
+            (manifest := manifest_of(raw)).sample()
+        except ShapeError as error:
+            if is_builtin(raw):
+                raise
+            # Another version of its operator may well take it.
+            self._pass_over(raw, kind, f"its pods cannot be read, as {error}")
+            return
+        if metadata.uid:
+            exports[manifest.owner] = manifest
+        elif self._prevails(origin, kind, metadata.path, exported=False):
+            self._manifests[manifest.owner] = manifest
+
+    def _pass_over(self, raw: Raw, kind: str, why: str) -> None:
+        metadata = _named(held_to(_Head, raw).metadata, raw)
+        unread = self._unread_exports if metadata.uid else self._unread
+        unread[printable(f"{metadata.space}/{kind}/{metadata.name}")] = why
+
+    def _prevails(self, origin: Origin, kind: str, key: str, exported: bool) -> bool:
+        """Whether an object takes the place of an earlier one of its name. Dumps may overlap."""
+        earlier = self._written.get((kind, key))
+        if exported:
+            return earlier is None or kind in _KEPT_BY_THE_CLUSTER
+        if earlier:
+            raise ShapeError(f"it is given twice, first at {earlier}")
+        self._written[kind, key] = origin
+        return kind not in _KEPT_BY_THE_CLUSTER or key not in self._objects.table(kind)
+
+    def _complain(self, origin: Origin, raw: object, error: ShapeError) -> None:
+        keys = raw if isinstance(raw, dict) else {}
+        name = keys["metadata"].get("name") if isinstance(keys.get("metadata"), dict) else None
+        what = printable(str(keys.get("kind") or "an object")) + (
+            f" {quoted(str(name))}" if name else ""
+        )
+        self._errors.add(origin, f"{what}: {error}.")
+
+
+def _is_spent(raw: Raw, metadata: Metadata) -> bool:
+    """True for an exported controller that makes no pods by itself: a finished Job, one that is
+    being deleted, or a ReplicaSet whose Deployment stands for it."""
+    if raw["kind"] == "ReplicaSet" and any(
+        o.kind == "Deployment" for o in metadata.owner_references
+    ):
+        return True
+    return metadata.deletion_timestamp is not None or held_to(_Outcome, raw).has_ended
+
+
+def _named(metadata: Metadata, raw: Raw) -> Metadata:
+    if not metadata.name:
+        stem = isinstance(raw.get("metadata"), dict) and raw["metadata"].get("generateName")
+        if not stem:
+            raise ShapeError("metadata.name is missing")
+        raw["metadata"]["name"] = str(stem).rstrip("-")
+        return _named(held_to(_Head, raw).metadata, raw)
+    return metadata
+
+
+def _is_exported(raw: Raw, metadata: Metadata) -> bool:
+    spec = raw.get("spec")
+    return bool(
+        metadata.uid or raw.get("status") or (isinstance(spec, dict) and spec.get("nodeName"))
+    )

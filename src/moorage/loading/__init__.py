@@ -1,0 +1,1 @@
+"""From the files that a user gives, of any format, to one workload."""

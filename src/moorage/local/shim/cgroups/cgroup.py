@@ -1,0 +1,244 @@
+"""One cgroup: its limits and its counters, whichever version keeps them."""
+
+import errno
+import os
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from math import inf
+from typing import ClassVar, Self
+
+from ..protocol import Limits, Usage
+from . import hierarchy
+
+_LEAST_QUOTA, _LONGEST_PERIOD = 1_000, 1_000_000  # microseconds, as the kernel has them
+_LAST_CHARGE = 2**18
+"""A cgroup whose own limit refuses it memory has come within so many bytes of that limit."""
+
+
+def bandwidth(cores: float, period: float) -> tuple[int, int]:
+    """A quota and its period, in microseconds. The period grows if the quota would be too short."""
+    length = min(max(round(period * 1e6), round(_LEAST_QUOTA / cores)), _LONGEST_PERIOD)
+    return max(int(cores * length + 1e-6), _LEAST_QUOTA), length
+
+
+class Cgroup(ABC):
+    version: ClassVar[int]
+    kills_whole: ClassVar[bool]
+    """Whether the kernel ends all its processes when it kills one for memory."""
+    _FILES: ClassVar[dict[str, tuple[str, str]]]
+    """For each kind of limit, its controller and its file."""
+    _WEIGHTS: ClassVar[tuple[int, int, int]]
+    """The least, that of one core, and the most."""
+    _DOOR: ClassVar[str]
+
+    def __init__(self, by_controller: dict[str, str]) -> None:
+        self._by_controller = by_controller
+        self.folders = list(dict.fromkeys(by_controller.values()))
+        self._memory_limit = 0
+
+    def child(self, name: str) -> Self:
+        return type(self)({key: f"{folder}/{name}" for key, folder in self._by_controller.items()})
+
+    def doors(self) -> list[str]:
+        """The files that a process writes 0 to, in order to join."""
+        return [f"{folder}/{self._DOOR}" for folder in self.folders]
+
+    def powers(self) -> list[str]:
+        return [kind for kind, file in self._FILES.items() if os.path.exists(self._path(*file))]
+
+    def limit(self, limits: Limits, powers: list[str], widest: float) -> None:
+        """Weights shrink if one of `widest` vcores would be out of range, and keep their ratios."""
+        if "weight" in powers:
+            least, unit, most = self._WEIGHTS
+            weight = max(least, round(limits.weight * min(unit, most / widest)))
+            hierarchy.write(self._file("weight"), min(weight, most))
+        if limits.quota and "quota" in powers:
+            self._limit_cpu(*bandwidth(limits.quota, limits.period))
+        if limits.memory and "memory" in powers:
+            hierarchy.write(self._file("memory"), limits.memory)
+            self._harden_memory(limits.memory)
+            self._memory_limit = limits.memory
+        if limits.processes and "processes" in powers:
+            hierarchy.write(self._file("processes"), limits.processes)
+
+    @abstractmethod
+    def make_way(self, quota: float) -> None:
+        """Lift its quota, so that it can be given this one, or none."""
+
+    def inhabited(self) -> bool:
+        return bool(hierarchy.members(self.folders[0]))
+
+    def kill(self) -> None:
+        # Every process is in every folder, and that of `pids` can also put an end to forking.
+        hierarchy.kill(self._by_controller.get("pids", self.folders[0]))
+
+    def remove(self) -> bool:
+        gone = [hierarchy.remove(folder) for folder in self.folders]
+        return all(gone)
+
+    def was_refused_a_process(self) -> bool:
+        return bool(hierarchy.number(self._path("pids", "pids.events"), "max"))
+
+    @abstractmethod
+    def was_killed_for_memory(self) -> bool:
+        """Whether any of its processes was."""
+
+    @abstractmethod
+    def ran_into_memory_limit(self) -> bool:
+        """Whether its own limit may have had a process killed since this was last asked."""
+
+    @abstractmethod
+    def die_together(self) -> None:
+        """Have the kernel end all its processes when it kills one for memory, if it can."""
+
+    def usage(self) -> Usage:
+        return Usage(self._cpu_seconds(), self._peak_memory(), self._throttled_seconds())
+
+    @abstractmethod
+    def _limit_cpu(self, quota: int, period: int) -> None: ...
+
+    @abstractmethod
+    def _harden_memory(self, limit: int) -> None:
+        """Keep the work from going on in swap."""
+
+    @abstractmethod
+    def _cpu_seconds(self) -> float | None: ...
+
+    @abstractmethod
+    def _peak_memory(self) -> int | None: ...
+
+    @abstractmethod
+    def _throttled_seconds(self) -> float | None: ...
+
+    def _throttled(self, key: str) -> int | None:
+        """Only the first file, from Linux 6.6, counts what the quotas above this cgroup cost it."""
+        local = hierarchy.number(self._path("cpu", "cpu.stat.local"), key)
+        return hierarchy.number(self._path("cpu", "cpu.stat"), key) if local is None else local
+
+    def _file(self, kind: str) -> str:
+        return self._path(*self._FILES[kind])
+
+    def _path(self, controller: str, name: str) -> str:
+        """Empty, which names no file, for a controller that we lack."""
+        folder = self._by_controller.get(controller)
+        return f"{folder}/{name}" if folder else ""
+
+
+class V1(Cgroup):
+    version, kills_whole = 1, False
+    _FILES: ClassVar = {
+        "weight": ("cpu", "cpu.shares"),
+        "quota": ("cpu", "cpu.cfs_quota_us"),
+        "memory": ("memory", "memory.limit_in_bytes"),
+        "processes": ("pids", "pids.max"),
+    }
+    _WEIGHTS = (2, 1024, 262_144)
+    # A new process has one thread, and moving just that takes no machine-wide lock.
+    _DOOR = "tasks"
+    _earlier_peak = 0
+
+    def make_way(self, quota: float) -> None:
+        hierarchy.write(self._file("quota"), -1)
+        # v1 refuses a quota below that of a child, which the new one will bind anyway.
+        for folder, _, _ in os.walk(self._by_controller["cpu"]):
+            if 0 < quota < hierarchy.allowance(folder)[0] < inf:
+                hierarchy.write(f"{folder}/cpu.cfs_quota_us", -1)
+
+    def was_killed_for_memory(self) -> bool:
+        return bool(hierarchy.number(self._path("memory", "memory.oom_control"), "oom_kill"))
+
+    def ran_into_memory_limit(self) -> bool:
+        """v1 does not count that. Its peaks tell, if each is reset once it is at the limit."""
+        if not self._memory_limit:
+            return False
+        reached = False
+        for name in ("memory.max_usage_in_bytes", "memory.memsw.max_usage_in_bytes"):
+            path = self._path("memory", name)
+            if (peak := hierarchy.number(path) or 0) > self._memory_limit - _LAST_CHARGE:
+                reached, self._earlier_peak = True, max(self._earlier_peak, peak)
+                with suppress(OSError):
+                    hierarchy.write(path, 0)
+        return reached
+
+    def die_together(self) -> None:
+        """v1 cannot, so the keeper watches for such a kill."""
+
+    def _peak_memory(self) -> int | None:
+        peak = hierarchy.number(self._path("memory", "memory.max_usage_in_bytes"))
+        return None if peak is None else max(peak, self._earlier_peak)
+
+    def _limit_cpu(self, quota: int, period: int) -> None:
+        # A ratio above a parent's is refused, even for a moment, so the period goes first.
+        hierarchy.write(self._path("cpu", "cpu.cfs_period_us"), period)
+        try:
+            hierarchy.write(self._file("quota"), quota)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # else a tighter quota above binds this cgroup already
+                raise
+
+    def _harden_memory(self, limit: int) -> None:
+        try:
+            hierarchy.write(self._path("memory", "memory.memsw.limit_in_bytes"), limit)
+        except OSError:  # swap is not counted
+            hierarchy.write(self._path("memory", "memory.swappiness"), 0)
+
+    def _cpu_seconds(self) -> float | None:
+        return _scaled(hierarchy.number(self._path("cpuacct", "cpuacct.usage")), 1e9)
+
+    def _throttled_seconds(self) -> float | None:
+        return _scaled(self._throttled("throttled_time"), 1e9)
+
+
+class V2(Cgroup):
+    version, kills_whole = 2, True
+    _FILES: ClassVar = {
+        "weight": ("cpu", "cpu.weight"),
+        "quota": ("cpu", "cpu.max"),
+        "memory": ("memory", "memory.max"),
+        "processes": ("pids", "pids.max"),
+    }
+    _WEIGHTS = (1, 100, 10_000)
+    _DOOR = "cgroup.procs"
+
+    def make_way(self, quota: float) -> None:
+        hierarchy.write(self._file("quota"), "max")
+
+    def was_killed_for_memory(self) -> bool:
+        if not hierarchy.number(self._path("memory", "memory.events"), "oom_kill"):
+            return False
+        # That counts the kills by limits which the work has set beneath this cgroup, too.
+        return bool(self._own_event("oom_kill") or self._own_event("oom"))
+
+    def ran_into_memory_limit(self) -> bool:
+        # The kernel counts `oom` for the cgroup whose limit it was, and not for the victim's.
+        return bool(self._memory_limit) and bool(self._own_event("oom"))
+
+    def die_together(self) -> None:
+        hierarchy.write(self._path("memory", "memory.oom.group"), 1)
+
+    def _own_event(self, key: str) -> int | None:
+        """Before Linux 5.2 there is no local file, and the other counts only this cgroup."""
+        local = hierarchy.number(self._path("memory", "memory.events.local"), key)
+        return (
+            hierarchy.number(self._path("memory", "memory.events"), key) if local is None else local
+        )
+
+    def _peak_memory(self) -> int | None:
+        return hierarchy.number(self._path("memory", "memory.peak"))
+
+    def _limit_cpu(self, quota: int, period: int) -> None:
+        hierarchy.write(self._file("quota"), f"{quota} {period}")
+
+    def _harden_memory(self, limit: int) -> None:
+        with suppress(FileNotFoundError):  # swap is not counted
+            hierarchy.write(self._path("memory", "memory.swap.max"), 0)
+
+    def _cpu_seconds(self) -> float | None:
+        return _scaled(hierarchy.number(self._path("cpu", "cpu.stat"), "usage_usec"), 1e6)
+
+    def _throttled_seconds(self) -> float | None:
+        return _scaled(self._throttled("throttled_usec"), 1e6)
+
+
+def _scaled(count: int | None, per_second: float) -> float | None:
+    return None if count is None else count / per_second

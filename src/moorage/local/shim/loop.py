@@ -1,0 +1,142 @@
+"""The keeper's loop. It has one thread, and sleeps until a message, a signal or a deadline."""
+
+import signal
+import time
+from collections import deque
+from math import inf
+from types import FrameType
+from typing import Any
+
+from .gang import Gang
+from .log_writers import Writers
+from .logs import Folder, Logs
+from .process_table import ProcessTable
+from .proctrack import best_reach
+from .protocol import ABORT, Channel, LaunchRequest, Message, Settings
+from .spawn import Spawner
+
+
+class Shim:
+    """That of a run. It ends with its engine."""
+
+    _LASTING = False
+    """If so, its logs are private, and it never makes the folders above theirs: the home."""
+
+    def __init__(self, channel: Channel, settings: Settings) -> None:
+        self._channel = channel
+        self._settings = settings
+        self._gangs: dict[int, Gang] = {}
+        self._due: dict[int, float] = {}
+        self._backlog: deque[Message] = deque()
+        """Starts that wait for their turn, and the stops that must not overtake them."""
+        self._closing = False
+        self._aborted = False
+        # Before there is a cgroup that a signal could leave behind.
+        self._catch_signals()
+        folder = Folder(settings.logs, settings.logs_path, parents=not self._LASTING)
+        self._logs = Logs(folder, private=self._LASTING)
+        writers = Writers(self._logs, channel)
+        spawner = Spawner(settings.environment, self._logs, writers)
+        self._reach, self._powers = best_reach(spawner, settings)
+        self._forest = ProcessTable(self._reach, writers, settings.grace)
+
+    def run(self, messages: list[Message]) -> None:
+        try:
+            self._begin()
+            while not self._aborted:
+                self._step(messages)
+                if self._finished():
+                    break
+                messages = self._listen()
+        finally:
+            self._forest.clear()
+        self._channel.flush()
+
+    def _begin(self) -> None:
+        self._channel.send("configured", *self._powers)
+
+    def _finished(self) -> bool:
+        return self._closing and not self._gangs
+
+    def _listen(self) -> list[Message]:
+        due = self._next_due()
+        return self._channel.exchange(None if due == inf else due - time.monotonic())
+
+    def _next_due(self) -> float:
+        if self._backlog:
+            return 0
+        return min(self._forest.due(), min(self._due.values(), default=inf))
+
+    def _report(self, *message: Any) -> None:  # noqa: ANN401 - the fields of a Message
+        self._channel.send(*message)
+
+    def _on_solitude(self) -> None:
+        self._closing = True
+
+    def _catch_signals(self) -> None:
+        signal.set_wakeup_fd(self._channel.ringer.fileno(), warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, ABORT):
+            signal.signal(number, self._on_signal)
+        # Whatever was blocked where moorage was started would stay blocked here and in all work.
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    def _on_signal(self, number: int, _frame: FrameType | None) -> None:
+        self._aborted |= number == ABORT
+        self._closing |= number != signal.SIGCHLD
+
+    def _step(self, messages: list[Message]) -> None:
+        # Exits come first: work that has ended by itself is not called stopped, or late.
+        for attempt in dict.fromkeys(self._forest.tend()):
+            self._advance(attempt)
+        now = time.monotonic()
+        for attempt in [attempt for attempt, due in self._due.items() if due <= now]:
+            self._advance(attempt)
+        for message in messages:
+            self._obey(message)
+        self._start_next()
+        if not self._channel.connected:
+            self._on_solitude()
+        if self._closing:
+            for attempt in list(self._gangs):
+                self._stop(attempt)
+
+    def _obey(self, message: Message) -> None:
+        match message:
+            case ["stop", attempt] if attempt in self._gangs:
+                self._stop(attempt)
+            case ["start", *_] | ["stop", int()]:
+                self._backlog.append(message)
+            case ["hurry"]:
+                self._forest.hurry()
+            case _:
+                raise ValueError(f"unknown message {message[0]!r}")
+
+    def _start_next(self) -> None:
+        """One to a step: a start waits for its child, which a quota can hold for a whole period."""
+        while self._backlog:
+            verb, *fields = self._backlog.popleft()
+            if verb == "start":
+                self._start(LaunchRequest.of(fields))
+                return
+            self._stop(*fields)
+
+    def _start(self, order: LaunchRequest) -> None:
+        if not self._closing:
+            gang = Gang(order, self._forest, self._logs, self._report, self._settings.probe_timeout)
+            self._gangs[order.id] = gang
+            gang.start()
+            self._advance(order.id)
+
+    def _stop(self, attempt: int) -> None:
+        if gang := self._gangs.get(attempt):
+            gang.stop()
+            self._advance(attempt)
+
+    def _advance(self, attempt: int) -> None:
+        gang = self._gangs[attempt]
+        gang.advance(time.monotonic())
+        self._due.pop(attempt, None)
+        if gang.ended:
+            del self._gangs[attempt]
+        elif gang.due < inf:
+            self._due[attempt] = gang.due

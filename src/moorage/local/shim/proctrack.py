@@ -1,0 +1,305 @@
+"""How the keeper gets hold of all that a process has started: one way for each kind of system.
+
+A process that the keeper spawned, with all its descendants, and what they have used.
+"""
+
+import os
+import resource
+import signal
+from collections import defaultdict
+from contextlib import suppress
+from itertools import count
+from typing import Protocol
+
+from . import procfs
+from .cgroups.cgroup import Cgroup
+from .cgroups.root import RootCgroup, open_home
+from .log_writers import Output
+from .protocol import Limits, Powers, Settings, Usage
+from .spawn import CANNOT_RUN, Launch, Spawner, StartError
+
+_RSS_UNIT = 1 if os.uname().sysname == "Darwin" else 1024
+
+
+class ProcessTree:
+    def __init__(self, leader: int, output: Output, mark: int = 0) -> None:
+        self.leader = leader
+        self.output = output
+        self.log = output.name
+        self.mark = mark
+        self.cgroup: Cgroup | None = None
+        """Its own, while that exists. A probe is only a guest in its replica's."""
+        self.status: int | None = None
+        """The leader's, once reaped. Until then nobody else can be given its PID."""
+        self.warned: set[int] = set()
+        """Who has had SIGTERM. Many programs take a second one as an order to drop everything."""
+        self.empty = False
+        """True once no process is left. It is `gone` when its log is complete too."""
+        self.gone = False
+        self.usage = Usage()
+        self.killed_for_memory = False
+        self.exceeded_its_memory = False
+        """True if it was its own limit that had it killed, and not a shortage around it."""
+        self.refused_a_process = False
+
+    def exited(self, status: int, used: resource.struct_rusage) -> None:
+        """A wait tells the CPU time of all that were waited for, and the size of the largest."""
+        self.status = status
+        self.usage = Usage(round(used.ru_utime + used.ru_stime, 6), used.ru_maxrss * _RSS_UNIT)
+        self.check()
+        if status and self.cgroup:
+            self.refused_a_process = self.cgroup.was_refused_a_process()
+
+    def check(self) -> None:
+        if not self.cgroup or self.killed_for_memory:
+            return
+        at_limit = self.cgroup.ran_into_memory_limit()
+        if self.cgroup.was_killed_for_memory():
+            self.killed_for_memory = True
+            self.exceeded_its_memory = at_limit or self.cgroup.ran_into_memory_limit()
+            self.measure()
+
+    def measure(self) -> None:
+        """A cgroup knows better than a wait, for what it counts."""
+        if self.cgroup:
+            counted = self.cgroup.usage()._asdict()
+            self.usage = self.usage._replace(**{k: v for k, v in counted.items() if v is not None})
+
+
+_TERMINATE = (signal.SIGTERM, signal.SIGCONT)  # a suspended process must wake to hear it
+
+
+class ProcessTracker(Protocol):
+    def spawn(self, launch: Launch) -> ProcessTree: ...
+
+    def reaped(self, pids: list[int]) -> None:
+        """Called before each look at the trees, with the children reaped since the last."""
+
+    def remains(self, tree: ProcessTree) -> bool:
+        """Whether anything is left of a tree whose leader has been reaped."""
+
+    def processes(self, tree: ProcessTree) -> list[int] | None:
+        """All that belong to a tree, or None if they cannot be listed."""
+
+    def terminate(self, tree: ProcessTree) -> None:
+        """Send SIGTERM to whoever is due one. Called again and again."""
+
+    def kill(self, tree: ProcessTree) -> None: ...
+
+    def release(self, tree: ProcessTree) -> None:
+        """Forget a tree that has gone."""
+
+    def kill_strays(self) -> bool:
+        """Kill every descendant, whatever its tree. Return whether there was one."""
+
+    def close(self) -> None:
+        """Give back what was held for the run."""
+
+
+def best_reach(spawner: Spawner, settings: Settings) -> tuple[ProcessTracker, Powers]:
+    if not (procfs.available() and procfs.adopt_orphans()):
+        return ByGroup(spawner), Powers(0, [], [], "system")
+    home, powers = open_home(settings)
+    if home is None:
+        return ByDescent(spawner, settings.run), powers
+    return ByCgroup(spawner, settings.run, home), powers
+
+
+class ByGroup:
+    """Any POSIX system: a tree is its leader's process group.
+
+    A group's number is not reused while it has a member, and it is let go when first seen empty.
+    """
+
+    def __init__(self, spawner: Spawner) -> None:
+        self._spawner = spawner
+
+    def spawn(self, launch: Launch) -> ProcessTree:
+        return ProcessTree(*self._spawner.spawn(launch, []))
+
+    def reaped(self, pids: list[int]) -> None:
+        """The kernel keeps the groups, so there is nothing to bring up to date."""
+
+    def remains(self, tree: ProcessTree) -> bool:
+        return _signal_group(tree, 0)
+
+    def processes(self, tree: ProcessTree) -> list[int] | None:
+        """A group's members cannot be listed."""
+
+    def terminate(self, tree: ProcessTree) -> None:
+        if not tree.warned:
+            tree.warned.add(tree.leader)
+            _signal_group(tree, *_TERMINATE)
+
+    def kill(self, tree: ProcessTree) -> None:
+        _signal_group(tree, signal.SIGKILL)
+
+    def release(self, tree: ProcessTree) -> None:
+        """Nothing is held for a group."""
+
+    def kill_strays(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        """Nothing is held for the run."""
+
+
+class ByDescent:
+    """Linux: the keeper adopts every orphan, so whatever runs is below a leader or an orphan.
+
+    An orphan's tree is known by its mark, or, if it has lost that, by its session.
+    """
+
+    def __init__(self, spawner: Spawner, run: int) -> None:
+        self._spawner = spawner
+        self._marks = count(procfs.mark(run, 1))
+        self._by_mark: dict[int, ProcessTree] = {}
+        self._by_session: dict[int, ProcessTree] = {}
+        self._leaders: set[int] = set()
+        self._adopted: dict[int, ProcessTree | None] = {}
+        self._census = procfs.Census()
+        self._orphans: dict[ProcessTree | None, list[int]] | None = None
+
+    def spawn(self, launch: Launch) -> ProcessTree:
+        return self._spawn(launch, [])
+
+    def _spawn(self, launch: Launch, doors: list[str]) -> ProcessTree:
+        mark = next(self._marks)
+        own = procfs.wear(mark)
+        try:
+            tree = ProcessTree(*self._spawner.spawn(launch, doors), mark)
+        finally:
+            procfs.wear(own)
+        self._by_mark[mark] = self._by_session[tree.leader] = tree
+        self._leaders.add(tree.leader)
+        return tree
+
+    def reaped(self, pids: list[int]) -> None:
+        for pid in pids:
+            self._leaders.discard(pid)
+            self._adopted.pop(pid, None)
+        self._census, self._orphans = procfs.Census(), None
+
+    def remains(self, tree: ProcessTree) -> bool:
+        return bool(self._roots(tree))
+
+    def processes(self, tree: ProcessTree) -> list[int] | None:
+        return [process.pid for process in self._families(self._roots(tree)) if not process.zombie]
+
+    def terminate(self, tree: ProcessTree) -> None:
+        # What a warned process starts is left alone, since that may be its way of cleaning up.
+        roots = [pid for pid in self._roots(tree) if pid not in tree.warned]
+        fresh = [p for p in self._families(roots) if p.pid not in tree.warned]
+        tree.warned.update(roots, (process.pid for process in fresh))
+        if tree.status is None and tree.leader in roots:
+            # The group is signalled in one step, which no fork slips past.
+            _signal_group(tree, *_TERMINATE)
+            fresh = [process for process in fresh if process.group != tree.leader]
+        for process in fresh:
+            procfs.send(process, *_TERMINATE)
+
+    def kill(self, tree: ProcessTree) -> None:
+        processes = self._families(self._roots(tree))
+        if tree.status is None:
+            _signal_group(tree, signal.SIGKILL)
+        for process in processes:
+            procfs.send(process, signal.SIGKILL)
+
+    def release(self, tree: ProcessTree) -> None:
+        del self._by_mark[tree.mark]
+        if self._by_session.get(tree.leader) is tree:
+            del self._by_session[tree.leader]
+
+    def kill_strays(self) -> bool:
+        children = self._census.own_children()
+        for process in self._families(children):
+            procfs.send(process, signal.SIGKILL)
+        return bool(children)
+
+    def close(self) -> None:
+        """Nothing is held for the run."""
+
+    def _families(self, roots: list[int]) -> list[procfs.Process]:
+        return self._census.families(map(procfs.look_up, roots))
+
+    def _roots(self, tree: ProcessTree) -> list[int]:
+        """Those of our own children that belong to a tree."""
+        if self._orphans is None:
+            self._orphans = defaultdict(list)
+            for pid in set(self._census.own_children()) - self._leaders:
+                if pid not in self._adopted:
+                    self._adopted[pid] = self._tree_of(pid)
+                self._orphans[self._adopted[pid]].append(pid)
+        orphans = self._orphans[tree]
+        return [tree.leader, *orphans] if tree.status is None else orphans
+
+    def _tree_of(self, orphan: int) -> ProcessTree | None:
+        if tree := self._by_mark.get(procfs.mark_of(orphan)):
+            return tree
+        process = procfs.look_up(orphan)
+        return self._by_session.get(process.session) if process else None
+
+
+class ByCgroup(ByDescent):
+    """Linux with cgroups. Descent still finds what has left its cgroup, and a probe's tree."""
+
+    def __init__(self, spawner: Spawner, run: int, home: RootCgroup) -> None:
+        super().__init__(spawner, run)
+        self._home = home
+        self._by_name: dict[str, ProcessTree] = {}
+        self._names: dict[ProcessTree, str] = {}
+
+    def spawn(self, launch: Launch) -> ProcessTree:
+        if (host := self._by_name.get(launch.cgroup)) and host.cgroup:
+            return self._spawn(launch, host.cgroup.doors())
+        cgroup = self._make(launch)
+        try:
+            tree = self._spawn(launch, cgroup.doors())
+        except StartError:
+            cgroup.remove()
+            raise
+        tree.cgroup = cgroup
+        self._by_name[launch.cgroup], self._names[tree] = tree, launch.cgroup
+        return tree
+
+    def remains(self, tree: ProcessTree) -> bool:
+        return super().remains(tree) or bool(tree.cgroup and tree.cgroup.inhabited())
+
+    def kill(self, tree: ProcessTree) -> None:
+        if tree.cgroup:
+            tree.cgroup.kill()
+        super().kill(tree)
+
+    def release(self, tree: ProcessTree) -> None:
+        super().release(tree)
+        if tree.cgroup:
+            tree.measure()
+            # One that a process beyond killing holds on to is tried again at the run's end.
+            tree.cgroup.remove()
+            tree.cgroup = None
+            del self._by_name[self._names.pop(tree)]
+
+    def close(self) -> None:
+        self._home.close()
+
+    def limit(self, limits: Limits, widest: float) -> None:
+        self._home.limit(limits, widest)
+
+    def _make(self, launch: Launch) -> Cgroup:
+        try:
+            return self._home.make(launch.cgroup, launch.limits)
+        except OSError as error:
+            reason = f"cannot set up its cgroup: {error.filename}: {error.strerror}"
+            raise StartError(CANNOT_RUN, reason) from error
+
+    def _tree_of(self, orphan: int) -> ProcessTree | None:
+        return super()._tree_of(orphan) or self._by_name.get(self._home.child_holding(orphan) or "")
+
+
+def _signal_group(tree: ProcessTree, *signals: int) -> bool:
+    # macOS answers EPERM for a group of zombies.
+    with suppress(ProcessLookupError, PermissionError):
+        for number in signals:
+            os.killpg(tree.leader, number)
+        return True
+    return False

@@ -1,0 +1,245 @@
+"""Starting one process, and saying why it did not start or how it ended.
+
+Doing for a user only what that user could do.
+"""
+
+import errno
+import os
+import select
+import signal
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from . import _launch
+from .cgroups import hierarchy
+from .log_writers import Output, Writers
+from .logs import Logs
+from .protocol import Account, Limits
+
+
+@contextmanager
+def acting_as(account: Account | None) -> Iterator[None]:
+    """Root's rights are laid down meanwhile, in all threads. The user cannot signal or trace us."""
+    if account is None:
+        yield
+        return
+    uid, gid, groups = os.geteuid(), os.getegid(), os.getgroups()
+    os.setgroups(account.groups)
+    try:
+        os.setegid(account.gid)
+        os.seteuid(account.uid)
+        yield
+    finally:
+        os.seteuid(uid)
+        os.setegid(gid)
+        os.setgroups(groups)
+
+
+NOT_FOUND, CANNOT_RUN = 127, 126
+
+_OOM_SCORE = "/proc/self/oom_score_adj"
+_FIRST_TO_DIE = 1000
+"""The OOM score of work that requests no memory, as Kubernetes gives it to a BestEffort pod."""
+_FAILURE = struct.Struct("ii")
+_LONGEST_SHEBANG = 256
+_LONGEST_START = 2_000
+"""In milliseconds. Another user can suspend a process that is theirs, and must not hold us up."""
+
+
+class Launch(NamedTuple):
+    command: list[str]
+    workdir: str
+    env: Mapping[str, str | None]
+    log_stem: str
+    log_suffix: str
+    account: Account | None
+    umask: int | None
+    cgroup: str
+    """Its name. A launch that finds the cgroup there joins it."""
+    limits: Limits
+    log_limit: int
+
+
+class StartError(Exception):
+    def __init__(self, exit_code: int, reason: str) -> None:
+        super().__init__(reason)
+        self.exit_code = exit_code
+        self.reason = reason
+        self.log: str | None = None
+
+
+class Spawner:
+    def __init__(self, environment: dict[str, str], logs: Logs, writers: Writers) -> None:
+        self._environment = {
+            name: os.fsencode(f"{name}={environment[name]}") for name in environment
+        }
+        self._path = environment.get("PATH")
+        self._logs = logs
+        self._writers = writers
+        self._null = os.open(os.devnull, os.O_RDONLY)
+        self._own_score = hierarchy.number(_OOM_SCORE)
+
+    def spawn(self, launch: Launch, doors: list[str]) -> tuple[int, Output]:
+        """Start a session's leader in the cgroups of these doors. Return its PID and output."""
+        try:
+            name, log = self._logs.create(launch.log_stem, launch.log_suffix, launch.account)
+            try:
+                output, pipe = self._writers.open(name, log, launch.log_limit)
+            finally:
+                os.close(log)
+        except OSError as error:
+            reason = f"cannot create the log {launch.log_stem + launch.log_suffix!r}"
+            raise StartError(CANNOT_RUN, f"{reason}: {error.strerror}") from error
+        try:
+            joins = [each for door in doors for each in (door, "0")]
+            return self._spawn(launch, pipe, [*self._oom_score(launch.limits), *joins]), output
+        except StartError as error:
+            error.log = name
+            self._logs.note(name, error.reason)
+            raise
+        finally:
+            os.close(pipe)
+            os.chdir("/")
+
+    def _oom_score(self, limits: Limits) -> list[str]:
+        """The file to write and its value, unless the score that the work inherits is right."""
+        if self._own_score is None:
+            return []
+        # What shields moorage from the OOM killer must not shield the work.
+        score = max(self._own_score, 0) if limits.memory else _FIRST_TO_DIE
+        return [] if score == self._own_score else [_OOM_SCORE, str(score)]
+
+    def _spawn(self, launch: Launch, pipe: int, writes: list[str]) -> int:
+        name, path = launch.command[0], launch.env.get("PATH", self._path)
+        try:
+            with acting_as(launch.account):
+                # The child inherits the folder; with one thread, nobody else notices.
+                _enter(launch.workdir)
+                program = _find(name, os.defpath if path is None else path)
+            return self._start(launch, program, pipe, writes)
+        except (OSError, ValueError) as error:
+            raise StartError(CANNOT_RUN, f"cannot run {name!r}: {_cause(error)}") from error
+
+    def _start(self, launch: Launch, program: str, pipe: int, writes: list[str]) -> int:
+        account = launch.account
+        listener, reporter = os.pipe()
+        own_umask = None if launch.umask is None else os.umask(launch.umask)
+        try:
+            try:
+                pid = _launch.start(
+                    os.fsencode(program),
+                    list(map(os.fsencode, launch.command)),
+                    self._variables(launch.env),
+                    list(map(os.fsencode, writes)),
+                    account and (account.uid, account.gid, account.groups),
+                    (self._null, pipe, reporter),
+                )
+            finally:
+                os.close(reporter)
+                if own_umask is not None:
+                    os.umask(own_umask)
+            failure = _listen(listener)
+        finally:
+            os.close(listener)
+        if not failure:
+            return pid
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+        step, number = _FAILURE.unpack(failure)
+        if step == _launch.EXECUTE:
+            with acting_as(account):
+                raise _refusal(program, number)
+        deeds = {_launch.SET_UP: "set up the process", _launch.BECOME: "change the user"}
+        deed = deeds.get(step) or f"write to {writes[step]}"
+        raise StartError(CANNOT_RUN, f"cannot {deed}: {os.strerror(number)}")
+
+    def _variables(self, own: Mapping[str, str | None]) -> list[bytes]:
+        variables = self._environment.copy()
+        for name, value in own.items():
+            if not name or "=" in name:
+                raise ValueError("illegal environment variable name")
+            if value is None:
+                variables.pop(name, None)
+            else:
+                variables[name] = os.fsencode(f"{name}={value}")
+        return list(variables.values())
+
+
+def exit_code(status: int) -> int:
+    """As a shell gives it. A negative status is the signal that ended the process."""
+    return 128 - status if status < 0 else status
+
+
+def describe(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    try:
+        return f"killed by {signal.Signals(-status).name}"
+    except ValueError:
+        return f"killed by signal {-status}"
+
+
+def _listen(listener: int) -> bytes:
+    """The child's report of its failure. A successful exec closes the pipe without one."""
+    poll = select.poll()
+    poll.register(listener, select.POLLIN)
+    return os.read(listener, _FAILURE.size) if poll.poll(_LONGEST_START) else b""
+
+
+def _cause(error: OSError | ValueError) -> object:
+    return error.strerror if isinstance(error, OSError) else error
+
+
+def _enter(workdir: str) -> None:
+    try:
+        os.chdir(workdir)
+    except (OSError, ValueError) as error:
+        reason = f"cannot enter the workdir {workdir!r}: {_cause(error)}"
+        raise StartError(CANNOT_RUN, reason) from error
+
+
+def _find(name: str, path: str) -> str:
+    """The first executable file of this name, or else one that will fail for lack of the right."""
+    if "/" in name:
+        return name
+    found = []
+    for folder in path.split(os.pathsep):
+        candidate = f"{folder or '.'}/{name}"
+        # Most candidates are missing, and `access` says so without the cost of an exception.
+        if os.access(candidate, os.F_OK, effective_ids=True) and os.path.isfile(candidate):
+            if os.access(candidate, os.X_OK, effective_ids=True):
+                return candidate
+            found.append(candidate)
+    if not found:
+        raise StartError(NOT_FOUND, f"command {name!r} not found on PATH")
+    return found[0]
+
+
+def _refusal(program: str, number: int) -> StartError:
+    code, cause = CANNOT_RUN, os.strerror(number)
+    if number in (errno.ENOENT, errno.ENOTDIR):
+        code = NOT_FOUND
+        if not os.path.exists(program):
+            return StartError(code, f"command {program!r} not found")
+        cause = "its interpreter was not found (check the #! line and the line endings)"
+    elif number == errno.EACCES and os.path.exists(program):
+        cause = _denial(program)
+    elif number == errno.ENOEXEC:
+        cause = "it is not a program for this machine, and has no #! line"
+    return StartError(code, f"cannot run {program!r}: {cause}")
+
+
+def _denial(program: str) -> str:
+    """Why the kernel has denied the right to run a file that exists."""
+    if os.path.isdir(program):
+        return "it is a folder"
+    if not os.access(program, os.X_OK, effective_ids=True):
+        return "it is not executable"
+    with suppress(OSError), open(os.open(program, os.O_RDONLY | os.O_NONBLOCK), "rb") as script:
+        line = script.readline(_LONGEST_SHEBANG) if os.path.isfile(program) else b""
+        if line.startswith(b"#!") and (words := os.fsdecode(line[2:]).split()):
+            fault = "not executable by" if os.path.exists(words[0]) else "in a folder closed to"
+            return f"its interpreter {words[0]!r} is {fault} this user"
+    return "its interpreter or its loader is out of this user's reach"

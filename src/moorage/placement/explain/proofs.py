@@ -1,0 +1,237 @@
+"""The strongest sense in which a service is known not to fit.
+
+Proofs by the integer program, for small cases that counting does not settle.
+
+A small set of constraints and resources that keep a service out by themselves.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from moorage.model import wording
+from moorage.model.constraint import Constraint
+from moorage.model.explanation import Cause, Closure, Need, Proved, Rule
+from moorage.model.work import Service
+from moorage.placement.explain.trials import (
+    ExplainBudget,
+    Outcome,
+    Trials,
+    new_volume,
+    owner_of,
+    relaxed,
+    replicas,
+    volume_left,
+)
+from moorage.placement.ilp.placer import can_place
+from moorage.placement.ilp.size import size_of
+from moorage.placement.infeasibility import Obstacles, beside
+from moorage.placement.problem import PlacementProblem
+from moorage.search.highs import Solver, SolverError
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    reason: str
+    proved: Proved | None
+    problem: PlacementProblem
+    """What it was found of."""
+    holds: Callable[[PlacementProblem, ExplainBudget], bool]
+    """Whether the same is found of a relaxation of that problem."""
+
+
+class Prover:
+    def __init__(self, outcome: Outcome) -> None:
+        self._outcome, self._problem = outcome, outcome.problem
+
+    def by_counting(self, trials: Trials) -> Finding | None:
+        def holds(problem: PlacementProblem, _: ExplainBudget) -> bool:
+            return trials.proof(problem) is not None
+
+        service = trials.service
+        for proved, problem, obstacles in self._senses:
+            if proof := obstacles.proof(service):
+                return Finding(proof, proved, problem, holds)
+        if finding := self._by_volume(service):
+            return finding
+        if service.runs_today:
+            problem = replace(trials.pinned, services=(trials.pinned.services[0], *self._waiting))
+            proof = trials.proof(problem)
+        else:
+            problem, proof = self._pinned, self._as_placed.proof(service)
+        opening = beside(service, self._outcome.placement)
+        return Finding(opening + proof, Proved.AS_PLACED, problem, holds) if proof else None
+
+    def _by_volume(self, service: Service) -> Finding | None:
+        def holds(problem: PlacementProblem, _: ExplainBudget) -> bool:
+            names = {service.name, *(placed.name for placed in self._outcome.placed)}
+            wanted = (each for each in problem.services if each.name in names)
+            return min(volume_left(problem, wanted).values()) < 0
+
+        for resource, left in self._left.items():
+            if (asked := new_volume(service, resource)) > left:
+                needs, free = wording.amount(resource, asked), wording.amount(resource, left)
+                opening = beside(service, self._outcome.placement)
+                reason = (
+                    f"{opening}needs {needs}{' in all' * (service.size > 1)}, and they leave {free}"
+                )
+                return Finding(reason, Proved.BESIDE_PLACED, self._problem, holds)
+        return None
+
+    @cached_property
+    def _left(self) -> dict[str, int]:
+        left = volume_left(self._problem, self._outcome.placed)
+        return {resource: max(0, amount) for resource, amount in left.items()}
+
+    @cached_property
+    def _pinned(self) -> PlacementProblem:
+        ledger, services = self._outcome.ledger, tuple(self._waiting)
+        return replace(self._problem, ledger=ledger, services=services, max_moves=0)
+
+    @cached_property
+    def _senses(self) -> list[tuple[Proved, PlacementProblem, Obstacles]]:
+        problem = self._problem
+        fixed = Proved.BESIDE_RUNNING if problem.ledger.residents.any() else Proved.ALWAYS
+        senses = [(fixed, replace(problem, max_moves=None))]
+        if problem.today and problem.max_moves == 0:
+            senses.append((Proved.BESIDE_RUNNING, problem))
+        return [(proved, each, Obstacles.of(each, each.services)) for proved, each in senses]
+
+    @cached_property
+    def _waiting(self) -> list[Service]:
+        return [service for service in self._outcome.left_out if not service.runs_today]
+
+    @cached_property
+    def _as_placed(self) -> Obstacles:
+        return Obstacles.of(self._pinned, self._waiting)
+
+
+def unproved(trials: Trials, reason: str) -> Finding:
+    """No proof is known, so the conflict is what the search cannot get past."""
+
+    def holds(problem: PlacementProblem, purse: ExplainBudget) -> bool:
+        return trials.search(problem, purse) is None and purse.left > trials.outcome.look
+
+    return Finding(reason, None, trials.open if trials.is_small else trials.pinned, holds)
+
+
+_LARGEST = 1000
+_STEPS = 10_000
+"""What one small program is taken to cost."""
+
+
+def by_program(trials: Trials, solver: Solver, purse: ExplainBudget) -> Finding | None:
+    """First for the service by itself, and then together with those placed."""
+    outcome, service = trials.outcome, trials.service
+    if len(outcome.problem.ledger.free) > _LARGEST or not purse.take(outcome.look):
+        return None
+    holds = partial(_is_impossible, solver)
+    count, noun = replicas([service]), service.containers[0].noun
+    what = f"all its {count:,} {noun}s at once" if count > 1 else "it"
+    reason = f"there is no legal place for {what}"
+    runs = outcome.problem.today or outcome.problem.ledger.residents.any()
+    alone = _just(outcome.problem, {service.name})
+    if alone and holds(alone, purse):
+        return Finding(reason, Proved.BESIDE_RUNNING if runs else Proved.ALWAYS, alone, holds)
+    together = _just(outcome.problem, {service.name, *(s.name for s in outcome.placed)})
+    if together and together != alone and holds(together, purse):
+        opening = beside(service, outcome.placement)
+        return Finding(opening + reason, Proved.BESIDE_PLACED, together, holds)
+    return None
+
+
+def _is_impossible(solver: Solver, problem: PlacementProblem, purse: ExplainBudget) -> bool:
+    if size_of(problem) > _LARGEST or not purse.take(_STEPS):
+        return False
+    try:
+        return can_place(problem, purse.for_program(), purse.stop, solver).impossible
+    except SolverError:
+        return False
+
+
+def _just(problem: PlacementProblem, names: Collection[str]) -> PlacementProblem | None:
+    """With these services, and what runs of the others.
+
+    None if a container that is dropped could help to keep a constraint, so that a proof without
+    it would prove nothing.
+    """
+    services, dropped = [], []
+    for service in problem.services:
+        if service.name in names:
+            services.append(service)
+            continue
+        dropped += [service.tags_of(c) for c in service.containers if c.count > len(c.running_on)]
+        running = [replace(c, count=len(c.running_on)) for c in service.containers if c.running_on]
+        if running:
+            services.append(replace(service, containers=tuple(running)))
+    constraints = [*problem.constraints, *(c for s in services for c in s.constraints)]
+    constraints += [c for holding in problem.ledger for c in holding.constraints]
+    terms = (term for constraint in constraints if constraint.hard for term in constraint.terms())
+    leaned_on = {term.target for term in terms if term.min or term.max_skew is not None}
+    if any(target <= tags for target in leaned_on for tags in dropped):
+        return None
+    return replace(problem, services=tuple(services))
+
+
+def conflict(trials: Trials, finding: Finding, purse: ExplainBudget) -> tuple[Cause, ...]:
+    """Drops causes for as long as the finding holds without them: many at once, or else by halves.
+
+    Those that there is no budget to try are kept.
+    """
+    causes = list(dict.fromkeys(_causes(trials, finding.problem)))
+    # Of several conflicts, the one to keep is the one that the reason speaks of.
+    causes.sort(key=lambda c: not (isinstance(c, Rule) and f'"{c.constraint}"' in finding.reason))
+    dropped: set[Cause] = set()
+    pending = [causes]
+    while pending and purse.take(2 * trials.outcome.look + 20 * len(causes)):
+        some = pending.pop()
+        if finding.holds(relaxed(finding.problem, trials.service.name, {*dropped, *some}), purse):
+            dropped.update(some)
+        elif len(some) > 1:
+            pending += [some[: len(some) // 2], some[len(some) // 2 :]]
+    return tuple(cause for cause in causes if cause not in dropped)
+
+
+def _causes(trials: Trials, problem: PlacementProblem) -> Iterator[Cause]:
+    """The last are dropped first, so that what the service's owner can change is what is named."""
+    service = trials.service
+    tags = [service.tags_of(container) for container in service.containers]
+
+    def counts_it(constraint: Constraint) -> bool:
+        return any(term.target <= own for term in constraint.terms() for own in tags)
+
+    yield from _needs(trials, problem)
+    if problem.closed:
+        yield Closure(tuple(problem.ledger.cluster.nodes[n].name for n in sorted(problem.closed)))
+    yield from (Rule(service.name, c, own=True) for c in service.constraints if c.hard)
+    yield from (Rule(None, c) for c in problem.constraints if c.hard)
+    for holding in (holding for own in tags for holding in problem.ledger.watchers(own)):
+        for c in holding.constraints:
+            if c.hard and c not in problem.constraints and counts_it(c):
+                yield Rule(owner_of(holding), c)
+    for other in problem.services:
+        if other.name in trials.outcome.placement:
+            for c in other.constraints:
+                if c.hard and (trials.is_small or counts_it(c)):
+                    yield Rule(other.name, c)
+
+
+def _needs(trials: Trials, problem: PlacementProblem) -> Iterator[Need]:
+    """Each with the nodes that have room for the largest request in the end."""
+    cluster, containers = problem.ledger.cluster, trials.service.containers
+    asked = {name: None for c in containers for name, amount in c.request.items() if amount}
+    for resource in asked:
+        largest = max(containers, key=lambda container: container.request[resource])
+        amount, names = largest.request[resource], []
+        if resource in cluster.resources:
+            free = trials.outcome.ledger.free[:, cluster.resources.index(resource)]
+            nodes = np.flatnonzero(free >= amount).tolist()
+            names = [cluster.nodes[node].name for node in nodes if node not in problem.closed]
+        where = f"{wording.plural(len(names), 'node')} ({wording.some(names)})"
+        each = f"each {largest.name}" if largest.count > 1 else largest.name
+        if largest.names:
+            each = largest.label if len(containers) > 1 else "a pod"
+        needs = wording.amount(resource, amount)
+        yield Need(resource, f"{needs} for {each}, free on {where if names else 'no node'}")

@@ -1,0 +1,391 @@
+"""Proofs, by volume and by counting, that a service cannot be placed, in words for its owner.
+
+Which services are proved not to fit, and the first word on why each other one was left out.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.cluster.ledger import Allocation, Ledger
+from moorage.model import wording
+from moorage.model.cluster import NODE
+from moorage.model.constraint import Cardinality, Constraint, Tags
+from moorage.model.resources import Resources
+from moorage.model.work import Container, Service
+from moorage.placement.problem import Placement, PlacementProblem, is_whole
+from moorage.search.budget import Meter
+
+_PLENTY = 2**31
+
+_Room = NDArray[np.int64]
+"""For each node, how many more of one container it could take at most."""
+
+
+class Obstacles:
+    """What stands in the way on this ledger, even if any of the `allies` may be placed too.
+
+    A service is among its own allies. Those that run today are not in the ledger, and are taken
+    to move wherever it would help; a proof against one of them says that it cannot grow.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        operator: Sequence[Constraint],
+        allies: Sequence[Service],
+        closed: Collection[int] = (),
+    ) -> None:
+        self._ledger, self._cluster, self._operator = ledger, ledger.cluster, operator
+        self._free = np.maximum(ledger.free, 0)
+        self._closed = sorted(closed)
+        self._free[self._closed] = 0
+        self._in_all = self._free.sum(axis=0, dtype=object).tolist()
+        self._counts = cache(ledger.counts)
+        self._room_for = cache(self._room_by_resources)
+        self._total_room = cache(lambda request: int(self._room_for(request).sum()))
+        self._outsiders = cache(self._nodes_in_no_set)
+        self._allies: dict[str, list[tuple[Tags, int]]] = defaultdict(list)
+        self._movable: set[str] = set()
+        """The tags of the allies that run today."""
+        for service in allies:
+            for container in service.containers:
+                tags = service.tags_of(container)
+                self._movable.update(tags if container.running_on else ())
+                for tag in tags:
+                    self._allies[tag].append((tags, container.count))
+
+    @classmethod
+    def of(cls, problem: PlacementProblem, allies: Sequence[Service]) -> Self:
+        """With all that the problem says. The allies include every service that runs today."""
+        ledger, running = problem.ledger, problem.standing(problem.today)
+        if running and problem.max_moves == 0:
+            ledger = ledger.copy()
+            for holding in running:
+                ledger.add(holding)
+            return cls(ledger, problem.constraints, list(map(growth_of, allies)), problem.closed)
+        obstacles = cls(ledger, problem.constraints, allies, problem.closed)
+        # Moves shift what is free from node to node, and never add to it.
+        left = np.maximum(obstacles._free - ledger.load_of(running), 0)
+        obstacles._in_all = left.sum(axis=0, dtype=object).tolist()
+        return obstacles
+
+    def proof(self, service: Service) -> str | None:
+        if not self._cluster.nodes:
+            return "the cluster has no nodes"
+        growth = growth_of(service)
+        if growth.containers and len(self._closed) == len(self._cluster.nodes):
+            return "needs a node, and all are closed"
+        for container in growth.containers:
+            if reason := self._against(service, container):
+                reason = f"{container.label} {reason}" if len(service.containers) > 1 else reason
+                return f"cannot grow: {reason}" if service.runs_today else reason
+        for resource, free in zip(self._cluster.resources, self._in_all, strict=True):
+            asked = sum(c.count * c.request[resource] for c in growth.containers)
+            if asked > free:
+                needs, left = wording.amount(resource, asked), wording.amount(resource, free)
+                where = "the open nodes have" if self._closed else "the cluster has"
+                in_all = " to grow" if service.runs_today else " in all" * (service.size > 1)
+                return f"needs {needs}{in_all}, and {where} {left} free"
+        return None
+
+    def nodes_with_room(self, container: Container) -> str:
+        return self._nodes(self._room_for(container.request))
+
+    def _against(self, service: Service, container: Container) -> str | None:
+        if self._cluster.vector(container.request) is None:
+            missing = next(
+                r for r, _ in container.request.others if r not in self._cluster.resources
+            )
+            asked = wording.amount(missing, container.request[missing])
+            return f"needs {asked}, and no node has any"
+        room, count = self._room_for(container.request), container.count
+        if self._total_room(container.request) < count:
+            return self._shortage(container, room)
+        tags = service.tags_of(container)
+        hard = [c for c in service.constraints_of(container, self._operator) if c.hard]
+        causes, nodes = dict[str, None](), np.count_nonzero(room)
+        for cause, narrowed, most in self._limits(room, count, tags, hard):
+            if most < count or np.count_nonzero(narrowed) < nodes:
+                causes[cause], nodes = None, np.count_nonzero(narrowed)
+            if most < count:
+                return (
+                    f"needs room for {wording.plural(count, container.noun)}, and "
+                    + f"{' and '.join(causes)} leave{'s' * (len(causes) == 1)} "
+                    + (f"room for {most:,}, on {self._nodes(narrowed)}" if most else "none")
+                    + ("" if most else f" on the {self._nodes(room)} with enough free")
+                )
+        return None
+
+    def _shortage(self, container: Container, room: _Room) -> str:
+        """Names the resource that is short or, if none is by itself, all of them."""
+        request, count = container.request, container.count
+        asked = {r: c for c, r in enumerate(self._cluster.resources) if request[r]}
+        short = [r for r, c in asked.items() if self._fitting(c, request[r]).sum() < count]
+        needs = wording.listed(wording.amount(r, request[r]) for r in short or asked)
+        if room.any():
+            there = f"there is room for {int(room.sum()):,}, on {self._nodes(room)}"
+            return f"needs {needs} for each of {count:,} {container.noun}s; {there}"
+        for resource, column in asked.items():
+            if self._free[:, column].max() < request[resource]:
+                needs = wording.amount(resource, request[resource])
+                return f"needs {needs} on one node; {self._most_free(resource, column)}"
+        needs = wording.listed(wording.amount(r, request[r]) for r in asked)
+        return f"needs {needs} on one node, and no node has all of that free"
+
+    def _most_free(self, resource: str, column: int) -> str:
+        most = int(self._free[:, column].max())
+        if not most:
+            none = f"no {'open ' if self._closed else ''}node has any free"
+            return f"{none}, even if all that may move does" if self._movable else none
+        best = (self._free[:, column] == most).astype(np.int64)
+        first = self._cluster.nodes[int(best.argmax())].name
+        where = f"each of {self._nodes(best)}" if best.sum() > 1 else first
+        if self._movable:
+            left = wording.amount(resource, most)
+            return f"freeing all that may be freed leaves {left} on {where}"
+        return f"the most free is {wording.amount(resource, most)}, on {first}"
+
+    def _limits(
+        self, room: _Room, count: int, tags: Tags, own: Sequence[Constraint]
+    ) -> Iterator[tuple[str, _Room, int]]:
+        """Narrows the room one constraint after another, with how many containers still fit."""
+        for holding, said, term, limit in self._standing_maxima(tags):
+            room, most = self._capped(room, term.scope, self._spare(holding, term, limit))
+            yield f'the constraint "{said}" of {holding.label}', room, most
+        for constraint in own:
+            if (allowed := self._allowed(constraint, tags)) is not None:
+                room = room * allowed
+                yield f'its constraint "{constraint}"', room, int(room.sum())
+        for said, term in ((c.wording or str(t), t) for c in own for t in _unavoidable(c)):
+            if not term.target <= tags:
+                continue
+            if term.max_skew is not None:
+                room, most = self._capped(room, term.scope, self._within_skew(term, room, count))
+                yield f'its constraint "{said}"', room, most
+            elif term.max is not None and (
+                term.max + 1 < count or self._counts(term.target, term.scope)
+            ):
+                limit = min(term.max + 1, _PLENTY)
+                spare = np.maximum(limit - self._by_set(term), 0)
+                room, most = self._capped(room, term.scope, spare)
+                yield f'its constraint "{said}"', room, most
+
+    def _standing_maxima(self, tags: Tags) -> Iterator[tuple[Allocation, str, Cardinality, int]]:
+        for holding in self._ledger.watchers(tags):
+            for constraint in filter(_unavoidable, holding.constraints):
+                # Newcomers may mend one bound as they break another, which leaves things no worse.
+                term, *others = constraint.terms()
+                # What moves away may leave a newcomer a place that is over the maximum already.
+                if others or term.min or term.target <= self._movable:
+                    continue
+                if term.max is not None and term.target <= tags:
+                    yield holding, str(constraint), term, term.max
+
+    def _allowed(self, constraint: Constraint, tags: Tags) -> NDArray[np.bool_] | None:
+        """The nodes where the constraint could come to hold, or None for all of them."""
+        allowed = None
+        for option in constraint.options:
+            masks = [m for term in option if (m := self._could_hold(term, tags)) is not None]
+            if not masks:
+                return None
+            here = np.logical_and.reduce(masks)
+            allowed = here if allowed is None else allowed | here
+        return allowed
+
+    def _could_hold(self, term: Cardinality, tags: Tags) -> NDArray[np.bool_] | None:
+        counts, outsiders = self._counts(term.target, term.scope), self._outsiders(term.scope)
+        lacking = term.min and term.min - max(0, self._coming(term.target) - (term.target <= tags))
+        if lacking <= 0 and not counts and not outsiders:
+            return None
+        others = np.zeros(len(self._free), np.int64)
+        for index, count in sorted(counts.items(), key=lambda entry: entry[1]):
+            others[list(self._cluster.scopes[term.scope].members[index])] = count
+        holds = others >= min(lacking, _PLENTY)
+        holds[outsiders] = term.lenient
+        return holds if term.max is None else holds & (others <= min(term.max, _PLENTY))
+
+    def _coming(self, target: Tags) -> int:
+        fewest = min((self._allies.get(tag, []) for tag in target), key=len)
+        return sum(count for tags, count in fewest if target <= tags)
+
+    def _spare(self, holding: Allocation, term: Cardinality, most: int) -> _Room:
+        """For each set, how many more holders a standing holding's maximum lets in."""
+        sets_of, counts = self._cluster.scopes[term.scope].sets_of, self._by_set(term)
+        spare = np.full(len(counts), _PLENTY)
+        for sets in filter(None, (list(sets_of[node]) for node in holding.shares)):
+            limit = max(min(most, _PLENTY) + (term.target <= holding.tags), counts[sets].max())
+            spare[sets] = np.minimum(spare[sets], limit - counts[sets])
+        return spare
+
+    def _within_skew(self, term: Cardinality, room: _Room, count: int) -> _Room:
+        """For each set, how many more it may take if the emptiest gets all that it could."""
+        counts, members = self._by_set(term), self._cluster.scopes[term.scope].members
+        own = room if term.scope == NODE else np.array([room[list(m)].sum() for m in members])
+        others = max(0, self._coming(term.target) - count)
+        filled = np.delete(counts + np.minimum(own, count), [*self._ledger.down_sets(term.scope)])
+        emptiest = int(filled.min(initial=_PLENTY)) + others
+        return np.maximum(emptiest + min(term.max_skew or 0, _PLENTY) - counts, 0)
+
+    def _capped(self, room: _Room, scope: str, spare: _Room) -> tuple[_Room, int]:
+        """The room, and its total, when each set of the scope takes only its `spare`."""
+        if scope == NODE:
+            room = np.minimum(room, spare)
+            return room, int(room.sum())
+        room, total = room.copy(), int(room[self._outsiders(scope)].sum())
+        for members, most in zip(self._cluster.scopes[scope].members, spare, strict=True):
+            nodes = list(members)
+            room[nodes] = np.minimum(room[nodes], most)
+            total += int(min(room[nodes].sum(), most))
+        return room, min(total, int(room.sum()))
+
+    def _by_set(self, term: Cardinality) -> _Room:
+        counts: Mapping[int, int] = self._counts(term.target, term.scope)
+        dense = np.zeros(len(self._cluster.scopes[term.scope].names), np.int64)
+        if counts:
+            dense[list(counts)] = list(counts.values())
+        return dense
+
+    def _room_by_resources(self, request: Resources) -> _Room:
+        room = np.full(len(self._free), _PLENTY)
+        room[self._closed] = 0
+        for column, resource in enumerate(self._cluster.resources):
+            if request[resource]:
+                room = np.minimum(room, self._fitting(column, request[resource]))
+        return room
+
+    def _fitting(self, column: int, amount: int) -> _Room:
+        return (self._free[:, column] // min(amount, 2**62)).clip(max=_PLENTY)
+
+    def _nodes_in_no_set(self, scope: str) -> list[int]:
+        return [n for n, sets in enumerate(self._cluster.scopes[scope].sets_of) if not sets]
+
+    def _nodes(self, room: _Room) -> str:
+        nodes = np.flatnonzero(room)
+        names = wording.some(self._cluster.nodes[node].name for node in nodes)
+        return f"{wording.plural(len(nodes), 'node')} ({names})"
+
+
+def growth_of(service: Service) -> Service:
+    """Just the replicas that do not run yet."""
+    if not service.runs_today and all(container.count for container in service.containers):
+        return service
+    new = (replace(c, count=c.count - len(c.running_on), running_on=()) for c in service.containers)
+    return replace(service, containers=tuple(container for container in new if container.count))
+
+
+def beside(service: Service, placement: Placement) -> str:
+    """How a reason begins that holds only with these others placed."""
+    others = "other pods" if service.of_pods else wording.plural(len(placement), "service")
+    return f"beside the {others} placed, " if placement else ""
+
+
+def size_in_words(service: Service) -> str:
+    return wording.plural(service.size, "pod" if service.of_pods else "container")
+
+
+def _unavoidable(constraint: Constraint) -> tuple[Cardinality, ...]:
+    """The terms of a hard constraint that has no alternatives."""
+    return constraint.options[0] if constraint.hard and len(constraint.options) == 1 else ()
+
+
+class Refusals:
+    """Proofs cost time in proportion to the cluster, so they are sought only when in doubt."""
+
+    def __init__(self, problem: PlacementProblem, meter: Meter) -> None:
+        self._problem, self._meter = problem, meter
+        self._waiting = [s for s in problem.services if not is_whole(s, problem.today)]
+        self.proofs: dict[str, str] = {}
+
+    def candidates(self) -> list[Service]:
+        """The services to place or to grow, less those that are plainly too large."""
+        ledger = self._problem.ledger
+        free = np.maximum(ledger.free, 0)
+        largest, total = (
+            free.max(axis=0, initial=0).tolist(),
+            free.sum(axis=0, dtype=float).tolist(),
+        )
+
+        def may_fit(service: Service) -> bool:
+            for container in growth_of(service).containers:
+                demand = ledger.cluster.vector(container.request)
+                if demand is None or not len(free):
+                    return False
+                for each, most, in_all in zip(demand, largest, total, strict=True):
+                    if each > most or each * container.count > in_all:
+                        return False
+            return True
+
+        self.rule_out([service for service in self._waiting if not may_fit(service)])
+        return [] if self._meter.stopped else self._unproved()
+
+    def rule_out(self, doubtful: Sequence[Service]) -> None:
+        problem = self._problem
+        if not doubtful:
+            return
+        pinned = problem.max_moves == 0
+        ledger = self._ledger_with(problem.today if pinned else {})
+        while doubtful and not self._meter.stopped:
+            allies = [growth_of(service) for service in self._unproved()]
+            if not pinned:
+                allies += [service for service in problem.services if service.runs_today]
+            obstacles, known = Obstacles(ledger, problem.constraints, allies), len(self.proofs)
+            for service in doubtful:
+                if not self._meter.stopped and (proof := obstacles.proof(growth_of(service))):
+                    self.proofs[service.name] = proof
+            # A service that is out may have been the only one that another could stand beside.
+            doubtful = list(filter(self._has_minimum, self._unproved())) * (
+                len(self.proofs) > known
+            )
+
+    def reasons(self, placement: Placement) -> dict[str, str]:
+        left_out = [service for service in self._unproved() if not is_whole(service, placement)]
+        reasons = self.proofs | (self._doubts(placement, left_out) if left_out else {})
+        today = self._problem.today
+        return {n: f"cannot grow: {why}" if n in today else why for n, why in reasons.items()}
+
+    def _doubts(self, placement: Placement, left_out: Sequence[Service]) -> dict[str, str]:
+        """Why each service does not fit beside those that were placed."""
+        if self._meter.stopped:
+            return {s.name: "the search was stopped before it found room" for s in left_out}
+        wishes = [growth_of(service) for service in left_out]
+        if not self._meter.steps_left:
+            limit = "the search reached its limit before it found room for its"
+            return {service.name: f"{limit} {size_in_words(service)}" for service in wishes}
+        obstacles = Obstacles(self._ledger_with(placement), self._problem.constraints, wishes)
+        return {
+            s.name: beside(s, placement) + (obstacles.proof(s) or self._doubt(s, obstacles))
+            for s in wishes
+        }
+
+    def _doubt(self, service: Service, obstacles: Obstacles) -> str:
+        """For a service that was neither placed nor proved impossible."""
+        operator = self._problem.constraints
+        bound = (c for k in service.containers for c in service.constraints_of(k, operator))
+        hard = wording.some(dict.fromkeys(f'"{c}"' for c in bound if c.hard), most=3)
+        under = f" under {hard}" if hard else ""
+        largest = max(service.containers, key=lambda c: (c.request.cpu, c.request.memory))
+        room = f"has room on {obstacles.nodes_with_room(largest)}"
+        if service.size == 1:
+            return f"no way was found to fit it{under}; it {room}"
+        size = size_in_words(service)
+        return f"no way was found to fit its {size} together{under}; {largest.label} alone {room}"
+
+    def _ledger_with(self, placement: Placement) -> Ledger:
+        ledger = self._problem.ledger.copy()
+        for holding in self._problem.standing(placement):
+            ledger.add(holding)
+        ledger.free[list(self._problem.closed)] = 0
+        return ledger
+
+    def _unproved(self) -> list[Service]:
+        return [service for service in self._waiting if service.name not in self.proofs]
+
+    def _has_minimum(self, service: Service) -> bool:
+        constraints = (*service.constraints, *self._problem.constraints)
+        return any(term.min for c in constraints if c.hard for term in c.terms())

@@ -1,0 +1,1 @@
+"""The default placer: a local search with compiled moves."""

@@ -1,0 +1,74 @@
+"""Containers that cannot move go into the ledger before a search, and back into its answer."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from moorage.model import wording
+from moorage.model.work import Container, Service
+from moorage.placement.bounds import nodes_for_volume
+from moorage.placement.problem import Placement, PlacementProblem, Solution
+
+
+class PinnedContainers:
+    def __init__(self, whole: PlacementProblem) -> None:
+        self._whole = whole
+        self._fixed = tuple(filter(None, (_only(s, stays=True) for s in whole.services)))
+        self.problem = whole
+        """What is left for a placer."""
+        if self._fixed:
+            anchored, ledger = replace(whole, services=self._fixed), whole.ledger.copy()
+            self._placement = anchored.today
+            for holding in anchored.standing(self._placement):
+                ledger.add(holding)
+            loose = tuple(filter(None, (_only(s, stays=False) for s in whole.services)))
+            self.problem = replace(whole, ledger=ledger, services=loose)
+
+    def restored(self, solution: Solution) -> Solution:
+        """The answer to the whole problem. Nodes with only ambient containers are not in use."""
+        if not self._fixed:
+            return solution
+        found = solution.placement
+        layouts = (
+            (s.name, {**self._placement.get(s.name, {}), **found.get(s.name, {})})
+            for s in self._whole.services
+        )
+        busy = set(np.flatnonzero(self.problem.ledger.residents).tolist())
+        used = busy.union(*(nodes for layout in found.values() for nodes in layout.values()))
+        return replace(
+            solution,
+            placement={name: layout for name, layout in layouts if layout},
+            nodes_used=len(used),
+            nodes_bound=max(solution.nodes_bound, len(busy) + self._beyond_busy(found)),
+            undrained=dict(sorted({**solution.undrained, **self._undrained()}.items())),
+        )
+
+    def _beyond_busy(self, placement: Placement) -> int:
+        """How many more nodes the volume of the loose containers needs."""
+        ledger = self.problem.ledger
+        load = ledger.load_of(self.problem.standing(placement))
+        free, busy = np.maximum(ledger.free, load), ledger.residents > 0
+        volume = load.sum(axis=0, dtype=object) - free[busy].sum(axis=0, dtype=object)
+        return nodes_for_volume(free[~busy], volume.tolist())
+
+    def _undrained(self) -> dict[int, str]:
+        closed, index = self._whole.closed, self._whole.ledger.cluster.index
+        stuck: dict[int, list[str]] = defaultdict(list)
+        for container in (c for s in self._fixed for c in s.containers if closed and not c.ambient):
+            for name, node in zip(container.names, container.running_on, strict=True):
+                if index[node] in closed:
+                    stuck[index[node]].append(f"{name} cannot move, as {container.stays}")
+        return {node: _first_of(reasons) for node, reasons in stuck.items()}
+
+
+def _only(service: Service, *, stays: bool) -> Service | None:
+    kept: list[Container] = [c for c in service.containers if bool(c.stays) == stays]
+    if len(kept) == len(service.containers):
+        return service
+    return replace(service, containers=tuple(kept)) if kept else None
+
+
+def _first_of(reasons: list[str]) -> str:
+    others = len(reasons) - 1
+    return reasons[0] + (f"; nor can {wording.plural(others, 'other')}" if others else "")

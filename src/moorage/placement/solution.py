@@ -1,0 +1,132 @@
+"""From a placement to the answer that a user reads, so that every placer reports alike."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cache
+
+import numpy as np
+
+from moorage.cluster.ledger import Allocation
+from moorage.model import wording
+from moorage.model.cluster import NODE
+from moorage.model.constraint import Tags
+from moorage.placement.checker import PlacementDiff, verdict_on
+from moorage.placement.moves import MoveChecker, Objection, order_moves
+from moorage.placement.objectives import values_of, weighted
+from moorage.placement.problem import Placement, PlacementProblem, Solution, is_whole
+
+_MOST_TRIED = 100
+"""The nodes that are asked why they do not take a container."""
+_MOST_RULES = 3
+
+
+def solution_of(
+    problem: PlacementProblem,
+    placement: Placement,
+    reasons: Mapping[str, str],
+    nodes_bound: int,
+    *,
+    lenient: bool = False,
+) -> Solution:
+    """`reasons` has one for each service that is not there whole.
+
+    An illegal placement, or one whose moves have no order, is a bug, unless the placer is
+    `lenient`: then its faults are reported. It is `proved` only if nothing is left to gain.
+    """
+    survey = PlacementDiff(problem, placement)
+    verdict, moves, values = verdict_on(survey), order_moves(survey), values_of(survey)
+    faults = verdict.faults + ("its moves have no legal order",) * (moves is None)
+    if faults and not lenient:
+        raise AssertionError(f"the placement is illegal: {faults[0]}")
+    unplaced = {s.name: reasons[s.name] for s in problem.services if not is_whole(s, placement)}
+    undrained = _undrained(survey)
+    flawless = not (faults or verdict.unmended or unplaced or undrained)
+    # With a ledger, the bound counts nodes that the objective does not.
+    tight = len(survey.used) == nodes_bound and not problem.ledger.in_use.any()
+    excess = weighted(problem.objectives, values) - tight * problem.objectives.nodes * values.nodes
+    settled = (tight or not problem.shrink) and not (problem.empties_nodes and _detoured(survey))
+    return Solution(
+        placement,
+        unplaced,
+        len(survey.used),
+        nodes_bound,
+        verdict.violations,
+        objectives=values,
+        moves=moves or (),
+        removable=_removable(survey),
+        undrained=undrained,
+        faults=faults + verdict.unmended,
+        proved=flawless and settled and excess <= 0,
+    )
+
+
+def _detoured(survey: PlacementDiff) -> bool:
+    """Whether anything moves that does not have to."""
+    return any(not survey.problem.closed.issuperset(nodes) for nodes in survey.departures.values())
+
+
+def _removable(survey: PlacementDiff) -> tuple[int, ...]:
+    ledger = survey.problem.ledger
+
+    @cache
+    def is_leaned_on(tags: Tags) -> bool:
+        return any(
+            term.scope != NODE and (term.min or term.max_skew is not None) and term.target <= tags
+            for holding in (*survey.holdings, *ledger.watching([tags]))
+            for constraint in holding.constraints
+            for term in constraint.terms()
+        )
+
+    nodes, needed = ledger.cluster.nodes, survey.used.union(_needed_to_mend(survey))
+    empty = (n for n in np.flatnonzero(~ledger.in_use).tolist() if n not in needed)
+    return tuple(n for n in empty if not (nodes[n].tags and is_leaned_on(nodes[n].tags)))
+
+
+def _needed_to_mend(survey: PlacementDiff) -> Iterator[int]:
+    """The open nodes of the sets that a broken hard `max_skew` has no holder in."""
+    broken = (breach.constraint for breach in survey.breaches if breach.constraint.hard)
+    skews = {(t.target, t.scope) for c in broken for t in c.terms() if t.max_skew is not None}
+    for target, scope in skews:
+        holders = survey.after.holders(target, scope)
+        for index, nodes in enumerate(survey.problem.ledger.cluster.scopes[scope].members):
+            if index not in holders:
+                yield from (node for node in nodes if node not in survey.problem.closed)
+
+
+def _undrained(survey: PlacementDiff) -> dict[int, str]:
+    problem = survey.problem
+    remaining: dict[int, list[Allocation]] = defaultdict(list)
+    for holding in survey.holdings if problem.closed else ():
+        for node in problem.closed.intersection(holding.shares):
+            remaining[node].append(holding)
+    if not remaining:
+        return {}
+    stepper = MoveChecker(problem, survey.placement)
+    if problem.max_moves is not None and survey.moves >= problem.max_moves:
+        why = f"moving {{}} would take more than {wording.plural(problem.max_moves, 'move')} in all"
+    else:
+        why = "no other node was found with room for {} within the hard constraints"
+    return {
+        node: next(filter(None, (_barred(stepper, holding, node) for holding in holdings)), None)
+        or why.format(wording.some(holding.label for holding in holdings))
+        for node, holdings in sorted(remaining.items())
+    }
+
+
+def _barred(stepper: MoveChecker, holding: Allocation, source: int) -> str | None:
+    """The rules that keep a container from the nodes with room for it, if they keep it from all."""
+    entry, objections = stepper.entries[holding.name], Counter[Objection]()
+    nodes = stepper.nodes_with_room(entry, source)
+    for target in nodes[:: len(nodes) // _MOST_TRIED + 1]:
+        if (objection := stepper.objection(entry, source, target)) is None:
+            return None
+        objections[objection] += 1
+    if not objections:
+        return None
+    noun = "pod" if holding.alias else "container"
+    rules = (
+        f'its constraint "{constraint}"' if own else f'another {noun}\'s constraint "{constraint}"'
+        for (constraint, own), _ in objections.most_common(_MOST_RULES)
+    )
+    there = f"there is room for {holding.label} on {wording.plural(len(nodes), 'other node')}"
+    return f"{there}, but a move would break {wording.listed(rules, 'or')}"

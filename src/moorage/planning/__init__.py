@@ -1,0 +1,1 @@
+"""The parts of a plan beyond placement: feasibility, moves, rolling updates and rings."""

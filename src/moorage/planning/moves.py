@@ -1,0 +1,265 @@
+"""What `plan` makes of drains and of shrinking, and the moves by the names that users know.
+
+Soft spreads made into hard limits, so that saving nodes costs no service its redundancy.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from time import perf_counter
+
+from moorage.model.cluster import NODE
+from moorage.model.constraint import Cardinality, Constraint
+from moorage.model.plan import NamedMove
+from moorage.model.policy import Objectives
+from moorage.model.wording import plural, some
+from moorage.model.work import Service
+from moorage.placement.checker import ConstraintEvaluator, check
+from moorage.placement.pinned import PinnedContainers
+from moorage.placement.placers import Placer
+from moorage.placement.problem import Move, Placement, PlacementProblem, Solution, is_whole
+from moorage.placement.reserving import usable_nodes, with_nodes_reserved
+from moorage.scheduler.dependencies import place_in_order
+from moorage.search.budget import Budget
+
+
+def with_spreads_kept(problem: PlacementProblem, legal: Placement) -> PlacementProblem:
+    """No running service may be spread less than it is today, or in this placement if that is less.
+
+    So the limits that are added hold today, and keep nothing out that the placement has.
+    """
+    scenes = [
+        ConstraintEvaluator(problem.ledger, problem.standing(each))
+        for each in (problem.today, legal)
+    ]
+
+    def limited(service: Service) -> Service:
+        spreads = dict.fromkeys(spreads_of(problem, service))
+        limits = tuple(limit for spread in spreads for limit in _limits(problem, spread, scenes))
+        return replace(service, constraints=service.constraints + limits) if limits else service
+
+    return replace(problem, services=tuple(map(limited, problem.services)))
+
+
+def spreads_of(problem: PlacementProblem, service: Service) -> Iterator[Constraint]:
+    """The soft constraints that keep its running containers apart from their own kind."""
+    for container in (each for each in service.containers if each.running_on):
+        tags = service.tags_of(container)
+        for constraint in service.constraints_of(container, problem.constraints):
+            term, *others = constraint.terms()
+            bounded = term.max_skew is not None or term.max is not None
+            if constraint.weight and bounded and not others and term.target <= tags:
+                yield constraint
+
+
+def _limits(
+    problem: PlacementProblem, spread: Constraint, scenes: Sequence[ConstraintEvaluator]
+) -> Iterator[Constraint]:
+    """The fullest set gets no fuller and, for a `max_skew`, no further ahead of the emptiest."""
+    (term,) = spread.terms()
+    counts = [scene.holders(term.target, term.scope) for scene in scenes]
+    fullest = [max(each.values(), default=0) for each in counts]
+    holders = max(sum(each.values()) for each in counts)
+    most = max(*fullest, (term.max or 0) + 1)
+    if spread.packable:
+        most = max(most, 2, -(-holders // 2))
+    hard = replace(spread, weight=None, lasting=True, implied=False, packable=False)
+    if most < holders:
+        cap = Cardinality(term.target, term.scope, max=most - 1, lenient=True)
+        yield replace(hard, options=((cap,),))
+    emptiest = [problem.ledger.fewest(each, term.scope) for each in counts]
+    if term.max_skew is None or spread.packable or not all(emptiest):
+        return
+    # A holder in no set would break the limit as it stands.
+    sets_of = problem.ledger.cluster.scopes[term.scope].sets_of
+    if all(sets_of[node] for scene in scenes for node in scene.holders(term.target, NODE)):
+        skew = max(1, *(high - low for high, low in zip(fullest, emptiest, strict=True)))
+        yield replace(hard, options=((replace(term, max_skew=skew),),))
+
+
+_FIRST_PART = 0.1
+"""The part of the time for a first try at what must be settled before nodes are saved."""
+_SECOND_PART = 0.5
+"""The part of the rest for a second try at the services that the first left out."""
+_LAST_PART = 0.2
+"""The least part of the time that a search gets when an earlier one has used the rest."""
+_MOST_KEPT = 5
+_FEW_MOVES = Objectives(violations=1, moves=1_000)
+
+
+@dataclass(frozen=True)
+class Answer:
+    problem: PlacementProblem
+    """The one that reasons are given for, less the containers that cannot move."""
+    partial: Solution
+    """Of that problem."""
+    solution: Solution
+    """Of the whole problem."""
+    notes: tuple[str, ...] = ()
+    drained: frozenset[int] = frozenset()
+    shrunk: bool = False
+    """True if nodes were saved. Then the removable ones are of no use to the work that waits."""
+
+
+def solve(
+    problem: PlacementProblem,
+    placer: Placer,
+    budget: Budget,
+    *,
+    held: Collection[str] = (),
+    unknown: Collection[str] = (),
+) -> Answer:
+    """A solution without moves that serve nothing. A drain is carried out whole or not at all.
+
+    Of the work outside the problem, what is `held` waits for something other than room, and what
+    is `unknown` may need any node. While work waits, only shrinking gives nodes back.
+    """
+    solver = _Solver(placer, budget)
+    shrinks = problem.shrink and bool(problem.today)
+    answer = _shrunk(problem, solver, held, unknown) if shrinks else solver.solve(problem)
+    if answer.solution.undrained and answer.solution.moves:
+        answer = _without_moves(problem, answer, solver)
+    solution, notes = answer.solution, answer.notes
+    waiting = unknown or solution.unplaced or held
+    if answer.shrunk or not (waiting or solution.undrained):
+        return answer
+    if problem.shrink and not solution.undrained:
+        notes += (f"No node is given back, as waiting work ({some(waiting)}) may need any.",)
+    return replace(answer, solution=replace(solution, removable=()), notes=notes)
+
+
+class _Solver:
+    """Several searches that share one budget."""
+
+    def __init__(self, placer: Placer, budget: Budget) -> None:
+        self._placer, self._budget, self._spent = placer, budget, 0.0
+        self.was_cut_short = False
+        """True if the last search may have done better with more time."""
+
+    def solve(self, problem: PlacementProblem, part: float = 1.0) -> Answer:
+        left = max(self._budget.seconds - self._spent, self._budget.seconds * _LAST_PART)
+        budget, began = replace(self._budget, seconds=left * part), perf_counter()
+        anchors = PinnedContainers(problem)
+        partial = place_in_order(anchors.problem, lambda each: self._placer(each, budget, None))
+        self._spent += (seconds := perf_counter() - began)
+        self.was_cut_short = budget.steps is None and seconds >= budget.seconds / 2
+        solution = anchors.restored(partial)
+        drained = problem.closed.difference(solution.undrained)
+        return Answer(anchors.problem, partial, solution, drained=drained)
+
+
+def _shrunk(
+    problem: PlacementProblem, solver: _Solver, held: Collection[str], unknown: Collection[str]
+) -> Answer:
+    """What has to be mended, drained or placed comes first, and may narrow a spread. Saving nodes
+    may not, and leaves to the services without a place all the nodes that they could use."""
+    waiting = not all(is_whole(service, problem.today) for service in problem.services)
+    if not (unknown or waiting or problem.closed or check(problem, problem.today).unmended):
+        return _with_notes(problem, solver.solve(with_spreads_kept(problem, problem.today)), held)
+    needs = replace(problem, shrink=False, objectives=_FEW_MOVES)
+    first = solver.solve(needs, _FIRST_PART)
+    if solver.was_cut_short and (first.solution.undrained or _reserved(problem, first.solution)):
+        first = solver.solve(needs, 1.0 if first.solution.undrained else _SECOND_PART)
+    first = replace(first, solution=replace(first.solution, proved=False, gap=None))
+    before, cluster = first.solution, problem.ledger.cluster
+    reserved = _reserved(problem, before)
+    nothing_to_save = len(reserved) == len(cluster.nodes)
+    cannot_grow = not before.unplaced.keys().isdisjoint(problem.today)
+    if unknown or before.undrained or nothing_to_save or cannot_grow:
+        return first
+    placed = tuple(s for s in problem.services if s.name not in before.unplaced)
+    rest = with_spreads_kept(replace(problem, services=placed), before.placement)
+    second = solver.solve(
+        with_nodes_reserved(rest, reserved, before.placement) if reserved else rest
+    )
+    after = second.solution
+    if after.unplaced or after.undrained or len(after.faults) > len(before.faults):
+        return first
+    if before.unplaced:
+        # Its reasons and remedies are those of the cluster with all its nodes.
+        after = replace(after, unplaced=before.unplaced, proved=False, gap=None)
+        nodes, names = some(cluster.nodes[n].name for n in sorted(reserved)), some(before.unplaced)
+        note = f"No node could take {names} even when empty, so none is kept for that."
+        if reserved:
+            note = f"The nodes that waiting work could use ({nodes}) are kept, and get no fuller."
+        second = replace(first, solution=after, notes=(note,))
+    return _with_notes(problem, second, held)
+
+
+def _reserved(problem: PlacementProblem, solution: Solution) -> frozenset[int]:
+    left_out = [service for service in problem.services if service.name in solution.unplaced]
+    return usable_nodes(problem, left_out) if left_out else frozenset()
+
+
+def _with_notes(problem: PlacementProblem, answer: Answer, held: Collection[str]) -> Answer:
+    notes = [*answer.notes, *_gathered(problem, answer), *_kept(problem)]
+    if held:
+        notes.append(f"No room is kept for the pods ({some(held)}) that wait for something else.")
+    return replace(answer, notes=tuple(notes), shrunk=True)
+
+
+def _gathered(problem: PlacementProblem, answer: Answer) -> Iterator[str]:
+    """Names the services with a spread that end on one node, and do not stand so today."""
+
+    def nodes(layout: Mapping[str, tuple[int, ...]]) -> int:
+        return len(set().union(*layout.values()))
+
+    gathered = [
+        s.name
+        for s in problem.services
+        if any(spreads_of(problem, s))
+        and nodes(answer.solution.placement[s.name]) == 1 < nodes(problem.today[s.name])
+    ]
+    if gathered:
+        yield f"All replicas of {some(gathered)} end on one node, and would fail together."
+
+
+def _kept(problem: PlacementProblem) -> Iterator[str]:
+    """Says why the first few nodes could not be given back however much room there were."""
+    cluster = problem.ledger.cluster
+    why = {node.name: f", as {node.kept}" for node in cluster.nodes if node.kept}
+    for container in (
+        c for s in problem.services for c in s.containers if c.stays and not c.ambient
+    ):
+        drain = " (`--drain` would move it)" * container.moves_if_drained
+        for name, node in zip(container.names, container.running_on, strict=True):
+            why.setdefault(node, f": {name} stays{drain}, as {container.stays}")
+    for node in sorted(why, key=cluster.index.__getitem__)[:_MOST_KEPT]:
+        yield f"{node} is kept{why[node]}."
+    if len(why) > _MOST_KEPT:
+        yield f"Such reasons keep {plural(len(why), 'node')} in all."
+
+
+def _without_moves(problem: PlacementProblem, failed: Answer, solver: _Solver) -> Answer:
+    still = solver.solve(replace(problem, max_moves=0, shrink=False))
+    note = "No moves are listed, because the drain cannot be completed."
+    if possible := sorted(failed.drained - still.drained):
+        names = some(problem.ledger.cluster.nodes[node].name for node in possible)
+        note += f" A drain of just {plural(len(possible), 'other node')} ({names}) would work."
+    solution = replace(still.solution, undrained=failed.solution.undrained, proved=False, gap=None)
+    return replace(still, solution=solution, notes=(note,))
+
+
+def named_moves(problem: PlacementProblem, moves: Sequence[Move]) -> Iterator[NamedMove]:
+    """A replica that has a name of its own, as a pod does, moves under that."""
+    nodes = problem.ledger.cluster.nodes
+    moving = {move.container for move in moves}
+    replicas: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for service in problem.services if moves else ():
+        for container in service.containers:
+            if (entry := f"{service.name}/{container.name}") in moving:
+                for name, node in zip(container.names, container.running_on, strict=False):
+                    replicas[entry, node].append(name)
+    for move in moves:
+        name, source, target = move.container, nodes[move.source].name, nodes[move.target].name
+        if there := replicas[move.container, source]:
+            replicas[move.container, target].append(name := there.pop())
+        yield NamedMove(name, source, target)
+
+
+def cautions_for(moves: Sequence[NamedMove], cautions: Mapping[str, str]) -> Iterator[str]:
+    concerned: dict[str, dict[str, None]] = defaultdict(dict)
+    for move in moves:
+        if caution := cautions.get(move.container):
+            concerned[caution][move.container] = None
+    return (caution.replace("{}", some(names)) for caution, names in concerned.items())

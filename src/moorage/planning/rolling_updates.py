@@ -1,0 +1,124 @@
+"""Whether the rolling updates of a plan can be carried out, and not only end in a legal state."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from moorage.cluster.ledger import Allocation, Ledger
+from moorage.model import wording
+from moorage.model.plan import Plan
+from moorage.model.work import Service
+from moorage.model.workload import Rollout, Workload
+from moorage.placement.local_search.placer import place
+from moorage.placement.problem import PlacementProblem
+from moorage.search.budget import short_budget
+
+
+def with_rollouts(plan: Plan, workload: Workload) -> Plan:
+    """The plan in which each Deployment whose rolling update would stick is not placed."""
+    rollouts = workload.pods.rollouts if workload.pods else ()
+    rollouts = tuple(each for each in rollouts if each.name in plan.placement)
+    if not rollouts:
+        return plan
+    stuck = _Simulation(plan, workload, rollouts).run()
+    certain = {
+        each.name: stuck[each.name] for each in rollouts if each.certain and each.name in stuck
+    }
+    notes = (
+        f"If the manifest of {name} changes its pods as well as their number, {why}."
+        for name, why in stuck.items()
+        if name not in certain
+    )
+    return replace(
+        plan,
+        placement={name: layout for name, layout in plan.placement.items() if name not in certain},
+        unplaced={**plan.unplaced, **certain},
+        notes=(*plan.notes, *notes),
+    )
+
+
+class _Simulation:
+    """Plays the Deployment controller's steps: old pods stop only as new ones take over."""
+
+    def __init__(self, plan: Plan, workload: Workload, rollouts: Sequence[Rollout]) -> None:
+        index = plan.cluster.index
+        self._ledger, self._rollouts = Ledger(plan.cluster), rollouts
+        closed = frozenset(index[node] for node in (*plan.drained, *plan.undrained))
+        self._problem = PlacementProblem(self._ledger, (), workload.constraints, closed=closed)
+        self._services = {s.name: s for s in plan.services if s.name in plan.placement}
+        for service in (s for s in self._services.values() if s.runs_today):
+            named = plan.placement[service.name].items()
+            layout = {entry: tuple(index[node] for node in nodes) for entry, nodes in named}
+            self._hold(self._problem.holdings(service, layout))
+        self._old = {each.name: self._hold(self._replicas_of(each.old)) for each in rollouts}
+        self._made = dict.fromkeys(self._old, 0)
+        # Pods that replace none start at once, and may take the room that a surge needs.
+        others = (s for name, s in self._services.items() if name not in self._old)
+        self._start([service for service in others if not service.runs_today])
+
+    def run(self) -> Mapping[str, str]:
+        """Why each update sticks, of those that do. One that ends may make room for another."""
+        pending = list(self._rollouts)
+        while len(stuck := [each for each in pending if not self._advance(each)]) < len(pending):
+            pending = stuck
+        return {each.name: self._why_stuck(each) for each in pending}
+
+    def _advance(self, rollout: Rollout) -> bool:
+        """True once no old pod is in the way."""
+        name, old = rollout.name, self._old[rollout.name]
+        size = step = self._services[name].size
+        while True:
+            while old and len(old) + self._made[name] > size - rollout.max_unavailable:
+                self._ledger.remove(old.pop())
+            step = min(step, size - self._made[name])
+            while step and not self._start([_resized(self._services[name], step)]):
+                step //= 2
+            if not step:
+                return not old
+            self._made[name] += step
+            step *= 2
+
+    def _start(self, services: Sequence[Service]) -> bool:
+        """Place what fits of them. True if any does."""
+        problem = replace(self._problem, services=tuple(services))
+        placement = place(problem, short_budget(sum(s.size for s in services))).placement
+        return bool(self._hold(problem.standing(placement)))
+
+    def _replicas_of(self, service: Service) -> list[Allocation]:
+        """A holding for each. Those on crowded nodes are last, as they are stopped first."""
+        problem = replace(self._problem, services=(service,))
+        replicas = [
+            replace(holding, shares={node: 1})
+            for holding in problem.standing(problem.today)
+            for node in Counter(holding.shares).elements()
+        ]
+        crowd = Counter(node for replica in replicas for node in replica.shares)
+        return sorted(replicas, key=lambda replica: crowd[min(replica.shares)])
+
+    def _hold(self, holdings: list[Allocation]) -> list[Allocation]:
+        for holding in holdings:
+            self._ledger.add(holding)
+        return holdings
+
+    def _why_stuck(self, rollout: Rollout) -> str:
+        made, size = self._made[rollout.name], self._services[rollout.name].size
+        old = wording.plural(len(self._old[rollout.name]), "old pod")
+        return (
+            f"its rolling update sticks after {made:,} of {wording.plural(size, 'new pod')}: the "
+            f"next has no room to surge beside {old}, and maxUnavailable is "
+            f"{rollout.max_unavailable:,}. Raise maxUnavailable, or make room for one more pod"
+        )
+
+
+def _resized(service: Service, count: int) -> Service:
+    """So many of a Deployment's pods. Those that are drawn to their own kind need not be all."""
+    (container,) = service.containers
+    own = service.tags_of(container)
+    constraints = (
+        constraint
+        for constraint in service.constraints
+        if constraint.hard
+        and not any(term.min and term.target <= own for term in constraint.terms())
+    )
+    container = replace(container, count=count, names=container.names[:count])
+    return replace(service, containers=(container,), constraints=tuple(constraints))

@@ -1,1 +1,0 @@
-"""Advice, for the terminal and as a page."""

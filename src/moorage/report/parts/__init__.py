@@ -1,1 +1,0 @@
-"""The sections of a page. Each module reduces a result to the little that its template shows."""

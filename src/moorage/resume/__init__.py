@@ -1,0 +1,1 @@
+"""`run --resume`: the journal of a run, and what a later run may skip."""

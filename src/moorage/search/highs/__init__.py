@@ -1,1 +1,0 @@
-"""HiGHS, the solver of linear and integer programs, in a process that can be ended."""

@@ -1,0 +1,1 @@
+"""The server's HTTP API, on a Unix socket."""

@@ -1,0 +1,81 @@
+"""Work and attempts as the JSON of docs/http.md."""
+
+import re
+from collections.abc import Mapping
+
+from moorage.model.attempt import Record
+from moorage.model.resources import MEMORY, MILLI, UNLIMITED
+from moorage.server.view import Json
+from moorage.server.work import Summary, name_in
+
+_PRIVATE = re.compile(
+    r"""\b(command|run|workdir|interpreter) (['"])(?:\\.|(?!\2).)*\2?""", re.DOTALL
+)
+"""The places where the reason of a failed start quotes a program or a folder."""
+
+
+def redacted(answer: Json) -> Json:
+    """An item or an attempt as other users see it: its reasons quote no command or folder."""
+    public = answer | {"reason": _redact(answer["reason"])}
+    if "details" in answer:
+        public["details"] = list(map(_redact, answer["details"]))
+    if "attempts" in answer:
+        public["attempts"] = list(map(redacted, answer["attempts"]))
+    return public
+
+
+def _redact(reason: str) -> str:
+    return _PRIVATE.sub(r"\1 (hidden)", reason)
+
+
+def of_summary(summary: Summary, estimated_start: float | None = None) -> Json:
+    request = summary.request
+    return {
+        "id": summary.id,
+        "name": summary.name,
+        "kind": summary.kind,
+        "user": summary.user,
+        "state": summary.state.value,
+        "priority": summary.priority,
+        "cpu": _units(request.cpu) if request else None,
+        "memory": request.memory if request else None,
+        "resources": of_amounts(dict(request.others)) if request else {},
+        "time_limit": summary.time_limit,
+        "nodes": list(summary.nodes),
+        "exit_code": summary.exit_code,
+        "submit": summary.submit,
+        "start": summary.start,
+        "end": summary.end,
+        "estimated_start": estimated_start,
+        "reason": summary.reason,
+        "parts": dict(summary.parts),
+        "lost_output": summary.lost_output,
+    }
+
+
+def of_attempt(record: Record) -> Json:
+    attempt = record.attempt
+    return {
+        "id": attempt.id,
+        "name": name_in(attempt.name),
+        "attempt": attempt.number,
+        "count": attempt.count,
+        "state": record.state.value,
+        "nodes": [node for node, _ in attempt.shares],
+        "start": record.start,
+        "end": record.end,
+        "exit_code": record.exit_code,
+        "reason": record.reason,
+        "lost_output": record.lost_output,
+    }
+
+
+def of_amounts(amounts: Mapping[str, int]) -> Json:
+    return {
+        name: _units(held) if name != MEMORY else held if held < UNLIMITED else None
+        for name, held in amounts.items()
+    }
+
+
+def _units(thousandths: int) -> float:
+    return thousandths / MILLI if thousandths % MILLI else thousandths // MILLI

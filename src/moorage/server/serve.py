@@ -1,0 +1,169 @@
+"""`moorage serve`: puts the parts of the server together."""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from aiohttp import web as http
+
+from moorage.api import options
+from moorage.local.detached_engine import DetachedLocalEngine
+from moorage.local.shim import procfs
+from moorage.model.errors import EngineError, InputError
+from moorage.model.policy import with_preset
+from moorage.model.wording import plural
+from moorage.model.workload import Workload
+from moorage.report.summary import cluster_size
+from moorage.server import app, commands
+from moorage.server.core import Site
+from moorage.server.driver import Driver
+from moorage.server.home import Home
+from moorage.server.home_lock import exposure, is_shared, occupied, remake
+from moorage.server.http.read_routes import LogRoutes, ReadRoutes
+from moorage.server.http.transport import answering
+from moorage.server.http.write_routes import PolicyRoutes, WriteRoutes
+from moorage.server.metrics import metrics_handler
+from moorage.server.queries import Queries
+from moorage.server.store.store import Store
+from moorage.server.workers import Searches, WorkerPool
+from moorage.spec import validation
+
+
+def _to_stderr(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def serve(
+    files: Workload,
+    home: Home,
+    *,
+    web: int | None = None,
+    autopilot: bool = False,
+    placer: str = "search",
+    planner: str = "search",
+    objective: str = "makespan",
+    search_time: float = 5.0,
+    steps: int | None = None,
+    seed: int = 0,
+    accept_loss: bool = False,
+    say: Callable[[str], None] = _to_stderr,
+) -> None:
+    """Until SIGINT or SIGTERM. Work runs on after that, and the next server finds it again."""
+    if files.work:
+        raise InputError.of(
+            "The files of a server give the cluster and the policy, and these have work.",
+            "Hand that to `moorage submit`.",
+            files.work[0].origin,
+        )
+    validation.refuse_log(files, "serve")
+    validation.refuse_outages(files)
+    options.check_placer(placer, real=True)
+    options.check_planner(planner)
+    if is_shared(home) and not files.chooses_queue:
+        files = replace(files, policy=with_preset(files.policy, "fair-share"))
+    site = Site(validation.cluster_of(files), files, options.objective_of(objective))
+    searches = Searches(placer, planner, options.budget_of(search_time, steps, seed))
+    server = _Server(home, site, searches, web, autopilot, say)
+    while True:
+        with (
+            occupied(home) as listener,
+            app.opened_store(home.store, accept_loss=accept_loss) as store,
+        ):
+            if not (removed := asyncio.run(server.run(listener, store))):
+                return
+            store.write_back()
+        say(f"warning: {removed} was removed or replaced, so the server sets its home up again.")
+        accept_loss = False
+
+
+@dataclass
+class _Server:
+    home: Home
+    site: Site
+    searches: Searches
+    web: int | None
+    autopilot: bool
+    say: Callable[[str], None]
+    _keeper_stopped: bool = False
+
+    async def run(self, listener: socket.socket, store: Store) -> Path | None:
+        """Serves until a signal, or until a part of the home is removed. Then it gives that."""
+        async with AsyncExitStack() as stack:
+            cluster, cpu = self.site.cluster, self.site.files.policy.cpu
+            engine = DetachedLocalEngine(cluster, self.home.folder, self.home.logs, cpu=cpu)
+            driver = Driver(store, stack.enter_context(engine), self.site, self.searches)
+            app.stop_at_signals(driver.stop)
+            stack.callback(driver.stop)  # If the start fails, it must not try to recover.
+            core, keepers = driver.core, self.home.folder / "keeper"
+            keepers_folder = keepers.stat()
+            if unfinished := store.count_unfinished():
+                self.say(f"Reading the queue: {plural(unfinished, 'item')}.")
+            watch = app.stop_at_removal(stack, self.home, store.path, driver.stop, keepers)
+            core.restore(after_loss=bool(store.loss) or self._keeper_stopped)
+            warnings = [*filter(None, [store.loss, engine.enforcement.warning]), *engine.warnings]
+            warnings += exposure(self.home)
+            view = Queries(core)
+            dashboard = await app.mount(stack, view, self.web, autopilot=self.autopilot)
+            errands = WorkerPool()
+            stack.push_async_callback(errands.close)
+            routes = [
+                app.about(
+                    self.home,
+                    store.path,
+                    view.now(),
+                    dashboard,
+                    lambda: [*warnings, *filter(None, [core.trouble])],
+                ),
+                http.get("/metrics", metrics_handler(view)),
+                *ReadRoutes(core, errands).routes(),
+                *LogRoutes(core).routes(),
+                *WriteRoutes(core, self.searches, errands).routes(),
+                *PolicyRoutes(
+                    view,
+                    core.policies,
+                    partial(commands.set_policy, core),
+                    autopilot=self.autopilot,
+                ).routes(),
+            ]
+            await stack.enter_async_context(answering(listener, routes))
+            if store.loss:
+                core.catch_up()
+                store.settle_loss()
+            app.greet(self.say, cluster_size(cluster), self.home, view, dashboard, warnings)
+            await driver.run()
+            if watch.done():
+                housed = keepers.exists() and os.path.samestat(keepers.stat(), keepers_folder)
+                self._save_work(engine, keeper_is_housed=housed)
+                return watch.result()
+            if running := len(core.roster.running):
+                self.say(
+                    f"Stopped. Left running, for the next server: {plural(running, 'attempt')}."
+                )
+        return None
+
+    def _save_work(self, engine: DetachedLocalEngine, *, keeper_is_housed: bool) -> None:
+        """Work that no later server could find is stopped, or its room would be given out twice."""
+        remade = remake(self.home)
+        self._keeper_stopped = not (remade and (keeper_is_housed or engine.rehouse()))
+        if self._keeper_stopped:
+            _end_process(engine.keeper_pid)
+        if not remade:
+            raise EngineError(
+                f"The home {self.home.folder} was removed, and cannot be made again. "
+                "The server has stopped, and so has its work."
+            )
+
+
+def _end_process(pid: int) -> None:
+    if process := procfs.look_up(pid):
+        procfs.send(process, signal.SIGTERM)
+        while (now := procfs.look_up(pid)) and now.born == process.born and not now.zombie:
+            time.sleep(0.05)

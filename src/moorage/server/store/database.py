@@ -1,0 +1,410 @@
+"""The SQLite file: opening it without ever harming one that we cannot use, or hiding a loss.
+
+The tables of the store, and the steps from each version of them to the next.
+
+A new store goes through all steps, so it cannot differ from one that was migrated.
+
+How far a store has come, noted in a file beside it.
+
+SQLite takes an empty file for a new database, and passes over a WAL that is missing or damaged.
+Only a record outside the database can show that commits are gone, and which ids they gave out.
+"""
+
+import json
+import os
+import sqlite3
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from moorage.model.errors import InputError
+
+APPLICATION = int.from_bytes(b"moor")
+
+_TO_1 = f"""
+CREATE TABLE environments (id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, json TEXT NOT NULL);
+CREATE TABLE work (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    uid INTEGER NOT NULL,
+    user TEXT NOT NULL,
+    name TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    submit REAL NOT NULL,
+    environment INTEGER NOT NULL REFERENCES environments,
+    held_by INTEGER,                   -- a uid
+    released REAL,
+    cancelled TEXT,                    -- the reason
+    state TEXT,                        -- these three are NULL until it has ended
+    end REAL,
+    summary TEXT,
+    spec TEXT NOT NULL                 -- the work, as the scheduler is given it
+);
+CREATE INDEX work_by_name ON work (uid, name);
+CREATE INDEX work_by_end ON work (end);
+CREATE INDEX work_by_environment ON work (environment);
+CREATE TABLE revisions (                -- what a service was before
+    work INTEGER NOT NULL REFERENCES work,
+    revision INTEGER NOT NULL,
+    environment INTEGER NOT NULL REFERENCES environments,
+    spec TEXT NOT NULL,
+    PRIMARY KEY (work, revision)
+);
+CREATE TABLE attempts (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    work INTEGER NOT NULL REFERENCES work,
+    revision INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    start REAL,
+    end REAL,                          -- NULL while it runs; if it never ran, when it was given up
+    record TEXT NOT NULL
+);
+CREATE INDEX attempts_by_work ON attempts (work);
+CREATE INDEX attempts_by_end ON attempts (end);
+CREATE TABLE requests (
+    uid INTEGER, key TEXT, time REAL NOT NULL, ids TEXT NOT NULL, PRIMARY KEY (uid, key)
+) WITHOUT ROWID;
+CREATE TABLE policies (version INTEGER PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE notes (key TEXT PRIMARY KEY, json TEXT NOT NULL) WITHOUT ROWID;
+PRAGMA application_id = {APPLICATION};
+"""
+
+_TO_2 = """
+CREATE TABLE new_work (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    uid INTEGER NOT NULL,
+    user TEXT NOT NULL,
+    name TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    submit REAL NOT NULL,
+    environment INTEGER REFERENCES environments,  -- NULL once it has been erased
+    held_by INTEGER,                   -- a uid
+    released REAL,
+    cancelled TEXT,                    -- the reason
+    state TEXT,                        -- these three are NULL until it has ended
+    end REAL,
+    summary TEXT,
+    spec TEXT NOT NULL,                -- the work, as the scheduler is given it
+    max_priority INTEGER NOT NULL      -- the highest that its owner may give it
+);
+UPDATE sqlite_sequence SET name = 'new_work' WHERE name = 'work';
+INSERT INTO new_work SELECT *, 0 FROM work;
+DROP TABLE work;
+ALTER TABLE new_work RENAME TO work;
+CREATE INDEX work_by_name ON work (uid, name);
+CREATE INDEX work_by_end ON work (end);
+CREATE INDEX work_by_environment ON work (environment) WHERE environment IS NOT NULL;
+CREATE INDEX work_to_erase ON work (state, end) WHERE environment IS NOT NULL AND end IS NOT NULL;
+CREATE INDEX revisions_by_environment ON revisions (environment);
+
+ALTER TABLE attempts ADD COLUMN log_expired INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX attempts_with_logs ON attempts (end) WHERE NOT log_expired;
+CREATE INDEX attempts_by_part ON attempts (work, name);
+
+CREATE TABLE store_status (             -- one row
+    commits INTEGER NOT NULL,
+    in_use INTEGER NOT NULL,            -- 0 if this file is complete without a WAL
+    backed_up REAL                      -- in a backup, when it was made
+);
+INSERT INTO store_status VALUES (0, 0, NULL);
+"""
+
+_STEPS = (_TO_1, _TO_2)
+VERSION = len(_STEPS)
+
+
+def version_of(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def migrate(database: sqlite3.Connection) -> None:
+    """Brings the tables to the current version, in one transaction."""
+    if steps := _STEPS[version_of(database) :]:
+        database.executescript(f"BEGIN; {''.join(steps)} PRAGMA user_version = {VERSION}; COMMIT;")
+
+
+class Watermark(NamedTuple):
+    commits: int = 0
+    work: int = 0
+    """The highest id that work has been given."""
+    attempts: int = 0
+    """The highest id that an attempt has been given."""
+
+    @classmethod
+    def of(cls, database: sqlite3.Connection) -> Self:
+        ids = dict(database.execute("SELECT name, seq FROM sqlite_sequence").fetchall())
+        commits = 0
+        if version_of(database) > 1:
+            (commits,) = database.execute("SELECT commits FROM store_status").fetchone()
+        return cls(commits, ids.get("work", 0), ids.get("attempts", 0))
+
+    @classmethod
+    def beside(cls, store: Path) -> Self | None:
+        """The watermark that was last written for this store, if one can be read."""
+        try:
+            commits, work, attempts = map(int, file_of(store).read_bytes().split())
+        except (FileNotFoundError, ValueError):
+            return None
+        return cls(commits, work, attempts)
+
+    def write(self, store: Path) -> None:
+        """Call it after the commit. It is not synced, so it may lag the store but never lead it.
+
+        The length is fixed, so that a full disk can take it.
+        """
+        with suppress(OSError):
+            file = os.open(file_of(store), os.O_WRONLY | os.O_CREAT, 0o600)
+            try:
+                os.write(file, b"%20d %20d %20d\n" % self)
+            finally:
+                os.close(file)
+
+    def beyond(self, found: "Watermark") -> str:
+        """What a store lacks that has come only as far as `found`, in words."""
+        lost = self.commits - found.commits
+        changes = f"its last {lost:,} commits" if lost > 1 else "its last commit"
+        if self.work <= found.work:
+            return changes
+        first = found.work + 1
+        ids = f"ids {first} to {self.work}" if first < self.work else f"id {first}"
+        return f"{changes}, and with that the work of the {ids}"
+
+
+def file_of(store: Path) -> Path:
+    return Path(f"{store}-watermark")
+
+
+_JOURNAL_BYTES = 4 * 2**20
+_CHECKPOINT_PAGES = 256
+_LEAST_ROOM = 2**20
+"""With fewer bytes free, the disk counts as full."""
+_ALWAYS_CHECKED = 256 * 2**20
+"""A larger store is read from end to end only after a crash, so that restarts stay quick."""
+LOSS = "loss"
+"""The key of the note that keeps a loss, in case the start that found it does not get through."""
+RESTORE = "restore a copy that `moorage backup` has made"
+
+
+def open_database(path: Path, *, accept_loss: bool = False) -> sqlite3.Connection:
+    """Opens a store for its server, and migrates it.
+
+    Raises `InputError` if it is damaged, newer or not ours; and without `accept_loss`, if it has
+    lost commits in any other way than by being replaced with a complete copy.
+    """
+    try:
+        reached = Watermark.beside(path)
+        if _length(path):
+            _refuse_foreign_journal(path)
+            with closing(reader(path)) as looking:
+                loss = examine(looking, path, reached, accept_loss=accept_loss)
+        else:
+            loss = _create(path, reached, accept_loss=accept_loss)
+        database = sqlite3.connect(path, isolation_level=None)
+    except (OSError, sqlite3.Error) as error:
+        raise unusable(path, error) from None
+    try:
+        _prepare(database)
+        _take_over(database, loss, reached)
+        Watermark.of(database).write(path)
+    except sqlite3.Error as error:
+        database.close()
+        raise unusable(path, error) from None
+    _set_journal_aside(path)
+    return database
+
+
+def reader(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
+
+
+def journal_of(path: Path) -> Path:
+    return Path(f"{path}-wal")
+
+
+def is_full(disk: os.statvfs_result) -> bool:
+    # A file system that has no fixed number of blocks, or of files, gives 0 for it.
+    few_bytes = disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_ROOM
+    return bool(few_bytes or (disk.f_files and not disk.f_favail))
+
+
+def unusable(path: Path, error: Exception) -> InputError:
+    # Text that is not UTF-8 is an OperationalError of Python's own, without a code of SQLite's.
+    operational = isinstance(error, sqlite3.OperationalError) and hasattr(error, "sqlite_errorcode")
+    if isinstance(error, OSError) or operational:
+        cause = getattr(error, "strerror", None) or error
+        remedy = "Check its disk and its rights."
+        with suppress(OSError):
+            if is_full(os.statvfs(path.parent)):
+                remedy = "Its disk is full. Make room on it."
+        return InputError.of(f"{path} cannot be opened: {cause}.", remedy)
+    return InputError.of(
+        f"{path} is damaged: {error}.",
+        f"It was left as it is. Try sqlite3's .recover, {RESTORE}, or start in a new home.",
+    )
+
+
+def examine(
+    database: sqlite3.Connection, path: Path, reached: Watermark | None, *, accept_loss: bool
+) -> str | None:
+    """Refuses a store that cannot be served. Returns a warning for one that lacks later commits."""
+    version = version_of(database)
+    if database.execute("PRAGMA application_id").fetchone() != (APPLICATION,):
+        raise InputError.of(f"{path} is another program's database.", "Name another home.")
+    if version > VERSION:
+        raise InputError.of(
+            f"{path} has the schema version {version}, and this moorage knows up to {VERSION}.",
+            "It was left as it is. Serve it with a newer moorage.",
+        )
+    status = "SELECT in_use, backed_up FROM store_status"
+    in_use, backed_up = database.execute(status).fetchone() if version > 1 else (False, None)
+    if in_use or version < VERSION or _length(path) <= _ALWAYS_CHECKED:
+        (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+    found, journal = Watermark.of(database), journal_of(path)
+    lacking = reached.beyond(found) if reached and reached.commits > found.commits else None
+    if backed_up:
+        made = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(backed_up))
+        return f"{path} is a backup of {made}. It lacks {lacking or 'all that came later'}."
+    if lacking and not in_use:
+        return f"{path} has been replaced with an older copy, which lacks {lacking}."
+    if lacking:
+        cause = f"{path} lacks {lacking}: {journal.name} is missing or damaged."
+    elif in_use and not reached and not _length(journal):
+        cause = f"{path} was copied from a live store without {journal.name}, and may lack work."
+    else:
+        return None
+    return _accepted(cause, f"Put that file back, or {RESTORE}.", accept_loss=accept_loss)
+
+
+def empty_journal(database: sqlite3.Connection, path: Path) -> bool:
+    """Moves the WAL into the store and discards its frames. False if a reader is in the way."""
+    (patience,) = database.execute("PRAGMA busy_timeout").fetchone()
+    database.execute("PRAGMA busy_timeout = 0")
+    try:
+        busy, _, _ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    finally:
+        database.execute(f"PRAGMA busy_timeout = {patience}")
+    _set_journal_aside(path)
+    return not busy
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[sqlite3.Connection]:
+    """A new database that only its owner can read. It takes the path once it is complete.
+
+    SQLite gives the journal the mode of this file, which holds everyone's environment.
+    """
+    file, draft = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+    os.close(file)
+    try:
+        with closing(sqlite3.connect(draft, isolation_level=None)) as database:
+            yield database
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def copy_database(source: sqlite3.Connection, path: Path, backed_up: float | None) -> None:
+    """Writes one moment of the store to a file that is complete without a WAL."""
+    with drafted(path) as copy:
+        source.backup(copy)
+        copy.execute("PRAGMA journal_mode = DELETE")
+        if version_of(copy) > 1:
+            copy.execute("UPDATE store_status SET in_use = 0, backed_up = ?", (backed_up,))
+
+
+def is_copy(path: Path) -> bool:
+    """True if `copy_database` has written the file, and no server has opened it since."""
+    with path.open("rb") as file:
+        header = file.read(100)
+    write_version, application = header[18:19], header[68:72]  # as SQLite's file format has them
+    return write_version == b"\1" and application == APPLICATION.to_bytes(4)
+
+
+def _create(path: Path, reached: Watermark | None, *, accept_loss: bool) -> str | None:
+    """A store is never empty, not even at its birth, so an empty one has been harmed."""
+    loss = None
+    if path.exists() or reached or _length(journal_of(path)):
+        lacking = f", and has lost {reached.beyond(Watermark())}" if reached else ""
+        cause = f"{path} is {'empty' if path.exists() else 'missing'}{lacking}."
+        loss = _accepted(cause, f"Put it back, or {RESTORE}.", accept_loss=accept_loss)
+        journal_of(path).unlink(missing_ok=True)
+    with drafted(path) as database:
+        migrate(database)
+    return loss
+
+
+def _accepted(cause: str, remedy: str, *, accept_loss: bool) -> str:
+    if not accept_loss:
+        otherwise = "To go on without what is lost, start once with `moorage serve --accept-loss`."
+        raise InputError.of(cause, f"{remedy} {otherwise}")
+    return cause
+
+
+def _refuse_foreign_journal(path: Path) -> None:
+    """SQLite would apply the WAL of the former store to the backup that has replaced it."""
+    if is_copy(path) and _length(journal := journal_of(path)):
+        raise InputError.of(
+            f"{journal} belongs to the store that {path.name} has replaced, and would damage it.",
+            "Move it out of the home.",
+        )
+
+
+def _prepare(database: sqlite3.Connection) -> None:
+    if database.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+        # The switch changes only the header. A rollback journal that a kill left behind would
+        # keep out every reader, and so the next server.
+        database.execute("PRAGMA journal_mode = OFF")
+        database.execute("PRAGMA journal_mode = WAL")
+    database.execute("PRAGMA synchronous = FULL")
+    database.execute("PRAGMA temp_store = MEMORY")
+    database.execute("PRAGMA secure_delete = ON")
+    database.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES}")
+    if version_of(database) == 1:
+        database.execute("VACUUM")  # Its free pages may hold environments.
+    migrate(database)
+
+
+def _take_over(database: sqlite3.Connection, loss: str | None, reached: Watermark | None) -> None:
+    """Notes in the main file that it depends on its WAL, and passes the ids that were lost."""
+    try:
+        database.execute("BEGIN IMMEDIATE")
+        database.execute("UPDATE store_status SET in_use = 1, backed_up = NULL")
+        if loss:
+            note = LOSS, json.dumps({"warning": loss})
+            database.execute("REPLACE INTO notes VALUES (?, ?)", note)
+            commits, work, attempts = map(max, Watermark.of(database), reached or Watermark())
+            database.execute("DELETE FROM sqlite_sequence")
+            highest = [("work", work), ("attempts", attempts)]
+            database.executemany("INSERT INTO sqlite_sequence VALUES (?, ?)", highest)
+            database.execute("UPDATE store_status SET commits = ?", (commits,))
+        database.execute("COMMIT")
+        database.execute("PRAGMA wal_checkpoint")
+    except sqlite3.Error as error:
+        database.rollback()
+        if loss or error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+            raise
+
+
+def _set_journal_aside(path: Path) -> None:
+    """SQLite writes its journal over and over, so what it has once is ours when the disk fills.
+
+    Ends and cancellations are stored there meanwhile. Zeros after its last frame mean nothing.
+    """
+    with suppress(OSError), journal_of(path).open("r+b") as journal:
+        os.posix_fallocate(journal.fileno(), 0, _JOURNAL_BYTES)
+
+
+def _length(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except FileNotFoundError:
+        return 0

@@ -1,0 +1,284 @@
+"""The facts about work, as they are read back.
+
+The history of a store, read through a connection of its own: in any thread, or any process.
+"""
+
+import io
+import math
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from moorage.api.outcome import history_of
+from moorage.history.csv_file import write_history
+from moorage.model.attempt import Kind, Record
+from moorage.model.cluster import Cluster
+from moorage.model.errors import InputError
+from moorage.model.history import History
+from moorage.model.work import Service, Workflow
+from moorage.server.store.codec import decode, parse
+from moorage.server.store.database import reader
+from moorage.server.view import Json, PolicyVersion, Selection
+from moorage.server.work import KINDS, Environment, Item, Summary
+
+_ITEM = (
+    "id, uid, submit, environment, held_by, released, cancelled, summary, kind, spec, max_priority"
+)
+_OF_A_PART = (
+    "id IN (SELECT id FROM attempts WHERE work = ?1 AND name = ?2 UNION ALL "
+    "SELECT id FROM attempts WHERE work = ?1 AND name >= ?2 || '/' AND name < ?2 || '0')"
+)
+"""Two ranges of an index, as `0` is the character that follows `/`."""
+_OF_A_WHOLE = "work = ?1 AND ?2 = ''"
+_WITHIN = "end >= ?1 AND coalesce(start, end) <= ?2"
+_RECALLED = 200
+"""How many of a replica's attempts a restart reads. It needs only the last crashes in a row."""
+_RECENT_OF_A_SERVICE = """id IN (
+    WITH RECURSIVE replicas (name) AS (
+        SELECT min(name) FROM attempts WHERE work = ?1
+        UNION ALL
+        SELECT (SELECT min(name) FROM attempts WHERE work = ?1 AND name > replicas.name)
+        FROM replicas WHERE name IS NOT NULL
+    )
+    SELECT recent.id FROM replicas JOIN attempts AS recent ON recent.id IN (
+        SELECT id FROM attempts WHERE work = ?1 AND name = replicas.name ORDER BY id DESC LIMIT ?2
+    )
+    UNION SELECT min(id) FROM attempts WHERE work = ?1
+    UNION SELECT id FROM attempts INDEXED BY attempts_by_end WHERE end IS NULL AND work = ?1
+) ORDER BY id"""
+"""It steps from name to name in an index, so its cost does not grow with the service's past."""
+_REVISION = "revisions WHERE work = ? AND revision = ?"
+_ENDED = "end IS NOT NULL AND (?1 IS NULL OR user = ?1) AND (?2 IS NULL OR state = ?2)"
+
+
+class StoreReader:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def close(self) -> None:
+        self._database.close()
+
+    def freeze(self) -> None:
+        """From now on, every query sees the same moment."""
+        self._run("BEGIN")
+
+    def next_id(self, table: str) -> int:
+        """None is given out twice, even if its row has been forgotten."""
+        return 1 + int(self._value("SELECT seq FROM sqlite_sequence WHERE name = ?", table) or 0)
+
+    # Work
+
+    def item(self, item: int) -> Item | None:
+        return next(map(_item, self._run(f"SELECT {_ITEM} FROM work WHERE id = ?", item)), None)
+
+    def unfinished(self) -> Iterator[Item]:
+        return map(_item, self._run(f"SELECT {_ITEM} FROM work WHERE end IS NULL ORDER BY id"))
+
+    def count_unfinished(self) -> int:
+        return int(self._value("SELECT count(*) FROM work WHERE end IS NULL"))
+
+    def named(self, uid: int, name: str, most: int, *, ended: bool) -> list[int]:
+        """The newest first."""
+        rows = self._run(
+            "SELECT id FROM work WHERE uid = ? AND name = ? AND (end IS NOT NULL) = ? "
+            "ORDER BY id DESC LIMIT ?",
+            *(uid, name, ended, most),
+        )
+        return [each for (each,) in rows]
+
+    def end_of(self, item: int) -> float | None:
+        end: float | None = self._value("SELECT end FROM work WHERE id = ?", item)
+        return end
+
+    def outcomes(self, wanted: Selection) -> list[Summary]:
+        rows = self._run(
+            f"SELECT summary FROM work WHERE {_ENDED} AND id > ?3 "
+            f"ORDER BY id {'DESC' if wanted.after is None else 'ASC'} LIMIT ?4",
+            *(wanted.user, wanted.state, wanted.after or 0, wanted.limit),
+        )
+        return [decode(Summary, text) for (text,) in rows]
+
+    def count_outcomes(self, wanted: Selection) -> int:
+        if wanted.user is None and wanted.state is None:
+            return int(self._value("SELECT count(*) FROM work WHERE end IS NOT NULL"))
+        query = f"SELECT count(*) FROM work WHERE {_ENDED}"
+        return int(self._value(query, wanted.user, wanted.state))
+
+    def workflows(self, ids: Iterable[int]) -> Iterator[Workflow]:
+        specs = (self._value("SELECT spec FROM work WHERE id = ?", each) for each in ids)
+        return (decode(Workflow, spec) for spec in specs if spec)
+
+    def revision(self, item: int, revision: int) -> Service | None:
+        spec = self._value(f"SELECT spec FROM {_REVISION}", item, revision)
+        return decode(Service, spec) if spec else None
+
+    def environment(self, item: Item, revision: int | None = None) -> Environment:
+        query = "SELECT json FROM environments WHERE id = ?"
+        return decode(Environment, self._value(query, self.environment_id(item, revision)))
+
+    def environment_id(self, item: Item, revision: int | None) -> int | None:
+        """That of an earlier revision of a service, or else the item's own."""
+        earlier = self._value(f"SELECT environment FROM {_REVISION}", item.id, revision)
+        return int(earlier) if earlier else item.environment
+
+    def request(self, uid: int, key: str) -> list[int] | None:
+        ids = self._value("SELECT ids FROM requests WHERE uid = ? AND key = ?", uid, key)
+        return None if ids is None else list(parse(ids))
+
+    # Attempts
+
+    def attempt(self, attempt: int) -> Record | None:
+        return next(self._records("id = ?", attempt), None)
+
+    def attempts_of(self, item: int, part: str, most: int, *, started: bool) -> list[Record]:
+        """The last ones, oldest first. `part` is the name of one, or of a container, or empty."""
+        which = f"{_OF_A_PART if part else _OF_A_WHOLE} AND (start IS NOT NULL OR NOT ?3)"
+        last = self._records(f"{which} ORDER BY id DESC LIMIT ?4", item, part, started, most)
+        return list(last)[::-1]
+
+    def attempts_after(self, item: int, part: str, after: int, most: int) -> list[Record]:
+        """The first ones whose ids are above `after`."""
+        which = f"{_OF_A_PART if part else _OF_A_WHOLE} AND id > ?3 ORDER BY id LIMIT ?4"
+        return list(self._records(which, item, part, after, most))
+
+    def attempts_of_unfinished(self) -> Iterator[Record]:
+        """Oldest first within each item. Of a service, only its first and its recent ones."""
+        unfinished = "SELECT id FROM work WHERE end IS NULL AND kind"
+        yield from self._records(f"work IN ({unfinished} != 'service') ORDER BY id")
+        for (service,) in self._run(f"{unfinished} = 'service'").fetchall():
+            yield from self._records(_RECENT_OF_A_SERVICE, service, _RECALLED)
+
+    def ended_attempts(self, since: float = 0.0, most: int | None = None) -> list[Record]:
+        """The last to have ended, oldest first."""
+        limit = -1 if most is None else most
+        return list(self._records("end >= ? ORDER BY end DESC LIMIT ?", since, limit))[::-1]
+
+    def ended_within(self, since: float, until: float) -> Iterator[Record]:
+        """Those that have ended, and ran or were given up at some time in the period."""
+        return self._records(f"{_WITHIN} ORDER BY end", since, until)
+
+    def count_ended_within(self, since: float, until: float) -> int:
+        return int(self._value(f"SELECT count(*) FROM attempts WHERE {_WITHIN}", since, until))
+
+    def running_attempts(self) -> list[Record]:
+        return list(self._records("end IS NULL"))
+
+    def expired_attempts(self, before: float, most: int) -> list[Record]:
+        """Those whose logs are due for removal. A workflow or an array must have ended whole."""
+        expired = (
+            "NOT log_expired AND end < ?1 AND EXISTS (SELECT 1 FROM work "
+            "WHERE work.id = attempts.work AND (work.end < ?1 OR kind = 'service')) LIMIT ?2"
+        )
+        return list(self._records(expired, before, most))
+
+    def has_expired(self, attempt: int) -> bool:
+        """True if its logs were removed because of their age."""
+        return bool(self._value("SELECT log_expired FROM attempts WHERE id = ?", attempt))
+
+    def first_submit_kept(self, uid: int, user: str, before: float) -> float | None:
+        """The earliest submission among the user's work that had not ended by this time."""
+        kept = "SELECT submit FROM work INDEXED BY work_by_end WHERE (uid = ?1 OR user = ?2)"
+        both = f"{kept} AND end IS NULL UNION ALL {kept} AND end >= ?3"
+        submit: float | None = self._value(f"SELECT min(submit) FROM ({both})", uid, user, before)
+        return submit
+
+    # The server's own
+
+    def policies(self) -> list[PolicyVersion]:
+        rows = self._run("SELECT json FROM policies ORDER BY version")
+        return [PolicyVersion(**parse(text)) for (text,) in rows]
+
+    def recall(self, key: str) -> Json | None:
+        text = self._value("SELECT json FROM notes WHERE key = ?", key)
+        return None if text is None else dict(parse(text))
+
+    def _records(self, where: str, *values: object) -> Iterator[Record]:
+        rows = self._run(f"SELECT record FROM attempts WHERE {where}", *values)
+        return (decode(Record, text) for (text,) in rows)
+
+    def _run(self, statement: str, *values: object) -> sqlite3.Cursor:
+        return self._database.execute(statement, values)
+
+    def _value(self, query: str, *values: object) -> Any:  # noqa: ANN401 - as the column has it
+        row = self._run(query, *values).fetchone()
+        return row[0] if row else None
+
+
+def _item(row: tuple[Any, ...]) -> Item:
+    number, uid, submit, environment, *orders, summary, kind, spec, max_priority = row
+    work, outcome = decode(KINDS[kind], spec), summary and decode(Summary, summary)
+    held_by, released, cancelled = orders
+    rest = held_by, released, cancelled, outcome, max_priority
+    return Item(number, uid, work, submit, environment, len(spec), *rest)
+
+
+_MOST_EXPORTED = 1_000_000
+
+Starts = Mapping[int, float | None]
+"""The true starts of the attempts that have not ended. None for one that has not begun."""
+
+
+class Period(NamedTuple):
+    """Which attempts to export: those that ran at some time in it. Times are Unix times."""
+
+    since: float = 0.0
+    until: float = math.inf
+    running: bool = True
+    """False to leave out those that still run."""
+
+
+def stored_history(
+    store: Path,
+    cluster: Cluster,
+    since: float,
+    most: int | None,
+    *,
+    running: bool = False,
+    starts: Starts | None = None,
+) -> History:
+    with closing(StoreReader(reader(store))) as archive:
+        archive.freeze()
+        records = archive.ended_attempts(since, most)
+        records += _running(archive, starts or {}) if running else []
+        return _history_of(records, archive, cluster)
+
+
+def history_csv(store: Path, cluster: Cluster, period: Period, now: float, starts: Starts) -> bytes:
+    """No attempt is clipped to the period. One that still runs has its runtime until `now`."""
+    with closing(StoreReader(reader(store))) as archive:
+        archive.freeze()
+        if (count := archive.count_ended_within(period.since, period.until)) > _MOST_EXPORTED:
+            raise InputError.of(
+                f"The history has {count:,} attempts in that period, and at most "
+                f"{_MOST_EXPORTED:,} are read at a time.",
+                "Choose a shorter period with --since and --until.",
+            )
+        records = list(archive.ended_within(period.since, period.until))
+        if period.running:
+            records += (r for r in _running(archive, starts) if (r.start or now) <= period.until)
+        return csv_of(_history_of(records, archive, cluster), now)
+
+
+def csv_of(history: History, now: float) -> bytes:
+    """A history as CSV. A row that still runs has its runtime until `now`."""
+    elapsed = np.maximum(now - history.start, 0.0)
+    runtime = np.where(np.isnan(history.end), elapsed, history.runtime)
+    text = io.StringIO()
+    write_history(replace(history, runtime=runtime), text)
+    return text.getvalue().encode()
+
+
+def _running(archive: StoreReader, starts: Starts) -> list[Record]:
+    """Until an attempt ends, the store has only the time at which it got its nodes."""
+    true = (replace(r, start=starts.get(r.attempt.id, r.start)) for r in archive.running_attempts())
+    return [record for record in true if record.start is not None]
+
+
+def _history_of(records: list[Record], archive: StoreReader, cluster: Cluster) -> History:
+    workflows = {r.attempt.work_id for r in records if r.attempt.kind is Kind.TASK}
+    return history_of(records, cluster, archive.workflows(workflows))

@@ -1,0 +1,245 @@
+"""The facts about work, as they are written. Nothing is acknowledged before it is here."""
+
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from moorage.model.attempt import Record
+from moorage.model.work import Service
+from moorage.server.errors import StoreError
+from moorage.server.store.codec import encode, without_variables
+from moorage.server.store.database import (
+    LOSS,
+    Watermark,
+    copy_database,
+    empty_journal,
+    is_full,
+    journal_of,
+    open_database,
+    reader,
+    version_of,
+)
+from moorage.server.store.reader import StoreReader
+from moorage.server.view import Json, PolicyVersion
+from moorage.server.work import Environment, Item, Summary, id_in, name_in
+
+_JSON_COLUMNS = {
+    "work": ("id", "spec", "summary"),
+    "attempts": ("id", "record"),
+    "environments": ("id", "json"),
+    "revisions": ("work", "spec"),
+    "policies": ("version", "json"),
+    "notes": ("key", "json"),
+    "requests": ("key", "ids"),
+}
+"""For each table, the column that names a row, and then those that hold JSON."""
+
+
+class Store(StoreReader):
+    def __init__(self, path: Path, *, accept_loss: bool = False) -> None:
+        super().__init__(open_database(path, accept_loss=accept_loss))
+        self.loss: str | None = (self.recall(LOSS) or {}).get("warning")
+        """A warning, if the store is a backup or lacks commits."""
+        self.path = path
+        self._folder = os.open(path.parent, os.O_PATH)
+        self._closed = False
+        self._journal_is_clean = False
+        """True if the WAL holds nothing that has been erased."""
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        # The main file may call itself complete only once it has all that the WAL had.
+        with suppress(sqlite3.Error):
+            _, frames, moved = self._database.execute("PRAGMA wal_checkpoint").fetchone()
+            if frames == moved:
+                self._database.execute("UPDATE store_status SET in_use = 0")
+        self._closed = True
+        with ExitStack() as stack:
+            # The last connection removes the WAL, unless it only reads. On a full disk that room
+            # would be taken at once, and the next server could not start.
+            with suppress(sqlite3.Error):
+                if not self.has_room and self.path.exists():
+                    version_of(stack.enter_context(closing(reader(self.path))))
+            os.close(self._folder)
+            super().close()
+
+    def write_back(self) -> None:
+        """Closes the store. If its file has been removed, writes it anew from the open one."""
+        removed = not self.path.exists()
+        if removed:
+            copy_database(self._database, self.path, backed_up=None)
+        self.close()
+        if removed:
+            journal_of(self.path).unlink(missing_ok=True)
+
+    def row_with(self, text: object) -> str:
+        """Says where this value is stored."""
+        for table, (key, *columns) in _JSON_COLUMNS.items():
+            for column in columns:
+                found = self._value(f"SELECT {key} FROM {table} WHERE {column} = ?", text)
+                if found is not None:
+                    return f"{table}.{column} in the row whose {key} is {found}"
+        return "a row"
+
+    @property
+    def disk(self) -> os.statvfs_result:
+        return os.statvfs(self._folder)
+
+    @property
+    def has_room(self) -> bool:
+        return not is_full(self.disk)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All that is written within is on disk afterwards, or none of it is."""
+        try:
+            self._run("BEGIN IMMEDIATE")
+            yield
+            self._run("UPDATE store_status SET commits = commits + 1, in_use = 1")
+            reached = Watermark.of(self._database)
+            self._run("COMMIT")
+            reached.write(self.path)
+        except sqlite3.Error as error:
+            raise StoreError(f"The server cannot write to {self.path}: {error}.") from error
+        finally:
+            if self._database.in_transaction:
+                with suppress(sqlite3.Error):
+                    self._database.rollback()
+
+    # Within a transaction
+
+    def add_environment(self, environment: Environment) -> int:
+        """A thousand jobs from one shell share one row."""
+        text = encode(environment)
+        digest = hashlib.sha256(text.encode()).digest()
+        self._run("INSERT OR IGNORE INTO environments VALUES (NULL, ?, ?)", digest, text)
+        return int(self._value("SELECT id FROM environments WHERE digest = ?", digest))
+
+    def put_item(self, item: Item, spec: str | None = None) -> None:
+        """`spec` is its work as JSON, if the caller has that already."""
+        spec = spec or encode(item.work)
+        item.stored_bytes = len(spec)
+        self._run(
+            "REPLACE INTO work VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL, ?, ?)",
+            *(item.id, item.uid, item.work.user, item.name, item.kind, item.submit),
+            *(item.environment, item.held_by, item.released, item.cancelled, spec),
+            item.max_priority,
+        )
+
+    def put_change(self, before: Item, after: Item, spec: str | None = None) -> None:
+        """A service's former revision is kept, since its replicas may be started again."""
+        old, new = before.work, after.work
+        if isinstance(old, Service) and isinstance(new, Service) and old.revision != new.revision:
+            values = (before.id, old.revision, before.environment, encode(old))
+            self._run("INSERT INTO revisions VALUES (?, ?, ?, ?)", *values)
+        self.put_item(after, spec)
+
+    def put_record(self, record: Record, now: float) -> None:
+        attempt, end = record.attempt, None
+        if record.state.final:
+            record = replace(record, attempt=replace(attempt, process=None))
+            end = now if record.end is None else record.end
+        self._run(
+            "REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, 0)",
+            *(attempt.id, id_in(attempt.name), attempt.revision, name_in(attempt.name)),
+            *(record.start, end, encode(record)),
+        )
+
+    def put_outcome(self, outcome: Summary) -> None:
+        self._run(
+            "UPDATE work SET state = ?, end = ?, summary = ? WHERE id = ?",
+            *(outcome.state, outcome.end, encode(outcome), outcome.id),
+        )
+
+    def put_request(self, uid: int, key: str, ids: Sequence[int], now: float) -> None:
+        self._run("INSERT INTO requests VALUES (?, ?, ?, ?)", uid, key, now, json.dumps(ids))
+
+    # Each a transaction of its own
+
+    def add_policy(self, version: PolicyVersion) -> None:
+        with self.transaction():
+            self._run("INSERT INTO policies VALUES (?, ?)", version.version, encode(version))
+
+    def remember(self, key: str, value: Json) -> None:
+        with self.transaction():
+            self._run("REPLACE INTO notes VALUES (?, ?)", key, json.dumps(value))
+
+    def settle_loss(self) -> None:
+        """Notes that the work which the loss affects has been dealt with."""
+        if self.loss:
+            with self.transaction():
+                self._run("DELETE FROM notes WHERE key = ?", LOSS)
+
+    def mark_logs_expired(self, attempts: Sequence[int]) -> None:
+        with self.transaction():
+            marking = "UPDATE attempts SET log_expired = 1 WHERE id = ?"
+            self._database.executemany(marking, zip(attempts))
+
+    def forget_leftovers(self, before: float) -> None:
+        """Forgets the keys of earlier requests, and the environments that no work has."""
+        with self.transaction():
+            self._run("DELETE FROM requests WHERE time < ?", before)
+            self._drop_environments([each for (each,) in self._run("SELECT id FROM environments")])
+
+    def erase_environments(self, ended_before: float, most: int) -> int:
+        """Erases those of work that has succeeded, or ended before this time. Returns how many."""
+        due = self._run(
+            "SELECT id, environment, spec FROM work INDEXED BY work_to_erase WHERE environment "
+            "IS NOT NULL AND end IS NOT NULL AND (state = 'succeeded' OR end < ?) LIMIT ?",
+            *(ended_before, most),
+        ).fetchall()
+        if not due:
+            return 0
+        with self.transaction():
+            environments = {environment for _, environment, _ in due}
+            for item, _, spec in due:
+                earlier = self._run("SELECT environment FROM revisions WHERE work = ?", item)
+                environments.update(each for (each,) in earlier)
+                self._run("DELETE FROM revisions WHERE work = ?", item)
+                erased = without_variables(spec)
+                self._run("UPDATE work SET environment = NULL, spec = ? WHERE id = ?", erased, item)
+            self._drop_environments(environments)
+        self._journal_is_clean = False
+        return len(due)
+
+    def erase_revisions(self, item: int, service: Service) -> None:
+        """Erases those, with their environments, that no replica or rollback can come back to."""
+        if not self._value("SELECT 1 FROM revisions WHERE work = ?", item):
+            return
+        latest = self._records(
+            "work = ? AND (end IS NULL OR NOT EXISTS (SELECT 1 FROM attempts AS later "
+            "WHERE later.work = attempts.work AND later.name = attempts.name "
+            "AND later.id > attempts.id AND (later.end IS NULL OR later.end >= attempts.end)))",
+            item,
+        )
+        needed = [each.attempt.revision for each in latest if not (each.state.final and each.last)]
+        needed.append(service.rollback_to.number if service.rollback_to else service.revision)
+        obsolete, values = "FROM revisions WHERE work = ? AND revision < ?", (item, min(needed))
+        if rows := self._run(f"SELECT environment {obsolete}", *values).fetchall():
+            with self.transaction():
+                self._run(f"DELETE {obsolete}", *values)
+                self._drop_environments(each for (each,) in rows)
+            self._journal_is_clean = False
+
+    def clean_journal(self) -> bool:
+        """Removes what was erased from the WAL too. False if it has to be tried again."""
+        # On a full disk, the room that the WAL gives up might not come back.
+        if not self._journal_is_clean and self.has_room:
+            with suppress(sqlite3.OperationalError):
+                self._journal_is_clean = empty_journal(self._database, self.path)
+        return self._journal_is_clean
+
+    def _drop_environments(self, candidates: Iterable[int]) -> None:
+        dropped = self._database.executemany(
+            "DELETE FROM environments WHERE id = ?1 "
+            "AND NOT EXISTS (SELECT 1 FROM work WHERE environment = ?1) "
+            "AND NOT EXISTS (SELECT 1 FROM revisions WHERE environment = ?1)",
+            zip(candidates),
+        )
+        self._journal_is_clean &= dropped.rowcount <= 0

@@ -1,0 +1,1 @@
+"""Slurm: reading its files, running work on it, and steering its queue."""

@@ -1,0 +1,283 @@
+"""Runs Slurm's commands, with no shell, and names the cause when one fails.
+
+Lists jobs, as rows of text: those that the controller knows, and those in accounting.
+
+What is allocated on each node.
+"""
+
+import math
+import os
+import re
+import secrets
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from moorage.files.diagnostics import quoted
+from moorage.model.errors import EngineError
+from moorage.model.queue_policy import HOUR
+from moorage.model.resources import MIB, MILLI, Resources
+from moorage.model.wording import duration
+from moorage.slurm.config import records
+
+PATIENCE = 120.0
+"""Seconds for one command."""
+_BETWEEN_LOOKS = 0.1
+
+# A user's settings in these would filter or reshape what a command prints or does.
+_PREFERENCES = (
+    "SACCT_",
+    "SCANCEL_",
+    "SCONTROL_",
+    "SINFO_",
+    "SPRIO_",
+    "SQUEUE_",
+    "SSHARE_",
+    "SBATCH_",
+    "SLURM_CLUSTERS",
+)
+_PLAIN = {"LC_ALL": "C", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+
+
+class SlurmError(EngineError):
+    """A command has failed."""
+
+    def __init__(self, message: str, said: str = "", printed: str = "") -> None:
+        super().__init__(message)
+        self.said = said
+        """Slurm's own words, on one line."""
+        self.printed = printed
+        """Its standard output."""
+
+
+class NoAnswerError(SlurmError):
+    """It is worth trying again. What was asked may have been done all the same."""
+
+
+class NoRightError(SlurmError):
+    """The user is not allowed to."""
+
+
+class NoAccountingError(SlurmError):
+    """The cluster keeps no accounting database, or it cannot be reached."""
+
+
+_CAUSES: tuple[tuple[str, type[SlurmError], str], ...] = (
+    (
+        r"accounting storage is disabled|not running a supported accounting_storage",
+        NoAccountingError,
+        "needs Slurm's accounting database, and this cluster has none (AccountingStorageType)",
+    ),
+    (
+        r"problem talking to the database|persistent connection|slurmdbd",
+        NoAccountingError,
+        "cannot reach Slurm's accounting database (slurmdbd)",
+    ),
+    (
+        r"unable to contact slurm controller|socket timed out|zero bytes were|standby mode"
+        r"|connection (refused|reset|failure)|transport endpoint|temporarily (unav|unable)",
+        NoAnswerError,
+        "cannot reach Slurm's controller (slurmctld)",
+    ),
+    (
+        r"access/permission denied|invalid user id|not authorized",
+        NoRightError,
+        "needs a right that this user lacks in Slurm, such as an operator's (AdminLevel)",
+    ),
+    (
+        r"configuration source|process configuration file",
+        SlurmError,
+        "cannot read the cluster's slurm.conf, which SLURM_CONF may name",
+    ),
+    (r"munge|authentication", SlurmError, "cannot prove to Slurm who the user is"),
+)
+
+
+def require(*programs: str) -> None:
+    if missing := [program for program in programs if shutil.which(program) is None]:
+        raise SlurmError(
+            f"Slurm's {', '.join(missing)} cannot be found on the PATH.\n"
+            "Run moorage on a login node of the cluster, or install Slurm's client commands."
+        )
+
+
+def call(
+    program: str,
+    *arguments: str,
+    stdin: str = "",
+    env: Mapping[str, str] | None = None,
+    timeout: float = PATIENCE,
+    give_up: Callable[[str], bool] | None = None,
+) -> str:
+    """Run a command, and return what it prints. Its environment is `env`, or `plain_environment`.
+
+    A terminal's Ctrl-C does not reach it, so a change is never left half made. A command without
+    input is ended as soon as `give_up` is true of its standard error so far.
+    """
+    require(program)
+    try:
+        process = subprocess.Popen(
+            [program, *arguments],
+            executable=shutil.which(program),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=plain_environment() if env is None else env,
+            start_new_session=True,
+        )
+    except OSError as error:
+        said = f"{program} cannot be started: {error.strerror}"
+        raise SlurmError(f"Slurm's {said}.", said) from None
+    with process:
+        try:
+            output, complaint = _await(program, process, os.fsencode(stdin), timeout, give_up)
+        finally:
+            if process.returncode is None:  # A site's wrapper has the real command as its child.
+                os.killpg(process.pid, signal.SIGKILL)
+    printed = output.decode(errors="replace")
+    if process.returncode:
+        raise _failure(program, complaint.decode(errors="replace"), printed, process.returncode)
+    return printed
+
+
+def plain_environment() -> dict[str, str]:
+    """Our environment without the user's preferences, and with times as Unix seconds."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(_PREFERENCES)}
+    return kept | _PLAIN
+
+
+def _await(
+    program: str,
+    process: subprocess.Popen[bytes],
+    stdin: bytes,
+    timeout: float,
+    give_up: Callable[[str], bool] | None,
+) -> tuple[bytes, bytes]:
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return process.communicate(stdin, _BETWEEN_LOOKS if give_up else timeout)
+        except subprocess.TimeoutExpired as so_far:
+            complaint = (so_far.stderr or b"").decode(errors="replace")
+        if give_up and give_up(complaint):
+            said = _on_one_line(program, complaint)
+            raise NoAnswerError(f"Slurm's {program} was ended before it answered.", said)
+        if time.monotonic() >= deadline:
+            said = f"no answer within {duration(timeout)}"
+            raise NoAnswerError(f"Slurm's {program} gave {said}.", said)
+
+
+def _on_one_line(program: str, text: str) -> str:
+    lines = text.strip().splitlines()[-4:]
+    bare = (re.sub(rf"^({program}: )?(error: |fatal: )?", "", line).strip() for line in lines)
+    return "; ".join(dict.fromkeys(filter(None, bare)))
+
+
+def _failure(program: str, complaint: str, printed: str, status: int) -> SlurmError:
+    said = _on_one_line(program, complaint.strip() or printed) or f"exit status {status}"
+    for pattern, kind, cause in _CAUSES:
+        if re.search(pattern, said, re.IGNORECASE):
+            return kind(f"{program} {cause}.\nIt said: {said}", said, printed)
+    return SlurmError(f"Slurm's {program} failed: {said}", said, printed)
+
+
+_ACCOUNTING_PATIENCE = HOUR
+"""A year of a large cluster takes slurmdbd long."""
+_ROUNDING = 3.0
+"""Seconds by which a query may span more than was meant: sacct reads the clock for each end."""
+
+
+def squeue(fields: Sequence[str], *options: str) -> Iterator[list[str]]:
+    """It has jobs that ended too, for as long as the controller remembers them (MinJobAge)."""
+    mark = _new_mark()
+    form = ",".join(f"{name}:0{mark}" for name in fields)
+    printed = call("squeue", "--all", "--noheader", "--states=all", f"--Format={form}", *options)
+    return _rows("squeue", printed, mark, len(fields))
+
+
+def sacct(fields: Sequence[str], *options: str, timeout: float = PATIENCE) -> Iterator[list[str]]:
+    mark = _new_mark()
+    form = ("--noheader", "--parsable", f"--delimiter={mark}", f"--format={','.join(fields)}")
+    printed = call("sacct", "--allocations", "--noconvert", *form, *options, timeout=timeout)
+    return _rows("sacct", printed, mark, len(fields))
+
+
+def all_between(
+    fields: Sequence[str], earliest: float, latest: float, longest: float = math.inf
+) -> Iterator[list[str]]:
+    """Every run of everyone's jobs that waited or ran in a period, also if it still does.
+
+    Both ends are seconds ago, so that no time zone comes into it. No single query spans more than
+    `longest` seconds.
+    """
+
+    def between(names: Sequence[str], start: float, end: float) -> Iterator[list[str]]:
+        period = f"--starttime=now-{math.ceil(start)}", f"--endtime=now-{math.floor(end)}"
+        return sacct(names, "--allusers", "--duplicates", *period, timeout=_ACCOUNTING_PATIENCE)
+
+    step = max(longest - _ROUNDING, 1.0)
+    if earliest - latest <= step:
+        return between(fields, earliest, latest)
+    # The newest slice goes first: as time passes between queries, slices overlap and leave no gap.
+    began, slices = time.monotonic(), []
+    while latest + step < (oldest := earliest + time.monotonic() - began):
+        slices.append(between(["DBIndex", *fields], latest + step, latest))
+        latest += step
+    slices.append(between(["DBIndex", *fields], oldest, latest))
+    runs = {run: cells for rows in reversed(slices) for run, *cells in rows}
+    return iter(runs.values())
+
+
+def _new_mark() -> str:
+    """Slurm escapes nothing, so a user could name a job after any delimiter that is known."""
+    return f"|{secrets.token_hex(6)}|"
+
+
+def _rows(program: str, printed: str, mark: str, width: int) -> Iterator[list[str]]:
+    """A mark and a line break end a row, unless it is still short: a cell may begin with one."""
+    *pieces, rest = printed.split(f"{mark}\n")
+    row: list[str] = []
+    for piece in pieces:
+        row += (f"\n{piece}" if row else piece).split(mark)
+        if len(row) == width:
+            yield row
+            row = []
+    if row or rest.strip():
+        sample = quoted(printed.replace(mark, "|"))
+        raise SlurmError(f"Slurm's {program} printed {sample}, which is not what was asked for.")
+
+
+_FIELDS = ("NodeList", "StateLong", "CPUsState", "AllocMem", "GresUsed")
+_CLOSED = re.compile(r"down|drain|fail|future|inval|maint|reboot|unknown|.*[*$@^]")
+"""The signs mark a node that does not respond, is kept for maintenance, or is to reboot."""
+
+
+class NodeUse(NamedTuple):
+    used: Resources
+    closed: bool
+    reserved: bool = False
+    """Idle, in a reservation."""
+
+
+def node_use() -> dict[str, NodeUse]:
+    """Of the nodes that are in a partition."""
+    fields = ",".join(f"{name}:0|" for name in _FIELDS)
+    found = {}
+    for line in call("sinfo", "--all", "--Node", "--noheader", f"--Format={fields}").splitlines():
+        name, state, cpus, memory, gres, *_ = map(str.strip, line.split("|"))
+        others = records.gres("" if gres == "N/A" else gres)
+        used = Resources(
+            int(cpus.partition("/")[0]) * MILLI, int(memory) * MIB, tuple(others.items())
+        )
+        found[name] = NodeUse(used, bool(_CLOSED.match(state)), state.startswith("reserved"))
+    return found
+
+
+def open_nodes() -> dict[str, NodeUse]:
+    """Those on which this user's jobs can start, now or once there is room."""
+    invited = bool(os.environ.get("SBATCH_RESERVATION"))
+    nodes = node_use().items()
+    return {name: use for name, use in nodes if not use.closed and (invited or not use.reserved)}

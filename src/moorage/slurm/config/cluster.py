@@ -1,0 +1,171 @@
+"""The nodes and partitions of a Slurm site."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from moorage.files import limits
+from moorage.files.diagnostics import BadValueError, Diagnostics, quoted
+from moorage.files.ranges import HostList, array_ranges
+from moorage.model.cluster import Node, Partition
+from moorage.model.resources import MIB, MILLI, UNLIMITED, Resources
+from moorage.model.wording import some
+from moorage.slurm.config import records as values
+from moorage.slurm.config.records import Config, Record
+
+_COUNT = values.whole(1, limits.UNITS)
+_RANK = values.whole(0, 65_535)
+
+
+class SiteCluster:
+    """What `scontrol` printed of a node or a partition replaces what slurm.conf says of it."""
+
+    def __init__(self, configs: Sequence[Config], settings: Record, errors: Diagnostics) -> None:
+        self._settings, self._errors = settings, errors
+        self._room = limits.SET_MEMBERS
+        self.counts_memory = _counts_memory(settings)
+        ordered = sorted(configs, key=lambda config: config.printed)
+        self.node_records = self._by_name(((c, r) for c in ordered for r in c.nodes), "NodeName")
+        entries = ((c, r) for c in ordered for r in c.partitions)
+        self.partition_records = self._by_name(entries, "PartitionName")
+        self.recounted: list[str] = []
+        """The nodes whose CPUs do not match their sockets, cores and threads."""
+        self.nodes = {node.name: node for node in self._nodes()}
+        self._sets = {r.text("NodeSet"): self._node_set(r) for c in configs for r in c.node_sets}
+        self._beside_their_nodes = [
+            r for c in configs if c.nodes and not c.printed for r in c.partitions
+        ]
+        """Other partitions may name nodes that a workload file gives, or that are replaced."""
+        self.partitions = self._partitions()
+
+    def _by_name(self, entries: Iterable[tuple[Config, Record]], key: str) -> dict[str, Record]:
+        records: dict[str, Record] = {}
+        seen: dict[tuple[str, bool], Record] = {}
+        for config, record in entries:
+            names = self._hosts(record, key)
+            origin = record[key.lower()].origin
+            if not re.fullmatch(r"[^\s=]+", record.text(key)):
+                cause = f"{key} is {quoted(record.text(key))}, which is no name."
+                self._errors.add(origin, cause, "Write a name or a host list, without spaces.")
+            if again := [name for name in names if (name, config.printed) in seen]:
+                first = seen[again[0], config.printed][key.lower()].origin
+                cause = f"{key} repeats {some(map(quoted, again))}, first given at {first}."
+                self._errors.add(origin, cause, "Give each once.")
+            seen |= {(name, config.printed): record for name in names}
+            records |= dict.fromkeys(names, record)
+        return records
+
+    def _hosts(self, record: Record, key: str) -> list[str]:
+        def spelled(text: str) -> list[str]:
+            hosts = HostList.parse([text])
+            if hosts.size > min(limits.NODES, self._room):
+                raise BadValueError("names too many nodes", f"The most is {limits.NODES:,}.")
+            self._room -= hosts.size
+            return list(dict.fromkeys(filter(None, hosts)))
+
+        return record.read(key, spelled, [], self._errors)
+
+    def _nodes(self) -> Iterator[Node]:
+        last, model = None, Node("", Resources())
+        for name, record in self.node_records.items():
+            if record is not last:
+                last, model = record, self._node(record)
+            if "FUTURE" not in record.text("State").upper():
+                yield Node(name, model.capacity, model.tags)
+
+    def _node(self, record: Record) -> Node:
+        errors = self._errors
+        threads = record.read("ThreadsPerCore", _COUNT, 1, errors)
+        cpus = record.read("CPUTot", _COUNT, 0, errors) or self._cpus(record, threads)
+        kept = threads * record.read("CoreSpecCount", values.whole(0, limits.UNITS), 0, errors)
+        kept = kept or record.read("CpuSpecList", _how_many, 0, errors)
+        cpus = record.read("CPUEfctv", _COUNT, min(max(cpus - kept, 1), limits.UNITS), errors)
+        memory = record.read("RealMemory", values.megabytes, 0, errors)
+        memory -= record.read("MemSpecLimit", values.megabytes, 0, errors)
+        # One megabyte is what Slurm takes for a node that does not say.
+        memory = memory if self.counts_memory and memory > MIB else UNLIMITED
+        others = tuple(record.read("Gres", values.gres, {}, errors).items())
+        tags = frozenset(record.words("AvailableFeatures", "Features"))
+        return Node("", Resources(cpus * MILLI, memory, others), tags)
+
+    def _cpus(self, record: Record, threads: int) -> int:
+        """As Slurm's read_config.c has it. CPUs must be the node's sockets, cores or threads."""
+        cpus, boards, sockets, on_each_board, cores = (
+            record.read(keys, _COUNT, 0, self._errors)
+            for keys in ("CPUs Procs", "Boards", "Sockets", "SocketsPerBoard", "CoresPerSocket")
+        )
+        boards, cores = boards or 1, cores or 1
+        inferred = 0 if cpus % (cores * threads) else cpus // (cores * threads)
+        sockets = boards * on_each_board or sockets or inferred or boards
+        if cpus in (sockets, sockets * cores, sockets * cores * threads):
+            return cpus
+        self.recounted += [record.text("NodeName")] if cpus else []
+        return sockets * cores * threads
+
+    def _node_set(self, record: Record) -> list[str]:
+        feature = record.text("Features")
+        names = [name for name, node in self.nodes.items() if feature in node.tags]
+        everyone = record.text("Nodes").upper() == "ALL"
+        return [*self.nodes] if everyone else [*names, *self._hosts(record, "Nodes")]
+
+    def _partitions(self) -> dict[str, Partition]:
+        """One without nodes is left out. Of several defaults the last holds, as in Slurm."""
+        partitions, default = {}, None
+        for name, record in self.partition_records.items():
+            nodes = self._members(record)
+            if nodes or record.text("Nodes").upper() == "ALL":
+                partitions[name] = self._partition(record, nodes)
+                default = (
+                    name if record.read("Default", values.yes, False, self._errors) else default
+                )
+        if default:
+            partitions[default] = replace(partitions[default], default=True)
+        return partitions
+
+    def _members(self, record: Record) -> tuple[str, ...]:
+        if record.text("Nodes").upper() == "ALL":
+            return tuple(self.nodes)
+        listed = self._hosts(record, "Nodes")
+        names = dict.fromkeys(node for name in listed for node in self._sets.get(name, [name]))
+        unknown = [name for name in names if name not in self.node_records]
+        if unknown and any(record is each for each in self._beside_their_nodes):
+            cause = f"Nodes names {some(map(quoted, unknown))}, which no NodeName gives."
+            remedy = self._errors.suggest(unknown[0], self.nodes, "Add them, or correct the list.")
+            self._errors.add(record["nodes"].origin, cause, remedy)
+        return tuple(name for name in names if name in self.nodes or name not in self.node_records)
+
+    def _partition(self, record: Record, nodes: tuple[str, ...]) -> Partition:
+        errors = self._errors
+        longest = record.read("MaxTime", values.time, math.inf, errors)
+        own = record.read("DefMemPerCPU", values.megabytes, 0, errors)
+        usual = own or self._settings.read("DefMemPerCPU", values.megabytes, 0, errors)
+        return Partition(
+            nodes,
+            time_limit=longest if 0 < longest < math.inf else None,
+            tier=record.read("Priority PriorityTier", _RANK, 1, errors),
+            factor=record.read("Priority PriorityJobFactor", _RANK, 1, errors),
+            memory_per_core=usual if self.counts_memory else 0,
+        )
+
+
+def _how_many(indices: str) -> int:
+    return sum(map(len, array_ranges([indices])))
+
+
+def _counts_memory(settings: Record) -> bool:
+    """Whether memory is a consumable resource, as it is by default unless whole nodes are."""
+    choices = [word.lower() for word in settings.words("SelectTypeParameters")]
+    if any(word.endswith("_memory") for word in choices):
+        return True
+    without = {"cr_cpu", "cr_core", "cr_socket"}
+    return without.isdisjoint(choices) and not settings.text("SelectType").endswith("linear")
+
+
+def out_of_service(records: Mapping[str, Record]) -> list[str]:
+    states = ("DOWN", "DRAIN", "FAIL")
+    return [
+        name
+        for name, record in records.items()
+        if any(word.startswith(states) for word in record.text("State").upper().split("+"))
+    ]

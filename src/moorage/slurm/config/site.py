@@ -1,0 +1,209 @@
+"""All of a site's files together: its cluster, its policy, and what had to be assumed.
+
+The settings of a site that bear on waits, and that the model leaves out.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
+
+from moorage.files.diagnostics import Diagnostics, printable
+from moorage.model.cluster import Node, Partition
+from moorage.model.policy import Policy, SlurmSettings
+from moorage.model.queue_policy import Multifactor, QueuePolicy
+from moorage.model.wording import plural, some
+from moorage.slurm.config import records
+from moorage.slurm.config import records as values
+from moorage.slurm.config.associations import LimitReader, accounts_of, defers, of_this_cluster
+from moorage.slurm.config.cluster import SiteCluster, out_of_service
+from moorage.slurm.config.priority import KEYS, OF_SCAN, WEIGHTS, billing_of, has_weights, queue_of
+from moorage.slurm.config.records import Config, Record
+
+_OFF = ("0", "no", "none", "off", "flat", "default", "cluster", *values.ENDLESS)
+
+_OF_SITE = """PreemptType PreemptMode OverTimeLimit TopologyPlugin JobSubmitPlugins Licenses
+    PriorityWeightAssoc PrioritySiteFactorPlugin PriorityUsageResetPeriod SuspendTime CompleteWait
+    Prolog Epilog PrologSlurmctld EpilogSlurmctld"""
+_OF_PARTITIONS = """OverSubscribe Shared ExclusiveUser PreemptMode OverTimeLimit LLN MaxCPUsPerNode
+    DefaultTime ReqResv Exclusive ExclusiveTopo"""
+_OF_MEMORY = "DefMemPerNode DefMemPerGPU"
+_OF_LIMITS = """GrpTRESMins GrpTRESRunMins GrpWall GrpSubmit GrpJobsAccrue MaxJobsAccrue MaxSubmit
+    MaxSubmitPU MaxSubmitPA GrpCPUs GrpNodes GrpMem MaxCPUsPU MaxNodesPU"""
+
+_QOS_FLAGS = ("NoReserve", "OverPartQOS", "NoDecay", "RequiresReservation")
+_PLACING = ("cr_lln", "cr_pack_nodes", "cr_socket", "cr_socket_memory", "ll_shared_gres")
+_KNOWN_FLAGS = ("small_relative_to_time", "no_fair_tree", "fair_tree", "calculate_running")
+
+
+def of_settings(settings: Record, cluster: SiteCluster) -> Iterator[str]:
+    partitions = list(cluster.partition_records.values())
+    yield from _in_use([settings], _OF_SITE)
+    yield from _others(settings.options("SchedulerParameters"), OF_SCAN)
+    yield from _others(settings.options("PriorityFlags"), _KNOWN_FLAGS)
+    yield from _unlogged([settings], "PriorityWeightTRES")
+    yield from _unlogged(partitions, "TRESBillingWeights")
+    if settings.text("SelectType").endswith("linear"):
+        yield "select/linear"
+    yield from (w for w in settings.words("SelectTypeParameters") if w.lower() in _PLACING)
+    yield from _in_use(partitions, _OF_PARTITIONS)
+    states = (record.text("State").upper() for record in partitions)
+    yield from (f"a partition's State={state}" for state in states if state not in ("", "UP"))
+    if cluster.counts_memory:
+        yield from _in_use([settings, *partitions], _OF_MEMORY)
+    billings = [billing_of(record, Diagnostics()) for record in partitions]
+    if any(billing != billings[0] for billing in billings):
+        yield "TRESBillingWeights that differ by partition"
+    if len({record.text("Weight") or "1" for record in cluster.node_records.values()}) > 1:
+        yield "the nodes' Weight"
+    if len({node.tags for node in cluster.nodes.values()}) > 1:
+        yield "the Features that jobs ask for"
+
+
+def of_accounts(
+    associations: Sequence[Record], qos: Sequence[Record], *, enforced: bool
+) -> Iterator[str]:
+    if any(defers(row) and row.text("User") for row in associations):
+        yield "a user's Fairshare=parent"
+    if any(row.text("UsageFactor").rstrip("0").rstrip(".") not in ("", "1") for row in qos):
+        yield "UsageFactor"
+    yield from _in_use(qos, "Preempt")
+    if any(_in_use(qos, "MinPrioThreshold MinPrioThres")):
+        yield "MinPrioThreshold"
+    flags = {flag for row in qos for flag in row.options("Flags")}
+    yield from (f"the QOS flag {flag}" for flag in _QOS_FLAGS if flag.lower() in flags)
+    if enforced:
+        yield from _in_use([*associations, *qos], _OF_LIMITS)
+
+
+def _in_use(records: Iterable[Record], keys: str) -> Iterator[str]:
+    """`preempt/none`, `0 sec` and their like say that a setting is off."""
+    records = list(records)
+    for key in keys.split():
+        texts = (record.text(key).lower().rpartition("/")[2] for record in records)
+        if any(text and text.split()[0] not in _OFF for text in texts):
+            yield key
+
+
+def _unlogged(records: Iterable[Record], key: str) -> Iterator[str]:
+    weights = (value.key for record in records for value in record.options(key).values())
+    return (f"{key} of {tres}" for tres in weights if not values.resource_of(tres))
+
+
+def _others(options: Record, known: Sequence[str]) -> Iterator[str]:
+    return (value.key for name, value in options.items() if name not in known)
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str = ""
+    nodes: tuple[Node, ...] = ()
+    partitions: dict[str, Partition] = field(default_factory=dict)
+    policy: Policy = field(default_factory=Policy)
+    about_model: tuple[str, ...] = ()
+    about_limits: tuple[str, ...] = ()
+    about_nodes: tuple[str, ...] = ()
+    """All three are sentences on what had to be assumed."""
+
+
+def site_of(configs: Sequence[Config], errors: Diagnostics) -> Site:
+    """A later file's settings replace an earlier one's."""
+    # `*.conf` matches both slurm.conf and the files that it includes.
+    configs = [c for c in configs if not any(c.source.data in other.included for other in configs)]
+    has_settings = any(config.settings is not None for config in configs)
+    settings = Record(pair for config in configs for pair in (config.settings or {}).items())
+    name = settings.text("ClusterName")
+    cluster = SiteCluster(configs, settings, errors)
+    associations = of_this_cluster([r for c in configs for r in c.associations], name, errors)
+    qos = [row for config in configs for row in config.qos]
+    accounts = accounts_of(associations, qos, errors)
+
+    reader = LimitReader(cluster, errors)
+    limits = (*reader.of_associations(associations), *reader.of_qos(qos, accounts))
+    enforced = _enforces_limits(settings) or not has_settings
+    ignored = [*of_settings(settings, cluster)]
+    ignored += of_accounts(associations, qos, enforced=enforced)
+    ignored = list(dict.fromkeys(map(printable, [*ignored, *(reader.ignored if enforced else ())])))
+
+    queue = queue_of(settings, cluster.partition_records.values(), errors)
+    written = {key: text for key in KEYS if (text := settings.text(key))}
+    policy = Policy(
+        slurm=SlurmSettings(queue, written, tuple(ignored)) if has_settings else None,
+        limits=limits if enforced else (),
+        accounts=accounts,
+    )
+    about_model = (
+        *([f"The model of Slurm leaves out {', '.join(ignored)}."] if ignored else ()),
+        *_about_priority(settings, queue, associations, qos),
+    )
+    about_limits = _about_limits(settings, has_settings, bool(associations or qos), bool(limits))
+    about = about_model, (*_about_types(cluster), *about_limits), tuple(_about_nodes(cluster))
+    return Site(name, tuple(cluster.nodes.values()), cluster.partitions, policy, *about)
+
+
+def _about_nodes(cluster: SiteCluster) -> Iterator[str]:
+    if idle := out_of_service(cluster.node_records):
+        yield (
+            f"Slurm has {plural(len(idle), 'node')} down or drained ({printable(some(idle))}). "
+            "All nodes count as up."
+        )
+    if cluster.recounted:
+        yield (
+            f"The CPUs of {printable(some(cluster.recounted))} match neither their sockets, nor "
+            "their cores, nor their threads. As in Slurm, the threads count."
+        )
+
+
+def _about_types(cluster: SiteCluster) -> Iterator[str]:
+    lists = {record.text("Gres") for record in cluster.node_records.values()}
+    typed = sorted({pair for text in lists for pair in records.gres_types(text)})
+    for name, pairs in groupby(typed, key=itemgetter(0)):
+        if len(types := [kind for _, kind in pairs]) > 1:
+            yield printable(
+                f"A replay counts all types of {name} ({some(types)}) as one. A job that needs one "
+                "type may run on another, so waits are too short, and more of it gains nothing."
+            )
+
+
+def _enforces_limits(settings: Record) -> bool:
+    return not {"limits", "safe", "all"}.isdisjoint(settings.options("AccountingStorageEnforce"))
+
+
+def _about_priority(
+    settings: Record, queue: QueuePolicy, associations: Sequence[Record], qos: Sequence[Record]
+) -> Iterator[str]:
+    assert isinstance(queue.order, Multifactor)
+    if has_weights(queue.order) and not settings.text("PriorityType"):
+        yield "PriorityType is not set, but weights are, so it is taken as priority/multifactor."
+    if not has_weights(queue.order) and (idle := _weights_set(settings)):
+        yield f"PriorityType is not priority/multifactor, so no weight counts: {', '.join(idle)}."
+    if settings and not associations:
+        yield (
+            "No associations are given, so in fair share every account has one share, and every "
+            "user one share of their account. Add the output of `sacctmgr -P show assoc tree`."
+        )
+    elif associations and not any(map(_shows_its_parent, associations)):
+        yield (
+            "The associations do not name their parents, so every account stands under the root. "
+            "Export them with `sacctmgr -P show assoc tree`."
+        )
+    if queue.order.qos and not qos:
+        yield "Every QOS has the same priority. Add the output of `sacctmgr -P show qos`."
+
+
+def _weights_set(settings: Record) -> list[str]:
+    return [key for key in WEIGHTS if settings.text(key).strip("0")]
+
+
+def _shows_its_parent(row: Record) -> bool:
+    account = row.value("Account")
+    return bool(row.value("ParentName", "ParName") or (account and account.text.startswith(" ")))
+
+
+def _about_limits(settings: Record, known: bool, exported: bool, any_set: bool) -> Iterator[str]:
+    if _enforces_limits(settings) and not exported:
+        yield "Slurm enforces limits of associations and QOS, but none are given, so none apply."
+    elif any_set and not known:
+        yield "No slurm.conf is given, so the limits of associations and QOS count as enforced."
+    elif any_set and not _enforces_limits(settings):
+        yield "AccountingStorageEnforce does not have limits, so those that are given do not apply."

@@ -1,0 +1,262 @@
+"""The engine that leaves the allocating to Slurm. All its calls to Slurm come from one thread."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Self
+
+from moorage.engine.base import Clock
+from moorage.engine.environment import log_stem
+from moorage.local.log_folder import LogFolder
+from moorage.model.attempt import Attempt, State
+from moorage.model.outcome import Fingerprint
+from moorage.model.wording import some
+from moorage.scheduler.actions import Send
+from moorage.scheduler.events import Cancelled, Delayed, Delivered, Ended, Event, Refused
+from moorage.slurm.commands import SlurmError
+from moorage.slurm.engine import job as polling
+from moorage.slurm.engine.job import Files, Job, Row, part_id
+from moorage.slurm.engine.sbatch import SbatchOptions, Submitter, gate_of
+from moorage.slurm.engine.stalls import Closures, Deadlocks
+from moorage.slurm.engine.submissions import Entry, SubmissionLog, jobs_by_token, notes_folder
+
+_TICK = 0.25
+_QUICKEST, _SLOWEST = 1.0, 15.0
+_OF_THE_SILENCE = 0.1
+"""The controller serves everyone, so the pause between queries grows while nothing happens."""
+_HEAD_START = 5.0
+"""Seconds that a service has to get its nodes, before the run's own jobs compete for them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    name: str
+    logs: Path
+    terms: SbatchOptions
+    replicas: Mapping[str, int]
+    """How many each service has."""
+    fingerprints: Mapping[str, Fingerprint]
+    adoptable: Mapping[str, Entry]
+    """Jobs of earlier runs that stand for the first attempts of these names."""
+
+
+class SlurmEngine:
+    """A context manager. Leaving it cancels all that the run still has in Slurm."""
+
+    vcores_are_real = True
+
+    def __init__(self, run: Run, warn: Callable[[str], None]) -> None:
+        self._run, self._show, self._warned = run, warn, set[str]()
+        self._notes, self._adoptable = notes_folder(run.logs, run.name), dict(run.adoptable)
+        self._clock = Clock()
+        self._inbox: SimpleQueue[Event | None] = SimpleQueue()
+        self._events: list[Event] = []
+        self._jobs: dict[int, Job] = {}
+        self._known: set[int] = set()
+        self._open_gates: set[int] = set()
+        self._closures, self._deadlocks = Closures(), Deadlocks()
+        self._last_news = self._last_poll = self._silent_until = self._head_start = 0.0
+        self._hurry = False
+
+    def __enter__(self) -> Self:
+        LogFolder(self._run.logs).close()
+        # Logs are made on the nodes, later, so no name can be tried for being taken.
+        self._mark = f"-{self._run.name[-4:]}" if any(self._run.logs.iterdir()) else ""
+        self._roster = SubmissionLog(self._notes, self._warn)
+        run = self._run
+        self._submitter = Submitter(run.name, run.terms, self._roster, run.fingerprints)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with closing(self._roster):
+            self._abandon()
+
+    def now(self) -> float:
+        return self._clock.now()
+
+    def start(self, attempt: Attempt) -> None:
+        if attempt.id in self._known:
+            return
+        self._known.add(attempt.id)
+        stem = log_stem(attempt) + self._mark
+        job = Job(attempt, Files(self._run.logs / stem, self._notes / stem))
+        self._jobs[attempt.id], self._last_news = job, self.now()
+        if job.is_replica and attempt.number == 1:
+            self._head_start = self.now() + _HEAD_START
+        if entry := self._adoptable.pop(attempt.name, None):
+            self._submitter.adopt(job, entry)
+        else:
+            self._submitter.add(job)
+
+    def stop(self, attempt: int) -> None:
+        if job := self._jobs.get(attempt):
+            job.condemn(State.CANCELLED, "was cancelled")
+
+    def recall(self, attempt: int) -> None:
+        if (job := self._jobs.get(attempt)) and not (job.started or job.verdict):
+            job.recalled = True
+
+    def send(self, transfer: Send) -> None:
+        """The nodes share their files."""
+        self.post(Delivered(transfer.serial))
+
+    def hurry(self) -> None:
+        self._hurry = True
+        self._inbox.put(None)
+
+    def post(self, event: Event) -> None:
+        self._inbox.put(event)
+
+    def wait(self, until: float | None) -> list[Event]:
+        timeout = 0.0
+        while True:
+            with suppress(Empty):
+                if event := self._inbox.get(timeout=timeout):
+                    self._events.append(event)
+            if not self._events:
+                self._advance()
+            now = self.now()
+            if self._events or (until is not None and now >= until):
+                events, self._events = self._events, []
+                return events
+            timeout = _TICK if until is None else min(_TICK, until - now)
+
+    def _advance(self) -> None:
+        if self._hurry:
+            self._abandon()
+            return
+        for job in list(self._jobs.values()):
+            self._tell(job.check(self.now()))
+        self._withdraw()
+        if (self._jobs or self._closures) and self.now() >= self._silent_until:
+            try:
+                self._poll_if_due()
+                self._withdraw()  # The poll may have shown that Slurm did not take a job.
+                self._cancel()
+                self._submit()
+            except SlurmError as error:
+                self._silent_until = self.now() + 2 * self._pause()
+                self._warn(f"the run waits for Slurm, and its jobs go on. {error}")
+
+    def _withdraw(self) -> None:
+        """End the jobs that are no longer wanted, and that Slurm does not have."""
+        for job in [job for job in self._jobs.values() if job.verdict or job.recalled]:
+            if self._submitter.withdraw(job):
+                self._tell([job.withdrawn()])
+
+    def _pause(self) -> float:
+        return min(max(_OF_THE_SILENCE * (self.now() - self._last_news), _QUICKEST), _SLOWEST)
+
+    def _submit(self) -> None:
+        """A long row is broken off, so that ends and signals are heard."""
+        until = self.now() + _QUICKEST
+        unseated = any(job.is_replica and not job.started for job in self._jobs.values())
+        while (now := self.now()) < until and self._inbox.empty() and not self._hurry:
+            if not self._submitter.is_due(now, replicas_only=unseated and now < self._head_start):
+                return
+            self._tell(self._submitter.submit_next(now, lambda: self._hurry))
+
+    def _cancel(self) -> None:
+        jobs = self._jobs.values()
+        if not (due := [j for j in jobs if (j.verdict or j.recalled) and j.id and not j.cancelled]):
+            return
+        # An array that goes whole goes at once, or its waiting part would start meanwhile.
+        staying = {job.array for job in jobs if not job.verdict}
+        staying |= {entry.job for entry in self._adoptable.values()}
+        polling.cancel({j.id if j.array in staying else j.array for j in due if j.verdict})
+        polling.cancel({job.array for job in due if job.recalled}, if_waiting=True)
+        self._last_news = self.now()
+        for job in due:
+            job.cancelled = True
+
+    def _poll_if_due(self) -> None:
+        if self._submitter.unsure or self.now() >= self._last_poll + self._pause():
+            rows = polling.in_queue()
+            self._tell(self._submitter.settle(rows, self.now()))
+            taken = [job for job in self._jobs.values() if job.id]
+            if gone := [job.id for job in taken if job.id not in rows and not job.is_done_for]:
+                rows = polling.in_accounting(gone) | rows
+            self._last_poll = self.now()
+            self._hear(taken, rows)
+            self._break_deadlock(rows)
+
+    def _hear(self, jobs: list[Job], rows: Mapping[str, Row]) -> None:
+        replicas = [job for job in jobs if job.is_replica]
+        self._tell(self._closures.hear(replicas, rows))
+        self._open_complete_services(replicas, rows)
+        for job in jobs:
+            if row := rows.get(job.id):
+                may_run = not job.is_replica or job.attempt.work_id in self._open_gates
+                self._tell(job.hear(row, self.now(), may_run=may_run))
+            else:
+                self._tell(job.miss(self.now()))
+
+    def _break_deadlock(self, rows: Mapping[str, Row]) -> None:
+        """Give up work that a limit keeps waiting for as long as the run's own services last."""
+        jobs = [job for job in self._jobs.values() if not (job.verdict or job.recalled)]
+        for job, limit in self._deadlocks.find(jobs, rows, self._submitter.refusal, self.now()):
+            if job.is_replica:
+                reason = f"Slurm does not let {job.name} run beside the other replicas ({limit})"
+                self._tell([Cancelled(_service_of(job), reason)])
+                for each in jobs:
+                    if each.is_replica and _service_of(each) == _service_of(job):
+                        each.condemn(State.CANCELLED, reason)
+                return  # What it gives back may be enough for the rest.
+            job.condemn(State.SKIPPED, f"Slurm does not let it run beside the services ({limit})")
+
+    def _open_complete_services(self, replicas: list[Job], rows: Mapping[str, Row]) -> None:
+        seated = Counter[int]()
+        for job in replicas:
+            service, row = job.attempt.work_id, rows.get(job.id)
+            if job.verdict or service in self._open_gates:
+                continue
+            if row and row.word == "RUNNING" and job.is_on_its_nodes(row):
+                seated[service] += 1
+                if seated[service] == self._run.replicas[_service_of(job)]:
+                    self._open(job)
+
+    def _open(self, replica: Job) -> None:
+        try:
+            gate_of(replica).touch()
+            self._open_gates.add(replica.attempt.work_id)
+        except OSError as error:
+            self._warn(
+                f"services wait, as nothing can be written in {self._notes}: {error.strerror}."
+            )
+
+    def _tell(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self._events.append(event)
+            if not isinstance(event, Delayed):
+                self._last_news = self.now()
+            if isinstance(event, Ended | Refused):
+                del self._jobs[event.attempt]
+                self._submitter.paused_until = 0.0
+
+    def _abandon(self) -> None:
+        """Ask once that all be cancelled, and do not wait for it."""
+        jobs, unsure = list(self._jobs.values()), self._submitter.unsure
+        ids = [job.id for job in jobs if job.id and not job.is_done_for]
+        ids += [part_id(entry.job, entry.index) for entry in self._adoptable.values()]
+        self._adoptable, self._submitter.unsure = {}, None
+        try:
+            if unsure and (late := jobs_by_token(polling.in_queue()).get(unsure.token)):
+                ids.append(late)
+            polling.cancel(ids)
+        except SlurmError as error:
+            left = some(dict.fromkeys(job.partition("_")[0] for job in ids), 20) or "one"
+            self._warn(f"jobs may be left in Slurm ({left}), where --resume finds them. {error}")
+        self._tell(job.ended(*job.verdict or (State.CANCELLED, "")) for job in jobs)
+
+    def _warn(self, text: str) -> None:
+        """Once for each kind, whatever Slurm's own words."""
+        if (kind := text.partition(".")[0]) not in self._warned:
+            self._warned.add(kind)
+            self._show(text.replace("\n", " "))
+
+
+def _service_of(replica: Job) -> str:
+    return replica.name.rsplit("/", 2)[0]

@@ -1,0 +1,332 @@
+"""An attempt as a job of Slurm's, and what Slurm's word on it means.
+
+Asks Slurm about all of this user's jobs at once, and cancels some of them.
+"""
+
+import os
+import re
+import signal
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice, starmap
+from math import floor, inf
+from pathlib import Path
+
+from moorage.files.ranges import HostList
+from moorage.local.shim.spawn import describe
+from moorage.model.attempt import Attempt, Kind, State
+from moorage.model.wording import duration, size
+from moorage.scheduler.events import Delayed, Ended, Event, Ready, Refused, Started
+from moorage.slurm import commands
+from moorage.slurm.accounting.cells import STATES
+from moorage.slurm.accounting.tres import NO_NODES
+from moorage.slurm.commands import NoAnswerError, SlurmError, call
+
+_OF_SQUEUE = (
+    *("ArrayJobID", "ArrayTaskID", "State", "exit_code", "SubmitTime", "StartTime", "EndTime"),
+    *("NodeList", "Reason", "Comment", "Account", "QOS", "Partition"),
+)
+_OF_SACCT = ("JobID", "State", "ExitCode", "Submit", "Start", "End", "NodeList")
+_IDS_IN_A_CALL = 2_000
+# Unlike accounting, the queue shows these of a job that will be started again.
+_STATES = STATES | dict.fromkeys(
+    ("REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESIZING", "CONFIGURING"), State.WAITING
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A job, or one index of an array."""
+
+    id: str
+    word: str
+    """Slurm's, for its state."""
+    exit_code: int
+    """Negative for a signal."""
+    submit: float | None
+    start: float | None
+    end: float | None
+    node_list: str
+    reason: str = ""
+    comment: str = ""
+    account: str = ""
+    qos: str = ""
+    partition: str = ""
+
+    @property
+    def state(self) -> State:
+        return State.LOST if self.word == "PREEMPTED" else _STATES.get(self.word, State.WAITING)
+
+    @property
+    def nodes(self) -> list[str]:
+        return [] if self.node_list in ("", *NO_NODES) else list(HostList.parse([self.node_list]))
+
+
+def part_id(job: str, index: int | None) -> str:
+    return job if index is None else f"{job}_{index}"
+
+
+def in_queue() -> dict[str, Row]:
+    rows = (
+        _row(part_id(job, int(index) if index.isdecimal() else None), *rest)
+        for job, index, *rest in commands.squeue(_OF_SQUEUE, "--me", "--array")
+    )
+    return {row.id: row for row in rows}
+
+
+def in_accounting(ids: Collection[str]) -> dict[str, Row]:
+    """Nothing, if there is no database to ask."""
+    rows: list[Row] = []
+    try:
+        for some in _portions({job.partition("_")[0] for job in ids}):
+            options = f"--user={os.getuid()}", f"--jobs={','.join(some)}"
+            rows += starmap(_row, commands.sacct(_OF_SACCT, *options))
+    except SlurmError:
+        return {}
+    return {row.id: row for row in rows}
+
+
+def cancel(ids: Collection[str], *, if_waiting: bool = False) -> None:
+    for some in _portions(ids):
+        try:
+            call("scancel", *(["--state=PENDING"] if if_waiting else []), *some)
+        except NoAnswerError:
+            raise
+        except SlurmError as error:
+            if not re.search(r"already complet|invalid job id", error.said, re.IGNORECASE):
+                raise
+
+
+def _portions(ids: Collection[str]) -> list[list[str]]:
+    rest = iter(sorted(ids))
+    return list(iter(lambda: list(islice(rest, _IDS_IN_A_CALL)), []))
+
+
+def _row(job: str, state: str, status: str, *rest: str) -> Row:
+    submit, start, end = (float(time) if time.isdecimal() else None for time in rest[:3])
+    return Row(job, state.partition(" ")[0], _exit_code(status), submit, start, end, *rest[3:])
+
+
+def _exit_code(text: str) -> int:
+    """Of `CODE:SIGNAL`, or of the status that `wait` gave, as older releases of squeue print it."""
+    if both := re.fullmatch(r"([0-9]+):([0-9]+)", text):
+        return -int(both[2]) or int(both[1])
+    status = int(text) if text.isdecimal() else 0
+    return -(status & 0x7F) or status >> 8 & 0xFF
+
+
+FORGOTTEN_AFTER = 30.0
+"""Seconds that a job may be in neither the queue nor accounting, which can lag."""
+
+_NO_COMMAND, _NO_LOG = 123, 125
+"""The statuses with which `job.sh` gives up before it has a log."""
+_REASONS = {
+    "CANCELLED": "was cancelled in Slurm",
+    "TIMEOUT": "reached its time limit in Slurm",
+    "DEADLINE": "missed its deadline in Slurm",
+    "OUT_OF_MEMORY": "needed more memory than Slurm had given it",
+    "PREEMPTED": "was preempted by Slurm",
+    "NODE_FAIL": "its node failed",
+    "BOOT_FAIL": "its node did not boot",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Files:
+    """Where `job.sh` writes. Each is a path without its ending."""
+
+    logs: Path
+    notes: Path
+
+    def log(self, ending: str) -> Path:
+        return Path(f"{self.logs}{ending}.log")
+
+    def note(self, kind: str) -> list[str] | None:
+        """Its words, if it is there."""
+        try:
+            return Path(f"{self.notes}.{kind}").read_text(errors="replace").split()
+        except OSError:
+            return None
+
+    def began(self) -> float | None:
+        """When the script began on its node, if it has. That may be long after Slurm's start."""
+        try:
+            return Path(f"{self.notes}.began").stat().st_mtime
+        except OSError:
+            return None
+
+    def lost_output(self) -> str:
+        """What is missing from the logs, in words."""
+        losses = []
+        if cut := sum(int(word) for word in self.note("cut") or () if word.isdecimal()):
+            losses.append(f"{size(cut)} of its output was cut, because it reached policy.log_limit")
+        if self.note("unwritten") is not None:
+            losses.append("some of its output was lost, because its log could not be written")
+        return ", and ".join(losses)
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    attempt: Attempt
+    files: Files
+    id: str = ""
+    """Empty until Slurm has taken it."""
+    verdict: tuple[State, str] | None = None
+    """How it counts, once it is to be cancelled."""
+    recalled: bool = False
+    """It is to be cancelled only if it still waits, and then counts as no try."""
+    cancelled: bool = False
+    """Whether scancel has been told."""
+    started: bool = False
+    deadline: float = inf
+    """When it is past a time limit that Slurm had to round up."""
+    ready: bool = False
+    delay: str = ""
+    missing_since: float = inf
+
+    @property
+    def is_replica(self) -> bool:
+        return self.attempt.kind is Kind.SERVICE
+
+    @property
+    def name(self) -> str:
+        """In Slurm, where the indices of an array share one."""
+        attempt = self.attempt
+        return attempt.name if self.is_replica else attempt.name.removesuffix(f"[{attempt.index}]")
+
+    @property
+    def array(self) -> str:
+        """The id that it shares with the rest of its array."""
+        return self.id.partition("_")[0]
+
+    @property
+    def is_done_for(self) -> bool:
+        return self.cancelled and not self.recalled
+
+    @property
+    def is_probed(self) -> bool:
+        process = self.attempt.process
+        return bool(self.started and not self.ready and process and process.ready)
+
+    @property
+    def first_log(self) -> Path:
+        return self.files.log(".rank0" if self.attempt.count > 1 else "")
+
+    def is_on_its_nodes(self, row: Row) -> bool:
+        """True once the script has begun. Slurm calls a job running during its prolog too."""
+        # While it is completing, Slurm lists only the nodes that it has not left yet.
+        if row.state is State.WAITING or row.word == "COMPLETING" or not row.nodes:
+            return False
+        if self.started or row.state in (State.SUCCEEDED, State.FAILED, State.OUT_OF_MEMORY):
+            return True
+        return self.files.began() is not None or self.first_log.exists()
+
+    def hear(self, row: Row, now: float, *, may_run: bool) -> Iterator[Event]:
+        """Until it `may_run`, a replica only holds its seat."""
+        self.missing_since = inf
+        state = row.state
+        if not self.started and may_run and self.is_on_its_nodes(row):
+            yield self._begin(row, now)
+        if state is State.CANCELLED and self.recalled:
+            yield self.withdrawn()
+        elif state.final:
+            yield self._end(row)
+        elif state is State.WAITING:
+            yield from self.wait(f"waits in Slurm as job {self.id} ({row.reason})")
+        elif not may_run:
+            yield from self.wait("has its node, and waits for the rest of its service")
+        elif row.word == "RUNNING":
+            yield from self.wait(f"has its nodes as job {self.id}, and Slurm is preparing them")
+
+    def wait(self, reason: str) -> Iterator[Delayed]:
+        if reason != self.delay and not self.started:
+            self.delay = reason
+            yield Delayed(self.attempt.id, self.attempt.name, reason.removesuffix(" (None)"))
+
+    def miss(self, now: float) -> Iterator[Event]:
+        """Slurm keeps no record of an array's index that is cancelled while it waits."""
+        self.missing_since = min(self.missing_since, now)
+        if self.cancelled:
+            yield self.withdrawn()
+        elif now - self.missing_since >= FORGOTTEN_AFTER:
+            yield self.ended(*self.verdict or (State.LOST, f"Slurm has no record of job {self.id}"))
+
+    def condemn(self, state: State, reason: str) -> None:
+        """It is to be cancelled, whether or not it runs. The first verdict holds."""
+        if not self.verdict:
+            self.verdict, self.recalled, self.cancelled = (state, reason), False, False
+
+    def withdrawn(self) -> Ended | Refused:
+        """Slurm no longer has it, as was asked."""
+        return self.ended(*self.verdict) if self.verdict else Refused(self.attempt.id)
+
+    def check(self, now: float) -> Iterator[Ready]:
+        """What needs no word from Slurm."""
+        if self.is_probed and self.files.note("ready") is not None:
+            self.ready = True
+            yield Ready(self.attempt.id)
+        elif now >= self.deadline:
+            limit = duration(self.attempt.time_limit or 0.0)
+            self.condemn(State.TIMED_OUT, f"reached its time limit of {limit}")
+
+    def ended(
+        self, state: State, reason: str, code: int | None = None, at: float | None = None
+    ) -> Ended:
+        failed = self.files.note("failed") or [""]
+        rank = f".rank{failed[-1] or 0}" if self.attempt.count > 1 else ""
+        log = self.files.log(rank) if self.started else None
+        lost = self.files.lost_output() if self.started else ""
+        return Ended(
+            self.attempt.id, state, code, reason, log, at=at, ran=self.started, lost_output=lost
+        )
+
+    def _begin(self, row: Row, now: float) -> Started:
+        self.started = True
+        if self.recalled:  # too late
+            self.recalled = self.cancelled = False
+        limit = self.attempt.time_limit
+        if limit and limit % 60:
+            self.deadline = now + limit
+        start = now if self.is_replica and not row.state.final else row.start or now
+        # The file's time is by another clock, so it is kept between those that Slurm gives.
+        latest = row.end if row.state.final and row.end else now
+        start = max(start, min(floor(self.files.began() or 0), latest))
+        return Started(self.attempt.id, start, row.submit, self._shares(row.nodes))
+
+    def _shares(self, nodes: list[str]) -> tuple[tuple[str, int], ...]:
+        """Until a gang has said where its members are, they count as spread evenly."""
+        count, said = self.attempt.count, self.files.note("nodes") or []
+        members = said if len(said) == count else (nodes[r % len(nodes)] for r in range(count))
+        return tuple(Counter(members).items())
+
+    def _end(self, row: Row) -> Ended:
+        if row.state is State.SUCCEEDED:
+            return self.ended(row.state, "", 0, row.end)
+        if self.verdict and (self.cancelled or row.state is not State.FAILED):
+            return self.ended(*self.verdict, at=row.end)
+        if row.state is not State.FAILED:
+            return self.ended(row.state, _REASONS.get(row.word, row.word), at=row.end)
+        return self.ended(State.FAILED, *self._failure(row), row.end)
+
+    def _failure(self, row: Row) -> tuple[str, int]:
+        match self.files.note("failed"):
+            case [status, rank] if status.isdecimal():
+                return f"rank {rank} {_describe(int(status))}", int(status)
+        code = row.exit_code
+        log = self.first_log
+        if code == _NO_COMMAND and not log.exists():
+            cause = "the site drops or replaces the environment that sbatch gives a job"
+            return f"its command did not reach the node: {cause}", code
+        if code == _NO_LOG and not log.exists():
+            return f"cannot write in {log.parent}: give --logs a folder that the nodes share", code
+        if code == 0:
+            return f"Slurm could not launch it ({row.reason})", 1
+        return _describe(code), code if code > 0 else 128 - code
+
+
+def _describe(status: int) -> str:
+    """`job.sh` is the command's parent, and a shell gives 128 + N if signal N ends a child."""
+    if status - 128 in set(signal.Signals):
+        return f"{describe(status)}, as if {describe(128 - status)}"
+    return describe(status)

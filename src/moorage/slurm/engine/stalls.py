@@ -1,0 +1,124 @@
+"""Nodes that Slurm closes under a replica that waits for them, which might then wait for ever.
+
+Finds work that waits at a limit of Slurm's which the run's own replicas fill.
+
+Replicas last until all other work has ended, so that work would wait, and they hold their nodes,
+for ever.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from moorage.loading.merge import load
+from moorage.local.users import own_name
+from moorage.model.attempt import State
+from moorage.model.errors import InputError
+from moorage.model.policy import Policy
+from moorage.model.queue_policy import Limit, Owner
+from moorage.scheduler.events import ExternalLoadChanged
+from moorage.slurm.commands import SlurmError, open_nodes
+from moorage.slurm.engine.job import Job, Row
+from moorage.slurm.engine.sbatch import Refusal
+from moorage.slurm.export import SiteExport
+
+_IN_LINE = ("None", "Resources", "Priority")
+"""Reasons for waiting that need no look at the nodes."""
+
+
+class Closures:
+    """True while it watches for a node to open again."""
+
+    def __init__(self) -> None:
+        self._closed: frozenset[str] = frozenset()
+
+    def __bool__(self) -> bool:
+        return bool(self._closed)
+
+    def hear(self, replicas: list[Job], rows: Mapping[str, Row]) -> Iterator[ExternalLoadChanged]:
+        """Recall the replicas whose node has closed, so that they are placed anew."""
+        stuck = [job for job in replicas if _is_stuck(rows.get(job.id)) and not job.verdict]
+        if not (stuck or self._closed):
+            return
+        closed = self._closed.union(map(_node_of, stuck)) - open_nodes().keys()
+        for job in stuck:
+            job.recalled |= _node_of(job) in closed
+        if closed != self._closed:
+            self._closed = closed
+            yield ExternalLoadChanged({}, full=closed)
+
+
+def _is_stuck(row: Row | None) -> bool:
+    return row is not None and row.state is State.WAITING and row.reason not in _IN_LINE
+
+
+def _node_of(replica: Job) -> str:
+    return replica.attempt.shares[0][0]
+
+
+_LIMIT = re.compile(r"(QOS|Assoc)(Max|Min|Grp)\w+|Max\w+Per(Account|User)")
+_SHARED = re.compile(r"Grp|PerAccount")
+"""The limits that other users' jobs count towards too."""
+_STALE = 90.0
+"""Seconds that a job may keep its reason after the limit has room. Slurm looks every minute."""
+
+
+class Deadlocks:
+    """The replicas fill a limit if its numbers say so, or if nothing else can be filling it."""
+
+    def find(
+        self, jobs: Sequence[Job], rows: Mapping[str, Row], refusal: Refusal | None, now: float
+    ) -> Iterator[tuple[Job, str]]:
+        """Each of these jobs that is deadlocked, with the limit's name. Replicas come first."""
+        replicas = [(job, rows[job.id]) for job in jobs if job.is_replica and job.id in rows]
+        if not (seated := [(job, row) for job, row in replicas if row.word == "RUNNING"]):
+            return
+        ours = {row.id for _, row in replicas if not row.state.final}
+        others = [row for row in rows.values() if row.id not in ours]
+        running = any(row.state is State.RUNNING for row in others)
+        last_end = max((row.end or now for row in others if row.state.final), default=0.0)
+
+        def is_ours_alone(limit: str, since: float) -> bool:
+            stale = last_end >= since - 1 and now - last_end < _STALE
+            return not (_SHARED.search(limit) or running or stale)
+
+        for job in sorted(jobs, key=lambda job: (not job.is_replica, -job.attempt.id)):
+            row = rows.get(job.id)
+            if row and row.state is State.WAITING and _LIMIT.fullmatch(row.reason):
+                alone = is_ours_alone(row.reason, row.submit or 0.0)
+                if alone or self._exceeds_a_limit(job, row, seated):
+                    yield job, row.reason
+            elif refusal and refusal.job is job and (limit := _LIMIT.search(refusal.said)):
+                queued = any(not row.state.final for row in others)
+                if not queued and is_ours_alone(limit[0], refusal.at):
+                    yield job, limit[0]
+
+    def _exceeds_a_limit(self, job: Job, row: Row, seated: Sequence[tuple[Job, Row]]) -> bool:
+        user, accounts = own_name(), self._policy.accounts
+
+        def binds(limit: Limit, row: Row) -> bool:
+            return limit.binds(Owner(user, row.account, row.qos), row.partition, accounts)
+
+        for limit in self._policy.limits:
+            # A QOS can override an association, so only the kind that Slurm has named counts.
+            of_a_qos = bool(limit.qos or (limit.partition and not limit.user))
+            if of_a_qos != row.reason.startswith("Assoc") and binds(limit, row):
+                counted = [job.attempt, *(each.attempt for each, r in seated if binds(limit, r))]
+                if limit.running is not None and len(counted) > limit.running:
+                    return True
+                for name, most in limit.resources.items():
+                    if sum(each.request[name] * each.count for each in counted) > most:
+                        return True
+        return False
+
+    @cached_property
+    def _policy(self) -> Policy:
+        """The limits of associations and QOS. There are none if Slurm does not show them."""
+        try:
+            with TemporaryDirectory(prefix="moorage-") as folder:
+                survey = SiteExport.of_controller()
+                return load([*survey.site(Path(folder)), *survey.shares(Path(folder))]).policy
+        except (SlurmError, InputError):
+            return Policy()

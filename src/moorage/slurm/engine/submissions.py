@@ -1,0 +1,148 @@
+"""The list of what a run has given to Slurm, by which a later run finds those jobs again.
+
+What earlier runs have left in Slurm: jobs to take over, and jobs that are in the way.
+"""
+
+import fcntl
+import json
+import os
+import time
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from moorage.model.attempt import State
+from moorage.model.errors import InputError, Origin
+from moorage.model.outcome import Fingerprint
+from moorage.model.wording import some
+from moorage.slurm.engine import job as polling
+from moorage.slurm.engine.job import Row, part_id
+
+_FILE = "jobs.jsonl"
+_PATTERN = "slurm-*"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    name: str
+    """Of the attempt."""
+    fingerprint: Fingerprint | None
+    """None for a replica."""
+    token: str
+    index: int | None
+    """In Slurm's array."""
+    job: str
+    """Empty while sbatch has not answered."""
+    logs: str
+    notes: str
+
+
+def notes_folder(logs: Path, run: str) -> Path:
+    """For the roster, and for what the run and its jobs tell each other."""
+    return logs / _PATTERN.replace("*", run)
+
+
+class SubmissionLog:
+    """Nothing is buffered, and it is locked for as long as its run lives."""
+
+    def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
+        self._warn, self._path = warn, folder / _FILE
+        try:
+            folder.mkdir(0o700)
+            self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        except OSError as error:
+            cause = f"cannot write in {folder}: {error.strerror}."
+            raise InputError.of(cause, "Use another folder for the logs.") from None
+        with suppress(OSError):  # Some shared file systems have no locks.
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def note(self, entries: Iterable[Entry]) -> None:
+        data = "".join(f"{json.dumps(asdict(entry))}\n" for entry in entries).encode()
+        try:
+            while data:
+                data = data[os.write(self._descriptor, data) :]
+        except OSError as error:
+            self._warn(f"cannot write {self._path}: {error.strerror}. --resume may miss jobs.")
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def read_rosters(folders: Iterable[Path], wanted: Callable[[str], bool]) -> dict[str, Entry]:
+    """The latest entry of each wanted name, in this user's rosters."""
+    paths = {p.parent.name: p for folder in folders for p in folder.glob(f"{_PATTERN}/{_FILE}")}
+    latest: dict[str, Entry] = {}
+    for path in map(paths.__getitem__, sorted(paths)):
+        found = {entry.name: entry for entry in _entries(path) if wanted(entry.name)}
+        if found and _is_in_use(path):
+            cause = f"The run that logs to {path.parent.parent} is still going."
+            raise InputError.of(cause, "Wait for it, or stop it.")
+        latest |= found
+    return latest
+
+
+def _entries(path: Path) -> Iterator[Entry]:
+    try:
+        # What follows the last line's end was cut off by a kill or a full disk.
+        *lines, _ = path.read_bytes().split(b"\n") if path.stat().st_uid == os.geteuid() else [b""]
+        yield from (Entry(**json.loads(line)) for line in lines)
+    except (OSError, ValueError, TypeError, RecursionError):
+        remedy = "Cancel that run's jobs with scancel, and remove the file."
+        raise InputError.of("is damaged or cannot be read.", remedy, Origin(str(path))) from None
+
+
+def _is_in_use(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def jobs_by_token(rows: Mapping[str, Row]) -> dict[str, str]:
+    return {row.comment: row.id.partition("_")[0] for row in rows.values()}
+
+
+def take_over(
+    entries: Mapping[str, Entry],
+    fingerprints: Mapping[str, Fingerprint],
+    unfinished: Container[str],
+    warn: Callable[[str], None],
+) -> dict[str, Entry]:
+    """Those that are unchanged, and still go on or succeeded unseen. Others are cancelled."""
+    kept, stale = {}, {}
+    for entry, row in _found(entries, unfinished) if entries else ():
+        unchanged = entry.fingerprint and entry.fingerprint == fingerprints.get(entry.name)
+        succeeded_unseen = row.state is State.SUCCEEDED and entry.name in unfinished
+        if unchanged and (succeeded_unseen or not row.state.final):
+            kept[entry.name] = entry
+        elif not row.state.final:
+            stale[row.id] = entry.name
+    if kept:
+        warn(f"{some(kept)} will not be submitted again: the earlier run's jobs are taken over.")
+    if stale:
+        warn(f"cancelling what an earlier run left of {some(stale.values())}, to start it anew.")
+        polling.cancel(stale)
+        # They may still write where their successors will.
+        while any(job in stale and not row.state.final for job, row in polling.in_queue().items()):
+            time.sleep(1.0)
+    return kept
+
+
+def _found(entries: Mapping[str, Entry], unfinished: Container[str]) -> Iterator[tuple[Entry, Row]]:
+    """Slurm uses ids again, so in the queue a job is known by its token."""
+    queue = polling.in_queue()
+    jobs = jobs_by_token(queue)
+    gone = []
+    for entry in entries.values():
+        job = jobs.get(entry.token, "")
+        if row := queue.get(part_id(job, entry.index)):
+            yield replace(entry, job=job), row
+        elif entry.job and entry.name in unfinished:
+            gone.append(entry)
+    past = polling.in_accounting([entry.job for entry in gone])
+    for entry in gone:
+        if (row := past.get(part_id(entry.job, entry.index))) and row.state.final:
+            yield entry, row

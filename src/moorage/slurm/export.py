@@ -1,0 +1,163 @@
+"""Fetches a site's settings and history, as the files that an administrator would export."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from moorage.files.diagnostics import Diagnostics
+from moorage.files.source import Fetched, Source
+from moorage.local.users import own_name
+from moorage.slurm import commands
+from moorage.slurm.accounting.cells import COLUMNS
+from moorage.slurm.commands import NoAccountingError, NoRightError, call
+from moorage.slurm.config import records
+from moorage.slurm.config.records import Record
+from moorage.slurm.config.syntax import read_scontrol
+
+_CONFIGLESS = Path("/run/slurm/conf/slurm.conf")
+"""Where slurmd or sackd keeps the copy that it has from the controller."""
+
+
+@dataclass(frozen=True)
+class SiteExport:
+    """A cluster's settings, and what they let this user see and do."""
+
+    printed: str
+    settings: Record
+    database: Record | None = None
+    """The settings of slurmdbd. None if there is none, or it could not be reached."""
+
+    @classmethod
+    def take(cls) -> Self:
+        """Raises `NoRightError` if Slurm would show this user only a part of the cluster."""
+        survey = cls.of_controller()
+        for kind in ("jobs", "nodes", "partitions"):
+            if kind in survey.settings.options("PrivateData"):
+                survey.must_operate(f"With PrivateData={kind}, seeing all {kind}")
+        if survey.has_accounting:
+            with suppress(NoAccountingError):
+                survey = replace(survey, database=survey._database_showing("jobs"))
+        return survey
+
+    @classmethod
+    def of_controller(cls) -> Self:
+        """With no check of this user's rights."""
+        return cls.of(call("scontrol", "show", "config"))
+
+    @classmethod
+    def of(cls, printed: str) -> Self:
+        return cls(printed, _settings("scontrol show config", printed))
+
+    @property
+    def name(self) -> str:
+        return self.settings.text("ClusterName")
+
+    @property
+    def hides_jobs(self) -> bool:
+        """True if either daemon shows users only their own jobs, or slurmdbd has not said."""
+        if self.has_accounting and self.database is None:
+            return True
+        daemons = (self.settings, self.database or Record())
+        return any("jobs" in each.options("PrivateData") for each in daemons)
+
+    @property
+    def has_accounting(self) -> bool:
+        return self.settings.text("AccountingStorageType").endswith("slurmdbd")
+
+    @property
+    def conf(self) -> Path | None:
+        """slurm.conf, if it can be read on this machine."""
+        names = (os.environ.get("SLURM_CONF"), self.settings.text("SLURM_CONF"), _CONFIGLESS)
+        return next((Path(name) for name in names if name and os.access(name, os.R_OK)), None)
+
+    @property
+    def is_slurm_user(self) -> bool:
+        """True for root and SlurmUser, whom no limit binds."""
+        slurm_user = re.search(r"\(([0-9]+)\)", self.settings.text("SlurmUser"))
+        return os.geteuid() in (0, slurm_user and int(slurm_user[1]))
+
+    def is_operator(self) -> bool:
+        if self.is_slurm_user:
+            return True
+        asking = ("sacctmgr", "-nP", "show", "user", f"name={own_name()}", "format=AdminLevel")
+        return self.has_accounting and call(*asking).strip() in ("Operator", "Administrator")
+
+    def must_operate(self, doing: str) -> None:
+        if not self.is_operator():
+            user = own_name()
+            raise NoRightError(
+                f"{doing} takes an operator of Slurm, and {user} is none.\nAn administrator can "
+                f"grant that with: sacctmgr modify user {user} set AdminLevel=Operator"
+            )
+
+    def site(self, folder: Path) -> list[str]:
+        """The settings, the nodes and the partitions. Messages will name each command."""
+        shown = {"config": self.printed}
+        shown |= {kind: call("scontrol", "--all", "show", kind) for kind in ("nodes", "partitions")}
+        return [_saved(folder, f"scontrol show {kind}", text) for kind, text in shown.items()]
+
+    def shares(self, folder: Path) -> list[str]:
+        """The associations and the QOS."""
+        self._must_account("Reading shares and limits")
+        self._database_showing("users")
+        kinds = {"assoc": ("tree", f"cluster={self.name}"), "qos": ()}
+        return [
+            _saved(folder, f"sacctmgr show {kind}", call("sacctmgr", "-P", "show", kind, *options))
+            for kind, options in kinds.items()
+        ]
+
+    def history(self, folder: Path, earliest: float, latest: float = 0.0) -> str | None:
+        """The jobs between two times, both in seconds ago. None if there was no job."""
+        names = COLUMNS.split(",")
+        lines = list(map(_line, self.accounting(names, earliest, latest)))
+        return _saved(folder, "sacct", "".join([_line(names), *lines])) if lines else None
+
+    def accounting(
+        self, fields: Sequence[str], earliest: float, latest: float
+    ) -> Iterator[list[str]]:
+        """Everyone's jobs between two times, in queries that MaxQueryTimeRange allows."""
+        self._must_account("Reading the history")
+        database = self._database_showing("jobs")
+        longest = database.read("MaxQueryTimeRange", records.time, math.inf, Diagnostics())
+        if longest < math.inf and self.is_operator():
+            longest = math.inf
+        return commands.all_between(fields, earliest, latest, longest)
+
+    def _database_showing(self, kind: str) -> Record:
+        """slurmdbd's settings. Raises `NoRightError` if it hides records of this kind."""
+        database = self.database
+        if database is None:
+            # The client's own slurm.conf comes first, with some of the same keys.
+            printed = call("sacctmgr", "show", "config").partition("SlurmDBD configuration")[2]
+            if not (database := _settings("sacctmgr show config", printed)):
+                raise NoAccountingError("sacctmgr cannot reach Slurm's accounting database.")
+        if kind in database.options("PrivateData"):
+            self.must_operate(f"With PrivateData={kind} in slurmdbd.conf, seeing all {kind}")
+        return database
+
+    def _must_account(self, doing: str) -> None:
+        if not self.has_accounting:
+            raise NoAccountingError(
+                f"{doing} needs Slurm's accounting database, and this cluster has none "
+                "(AccountingStorageType).\nThe log of jobcomp/filetxt will do too: give it as a "
+                "FILE, with slurm.conf and without --on."
+            )
+
+
+def _line(cells: list[str]) -> str:
+    """Line breaks in a job's name become spaces, or a user could name a job like further rows."""
+    return " ".join("|".join(cells).splitlines()) + "\n"
+
+
+def _settings(command: str, printed: str) -> Record:
+    return read_scontrol(Source(command, Path.cwd(), printed.encode())).settings or Record()
+
+
+def _saved(folder: Path, name: str, text: str) -> str:
+    (path := folder / name).write_text(text, encoding="utf-8")
+    return Fetched(path)

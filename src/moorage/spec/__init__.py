@@ -1,0 +1,1 @@
+"""The workload file: its syntax, its schema, and the model objects that it describes."""

@@ -1,0 +1,303 @@
+"""The nodes, groups, partitions and network of all files, as one cluster.
+
+The nodes of one layer of files.
+
+The partitions of all files, and what they mean for a job or a task.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from moorage.files import limits
+from moorage.files.diagnostics import BadValueError, quoted
+from moorage.files.ranges import HostList, nodes_or_sets
+from moorage.model.cluster import NODE, RACK, Cluster, Node, Outage, Partition
+from moorage.model.resources import MILLI, UNLIMITED, Resources
+from moorage.model.wording import duration, some
+from moorage.model.work import TaskSpec
+from moorage.spec import schema
+from moorage.spec.document import Place, Reading
+from moorage.spec.names import Allowance, Names
+from moorage.spec.network import NetworkBuilder
+from moorage.spec.part import Part
+
+
+def further_resources(amounts: Mapping[str, int] | None) -> tuple[tuple[str, int], ...]:
+    return tuple(sorted(pair for pair in amounts.items() if pair[1])) if amounts else ()
+
+
+class Nodes:
+    def __init__(self, reading: Reading, from_flag: Iterable[Node] = ()) -> None:
+        self._reading = reading
+        self._count = Allowance(limits.NODES, "nodes")
+        self._resource_count = Allowance(limits.RESOURCES, "kinds of resource")
+        self._resources: set[str] = set()
+        self.named = {node.name: node for node in from_flag}
+        self.names = Names()
+        self.tags: dict[str, Place] = {}
+        """Each tag of a node, and where it was first given."""
+
+    def may_have(self, resource: str) -> bool:
+        """Whether a node has it, or may have it and could not be read."""
+        return resource in self._resources or not self._reading.knows_all("nodes")
+
+    def add_entry(self, place: Place, entry: schema.Node) -> None:
+        others = further_resources(entry.resources)
+        capacity = Resources(entry.cpu or MILLI, entry.memory or UNLIMITED, others)
+        traits = (capacity, entry.tags or frozenset(), entry.speed or 1.0, entry.bandwidth)
+        self.add(place, entry.name.size, (Node(name, *traits) for name in entry.name))
+
+    def add(self, place: Place, count: int, nodes: Iterable[Node]) -> None:
+        if not self._count.take(count, place):
+            self._reading.lost.add("nodes")
+            return
+        repeated = []
+        kinds: set[tuple[Resources, frozenset[str]]] = set()
+        for node in nodes:
+            if node.name in self.named:
+                repeated.append(node.name)
+            else:
+                self.named[node.name] = node
+                self.names.places[node.name] = place
+                kinds.add((node.capacity, node.tags))
+        if repeated:
+            self.names.complain_of_repeat(repeated, place)
+        for capacity, tags in kinds:
+            new = {name for name, _ in capacity.others} - self._resources
+            self._resources |= new
+            self._resource_count.take(len(new), place)
+            for tag in sorted(tags):
+                self.tags.setdefault(tag, place)
+
+
+class Partitions:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._names = Names()
+        self.named: dict[str, Partition] = {}
+        self.default = ""
+
+    def add(self, place: Place, name: str, partition: Partition) -> None:
+        if not self._names.claim(name, place):
+            return
+        self.named[name] = partition
+        if partition.default and self.default:
+            place.complain(f"is the default, and so is {quoted(self.default)}", "Choose one.")
+        elif partition.default:
+            self.default = name
+
+    def carry_over(
+        self,
+        place: Place,
+        name: str,
+        partition: Partition,
+        former: Collection[str],
+        nodes: Collection[str],
+    ) -> None:
+        """To the nodes that replace the former. One that had them all has all the new ones."""
+        kept = tuple(node for node in partition.nodes if node in nodes)
+        if not partition.nodes or (former and set(former) <= set(partition.nodes)):
+            kept = tuple(nodes)
+        elif not kept:
+            cause = f"No node of partition {quoted(name)} is in the cluster, so it gets them all."
+            self._warn(place, cause, "Give partitions for these nodes.")
+            kept = tuple(nodes)
+        elif not former and len(kept) < len(partition.nodes):
+            missing = some(quoted(node) for node in partition.nodes if node not in nodes)
+            self._warn(place, f"Partition {quoted(name)} loses {missing}, which no file gives.")
+        self.add(place, name, replace(partition, nodes=kept))
+
+    def warn_of_outsiders(self, nodes: Collection[str]) -> None:
+        members = {node for partition in self.named.values() for node in partition.nodes}
+        if self.named and (outsiders := [node for node in nodes if node not in members]):
+            place = self._names.places[next(iter(self.named))]
+            cause = f"No partition has the new nodes {some(map(quoted, outsiders))}."
+            self._warn(place, cause, "Give partitions beside them, or jobs may leave them idle.")
+
+    def _warn(self, place: Place, cause: str, remedy: str = "") -> None:
+        self._reading.warnings.add(place.exact_origin, cause, remedy)
+
+    def admitted(
+        self, place: Place, step: TaskSpec, longest: float | None, usual: float | None
+    ) -> TaskSpec:
+        """The step, in its partition and with its time limit.
+
+        `longest` is the policy's bound on time limits, and `usual` its default.
+        """
+        name = step.partition or self.default
+        if name and name not in self.named:
+            self._complain_of_unknown(place / "partition", name)
+        bounds = {"policy.limits.job": longest}
+        if partition := self.named.get(name):
+            bounds[f"partition {quoted(name)}"] = partition.time_limit
+        limit = step.time_limit or _within(usual, bounds)
+        for who, bound in bounds.items():
+            if limit and bound and limit > bound:
+                predicate = f"is {duration(limit)}, and {who} allows {duration(bound)}"
+                (place / "time_limit").complain(predicate, "Ask for less, or raise that limit.")
+        if (name, limit) == (step.partition, step.time_limit):
+            return step
+        return replace(step, partition=name, time_limit=limit)
+
+    def _complain_of_unknown(self, place: Place, name: str) -> None:
+        if self._reading.knows_all("partitions"):
+            known = f", or write one of {some(self.named, 8)}" if self.named else ""
+            otherwise = f"Declare it under partitions{known}."
+            remedy = self._reading.errors.suggest(name, self.named, otherwise)
+            place.complain(f"is {quoted(name)}, which is no partition", remedy)
+
+
+def _within(usual: float | None, bounds: Mapping[str, float | None]) -> float | None:
+    return min(filter(None, [usual, *bounds.values()]), default=None)
+
+
+@dataclass
+class Parsed:
+    """One layer of files, each with the place that stands for all of it."""
+
+    files: list[tuple[Place, schema.File]]
+    parts: list[tuple[Place, Part]]
+
+    def gives(self, section: str) -> bool:
+        return any(getattr(content, section) for _, content in (*self.files, *self.parts))
+
+
+class ClusterBuilder:
+    """The upper layer's nodes, if it has any, replace the lower's. So do its partitions."""
+
+    def __init__(
+        self, reading: Reading, layers: Sequence[Parsed], flag_nodes: tuple[Node, ...] | None
+    ) -> None:
+        """There are one or two layers. The flag replaces the nodes of the lower."""
+        self._reading = reading
+        self._groups: dict[str, dict[str, tuple[str, ...]]] = {}
+        self._member_count = Allowance(limits.SET_MEMBERS, "nodes in sets")
+        self.network = NetworkBuilder(reading)
+        self._from_flag = flag_nodes is not None
+        self._former: Collection[str] = ()
+        """The nodes that the upper layer has replaced. The lower may still name them."""
+        self.nodes = Nodes(reading, flag_nodes) if flag_nodes else self._nodes_of(layers[0])
+        self.partitions = Partitions(reading)
+
+        lower, upper = layers[0], layers[-1]
+        renewed = upper is not lower and upper.gives("nodes")
+        if renewed:
+            self._former, self.nodes = self.nodes.named, self._nodes_of(upper)
+            self._from_flag = False
+            if self._former and any(part.live for _, part in upper.parts):
+                cause = "The files' nodes, with their tags, are replaced by those of the engine."
+                reading.warnings.add(None, cause, "Groups keep only the nodes that it has.")
+        for layer in layers:
+            self._import_groups(layer)
+            self._add_groups(layer)
+            self._add_network(layer, layer is lower and (renewed or self._from_flag))
+        inherited = upper is lower or not upper.gives("partitions")
+        self._add_partitions(lower if inherited else upper, self._former if inherited else ())
+
+    @property
+    def scopes(self) -> list[str]:
+        return list(dict.fromkeys([NODE, RACK, *self._groups]))
+
+    def build(self) -> Cluster | None:
+        network = self.network.build(self.nodes.named, self.nodes.names.places)
+        nodes = tuple(self.nodes.named.values())
+        return Cluster(nodes, self._groups, self.partitions.named, network) if nodes else None
+
+    def outage(self, place: Place, entry: schema.Outage, cluster: Cluster | None) -> Outage:
+        return Outage(
+            self.nodes_in(place / "nodes", entry.nodes, cluster), entry.at, entry.duration
+        )
+
+    def nodes_in(self, place: Place, hosts: HostList, cluster: Cluster | None) -> tuple[str, ...]:
+        """Where a set may stand for its nodes."""
+        try:
+            nodes = nodes_or_sets(self._spelled(place, hosts), cluster or Cluster(()))
+        except BadValueError as error:
+            if self._reading.knows_all("nodes", "groups"):
+                place.complain(error.predicate, error.remedy)
+            nodes = ()
+        self._member_count.take(len(nodes), place)
+        return nodes
+
+    def members(self, place: Place, hosts: HostList) -> tuple[str, ...]:
+        """Each once, and without those that are replaced."""
+        names = self._spelled(place, hosts)
+        self.check_known(place, (name for name in names if name not in self._former))
+        return tuple(n for n in names if n in self.nodes.named or n not in self._former)
+
+    def check_known(self, place: Place, names: Iterable[str]) -> None:
+        known = self.nodes.named
+        unknown = [name for name in dict.fromkeys(names) if name not in known]
+        if unknown and self._reading.knows_all("nodes"):
+            if self._from_flag:
+                remedy = f"--nodes replaces the files' nodes with n1 to n{len(known)}."
+            else:
+                remedy = self._reading.errors.suggest(unknown[0], known, "Add it to nodes.")
+            which = "is no node" if len(unknown) == 1 else "are no nodes"
+            place.complain(f"names {some(map(quoted, unknown))}, which {which}", remedy)
+
+    def _spelled(self, place: Place, hosts: HostList) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(hosts)) if self._member_count.take(hosts.size, place) else ()
+
+    def _nodes_of(self, layer: Parsed) -> Nodes:
+        nodes = Nodes(self._reading)
+        for place, part in layer.parts:
+            nodes.add(place, len(part.nodes), part.nodes)
+        for top, file in layer.files:
+            for place, entry in top.each("nodes", file.nodes):
+                nodes.add_entry(place, entry)
+        return nodes
+
+    def _import_groups(self, layer: Parsed) -> None:
+        known = self.nodes.named
+        for name, sets in (each for _, part in layer.parts for each in part.groups.items()):
+            kept = {key: tuple(filter(known.__contains__, each)) for key, each in sets.items()}
+            if any(kept.values()):
+                self._groups[name] = {key: nodes for key, nodes in kept.items() if nodes}
+
+    def _add_groups(self, layer: Parsed) -> None:
+        names = Names()
+        for top, file in layer.files:
+            for name, sets in (file.groups or {}).items():
+                place = top / "groups" / name
+                if name == NODE:
+                    place.complain("has the name of the scope of single nodes", "Rename it.")
+                elif not sets and not place.lost_a_value:
+                    place.complain("has no sets", 'Write them like {r1: "n[01-20]"}.')
+                members = {key: self.members(place / key, hosts) for key, hosts in sets.items()}
+                if names.claim(name, place):
+                    self._groups[name] = {key: nodes for key, nodes in members.items() if nodes}
+
+    def _add_network(self, layer: Parsed, nodes_replaced: bool) -> None:
+        imported = [(place, part.network) for place, part in layer.parts if part.network]
+        for place, _ in imported if nodes_replaced and self._from_flag else ():
+            place.warn("is a platform whose nodes --nodes replaces, so its network is left out")
+        self.network.add_layer(
+            [(top / "network", file.network) for top, file in layer.files if file.network],
+            [] if nodes_replaced else imported,
+            [part.implied_network for _, part in layer.parts if part.implied_network],
+        )
+
+    def _add_partitions(self, layer: Parsed, former: Collection[str]) -> None:
+        """`former` are the layer's own nodes, if they are replaced."""
+        own = [node.name for _, part in layer.parts for node in part.nodes if self._from_flag]
+        known = self.nodes.named
+        for top, part in layer.parts:
+            if part.partitions and not known:
+                top.warn("has partitions, but no file has nodes", "Add `scontrol show nodes`.")
+            for name, partition in part.partitions.items() if known else ():
+                self.partitions.carry_over(
+                    Place(top.document), name, partition, former or own, known
+                )
+        for top, file in layer.files:
+            for name, entry in (file.partitions or {}).items():
+                place = top / "partitions" / name
+                names = self._spelled(place / "nodes", entry.nodes)
+                self.check_known(place / "nodes", (n for n in names if n not in former))
+                partition = Partition(names, entry.time_limit, bool(entry.default))
+                if former:
+                    self.partitions.carry_over(place, name, partition, former, known)
+                else:
+                    self.partitions.add(place, name, partition)
+        if former or own:
+            self.partitions.warn_of_outsiders(known)

@@ -1,0 +1,311 @@
+"""The kinds of value in a workload file. Each is parsed here, and refused with a remedy.
+
+The kinds of value that a process is given: its command, its environment and its folder.
+"""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, PlainValidator
+
+from moorage.files import diagnostics, limits, quantities
+from moorage.files.diagnostics import BadValueError, quoted
+from moorage.files.ranges import HostList, array_ranges
+from moorage.model import cluster, work
+from moorage.model.resources import CPU, GPU, MEMORY
+
+VERSION = 1
+
+Scalar = str | float | bool
+"""What an editor sees in a single value. Here each is read from its text."""
+
+_Value = TypeVar("_Value")
+_SPACE_OR_CONTROL = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class Keyed(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+def given(entry: Keyed | None) -> dict[str, Any]:
+    """The keys that were not left out."""
+    return {key: value for key, value in entry or () if value is not None}
+
+
+def kind_of(value: object) -> str:
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    return quoted(_text(value)) if value not in (None, "") else "empty"
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return str(value).lower()
+    if value is None:
+        raise BadValueError("has no value", 'Give it one; empty text is written "".')
+    remedy = 'Write one value. Text that holds ": ", "[" or "{" needs quotes.'
+    raise BadValueError(f"has {kind_of(value)} where a single value belongs", remedy)
+
+
+def texts(value: object) -> list[str]:
+    """A string stands for a list of one."""
+    return [_text(entry) for entry in value] if isinstance(value, list) else [_text(value)]
+
+
+def _composed(text: str) -> str:
+    """A name is the same whether its `é` was saved as one character or, as macOS may, as two."""
+    return unicodedata.normalize("NFC", text)
+
+
+def _references(value: object) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(_composed, texts(value))))
+
+
+def scalar(parse: Callable[[str], _Value]) -> PlainValidator:
+    return PlainValidator(lambda value: parse(_text(value)), Scalar)
+
+
+def several(parse: Callable[[object], _Value]) -> PlainValidator:
+    return PlainValidator(parse, Scalar | list[Scalar])
+
+
+def whole(least: int, most: int) -> PlainValidator:
+    return scalar(lambda text: quantities.whole(text, least, most))
+
+
+def _above_zero(parse: Callable[[str], float], remedy: str) -> PlainValidator:
+    def checked(text: str) -> float:
+        if value := parse(text):
+            return value
+        raise BadValueError.of(text, "is not above zero", remedy)
+
+    return scalar(checked)
+
+
+def word(text: str, longest: int = limits.NAME_LENGTH) -> str:
+    if not text:
+        raise BadValueError("is empty", "Write a word, like web-1.")
+    if _SPACE_OR_CONTROL.search(text):
+        remedy = "Write - or _ in its place. A list is written [a, b]."
+        raise BadValueError.of(text, "holds white space or a control character", remedy)
+    if len(text) > longest:
+        raise BadValueError.of(text, "is too long", f"Stay within {longest} characters.")
+    return _composed(text)
+
+
+def name(text: str) -> str:
+    if "/" in word(text):
+        raise BadValueError.of(text, "holds a /", "Write - or _ in its place.")
+    if text.isdecimal():
+        raise BadValueError.of(text, "is all digits, like an id", "Put a letter in front.")
+    return _composed(text)
+
+
+def user(text: str) -> str:
+    if _CONTROL.search(text) or len(text) > limits.NAME_LENGTH:
+        raise BadValueError.of(text, "is not a user's name", "Write a name like ana.")
+    return _composed(text.strip())
+
+
+def _tags(value: object) -> frozenset[str]:
+    # The longest is a container's own, SERVICE/CONTAINER.
+    return frozenset([word(text, 2 * limits.NAME_LENGTH + 1) for text in texts(value)])
+
+
+def _carried_tags(value: object) -> frozenset[str]:
+    tags = _tags(value)
+    if joined := sorted(tag for tag in tags if "," in tag):
+        raise BadValueError.of(joined[0], "holds a comma", "A list is written [a, b].")
+    return tags
+
+
+def _target(value: object) -> frozenset[str]:
+    if tags := _tags(value):
+        return tags
+    raise BadValueError("is an empty list", "Name at least one tag.")
+
+
+def _any_hosts(value: object) -> HostList:
+    return HostList.parse(map(_composed, texts(value)))
+
+
+def _hosts(value: object) -> HostList:
+    hosts = _any_hosts(value)
+    if not hosts.patterns:
+        raise BadValueError("is an empty list", "Name at least one node.")
+    for sample in hosts.samples():
+        name(sample)
+    return hosts
+
+
+def _array(value: object) -> tuple[range, ...]:
+    if ranges := array_ranges(texts(value)):
+        return ranges
+    raise BadValueError("is an empty list", "Give at least one index.")
+
+
+def _resource_name(text: str) -> str:
+    if text.lower() in (CPU, MEMORY):
+        raise BadValueError("is not a further resource", f"Write {text.lower()} beside resources.")
+    return GPU if text.lower() == GPU else word(text)
+
+
+def _parents(value: object) -> dict[str, int]:
+    """A task's `after`: names, or names with the bytes that each sends."""
+    if not isinstance(value, dict):
+        return dict.fromkeys(_references(value), 0)
+    parents = {}
+    for parent, sent in value.items():
+        try:
+            parents[_composed(parent)] = 0 if sent is None else quantities.size(_text(sent))
+        except BadValueError as error:
+            raise BadValueError(f"{quoted(parent)} {error.predicate}", error.remedy) from None
+    return parents
+
+
+def _runtimes(value: object) -> tuple[tuple[HostList, float], ...]:
+    if not isinstance(value, dict) or not value:
+        raise BadValueError("gives no nodes with durations", 'Write it like {"g[1-4]": 2m}.')
+    runtimes = []
+    for hosts, runtime in value.items():
+        try:
+            runtimes.append((_hosts(hosts), quantities.duration(_text(runtime))))
+        except BadValueError as error:
+            raise BadValueError(f"{quoted(hosts)} {error.predicate}", error.remedy) from None
+    return tuple(runtimes)
+
+
+def _version(text: str) -> int:
+    if quantities.whole(text, 1, limits.WHOLE) > VERSION:
+        which = f"is newer than the version {VERSION} that this moorage reads"
+        raise BadValueError.of(text, which, "Upgrade moorage.")
+    return VERSION
+
+
+def one_of(words: type[StrEnum]) -> PlainValidator:
+    return PlainValidator(
+        lambda value: words(diagnostics.choice(_text(value), tuple(words))), words
+    )
+
+
+def _ends(value: object) -> tuple[str, str]:
+    ends = [word(text) for text in texts(value)]
+    if len(ends) != 2 or ends[0] == ends[1]:
+        raise BadValueError("is not two different names", "Write them like [n01, switch].")
+    return ends[0], ends[1]
+
+
+def _percentage(text: str, *, zero: bool) -> float:
+    """The sign is needed, since 2 could be meant as twice or as 2%."""
+    number, sign, rest = text.strip().partition("%")
+    if sign and not rest:
+        with suppress(BadValueError):
+            return quantities.weight(number.strip(), zero=zero) / 100
+    which = "is not a percentage" if zero else "is not a percentage above zero"
+    raise BadValueError.of(text, which, "Write it with its sign, like 25%.")
+
+
+def _switch(text: str) -> bool:
+    if (said := text.strip().lower()) not in _SWITCH:
+        raise BadValueError.of(text, "is neither true nor false", "Write true or false.")
+    return _SWITCH[said]
+
+
+Version = Annotated[int, scalar(_version)]
+Name = Annotated[str, scalar(name)]
+Word = Annotated[str, scalar(word)]
+Names = Annotated[tuple[str, ...], several(_references)]
+User = Annotated[str, scalar(user)]
+Tags = Annotated[frozenset[str], several(_carried_tags)]
+Subject = Annotated[frozenset[str], several(_tags)]
+Target = Annotated[frozenset[str], several(_target)]
+Hosts = Annotated[HostList, several(_hosts)]
+HostsOrSets = Annotated[HostList, several(_any_hosts)]
+Whereabouts = Annotated[HostList, several(_any_hosts)]
+Array = Annotated[tuple[range, ...], several(_array)]
+Parents = Annotated[
+    dict[str, int], PlainValidator(_parents, Scalar | list[Scalar] | dict[str, Scalar | None])
+]
+
+Count = Annotated[int, whole(1, limits.COUNT)]
+Bound = Annotated[int, whole(0, limits.WHOLE)]
+Priority = Annotated[int, whole(-limits.WHOLE, limits.WHOLE)]
+Retries = Annotated[int, whole(0, limits.RETRIES)]
+Processes = Annotated[int, whole(1, limits.PROCESSES)]
+Iterations = Annotated[int, whole(1, limits.WHOLE)]
+Weight = Annotated[float, scalar(lambda text: quantities.weight(text, zero=True))]
+Factor = Annotated[float, scalar(lambda text: quantities.weight(text, zero=False))]
+Drift = Annotated[float, scalar(lambda text: _percentage(text, zero=True))]
+Portion = Annotated[float, scalar(lambda text: _percentage(text, zero=False))]
+
+Units = Annotated[int, scalar(quantities.thousandths)]
+Size = Annotated[int, scalar(quantities.size)]
+NodeCores = Annotated[int, _above_zero(quantities.thousandths, "Give the node some cores.")]
+NodeMemory = Annotated[int, _above_zero(quantities.size, "Leave it out for no limit.")]
+Amounts = dict[Annotated[str, scalar(_resource_name)], Units]
+Duration = Annotated[float, scalar(quantities.duration)]
+Length = Annotated[float, _above_zero(quantities.duration, "Leave it out if it never ends.")]
+Effort = Annotated[float, _above_zero(quantities.duration, "Give the time of one iteration.")]
+TimeLimit = Annotated[float, _above_zero(quantities.duration, "Leave it out for no limit.")]
+Deadline = Annotated[float, _above_zero(quantities.duration, "Give it some time, such as 10m.")]
+
+Switch = Annotated[bool, scalar(_switch)]
+Bandwidth = Annotated[float, scalar(quantities.bandwidth)]
+Contention = Annotated[cluster.Contention, one_of(cluster.Contention)]
+Ends = Annotated[tuple[str, str], several(_ends)]
+Runtimes = Annotated[
+    tuple[tuple[HostList, float], ...], PlainValidator(_runtimes, dict[str, Scalar])
+]
+
+
+HOME: ContextVar[str] = ContextVar("HOME", default="~")
+"""What `~` stands for, while a server reads the file of another user."""
+
+
+def for_process(text: str) -> str:
+    if "\0" in text:
+        raise BadValueError("holds a NUL character, which no process can be given", "Remove it.")
+    return text
+
+
+def _command(value: object) -> work.Command:
+    words = [for_process(text) for text in texts(value)]
+    if not words or not words[0].strip():
+        raise BadValueError("is empty", "Write a shell line, or a program and its arguments.")
+    return tuple(words) if isinstance(value, list) else ("sh", "-c", *words)
+
+
+def _variable(text: str) -> str:
+    if not text or "=" in for_process(text):
+        raise BadValueError("is not the name of a variable", "Write NAME: value.")
+    return text
+
+
+def folder(text: str) -> Path:
+    try:
+        first, slash, rest = for_process(text).partition("/")
+        return Path(HOME.get() + slash + rest if first == "~" else text).expanduser()
+    except RuntimeError:
+        raise BadValueError.of(text, "is in nobody's home", "Write the whole path.") from None
+
+
+def _image(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", text):
+        raise BadValueError.of(text, "is not the name of an image", "Write one like python:3.13.")
+    return text
+
+
+Command = Annotated[work.Command, several(_command)]
+Environment = dict[Annotated[str, scalar(_variable)], Annotated[str, scalar(for_process)]]
+Folder = Annotated[Path, scalar(folder)]
+Image = Annotated[str, scalar(_image)]

@@ -1,0 +1,192 @@
+"""The keys of a workload file.
+
+None means that a key was left out. In a list it marks an entry that was refused, so that the
+others keep their positions.
+
+The keys of a workload file as a JSON Schema, for editors.
+
+It holds a file to its keys and their nesting. What a value means is checked only by reading it.
+"""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, SkipJsonSchema
+from pydantic_core import core_schema
+
+from moorage.model.work import UpdateOrder
+from moorage.spec import fields as f
+from moorage.spec.fields import Command, Environment, Folder, Image
+from moorage.spec.fields import Keyed as Keyed
+from moorage.spec.policy_schema import Defaults as Defaults
+from moorage.spec.policy_schema import Policy
+
+
+class Node(Keyed):
+    name: f.Hosts
+    cpu: f.NodeCores | None = None
+    memory: f.NodeMemory | None = None
+    resources: f.Amounts | None = None
+    tags: f.Tags | None = None
+    speed: f.Factor | None = None
+    bandwidth: f.Bandwidth | None = None
+
+
+class Partition(Keyed):
+    nodes: f.Hosts
+    time_limit: f.TimeLimit | None = None
+    default: f.Switch | None = None
+
+
+class Link(Keyed):
+    ends: f.Ends
+    bandwidth: f.Bandwidth | None = None
+    latency: f.Duration | None = None
+
+
+class Network(Keyed):
+    model: f.Contention | None = None
+    bandwidth: f.Bandwidth | None = None
+    latency: f.Duration | None = None
+    links: list[Link | None] | None = None
+
+
+class Term(Keyed):
+    target: f.Target | None = None
+    min: f.Bound | None = None
+    max: f.Bound | None = None
+    scope: f.Word | None = None
+    max_skew: f.Bound | None = None
+
+
+class Constraint(Term):
+    subject: f.Subject | None = None
+    weight: f.Factor | None = None
+    any_of: list[list[Term | None] | None] | None = None
+
+
+class Surroundings(Keyed):
+    """Where commands run. Containers and tasks inherit these."""
+
+    name: f.Name
+    env: Environment | None = None
+    workdir: Folder | None = None
+    image: Image | None = None
+
+
+class Runnable(Surroundings):
+    cpu: f.Units | None = None
+    memory: f.Size | None = None
+    resources: f.Amounts | None = None
+    processes: f.Processes | None = None
+    tags: f.Tags | None = None
+    command: Command | None = None
+
+
+class Step(Runnable):
+    time_limit: f.TimeLimit | None = None
+    runtime: f.Duration | None = None
+    retries: f.Retries | None = None
+    preemptible: f.Switch | None = None
+    partition: f.Word | None = None
+
+
+class Work(Surroundings):
+    user: f.User | None = None
+    account: f.Word | None = None
+    priority: f.Priority | None = None
+    submit: f.Duration | None = None
+    after: f.Names | None = None
+
+
+class Container(Runnable):
+    count: f.Count | None = None
+    ready: Command | None = None
+    running_on: f.Whereabouts | None = None
+
+
+class Service(Work):
+    containers: list[Container | None] | None = None
+    constraints: list[Constraint | None] | None = None
+    retries: f.Retries | None = None
+    update_order: Annotated[UpdateOrder, f.one_of(UpdateOrder)] | None = None
+    progress_deadline: f.Deadline | None = None
+
+
+class Job(Work, Step):
+    count: f.Count | None = None
+    array: f.Array | None = None
+    constraints: list[Constraint | None] | None = None
+
+
+class Task(Step):
+    after: f.Parents | None = None
+    runtime_on: f.Runtimes | None = None
+
+
+class Workflow(Work):
+    tasks: list[Task | None] | None = None
+
+
+class Rebalance(Keyed):
+    shares: f.Drift | None = None
+    ring: f.Drift | None = None
+    one_way: f.Switch | None = None
+
+
+class Ring(Work, Step):
+    runtime: SkipJsonSchema[f.Duration | None] = None
+    image: SkipJsonSchema[Image | None] = None
+    """These two are no keys of a ring. They are read only to be refused with the reason."""
+    work: f.Effort
+    exchange: f.Size | None = None
+    iterations: f.Iterations | None = None
+    data: f.Size | None = None
+    rebalance: Rebalance | None = None
+
+
+class Outage(Keyed):
+    nodes: f.HostsOrSets
+    at: f.Duration
+    duration: f.Length | None = None
+
+
+class Slowdown(Keyed):
+    nodes: f.HostsOrSets | None = None
+    link: f.Ends | None = None
+    at: f.Duration
+    duration: f.Length | None = None
+    speed: f.Portion | None = None
+    bandwidth: f.Portion | None = None
+
+
+class File(Keyed):
+    version: f.Version | None = None
+    nodes: list[Node | None] | None = None
+    groups: dict[f.Word, dict[f.Name, f.Hosts]] | None = None
+    partitions: dict[f.Word, Partition] | None = None
+    network: Network | None = None
+    services: list[Service | None] | None = None
+    constraints: list[Constraint | None] | None = None
+    jobs: list[Job | None] | None = None
+    workflows: list[Workflow | None] | None = None
+    rings: list[Ring | None] | None = None
+    outages: list[Outage | None] | None = None
+    slowdowns: list[Slowdown | None] | None = None
+    policy: Policy | None = None
+    for_editors: str | None = Field(default=None, alias="$schema")
+
+
+class _Terse(GenerateJsonSchema):
+    """Leaves out what would be said of every key: a title, and null as its default."""
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+
+def json_schema() -> dict[str, Any]:
+    generated = File.model_json_schema(schema_generator=_Terse, union_format="primitive_type_array")
+    return {"$schema": _Terse.schema_dialect, **generated, "title": "A moorage workload file"}

@@ -1,0 +1,235 @@
+"""Services, jobs, workflows and rings, with the defaults and what they inherit filled in."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+from moorage.files import limits
+from moorage.files.diagnostics import quoted
+from moorage.model.resources import MILLI, Resources
+from moorage.model.ring import Rebalance, Ring
+from moorage.model.wording import size, some
+from moorage.model.work import Command, Container, Job, Process, Service, Task, TaskSpec, Workflow
+from moorage.spec import schema
+from moorage.spec.cluster import ClusterBuilder, further_resources
+from moorage.spec.document import Place
+from moorage.spec.fields import given
+from moorage.spec.names import Allowance, Names, check_after
+
+_Value = TypeVar("_Value")
+_SERVICE_KEYS = ("retries", "update_order", "progress_deadline")
+
+
+class WorkBuilder:
+    def __init__(
+        self, defaults: schema.Defaults, longest: float | None, cluster: ClusterBuilder
+    ) -> None:
+        """`longest` is the policy's bound on time limits."""
+        self._longest = longest
+        self._cluster = cluster
+        self._defaults = defaults
+        self._containers = Allowance(limits.CONTAINERS, "containers")
+        self._jobs = Allowance(limits.JOBS, "jobs and tasks")
+        self.names = Names()
+        self.after: dict[str, Collection[str]] = {}
+
+    def service(self, place: Place, entry: schema.Service) -> Service:
+        """Without its constraints, which are built once all tags are known."""
+        place.require("containers", entry.containers, "List at least one, like {name: main}.")
+        names, containers = Names(), []
+        for at, container in place.each("containers", entry.containers):
+            names.claim(container.name, at)
+            containers.append(self._container(at, container, entry))
+        own = {key: value for key, value in given(entry).items() if key in _SERVICE_KEYS}
+        return Service(containers=tuple(containers), **own, **self._shared(place, entry))
+
+    def adopt(self, place: Place, service: Service) -> Service:
+        """Account for a service that another format's reader has built."""
+        if self.names.claim(service.name, place):
+            self.after[service.name] = service.after
+        self._containers.take(service.size, place)
+        return service
+
+    def job(self, place: Place, entry: schema.Job) -> Job:
+        step = self._step(place, entry, entry, entry.count or 1)
+        if step.count * step.request.memory > limits.GANG_BYTES:
+            predicate = f"asks for more than {size(limits.GANG_BYTES)} of memory in all"
+            place.complain(predicate, "Lower count or memory.")
+        return Job(step=step, array=self._array(place, entry), **self._shared(place, entry))
+
+    def workflow(self, place: Place, entry: schema.Workflow) -> Workflow:
+        place.require("tasks", entry.tasks, "List at least one, like {name: build}.")
+        names, tasks = Names(), []
+        for at, task in place.each("tasks", entry.tasks):
+            if names.claim(task.name, at):
+                tasks.append(self._task(at, task, entry))
+        self._jobs.take(len(tasks), place)
+        after = {task.name: task.parents for task in tasks}
+        complete = not (place / "tasks").lost_a_value
+        check_after(after, names, "task of this workflow", complete=complete)
+        return Workflow(tasks=tuple(tasks), **self._shared(place, entry))
+
+    def ring(self, place: Place, entry: schema.Ring) -> Ring:
+        if entry.runtime is not None:
+            remedy = "Leave it out: it follows from work and iterations."
+            (place / "runtime").complain("is not for a ring", remedy)
+        if entry.image is not None:
+            remedy = "Leave it out: rings run on the local engine, which takes none."
+            (place / "image").complain("is not for a ring", remedy)
+        self._jobs.take(1, place)
+        return Ring(
+            step=self._step(place, entry, entry),
+            work=entry.work,
+            exchange=entry.exchange or 0,
+            iterations=entry.iterations or 1,
+            data=entry.data,
+            rebalance=Rebalance(**given(entry.rebalance)),
+            **self._shared(place, entry),
+        )
+
+    def imported(self, place: Place, workflow: Workflow) -> Workflow:
+        """Another format's workflow, with the defaults for what that format cannot say."""
+        if self.names.claim(workflow.name, Place(place.document)):
+            self.after[workflow.name] = ()
+        self._jobs.take(len(workflow.tasks), place)
+        if not (given(self._defaults) or self._longest or self._cluster.partitions.default):
+            return workflow
+        tasks = (replace(t, step=self._completed(place, t.step)) for t in workflow.tasks)
+        return replace(workflow, tasks=tuple(tasks))
+
+    def _completed(self, place: Place, step: TaskSpec) -> TaskSpec:
+        """One core is what a task gets whose file records none."""
+        request, defaults = step.request, self._defaults
+        cpu = _first(None if request.cpu == MILLI else request.cpu, defaults.cpu, MILLI)
+        request = replace(request, cpu=cpu, memory=request.memory or defaults.memory or 0)
+        step = replace(step, request=request, retries=defaults.retries or 0)
+        return self._admitted(place, step)
+
+    def _admitted(self, place: Place, step: TaskSpec) -> TaskSpec:
+        partitions = self._cluster.partitions
+        return partitions.admitted(place, step, self._longest, self._defaults.time_limit)
+
+    def _task(self, place: Place, entry: schema.Task, owner: schema.Work) -> Task:
+        step = self._step(place, entry, owner)
+        runtime_on = self._runtime_on(place / "runtime_on", entry)
+        if entry.runtime_on and entry.runtime is None:
+            step = replace(step, nodes=frozenset(runtime_on))
+            partition = self._cluster.partitions.named.get(step.partition)
+            if runtime_on.keys().isdisjoint(partition.nodes if partition else runtime_on):
+                where = f" of partition {quoted(step.partition)}" if partition else ""
+                remedy = "Add one, or give the task a runtime for all other nodes."
+                (place / "runtime_on").complain(f"names no node{where}", remedy)
+        parents = entry.after or {}
+        return Task(
+            name=entry.name, step=step, parents=parents, runtime_on=runtime_on, origin=place.origin
+        )
+
+    def _runtime_on(self, place: Place, entry: schema.Task) -> dict[str, float]:
+        runtimes: dict[str, float] = {}
+        for hosts, runtime in entry.runtime_on or ():
+            nodes = self._cluster.members(place, hosts)
+            if again := [node for node in nodes if node in runtimes]:
+                place.complain(f"names {some(map(quoted, again))} twice", "Give each node once.")
+            runtimes |= dict.fromkeys(nodes, runtime)
+        return runtimes
+
+    def _shared(self, place: Place, entry: schema.Work) -> dict[str, Any]:
+        """The fields that all work has."""
+        if self.names.claim(entry.name, place):
+            self.after[entry.name] = entry.after or ()
+        return {
+            "name": entry.name,
+            "user": entry.user or "",
+            "account": entry.account or "",
+            "priority": entry.priority or 0,
+            "submit": entry.submit or 0.0,
+            "after": entry.after or (),
+            "origin": place.origin,
+        }
+
+    def _container(self, place: Place, entry: schema.Container, owner: schema.Work) -> Container:
+        count = entry.count or 1
+        allowed = self._containers.take(count, place)
+        return Container(
+            name=entry.name,
+            count=count,
+            request=self._request(entry),
+            tags=entry.tags or frozenset(),
+            running_on=self._running_on(place, entry, count) if allowed else (),
+            process=self._process(place, entry, owner, entry.ready),
+            origin=place.origin,
+        )
+
+    def _running_on(self, place: Place, entry: schema.Container, count: int) -> tuple[str, ...]:
+        if entry.running_on is None or place.lost("count"):
+            return ()
+        place /= "running_on"
+        if entry.running_on.size > count:
+            predicate = f"names {entry.running_on.size:,} replicas, and count is {count:,}"
+            place.complain(predicate, "Raise count, or leave out the replicas that are to stop.")
+            return ()
+        nodes = tuple(entry.running_on)
+        self._cluster.check_known(place, nodes)
+        for name, _ in further_resources(entry.resources) if nodes else ():
+            if not self._cluster.nodes.may_have(name):
+                predicate = f"says that it runs, but it asks for {quoted(name)}, which no node has"
+                place.complain(predicate, "Add that to the resources of its nodes.")
+        return nodes
+
+    def _step(
+        self, place: Place, entry: schema.Step, owner: schema.Work, count: int = 1
+    ) -> TaskSpec:
+        step = TaskSpec(
+            count=count,
+            request=self._request(entry),
+            tags=entry.tags or frozenset(),
+            time_limit=entry.time_limit,
+            partition=entry.partition or "",
+            runtime=entry.runtime,
+            retries=_first(entry.retries, self._defaults.retries, 0),
+            preemptible=bool(entry.preemptible),
+            process=self._process(place, entry, owner),
+        )
+        return self._admitted(place, step)
+
+    def _request(self, entry: schema.Runnable) -> Resources:
+        return Resources(
+            _first(entry.cpu, self._defaults.cpu, MILLI),
+            _first(entry.memory, self._defaults.memory, 0),
+            further_resources(entry.resources),
+        )
+
+    def _process(
+        self, place: Place, entry: schema.Runnable, owner: schema.Work, ready: Command | None = None
+    ) -> Process | None:
+        image, workdir = entry.image or owner.image or "", entry.workdir or owner.workdir
+        if entry.command is None and not image:
+            return None
+        folder = Path() if image else place.document.source.folder
+        return Process(
+            command=entry.command or (),
+            workdir=folder / workdir if workdir else folder,
+            env=tuple(((owner.env or {}) | (entry.env or {})).items()),
+            ready=ready,
+            most_processes=entry.processes or self._defaults.processes,
+            image=image,
+        )
+
+    def _array(self, place: Place, entry: schema.Job) -> tuple[int, ...] | None:
+        copies = sum(map(len, entry.array)) if entry.array else 1
+        if not self._jobs.take(copies, place) or not entry.array:
+            return None
+        indices = tuple(chain.from_iterable(entry.array))
+        if len(entry.array) > 1 and len(set(indices)) < copies:
+            index, _ = Counter(indices).most_common(1)[0]
+            (place / "array").complain(f"has the index {index} more than once", "Give it once.")
+        return indices
+
+
+def _first(own: _Value | None, default: _Value | None, otherwise: _Value) -> _Value:
+    if own is not None:
+        return own
+    return otherwise if default is None else default

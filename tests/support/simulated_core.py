@@ -1,0 +1,175 @@
+"""The server's core over a real store, with a made-up machine, in virtual time."""
+
+import textwrap
+from collections import Counter
+
+from moorage.model.attempt import State
+from moorage.model.cluster import Cluster
+from moorage.model.workload import Workload
+from moorage.scheduler.events import Delivered, Ended, Inspected, Ready, Started
+from moorage.search.budget import Budget
+from moorage.server.admission import KEYS, admit, host_of, read_submission
+from moorage.server.core import Core, Site
+from moorage.server.dry_run import rehearsal
+from moorage.server.http.transport import Body
+from moorage.server.identity import Caller
+from moorage.server.queries import Queries
+from moorage.server.references import find
+from moorage.server.store.store import Store
+from moorage.server.workers import Searches, answer
+from moorage.spec.flags import equal_nodes
+
+ROOT = Caller(0, "root", operator=True)
+ANA, BOB = Caller(1000, "ana"), Caller(1001, "bob")
+SEARCHES = Searches("search", "list", Budget(steps=100))
+
+
+class Machine:
+    """A `LastingEngine`. The command `[SECONDS, CODE]` runs that long, and exits with that."""
+
+    def __init__(self, folder, step=lambda: None):
+        self.time = 1000.0
+        self.runs = Counter()
+        """By name and number."""
+        self.submitters = {}
+        self._folder = folder
+        self._step = step
+        self._starts, self._ends = {}, {}
+        self._told = set()
+        self._events = []
+
+    def now(self):
+        return self.time
+
+    def adopt(self, running):
+        self._step()
+        running = {attempt.id: attempt for attempt in running}
+        strays = [e for e in self._ends.values() if e.attempt not in running and e.at > self.time]
+        assert not strays, "something runs that the store does not know"
+        self._ends = {key: end for key, end in self._ends.items() if key in running}
+        self._told, self._events = set(), [self._starts[key] for key in self._ends]
+        return [attempt for key, attempt in running.items() if key not in self._ends]
+
+    def start(self, attempt, submitter):
+        self._step()
+        assert attempt.id not in self._ends
+        self.runs[attempt.name, attempt.number] += 1
+        self.submitters[attempt.name] = submitter
+        seconds, code = map(int, attempt.process.command)
+        state, reason = (State.FAILED, f"exited with {code}") if code else (State.SUCCEEDED, "")
+        self._ends[attempt.id] = Ended(attempt.id, state, code, reason, at=self.time + seconds)
+        self._starts[attempt.id] = Started(attempt.id, self.time)
+        self._events.append(self._starts[attempt.id])
+        self.log_of(attempt).touch()
+        self._step()
+
+    def stop(self, attempt):
+        self._step()
+        self._cut_short(attempt, State.CANCELLED)
+
+    def probe(self, attempt):
+        self._events.append(Ready(attempt))
+
+    def inspect(self, attempt):
+        self._events.append(Inspected(attempt, exclusive=False))
+
+    def reboot(self):
+        for attempt in self._ends:
+            self._cut_short(attempt, State.LOST)
+
+    def acknowledge(self, attempts):
+        self._step()
+        for attempt in attempts:
+            self._ends.pop(attempt, None)
+        self._step()
+
+    def send(self, transfer):
+        self._events.append(Delivered(transfer.serial))
+
+    def share(self, cpu):
+        self.cpu = cpu
+
+    def limit_logs(self, most):
+        self.log_limit = most
+
+    def log_of(self, attempt, rank=0):
+        return self._folder / f"{attempt.id}.{rank}.log"
+
+    def poll(self):
+        ends = [e for key, e in self._ends.items() if e.at <= self.time and key not in self._told]
+        self._told |= {end.attempt for end in ends}
+        events, self._events = self._events + ends, []
+        return events
+
+    def _cut_short(self, attempt, state):
+        if attempt in self._ends and self._ends[attempt].at > self.time:
+            self._ends[attempt] = Ended(attempt, state, at=self.time)
+
+
+class SteppedStore(Store):
+    def __init__(self, path, step):
+        super().__init__(path)
+        self._database.execute("PRAGMA synchronous = OFF")  # Only the process dies here.
+        self._step = step
+
+    def _run(self, statement, *values):
+        cursor = super()._run(statement, *values)
+        if not statement.startswith("SELECT"):
+            self._step()
+        return cursor
+
+
+class SimulatedServer:
+    """`step` is called between any two things that it does to the store or the machine."""
+
+    def __init__(self, folder, step=lambda: None, nodes="2x2"):
+        self.folder = folder
+        self.machine = Machine(folder, step)
+        self.site = Site(Cluster(equal_nodes(nodes)), Workload())
+        self.store = None
+        self._step = step
+        self._questions = []
+
+    def start(self):
+        self.close()
+        self.store = SteppedStore(self.folder / "state.db", self._step)
+        self.core = Core(self.store, self.machine, self, self.site)
+        self.view = Queries(self.core)
+        self.core.restore()
+        return self
+
+    def close(self):
+        if self.store:
+            self.store.close()
+
+    def ask(self, action):
+        self._questions.append(action)
+
+    def forget(self):
+        self._questions.clear()
+
+    def submit(self, text, caller=ANA, **keys):
+        return admit(self.core, self._read(text, caller, **keys))
+
+    def rehearsal(self, text, caller=ANA):
+        """The errand of a dry run."""
+        return rehearsal(self.core, self._read(text, caller), SEARCHES)
+
+    def find(self, reference, caller=ANA):
+        return find(self.core, caller, str(reference))
+
+    def item(self, reference, caller=ANA):
+        return self.view.item(self.find(reference, caller), caller)
+
+    def run(self, seconds):
+        for _ in range(seconds):
+            self.machine.time += 1
+            answers = [answer(question, SEARCHES) for question in self._questions]
+            self._questions.clear()
+            self.core.turn([*self.machine.poll(), *answers])
+            self.core.scheduler.check_invariants()
+
+    def _read(self, text, caller, **keys):
+        file = {"name": "work.yaml", "folder": "/work", "text": textwrap.dedent(text)}
+        body = Body({"files": [file], **keys}, KEYS)
+        return read_submission(body, caller, host_of(self.core), self.view.policy)
