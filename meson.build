@@ -35,7 +35,7 @@ py.extension_module('_cyutil', shared, subdir: 'moorage', install: true)
 
 foreach package, modules : kernels
   foreach module : modules
-    c_name = f'@package@_@module@.c'
+    c_name = module + '.c'
     c_file = custom_target(
       input: 'src/moorage' / package / module + '.py',
       output: c_name,
