@@ -10,12 +10,14 @@ from itertools import chain
 
 from moorage.model import wording
 from moorage.model.attempt import Record, State
+from moorage.model.constraint import Tags
 from moorage.model.outcome import NamedLayout
 from moorage.model.work import Service
 from moorage.placement.problem import Layout
 from moorage.scheduler.actions import Outbox, RecordAttempt, WorkFinished
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.dependencies import DependencyTracker
+from moorage.scheduler.events import Delayed, Ended, Inspected, Proposed, Ready, Refused, Started
 from moorage.scheduler.reasons import WorkStatus
 from moorage.scheduler.services.allocations import ReplicaAllocations
 from moorage.scheduler.services.evaluation import ServiceEvaluator
@@ -172,6 +174,50 @@ class Services:
     @property
     def waiting(self) -> int:
         return len(self._launcher.pending)
+
+    @property
+    def running(self) -> int:
+        return self.supervisor.running
+
+    @property
+    def starting(self) -> int:
+        return len(self.supervisor.starting)
+
+    @property
+    def idle(self) -> bool:
+        return self.cycles.idle
+
+    @property
+    def awaited(self) -> bool:
+        return self.supervisor.awaited
+
+    def on_attempt(self, event: Delayed | Started | Ready | Inspected | Ended | Refused) -> None:
+        """Take in the engine's news of an attempt. One that is no replica's is ignored."""
+        match event:
+            case Delayed():
+                self.supervisor.note_delay(event)
+            case Started():
+                self.supervisor.note_start(event)
+            case Ready():
+                self.supervisor.note_up(event.attempt, probed=True)
+            case Inspected():
+                self.supervisor.note_inspection(event)
+            case Ended():
+                self.supervisor.end(event)
+            case Refused():
+                self.supervisor.take_back(event.attempt)
+
+    def on_proposal(self, event: Proposed) -> None:
+        self.cycles.receive(event.cycle, event.proposal)
+
+    def on_job_started(self, name: str, tags: Tags) -> None:
+        self.cycles.job_started(name, tags)
+
+    def on_job_ended(self, nodes: Iterable[int], tags: Tags) -> None:
+        self.cycles.job_ended(nodes, tags)
+
+    def evaluate(self) -> None:
+        self.cycles.begin_if_needed()
 
     @property
     def placement(self) -> dict[str, NamedLayout]:
