@@ -27,7 +27,7 @@ def test_no_flag_replaces_a_file_of_any_format(tmp_path, name):
     [
         b"nodes: [{name: n, cpu: }",
         "jobs: [{name: é}]".encode("latin-1"),
-        gzip.compress(b"policy: {preset: easy}"),
+        gzip.compress(b"policy: {preset: easy}", mtime=0),
         b"# From moorage advise --for wait.\npolicy: {preset: easy}\nnodes: [{name: n}]\n",
     ],
 )
