@@ -1,7 +1,12 @@
-"""Everyone's jobs, as squeue and sacct list them."""
+"""A Slurm job as squeue and sacct list it, and the commands that list and cancel jobs.
+
+The server that watches a cluster lists everyone's jobs. The engine lists only this user's.
+"""
 
 import math
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -9,12 +14,13 @@ from moorage.files.diagnostics import BadValueError
 from moorage.files.ranges import HostList, array_ranges
 from moorage.model.attempt import Attempt, Kind, Record, State
 from moorage.model.resources import CPU, MEMORY, MILLI, Resources
-from moorage.slurm import commands
+from moorage.slurm import commands, states
 from moorage.slurm.accounting import cells
 from moorage.slurm.accounting.tres import NO_NODES
+from moorage.slurm.commands import NoAnswerError, SlurmError
 from moorage.slurm.export import SiteExport
 
-# squeue's name for each field, and sacct's.
+# squeue's name for each field that both commands have, and sacct's.
 _FIELDS = (
     *(("JobArrayID", "JobID"), ("JobID", "JobIDRaw"), ("UserName", "User")),
     *(("Account", "Account"), ("QOS", "QOS"), ("Partition", "Partition"), ("State", "State")),
@@ -22,48 +28,52 @@ _FIELDS = (
     *(("EndTime", "End"), ("TimeLimit", "Timelimit"), ("tres-alloc", "AllocTRES")),
     *(("NodeList", "NodeList"), ("Name", "JobName")),
 )
-_OF_THE_QUEUE = ("Reason", "PriorityLong", "Nice")
-_IN_THE_QUEUE = {
-    **dict.fromkeys(("REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"), State.HELD),
-    **dict.fromkeys(("REQUEUED", "REQUEUE_FED"), State.WAITING),
-    "RESIZING": State.RUNNING,
-}
-"""In sacct these words end a run. In squeue the job lives on."""
+_SQUEUE_FIELDS, _SACCT_FIELDS = zip(*_FIELDS, strict=True)
+_IDS_PER_CALL = 2_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SlurmJob:
     """A job, a task of an array, all its waiting tasks, or a part of a heterogeneous job."""
 
-    label: str
-    """As in `17`, `17_3`, `17_[4-9%2]` or `23+1`."""
+    id: str
+    """The job as Slurm's commands name it: `17`, `17_3`, `17_[4-9%2]` or `23+1`."""
     number: int
-    """What its label begins with."""
-    serial: int
-    """Its own job id."""
+    """The number that `id` begins with, which all parts of a job share."""
+    raw_id: int
+    """The number of this part alone, which sacct calls JobIDRaw."""
     tasks: int
     name: str
     user: str
     account: str
     qos: str
     partitions: tuple[str, ...]
-    """It may wait in several."""
+    """A job may wait in several partitions."""
     state: State
-    word: str
-    """Slurm's own for the state."""
+    slurm_state: str
+    """Slurm's own word for the state, such as `PENDING`."""
     submit: float
     eligible: float | None
     start: float | None
-    """Of one that waits, Slurm's estimate."""
+    """For a waiting job, this is Slurm's estimate."""
     end: float | None
     time_limit: float | None
     request: Resources
-    """Over all its nodes."""
+    """The total over all the job's nodes."""
     node_list: str
-    exit_code: int | None = None
+    returncode: int | None = None
+    """The exit status, or a signal's number negated. None if the listing does not give it."""
     reason: str = ""
+    comment: str = ""
     priority: int = 0
     nice: int = 0
+
+    @property
+    def exit_code(self) -> int | None:
+        """The exit status as a shell would give it. A job that never had nodes has none."""
+        if self.returncode is None or not self.node_list:
+            return None
+        return self.returncode if self.returncode >= 0 else 128 - self.returncode
 
     @property
     def partition(self) -> str:
@@ -81,30 +91,34 @@ class SlurmJob:
     def has_run(self) -> bool:
         return self.start is not None and self.state not in (State.WAITING, State.HELD)
 
-    def is_in_line(self, now: float) -> bool:
-        """Whether it waits for its turn, and not for a release, a time, another job or a change."""
+    def is_eligible(self, now: float) -> bool:
+        """True if only its turn is missing, and no release, time, other job or change."""
         if self.reason == "PartitionConfig" and len(self.partitions) == 1:
             return False
         ready = self.eligible is not None and self.eligible <= now
         return self.state is State.WAITING and ready and not self.reason.startswith("Dependency")
 
     def has_task(self, index: int) -> bool:
-        return any(index in each for each in _waiting_tasks(self.label))
+        return any(index in each for each in _waiting_tasks(self.id))
 
     def share(self, members: int) -> Resources:
+        """Return what each of so many equal members requests."""
         others = tuple((name, max(total // members, 1)) for name, total in self.request.others)
         return Resources(self.request.cpu // members, self.request.memory // members, others)
 
     def record(self) -> Record:
-        """Slurm does not list how a job lies on its nodes, so it counts as spread evenly."""
+        """Convert to a record.
+
+        Slurm does not list a job's layout, so it counts as spread evenly.
+        """
         nodes = self.nodes
         members = len(nodes) if nodes and self.cores % len(nodes) == 0 else self.cores
         each, more = divmod(members, len(nodes) or 1)
         attempt = Attempt(
-            id=self.serial,
-            work_id=self.serial,
+            id=self.raw_id,
+            work_id=self.raw_id,
             kind=Kind.JOB,
-            name=self.label,
+            name=self.id,
             user=self.user,
             partition=self.partition,
             account=self.account,
@@ -129,50 +143,92 @@ class SlurmJob:
 
 
 def in_queue() -> list[SlurmJob]:
-    """All that the controller knows, which includes what has ended in the last minutes."""
-    rows = commands.squeue([*_OF_THE_QUEUE, *(name for name, _ in _FIELDS)])
+    """List every job that the controller knows, including those that ended minutes ago."""
+    rows = commands.squeue(["Reason", "PriorityLong", "Nice", *_SQUEUE_FIELDS])
     return [
-        _job(rest, queued=True, reason=reason, priority=int(priority), nice=int(nice))
+        _job(rest, states.OF_JOB, reason=reason, priority=int(priority), nice=int(nice))
         for reason, priority, nice, *rest in rows
     ]
 
 
-def ended_between(survey: SiteExport, earliest: float, latest: float) -> list[SlurmJob]:
-    """From the accounting database. Both are seconds ago."""
-    rows = survey.accounting(["ExitCode", *(name for _, name in _FIELDS)], earliest, latest)
-    jobs = (_job(rest, queued=False, exit_code=code) for code, *rest in rows)
+def ended_between(site: SiteExport, earliest: float, latest: float) -> list[SlurmJob]:
+    """List everyone's finished runs from accounting. Both times are in seconds ago."""
+    rows = site.accounting(["ExitCode", *_SACCT_FIELDS], earliest, latest)
+    jobs = (_job(rest, states.OF_RUN, status=status) for status, *rest in rows)
     return [job for job in jobs if job.state.final and job.end is not None]
+
+
+def own_in_queue() -> dict[str, SlurmJob]:
+    """List this user's jobs by id, with each task of an array by itself."""
+    rows = commands.squeue(["exit_code", "Reason", "Comment", *_SQUEUE_FIELDS], "--me", "--array")
+    jobs = (
+        _job(rest, states.OF_ATTEMPT, status=status, reason=reason, comment=comment)
+        for status, reason, comment, *rest in rows
+    )
+    return {job.id: job for job in jobs}
+
+
+def own_in_accounting(ids: Collection[str]) -> dict[str, SlurmJob]:
+    """Look up this user's jobs by id. The answer is empty if there is no database to ask."""
+    jobs: list[SlurmJob] = []
+    try:
+        for batch in _batches({job.partition("_")[0] for job in ids}):
+            options = f"--user={os.getuid()}", f"--jobs={','.join(batch)}"
+            rows = commands.sacct(["ExitCode", *_SACCT_FIELDS], *options)
+            jobs += (_job(rest, states.OF_ATTEMPT, status=status) for status, *rest in rows)
+    except SlurmError:
+        return {}
+    return {job.id: job for job in jobs}
+
+
+def cancel(ids: Collection[str], *, if_waiting: bool = False) -> None:
+    """Cancel jobs. It is no error if one has ended already."""
+    for batch in _batches(ids):
+        try:
+            commands.call("scancel", *(["--state=PENDING"] if if_waiting else []), *batch)
+        except NoAnswerError:
+            raise
+        except SlurmError as error:
+            if not re.search(r"already complet|invalid job id", error.said, re.IGNORECASE):
+                raise
+
+
+def task_id(job: str, index: int | None) -> str:
+    """Return the id of one task of an array, or of the job itself if there is no index."""
+    return job if index is None else f"{job}_{index}"
+
+
+def _batches(ids: Collection[str]) -> list[list[str]]:
+    ordered = sorted(ids)
+    return [ordered[at : at + _IDS_PER_CALL] for at in range(0, len(ordered), _IDS_PER_CALL)]
 
 
 def _job(
     row: Sequence[str],
+    meanings: Mapping[str, State],
     *,
-    queued: bool,
+    status: str = "",
     reason: str = "",
-    priority: int = 0,
+    comment: str = "",
+    priority: int | None = None,
     nice: int = 0,
-    exit_code: str = "",
 ) -> SlurmJob:
-    label, serial, user, account, qos, partition, word, *times, limit, tres, nodes, name = row
+    job_id, raw_id, user, account, qos, partition, word, *times, limit, tres, nodes, name = row
     submit, eligible, start, end = (float(text) if text.isdecimal() else None for text in times)
     word, nodes = word.partition(" ")[0], "" if nodes in NO_NODES else nodes
-    state = cells.STATES.get(word, State.WAITING)
-    if queued:
-        held = word == "PENDING" and not priority
-        state = State.HELD if held else _IN_THE_QUEUE.get(word, state)
-    code = cells.exit_code(exit_code) if nodes and exit_code else math.nan
+    state = State.HELD if word == "PENDING" and priority == 0 else meanings.get(word, State.WAITING)
     return SlurmJob(
-        label=label,
-        number=int(label.partition("_")[0].partition("+")[0]),
-        serial=int(serial),
-        tasks=sum(map(len, _waiting_tasks(label))) or 1,
+        id=job_id,
+        number=int(job_id.partition("_")[0].partition("+")[0]),
+        raw_id=int(raw_id),
+        tasks=sum(map(len, _waiting_tasks(job_id))) or 1,
         name=name,
         user=user,
         account=_text(account),
         qos=_text(qos),
         partitions=tuple(partition.split(",")),
         state=state,
-        word=word,
+        slurm_state=word,
         submit=submit or 0.0,
         eligible=eligible,
         # A job that was cancelled while it waited is given a start all the same.
@@ -181,20 +237,31 @@ def _job(
         time_limit=_time_limit(limit),
         request=_request(tres),
         node_list=nodes,
-        exit_code=None if math.isnan(code) else int(code),
+        returncode=_returncode(status),
         reason=_text(reason),
-        priority=priority,
+        comment=comment,
+        priority=priority or 0,
         nice=nice,
     )
+
+
+@lru_cache(maxsize=1024)
+def _returncode(text: str) -> int | None:
+    """Parse `CODE:SIGNAL`, or the status that `wait` gave, as older releases of squeue print it."""
+    if both := re.fullmatch(r"([0-9]+):([0-9]+)", text):
+        return -int(both[2]) or int(both[1])
+    if not text.isdecimal():
+        return None
+    return -(int(text) & 0x7F) or int(text) >> 8 & 0xFF
 
 
 def _text(cell: str) -> str:
     return "" if cell in ("(null)", "None") else cell
 
 
-def _waiting_tasks(label: str) -> tuple[range, ...]:
-    """Of an array's label, as in `17_[4-9%2]`. Where Slurm has cut the list short, those before."""
-    listed = label.partition("_[")[2].rstrip("]").partition("%")[0]
+def _waiting_tasks(job_id: str) -> tuple[range, ...]:
+    """Parse the indices in `17_[4-9%2]`. If Slurm cut the list short, return what is left."""
+    listed = job_id.partition("_[")[2].rstrip("]").partition("%")[0]
     if "..." in listed:
         listed = listed.rpartition(",")[0]
     try:
@@ -214,7 +281,7 @@ def _time_limit(text: str) -> float | None:
 
 @lru_cache(maxsize=4096)
 def _request(tres: str) -> Resources:
-    """One odd job must not stop the watch over all, so what cannot be read is one core."""
+    """Parse a job's TRES. An unreadable one counts as one core, so it cannot stop a listing."""
     try:
         amounts = dict(cells.tres(tres))
     except ValueError:

@@ -32,14 +32,14 @@ _REASONS = {
 
 def leading(parts: Sequence[SlurmJob]) -> SlurmJob:
     """The part that gives the whole its state."""
-    last_runs = {job.serial: job for job in sorted(parts, key=lambda job: job.submit)}.values()
+    last_runs = {job.raw_id: job for job in sorted(parts, key=lambda job: job.submit)}.values()
     return min(last_runs, key=_urgency)
 
 
 def item(parts: Sequence[SlurmJob], watch: Watcher) -> Json:
     job = leading(parts)
     counts: Counter[str] = Counter()
-    for part in {each.serial: each for each in parts}.values():
+    for part in {each.raw_id: each for each in parts}.values():
         counts[part.state.value] += part.tasks
     shown = [part for part in parts if part.has_run and part.state.final == job.state.final]
     summary = Summary(
@@ -65,12 +65,12 @@ def item(parts: Sequence[SlurmJob], watch: Watcher) -> Json:
 def details(parts: Sequence[SlurmJob], watch: Watcher) -> Iterator[str]:
     job = next((part for part in parts if part.state is State.WAITING), leading(parts))
     if job.has_run:
-        yield f"Slurm has {job.label} as {job.word}, on {some(job.nodes) or 'no node any more'}."
+        yield f"Slurm has {job.id} as {job.slurm_state}, on {some(job.nodes) or 'no node any more'}."
     elif job.state.final:
-        yield f"{job.label} never started. Slurm has it as {job.word}."
+        yield f"{job.id} never started. Slurm has it as {job.slurm_state}."
     else:
         meaning = _REASONS.get(job.reason)
-        yield f"{job.label} {meaning}." if meaning else f"Slurm's reason is {plain(job.reason)}."
+        yield f"{job.id} {meaning}." if meaning else f"Slurm's reason is {plain(job.reason)}."
     if place := watch.sight.lineup.places.get(job.number):
         yield from _about_place(place, watch)
 
@@ -101,7 +101,11 @@ def _urgency(job: SlurmJob) -> tuple[int, bool]:
 
 def _brief(job: SlurmJob, watch: Watcher) -> str:
     if job.state not in (State.WAITING, State.HELD):
-        return "" if job.word in ("RUNNING", "COMPLETED", "FAILED", "CANCELLED") else job.word
+        return (
+            ""
+            if job.slurm_state in ("RUNNING", "COMPLETED", "FAILED", "CANCELLED")
+            else job.slurm_state
+        )
     place = watch.sight.lineup.places.get(job.number)
     if place is None:
         return _REASONS.get(job.reason, job.reason)

@@ -18,7 +18,7 @@ _OVERLAP = HOUR
 
 def run_of(job: SlurmJob) -> Run:
     """A job that is requeued keeps its id."""
-    return job.serial, job.start
+    return job.raw_id, job.start
 
 
 class FinishedJobs:

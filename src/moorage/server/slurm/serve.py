@@ -104,7 +104,7 @@ class SlurmRoutes:
             suffix = match[3] or (match[2] and f"_{match[2]}")
             if not suffix:
                 return parts
-            own = [part for part in parts if part.label == match[1] + suffix]
+            own = [part for part in parts if part.id == match[1] + suffix]
             if own := own or [part for part in parts if part.has_task(int(suffix[1:]))]:
                 return own
         user = caller(request).name

@@ -77,8 +77,8 @@ class QueueOrdering:
     def arrange(self, jobs: Sequence[SlurmJob], now: float) -> Lineup:
         queue = self._queue
         running = [job for job in jobs if job.state is State.RUNNING and job.start is not None]
-        waiting = [job for job in jobs if job.is_in_line(now)]
-        waiting.sort(key=lambda job: (job.eligible, job.number, job.serial))
+        waiting = [job for job in jobs if job.is_eligible(now)]
+        waiting.sort(key=lambda job: (job.eligible, job.number, job.raw_id))
         self._charge_running(running, now)
         described = [self._holdable(*self._described(job)) for job in waiting]
         for entry, job in enumerate(running, len(waiting)):
@@ -271,7 +271,7 @@ class Steering:
         seen: dict[int, Priority] = {}
         others = set()
         for job in jobs:
-            if priority := by_id.get(job.serial):
+            if priority := by_id.get(job.raw_id):
                 if priority.factor and priority.factor not in self._ours.get(job.number, ()):
                     others.add(job.number)
                 seen[job.number] = max(priority, seen.get(job.number, priority))
@@ -288,7 +288,7 @@ class Steering:
 def _addressed(wanted: Mapping[int, int], jobs: Iterable[SlurmJob]) -> dict[str, int]:
     """An array's number reaches all its tasks. Each part of a heterogeneous job has its own."""
     return {
-        job.label if "+" in job.label else str(job.number): wanted[job.number]
+        job.id if "+" in job.id else str(job.number): wanted[job.number]
         for job in jobs
         if job.number in wanted and not job.state.final
     }

@@ -212,7 +212,7 @@ class SlurmView:
         jobs = sorted(ended, key=lambda job: -(job.end or 0))[:most]
         jobs += self._watch.sight.running if running else []
         jobs = [job for job in jobs if (job.start or 0) <= until]
-        names = {job.label: job.name for job in jobs}
+        names = {job.id: job.name for job in jobs}
         history = history_of([job.record() for job in jobs], self.cluster, (), logged=names)
         return replace(history, job_name=Labels.of(map(names.__getitem__, history.name.tolist())))
 

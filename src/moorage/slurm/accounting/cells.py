@@ -12,24 +12,12 @@ from dataclasses import dataclass
 from moorage.files import limits
 from moorage.files.source import Source
 from moorage.history.log import refuse_foreign_log
-from moorage.model.attempt import State
 from moorage.model.errors import InputError
 from moorage.model.resources import CPU, GPU, MEMORY
+from moorage.slurm import states
 
 NODES = "node"
-STATES = {
-    "COMPLETED": State.SUCCEEDED,
-    "TIMEOUT": State.TIMED_OUT,
-    "DEADLINE": State.TIMED_OUT,
-    "OUT_OF_MEMORY": State.OUT_OF_MEMORY,
-    **dict.fromkeys(("FAILED", "SPECIAL_EXIT", "LAUNCH_FAILED"), State.FAILED),
-    **dict.fromkeys(("NODE_FAIL", "BOOT_FAIL"), State.LOST),
-    **dict.fromkeys(("CANCELLED", "PREEMPTED", "REQUEUED", "RESIZING", "REVOKED"), State.CANCELLED),
-    **dict.fromkeys(("REQUEUE_HOLD", "REQUEUE_FED"), State.CANCELLED),
-    **dict.fromkeys(("PENDING", "RESV_DEL_HOLD", "EXPEDITING"), State.WAITING),
-    **dict.fromkeys(("RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING"), State.RUNNING),
-    **dict.fromkeys(("STOPPED", "SIGNALING", "STAGE_OUT"), State.RUNNING),
-}
+STATES = states.OF_RUN
 _STATE = re.compile(r"[A-Z][A-Z_]*\+?|\?")
 """sacct itself prints `?` for a state that is newer than it is."""
 _NO_LIMIT = ("", "UNLIMITED", "INFINITE", "INVALID", "UNKNOWN", "NONE")
@@ -48,10 +36,10 @@ _PER_CORE = 2**31 * 2**20
 def state(text: str) -> str:
     """Slurm's word for it, also of `CANCELLED by 1002` and `OUT_OF_ME+`.
 
-    New releases add states, so one that is not in `STATES` is returned as it is.
+    New releases add states, so one that is unknown is returned as it is.
     """
     word = text.upper().partition(" ")[0]
-    for name in STATES:
+    for name in states.OF_RUN:
         if name == word or (word.endswith("+") and name.startswith(word[:-1])):
             return name
     if not _STATE.fullmatch(word):

@@ -25,6 +25,7 @@ from moorage.slurm.accounting import cells
 from moorage.slurm.accounting.cells import EXPORT_AGAIN, TIMES
 from moorage.slurm.accounting.columns import Records
 from moorage.slurm.accounting.tres import NO_NODES, holdings_of, nodes_of
+from moorage.slurm.states import OF_RUN
 
 _HOUR, _DAY = 3_600, 86_400
 _SLACK = 60
@@ -169,7 +170,7 @@ def _history(records: Records, states: Labels) -> History:
     """Of every row, usable or not."""
     rows, times, held = len(records), times_of(records), holdings_of(records)
     # The rows of an unknown state are dropped.
-    known = (cells.STATES.get(word, State.LOST).value for word in states.values)
+    known = (OF_RUN.get(word, State.LOST).value for word in states.values)
     state = Labels.of(known)[states.codes]
     if "State" not in records.texts and "End" in records.times:
         state = Labels(np.isnan(records.times["End"]).astype(np.int64), _ENDED_OR_NOT)
@@ -240,7 +241,7 @@ def _faults(records: Records, history: History, states: Labels) -> dict[str, Mas
     if "NodeList" not in records.texts:
         unplaced = history.state.equal(State.CANCELLED)
     never_started = np.isnan(history.start) | (unplaced & ~(history.runtime > 0))
-    unknown = [word for word in states.values if word not in cells.STATES]
+    unknown = [word for word in states.values if word not in OF_RUN]
     return {
         **{f"unknown state {shown(word)}": states.equal(word) for word in unknown[:_MOST_NAMED]},
         "unknown state": states.where(set(unknown).__contains__),

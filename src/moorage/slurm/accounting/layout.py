@@ -17,13 +17,13 @@ from moorage.model.wording import plural
 from moorage.slurm.accounting.cells import (
     EXPORT_AGAIN,
     KNOWN,
-    STATES,
     TIMES,
     Export,
     Row,
     field_name,
 )
 from moorage.slurm.accounting.delimited import Delimited, unwrapped
+from moorage.slurm.states import OF_RUN
 
 _ESCAPED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 _WIDTHS = {
@@ -112,7 +112,7 @@ _RULER = re.compile(r" *-+(?: -+)+\s*")
 _STAMP = r"(?:\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d|1\d{9})"
 _SIGN = r"[^\w\"=\n]"
 _TWO_TIMES = re.compile(rf"(?<![\w=.]){_STAMP}({_SIGN}+){_STAMP}(?![\w.])")
-_A_STATE = re.compile(rf"(?<![\w=+])(?:{'|'.join(STATES)})(?: by \d+|\+)?({_SIGN}+|$)")
+_A_STATE = re.compile(rf"(?<![\w=+])(?:{'|'.join(OF_RUN)})(?: by \d+|\+)?({_SIGN}+|$)")
 _A_JOB = re.compile(r"^[0-9].*[A-Z]|[0-9]T[0-9]|[A-Z]{5}\+? +[0-9]+:")
 _COMMENT = ("#", ";", "//", "/*", "<")
 _COMMON = ("|", "\t", ";", ",")
