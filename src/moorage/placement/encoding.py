@@ -17,8 +17,8 @@ import numpy as np
 from moorage.model.cluster import NODE
 from moorage.model.constraint import Cardinality, Constraint, Tags
 from moorage.model.work import Container, Service
-from moorage.placement.checker import ConstraintEvaluator
 from moorage.placement.problem import PlacementProblem
+from moorage.placement.violations import ConstraintEvaluator
 
 NO_LIMIT = 2**30
 NODE_SCOPE = 0
@@ -115,7 +115,7 @@ class Encoding:
 
     def _measure_room(self) -> None:
         problem, ledger = self.problem, self.problem.ledger
-        today = ledger.load_of(problem.standing(problem.today))
+        today = ledger.load_of(problem.allocations(problem.today))
         self.capacity, self.free = ledger.capacity, np.maximum(ledger.free, 0)
         self.occupied = np.zeros(len(self.free), bool)
         """The nodes of the running containers that are pinned."""
@@ -174,7 +174,8 @@ class Encoding:
 
     @cached_property
     def _today(self) -> ConstraintEvaluator:
-        return ConstraintEvaluator(self.problem.ledger, self.problem.standing(self.problem.today))
+        problem = self.problem
+        return ConstraintEvaluator(problem.ledger, problem.allocations(problem.today))
 
     def _kind(
         self, service: Service, container: Container, count: int, homes: Sequence[int]

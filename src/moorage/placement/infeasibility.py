@@ -63,7 +63,7 @@ class Obstacles:
     @classmethod
     def of(cls, problem: PlacementProblem, allies: Sequence[Service]) -> Self:
         """With all that the problem says. The allies include every service that runs today."""
-        ledger, running = problem.ledger, problem.standing(problem.today)
+        ledger, running = problem.ledger, problem.allocations(problem.today)
         if running and problem.max_moves == 0:
             ledger = ledger.copy()
             for holding in running:
@@ -378,7 +378,7 @@ class Refusals:
 
     def _ledger_with(self, placement: Placement) -> Ledger:
         ledger = self._problem.ledger.copy()
-        for holding in self._problem.standing(placement):
+        for holding in self._problem.allocations(placement):
             ledger.add(holding)
         ledger.free[list(self._problem.closed)] = 0
         return ledger

@@ -20,8 +20,9 @@ from numpy.typing import NDArray
 from moorage.cluster.ledger import Allocation
 from moorage.model.cluster import NODE, Scope
 from moorage.model.constraint import Constraint, Tags
-from moorage.placement.checker import ConstraintEvaluator, PlacementDiff
+from moorage.placement.checker import PlacementDiff
 from moorage.placement.problem import Move, Placement, PlacementProblem
+from moorage.placement.violations import ConstraintEvaluator
 
 
 class Objection(NamedTuple):
@@ -72,8 +73,9 @@ class MoveChecker:
     """The services as they stand in a placement, and then as moves change it."""
 
     def __init__(self, problem: PlacementProblem, placement: Placement) -> None:
-        ledger, holdings = problem.ledger, problem.standing(placement)
+        ledger, holdings = problem.ledger, problem.allocations(placement)
         self._scopes, self._scene = ledger.cluster.scopes, ConstraintEvaluator(ledger, holdings)
+        self._cluster = ledger.cluster
         self._is_open = np.ones(len(ledger.free), np.bool_)
         self._is_open[list(problem.closed)] = False
         self._free = ledger.free - ledger.load_of(holdings)
@@ -141,7 +143,7 @@ class MoveChecker:
         hard = [constraint for constraint in constraints if constraint.hard]
         for constraint in hard:
             self._note_counts(constraint)
-        demand = np.array(self._scene.cluster.vector(holding.request), np.int64)
+        demand = np.array(self._cluster.vector(holding.request), np.int64)
         return Replicas(holding, demand, hard, Counter(holding.shares), self._enlist(holding))
 
     def _enlist(self, holding: Allocation) -> list[_Subjects]:
@@ -185,9 +187,9 @@ _State = tuple[tuple[int, ...], ...]
 """The sorted nodes of each running entry."""
 
 
-def order_moves(survey: PlacementDiff) -> tuple[Move, ...] | None:
+def order_moves(diff: PlacementDiff) -> tuple[Move, ...] | None:
     """None if no order was found within `max_moves`. A stop on a spare node is one more move."""
-    return Router(survey.problem).route(survey.placement).moves if survey.departures else ()
+    return Router(diff.problem).route(diff.placement).moves if diff.departures else ()
 
 
 @dataclass(frozen=True)

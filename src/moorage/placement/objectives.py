@@ -38,22 +38,22 @@ def cost(problem: PlacementProblem, placement: Placement) -> float:
 def rank(problem: PlacementProblem, placement: Placement) -> tuple[float, ...]:
     """The whole order of goals for a legal placement: the lower, the better.
 
-    1. `Verdict.unmended_extent`, if the problem asks to mend.
+    1. `Verdict.unrepaired_extent`, if the problem asks to mend.
     2. The services' containers on closed nodes.
     3. For each priority from the highest down, the services that are not there whole.
     4. With `shrink`, the nodes, as that objective counts them.
     5. If the problem `empties_nodes`, the moves.
     6. The cost.
     """
-    survey = PlacementDiff(problem, placement)
-    values = values_of(survey)
+    diff = PlacementDiff(problem, placement)
+    values = values_of(diff)
     missing = Counter(s.priority for s in problem.services if not is_whole(s, placement))
     return (
-        verdict_on(survey).unmended_extent if survey.problem.mends else 0,
-        sum(h.shares[n] for h in survey.holdings for n in problem.closed.intersection(h.shares)),
+        verdict_on(diff).unrepaired_extent if diff.problem.mends else 0,
+        sum(h.shares[n] for h in diff.after for n in problem.closed.intersection(h.shares)),
         *(missing[p] for p in sorted({s.priority for s in problem.services}, reverse=True)),
         values.nodes if problem.shrink else 0,
-        survey.moves if problem.empties_nodes else 0,
+        diff.moves if problem.empties_nodes else 0,
         weighted(problem.objectives, values),
     )
 
@@ -62,27 +62,27 @@ def weighted(weights: Objectives, values: Objectives) -> float:
     return float(sum(getattr(weights, f.name) * getattr(values, f.name) for f in fields(weights)))
 
 
-def values_of(survey: PlacementDiff) -> Objectives:
-    ledger = survey.problem.ledger
+def values_of(diff: PlacementDiff) -> Objectives:
+    ledger = diff.problem.ledger
     nodes = max(len(ledger.free), 1)
     regret = sum(
-        (breach.constraint.weight or 0.0) * breach.extent * breach.holding.shares[breach.node]
-        for breach in (*survey.breaches, *survey.watchers_breaches)
+        (constraint.weight or 0.0) * extent * allocation.shares[node]
+        for allocation, constraint, node, extent in diff.violations
     )
-    running = sum(sum(holding.shares.values()) for holding in survey.today.values())
+    running = sum(sum(holding.shares.values()) for holding in diff.before)
     return Objectives(
-        violations=regret / at_stake(survey) if regret else 0.0,
-        fragmentation=int(fragmented(survey.free).sum()) / nodes,
-        balance=_imbalance(survey.problem, survey.free),
-        nodes=int((~ledger.in_use[list(survey.used)]).sum()) / nodes,
-        moves=survey.moves / max(running, 1),
+        violations=regret / at_stake(diff) if regret else 0.0,
+        fragmentation=int(fragmented(diff.free).sum()) / nodes,
+        balance=_imbalance(diff.problem, diff.free),
+        nodes=int((~ledger.in_use[list(diff.used)]).sum()) / nodes,
+        moves=diff.moves / max(running, 1),
     )
 
 
-def at_stake(survey: PlacementDiff) -> float:
+def at_stake(diff: PlacementDiff) -> float:
     """The weights of the soft constraints of every container: placed or not, or a watcher."""
-    problem = survey.problem
-    bound = [(sum(holding.shares.values()), holding.constraints) for holding in survey.watchers]
+    problem = diff.problem
+    bound = [(sum(holding.shares.values()), holding.constraints) for holding in diff.watchers]
     for service in problem.services:
         bound += [(c.count, problem.binding(service, c)) for c in service.containers]
     return sum(count * (c.weight or 0.0) for count, constraints in bound for c in constraints)

@@ -20,7 +20,7 @@ class PinnedContainers:
         if self._fixed:
             anchored, ledger = replace(whole, services=self._fixed), whole.ledger.copy()
             self._placement = anchored.today
-            for holding in anchored.standing(self._placement):
+            for holding in anchored.allocations(self._placement):
                 ledger.add(holding)
             loose = tuple(filter(None, (_only(s, stays=False) for s in whole.services)))
             self.problem = replace(whole, ledger=ledger, services=loose)
@@ -47,7 +47,7 @@ class PinnedContainers:
     def _beyond_busy(self, placement: Placement) -> int:
         """How many more nodes the volume of the loose containers needs."""
         ledger = self.problem.ledger
-        load = ledger.load_of(self.problem.standing(placement))
+        load = ledger.load_of(self.problem.allocations(placement))
         free, busy = np.maximum(ledger.free, load), ledger.residents > 0
         volume = load.sum(axis=0, dtype=object) - free[busy].sum(axis=0, dtype=object)
         return nodes_for_volume(free[~busy], volume.tolist())

@@ -57,12 +57,12 @@ class PlacementProblem:
             return tuple(constraint for constraint in constraints if constraint.lasting)
         return constraints
 
-    def standing(self, placement: Placement) -> list[Allocation]:
+    def allocations(self, placement: Placement) -> list[Allocation]:
         """What the ledger would gain from the whole placement."""
         placed = (service for service in self.services if service.name in placement)
-        return [h for s in placed for h in self.holdings(s, placement[s.name])]
+        return [h for s in placed for h in self.allocations_of(s, placement[s.name])]
 
-    def holdings(self, service: Service, layout: Layout) -> list[Allocation]:
+    def allocations_of(self, service: Service, layout: Layout) -> list[Allocation]:
         """What the ledger would gain if the service stood like this."""
         return [
             Allocation(
@@ -78,6 +78,8 @@ class PlacementProblem:
             for container in service.containers
             if layout[container.name]
         ]
+
+    holdings = allocations_of
 
 
 def is_whole(service: Service, placement: Placement) -> bool:

@@ -10,8 +10,8 @@ from moorage.cluster.ledger import Ledger
 from moorage.model.constraint import Constraint, Tags
 from moorage.model.resources import Resources
 from moorage.model.work import Service
-from moorage.placement.checker import ConstraintEvaluator
 from moorage.placement.problem import Placement, PlacementProblem
+from moorage.placement.violations import ConstraintEvaluator
 
 
 def usable_nodes(problem: PlacementProblem, services: Iterable[Service]) -> frozenset[int]:
@@ -20,7 +20,7 @@ def usable_nodes(problem: PlacementProblem, services: Iterable[Service]) -> froz
     Only sizes and the rules on nodes' own tags are looked at, so none is missed.
     """
     ledger, scene = problem.ledger, ConstraintEvaluator(problem.ledger, ())
-    room = ledger.free - ledger.load_of([h for h in problem.standing(problem.today) if h.daemon])
+    room = ledger.free - ledger.load_of([h for h in problem.allocations(problem.today) if h.daemon])
     carried = Tags().union(*(s.tags_of(c) for s in problem.services for c in s.containers))
 
     def is_on_nodes(constraint: Constraint) -> bool:
@@ -54,7 +54,7 @@ def with_nodes_reserved(
     The problem's ledger holds nothing.
     """
     ledger, cluster = problem.ledger, problem.ledger.cluster
-    loads = (ledger.load_of(problem.standing(each)) for each in (problem.today, legal))
+    loads = (ledger.load_of(problem.allocations(each)) for each in (problem.today, legal))
     most, members = np.minimum(np.maximum(*loads), ledger.free), list(cluster.nodes)
     for node in nodes:
         capacity = _resources(cluster.resources, most[node].tolist())

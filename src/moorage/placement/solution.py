@@ -33,76 +33,76 @@ def solution_of(
     An illegal placement, or one whose moves have no order, is a bug, unless the placer is
     `lenient`: then its faults are reported. It is `proved` only if nothing is left to gain.
     """
-    survey = PlacementDiff(problem, placement)
-    verdict, moves, values = verdict_on(survey), order_moves(survey), values_of(survey)
+    diff = PlacementDiff(problem, placement)
+    verdict, moves, values = verdict_on(diff), order_moves(diff), values_of(diff)
     faults = verdict.faults + ("its moves have no legal order",) * (moves is None)
     if faults and not lenient:
         raise AssertionError(f"the placement is illegal: {faults[0]}")
     unplaced = {s.name: reasons[s.name] for s in problem.services if not is_whole(s, placement)}
-    undrained = _undrained(survey)
-    flawless = not (faults or verdict.unmended or unplaced or undrained)
+    undrained = _undrained(diff)
+    flawless = not (faults or verdict.unrepaired or unplaced or undrained)
     # With a ledger, the bound counts nodes that the objective does not.
-    tight = len(survey.used) == nodes_bound and not problem.ledger.in_use.any()
+    tight = len(diff.used) == nodes_bound and not problem.ledger.in_use.any()
     excess = weighted(problem.objectives, values) - tight * problem.objectives.nodes * values.nodes
-    settled = (tight or not problem.shrink) and not (problem.empties_nodes and _detoured(survey))
+    settled = (tight or not problem.shrink) and not (problem.empties_nodes and _detoured(diff))
     return Solution(
         placement,
         unplaced,
-        len(survey.used),
+        len(diff.used),
         nodes_bound,
         verdict.violations,
         objectives=values,
         moves=moves or (),
-        removable=_removable(survey),
+        removable=_removable(diff),
         undrained=undrained,
-        faults=faults + verdict.unmended,
+        faults=faults + verdict.unrepaired,
         proved=flawless and settled and excess <= 0,
     )
 
 
-def _detoured(survey: PlacementDiff) -> bool:
+def _detoured(diff: PlacementDiff) -> bool:
     """Whether anything moves that does not have to."""
-    return any(not survey.problem.closed.issuperset(nodes) for nodes in survey.departures.values())
+    return any(not diff.problem.closed.issuperset(nodes) for nodes in diff.departures.values())
 
 
-def _removable(survey: PlacementDiff) -> tuple[int, ...]:
-    ledger = survey.problem.ledger
+def _removable(diff: PlacementDiff) -> tuple[int, ...]:
+    ledger = diff.problem.ledger
 
     @cache
     def is_leaned_on(tags: Tags) -> bool:
         return any(
             term.scope != NODE and (term.min or term.max_skew is not None) and term.target <= tags
-            for holding in (*survey.holdings, *ledger.watching([tags]))
+            for holding in (*diff.after, *ledger.watching([tags]))
             for constraint in holding.constraints
             for term in constraint.terms()
         )
 
-    nodes, needed = ledger.cluster.nodes, survey.used.union(_needed_to_mend(survey))
+    nodes, needed = ledger.cluster.nodes, diff.used.union(_needed_to_mend(diff))
     empty = (n for n in np.flatnonzero(~ledger.in_use).tolist() if n not in needed)
     return tuple(n for n in empty if not (nodes[n].tags and is_leaned_on(nodes[n].tags)))
 
 
-def _needed_to_mend(survey: PlacementDiff) -> Iterator[int]:
+def _needed_to_mend(diff: PlacementDiff) -> Iterator[int]:
     """The open nodes of the sets that a broken hard `max_skew` has no holder in."""
-    broken = (breach.constraint for breach in survey.breaches if breach.constraint.hard)
+    broken = (v.constraint for v in diff.violations if v.constraint.hard and v.allocation.name)
     skews = {(t.target, t.scope) for c in broken for t in c.terms() if t.max_skew is not None}
     for target, scope in skews:
-        holders = survey.after.holders(target, scope)
-        for index, nodes in enumerate(survey.problem.ledger.cluster.scopes[scope].members):
+        holders = diff.new.holders(target, scope)
+        for index, nodes in enumerate(diff.problem.ledger.cluster.scopes[scope].members):
             if index not in holders:
-                yield from (node for node in nodes if node not in survey.problem.closed)
+                yield from (node for node in nodes if node not in diff.problem.closed)
 
 
-def _undrained(survey: PlacementDiff) -> dict[int, str]:
-    problem = survey.problem
+def _undrained(diff: PlacementDiff) -> dict[int, str]:
+    problem = diff.problem
     remaining: dict[int, list[Allocation]] = defaultdict(list)
-    for holding in survey.holdings if problem.closed else ():
+    for holding in diff.after if problem.closed else ():
         for node in problem.closed.intersection(holding.shares):
             remaining[node].append(holding)
     if not remaining:
         return {}
-    stepper = MoveChecker(problem, survey.placement)
-    if problem.max_moves is not None and survey.moves >= problem.max_moves:
+    stepper = MoveChecker(problem, diff.placement)
+    if problem.max_moves is not None and diff.moves >= problem.max_moves:
         why = f"moving {{}} would take more than {wording.plural(problem.max_moves, 'move')} in all"
     else:
         why = "no other node was found with room for {} within the hard constraints"

@@ -14,11 +14,12 @@ from moorage.model.plan import NamedMove
 from moorage.model.policy import Objectives
 from moorage.model.wording import plural, some
 from moorage.model.work import Service
-from moorage.placement.checker import ConstraintEvaluator, check
+from moorage.placement.checker import check
 from moorage.placement.pinned import PinnedContainers
 from moorage.placement.placers import Placer
 from moorage.placement.problem import Move, Placement, PlacementProblem, Solution, is_whole
 from moorage.placement.reserving import usable_nodes, with_nodes_reserved
+from moorage.placement.violations import ConstraintEvaluator
 from moorage.scheduler.dependencies import place_in_order
 from moorage.search.budget import Budget
 
@@ -29,7 +30,7 @@ def with_spreads_kept(problem: PlacementProblem, legal: Placement) -> PlacementP
     So the limits that are added hold today, and keep nothing out that the placement has.
     """
     scenes = [
-        ConstraintEvaluator(problem.ledger, problem.standing(each))
+        ConstraintEvaluator(problem.ledger, problem.allocations(each))
         for each in (problem.today, legal)
     ]
 
@@ -154,7 +155,7 @@ def _shrunk(
     """What has to be mended, drained or placed comes first, and may narrow a spread. Saving nodes
     may not, and leaves to the services without a place all the nodes that they could use."""
     waiting = not all(is_whole(service, problem.today) for service in problem.services)
-    if not (unknown or waiting or problem.closed or check(problem, problem.today).unmended):
+    if not (unknown or waiting or problem.closed or check(problem, problem.today).unrepaired):
         return _with_notes(problem, solver.solve(with_spreads_kept(problem, problem.today)), held)
     needs = replace(problem, shrink=False, objectives=_FEW_MOVES)
     first = solver.solve(needs, _FIRST_PART)

@@ -49,7 +49,7 @@ class _Simulation:
         for service in (s for s in self._services.values() if s.runs_today):
             named = plan.placement[service.name].items()
             layout = {entry: tuple(index[node] for node in nodes) for entry, nodes in named}
-            self._hold(self._problem.holdings(service, layout))
+            self._hold(self._problem.allocations_of(service, layout))
         self._old = {each.name: self._hold(self._replicas_of(each.old)) for each in rollouts}
         self._made = dict.fromkeys(self._old, 0)
         # Pods that replace none start at once, and may take the room that a surge needs.
@@ -82,14 +82,14 @@ class _Simulation:
         """Place what fits of them. True if any does."""
         problem = replace(self._problem, services=tuple(services))
         placement = place(problem, short_budget(sum(s.size for s in services))).placement
-        return bool(self._hold(problem.standing(placement)))
+        return bool(self._hold(problem.allocations(placement)))
 
     def _replicas_of(self, service: Service) -> list[Allocation]:
         """A holding for each. Those on crowded nodes are last, as they are stopped first."""
         problem = replace(self._problem, services=(service,))
         replicas = [
             replace(holding, shares={node: 1})
-            for holding in problem.standing(problem.today)
+            for holding in problem.allocations(problem.today)
             for node in Counter(holding.shares).elements()
         ]
         crowd = Counter(node for replica in replicas for node in replica.shares)

@@ -53,7 +53,7 @@ def test_the_ilp_equals_brute_force(solver, problem):
     assert min(rank(problem, p) for p in legal) == goals(problem, solution.placement)
     assert (solution.proved, solution.gap) == (True, 0)
     complete = [p for p in legal if all(is_whole(s, p) for s in problem.services)]
-    if complete and not solution.unplaced and not check(problem, problem.today).unmended:
+    if complete and not solution.unplaced and not check(problem, problem.today).unrepaired:
         assert solution.nodes_bound <= min(len(nodes_of(p)) for p in complete)
     answer = can_place(problem, BUDGET, None, solver)
     assert answer.placement in complete if complete else answer.impossible

@@ -196,7 +196,7 @@ def second_opinion(
 
 def volume_bound(problem: PlacementProblem, placement: Placement) -> int:
     """The fewest nodes that have room for these containers, constraints aside."""
-    ledger, holdings = problem.ledger, problem.standing(placement)
+    ledger, holdings = problem.ledger, problem.allocations(placement)
     volume = [sum(amounts) for amounts in ledger.load_of(holdings).T.tolist()]
     used = {node for holding in holdings for node in holding.shares}
     return min(len(used), max(1, nodes_for_volume(np.maximum(ledger.free, 0), volume)))

@@ -53,7 +53,9 @@ class Preemptions:
     def __init__(self, problem: PlacementProblem, placement: Placement) -> None:
         self._problem = replace(problem, objectives=Objectives(), max_moves=0, shrink=False)
         placed = (service for service in problem.services if service.name in placement)
-        self._holdings = [(s, h) for s in placed for h in problem.holdings(s, placement[s.name])]
+        self._holdings = [
+            (s, h) for s in placed for h in problem.allocations_of(s, placement[s.name])
+        ]
         self._everything = problem.ledger.copy()
         for _, holding in self._holdings:
             self._everything.add(holding)

@@ -250,7 +250,7 @@ class Outcome:
     def ledger(self) -> Ledger:
         """With all that is placed on it."""
         ledger = self.problem.ledger.copy()
-        for holding in self.problem.standing(self.placement):
+        for holding in self.problem.allocations(self.placement):
             ledger.add(holding)
         return ledger
 
@@ -371,7 +371,7 @@ def replicas(services: Iterable[Service]) -> int:
 def volume_left(problem: PlacementProblem, services: Iterable[Service]) -> dict[str, int]:
     """Of each resource on the open nodes, once the services are whole. Moves never add to it."""
     ledger = problem.ledger
-    free = (ledger.free - ledger.load_of(problem.standing(problem.today))).clip(min=0)
+    free = (ledger.free - ledger.load_of(problem.allocations(problem.today))).clip(min=0)
     free[sorted(problem.closed)] = 0
     left = dict(zip(ledger.cluster.resources, free.sum(0, dtype=object).tolist(), strict=True))
     for service in services:

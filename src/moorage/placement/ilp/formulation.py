@@ -52,7 +52,7 @@ class AssignmentVariables:
     ) -> None:
         self._program, self._problem = program, problem
         self._free: list[list[int]] = problem.ledger.free.tolist()
-        self._taken = problem.ledger.load_of(problem.standing(problem.today))
+        self._taken = problem.ledger.load_of(problem.allocations(problem.today))
         self.whole = {
             s.name: program.variable(low=int(is_whole(s, problem.today))) for s in problem.services
         }
@@ -288,10 +288,11 @@ class Constraints:
         checkpoint: Callable[[], None],
     ) -> None:
         self._program, self._today = program, today
+        self._running = {allocation.name: allocation for allocation in today.before}
         self._scopes = today.problem.ledger.cluster.scopes
         self._counts = Counts(program, seats, today.problem.ledger)
         self._cells: dict[Hashable, dict[Hashable, _Cell]] = {}
-        self.unmended: list[Linear] = []
+        self.unrepaired: list[Linear] = []
         """The extent of hard constraints that running containers miss today, and go on missing."""
         self.regret: list[Linear] = []
         """Weight times extent."""
@@ -310,9 +311,9 @@ class Constraints:
         return constraint.hard or bool(constraint.weight and wanted)
 
     def _bind(self, entry: Entry, constraint: Constraint) -> None:
-        program, old = self._program, self._today.today.get(entry.name)
+        program, old = self._program, self._running.get(entry.name)
         pardons = constraint.hard and constraint.lasting
-        missed = self._today.before.extents(old, constraint) if old and pardons else {}
+        missed = self._today.old.extents(old, constraint) if old and pardons else {}
         cell_of = self._cells_of(constraint, entry.tags)
         shares: dict[_Cell, list[Linear]] = defaultdict(list)
         for node, replicas in entry.on.items():
@@ -320,7 +321,7 @@ class Constraints:
             if node in missed:
                 program.at_most(cell.extent, given=program.positive(replicas - entry.today[node]))
                 program.at_most(cell.extent, missed[node], given=program.positive(replicas))
-                self.unmended.append(program.product(replicas, cell.extent))
+                self.unrepaired.append(program.product(replicas, cell.extent))
             elif constraint.lasting or not entry.today[node]:
                 shares[cell].append(replicas)
             else:
@@ -331,7 +332,7 @@ class Constraints:
     def _bind_watchers(self) -> None:
         for holding in self._today.watchers:
             for constraint in filter(self._matters, holding.constraints):
-                missed = self._today.before.extents(holding, constraint) if constraint.hard else {}
+                missed = self._today.old.extents(holding, constraint) if constraint.hard else {}
                 cell_of = self._cells_of(constraint, holding.tags)
                 for node, containers in holding.shares.items():
                     if node in missed:
@@ -385,7 +386,7 @@ class Model:
             for priority in priorities
         )
         return [
-            total([*seats.overfilled, *self._constraints.unmended]) if problem.mends else ZERO,
+            total([*seats.overfilled, *self._constraints.unrepaired]) if problem.mends else ZERO,
             total(e.on[node] for node in sorted(problem.closed) for e in seats.residents[node]),
             *missing,
             self.woken if problem.shrink else ZERO,

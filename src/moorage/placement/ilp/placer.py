@@ -72,12 +72,12 @@ def solve_legally(
         progress = replace(progress, bound=bound)
         if progress.values is None:
             return None, progress
-        survey = PlacementDiff(model.problem, model.seats.placement(progress.values))
-        if verdict_on(survey).faults:
+        diff = PlacementDiff(model.problem, model.seats.placement(progress.values))
+        if verdict_on(diff).faults:
             return None, progress
-        if model.router.route(survey.placement).moves is not None:
-            return survey.placement, progress
-        model.seats.forbid(survey.placement)
+        if model.router.route(diff.placement).moves is not None:
+            return diff.placement, progress
+        model.seats.forbid(diff.placement)
         model.is_exact &= model.router.is_exhaustive
 
 

@@ -206,8 +206,8 @@ class Polisher:
         has_defaults = any(c.implied for s in problem.services for c in s.constraints)
         if not has_defaults or self._repair.state.regret <= 1e-9:
             return None
-        survey = PlacementDiff(problem, self._searcher.placement(seating))
-        return None if verdict_on(survey).violations else _IDLE_SLICES
+        diff = PlacementDiff(problem, self._searcher.placement(seating))
+        return None if verdict_on(diff).violations else _IDLE_SLICES
 
     def _set_rates(self, weights: Objectives, bound: int) -> None:
         encoding, problem = self._searcher.encoding, self._searcher.encoding.problem
