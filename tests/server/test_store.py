@@ -2,7 +2,7 @@
 
 import sqlite3
 from contextlib import closing
-from dataclasses import is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from enum import Enum
 from pathlib import Path
 from typing import get_args, get_type_hints
@@ -11,6 +11,8 @@ import pytest
 
 from moorage.model.attempt import Record
 from moorage.model.errors import InputError
+from moorage.server.errors import DamagedRowError
+from moorage.server.store.codec import decode, encode, field_keys
 from moorage.server.store.database import VERSION
 from moorage.server.store.store import Store
 from moorage.server.view import PolicyVersion, Selection
@@ -64,10 +66,10 @@ def stored_keys(kind, path, seen):
     seen.add(kind)
     if issubclass(kind, Enum):
         yield f"{path}: {' '.join(kind)}"
-    for name, hint in get_type_hints(kind).items() if is_dataclass(kind) else ():
-        if name != "origin":
-            yield f"{path}.{name}: {shape(hint)}"
-            yield from stored_keys(hint, f"{path}.{name}", seen)
+    for name, key in field_keys(kind).items() if is_dataclass(kind) else ():
+        hint = get_type_hints(kind)[name]
+        yield f"{path}.{key}: {shape(hint)}"
+        yield from stored_keys(hint, f"{path}.{key}", seen)
 
 
 def shape(hint):
@@ -84,6 +86,22 @@ def test_the_stored_json_has_the_keys_of_its_version():
     roots["policy"] = PolicyVersion
     keys = [key for name, kind in roots.items() for key in stored_keys(kind, name, seen)]
     assert sorted(keys) == (SAMPLES / f"{VERSION}.keys").read_text().splitlines()
+
+
+@dataclass(frozen=True, slots=True)
+class Renamed:
+    new: int = field(default=0, metadata={"alias": "old"})
+
+
+def test_a_renamed_field_keeps_its_stored_key():
+    assert encode(Renamed(7)) == '{"old":7}'
+    assert decode(Renamed, '{"old":7}') == Renamed(7)
+
+
+@pytest.mark.parametrize("text", ['{"old":"x"}', '{"odd":7}', '{"old":', "null"])
+def test_a_damaged_row_never_takes_a_default(text):
+    with pytest.raises(DamagedRowError):
+        decode(Renamed, text)
 
 
 def newer(path):

@@ -1,35 +1,43 @@
-"""Work and records as the JSON that the store holds.
+"""Converts work and records to the JSON that the store holds, and back.
 
-The keys are the model's field names, so any change to those changes the schema. The tests list the
-keys of each version, and notice. A field that was added since takes its default.
+The keys are the names of the model's fields, so a change to those is a change of the schema, which
+the tests notice. A new field needs a default. A renamed field keeps its stored key as an alias:
+`field(default=True, metadata={"alias": "old_name"})`.
 """
 
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
-from enum import Enum
 from functools import cache, lru_cache
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+from pydantic_core import SchemaValidator, core_schema
 
 from moorage.server.errors import DamagedRowError
 
 _Value = TypeVar("_Value")
-_Reader = Callable[[Any], Any]
+_NO_TAGS: frozenset[str] = frozenset()
+_INTERNED: Mapping[str, Callable[[Any], object]] = {
+    "workdir": lru_cache(maxsize=256)(Path),
+    "tags": lambda tags: frozenset(tags) or _NO_TAGS,
+}
+"""Readers for the fields whose values most jobs of a long queue can share, to save memory."""
 
 
 def encode(value: object) -> str:
-    """In ASCII, so that bytes which are no text survive in arguments and paths."""
+    """Returns JSON in ASCII, so that bytes which are not text survive in arguments and paths."""
     return json.dumps(value, default=_plain, separators=(",", ":"))
 
 
 def decode(kind: type[_Value], text: str) -> _Value:
-    read = _reader(kind)  # type: ignore[arg-type]
+    """Reads a stored dataclass. pydantic's own JSON parser would refuse the stored surrogates."""
+    validator = _validator(kind)  # type: ignore[arg-type]
     try:
-        value: _Value = read(parse(text))
-    except (ValueError, TypeError, AttributeError) as error:
-        raise DamagedRowError(text) from error
+        value: _Value = validator.validate_python(json.loads(text), extra="forbid")
+    except (ValueError, TypeError):
+        raise DamagedRowError(text) from None  # pydantic's message would quote private values.
     return value
 
 
@@ -41,7 +49,7 @@ def parse(text: str) -> Any:  # noqa: ANN401 - any JSON
 
 
 def without_variables(spec: str) -> str:
-    """The same work, but none of its processes has an `env`."""
+    """Returns the same stored work with an empty `env` in each of its processes."""
     if '"env":[[' not in spec:
         return spec
 
@@ -51,12 +59,18 @@ def without_variables(spec: str) -> str:
     try:
         return encode(json.loads(spec, object_hook=emptied))
     except ValueError:
-        return ""  # It is damaged already, and what is left of the variables must not stay.
+        return ""  # The row is damaged already, and what is left of the variables must not stay.
+
+
+@cache
+def field_keys(kind: type) -> dict[str, str]:
+    """Maps the fields of a dataclass to their keys in the store."""
+    return {f.name: f.metadata.get("alias", f.name) for f in fields(kind) if f.name != "origin"}
 
 
 def _plain(value: object) -> object:
     if is_dataclass(value):
-        return {f.name: getattr(value, f.name) for f in fields(value) if f.name != "origin"}
+        return {key: getattr(value, name) for name, key in field_keys(type(value)).items()}
     if isinstance(value, frozenset):
         return sorted(value)
     if isinstance(value, Mapping):
@@ -66,46 +80,16 @@ def _plain(value: object) -> object:
     raise TypeError(f"{type(value).__name__} cannot be stored")
 
 
-def _same(value: object) -> object:
-    return value
-
-
 @cache
-def _reader(kind: Any) -> _Reader:  # noqa: ANN401 - any annotation
-    if get_origin(kind):
-        return _generic_reader(get_origin(kind), get_args(kind))
-    if is_dataclass(kind):
-        return _dataclass_reader(kind)
-    if kind is Path:
-        return lru_cache(maxsize=256)(Path)  # A long queue has few folders.
-    return kind if issubclass(kind, Enum) else _same
+def _validator(kind: type) -> SchemaValidator:
+    return SchemaValidator(_with_interning(TypeAdapter(kind).core_schema))
 
 
-def _dataclass_reader(kind: Any) -> _Reader:  # noqa: ANN401 - any dataclass
-    readers = {name: _reader(hint) for name, hint in get_type_hints(kind).items()}
-    nested = [(name, read) for name, read in readers.items() if read is not _same]
-
-    def read_fields(keys: dict[str, Any]) -> object:
-        for name, read in nested:
-            if keys.get(name) is not None:
-                keys[name] = read(keys[name])
-        return kind(**keys)
-
-    return read_fields
-
-
-def _generic_reader(origin: object, arguments: tuple[Any, ...]) -> _Reader:
-    if origin in (Union, UnionType):
-        (present,) = (each for each in arguments if each is not NoneType)
-        return _reader(present)
-    if origin is Mapping:
-        read = _reader(arguments[1])
-        return lambda keys: {key: read(value) for key, value in keys.items()}
-    if origin is frozenset:
-        empty: frozenset[str] = frozenset()
-        return lambda values: frozenset(values) or empty
-    if arguments[-1] is Ellipsis:
-        read = _reader(arguments[0])
-        return tuple if read is _same else lambda values: tuple(map(read, values))
-    readers = [_reader(each) for each in arguments]
-    return lambda values: tuple(read(v) for read, v in zip(readers, values, strict=True))
+def _with_interning(schema: Any) -> Any:  # noqa: ANN401 - any part of a pydantic schema
+    if isinstance(schema, list):
+        return list(map(_with_interning, schema))
+    if not isinstance(schema, dict):
+        return schema
+    if schema.get("type") == "dataclass-field" and (read := _INTERNED.get(schema["name"])):
+        return schema | {"schema": core_schema.no_info_plain_validator_function(read)}
+    return {key: _with_interning(value) for key, value in schema.items()}
