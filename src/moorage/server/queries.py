@@ -5,7 +5,7 @@ Chooses the work that a list shows.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 from moorage.local.shim.logs import cut_so_far
@@ -22,32 +22,9 @@ from moorage.server.core import Core
 from moorage.server.http import serializers
 from moorage.server.identity import Caller
 from moorage.server.references import Found, by_id
-from moorage.server.store.reader import StoreReader, stored_history
-from moorage.server.view import Json, PolicyVersion, Selection
+from moorage.server.store.reader import stored_history
+from moorage.server.view import Json, PolicyVersion, Selection, page
 from moorage.server.work import Item, Summary, WorkIndex, id_in, label
-
-
-@dataclass(frozen=True)
-class Page:
-    summaries: list[Summary]
-    """By id."""
-    total: int
-    next: int | None
-
-
-def page_of(roster: WorkIndex, archive: StoreReader, wanted: Selection) -> Page:
-    ended = wanted.state.final if wanted.state else wanted.ended
-    total = _count(roster, wanted) + (archive.count_outcomes(wanted) if ended else 0)
-    one_more = wanted._replace(limit=wanted.limit + 1)
-    live = _running_then_newest(roster) if wanted.after is None else _after(roster, wanted.after)
-    found = [roster.summary(i) for i in islice(_matching(roster, live, wanted), one_more.limit)]
-    found += archive.outcomes(one_more) if ended else []
-    if wanted.after is None:
-        found.sort(key=lambda each: (each.state is not State.RUNNING, -each.id))
-        return Page(sorted(found[: wanted.limit], key=lambda each: each.id), total, None)
-    found.sort(key=lambda each: each.id)
-    shown = found[: wanted.limit]
-    return Page(shown, total, shown[-1].id if shown and len(found) > len(shown) else None)
 
 
 def _count(roster: WorkIndex, wanted: Selection) -> int:
@@ -102,13 +79,22 @@ class Queries:
     # Work
 
     def listed(self, wanted: Selection) -> Json:
-        page = page_of(self._core.roster, self._core.store, wanted)
+        roster, store = self._core.roster, self._core.store
+        live = (
+            _running_then_newest(roster) if wanted.after is None else _after(roster, wanted.after)
+        )
+        matching = islice(_matching(roster, live, wanted), wanted.limit + 1)
+        found, total = list(map(roster.summary, matching)), _count(roster, wanted)
+        if wanted.state.final if wanted.state else wanted.ended:
+            found += store.outcomes(wanted._replace(limit=wanted.limit + 1))
+            total += store.count_outcomes(wanted)
+        shown, following = page(found, wanted, lambda summary: summary.id)
         return {
             "now": self.now(),
-            "total": page.total,
-            "next": page.next,
+            "total": total,
+            "next": following,
             "warnings": list(filter(None, [self.trouble, self._recent_loss()])),
-            "items": [_seen_by(wanted.viewer, each) for each in self._described(page.summaries)],
+            "items": [_seen_by(wanted.viewer, each) for each in self._described(shown)],
         }
 
     def items(self, ids: Sequence[int], viewer: Caller | None = None) -> list[Json]:

@@ -5,9 +5,9 @@ Sums over the nodes of a view.
 The latest stretch of a server's history, for those who judge or draw it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -34,6 +34,26 @@ class Selection(NamedTuple):
     """The oldest with a higher id. Without it, the newest."""
     viewer: Caller | None = None
     """Who asks. Reasons quote commands and folders only for their owner and the operator."""
+
+
+class _HasState(Protocol):
+    @property
+    def state(self) -> State: ...
+
+
+_Listed = TypeVar("_Listed", bound=_HasState)
+
+
+def page(
+    found: Iterable[_Listed], wanted: Selection, id_of: Callable[[_Listed], int]
+) -> tuple[list[_Listed], int | None]:
+    """Returns the work that a list shows, by id, and the id after which the next page begins."""
+    if wanted.after is None:
+        first = sorted(found, key=lambda each: (each.state is not State.RUNNING, -id_of(each)))
+        return sorted(first[: wanted.limit], key=id_of), None
+    later = sorted((each for each in found if id_of(each) > wanted.after), key=id_of)
+    shown = later[: wanted.limit]
+    return shown, id_of(shown[-1]) if shown and len(later) > len(shown) else None
 
 
 @dataclass(frozen=True, slots=True)
