@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from moorage.model.reasons import AnyReason
 from moorage.model.resources import Resources
 from moorage.model.work import Process
 
@@ -42,25 +43,25 @@ class Attempt:
     """Shared by a job's retries, a workflow's tasks and a service's replicas."""
     kind: Kind
     name: str
-    """`JOB`, `JOB[INDEX]`, `WORKFLOW/TASK` or `SERVICE/CONTAINER/INDEX`."""
+    """The text of its `PartId`."""
     number: int = 1
     """1 for the first try."""
     index: int | None = None
     """The array index, or the replica's."""
     revision: int = 0
-    """Of the service, as this replica runs it."""
+    """The revision of the service that this replica runs."""
     user: str = ""
     partition: str = ""
     account: str = ""
     qos: str = ""
     request: Resources
-    """For each member."""
+    """What each member asks for."""
     count: int = 1
     shares: tuple[tuple[str, int], ...] = ()
     """Node names, each with the members that it takes; ranks follow this order."""
     time_limit: float | None = None
     runtime: float | None = None
-    """What is expected, on these nodes."""
+    """The expected runtime on these nodes."""
     process: Process | None = None
 
     @property
@@ -80,12 +81,12 @@ class Submitter:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """What an attempt really used. None for what was not measured."""
+    """What an attempt really used. A field is None if it was not measured."""
 
     cpu_seconds: float | None = None
-    """Over all members."""
+    """The sum over all members."""
     peak_memory: int | None = None
-    """Of the member that needed most."""
+    """The peak of the member that needed most."""
     throttled_seconds: float | None = None
     """How long a quota kept it from running, summed over members and cores."""
 
@@ -102,10 +103,24 @@ class Record:
     end: float | None = None
     exit_code: int | None = None
     reason: str = ""
-    """Why it did not succeed, in words."""
+    """Why it did not succeed. The store keeps its words and its code."""
     log: Path | None = None
     usage: Usage = Usage()
     last: bool = True
     """False when another attempt follows."""
     lost_output: str = ""
     """What is missing from its logs and why, in words that anyone may read. Empty if nothing is."""
+
+
+@dataclass(frozen=True, slots=True)
+class WorkStatus:
+    """How a whole job, array, workflow or service is doing, until it has finished."""
+
+    state: State
+    """`running` if any part runs, else `held` or `waiting`."""
+    parts: Mapping[State, int]
+    """Its indices, tasks or replicas by state, with those that have ended."""
+    nodes: tuple[str, ...] = ()
+    """Where it runs now."""
+    reason: AnyReason = ""
+    """Why it waits or is being stopped."""

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from moorage.model.attempt import Attempt, Record, State
+from moorage.model.reasons import AnyReason
 from moorage.model.work import Service
+from moorage.scheduler.lifecycle import TransitionLog
 from moorage.scheduler.services.proposal import Snapshot
 from moorage.workflow.problem import WorkflowProblem
 
@@ -23,7 +25,7 @@ class Start:
     """
 
     attempt: Attempt
-    cause: str
+    cause: AnyReason
     eligible: float | None = field(default=None, compare=False)
     """Since when nothing but the cluster has held it back."""
 
@@ -40,7 +42,7 @@ class Stop:
     """Answered by `Ended`, unless that is already on its way."""
 
     attempt: int
-    cause: str
+    cause: AnyReason
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +50,7 @@ class Recall:
     """An engine that queues is to give an attempt back. Answered by `Refused`, unless it starts."""
 
     attempt: int
-    cause: str
+    cause: AnyReason
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +58,7 @@ class Probe:
     """A replica's `ready` command is to run anew. Answered by `Ready` once it succeeds."""
 
     attempt: int
-    cause: str
+    cause: AnyReason
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +66,7 @@ class Inspect:
     """Asks whether a running replica holds a port or a lock. Answered by `Inspected`."""
 
     attempt: int
-    cause: str
+    cause: AnyReason
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +75,7 @@ class Solve:
 
     cycle: int
     snapshot: Snapshot
-    cause: str
+    cause: AnyReason
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +88,7 @@ class PlanWorkflows:
     """Roughly how long the workflows take."""
     newcomers: int
     """How many of them have had no plan yet."""
-    cause: str
+    cause: AnyReason
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +100,7 @@ class Send:
     target: str
     size: float
     turn: int
-    cause: str
+    cause: AnyReason
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,7 +117,7 @@ class WorkFinished:
     name: str
     state: State
     """That of the first part that did not succeed, unless the whole was cancelled."""
-    reason: str = ""
+    reason: AnyReason = ""
     exit_code: int | None = None
 
 
@@ -140,6 +142,7 @@ class Outbox:
 
     def __init__(self, first_attempt: int = 1) -> None:
         self.now = 0.0
+        self.transitions = TransitionLog()
         self._actions: list[Action] = []
         self._attempt_ids = count(first_attempt)
         self._serials = count(1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from moorage.model.attempt import Record, State, Usage
+from moorage.model.reasons import AnyReason
 from moorage.model.resources import Resources
 from moorage.model.schedule import WorkflowPlan
 from moorage.model.work import Service, Work
@@ -40,7 +41,7 @@ class Cancelled:
     """What waits of this work is given up, and what runs is stopped."""
 
     name: str
-    reason: str = "was cancelled"
+    reason: AnyReason = "was cancelled"
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +106,7 @@ class Delayed:
 
     attempt: int
     name: str
-    reason: str
+    reason: AnyReason
 
     def pause(self, asked: Record) -> Record:
         return replace(asked, state=State.WAITING, start=None, reason=self.reason)
@@ -137,7 +138,7 @@ class Ended:
     attempt: int
     state: State
     exit_code: int | None = None
-    reason: str = ""
+    reason: AnyReason = ""
     log: Path | None = None
     usage: Usage = field(default=Usage(), compare=False)
     at: float | None = None

@@ -5,8 +5,7 @@ What the queue and its limits have decided, in words.
 How some work that has not concluded is doing.
 """
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
 
 from moorage.batch.catalog import only_for
 from moorage.batch.intake import yields
@@ -14,6 +13,7 @@ from moorage.batch.queue import StartReason
 from moorage.cluster.ledger import Ledger
 from moorage.model import wording
 from moorage.model.attempt import Record, State
+from moorage.model.attempt import WorkStatus as WorkStatus
 from moorage.model.cluster import Cluster
 from moorage.model.history import Ints
 from moorage.model.policy import Policy
@@ -206,15 +206,3 @@ def _subject(limit: Limit) -> str:
     names = {"account": limit.account, "QOS": limit.qos, "partition": limit.partition}
     who = limit.user or ("each user" if limit.each_user else "all users together")
     return who + "".join(f" in {kind} {name}" for kind, name in names.items() if name)
-
-
-@dataclass(frozen=True, slots=True)
-class WorkStatus:
-    state: State
-    """`running` if any part runs, else `held` or `waiting`."""
-    parts: Mapping[State, int]
-    """Its indices, tasks or replicas by state, with those that have ended."""
-    nodes: tuple[str, ...] = ()
-    """Where it runs now."""
-    reason: str = ""
-    """In a few words, why it waits or is being stopped."""

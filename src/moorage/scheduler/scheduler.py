@@ -3,11 +3,14 @@
 Hands a user's order to the scheduler that has the work.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, count
+from typing import NamedTuple
 
-from moorage.model.attempt import Kind, Record, State
+from moorage.model.attempt import Kind, Record, State, WorkStatus
 from moorage.model.garbage_collection import collector_paused
+from moorage.model.outcome import NamedPlacement, PlannedVsActual
+from moorage.model.reasons import AnyReason
 from moorage.model.schedule import Objective
 from moorage.model.work import Service
 from moorage.scheduler.actions import Action, Outbox, Start, WorkFinished
@@ -39,7 +42,7 @@ from moorage.scheduler.events import (
 from moorage.scheduler.explain import JobExplainer
 from moorage.scheduler.external_load import ExternalLoad
 from moorage.scheduler.jobs import Jobs
-from moorage.scheduler.reasons import WorkStatus
+from moorage.scheduler.lifecycle import Transition
 from moorage.scheduler.services.services import Services
 from moorage.scheduler.submissions import Submission
 
@@ -81,6 +84,17 @@ _NEWS = (Delayed, Started, Ready, Inspected, Delivered, Ended, Refused)
 _KINDS = (*_NEWS, Submitted, Proposed, Planned, Shutdown)
 _ORDER: dict[type, int] = {kind: place for place, kind in enumerate(_KINDS)}
 _KEPT_OUT = "waits for other people's work to leave room for it"
+
+
+class Counts(NamedTuple):
+    """How much work is under way."""
+
+    jobs_running: int
+    jobs_handed_over: int
+    """Those that wait in the engine's own queue."""
+    services_running: int
+    services_starting: int
+    services_waiting: int
 
 
 class Scheduler:
@@ -170,6 +184,39 @@ class Scheduler:
     def service_is_kept_out(self) -> bool:
         """Whether one would have a place if other people's work left."""
         return any(map(self._crowd.keeps_out_service, self.services.without_a_place()))
+
+    @property
+    def is_serving(self) -> bool:
+        """True while a service runs, or would run if the external load left."""
+        return bool(self.services.running) or self.service_is_kept_out
+
+    @property
+    def is_placing_services(self) -> bool:
+        return not self.services.idle
+
+    @property
+    def placement(self) -> NamedPlacement:
+        return self.services.placement
+
+    @property
+    def unplaced(self) -> Mapping[str, AnyReason]:
+        return self.services.unplaced
+
+    @property
+    def planned_vs_actual(self) -> dict[str, PlannedVsActual]:
+        return self.workflows.promises
+
+    def counts(self) -> Counts:
+        jobs, services = self.jobs, self.services
+        running = jobs.running - len(jobs.handed_over | jobs.delayed)
+        up = services.running - services.starting
+        return Counts(running, len(jobs.handed_over), up, services.starting, services.waiting)
+
+    def story(self, name: str) -> list[Transition]:
+        return self._outbox.transitions.story(name)
+
+    def status(self, name: str) -> WorkStatus | None:
+        return self.standing(name)
 
     @property
     def closing(self) -> bool:
