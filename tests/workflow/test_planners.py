@@ -1,7 +1,6 @@
 import threading
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from builders import cluster, node, resources, workflow
@@ -128,11 +127,9 @@ def test_only_the_nodes_that_a_task_can_use(planner):
         [node("slow", memory=8), node("fast", memory=1, speed=9), node("shut", speed=99)]
     )
     nodes = replace(nodes, partitions={"old": Partition(("slow",))})
-    free = np.array([nodes.vector(each.capacity) for each in nodes.nodes])
-    free[2, 0] = -1
     bound = task("a", 9, memory=2), task("b", 9, partition="old"), task("c", on={"slow": 9})
     others = task("d", 9, nodes=frozenset({"slow"})), task("e", 9, time_limit=2)
-    planned = plan(problem(nodes, *bound, *others, free=free), planner)
+    planned = plan(problem(nodes, *bound, *others, closed=frozenset({2})), planner)
     assert nodes_of(planned) == {**dict.fromkeys("abcd", "slow"), "e": "fast"}
 
 

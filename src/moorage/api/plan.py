@@ -58,7 +58,7 @@ def measure(problem: WorkflowProblem, count: int, planner: str, budget: Budget) 
     steps = DEFAULT_STEPS if budget.steps is None else budget.steps
     stream = Workload(cluster=cluster, workflows=copies)
     took = float(simulate(stream, planner=planner, steps=steps, seed=budget.seed).history.end.max())
-    bound = throughput_bound(workflow, problem.cluster, problem.free, budget)
+    bound = throughput_bound(workflow, problem.cluster, problem.free, budget, problem.closed)
     return Stream(count, count / took if took else None, bound if bound < math.inf else None)
 
 
@@ -68,7 +68,8 @@ def _what_is_left(problem: WorkflowProblem, workflow: Workflow) -> tuple[Cluster
     assert problem.free is not None
     rooms = list(zip(cluster.nodes, problem.free.tolist(), strict=True))
     nodes = tuple(_shrunk(node, free, cluster) for node, free in rooms)
-    usable = frozenset(node.name for node, free in rooms if free[0] >= 0)
+    closed = {cluster.nodes[node].name for node in problem.closed}
+    usable = frozenset(node.name for node, free in rooms if free[0] >= 0) - closed
     if len(usable) < len(nodes):
         tasks = (
             replace(task, step=replace(task.step, nodes=usable & (task.step.nodes or usable)))

@@ -125,10 +125,8 @@ def rehearse(
     first = [s for s in before_all_jobs(workload.services) if s.name in placement]
     allocator.adopt(first, placement)
     free = allocator.services.free.copy()
-    free[sorted(closed), 0] = -1
-    problem = WorkflowProblem(
-        [confined(each, allocator) for each in workload.workflows], cluster, free, objective
-    )
+    workflows = [confined(each, allocator) for each in workload.workflows]
+    problem = WorkflowProblem(workflows, cluster, free, objective, closed=closed)
     refused = {w.name: why for w in workload.workflows if (why := _refusal(w, workload.policy))}
     stopped = obstacles(problem, refused)
     plannable = [workflow for workflow in problem.workflows if workflow.name not in stopped]

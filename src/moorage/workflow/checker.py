@@ -67,6 +67,8 @@ class _Checker:
             step.time_limit or seconds, seconds
         ):
             yield "is given too little time"
+        if self._cluster.index[slot.node] in self._problem.closed:
+            yield f"starts on {slot.node}, which is closed"
         if step.partition and slot.node not in partitions[step.partition].nodes:
             yield "is outside its partition"
         if _before(slot.start, release):

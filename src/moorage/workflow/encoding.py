@@ -76,7 +76,7 @@ def encode(problem: WorkflowProblem) -> Encoding:
         gate_of = {flows[gate.owner].name: task for task, gate in enumerate(gates, fixed)}
         awaited = [[gate_of[name] for name in flow.after if name in gate_of] for flow in flows]
         edges = _with_gates(edges, awaited, owner, loose)
-    costs = costs_of(tasks, problem.cluster, problem.free, fixed, loose)
+    costs = costs_of(tasks, problem, fixed, loose)
     columns = Columns(costs, Wires.of(problem.cluster), problem.now, fixed, loose, release, *edges)
     return Encoding(problem, columns, Graph(columns), numbers[:-1], names, owner)
 

@@ -53,7 +53,7 @@ def _own(flow: Workflow, problem: WorkflowProblem) -> str | None:
 def _homeless(tasks: list[Task], problem: WorkflowProblem) -> list[Task]:
     if not tasks:
         return []
-    least = costs_of(tasks, problem.cluster, problem.free).least
+    least = costs_of(tasks, problem).least
     return [tasks[at] for at in np.flatnonzero(least == math.inf)]
 
 

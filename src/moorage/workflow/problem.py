@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from moorage.cluster.fit import fits, node_mask
 from moorage.model.cluster import Cluster, Node
 from moorage.model.history import Floats, Ints, Mask
 from moorage.model.resources import UNLIMITED, Resources
@@ -36,7 +37,7 @@ class WorkflowProblem:
     cluster: Cluster
     free: Ints | None = None
     """For each node, what tasks may use of each of `cluster.resources`; by default all of it.
-    A node with less than no cores takes no task."""
+    A node whose cores are overbooked takes no task."""
     objective: Objective = Objective.MAKESPAN
     now: float = 0.0
     """Nothing new starts earlier."""
@@ -45,6 +46,8 @@ class WorkflowProblem:
     holds: Sequence[Hold] = ()
     earlier: Mapping[str, Mapping[str, Slot]] = field(default_factory=dict)
     """By workflow, what an earlier plan said of some tasks. The search starts from that too."""
+    closed: frozenset[int] = frozenset()
+    """The nodes that take no new task, by index."""
 
 
 def seconds_on(task: Task, node: Node) -> float:
@@ -118,11 +121,14 @@ class Costs:
 
 
 def costs_of(
-    tasks: Sequence[Task], cluster: Cluster, free: Ints | None, begun: int = 0, loose: int = 0
+    tasks: Sequence[Task], problem: WorkflowProblem, begun: int = 0, loose: int = 0
 ) -> Costs:
     """The first `loose` tasks need no room to start, and the first `begun` have their node."""
+    cluster, free = problem.cluster, problem.free
     if free is None:
         free = np.array([cluster.vector(node.capacity) for node in cluster.nodes], np.int64)
+    closed, free = node_mask(problem.closed, len(free)) | (free[:, 0] < 0), free.copy()
+    free[closed, 0] = 0
     speed = np.array([node.speed for node in cluster.nodes], np.float64)
     steps = [task.step for task in tasks]
     runtime = np.array([step.runtime for step in steps], np.float64)
@@ -133,7 +139,7 @@ def costs_of(
             keys[at] = keys[at], _peculiarities(task), at < begun, at < loose
     examples = dict(zip(keys, range(len(keys)), strict=True))
     number = {key: kind for kind, key in enumerate(examples)}
-    rows = _Rows(cluster, free, speed)
+    rows = _Rows(cluster, free, closed, speed)
     given = np.array(
         [
             rows.seconds(tasks[at]) if at < loose else rows.limited(tasks[at], demand[at])
@@ -141,7 +147,7 @@ def costs_of(
         ]
     )
     kind = np.fromiter(map(number.__getitem__, keys), np.int64, len(keys))
-    return Costs(np.nan_to_num(runtime), speed, kind, given, *_scarce(demand, free, loose))
+    return Costs(np.nan_to_num(runtime), speed, kind, given, *_scarce(demand, free, closed, loose))
 
 
 def _demands(requests: list[Resources], cluster: Cluster) -> Ints:
@@ -172,8 +178,8 @@ def _peculiarities(task: Task) -> Hashable:
 class _Rows:
     """Makes the rows of `Costs.given`."""
 
-    def __init__(self, cluster: Cluster, free: Ints, speed: Floats) -> None:
-        self._cluster, self._free, self._speed = cluster, free, speed
+    def __init__(self, cluster: Cluster, free: Ints, closed: Mask, speed: Floats) -> None:
+        self._cluster, self._free, self._closed, self._speed = cluster, free, closed, speed
         self._default = next((n for n, p in cluster.partitions.items() if p.default), "")
 
     def seconds(self, task: Task) -> Floats:
@@ -184,7 +190,7 @@ class _Rows:
 
     def limited(self, task: Task, demand: Ints) -> Floats:
         step, row = task.step, self.seconds(task)
-        usable = ((self._free >= demand) | (demand == 0)).all(axis=1) & (self._free[:, 0] >= 0)
+        usable = fits(self._free, demand, self._closed)
         partition = self._cluster.partitions.get(step.partition or self._default)
         for names in (step.nodes, frozenset(partition.nodes) if partition else None):
             if names is not None:
@@ -195,13 +201,14 @@ class _Rows:
         return np.where(usable, row, math.inf)
 
 
-def _scarce(demand: Ints, free: Ints, loose: int) -> tuple[Ints, Ints, bool]:
+def _scarce(demand: Ints, free: Ints, closed: Mask, loose: int) -> tuple[Ints, Ints, bool]:
     """Leaves out the resources that never keep a task from starting."""
     capacity = free.clip(min=0)
     holds = demand.max(axis=1) > 0
     smallest = demand[holds].min(axis=0, initial=UNLIMITED)
     if holds[loose:].all() and (2 * smallest > capacity).any(axis=1).all():
-        return holds[:, None].astype(np.int64), (free[:, :1] >= smallest[0]).astype(np.int64), True
+        slots = (free[:, 0] >= smallest[0]) & ~closed
+        return holds[:, None].astype(np.int64), slots[:, None].astype(np.int64), True
     scarce = (demand.max(axis=0) > 0) & (capacity.min(axis=0) < UNLIMITED // 2)
     scarce[0] = True
     return demand[:, scarce], capacity[:, scarce], False

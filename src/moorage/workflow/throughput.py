@@ -25,7 +25,7 @@ from moorage.model.work import Task, Workflow
 from moorage.network.topology import routing_of
 from moorage.search.budget import Budget
 from moorage.search.highs import Allowance, Matrix, Solver
-from moorage.workflow.problem import BY_SPEED, Costs, costs_of
+from moorage.workflow.problem import BY_SPEED, Costs, WorkflowProblem, costs_of
 
 _PERIOD = 0
 """Its column."""
@@ -150,10 +150,15 @@ class _Group(NamedTuple):
 
 
 def throughput_bound(
-    workflow: Workflow, cluster: Cluster, free: Ints | None = None, budget: Budget | None = None
+    workflow: Workflow,
+    cluster: Cluster,
+    free: Ints | None = None,
+    budget: Budget | None = None,
+    closed: frozenset[int] = frozenset(),
 ) -> float:
     """Every task must have a node that it can use. Out of budget, the bound is a weaker one."""
-    costs, routing = costs_of(workflow.tasks, cluster, free), routing_of(cluster)
+    problem = WorkflowProblem([workflow], cluster, free, closed=closed)
+    costs, routing = costs_of(workflow.tasks, problem), routing_of(cluster)
     model = cluster.network.model if cluster.network else Contention.IDEAL
     groups = _groups(cluster, costs, None if model is Contention.IDEAL else routing)
     classes = _classes(costs, ())
