@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 from rich.cells import cell_len
-from rich.console import Console
 
 from builders import service
 from histories import history, row
@@ -12,18 +11,21 @@ from moorage.model.outcome import Failure
 from moorage.model.plan import Plan
 from moorage.report.outcome_terminal import show_outcome
 from moorage.report.plan_terminal import show_plan
+from moorage.report.queue_screen import Screen
 from moorage.report.summary import of_outcome
 from results import mixed_outcome, mixed_plan, outcome, plan, spread_plan
 
 
-def shown(result, title="Run", encoding="utf-8", **options):
+def shown(result, title="Run", encoding="utf-8", terminal=False):
     """The lines that reach a file, or a terminal, of 80 columns."""
     file = io.TextIOWrapper(io.BytesIO(), encoding=encoding)
-    console = Console(file=file, width=80, **{"force_terminal": False} | options)
+    if terminal:
+        file.isatty = lambda: True
+    screen = Screen(file, 80)
     if isinstance(result, Plan):
-        show_plan(result, console)
+        show_plan(result, screen)
     else:
-        show_outcome(result, console, title=title)
+        show_outcome(result, screen, title=title)
     file.seek(0)
     return file.read().splitlines()
 
@@ -118,7 +120,7 @@ def test_users_text_is_neither_markup_nor_a_command_to_the_terminal():
         plan(services=[service(name)], placement={name: {"main": ("n1",)}}, notes=(name,)),
     ]
     for result, times in zip(results, (4, 2), strict=True):
-        text = "\n".join(shown(result, title=name, force_terminal=True))
+        text = "\n".join(shown(result, title=name, terminal=True))
         assert text.count(r"[/x]:smile:\x1b]0;hi\x07") == times
         assert "\x1b]" not in text
 

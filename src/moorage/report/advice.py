@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from rich.console import Console
-
 from moorage.model.advice import Advice, Evidence, Goal, Replay, Verdict
 from moorage.model.queue_policy import WEEK
 from moorage.model.scorecard import Change
 from moorage.model.wording import duration, listed, number, plural
 from moorage.report.columns import Cell, Row
+from moorage.report.queue_screen import Screen, Span
 from moorage.report.summary import Summary, cluster_size
 from moorage.report.tables import Writer
 from moorage.report.text import change, percent, points, rounded
@@ -26,6 +25,8 @@ _GAINS = {
 _FAR_OFF = 2.0
 """A replay whose mean wait is off by this factor has missed something that matters."""
 _BRIEF = 2 * WEEK
+
+_USERS_EACH_WAY = 3
 
 
 @dataclass(frozen=True)
@@ -153,16 +154,13 @@ def share(gain: float) -> str:
     return number(round(100 * gain, places) + 0.0, places) + "%"
 
 
-_USERS_EACH_WAY = 3
-
-
-def show_advice(advice: Advice, console: Console, *, title: str) -> None:
-    out, gist = Writer(console), of_advice(advice)
+def show_advice(advice: Advice, screen: Screen, *, title: str) -> None:
+    out, gist = Writer(screen), of_advice(advice)
     out.opening(gist, title)
     out.notes(gist.notes)
     if advice.changes:
-        console.print()
-        console.print(where_to_change(advice), style="bold", highlight=False, soft_wrap=True)
+        screen.line()
+        screen.line(Span(where_to_change(advice), "bold"))
     for line in (advice.diff or "").splitlines():
         out.path("", line.expandtabs())
     for edit in () if advice.diff else advice.changes:
@@ -174,13 +172,13 @@ def show_advice(advice: Advice, console: Console, *, title: str) -> None:
     measures = list(measures_of(advice))
     if advice.tested:
         rows = [Row(m.label, [Cell(m.current), Cell(m.tested), Cell(m.change)]) for m in measures]
-        console.print()
+        out.screen.line()
         labels = ["Current", tested_name(advice), ""]
         out.side_by_side(heading, labels, rows)
     else:
         out.rows(heading, [(m.label, m.current) for m in measures])
     if advice.tested and advice.verdict is Verdict.CHANGE:
-        console.print()
+        out.screen.line()
         _show_groups(advice.tested, out)
     out.rows("How far to trust it", trust(advice))
     out.assumptions(advice.assumptions)

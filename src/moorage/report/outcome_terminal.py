@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from itertools import islice
 from statistics import fmean
 
-from rich.console import Console
-
 from moorage.metrics.right_sizing import SHORTEST_TELLING
 from moorage.model.comparison import Comparison
 from moorage.model.outcome import Outcome
@@ -19,6 +17,7 @@ from moorage.model.wording import duration
 from moorage.report import scorecard, summary
 from moorage.report import summary as ring_courses
 from moorage.report.comparison import of_scenarios, scenario_table
+from moorage.report.queue_screen import Screen
 from moorage.report.scorecard import Named, group_table, kinds, periods_to_draw, term_name
 from moorage.report.tables import MOST_PROBLEMS, MOST_ROWS, Writer
 from moorage.report.text import points
@@ -56,7 +55,7 @@ def _gpu_seconds(named: tuple[str, Group]) -> float:
 
 def _terms(outcome: Outcome, out: Writer) -> None:
     periods = periods_to_draw(outcome)
-    marks = _BLOCKS if out.can_show(_BLOCKS) else _ASCII
+    marks = _BLOCKS if out.screen.can_show(_BLOCKS) else _ASCII
     rows = [
         (
             term_name(term, outcome.scoring),
@@ -81,8 +80,8 @@ def _line(values: Sequence[float | None], marks: str) -> str:
 _MOST_RINGS = 3
 
 
-def show_outcome(outcome: Outcome, console: Console, *, title: str, details: bool = False) -> None:
-    out, gist = Writer(console), summary.of_outcome(outcome)
+def show_outcome(outcome: Outcome, screen: Screen, *, title: str, details: bool = False) -> None:
+    out, gist = Writer(screen), summary.of_outcome(outcome)
     out.opening(gist, title)
     if details:
         show_details(outcome, out)
@@ -92,12 +91,12 @@ def show_outcome(outcome: Outcome, console: Console, *, title: str, details: boo
     out.notes(gist.notes)
     out.assumptions(gist.assumptions)
     if outcome.logs:
-        console.print()
+        out.screen.line()
         out.path("Logs: ", str(outcome.logs))
 
 
-def show_comparison(comparison: Comparison[Outcome], console: Console, *, title: str) -> None:
-    out, gist = Writer(console), of_scenarios(comparison)
+def show_comparison(comparison: Comparison[Outcome], screen: Screen, *, title: str) -> None:
+    out, gist = Writer(screen), of_scenarios(comparison)
     out.opening(gist, title)
     out.table("", *scenario_table(comparison))
     out.notes(gist.notes)

@@ -2,8 +2,6 @@
 
 from itertools import chain, islice
 
-from rich.console import Console
-
 from moorage.model.comparison import Comparison
 from moorage.model.outcome import NamedPlacement
 from moorage.model.plan import Plan
@@ -12,12 +10,13 @@ from moorage.model.wording import duration, plural
 from moorage.report import plan_summary
 from moorage.report.columns import Cell, Row
 from moorage.report.plan_summary import table_of
+from moorage.report.queue_screen import Screen
 from moorage.report.tables import MOST_ROWS, Writer
 from moorage.report.text import node_list, pace, percent
 
 
-def show_plan(plan: Plan, console: Console, *, title: str = "Plan") -> None:
-    out, gist = Writer(console), plan_summary.of_plan(plan)
+def show_plan(plan: Plan, screen: Screen, *, title: str = "Plan") -> None:
+    out, gist = Writer(screen), plan_summary.of_plan(plan)
     out.opening(gist, title)
     running = {service.name for service in plan.services if plan.of_pods and service.runs_today}
     placement = {name: layout for name, layout in plan.placement.items() if name not in running}
@@ -42,8 +41,8 @@ def show_plan(plan: Plan, console: Console, *, title: str = "Plan") -> None:
     out.notes(gist.notes)
 
 
-def show_comparison(comparison: Comparison[Plan], console: Console, *, title: str) -> None:
-    out = Writer(console)
+def show_comparison(comparison: Comparison[Plan], screen: Screen, *, title: str) -> None:
+    out = Writer(screen)
     out.side_by_side(title, *table_of(comparison))
     out.notes(comparison.first.notes)
 

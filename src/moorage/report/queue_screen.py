@@ -1,18 +1,27 @@
-"""Lines and tables that are quick to print: rich's console takes longer to load than to answer."""
+"""Writes lines, wrapped sentences and tables to a terminal, a pipe or a file.
+
+Every command prints through `Screen`. It does not use rich's console and tables, because loading
+them adds 22 ms to `moorage status` and `submit` where a bare Python starts in 7 ms, and because
+rich's tables shorten or fold the names that users want to paste.
+"""
 
 import os
-from collections.abc import Sequence
-from itertools import zip_longest
+import re
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple, TextIO
 
 from moorage.report.text import plain
 
-_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
-_GAP = "  "
-_NARROWEST_NOTE = 24
+GAP = "  "
+"""The space between two columns."""
+
+_SGR_CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
+_MIN_WRAP_WIDTH = 24
 
 
 class Span(NamedTuple):
+    """Text with a style, such as `red` or `bold green`."""
+
     text: str
     style: str = ""
 
@@ -21,71 +30,102 @@ Piece = str | Span
 
 
 class Screen:
-    """All text goes through `plain`, so nothing in it can steer the terminal."""
+    """A stream of styled text. Control characters are escaped, and no word is ever broken.
 
-    def __init__(self, stream: TextIO) -> None:
+    Text is wrapped at `width`. By default that is the terminal's, and a pipe is not wrapped.
+    """
+
+    def __init__(self, stream: TextIO, width: int | None = None) -> None:
         self._stream = stream
+        self._encoding = stream.encoding or "utf-8"
         self._colored = (
             stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         )
-        self.width = os.get_terminal_size(stream.fileno()).columns if stream.isatty() else 0
-        """0 if lines may be of any length."""
+        if width is None:
+            width = os.get_terminal_size(stream.fileno()).columns if stream.isatty() else 0
+        self.width = width
+        """The number of columns, or 0 if lines may be of any length."""
 
     def line(self, *pieces: Piece) -> None:
-        self._write([self._safe(piece) for piece in pieces])
+        """Print one line, however long it is."""
+        self._write([self._escaped(piece) for piece in pieces])
 
     def sentence(self, text: str, lead: str = "", style: str = "") -> None:
-        """Wrapped at spaces, with further lines indented as far as the lead."""
-        for line in self._wrapped(self._safe(text).text, len(lead)):
-            self._write([Span(lead), Span(line, style)])
-            lead = " " * len(lead)
+        """Print `lead` and the text, which is wrapped at spaces and indented as far as the lead."""
+        if text:
+            self._write_wrapped([Span(lead)], self._escaped(Span(text, style)))
 
     def hint(self, text: str) -> None:
-        """What to do next. A script has no use for it."""
+        """Suggest what to do next, but only on a terminal: a script has no use for it."""
         if self._stream.isatty():
             self.sentence(text, style="dim")
 
-    def table(self, rows: Sequence[Sequence[Piece]], right: Sequence[int] = ()) -> None:
-        """The last column wraps, or moves under its row if there is no room for it."""
-        safe = [[self._safe(cell) for cell in row] for row in rows]
-        columns = list(zip(*safe, strict=True))[:-1]
-        widths = [max(_cells(cell.text) for cell in column) for column in columns]
-        indent = sum(widths) + len(_GAP) * len(widths)
-        for *cells, note in safe:
+    def table(
+        self, rows: Sequence[Sequence[Piece]], right: Container[int] = (), widest: int | None = None
+    ) -> None:
+        """Print aligned columns. The last one wraps, or goes under its row if there is no room.
+
+        The columns whose positions are in `right` are aligned to the right. A cell that is wider
+        than `widest` does not widen its column, and pushes the rest of its own row aside.
+        """
+        escaped = [[self._escaped(cell) for cell in row] for row in rows]
+        sizes = [[_cell_width(cell.text) for cell in row[:-1]] for row in escaped]
+        widths = [
+            max((size for size in column if widest is None or size <= widest), default=0)
+            for column in zip(*sizes, strict=True)
+        ]
+        for (*cells, note), own_sizes in zip(escaped, sizes, strict=True):
             lead = []
-            for place, (cell, width) in enumerate(zip(cells, widths, strict=True)):
-                pad = Span(" " * (width - _cells(cell.text)))
-                lead += [*((pad, cell) if place in right else (cell, pad)), Span(_GAP)]
-            if self.width and self.width - indent < min(_NARROWEST_NOTE, _cells(note.text)):
+            for position, cell in enumerate(cells):
+                padding = Span(" " * (widths[position] - own_sizes[position]))
+                lead += [*((padding, cell) if position in right else (cell, padding)), Span(GAP)]
+            room = self.width - sum(_cell_width(span.text) for span in lead)
+            if self.width and note.text and room < min(_MIN_WRAP_WIDTH, _cell_width(note.text)):
                 self._write(lead)
-                self.sentence(note.text, " " * (widths[0] + len(_GAP)), note.style)
-                continue
-            for first, line in zip_longest([lead], self._wrapped(note.text, indent)):
-                self._write([*(first or [Span(" " * indent)]), Span(line or "", note.style)])
+                lead = [Span(" " * widths[0] + GAP)]
+            self._write_wrapped(lead, note)
 
-    def _wrapped(self, text: str, indent: int) -> list[str]:
-        if not self.width or indent + len(text) <= self.width:
-            return [text] if text else []
-        from textwrap import wrap
+    def width_of(self, piece: Piece) -> int:
+        """Return the number of columns that the piece takes when it is printed."""
+        return _cell_width(self._escaped(piece).text)
 
-        room = max(_NARROWEST_NOTE, self.width - indent)
-        return wrap(text, room, break_long_words=False, break_on_hyphens=False)
+    def can_show(self, text: str) -> bool:
+        return self._escaped(text).text == text
 
-    def _safe(self, piece: Piece) -> Span:
+    def _escaped(self, piece: Piece) -> Span:
         text, style = (piece, "") if isinstance(piece, str) else piece
-        encoding = self._stream.encoding
-        return Span(plain(text).encode(encoding, "backslashreplace").decode(encoding), style)
+        encoded = plain(text).encode(self._encoding, "backslashreplace")
+        return Span(encoded.decode(self._encoding), style)
+
+    def _write_wrapped(self, lead: Sequence[Span], span: Span) -> None:
+        indent = sum(_cell_width(each.text) for each in lead)
+        room = max(_MIN_WRAP_WIDTH, self.width - indent)
+        for line in _wrap(span.text, room) if self.width else [span.text]:
+            self._write([*lead, Span(line, span.style)])
+            lead = [Span(" " * indent)]
 
     def _write(self, spans: Sequence[Span]) -> None:
         self._stream.write("".join(map(self._painted, spans)).rstrip(" ") + "\n")
 
     def _painted(self, span: Span) -> str:
-        if self._colored and span.style and span.text:
-            return f"\x1b[{_CODES[span.style]}m{span.text}\x1b[0m"
-        return span.text
+        if not (self._colored and span.style and span.text):
+            return span.text
+        codes = ";".join(_SGR_CODES[word] for word in span.style.split())
+        return f"\x1b[{codes}m{span.text}\x1b[0m"
 
 
-def _cells(text: str) -> int:
+def _wrap(text: str, width: int) -> Iterator[str]:
+    """Break text at spaces. A word that is too long gets a line to itself, and stays whole."""
+    line = ""
+    for word in re.findall(r" *[^ ]+ *", text):
+        if line and _cell_width(line + word.rstrip(" ")) > width:
+            yield line.rstrip(" ")
+            line = ""
+        line += word
+    yield line.rstrip(" ")
+
+
+def _cell_width(text: str) -> int:
     if text.isascii():
         return len(text)
     from rich.cells import cell_len

@@ -1,180 +1,135 @@
-"""Writes to a terminal in a few lines, which stay few however large the result is."""
+"""The sections of a result in a terminal. They stay short however large the result is."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
-from typing import Literal
-
-from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
 
 from moorage.model.wording import number
 from moorage.report.columns import Row
+from moorage.report.queue_screen import GAP, Piece, Screen, Span
 from moorage.report.summary import Problem, Summary
-from moorage.report.text import abridged, plain
+from moorage.report.text import abridged
 
-_STYLES = {"good": "bold green", "neutral": "bold", "bad": "bold red"}
-_CHANGES = {"good": "green", "neutral": "", "bad": "red"}
 MOST_ROWS = 8
 MOST_PROBLEMS = 5
-_WIDEST_COLUMN = 32
-"""Of names. A longer one is not shortened, and pushes the rest of its row aside."""
-_NARROWEST = 20
+
+_VERDICT_STYLES = {"good": "bold green", "neutral": "bold", "bad": "bold red"}
+_CHANGE_STYLES = {"good": "green", "neutral": "", "bad": "red"}
+_WIDEST_NAME_COLUMN = 32
+"""A longer name is not shortened. It pushes the rest of its row aside."""
 _LONGEST_SENTENCE = 1200
 
 
 class Writer:
-    """Prints only `Text`, in which nothing is markup."""
+    """Prints the sections of one result on a screen."""
 
-    def __init__(self, console: Console) -> None:
-        self._console = console
+    def __init__(self, screen: Screen) -> None:
+        if not isinstance(screen, Screen):
+            screen = Screen(screen.file, screen.width)  # type: ignore[unreachable]
+        self.screen = screen
 
-    def opening(self, gist: Summary, title: str) -> None:
-        self._line(self._text(gist.verdict, _STYLES[gist.tone]))
-        self._line(self._text("; ".join(filter(None, [title, gist.setting])), "dim"))
-        if gist.figures:
-            self._console.print()
-        labels = max((len(figure.label) for figure in gist.figures), default=0)
-        values = max((len(figure.value) for figure in gist.figures), default=0)
-        for figure in gist.figures:
-            line = self._text(f"  {figure.label:{labels}}  ")
-            line += self._text(f"{figure.value:>{values}}", "bold")
-            self._line(line + self._text(figure.note and f"  {figure.note}", "dim"))
+    def opening(self, summary: Summary, title: str) -> None:
+        """Print the verdict, the title and the headline figures."""
+        self._sentence(summary.verdict, style=_VERDICT_STYLES[summary.tone])
+        self._sentence("; ".join(filter(None, [title, summary.setting])), style="dim")
+        figures: list[list[Piece]] = [
+            ["", each.label, Span(each.value, "bold"), Span(each.note, "dim")]
+            for each in summary.figures
+        ]
+        if figures:
+            self.screen.line()
+            self.screen.table(figures, right=[2])
+
+    def heading(self, text: str) -> None:
+        self.screen.line()
+        self._sentence(text, style="bold")
 
     def rows(self, heading: str, rows: Sequence[tuple[str, str]], *, wrap: bool = True) -> None:
-        """Without `wrap`, each row is one line however long it is."""
+        """Print names, each with its text. Without `wrap`, a row is one line however long it is."""
         if not rows:
             return
-        self._console.print()
-        self._line(Text(heading, "bold"))
-        names = [self._text(name) for name, _ in rows]
-        widest = max(_WIDEST_COLUMN, self._console.width // 2)
-        width = max((name.cell_len for name in names if name.cell_len <= widest), default=0)
-        for name, (_, about) in zip(names, rows, strict=True):
-            lead = Text("  ") + name + " " * (max(width - name.cell_len, 0) + 2)
-            if wrap and name.cell_len <= widest:
-                self._line(self._text(about), lead)
-            else:
-                self._print([lead + self._text(about)])
+        self.heading(heading)
+        end = [] if wrap else [""]  # Only the last column wraps.
+        cells = [["", name, abridged(text, _LONGEST_SENTENCE), *end] for name, text in rows]
+        self.screen.table(cells, widest=max(_WIDEST_NAME_COLUMN, self.screen.width // 2))
 
     def side_by_side(self, title: str, labels: Sequence[str], rows: Sequence[Row]) -> None:
-        self._line(self._text(title, "dim"))
-        self._columns("", labels, rows)
+        self._sentence(title, style="dim")
+        self._grid("", labels, rows)
 
     def table(self, corner: str, labels: Sequence[str], rows: Sequence[Row]) -> None:
-        # Labels of one word leave their upper line empty, which sets the table off already.
+        # Labels of one word leave their upper line empty, which already sets the table off.
         if any(" " in label for label in labels):
-            self._console.print()
-        self._columns(corner, labels, rows)
-
-    def _columns(self, corner: str, labels: Sequence[str], rows: Sequence[Row]) -> None:
-        """A change stands under its value. Columns that do not fit go into a further table."""
-        names = [Text(), self._text(corner, "bold")]
-        columns = [[*map(self._text, _two_lines(label))] for label in labels]
-        for row in rows:
-            changed = any(cell.change for cell in row.cells)
-            names += [self._text(row.name, "bold"), *[Text()] * changed]
-            for column, cell in zip(columns, row.cells, strict=True):
-                column.append(self._text(cell.text, "bold green" if cell.best else ""))
-                column += [self._text(cell.change, _CHANGES[cell.tone])] * changed
-        lead = _aligned(names, "left")
-        lines = lead
-        for column in columns:
-            cells = _aligned(column, "right")
-            width = lines[0].cell_len + 2 + cells[0].cell_len
-            if lines is not lead and width > self._console.width:
-                self._print([*lines, Text()])
-                lines = lead
-            lines = [line + "  " + cell for line, cell in zip(lines, cells, strict=True)]
-        self._print(lines)
-
-    def _print(self, lines: Sequence[Text]) -> None:
-        for line in lines:
-            line.rstrip()
-            self._console.print(line, soft_wrap=True)
-
-    def can_show(self, text: str) -> bool:
-        return self._encodable(text) == text
+            self.screen.line()
+        self._grid(corner, labels, rows)
 
     def problems(self, problems: Sequence[Problem], kinds: Mapping[str, str] | None = None) -> None:
-        """Those that read the same are shown as one, unless their names have different `kinds`."""
+        """Print equal problems as one, unless `kinds` maps their names to different values."""
         alike: dict[tuple[str, str, str], list[Problem]] = defaultdict(list)
         for problem in problems:
             alike[problem.what, problem.reason, (kinds or {}).get(problem.name, "")].append(problem)
         shown = list(islice(alike.values(), MOST_PROBLEMS))
         if shown:
-            self._console.print()
+            self.screen.line()
         for first, *others in shown:
             names = first.name + (f" and {number(len(others))} more" if others else "")
-            self._line(self._text(f"{names}: ", "bold") + self._text(first.what, "red"))
-            if first.reason:
-                self._line(self._text(first.reason), Text("  "))
+            self.screen.line(Span(f"{names}: ", "bold"), Span(first.what, "red"))
+            self._sentence(first.reason, "  ")
             if first.log:
                 self.path("  log: ", first.log)
         self.rest(len(problems) - sum(map(len, shown)))
 
     def notes(self, notes: Sequence[str], style: str = "") -> None:
         if notes:
-            self._console.print()
+            self.screen.line()
         for note in notes[:MOST_ROWS]:
-            self._line(self._text(note, style))
+            self._sentence(note, style=style)
         self.rest(len(notes) - MOST_ROWS)
 
     def assumptions(self, sentences: Sequence[str]) -> None:
         if sentences:
-            self._console.print()
-            self._line(Text("Assumed", "bold"))
+            self.heading("Assumed")
         for sentence in sentences[:MOST_ROWS]:
-            self._line(self._text(sentence), Text("- "))
+            self._sentence(sentence, "- ")
         self.rest(len(sentences) - MOST_ROWS)
 
     def path(self, lead: str, path: str) -> None:
-        """Never wrapped or cut, so that it can be copied."""
-        self._console.print(
-            Text.assemble((lead, "dim")) + self._encodable(plain(path)), soft_wrap=True
-        )
+        """Print text that is never wrapped or shortened, so that it can be copied."""
+        self.screen.line(Span(lead, "dim"), path)
 
     def rest(self, count: int) -> None:
+        """Say how many entries were not shown, if any."""
         if count > 0:
-            self._line(Text(f"... and {number(count)} more; --json lists them all.", "dim"))
+            self._sentence(f"... and {number(count)} more; --json lists them all.", style="dim")
 
-    def _line(self, text: Text, lead: Text | None = None) -> None:
-        """Wrapped only at spaces, with further lines indented as far as the lead."""
-        lead = lead or Text()
-        width = max(_NARROWEST, self._console.width - lead.cell_len)
-        for line in text.divide(_breaks(text.plain, width)):
-            line.rstrip()
-            self._console.print(lead + line, soft_wrap=True)
-            lead = Text(" " * lead.cell_len)
+    def _sentence(self, text: str, lead: str = "", style: str = "") -> None:
+        self.screen.sentence(abridged(text, _LONGEST_SENTENCE), lead, style)
 
-    def _text(self, text: str, style: str = "") -> Text:
-        return Text.assemble((self._encodable(abridged(text, _LONGEST_SENTENCE)), style))
+    def _grid(self, corner: str, labels: Sequence[str], rows: Sequence[Row]) -> None:
+        """Print each change under its value. Columns that do not fit go into a further table."""
+        names: list[Piece] = ["", Span(corner, "bold")]
+        columns: list[list[Piece]] = [[*_two_lines(label)] for label in labels]
+        for row in rows:
+            changed = any(cell.change for cell in row.cells)
+            names += [Span(row.name, "bold"), *[""] * changed]
+            for column, cell in zip(columns, row.cells, strict=True):
+                column.append(Span(cell.text, "bold green" if cell.best else ""))
+                column += [Span(cell.change, _CHANGE_STYLES[cell.tone])] * changed
+        shown = [names]
+        for column in columns:
+            width = sum(len(GAP) + max(map(self.screen.width_of, c)) for c in [*shown, column])
+            if len(shown) > 1 and 0 < self.screen.width < width - len(GAP):
+                self._columns(shown)
+                self.screen.line()
+                shown = [names]
+            shown.append(column)
+        self._columns(shown)
 
-    def _encodable(self, text: str) -> str:
-        encoding = self._console.encoding
-        return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
-def _breaks(text: str, width: int) -> Iterator[int]:
-    """Where further lines begin. A word that is too long has a line to itself, and stays whole."""
-    used = 0
-    for word in re.finditer(r" *[^ ]+ *", text):
-        if used and used + cell_len(word[0].rstrip(" ")) > width:
-            yield word.start()
-            used = 0
-        used += cell_len(word[0])
+    def _columns(self, columns: Sequence[Sequence[Piece]]) -> None:
+        rows = [(*row, "") for row in zip(*columns, strict=True)]
+        self.screen.table(rows, right=range(1, len(columns)))
 
 
 def _two_lines(label: str) -> tuple[str, str]:
     first, _, rest = label.partition(" ")
     return (first, rest) if rest else ("", first)
-
-
-def _aligned(cells: Sequence[Text], side: Literal["left", "right"]) -> list[Text]:
-    width = max(cell.cell_len for cell in cells)
-    copies = [cell.copy() for cell in cells]
-    for cell in copies:
-        cell.align(side, width)
-    return copies
