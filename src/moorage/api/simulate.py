@@ -24,14 +24,13 @@ from moorage.model.errors import Diagnostic
 from moorage.model.history import History, Interval
 from moorage.model.outcome import Outcome
 from moorage.model.schedule import Objective
-from moorage.model.workload import Workload
+from moorage.model.workload import Workload, steps_of
 from moorage.placement.placers import BASELINES
 from moorage.planning.rings import RingPlayer, as_gangs, unplayable
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.scheduler import Scheduler
 from moorage.search.budget import DEFAULT_STEPS
 from moorage.spec import validation
-from moorage.spec.validation import steps_of
 
 
 def replay_log(

@@ -12,8 +12,7 @@ from moorage.model.errors import InputError
 from moorage.model.history import History, Mask
 from moorage.model.wording import plural
 from moorage.model.work import TaskSpec, Workflow
-from moorage.model.workload import Workload
-from moorage.spec.validation import steps_of
+from moorage.model.workload import Workload, steps_of
 
 _TWICE = "No runtime is taken from the history, so its run of this work is played beside a new one."
 

@@ -1,16 +1,16 @@
 """Everything that a set of files describes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from moorage.model.cluster import Cluster, Outage, Slowdown
 from moorage.model.constraint import Constraint
-from moorage.model.errors import Diagnostic
+from moorage.model.errors import Diagnostic, Origin
 from moorage.model.history import History
 from moorage.model.policy import Policy
 from moorage.model.queue_policy import Multifactor
 from moorage.model.ring import Ring
-from moorage.model.work import Job, Service, Work, Workflow
+from moorage.model.work import Container, Job, Service, TaskSpec, Work, Workflow
 
 
 @dataclass(frozen=True)
@@ -88,3 +88,39 @@ class Workload:
     @property
     def work(self) -> tuple[Work, ...]:
         return (*self.services, *self.jobs, *self.workflows, *self.rings)
+
+
+def steps_of(workload: Workload) -> Iterator[tuple[str, TaskSpec, Origin | None]]:
+    """Every job and task, with what to call it in a message."""
+    for job in workload.jobs:
+        yield f'job "{job.name}"', job.step, job.origin
+    for workflow in workload.workflows:
+        for task in workflow.tasks:
+            yield f'workflow "{workflow.name}", task "{task.name}"', task.step, task.origin
+
+
+def with_steps(workload: Workload, change: Callable[[TaskSpec], TaskSpec]) -> Workload:
+    jobs = (replace(job, step=change(job.step)) for job in workload.jobs)
+    workflows = (
+        replace(flow, tasks=tuple(replace(task, step=change(task.step)) for task in flow.tasks))
+        for flow in workload.workflows
+    )
+    return replace(workload, jobs=tuple(jobs), workflows=tuple(workflows))
+
+
+def runnables_of(workload: Workload) -> Iterator[tuple[str, TaskSpec | Container, Origin | None]]:
+    """Each with what to call it in a message."""
+    for service in workload.services:
+        for each in service.containers:
+            yield f'service "{service.name}", container "{each.name}"', each, each.origin
+    yield from steps_of(workload)
+    for ring in workload.rings:
+        yield f'ring "{ring.name}"', ring.step, ring.origin
+
+
+def stray_images(workload: Workload) -> Iterator[Diagnostic]:
+    """For an engine that would run the command outside its image."""
+    for what, runnable, origin in runnables_of(workload):
+        if runnable.process and runnable.process.image:
+            remedy = "Leave it out, or use `moorage run --on kubernetes`."
+            yield Diagnostic(origin, f"{what} has an image, which this engine cannot run.", remedy)

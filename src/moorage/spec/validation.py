@@ -3,14 +3,12 @@
 All that has a command or an image: jobs, tasks and the containers of services.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 
 from moorage.model.cluster import Cluster, Node
-from moorage.model.errors import Diagnostic, InputError, Origin
+from moorage.model.errors import Diagnostic, InputError
 from moorage.model.resources import UNLIMITED, Resources
-from moorage.model.work import Container, TaskSpec
-from moorage.model.workload import Workload
+from moorage.model.workload import Workload, runnables_of, steps_of, stray_images, with_steps  # noqa: F401
 from moorage.scheduler.dependencies import before_all_jobs
 
 POOL = "pool"
@@ -83,44 +81,8 @@ def refuse_empty(workload: Workload, verb: str) -> None:
         )
 
 
-def steps_of(workload: Workload) -> Iterator[tuple[str, TaskSpec, Origin | None]]:
-    """Every job and task, with what to call it in a message."""
-    for job in workload.jobs:
-        yield f'job "{job.name}"', job.step, job.origin
-    for workflow in workload.workflows:
-        for task in workflow.tasks:
-            yield f'workflow "{workflow.name}", task "{task.name}"', task.step, task.origin
-
-
-def with_steps(workload: Workload, change: Callable[[TaskSpec], TaskSpec]) -> Workload:
-    jobs = (replace(job, step=change(job.step)) for job in workload.jobs)
-    workflows = (
-        replace(flow, tasks=tuple(replace(task, step=change(task.step)) for task in flow.tasks))
-        for flow in workload.workflows
-    )
-    return replace(workload, jobs=tuple(jobs), workflows=tuple(workflows))
-
-
-def runnables_of(workload: Workload) -> Iterator[tuple[str, TaskSpec | Container, Origin | None]]:
-    """Each with what to call it in a message."""
-    for service in workload.services:
-        for each in service.containers:
-            yield f'service "{service.name}", container "{each.name}"', each, each.origin
-    yield from steps_of(workload)
-    for ring in workload.rings:
-        yield f'ring "{ring.name}"', ring.step, ring.origin
-
-
 def missing_commands(workload: Workload) -> Iterator[Diagnostic]:
     remedy = "Give it one, or try the workload with `moorage simulate`."
     for what, runnable, origin in runnables_of(workload):
         if runnable.process is None:
             yield Diagnostic(origin, f"{what} has no command to run.", remedy)
-
-
-def stray_images(workload: Workload) -> Iterator[Diagnostic]:
-    """For an engine that would run the command outside its image."""
-    for what, runnable, origin in runnables_of(workload):
-        if runnable.process and runnable.process.image:
-            remedy = "Leave it out, or use `moorage run --on kubernetes`."
-            yield Diagnostic(origin, f"{what} has an image, which this engine cannot run.", remedy)
