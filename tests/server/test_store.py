@@ -13,7 +13,7 @@ from moorage.model.attempt import Record
 from moorage.model.errors import InputError
 from moorage.server.errors import DamagedRowError
 from moorage.server.store.codec import decode, encode, field_keys
-from moorage.server.store.database import VERSION
+from moorage.server.store.migrations import VERSION
 from moorage.server.store.store import Store
 from moorage.server.view import PolicyVersion, Selection
 from moorage.server.work import KINDS, Environment, Summary

@@ -46,6 +46,7 @@ from moorage.scheduler.events import (
     Ended,
     Event,
     NodesDrained,
+    Ready,
     Started,
     Submitted,
 )
@@ -54,6 +55,7 @@ from moorage.server.errors import StoreError
 from moorage.server.policies import Policies
 from moorage.server.store.codec import encode
 from moorage.server.store.database import journal_of
+from moorage.server.store.migrations import STALE_PROBES
 from moorage.server.store.reader import StoreReader
 from moorage.server.store.store import Store
 from moorage.server.work import Item, Summary, WorkIndex, id_in, name_in
@@ -300,10 +302,20 @@ class Core:
             self.engine.limit_logs(self.policies.policy.log_limit)
             never_started = self.engine.adopt(map(_as_its_user_knows_it, running.values()))
             self.unstarted = {attempt.id: running[attempt.id] for attempt in never_started}
+            adopted = running.keys() - self.unstarted.keys()
             if after_loss:
                 events += [Ended(each, State.LOST, None, _UNACCOUNTED) for each in self.unstarted]
                 self.unstarted = {}
-            self.turn([*events, NodesDrained(self.drained), *self.engine.poll()])
+            news = self.engine.poll()
+            self.turn([*events, NodesDrained(self.drained), *news])
+        self._restart_stale_probes(news, adopted)
+
+    def _restart_stale_probes(self, news: Sequence[Event], adopted: set[int]) -> None:
+        """Stops the replicas that cannot become ready, as an upgrade has removed their probe."""
+        stale = set((self.store.recall(STALE_PROBES) or {}).get("attempts", ()))
+        stale -= {event.attempt for event in news if isinstance(event, Ready)}
+        for attempt in stale & adopted:
+            self.engine.stop(attempt)
 
     def _turn(self, events: Sequence[Event]) -> None:
         now = self.engine.now()

@@ -32,6 +32,8 @@ from moorage.spec.document import Document, Place
 from moorage.spec.names import Names, check_after
 from moorage.spec.schema_check import hold_to
 
+PROBE = (sys.executable, "-I", "-c", Path(__file__).with_name("probe.py").read_text())
+"""The command of a readiness check. A server stores it, so it names no file of this package."""
 _THIS_HOST = "127.0.0.1"
 _HADOOPS_OWN = re.compile(
     r"\$\{(?:DOMAIN|CLUSTER_ZK_QUORUM|CLUSTER_FS_(?:URI|HOST)|SERVICE_(?:HDFS_DIR|ZK_PATH))\}"
@@ -139,15 +141,14 @@ def _ready(place: Place, check: schema.ReadinessCheck | None) -> Command | None:
     if needed not in properties:
         place.complain(f"has no {needed}", f"A check of the type {check.type} needs one.")
         return None
-    probe = (sys.executable, "-I", str(Path(__file__).with_name("probe.py")))
     timeout = number("timeout", "1000", 2**31)
     if check.type == "PORT":
-        return (*probe, timeout, _THIS_HOST, number("port", "", 65_535))
+        return (*PROBE, timeout, _THIS_HOST, number("port", "", 65_535))
     url = properties["url"].replace("${THIS_HOST}", _THIS_HOST)
     if not _is_web_address(url):
         (place / "url").complain("is not a web address", "Write http://${THIS_HOST}:8080/.")
     return (
-        *probe,
+        *PROBE,
         timeout,
         url,
         number("min.success", "200", 999),

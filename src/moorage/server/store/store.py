@@ -22,8 +22,8 @@ from moorage.server.store.database import (
     journal_of,
     open_database,
     reader,
-    version_of,
 )
+from moorage.server.store.migrations import version_of
 from moorage.server.store.reader import StoreReader
 from moorage.server.view import Json, PolicyVersion
 from moorage.server.work import Environment, Item, Summary, id_in, name_in
