@@ -39,7 +39,7 @@ def test_after_names_earlier_work_whether_or_not_it_has_ended(simulated):
     for text in (job("x", after="[good, '3']"), chain):
         simulated.submit(text)
     assert [simulated.item(name)["state"] for name in "xyz"] == ["waiting", "skipped", "skipped"]
-    assert simulated.item("z")["reason"] == "comes after 6:y, which did not succeed"
+    assert simulated.item("z")["reason"] == "comes after 6:y, which was skipped"
     simulated.start().run(5)
     assert simulated.item("x")["start"] == simulated.item("slow")["end"]
     with pytest.raises(InputError, match='comes after "good", which the server does not know'):

@@ -11,6 +11,7 @@ import pytest
 
 from moorage.model.attempt import Record
 from moorage.model.errors import InputError
+from moorage.model.reasons import AnyReason
 from moorage.server.errors import DamagedRowError
 from moorage.server.store.codec import decode, encode, field_keys
 from moorage.server.store.migrations import VERSION
@@ -68,6 +69,7 @@ def stored_keys(kind, path, seen):
         yield f"{path}: {' '.join(kind)}"
     for name, key in field_keys(kind).items() if is_dataclass(kind) else ():
         hint = get_type_hints(kind)[name]
+        hint = str if hint == AnyReason else hint  # or its words with its code
         yield f"{path}.{key}: {shape(hint)}"
         yield from stored_keys(hint, f"{path}.{key}", seen)
 

@@ -80,7 +80,7 @@ def advise(
     outputs.hand_over(
         advice,
         page=lambda: advice_page(advice, title=title),
-        show=lambda console: show_advice(advice, console, title=title),
+        show=lambda screen: show_advice(advice, screen, title=title),
     )
     return Status.DONE
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from moorage.api.compare import each_way
 from moorage.api.compare import names as names
 from moorage.cli.exit_status import tell
-from moorage.cli.outputs import Outputs, console
+from moorage.cli.outputs import Outputs
 from moorage.loading.merge import scenarios
 from moorage.model.cluster import Cluster
 from moorage.model.comparison import Comparison, Result
@@ -77,7 +77,9 @@ def note_missing_nodes(workload: Workload) -> None:
 def busy(doing: str) -> Iterator[None]:
     """A spinner, for someone who is watching."""
     if sys.stderr.isatty():
-        with console(stderr=True).status(doing):
+        from rich.console import Console
+
+        with Console(stderr=True).status(doing):
             yield
     else:
         yield

@@ -2,11 +2,12 @@
 
 import json
 import os
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from moorage.cli.exit_status import tell
 from moorage.files.output import check_writable, whole_file
@@ -16,9 +17,7 @@ from moorage.model.comparison import Comparison
 from moorage.model.errors import InputError
 from moorage.model.outcome import Json, Outcome
 from moorage.model.plan import Plan
-
-if TYPE_CHECKING:
-    from rich.console import Console
+from moorage.report.queue_screen import Screen
 
 
 class Printable(Protocol):
@@ -50,7 +49,7 @@ class Outputs:
             check_replaceable(path, flag)
 
     def hand_over(
-        self, result: Printable, page: Callable[[], str], show: Callable[["Console"], None]
+        self, result: Printable, page: Callable[[], str], show: Callable[[Screen], None]
     ) -> None:
         """Write the report, print the result, and name the files that were written."""
         if self.report:
@@ -58,7 +57,7 @@ class Outputs:
         if self.as_json:
             print(json.dumps(result.to_dict()))
         else:
-            show(console())
+            show(Screen(sys.stdout, shutil.get_terminal_size().columns))
         self.name_files()
 
     def deliver_plan(self, plan: Plan, title: str) -> None:
@@ -67,7 +66,7 @@ class Outputs:
 
             return plan_page(plan, title=title)
 
-        def show(out: "Console") -> None:
+        def show(out: Screen) -> None:
             from moorage.report.plan_terminal import show_plan
 
             show_plan(plan, out, title=title)
@@ -80,7 +79,7 @@ class Outputs:
 
             return comparison_page(plans, title=title)
 
-        def show(out: "Console") -> None:
+        def show(out: Screen) -> None:
             from moorage.report.plan_terminal import show_comparison
 
             show_comparison(plans, out, title=title)
@@ -93,7 +92,7 @@ class Outputs:
 
             return outcome_page(outcome, title=title)
 
-        def show(out: "Console") -> None:
+        def show(out: Screen) -> None:
             from moorage.report.outcome_terminal import show_outcome
 
             show_outcome(outcome, out, title=title, details=details)
@@ -111,7 +110,7 @@ class Outputs:
 
             return comparison_page(outcomes, title=title)
 
-        def show(out: "Console") -> None:
+        def show(out: Screen) -> None:
             from moorage.report.outcome_terminal import show_comparison
 
             show_comparison(outcomes, out, title=title)
@@ -136,12 +135,6 @@ class Outputs:
 def title_of(verb: str, files: Sequence[str]) -> str:
     names = (Path(name_of(file)).name for file in files)
     return f"{verb} of {', '.join(names) or 'what the server ran'}"
-
-
-def console(*, stderr: bool = False) -> "Console":
-    from rich.console import Console
-
-    return Console(stderr=stderr)
 
 
 def write(path: Path, text: str) -> None:

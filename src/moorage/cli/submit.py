@@ -115,15 +115,13 @@ def submit(
     gpu: Annotated[str | None, _key("How many GPUs.")] = None,
     time_limit: Annotated[str | None, _key("As in `2h`. With one, it may start sooner.")] = None,
     array: Annotated[str | None, _key("One job for each index, as in `1-100`.")] = None,
-    after: Annotated[
-        list[str] | None, _key("Start once this queue_terminal has succeeded.")
-    ] = None,
+    after: Annotated[list[str] | None, _key("Start once this work has succeeded.")] = None,
     retries: Annotated[str | None, _key("How often to try again if it fails.")] = None,
     priority: Annotated[str | None, _key("Higher goes first; above 0 for the operator.")] = None,
     partition: Annotated[str | None, _key("The partition to run in.")] = None,
     preemptible: Annotated[
         bool | None,
-        _key("Use idle capacity, even beyond your limits, until other queue_terminal needs it."),
+        _key("Use idle capacity, even beyond your limits, until other work needs it."),
     ] = None,
     dry_run: DryRun = False,
     key: Key = None,

@@ -102,7 +102,7 @@ class Record:
     start: float | None = None
     end: float | None = None
     exit_code: int | None = None
-    reason: str = ""
+    reason: AnyReason = ""
     """Why it did not succeed. The store keeps its words and its code."""
     log: Path | None = None
     usage: Usage = Usage()

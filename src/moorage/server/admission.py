@@ -19,9 +19,10 @@ from moorage.local import users
 from moorage.model.attempt import State
 from moorage.model.errors import Diagnostic, EngineError, InputError
 from moorage.model.policy import Policy
+from moorage.model.reason_types import DependencyFailed
 from moorage.model.resources import MEMORY
 from moorage.model.work import Service, TaskSpec, Work
-from moorage.model.workload import Workload
+from moorage.model.workload import Workload, stray_images
 from moorage.scheduler.actions import WorkFinished
 from moorage.scheduler.events import Event, Reprioritized, Revised
 from moorage.scheduler.user_tags import owned
@@ -35,7 +36,7 @@ from moorage.server.store.codec import encode
 from moorage.server.work import Environment, Item, id_in, label, members_of
 from moorage.spec import validation
 from moorage.spec.server_context import WORK, ServerContext
-from moorage.spec.validation import missing_commands, stray_images
+from moorage.spec.validation import missing_commands
 
 KEYS = ("files", "command", "folder", "job", "env", "umask", "key", "dry_run")
 _MOST_INHERITED = 2**20
@@ -235,17 +236,15 @@ def _skip_the_doomed(core: Core, items: Sequence[Item]) -> None:
     """The scheduler has forgotten what has ended, so it cannot skip what comes after a failure."""
     new = {item.work.name: item for item in items if item.id not in core.roster.items}
     graph = {name: item.work.after for name, item in new.items()}
-    failed: set[str] = set()
+    failed: dict[str, State] = {}
     for name in TopologicalSorter(graph).static_order():
         if not (item := new.get(name)):
             earlier = by_id(core, id_in(name))
             if earlier and earlier.outcome and earlier.outcome.state is not State.SUCCEEDED:
-                failed.add(name)
+                failed[name] = earlier.outcome.state
         elif cause := next((each for each in item.work.after if each in failed), None):
-            failed.add(name)
-            verdict = WorkFinished(
-                name, State.SKIPPED, f"comes after {cause}, which did not succeed"
-            )
+            failed[name] = State.SKIPPED
+            verdict = WorkFinished(name, State.SKIPPED, DependencyFailed(cause, failed[cause]))
             item.outcome = core.roster.outcome(item, verdict, item.submit)
 
 

@@ -22,10 +22,12 @@ from moorage.model.attempt import Attempt, Kind, Record, State, Submitter
 from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError
 from moorage.model.garbage_collection import collector_paused
+from moorage.model.reasons import Verbatim
 from moorage.model.schedule import Objective
 from moorage.model.wording import size
 from moorage.model.work import Service
 from moorage.model.workload import Workload
+from moorage.report.reasons import describe
 from moorage.scheduler.actions import (
     Action,
     Amended,
@@ -175,6 +177,8 @@ def _earlier(item: Item, archive: StoreReader, past: Sequence[Record]) -> Iterat
 
 
 DRAINED = "drained"
+DISK_FULL = Verbatim("starts once the disk has room", "disk")
+_STORE_UNWRITABLE = Verbatim("starts once the store can be written", "disk")
 _LONG_QUEUE = 5_000
 _RETRY = 1.0
 """Seconds between two tries at a full disk."""
@@ -343,8 +347,7 @@ class Core:
         for attempt in (*self.unstarted.values(), *untold):
             record = self.roster.running.get(attempt.id)
             if record and record.state is State.RUNNING:
-                disk = "starts once the disk has room"
-                reason = "starts once the store can be written" if self.store.has_room else disk
+                reason = _STORE_UNWRITABLE if self.store.has_room else DISK_FULL
                 yield Delayed(attempt.id, attempt.name, reason)
 
     def _new_scheduler(self) -> Scheduler:
@@ -376,10 +379,10 @@ class Core:
     def _amend(self, action: Amended) -> None:
         before = self.roster.items[id_in(action.service.name)]
         work = replace(action.service, after=before.work.after, priority=before.work.priority)
-        after = replace(before, work=work)
+        after = replace(before, work=replace(work, rollback_reason=describe(work.rollback_reason)))
         if action.restores is not None:
             after.environment = self.store.environment_id(before, action.restores)
-        after.stored_bytes = len(encode(work))
+        after.stored_bytes = len(encode(after.work))
         self.roster.put(after)
         self._unstored.append(_Amendment(before, after))
 

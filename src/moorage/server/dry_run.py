@@ -17,6 +17,8 @@ from moorage.model.garbage_collection import collector_paused
 from moorage.model.schedule import Objective
 from moorage.model.work import Job, Service, Workflow
 from moorage.model.workload import Workload
+from moorage.report.queue_screen import Screen
+from moorage.report.reasons import reason_json
 from moorage.scheduler.actions import Action, PlanWorkflows, Start, WorkFinished
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Event, NodesDrained, Planned, Submitted
@@ -68,11 +70,12 @@ def forecast(
         if ended := item.outcome or verdicts.get(name):
             state, reason = ended.state, ended.reason
         else:
-            standing = scheduler.standing(name)
+            standing = scheduler.status(name)
             state = State.RUNNING if item.id in started else State.WAITING
             reason = standing.reason if standing else ""
         start = moment.now if item.id in started else starts.get(name)
-        return {"name": item.name, "state": state.value, "estimated_start": start, "reason": reason}
+        described = {"name": item.name, "state": state.value, "estimated_start": start}
+        return described | reason_json(reason, state)
 
     return list(map(of, asked))
 
@@ -145,8 +148,6 @@ def _standing(core: Core, replaced: set[int]) -> Iterator[Service]:
 
 
 def _plan(workload: Workload, drained: str | None, searches: Searches, objective: str) -> Json:
-    from rich.console import Console
-
     from moorage.api.plan import plan
     from moorage.report.plan_terminal import show_plan
 
@@ -163,5 +164,5 @@ def _plan(workload: Workload, drained: str | None, searches: Searches, objective
     )
     planned = replace(planned, removable=(), drained=(), undrained={})  # Nobody has asked that.
     text = io.StringIO()
-    show_plan(planned, Console(file=text, width=_WIDTH, color_system=None))
+    show_plan(planned, Screen(text, _WIDTH))
     return {"plan": planned.to_dict(), "text": text.getvalue()}

@@ -17,8 +17,9 @@ from moorage.model.queue_policy import DAY
 from moorage.model.wording import duration, some
 from moorage.model.work import Job
 from moorage.model.workload import Workload
+from moorage.report.reasons import describe
 from moorage.server import commands
-from moorage.server.core import Core
+from moorage.server.core import DISK_FULL, Core
 from moorage.server.http import serializers
 from moorage.server.identity import Caller
 from moorage.server.references import Found, by_id
@@ -135,7 +136,9 @@ class Queries:
     def why(self, found: Found, viewer: Caller | None = None) -> Json:
         attempts = list(map(self._with_cut_so_far, self.attempts(found)))
         answer = _with_loss(self._of(found, attempts), attempts)
-        details = [] if found.item.outcome else self._core.scheduler.why(found.label, self.now())
+        scheduler = self._core.scheduler
+        reasons = [] if found.item.outcome else scheduler.why(found.label, self.now())
+        details = list(map(describe, reasons))
         if found.item.id in self._held_back() and (trouble := self.trouble):
             details = [f"{trouble} It starts once there is room."]
         if answer["state"] == State.HELD:
@@ -143,7 +146,8 @@ class Queries:
         if State(answer["state"]).final:
             details = [_ending(found.label, answer)]
         details = [*details, *_failures(attempts, found.label), *_losses(attempts, answer)]
-        return _seen_by(viewer, answer | {"details": details})
+        story = list(map(serializers.of_transition, scheduler.story(found.label)[-MOST_ATTEMPTS:]))
+        return _seen_by(viewer, answer | {"details": details, "story": story})
 
     def attempts(self, found: Found, *, started: bool = False) -> list[Record]:
         store = self._core.store
@@ -215,9 +219,9 @@ class Queries:
         described = []
         for summary in summaries:
             name = label(summary.id, summary.name)
-            standing = None if summary.state.final else scheduler.standing(name)
+            standing = None if summary.state.final else scheduler.status(name)
             reason = standing.reason if standing else summary.reason
-            reason = "starts once the disk has room" if summary.id in held_back else reason
+            reason = DISK_FULL if summary.id in held_back else reason
             described.append(
                 serializers.of_summary(replace(summary, reason=reason), starts.get(name))
             )
@@ -233,7 +237,7 @@ class Queries:
         last = next(running, attempts[-1] if attempts else None)
         if last and (last.last or not last.state.final or found.item.outcome):
             own = serializers.of_attempt(last)
-            keys = ("state", "nodes", "start", "end", "exit_code", "reason")
+            keys = ("state", "nodes", "start", "end", "exit_code", "reason", "reason_code")
             whole |= {key: own[key] for key in keys} | {"estimated_start": None}
         elif not found.item.outcome:
             state = State.WAITING if found.item.held_by is None else State.HELD
@@ -299,4 +303,5 @@ def _failures(attempts: Sequence[Record], whole: str) -> Iterator[str]:
     failed = [r for r in attempts if r.start is not None and r.state.final and r.reason]
     failed = [r for r in failed if not (r.last and r.attempt.name == whole)]
     for record in failed[-_MOST_FAILURES:]:
-        yield f"Attempt {record.attempt.number} of {record.attempt.name}: {record.reason}."
+        attempt = record.attempt
+        yield f"Attempt {attempt.number} of {attempt.name}: {describe(record.reason)}."

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from moorage.model.attempt import Kind, Record, State
+from moorage.model.reasons import AnyReason
 from moorage.model.resources import CPU, MEMORY, Resources
 from moorage.model.work import Container, Job, Service, TaskSpec, Work, Workflow
 from moorage.scheduler.actions import WorkFinished
@@ -86,7 +87,7 @@ class Summary:
     exit_code: int | None = None
     start: float | None = None
     end: float | None = None
-    reason: str = ""
+    reason: AnyReason = ""
     parts: Mapping[str, int] = field(default_factory=dict)
     lost_output: str = ""
     """What is missing from the logs of the last attempt that lost any, and why."""

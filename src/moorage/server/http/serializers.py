@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 from moorage.model.attempt import Record
 from moorage.model.resources import MEMORY, MILLI, UNLIMITED
+from moorage.report.reasons import reason_json
+from moorage.scheduler.lifecycle import Transition
 from moorage.server.view import Json
 from moorage.server.work import Summary, name_in
 
@@ -19,8 +21,8 @@ def redacted(answer: Json) -> Json:
     public = answer | {"reason": _redact(answer["reason"])}
     if "details" in answer:
         public["details"] = list(map(_redact, answer["details"]))
-    if "attempts" in answer:
-        public["attempts"] = list(map(redacted, answer["attempts"]))
+    for key in answer.keys() & {"attempts", "story"}:
+        public[key] = list(map(redacted, answer[key]))
     return public
 
 
@@ -47,7 +49,7 @@ def of_summary(summary: Summary, estimated_start: float | None = None) -> Json:
         "start": summary.start,
         "end": summary.end,
         "estimated_start": estimated_start,
-        "reason": summary.reason,
+        **reason_json(summary.reason, summary.state),
         "parts": dict(summary.parts),
         "lost_output": summary.lost_output,
     }
@@ -65,8 +67,18 @@ def of_attempt(record: Record) -> Json:
         "start": record.start,
         "end": record.end,
         "exit_code": record.exit_code,
-        "reason": record.reason,
+        **reason_json(record.reason, record.state),
         "lost_output": record.lost_output,
+    }
+
+
+def of_transition(transition: Transition) -> Json:
+    return {
+        "time": transition.time,
+        "name": name_in(transition.name),
+        "from": transition.before.value,
+        "to": transition.after.value,
+        **reason_json(transition.cause, transition.after),
     }
 
 

@@ -2,7 +2,8 @@
 
 The keys are the names of the model's fields, so a change to those is a change of the schema, which
 the tests notice. A new field needs a default. A renamed field keeps its stored key as an alias:
-`field(default=True, metadata={"alias": "old_name"})`.
+`field(default=True, metadata={"alias": "old_name"})`. A reason is stored as its words and its
+code, so the types of reasons may change freely.
 """
 
 import json
@@ -12,18 +13,27 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 from pydantic_core import SchemaValidator, core_schema
 
+from moorage.model.reasons import AnyReason, Reason, Verbatim
+from moorage.report.reasons import describe
 from moorage.server.errors import DamagedRowError
 
 _Value = TypeVar("_Value")
 _NO_TAGS: frozenset[str] = frozenset()
-_INTERNED: Mapping[str, Callable[[Any], object]] = {
+
+
+def _read_reason(stored: Any) -> AnyReason:  # noqa: ANN401 - any JSON
+    return stored if isinstance(stored, str) else Verbatim(**stored)
+
+
+_FIELD_READERS: Mapping[str, Callable[[Any], object]] = {
+    "reason": _read_reason,
+    # The jobs of a long queue share these values, which saves a third of their memory.
     "workdir": lru_cache(maxsize=256)(Path),
     "tags": lambda tags: frozenset(tags) or _NO_TAGS,
 }
-"""Readers for the fields whose values most jobs of a long queue can share, to save memory."""
 
 
 def encode(value: object) -> str:
@@ -35,7 +45,7 @@ def decode(kind: type[_Value], text: str) -> _Value:
     """Reads a stored dataclass. pydantic's own JSON parser would refuse the stored surrogates."""
     validator = _validator(kind)  # type: ignore[arg-type]
     try:
-        value: _Value = validator.validate_python(json.loads(text), extra="forbid")
+        value: _Value = validator.validate_python([json.loads(text)])[0]
     except (ValueError, TypeError):
         raise DamagedRowError(text) from None  # pydantic's message would quote private values.
     return value
@@ -69,6 +79,8 @@ def field_keys(kind: type) -> dict[str, str]:
 
 
 def _plain(value: object) -> object:
+    if isinstance(value, Reason):
+        return {"text": describe(value), "known_code": value.code}
     if is_dataclass(value):
         return {key: getattr(value, name) for name, key in field_keys(type(value)).items()}
     if isinstance(value, frozenset):
@@ -82,14 +94,19 @@ def _plain(value: object) -> object:
 
 @cache
 def _validator(kind: type) -> SchemaValidator:
-    return SchemaValidator(_with_interning(TypeAdapter(kind).core_schema))
+    # pydantic takes a configuration for a list of dataclasses, but not for a bare one.
+    config = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
+    adapter = TypeAdapter(list[kind], config=config)  # type: ignore[valid-type]
+    return SchemaValidator(_with_readers(adapter.core_schema))
 
 
-def _with_interning(schema: Any) -> Any:  # noqa: ANN401 - any part of a pydantic schema
+def _with_readers(schema: Any) -> Any:  # noqa: ANN401 - any part of a pydantic schema
     if isinstance(schema, list):
-        return list(map(_with_interning, schema))
+        return list(map(_with_readers, schema))
     if not isinstance(schema, dict):
         return schema
-    if schema.get("type") == "dataclass-field" and (read := _INTERNED.get(schema["name"])):
-        return schema | {"schema": core_schema.no_info_plain_validator_function(read)}
-    return {key: _with_interning(value) for key, value in schema.items()}
+    if schema.get("type") == "dataclass-field" and (read := _FIELD_READERS.get(schema["name"])):
+        own: Any = core_schema.no_info_plain_validator_function(read)
+        has_default = schema["schema"]["type"] == "default"
+        return schema | {"schema": schema["schema"] | {"schema": own} if has_default else own}
+    return {key: _with_readers(value) for key, value in schema.items()}
