@@ -6,12 +6,12 @@ import pytest
 from builders import cluster, job, resources, rule, service, task, workflow
 from durable_scenario import Kept
 from moorage.cluster.ledger import Allocation, Ledger
+from moorage.cluster.victims import fewest_to_free
 from moorage.model.attempt import State
 from moorage.model.policy import PRESETS, Policy
 from moorage.model.queue_policy import Limit
 from moorage.model.work import OWN_MEMBERS
 from moorage.scheduler.events import Ended, Submitted
-from moorage.scheduler.preemption import fewest_to_free
 from scenario import Scenario
 
 
@@ -149,7 +149,7 @@ def test_the_victims_of_a_reservation_are_as_few_as_brute_force_finds():
             ledger.add(holding)
         choices = (gone for k in range(9) for gone in combinations(jobs, k))
         enough = [gone for gone in choices if (ledger.free + ledger.load_of(gone))[:2].min() >= 0]
-        found = fewest_to_free(ledger, jobs, [0, 1])
+        found = fewest_to_free(ledger.cluster, ledger.free, [0, 1], jobs)
         assert (found is None) == (not enough), seed
         assert found is None or set(found) in [set(e) for e in enough if len(e) == len(enough[0])]
 

@@ -13,25 +13,20 @@ import numpy as np
 from moorage.batch.free_capacity import FreeCapacity
 from moorage.batch.intake import is_divided
 from moorage.batch.nodes import Nodes
+from moorage.cluster.fit import NodeMask, allowed_nodes, closed_to
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Tags
 from moorage.model.history import Ints
 from moorage.model.work import TaskSpec
 from moorage.search.arrays import ints_of
 
-
-def nodes_for(step: TaskSpec, cluster: Cluster) -> list[int] | None:
-    """Their indices, or None for all."""
-    names = step.nodes
-    if partition := cluster.partitions.get(step.partition):
-        names = frozenset(partition.nodes) if names is None else names.intersection(partition.nodes)
-    known = cluster.index  # restored work may name nodes that are gone
-    return None if names is None else sorted(known[name] for name in names if name in known)
+_CLOSED = -1
+"""What the kernels are told that a closed node has free. They start nothing below zero."""
 
 
 def only_for(step: TaskSpec, cluster: Cluster, room: Ints) -> Ints:
     """The room by node, in which those that it may not use look as if they were down."""
-    allowed = nodes_for(step, cluster)
+    allowed = allowed_nodes(step, cluster)
     if allowed is None:
         return room
     left = np.full_like(room, -1)
@@ -44,7 +39,7 @@ def tier_of(step: TaskSpec, cluster: Cluster) -> int:
     return partition.tier if partition else 0
 
 
-Picker = Callable[[TaskSpec, Ints, bool], Mapping[int, int]]
+Picker = Callable[[TaskSpec, Ints, NodeMask, bool], Mapping[int, int]]
 """Seats a step that has constraints in what each node has left, or gives no shares.
 
 The flag says whether the room is the present one, in which the tags of running jobs count too.
@@ -85,8 +80,8 @@ class Catalog:
     def __len__(self) -> int:
         return len(self._shapes)
 
-    def set_floor(self, free: Ints, quotas: Sequence[Quota]) -> None:
-        self.floor, self.quotas = free, quotas
+    def set_capacity(self, free: Ints, closed: NodeMask, quotas: Sequence[Quota]) -> None:
+        self.capacity, self.closed, self.quotas = free, closed, quotas
         self._targets = frozenset(quota.target for quota in quotas)
         self._meters = {frozenset(): 0}
         for shape, step in self.examples.items():
@@ -149,7 +144,7 @@ class Catalog:
     def _zone(self, step: TaskSpec) -> tuple[int, int]:
         key = (step.partition, step.nodes)
         if key not in self._zones:
-            allowed = nodes_for(step, self._cluster)
+            allowed = allowed_nodes(step, self._cluster)
             self._zones[key] = (0, len(self._order))
             if allowed is not None:
                 self._zones[key] = self._machine.shapes.add_zone(self._position[allowed].tolist())
@@ -159,8 +154,8 @@ class Catalog:
         at_present = room is self._machine.free or room is self._machine.spare
         assert self._picker is not None
         step = self.examples[shape]
-        left = only_for(step, self._cluster, self.resources_in(room))
-        shares = self._picker(step, left, at_present)
+        closed = self.closed | closed_to(step, self._cluster)
+        shares = self._picker(step, self.resources_in(room), closed, at_present)
         return list(self.to_machine(shares).items())
 
     def _meter(self, tags: Tags) -> int:
@@ -176,7 +171,8 @@ class Catalog:
         return frozenset(target for target in self._targets if target <= tags)
 
     def _lay_floor(self) -> None:
-        resources = self.floor[self._order].ravel().tolist()
+        free = np.where(self.closed[:, None], _CLOSED, self.capacity)
+        resources = free[self._order].ravel().tolist()
         rows = [self._quota_cells(targets, len(resources)) for targets in self._meters]
         bounds = list(accumulate(map(len, chain.from_iterable(rows)), initial=0))
         nodes = len(self._order)

@@ -14,6 +14,7 @@ from moorage.batch.catalog import Catalog, Picker, Quota, tier_of
 from moorage.batch.intake import Intake, goes_by_tickets, yields
 from moorage.batch.nodes import Nodes
 from moorage.batch.static_priority import StaticPriority
+from moorage.cluster.fit import NodeMask, node_mask
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Tags
 from moorage.model.history import Ints
@@ -47,8 +48,8 @@ class Dispatch(Generic[Entry]):
 
     entry: Entry
     shares: Counter[int]
-    leave: StartReason = StartReason.IN_TURN
-    passes: Entry | None = None
+    reason: StartReason = StartReason.IN_TURN
+    blocked: Entry | None = None
     """The first blocked job, if this one did not wait for it."""
 
 
@@ -63,8 +64,8 @@ class Hold(Generic[Entry]):
     """If there is room for it, the earlier entry that has reserved that room."""
 
 
-class JobQueue(Generic[Entry]):
-    """Holds entries of the caller's from `add` until they are withdrawn or finish."""
+class QueueView(Generic[Entry]):
+    """The questions that the queue answers. An entry is the caller's own handle for a job."""
 
     def __init__(self, cluster: Cluster, policy: Policy, picker: Picker | None = None) -> None:
         self._cluster, self.policy = cluster, policy
@@ -80,11 +81,7 @@ class JobQueue(Generic[Entry]):
         self._entries: dict[int, Entry] = {}
         self._unused: list[int] = []
         capacity = [cluster.vector(node.capacity) for node in cluster.nodes]
-        self.set_floor(np.array(capacity, dtype=np.int64), ())
-
-    def set_floor(self, free: Ints, quotas: Sequence[Quota]) -> None:
-        """Say what the services leave to jobs: resources by node, and quotas."""
-        self._catalog.set_floor(free, quotas)
+        self._catalog.set_capacity(np.array(capacity, np.int64), node_mask((), len(capacity)), ())
 
     def shape_of(self, step: TaskSpec) -> int:
         return self._catalog.shape_of(step)
@@ -93,32 +90,6 @@ class JobQueue(Generic[Entry]):
         """Whether it fits beside the services, when no other job runs."""
         return self.intake.can_hold(self.shape_of(step))
 
-    def add(
-        self, entry: Entry, name: str, step: TaskSpec, work: Work, ticket: int, now: float
-    ) -> None:
-        """Queue a step of some work. Among equals the lower ticket goes first; no two are equal."""
-        lane, number = self._lane_of(step, work), self._number(entry)
-        estimate = math.inf if step.time_limit is None else step.time_limit
-        self._dispatcher.waiting.estimate[number] = estimate
-        bonus = 0.0
-        for part in self._fixed_parts(name, step, work).values():
-            bonus += part  # as a replay adds them, to the last bit
-        self._dispatcher.ranking.add(number, lane, self.rank_of(step, work), bonus, ticket, now)
-
-    def adopt(
-        self,
-        entry: Entry,
-        step: TaskSpec,
-        work: Work,
-        shares: Mapping[int, int],
-        due: float,
-        now: float,
-    ) -> None:
-        """Take in a step that runs already, whether or not it fits."""
-        lane, number = self._lane_of(step, work), self._number(entry)
-        self._nodes.adopt(number, self.shape_of(step), due, self._catalog.to_machine(shares))
-        self._dispatcher.ranking.adopt(number, lane, now)
-
     def rank_of(self, step: TaskSpec, work: Work) -> int:
         """A job of a higher one always goes first. Of one priority, preemptible jobs go last."""
         return 2 * self.priority_of(step, work) - yields(step, self.policy)
@@ -126,47 +97,12 @@ class JobQueue(Generic[Entry]):
     def priority_of(self, step: TaskSpec, work: Work) -> int:
         return work.priority + tier_of(step, self._cluster)
 
-    def rerank(self, entry: Entry, step: TaskSpec, work: Work) -> None:
-        self._dispatcher.ranking.set_priority(self._numbers[entry], self.rank_of(step, work))
-
-    def set_due(self, entry: Entry, due: float) -> None:
-        """Say when a running entry is now expected to end."""
-        number = self._numbers[entry]
-        self._nodes.set_due(number, due)
-        self.ceilings.charge(self._dispatcher.waiting.lane[number], 0)
-
-    def withdraw(self, entry: Entry) -> None:
-        self._dispatcher.ranking.remove(self._forget(entry))
-
-    def finish(self, entry: Entry, now: float) -> None:
-        self._dispatcher.finish(self._forget(entry), now)
-
-    def dispatch(
-        self, now: float, most: int = sys.maxsize, *, front_only: bool = False
-    ) -> list[Dispatch[Entry]]:
-        """Make one pass, which starts no more than so many."""
-        self._dispatcher.front_only = front_only
-        started = self._dispatcher.dispatch(now, most)
-        return [self._decision(position, now) for position in range(started)]
-
-    def tidy(self) -> set[Tags] | None:
-        """Now and then, forget the shapes that no entry has. If so, return the tags of the rest."""
-        if max(len(self._catalog), self.intake.lanes) <= 2 * len(self._entries) + _LITTER:
-            return None
-        waiting = self._dispatcher.waiting
-        lanes = {waiting.lane[number] for number in self._entries}
-        self.intake.keep_only(lanes)
-        self._catalog.keep_only({waiting.shape[lane] for lane in lanes})
-        return {step.tags for step in self._catalog.examples.values()}
-
     def blank(self) -> "JobQueue[Entry]":
         """An empty one on the same floor and under the same rules, in which tickets alone order."""
         queue = replace(self.policy.queue, order=type(self.policy.queue.order)(), starvation=None)
         twin: JobQueue[Entry] = JobQueue(self._cluster, replace(self.policy, queue=queue))
-        twin.set_floor(self._catalog.floor, self._catalog.quotas)
+        twin.set_capacity(self._catalog.capacity, self._catalog.closed, self._catalog.quotas)
         return twin
-
-    # What it knows
 
     @property
     def head(self) -> Entry | None:
@@ -192,13 +128,10 @@ class JobQueue(Generic[Entry]):
             return Hold(limit_of(ceiling), behind=self._entries.get(self.ceilings.first[ceiling]))
         return None
 
-    def next_backfill(self, now: float, without: Iterable[Entry]) -> Entry | None:
-        """The entry that would pass the head if these had ended. The head must stay blocked."""
-        numbers = [self._numbers[entry] for entry in without]
-        self._nodes.vacate(numbers)
-        found = self._dispatcher.next_backfill(now)
-        self._nodes.reoccupy(numbers)
-        return self._entries.get(found)
+    def is_shut_out(self, entry: Entry) -> bool:
+        """Return whether services leave a waiting job no room under one of its limits."""
+        hold = self.hold_on(entry)
+        return bool(hold and hold.is_lasting)
 
     def front(self, most: int) -> list[Entry]:
         """In order, the first of those that can fit beside the services."""
@@ -246,11 +179,91 @@ class JobQueue(Generic[Entry]):
         """The members of the dispatcher's running job, by each node's index in the cluster."""
         return self._catalog.to_cluster(self._nodes.shares(number))
 
-    def _lane_of(self, step: TaskSpec, work: Work) -> int:
-        return self.intake.lane_of(self.shape_of(step), step, Owner.of(work))
-
     def _fixed_parts(self, name: str, step: TaskSpec, work: Work) -> Mapping[str, float]:
         return self._bonuses.parts_of(name, step, Owner.of(work)) if self._bonuses else {}
+
+
+class JobQueue(QueueView[Entry]):
+    """Holds each entry from `add` or `adopt` until it is withdrawn or finishes."""
+
+    def set_capacity(self, free: Ints, closed: NodeMask, quotas: Sequence[Quota]) -> None:
+        """Say what the services leave to jobs: resources on each open node, and quotas."""
+        self._catalog.set_capacity(free, closed, quotas)
+
+    def add(
+        self, entry: Entry, name: str, step: TaskSpec, work: Work, ticket: int, now: float
+    ) -> None:
+        """Queue a step of some work. Among equals the lower ticket goes first; no two are equal."""
+        lane, number = self._lane_of(step, work), self._number(entry)
+        estimate = math.inf if step.time_limit is None else step.time_limit
+        self._dispatcher.waiting.estimate[number] = estimate
+        bonus = 0.0
+        for part in self._fixed_parts(name, step, work).values():
+            bonus += part  # as a replay adds them, to the last bit
+        self._dispatcher.ranking.add(number, lane, self.rank_of(step, work), bonus, ticket, now)
+
+    def adopt(
+        self,
+        entry: Entry,
+        step: TaskSpec,
+        work: Work,
+        shares: Mapping[int, int],
+        due: float,
+        now: float,
+    ) -> None:
+        """Take in a step that runs already, whether or not it fits."""
+        lane, number = self._lane_of(step, work), self._number(entry)
+        self._nodes.adopt(number, self.shape_of(step), due, self._catalog.to_machine(shares))
+        self._dispatcher.ranking.adopt(number, lane, now)
+
+    def rerank(self, entry: Entry, step: TaskSpec, work: Work) -> None:
+        self._dispatcher.ranking.set_priority(self._numbers[entry], self.rank_of(step, work))
+
+    def set_due(self, entry: Entry, due: float) -> None:
+        """Say when a running entry is now expected to end."""
+        number = self._numbers[entry]
+        self._nodes.set_due(number, due)
+        self.ceilings.charge(self._dispatcher.waiting.lane[number], 0)
+
+    def withdraw(self, entry: Entry) -> None:
+        self._dispatcher.ranking.remove(self._forget(entry))
+
+    def finish(self, entry: Entry, now: float) -> None:
+        self._dispatcher.finish(self._forget(entry), now)
+
+    def dispatch(
+        self, now: float, most: int = sys.maxsize, *, front_only: bool = False
+    ) -> list[Dispatch[Entry]]:
+        """Make one pass, which starts no more than so many."""
+        self._dispatcher.front_only = front_only
+        started = self._dispatcher.dispatch(now, most)
+        return [self._decision(position, now) for position in range(started)]
+
+    def in_order(self, now: float) -> list[Entry]:
+        """Return the waiting entries in the order that they have at this time. Nothing starts."""
+        self._dispatcher.dispatch(now, 0)
+        return self.front(len(self._entries))
+
+    def tidy(self) -> set[Tags] | None:
+        """Now and then, forget the shapes that no entry has. If so, return the tags of the rest."""
+        if max(len(self._catalog), self.intake.lanes) <= 2 * len(self._entries) + _LITTER:
+            return None
+        waiting = self._dispatcher.waiting
+        lanes = {waiting.lane[number] for number in self._entries}
+        self.intake.keep_only(lanes)
+        self._catalog.keep_only({waiting.shape[lane] for lane in lanes})
+        return {step.tags for step in self._catalog.examples.values()}
+
+    def next_backfill(self, now: float, without: Iterable[Entry]) -> Entry | None:
+        """The entry that would pass the head if these had ended. The head must stay blocked."""
+        numbers = [self._numbers[entry] for entry in without]
+        self._nodes.vacate(numbers)
+        found = self._dispatcher.next_backfill(now)
+        self._nodes.reoccupy(numbers)
+        return self._entries.get(found)
+
+    def _lane_of(self, step: TaskSpec, work: Work) -> int:
+        return self.intake.lane_of(self.shape_of(step), step, Owner.of(work))
 
     def _decision(self, position: int, now: float) -> Dispatch[Entry]:
         number = self._dispatcher.started[position]
@@ -258,11 +271,11 @@ class JobQueue(Generic[Entry]):
         if position < self._dispatcher.in_turn:
             return Dispatch(entry, shares)
         if foresight := self._dispatcher.foresight:
-            leave = StartReason.OTHER_PARTITION if foresight.fences else StartReason.AROUND
+            reason = StartReason.OTHER_PARTITION if foresight.fences else StartReason.AROUND
         else:
             due = now + self._dispatcher.waiting.estimate[number]
-            leave = StartReason.IN_TIME if due <= self._dispatcher.shadow else StartReason.SPARE
-        return Dispatch(entry, shares, leave, self._entries[self._dispatcher.blocked])
+            reason = StartReason.IN_TIME if due <= self._dispatcher.shadow else StartReason.SPARE
+        return Dispatch(entry, shares, reason, self._entries[self._dispatcher.blocked])
 
     def _number(self, entry: Entry) -> int:
         if not self._unused:

@@ -1,1 +1,1 @@
-"""What each node has free, whether a request fits there, and which tags stand where."""
+"""The capacity of the cluster: who holds what, where each tag stands, and what fits where."""

@@ -13,6 +13,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from moorage.model.cluster import Cluster
+from moorage.model.work import TaskSpec
+
 Amounts = NDArray[np.int64]
 NodeMask = NDArray[np.bool_]
 Demand = Amounts | Sequence[int]
@@ -43,3 +46,36 @@ def max_count(free: Amounts, demand: Demand, most: int, closed: NodeMask | None 
     asked = demand > 0
     counts: Amounts = np.maximum((free[..., asked] // demand[asked]).min(-1, initial=most), 0)
     return counts if closed is None else counts * ~closed
+
+
+def allowed_nodes(step: TaskSpec, cluster: Cluster) -> list[int] | None:
+    """Return the nodes that a job's partition and node list allow, or None if they allow all."""
+    names = step.nodes
+    if partition := cluster.partitions.get(step.partition):
+        names = frozenset(partition.nodes) if names is None else names.intersection(partition.nodes)
+    known = cluster.index  # Restored work may name nodes that are gone.
+    return None if names is None else sorted(known[name] for name in names if name in known)
+
+
+def closed_to(step: TaskSpec, cluster: Cluster, closed: Iterable[int] = ()) -> NodeMask:
+    """Return a mask of the nodes that a job may not use: the closed ones, and those not allowed."""
+    mask, allowed = node_mask(closed, len(cluster.nodes)), allowed_nodes(step, cluster)
+    return mask if allowed is None else mask | ~node_mask(allowed, len(mask))
+
+
+def short_of_cores(free: Amounts) -> NodeMask:
+    """Return a mask of the nodes whose cores are overbooked, as by a service's reservation.
+
+    The queue starts no job there, even one that asks for no cores.
+    """
+    return free[..., 0] < 0
+
+
+def member_counts(
+    step: TaskSpec, cluster: Cluster, free: Amounts, closed: NodeMask | None = None
+) -> Amounts:
+    """Return how many of a job's members each node has room for."""
+    demand = cluster.vector(step.request)
+    assert demand is not None, "the job asks for a resource that the cluster lacks"
+    unusable = short_of_cores(free) if closed is None else short_of_cores(free) | closed
+    return max_count(free, demand, step.count, unusable)

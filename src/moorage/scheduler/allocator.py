@@ -1,370 +1,358 @@
-"""The one place where capacity is given out, to services and to jobs."""
+"""The one place where capacity is given out, to services and to jobs.
+
+The allocator owns the cluster's state and the job queue, and keeps the two in step. Services get
+their nodes from a solver's proposal, which `commit` and `reserve` check first. Jobs get theirs
+from `dispatch`, out of what the services leave.
+"""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from moorage.batch.queue import Dispatch, JobQueue
+from moorage.batch.queue import Dispatch, JobQueue, QueueView
+from moorage.cluster.fit import Amounts, NodeMask
 from moorage.cluster.ledger import Allocation, Ledger
-from moorage.model.attempt import Attempt, Record
+from moorage.cluster.state import ClusterState, ClusterView, ExternalLoad, JobAllocation, QueuedJob
+from moorage.model.attempt import Record
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Constraint, Tags
-from moorage.model.history import Ints
 from moorage.model.policy import Policy
 from moorage.model.queue_policy import Owner
 from moorage.model.work import Service, TaskSpec, Work
 from moorage.placement.checker import check
 from moorage.placement.problem import Placement, PlacementProblem
 from moorage.scheduler import reasons
-from moorage.scheduler.allocation import JobAllocation, QueuedJob, within
 from moorage.scheduler.constrained_jobs import pick_nodes, quotas_for
-from moorage.scheduler.limits import ServiceLimits, use_of
+from moorage.scheduler.events import ExternalLoadChanged
+from moorage.scheduler.limits import FairShare, ServiceLimits, use_of
 from moorage.scheduler.preemption import Preemption
-from moorage.scheduler.services.proposal import Snapshot
+
+_EXTERNAL_LOAD = "external load"
+"""How messages name an allocation that others hold."""
 
 
 class Allocator:
-    """Keeps two ledgers in step with the queue: one of everything, and one of services alone.
-
-    A reservation is a service that stands in both before the jobs on its nodes have ended. The
-    queue sees no difference, and starts nothing in what the service will need.
-    """
+    """Commits every decision about capacity. Others read the result in `state` and `queue`."""
 
     def __init__(
         self,
         cluster: Cluster,
         policy: Policy,
         constraints: tuple[Constraint, ...] = (),
-        *,
         lenient: bool = False,
     ) -> None:
-        """A `lenient` one, for simulating a baseline, lets constraints be broken, and notes it."""
-        self.faults: list[str] = []
-        self._lenient = lenient
-        self.cluster = cluster
-        self.everything = Ledger(cluster)
-        self.services = Ledger(cluster)
-        self.policy = policy
+        self.cluster, self.policy = cluster, policy
         self.constraints = constraints
-        self._queue: JobQueue[QueuedJob] = JobQueue(cluster, policy, self._pick)
-        self._service_holdings: dict[str, list[Allocation]] = {}
+        """The operator's constraints, which bind every service."""
+        self._state = ClusterState(cluster)
+        self._queue: JobQueue[QueuedJob] = JobQueue(cluster, policy, self._pick_nodes)
+        self.state: ClusterView = self._state
         self.limits = ServiceLimits(self._queue)
-        self._replicas: dict[int, Attempt] = {}  # those that run, by the attempt's id
-        self.seats: dict[QueuedJob, JobAllocation] = {}
-        self.preemption = Preemption(self.everything, self._queue, allowed=policy.preemption)
-        self._job_tags: dict[Tags, None] = {}
-        self._floor_is_stale = False
-        self._waiting_gangs: set[QueuedJob] = set()
-        self.down: frozenset[int] = frozenset()
-        self.drained: frozenset[int] = frozenset()
-        self.barred: frozenset[int] = frozenset()
+        self.fair_share = FairShare(self._queue)
+        self.preemption = Preemption(self.state, self._queue, allowed=policy.preemption)
+        # The queue learns what the services leave to jobs only when it next needs to know.
+        self._queue_is_stale = False
+        self._job_tags: dict[Tags, None] = {}  # the tags for which the queue has quotas
+        self._waiting_with_constraints: set[QueuedJob] = set()
+
+    # Questions
 
     @property
-    def closed(self) -> frozenset[int]:
-        """The nodes that take no new work."""
-        return self.down | self.drained | self.barred
-
-    def set_barred(self, nodes: frozenset[int]) -> None:
-        """By whoever else has a say in the cluster. What runs there stays."""
-        self.barred = nodes
-        self._floor_is_stale = True
-
-    def set_drained(self, nodes: frozenset[int]) -> None:
-        self.drained = nodes
-        self._floor_is_stale = True
-
-    def set_down(self, nodes: frozenset[int]) -> None:
-        """Nothing new goes on these nodes. What stands there keeps its seat until it is ended."""
-        self.down = self.everything.down = self.services.down = nodes
-        self._floor_is_stale = True
-
-    def is_down(self, node: str) -> bool:
-        return self.cluster.index.get(node) in self.down
-
-    # Services
-
-    @property
-    def services_with_room(self) -> list[str]:
-        """Those that stand somewhere, or have a reservation."""
-        return [name for name, holdings in self._service_holdings.items() if holdings]
-
-    def snapshot(self, waiting: Iterable[Service]) -> Snapshot:
-        """The cluster for the solver, without the reservations of those that it is to place."""
-        problem = self._problem(self.everything.copy(), waiting)
-        for service in problem.services:
-            for holding in self._service_holdings.get(service.name, ()):
-                problem.ledger.remove(holding)
-        return Snapshot(problem, {seat.holding: seat.due for seat in self.seats.values()})
-
-    def commit(self, services: Iterable[Service], placement: Placement) -> bool:
-        """Give all of them their nodes now, or none."""
-        return self._hold(self._problem(self.everything, services), placement)
-
-    def reserve(self, services: Iterable[Service], placement: Placement) -> bool:
-        """Promise all of them their nodes, or none. Only jobs may stand in the way."""
-        return self._hold(self._problem(self.services, services), placement)
-
-    def redeem(self, services: Iterable[Service], placement: Placement) -> bool:
-        """Whether these reservations, which stay in place, have become good to start on."""
-        holdings = [holding for name in placement for holding in self._service_holdings[name]]
-        nodes = list({node for holding in holdings for node in holding.shares})
-        if (self.everything.free[nodes] < 0).any():
-            return False
-        for holding in holdings:
-            self.everything.remove(holding)
-        passes = self._passes(self._problem(self.everything, services), placement)
-        for holding in holdings:
-            self.everything.add(holding)
-        return passes
-
-    def adopt(self, services: Iterable[Service], placement: Placement) -> None:
-        """Take it that they stand there, with no check."""
-        problem = self._problem(self.everything, services)
-        for service in problem.services:
-            self.seat(service.name, problem.holdings(service, placement[service.name]), service)
-
-    def release(self, service: str) -> None:
-        """It gives back its nodes, and its room under the limits."""
-        self.vacate(service)
-        self.limits.withdraw(service)
-
-    def vacate(self, service: str) -> None:
-        """It gives back its nodes, and keeps its room under the limits."""
-        self._set_holdings(service, [])
-        del self._service_holdings[service]
-
-    def seat(self, service: str, holdings: list[Allocation], work: Work | None = None) -> None:
-        """Take it that this is all that the service holds, with no check.
-
-        It counts under the limits of the work's owner. What is no work of ours is under none.
-        """
-        self._set_holdings(service, holdings)
-        if work is not None and self.policy.limits:
-            use = use_of((each.request, sum(each.shares.values())) for each in holdings)
-            # A replica carries its service's tags. A holding without any is only room kept.
-            use[None] = sum(sum(each.shares.values()) for each in holdings if each.tags)
-            self.limits.charge(service, Owner.of(work), use)
-
-    def holds_room(self, service: str) -> bool:
-        return bool(self._service_holdings.get(service))
-
-    def start_replica(self, attempt: Attempt, start: float, now: float) -> None:
-        """Charge its owner for it in fair share, from its start on."""
-        self._replicas[attempt.id] = attempt
-        self._queue.intake.charge(attempt, 1, now)
-        self._queue.intake.credit(attempt, start, now)
-
-    def end_replica(self, attempt_id: int, end: float | None, now: float) -> None:
-        """Stop charging for it. Any other attempt is ignored."""
-        if attempt := self._replicas.pop(attempt_id, None):
-            self._queue.intake.charge(attempt, -1, now)
-            if end is not None and end < now:
-                self._queue.intake.credit(attempt, now, end)
-
-    def around(self, service: str) -> tuple[PlacementProblem, PlacementProblem]:
-        """The cluster without the service: with the running jobs, and without them."""
-        now, later = self.everything.copy(), self.services.copy()
-        for holding in self._service_holdings.get(service, ()):
-            now.remove(holding)
-            later.remove(holding)
-        return self._problem(now, ()), self._problem(later, ())
-
-    def preemptible(self, priority: int) -> frozenset[Allocation]:
-        """The running jobs that a service of this priority may stop."""
-        return self.preemption.open_to_service(priority)
-
-    def make_room(self, service: str, nodes: Iterable[int], priority: int) -> bool:
-        """Have the fewest jobs stopped that leave these nodes their reservations, if any would."""
-        return self.preemption.clear(service, nodes, priority)
-
-    # Jobs
-
-    @property
-    def queue(self) -> JobQueue[QueuedJob]:
-        """For questions. Only the allocator changes it."""
-        return self._queue_for()
+    def queue(self) -> QueueView[QueuedJob]:
+        return self._updated_queue()
 
     def can_hold(self, step: TaskSpec) -> bool:
-        """Whether it fits beside the services, when no other job runs."""
-        return self._queue_for(step.tags).can_hold(step)
+        """Return whether a job would fit beside the services if no other job ran."""
+        return self._updated_queue(step.tags).can_hold(step)
 
     def why_never(self, step: TaskSpec) -> str:
-        """Why it does not."""
-        too_large = reasons.too_large(step, self.services)
-        return too_large or reasons.crowded_out(
-            step, self.services, self.down, self.drained, self.barred
+        """Return the reason why `can_hold` is false for a job."""
+        state = self._state
+        return reasons.too_large(step, state.without_jobs) or reasons.crowded_out(
+            step, state.without_jobs, state.down, state.drained, state.barred
         )
 
-    def is_shut_out(self, job: QueuedJob) -> bool:
-        """Whether services leave a queued job no room under one of its limits."""
-        hold = self.queue.hold_on(job)
-        return bool(hold and hold.is_lasting)
-
     def refusal(self, step: TaskSpec, work: Work) -> str | None:
-        """Why it could never run, whatever else ends."""
+        """Return the reason why a job could never run, even alone on the cluster, or None."""
         if step.constraints and (reason := reasons.lost_scope(step, self.cluster)):
             return reason
-        if not self.can_hold(step) and (reason := reasons.too_large(step, self.services)):
+        if not self.can_hold(step) and (reason := reasons.too_large(step, self._state.ledger)):
             return reason
         return reasons.beyond_limits(step, work, self.policy)
 
-    def cause_of(self, decision: Dispatch[QueuedJob]) -> str:
-        return reasons.cause(decision.leave, decision.passes.name if decision.passes else "")
+    def placement_problem(
+        self, services: Iterable[Service] = (), *, without: str | None = None, jobs: bool = True
+    ) -> PlacementProblem:
+        """Return the problem of placing these services, on a snapshot of the cluster.
+
+        The snapshot lacks their own reservations and the service that `without` names. It has
+        the running jobs unless `jobs` is false.
+        """
+        services = tuple(services)
+        names = [service.name for service in services] + ([without] if without else [])
+        return self._problem(self._state.copy_without(names, jobs=jobs), services)
+
+    # Nodes
+
+    def set_down(self, nodes: frozenset[int]) -> None:
+        self._state.set_down(nodes)
+        self._queue_is_stale = True
+
+    def set_drained(self, nodes: frozenset[int]) -> None:
+        self._state.drained = nodes
+        self._queue_is_stale = True
+
+    def set_external_load(self, event: ExternalLoadChanged) -> None:
+        index = self.cluster.index
+        transient, permanent = (
+            [
+                Allocation(_EXTERNAL_LOAD, load, {index[node]: 1}, ambient=is_permanent)
+                for node, load in loads.items()
+            ]
+            for loads, is_permanent in ((event.loads, False), (event.fixtures, True))
+        )
+        off_limits = frozenset(index[name] for name in event.shut)
+        full = frozenset(index[name] for name in event.full) - off_limits
+        self._state.set_external(ExternalLoad(transient, permanent, full, off_limits))
+        self._queue_is_stale = True
+
+    # Services
+
+    def commit(self, services: Iterable[Service], placement: Placement) -> bool:
+        """Give all the services their nodes now, if that is legal. Return whether it was."""
+        return self._adopt_if_legal(self._problem(self._state.ledger, services), placement)
+
+    def reserve(self, services: Iterable[Service], placement: Placement) -> bool:
+        """Promise all the services their nodes, if only jobs are in the way. Return whether so."""
+        return self._adopt_if_legal(self._problem(self._state.without_jobs, services), placement)
+
+    def redeem(self, services: Iterable[Service], placement: Placement) -> bool:
+        """Return whether the services may start on their reservations, which they keep."""
+        ledger = self._state.ledger
+        reserved = [each for name in placement for each in self._state.services[name]]
+        if (ledger.free[list({node for each in reserved for node in each.shares})] < 0).any():
+            return False
+        for allocation in reserved:
+            ledger.remove(allocation)
+        is_legal = self._is_legal(self._problem(ledger, services), placement)
+        for allocation in reserved:
+            ledger.add(allocation)
+        return is_legal
+
+    def adopt(self, services: Iterable[Service], placement: Placement) -> None:
+        """Give the services their nodes without a check."""
+        problem = self._problem(self._state.ledger, services)
+        for service in problem.services:
+            allocations = problem.allocations_of(service, placement[service.name])
+            self.assign(service.name, allocations, service)
+
+    def assign(self, service: str, allocations: Sequence[Allocation], work: Work) -> None:
+        """Replace all that a service holds, without a check, and count it under the limits."""
+        self._queue_is_stale |= bool(allocations) or self._state.holds_room(service)
+        self._state.set_service(service, allocations)
+        if self.policy.limits:
+            use = use_of((each.request, sum(each.shares.values())) for each in allocations)
+            # A replica carries its service's tags. An allocation without tags only keeps room.
+            use[None] = sum(sum(each.shares.values()) for each in allocations if each.tags)
+            self.limits.charge(service, Owner.of(work), use)
+
+    def release(self, service: str, *, keep_limits: bool = False) -> None:
+        """Take back a service's nodes and, unless it keeps that, its room under the limits."""
+        self._queue_is_stale |= self._state.holds_room(service)
+        self._state.remove_service(service)
+        if not keep_limits:
+            self.limits.withdraw(service)
+
+    def make_room(self, service: str, nodes: Iterable[int], priority: int) -> bool:
+        """Preempt the fewest jobs that free the reservations on these nodes, if any set would."""
+        return self.preemption.preempt_for_service(service, nodes, priority)
+
+    # Jobs
 
     def enqueue(self, job: QueuedJob, ticket: int, now: float) -> None:
-        self._queue_for(job.step.tags).add(job, job.name, job.step, job.work, ticket, now)
+        """Queue a job. Of jobs that the order ranks alike, the lower ticket goes first."""
+        self._updated_queue(job.step.tags).add(job, job.name, job.step, job.work, ticket, now)
         if job.step.constraints:
-            self._waiting_gangs.add(job)
+            self._waiting_with_constraints.add(job)
 
     def rerank(self, waiting: Iterable[QueuedJob]) -> None:
-        """Their work has a new priority."""
+        """Sort queued jobs again, after the priority of their work has changed."""
         for job in waiting:
             self._queue.rerank(job, job.step, job.work)
         self.preemption.note_new_ranks()
 
     def withdraw(self, job: QueuedJob) -> None:
         self._queue.withdraw(job)
-        self._waiting_gangs.discard(job)
+        self._waiting_with_constraints.discard(job)
 
     def dispatch(self, now: float) -> list[Dispatch[QueuedJob]]:
-        """One pass over the queue. What it starts holds its nodes until `finish`."""
+        """Make one pass over the queue. The jobs that it starts hold their nodes until `finish`."""
         if (tags := self._queue.tidy()) is not None:
             self._job_tags = {each: None for each in self._job_tags if each in tags}
-            self._floor_is_stale = True
+            self._queue_is_stale = True
         started = self._pass_with_preemption(now)
         if self.preemption.resume_preemptible():
             started += self._pass_with_preemption(now)
-        for victim in self.preemption.serve_a_later_job(self.closed, now):
+        for victim in self.preemption.preempt_for_backfill(now):
             self.expect_end(victim, now)
         return started
 
+    def take_victims(self) -> list[tuple[QueuedJob, str]]:
+        """Return the newly preempted jobs, each with the name of the work that needs its room."""
+        return self.preemption.take_victims()
+
     def resume(self, job: QueuedJob, record: Record, now: float) -> bool:
-        """Seat a job that runs already. Return whether the cluster still has all that it uses."""
-        step, index, attempt = within(job.step, self.cluster), self.cluster.index, record.attempt
+        """Take in a job that runs already. Return whether the cluster still has all it uses."""
+        step, attempt, index = self._trimmed(job.step), record.attempt, self.cluster.index
         shares = {index[node]: members for node, members in attempt.shares if node in index}
-        seat = JobAllocation.of(
-            job.name, step, shares, now if record.start is None else record.start
-        )
-        self._queue_for(step.tags).adopt(job, step, job.work, shares, seat.due, now)
-        self._queue.intake.credit(attempt, seat.start, now)
-        self._seat(job, seat)
+        start = now if record.start is None else record.start
+        held = JobAllocation.of(job.name, step, shares, start)
+        self._updated_queue(step.tags).adopt(job, step, job.work, shares, held.due, now)
+        self.fair_share.credit(attempt, start, now)
+        self._add_job(job, held)
         return step == job.step and len(shares) == len(attempt.shares)
 
     def postpone(self, job: QueuedJob, start: float) -> None:
-        """It has begun later than it was seated, and its time limit counts from then."""
-        seat = self.seats[job]
-        seat.start, seat.due = start, seat.due + start - seat.start
-        self._queue.set_due(job, seat.due)
-        self.preemption.note_start(job, seat)
+        """Count a job's time limit from its true start, which was later than its dispatch."""
+        held = self._state.jobs[job]
+        held.start, held.due = start, held.due + start - held.start
+        self._queue.set_due(job, held.due)
+        self.preemption.note_start(job, held)
 
     def expect_end(self, job: QueuedJob, now: float) -> None:
-        """It is being stopped. So the blocked job reserves its room, and no other takes it."""
-        seat = self.seats[job]
-        seat.due = min(seat.due, now)
-        self._queue.set_due(job, seat.due)
-        self.preemption.note_leaving(job, seat)
+        """Note that a job is being stopped, so that the head of the queue reserves its room."""
+        held = self._state.jobs[job]
+        held.due = min(held.due, now)
+        self._queue.set_due(job, held.due)
+        self.preemption.note_leaving(job, held)
 
     def finish(self, job: QueuedJob, record: Record, now: float) -> Iterable[int]:
-        """Return the nodes that it has left."""
-        holding = self.seats.pop(job).holding
-        self.everything.remove(holding)
+        """Take back the nodes of a job that has ended, and return them."""
+        allocation = self._state.remove_job(job)
         self._queue.finish(job, now)
         if record.end is not None and record.end < now:
-            self._queue.intake.credit(record.attempt, now, record.end)
+            self.fair_share.credit(record.attempt, now, record.end)
         self.preemption.note_end(job)
-        self._floor_is_stale |= self._binds_jobs(holding)
-        return holding.shares
-
-    @property
-    def next_wakeup(self) -> float | None:
-        """When the queue could start something even if nothing has happened."""
-        return self._queue.wakeup
+        self._queue_is_stale |= self._constrains_jobs(allocation)
+        return allocation.shares
 
     def check_invariants(self) -> None:
-        assert (self.services.free >= 0).all(), "services overfill a node"
-        up = [node for node in range(len(self.cluster.nodes)) if node not in self.closed]
-        assert (self._queue_for().free() == self.everything.free)[up].all(), "the books disagree"
-        assert set(self.everything) == {*self.services, *(s.holding for s in self.seats.values())}
+        self._state.check_invariants()
+        agrees = self._updated_queue().free() == self._state.ledger.free
+        assert agrees[~self._state.closed_mask].all(), "the queue and the ledger disagree"
 
     def _pass_with_preemption(self, now: float) -> list[Dispatch[QueuedJob]]:
         started: list[Dispatch[QueuedJob]] = []
         # Victims are chosen before anything is backfilled into the room that they complete.
         if self.preemption.has_candidates:
             started = self._pass(now, front_only=True)
-            for victim in self.preemption.serve_the_head(self.closed):
+            for victim in self.preemption.preempt_for_head():
                 self.expect_end(victim, now)
         return started + self._pass(now)
 
     def _pass(self, now: float, *, front_only: bool = False) -> list[Dispatch[QueuedJob]]:
         started: list[Dispatch[QueuedJob]] = []
         while True:
-            # Gangs with constraints are seated by the ledger, which must then hear of every start.
-            singly = bool(self._waiting_gangs)
-            some = self.queue.dispatch(now, 1 if singly else sys.maxsize, front_only=front_only)
-            for decision in some:
+            # A job with constraints is placed by the ledger, which must know every earlier start.
+            one_by_one = bool(self._waiting_with_constraints)
+            most = 1 if one_by_one else sys.maxsize
+            decisions = self._updated_queue().dispatch(now, most, front_only=front_only)
+            for decision in decisions:
                 job = decision.entry
-                self._seat(job, JobAllocation.of(job.name, job.step, decision.shares, now))
-            started += some
-            if not (singly and some):
+                self._add_job(job, JobAllocation.of(job.name, job.step, decision.shares, now))
+            started += decisions
+            if not (one_by_one and decisions):
                 return started
 
-    def _seat(self, job: QueuedJob, seat: JobAllocation) -> None:
-        self.seats[job] = seat
-        self.everything.add(seat.holding)
-        self.preemption.note_start(job, seat)
-        self._waiting_gangs.discard(job)
-        self._floor_is_stale |= self._binds_jobs(seat.holding)
+    def _add_job(self, job: QueuedJob, held: JobAllocation) -> None:
+        self._state.add_job(job, held)
+        self.preemption.note_start(job, held)
+        self._waiting_with_constraints.discard(job)
+        self._queue_is_stale |= self._constrains_jobs(held.allocation)
 
-    def _binds_jobs(self, holding: Allocation) -> bool:
-        terms = (term for constraint in holding.constraints for term in constraint.terms())
+    def _trimmed(self, step: TaskSpec) -> TaskSpec:
+        """Drop the resources and scopes that the cluster has lost since the job was started."""
+        others = tuple(each for each in step.request.others if each[0] in self.cluster.resources)
+        constraints = () if reasons.lost_scope(step, self.cluster) else step.constraints
+        return replace(step, request=replace(step.request, others=others), constraints=constraints)
+
+    def _constrains_jobs(self, allocation: Allocation) -> bool:
+        terms = (term for constraint in allocation.constraints for term in constraint.terms())
         return any(term.target <= tags for term in terms for tags in self._job_tags)
 
-    def _pick(self, step: TaskSpec, room: Ints, at_present: bool) -> Mapping[int, int]:
-        return pick_nodes(step, self.everything if at_present else self.services, room)
+    def _pick_nodes(
+        self, step: TaskSpec, free: Amounts, closed: NodeMask, at_present: bool
+    ) -> Mapping[int, int]:
+        ledger = self._state.ledger if at_present else self._state.without_jobs
+        return pick_nodes(step, ledger, free, closed)
 
     def _problem(self, ledger: Ledger, services: Iterable[Service]) -> PlacementProblem:
+        objectives, closed = self.policy.objectives, self._state.closed
         return PlacementProblem(
-            ledger, tuple(services), self.constraints, self.policy.objectives, closed=self.closed
+            ledger, tuple(services), self.constraints, objectives, closed=closed
         )
 
-    def _hold(self, problem: PlacementProblem, placement: Placement) -> bool:
-        if passes := self._passes(problem, placement):
+    def _adopt_if_legal(self, problem: PlacementProblem, placement: Placement) -> bool:
+        if is_legal := self._is_legal(problem, placement):
             self.adopt(problem.services, placement)
-        return passes
+        return is_legal
 
-    def _passes(self, problem: PlacementProblem, placement: Placement) -> bool:
-        faults = check(problem, placement).faults
-        if not (faults and self._lenient):
-            return not faults
-        bare = Ledger(self.cluster)
-        bare.free = problem.ledger.free
-        services = tuple(replace(service, constraints=()) for service in problem.services)
-        if check(PlacementProblem(bare, services, closed=problem.closed), placement).faults:
-            return False
-        if problem.ledger is self.everything:
-            self.faults += faults
-        return True
+    def _is_legal(self, problem: PlacementProblem, placement: Placement) -> bool:
+        return not check(problem, placement).faults
 
-    def _set_holdings(self, service: str, holdings: list[Allocation]) -> None:
-        old = self._service_holdings.get(service, [])
-        self._service_holdings[service] = holdings
-        self._floor_is_stale |= bool(old or holdings)
-        for ledger in (self.everything, self.services):
-            for holding in old:
-                ledger.remove(holding)
-            for holding in holdings:
-                ledger.add(holding)
-
-    def _queue_for(self, tags: Tags = frozenset()) -> JobQueue[QueuedJob]:
-        """The queue, once it knows what the services leave to jobs with these tags."""
+    def _updated_queue(self, tags: Tags = frozenset()) -> JobQueue[QueuedJob]:
+        """Return the queue, once it knows what the services leave to jobs with these tags."""
+        state = self._state
         if tags and tags not in self._job_tags:
             self._job_tags[tags] = None
-            self._floor_is_stale |= bool(self.everything.watchers(tags))
-        if self._floor_is_stale:
-            quotas = quotas_for(self._job_tags, self.services, self.everything)
-            floor = self.services.free.copy()
-            floor[list(self.closed)] = -1
-            self._floor_is_stale = False
-            self._queue.set_floor(floor, quotas)
+            self._queue_is_stale |= bool(state.ledger.watchers(tags))
+        if self._queue_is_stale:
+            quotas = quotas_for(self._job_tags, state.without_jobs, state.ledger)
+            self._queue_is_stale = False
+            self._queue.set_capacity(state.without_jobs.free.copy(), state.closed_mask, quotas)
             self.preemption.reconsider()
         return self._queue
+
+    # OLD: the names below go once their callers have moved.
+
+    everything = property(lambda self: self.state.ledger)
+    services = property(lambda self: self.state.without_jobs)
+    seats = property(lambda self: self.state.jobs)
+    closed = property(lambda self: self.state.closed)
+    down = property(lambda self: self.state.down)
+    drained = property(lambda self: self.state.drained)
+    is_down = property(lambda self: self.state.is_down)
+    holds_room = property(lambda self: self.state.holds_room)
+    next_wakeup = property(lambda self: self._queue.wakeup)
+    is_shut_out = property(lambda self: self.queue.is_shut_out)
+    preemptible = property(lambda self: self.preemption.open_to_service)
+    start_replica = property(lambda self: self.fair_share.start_replica)
+    end_replica = property(lambda self: self.fair_share.end_replica)
+    services_with_room = property(
+        lambda self: (
+            self.state.services_with_room
+            + ["other people's work"] * bool(self.state.external.transient)
+        )
+    )
+    seat = assign
+    faults: list[str] = []  # noqa: RUF012
+
+    def __new__(cls, *_: object, lenient: bool = False, **__: object) -> "Allocator":
+        from moorage.scheduler.allocator_for_baselines import BaselineAllocator
+
+        return super().__new__(BaselineAllocator if lenient else cls)
+
+    def vacate(self, service: str) -> None:
+        self.release(service, keep_limits=True)
+
+    def snapshot(self, waiting: Iterable[Service]):  # type: ignore[no-untyped-def]  # noqa: ANN201
+        from moorage.scheduler.services.proposal import Snapshot
+
+        return Snapshot(self.placement_problem(waiting), self.state.job_ends())
+
+    def around(self, name: str) -> tuple[PlacementProblem, PlacementProblem]:
+        problem = self.placement_problem
+        return problem(without=name), problem(without=name, jobs=False)
+
+    def cause_of(self, decision: Dispatch[QueuedJob]) -> str:
+        return reasons.cause(decision.reason, decision.blocked.name if decision.blocked else "")

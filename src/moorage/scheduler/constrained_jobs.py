@@ -1,6 +1,8 @@
-"""Finds nodes for a job that has constraints, by treating it as a service of one container.
+"""Brings constraints to the job queue, whose compiled kernels know only amounts.
 
-Turns the hard maxima of what is placed into quotas that the compiled queue can obey.
+A job's own constraints are met by `pick_nodes`, which places it as a service of one container.
+The constraints of what runs already are defended by `quotas_for`, which turns their hard maxima
+into quotas that the kernels count like a resource.
 """
 
 import copy
@@ -12,10 +14,9 @@ from itertools import islice
 import numpy as np
 
 from moorage.batch.catalog import Quota
+from moorage.cluster.fit import Amounts, NodeMask, member_counts, node_mask, short_of_cores
 from moorage.cluster.ledger import Allocation, Ledger
-from moorage.model.cluster import Cluster
 from moorage.model.constraint import Cardinality, Constraint, Tags
-from moorage.model.history import Ints
 from moorage.model.policy import Objectives
 from moorage.model.work import OWN_MEMBERS, Container, Service, TaskSpec
 from moorage.placement.local_search.placer import place
@@ -24,16 +25,24 @@ from moorage.search.budget import Budget
 
 _MEMBER = "member"
 _MOST_SETS = 16
+"""How many single sets are tried for a gang whose members want to be together."""
+
+_Option = tuple[Cardinality, ...]
 
 
-def pick_nodes(step: TaskSpec, ledger: Ledger, room: Ints) -> Mapping[int, int]:
-    """Its members by node, in this room and among the ledger's tags; none if it does not fit."""
-    seats = seats_in(room, step, ledger.cluster).tolist()
-    if _short_of_seats(step, ledger, seats):
+def pick_nodes(
+    step: TaskSpec, ledger: Ledger, free: Amounts, closed: NodeMask
+) -> Mapping[int, int]:
+    """Return the job's number of members on each node, or nothing if it does not fit.
+
+    The resources come from `free`, and the tags from the ledger.
+    """
+    gang = _Gang(step, ledger, free, closed)
+    if gang.impossible_term():
         return {}
     best = None
-    for nodes in _places_to_try(step, ledger, seats):
-        solution = _solve(step, ledger, room, nodes)
+    for nodes in gang.node_sets():
+        solution = gang.solve(nodes)
         if solution.placement and (best is None or solution.violations < best.violations):
             best = solution
             if not best.violations:
@@ -41,81 +50,75 @@ def pick_nodes(step: TaskSpec, ledger: Ledger, room: Ints) -> Mapping[int, int]:
     return Counter(best.placement[OWN_MEMBERS][_MEMBER]) if best else {}
 
 
-def why_not(step: TaskSpec, ledger: Ledger, room: Ints) -> str | None:
-    seats = seats_in(room, step, ledger.cluster).tolist()
-    if term := _short_of_seats(step, ledger, seats):
-        most = _most_members(term, ledger, seats)
+def why_not(
+    step: TaskSpec, ledger: Ledger, free: Amounts, closed: NodeMask | None = None
+) -> str | None:
+    """Return the reason why the job's constraints cannot be met, or None if they can."""
+    gang = _Gang(step, ledger, free, short_of_cores(free) if closed is None else closed)
+    if term := gang.impossible_term():
+        most = gang.most_members(term)
         return f'needs seats for {step.count:,} members under "{term}", and there are {most:,}'
-    return _solve(step, ledger, room, range(len(seats))).unplaced.get(OWN_MEMBERS)
+    return gang.solve(range(len(free))).unplaced.get(OWN_MEMBERS)
 
 
-def seats_in(room: Ints, step: TaskSpec, cluster: Cluster, only: str | None = None) -> Ints:
-    """How many members each node's resources hold, or just one of its resources."""
-    demand = np.array(cluster.vector(step.request))
-    asked = (demand > 0) & [only in (None, resource) for resource in cluster.resources]
-    seats: Ints = (room[:, asked] // demand[asked]).min(axis=1, initial=step.count).clip(min=0)
-    return seats if only else seats * (room[:, 0] >= 0)
+class _Gang:
+    """The problem of placing one job that has constraints."""
+
+    def __init__(self, step: TaskSpec, ledger: Ledger, free: Amounts, closed: NodeMask) -> None:
+        self._step, self._ledger, self._scopes = step, ledger, ledger.cluster.scopes
+        self._free, self._closed = free, closed
+        self._counts: list[int] = member_counts(step, ledger.cluster, free, closed).tolist()
+
+    def impossible_term(self) -> Cardinality | None:
+        """Return a hard term that counting alone rules out.
+
+        On a busy cluster that turns away most gangs that must stay together, or apart.
+        """
+        step = self._step
+        certain = (c.options[0] for c in step.constraints if c.hard and len(c.options) == 1)
+        terms = (term for option in certain for term in option if term.target == {OWN_MEMBERS})
+        return next((term for term in terms if self.most_members(term) < step.count), None)
+
+    def most_members(self, term: Cardinality) -> int:
+        """Return how many members there is room for under a term that counts the members."""
+        in_sets = map(self._count_on, self._scopes[term.scope].members)
+        usable = (count for count in in_sets if count > term.min)
+        return sum(count if term.max is None else min(count, term.max + 1) for count in usable)
+
+    def node_sets(self) -> Iterator[Collection[int]]:
+        """Yield the sets in which the gang could be together, tightest first, then all nodes."""
+        step, own_tags = self._step, self._step.tags | {OWN_MEMBERS}
+        terms = (term for constraint in step.constraints for term in constraint.terms())
+        scopes = dict.fromkeys(t.scope for t in terms if t.min and t.target <= own_tags)
+        sets = (nodes for scope in scopes for nodes in self._scopes[scope].members)
+        sized = sorted((self._count_on(nodes), nodes) for nodes in sets)
+        yield from islice((nodes for size, nodes in sized if size >= step.count), _MOST_SETS)
+        yield range(len(self._counts))
+
+    def solve(self, nodes: Collection[int]) -> Solution:
+        step, free = self._step, self._free
+        members = Container(name=_MEMBER, count=step.count, request=step.request, tags=step.tags)
+        service = Service(name=OWN_MEMBERS, containers=(members,), constraints=step.constraints)
+        unusable = self._closed | short_of_cores(free) | ~node_mask(nodes, len(free))
+        closed = frozenset(np.flatnonzero(unusable).tolist())
+        ledger = copy.copy(self._ledger)  # A placer changes nothing, so the two share all else.
+        ledger.free = free * ~self._closed[:, None]
+        problem = PlacementProblem(ledger, (service,), (), Objectives(violations=1), closed=closed)
+        # The search is short, as a pass waits for it. It counts steps, so it has only one answer.
+        return place(problem, Budget(steps=1_000 + 100 * step.count))
+
+    def _count_on(self, nodes: Collection[int]) -> int:
+        return sum(self._counts[node] for node in nodes)
 
 
-def holding_of(name: str, step: TaskSpec, shares: Mapping[int, int]) -> Allocation:
-    """A running job in the ledger, where its members need a tag that no other gang's have."""
-    if not step.constraints:
-        return Allocation(name, step.request, shares, step.tags)
-    own = f"members of {name}"
-    constraints = tuple(c.renamed({OWN_MEMBERS: own}) for c in step.constraints if c.lasting)
-    return Allocation(name, step.request, shares, step.tags | {own}, constraints)
-
-
-def _solve(step: TaskSpec, ledger: Ledger, room: Ints, nodes: Collection[int]) -> Solution:
-    members = Container(name=_MEMBER, count=step.count, request=step.request, tags=step.tags)
-    service = Service(name=OWN_MEMBERS, containers=(members,), constraints=step.constraints)
-    closed = frozenset(range(len(room))).difference(n for n in nodes if room[n, 0] >= 0)
-    view = copy.copy(ledger)  # a placer changes nothing, so the two can share all else
-    view.free = room
-    problem = PlacementProblem(view, (service,), (), Objectives(violations=1), closed=closed)
-    # This is on the queue's path, so it is short; and it counts steps, so it gives one answer.
-    return place(problem, Budget(steps=1_000 + 100 * step.count))
-
-
-def _places_to_try(step: TaskSpec, ledger: Ledger, seats: list[int]) -> Iterator[Collection[int]]:
-    """For a gang that wants to be together, single sets, the tightest first. Then everywhere."""
-    scopes = (t.scope for c in step.constraints for t in c.terms() if t.min and _is_own(t, step))
-    sets = (
-        nodes for scope in dict.fromkeys(scopes) for nodes in ledger.cluster.scopes[scope].members
-    )
-    sized = sorted((sum(seats[node] for node in nodes), nodes) for nodes in sets)
-    yield from islice((nodes for size, nodes in sized if size >= step.count), _MOST_SETS)
-    yield range(len(seats))
-
-
-def _is_own(term: Cardinality, step: TaskSpec) -> bool:
-    return term.target <= step.tags | {OWN_MEMBERS}
-
-
-def _short_of_seats(step: TaskSpec, ledger: Ledger, seats: list[int]) -> Cardinality | None:
-    """Counting alone turns away most gangs that must stay together, or apart, on a busy cluster."""
-    certain = (c.options[0] for c in step.constraints if c.hard and len(c.options) == 1)
-    terms = (term for option in certain for term in option if term.target == {OWN_MEMBERS})
-    return next((term for term in terms if _most_members(term, ledger, seats) < step.count), None)
-
-
-def _most_members(term: Cardinality, ledger: Ledger, seats: list[int]) -> int:
-    in_sets = (sum(seats[n] for n in nodes) for nodes in ledger.cluster.scopes[term.scope].members)
-    large_enough = (count for count in in_sets if count > term.min)
-    return sum(count if term.max is None else min(count, term.max + 1) for count in large_enough)
-
-
-Option = tuple[Cardinality, ...]
-
-
-def quotas_for(job_tags: Collection[Tags], services: Ledger, everything: Ledger) -> list[Quota]:
-    """How many jobs with such tags each set of nodes may take, when it holds none."""
-    views = _View(services), _View(everything)
-    scopes = services.cluster.scopes
+def quotas_for(job_tags: Collection[Tags], without_jobs: Ledger, ledger: Ledger) -> list[Quota]:
+    """Return how many job members with such tags each set of nodes may take, if it holds none."""
+    lasting, present = _TagCounts(without_jobs), _TagCounts(ledger)
+    scopes = ledger.cluster.scopes
     rooms: dict[tuple[Tags, str, int], int] = {}
-    for holding, node, term in _maxima(job_tags, *views):
-        allowed = views[0].most(term, holding)
-        counts = views[0].counts(term.target, term.scope)
+    for allocation, node, term in _maxima(job_tags, lasting, present):
+        allowed = lasting.most(term, allocation)
+        counts = lasting.counts(term.target, term.scope)
         for index in scopes[term.scope].sets_of[node]:
             key, room = (term.target, term.scope, index), allowed - counts[index]
             rooms[key] = min(room, rooms.get(key, room))
@@ -125,52 +128,62 @@ def quotas_for(job_tags: Collection[Tags], services: Ledger, everything: Ledger)
     ]
 
 
-class _View:
-    """A ledger that holds still, so that its counts can be remembered."""
+class _TagCounts:
+    """The cached counts of a ledger, which must not change while they are in use."""
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.counts = cache(ledger.counts)
 
-    def most(self, term: Cardinality, holding: Allocation) -> int:
-        """The most holders that a set with one of the holding's containers may have."""
+    def most(self, term: Cardinality, allocation: Allocation) -> int:
+        """Return the most holders that a set with one of the allocation's replicas may have."""
         if term.max_skew is None:
             assert term.max is not None
-            return term.max + (term.target <= holding.tags)
+            return term.max + (term.target <= allocation.tags)
         counts = self.counts(term.target, term.scope)
         return term.max_skew + self.ledger.fewest(counts, term.scope)
 
-    def holds(self, option: Option, holding: Allocation, node: int) -> bool:
-        return all(self._holds(term, holding, node) for term in option)
+    def meets(self, option: _Option, allocation: Allocation, node: int) -> bool:
+        return all(self._meets(term, allocation, node) for term in option)
 
-    def _holds(self, term: Cardinality, holding: Allocation, node: int) -> bool:
+    def _meets(self, term: Cardinality, allocation: Allocation, node: int) -> bool:
         counts: Counter[int] = self.counts(term.target, term.scope)
         found = [counts[index] for index in self.ledger.cluster.scopes[term.scope].sets_of[node]]
-        if not found or (term.max_skew is not None and max(found) > self.most(term, holding)):
+        if not found or (term.max_skew is not None and max(found) > self.most(term, allocation)):
             return False
-        return term.allows(max(found) - (term.target <= holding.tags))
+        return term.allows(max(found) - (term.target <= allocation.tags))
 
 
 def _maxima(
-    job_tags: Collection[Tags], services: _View, everything: _View
+    job_tags: Collection[Tags], lasting: _TagCounts, present: _TagCounts
 ) -> Iterator[tuple[Allocation, int, Cardinality]]:
-    def counting_jobs(option: Option) -> list[Cardinality]:
+    """Yield each hard maximum that new jobs could break, with the allocation and node it guards."""
+
+    def counting_jobs(option: _Option) -> list[Cardinality]:
         limited = (term for term in option if term.max is not None or term.max_skew is not None)
         return [term for term in limited if any(term.target <= tags for tags in job_tags)]
 
-    def to_defend(rule: Constraint, holding: Allocation, node: int) -> list[Cardinality]:
+    def to_defend(constraint: Constraint, allocation: Allocation, node: int) -> list[Cardinality]:
         # An option that holds both with the running jobs and without them will hold for as long
         # as its maxima are kept, so one such option is enough. Failing that, keep them all.
-        lasting = [
+        safe = [
             counting_jobs(option)
-            for option in rule.options
-            if services.holds(option, holding, node) and everything.holds(option, holding, node)
+            for option in constraint.options
+            if lasting.meets(option, allocation, node) and present.meets(option, allocation, node)
         ]
-        return min(lasting, key=len) if lasting else counting_jobs(tuple(rule.terms()))
+        return min(safe, key=len) if safe else counting_jobs(tuple(constraint.terms()))
 
-    watchers = {h: None for tags in job_tags for h in everything.ledger.watchers(tags)}
-    for holding in watchers:
-        for rule in holding.constraints:
-            if rule.hard and counting_jobs(tuple(rule.terms())):
-                for node in holding.shares:
-                    yield from ((holding, node, term) for term in to_defend(rule, holding, node))
+    guarded = {each: None for tags in job_tags for each in present.ledger.watchers(tags)}
+    for allocation in guarded:
+        for constraint in allocation.constraints:
+            if constraint.hard and counting_jobs(tuple(constraint.terms())):
+                for node in allocation.shares:
+                    for term in to_defend(constraint, allocation, node):
+                        yield allocation, node, term
+
+
+def seats_in(room, step, cluster, only=None):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN201
+    demand = np.array(cluster.vector(step.request))
+    asked = (demand > 0) & [only in (None, resource) for resource in cluster.resources]
+    seats = (room[:, asked] // demand[asked]).min(axis=1, initial=step.count).clip(min=0)
+    return seats if only else seats * (room[:, 0] >= 0)

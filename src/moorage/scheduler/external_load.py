@@ -1,61 +1,48 @@
-"""Other people's work on a cluster that is shared, and whether ours should wait for it to leave."""
+"""Whether work that finds no room on a shared cluster should wait for others' work to end."""
 
 from dataclasses import replace
 
-from moorage.batch.catalog import only_for
-from moorage.cluster.ledger import Allocation
+from moorage.cluster.fit import closed_to, member_counts
 from moorage.model.work import Service, TaskSpec
 from moorage.placement.local_search.placer import place
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.constrained_jobs import pick_nodes, seats_in
-from moorage.scheduler.events import ExternalLoadChanged
+from moorage.scheduler.constrained_jobs import pick_nodes
 from moorage.search.budget import short_budget
 
-_OTHERS = "other people's work"
+
+def keeps_out_job(allocator: Allocator, step: TaskSpec) -> bool:
+    """Return whether a job does not fit beside the services, but would without external load."""
+    state = allocator.state
+    if not state.external or allocator.can_hold(step):
+        return False
+    ledger = state.without_jobs
+    free = ledger.free + ledger.load_of(state.external.transient)
+    closed = closed_to(step, state.cluster, state.closed - state.external.full)
+    if step.constraints:
+        return bool(pick_nodes(step, ledger, free, closed))
+    return bool(member_counts(step, state.cluster, free, closed).sum() >= step.count)
 
 
-class ExternalLoad:
-    """It stands in the ledgers as a service does, since nobody knows when it will end."""
+def keeps_out_service(allocator: Allocator, service: Service) -> bool:
+    """Return whether a short search places an unplaced service once the external load is gone."""
+    if not (external := allocator.state.external):
+        return False
+    problem = allocator.placement_problem([service])
+    for allocation in external.transient:
+        problem.ledger.remove(allocation)
+    problem = replace(problem, closed=problem.closed - external.full)
+    return bool(place(problem, short_budget(service.size)).placement)
 
+
+class ExternalLoad:  # OLD
     def __init__(self, allocator: Allocator) -> None:
-        self._allocator = allocator
-        self._holdings: list[Allocation] = []
-        self._full: frozenset[int] = frozenset()
+        self._allocator, self.update = allocator, allocator.set_external_load
 
     def __bool__(self) -> bool:
-        return bool(self._holdings or self._full)
-
-    def update(self, event: ExternalLoadChanged) -> None:
-        index = self._allocator.cluster.index
-        self._holdings, fixtures = (
-            [
-                Allocation(_OTHERS, load, {index[node]: 1}, ambient=fixed)
-                for node, load in loads.items()
-            ]
-            for loads, fixed in ((event.loads, False), (event.fixtures, True))
-        )
-        self._full = frozenset(index[name] for name in event.full - event.shut)
-        self._allocator.seat(_OTHERS, self._holdings + fixtures)
-        self._allocator.set_barred(self._full | {index[name] for name in event.shut})
+        return bool(self._allocator.state.external)
 
     def keeps_out_job(self, step: TaskSpec) -> bool:
-        """Whether it does not fit beside the services now, and would if the others left."""
-        if not self or self._allocator.can_hold(step):
-            return False
-        ledger = self._allocator.services
-        room = ledger.free + ledger.load_of(self._holdings)
-        room[list(self._allocator.closed - self._full)] = -1
-        room = only_for(step, ledger.cluster, room)
-        if step.constraints:
-            return bool(pick_nodes(step, ledger, room))
-        return bool(seats_in(room, step, ledger.cluster).sum() >= step.count)
+        return keeps_out_job(self._allocator, step)
 
     def keeps_out_service(self, service: Service) -> bool:
-        """Of one that has found no place: whether a short search finds one without the others."""
-        if not self:
-            return False
-        problem = self._allocator.snapshot([service]).problem
-        for holding in self._holdings:
-            problem.ledger.remove(holding)
-        budget = short_budget(service.size)
-        return bool(place(replace(problem, closed=problem.closed - self._full), budget).placement)
+        return keeps_out_service(self._allocator, service)

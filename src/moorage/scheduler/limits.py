@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from moorage.batch.intake import Bound
 from moorage.batch.queue import JobQueue
+from moorage.cluster.state import QueuedJob
+from moorage.model.attempt import Attempt
 from moorage.model.cluster import Cluster
 from moorage.model.policy import Policy
 from moorage.model.queue_policy import Limit, Owner
 from moorage.model.resources import Resources
 from moorage.model.work import Service
 from moorage.scheduler import reasons as verdicts
-from moorage.scheduler.allocation import QueuedJob
 
 Use = Counter[str | None]
 """The amount of each resource and, under None, the number of replicas, as in `Limit.bounds`."""
@@ -154,6 +155,31 @@ class ServiceLimits:
 
     def _bounds(self, owner: Owner) -> Iterator[Bound]:
         return self._queue.intake.bounds_of(owner)
+
+
+class FairShare:
+    """Charges owners in fair share for what the queue does not see: replicas, and past use."""
+
+    def __init__(self, queue: JobQueue[QueuedJob]) -> None:
+        self._intake = queue.intake
+        self._replicas: dict[int, Attempt] = {}  # those that run, by the attempt's id
+
+    def credit(self, attempt: Attempt, start: float, end: float) -> None:
+        """Count use that lies in the past. With the end before the start, take it back."""
+        self._intake.credit(attempt, start, end)
+
+    def start_replica(self, attempt: Attempt, start: float, now: float) -> None:
+        """Charge the owner for a replica, from its start on."""
+        self._replicas[attempt.id] = attempt
+        self._intake.charge(attempt, 1, now)
+        self.credit(attempt, start, now)
+
+    def end_replica(self, attempt_id: int, end: float | None, now: float) -> None:
+        """Stop charging for a replica. An attempt that is not a replica's is ignored."""
+        if attempt := self._replicas.pop(attempt_id, None):
+            self._intake.charge(attempt, -1, now)
+            if end is not None and end < now:
+                self.credit(attempt, now, end)
 
 
 def within_limits(

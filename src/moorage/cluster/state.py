@@ -1,0 +1,174 @@
+"""Who holds what on the cluster, and which nodes take no new work.
+
+Capacity has three kinds of holder. A *job* holds its nodes until it ends, by its time limit at
+the latest. A *service* holds them for good. *External load* is what others hold on a shared
+cluster, and nobody knows when that ends.
+
+Only the allocator has the `ClusterState`, which can be changed. Everyone else gets its
+`ClusterView`. Nodes are given by their index in the cluster.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+from moorage.cluster.fit import NodeMask, node_mask
+from moorage.cluster.ledger import Allocation, Ledger
+from moorage.model.cluster import Cluster
+from moorage.model.work import OWN_MEMBERS, TaskSpec, Work
+
+
+class QueuedJob(Protocol):
+    """A job, an array's index or a workflow's task, as the allocator and the queue know it."""
+
+    name: str
+    step: TaskSpec
+
+    @property
+    def work(self) -> Work: ...
+
+
+@dataclass(slots=True, eq=False)
+class JobAllocation:
+    """What a running job holds, and for how long."""
+
+    step: TaskSpec
+    allocation: Allocation
+    start: float
+    due: float
+    """The time by which it will have ended. Infinite if it has no time limit."""
+
+    @classmethod
+    def of(cls, name: str, step: TaskSpec, shares: Mapping[int, int], start: float) -> Self:
+        tags, constraints = step.tags, step.constraints
+        if constraints:
+            # In the ledger, the members of a gang need a tag that no other gang's members have.
+            own = f"members of {name}"
+            tags |= {own}
+            constraints = tuple(c.renamed({OWN_MEMBERS: own}) for c in constraints if c.lasting)
+        due = math.inf if step.time_limit is None else start + step.time_limit
+        return cls(step, Allocation(name, step.request, shares, tags, constraints), start, due)
+
+    @property
+    def holding(self) -> Allocation:  # OLD
+        return self.allocation
+
+
+@dataclass(frozen=True, slots=True)
+class ExternalLoad:
+    """What others hold on a shared cluster. It is true if some of that is worth waiting for."""
+
+    transient: Sequence[Allocation] = ()
+    """The work of others, which may end."""
+    permanent: Sequence[Allocation] = ()
+    """What is held for as long as its node lasts, such as a daemon's requests."""
+    full: frozenset[int] = frozenset()
+    """The nodes that take nothing more for now, and may again later."""
+    off_limits: frozenset[int] = frozenset()
+    """The nodes that our work may not use at all."""
+
+    def __bool__(self) -> bool:
+        return bool(self.transient or self.full)
+
+
+class ClusterView:
+    """The state of the cluster, for reading. To try something out, copy one of its ledgers."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.ledger = Ledger(cluster)
+        """Every allocation: all of `services`, `external` and `jobs`.
+
+        A service's reservation is entered before the jobs in its way have ended, so `free` can be
+        negative here. That is what keeps new jobs out of the room that the service will need.
+        """
+        self.without_jobs = Ledger(cluster)
+        """The allocations of `services` and `external` alone. What is free here is for jobs."""
+        self._services: dict[str, Sequence[Allocation]] = {}
+        self._jobs: dict[QueuedJob, JobAllocation] = {}
+        self.services: Mapping[str, Sequence[Allocation]] = self._services
+        """What each service holds or has reserved, by its name."""
+        self.jobs: Mapping[QueuedJob, JobAllocation] = self._jobs
+        """What each running job holds, in the order of their starts."""
+        self.external = ExternalLoad()
+        self.down: frozenset[int] = frozenset()
+        """The nodes that have failed. Work there keeps its allocation until it is ended."""
+        self.drained: frozenset[int] = frozenset()
+        """The nodes that the operator has closed."""
+
+    @property
+    def barred(self) -> frozenset[int]:
+        """The nodes that others have closed to us. What runs there stays."""
+        return self.external.full | self.external.off_limits
+
+    @property
+    def closed(self) -> frozenset[int]:
+        """The nodes that take no new work, for whatever reason."""
+        return self.down | self.drained | self.barred
+
+    @property
+    def closed_mask(self) -> NodeMask:
+        return node_mask(self.closed, len(self.cluster.nodes))
+
+    @property
+    def services_with_room(self) -> list[str]:
+        """The names of the services that run somewhere or have a reservation."""
+        return [name for name, allocations in self._services.items() if allocations]
+
+    def holds_room(self, service: str) -> bool:
+        return bool(self._services.get(service))
+
+    def is_down(self, node: str) -> bool:
+        return self.cluster.index.get(node) in self.down
+
+    def job_ends(self) -> dict[Allocation, float]:
+        """Return the allocation of each running job, with the time by which it will be free."""
+        return {held.allocation: held.due for held in self._jobs.values()}
+
+    def copy_without(self, services: Iterable[str], *, jobs: bool = True) -> Ledger:
+        """Return a ledger of the caller's own, which lacks these services and perhaps the jobs."""
+        ledger = (self.ledger if jobs else self.without_jobs).copy()
+        for name in services:
+            for allocation in self._services.get(name, ()):
+                ledger.remove(allocation)
+        return ledger
+
+
+class ClusterState(ClusterView):
+    """The one owner of capacity. It records what the allocator has decided, and refuses nothing."""
+
+    def add_job(self, job: QueuedJob, held: JobAllocation) -> None:
+        self._jobs[job] = held
+        self.ledger.add(held.allocation)
+
+    def remove_job(self, job: QueuedJob) -> Allocation:
+        allocation = self._jobs.pop(job).allocation
+        self.ledger.remove(allocation)
+        return allocation
+
+    def set_service(self, name: str, allocations: Sequence[Allocation]) -> None:
+        """Record that these allocations are all that the service holds."""
+        self._exchange(self._services.get(name, ()), allocations)
+        self._services[name] = allocations
+
+    def remove_service(self, name: str) -> None:
+        self._exchange(self._services.pop(name, ()), ())
+
+    def set_external(self, load: ExternalLoad) -> None:
+        old, self.external = self.external, load
+        self._exchange([*old.transient, *old.permanent], [*load.transient, *load.permanent])
+
+    def set_down(self, nodes: frozenset[int]) -> None:
+        self.down = self.ledger.down = self.without_jobs.down = nodes
+
+    def check_invariants(self) -> None:
+        assert (self.without_jobs.free >= 0).all(), "services overfill a node"
+        assert set(self.ledger) == {*self.without_jobs, *self.job_ends()}
+
+    def _exchange(self, old: Sequence[Allocation], new: Sequence[Allocation]) -> None:
+        for ledger in (self.ledger, self.without_jobs):
+            for allocation in old:
+                ledger.remove(allocation)
+            for allocation in new:
+                ledger.add(allocation)
