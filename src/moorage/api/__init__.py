@@ -1,1 +1,1 @@
-"""The public functions, one module each, which join the packages below into whole jobs."""
+"""The public functions, one module each. They combine the packages below into whole operations."""

@@ -1,4 +1,4 @@
-"""`moorage.advise`."""
+"""`moorage.advise`: recommends a queue policy for a job log."""
 
 import math
 from collections import Counter
@@ -40,16 +40,16 @@ def advise(
     """Recommend a queue policy for a job log or a history.
 
     `goal` is `efficiency`, `slowdown` or `wait`. The longest wait and the wide jobs' mean wait may
-    grow by the share `margin`. With `steps`, so many policies are tried and no clock is read.
+    grow by the fraction `margin`. With `steps`, that many policies are tried and no clock is read.
     `since` and `until` select a period of the log.
     """
     budget = options.budget_of(search_time, steps, seed)
-    _check(goal, margin)
+    _check_options(goal, margin)
     workload = to_replay(workload, period_of(workload, since, until))
     site = _site_of(workload)
     began = perf_counter()
-    with ReplayPool() as crew:
-        finding = Consultation(site, Goal(goal), margin, budget, crew, progress).finding()
+    with ReplayPool() as pool:
+        finding = Consultation(site, Goal(goal), margin, budget, pool, progress).finding()
     policy, advised = workload.policy, finding.held_out.advised.queue
     tested = finding.tested.replay.queue if finding.tested else advised
     return Advice(
@@ -58,7 +58,7 @@ def advise(
         rejected=None if tested == advised else policy_keys(replace(policy, queue=tested)),
         changes=tuple(_changes(policy, advised)),
         rejected_changes=() if tested == advised else tuple(_changes(policy, tested)),
-        in_slurm_conf=_is_slurms(policy),
+        in_slurm_conf=_uses_slurm_conf(policy),
         assumptions=workload.assumed(),
         dropped=dict(Counter(workload.dropped) + site.jobs.dropped),
         timings=Timings(workload.read_seconds, perf_counter() - began),
@@ -67,7 +67,7 @@ def advise(
     )
 
 
-def _check(goal: str, margin: float) -> None:
+def _check_options(goal: str, margin: float) -> None:
     check_name("goal", goal, list(Goal))
     if not 0 <= margin < math.inf:
         raise InputError.of(f"The margin is {margin}.", "Give 0 or more: 0.25 is a quarter.")
@@ -82,7 +82,7 @@ def _site_of(workload: Workload) -> Site:
     if workload.work or workload.outages or workload.slowdowns:
         raise InputError.of(
             "Advice comes from a log alone, but the files also hold work, outages or slowdowns.",
-            "Play them with `moorage simulate --history`, and ask for advice on that history.",
+            "Simulate them with `moorage simulate --history`, and ask for advice on that history.",
         )
     cluster = validation.cluster_of(workload)
     jobs = LoggedJobs.of(workload.log, cluster, cores_only=workload.cluster is None)
@@ -92,24 +92,24 @@ def _site_of(workload: Workload) -> Site:
     return Site(jobs, cluster, workload.policy)
 
 
-def _is_slurms(policy: Policy) -> bool:
+def _uses_slurm_conf(policy: Policy) -> bool:
     return policy.slurm is not None and isinstance(policy.queue.order, Multifactor)
 
 
 def _changes(policy: Policy, advised: QueuePolicy) -> Iterator[Edit]:
     if advised == policy.queue:
         return
-    if policy.slurm and _is_slurms(policy):
+    if policy.slurm and _uses_slurm_conf(policy):
         yield from (Edit(*lines) for lines in lines_to_change(policy.slurm, advised))
         return
-    old, new = (dict(_lines(queue_keys(queue))) for queue in (policy.queue, advised))
+    old, new = (dict(_flattened(queue_keys(queue))) for queue in (policy.queue, advised))
     yield from (Edit(old.get(k), new.get(k)) for k in new | old if old.get(k) != new.get(k))
 
 
-def _lines(keys: Json, prefix: str = "") -> Iterator[tuple[str, str]]:
+def _flattened(keys: Json, prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in keys.items():
         if isinstance(value, dict):
-            yield from _lines(value, f"{prefix}{key}.")
+            yield from _flattened(value, f"{prefix}{key}.")
         else:
             text = f"{value:g}" if isinstance(value, float) else str(value).lower()
             yield prefix + key, f"{prefix}{key}: {text}"

@@ -1,4 +1,4 @@
-"""`moorage.load`."""
+"""`moorage.load`: reads files into a workload."""
 
 import os
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def load(
     `columns`, such as `"JobID,Submit,Start,End,NCPUS"`, are those of sacct output with no header.
     `on` names the engine of a later `run`, whose nodes then replace those of the files; on
     Kubernetes, `context` names the cluster.
-    Raises `InputError` with all that is wrong.
+    Raises `InputError`, which lists every problem that was found.
     """
     live = None if on is None else backend_named(on, context=context).own_cluster()
     return merge.scenarios(paths, (), nodes=nodes, preset=policy, columns=columns, live=live)[0]

@@ -1,4 +1,4 @@
-"""The searches that flags and keywords name, and what they may spend."""
+"""Checks the options that choose a search and set its budget."""
 
 import math
 
@@ -35,7 +35,7 @@ def check_planner(name: str) -> None:
 
 
 def planners_of(name: str) -> tuple[str, str]:
-    """That of workflows and that of rings. The name of one leaves the other its search."""
+    """Return the planners for workflows and for rings. The one that is not named is `search`."""
     if name == "search":
         return name, name
     from moorage.ring.planners import PLANNERS as OF_RINGS

@@ -1,7 +1,4 @@
-"""Scores what happened, and wraps it as an `Outcome`.
-
-Turns the scheduler's records into a history.
-"""
+"""Turns the scheduler's records into a history, and a history into a scored `Outcome`."""
 
 import math
 from collections import Counter
@@ -38,8 +35,8 @@ def outcome_of(
     as_recorded: bool = False,
     period: Interval | None = None,
 ) -> Outcome:
-    """`as_recorded` says that the history is the workload's log, and not a replay of it."""
-    capacity, scoring = _totals(cluster, cluster.nodes), workload.policy.scoring
+    """Score a history. `as_recorded` means that it is the workload's log, and not a replay of it."""
+    capacity, scoring = _capacity(cluster, cluster.nodes), workload.policy.scoring
     scorer = Scorer.over(history, capacity, scoring, period)
     card = scorer.card()
     log = None if as_recorded else workload.log
@@ -51,7 +48,7 @@ def outcome_of(
         states={state: n for state, n in zip(history.state.values, counts, strict=True) if n},
         dropped=dict(Counter(workload.dropped) + Counter(dropped)),
         assumptions=(
-            *(() if period else _about_selection(history)),
+            *(() if period else _excerpt_note(history)),
             *workload.assumed(as_recorded=as_recorded),
         ),
         period=period or history.selected or (scorer.holdings.extent() if as_recorded else None),
@@ -68,7 +65,7 @@ def outcome_of(
 def outcome_of_run(
     workload: Workload, cluster: Cluster, history: History, seconds: float, *, real_cores: bool
 ) -> Outcome:
-    """A site's function that fails must not cost the record of work that has been done."""
+    """Score a real run. If a site's own term fails, leave it out rather than lose the result."""
     scoring = workload.policy.scoring
     try:
         outcome = outcome_of(workload, cluster, history, seconds, {}, real_cores=real_cores)
@@ -82,7 +79,7 @@ def outcome_of_run(
     return outcome
 
 
-def _about_selection(history: History) -> Iterator[str]:
+def _excerpt_note(history: History) -> Iterator[str]:
     if period := history.selected:
         yield (
             f"The export holds all jobs only {history.calendar.worded(period)}, so utilization and "
@@ -90,7 +87,7 @@ def _about_selection(history: History) -> Iterator[str]:
         )
 
 
-def _totals(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, int]:
+def _capacity(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, int]:
     totals = {name: sum(node.capacity[name] for node in nodes) for name in cluster.resources}
     return {name: total for name, total in totals.items() if total < UNLIMITED}
 
@@ -112,10 +109,10 @@ def _break_down(
     history: History, cluster: Cluster, scoring: Scoring, period: Interval | None
 ) -> Breakdown:
     partitions = {
-        name: _totals(cluster, [cluster.nodes[cluster.index[node]] for node in partition.nodes])
+        name: _capacity(cluster, [cluster.nodes[cluster.index[node]] for node in partition.nodes])
         for name, partition in cluster.partitions.items()
     }
-    return breakdown(history, _totals(cluster, cluster.nodes), scoring, partitions, period)
+    return breakdown(history, _capacity(cluster, cluster.nodes), scoring, partitions, period)
 
 
 def with_verdicts(
@@ -125,7 +122,7 @@ def with_verdicts(
     placement: NamedPlacement,
     unplaced: Mapping[str, str],
 ) -> Outcome:
-    """Add what only the scheduler knows: where services stood, and why work failed."""
+    """Add what only the scheduler knows: where services were placed, and why work failed."""
     last = {record.attempt.name: record for record in records}
     failures = tuple(
         Failure(name, record.state, record.reason, record.exit_code, record.log)
@@ -149,9 +146,9 @@ def history_of(
     *,
     logged: Container[str] = (),
 ) -> History:
-    """Rows are in the order in which they joined the queue, so that a replay keeps that order.
+    """Build a history whose rows are in queue order, so that a replay keeps that order.
 
-    The `logged` jobs have a member for each processor, so they name each of their nodes once.
+    The `logged` jobs have a member for each processor, so their rows name each node only once.
     """
     rows = sorted(records, key=_queue_order)
     attempts = [record.attempt for record in rows]
@@ -167,9 +164,9 @@ def history_of(
         start=start,
         end=end,
         runtime=end - start,
-        cpu=_recording_totals(attempts, CPU),
-        memory=_recording_totals(attempts, MEMORY),
-        resources={name: _recording_totals(attempts, name) for name in others},
+        cpu=_requested(attempts, CPU),
+        memory=_requested(attempts, MEMORY),
+        resources={name: _requested(attempts, name) for name in others},
         count=_ints(attempt.count for attempt in attempts),
         nodes=Labels.of(
             " ".join(dict(a.shares) if a.name in logged else a.member_nodes) for a in attempts
@@ -197,7 +194,7 @@ def _queue_order(record: Record) -> tuple[float, bool, int, int]:
 
 
 def _critical_paths(workflows: Iterable[Workflow], records: Sequence[Record]) -> dict[str, float]:
-    """For each task's full name, the longest chain in its workflow of what last attempts took."""
+    """Return the critical path of each task's workflow, by the runtimes of the last attempts."""
     took = {
         r.attempt.name: r.end - r.start
         for r in records
@@ -212,7 +209,7 @@ def _critical_paths(workflows: Iterable[Workflow], records: Sequence[Record]) ->
     return paths
 
 
-def _recording_totals(attempts: list[Attempt], resource: str) -> Ints:
+def _requested(attempts: list[Attempt], resource: str) -> Ints:
     # Only a gang that no cluster could hold comes near the limit.
     return _ints(min(a.count * a.request[resource], UNLIMITED) for a in attempts)
 

@@ -1,7 +1,4 @@
-"""`moorage.score`.
-
-The settings of the score that flags and keywords lay over the files'.
-"""
+"""`moorage.score`: scores a job log or a history as it was recorded."""
 
 import math
 from collections import Counter
@@ -25,50 +22,6 @@ from moorage.model.policy import TERMS, Scoring, SiteTerm
 from moorage.model.resources import CPU
 from moorage.model.workload import Workload
 from moorage.spec.validation import cluster_of
-
-
-def with_scoring(
-    workload: Workload,
-    window: float | None,
-    patience: float | None,
-    terms: Mapping[str, SiteTerm] | None = None,
-    weights: Mapping[str, float] | None = None,
-) -> Workload:
-    scoring = _with_terms(workload.policy.scoring, terms or {})
-    scoring = replace(
-        scoring,
-        window=scoring.window if window is None else _seconds("window", window),
-        patience=scoring.patience if patience is None else _seconds("patience", patience),
-        weights=scoring.weights if weights is None else _weights(weights, scoring),
-    )
-    return replace(workload, policy=replace(workload.policy, scoring=scoring))
-
-
-def _seconds(what: str, value: float) -> float:
-    if not 1 <= value < math.inf:
-        raise InputError.of(f"The {what} is {value:g} seconds.", "Give at least 1s.")
-    return value
-
-
-def _with_terms(scoring: Scoring, terms: Mapping[str, SiteTerm]) -> Scoring:
-    for name in terms:
-        if name in (*TERMS, *scoring.classes):
-            raise InputError.of(f'There is a term "{name}" already.', "Give yours another name.")
-    usual = fmean([weight for weight in scoring.weights.values() if weight] or [1.0])
-    weights = {**dict.fromkeys(terms, usual), **scoring.weights}
-    return replace(scoring, functions={**scoring.functions, **terms}, weights=weights)
-
-
-def _weights(weights: Mapping[str, float], scoring: Scoring) -> Mapping[str, float]:
-    known = (*TERMS, *scoring.classes, *scoring.functions)
-    for name, weight in weights.items():
-        check_name("term", name, known)
-        if not 0 <= weight < math.inf:
-            raise InputError.of(f'The weight of "{name}" is {weight}.', "Give 0 or more.")
-    if not any(weights.values()):
-        raise InputError.of("No term has a weight above zero.", "Name those that should count.")
-    return dict(weights)
-
 
 _IN_UTILIZATION = (
     "Jobs that still run count in utilization only. With --since or --until, they count in all."
@@ -111,9 +64,61 @@ def score(
     if running := int((kept.running & ~kept.kind.equal(Kind.SERVICE)).sum()):
         dropped[STILL_RUNNING] = running
         workload = replace(workload, assumptions=(*workload.assumptions, _IN_UTILIZATION))
-    # A history does not say what a virtual core was worth, and under `strict` a guess starves work.
-    real = not workload.policy.cpu.strict
+    # A history does not record how much of a real core a virtual one was. Under `strict`, a
+    # suggestion that is based on a guess could starve work.
+    real_cores = not workload.policy.cpu.strict
     outcome = outcome_of(
-        workload, cluster, kept, 0.0, +dropped, real_cores=real, as_recorded=True, period=period
+        workload,
+        cluster,
+        kept,
+        0.0,
+        +dropped,
+        real_cores=real_cores,
+        as_recorded=True,
+        period=period,
     )
     return replace(outcome, timings=Timings(workload.read_seconds, perf_counter() - began))
+
+
+def with_scoring(
+    workload: Workload,
+    window: float | None,
+    patience: float | None,
+    terms: Mapping[str, SiteTerm] | None = None,
+    weights: Mapping[str, float] | None = None,
+) -> Workload:
+    """Return the workload with these settings of the score, which override those of its files."""
+    scoring = _with_terms(workload.policy.scoring, terms or {})
+    scoring = replace(
+        scoring,
+        window=scoring.window if window is None else _seconds("window", window),
+        patience=scoring.patience if patience is None else _seconds("patience", patience),
+        weights=scoring.weights if weights is None else _weights(weights, scoring),
+    )
+    return replace(workload, policy=replace(workload.policy, scoring=scoring))
+
+
+def _seconds(what: str, value: float) -> float:
+    if not 1 <= value < math.inf:
+        raise InputError.of(f"The {what} is {value:g} seconds.", "Give at least 1s.")
+    return value
+
+
+def _with_terms(scoring: Scoring, terms: Mapping[str, SiteTerm]) -> Scoring:
+    for name in terms:
+        if name in (*TERMS, *scoring.classes):
+            raise InputError.of(f'There is a term "{name}" already.', "Give yours another name.")
+    usual = fmean([weight for weight in scoring.weights.values() if weight] or [1.0])
+    weights = {**dict.fromkeys(terms, usual), **scoring.weights}
+    return replace(scoring, functions={**scoring.functions, **terms}, weights=weights)
+
+
+def _weights(weights: Mapping[str, float], scoring: Scoring) -> Mapping[str, float]:
+    known = (*TERMS, *scoring.classes, *scoring.functions)
+    for name, weight in weights.items():
+        check_name("term", name, known)
+        if not 0 <= weight < math.inf:
+            raise InputError.of(f'The weight of "{name}" is {weight}.', "Give 0 or more.")
+    if not any(weights.values()):
+        raise InputError.of("No term has a weight above zero.", "Name those that should count.")
+    return dict(weights)

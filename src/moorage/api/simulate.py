@@ -1,7 +1,4 @@
-"""`moorage.simulate`.
-
-The simulation of a log alone, which needs no scheduler around the queue.
-"""
+"""`moorage.simulate`: runs a workload or replays a job log in virtual time."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -33,17 +30,6 @@ from moorage.search.budget import DEFAULT_STEPS
 from moorage.spec import validation
 
 
-def replay_log(
-    workload: Workload, log: History, cluster: Cluster, period: Interval | None
-) -> Outcome:
-    jobs = LoggedJobs.of(log, cluster, cores_only=workload.cluster is None)
-    began = perf_counter()
-    history = replay(jobs, cluster, workload.policy)
-    return outcome_of(
-        workload, cluster, history, perf_counter() - began, jobs.dropped, period=period
-    )
-
-
 def simulate(
     workload: Workload,
     *,
@@ -55,7 +41,7 @@ def simulate(
     since: When | None = None,
     until: When | None = None,
 ) -> Outcome:
-    """Play a workload or a job log in virtual time, and score it.
+    """Run a workload or replay a job log in virtual time, and score it.
 
     Each placement may take `steps`, and so may the workflows' first plans together. No clock is
     read, so the same input gives the same result. `since` and `until` select a period of the log.
@@ -78,6 +64,18 @@ def simulate(
     outcome = _schedule(gangs.workload, cluster, placer, planning, objective, rings)
     assumptions = (*outcome.assumptions, *gangs.premises)
     return replace(outcome, rings=rings.outcomes, assumptions=assumptions)
+
+
+def replay_log(
+    workload: Workload, log: History, cluster: Cluster, period: Interval | None
+) -> Outcome:
+    """Replay a log that comes without other work. That needs only the queue, and no scheduler."""
+    jobs = LoggedJobs.of(log, cluster, cores_only=workload.cluster is None)
+    began = perf_counter()
+    history = replay(jobs, cluster, workload.policy)
+    return outcome_of(
+        workload, cluster, history, perf_counter() - began, jobs.dropped, period=period
+    )
 
 
 def _missing_runtimes(workload: Workload) -> Iterator[Diagnostic]:
@@ -127,6 +125,6 @@ def _schedule(
 
 
 def _last_recovery(workload: Workload, origin: float) -> float:
-    """When every outage is over, or what it took down for good has been placed again."""
+    """Return when the last outage is over, or what it took down for good has been placed again."""
     failover = workload.policy.failover
     return max((origin + o.at + (o.duration or failover) for o in workload.outages), default=0.0)

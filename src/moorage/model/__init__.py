@@ -1,1 +1,1 @@
-"""What the other packages speak of: clusters, work, constraints, policies and histories."""
+"""The data types that all other packages share: clusters, work, policies and results."""

@@ -1,4 +1,4 @@
-"""What `advise` returns. Times are seconds, on the log's clock."""
+"""What `advise` returns. Times are in seconds, on the log's clock."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -15,6 +15,8 @@ GUARD_NAMES = {"max_wait": "longest wait", "mean_wide_wait": "mean wait of wide 
 
 
 class Goal(StrEnum):
+    """The figure that the advised policy should improve."""
+
     EFFICIENCY = "efficiency"
     SLOWDOWN = "slowdown"
     WAIT = "wait"
@@ -27,7 +29,7 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Span:
-    """The jobs that arrived from one time to another."""
+    """A period of the log, with the number of jobs that arrived in it."""
 
     since: float
     until: float
@@ -40,17 +42,17 @@ class Span:
 
 @dataclass(frozen=True)
 class Gain:
-    """The share by which the goal improves: the score rises, and the others fall."""
+    """The fraction by which the goal improves. The score improves by rising, the others by falling."""
 
     share: float
     low: float
     high: float
-    """With `low`, an interval of 90%."""
+    """The upper end of the 90% confidence interval that starts at `low`."""
 
 
 @dataclass(frozen=True)
 class Guard:
-    """A wait that may grow only by the margin."""
+    """A wait that the tested policy may lengthen only by the margin."""
 
     current: float
     tested: float
@@ -66,7 +68,7 @@ class Waits:
 
 @dataclass(frozen=True)
 class Realism:
-    """The same jobs' waits in the log, and in the replay of the current policy."""
+    """The waits of the same jobs as the log records them, and as the current policy replays them."""
 
     recorded: Waits
     replayed: Waits
@@ -74,7 +76,7 @@ class Realism:
 
 @dataclass(frozen=True)
 class Replay:
-    """The held-out jobs under one policy."""
+    """A replay of the held-out jobs under one policy."""
 
     queue: QueuePolicy
     card: Scorecard
@@ -86,7 +88,7 @@ class Replay:
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """How the search's choice did on the held-out jobs."""
+    """How the policy that the search chose did on the held-out jobs."""
 
     replay: Replay
     gain: Gain
@@ -105,9 +107,11 @@ class Evidence:
 
 @dataclass(frozen=True)
 class HeldOut(Span):
+    """The last part of the log, which the search does not see and on which its choice is tested."""
+
     current: Replay
     advised: Replay
-    """With `keep`, that is the current policy."""
+    """The replay of the advised policy. If the verdict is `keep`, that is the current policy."""
     recorded: History = field(repr=False)
 
     def to_dict(self) -> Json:
@@ -117,18 +121,20 @@ class HeldOut(Span):
 
 @dataclass(frozen=True)
 class Search:
+    """What the search for a better policy did."""
+
     policies: int = 0
-    """How many were tried."""
+    """The number of policies that it tried."""
     periods: tuple[Span, ...] = ()
     gains: tuple[float, ...] = ()
-    """Of the one that was chosen, in each period."""
+    """The gain of the chosen policy in each period."""
     longest_wait: float | None = None
-    """Under the current policy."""
+    """The longest wait in those periods under the current policy."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """The verdict, and all that it rests on."""
+    """The verdict, and the evidence for it."""
 
     verdict: Verdict
     reason: str
@@ -137,16 +143,16 @@ class Finding:
     search: Search
     held_out: HeldOut
     unused_jobs: int
-    """Those that there was no time to judge."""
+    """The number of jobs that the search had no time to replay."""
     tested: Evidence | None
-    """None if the search chose nothing, or did not take place."""
+    """None if the search chose nothing or did not run."""
     waits: Realism | None
     """None if the log records no starts."""
 
 
 @dataclass(frozen=True)
 class Edit:
-    """One line of a file. `old` is None for a line to add, and `new` for one to remove."""
+    """A change to one line of a file. `old` is None for an addition, and `new` for a removal."""
 
     old: str | None
     new: str | None
@@ -159,11 +165,11 @@ class Advice(Finding):
     policy: Json
     """The advised policy, as the `policy` section of a workload file."""
     rejected: Json | None
-    """Likewise the search's choice, if it failed the test."""
+    """The search's choice in the same form, if it failed the test."""
     changes: tuple[Edit, ...]
     rejected_changes: tuple[Edit, ...] = field(repr=False)
     in_slurm_conf: bool
-    """Whether the changes are lines of slurm.conf. If not, they are keys of `policy.queue`."""
+    """True if the changes are lines of slurm.conf, and False if they are keys of `policy.queue`."""
     assumptions: tuple[str, ...]
     dropped: Mapping[str, int]
     timings: Timings

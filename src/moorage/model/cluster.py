@@ -1,8 +1,6 @@
-"""Nodes, and the named sets that they form.
+"""The cluster: nodes, their groups and partitions, and the network that joins them.
 
-What joins the nodes. Bandwidths are bytes a second, and times seconds.
-
-Routes that are given outright, as a SimGrid platform gives them, and not found in a graph.
+Bandwidths are in bytes per second, and times in seconds.
 """
 
 import math
@@ -15,43 +13,16 @@ from typing import NamedTuple
 from moorage.model.resources import CPU, MEMORY, Resources
 
 Path = tuple[int, ...]
-"""Positions in `Routing.channels`."""
+"""A route through the network, as positions in `Routing.channels`."""
 
+NODE, RACK = "node", "rack"
 
-class Channel(NamedTuple):
-    """A link, or one direction of a link whose directions do not share their bandwidth."""
-
-    bandwidth: float
-    latency: float = 0.0
-    shared: bool = True
-    """If not, every transfer may have the whole bandwidth."""
-
-
-class Access(NamedTuple):
-    """How a node reaches its site, and is reached from there."""
-
-    site: int
-    out: Path = ()
-    back: Path = ()
-
-
-@dataclass(frozen=True)
-class Routing:
-    """The nodes of one cabinet or cluster are one site, which keeps the table of routes small."""
-
-    channels: tuple[Channel, ...]
-    access: Mapping[str, Access]
-    """For every node."""
-    between: tuple[tuple[Path, ...], ...]
-    """From each site to each, itself included."""
-
-    def route(self, source: str, target: str) -> Path:
-        """Between two different nodes. No channel is in it twice."""
-        sender, receiver = self.access[source], self.access[target]
-        return (*sender.out, *self.between[sender.site][receiver.site], *receiver.back)
+_NOTHING = Resources(cpu=0)
 
 
 class Contention(StrEnum):
+    """How transfers that happen at the same time affect each other."""
+
     IDEAL = "ideal"
     """Every transfer has its route to itself."""
     ONE_PORT = "one-port"
@@ -63,88 +34,95 @@ class Contention(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Link:
     ends: tuple[str, str]
-    """An end that is no node is a router."""
+    """The names of the two ends. An end that is not a node is a router."""
     bandwidth: float
     latency: float = 0.0
     full_duplex: bool = True
-    """If not, both directions share the bandwidth."""
+    """If False, the two directions share the bandwidth."""
+
+
+class Channel(NamedTuple):
+    """A link, or one direction of a link whose directions do not share their bandwidth."""
+
+    bandwidth: float
+    latency: float = 0.0
+    shared: bool = True
+    """If False, every transfer may use the whole bandwidth."""
+
+
+class Access(NamedTuple):
+    """The paths from a node to its site and back."""
+
+    site: int
+    out: Path = ()
+    back: Path = ()
+
+
+@dataclass(frozen=True)
+class Routing:
+    """Routes that are given explicitly, as in a SimGrid platform, instead of found in a graph.
+
+    The nodes of one cabinet or cluster form one site, which keeps the table of routes small.
+    """
+
+    channels: tuple[Channel, ...]
+    access: Mapping[str, Access]
+    """The access of every node, by name."""
+    between: tuple[tuple[Path, ...], ...]
+    """The path from each site to each site, including itself."""
+
+    def route(self, source: str, target: str) -> Path:
+        """Return the path between two different nodes. No channel occurs in it twice."""
+        sender, receiver = self.access[source], self.access[target]
+        return (*sender.out, *self.between[sender.site][receiver.site], *receiver.back)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Network:
-    """A star unless it has links. Every node can reach every other."""
+    """The network. Every node can reach every other. Without links or routing it is a star."""
 
     model: Contention = Contention.SHARED
     bandwidth: float | None = None
-    """In a star, of each node that gives none of its own. None is without limit."""
+    """The bandwidth of each node in a star that gives none of its own. None means unlimited."""
     latency: float = 0.0
-    """In a star, of each node's link."""
+    """The latency of each node's link in a star."""
     links: tuple[Link, ...] = ()
     routing: Routing | None = None
-    """It takes the place of the star and the links."""
-
-
-NODE, RACK = "node", "rack"
-
-_NOTHING = Resources(cpu=0)
-
-
-def own_tag(node: str) -> str:
-    """The tag by which a constraint names one node. No other node is alike in that."""
-    return f"node {node}"
+    """Explicit routes, which replace the star and the links."""
 
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """A machine, or a declared slice of this one."""
+
     name: str
     capacity: Resources
     tags: frozenset[str] = frozenset()
     speed: float = 1.0
     bandwidth: float | None = None
-    """Of its link in a star, in bytes a second."""
+    """The bandwidth of the node's link in a star."""
     kept: str = ""
-    """Why the node must not be given back even when it is empty, if it must not."""
+    """Why the node must not be removed even when it is empty. Empty if it may be."""
     overhead: Resources = _NOTHING
-    """What DaemonSets and static pods would take of a new node like it. On this node itself they
-    are containers, so nothing is subtracted here."""
+    """What DaemonSets and static pods would take of a new node like this one. On this node they are
+    containers, so nothing is subtracted from its capacity."""
 
 
 @dataclass(frozen=True, slots=True)
 class Partition:
+    """A set of nodes with its own limits and priority tier, as in Slurm."""
+
     nodes: tuple[str, ...]
     time_limit: float | None = None
-    """The longest that a job may ask for, and the limit of one that asks for none."""
+    """The longest time limit that a job may ask for, and the limit of a job that gives none."""
     default: bool = False
-    """Whether it takes the jobs that name no partition. If none does, they run anywhere."""
+    """True if jobs that name no partition go here. Without a default, they run anywhere."""
     tier: int = 0
     """Slurm's PriorityTier: it is added to the priority of the partition's jobs."""
     factor: int = 1
     """Slurm's PriorityJobFactor."""
     memory_per_core: int = 0
-    """For a logged job that gives no memory."""
-
-
-@dataclass(frozen=True, slots=True)
-class Outage:
-    """For simulations: these nodes go down, and all that runs on them is lost."""
-
-    nodes: tuple[str, ...]
-    at: float
-    duration: float | None = None
-    """None if they never come back."""
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Slowdown:
-    """For simulated rings: factors on the speed of nodes, and on the bandwidth of links."""
-
-    nodes: tuple[str, ...] = ()
-    """A bandwidth is that of their own links."""
-    link: tuple[str, str] | None = None
-    at: float
-    until: float = math.inf
-    speed: float = 1.0
-    bandwidth: float = 1.0
+    """The memory per core of a logged job that gives no memory."""
 
 
 @dataclass(frozen=True)
@@ -153,26 +131,28 @@ class Scope:
 
     names: tuple[str, ...]
     members: tuple[tuple[int, ...], ...]
-    """For each set, its nodes."""
+    """The nodes of each set."""
     sets_of: tuple[tuple[int, ...], ...]
-    """For each node, the sets that hold it: none, one or several."""
+    """The sets that contain each node: none, one or several."""
 
     @cached_property
     def overlap(self) -> int:
-        """The most sets that hold one node."""
+        """The largest number of sets that contain the same node."""
         return max(map(len, self.sets_of), default=0)
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """The nodes that work may run on. A node's index is its position in `nodes`."""
+
     nodes: tuple[Node, ...]
     groups: Mapping[str, Mapping[str, tuple[str, ...]]] = field(default_factory=dict)
-    """Group, then set, then the names of its nodes, each once."""
+    """The node names of each set of each group, without repeats."""
     partitions: Mapping[str, Partition] = field(default_factory=dict)
     network: Network | None = None
-    """Without one, transfers are free."""
+    """None if transfers take no time."""
     failure_domains: tuple[str, ...] | None = None
-    """The groups whose sets fail as one, if not all are of that kind."""
+    """The groups whose sets can fail as a whole. None stands for all groups."""
 
     @cached_property
     def index(self) -> Mapping[str, int]:
@@ -187,7 +167,7 @@ class Cluster:
 
     @cached_property
     def scopes(self) -> Mapping[str, Scope]:
-        """Every scope that a constraint may name. An undeclared `rack` holds all nodes."""
+        """Every scope that a constraint may name. If `rack` is not declared, all nodes share one."""
         implied: dict[str, Mapping[str, tuple[str, ...]]] = {
             NODE: {node.name: (node.name,) for node in self.nodes},
             RACK: {"all": tuple(self.index)},
@@ -202,14 +182,17 @@ class Cluster:
         return sum(node.capacity[resource] for node in self.nodes)
 
     def vector(self, amounts: Resources) -> tuple[int, ...] | None:
-        """The amounts in the order of `resources`, or None if no node has one of them."""
+        """Return the amounts in the order of `resources`, or None if no node has one of them."""
         others = dict(amounts.others)
         vector = (amounts.cpu, amounts.memory, *(others.pop(n, 0) for n in self.resources[2:]))
         return None if others else vector
 
     def members(self, name: str) -> tuple[str, ...]:
-        """The nodes that a name stands for: a node, a set of just one group, or `GROUP/SET`,
-        which may also be written as a label is, `GROUP=SET`."""
+        """Return the nodes that a name stands for.
+
+        The name is a node, a set that only one group has, or `GROUP/SET`. The last may also be
+        written like a label, as `GROUP=SET`.
+        """
         if name in self.index:
             return (name,)
         group, _, key = name.rpartition("=" if "=" in name else "/")
@@ -217,7 +200,7 @@ class Cluster:
         return found[0] if len(found) == 1 else ()
 
     def named(self, layout: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[str, ...]]:
-        """The same lists of nodes, by name."""
+        """Replace the node indices in a layout by node names."""
         return {key: tuple(self.nodes[n].name for n in nodes) for key, nodes in layout.items()}
 
     def _scope(self, sets: Mapping[str, tuple[str, ...]]) -> Scope:
@@ -227,3 +210,32 @@ class Cluster:
             for node in nodes:
                 sets_of[node].append(position)
         return Scope(tuple(sets), members, tuple(map(tuple, sets_of)))
+
+
+def own_tag(node: str) -> str:
+    """Return the tag that only this node has, so that a constraint can name it."""
+    return f"node {node}"
+
+
+@dataclass(frozen=True, slots=True)
+class Outage:
+    """A simulated failure: the nodes go down, and everything that runs on them is lost."""
+
+    nodes: tuple[str, ...]
+    at: float
+    duration: float | None = None
+    """None if the nodes never come back."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Slowdown:
+    """A simulated change in the speed of nodes or the bandwidth of links, which affects rings."""
+
+    nodes: tuple[str, ...] = ()
+    """The nodes that slow down. `bandwidth` then applies to their own links."""
+    link: tuple[str, str] | None = None
+    at: float
+    until: float = math.inf
+    speed: float = 1.0
+    """A factor, as is `bandwidth`."""
+    bandwidth: float = 1.0

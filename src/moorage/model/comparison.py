@@ -14,11 +14,11 @@ Result = TypeVar("Result", Plan, Outcome)
 @dataclass(frozen=True)
 class Comparison(Generic[Result]):
     scenarios: Mapping[str, Result]
-    """By name. The others are held against the first."""
+    """The results by name. The others are compared with the first."""
     refused: Mapping[str, str] = field(default_factory=dict)
-    """The scenarios that could not take the workload, each with the reason."""
+    """The scenarios that rejected the workload, each with the reason."""
     changes: Mapping[str, Changes] = field(default_factory=dict)
-    """For each simulation after the first, who waits less and who more."""
+    """Who waits less and who waits more, in each simulation after the first."""
     other_jobs: tuple[str, ...] = ()
     """The simulations that did not run the same jobs as the first."""
     notes: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""The errors that a user sees, as opposed to faults in moorage itself."""
+"""The errors that moorage raises on purpose, as opposed to internal errors."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Where something was written."""
+    """The file and line where something was written."""
 
     file: str
     line: int | None = None
@@ -33,7 +33,7 @@ class MoorageError(Exception):
 
 
 class InputError(MoorageError):
-    """Bad input or usage. It holds everything that was found wrong, not only the first."""
+    """Bad input or usage. The error lists every problem that was found, not only the first."""
 
     def __init__(self, complaints: Iterable[Diagnostic]) -> None:
         self.complaints = tuple(complaints)

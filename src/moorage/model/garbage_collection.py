@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector out of work that it would only slow down."""
+"""Pauses Python's garbage collector during work that it would only slow down."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For work that makes millions of objects and no garbage: looking takes a third of its time."""
+    """Pause the collector for work that makes millions of objects and no garbage.
+
+    Collections would take a third of the time of such work.
+    """
     was_on = gc.isenabled()
     gc.disable()
     try:

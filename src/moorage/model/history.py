@@ -1,6 +1,6 @@
-"""What ran, where and when: one row for each attempt, held as columns.
+"""The history: a table of what ran, where and when, with one row for each attempt.
 
-A period of a history, and the calendar that ties the history's clock to dates.
+The table is stored by column. Its calendar converts its times to dates.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,7 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 UNIX_TIMES = (5e8, 5e9)
-"""1985 to 2128. A log's own clock starts near zero, and does not run for sixteen years."""
+"""The times that are taken for dates: 1985 to 2128. A log with a clock of its own starts near zero,
+and does not run for sixteen years."""
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+MEASURED = ("cpu_seconds", "peak_memory", "throttled_seconds")
 
 
 @dataclass(frozen=True)
@@ -35,11 +42,11 @@ class Calendar:
     epoch: float = 0.0
     """The Unix time at which the history's clock reads 0."""
     zone: tzinfo | None = None
-    """The zone of a date that names none. None stands for this machine's."""
+    """The time zone of a date that names none. None stands for this machine's."""
     naive: bool = False
     """True if the log has local times without a zone, which are read as if in UTC."""
     changes: tuple[tuple[float, int], ...] = ()
-    """In a naive log: what the clock read when it was changed, and how far it was put forward."""
+    """The clock changes in a naive log: the reading at each, and how far it was put forward."""
 
     def seconds_at(self, date: datetime) -> float:
         zone = date.tzinfo or (UTC if self.naive else self.zone)
@@ -47,7 +54,7 @@ class Calendar:
         return reading - self.epoch - sum(step for at, step in self.changes if reading >= at)
 
     def has_date(self, seconds: float) -> bool:
-        """False if the history counts from a start of its own, whose date is unknown."""
+        """Return False if the history counts from a start of its own, whose date is unknown."""
         return UNIX_TIMES[0] < seconds + self.epoch < UNIX_TIMES[1]
 
     def worded(self, period: Interval) -> str:
@@ -63,22 +70,14 @@ class Calendar:
         return f"{date:%F %T}" if self.naive else f"{date.astimezone(self.zone):%F %T %Z}"
 
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Mask = NDArray[np.bool_]
-
-
-MEASURED = ("cpu_seconds", "peak_memory", "throttled_seconds")
-
-
 def unmeasured(rows: int) -> dict[str, Any]:
-    """The columns of usage, for rows that have none. They take no memory."""
+    """Return the usage columns for rows that were not measured. The columns take no memory."""
     return dict.fromkeys(MEASURED, np.broadcast_to(np.nan, rows))
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """A column of text, as codes into its distinct values."""
+    """A column of text, stored as indices into its distinct values."""
 
     codes: Ints
     values: Sequence[str]
@@ -111,63 +110,63 @@ class Labels:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class History:
-    """A job log, or the result of a run. In a column of floats, NaN means unknown or none."""
+    """A job log, or the result of a run. In a column of floats, NaN means unknown or absent."""
 
     kind: Labels
     name: Labels
     user: Labels
     submit: Floats
     eligible: Floats
-    """When its wait began."""
+    """When the attempt became able to start, and its wait began."""
     start: Floats
     end: Floats
     runtime: Floats
-    """A log can know this without knowing the start. Of work that still runs: the time so far."""
+    """A log can have the runtime without the start. For running work, it is the time so far."""
     cpu: Ints
-    """Thousandths of a core, over all members. Memory and `resources` are totals too."""
+    """Thousandths of a core, summed over all members. `memory` and `resources` are sums too."""
     memory: Ints
     resources: Mapping[str, Ints]
     count: Ints
-    """Members. A logged job has one for each processor, so that it may spread over nodes."""
+    """The number of members. A logged job has one per processor, so that it can span nodes."""
     nodes: Labels
-    """Names, separated by spaces."""
+    """Node names, separated by spaces."""
     state: Labels
     exit_code: Floats
     id: Ints
-    """Shared by a job's retries, a workflow's tasks and a service's replicas."""
+    """The submission, which a job's retries, a workflow's tasks and a service's replicas share."""
     attempt: Ints
     time_limit: Floats
     critical_path: Floats
-    """On a task's row: the longest chain of runtimes in its workflow."""
+    """The longest chain of runtimes in a task's workflow."""
     cpu_seconds: Floats
-    """This and the next two are what a real run measured; see `Usage`."""
+    """This column and the next two hold what a real run measured; see `Usage`."""
     peak_memory: Floats
     throttled_seconds: Floats
     partition: Labels
     account: Labels
     qos: Labels
     cluster_cpu: int
-    """Thousandths of a core in the cluster that it ran on, or 0 if that is unknown."""
+    """The size of the cluster in thousandths of a core, or 0 if it is unknown."""
     job_name: Labels | None = None
-    """What its user called a logged job, whose `name` is its number."""
+    """The name that the user gave a logged job, whose `name` is its number."""
     calendar: Calendar = field(default_factory=Calendar)
     excerpt: bool = False
-    """True if the rows were selected by time, as sacct's are. The queue before the first start
-    then held other jobs too."""
+    """True if the rows were selected by time, as sacct selects them. The queue then also held other
+    jobs before the first start."""
     selected: Interval | None = None
     """The period that an excerpt was selected by, if its rows show that."""
     exported_at: float | None = None
-    """When the record was taken, if it was fetched from a live cluster."""
+    """When the history was exported, if it was fetched from a live cluster."""
 
     @cached_property
     def running(self) -> Mask:
-        """The rows that had started and not ended when the record was taken."""
+        """The rows that had started but not ended when the history was exported."""
         running: Mask = ~np.isnan(self.start) & np.isnan(self.end)
         return running
 
     @cached_property
     def latest(self) -> float:
-        """The end of the record: the last moment that it knows of."""
+        """The last moment that the history knows of."""
         times = (self.submit, self.start, self.end, self.start + self.runtime)
         last = max(float(np.fmax.reduce(each, initial=-np.inf)) for each in times)
         return last if self.exported_at is None else max(last, self.exported_at)
@@ -181,7 +180,7 @@ class History:
         return len(self.submit)
 
     def select(self, rows: Ints | Mask) -> Self:
-        """These rows only, in the order given."""
+        """Return only these rows, in the order given."""
         columns: dict[str, Any] = {
             column.name: getattr(self, column.name)[rows]
             for column in fields(self)

@@ -1,4 +1,4 @@
-"""What a machine has, and which limits it can enforce."""
+"""What `doctor` finds: the resources of this machine, and the limits that it can enforce."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,13 +18,15 @@ LIMITS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Enforcement:
+    """Which limits this machine's cgroups can enforce."""
+
     cgroup_version: int | None
     cgroups: tuple[str, ...]
-    """The folders beneath which work gets its own."""
+    """The cgroup folders under which work gets cgroups of its own."""
     enforced: Mapping[str, bool]
-    """For each of `LIMITS`."""
+    """Whether each of `LIMITS` is enforced."""
     cause: str
-    """Why some are not, if any."""
+    """Why some limits are not enforced. Empty if all are."""
     remedy: str
 
     @property
@@ -41,7 +43,7 @@ class HostCheck:
     gpus: tuple[str, ...]
     enforcement: Enforcement
     other_users: bool
-    """Whether work can run as its `user`."""
+    """True if work can run as its `user`."""
 
     def to_dict(self) -> dict[str, Any]:
         node, enforcement = self.node, self.enforcement

@@ -1,9 +1,4 @@
-"""What `run`, `simulate` and `score` return. `to_dict` gives the JSON of `--json`.
-
-How a planned workflow went.
-
-What a run remembers of its work, and what a later one makes of that.
-"""
+"""What `run`, `simulate` and `score` return. `to_dict` gives the JSON of `--json`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -19,68 +14,24 @@ from moorage.model.ring import RingOutcome
 from moorage.model.scorecard import Breakdown, Efficiency, Metrics, Scorecard
 from moorage.model.work import Service
 
-
-@dataclass(frozen=True)
-class PlannedVsActual:
-    """Both times are seconds from the workflow's submission to its end."""
-
-    promised: float | None
-    """By the first plan that held all its tasks, if one did."""
-    reached: float | None
-    """None unless it succeeded."""
-    replans: int
-
-
 Fingerprint = Mapping[str, str]
-"""A digest for each aspect of a job or a task whose change calls for running it again."""
-
-
-@dataclass(frozen=True, slots=True)
-class JournalEntry:
-    """The last that is known of a job, an array's index or a task."""
-
-    run: str
-    state: State
-    fingerprint: Fingerprint
-
-
-@dataclass(frozen=True)
-class Resumption:
-    skipped: tuple[str, ...]
-    """What had succeeded and has not changed."""
-    due: Mapping[str, str]
-    """All other jobs and tasks, each with the reason."""
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"skipped": list(self.skipped), "due": dict(self.due)}
-
+"""A digest of each aspect of a job or task. If one changes, the work must run again."""
 
 Json = dict[str, Any]
 
 NamedLayout = Mapping[str, tuple[str, ...]]
-"""For each container of one service, the node of each replica."""
+"""The node of each replica, for each container of one service."""
 
 NamedPlacement = Mapping[str, NamedLayout]
+"""The layout of each service."""
 
 
 @dataclass(frozen=True)
 class Timings:
-    """Wall seconds: reading the files, and the algorithm alone."""
+    """Wall-clock seconds spent on reading the files, and on the algorithm alone."""
 
     read: float
     solve: float
-
-
-@dataclass(frozen=True)
-class Availability:
-    """The share of a service's containers that ran, from when it was due to the end of the run."""
-
-    mean: float
-    lowest: float
-    down_seconds: float
-    """For how long none ran."""
-    at_end: float
-    """Below 1, some never came back, and a longer run would have a lower mean."""
 
 
 @dataclass(frozen=True)
@@ -98,8 +49,31 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Availability:
+    """The fraction of a service's replicas that ran, from when it was due until the run ended."""
+
+    mean: float
+    lowest: float
+    down_seconds: float
+    """How long no replica ran."""
+    at_end: float
+    """If this is below 1, some replicas never came back, and a longer run would lower the mean."""
+
+
+@dataclass(frozen=True)
+class PlannedVsActual:
+    """How long a workflow was planned to take and took, in seconds from its submission."""
+
+    promised: float | None
+    """The time in the first plan that covered all its tasks, if any did."""
+    reached: float | None
+    """The time that it took, or None if it did not succeed."""
+    replans: int
+
+
+@dataclass(frozen=True)
 class Request:
-    """For one member: cores, and bytes. None where there is nothing to say."""
+    """The cores and bytes of memory of one member. None means that there is no figure."""
 
     cpu: float | None
     memory: int | None
@@ -107,14 +81,14 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class Sizing:
-    """Used against requested, for a job or array, a task, or a service's container."""
+    """What a job, array, task or container used, compared with what it requested."""
 
     attempts: int
     seconds: float
-    """The runtime of the longest."""
+    """The runtime of the longest attempt."""
     requested: Request
     used: Request
-    """The most that an attempt did: its mean of cores, and its peak of memory."""
+    """The highest mean use of cores, and the highest peak of memory, among the attempts."""
     suggested: Request
     cpu_seconds: float | None
     throttled_seconds: float | None
@@ -123,12 +97,34 @@ class Sizing:
 
 @dataclass(frozen=True)
 class Recorded(Scorecard):
-    """How the jobs of a replay fared in fact, as far as their log says."""
+    """How the jobs of a replay really fared, according to their log."""
 
     history: History = field(repr=False)
 
     def to_dict(self) -> Json:
         return asdict(Scorecard(self.jobs, self.metrics, self.efficiency))
+
+
+@dataclass(frozen=True, slots=True)
+class JournalEntry:
+    """The last known state of a job, an array index or a task."""
+
+    run: str
+    state: State
+    fingerprint: Fingerprint
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """What a resumed run skips, and what it has to run."""
+
+    skipped: tuple[str, ...]
+    """The work that succeeded earlier and has not changed."""
+    due: Mapping[str, str]
+    """All other jobs and tasks, each with the reason why it must run."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"skipped": list(self.skipped), "due": dict(self.due)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,33 +138,33 @@ class Outcome:
     """How many rows of the history ended in each state."""
     dropped: Mapping[str, int] = field(default_factory=dict)
     assumptions: tuple[str, ...] = ()
-    """Sentences on what the files left open, and what was taken in its place."""
+    """Sentences that say what the files left open, and what was assumed instead."""
     period: Interval | None = None
-    """The time that was scored, for a history as it was recorded and under `since` or `until`."""
+    """The period that was scored. Set for a recorded history, and with `since` or `until`."""
     recorded: Recorded | None = None
     failures: tuple[Failure, ...] = ()
-    """Of the workload files' own work; the rows of a log are only counted."""
+    """The failures of the work in the workload files. Failed rows of a log are only counted."""
     placement: NamedPlacement = field(default_factory=dict)
     unplaced: Mapping[str, str] = field(default_factory=dict)
-    """The reason, for each service that never got its nodes."""
+    """The services that were never placed, each with the reason."""
     faults: tuple[str, ...] = ()
-    """Hard constraints that a baseline broke."""
+    """The hard constraints that a baseline placer violated."""
     availability: Mapping[str, Availability] = field(default_factory=dict)
-    """For each service, in a simulation with outages."""
+    """The availability of each service, in a simulation with outages."""
     workflows: Mapping[str, PlannedVsActual] = field(default_factory=dict)
-    """Of each that was planned."""
+    """The planned and actual time of each workflow that was planned."""
     rings: Mapping[str, RingOutcome] = field(default_factory=dict)
-    """Likewise."""
+    """The plan and the course of each ring that was planned."""
     resumed: Resumption | None = None
     interrupted: bool = False
     logs: Path | None = None
     """The folder with a real run's output."""
     warnings: tuple[str, ...] = ()
-    """What a real run could not do as the workload has it."""
+    """What a real run could not do as the workload asked."""
     lost_output: Mapping[str, str] = field(default_factory=dict)
     """What is missing from the logs of a real run and why, by the name of the work."""
     usage: Mapping[str, Sizing] = field(default_factory=dict)
-    """Of the work that was measured, that with the most CPU time first."""
+    """The sizing of the work that was measured, in descending order of CPU time."""
     timings: Timings
     history: History = field(repr=False)
     cluster: Cluster = field(repr=False)
@@ -179,7 +175,7 @@ class Outcome:
 
     @cached_property
     def breakdown(self) -> Breakdown:
-        """The figures over time and by group. They are worked out when they are first read."""
+        """The figures over time and by group, which are computed on first use."""
         return self.break_down()
 
     @property

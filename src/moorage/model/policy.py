@@ -1,9 +1,4 @@
-"""The operator's choices.
-
-What the efficiency score counts, and how much.
-
-The queues that have names.
-"""
+"""The operator's policy: the queue, the weights of the score, limits, and the named presets."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -28,14 +23,20 @@ from moorage.model.resources import MIB
 CLASS_WAIT = "class_wait"
 TERMS = ("utilization", "first_job", CLASS_WAIT, "started_jobs", "started_users")
 
+SiteTerm = Callable[[History], float | None]
+"""A site's own term of the score. It returns a value from 0 to 1, or None if undefined."""
+DEFAULT_LOG_LIMIT = 100 * MIB
+
+STOCK_SLURM = QueuePolicy(Backfill.CONSERVATIVE, order=Multifactor(), scan=Scan())
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class JobClass:
-    """The jobs that meet every condition that is given. With none, the wide ones."""
+    """The jobs that meet every given condition. Without conditions, it is the wide jobs."""
 
     min_cpu: int | None = None
     max_cpu: int | None = None
-    """Thousandths of a core, over all members."""
+    """Both bounds are in thousandths of a core, summed over all members."""
     users: tuple[str, ...] = ()
     accounts: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
@@ -44,7 +45,7 @@ class JobClass:
     def members(
         self, cluster_cpu: int, cpu: Ints, user: Labels, account: Labels, name: Labels
     ) -> Mask:
-        """Which of these jobs belong. Wide is more than a quarter of the cluster."""
+        """Return which of these jobs belong. A wide job takes over a quarter of the cluster."""
         if self == WIDE:
             return (cpu > cluster_cpu // 4) & (cluster_cpu > 0)
         chosen = cpu >= (self.min_cpu or 0)
@@ -65,27 +66,26 @@ class JobClass:
 
 WIDE = JobClass()
 
-SiteTerm = Callable[[History], float | None]
-"""A site's own term: from 0 to 1, or None where it is undefined."""
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Scoring:
+    """What the efficiency score counts, and how much."""
+
     weights: Mapping[str, float] = field(default_factory=lambda: dict.fromkeys(TERMS, 1.0))
-    """By term. One that is not named weighs nothing."""
+    """The weight of each term. A term that is not listed has no weight."""
     window: float = DAY
     patience: float = HOUR
     """The wait that scores a half: tau."""
     job_class: JobClass = WIDE
-    """The class of `class_wait`."""
+    """The jobs whose wait `class_wait` measures."""
     classes: Mapping[str, JobClass] = field(default_factory=dict)
-    """Each is one more term, under its name, and is measured as `class_wait` is."""
+    """Further classes. Each adds a term under its name, which is measured like `class_wait`."""
     functions: Mapping[str, SiteTerm] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class Objectives:
-    """What a placement should keep low, once all that can be placed is: weights, or values."""
+    """What a placement minimizes once it has placed all that it can: weights, or values."""
 
     violations: float = 0.0
     fragmentation: float = 0.0
@@ -95,7 +95,6 @@ class Objectives:
 
 
 DEFAULT_OBJECTIVES = Objectives(violations=1.0, fragmentation=0.25, moves=0.5)
-DEFAULT_LOG_LIMIT = 100 * MIB
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,52 +102,54 @@ class CpuPolicy:
     """How the local engine divides the machine's cores."""
 
     percent: float = 100.0
-    """Of the cores, for all work together."""
+    """The percentage of the cores that all work together may use."""
     strict: bool = False
-    """Whether a container is held to its share even while cores are idle."""
+    """True if a container is held to its share even while cores are idle."""
     period: float = 0.1
-    """Seconds over which both are measured."""
+    """The seconds over which both limits are measured."""
 
 
 @dataclass(frozen=True, slots=True)
 class SlurmSettings:
+    """The scheduling settings of a `slurm.conf`."""
+
     queue: QueuePolicy
     written: Mapping[str, str] = field(default_factory=dict)
-    """The settings of the queue as the file has them, by Slurm's own spelling of their names."""
+    """The queue's settings as the file has them, keyed by Slurm's spelling of their names."""
     ignored: tuple[str, ...] = ()
-    """Settings that bear on waits, and that the model leaves out."""
+    """The settings that affect waits but are not modelled."""
 
 
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """All of the operator's settings."""
+
     queue: QueuePolicy = field(default_factory=QueuePolicy)
     objectives: Objectives = DEFAULT_OBJECTIVES
     scoring: Scoring = field(default_factory=Scoring)
     limits: tuple[Limit, ...] = ()
     time_limit: float | None = None
-    """The longest that a job or task may ask for. Loading has applied it to the work."""
+    """The longest time limit that a job or task may have. Loading has already applied it."""
     accounts: Accounts = field(default_factory=Accounts)
     slurm: SlurmSettings | None = None
-    """What a `slurm.conf` says, whichever queue is in force."""
+    """What a `slurm.conf` says, even if another queue is in force."""
     failover: float = 60.0
-    """Seconds that a lost container waits for its node, before it is placed again."""
+    """Seconds that a lost replica waits for its node before it is placed elsewhere."""
     preemption: bool = True
-    """Whether preemptible jobs give way to other work. If not, they are like any other job."""
+    """True if preemptible jobs give way to other work. Otherwise they are ordinary jobs."""
     cpu: CpuPolicy = field(default_factory=CpuPolicy)
     log_limit: int = DEFAULT_LOG_LIMIT
-    """The most bytes of each log that the local engine keeps, from its start and from its end."""
+    """The most bytes that the local engine keeps of each log, from its start and its end."""
     log_retention: float = 90 * 86_400.0
     """Seconds for which a server keeps the logs of an attempt that has ended."""
 
 
-STOCK_SLURM = QueuePolicy(Backfill.CONSERVATIVE, order=Multifactor(), scan=Scan())
-
-
 def for_efficiency(scoring: Scoring, newcomers: float = 4.0) -> QueuePolicy:
-    """Each term of the score pulls on the order as hard as it weighs.
+    """Return a queue in which each term of the score affects the order in proportion to its weight.
 
-    With equal weights, each pull is a head start of a day or two, which suited five public logs.
-    That of `newcomers` is longer: one running job costs half of it, and that must outweigh width.
+    With equal weights, each term gives a head start of a day or two, which suited five public logs.
+    The head start of `newcomers` is longer: one running job costs half of it, and that loss must
+    outweigh a job's width.
     """
     weights = {term: scoring.weights.get(term, 0.0) for term in TERMS}
     mean = sum(weights.values()) / len(TERMS) or 1.0

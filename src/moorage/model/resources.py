@@ -1,20 +1,20 @@
-"""Amounts of resources. They are integers, so nothing is ever over a limit by rounding."""
+"""Amounts of resources. They are integers, so that rounding never puts anything over a limit."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 CPU, MEMORY, GPU = "cpu", "memory", "gpu"
 PODS = "pods"
-"""Of which a Kubernetes node has so many, and every pod takes one."""
+"""A Kubernetes node has a number of pod slots, and every pod takes one."""
 
 MILLI = 1000
-"""All that is not `in_bytes` is held in thousandths: one core, or one GPU, is this much."""
+"""Resources that are not `in_bytes` are held in thousandths, so this is one core or one GPU."""
 
 MIB = 2**20
-"""Bytes in the megabyte of Slurm and of YARN."""
+"""The number of bytes in what Slurm and YARN call a megabyte."""
 
 UNLIMITED = 2**60
-"""The memory of a node that gives none. Eight of these overflow a 64-bit sum."""
+"""The memory of a node that declares none. The sum of eight of these overflows 64 bits."""
 
 
 def in_bytes(resource: str) -> bool:
@@ -23,12 +23,12 @@ def in_bytes(resource: str) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Resources:
-    """What a node has, or what one container asks for."""
+    """What a node has, or what one member or replica requests."""
 
     cpu: int = MILLI
     memory: int = 0
     others: tuple[tuple[str, int], ...] = ()
-    """Further resources such as `gpu`, sorted by name, with none that is zero."""
+    """Further resources such as `gpu`, sorted by name. No amount is zero."""
 
     def __getitem__(self, name: str) -> int:
         return next((amount for known, amount in self.items() if known == name), 0)

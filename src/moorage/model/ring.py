@@ -1,6 +1,6 @@
-"""An iterative program whose members talk to their two neighbors, and its plan.
+"""Rings: iterative programs whose members talk to two neighbors, their plans, and rebalancing.
 
-How a ring fares while speeds and bandwidths change. Times count from the ring's start.
+The times of a rebalancing count from the start of the ring.
 """
 
 import math
@@ -15,36 +15,42 @@ from moorage.model.work import Process, TaskSpec, Work
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rebalance:
-    """A drift is how much longer an iteration takes than it would after a move: 0.05 is 5%."""
+    """When a running ring considers a move.
+
+    The thresholds are drifts: how much longer an iteration takes than it would after the move. A
+    drift of 0.05 is 5%.
+    """
 
     shares: float = 0.05
     """The drift beyond which new shares are considered."""
     ring: float = 0.25
-    """And that beyond which a new ring is."""
+    """The drift beyond which a new ring is considered."""
     one_way: bool = False
-    """Whether the data for new shares can only go from each member to the next."""
+    """True if the data for new shares can only pass from each member to the next."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Ring(Work):
+    """A gang whose members compute a share of each iteration, and then exchange boundary data."""
+
     step: TaskSpec
-    """Of one member. A node has at most one."""
+    """What each member runs and requests. A node has at most one member."""
     work: float
-    """The seconds of an iteration on one node of speed 1."""
+    """The seconds that an iteration takes on one node of speed 1."""
     exchange: float = 0.0
     """The bytes that a member sends to each neighbor after each iteration."""
     iterations: int = 1
     data: float | None = None
-    """The bytes that all members hold together, each by its share."""
+    """The bytes that all members hold together, divided by their shares."""
     rebalance: Rebalance = Rebalance()
 
 
 @dataclass(frozen=True, slots=True)
 class RingProcess(Process):
-    """Of a ring that runs as a gang. It settles the ranks."""
+    """The process of a ring that runs as a gang. It fixes the ranks."""
 
     shares: Mapping[str, float] = field(default_factory=dict, hash=False)
-    """By node, in the order of the ranks."""
+    """The share of each node, in the order of the ranks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +60,7 @@ class Message:
     source: str
     target: str
     rate: float
-    """The bytes a second that it has on every link of its route. Infinite if nothing limits it."""
+    """The bytes per second that it gets on every link of its route. Infinite if unlimited."""
     seconds: float
     path: Path = ()
     via: tuple[str, ...] = ()
@@ -67,18 +73,18 @@ class Message:
 
 @dataclass(frozen=True, kw_only=True)
 class RingPlan:
-    """The tuples are by rank. The last member's next neighbor is the first."""
+    """The members of a ring and their shares, by rank. The last member is followed by the first."""
 
     nodes: tuple[str, ...]
     shares: tuple[float, ...]
     computing: tuple[float, ...]
     sending: tuple[float, ...]
     messages: tuple[Message, ...]
-    """Two of each member: to the next, then to the previous. A ring of one has none."""
+    """Two for each member: to the next, then to the previous. A ring of one has none."""
     step: float
-    """The seconds of an iteration."""
+    """The seconds that an iteration takes."""
     bound: float
-    """No ring on the nodes that were open to it has a shorter step."""
+    """No ring on the available nodes has a shorter step."""
     alone: float
     """The step on the fastest of those nodes alone."""
     iterations: int
@@ -101,7 +107,7 @@ class RingPlan:
 
 
 class When(StrEnum):
-    """A ring is rebalanced."""
+    """When a ring is rebalanced."""
 
     NEVER = "never"
     ALWAYS = "always"
@@ -110,10 +116,12 @@ class When(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Move:
+    """One rebalancing: new shares on the same nodes, or a new ring."""
+
     kind: Literal["shares", "ring"]
     at: float
     iteration: int
-    """So many were done before it."""
+    """The number of iterations that were done before the move."""
     seconds: float
     step_before: float
     step_after: float
@@ -122,15 +130,19 @@ class Move:
 
 
 class Mark(NamedTuple):
+    """The number of iterations that were done at some time."""
+
     at: float
     iterations: int
 
 
 @dataclass(frozen=True)
 class RebalanceTrace:
+    """The course of a ring under one rule for rebalancing."""
+
     moves: tuple[Move, ...]
     marks: tuple[Mark, ...]
-    """From the start to the end. Between two, the pace is even."""
+    """The progress from start to end. The pace between two marks is constant."""
 
     @property
     def makespan(self) -> float:
@@ -151,9 +163,9 @@ class RebalanceTrace:
 @dataclass(frozen=True)
 class RingOutcome:
     plan: RingPlan
-    """What it started with."""
+    """The plan that the ring started with."""
     courses: Mapping[When, RebalanceTrace] = field(default_factory=dict)
-    """In a simulation with slowdowns."""
+    """The course under each rule, in a simulation with slowdowns."""
 
     def to_dict(self) -> dict[str, Any]:
         courses = {str(when): course.to_dict() for when, course in self.courses.items()}

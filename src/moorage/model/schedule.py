@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 
 class Objective(StrEnum):
-    """What a planner makes small. A workflow's flow runs from its release to its end."""
+    """What a planner minimizes. A workflow's flow is the time from its release to its end."""
 
     MAKESPAN = "makespan"
     SUM_COMPLETION = "sum-completion"
@@ -18,11 +18,13 @@ class Objective(StrEnum):
 
 
 class Slot(NamedTuple):
+    """Where and when one task runs."""
+
     node: str
     start: float
     end: float
     turn: int = 0
-    """Tasks start in this order on their node, whichever workflow of the plan they belong to."""
+    """The order in which tasks start on their node, across all workflows of the plan."""
 
 
 class Transfer(NamedTuple):
@@ -34,24 +36,25 @@ class Transfer(NamedTuple):
     start: float
     end: float
     turn: int = 0
-    """Under one-port, the lowest goes first of those that wait and whose ports are free."""
+    """Under one-port, the lowest turn goes first among waiting transfers with free ports."""
 
 
 @dataclass(frozen=True)
 class WorkflowPlan:
-    """Times count from the start of the plan, which all workflows in it share."""
+    """The plan of one workflow. Times count from the start of the schedule that it is part of."""
 
     makespan: float
-    """From its release to the end of its last task."""
+    """The time from its release to the end of its last task."""
     bound: float
     """No schedule on this cluster is shorter."""
     tasks: Mapping[str, Slot]
     release: float = 0.0
     transfers: tuple[Transfer, ...] = ()
     critical_path: tuple[str, ...] = ()
-    """The chain that ends last. Each task waits for the one before, for its data or its node."""
+    """The chain that ends last. Each task waits for the data or the node of the one before."""
     uncontended: float | None = None
-    """The makespan of the same nodes and order on an ideal network, if the real one is not."""
+    """The makespan of the same nodes and order on an ideal network. None if the network is ideal.
+    """
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -72,4 +75,4 @@ class Schedule:
     bound: float
     """No schedule has a lower value."""
     seconds: float = field(default=0.0, compare=False)
-    """What the planner took to choose nodes and an order, from the graph as arrays."""
+    """How long the planner took to choose nodes and an order, once the graph was encoded."""

@@ -1,7 +1,4 @@
-"""The figures by which a history is judged.
-
-The figures of a history for parts of it: periods of time, and groups of jobs.
-"""
+"""The figures by which a history is judged: as a whole, over time, and for groups of jobs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Metrics:
-    """What is undefined is None."""
+    """The usual measures of a schedule. A measure that is undefined is None."""
 
     utilization: float | None
     core_seconds: float
@@ -20,7 +17,7 @@ class Metrics:
     mean_bounded_slowdown: float | None
     resource_utilization: Mapping[str, float | None]
     resource_seconds: Mapping[str, float]
-    """As `core_seconds`, for GPUs and the other resources that have a name."""
+    """The same as `core_seconds`, for GPUs and other named resources."""
     sum_completion: float | None
     max_flow: float | None
     sum_flow: float | None
@@ -39,14 +36,14 @@ class Efficiency:
 @dataclass(frozen=True)
 class Scorecard:
     jobs: int
-    """Runs of jobs and tasks that started and ended."""
+    """The number of attempts of jobs and tasks that both started and ended."""
     metrics: Metrics
     efficiency: Efficiency
 
 
 @dataclass(frozen=True)
 class Period(Scorecard):
-    """Some whole windows. Its jobs are those that were submitted in it."""
+    """The scorecard of some whole windows, and of the jobs that were submitted in them."""
 
     start: float
     end: float
@@ -54,21 +51,25 @@ class Period(Scorecard):
 
 @dataclass(frozen=True)
 class Group(Scorecard):
+    """The scorecard of the jobs of one user, account, partition, size or class."""
+
     name: str | None
-    """None for all those together that are not listed."""
+    """None for the group that combines all those that are not listed."""
     members: int = 1
     """How many users, accounts or partitions it stands for."""
 
 
 @dataclass(frozen=True)
 class Breakdown:
+    """The scorecards of the parts of a history."""
+
     over_time: tuple[Period, ...]
     by_user: tuple[Group, ...]
     by_account: tuple[Group, ...]
     by_partition: tuple[Group, ...]
     by_size: tuple[Group, ...]
     by_class: tuple[Group, ...]
-    """Each is named by its term."""
+    """Each class is named after its term."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Changes:
 
     sizes: tuple[Change, ...]
     users: tuple[Change, ...]
-    """From those who are spared the most waiting in all, to those who get the most added."""
+    """The users, from the one whose total wait falls most to the one whose total wait grows most.
+    """
     users_better: int
     users_worse: int

@@ -1,4 +1,4 @@
-"""Quantities and lists as a person would write them, for reasons and reports."""
+"""Formats quantities and lists as a person would write them, for reasons and reports."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -11,7 +11,7 @@ _PERIODS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))
 
 
 def number(value: float, places: int = 3) -> str:
-    """With thousands separators, and no zeros after the point."""
+    """Format a number with thousands separators, and without trailing zeros."""
     text = f"{value:,.{places}f}"
     return text.rstrip("0").rstrip(".") if places else text
 
@@ -21,11 +21,12 @@ def plural(count: float, noun: str) -> str:
 
 
 def size(amount: float) -> str:
+    """Format an amount of memory in binary units, as in `1.5Gi`."""
     return _in_units(amount, _SIZES)
 
 
 def data_size(amount: float) -> str:
-    """Of what is sent. It is decimal like a bandwidth, so that the two divide at a glance."""
+    """Format an amount of data in decimal units, so that it divides easily by a bandwidth."""
     return _in_units(amount, _DECIMAL_SIZES)
 
 
@@ -35,7 +36,7 @@ def _in_units(amount: float, units: Iterable[tuple[str, int]]) -> str:
 
 
 def amount(resource: str, held: int) -> str:
-    """For example `2 cores`, `8Gi of memory` or `4 gpu`."""
+    """Format an amount of a resource, as in `2 cores`, `8Gi of memory` or `4 gpu`."""
     if in_bytes(resource):
         return f"{size(held)} of {resource}"
     if resource == CPU:
@@ -46,7 +47,7 @@ def amount(resource: str, held: int) -> str:
 
 
 def duration(seconds: float) -> str:
-    """The two largest units, as in `1h30m`; under a minute, as in `2.5s`."""
+    """Format a duration in its two largest units, as in `1h30m`, or as in `2.5s`."""
     if seconds < 59.95:
         return number(seconds, 1 if seconds >= 1 else 3) + "s"
     whole = round(seconds)
@@ -57,12 +58,12 @@ def duration(seconds: float) -> str:
 
 
 def listed(parts: Iterable[str], conjunction: str = "and") -> str:
-    """As in `a, b and c`."""
+    """Join the parts, as in `a, b and c`."""
     words = list(parts)
     return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def some(names: Iterable[str], most: int = 4) -> str:
-    """The first few, as in `n1, n2, ...`."""
+    """List the first few names, as in `n1, n2, ...`."""
     shown = list(islice(names, most + 1))
     return ", ".join([*shown[:most], "..."] if len(shown) > most else shown)

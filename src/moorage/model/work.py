@@ -1,4 +1,4 @@
-"""The three kinds of work: services, jobs and workflows. Times are seconds."""
+"""The three main kinds of work: services, jobs and workflows. Times are in seconds."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -11,7 +11,7 @@ from moorage.model.errors import Origin
 from moorage.model.resources import Resources
 
 OWN_MEMBERS = "its own members"
-"""The tag that a gang's own name stands for in its constraints. No file can write it."""
+"""The tag that a gang's own name stands for in its constraints. No file can spell it."""
 
 Command = tuple[str, ...]
 """A program and its arguments. A shell line is already wrapped in `sh -c`."""
@@ -22,20 +22,20 @@ class Process:
     """What a real engine runs. A simulation needs none."""
 
     command: Command
-    """Empty for the image's own."""
+    """Empty to run the image's own command."""
     workdir: Path
-    """With an image it is a folder in that, as it was written; `.` is the image's own."""
+    """With an image, this is a folder inside it, as written. `.` is the image's default."""
     env: tuple[tuple[str, str], ...] = ()
     ready: Command | None = None
-    """For a service's container: succeeds once the container can be used."""
+    """A readiness probe for a service's replica: a command that succeeds once it can be used."""
     most_processes: int | None = None
-    """At one time, counting threads."""
+    """The most processes and threads that may exist at one time."""
     image: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Work:
-    """What every kind of work has."""
+    """The fields that every kind of work has."""
 
     name: str
     user: str = ""
@@ -52,7 +52,7 @@ class Work:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Container:
-    """One entry of a service: `count` equal replicas."""
+    """One kind of replica in a service, with a count."""
 
     name: str
     count: int = 1
@@ -60,32 +60,32 @@ class Container:
     tags: Tags = frozenset()
     """Its own tags only; see `Service.tags_of`."""
     running_on: tuple[str, ...] = ()
-    """The node of each replica that runs today. With fewer than `count`, the service grows."""
+    """The current node of each running replica. With fewer than `count`, the service grows."""
     names: tuple[str, ...] = ()
-    """Of the replicas, in the same order, if they have names of their own as pods do."""
+    """The names of the replicas, in the same order, if they have their own as pods do."""
     stays: str = ""
-    """Why its replicas cannot move, if they cannot. Then all of them run."""
+    """Why the replicas are pinned to their nodes, or empty. Pinned replicas are all running."""
     moves_if_drained: bool = False
-    """True if `stays` holds only until the user drains a replica's node; see `Service.draining`."""
+    """True if the pin holds only until the user drains the node; see `Service.draining`."""
     ambient: bool = False
-    """Whether it stays only for as long as its node does, and so keeps no node in use."""
+    """True if a replica goes away with its node, and therefore keeps no node in use."""
     daemon: bool = False
-    """True if every node like its own gets one, as with a DaemonSet's pod or a static pod."""
+    """True if every similar node gets a replica, as with a DaemonSet or a static pod."""
     process: Process | None = None
     origin: Origin | None = field(default=None, compare=False)
 
     @property
     def noun(self) -> str:
-        """What its owner calls a replica."""
+        """The word that the owner uses for a replica."""
         return "pod" if self.names else "container"
 
     @property
     def label(self) -> str:
-        """What its owner calls it. The name of an entry of pods is our own invention."""
+        """The name that the owner knows. A container of pods has a name that moorage made up."""
         return self.names[0] if self.names else self.name
 
     def runs_like(self, other: "Container") -> bool:
-        """True if a replica of the one becomes a replica of the other without a restart."""
+        """Return True if a replica of this container can become one of `other` without a restart."""
         return (self.name, self.request, self.process) == (other.name, other.request, other.process)
 
 
@@ -93,15 +93,16 @@ class UpdateOrder(StrEnum):
     """Whether a rolling update starts a new replica before it stops the old one."""
 
     AUTO = "auto"
-    """Where there is room, unless the new one crashes and the old one holds a port or a lock."""
+    """Start first where there is room, unless the new replica crashes on a port or lock of the old.
+    """
     START_FIRST = "start-first"
-    """Where there is room."""
+    """Start first where there is room."""
     STOP_FIRST = "stop-first"
 
 
 @dataclass(frozen=True, slots=True)
 class Revision:
-    """An earlier definition of a service, as far as a rollback restores it."""
+    """The parts of a service's earlier definition that a rollback restores."""
 
     number: int
     containers: tuple[Container, ...]
@@ -116,27 +117,29 @@ _RESTORED = tuple(each.name for each in fields(Revision) if each.name != "number
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Service(Work):
+    """Work whose replicas are kept running until it is cancelled."""
+
     containers: tuple[Container, ...]
     constraints: tuple[Constraint, ...] = ()
     retries: int = 5
-    """How often in a row a container that ends soon after its start is started again."""
+    """How many times in a row a replica that ends soon after its start is restarted."""
     revision: int = 0
-    """How often it has been scaled or changed since it was submitted to a server."""
+    """How many times it has been scaled or changed since it was submitted to a server."""
     update_order: UpdateOrder = UpdateOrder.AUTO
     progress_deadline: float = 600.0
     """Seconds within which each new replica of an update must be ready."""
     rollback_to: Revision | None = None
-    """What it goes back to if its update fails. None once the new replicas have run steadily."""
+    """The revision to restore if the update fails. None once the new replicas are stable."""
     rolled_out: bool = True
     """False from the submission of an update until all the new replicas are ready."""
     rollback_reason: str = ""
-    """That it was rolled back and why, until it is submitted again."""
+    """Why it was rolled back. Submitting it again clears this."""
     preempts: bool = False
     """True for waiting pods whose scheduler would stop pods of lower priority to make room."""
 
     @property
     def size(self) -> int:
-        """How many replicas it has, of all its containers."""
+        """The number of replicas of all its containers."""
         return sum(container.count for container in self.containers)
 
     @property
@@ -153,14 +156,14 @@ class Service(Work):
     def constraints_of(
         self, container: Container, operator: Iterable[Constraint]
     ) -> tuple[Constraint, ...]:
-        """Those of its own constraints, and of the operator's, that bind this container."""
+        """Return the service's and the operator's constraints that apply to this container."""
         tags = self.tags_of(container)
         return tuple(c for c in (*self.constraints, *operator) if c.subject <= tags)
 
     def updating(self, before: "Service") -> "Service":
-        """This definition as the next revision of a service that is running `before`.
+        """Return this definition as the next revision of a service that is running `before`.
 
-        An update that was still under way has proved nothing, so a rollback passes over it.
+        An unfinished update has not proved itself, so a rollback skips it.
         """
         target = None if before.rolled_out else before.rollback_to
         own = Revision(before.revision, **{key: getattr(before, key) for key in _RESTORED})
@@ -169,7 +172,7 @@ class Service(Work):
         )
 
     def scaled(self, container: str, count: int) -> "Service":
-        """Its next revision, with this count. A rollback of an update under way keeps the count."""
+        """Return the next revision, with this count. Rolling back a pending update keeps the count."""
 
         def resized(containers: tuple[Container, ...]) -> tuple[Container, ...]:
             return tuple(replace(c, count=count) if c.name == container else c for c in containers)
@@ -183,7 +186,7 @@ class Service(Work):
         )
 
     def rolled_back(self, reason: str) -> "Service":
-        """Its next revision, which is a copy of `rollback_to`."""
+        """Return the next revision, which is a copy of `rollback_to`."""
         assert self.rollback_to
         return replace(
             self,
@@ -194,7 +197,7 @@ class Service(Work):
         )
 
     def draining(self, nodes: Collection[str]) -> "Service":
-        """The service once the user has asked to drain these nodes, which frees replicas there."""
+        """Return the service with its replicas on these nodes unpinned, where a drain allows that."""
         if not any(container.moves_if_drained for container in self.containers):
             return self
         parts = (part for container in self.containers for part in self._split(container, nodes))
@@ -204,7 +207,7 @@ class Service(Work):
         if not container.moves_if_drained:
             yield container
             return
-        # The new entry keeps the old one's tags, by which the constraints know it.
+        # The new container keeps the old one's tags, because constraints refer to them.
         freed = replace(
             container, name=f"{container.name}-drained", tags=self.tags_of(container), stays=""
         )
@@ -217,27 +220,29 @@ class Service(Work):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TaskSpec:
-    """What the queue runs, as a job or as a workflow's task."""
+    """What a job or a workflow's task runs and requests."""
 
     count: int = 1
-    """Members that start together, each with `request`."""
+    """The number of members that start together, each with `request`."""
     request: Resources = field(default_factory=Resources)
     tags: Tags = frozenset()
     time_limit: float | None = None
     runtime: float | None = None
     retries: int = 0
     preemptible: bool = False
-    """Whether it may be stopped and queued again, where the policy allows preemption."""
+    """True if it may be stopped and queued again, where the policy allows preemption."""
     partition: str = ""
     nodes: frozenset[str] | None = None
-    """It may run on no others."""
+    """The only nodes that it may run on, or None for any."""
     constraints: tuple[Constraint, ...] = ()
-    """They bind every member, and count its fellows as holders of `OWN_MEMBERS`."""
+    """Constraints on every member. The other members hold the tag `OWN_MEMBERS`."""
     process: Process | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job(Work):
+    """A command that runs to its end, or an array of them."""
+
     step: TaskSpec
     array: tuple[int, ...] | None = None
     """The indices of its independent copies."""
@@ -245,12 +250,14 @@ class Job(Work):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Task:
+    """One job of a workflow."""
+
     name: str
     step: TaskSpec
     parents: Mapping[str, float] = field(default_factory=dict)
     """The tasks that must succeed first, with the bytes that each sends. DOT may give fractions."""
     runtime_on: Mapping[str, float] = field(default_factory=dict)
-    """By node, whatever its speed. Without a `runtime` too, its step is bound to these nodes."""
+    """The runtime on particular nodes. Without a general `runtime`, the task runs only there."""
     origin: Origin | None = field(default=None, compare=False)
 
     @property
@@ -260,13 +267,15 @@ class Task:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Workflow(Work):
+    """A graph of tasks with dependencies and data."""
+
     tasks: tuple[Task, ...]
 
     def parents_first(self) -> list[str]:
         return list(TopologicalSorter({t.name: t.parents for t in self.tasks}).static_order())
 
     def remaining_paths(self, lengths: Mapping[str, float]) -> dict[str, float]:
-        """For each task, the longest chain from its start to the end of the workflow."""
+        """Return, for each task, the longest chain from its start to the end of the workflow."""
         parents = {task.name: task.parents for task in self.tasks}
         below = dict.fromkeys(parents, 0.0)
         for name in reversed(self.parents_first()):

@@ -1,4 +1,4 @@
-"""Everything that a set of files describes."""
+"""The workload: everything that a set of files describes."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -18,9 +18,9 @@ class Rollout:
     """A Deployment's rolling update, in which new pods must start while old ones still run."""
 
     name: str
-    """Of the service that has the new pods."""
+    """The name of the service that has the new pods."""
     old: Service
-    """The pods that it replaces. They are not among the workload's services."""
+    """The pods that the update replaces. They are not among the workload's services."""
     max_unavailable: int
     certain: bool
     """False if the manifest seems only to scale the Deployment, which replaces no pod."""
@@ -28,18 +28,18 @@ class Rollout:
 
 @dataclass(frozen=True)
 class PodRemarks:
-    """What there is to say of Kubernetes' pods beside the services that stand for them."""
+    """What is known about Kubernetes' pods beyond the services that stand for them."""
 
     refused: Mapping[str, str]
-    """The waiting pods that no node would help, each with the reason."""
+    """The pending pods that no node could help, each with the reason."""
     cautions: Mapping[str, str]
-    """By pod, what to know before it is moved."""
+    """What to know before moving a pod, by the pod's name."""
     notes: tuple[str, ...]
     uncounted: Mapping[str, str] = field(default_factory=dict)
-    """The objects that may make pods which could not be worked out, each with the reason."""
+    """The objects that may create pods which could not be predicted, each with the reason."""
     rollouts: tuple[Rollout, ...] = ()
     unsupported: tuple[str, ...] = ()
-    """The waiting pods that are refused for a field that moorage cannot judge. They may fit."""
+    """The pending pods that are refused for a field that moorage cannot evaluate. They may fit."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,12 +47,12 @@ class Workload:
     """A cluster, the work for it and a policy. Names are unique, and `after` has no cycle."""
 
     cluster: Cluster | None = None
-    """None when no nodes were given: then a log brings its own, or this machine is the one."""
+    """None if no nodes were given. The cluster is then the log's own, or else this machine."""
     live: bool = False
-    """Whether the nodes were read from the engine that is to run the work."""
+    """True if the nodes were read from the engine that will run the work."""
     services: tuple[Service, ...] = ()
     constraints: tuple[Constraint, ...] = ()
-    """The operator's, over the containers of every service."""
+    """The operator's constraints, which apply to the containers of every service."""
     jobs: tuple[Job, ...] = ()
     workflows: tuple[Workflow, ...] = ()
     rings: tuple[Ring, ...] = ()
@@ -62,7 +62,7 @@ class Workload:
     chooses_queue: bool = field(default=False, compare=False)
     """True if a file or a flag has chosen the policy's queue, and it is not merely the default."""
     defaults: Mapping[str, float] = field(default_factory=dict, compare=False)
-    """What `policy.defaults` gives. Loading has applied it to the work."""
+    """The values of `policy.defaults`. Loading has already applied them to the work."""
     log: History | None = None
     """The rows of all job logs and histories."""
     dropped: Mapping[str, int] = field(default_factory=dict)
@@ -70,20 +70,20 @@ class Workload:
     pods: PodRemarks | None = None
     """None unless the files had objects of Kubernetes."""
     assumptions: tuple[str, ...] = ()
-    """Sentences on what the files left open, and what was taken in its place."""
+    """Sentences that say what the files left open, and what was assumed instead."""
     replay_only: frozenset[str] = frozenset()
-    """Those of the assumptions that have no bearing on the log as it was recorded."""
+    """The assumptions that do not affect the log as it was recorded."""
     slurm_only: frozenset[str] = frozenset()
-    """Those that have none on a replay in another order than Slurm's."""
+    """The assumptions that affect only a replay in Slurm's order."""
     warnings: tuple[Diagnostic, ...] = ()
     read_seconds: float = field(default=0.0, compare=False)
 
     def assumed(self, *, as_recorded: bool = False) -> tuple[str, ...]:
-        """The assumptions that bear on playing it under its policy, or on its log as it is."""
-        idle = self.replay_only if as_recorded else frozenset()
+        """Return the assumptions that affect a simulation under its policy, or the recorded log."""
+        irrelevant = self.replay_only if as_recorded else frozenset()
         if not isinstance(self.policy.queue.order, Multifactor):
-            idle |= self.slurm_only
-        return tuple(each for each in self.assumptions if each not in idle)
+            irrelevant |= self.slurm_only
+        return tuple(each for each in self.assumptions if each not in irrelevant)
 
     @property
     def work(self) -> tuple[Work, ...]:
@@ -91,7 +91,7 @@ class Workload:
 
 
 def steps_of(workload: Workload) -> Iterator[tuple[str, TaskSpec, Origin | None]]:
-    """Every job and task, with what to call it in a message."""
+    """Yield the spec of every job and task, with its name for a message and its origin."""
     for job in workload.jobs:
         yield f'job "{job.name}"', job.step, job.origin
     for workflow in workload.workflows:
@@ -100,6 +100,7 @@ def steps_of(workload: Workload) -> Iterator[tuple[str, TaskSpec, Origin | None]
 
 
 def with_steps(workload: Workload, change: Callable[[TaskSpec], TaskSpec]) -> Workload:
+    """Return the workload with `change` applied to the spec of every job and task."""
     jobs = (replace(job, step=change(job.step)) for job in workload.jobs)
     workflows = (
         replace(flow, tasks=tuple(replace(task, step=change(task.step)) for task in flow.tasks))
@@ -109,7 +110,7 @@ def with_steps(workload: Workload, change: Callable[[TaskSpec], TaskSpec]) -> Wo
 
 
 def runnables_of(workload: Workload) -> Iterator[tuple[str, TaskSpec | Container, Origin | None]]:
-    """Each with what to call it in a message."""
+    """Yield the containers, jobs, tasks and rings: everything with a command or an image."""
     for service in workload.services:
         for each in service.containers:
             yield f'service "{service.name}", container "{each.name}"', each, each.origin
@@ -119,7 +120,7 @@ def runnables_of(workload: Workload) -> Iterator[tuple[str, TaskSpec | Container
 
 
 def stray_images(workload: Workload) -> Iterator[Diagnostic]:
-    """For an engine that would run the command outside its image."""
+    """Yield an error for each image, for an engine that cannot run images."""
     for what, runnable, origin in runnables_of(workload):
         if runnable.process and runnable.process.image:
             remedy = "Leave it out, or use `moorage run --on kubernetes`."
