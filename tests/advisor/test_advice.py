@@ -92,7 +92,7 @@ def test_keep_advises_the_current_policy(site):
     workload = site(JOBS, policy="conservative")
     advice = moorage.advise(workload, steps=0)
     assert (advice.verdict, advice.changes, advice.tested) == ("keep", (), None)
-    assert "more time or steps" in advice.reason
+    assert advice.to_dict()["reason_code"] == "no_time"
     assert advice.held_out.advised.queue == workload.policy.queue
 
 

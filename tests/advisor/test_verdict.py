@@ -34,27 +34,28 @@ def judge(site):
 
 
 def test_a_steady_gain_passes_with_waits_at_the_very_margin(judge):
-    assert judge(lambda _: 1000, lambda n: 1250 if n < 40 else 100) == ""
+    assert judge(lambda _: 1000, lambda n: 1250 if n < 40 else 100) is None
 
 
 def test_one_starved_job_breaks_a_guard(judge):
     reason = judge(lambda _: 1000, lambda n: 1251 if n == 99 else 100)
-    assert "longest wait from 16m40s to 20m51s" in reason
+    assert reason.code == "guard"
+    assert "longest wait from 16m40s to 20m51s" in reason.text
 
 
 @pytest.mark.parametrize(("wide_jobs", "broken"), [(29, False), (30, True)])
 def test_the_wide_jobs_guard_counts_from_thirty_jobs(judge, wide_jobs, broken):
     reason = judge(lambda n: 100 if n < 40 else 1000, lambda _: 200, wide_jobs)
-    assert ("mean wait of wide jobs" in reason) if broken else reason == ""
+    assert ("mean wait of wide jobs" in reason.text) if broken else reason is None
 
 
 def test_a_gain_from_one_lucky_day_could_be_chance(judge):
-    assert "could be chance" in judge(lambda _: 1000, lambda n: 0 if 100 <= n < 115 else 1001)
+    assert judge(lambda _: 1000, lambda n: 0 if 100 <= n < 115 else 1001).code == "not_significant"
 
 
 def test_a_tiny_gain_is_not_worth_a_change(judge):
-    assert "next to nothing" in judge(lambda _: 1000, lambda _: 999)
+    assert judge(lambda _: 1000, lambda _: 999).code == "no_gain"
 
 
 def test_a_single_backlog_is_too_short_to_tell(judge):
-    assert "too short to tell" in judge(lambda _: 20 * HOUR, lambda _: HOUR, gap=300)
+    assert judge(lambda _: 20 * HOUR, lambda _: HOUR, gap=300).code == "test_too_short"

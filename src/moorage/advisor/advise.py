@@ -1,7 +1,4 @@
-"""From a log to a verdict: choose on the earlier jobs, and test the choice once on the later.
-
-The reasons to keep the current policy. Each function gives one, or nothing.
-"""
+"""Reaches a verdict on a log: chooses a policy on the earlier jobs, and tests it on the later."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -25,92 +22,48 @@ from moorage.model.advice import (
 )
 from moorage.model.history import Floats, History
 from moorage.model.queue_policy import DAY, QueuePolicy
+from moorage.model.reasons import Verbatim
 from moorage.model.wording import duration, number, plural
 from moorage.search.budget import Budget, Meter
 
-SURVIVED = "The gain and the guards held on later jobs, which the search never saw."
+_CONFIRMED = Verbatim(
+    "The gain and the guards held on later jobs, which the search never saw.", "confirmed"
+)
 HURRIED = " There was no time to replay most of the log, so a longer search may find more."
 
 _FEWEST_IN_A_LOG = 1_000
 _SHORTEST_LOG = 3 * DAY
 _FEWEST_TURNS = 4
-"""The held-out period must last so many mean waits, and windows, or it is a single sample."""
+"""The held-out period must last this many mean waits and windows, or it is a single sample."""
 _LEAST_GAIN = 0.005
-
-
-def too_short(arrivals: Floats) -> str:
-    span = float(np.ptp(arrivals))
-    if len(arrivals) >= _FEWEST_IN_A_LOG and span >= _SHORTEST_LOG:
-        return ""
-    return (
-        f"The log is too short to tell: it has {plural(len(arrivals), 'job')} in {duration(span)}. "
-        f"Advice takes {number(_FEWEST_IN_A_LOG)} jobs and {duration(_SHORTEST_LOG)} at the least; "
-        "months are better."
-    )
-
-
-def nothing_found(search: Search) -> str:
-    if not search.longest_wait:
-        return "No job waits in the replay of the earlier periods, so there is nothing to gain."
-    if not search.policies:
-        return "No policy could be tried. Give the search more time or steps."
-    return (
-        f"No policy of the {number(search.policies)} that were tried gains on the earlier periods "
-        "and keeps within the guards."
-    )
-
-
-def first_objection(
-    tested: Evidence, current: Replay, held_out: Span, margin: float, window: float
-) -> str:
-    """`window` is the time over which the goal is averaged, or 0."""
-    for name, guard in tested.guards.items():
-        if not guard.holds:
-            return (
-                f"On later jobs, the best policy found raises the {GUARD_NAMES[name]} from "
-                f"{duration(guard.current)} to {duration(guard.tested)}, "
-                f"which is more than the margin of {number(100 * margin, 1)}%."
-            )
-    if tested.gain.share < _LEAST_GAIN:
-        gains = "does worse" if tested.gain.share <= -_LEAST_GAIN else "gains next to nothing"
-        return f"On later jobs, the best policy found {gains}."
-    if tested.gain.low <= 0:
-        return "On later jobs, the gain of the best policy found could be chance."
-    mean_wait = current.card.metrics.mean_wait or 0.0
-    shortest = max(_FEWEST_TURNS * max(mean_wait, window), _SHORTEST_LOG / 5)
-    if held_out.seconds < shortest:
-        return (
-            f"The held-out period is too short to tell: it lasts {duration(held_out.seconds)}, "
-            f"and should last {duration(shortest)}."
-        )
-    return ""
-
 
 Progress = Callable[[str], None]
 
 _PERIODS = 4
 _FEWEST_JOBS = 300
-"""A stretch is not cut shorter, however slow its replay."""
+"""A trace is never cut to fewer jobs, however slow its replay is."""
 _FEWEST_POLICIES = 40
-"""The periods are shortened until about so many policies fit into the time."""
+"""The periods are shortened until about this many policies can be tried in the time."""
 
-# The shares of the time at which each stage ends.
+# The fraction of the search time at which each stage ends.
 _EXPLORING, _SIMPLIFYING, _TESTING = 0.66, 0.74, 0.96
 _LEAST_FOR_TESTING = 0.2
 
 
 class Consultation:
+    """One run of the advisor: replays the current policy, searches, and tests the choice."""
+
     def __init__(
         self,
         site: Site,
         goal: Goal,
         margin: float,
         budget: Budget,
-        crew: ReplayPool,
-        tell: Progress,
+        pool: ReplayPool,
+        progress: Progress,
     ) -> None:
         self._site, self._goal, self._margin = site, goal, margin
-        self._budget, self._crew, self._tell = budget, crew, tell
+        self._budget, self._pool, self._progress = budget, pool, progress
         self._current = site.policy.queue
         self._began = time.monotonic() if budget.steps is None else None
 
@@ -119,23 +72,23 @@ class Consultation:
         if reason := too_short(arrivals):
             return self._test(0, None, Search(), reason)
         cut = _cut(arrivals)
-        self._tell("Replaying the current policy")
+        self._progress("Replaying the current policy")
         probes = [self._current, space_of(self._site.policy, DAY, self._margin)[1][0]]
-        # Finding the longest stretch that is quick enough takes two replays' worth of it.
-        allowance = 2 * self._budget.seconds * _EXPLORING * self._crew.size / _FEWEST_POLICIES
-        stretch, (current, _) = self._replay_latest(0, cut, _PERIODS, probes, allowance)
-        choice, search = self._choose(stretch, current)
+        # Finding the longest trace that is quick enough takes as long as two replays of it.
+        allowance = 2 * self._budget.seconds * _EXPLORING * self._pool.size / _FEWEST_POLICIES
+        trace, (current, _) = self._replay_latest(0, cut, _PERIODS, probes, allowance)
+        choice, search = self._choose(trace, current)
         return self._test(cut, choice, search, nothing_found(search))
 
     def _choose(
-        self, stretch: Trace, current: Sequence[History]
+        self, trace: Trace, current: Sequence[History]
     ) -> tuple[QueuePolicy | None, Search]:
-        judge = Judge(stretch, self._goal, self._margin, current)
+        judge = Judge(trace, self._goal, self._margin, current)
         space, seeds = space_of(self._site.policy, judge.longest_wait, self._margin)
 
         def merits(policies: Sequence[Rungs], meter: Meter) -> list[Merit | None]:
-            self._tell(_searching(evolution))
-            return self._crew.map(judge.merit, map(space.policy, policies), meter)
+            self._progress(_searching(evolution))
+            return self._pool.map(judge.merit, map(space.policy, policies), meter)
 
         evolution = Evolution(space, merits, self._budget.seed)
         if judge.longest_wait > 0:
@@ -143,35 +96,40 @@ class Consultation:
             evolution.simplify(self._meter(_SIMPLIFYING, len(evolution.merits)))
         best = evolution.best
         gains = tuple(evolution.merits[best].gains.tolist()) if best else ()
-        periods = tuple(period.span for period in stretch.periods)
+        periods = tuple(period.span for period in trace.periods)
         search = Search(len(evolution.merits), periods, gains, judge.longest_wait)
         return space.policy(best) if best else None, search
 
     def _test(
-        self, first: int, choice: QueuePolicy | None, search: Search, otherwise: str
+        self, first: int, choice: QueuePolicy | None, search: Search, otherwise: Verbatim
     ) -> Finding:
-        """The only look at the held-out jobs. `otherwise` is the reason if there is no choice."""
-        self._tell("Testing on the later jobs" if choice else "Measuring the current policy")
+        """Test the choice on the held-out jobs. `otherwise` is the reason if there is no choice.
+
+        Nothing else looks at those jobs.
+        """
+        self._progress("Testing on the later jobs" if choice else "Measuring the current policy")
         site, queues = self._site, [self._current, *filter(None, [choice])]
         allowance = max(self._seconds_until(_TESTING), self._budget.seconds * _LEAST_FOR_TESTING)
-        stretch, histories = self._replay_latest(first, len(site.jobs.rows), 1, queues, allowance)
-        (period,) = stretch.periods
+        trace, histories = self._replay_latest(first, len(site.jobs.rows), 1, queues, allowance)
+        (period,) = trace.periods
         current, *others = (
             Replay(queue, site.card(history), history)
             for queue, (history,) in zip(queues, histories, strict=True)
         )
-        tested, objection = None, otherwise
+        tested = None
+        objection: Verbatim | None = otherwise
         if others:
             tested = objective.evidence(site, period, self._goal, self._margin, current, others[0])
             window = site.policy.scoring.window if self._goal is Goal.EFFICIENCY else 0.0
             objection = first_objection(tested, current, period.span, self._margin, window)
         unused = len(site.jobs.rows) - sum(span.jobs for span in (*search.periods, period.span))
-        if objection and unused > len(site.jobs.rows) / 2:
-            objection += HURRIED
+        hurried = objection and unused > len(site.jobs.rows) / 2
+        reason = objection or _CONFIRMED
         advised = current if objection else others[0]
         return Finding(
             verdict=Verdict.KEEP if objection else Verdict.CHANGE,
-            reason=objection or SURVIVED,
+            reason=reason.text + (HURRIED if hurried else ""),
+            reason_code=reason.code,
             goal=self._goal,
             margin=self._margin,
             search=search,
@@ -186,30 +144,33 @@ class Consultation:
     def _replay_latest(
         self, first: int, last: int, periods: int, queues: Sequence[QueuePolicy], seconds: float
     ) -> tuple[Trace, list[list[History]]]:
-        """The latest of these jobs under each policy: as many as there is time for.
+        """Replay the latest of these jobs under each policy, taking as many as there is time for.
 
-        A burst can make one week of a log a hundred times as slow as the next, so nothing is
-        forecast. The stretch is doubled until the time is up.
+        A burst can make one week of a log a hundred times as slow as the next, so the time is not
+        predicted. Instead, the trace is doubled until the time is up.
         """
         sizes = [last - first]
         while self._began is not None and sizes[-1] >= 2 * _FEWEST_JOBS:
             sizes.append(sizes[-1] // 2)
 
         def replayed(size: int, meter: Meter) -> tuple[Trace, list[list[History]]]:
-            stretch = Trace(self._site, last - size, last, periods)
-            return stretch, list(filter(None, self._crew.map(stretch.replay, queues, meter)))
+            trace = Trace(self._site, last - size, last, periods)
+            return trace, list(filter(None, self._pool.map(trace.replay, queues, meter)))
 
         longest = replayed(sizes.pop(), Meter(Budget(steps=1)))
         meter = Meter(Budget(seconds, self._budget.steps))
         for size in reversed(sizes):
-            stretch, histories = replayed(size, meter)
+            trace, histories = replayed(size, meter)
             if len(histories) < len(queues):
                 break
-            longest = stretch, histories
+            longest = trace, histories
         return longest
 
     def _meter(self, share: float, spent: int) -> Meter:
-        """With steps, the search has them all, in the same proportions."""
+        """Return the meter of a stage.
+
+        A budget of steps goes to the search stages, in proportion.
+        """
         steps = self._budget.steps
         if steps is None:
             return Meter(Budget(self._seconds_until(share)))
@@ -219,12 +180,71 @@ class Consultation:
         return share * self._budget.seconds - self._elapsed()
 
     def _elapsed(self) -> float:
-        """With steps, time stands still."""
+        """Return the seconds spent so far, or 0 if the budget is in steps."""
         return 0.0 if self._began is None else time.monotonic() - self._began
 
 
+def too_short(arrivals: Floats) -> Verbatim | None:
+    """Return a reason to keep the current policy if the log is too short to judge."""
+    span = float(np.ptp(arrivals))
+    if len(arrivals) >= _FEWEST_IN_A_LOG and span >= _SHORTEST_LOG:
+        return None
+    return Verbatim(
+        f"The log is too short to tell: it has {plural(len(arrivals), 'job')} in {duration(span)}. "
+        f"Advice needs at least {number(_FEWEST_IN_A_LOG)} jobs and {duration(_SHORTEST_LOG)}; "
+        "months are better.",
+        "log_too_short",
+    )
+
+
+def nothing_found(search: Search) -> Verbatim:
+    """Return why the search chose no policy."""
+    if not search.longest_wait:
+        text = "No job waits in the replay of the earlier periods, so there is nothing to gain."
+        return Verbatim(text, "no_waits")
+    if not search.policies:
+        return Verbatim("No policy could be tried. Give the search more time or steps.", "no_time")
+    return Verbatim(
+        f"No policy of the {number(search.policies)} that were tried gains on the earlier periods "
+        "and keeps within the guards.",
+        "nothing_found",
+    )
+
+
+def first_objection(
+    tested: Evidence, current: Replay, held_out: Span, margin: float, window: float
+) -> Verbatim | None:
+    """Return the first reason to reject the tested policy, if there is one.
+
+    `window` is the time over which the goal is averaged, or 0.
+    """
+    for name, guard in tested.guards.items():
+        if not guard.holds:
+            return Verbatim(
+                f"On later jobs, the best policy found raises the {GUARD_NAMES[name]} from "
+                f"{duration(guard.current)} to {duration(guard.tested)}, "
+                f"which is more than the margin of {number(100 * margin, 1)}%.",
+                "guard",
+            )
+    if tested.gain.share < _LEAST_GAIN:
+        gains = "does worse" if tested.gain.share <= -_LEAST_GAIN else "gains next to nothing"
+        return Verbatim(f"On later jobs, the best policy found {gains}.", "no_gain")
+    if tested.gain.low <= 0:
+        text = "On later jobs, the gain of the best policy found could be chance."
+        return Verbatim(text, "not_significant")
+    mean_wait = current.card.metrics.mean_wait or 0.0
+    shortest = max(_FEWEST_TURNS * max(mean_wait, window), _SHORTEST_LOG / 5)
+    if held_out.seconds < shortest:
+        return Verbatim(
+            f"The held-out period is too short to tell: it lasts {duration(held_out.seconds)}, "
+            f"and should last {duration(shortest)}.",
+            "test_too_short",
+        )
+    return None
+
+
 def _cut(arrivals: Floats) -> int:
-    """The last third of the jobs is held out; more, if they came in a burst."""
+    """Return the first held-out job. The last third is held out, or more after a late burst."""
     jobs = len(arrivals)
     last_fifth = int(np.searchsorted(arrivals, arrivals[-1] - np.ptp(arrivals) / 5))
     return max(min(2 * jobs // 3, last_fifth), jobs // 2)

@@ -16,12 +16,15 @@ from moorage.model.attempt import Attempt, Kind, Record, State
 from moorage.model.cluster import Cluster, Node
 from moorage.model.errors import InputError
 from moorage.model.history import Floats, History, Interval, Ints, Labels
+from moorage.model.identity import PartId
 from moorage.model.outcome import Failure, NamedPlacement, Outcome, Recorded, Timings
 from moorage.model.policy import Scoring
+from moorage.model.reasons import AnyReason, code_of
 from moorage.model.resources import CPU, MEMORY, UNLIMITED
 from moorage.model.scorecard import Breakdown
 from moorage.model.work import Workflow
 from moorage.model.workload import Workload
+from moorage.report.reasons import describe
 
 
 def outcome_of(
@@ -35,7 +38,7 @@ def outcome_of(
     as_recorded: bool = False,
     period: Interval | None = None,
 ) -> Outcome:
-    """Score a history. `as_recorded` means that it is the workload's log, and not a replay of it."""
+    """Score a history. `as_recorded` means that it is the workload's log, and not a replay."""
     capacity, scoring = _capacity(cluster, cluster.nodes), workload.policy.scoring
     scorer = Scorer.over(history, capacity, scoring, period)
     card = scorer.card()
@@ -120,12 +123,12 @@ def with_verdicts(
     workload: Workload,
     records: Sequence[Record],
     placement: NamedPlacement,
-    unplaced: Mapping[str, str],
+    unplaced: Mapping[str, AnyReason],
 ) -> Outcome:
     """Add what only the scheduler knows: where services were placed, and why work failed."""
     last = {record.attempt.name: record for record in records}
     failures = tuple(
-        Failure(name, record.state, record.reason, record.exit_code, record.log)
+        _failure(record)
         for name, record in last.items()
         if record.state is not State.SUCCEEDED and name not in unplaced
     )
@@ -135,8 +138,13 @@ def with_verdicts(
         lost_output={each.attempt.name: each.lost_output for each in records if each.lost_output},
         services=workload.services,
         placement=placement,
-        unplaced=unplaced,
+        unplaced={name: describe(reason) for name, reason in unplaced.items()},
     )
+
+
+def _failure(record: Record) -> Failure:
+    reason, code = describe(record.reason), code_of(record.reason, record.state)
+    return Failure(record.attempt.name, record.state, reason, record.exit_code, record.log, code)
 
 
 def history_of(
@@ -202,7 +210,7 @@ def _critical_paths(workflows: Iterable[Workflow], records: Sequence[Record]) ->
     }
     paths: dict[str, float] = {}
     for workflow in workflows:
-        names = {task.name: f"{workflow.name}/{task.name}" for task in workflow.tasks}
+        names = {task.name: str(PartId(workflow.name, task.name)) for task in workflow.tasks}
         lengths = {task: took.get(name, 0.0) for task, name in names.items()}
         longest = max(workflow.remaining_paths(lengths).values())
         paths |= dict.fromkeys(names.values(), longest)

@@ -66,14 +66,14 @@ def score(
         workload = replace(workload, assumptions=(*workload.assumptions, _IN_UTILIZATION))
     # A history does not record how much of a real core a virtual one was. Under `strict`, a
     # suggestion that is based on a guess could starve work.
-    real_cores = not workload.policy.cpu.strict
+    real = not workload.policy.cpu.strict
     outcome = outcome_of(
         workload,
         cluster,
         kept,
         0.0,
         +dropped,
-        real_cores=real_cores,
+        real_cores=real,
         as_recorded=True,
         period=period,
     )

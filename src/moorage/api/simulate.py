@@ -116,11 +116,11 @@ def _schedule(
     if workload.outages:
         outcome = replace(outcome, availability=availability(history, engine.now()))
     return with_verdicts(
-        replace(outcome, faults=tuple(allocator.faults), workflows=scheduler.workflows.promises),
+        replace(outcome, faults=tuple(allocator.faults), workflows=scheduler.planned_vs_actual),
         workload,
         [record for record in records if record.attempt.name not in logged],
-        scheduler.services.placement,
-        scheduler.services.unplaced,
+        scheduler.placement,
+        scheduler.unplaced,
     )
 
 

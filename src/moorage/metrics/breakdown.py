@@ -20,6 +20,7 @@ from moorage.metrics.scorecard import Scorer
 from moorage.metrics.windows import Spans, Windows
 from moorage.model.attempt import Kind, State
 from moorage.model.history import Floats, History, Interval, Ints, Labels, Mask
+from moorage.model.identity import PartId
 from moorage.model.outcome import Availability
 from moorage.model.policy import Scoring
 from moorage.model.resources import CPU, GPU, MILLI
@@ -27,6 +28,14 @@ from moorage.model.scorecard import Breakdown, Change, Changes, Group, Period
 from moorage.model.wording import number
 
 _MOST_SIZES = 8
+
+MOST_PERIODS = 100
+MOST_LISTED = 50
+"""So many groups are listed for their core time, and as many for GPU time and for waiting."""
+
+_ROUND_COUNTS = (1, 2, 3, 7, 14, 30)
+
+_MOST_USERS_EACH_WAY = 20
 
 
 def sizes(cpu: Ints, largest: int) -> Labels:
@@ -60,7 +69,7 @@ def availability(history: History, end: float) -> dict[str, Availability]:
     attempts = history.select(history.kind.equal(Kind.SERVICE) & ~np.isnan(history.eligible))
     rows: dict[str, list[int]] = defaultdict(list)
     for row, name in enumerate(attempts.name.tolist()):
-        rows[name.partition("/")[0]].append(row)
+        rows[PartId.parse(name).work].append(row)
     services = ((name, attempts.select(np.array(own))) for name, own in rows.items())
     return {name: _of(own, end) for name, own in services if own.eligible.min() < end}
 
@@ -78,13 +87,6 @@ def _of(attempts: History, end: float) -> Availability:
         down_seconds=float(lengths[share == 0].sum()),
         at_end=int(ran.state.equal(State.SUCCEEDED).sum()) / replicas,
     )
-
-
-MOST_PERIODS = 100
-MOST_LISTED = 50
-"""So many groups are listed for their core time, and as many for GPU time and for waiting."""
-
-_ROUND_COUNTS = (1, 2, 3, 7, 14, 30)
 
 
 def breakdown(
@@ -202,9 +204,6 @@ def _busy(whole: Scorer, edges: Floats) -> dict[str, list[float | None]]:
             amounts = held.amounts.get(name, np.zeros(len(start))).astype(np.float64)
             busy[name] = [*(spans.level(amounts) / whole.capacity[name]).tolist(), *unknown]
     return busy
-
-
-_MOST_USERS_EACH_WAY = 20
 
 
 def changes(before: History, after: History) -> Changes:

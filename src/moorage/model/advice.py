@@ -42,7 +42,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Gain:
-    """The fraction by which the goal improves. The score improves by rising, the others by falling."""
+    """The fraction by which the goal improves: the score rises, or the wait or slowdown falls."""
 
     share: float
     low: float
@@ -68,7 +68,7 @@ class Waits:
 
 @dataclass(frozen=True)
 class Realism:
-    """The waits of the same jobs as the log records them, and as the current policy replays them."""
+    """The waits of the same jobs in the log, and in a replay of the current policy."""
 
     recorded: Waits
     replayed: Waits
@@ -138,6 +138,7 @@ class Finding:
 
     verdict: Verdict
     reason: str
+    reason_code: str
     goal: Goal
     margin: float
     search: Search
@@ -182,6 +183,7 @@ class Advice(Finding):
         return {
             "verdict": self.verdict.value,
             "reason": self.reason,
+            "reason_code": self.reason_code,
             "goal": self.goal.value,
             "margin": self.margin,
             "policy": self.policy,

@@ -167,7 +167,7 @@ class Cluster:
 
     @cached_property
     def scopes(self) -> Mapping[str, Scope]:
-        """Every scope that a constraint may name. If `rack` is not declared, all nodes share one."""
+        """Every scope that a constraint may name. An undeclared `rack` has all nodes in one set."""
         implied: dict[str, Mapping[str, tuple[str, ...]]] = {
             NODE: {node.name: (node.name,) for node in self.nodes},
             RACK: {"all": tuple(self.index)},

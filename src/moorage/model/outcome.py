@@ -43,6 +43,7 @@ class Failure:
     reason: str
     exit_code: int | None = None
     log: Path | None = None
+    reason_code: str = ""
 
     def to_dict(self) -> Json:
         return {**asdict(self), "state": str(self.state), "log": self.log and str(self.log)}

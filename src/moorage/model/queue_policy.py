@@ -45,7 +45,7 @@ class PriorityWeights:
 
 @dataclass(frozen=True, slots=True)
 class Multifactor:
-    """The weights of Slurm's multifactor priority, with Slurm's defaults. Factors run from 0 to 1."""
+    """The weights of Slurm's multifactor priority, with its defaults. Factors are from 0 to 1."""
 
     age: int = 0
     fair_share: int = 0
@@ -143,7 +143,7 @@ class Limit:
 
     @property
     def bounds(self) -> Mapping[str | None, int]:
-        """The limit on each resource and, under the key None, on the number of jobs and replicas."""
+        """The limit on each resource and, under None, on the number of jobs and replicas."""
         jobs = [] if self.running is None else [(None, self.running)]
         return dict([*jobs, *self.resources.items()])
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from moorage.model.constraint import Constraint, Tags
 from moorage.model.errors import Origin
+from moorage.model.reasons import AnyReason
 from moorage.model.resources import Resources
 
 OWN_MEMBERS = "its own members"
@@ -85,7 +86,7 @@ class Container:
         return self.names[0] if self.names else self.name
 
     def runs_like(self, other: "Container") -> bool:
-        """Return True if a replica of this container can become one of `other` without a restart."""
+        """Return True if a replica of this container can become one of `other` as it runs."""
         return (self.name, self.request, self.process) == (other.name, other.request, other.process)
 
 
@@ -132,7 +133,7 @@ class Service(Work):
     """The revision to restore if the update fails. None once the new replicas are stable."""
     rolled_out: bool = True
     """False from the submission of an update until all the new replicas are ready."""
-    rollback_reason: str = ""
+    rollback_reason: AnyReason = ""
     """Why it was rolled back. Submitting it again clears this."""
     preempts: bool = False
     """True for waiting pods whose scheduler would stop pods of lower priority to make room."""
@@ -172,7 +173,7 @@ class Service(Work):
         )
 
     def scaled(self, container: str, count: int) -> "Service":
-        """Return the next revision, with this count. Rolling back a pending update keeps the count."""
+        """Return the next revision, with this count. A rollback of a pending update keeps it."""
 
         def resized(containers: tuple[Container, ...]) -> tuple[Container, ...]:
             return tuple(replace(c, count=count) if c.name == container else c for c in containers)
@@ -185,7 +186,7 @@ class Service(Work):
             rollback_to=target and replace(target, containers=resized(target.containers)),
         )
 
-    def rolled_back(self, reason: str) -> "Service":
+    def rolled_back(self, reason: AnyReason) -> "Service":
         """Return the next revision, which is a copy of `rollback_to`."""
         assert self.rollback_to
         return replace(
@@ -197,7 +198,7 @@ class Service(Work):
         )
 
     def draining(self, nodes: Collection[str]) -> "Service":
-        """Return the service with its replicas on these nodes unpinned, where a drain allows that."""
+        """Return the service with its replicas on these nodes unpinned, if a drain unpins them."""
         if not any(container.moves_if_drained for container in self.containers):
             return self
         parts = (part for container in self.containers for part in self._split(container, nodes))
