@@ -7,7 +7,7 @@ PINS := pyproject.toml constraints.txt requirements-build.txt
 # Folders are listed too, so that deleting a file counts as a change.
 SOURCES := meson.build meson.options examples/tour.yaml examples/tour.py $(shell find src -name __pycache__ -prune -o -print)
 
-.PHONY: run install test test-cgroup2 test-install fuzz lint format clean
+.PHONY: run install test test-benchmarks test-cgroup2 test-install fuzz lint format clean
 
 run: install ## Run the tour and write its report
 	$(RELEASE)/bin/moorage run examples/tour.yaml --report tour.html
@@ -17,6 +17,9 @@ install: $(RELEASE)/.installed ## Build .venv/bin/moorage
 # More workers than two cores would need, since many tests wait for servers.
 test: $(DEV)/.installed ## Run the tests; ARGS goes to pytest
 	$(DEV)/bin/python -m pytest --timeout 300 $(or $(ARGS),--numprocesses 4 --dist loadgroup)
+
+test-benchmarks: $(DEV)/.installed ## Run every benchmark once, on a tiny input
+	$(DEV)/bin/python -m pytest --timeout 600 $(or $(ARGS),--numprocesses 3) benchmarks/test_scripts.py
 
 test-cgroup2: $(DEV)/.installed ## Run the tests of limits in an emulated machine with cgroup v2
 	tests/guest/boot build/guest $(DEV)/bin/python $(ARGS)
@@ -34,7 +37,8 @@ lint: $(DEV)/.tools ## Check style, types and layers
 	$(DEV)/bin/mypy
 	PYTHONPATH=src PYTHONDONTWRITEBYTECODE=1 $(DEV)/bin/lint-imports --no-logo
 
-format: $(DEV)/.tools
+format: $(DEV)/.installed ## Apply ruff's fixes, and write the reference of flags anew
+	$(DEV)/bin/python scripts/update-reference
 	$(DEV)/bin/ruff check --fix-only --quiet .
 	$(DEV)/bin/ruff format --quiet .
 

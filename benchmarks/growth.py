@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from math import nan
 from pathlib import Path
 
 import kubernetes_plan
@@ -68,6 +69,9 @@ CASES: dict[str, tuple[Callable[[int], str], int, list[str]]] = {
     "pods in a dump": (dump, 3_000, ["plan", "--steps", "3000"]),
 }
 
+SCALE = 1.0
+"""The usual sizes are multiplied by this."""
+
 
 def measure(name: str, size: int) -> tuple[float, float]:
     """Seconds of CPU, and megabytes. A child's peak begins at its parent's, so another writes."""
@@ -82,9 +86,11 @@ def measure(name: str, size: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    for name, (_, usual, _) in CASES.items():
-        (s0, m0), (s1, m1), (s2, m2) = (measure(name, n) for n in (usual // 100, usual, 10 * usual))
-        time, memory = (s2 - s0) / (s1 - s0), (m2 - m0) / (m1 - m0)
+    for name, (_, size, _) in CASES.items():
+        usual = round(size * SCALE)
+        sizes = (max(usual // 100, 10), usual, 10 * usual)
+        (s0, m0), (s1, m1), (s2, m2) = (measure(name, n) for n in sizes)
+        time, memory = (s2 - s0) / (s1 - s0 or nan), (m2 - m0) / (m1 - m0 or nan)
         print(f"{usual:7,} {name:15} {s1:5.1f} s, {time:4.1f}x; {m1:4.0f} MB, {memory:4.1f}x")
 
 

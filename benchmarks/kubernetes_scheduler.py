@@ -32,6 +32,8 @@ from second_scheduler import drop_lease, install, serving
 
 Json = dict[str, Any]
 OURS, THEIRS = "moorage", "default-scheduler"
+ROUNDS, NODES, PODS = 3, 500, 1000
+"""The sizes of `speed`."""
 SETTLED = 3.0
 """Seconds without a binding, once every pod has a verdict, after which a run is over."""
 
@@ -158,9 +160,9 @@ def cpu_seconds() -> float:
 
 def speed(bench: Bench) -> None:
     """To the last binding: from the scheduler's being ready, or from the first pod's creation."""
-    bench.create(kube.node(f"n{number}", 32) for number in range(500))
-    for _, backlog, name in product(range(3), (True, False), (OURS, THEIRS)):
-        apps = (f"app{number // 100}" for number in range(1000))
+    bench.create(kube.node(f"n{number}", 32) for number in range(NODES))
+    for _, backlog, name in product(range(ROUNDS), (True, False), (OURS, THEIRS)):
+        apps = (f"app{number // 100}" for number in range(PODS))
         pods = [
             kube.pod(f"p{i}", labels={"app": app}, affinity=kube.apart(app=app), schedulerName=name)
             for i, app in enumerate(apps)

@@ -22,6 +22,8 @@ from moorage.placement.problem import PlacementProblem
 from moorage.search.budget import DEFAULT_STEPS, Budget
 
 RACK_SIZE, WORKERS, FAMILIES = 25, 10, 4
+CASES = ((50, 36), (500, 360), (5_000, 0), (5_000, 1_800), (5_000, 3_600))
+"""The nodes, and the services that stand on them."""
 
 
 def cluster_of(size: int) -> Cluster:
@@ -76,7 +78,7 @@ def main() -> None:
     seeds = parser.parse_args().seeds
     print("| Nodes | Containers that stand | Cycle, ms | Left out or violated |")
     print("| --- | --- | --- | --- |")
-    for size, services in ((50, 36), (500, 360), (5_000, 0), (5_000, 1_800), (5_000, 3_600)):
+    for size, services in CASES:
         times, failures = zip(*cycles(filled(size, services), seeds), strict=True)
         held, median = services * (WORKERS + 1), statistics.median(times)
         print(f"| {size:,} | {held:,} | {median:.1f} | {sum(failures)} |", flush=True)

@@ -34,6 +34,7 @@ NODES, CPUS, WIDE = 8, 8, 20
 ARRIVALS, LOAD = 120, 1.8
 """Jobs come for so many seconds, with so many times the work that fits into them."""
 HEAVY, LIGHT = "daemon", ("bin", "sys", "games", "man", "lp")
+WARM_UP = 60
 EPISODES, APART = 120, 2400
 STOCK = {"PriorityCalcPeriod": "1"} | {
     f"PriorityWeight{factor}": "0" for factor in ("Age", "Fairshare", "JobSize")
@@ -72,8 +73,8 @@ def episode(seed: int) -> list[Planned]:
         cores = chance.choices((1, 2, 4, WIDE), (16, 10, 6, 1))[0]
         add(chance.randrange(ARRIVALS), chance.choice(LIGHT), cores, chance.randint(8, 25))
     # Slurm works out fair share once a minute, and must know the heavy user by the first arrival.
-    past = [Planned(0, HEAVY, CPUS, 20, 1)] * NODES
-    return past + sorted(job._replace(at=job.at + 60) for job in jobs)
+    past = [Planned(0, HEAVY, CPUS, WARM_UP // 3, 1)] * NODES
+    return past + sorted(job._replace(at=job.at + WARM_UP) for job in jobs)
 
 
 def as_log(jobs: list[Planned], path: Path) -> Path:
