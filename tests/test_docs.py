@@ -1,6 +1,7 @@
 """The manual's examples work, and its links lead somewhere."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -14,7 +15,8 @@ from moorage.cli.options import disguised
 from moorage.spec.schema import json_schema
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = sorted(ROOT.glob("docs/*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL, ROOT / "benchmarks/README.md"]
 
 
 def blocks(page, language):
@@ -59,12 +61,11 @@ def test_every_workload_has_only_keys_that_exist():
 
 
 def test_the_readme_leads_to_every_page():
-    assert [
-        page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
-    ] == []
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in MANUAL if f"docs/{page.name}" not in readme] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -74,10 +75,16 @@ def test_links_lead_somewhere(page):
             assert anchor in {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
 
 
-def test_the_reference_has_every_flag_and_every_argument():
-    reference, pinned = (ROOT / "docs/commands.md").read_text(), ROOT / "tests/interface"
-    flags = re.findall(r" (-\S+)", (pinned / "commands.txt").read_text())
+def test_the_reference_is_what_the_command_line_says():
+    """`make format` writes it anew."""
+    reference = (ROOT / "docs/commands.md").read_text()
+    assert runpy.run_path(str(ROOT / "scripts/update-reference"))["updated"](reference) == reference
+    flags = re.findall(r" (-\S+)", (ROOT / "tests/interface/commands.txt").read_text())
     assert set(flags) <= set(re.findall(r"(?<![\w-])-[\w-]+", reference))
+
+
+def test_the_reference_has_every_argument_of_the_python_functions():
+    reference, pinned = (ROOT / "docs/commands.md").read_text(), ROOT / "tests/interface"
     arguments = r"moorage\.(?:ring\.)?(?:Balancer\.(?=step))?(\w+)[.\w]*\((?:\d: )?(?!self|\d)(\w+)"
     for function, argument in re.findall(arguments, (pinned / "python.txt").read_text()):
         assert re.search(rf"\b{function}\([^)]*\b{argument}\b", reference), (function, argument)
