@@ -13,7 +13,7 @@ from builders import any_of, cluster, container, node, resources, service, tags,
 from moorage.cluster.ledger import Allocation, Ledger
 from moorage.model.policy import Objectives
 from moorage.placement.checker import check
-from moorage.placement.infeasibility import Obstacles
+from moorage.placement.infeasibility import CountingProofs
 from moorage.placement.local_search.placer import place
 from moorage.placement.objectives import cost, rank
 from moorage.placement.problem import PlacementProblem
@@ -163,7 +163,7 @@ def test_it_breaks_no_soft_constraint_if_none_need_be(problem):
 
 @given(problems(Objectives(), weights=(None,)))
 def test_what_is_proved_impossible_is_in_no_legal_placement(problem):
-    obstacles = Obstacles(problem.ledger, problem.constraints, problem.services)
+    obstacles = CountingProofs(problem.ledger, problem.constraints, problem.services)
     impossible = {s.name for s in problem.services if obstacles.proof(s)}
     assert not any(impossible & placement.keys() for placement in legal_placements(problem))
 

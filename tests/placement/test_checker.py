@@ -12,8 +12,8 @@ def standing(name, shares, *rules, cpu=1):
 
 def verdict(nodes, *services, holdings=(), operator=(), **where):
     ledger = Ledger(nodes)
-    for holding in holdings:
-        ledger.add(holding)
+    for allocation in holdings:
+        ledger.add(allocation)
     placement = {name: {"main": tuple(on)} for name, on in where.items()}
     return check(PlacementProblem(ledger, services, operator), placement)
 

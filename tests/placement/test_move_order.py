@@ -14,7 +14,7 @@ from builders import any_of, cluster, container, node, resources, rule, service,
 from moorage.cluster.ledger import Allocation, Ledger
 from moorage.placement.checker import check
 from moorage.placement.local_search.placer import place
-from moorage.placement.moves import MoveChecker
+from moorage.placement.move_checker import MoveChecker
 from moorage.placement.placers import PLACERS
 from moorage.placement.problem import Move, PlacementProblem
 from moorage.placement.solution import solution_of
@@ -108,16 +108,16 @@ def test_a_step_is_legal_just_when_the_checker_passes_it():
     verdicts = Counter()
     for seed in range(40):
         asked, chance = random_problem(seed), random.Random(seed)
-        placement, stepper = dict(asked.today), MoveChecker(asked, asked.today)
+        placement, checker = dict(asked.today), MoveChecker(asked, asked.today)
         for name in chance.choices(list(placement), k=25) if placement else ():
-            nodes, entry = list(placement[name]["main"]), stepper.entries[f"{name}/main"]
+            nodes, entry = list(placement[name]["main"]), checker.containers[f"{name}/main"]
             source = nodes.pop(chance.randrange(len(nodes)))
-            if targets := stepper.nodes_with_room(entry, source):
+            if targets := checker.nodes_with_room(entry, source):
                 target, before = chance.choice(targets), standing_like(asked, placement)
                 placement[name] = {"main": tuple(sorted([*nodes, target]))}
-                legal = stepper.objection(entry, source, target) is None
+                legal = checker.violation(entry, source, target) is None
                 assert legal == (not check(before, placement).faults)
-                stepper.move(entry, source, target)
+                checker.move(entry, source, target)
                 verdicts[legal] += 1
     assert min(verdicts[True], verdicts[False]) > 100
 

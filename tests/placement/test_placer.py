@@ -24,8 +24,8 @@ def standing(name, shares, *rules, **request):
 
 def problem(nodes, *services, holdings=(), operator=(), objectives=DEFAULT_OBJECTIVES):
     ledger = Ledger(nodes)
-    for holding in holdings:
-        ledger.add(holding)
+    for allocation in holdings:
+        ledger.add(allocation)
     return PlacementProblem(ledger, services, operator, objectives)
 
 

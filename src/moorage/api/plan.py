@@ -226,7 +226,7 @@ def _problem(
         shrink=shrink,
         # A live cluster nearly always has some skewed spread, and a drain is not meant to evict
         # pods elsewhere for that.
-        mends=not (closed and workload.pods),
+        repairs=not (closed and workload.pods),
     )
 
 

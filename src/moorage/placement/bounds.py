@@ -1,4 +1,4 @@
-"""How few nodes a set of services could stand on at the very best."""
+"""Lower bounds on the number of nodes that a set of services needs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,17 +13,17 @@ _CLIQUE_STARTS = 32
 
 
 def nodes_bound(encoding: Encoding, placed: NDArray[np.bool_], at_fault: bool) -> int:
-    """The largest of three bounds, for services that are known to fit.
+    """Return the largest of three bounds, for services that are known to fit.
 
-    Running containers that are `at_fault` may stay so, and then their rules prove nothing.
+    If running replicas are `at_fault` they may stay so, and then their rules prove nothing.
     """
     new = [kind for kind in encoding.newcomers if placed[kind.service]]
-    loose = new + encoding.movers[len(encoding.newcomers) :]
+    movable = new + encoding.movable_kinds[len(encoding.newcomers) :]
     free, occupied = encoding.most_free, encoding.occupied
-    volume = [sum([k.count * k.demand[r] for k in loose]) for r in range(free.shape[1])]
+    volume = [sum([k.count * k.demand[r] for k in movable]) for r in range(free.shape[1])]
     beyond = [v - sum(room) for v, room in zip(volume, free[occupied].T.tolist(), strict=True)]
-    bound = max(int(occupied.sum()) + nodes_for_volume(free[~occupied], beyond), bool(loose))
-    if not (kinds := new if at_fault else loose):
+    bound = max(int(occupied.sum()) + nodes_for_volume(free[~occupied], beyond), bool(movable))
+    if not (kinds := new if at_fault else movable):
         return bound
     caps = [list(_caps(encoding, rule)) for rule in range(len(encoding.rules))]
     largest = free.max(axis=0).tolist()
@@ -31,7 +31,7 @@ def nodes_bound(encoding: Encoding, placed: NDArray[np.bool_], at_fault: bool) -
 
 
 def nodes_for_volume(free: NDArray[np.int64], volume: Sequence[float]) -> int:
-    """For the worst resource, how many of the nodes that have most of it add up to the volume."""
+    """Count the largest nodes that it takes to hold the volume of the scarcest resource."""
     needed = 0
     for amounts, left in zip(np.sort(free, axis=0)[::-1].T.tolist(), volume, strict=True):
         taken = 0
@@ -42,14 +42,14 @@ def nodes_for_volume(free: NDArray[np.int64], volume: Sequence[float]) -> int:
 
 
 def _caps(encoding: Encoding, rule: int) -> Iterator[Term]:
-    """The maxima that the rule leaves no way around. In any scope, they hold for a node too."""
-    options, weight, fleeting = encoding.rules[rule]
-    if not (weight or fleeting) and len(options) == 1:
+    """Yield the maxima that the rule leaves no way around. In any scope, they bind a node too."""
+    options, weight, on_arrival = encoding.rules[rule]
+    if not (weight or on_arrival) and len(options) == 1:
         yield from (term for term in options[0] if term.most < NO_LIMIT and term.outside)
 
 
 def _by_shared_limits(kinds: Sequence[Kind], caps: Sequence[Sequence[Term]]) -> int:
-    """Containers that all limit a tag that they all carry, over that limit."""
+    """Bound by the replicas that all carry a tag and limit it, divided by that limit."""
     subjects: Counter[int] = Counter()
     for kind in kinds:
         for rule in kind.rules:
@@ -59,36 +59,36 @@ def _by_shared_limits(kinds: Sequence[Kind], caps: Sequence[Sequence[Term]]) -> 
 
 
 def _by_clique(kinds: Sequence[Kind], caps: Sequence[Sequence[Term]], largest: list[int]) -> int:
-    """Kinds of which no two may share a node need their nodes separately. The search is greedy."""
+    """Bound by a greedy clique of kinds of which no two may share a node."""
     needs = [(_nodes_for(kind, caps, largest), kind) for kind in kinds]
     needs = sorted(needs, key=lambda entry: -entry[0])[:_CLIQUE_CANDIDATES]
     counted: dict[int, int] = defaultdict(int)
-    shunning: dict[int, int] = defaultdict(int)
-    shunned = [
+    avoiding: dict[int, int] = defaultdict(int)
+    avoided = [
         {cap.counter for rule in kind.rules for cap in caps[rule] if cap.most == 0}
         for _, kind in needs
     ]
     for index, (_, kind) in enumerate(needs):
-        for counter in kind.feeds:
+        for counter in kind.counters:
             counted[counter] |= 1 << index
-        for counter in shunned[index]:
-            shunning[counter] |= 1 << index
-    rivals = []
+        for counter in avoided[index]:
+            avoiding[counter] |= 1 << index
+    conflicts = []
     for index, (_, kind) in enumerate(needs):
         bits = 0
-        for more in [counted[c] for c in shunned[index]] + [shunning[c] for c in kind.feeds]:
+        for more in [counted[c] for c in avoided[index]] + [avoiding[c] for c in kind.counters]:
             bits |= more
-        rivals.append(bits & ~(1 << index))
+        conflicts.append(bits & ~(1 << index))
     weights = [need for need, _ in needs]
-    return max(_grow(start, weights, rivals) for start in range(min(len(needs), _CLIQUE_STARTS)))
+    return max(_grow(start, weights, conflicts) for start in range(min(len(needs), _CLIQUE_STARTS)))
 
 
-def _grow(start: int, weights: Sequence[int], rivals: Sequence[int]) -> int:
-    """The weight of a clique that always takes the heaviest, which is the lowest bit, next."""
-    total, candidates = weights[start], rivals[start]
+def _grow(start: int, weights: Sequence[int], conflicts: Sequence[int]) -> int:
+    """Return the weight of a clique that always takes the heaviest, the lowest bit, next."""
+    total, candidates = weights[start], conflicts[start]
     while candidates:
         member = (candidates & -candidates).bit_length() - 1
-        total, candidates = total + weights[member], candidates & rivals[member]
+        total, candidates = total + weights[member], candidates & conflicts[member]
     return total
 
 

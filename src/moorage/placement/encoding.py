@@ -1,9 +1,9 @@
-"""A problem in numbers, for the search and its bounds.
+"""A placement problem in numbers, for the local search and its bounds.
 
-A *kind* is a run of equal containers. A *counter* counts the holders of one target in each set of
-one scope. A *rule* is a constraint over counters, shared by all the kinds that it binds alike.
-The ledger takes part only where it matters, as kinds that are pinned to their nodes. Running
-containers are pinned too, unless moves are allowed.
+A *kind* is a run of equal replicas. A *counter* counts the holders of one target in each set of one
+scope. A *rule* is a constraint over counters, shared by all the kinds that it binds alike. The
+ledger takes part only where it matters, as kinds that are pinned to their nodes. Running replicas
+are pinned too, unless moves are allowed.
 """
 
 from collections import defaultdict
@@ -23,41 +23,44 @@ from moorage.placement.violations import ConstraintEvaluator
 NO_LIMIT = 2**30
 NODE_SCOPE = 0
 NOWHERE = -1
-CROWD = 4
+_MANY = 4
+"""From this many replicas on, a kind's subjects in one set are evaluated together."""
 
 
 class Term(NamedTuple):
+    """A `Cardinality` in numbers."""
+
     counter: int
     least: int
     most: int
     itself: bool
     """Whether the subject is one of the holders, and so must be left out of the count."""
     skew: int
-    """-1 if there is no limit on it."""
+    """The most skew that is allowed, or -1 for no limit."""
     outside: int
-    """Its extent on a node in no set."""
+    """The extent on a node in no set."""
 
     @property
-    def welcomes(self) -> bool:
-        """Whether one more holder could bring a subject nearer to it."""
+    def wants_holders(self) -> bool:
+        """Whether one more holder could lower a subject's extent."""
         return self.least > 0 or self.skew >= 0
 
 
 class Rule(NamedTuple):
     options: tuple[tuple[Term, ...], ...]
     weight: float
-    """Zero if it is hard."""
-    fleeting: bool = False
+    """Zero for a hard rule."""
+    on_arrival: bool = False
     """Whether its subjects run today, and it binds them only away from home."""
 
     def terms(self) -> Iterator[Term]:
         return (term for option in self.options for term in option)
 
-    def welcomes(self) -> bool:
-        return any(term.welcomes for term in self.terms())
+    def wants_holders(self) -> bool:
+        return any(term.wants_holders for term in self.terms())
 
     def cap_on_node(self, scope_of: Sequence[int]) -> int:
-        """The counter, if the rule is just a maximum on the subject's node, or else -1."""
+        """Return the counter if the rule is just a maximum on the subject's node, or else -1."""
         term, *others = self.terms()
         plain = not others and not term.least and term.skew < 0
         return term.counter if plain and scope_of[term.counter] == NODE_SCOPE else -1
@@ -69,20 +72,24 @@ class Kind:
     demand: tuple[int, ...]
     rules: dict[int, int] = field(default_factory=dict)
     """The rules that bind it, and how many times each was given."""
-    feeds: list[int] = field(default_factory=list)
+    counters: list[int] = field(default_factory=list)
     """The counters that count it."""
-    crowds: dict[int, int] = field(default_factory=dict)
+    subject_counters: dict[int, int] = field(default_factory=dict)
     """For a rule that is the same throughout a set, a counter that counts this kind alone."""
     service: int = -1
     """Its index among the services to place, unless it stands already."""
     homes: Sequence[int] = ()
-    """The node of each container, if they stand already."""
-    many: Sequence[int] = ()
-    """If they are pinned, how many containers each stands for."""
+    """The node of each replica, if they stand already."""
+    multiplicity: Sequence[int] = ()
+    """For a pinned kind, how many replicas each of its own stands for."""
 
 
 class Encoding:
-    """`services` are those to place or to grow. All that they ask for, the cluster must have."""
+    """The kinds, counters and rules of a problem, and the room on its nodes.
+
+    `services` are those to place or to grow. The cluster must have every resource that they ask
+    for.
+    """
 
     def __init__(self, problem: PlacementProblem, services: Sequence[Service]) -> None:
         self.problem, self.services = problem, services
@@ -90,28 +97,28 @@ class Encoding:
         self._counters: dict[tuple[Tags, int, bool], int] = {}
         """By target, scope, and whether newcomers are left out of the count."""
         self._rules: dict[Rule, int] = {}
-        self._carriers: dict[str, list[tuple[Tags, Kind]]] = defaultdict(list)
+        self._by_tag: dict[str, list[tuple[Tags, Kind]]] = defaultdict(list)
         self._tags: list[Tags] = []
         self.newcomers = list(self._newcomers())
         self.running = list(self._running())
-        self.movers = self.newcomers + (self.running if problem.max_moves != 0 else [])
+        self.movable_kinds = self.newcomers + (self.running if problem.max_moves != 0 else [])
         self._measure_room()
-        watchers = list(self._standing_watchers())
-        self.kinds = [*self.newcomers, *self.running, *watchers, *self._standing_holders()]
+        watchers = list(self._ledger_subjects())
+        self.kinds = [*self.newcomers, *self.running, *watchers, *self._ledger_holders()]
         self.rules = list(self._rules)
         self.scopes = [problem.ledger.cluster.scopes[name] for name in self._scopes]
         self.down_sets = [problem.ledger.down_sets(name) for name in self._scopes]
         self.overlap = [scope.overlap for scope in self.scopes]
         """For each scope, the most sets that hold one node."""
         self.scope_of = [scope for _, scope, _ in self._counters]
-        """For each counter."""
+        """The scope of each counter."""
         for (target, _, early), counter in self._counters.items():
-            for kind in self._carrying(target):
+            for kind in self._kinds_with(target):
                 if kind.homes or not early:
-                    kind.feeds.append(counter)
-        for kind in self.movers:
-            if kind.count >= CROWD:
-                self._count_crowd(kind)
+                    kind.counters.append(counter)
+        for kind in self.movable_kinds:
+            if kind.count >= _MANY:
+                self._count_subjects(kind)
 
     def _measure_room(self) -> None:
         problem, ledger = self.problem, self.problem.ledger
@@ -124,21 +131,21 @@ class Encoding:
             self.free, today = np.maximum(self.free - today, 0), np.zeros_like(today)
         self.busy = self.occupied | ledger.in_use
         self.credit = np.maximum(today - self.free, 0)
-        """What is added to `free`, so that today's load fits."""
+        """What is added to `free` on overfilled nodes, so that today's load fits."""
         self.free += self.credit
         closed = list(problem.closed)
         self.free[closed] = today[closed]
         self.most_free = self.free.copy()
-        """For bounds: `free` loses its credit when a node is relieved, and this does not."""
+        """A copy for the bounds, as `free` loses its credit when a node is repaired."""
 
-    def _count_crowd(self, kind: Kind) -> None:
-        """Lets the search price all of a kind's replicas in one set at once."""
+    def _count_subjects(self, kind: Kind) -> None:
+        """Add the counters that let the search evaluate a kind's replicas in one set at once."""
         for rule in kind.rules:
             scope, *others = {self.scope_of[term.counter] for term in self.rules[rule].terms()}
-            alike = not (others or self.rules[rule].fleeting)
+            alike = not (others or self.rules[rule].on_arrival)
             if scope != NODE_SCOPE and alike and self.overlap[scope] == 1:
-                kind.crowds[rule] = len(self.scope_of)
-                kind.feeds.append(len(self.scope_of))
+                kind.subject_counters[rule] = len(self.scope_of)
+                kind.counters.append(len(self.scope_of))
                 self.scope_of.append(scope)
 
     def _newcomers(self) -> Iterator[Kind]:
@@ -160,16 +167,17 @@ class Encoding:
                     yield kind
 
     def _bind_early(self, kind: Kind, service: Service, container: Container) -> None:
-        """Newcomers start after the last move, so a rule that they help must hold without them.
+        """Require that a rule which new replicas help also holds without them.
 
-        If it is broken today they may be what mends it, and then that binds only those that move.
+        New replicas start after the last move. If the rule is violated today they may be what
+        repairs it, and then this binds only the replicas that move.
         """
         tags, homes = service.tags_of(container), dict.fromkeys(kind.homes, 1)
         for constraint in (c for c in self.problem.binding(service, container) if c.hard):
             helped = (t.target for t in constraint.terms() if t.min or t.max_skew is not None)
-            if any(not other.homes for target in helped for other in self._carrying(target)):
+            if any(not other.homes for target in helped for other in self._kinds_with(target)):
                 lasting = constraint.lasting and not self._today.extents_on(homes, tags, constraint)
-                rule = self._rule(constraint, tags, fleeting=not lasting, early=True)
+                rule = self._rule(constraint, tags, on_arrival=not lasting, early=True)
                 kind.rules[rule] = 1
 
     @cached_property
@@ -185,23 +193,25 @@ class Encoding:
         kind, tags = Kind(count, demand, homes=homes), service.tags_of(container)
         for constraint in self.problem.binding(service, container):
             if self._matters(constraint):
-                rule = self._rule(constraint, tags, fleeting=bool(homes) and not constraint.lasting)
+                rule = self._rule(
+                    constraint, tags, on_arrival=bool(homes) and not constraint.lasting
+                )
                 kind.rules[rule] = kind.rules.get(rule, 0) + 1
         self._tags.append(tags)
         for tag in tags:
-            self._carriers[tag].append((tags, kind))
+            self._by_tag[tag].append((tags, kind))
         return kind
 
-    def _standing_watchers(self) -> Iterator[Kind]:
-        """A kind for each constraint in the ledger that would count one of the containers."""
-        for holding in self.problem.ledger.watching(self._tags):
-            for constraint in filter(self._matters, holding.constraints):
-                kind = self._pinned(self._gathered(holding.shares, constraint))
-                kind.rules[self._rule(constraint, holding.tags)] = 1
+    def _ledger_subjects(self) -> Iterator[Kind]:
+        """Yield a kind for each constraint in the ledger that would count one of the replicas."""
+        for allocation in self.problem.ledger.watching(self._tags):
+            for constraint in filter(self._matters, allocation.constraints):
+                kind = self._pinned(self._gathered(allocation.shares, constraint))
+                kind.rules[self._rule(constraint, allocation.tags)] = 1
                 yield kind
 
     def _gathered(self, shares: Mapping[int, int], constraint: Constraint) -> Mapping[int, int]:
-        """Subjects whose nodes the constraint cannot tell apart, all on one of those nodes."""
+        """Put subjects whose nodes the constraint cannot tell apart all on one of those nodes."""
         names = {term.scope for term in constraint.terms()}
         if NODE in names:
             return shares
@@ -213,36 +223,41 @@ class Encoding:
             gathered[first.setdefault(mark, node)] += count
         return gathered
 
-    def _standing_holders(self) -> Iterator[Kind]:
-        """A kind for the nodes and standing containers that hold each target."""
-        counters: dict[Tags, list[int]] = defaultdict(list)
+    def _ledger_holders(self) -> Iterator[Kind]:
+        """Yield a kind for the nodes and the ledger's replicas that hold each target."""
+        by_target: dict[Tags, list[int]] = defaultdict(list)
         for (target, _, _), counter in self._counters.items():
             if self.problem.ledger.knows(target):
-                counters[target].append(counter)
-        for target, feeds in counters.items():
+                by_target[target].append(counter)
+        for target, counters in by_target.items():
             if holders := self.problem.ledger.holders(target):
                 kind = self._pinned(holders)
-                kind.feeds = feeds
+                kind.counters = counters
                 yield kind
 
     def _pinned(self, shares: Mapping[int, int]) -> Kind:
         nothing = (0,) * self.free.shape[1]
-        return Kind(len(shares), nothing, homes=list(shares), many=list(shares.values()))
+        return Kind(len(shares), nothing, homes=list(shares), multiplicity=list(shares.values()))
 
-    def _carrying(self, target: Tags) -> list[Kind]:
-        fewest = min([self._carriers.get(tag, []) for tag in target], key=len)
+    def _kinds_with(self, target: Tags) -> list[Kind]:
+        fewest = min([self._by_tag.get(tag, []) for tag in target], key=len)
         return [kind for tags, kind in fewest if target <= tags]
 
     def _matters(self, constraint: Constraint) -> bool:
         return constraint.hard or bool(constraint.weight and self.problem.objectives.violations)
 
     def _rule(
-        self, constraint: Constraint, subject: Tags, *, fleeting: bool = False, early: bool = False
+        self,
+        constraint: Constraint,
+        subject: Tags,
+        *,
+        on_arrival: bool = False,
+        early: bool = False,
     ) -> int:
         options = tuple(
             [tuple([self._term(t, subject, early) for t in o]) for o in constraint.options]
         )
-        rule = Rule(options, constraint.weight or 0.0, fleeting)
+        rule = Rule(options, constraint.weight or 0.0, on_arrival)
         return self._rules.setdefault(rule, len(self._rules))
 
     def _term(self, term: Cardinality, subject: Tags, early: bool) -> Term:

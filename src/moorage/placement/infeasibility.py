@@ -1,7 +1,4 @@
-"""Proofs, by volume and by counting, that a service cannot be placed, in words for its owner.
-
-Which services are proved not to fit, and the first word on why each other one was left out.
-"""
+"""Proofs, by volume and by counting, that a service cannot be placed, in words for its owner."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -12,6 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from moorage.cluster.fit import max_count, node_mask
 from moorage.cluster.ledger import Allocation, Ledger
 from moorage.model import wording
 from moorage.model.cluster import NODE
@@ -21,24 +19,26 @@ from moorage.model.work import Container, Service
 from moorage.placement.problem import Placement, PlacementProblem, is_whole
 from moorage.search.budget import Meter
 
-_PLENTY = 2**31
+_UNBOUNDED = 2**31
+_HUGE = 2**62
+"""Larger requests are cut down to this, which no node has, so that they fit in an array."""
 
 _Room = NDArray[np.int64]
 """For each node, how many more of one container it could take at most."""
 
 
-class Obstacles:
-    """What stands in the way on this ledger, even if any of the `allies` may be placed too.
+class CountingProofs:
+    """Finds what keeps a service off this ledger, even if any of the `services` is placed too.
 
-    A service is among its own allies. Those that run today are not in the ledger, and are taken
-    to move wherever it would help; a proof against one of them says that it cannot grow.
+    The service is one of them. Those that run today are not in the ledger, and are taken to move
+    wherever it would help. A proof against one of those says that it cannot grow.
     """
 
     def __init__(
         self,
         ledger: Ledger,
         operator: Sequence[Constraint],
-        allies: Sequence[Service],
+        services: Sequence[Service],
         closed: Collection[int] = (),
     ) -> None:
         self._ledger, self._cluster, self._operator = ledger, ledger.cluster, operator
@@ -49,33 +49,32 @@ class Obstacles:
         self._counts = cache(ledger.counts)
         self._room_for = cache(self._room_by_resources)
         self._total_room = cache(lambda request: int(self._room_for(request).sum()))
-        self._outsiders = cache(self._nodes_in_no_set)
-        self._allies: dict[str, list[tuple[Tags, int]]] = defaultdict(list)
+        self._in_no_set = cache(self._nodes_in_no_set)
+        self._by_tag: dict[str, list[tuple[Tags, int]]] = defaultdict(list)
         self._movable: set[str] = set()
-        """The tags of the allies that run today."""
-        for service in allies:
+        """The tags of the services that run today."""
+        for service in services:
             for container in service.containers:
                 tags = service.tags_of(container)
                 self._movable.update(tags if container.running_on else ())
                 for tag in tags:
-                    self._allies[tag].append((tags, container.count))
+                    self._by_tag[tag].append((tags, container.count))
 
     @classmethod
-    def of(cls, problem: PlacementProblem, allies: Sequence[Service]) -> Self:
-        """With all that the problem says. The allies include every service that runs today."""
+    def of(cls, problem: PlacementProblem, services: Sequence[Service]) -> Self:
+        """Build the proofs for a problem. `services` includes every one that runs today."""
         ledger, running = problem.ledger, problem.allocations(problem.today)
         if running and problem.max_moves == 0:
-            ledger = ledger.copy()
-            for holding in running:
-                ledger.add(holding)
-            return cls(ledger, problem.constraints, list(map(growth_of, allies)), problem.closed)
-        obstacles = cls(ledger, problem.constraints, allies, problem.closed)
+            ledger = problem.ledger_with(problem.today)
+            return cls(ledger, problem.constraints, list(map(growth_of, services)), problem.closed)
+        proofs = cls(ledger, problem.constraints, services, problem.closed)
         # Moves shift what is free from node to node, and never add to it.
-        left = np.maximum(obstacles._free - ledger.load_of(running), 0)
-        obstacles._in_all = left.sum(axis=0, dtype=object).tolist()
-        return obstacles
+        left = np.maximum(proofs._free - ledger.load_of(running), 0)
+        proofs._in_all = left.sum(axis=0, dtype=object).tolist()
+        return proofs
 
     def proof(self, service: Service) -> str | None:
+        """Return why the service cannot be placed, or None if counting does not show it."""
         if not self._cluster.nodes:
             return "the cluster has no nodes"
         growth = growth_of(service)
@@ -123,10 +122,14 @@ class Obstacles:
         return None
 
     def _shortage(self, container: Container, room: _Room) -> str:
-        """Names the resource that is short or, if none is by itself, all of them."""
+        """Name the resource that is short or, if none is by itself, all of them."""
         request, count = container.request, container.count
         asked = {r: c for c, r in enumerate(self._cluster.resources) if request[r]}
-        short = [r for r, c in asked.items() if self._fitting(c, request[r]).sum() < count]
+        alone = {
+            r: max_count(self._free[:, [c]], [min(request[r], _HUGE)], _UNBOUNDED)
+            for r, c in asked.items()
+        }
+        short = [resource for resource in asked if alone[resource].sum() < count]
         needs = wording.listed(wording.amount(r, request[r]) for r in short or asked)
         if room.any():
             there = f"there is room for {int(room.sum()):,}, on {self._nodes(room)}"
@@ -154,10 +157,10 @@ class Obstacles:
     def _limits(
         self, room: _Room, count: int, tags: Tags, own: Sequence[Constraint]
     ) -> Iterator[tuple[str, _Room, int]]:
-        """Narrows the room one constraint after another, with how many containers still fit."""
-        for holding, said, term, limit in self._standing_maxima(tags):
-            room, most = self._capped(room, term.scope, self._spare(holding, term, limit))
-            yield f'the constraint "{said}" of {holding.label}', room, most
+        """Narrow the room by one constraint after another, with how many containers still fit."""
+        for allocation, said, term, limit in self._ledger_maxima(tags):
+            room, most = self._capped(room, term.scope, self._spare(allocation, term, limit))
+            yield f'the constraint "{said}" of {allocation.label}', room, most
         for constraint in own:
             if (allowed := self._allowed(constraint, tags)) is not None:
                 room = room * allowed
@@ -171,24 +174,24 @@ class Obstacles:
             elif term.max is not None and (
                 term.max + 1 < count or self._counts(term.target, term.scope)
             ):
-                limit = min(term.max + 1, _PLENTY)
+                limit = min(term.max + 1, _UNBOUNDED)
                 spare = np.maximum(limit - self._by_set(term), 0)
                 room, most = self._capped(room, term.scope, spare)
                 yield f'its constraint "{said}"', room, most
 
-    def _standing_maxima(self, tags: Tags) -> Iterator[tuple[Allocation, str, Cardinality, int]]:
-        for holding in self._ledger.watchers(tags):
-            for constraint in filter(_unavoidable, holding.constraints):
-                # Newcomers may mend one bound as they break another, which leaves things no worse.
+    def _ledger_maxima(self, tags: Tags) -> Iterator[tuple[Allocation, str, Cardinality, int]]:
+        for allocation in self._ledger.watchers(tags):
+            for constraint in filter(_unavoidable, allocation.constraints):
+                # Newcomers may repair one bound as they break another, which is no worse.
                 term, *others = constraint.terms()
                 # What moves away may leave a newcomer a place that is over the maximum already.
                 if others or term.min or term.target <= self._movable:
                     continue
                 if term.max is not None and term.target <= tags:
-                    yield holding, str(constraint), term, term.max
+                    yield allocation, str(constraint), term, term.max
 
     def _allowed(self, constraint: Constraint, tags: Tags) -> NDArray[np.bool_] | None:
-        """The nodes where the constraint could come to hold, or None for all of them."""
+        """Return the nodes where the constraint could come to hold, or None for all of them."""
         allowed = None
         for option in constraint.options:
             masks = [m for term in option if (m := self._could_hold(term, tags)) is not None]
@@ -199,45 +202,49 @@ class Obstacles:
         return allowed
 
     def _could_hold(self, term: Cardinality, tags: Tags) -> NDArray[np.bool_] | None:
-        counts, outsiders = self._counts(term.target, term.scope), self._outsiders(term.scope)
-        lacking = term.min and term.min - max(0, self._coming(term.target) - (term.target <= tags))
-        if lacking <= 0 and not counts and not outsiders:
+        counts, in_no_set = self._counts(term.target, term.scope), self._in_no_set(term.scope)
+        lacking = term.min and term.min - max(
+            0, self._possible_holders(term.target) - (term.target <= tags)
+        )
+        if lacking <= 0 and not counts and not in_no_set:
             return None
         others = np.zeros(len(self._free), np.int64)
         for index, count in sorted(counts.items(), key=lambda entry: entry[1]):
             others[list(self._cluster.scopes[term.scope].members[index])] = count
-        holds = others >= min(lacking, _PLENTY)
-        holds[outsiders] = term.lenient
-        return holds if term.max is None else holds & (others <= min(term.max, _PLENTY))
+        holds = others >= min(lacking, _UNBOUNDED)
+        holds[in_no_set] = term.lenient
+        return holds if term.max is None else holds & (others <= min(term.max, _UNBOUNDED))
 
-    def _coming(self, target: Tags) -> int:
-        fewest = min((self._allies.get(tag, []) for tag in target), key=len)
+    def _possible_holders(self, target: Tags) -> int:
+        fewest = min((self._by_tag.get(tag, []) for tag in target), key=len)
         return sum(count for tags, count in fewest if target <= tags)
 
-    def _spare(self, holding: Allocation, term: Cardinality, most: int) -> _Room:
-        """For each set, how many more holders a standing holding's maximum lets in."""
+    def _spare(self, allocation: Allocation, term: Cardinality, most: int) -> _Room:
+        """Return, for each set, how many more holders a maximum in the ledger lets in."""
         sets_of, counts = self._cluster.scopes[term.scope].sets_of, self._by_set(term)
-        spare = np.full(len(counts), _PLENTY)
-        for sets in filter(None, (list(sets_of[node]) for node in holding.shares)):
-            limit = max(min(most, _PLENTY) + (term.target <= holding.tags), counts[sets].max())
+        spare = np.full(len(counts), _UNBOUNDED)
+        for sets in filter(None, (list(sets_of[node]) for node in allocation.shares)):
+            limit = max(
+                min(most, _UNBOUNDED) + (term.target <= allocation.tags), counts[sets].max()
+            )
             spare[sets] = np.minimum(spare[sets], limit - counts[sets])
         return spare
 
     def _within_skew(self, term: Cardinality, room: _Room, count: int) -> _Room:
-        """For each set, how many more it may take if the emptiest gets all that it could."""
+        """Return, for each set, how many more it may take if the emptiest gets all it could."""
         counts, members = self._by_set(term), self._cluster.scopes[term.scope].members
         own = room if term.scope == NODE else np.array([room[list(m)].sum() for m in members])
-        others = max(0, self._coming(term.target) - count)
+        more = max(0, self._possible_holders(term.target) - count)
         filled = np.delete(counts + np.minimum(own, count), [*self._ledger.down_sets(term.scope)])
-        emptiest = int(filled.min(initial=_PLENTY)) + others
-        return np.maximum(emptiest + min(term.max_skew or 0, _PLENTY) - counts, 0)
+        emptiest = int(filled.min(initial=_UNBOUNDED)) + more
+        return np.maximum(emptiest + min(term.max_skew or 0, _UNBOUNDED) - counts, 0)
 
     def _capped(self, room: _Room, scope: str, spare: _Room) -> tuple[_Room, int]:
-        """The room, and its total, when each set of the scope takes only its `spare`."""
+        """Return the room, and its total, when each set of the scope takes only its `spare`."""
         if scope == NODE:
             room = np.minimum(room, spare)
             return room, int(room.sum())
-        room, total = room.copy(), int(room[self._outsiders(scope)].sum())
+        room, total = room.copy(), int(room[self._in_no_set(scope)].sum())
         for members, most in zip(self._cluster.scopes[scope].members, spare, strict=True):
             nodes = list(members)
             room[nodes] = np.minimum(room[nodes], most)
@@ -252,15 +259,8 @@ class Obstacles:
         return dense
 
     def _room_by_resources(self, request: Resources) -> _Room:
-        room = np.full(len(self._free), _PLENTY)
-        room[self._closed] = 0
-        for column, resource in enumerate(self._cluster.resources):
-            if request[resource]:
-                room = np.minimum(room, self._fitting(column, request[resource]))
-        return room
-
-    def _fitting(self, column: int, amount: int) -> _Room:
-        return (self._free[:, column] // min(amount, 2**62)).clip(max=_PLENTY)
+        demand = [min(request[resource], _HUGE) for resource in self._cluster.resources]
+        return max_count(self._free, demand, _UNBOUNDED, node_mask(self._closed, len(self._free)))
 
     def _nodes_in_no_set(self, scope: str) -> list[int]:
         return [n for n, sets in enumerate(self._cluster.scopes[scope].sets_of) if not sets]
@@ -272,7 +272,7 @@ class Obstacles:
 
 
 def growth_of(service: Service) -> Service:
-    """Just the replicas that do not run yet."""
+    """Return the service with just the replicas that do not run yet."""
     if not service.runs_today and all(container.count for container in service.containers):
         return service
     new = (replace(c, count=c.count - len(c.running_on), running_on=()) for c in service.containers)
@@ -280,7 +280,7 @@ def growth_of(service: Service) -> Service:
 
 
 def beside(service: Service, placement: Placement) -> str:
-    """How a reason begins that holds only with these others placed."""
+    """Return the opening of a reason that holds only with these others placed."""
     others = "other pods" if service.of_pods else wording.plural(len(placement), "service")
     return f"beside the {others} placed, " if placement else ""
 
@@ -290,12 +290,15 @@ def size_in_words(service: Service) -> str:
 
 
 def _unavoidable(constraint: Constraint) -> tuple[Cardinality, ...]:
-    """The terms of a hard constraint that has no alternatives."""
+    """Return the terms of a hard constraint that has no alternatives."""
     return constraint.options[0] if constraint.hard and len(constraint.options) == 1 else ()
 
 
-class Refusals:
-    """Proofs cost time in proportion to the cluster, so they are sought only when in doubt."""
+class InfeasibilityProver:
+    """Rules out services during a search, and gives a first reason for each one left out.
+
+    Proofs cost time in proportion to the cluster, so they are sought only when in doubt.
+    """
 
     def __init__(self, problem: PlacementProblem, meter: Meter) -> None:
         self._problem, self._meter = problem, meter
@@ -303,7 +306,7 @@ class Refusals:
         self.proofs: dict[str, str] = {}
 
     def candidates(self) -> list[Service]:
-        """The services to place or to grow, less those that are plainly too large."""
+        """Return the services to place or to grow, less those that are plainly too large."""
         ledger = self._problem.ledger
         free = np.maximum(ledger.free, 0)
         largest, total = (
@@ -331,12 +334,12 @@ class Refusals:
         pinned = problem.max_moves == 0
         ledger = self._ledger_with(problem.today if pinned else {})
         while doubtful and not self._meter.stopped:
-            allies = [growth_of(service) for service in self._unproved()]
+            services = [growth_of(service) for service in self._unproved()]
             if not pinned:
-                allies += [service for service in problem.services if service.runs_today]
-            obstacles, known = Obstacles(ledger, problem.constraints, allies), len(self.proofs)
+                services += [service for service in problem.services if service.runs_today]
+            proofs, known = CountingProofs(ledger, problem.constraints, services), len(self.proofs)
             for service in doubtful:
-                if not self._meter.stopped and (proof := obstacles.proof(growth_of(service))):
+                if not self._meter.stopped and (proof := proofs.proof(growth_of(service))):
                     self.proofs[service.name] = proof
             # A service that is out may have been the only one that another could stand beside.
             doubtful = list(filter(self._has_minimum, self._unproved())) * (
@@ -345,41 +348,41 @@ class Refusals:
 
     def reasons(self, placement: Placement) -> dict[str, str]:
         left_out = [service for service in self._unproved() if not is_whole(service, placement)]
-        reasons = self.proofs | (self._doubts(placement, left_out) if left_out else {})
+        reasons = self.proofs | (self._unproved_reasons(placement, left_out) if left_out else {})
         today = self._problem.today
         return {n: f"cannot grow: {why}" if n in today else why for n, why in reasons.items()}
 
-    def _doubts(self, placement: Placement, left_out: Sequence[Service]) -> dict[str, str]:
-        """Why each service does not fit beside those that were placed."""
+    def _unproved_reasons(
+        self, placement: Placement, left_out: Sequence[Service]
+    ) -> dict[str, str]:
+        """Say why each service does not fit beside those that were placed."""
         if self._meter.stopped:
             return {s.name: "the search was stopped before it found room" for s in left_out}
-        wishes = [growth_of(service) for service in left_out]
+        growths = [growth_of(service) for service in left_out]
         if not self._meter.steps_left:
             limit = "the search reached its limit before it found room for its"
-            return {service.name: f"{limit} {size_in_words(service)}" for service in wishes}
-        obstacles = Obstacles(self._ledger_with(placement), self._problem.constraints, wishes)
+            return {service.name: f"{limit} {size_in_words(service)}" for service in growths}
+        proofs = CountingProofs(self._ledger_with(placement), self._problem.constraints, growths)
         return {
-            s.name: beside(s, placement) + (obstacles.proof(s) or self._doubt(s, obstacles))
-            for s in wishes
+            s.name: beside(s, placement) + (proofs.proof(s) or self._unproved_reason(s, proofs))
+            for s in growths
         }
 
-    def _doubt(self, service: Service, obstacles: Obstacles) -> str:
-        """For a service that was neither placed nor proved impossible."""
+    def _unproved_reason(self, service: Service, proofs: CountingProofs) -> str:
+        """Word the reason of a service that was neither placed nor proved impossible."""
         operator = self._problem.constraints
         bound = (c for k in service.containers for c in service.constraints_of(k, operator))
         hard = wording.some(dict.fromkeys(f'"{c}"' for c in bound if c.hard), most=3)
         under = f" under {hard}" if hard else ""
         largest = max(service.containers, key=lambda c: (c.request.cpu, c.request.memory))
-        room = f"has room on {obstacles.nodes_with_room(largest)}"
+        room = f"has room on {proofs.nodes_with_room(largest)}"
         if service.size == 1:
             return f"no way was found to fit it{under}; it {room}"
         size = size_in_words(service)
         return f"no way was found to fit its {size} together{under}; {largest.label} alone {room}"
 
     def _ledger_with(self, placement: Placement) -> Ledger:
-        ledger = self._problem.ledger.copy()
-        for holding in self._problem.allocations(placement):
-            ledger.add(holding)
+        ledger = self._problem.ledger_with(placement)
         ledger.free[list(self._problem.closed)] = 0
         return ledger
 

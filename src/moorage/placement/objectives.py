@@ -1,4 +1,4 @@
-"""What makes one legal placement better than another. Every measure is linear, for the ILP."""
+"""The objectives that make one legal placement better than another. All are linear, for the ILP."""
 
 from collections import Counter
 from dataclasses import fields
@@ -16,10 +16,10 @@ USEFUL = (MILLI, 2 * 2**30)
 
 
 def measure(problem: PlacementProblem, placement: Placement) -> Objectives:
-    """Each objective's value. What would be divided by zero is 0.
+    """Return each objective's value. What would be divided by zero is 0.
 
     violations: weight times extent, summed over each container and its soft constraints, over
-        `at_stake`. The ledger's containers take part with the constraints in `watchers`.
+        `total_soft_weight`. The ledger's containers take part with the constraints in `watchers`.
     fragmentation: the fragmented nodes, over all nodes. A node is fragmented if it has both cpu
         and memory left, but less than `USEFUL` of either.
     balance: for one resource, the sum of |used - capacity * U| over the nodes that `shares_load`,
@@ -36,9 +36,9 @@ def cost(problem: PlacementProblem, placement: Placement) -> float:
 
 
 def rank(problem: PlacementProblem, placement: Placement) -> tuple[float, ...]:
-    """The whole order of goals for a legal placement: the lower, the better.
+    """Return a legal placement's values in the whole order of goals: the lower, the better.
 
-    1. `Verdict.unrepaired_extent`, if the problem asks to mend.
+    1. `Verdict.unrepaired_extent`, if the problem `repairs`.
     2. The services' containers on closed nodes.
     3. For each priority from the highest down, the services that are not there whole.
     4. With `shrink`, the nodes, as that objective counts them.
@@ -49,7 +49,7 @@ def rank(problem: PlacementProblem, placement: Placement) -> tuple[float, ...]:
     values = values_of(diff)
     missing = Counter(s.priority for s in problem.services if not is_whole(s, placement))
     return (
-        verdict_on(diff).unrepaired_extent if diff.problem.mends else 0,
+        verdict_on(diff).unrepaired_extent if diff.problem.repairs else 0,
         sum(h.shares[n] for h in diff.after for n in problem.closed.intersection(h.shares)),
         *(missing[p] for p in sorted({s.priority for s in problem.services}, reverse=True)),
         values.nodes if problem.shrink else 0,
@@ -65,13 +65,13 @@ def weighted(weights: Objectives, values: Objectives) -> float:
 def values_of(diff: PlacementDiff) -> Objectives:
     ledger = diff.problem.ledger
     nodes = max(len(ledger.free), 1)
-    regret = sum(
+    soft_cost = sum(
         (constraint.weight or 0.0) * extent * allocation.shares[node]
         for allocation, constraint, node, extent in diff.violations
     )
-    running = sum(sum(holding.shares.values()) for holding in diff.before)
+    running = sum(sum(allocation.shares.values()) for allocation in diff.before)
     return Objectives(
-        violations=regret / at_stake(diff) if regret else 0.0,
+        violations=soft_cost / total_soft_weight(diff) if soft_cost else 0.0,
         fragmentation=int(fragmented(diff.free).sum()) / nodes,
         balance=_imbalance(diff.problem, diff.free),
         nodes=int((~ledger.in_use[list(diff.used)]).sum()) / nodes,
@@ -79,13 +79,15 @@ def values_of(diff: PlacementDiff) -> Objectives:
     )
 
 
-def at_stake(diff: PlacementDiff) -> float:
-    """The weights of the soft constraints of every container: placed or not, or a watcher."""
+def total_soft_weight(diff: PlacementDiff) -> float:
+    """Sum the soft constraints' weights over every container: placed or not, or a watcher."""
     problem = diff.problem
-    bound = [(sum(holding.shares.values()), holding.constraints) for holding in diff.watchers]
+    subjects = [
+        (sum(allocation.shares.values()), allocation.constraints) for allocation in diff.watchers
+    ]
     for service in problem.services:
-        bound += [(c.count, problem.binding(service, c)) for c in service.containers]
-    return sum(count * (c.weight or 0.0) for count, constraints in bound for c in constraints)
+        subjects += [(c.count, problem.binding(service, c)) for c in service.containers]
+    return sum(count * (c.weight or 0.0) for count, constraints in subjects for c in constraints)
 
 
 def fragmented(free: NDArray[np.int64]) -> NDArray[np.bool_]:
@@ -94,7 +96,7 @@ def fragmented(free: NDArray[np.int64]) -> NDArray[np.bool_]:
 
 
 def shares_load(problem: PlacementProblem) -> NDArray[np.bool_]:
-    """For each node and resource, whether the node is open and has a limited amount of it."""
+    """Return, by node and resource, whether the node is open and has a limited amount."""
     capacity = problem.ledger.capacity
     sharing = (capacity > 0) & (capacity < UNLIMITED)
     sharing[list(problem.closed)] = False

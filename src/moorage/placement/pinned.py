@@ -1,4 +1,4 @@
-"""Containers that cannot move go into the ledger before a search, and back into its answer."""
+"""Puts containers that cannot move into the ledger before a search, and back into its answer."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -16,17 +16,15 @@ class PinnedContainers:
         self._whole = whole
         self._fixed = tuple(filter(None, (_only(s, stays=True) for s in whole.services)))
         self.problem = whole
-        """What is left for a placer."""
+        """The problem that is left for a placer."""
         if self._fixed:
-            anchored, ledger = replace(whole, services=self._fixed), whole.ledger.copy()
-            self._placement = anchored.today
-            for holding in anchored.allocations(self._placement):
-                ledger.add(holding)
-            loose = tuple(filter(None, (_only(s, stays=False) for s in whole.services)))
-            self.problem = replace(whole, ledger=ledger, services=loose)
+            pinned = replace(whole, services=self._fixed)
+            self._placement, ledger = pinned.today, pinned.ledger_with(pinned.today)
+            movable = tuple(filter(None, (_only(s, stays=False) for s in whole.services)))
+            self.problem = replace(whole, ledger=ledger, services=movable)
 
     def restored(self, solution: Solution) -> Solution:
-        """The answer to the whole problem. Nodes with only ambient containers are not in use."""
+        """Return the solution of the whole problem. Daemons alone keep no node in use."""
         if not self._fixed:
             return solution
         found = solution.placement
@@ -45,7 +43,7 @@ class PinnedContainers:
         )
 
     def _beyond_busy(self, placement: Placement) -> int:
-        """How many more nodes the volume of the loose containers needs."""
+        """Return how many more nodes the volume of the movable containers needs."""
         ledger = self.problem.ledger
         load = ledger.load_of(self.problem.allocations(placement))
         free, busy = np.maximum(ledger.free, load), ledger.residents > 0

@@ -14,7 +14,7 @@ Placer = Callable[[PlacementProblem, Budget, threading.Event | None], Solution]
 
 HEURISTICS = ("tag-popularity", "node-candidates", "serial")
 BASELINES = ("j-kube", "j-kube++", "yarn")
-"""For comparison only: they may break hard constraints, so no real engine takes them."""
+"""Placers for comparison only. They may break hard constraints, so no real engine takes them."""
 
 _SMALL = 1000
 """The size of model up to which HiGHS often has a proof within a second."""
@@ -25,15 +25,16 @@ _PROOF_PART, _PROOF_SECONDS = 10, 1.0
 def _search(
     problem: PlacementProblem, budget: Budget, stop: threading.Event | None = None
 ) -> Solution:
+    """Run the local search, try the heuristics if it leaves violations, and prove small cases."""
     from moorage.placement.local_search.placer import place
 
     began = time.monotonic()
     solution = place(problem, budget, stop)
     if solution.violations and not solution.proved:
-        from moorage.placement.baselines.greedy import second_opinion
+        from moorage.placement.baselines.greedy import best_of_heuristics
 
         left = budget.seconds - (time.monotonic() - began)
-        solution = second_opinion(
+        solution = best_of_heuristics(
             HEURISTICS, problem, solution, replace(budget, seconds=left), stop
         )
     if not budget.prove or solution.proved or size_of(problem) > _SMALL:

@@ -1,4 +1,4 @@
-"""The question that a placer is asked, and its answer. Nodes are given by their index."""
+"""A placer's problem and its solution. Nodes are given by their index."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ class PlacementProblem:
     ledger: Ledger
     services: tuple[Service, ...]
     constraints: tuple[Constraint, ...] = ()
-    """The operator's."""
+    """The operator's constraints, which apply to every service."""
     objectives: Objectives = DEFAULT_OBJECTIVES
     max_moves: int | None = 0
     """How many moves of running containers there may be. None allows any number."""
@@ -31,12 +31,12 @@ class PlacementProblem:
     """Nodes that take no container and, if moves allow, are emptied."""
     shrink: bool = False
     """Whether to empty as many nodes as possible."""
-    mends: bool = True
-    """Whether moves are spent on what is wrong today. If not, that only gets no worse."""
+    repairs: bool = True
+    """Whether moves are spent on today's faults. If not, those only get no worse."""
 
     @cached_property
     def today(self) -> Placement:
-        """The services with `running_on`, as they stand. They are not in the ledger."""
+        """The placement of the services with `running_on`. They are not in the ledger."""
         index = self.ledger.cluster.index
         return {
             s.name: {c.name: tuple(sorted(index[n] for n in c.running_on)) for c in s.containers}
@@ -46,24 +46,31 @@ class PlacementProblem:
 
     @property
     def empties_nodes(self) -> bool:
-        """Whether it is asked to, in which case few moves come before the objectives."""
+        """True if nodes are to be emptied, in which case few moves come before the objectives."""
         nodes = (n for layout in self.today.values() for each in layout.values() for n in each)
         return self.shrink or not self.closed.isdisjoint(nodes)
 
     def binding(self, service: Service, container: Container) -> tuple[Constraint, ...]:
-        """The container's constraints, less those on arrival if none of its replicas can arrive."""
+        """Return the container's constraints, less those on arrival if no replica can arrive."""
         constraints = service.constraints_of(container, self.constraints)
         if self.max_moves == 0 and len(container.running_on) == container.count:
             return tuple(constraint for constraint in constraints if constraint.lasting)
         return constraints
 
     def allocations(self, placement: Placement) -> list[Allocation]:
-        """What the ledger would gain from the whole placement."""
+        """Return what the ledger would gain from the whole placement."""
         placed = (service for service in self.services if service.name in placement)
-        return [h for s in placed for h in self.allocations_of(s, placement[s.name])]
+        return [each for s in placed for each in self.allocations_of(s, placement[s.name])]
+
+    def ledger_with(self, placement: Placement) -> Ledger:
+        """Return a copy of the ledger that holds the placement too."""
+        ledger = self.ledger.copy()
+        for allocation in self.allocations(placement):
+            ledger.add(allocation)
+        return ledger
 
     def allocations_of(self, service: Service, layout: Layout) -> list[Allocation]:
-        """What the ledger would gain if the service stood like this."""
+        """Return what the ledger would gain if the service stood like this."""
         return [
             Allocation(
                 f"{service.name}/{container.name}",
@@ -83,7 +90,7 @@ class PlacementProblem:
 
 
 def is_whole(service: Service, placement: Placement) -> bool:
-    """Whether it counts as placed. A running service that could not grow does not."""
+    """Return whether the service counts as placed. A running one that could not grow does not."""
     layout = placement.get(service.name)
     return layout is not None and all(len(layout[c.name]) == c.count for c in service.containers)
 
@@ -91,7 +98,7 @@ def is_whole(service: Service, placement: Placement) -> bool:
 @dataclass(frozen=True, slots=True)
 class Move:
     container: str
-    """As `SERVICE/CONTAINER`."""
+    """The container's name, as `SERVICE/CONTAINER`."""
     source: int
     target: int
 
@@ -103,21 +110,21 @@ class Solution:
     unplaced: Mapping[str, str]
     """The reason, for each service that is not there whole."""
     nodes_used: int
-    """By the placed services."""
+    """How many nodes the placed services stand on."""
     nodes_bound: int
     """The placed services cannot stand on fewer nodes."""
     violations: int
     """Containers that break a soft constraint, once for each."""
     objectives: Objectives = field(default_factory=Objectives)
-    """The value of each, whatever its weight."""
+    """The value of each objective, whatever its weight."""
     moves: tuple[Move, ...] = ()
-    """In an order in which each is legal. New containers start after the last."""
+    """The moves, in an order in which each is legal. New containers start after the last."""
     removable: tuple[int, ...] = ()
-    """Nodes that hold nothing afterwards, and whose tags no constraint leans on."""
+    """Nodes that hold nothing afterwards, and whose tags no constraint depends on."""
     undrained: Mapping[int, str] = field(default_factory=dict)
     """Closed nodes on which containers of the services remain, and why."""
     faults: tuple[str, ...] = ()
-    """What breaks a hard constraint or overfills a node: by a baseline, or today and not mended."""
+    """Hard violations and overfilled nodes: a baseline's, or today's that were not repaired."""
     proved: bool = False
     """Whether it is known to be optimal in the whole order of goals."""
     gap: float | None = None

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from moorage.cluster.fit import fits
 from moorage.cluster.ledger import Ledger
 from moorage.model.constraint import Constraint, Tags
 from moorage.model.resources import Resources
@@ -15,11 +16,11 @@ from moorage.placement.violations import ConstraintEvaluator
 
 
 def usable_nodes(problem: PlacementProblem, services: Iterable[Service]) -> frozenset[int]:
-    """The open nodes that could take a container of these services once others have left.
+    """Return the open nodes that could take a container of these services once others left.
 
-    Only sizes and the rules on nodes' own tags are looked at, so none is missed.
+    Only sizes and the rules on nodes' own tags are looked at, so no node is missed.
     """
-    ledger, scene = problem.ledger, ConstraintEvaluator(problem.ledger, ())
+    ledger, evaluator = problem.ledger, ConstraintEvaluator(problem.ledger, ())
     room = ledger.free - ledger.load_of([h for h in problem.allocations(problem.today) if h.daemon])
     carried = Tags().union(*(s.tags_of(c) for s in problem.services for c in s.containers))
 
@@ -30,10 +31,9 @@ def usable_nodes(problem: PlacementProblem, services: Iterable[Service]) -> froz
     def nodes_for(request: Resources, rules: tuple[Constraint, ...]) -> frozenset[int]:
         if (vector := ledger.cluster.vector(request)) is None:
             return frozenset()
-        demand = np.array(vector, np.int64)
-        nodes = set(np.flatnonzero(((room >= demand) | (demand == 0)).all(axis=1)).tolist())
+        nodes = set(np.flatnonzero(fits(room, vector)).tolist())
         for rule in rules:
-            nodes -= scene.extents_on(dict.fromkeys(nodes, 1), Tags(), rule).keys()
+            nodes -= evaluator.extents_on(dict.fromkeys(nodes, 1), Tags(), rule).keys()
         return frozenset(nodes - problem.closed)
 
     def choices(service: Service) -> Iterator[frozenset[int]]:
@@ -49,9 +49,10 @@ def usable_nodes(problem: PlacementProblem, services: Iterable[Service]) -> froz
 def with_nodes_reserved(
     problem: PlacementProblem, nodes: Collection[int], legal: Placement
 ) -> PlacementProblem:
-    """These nodes are kept, and get no fuller than they are today or in this placement.
+    """Return the problem in which these nodes are kept, and get no fuller.
 
-    The problem's ledger holds nothing.
+    They may hold what they hold today or in the `legal` placement. The problem's ledger must be
+    empty.
     """
     ledger, cluster = problem.ledger, problem.ledger.cluster
     loads = (ledger.load_of(problem.allocations(each)) for each in (problem.today, legal))

@@ -1,4 +1,4 @@
-"""From a placement to the answer that a user reads, so that every placer reports alike."""
+"""Turns a placement into a `Solution`, so that every placer reports alike."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -11,12 +11,13 @@ from moorage.model import wording
 from moorage.model.cluster import NODE
 from moorage.model.constraint import Tags
 from moorage.placement.checker import PlacementDiff, verdict_on
-from moorage.placement.moves import MoveChecker, Objection, order_moves
+from moorage.placement.move_checker import MoveChecker, MoveViolation
+from moorage.placement.move_order import order_moves
 from moorage.placement.objectives import values_of, weighted
 from moorage.placement.problem import Placement, PlacementProblem, Solution, is_whole
 
 _MOST_TRIED = 100
-"""The nodes that are asked why they do not take a container."""
+"""How many nodes are tried, to say why a container cannot leave a closed one."""
 _MOST_RULES = 3
 
 
@@ -28,10 +29,11 @@ def solution_of(
     *,
     lenient: bool = False,
 ) -> Solution:
-    """`reasons` has one for each service that is not there whole.
+    """Check a placement, order its moves and measure it.
 
-    An illegal placement, or one whose moves have no order, is a bug, unless the placer is
-    `lenient`: then its faults are reported. It is `proved` only if nothing is left to gain.
+    `reasons` has one for each service that is not there whole. An illegal placement, or one whose
+    moves have no order, is a bug, unless the placer is `lenient`: then its faults are reported. The
+    solution is `proved` only if nothing is left to gain.
     """
     diff = PlacementDiff(problem, placement)
     verdict, moves, values = verdict_on(diff), order_moves(diff), values_of(diff)
@@ -44,7 +46,9 @@ def solution_of(
     # With a ledger, the bound counts nodes that the objective does not.
     tight = len(diff.used) == nodes_bound and not problem.ledger.in_use.any()
     excess = weighted(problem.objectives, values) - tight * problem.objectives.nodes * values.nodes
-    settled = (tight or not problem.shrink) and not (problem.empties_nodes and _detoured(diff))
+    settled = (tight or not problem.shrink) and not (
+        problem.empties_nodes and _has_optional_moves(diff)
+    )
     return Solution(
         placement,
         unplaced,
@@ -60,8 +64,8 @@ def solution_of(
     )
 
 
-def _detoured(diff: PlacementDiff) -> bool:
-    """Whether anything moves that does not have to."""
+def _has_optional_moves(diff: PlacementDiff) -> bool:
+    """Return whether anything moves that does not have to."""
     return any(not diff.problem.closed.issuperset(nodes) for nodes in diff.departures.values())
 
 
@@ -69,21 +73,21 @@ def _removable(diff: PlacementDiff) -> tuple[int, ...]:
     ledger = diff.problem.ledger
 
     @cache
-    def is_leaned_on(tags: Tags) -> bool:
+    def is_depended_on(tags: Tags) -> bool:
         return any(
             term.scope != NODE and (term.min or term.max_skew is not None) and term.target <= tags
-            for holding in (*diff.after, *ledger.watching([tags]))
-            for constraint in holding.constraints
+            for allocation in (*diff.after, *ledger.watching([tags]))
+            for constraint in allocation.constraints
             for term in constraint.terms()
         )
 
-    nodes, needed = ledger.cluster.nodes, diff.used.union(_needed_to_mend(diff))
+    nodes, needed = ledger.cluster.nodes, diff.used.union(_needed_for_repair(diff))
     empty = (n for n in np.flatnonzero(~ledger.in_use).tolist() if n not in needed)
-    return tuple(n for n in empty if not (nodes[n].tags and is_leaned_on(nodes[n].tags)))
+    return tuple(n for n in empty if not (nodes[n].tags and is_depended_on(nodes[n].tags)))
 
 
-def _needed_to_mend(diff: PlacementDiff) -> Iterator[int]:
-    """The open nodes of the sets that a broken hard `max_skew` has no holder in."""
+def _needed_for_repair(diff: PlacementDiff) -> Iterator[int]:
+    """Yield the open nodes of the sets in which a violated hard `max_skew` has no holder."""
     broken = (v.constraint for v in diff.violations if v.constraint.hard and v.allocation.name)
     skews = {(t.target, t.scope) for c in broken for t in c.terms() if t.max_skew is not None}
     for target, scope in skews:
@@ -96,37 +100,39 @@ def _needed_to_mend(diff: PlacementDiff) -> Iterator[int]:
 def _undrained(diff: PlacementDiff) -> dict[int, str]:
     problem = diff.problem
     remaining: dict[int, list[Allocation]] = defaultdict(list)
-    for holding in diff.after if problem.closed else ():
-        for node in problem.closed.intersection(holding.shares):
-            remaining[node].append(holding)
+    for allocation in diff.after if problem.closed else ():
+        for node in problem.closed.intersection(allocation.shares):
+            remaining[node].append(allocation)
     if not remaining:
         return {}
-    stepper = MoveChecker(problem, diff.placement)
+    checker = MoveChecker(problem, diff.placement)
     if problem.max_moves is not None and diff.moves >= problem.max_moves:
         why = f"moving {{}} would take more than {wording.plural(problem.max_moves, 'move')} in all"
     else:
         why = "no other node was found with room for {} within the hard constraints"
     return {
-        node: next(filter(None, (_barred(stepper, holding, node) for holding in holdings)), None)
-        or why.format(wording.some(holding.label for holding in holdings))
+        node: next(
+            filter(None, (_why_blocked(checker, allocation, node) for allocation in holdings)), None
+        )
+        or why.format(wording.some(allocation.label for allocation in holdings))
         for node, holdings in sorted(remaining.items())
     }
 
 
-def _barred(stepper: MoveChecker, holding: Allocation, source: int) -> str | None:
-    """The rules that keep a container from the nodes with room for it, if they keep it from all."""
-    entry, objections = stepper.entries[holding.name], Counter[Objection]()
-    nodes = stepper.nodes_with_room(entry, source)
+def _why_blocked(checker: MoveChecker, allocation: Allocation, source: int) -> str | None:
+    """Name the rules that keep a container off the nodes with room, if they keep it off all."""
+    replicas, violations = checker.containers[allocation.name], Counter[MoveViolation]()
+    nodes = checker.nodes_with_room(replicas, source)
     for target in nodes[:: len(nodes) // _MOST_TRIED + 1]:
-        if (objection := stepper.objection(entry, source, target)) is None:
+        if (violation := checker.violation(replicas, source, target)) is None:
             return None
-        objections[objection] += 1
-    if not objections:
+        violations[violation] += 1
+    if not violations:
         return None
-    noun = "pod" if holding.alias else "container"
+    noun = "pod" if allocation.alias else "container"
     rules = (
         f'its constraint "{constraint}"' if own else f'another {noun}\'s constraint "{constraint}"'
-        for (constraint, own), _ in objections.most_common(_MOST_RULES)
+        for (constraint, own), _ in violations.most_common(_MOST_RULES)
     )
-    there = f"there is room for {holding.label} on {wording.plural(len(nodes), 'other node')}"
+    there = f"there is room for {allocation.label} on {wording.plural(len(nodes), 'other node')}"
     return f"{there}, but a move would break {wording.listed(rules, 'or')}"

@@ -85,19 +85,19 @@ class _Simulation:
         return bool(self._hold(problem.allocations(placement)))
 
     def _replicas_of(self, service: Service) -> list[Allocation]:
-        """A holding for each. Those on crowded nodes are last, as they are stopped first."""
+        """A allocation for each. Those on crowded nodes are last, as they are stopped first."""
         problem = replace(self._problem, services=(service,))
         replicas = [
-            replace(holding, shares={node: 1})
-            for holding in problem.allocations(problem.today)
-            for node in Counter(holding.shares).elements()
+            replace(allocation, shares={node: 1})
+            for allocation in problem.allocations(problem.today)
+            for node in Counter(allocation.shares).elements()
         ]
         crowd = Counter(node for replica in replicas for node in replica.shares)
         return sorted(replicas, key=lambda replica: crowd[min(replica.shares)])
 
     def _hold(self, holdings: list[Allocation]) -> list[Allocation]:
-        for holding in holdings:
-            self._ledger.add(holding)
+        for allocation in holdings:
+            self._ledger.add(allocation)
         return holdings
 
     def _why_stuck(self, rollout: Rollout) -> str:

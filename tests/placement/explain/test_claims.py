@@ -13,9 +13,9 @@ from moorage.model.explanation import LeaveOut, Proved
 from moorage.placement.checker import PlacementDiff, check
 from moorage.placement.explain.explain import explain
 from moorage.placement.explain.trials import applied
-from moorage.placement.infeasibility import Obstacles
+from moorage.placement.infeasibility import CountingProofs
 from moorage.placement.local_search.placer import place
-from moorage.placement.moves import order_moves
+from moorage.placement.move_order import order_moves
 from moorage.placement.problem import PlacementProblem, is_whole
 from moorage.search.budget import Budget
 
@@ -98,7 +98,7 @@ def leaves_in_place(before, after, newcomer):
 
 @given(problems())
 def test_no_proof_by_counting_loses_a_service(problem):
-    obstacles = Obstacles.of(problem, problem.services)
+    obstacles = CountingProofs.of(problem, problem.services)
     if ruled_out := {s.name for s in problem.services if obstacles.proof(s)}:
         assert not any(ruled_out & whole(problem, p) for p in legal_placements(problem))
 

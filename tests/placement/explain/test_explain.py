@@ -14,8 +14,8 @@ STEPS = Budget(steps=DEFAULT_STEPS)
 
 def problem(nodes, *services, holdings=(), **options):
     ledger = Ledger(nodes)
-    for holding in holdings:
-        ledger.add(holding)
+    for allocation in holdings:
+        ledger.add(allocation)
     return PlacementProblem(ledger, services, **options)
 
 

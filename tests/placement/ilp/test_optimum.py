@@ -11,7 +11,7 @@ from placement.test_brute_force import WEIGHTS, legal_placements, nodes_of, prob
 from moorage.placement.checker import PlacementDiff, check
 from moorage.placement.ilp import placer as ilp
 from moorage.placement.ilp.placer import can_place
-from moorage.placement.moves import order_moves
+from moorage.placement.move_order import order_moves
 from moorage.placement.objectives import rank
 from moorage.placement.placers import BASELINES, HEURISTICS, PLACERS
 from moorage.placement.problem import is_whole

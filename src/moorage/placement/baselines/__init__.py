@@ -1,1 +1,1 @@
-"""The placers that seat one container at a time, for good: Medea's heuristics and its baselines."""
+"""Greedy placers, which never move a container: Medea's heuristics and its baselines."""

@@ -1,9 +1,4 @@
-"""For each service that was left out: the proof, the conflict, and the remedies that work.
-
-Pods that wait one by one and are alike, such as those of one ReplicaSet, taken together.
-
-Whether kube-scheduler would bind a pod that does not fit, by evicting pods of lower priority.
-"""
+"""Explains each service that was left out: the proof, the conflict, and the remedies that work."""
 
 import threading
 from collections import Counter, defaultdict
@@ -18,77 +13,14 @@ from moorage.model.work import Service
 from moorage.placement.checker import check
 from moorage.placement.explain.proofs import Finding, Prover, by_program, conflict, unproved
 from moorage.placement.explain.remedies import Remedies
-from moorage.placement.explain.trials import ExplainBudget, Outcome, Trials
+from moorage.placement.explain.trials import ExplainBudget, SearchOutcome, Trials
 from moorage.placement.infeasibility import beside
 from moorage.placement.local_search.placer import place
 from moorage.placement.problem import Placement, PlacementProblem, Solution
 from moorage.search.budget import Budget, short_budget
 from moorage.search.highs import Solver
 
-
-def alike(services: Iterable[Service]) -> list[list[Service]]:
-    """The services in groups. Any that is not a single waiting pod has a group to itself."""
-    groups: dict[Hashable, list[Service]] = defaultdict(list)
-    for service in services:
-        key: Hashable = service.name
-        if service.of_pods and service.size == 1 and not service.runs_today:
-            pod = service.containers[0]
-            key = pod.request, pod.tags, service.constraints, service.priority, service.preempts
-        groups[key].append(service)
-    return list(groups.values())
-
-
-def merged(group: Sequence[Service]) -> Service:
-    """One service with all the pods of a group, under the name of the first."""
-    if len(group) == 1:
-        return group[0]
-    names = tuple(service.containers[0].label for service in group)
-    entry = replace(group[0].containers[0], count=len(group), names=names)
-    return replace(group[0], containers=(entry,))
-
-
-class Preemptions:
-    """Beside a placement of the whole problem, with the containers that cannot move."""
-
-    def __init__(self, problem: PlacementProblem, placement: Placement) -> None:
-        self._problem = replace(problem, objectives=Objectives(), max_moves=0, shrink=False)
-        placed = (service for service in problem.services if service.name in placement)
-        self._holdings = [
-            (s, h) for s in placed for h in problem.allocations_of(s, placement[s.name])
-        ]
-        self._everything = problem.ledger.copy()
-        for _, holding in self._holdings:
-            self._everything.add(holding)
-        self._without_lower = cache(self._ledger)
-
-    def nodes_for(self, service: Service) -> tuple[str, ...]:
-        """Nodes on which it fits once their pods of lower priority are gone, if any are found."""
-        if not any(s.runs_today and s.priority < service.priority for s, _ in self._holdings):
-            return ()
-        ledger = self._without_lower(service.priority, range(len(self._everything.free)))
-        problem = replace(self._problem, ledger=ledger, services=(service,))
-        placement = place(problem, short_budget(service.size)).placement
-        nodes = set[int]().union(*placement.get(service.name, {}).values())
-        if not nodes:
-            return ()
-        # Only pods on the node itself are evicted, so those elsewhere still have their say.
-        if check(replace(problem, ledger=self._ledger(service.priority, nodes)), placement).faults:
-            return ()
-        return tuple(ledger.cluster.nodes[node].name for node in sorted(nodes))
-
-    def _ledger(self, priority: int, nodes: Collection[int]) -> Ledger:
-        """Without what runs on these nodes at a lower priority."""
-        ledger = self._everything.copy()
-        for service, holding in self._holdings:
-            lower = service.runs_today and service.priority < priority
-            if lower and any(node in nodes for node in holding.shares):
-                ledger.remove(holding)
-                rest = Counter({n: count for n, count in holding.shares.items() if n not in nodes})
-                ledger.add(replace(holding, shares=rest))
-        return ledger
-
-
-_THOROUGH = 6
+_MIN_SHARE = 6
 """A service may have one part in so many of the budget, however many others wait. A few whole
 answers help more than hundreds of beginnings."""
 
@@ -102,7 +34,7 @@ def explain(
     budget: Budget,
     stop: threading.Event | None = None,
 ) -> Mapping[str, Explanation]:
-    """One for each key of `solution.unplaced`, in its order.
+    """Return an explanation for each key of `solution.unplaced`, in its order.
 
     Proofs are cheap, and come first for all. Conflicts and remedies follow by priority. Where the
     budget ends, the placer's own reason stands. With `budget.prove`, small cases go to the ILP.
@@ -111,20 +43,20 @@ def explain(
     found = {name: Explanation(why, examined=False) for name, why in solution.unplaced.items()}
     if not found:
         return found
-    purse, outcome = ExplainBudget(budget, stop), Outcome(problem, solution)
-    if not purse.take(3 * outcome.look + outcome.containers):
+    whole, outcome = ExplainBudget(budget, stop), SearchOutcome(problem, solution)
+    if not whole.take(3 * outcome.overhead + outcome.containers):
         return found
     groups = {group[0].name: group for group in alike(outcome.left_out)}
-    findings = _findings(outcome, groups, purse.part(purse.left // 2))
+    findings = _findings(outcome, groups, whole.part(whole.left // 2))
     for trials, finding in findings:
         if finding:
             found[trials.service.name] = Explanation(finding.reason, finding.proved)
     joint, wholes = _joint(outcome, solution, groups)
-    least = max(purse.left // _THOROUGH, 50 * outcome.look)
+    least = max(whole.left // _MIN_SHARE, 50 * outcome.overhead)
     with Solver() as solver:
         for position, (trials, finding) in enumerate(findings):
-            share = purse.part(max(purse.left // (len(findings) - position), least))
-            if share.left < 10 * outcome.look:
+            share = whole.part(max(whole.left // (len(findings) - position), least))
+            if share.left < 10 * outcome.overhead:
                 break
             best, name = finding, trials.service.name
             if budget.prove and (best is None or best.proved is Proved.AS_PLACED):
@@ -139,25 +71,27 @@ def explain(
 
 
 def _joint(
-    outcome: Outcome, solution: Solution, groups: _Groups
-) -> tuple[Outcome, Mapping[str, Service]]:
-    """The outcome with each group as one service, and those services."""
+    outcome: SearchOutcome, solution: Solution, groups: _Groups
+) -> tuple[SearchOutcome, Mapping[str, Service]]:
+    """Return the outcome with each group as one service, and those services."""
     wholes = {name: merged(group) for name, group in groups.items()}
     if len(groups) == len(outcome.left_out):
         return outcome, wholes
     others = (s for s in outcome.problem.services if s.name not in solution.unplaced)
-    return Outcome(replace(outcome.problem, services=(*others, *wholes.values())), solution), wholes
+    return SearchOutcome(
+        replace(outcome.problem, services=(*others, *wholes.values())), solution
+    ), wholes
 
 
 def _findings(
-    outcome: Outcome, groups: _Groups, purse: ExplainBudget
+    outcome: SearchOutcome, groups: _Groups, budget: ExplainBudget
 ) -> list[tuple[Trials, Finding | None]]:
     prover, findings = Prover(outcome), []
-    glance = 100 + len(outcome.problem.ledger.free) // 10
+    quick_check = 100 + len(outcome.problem.ledger.free) // 10
     for service in sorted(
         (group[0] for group in groups.values()), key=lambda service: -service.priority
     ):
-        if not purse.take(outcome.look if service.runs_today else glance):
+        if not budget.take(outcome.overhead if service.runs_today else quick_check):
             break
         trials = Trials(outcome, service)
         findings.append((trials, prover.by_counting(trials)))
@@ -165,14 +99,14 @@ def _findings(
 
 
 def _examined(
-    trials: Trials, together: Trials, finding: Finding, purse: ExplainBudget
+    trials: Trials, together: Trials, finding: Finding, budget: ExplainBudget
 ) -> Explanation:
     if finding.proved is None and (
-        again := together.remedy(SearchAgain(), purse.part(purse.left // 4))
+        again := together.remedy(SearchAgain(), budget.part(budget.left // 4))
     ):
         return Explanation(finding.reason, remedies=(again,))
-    causes = conflict(trials, finding, purse.part(purse.left // 3))
-    remedies = Remedies(together, finding.proved, causes).find(purse)
+    causes = conflict(trials, finding, budget.part(budget.left // 3))
+    remedies = Remedies(together, finding.proved, causes).find(budget)
     reason = finding.reason
     if finding.proved and any(isinstance(remedy.change, Recount) for remedy in remedies):
         # The proof may count room that others have, and so name more replicas than the remedy.
@@ -181,8 +115,75 @@ def _examined(
 
 
 def _beside_others(trials: Trials, finding: Finding) -> str | None:
-    """The reason with the room that the placement leaves, if that is another one."""
+    """Return the reason by the room that the placement leaves, if that is another one."""
     proof = trials.proof(trials.pinned)
     if proof is None or finding.reason.endswith(proof):
         return None
     return beside(trials.service, trials.outcome.placement) + proof
+
+
+def alike(services: Iterable[Service]) -> list[list[Service]]:
+    """Group like pods. A service that is not a single waiting pod has a group to itself."""
+    groups: dict[Hashable, list[Service]] = defaultdict(list)
+    for service in services:
+        key: Hashable = service.name
+        if service.of_pods and service.size == 1 and not service.runs_today:
+            pod = service.containers[0]
+            key = pod.request, pod.tags, service.constraints, service.priority, service.preempts
+        groups[key].append(service)
+    return list(groups.values())
+
+
+def merged(group: Sequence[Service]) -> Service:
+    """Return one service with all the pods of a group, under the name of the first."""
+    if len(group) == 1:
+        return group[0]
+    names = tuple(service.containers[0].label for service in group)
+    container = replace(group[0].containers[0], count=len(group), names=names)
+    return replace(group[0], containers=(container,))
+
+
+class Preemptions:
+    """Finds where kube-scheduler would bind a pod by evicting pods of lower priority.
+
+    The placement is of the whole problem, with the containers that cannot move.
+    """
+
+    def __init__(self, problem: PlacementProblem, placement: Placement) -> None:
+        self._problem = replace(problem, objectives=Objectives(), max_moves=0, shrink=False)
+        placed = (service for service in problem.services if service.name in placement)
+        self._allocations = [
+            (s, each) for s in placed for each in problem.allocations_of(s, placement[s.name])
+        ]
+        self._everything = problem.ledger.copy()
+        for _, allocation in self._allocations:
+            self._everything.add(allocation)
+        self._without_lower = cache(self._ledger)
+
+    def nodes_for(self, service: Service) -> tuple[str, ...]:
+        """Return nodes on which it fits once their pods of lower priority are gone, if any."""
+        if not any(s.runs_today and s.priority < service.priority for s, _ in self._allocations):
+            return ()
+        ledger = self._without_lower(service.priority, range(len(self._everything.free)))
+        problem = replace(self._problem, ledger=ledger, services=(service,))
+        placement = place(problem, short_budget(service.size)).placement
+        nodes = set[int]().union(*placement.get(service.name, {}).values())
+        if not nodes:
+            return ()
+        # Only pods on the node itself are evicted, so those elsewhere still count.
+        if check(replace(problem, ledger=self._ledger(service.priority, nodes)), placement).faults:
+            return ()
+        return tuple(ledger.cluster.nodes[node].name for node in sorted(nodes))
+
+    def _ledger(self, priority: int, nodes: Collection[int]) -> Ledger:
+        """Return the ledger without what runs on these nodes at a lower priority."""
+        ledger = self._everything.copy()
+        for service, allocation in self._allocations:
+            lower = service.runs_today and service.priority < priority
+            if lower and any(node in nodes for node in allocation.shares):
+                ledger.remove(allocation)
+                rest = Counter(
+                    {n: count for n, count in allocation.shares.items() if n not in nodes}
+                )
+                ledger.add(replace(allocation, shares=rest))
+        return ledger

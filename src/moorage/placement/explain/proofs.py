@@ -1,8 +1,6 @@
-"""The strongest sense in which a service is known not to fit.
+"""Proofs that a service does not fit, and the minimal conflict that each one rests on.
 
-Proofs by the integer program, for small cases that counting does not settle.
-
-A small set of constraints and resources that keep a service out by themselves.
+Proofs are by counting or, for small cases that counting does not settle, by the integer program.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -17,7 +15,7 @@ from moorage.model.explanation import Cause, Closure, Need, Proved, Rule
 from moorage.model.work import Service
 from moorage.placement.explain.trials import (
     ExplainBudget,
-    Outcome,
+    SearchOutcome,
     Trials,
     new_volume,
     owner_of,
@@ -27,23 +25,31 @@ from moorage.placement.explain.trials import (
 )
 from moorage.placement.ilp.placer import can_place
 from moorage.placement.ilp.size import size_of
-from moorage.placement.infeasibility import Obstacles, beside
+from moorage.placement.infeasibility import CountingProofs, beside
 from moorage.placement.problem import PlacementProblem
 from moorage.search.highs import Solver, SolverError
+
+_LARGEST = 1000
+_STEPS = 10_000
+"""What one small program is taken to cost."""
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """Why a service does not fit, and how strongly that is proved."""
+
     reason: str
     proved: Proved | None
     problem: PlacementProblem
-    """What it was found of."""
+    """The problem of which it was found."""
     holds: Callable[[PlacementProblem, ExplainBudget], bool]
     """Whether the same is found of a relaxation of that problem."""
 
 
 class Prover:
-    def __init__(self, outcome: Outcome) -> None:
+    """Finds the strongest sense in which counting shows that a service does not fit."""
+
+    def __init__(self, outcome: SearchOutcome) -> None:
         self._outcome, self._problem = outcome, outcome.problem
 
     def by_counting(self, trials: Trials) -> Finding | None:
@@ -51,8 +57,8 @@ class Prover:
             return trials.proof(problem) is not None
 
         service = trials.service
-        for proved, problem, obstacles in self._senses:
-            if proof := obstacles.proof(service):
+        for proved, problem, proofs in self._premises:
+            if proof := proofs.proof(service):
                 return Finding(proof, proved, problem, holds)
         if finding := self._by_volume(service):
             return finding
@@ -91,41 +97,36 @@ class Prover:
         return replace(self._problem, ledger=ledger, services=services, max_moves=0)
 
     @cached_property
-    def _senses(self) -> list[tuple[Proved, PlacementProblem, Obstacles]]:
+    def _premises(self) -> list[tuple[Proved, PlacementProblem, CountingProofs]]:
         problem = self._problem
         fixed = Proved.BESIDE_RUNNING if problem.ledger.residents.any() else Proved.ALWAYS
         senses = [(fixed, replace(problem, max_moves=None))]
         if problem.today and problem.max_moves == 0:
             senses.append((Proved.BESIDE_RUNNING, problem))
-        return [(proved, each, Obstacles.of(each, each.services)) for proved, each in senses]
+        return [(proved, each, CountingProofs.of(each, each.services)) for proved, each in senses]
 
     @cached_property
     def _waiting(self) -> list[Service]:
         return [service for service in self._outcome.left_out if not service.runs_today]
 
     @cached_property
-    def _as_placed(self) -> Obstacles:
-        return Obstacles.of(self._pinned, self._waiting)
+    def _as_placed(self) -> CountingProofs:
+        return CountingProofs.of(self._pinned, self._waiting)
 
 
 def unproved(trials: Trials, reason: str) -> Finding:
-    """No proof is known, so the conflict is what the search cannot get past."""
+    """Return a finding without a proof, whose conflict is what the search cannot get past."""
 
-    def holds(problem: PlacementProblem, purse: ExplainBudget) -> bool:
-        return trials.search(problem, purse) is None and purse.left > trials.outcome.look
+    def holds(problem: PlacementProblem, budget: ExplainBudget) -> bool:
+        return trials.search(problem, budget) is None and budget.left > trials.outcome.overhead
 
     return Finding(reason, None, trials.open if trials.is_small else trials.pinned, holds)
 
 
-_LARGEST = 1000
-_STEPS = 10_000
-"""What one small program is taken to cost."""
-
-
-def by_program(trials: Trials, solver: Solver, purse: ExplainBudget) -> Finding | None:
-    """First for the service by itself, and then together with those placed."""
+def by_program(trials: Trials, solver: Solver, budget: ExplainBudget) -> Finding | None:
+    """Seek a proof by the ILP: for the service alone, and then with those placed."""
     outcome, service = trials.outcome, trials.service
-    if len(outcome.problem.ledger.free) > _LARGEST or not purse.take(outcome.look):
+    if len(outcome.problem.ledger.free) > _LARGEST or not budget.take(outcome.overhead):
         return None
     holds = partial(_is_impossible, solver)
     count, noun = replicas([service]), service.containers[0].noun
@@ -133,26 +134,26 @@ def by_program(trials: Trials, solver: Solver, purse: ExplainBudget) -> Finding 
     reason = f"there is no legal place for {what}"
     runs = outcome.problem.today or outcome.problem.ledger.residents.any()
     alone = _just(outcome.problem, {service.name})
-    if alone and holds(alone, purse):
+    if alone and holds(alone, budget):
         return Finding(reason, Proved.BESIDE_RUNNING if runs else Proved.ALWAYS, alone, holds)
     together = _just(outcome.problem, {service.name, *(s.name for s in outcome.placed)})
-    if together and together != alone and holds(together, purse):
+    if together and together != alone and holds(together, budget):
         opening = beside(service, outcome.placement)
         return Finding(opening + reason, Proved.BESIDE_PLACED, together, holds)
     return None
 
 
-def _is_impossible(solver: Solver, problem: PlacementProblem, purse: ExplainBudget) -> bool:
-    if size_of(problem) > _LARGEST or not purse.take(_STEPS):
+def _is_impossible(solver: Solver, problem: PlacementProblem, budget: ExplainBudget) -> bool:
+    if size_of(problem) > _LARGEST or not budget.take(_STEPS):
         return False
     try:
-        return can_place(problem, purse.for_program(), purse.stop, solver).impossible
+        return can_place(problem, budget.for_program(), budget.stop, solver).impossible
     except SolverError:
         return False
 
 
 def _just(problem: PlacementProblem, names: Collection[str]) -> PlacementProblem | None:
-    """With these services, and what runs of the others.
+    """Return the problem with only these services, and what runs of the others.
 
     None if a container that is dropped could help to keep a constraint, so that a proof without
     it would prove nothing.
@@ -167,27 +168,28 @@ def _just(problem: PlacementProblem, names: Collection[str]) -> PlacementProblem
         if running:
             services.append(replace(service, containers=tuple(running)))
     constraints = [*problem.constraints, *(c for s in services for c in s.constraints)]
-    constraints += [c for holding in problem.ledger for c in holding.constraints]
+    constraints += [c for allocation in problem.ledger for c in allocation.constraints]
     terms = (term for constraint in constraints if constraint.hard for term in constraint.terms())
-    leaned_on = {term.target for term in terms if term.min or term.max_skew is not None}
-    if any(target <= tags for target in leaned_on for tags in dropped):
+    depended_on = {term.target for term in terms if term.min or term.max_skew is not None}
+    if any(target <= tags for target in depended_on for tags in dropped):
         return None
     return replace(problem, services=tuple(services))
 
 
-def conflict(trials: Trials, finding: Finding, purse: ExplainBudget) -> tuple[Cause, ...]:
-    """Drops causes for as long as the finding holds without them: many at once, or else by halves.
+def conflict(trials: Trials, finding: Finding, budget: ExplainBudget) -> tuple[Cause, ...]:
+    """Find a small set of constraints and resources that keep the service out by themselves.
 
-    Those that there is no budget to try are kept.
+    Causes are dropped for as long as the finding holds without them: many at once, or else by
+    halves. Those that there is no budget to try are kept.
     """
     causes = list(dict.fromkeys(_causes(trials, finding.problem)))
     # Of several conflicts, the one to keep is the one that the reason speaks of.
     causes.sort(key=lambda c: not (isinstance(c, Rule) and f'"{c.constraint}"' in finding.reason))
     dropped: set[Cause] = set()
     pending = [causes]
-    while pending and purse.take(2 * trials.outcome.look + 20 * len(causes)):
+    while pending and budget.take(2 * trials.outcome.overhead + 20 * len(causes)):
         some = pending.pop()
-        if finding.holds(relaxed(finding.problem, trials.service.name, {*dropped, *some}), purse):
+        if finding.holds(relaxed(finding.problem, trials.service.name, {*dropped, *some}), budget):
             dropped.update(some)
         elif len(some) > 1:
             pending += [some[: len(some) // 2], some[len(some) // 2 :]]
@@ -195,7 +197,7 @@ def conflict(trials: Trials, finding: Finding, purse: ExplainBudget) -> tuple[Ca
 
 
 def _causes(trials: Trials, problem: PlacementProblem) -> Iterator[Cause]:
-    """The last are dropped first, so that what the service's owner can change is what is named."""
+    """Yield the possible causes. The last are dropped first, so the owner's own are named."""
     service = trials.service
     tags = [service.tags_of(container) for container in service.containers]
 
@@ -207,10 +209,10 @@ def _causes(trials: Trials, problem: PlacementProblem) -> Iterator[Cause]:
         yield Closure(tuple(problem.ledger.cluster.nodes[n].name for n in sorted(problem.closed)))
     yield from (Rule(service.name, c, own=True) for c in service.constraints if c.hard)
     yield from (Rule(None, c) for c in problem.constraints if c.hard)
-    for holding in (holding for own in tags for holding in problem.ledger.watchers(own)):
-        for c in holding.constraints:
+    for allocation in (allocation for own in tags for allocation in problem.ledger.watchers(own)):
+        for c in allocation.constraints:
             if c.hard and c not in problem.constraints and counts_it(c):
-                yield Rule(owner_of(holding), c)
+                yield Rule(owner_of(allocation), c)
     for other in problem.services:
         if other.name in trials.outcome.placement:
             for c in other.constraints:
@@ -219,7 +221,7 @@ def _causes(trials: Trials, problem: PlacementProblem) -> Iterator[Cause]:
 
 
 def _needs(trials: Trials, problem: PlacementProblem) -> Iterator[Need]:
-    """Each with the nodes that have room for the largest request in the end."""
+    """Yield each resource asked for, with the nodes that have room for the largest request."""
     cluster, containers = problem.ledger.cluster, trials.service.containers
     asked = {name: None for c in containers for name, amount in c.request.items() if amount}
     for resource in asked:

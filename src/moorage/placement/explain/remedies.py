@@ -33,9 +33,9 @@ from moorage.placement.explain.trials import (
 )
 
 _MOST_RULES = 3
-_MOST_ENTRIES = 3
+_MOST_CONTAINERS = 3
 _MOST_KINDS_OF_NODE = 8
-_MOST_RIVALS = 24
+_MOST_VICTIMS = 24
 
 
 class Remedies:
@@ -48,8 +48,8 @@ class Remedies:
         self._rules = [cause for cause in conflict if isinstance(cause, Rule)]
         self._resources = [cause.resource for cause in conflict if isinstance(cause, Need)]
 
-    def find(self, purse: ExplainBudget) -> tuple[Remedy, ...]:
-        """At most one of each kind. What one kind leaves of its share goes to the next."""
+    def find(self, budget: ExplainBudget) -> tuple[Remedy, ...]:
+        """Find at most one of each kind. What one kind leaves of its share goes to the next."""
         kinds: list[Callable[[ExplainBudget], Remedy | None]] = [
             *(partial(self._eased, rule) for rule in self._rules[:_MOST_RULES]),
             self._more_nodes,
@@ -57,37 +57,37 @@ class Remedies:
             self._smaller,
             self._without_another,
         ]
-        first = _in_turn(kinds, purse.part(purse.left // 2) if self._may_move else purse)
+        first = _in_turn(kinds, budget.part(budget.left // 2) if self._may_move else budget)
         # Moves take the longest to find, and are named first, as they cost nothing for good.
-        moves = self._moves(purse.part(purse.left * 3 // 4)) if self._may_move else None
+        moves = self._moves(budget.part(budget.left * 3 // 4)) if self._may_move else None
         # What is left goes to slower trials of the kinds that have failed.
         self._rearranging = True
         failed = [kind for kind, remedy in zip(kinds, first, strict=True) if not remedy]
-        second = [] if self._trials.is_small else _in_turn(failed, purse)
+        second = [] if self._trials.is_small else _in_turn(failed, budget)
         return tuple(filter(None, [moves, *first, *second]))
 
-    def _try(self, change: Change, purse: ExplainBudget) -> Remedy | None:
-        return self._trials.remedy(change, purse, rearranging=self._rearranging)
+    def _try(self, change: Change, budget: ExplainBudget) -> Remedy | None:
+        return self._trials.remedy(change, budget, rearranging=self._rearranging)
 
-    def _moves(self, purse: ExplainBudget) -> Remedy | None:
+    def _moves(self, budget: ExplainBudget) -> Remedy | None:
         allowed = self._outcome.problem.max_moves or 0
         best, most = None, None
-        while remedy := self._trials.by_moving(most, AllowMoves, purse):
+        while remedy := self._trials.by_moving(most, AllowMoves, budget):
             assert isinstance(remedy.change, AllowMoves)
             best, most = remedy, remedy.change.moves - 1
             if most <= allowed:
                 break
         return best if most is not None and most >= allowed else None
 
-    def _eased(self, rule: Rule, purse: ExplainBudget) -> Remedy | None:
-        """If it does not help to make the constraint soft, no other bound will."""
-        if not (soft := self._try(Soften(rule), purse)):
+    def _eased(self, rule: Rule, budget: ExplainBudget) -> Remedy | None:
+        """Loosen a bound of the rule. If it does not help to make it soft, no bound will."""
+        if not (soft := self._try(Soften(rule), budget)):
             return None
         if rule.constraint.wording:  # Its author has no `min` or `max` to change.
             return soft
         for term in dict.fromkeys(rule.constraint.terms()):
             for key, values in self._looser(term):
-                if remedy := self._least(partial(Rebound, rule, term, key), values, purse):
+                if remedy := self._least(partial(Rebound, rule, term, key), values, budget):
                     return remedy
         return soft
 
@@ -99,16 +99,16 @@ class Remedies:
         # With neither bound left, it would be no constraint at all.
         yield "min", range(term.min - 1, 0 if term.max is None else -1, -1)
 
-    def _more_nodes(self, purse: ExplainBudget) -> Remedy | None:
+    def _more_nodes(self, budget: ExplainBudget) -> Remedy | None:
         best, most = None, replicas([self._service])
         for like in self._kinds_of_node():
-            if remedy := self._least(partial(AddNodes, like), range(1, most + 1), purse):
+            if remedy := self._least(partial(AddNodes, like), range(1, most + 1), budget):
                 assert isinstance(remedy.change, AddNodes)
                 best, most = remedy, remedy.change.count - 1
         return best
 
     def _kinds_of_node(self) -> list[str]:
-        """One of each kind: first those near what the service is drawn to, then the largest."""
+        """Pick one of each kind: first those near the service's affinities, then the largest."""
         problem = self._outcome.problem
         cluster = problem.ledger.cluster
         own = (*self._service.constraints, *problem.constraints)
@@ -144,71 +144,76 @@ class Remedies:
         useful.sort(key=rank, reverse=True)
         return [node.name for node in useful[:_MOST_KINDS_OF_NODE]]
 
-    def _fewer(self, purse: ExplainBudget) -> Remedy | None:
-        entries = sorted(self._service.containers, key=lambda container: -container.count)
-        for entry in entries[:_MOST_ENTRIES]:
-            counts = range(entry.count - 1, len(entry.running_on), -1)
-            if remedy := self._least(partial(Recount, self._service.name, entry), counts, purse):
+    def _fewer(self, budget: ExplainBudget) -> Remedy | None:
+        containers = sorted(self._service.containers, key=lambda container: -container.count)
+        for container in containers[:_MOST_CONTAINERS]:
+            counts = range(container.count - 1, len(container.running_on), -1)
+            if remedy := self._least(
+                partial(Recount, self._service.name, container), counts, budget
+            ):
                 return remedy
         return None
 
-    def _smaller(self, purse: ExplainBudget) -> Remedy | None:
-        entries = [container for container in self._service.containers if not container.running_on]
+    def _smaller(self, budget: ExplainBudget) -> Remedy | None:
+        containers = [
+            container for container in self._service.containers if not container.running_on
+        ]
         for resource in self._resources:
-            entries.sort(key=lambda container: -container.count * container.request[resource])
-            for entry in entries[:_MOST_ENTRIES]:
-                change = partial(Resize, self._service.name, entry, resource)
-                if remedy := self._least(change, _round_amounts(entry, resource), purse):
+            containers.sort(key=lambda container: -container.count * container.request[resource])
+            for container in containers[:_MOST_CONTAINERS]:
+                change = partial(Resize, self._service.name, container, resource)
+                if remedy := self._least(change, _round_amounts(container, resource), budget):
                     return remedy
         return None
 
-    def _without_another(self, purse: ExplainBudget) -> Remedy | None:
+    def _without_another(self, budget: ExplainBudget) -> Remedy | None:
         if self._proved is Proved.ALWAYS and not self._outcome.problem.today:
             return None
-        for rival in self._rivals()[:_MOST_RIVALS]:
-            if remedy := self._try(self._leaving_out(rival), purse):
+        for victim in self._victims()[:_MOST_VICTIMS]:
+            if remedy := self._try(self._leaving_out(victim), budget):
                 return remedy
         return None
 
-    def _leaving_out(self, rival: Service) -> LeaveOut:
-        """Its containers that cannot move are in the ledger, and would stop too."""
+    def _leaving_out(self, victim: Service) -> LeaveOut:
+        """Describe what stops, with the containers that cannot move and are in the ledger."""
         ledger = self._outcome.problem.ledger
-        nodes = [node for container in rival.containers for node in container.running_on]
-        for holding in (each for each in ledger if owner_of(each) == rival.name):
-            nodes += (ledger.cluster.nodes[n].name for n in Counter(holding.shares).elements())
-        return LeaveOut(rival.name, tuple(sorted(nodes)), rival.containers[0].noun)
+        nodes = [node for container in victim.containers for node in container.running_on]
+        for allocation in (each for each in ledger if owner_of(each) == victim.name):
+            nodes += (ledger.cluster.nodes[n].name for n in Counter(allocation.shares).elements())
+        return LeaveOut(victim.name, tuple(sorted(nodes)), victim.containers[0].noun)
 
-    def _rivals(self) -> list[Service]:
-        """First those that the conflict names; then the least important that free about enough.
+    def _victims(self) -> list[Service]:
+        """Order the services that could be left out. None has a higher priority.
 
-        None has a higher priority.
+        Those that the conflict names come first, and then the least important that free about
+        enough.
         """
         owners = {rule.owner for rule in self._rules}
         terms = [term for rule in self._rules for term in rule.constraint.terms()]
-        shunned = {term.target for term in terms if term.max is not None}
+        avoided = {term.target for term in terms if term.max is not None}
         resource = self._resources[0] if self._resources else CPU
 
         def volume(service: Service) -> int:
             return sum(c.count * c.request[resource] for c in service.containers)
 
-        def rank(rival: Service) -> tuple[bool, int, bool, int]:
-            tags = map(rival.tags_of, rival.containers)
-            named = rival.name in owners or any(t <= own for own in tags for t in shunned)
-            excess = volume(rival) - volume(self._service)
-            return not named, rival.priority, excess < 0, abs(excess)
+        def rank(victim: Service) -> tuple[bool, int, bool, int]:
+            tags = map(victim.tags_of, victim.containers)
+            named = victim.name in owners or any(t <= own for own in tags for t in avoided)
+            excess = volume(victim) - volume(self._service)
+            return not named, victim.priority, excess < 0, abs(excess)
 
         needed = {name for service in self._outcome.problem.services for name in service.after}
         lesser = (s for s in self._outcome.placed if s.priority <= self._service.priority)
         return sorted((s for s in lesser if s.name not in needed), key=rank)
 
     def _least(
-        self, change: Callable[[int], Change], values: Sequence[int], purse: ExplainBudget
+        self, change: Callable[[int], Change], values: Sequence[int], budget: ExplainBudget
     ) -> Remedy | None:
-        """The first of the values that works: in growing strides, and then by bisection."""
+        """Find the first of the values that works: in growing strides, and then by bisection."""
         best, failed, works = None, -1, len(values)
-        while failed + 1 < works and purse.left > self._outcome.look:
+        while failed + 1 < works and budget.left > self._outcome.overhead:
             at = (failed + works) // 2 if best else min(max(0, 2 * failed + 1), works - 1)
-            if remedy := self._try(change(values[at]), purse):
+            if remedy := self._try(change(values[at]), budget):
                 best, works = remedy, at
             else:
                 failed = at
@@ -216,17 +221,17 @@ class Remedies:
 
 
 def _in_turn(
-    kinds: Sequence[Callable[[ExplainBudget], Remedy | None]], purse: ExplainBudget
+    kinds: Sequence[Callable[[ExplainBudget], Remedy | None]], budget: ExplainBudget
 ) -> list[Remedy | None]:
-    """Each may take up to twice its even share, since most need far less."""
+    """Try each kind with up to twice its even share of the budget, since most need far less."""
     return [
-        kind(purse.part(purse.left * 2 // (len(kinds) - position + 1)))
+        kind(budget.part(budget.left * 2 // (len(kinds) - position + 1)))
         for position, kind in enumerate(kinds)
     ]
 
 
 def _round_amounts(container: Container, resource: str) -> range:
-    """Smaller requests that a person would write, from the largest down."""
+    """Return smaller requests that a person would write, from the largest down."""
     asked = container.request[resource]
     whole, fraction = (2**30, 2**25) if in_bytes(resource) else (MILLI, MILLI)
     if resource == CPU:

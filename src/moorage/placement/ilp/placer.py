@@ -1,8 +1,6 @@
-"""The `ilp` placer, and the proof that `search` asks of it.
+"""The `ilp` placer, and the proofs that the search and the explanations ask of the ILP.
 
-Goes down the order of goals: each is minimized, and then held while the next one is.
-
-Can all these services be placed at all?
+It optimizes lexicographically: each goal is minimized, and then held while the next one is.
 """
 
 import math
@@ -23,35 +21,98 @@ from moorage.search.budget import Budget
 from moorage.search.highs import Allowance, OutOfBudgetError, Progress, Solver
 
 _SHARE = 0.6
-"""Of what is left, for a goal that others follow."""
+"""The share of the remaining budget for a goal that others follow."""
 _TOLERANCE = 1e-4
-"""In units of a goal's smallest coefficient."""
+"""The tolerance, in units of a goal's smallest coefficient."""
 _WIDEST = 1e6
 """The largest coefficient of a goal, in those units."""
 
 
 @dataclass
-class Outcome:
+class _Incumbent:
+    """The best placement so far, and what is proved of it."""
+
     placement: Placement
     gap: float = 1.0
-    """Of the first goal that is not proved: how much of its value may be too much."""
+    """The relative gap of the first goal that is not proved."""
     proved: bool = False
     admission_proved: bool = False
     """Whether it is proved that no more services can be placed."""
     nodes_bound: int = 0
 
 
-def descend(
+@dataclass(frozen=True, slots=True)
+class Feasibility:
+    """Whether all services can be placed. With no placement and no proof, it is unknown."""
+
+    placement: Placement | None = None
+    """A legal placement that has every service whole."""
+    impossible: bool = False
+    """Whether it is proved that there is none."""
+
+
+def place(
+    problem: PlacementProblem, budget: Budget, stop: threading.Event | None, solver: Solver
+) -> Solution:
+    """Return the optimum, or the best found and its gap. A heuristic gives HiGHS its start."""
+    refuse_if_too_large(problem)
+    allowance = Allowance(budget, stop)
+    start, _ = Greedy(problem, METHODS["tag-popularity"], budget, stop).run()
+    best = _optimize(problem, start, solver, allowance)
+    solution = _solution(problem, best, volume_bound(problem, best.placement))
+    return replace(solution, gap=0.0 if solution.proved else best.gap)
+
+
+def prove(
+    problem: PlacementProblem,
+    known: Solution,
+    budget: Budget,
+    stop: threading.Event | None,
+    solver: Solver,
+) -> Solution:
+    """Return a better solution than the known one, or the same with what could be proved."""
+    best = _optimize(problem, known.placement, solver, Allowance(budget, stop))
+    if best.placement is known.placement:
+        bound = max(known.nodes_bound, best.nodes_bound)
+        return replace(known, nodes_bound=bound, proved=best.proved)
+    bound = volume_bound(problem, best.placement)
+    if not known.unplaced and not known.faults:
+        bound = max(bound, known.nodes_bound)
+    return _solution(problem, best, bound)
+
+
+def can_place(
+    problem: PlacementProblem, budget: Budget, stop: threading.Event | None, solver: Solver
+) -> Feasibility:
+    """Ask whether all the services can be placed. Objectives play no part.
+
+    The answer to a problem that is too large for the ILP is unknown. Many questions may share one
+    `with Solver() as solver`, and so the start of its process.
+    """
+    if size_of(problem) > LARGEST:
+        return Feasibility()
+    allowance = Allowance(budget, stop)
+    try:
+        model = Model(replace(problem, objectives=Objectives()), allowance.checkpoint)
+    except OutOfBudgetError:
+        return Feasibility()
+    for whole in model.variables.whole.values():
+        model.program.at_most(1 - whole)
+    placement, progress = _solve_legally(model, ZERO, None, solver, allowance)
+    return Feasibility(placement, progress.bound == math.inf)
+
+
+def _optimize(
     problem: PlacementProblem, start: Placement, solver: Solver, allowance: Allowance
-) -> Outcome:
-    """`start` is legal, and the outcome is never worse."""
-    outcome = Outcome(start)
+) -> _Incumbent:
+    """Improve on `start`, which is legal. The result is never worse."""
+    best = _Incumbent(start)
     with suppress(OutOfBudgetError):
-        _Descent(Model(problem, allowance.checkpoint), outcome, solver, allowance).run()
-    return outcome
+        _LexicographicSearch(Model(problem, allowance.checkpoint), best, solver, allowance).run()
+    return best
 
 
-def solve_legally(
+def _solve_legally(
     model: Model,
     goal: Linear,
     start: Placement | None,
@@ -59,30 +120,32 @@ def solve_legally(
     allowance: Allowance,
     share: float = 1.0,
 ) -> tuple[Placement | None, Progress]:
-    """The best placement found that passes the checker, and whose moves have an order.
+    """Return the best placement found that passes the checker, and whose moves have an order.
 
     The program knows where containers end, not how they get there. An answer whose moves have no
     order is ruled out, and the program is solved again. Its bounds count only for as long as all
     that was ruled out is proved to have none.
     """
-    columns, bound = {} if start is None else model.seats.columns(start), -math.inf
+    columns, bound = {} if start is None else model.variables.columns(start), -math.inf
     while True:
         progress = solver.solve(model.program.matrix(goal), columns, allowance, share)
         bound = progress.bound if model.is_exact else bound
         progress = replace(progress, bound=bound)
         if progress.values is None:
             return None, progress
-        diff = PlacementDiff(model.problem, model.seats.placement(progress.values))
+        diff = PlacementDiff(model.problem, model.variables.placement(progress.values))
         if verdict_on(diff).faults:
             return None, progress
         if model.router.route(diff.placement).moves is not None:
             return diff.placement, progress
-        model.seats.forbid(diff.placement)
+        model.variables.forbid(diff.placement)
         model.is_exact &= model.router.is_exhaustive
 
 
-class _Descent:
-    def __init__(self, model: Model, best: Outcome, solver: Solver, allowance: Allowance) -> None:
+class _LexicographicSearch:
+    def __init__(
+        self, model: Model, best: _Incumbent, solver: Solver, allowance: Allowance
+    ) -> None:
         self._model, self._best, self._solver, self._allowance = model, best, solver, allowance
         self._values = self._values_of(best.placement)
 
@@ -119,11 +182,11 @@ class _Descent:
         return math.ceil((cost - others.constant) / each - _TOLERANCE)
 
     def _minimize(self, index: int, goal: Linear, share: float) -> float:
-        """Improves the best placement if it can, and returns a lower bound on the goal."""
+        """Improve the best placement if possible, and return a lower bound on the goal."""
         sizes = [abs(value) for value in goal.terms.values() if value] or [1]
         unit, bound = max(min(sizes), max(sizes) / _WIDEST), max(goal.low, 0)
         if goal.terms and self._values[index] > bound + _TOLERANCE * unit:
-            found, progress = solve_legally(
+            found, progress = _solve_legally(
                 self._model, goal / unit, self._best.placement, self._solver, self._allowance, share
             )
             if found is not None and (values := self._values_of(found)) < self._values:
@@ -135,79 +198,19 @@ class _Descent:
         return value if not goal.terms or value <= bound + _TOLERANCE * unit else bound
 
     def _values_of(self, placement: Placement) -> list[float]:
-        """Its rank, with the nodes as a count."""
+        """Return the placement's rank, with the nodes as a count."""
         problem = self._model.problem
         values = list(rank(problem, placement))
         values[-3] = round(values[-3] * len(problem.ledger.free))
         return values
 
 
-def place(
-    problem: PlacementProblem, budget: Budget, stop: threading.Event | None, solver: Solver
-) -> Solution:
-    """The optimum, or the best found and its gap. A heuristic gives HiGHS its first solution."""
-    refuse_if_too_large(problem)
-    allowance = Allowance(budget, stop)
-    start, _ = Greedy(problem, METHODS["tag-popularity"], budget, stop).run()
-    outcome = descend(problem, start, solver, allowance)
-    solution = _solution(problem, outcome, volume_bound(problem, outcome.placement))
-    return replace(solution, gap=0.0 if solution.proved else outcome.gap)
-
-
-def prove(
-    problem: PlacementProblem,
-    known: Solution,
-    budget: Budget,
-    stop: threading.Event | None,
-    solver: Solver,
-) -> Solution:
-    """A better solution than the known one, or the same with what could be proved of it."""
-    outcome = descend(problem, known.placement, solver, Allowance(budget, stop))
-    if outcome.placement is known.placement:
-        bound = max(known.nodes_bound, outcome.nodes_bound)
-        return replace(known, nodes_bound=bound, proved=outcome.proved)
-    bound = volume_bound(problem, outcome.placement)
-    if not known.unplaced and not known.faults:
-        bound = max(bound, known.nodes_bound)
-    return _solution(problem, outcome, bound)
-
-
-def _solution(problem: PlacementProblem, outcome: Outcome, nodes_bound: int) -> Solution:
-    if outcome.admission_proved:
+def _solution(problem: PlacementProblem, best: _Incumbent, nodes_bound: int) -> Solution:
+    if best.admission_proved:
         reason = "it does not fit beside the services placed, and no other choice places more"
     else:
         reason = "the ILP reached its limit before it found room for it"
     reasons = {service.name: reason for service in problem.services}
-    bound = max(nodes_bound, outcome.nodes_bound)
-    solution = solution_of(problem, outcome.placement, reasons, bound)
-    return replace(solution, proved=solution.proved or outcome.proved)
-
-
-@dataclass(frozen=True, slots=True)
-class Feasibility:
-    """With neither a placement nor a proof, the answer is unknown."""
-
-    placement: Placement | None = None
-    """One that is legal and has every service whole."""
-    impossible: bool = False
-    """Whether it is proved that there is none."""
-
-
-def can_place(
-    problem: PlacementProblem, budget: Budget, stop: threading.Event | None, solver: Solver
-) -> Feasibility:
-    """Objectives play no part. A problem that is too large for the ILP is unknown.
-
-    Many questions may share one `with Solver() as solver`, and so the start of its process.
-    """
-    if size_of(problem) > LARGEST:
-        return Feasibility()
-    allowance = Allowance(budget, stop)
-    try:
-        model = Model(replace(problem, objectives=Objectives()), allowance.checkpoint)
-    except OutOfBudgetError:
-        return Feasibility()
-    for whole in model.seats.whole.values():
-        model.program.at_most(1 - whole)
-    placement, progress = solve_legally(model, ZERO, None, solver, allowance)
-    return Feasibility(placement, progress.bound == math.inf)
+    bound = max(nodes_bound, best.nodes_bound)
+    solution = solution_of(problem, best.placement, reasons, bound)
+    return replace(solution, proved=solution.proved or best.proved)

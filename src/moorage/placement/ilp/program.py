@@ -43,7 +43,7 @@ class Linear:
         return self * (1 / divisor)
 
     def within(self, low: float = -math.inf, high: float = math.inf) -> "Linear":
-        """The same sum, given what other rows imply about it."""
+        """Return the same sum with a narrower range, which other rows imply."""
         return Linear(self.terms, self.constant, max(self.low, low), min(self.high, high))
 
 
@@ -66,10 +66,11 @@ def total(parts: Iterable[Linear]) -> Linear:
 
 
 class Program:
-    """No column is negative. What the ranges already decide takes neither a row nor a column.
+    """An integer program under construction, in which no column is negative.
 
-    The methods that return a quantity bound it from below only. Every goal and every limit asks
-    for less of it, so at an optimum it is exact.
+    What the ranges already decide takes neither a row nor a column. The methods that return a
+    quantity bound it from below only. Every goal and every limit asks for less of it, so at an
+    optimum it is exact.
     """
 
     def __init__(self) -> None:
@@ -91,7 +92,7 @@ class Program:
         return Linear({len(self._upper) - 1: 1}, 0, low, high)
 
     def at_most(self, amount: Linear, limit: float = 0, *, given: Linear = ONE) -> None:
-        """Holds where `given`, which is 0 or 1, is 1."""
+        """Add a row that holds where `given`, which is 0 or 1, is 1."""
         if amount.high <= limit or given.high < 1:
             return
         terms, room = dict(amount.terms), limit - amount.constant
@@ -107,7 +108,7 @@ class Program:
         self._row((other - amount).terms, amount.constant - other.constant)
 
     def named(self, amount: Linear) -> Linear:
-        """One column for a long sum of integers that many rows use."""
+        """Return one column for a long sum of integers that many rows use."""
         if len(amount.terms) <= 3:
             return amount
         if (key := frozenset(amount.terms.items())) not in self._names:
@@ -117,7 +118,7 @@ class Program:
         return self._names[key] + amount.constant
 
     def positive(self, amount: Linear) -> Linear:
-        """1 wherever the amount, an integer, is more than 0. Elsewhere it may be 0."""
+        """Return a flag that is 1 where the amount, an integer, is above 0, and else may be 0."""
         if amount.low > 0:
             return ONE
         if amount.low == 0 and amount.high <= 1:
@@ -127,7 +128,7 @@ class Program:
         return flag
 
     def excess(self, *amounts: Linear, given: Linear = ONE) -> Linear:
-        """At least 0 and, where `given` is 1, at least each amount."""
+        """Return a quantity of at least 0 and, where `given` is 1, at least each amount."""
         live = [amount for amount in amounts if amount.high > 0 and given.high > 0]
         if len(live) == 1 and live[0].low >= 0 and given.low >= 1:
             return live[0]
@@ -137,7 +138,7 @@ class Program:
         return above
 
     def option(self, *amounts: Linear) -> Linear:
-        """A flag that can be 1 only where no amount is more than 0."""
+        """Return a flag that can be 1 only where no amount is more than 0."""
         if any(amount.low > 0 for amount in amounts):
             return ZERO
         flag = self.variable(low=int(all(amount.high <= 0 for amount in amounts)))
@@ -146,7 +147,7 @@ class Program:
         return flag
 
     def one_of(self, count: int, given: Linear = ONE) -> list[Linear]:
-        """So many flags, of which at least one is 1 where `given` is."""
+        """Return `count` flags, of which at least one is 1 where `given` is."""
         if count == 1:
             return [given]
         flags = [self.variable() for _ in range(count)]
@@ -154,7 +155,7 @@ class Program:
         return flags
 
     def least(self, amounts: Sequence[Linear]) -> Linear:
-        """At least 0, and at least the smallest amount."""
+        """Return a quantity of at least 0, and at least the smallest amount."""
         if len(amounts) == 1:
             return self.excess(*amounts)
         above = self.variable(min(amount.high for amount in amounts), integral=False)
@@ -164,7 +165,7 @@ class Program:
         return above
 
     def product(self, first: Linear, second: Linear) -> Linear:
-        """At least the product of two counts, by the bits of the smaller."""
+        """Return at least the product of two counts, by the bits of the smaller."""
         if not first.terms or not second.terms:
             return first * second.constant if first.terms else second * first.constant
         small, large = sorted((first, second), key=lambda factor: factor.high)
@@ -200,7 +201,7 @@ class Program:
         self._limits.append(limit)
 
     def _in_small_numbers(self, terms: dict[int, int], limit: int) -> tuple[dict[int, int], int]:
-        """The same row, such that no tolerance can hide an excess, be it a byte in a tebibyte.
+        """Rewrite a row so that no tolerance can hide an excess, be it a byte in a tebibyte.
 
         A common divisor is usually enough. If not, the row is added up as on paper: a row for the
         last digit, whose carry goes into the row for the other digits.

@@ -5,47 +5,47 @@ from moorage.placement.local_search.constraint_counts cimport ConstraintCounts
 from moorage.placement.local_search.node_loads cimport Loads
 from moorage.search.tables cimport Pool, Rows, Tally
 
-cdef int _NOWHERE, _NOBODY
+cdef int _NOWHERE, _NONE
 
 
 @cython.final
 cdef class State:
-    cdef readonly ConstraintCounts census
+    cdef readonly ConstraintCounts counts
     cdef readonly Loads loads
     cdef readonly int new, movable
-    cdef readonly int[::1] pardoned
-    cdef readonly double regret
-    cdef int containers, _booking
-    cdef i64 effort, _broken
-    cdef int[::1] home, head, after, _before, _first, _bound, _local, _capped, _crowd, welcome
-    cdef int[::1] _fleeting
+    cdef readonly int[::1] tolerated
+    cdef readonly double soft_cost
+    cdef int replicas, _recording
+    cdef i64 effort, _hard_extent
+    cdef int[::1] home, head, after, _before, _first, _bound, _local, _capped, _subject_counter, may_help
+    cdef int[::1] _on_arrival
     cdef unsigned long long[::1] _rule_bits, _watcher_bits
-    cdef double[::1] weight, given, toll
+    cdef double[::1] weight, soft_weight, move_weight
     cdef Rows bindings, _rule_bindings, _watching
-    cdef Tally _binding_of, _pardons
-    cdef Pool suspects, unhappy, displaced
+    cdef Tally _binding_of, _tolerated_extents
+    cdef Pool conflicts, soft_conflicts, displaced
 
-    @cython.locals(container=int, kind=int, node=int, binding=int, extent=i64)
-    cdef _seat_standing(self, encoding)
+    @cython.locals(replica=int, kind=int, node=int, binding=int, extent=i64)
+    cdef _place_running(self, encoding)
     cpdef i64 faults(self) noexcept nogil
-    cpdef pardon(self, int container, bint granted)
+    cpdef set_tolerated(self, int replica, bint tolerated)
     cpdef resize(self, int node, int resource, i64 change)
     cpdef assign(self, const int[::1] nodes)
-    cpdef void move(self, int container, int node) noexcept nogil
+    cpdef void move(self, int replica, int node) noexcept nogil
     cdef inline bint may_concern(self, int kind, int other) noexcept nogil
-    cdef i64 breach(self, int container, int binding) noexcept nogil
-    cdef inline i64 _unpardoned(self, int container, int binding, int node, i64 extent) noexcept nogil
-    cdef double rule_price(self, int container, int node) noexcept nogil
+    cdef i64 extent_of(self, int replica, int binding) noexcept nogil
+    cdef inline i64 _beyond_tolerated(self, int replica, int binding, int node, i64 extent) noexcept nogil
+    cdef double rule_delta(self, int replica, int node) noexcept nogil
     @cython.locals(binding=int)
-    cdef double _price_to_residents(self, int rule, int guest, int host) noexcept nogil
-    cdef double _price_to_subjects(self, int rule, int guest, int host, bint everywhere) noexcept nogil
-    cdef double _price_to_crowds(self, int binding, int guest, int host, bint everywhere) noexcept nogil
+    cdef double _delta_for_residents(self, int rule, int candidate, int host) noexcept nogil
+    cdef double _delta_for_subjects(self, int rule, int candidate, int host, bint everywhere) noexcept nogil
+    cdef double _delta_by_sets(self, int binding, int candidate, int host, bint everywhere) noexcept nogil
     @cython.locals(change=i64)
-    cdef double _price_to_crowd(self, int binding, int node, int guest, int host) noexcept nogil
+    cdef double _delta_for_set(self, int binding, int node, int candidate, int host) noexcept nogil
     @cython.locals(extent=i64, change=i64)
-    cdef double _price_to(self, int subject, int binding, int guest, int host) noexcept nogil
+    cdef double _delta_for(self, int subject, int binding, int candidate, int host) noexcept nogil
     cdef double _charge(self, int binding, int subject, i64 change) noexcept nogil
-    cdef void _book(self, int binding, int subject, i64 change) noexcept nogil
-    cdef void _settle(self, int container, int node, int sign) noexcept nogil
-    cdef void _link(self, int container, int node) noexcept nogil
-    cdef void _unlink(self, int container, int node) noexcept nogil
+    cdef void _record(self, int binding, int subject, i64 change) noexcept nogil
+    cdef void _apply(self, int replica, int node, int sign) noexcept nogil
+    cdef void _link(self, int replica, int node) noexcept nogil
+    cdef void _unlink(self, int replica, int node) noexcept nogil
