@@ -6,7 +6,7 @@ import pytest
 from builders import cluster, container, node, resources, rule, service, tags
 from moorage.cluster.ledger import Allocation, Ledger
 from moorage.model.errors import InputError
-from moorage.placement.baselines.greedy import second_opinion
+from moorage.placement.baselines.greedy import best_of_heuristics
 from moorage.placement.placers import BASELINES, HEURISTICS, PLACERS
 from moorage.placement.problem import PlacementProblem
 from moorage.placement.solution import solution_of
@@ -130,5 +130,5 @@ def test_a_second_opinion_replaces_only_a_worse_answer():
         Ledger(cluster(2)), (service("web", rule("web", max=0, weight=1), count=2),)
     )
     together, apart = (solution_of(problem, {"web": {"main": n}}, {}, 1) for n in [(0, 0), (0, 1)])
-    assert second_opinion(HEURISTICS, problem, together, Budget(), None) == apart
-    assert second_opinion(HEURISTICS, problem, apart, Budget(), None) is apart
+    assert best_of_heuristics(HEURISTICS, problem, together, Budget(), None) == apart
+    assert best_of_heuristics(HEURISTICS, problem, apart, Budget(), None) is apart

@@ -169,7 +169,7 @@ class Effects:
     """What one more container of a kind would mean on each node, room aside."""
 
     allowed: NDArray[np.bool_]
-    """True if the node is open, and the container breaks no hard maximum, of its own or of another container."""
+    """True where the node is open and no hard maximum breaks, the container's or another's."""
     shortfall: NDArray[np.float64]
     """The holders that it lacks for its hard minima."""
     relief: NDArray[np.float64]
