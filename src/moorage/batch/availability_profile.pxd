@@ -10,8 +10,8 @@ cdef double NEVER, ROUNDING
 @cython.final
 cdef class AvailabilityProfile:
     cdef Shapes shapes
-    cdef Heap hopes
-    cdef double now, horizon, hope
+    cdef Heap next_gains
+    cdef double now, horizon, next_gain
     cdef i64 size, listed_count
     cdef double[::1] until
     cdef i64[::1] next, cursor, offer, is_listed, listed
@@ -20,7 +20,7 @@ cdef class AvailabilityProfile:
     cdef void begin(self, FreeCapacity room, double now, double horizon) noexcept nogil
     cdef int release(self, i64 shape, i64 node, i64 members, double time) except -1 nogil
     cdef int book(self, i64 shape, i64 node, i64 members, double start, double end) except -1 nogil
-    @cython.locals(missing=i64, seats=i64, at=i64)
+    @cython.locals(missing=i64, fitting=i64, at=i64)
     cdef bint holds(self, i64 shape, double end) noexcept nogil
     @cython.locals(span=i64, node=i64)
     cdef void lower(self, FreeCapacity room, double end) noexcept nogil
@@ -31,8 +31,8 @@ cdef class AvailabilityProfile:
     cdef i64 _confirm(self, i64 shape, double time, double length, Claim claim) noexcept nogil
     @cython.locals(useful=i64, fewest=i64)
     cdef i64 _look(self, i64 node, i64 shape, double time, double length) noexcept nogil
-    @cython.locals(seats=i64)
-    cdef inline i64 _seats(self, i64 span, i64 shape) noexcept nogil
+    @cython.locals(fitting=i64)
+    cdef inline i64 _max_count(self, i64 span, i64 shape) noexcept nogil
     cdef inline void _charge(self, i64 span, i64 shape, i64 members) noexcept nogil
     cdef inline int _cut(self, i64 span, double time) except -1 nogil
     cdef int _split(self, i64 span, double time) except -1 nogil

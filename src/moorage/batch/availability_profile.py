@@ -1,6 +1,7 @@
-"""What each node will have free, from now on, for one pass.
+"""What each node will have free from now on, for one pass. C types: availability_profile.pxd.
 
-A node's future is a linked list of spans. Span n is the first of node n, and the last has no end.
+A node's future is a linked list of spans of time. Span n is the first of node n, and the last span
+has no end.
 """
 
 from __future__ import annotations
@@ -18,6 +19,8 @@ ROUNDING = 1e-9
 
 
 class AvailabilityProfile:
+    """The free resources of each node over time, as jobs end and reservations are booked."""
+
     def __init__(self, shapes: Shapes) -> None:
         self.shapes = shapes
         self.now = self.horizon = 0.0
@@ -27,15 +30,15 @@ class AvailabilityProfile:
         self.free = ints((2 * shapes.nodes, shapes.dims))
         # For each node, in the search for a job's earliest time:
         self.cursor = ints(shapes.nodes)
-        self.offer = ints(shapes.nodes)  # no fewer than the seats that it has by now
+        self.offer = ints(shapes.nodes)  # at least as many members as fit there by now
         self.is_listed = ints(shapes.nodes)
         self.listed = ints(shapes.nodes)  # in the order of their first offers
         self.listed_count = 0
-        self.hopes = Heap(shapes.nodes)  # when each may have more
-        self.hope = 0.0
+        self.next_gains = Heap(shapes.nodes)  # when more members may fit on each
+        self.next_gain = 0.0
 
     def begin(self, room: FreeCapacity, now: float, horizon: float) -> None:
-        """No start is looked for beyond the horizon."""
+        """Start from what is free now. No start is looked for beyond the horizon."""
         self.now = now
         self.horizon = horizon
         self.size = self.shapes.nodes
@@ -46,7 +49,7 @@ class AvailabilityProfile:
                 self.free[node, dim] = room.cells[node * self.shapes.dims + dim]
 
     def release(self, shape: int, node: int, members: int, time: float) -> None:
-        """Free seats for good. This follows `begin`, and its times never go back."""
+        """Free room from this time on. Call it right after `begin`, in the order of time."""
         span = self.cursor[node]
         if self.until[span] < time:
             span = self.next[span]
@@ -55,7 +58,7 @@ class AvailabilityProfile:
         self._charge(self.next[span], shape, -members)
 
     def book(self, shape: int, node: int, members: int, start: float, end: float) -> None:
-        """Take seats for a time. With no members, take the whole node."""
+        """Take room for some members for a time. With no members, take the whole node."""
         span = node
         if start > self.now:
             while self.until[span] < start:
@@ -69,21 +72,21 @@ class AvailabilityProfile:
         self._charge(span, shape, members)
 
     def holds(self, shape: int, end: float) -> bool:
-        """Whether there are seats for the shape from now until then."""
+        """Return whether there is room for the shape from now until the end."""
         missing = self.shapes.count[shape]
-        for at in range(self.shapes.zone_start[shape], self.shapes.zone_end[shape]):
-            span = self.shapes.zone_node[at]
-            seats = self._seats(span, shape)
-            while seats > 0 and self.until[span] + ROUNDING < end:
+        for at in range(self.shapes.allowed_start[shape], self.shapes.allowed_end[shape]):
+            span = self.shapes.allowed[at]
+            fitting = self._max_count(span, shape)
+            while fitting > 0 and self.until[span] + ROUNDING < end:
                 span = self.next[span]
-                seats = min(seats, self._seats(span, shape))
-            missing -= seats
+                fitting = min(fitting, self._max_count(span, shape))
+            missing -= fitting
             if missing <= 0:
                 return True
         return False
 
     def lower(self, room: FreeCapacity, end: float) -> None:
-        """Leave in the room only what stays free until then."""
+        """Reduce `room` to what stays free from now until the end."""
         for node in range(self.shapes.nodes):
             span = node
             while True:
@@ -96,10 +99,10 @@ class AvailabilityProfile:
         room.count_cores()
 
     def earliest(self, shape: int, length: float, time: float, claim: Claim) -> float:
-        """The first time, from that one on, with seats for so long. They go into the claim."""
-        self.hopes.size = self.listed_count = offered = 0
-        for at in range(self.shapes.zone_start[shape], self.shapes.zone_end[shape]):
-            node = self.shapes.zone_node[at]
+        """Return the first start from `time` on with room for so long, and claim its nodes."""
+        self.next_gains.size = self.listed_count = offered = 0
+        for at in range(self.shapes.allowed_start[shape], self.shapes.allowed_end[shape]):
+            node = self.shapes.allowed[at]
             self.cursor[node] = node
             self.offer[node] = self.is_listed[node] = 0
             offered += self._ask(node, shape, time, length)
@@ -110,17 +113,17 @@ class AvailabilityProfile:
                 offered = self._confirm(shape, time, length, claim)
                 if offered >= self.shapes.count[shape]:
                     return time
-            if self.hopes.size == 0:
+            if self.next_gains.size == 0:
                 return NEVER
-            time = self.hopes.earliest()
-            offered += self._ask(self.hopes.pop(), shape, time, length)
+            time = self.next_gains.earliest()
+            offered += self._ask(self.next_gains.pop(), shape, time, length)
 
     def _ask(self, node: int, shape: int, time: float, length: float) -> int:
-        """Return by how much the node's offer has changed."""
+        """Update the node's offer, and return by how much it has changed."""
         before = self.offer[node]
         self.offer[node] = self._look(node, shape, time, length)
-        if self.hope <= self.horizon and self.hope != NEVER:
-            self.hopes.push(node, self.hope)
+        if self.next_gain <= self.horizon and self.next_gain != NEVER:
+            self.next_gains.push(node, self.next_gain)
         if self.offer[node] > 0 and not self.is_listed[node]:
             self.is_listed[node] = True
             self.listed[self.listed_count] = node
@@ -128,7 +131,10 @@ class AvailabilityProfile:
         return self.offer[node] - before
 
     def _confirm(self, shape: int, time: float, length: float, claim: Claim) -> int:
-        """An offer shrinks as the job slides into a booking. Idle nodes are claimed last."""
+        """Check all offers again, claim the nodes, and return the sum of the offers.
+
+        An offer shrinks as the job's start slides towards a booking. Idle nodes are claimed last.
+        """
         claim.size = 0
         offered = 0
         for at in range(self.listed_count - 1, -1, -1):
@@ -142,7 +148,7 @@ class AvailabilityProfile:
         return offered
 
     def _look(self, node: int, shape: int, time: float, length: float) -> int:
-        """The node's seats from that time for so long. It has no more before `self.hope`."""
+        """Return how many members fit from `time` for so long. No more do before `next_gain`."""
         while self.until[self.cursor[node]] <= time:
             self.cursor[node] = self.next[self.cursor[node]]
         span = self.cursor[node]
@@ -150,31 +156,31 @@ class AvailabilityProfile:
         useful = fewest if self.shapes.nodes == 1 else 1
         start = time
         while True:
-            seats = self._seats(span, shape)
-            if seats < useful:
+            fitting = self._max_count(span, shape)
+            if fitting < useful:
                 start = self.until[span]
-            elif seats <= fewest:
-                fewest = seats
-                self.hope = self.until[span]
+            elif fitting <= fewest:
+                fewest = fitting
+                self.next_gain = self.until[span]
             if self.until[span] + ROUNDING >= start + length or start > self.horizon:
                 break
             span = self.next[span]
         if start == time:
             return fewest
-        self.hope = start
+        self.next_gain = start
         return 0
 
-    def _seats(self, span: int, shape: int) -> int:
+    def _max_count(self, span: int, shape: int) -> int:
         if self.free[span, 0] < 0:
             return 0
-        seats = self.shapes.count[shape]
+        fitting = self.shapes.count[shape]
         for dim in range(self.shapes.dims):
             demand = self.shapes.demand[shape, dim]
-            if demand > 0 and self.free[span, dim] < seats * demand:
+            if demand > 0 and self.free[span, dim] < fitting * demand:
                 if self.free[span, dim] < demand:
                     return 0
-                seats = self.free[span, dim] // demand
-        return seats
+                fitting = self.free[span, dim] // demand
+        return fitting
 
     def _charge(self, span: int, shape: int, members: int) -> None:
         if members == 0:

@@ -14,26 +14,26 @@ cdef double NEVER, MOMENT, FAR
 @cython.final
 cdef class Backfiller:
     cdef Nodes machine
-    cdef PriorityOrder ranking
+    cdef PriorityOrder priorities
     cdef Lanes lanes
-    cdef AvailabilityProfile agenda
+    cdef AvailabilityProfile profile
     cdef Claim claim
     cdef public i64 depth, most_tested, most_tested_each
     cdef public double window
     cdef public bint whole_nodes, shortest_first
-    cdef readonly bint fences
+    cdef readonly bint strict
     cdef double now
-    cdef i64 tested, line_count, hopeful_count
-    cdef i64[::1] reserved, user_of, tested_of, in_line, hopeful
+    cdef i64 tested, line_count, candidate_count
+    cdef i64[::1] reserved, user_of, tested_of, in_line, candidates
     cdef double[::1] last_start, last_length
 
     cpdef void make_room(self)
-    cpdef void set_user(self, i64 holder, i64 user)
+    cpdef void set_user(self, i64 assoc, i64 user)
     @cython.locals(at=i64)
-    cdef void find_hopeful(self) noexcept nogil
+    cdef void find_candidates(self) noexcept nogil
     cdef inline i64 _user(self, i64 lane) noexcept nogil
     @cython.locals(at=i64)
-    cdef int begin(self, double now, bint fences) except -1 nogil
+    cdef int begin(self, double now, bint strict) except -1 nogil
     @cython.locals(job=i64)
     cdef i64 next_start(self) except -2 nogil
     cdef int note_start(self, i64 job) except -1 nogil
@@ -53,6 +53,6 @@ cdef class Backfiller:
     @cython.locals(start=double)
     cdef double _earliest(self, i64 lane, double length) noexcept nogil
     @cython.locals(at=i64)
-    cdef int _fence(self, i64 shape) except -1 nogil
+    cdef int _block_nodes(self, i64 shape) except -1 nogil
     cdef int _book(self, i64 shape, Claim claim, double start, double end, bint whole) except -1 nogil
     cdef double _length(self, i64 job) noexcept nogil

@@ -1,8 +1,8 @@
-"""Backfilling around any number of reservations. C types are in backfill.pxd.
+"""Backfill around any number of reservations. C types are in backfill.pxd.
 
-Blocked jobs book the agenda in queue order, and a job may start if it fits around all that is
-booked. Bookings only matter while some job could still start, so the walk down the queue stops
-as soon as none can, which is usually within a few jobs.
+Blocked jobs book the availability profile in queue order, and a job may start if it fits around all
+that is booked. Bookings only matter while some job could still start, so the walk down the queue
+stops as soon as none can, which is usually within a few jobs.
 """
 
 from __future__ import annotations
@@ -18,58 +18,62 @@ from moorage.search.arrays import ints, padded, reals
 NONE = -1
 NEVER = math.inf
 MOMENT = 1e-3
+"""The least time for which anything is booked, in seconds."""
 FAR = 1e12
 """From this time on, jobs without a limit are taken to end, one a second and the oldest first."""
 
 
 class Backfiller:
-    """Its settings are set before the first pass."""
+    """Conservative backfill, Slurm's backfill, and the passing of jobs in other partitions.
 
-    def __init__(self, machine: Nodes, ranking: PriorityOrder, partitions: int) -> None:
+    The settings are set before the first pass.
+    """
+
+    def __init__(self, machine: Nodes, priorities: PriorityOrder, partitions: int) -> None:
         self.machine = machine
-        self.ranking = ranking
-        self.lanes = ranking.lanes
-        self.agenda = AvailabilityProfile(machine.shapes)
+        self.priorities = priorities
+        self.lanes = priorities.lanes
+        self.profile = AvailabilityProfile(machine.shapes)
         self.claim = Claim(machine.shapes.nodes)
         self.depth = 1  # reservations in each partition
         self.window = NEVER
         self.whole_nodes = False
-        self.most_tested = self.most_tested_each = 0  # above 0, no later job may start
+        self.most_tested = self.most_tested_each = 0  # If set, no later job may start.
         self.shortest_first = False
-        self.user_of = ints(FIRST_SHAPES)  # for each holder, the one that stands for its user
+        self.user_of = ints(FIRST_SHAPES)  # for each association, its user's first one
         # In one pass:
         self.now = 0.0
-        self.fences = False
+        self.strict = False
         self.reserved = ints(partitions)
         self.tested = 0
         self.tested_of = ints(FIRST_SHAPES)  # for each user
         self.in_line = ints(FIRST_SHAPES)  # of each lane, the first job not yet seen
         self.line_count = 0
-        self.hopeful = ints(FIRST_SHAPES)  # the lanes in which a job may still start
-        self.hopeful_count = 0
+        self.candidates = ints(FIRST_SHAPES)  # the lanes in which a job may still start
+        self.candidate_count = 0
         self.last_start = reals(FIRST_SHAPES)  # of each lane, its last reservation
         self.last_length = reals(FIRST_SHAPES)
 
     def make_room(self) -> None:
-        """Take note of new lanes and holders."""
+        """Grow the arrays for new lanes and associations."""
         if self.lanes.count > len(self.in_line):
             self.in_line = padded(self.in_line, 2 * self.lanes.count)
-            self.hopeful = padded(self.hopeful, 2 * self.lanes.count)
+            self.candidates = padded(self.candidates, 2 * self.lanes.count)
             self.last_start = padded(self.last_start, 2 * self.lanes.count)
             self.last_length = padded(self.last_length, 2 * self.lanes.count)
-        if self.ranking.usage.size > len(self.tested_of):
-            self.tested_of = padded(self.tested_of, 2 * self.ranking.usage.size)
-            self.user_of = padded(self.user_of, 2 * self.ranking.usage.size)
+        if self.priorities.usage.size > len(self.tested_of):
+            self.tested_of = padded(self.tested_of, 2 * self.priorities.usage.size)
+            self.user_of = padded(self.user_of, 2 * self.priorities.usage.size)
 
-    def set_user(self, holder: int, user: int) -> None:
-        """Count the holder's tested jobs with those of another, which is the same user's."""
+    def set_user(self, assoc: int, user: int) -> None:
+        """Count an association's tested jobs with those of another of the same user."""
         self.make_room()
-        self.user_of[holder] = user
+        self.user_of[assoc] = user
 
-    def begin(self, now: float, fences: bool) -> None:
-        """With `fences` nothing is backfilled: a blocked job closes all nodes that it could use."""
+    def begin(self, now: float, strict: bool) -> None:
+        """Begin a pass. In a `strict` one, a blocked job blocks all nodes that it could use."""
         self.now = now
-        self.fences = fences
+        self.strict = strict
         self.tested = 0
         self.line_count = self.lanes.size
         for partition in range(len(self.reserved)):
@@ -79,26 +83,26 @@ class Backfiller:
             self.in_line[at] = self.lanes.first[lane]
             self.last_start[lane] = now
             self.tested_of[self._user(lane)] = 0
-        self.find_hopeful()
-        self.agenda.begin(self.machine.free, now, now + self.window)
-        if not fences:
+        self.find_candidates()
+        self.profile.begin(self.machine.free, now, now + self.window)
+        if not strict:
             self._enter_running_jobs()
 
-    def find_hopeful(self) -> None:
+    def find_candidates(self) -> None:
         """List the lanes that may fit. The narrowest comes last, and is tried first."""
-        self.hopeful_count = 0
+        self.candidate_count = 0
         for at in range(self.lanes.size - 1, -1, -1):
             lane = self.lanes.active[at]
             if self.machine.shapes.cores[self.lanes.shape[lane]] <= self.machine.cores:
-                self.hopeful[self.hopeful_count] = lane
-                self.hopeful_count += 1
+                self.candidates[self.candidate_count] = lane
+                self.candidate_count += 1
 
     def next_start(self) -> int:
-        """A job that delays no reservation. The machine's spare room is what it may take."""
+        """Return a job that delays no reservation, or NONE. It may take the machine's `spare`."""
         while self._any_can_start():
             job = self._next_in_line()
             if job == NONE:
-                job = NONE if self.fences or self.most_tested > 0 else self._best_of_the_rest()
+                job = NONE if self.strict or self.most_tested > 0 else self._best_of_the_rest()
             elif not self._can_start(job):
                 self._reserve(job)
                 continue
@@ -110,7 +114,7 @@ class Backfiller:
     def note_start(self, job: int) -> None:
         end = self.now + self._length(job)
         self._book(self.lanes.shape_of(job), self.machine.claim, self.now, end, False)
-        if self.ranking.ceilings.reserves:  # its lane may be held now, and in line again later
+        if self.priorities.counters.reserves:  # Its lane may be held now, and in line later.
             for at in range(self.line_count):
                 if self.in_line[at] == job:
                     self.in_line[at] = self.lanes.after(job)
@@ -118,23 +122,23 @@ class Backfiller:
     def _enter_running_jobs(self) -> None:
         for at in range(self.machine.size):
             job = self.machine.order[at]
-            # One that is overdue has not ended yet.
+            # A job that is overdue has not ended yet.
             time = max(min(self.machine.due[job], FAR + at), self.now + MOMENT)
             share = self.machine.first_share[job]
             while share != NONE:
                 node = self.machine.share_node[share]
-                self.agenda.release(
+                self.profile.release(
                     self.machine.shape[job], node, self.machine.share_members[share], time
                 )
                 share = self.machine.next_share[share]
 
     def _any_can_start(self) -> bool:
-        """Room only shrinks, so a lane whose shortest job cannot start is out for this pass."""
-        while self.hopeful_count > 0:
-            lane = self.hopeful[self.hopeful_count - 1]
+        """Return whether a job could still start. Room only shrinks, so a miss is final."""
+        while self.candidate_count > 0:
+            lane = self.candidates[self.candidate_count - 1]
             if self._may_try(lane) and self._can_start(self.lanes.shortest_in(lane)):
                 return True
-            self.hopeful_count -= 1
+            self.candidate_count -= 1
         return False
 
     def _may_try(self, lane: int) -> bool:
@@ -142,16 +146,16 @@ class Backfiller:
             return False
         if self.lanes.is_held[lane] and not self.lanes.meets_deadline(lane, self.now):
             return False
-        return self.fences or not 0 < self.most_tested_each <= self.tested_of[self._user(lane)]
+        return self.strict or not 0 < self.most_tested_each <= self.tested_of[self._user(lane)]
 
     def _user(self, lane: int) -> int:
-        return self.user_of[self.ranking.holder[lane]]
+        return self.user_of[self.priorities.assoc[lane]]
 
     def _next_in_line(self) -> int:
-        """The first job that has not been seen, of a partition that has reservations to give."""
-        if not self.fences and 0 < self.most_tested <= self.tested:
+        """Return the first untested job of a partition that has reservations left, or NONE."""
+        if not self.strict and 0 < self.most_tested <= self.tested:
             return NONE
-        depth = 1 if self.fences else self.depth
+        depth = 1 if self.strict else self.depth
         best = best_at = NONE
         for at in range(self.line_count):
             job = self.in_line[at]
@@ -172,9 +176,9 @@ class Backfiller:
 
     def _best_of_the_rest(self) -> int:
         best = NONE
-        for at in range(self.hopeful_count):
-            if self._may_try(self.hopeful[at]):
-                job = self._best_in(self.hopeful[at])
+        for at in range(self.candidate_count):
+            if self._may_try(self.candidates[at]):
+                job = self._best_in(self.candidates[at])
                 best = self.lanes.preferred(best, job, self.shortest_first)
         return best
 
@@ -194,7 +198,7 @@ class Backfiller:
         shape = self.lanes.shape_of(job)
         if self.machine.shapes.cores[shape] > self.machine.cores:
             return False
-        if not self.agenda.holds(shape, self.now + self._length(job)):
+        if not self.profile.holds(shape, self.now + self._length(job)):
             return False
         if self.machine.shapes.is_plain(shape):
             return True
@@ -203,40 +207,45 @@ class Backfiller:
 
     def _find_spare_room(self, job: int) -> None:
         self.machine.spare.copy(self.machine.free)
-        self.agenda.lower(self.machine.spare, self.now + self._length(job))
+        self.profile.lower(self.machine.spare, self.now + self._length(job))
 
     def _reserve(self, job: int) -> None:
         shape = self.lanes.shape_of(job)
         length = self._length(job)
         self.reserved[self.machine.shapes.partition[shape]] += 1
-        if self.fences:
-            self._fence(shape)
+        if self.strict:
+            self._block_nodes(shape)
         elif self.machine.shapes.is_plain(shape) or self.machine.fits(shape):
             start = self._earliest(self.lanes.lane[job], length)
             if start != NEVER:
                 self._book(shape, self.claim, start, start + length, self.whole_nodes)
         else:
-            # The agenda knows nothing of tags, so the machine says which nodes will do, and when.
+            # The profile knows nothing of tags, so the machine says which nodes will do, and when.
             start = min(self.machine.reserve(shape), FAR + self.machine.size)
             start = max(start, self.now + MOMENT)
             self._book(shape, self.machine.claim, start, start + length, self.whole_nodes)
 
     def _earliest(self, lane: int, length: float) -> float:
-        """A job starts no sooner than a shorter one before it in its lane, as in an array."""
+        """Return the earliest start of the lane's next job, and leave its nodes in the claim.
+
+        A job starts no sooner than a shorter one before it in its lane, which speeds up arrays.
+        """
         start = self.last_start[lane] if length >= self.last_length[lane] else self.now
         if start != NEVER:
-            start = self.agenda.earliest(self.lanes.shape[lane], length, start, self.claim)
+            start = self.profile.earliest(self.lanes.shape[lane], length, start, self.claim)
         self.last_start[lane] = start
         self.last_length[lane] = length
         return start
 
-    def _fence(self, shape: int) -> None:
-        for at in range(self.machine.shapes.zone_start[shape], self.machine.shapes.zone_end[shape]):
-            self.agenda.book(shape, self.machine.shapes.zone_node[at], 0, self.now, NEVER)
+    def _block_nodes(self, shape: int) -> None:
+        for at in range(
+            self.machine.shapes.allowed_start[shape], self.machine.shapes.allowed_end[shape]
+        ):
+            self.profile.book(shape, self.machine.shapes.allowed[at], 0, self.now, NEVER)
 
     def _book(self, shape: int, claim: Claim, start: float, end: float, whole: bool) -> None:
         for at in range(claim.size):
-            self.agenda.book(shape, claim.node[at], 0 if whole else claim.members[at], start, end)
+            self.profile.book(shape, claim.node[at], 0 if whole else claim.members[at], start, end)
 
     def _length(self, job: int) -> float:
         return max(self.lanes.estimate[job], MOMENT)

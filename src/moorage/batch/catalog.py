@@ -1,7 +1,4 @@
-"""Translates for the compiled machine: steps to shapes, and nodes to its own order.
-
-Where a job may run: in its partition, and on the nodes that it is tied to.
-"""
+"""Translates for the compiled machine: task specs to shapes, and nodes to its own order."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
@@ -40,15 +37,16 @@ def tier_of(step: TaskSpec, cluster: Cluster) -> int:
 
 
 Picker = Callable[[TaskSpec, Ints, NodeMask, bool], Mapping[int, int]]
-"""Seats a step that has constraints in what each node has left, or gives no shares.
+"""Finds the nodes for a job that has constraints, or returns none.
 
-The flag says whether the room is the present one, in which the tags of running jobs count too.
+It is given the job, what each node has free, the nodes that are closed to the job, and whether
+this is about the present, in which the tags of running jobs count too.
 """
 
 
 @dataclass(frozen=True, slots=True)
 class Quota:
-    """These nodes together may take only so many job members that carry all the target's tags."""
+    """A cap on the job members with all of the target's tags, on these nodes together."""
 
     target: Tags
     nodes: tuple[int, ...]
@@ -56,10 +54,12 @@ class Quota:
 
 
 class Catalog:
+    """Numbers the shapes of jobs, and tells the machine its capacity and its quotas."""
+
     def __init__(
         self, cluster: Cluster, machine: Nodes, picker: Picker | None, review: Callable[[], None]
     ) -> None:
-        """`review` is called whenever the machine's floor has been laid anew."""
+        """`review` is called whenever the machine's capacity has changed."""
         self._cluster = cluster
         self._machine = machine
         self._review = review
@@ -68,14 +68,14 @@ class Catalog:
         partitions = cluster.partitions if is_divided(cluster) else ()
         self._partitions = {name: number for number, name in enumerate(partitions, 1)}
         self._rivals: dict[str, list[int]] = {}
-        self._zones: dict[Hashable, tuple[int, int]] = {}
+        self._allowed_ranges: dict[Hashable, tuple[int, int]] = {}
         self._picker = picker
         machine.shapes.pick = self._pick
         self._shapes: dict[Hashable, int] = {}
         self._idle_shapes: list[int] = []
-        self._meters: dict[frozenset[Tags], int] = {}
+        self._quota_sets: dict[frozenset[Tags], int] = {}
         self.examples: dict[int, TaskSpec] = {}
-        """A step of each shape."""
+        """A task spec of each shape."""
 
     def __len__(self) -> int:
         return len(self._shapes)
@@ -83,36 +83,41 @@ class Catalog:
     def set_capacity(self, free: Ints, closed: NodeMask, quotas: Sequence[Quota]) -> None:
         self.capacity, self.closed, self.quotas = free, closed, quotas
         self._targets = frozenset(quota.target for quota in quotas)
-        self._meters = {frozenset(): 0}
+        self._quota_sets = {frozenset(): 0}
         for shape, step in self.examples.items():
-            meter = self._meters.setdefault(self._targets_in(step.tags), len(self._meters))
-            self._machine.shapes.meter[shape] = meter
-        self._lay_floor()
+            quota_set = self._quota_sets.setdefault(
+                self._targets_in(step.tags), len(self._quota_sets)
+            )
+            self._machine.shapes.quota_set[shape] = quota_set
+        self._send_capacity()
 
     def shape_of(self, step: TaskSpec) -> int:
         key = (step.request, step.count, step.tags, step.constraints, step.partition, step.nodes)
         shape = self._shapes.get(key)
         if shape is None:
-            meter, shapes = self._meter(step.tags), self._machine.shapes
+            quota_set, shapes = self._quota_set(step.tags), self._machine.shapes
             shape = self._shapes[key] = self._new_shape(step)
-            shapes.meter[shape], shapes.picky[shape] = meter, bool(step.constraints)
+            shapes.quota_set[shape], shapes.has_constraints[shape] = (
+                quota_set,
+                bool(step.constraints),
+            )
             shapes.partition[shape] = self._partitions.get(step.partition, 0)
-            shapes.zone_start[shape], shapes.zone_end[shape] = self._zone(step)
+            shapes.allowed_start[shape], shapes.allowed_end[shape] = self._allowed_range(step)
             self.examples[shape] = step
         return shape
 
     def keep_only(self, kept: Container[int]) -> None:
-        """Let other steps have all other shapes."""
+        """Free all other shapes for reuse."""
         self._idle_shapes += (shape for shape in self.examples if shape not in kept)
         self._shapes = {key: shape for key, shape in self._shapes.items() if shape in kept}
         self.examples = {shape: step for shape, step in self.examples.items() if shape in kept}
         shapes = self._machine.shapes
-        self._zones, shapes.zoned = {}, len(self._order)
+        self._allowed_ranges, shapes.allowed_size = {}, len(self._order)
         for shape, step in self.examples.items():
-            shapes.zone_start[shape], shapes.zone_end[shape] = self._zone(step)
+            shapes.allowed_start[shape], shapes.allowed_end[shape] = self._allowed_range(step)
 
     def rivals_of(self, partition: str) -> list[int]:
-        """For each partition's number, whether it has a node in common with this one."""
+        """Return, for each partition's number, whether it shares a node with this one."""
         if partition not in self._rivals:
             known = self._cluster.partitions
             own = set(known[partition].nodes if partition in known else self._cluster.index)
@@ -121,7 +126,7 @@ class Catalog:
         return self._rivals[partition]
 
     def to_cluster(self, shares: Iterable[tuple[int, int]]) -> Counter[int]:
-        """The machine's shares, by each node's index in the cluster."""
+        """Return the machine's shares by each node's index in the cluster."""
         found: Counter[int] = Counter()
         for position, members in shares:
             found[self._order[position]] += members
@@ -141,14 +146,16 @@ class Catalog:
         self._machine.shapes.define(self._idle_shapes[-1], demand, step.count)
         return self._idle_shapes.pop()
 
-    def _zone(self, step: TaskSpec) -> tuple[int, int]:
+    def _allowed_range(self, step: TaskSpec) -> tuple[int, int]:
         key = (step.partition, step.nodes)
-        if key not in self._zones:
+        if key not in self._allowed_ranges:
             allowed = allowed_nodes(step, self._cluster)
-            self._zones[key] = (0, len(self._order))
+            self._allowed_ranges[key] = (0, len(self._order))
             if allowed is not None:
-                self._zones[key] = self._machine.shapes.add_zone(self._position[allowed].tolist())
-        return self._zones[key]
+                self._allowed_ranges[key] = self._machine.shapes.add_allowed(
+                    self._position[allowed].tolist()
+                )
+        return self._allowed_ranges[key]
 
     def _pick(self, shape: int, room: FreeCapacity) -> list[tuple[int, int]]:
         at_present = room is self._machine.free or room is self._machine.spare
@@ -158,34 +165,37 @@ class Catalog:
         shares = self._picker(step, self.resources_in(room), closed, at_present)
         return list(self.to_machine(shares).items())
 
-    def _meter(self, tags: Tags) -> int:
+    def _quota_set(self, tags: Tags) -> int:
         if not tags:
             return 0
         targets = self._targets_in(tags)
-        if targets not in self._meters:
-            self._meters[targets] = len(self._meters)
-            self._lay_floor()
-        return self._meters[targets]
+        if targets not in self._quota_sets:
+            self._quota_sets[targets] = len(self._quota_sets)
+            self._send_capacity()
+        return self._quota_sets[targets]
 
     def _targets_in(self, tags: Tags) -> frozenset[Tags]:
         return frozenset(target for target in self._targets if target <= tags)
 
-    def _lay_floor(self) -> None:
+    def _send_capacity(self) -> None:
         free = np.where(self.closed[:, None], _CLOSED, self.capacity)
         resources = free[self._order].ravel().tolist()
-        rows = [self._quota_cells(targets, len(resources)) for targets in self._meters]
+        rows = [self._quota_cells(targets, len(resources)) for targets in self._quota_sets]
         bounds = list(accumulate(map(len, chain.from_iterable(rows)), initial=0))
         nodes = len(self._order)
         shapes = self._machine.shapes
         shapes.quota_from = ints_of(
-            [bounds[meter * nodes : (meter + 1) * nodes + 1] for meter in range(len(rows))]
+            [
+                bounds[quota_set * nodes : (quota_set + 1) * nodes + 1]
+                for quota_set in range(len(rows))
+            ]
         )
         shapes.quota_cell = ints_of([cell for row in rows for cells in row for cell in cells])
-        self._machine.set_floor(resources + [quota.room for quota in self.quotas])
+        self._machine.set_capacity(resources + [quota.room for quota in self.quotas])
         self._review()
 
     def _quota_cells(self, targets: frozenset[Tags], first_cell: int) -> list[list[int]]:
-        """For each node, the cells that a member with these targets draws on."""
+        """Return, for each node, the cells that a member with these targets draws on."""
         cells: list[list[int]] = [[] for _ in self._order]
         for cell, quota in enumerate(self.quotas, first_cell):
             if quota.target in targets:
@@ -194,11 +204,11 @@ class Catalog:
         return [cells[node] for node in self._order]
 
     def _too_much(self) -> tuple[int, ...]:
-        """Stands for a request for something that no node has."""
+        """Return a demand that fits nowhere, for a request of a resource that no node has."""
         return (0, *[np.iinfo(np.int64).max] * (len(self._cluster.resources) - 1))
 
 
 def _preferred_order(cluster: Cluster) -> list[int]:
-    """Jobs take the first node that fits: keep GPUs and the like for last, and go for speed."""
+    """Order the nodes for first fit: those with GPUs and the like last, and fast ones first."""
     nodes = cluster.nodes
     return sorted(range(len(nodes)), key=lambda n: (len(nodes[n].capacity.others), -nodes[n].speed))

@@ -7,19 +7,19 @@ cdef double NEVER, MOST_DOUBLINGS
 @cython.final
 cdef class FairShareTree:
     cdef double half_life, origin, now, clock
-    cdef i64 size, met_count, unranked, rank
-    cdef i64[::1] parent, is_met, met, first_child
-    cdef double[::1] shares, base, rate, shares_below, strain
+    cdef i64 size, active_count, unranked, rank
+    cdef i64[::1] parent, is_active, active, first_child
+    cdef double[::1] shares, base, rate, shares_below, per_share
     cdef readonly i64[::1] running
     cdef readonly double[::1] factor
 
     cpdef i64 add(self, i64 parent, double shares)
-    cpdef void meet(self, i64 holder) noexcept nogil
+    cpdef void activate(self, i64 assoc) noexcept nogil
     cpdef void advance(self, double now) noexcept nogil
-    cpdef void charge(self, i64 holder, double rate, i64 jobs) noexcept nogil
-    cpdef void credit(self, i64 holder, double rate, double start, double end)
+    cpdef void charge(self, i64 assoc, double rate, i64 jobs) noexcept nogil
+    cpdef void credit(self, i64 assoc, double rate, double start, double end)
     cdef double _clock_at(self, double time)
-    cpdef double used(self, i64 holder) noexcept nogil
+    cpdef double used(self, i64 assoc) noexcept nogil
     @cython.locals(users=i64, at=i64)
     cpdef void rank_fair_tree(self) noexcept nogil
     cpdef void rate_classically(self, double dampening) noexcept nogil
@@ -31,4 +31,4 @@ cdef class FairShareTree:
     @cython.locals(at=i64, end=i64)
     cdef void _sort(self) noexcept nogil
     cdef bint _sorts_before(self, i64 one, i64 other) noexcept nogil
-    cdef void _set_back(self, double scale) noexcept nogil
+    cdef void _rescale(self, double scale) noexcept nogil

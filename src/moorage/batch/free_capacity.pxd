@@ -7,9 +7,9 @@ cdef class Shapes:
     cdef readonly i64 nodes, dims, size
     cdef i64[:, ::1] demand
     cdef i64[::1] count, cores
-    cdef public i64[::1] meter, picky, quota_cell, zone_start, zone_end, partition
-    cdef i64[::1] zone_node
-    cdef public i64 zoned
+    cdef public i64[::1] quota_set, has_constraints, quota_cell, allowed_start, allowed_end, partition
+    cdef i64[::1] allowed
+    cdef public i64 allowed_size
     cdef public object pick
     cdef public i64[:, ::1] quota_from
 
@@ -39,12 +39,12 @@ cdef class FreeCapacity:
     cdef void lower_to(self, FreeCapacity other) noexcept nogil
     cdef void charge(self, i64 shape, i64 node, i64 members) noexcept nogil
     cdef void charge_claim(self, i64 shape, Claim claim, i64 sign) noexcept nogil
-    @cython.locals(seats=i64, left=i64)
-    cdef i64 seats(self, i64 shape, i64 node, FreeCapacity keep) noexcept nogil
+    @cython.locals(fitting=i64, left=i64)
+    cdef i64 max_count(self, i64 shape, i64 node, FreeCapacity keep) noexcept nogil
     cdef bint fits(self, i64 shape) except -1 nogil
     cdef bint admits(self, i64 shape) except -1 nogil
     @cython.locals(missing=i64, at=i64)
-    cdef bint _has_seats(self, i64 shape) noexcept nogil
+    cdef bint _has_room(self, i64 shape) noexcept nogil
     cdef int claim(self, i64 shape, FreeCapacity keep, Claim claim) except -1 nogil
     @cython.locals(missing=i64)
     cdef bint _try_claim(self, i64 shape, FreeCapacity keep, Claim claim) except -1 nogil

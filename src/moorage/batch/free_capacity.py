@@ -1,8 +1,8 @@
-"""Where the members of a job fit. C types are in free_capacity.pxd.
+"""The kernel that says where the members of a job fit. C types are in free_capacity.pxd.
 
-A room is a row of cells: each node's resources, node by node, and then the quotas. A quota is how
-many more holders of some tags a set of nodes may take, so a hard maximum is one more resource,
-which several nodes share.
+Free capacity is a row of cells: the resources of each node, node by node, and then the quotas. A
+quota is how many more holders of some tags a set of nodes may take. So a hard maximum is one more
+resource, which several nodes share.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ def _pick_nothing(shape: int, room: FreeCapacity) -> list[tuple[int, int]]:
 
 
 class Shapes:
-    """The distinct sizes of job. Jobs of one shape fit in the same places."""
+    """The distinct requests of jobs. Jobs of one shape fit in the same places."""
 
     def __init__(self, nodes: int, dims: int) -> None:
         self.nodes = nodes
@@ -31,20 +31,20 @@ class Shapes:
         self.demand = ints((FIRST_SHAPES, dims))  # of one member; cpu comes first
         self.count = ints(FIRST_SHAPES)
         self.cores = ints(FIRST_SHAPES)  # of all members
-        # Shapes that the same quotas count share a meter, and meter 0 has none. On node n, meter m
-        # draws on the cells quota_cell[quota_from[m, n] : quota_from[m, n + 1]].
-        self.meter = ints(FIRST_SHAPES)
+        # Shapes that the same quotas count share a quota set, and set 0 is empty. On node n, set s
+        # draws on the cells quota_cell[quota_from[s, n] : quota_from[s, n + 1]].
+        self.quota_set = ints(FIRST_SHAPES)
         self.quota_from = ints((1, nodes + 1))
         self.quota_cell = ints(1)
-        # A picky shape has constraints, so `pick` finds its nodes: pick(shape, room) gives shares.
-        self.picky = ints(FIRST_SHAPES)
+        # The nodes of a shape with constraints are found in Python, by pick(shape, free capacity).
+        self.has_constraints = ints(FIRST_SHAPES)
         self.pick: Callable[[int, FreeCapacity], list[tuple[int, int]]] = _pick_nothing
-        # A shape may use the nodes zone_node[zone_start : zone_end], which are sorted. The first
-        # zone is that of all nodes.
-        self.zone_start = ints(FIRST_SHAPES)
-        self.zone_end = ints(FIRST_SHAPES)
-        self.zone_node = ints_of(range(nodes))
-        self.zoned = nodes
+        # A shape may use the nodes allowed[allowed_start : allowed_end], which are sorted. The
+        # array begins with the list of all nodes.
+        self.allowed_start = ints(FIRST_SHAPES)
+        self.allowed_end = ints(FIRST_SHAPES)
+        self.allowed = ints_of(range(nodes))
+        self.allowed_size = nodes
         self.partition = ints(FIRST_SHAPES)
 
     def add(self, demand: Sequence[int], count: int) -> int:
@@ -53,13 +53,13 @@ class Shapes:
             self.demand = padded(self.demand, 2 * shape)
             self.count = padded(self.count, 2 * shape)
             self.cores = padded(self.cores, 2 * shape)
-            self.meter = padded(self.meter, 2 * shape)
-            self.picky = padded(self.picky, 2 * shape)
-            self.zone_start = padded(self.zone_start, 2 * shape)
-            self.zone_end = padded(self.zone_end, 2 * shape)
+            self.quota_set = padded(self.quota_set, 2 * shape)
+            self.has_constraints = padded(self.has_constraints, 2 * shape)
+            self.allowed_start = padded(self.allowed_start, 2 * shape)
+            self.allowed_end = padded(self.allowed_end, 2 * shape)
             self.partition = padded(self.partition, 2 * shape)
         self.define(shape, demand, count)
-        self.zone_end[shape] = self.nodes
+        self.allowed_end[shape] = self.nodes
         self.size += 1
         return shape
 
@@ -69,32 +69,33 @@ class Shapes:
         self.count[shape] = count
         self.cores[shape] = demand[0] * count
 
-    def add_zone(self, nodes: Sequence[int]) -> tuple[int, int]:
-        """Return its start and end."""
-        start = self.zoned
-        if start + len(nodes) > len(self.zone_node):
-            self.zone_node = padded(self.zone_node, 2 * (start + len(nodes)))
+    def add_allowed(self, nodes: Sequence[int]) -> tuple[int, int]:
+        """Store a list of allowed nodes, and return its start and end in `allowed`."""
+        start = self.allowed_size
+        if start + len(nodes) > len(self.allowed):
+            self.allowed = padded(self.allowed, 2 * (start + len(nodes)))
         for node in sorted(nodes):
-            self.zone_node[self.zoned] = node
-            self.zoned += 1
-        return start, self.zoned
+            self.allowed[self.allowed_size] = node
+            self.allowed_size += 1
+        return start, self.allowed_size
 
     def allows(self, shape: int, node: int) -> bool:
-        low = self.zone_start[shape]
-        high = self.zone_end[shape]
+        """Return whether the shape may use the node."""
+        low = self.allowed_start[shape]
+        high = self.allowed_end[shape]
         if low == 0:
             return True
         while low < high:
             middle = (low + high) >> 1
-            if self.zone_node[middle] < node:
+            if self.allowed[middle] < node:
                 low = middle + 1
             else:
                 high = middle
-        return low < self.zone_end[shape] and self.zone_node[low] == node
+        return low < self.allowed_end[shape] and self.allowed[low] == node
 
     def is_plain(self, shape: int) -> bool:
-        """Whether seats are all that it needs."""
-        return self.meter[shape] == 0 and not self.picky[shape]
+        """Return whether only resources limit the shape, and no quota or constraint."""
+        return self.quota_set[shape] == 0 and not self.has_constraints[shape]
 
 
 class Claim:
@@ -112,13 +113,13 @@ class Claim:
 
 
 class FreeCapacity:
-    """What is left of every cell. One that is promised to a service can be negative."""
+    """What is left of every cell. A cell that a service has reserved can be negative."""
 
     def __init__(self, shapes: Shapes, cells: int) -> None:
         self.shapes = shapes
         self.size = cells
         self.cells = ints(cells + 1)
-        self.cores = 0  # over all nodes: enough to turn most jobs away without a look at any
+        self.cores = 0  # The sum over all nodes, which turns most jobs away at once.
         self.trial = Claim(shapes.nodes)
 
     def fill(self, cells: Sequence[int]) -> None:
@@ -132,21 +133,21 @@ class FreeCapacity:
         self.cores = other.cores
 
     def lower_to(self, other: FreeCapacity) -> None:
-        """Keep only what the other room has too."""
+        """Keep only what is free in the other one too."""
         for cell in range(self.size):
             self.cells[cell] = min(self.cells[cell], other.cells[cell])
         self.count_cores()
 
     def charge(self, shape: int, node: int, members: int) -> None:
-        """Seat that many members on the node; a negative number frees their seats."""
+        """Take room for that many members on the node. A negative number gives it back."""
         first = node * self.shapes.dims
         self.cores -= max(0, self.cells[first])
         for dim in range(self.shapes.dims):
             self.cells[first + dim] -= members * self.shapes.demand[shape, dim]
         self.cores += max(0, self.cells[first])
-        meter = self.shapes.meter[shape]
+        quota_set = self.shapes.quota_set[shape]
         for at in range(
-            self.shapes.quota_from[meter, node], self.shapes.quota_from[meter, node + 1]
+            self.shapes.quota_from[quota_set, node], self.shapes.quota_from[quota_set, node + 1]
         ):
             self.cells[self.shapes.quota_cell[at]] -= members
 
@@ -154,11 +155,11 @@ class FreeCapacity:
         for at in range(claim.size):
             self.charge(shape, claim.node[at], sign * claim.members[at])
 
-    def seats(self, shape: int, node: int, keep: FreeCapacity | None) -> int:
-        """How many members the node's resources hold, leaving alone what `keep` has."""
+    def max_count(self, shape: int, node: int, keep: FreeCapacity | None) -> int:
+        """Return how many members fit on the node, without using what `keep` has."""
         if self.cells[node * self.shapes.dims] < 0:
-            return 0  # not even for a job that asks for no cores: the node may be down
-        seats = self.shapes.count[shape]
+            return 0  # The node is closed or overbooked, even to a job that asks for no cores.
+        fitting = self.shapes.count[shape]
         for dim in range(self.shapes.dims):
             demand = self.shapes.demand[shape, dim]
             if demand > 0:
@@ -168,17 +169,17 @@ class FreeCapacity:
                     left -= max(0, keep.cells[cell])
                 if left < demand:
                     return 0
-                if seats > 1:
-                    seats = min(seats, left // demand)
-        return seats
+                if fitting > 1:
+                    fitting = min(fitting, left // demand)
+        return fitting
 
     def fits(self, shape: int) -> bool:
         if self.shapes.cores[shape] > self.cores:
             return False
-        return self._has_seats(shape) and self.admits(shape)
+        return self._has_room(shape) and self.admits(shape)
 
     def admits(self, shape: int) -> bool:
-        """Whether a job for which there are seats can have them, under quotas and constraints."""
+        """Return whether quotas and constraints admit a job whose resources are there."""
         if self.shapes.is_plain(shape):
             return True
         if not self._try_claim(shape, None, self.trial):
@@ -186,23 +187,23 @@ class FreeCapacity:
         self.charge_claim(shape, self.trial, -1)
         return True
 
-    def _has_seats(self, shape: int) -> bool:
+    def _has_room(self, shape: int) -> bool:
         missing = self.shapes.count[shape]
-        for at in range(self.shapes.zone_start[shape], self.shapes.zone_end[shape]):
-            missing -= self.seats(shape, self.shapes.zone_node[at], None)
+        for at in range(self.shapes.allowed_start[shape], self.shapes.allowed_end[shape]):
+            missing -= self.max_count(shape, self.shapes.allowed[at], None)
             if missing <= 0:
                 return True
         return False
 
     def claim(self, shape: int, keep: FreeCapacity | None, claim: Claim) -> None:
-        """Seat a job that fits, first fit, using as little as it can of what `keep` has."""
+        """Place a job that fits, by first fit, with as little as possible of what `keep` has."""
         if not self._try_claim(shape, keep, claim):
-            # Where sets overlap, the preferred seats can use up quotas that the others need.
+            # Where sets overlap, the preferred nodes can use up quotas that the others need.
             self._try_claim(shape, None, claim)
 
     def _try_claim(self, shape: int, keep: FreeCapacity | None, claim: Claim) -> bool:
         claim.size = 0
-        if self.shapes.picky[shape]:
+        if self.shapes.has_constraints[shape]:
             with cython.gil:
                 self._claim_picked(shape, claim)
             return claim.size > 0
@@ -220,12 +221,14 @@ class FreeCapacity:
         self.charge_claim(shape, claim, 1)
 
     def _gather(self, shape: int, missing: int, keep: FreeCapacity | None, claim: Claim) -> int:
-        """Seat members, node by node, and return how many are still missing."""
-        for at in range(self.shapes.zone_start[shape], self.shapes.zone_end[shape]):
+        """Place members node by node, and return how many are still missing."""
+        for at in range(self.shapes.allowed_start[shape], self.shapes.allowed_end[shape]):
             if missing == 0:
                 break
-            node = self.shapes.zone_node[at]
-            members = self._within_quotas(shape, node, min(missing, self.seats(shape, node, keep)))
+            node = self.shapes.allowed[at]
+            members = self._within_quotas(
+                shape, node, min(missing, self.max_count(shape, node, keep))
+            )
             if members > 0:
                 self.charge(shape, node, members)
                 claim.add(node, members)
@@ -233,9 +236,9 @@ class FreeCapacity:
         return missing
 
     def _within_quotas(self, shape: int, node: int, members: int) -> int:
-        meter = self.shapes.meter[shape]
+        quota_set = self.shapes.quota_set[shape]
         for at in range(
-            self.shapes.quota_from[meter, node], self.shapes.quota_from[meter, node + 1]
+            self.shapes.quota_from[quota_set, node], self.shapes.quota_from[quota_set, node + 1]
         ):
             members = min(members, self.cells[self.shapes.quota_cell[at]])
         return members

@@ -7,7 +7,7 @@ cdef i64 NONE
 cdef double NEVER, LARGEST, JUST_BELOW_ONE
 
 @cython.locals(mixed=i64)
-cdef i64 scatter(i64 number) noexcept nogil
+cdef i64 treap_weight(i64 number) noexcept nogil
 
 
 @cython.final

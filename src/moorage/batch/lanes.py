@@ -21,17 +21,17 @@ LARGEST = sys.float_info.max
 JUST_BELOW_ONE = 1 - sys.float_info.epsilon
 
 
-def scatter(number: int) -> int:
-    """A hash that stands in for a treap's random weight, so that no seed is needed."""
+def treap_weight(number: int) -> int:
+    """Hash a number to a treap's random weight, so that no seed is needed."""
     mixed = (number & 0x7FFFFFFF) * 0x2C1B3C6D & 0x7FFFFFFF
     return (mixed ^ mixed >> 13) * 0x297A2D39 & 0x7FFFFFFF
 
 
 class Lanes:
-    """Jobs are numbered by the caller, who sets the estimate and the ticket of each.
+    """The waiting jobs in their lanes. The caller numbers them, and sets estimates and tickets.
 
     Higher ranks go first, then higher sums of the job's key and its lane's offset, and then lower
-    tickets. An odd rank is that of a starving job, for which no offset counts.
+    tickets. An odd rank marks a starving job, for which no offset counts.
     """
 
     def __init__(self, shapes: Shapes) -> None:
@@ -52,8 +52,8 @@ class Lanes:
         self.first = ints(FIRST_SHAPES)
         self.offset = reals(FIRST_SHAPES)
         self.is_open = ints(FIRST_SHAPES)
-        self.stack = ints(FIRST_SHAPES)  # of the ceilings that its jobs are under
-        # The jobs of a lane that a ceiling holds reserve no nodes. One may still be backfilled, if
+        self.stack = ints(FIRST_SHAPES)  # of the limit counters that its jobs are under
+        # The jobs of a lane that a limit holds reserve no nodes. One may still be backfilled, if
         # it ends by the lane's deadline.
         self.is_held = ints(FIRST_SHAPES)
         self.held_by = ints(FIRST_SHAPES)
@@ -93,7 +93,7 @@ class Lanes:
         return lane
 
     def set_open(self, lane: int, is_open: bool) -> None:
-        """The jobs of a closed lane keep their places, but neither start nor block."""
+        """Open or close a lane. In a closed one jobs keep their places, and block nobody."""
         if self.is_open[lane] == is_open:
             return
         self.is_open[lane] = is_open
@@ -134,14 +134,14 @@ class Lanes:
                 self.head = self.earlier(self.head, self.first[self.active[at]])
 
     def meets_deadline(self, lane: int, now: float) -> bool:
-        """Whether a held lane that is not empty has a job that may start now all the same."""
+        """Return whether a held lane, which must not be empty, has a job that may start now."""
         return now + self.shortest[self.root[lane]] <= self.deadline[lane]
 
     def shape_of(self, job: int) -> int:
         return self.shape[self.lane[job]]
 
     def first_ending_by(self, lane: int, now: float, deadline: float) -> int:
-        """The lane's first job that would have ended by the deadline if it started now."""
+        """Return the lane's first job that would end by the deadline if it started now."""
         job = self.root[lane]
         if now + self.shortest[job] > deadline:
             return NONE
@@ -161,7 +161,7 @@ class Lanes:
         return self.first_ending_by(lane, 0.0, self.shortest[self.root[lane]])
 
     def after(self, job: int) -> int:
-        """The next job of its lane."""
+        """Return the next job in this job's lane, or NONE."""
         found = NONE
         other = self.root[self.lane[job]]
         while other != NONE:
@@ -173,7 +173,7 @@ class Lanes:
         return found
 
     def front(self, most: int) -> list[int]:
-        """The first jobs of the open lanes, in order. Limits may hold some of them."""
+        """Return the first jobs of the open lanes, in order. Limits may hold some of them."""
         found: list[int] = []
         next_of = ints(self.size + 1)
         for at in range(self.size):
@@ -191,9 +191,9 @@ class Lanes:
         return found
 
     def ahead_of(self, job: int, rivals: Sequence[int], most: int) -> tuple[int, int]:
-        """How many jobs go before this one, up to the most, and the first of them.
+        """Return how many jobs go before this one, up to `most`, and the first of them.
 
-        Only those count that no limit holds, in a partition that is marked among the rivals.
+        A job counts only if no limit holds it, and its partition is marked in `rivals`.
         """
         count = 0
         first = NONE
@@ -205,13 +205,13 @@ class Lanes:
         return count, first if count else NONE
 
     def earlier(self, one: int, other: int) -> int:
-        """Whichever stands first in the queue. Either may be NONE."""
+        """Return whichever job stands first in the queue. Either may be NONE."""
         if one == NONE or other == NONE:
             return max(one, other)
         return one if self._precedes(one, other) else other
 
     def preferred(self, one: int, other: int, shortest_first: bool) -> int:
-        """Whichever is backfilled first."""
+        """Return whichever job is backfilled first. Either may be NONE."""
         if not shortest_first or min(one, other) == NONE:
             return self.earlier(one, other)
         if self.estimate[one] == self.estimate[other]:
@@ -287,7 +287,7 @@ class Lanes:
         return root
 
     def _outweighs(self, one: int, other: int) -> bool:
-        return scatter(self.ticket[one]) > scatter(self.ticket[other])
+        return treap_weight(self.ticket[one]) > treap_weight(self.ticket[other])
 
     def _leftmost(self, job: int) -> int:
         while job != NONE and self.child[job, 0] != NONE:

@@ -1,8 +1,8 @@
 """What is left under each limit, and which waiting jobs it holds. C types are in limits.pxd.
 
-A limit is backfilled as the machine is under EASY. The first job that waits under a ceiling
-reserves room under it, and a later one may start only if it does not delay that job. Otherwise
-narrow jobs would take each bit of room as it came free, and a wide one would starve.
+A limit is backfilled as the machine is under EASY. The first job that waits under a limit reserves
+room under it, and a later one may start only if it does not delay that job. Otherwise narrow jobs
+would take each bit of room as it came free, and a wide one would starve.
 """
 
 from __future__ import annotations
@@ -22,11 +22,11 @@ ROUNDING = 1e-9
 
 
 class LimitCounters:
-    """A ceiling bounds one resource or, with no dimension, the number of jobs.
+    """The counters of all limits. Each bounds one resource or, with NONE, the number of jobs.
 
-    A job is under a stack of ceilings: a list linked through `below`. Stack 0 is empty. Ceilings
-    that more users share have a higher level. A job that is held at one level reserves nothing at
-    the next, so one that waits for its own user's limit holds up no other user.
+    A job is under a stack of counters, which is a list linked through `below`. Stack 0 is empty.
+    Counters that more users share have a higher level. A job that is held at one level reserves
+    nothing at the next, so one that waits for its own user's limit holds up no other user.
     """
 
     def __init__(self, machine: Machine, lanes: Lanes) -> None:
@@ -37,19 +37,20 @@ class LimitCounters:
         self.size = 0
         self.round = 0  # counts the calls of `hold_lanes`
         self.is_contended = False
-        self.contenders = ints(FIRST_SHAPES)  # the lanes under contended ceilings
-        # For each ceiling:
+        self.contenders = ints(FIRST_SHAPES)  # the lanes under contended counters
+        # For each counter:
         self.dim = ints(1)
         self.level = ints(1)
         self.most = ints(1)
         self.left = ints(1)
-        self.aside = ints(1)  # the part of its use that is not that of jobs
+        self.service_use = ints(1)  # the part of its use that services account for
         self.seen = ints(1)  # the last round in which a lane was under it
         self.contended = ints(1)  # the last in which two of them did not fit under it together
         self.widest = ints(1)  # the largest demand of the lanes of that round
         self.first = ints(1)  # the job that has the reservation
-        # When the amount `foreseen` will be left, and how much more. It is 0 if that is not known.
-        self.foreseen = ints(1)
+        # At the time `shadow`, the amount `shadow_amount` will be left, and `spare` besides.
+        # The amount is 0 while that has not been worked out.
+        self.shadow_amount = ints(1)
         self.shadow = reals(1)
         self.spare = ints(1)
         # For each stack:
@@ -58,23 +59,23 @@ class LimitCounters:
         self.below = ints(1)
 
     def add(self, dim: int, most: int, level: int) -> int:
-        ceiling = self.size
-        if ceiling == len(self.dim):
-            self._make_room_for(2 * ceiling)
-        self.dim[ceiling] = dim
-        self.level[ceiling] = level
-        self.most[ceiling] = self.left[ceiling] = most
-        self.first[ceiling] = NONE
+        counter = self.size
+        if counter == len(self.dim):
+            self._make_room_for(2 * counter)
+        self.dim[counter] = dim
+        self.level[counter] = level
+        self.most[counter] = self.left[counter] = most
+        self.first[counter] = NONE
         self.levels = max(self.levels, level + 1)
         self.size += 1
-        return ceiling
+        return counter
 
-    def stack(self, ceiling: int, below: int) -> int:
+    def stack(self, counter: int, below: int) -> int:
         stack = self.stacks
         if stack == len(self.top):
             self.top = padded(self.top, 2 * stack)
             self.below = padded(self.below, 2 * stack)
-        self.top[stack] = ceiling
+        self.top[stack] = counter
         self.below[stack] = below
         self.stacks += 1
         return stack
@@ -82,39 +83,39 @@ class LimitCounters:
     def make_room_for_lanes(self, lanes: int) -> None:
         self.contenders = padded(self.contenders, lanes)
 
-    def set_aside(self, ceiling: int, amount: int) -> None:
-        """Count use that has no known end, as a service's. A negative amount gives it back."""
-        self.aside[ceiling] += amount
-        self.left[ceiling] -= amount
-        self.foreseen[ceiling] = 0
+    def charge_service(self, counter: int, amount: int) -> None:
+        """Count a service's use, which has no known end. A negative amount gives it back."""
+        self.service_use[counter] += amount
+        self.left[counter] -= amount
+        self.shadow_amount[counter] = 0
 
     def charge(self, lane: int, jobs: int) -> None:
-        """So many more of the lane's jobs run. With 0, one of them has a new due time."""
+        """Count that many more of the lane's jobs as running. With 0, a due time has changed."""
         stack = self.lanes.stack[lane]
         while stack != 0:
-            ceiling = self.top[stack]
-            self.left[ceiling] -= jobs * self._demand(ceiling, lane)
-            self.foreseen[ceiling] = 0
+            counter = self.top[stack]
+            self.left[counter] -= jobs * self._demand(counter, lane)
+            self.shadow_amount[counter] = 0
             stack = self.below[stack]
 
-    def in_the_way(self, lane: int) -> int:
-        """The first ceiling that one more of the lane's jobs would break, or NONE."""
+    def exhausted(self, lane: int) -> int:
+        """Return the first counter that one more of the lane's jobs would exceed, or NONE."""
         stack = self.lanes.stack[lane]
         while stack != 0:
-            ceiling = self.top[stack]
-            if not self._has_room(ceiling, self._demand(ceiling, lane)):
-                return ceiling
+            counter = self.top[stack]
+            if not self._has_room(counter, self._demand(counter, lane)):
+                return counter
             stack = self.below[stack]
         return NONE
 
-    def never_met(self, lane: int) -> int:
-        """A ceiling under which what is set aside leaves the lane no room, or NONE."""
+    def taken_by_services(self, lane: int) -> int:
+        """Return a counter under which services leave the lane no room, or NONE."""
         stack = self.lanes.stack[lane]
         while stack != 0:
-            ceiling = self.top[stack]
-            room = max(0, self.most[ceiling] - self.aside[ceiling])
-            if self.aside[ceiling] > 0 and self._demand(ceiling, lane) > room:
-                return ceiling
+            counter = self.top[stack]
+            room = max(0, self.most[counter] - self.service_use[counter])
+            if self.service_use[counter] > 0 and self._demand(counter, lane) > room:
+                return counter
             stack = self.below[stack]
         return NONE
 
@@ -125,35 +126,35 @@ class LimitCounters:
         for at in range(self.lanes.size):
             self._check_alone(self.lanes.active[at])
         if self.reserves and self.is_contended:
-            self._judge_in_order()
+            self._reserve_in_order()
 
     def _check_alone(self, lane: int) -> None:
-        """Hold the lane if it has no room. Order matters only where two lanes cannot both fit."""
+        """Hold the lane if it has no room, and mark the counters where two lanes compete."""
         self.lanes.is_held[lane] = False
         self.lanes.deadline[lane] = -NEVER
         stack = self.lanes.stack[lane]
         while stack != 0:
-            ceiling = self.top[stack]
-            demand = self._demand(ceiling, lane)
-            if not self._has_room(ceiling, demand):
+            counter = self.top[stack]
+            demand = self._demand(counter, lane)
+            if not self._has_room(counter, demand):
                 self.lanes.is_held[lane] = True
-            if self.seen[ceiling] != self.round:
-                self.seen[ceiling] = self.round
-                self.widest[ceiling] = demand
-                self.first[ceiling] = NONE
+            if self.seen[counter] != self.round:
+                self.seen[counter] = self.round
+                self.widest[counter] = demand
+                self.first[counter] = NONE
             else:
-                if demand + self.widest[ceiling] > self.left[ceiling]:
-                    self.contended[ceiling] = self.round
+                if demand + self.widest[counter] > self.left[counter]:
+                    self.contended[counter] = self.round
                     self.is_contended = True
-                self.widest[ceiling] = max(demand, self.widest[ceiling])
+                self.widest[counter] = max(demand, self.widest[counter])
             stack = self.below[stack]
 
-    def _judge_in_order(self) -> None:
-        """Judge the lanes under contended ceilings again, level by level."""
+    def _reserve_in_order(self) -> None:
+        """Decide between the lanes that compete under a counter, level by level."""
         count = 0
         for at in range(self.lanes.size):
             lane = self.lanes.active[at]
-            if self._contends(lane) and self.never_met(lane) == NONE:
+            if self._contends(lane) and self.taken_by_services(lane) == NONE:
                 self.lanes.is_held[lane] = False
                 self.lanes.deadline[lane] = NEVER
                 self.contenders[count] = lane
@@ -161,9 +162,9 @@ class LimitCounters:
         for level in range(self.levels):
             for at in range(count):
                 if not self.lanes.is_held[self.contenders[at]]:
-                    self._stand_in_line(self.contenders[at], level)
+                    self._bid_for_reservation(self.contenders[at], level)
             for at in range(count):
-                self._judge(self.contenders[at], level)
+                self._set_deadline(self.contenders[at], level)
 
     def _contends(self, lane: int) -> bool:
         stack = self.lanes.stack[lane]
@@ -171,88 +172,89 @@ class LimitCounters:
             stack = self.below[stack]
         return stack != 0
 
-    def _stand_in_line(self, lane: int, level: int) -> None:
+    def _bid_for_reservation(self, lane: int, level: int) -> None:
+        """Give the lane's first job each reservation at this level that no earlier job has."""
         stack, job = self.lanes.stack[lane], self.lanes.first[lane]
         while stack != 0:
-            ceiling = self.top[stack]
-            if self.level[ceiling] == level and self._demand(ceiling, lane) > 0:
-                self.first[ceiling] = self.lanes.earlier(self.first[ceiling], job)
+            counter = self.top[stack]
+            if self.level[counter] == level and self._demand(counter, lane) > 0:
+                self.first[counter] = self.lanes.earlier(self.first[counter], job)
             stack = self.below[stack]
 
-    def _judge(self, lane: int, level: int) -> None:
+    def _set_deadline(self, lane: int, level: int) -> None:
         stack = self.lanes.stack[lane]
         while stack != 0 and self.lanes.deadline[lane] != -NEVER:
-            ceiling = self.top[stack]
-            if self.level[ceiling] == level:
-                deadline = self._deadline(ceiling, lane)
+            counter = self.top[stack]
+            if self.level[counter] == level:
+                deadline = self._deadline(counter, lane)
                 if deadline < self.lanes.deadline[lane]:
-                    self._hold(lane, ceiling, deadline)
+                    self._hold(lane, counter, deadline)
             stack = self.below[stack]
 
-    def _deadline(self, ceiling: int, lane: int) -> float:
-        """The time by which a job of the lane must have ended, if it is to start now."""
-        demand = self._demand(ceiling, lane)
-        if not self._has_room(ceiling, demand):
+    def _deadline(self, counter: int, lane: int) -> float:
+        """Return the time by which a job of the lane must end, if it is to start now."""
+        demand = self._demand(counter, lane)
+        if not self._has_room(counter, demand):
             return -NEVER
         own = self.lanes.first[lane]
-        if demand == 0 or self.lanes.earlier(self.first[ceiling], own) == own:
+        if demand == 0 or self.lanes.earlier(self.first[counter], own) == own:
             return NEVER
-        wanted = self._demand(ceiling, self.lanes.lane[self.first[ceiling]])
-        if demand + wanted <= self.left[ceiling]:
+        wanted = self._demand(counter, self.lanes.lane[self.first[counter]])
+        if demand + wanted <= self.left[counter]:
             return NEVER
-        if self._has_room(ceiling, wanted):
-            return -NEVER  # or the first job would be held again, and lose the nodes it reserves
-        if self.foreseen[ceiling] != wanted:
-            self._foresee(ceiling, wanted)
-        return NEVER if demand <= self.spare[ceiling] else self.shadow[ceiling] + ROUNDING
+        if self._has_room(counter, wanted):
+            return -NEVER  # Otherwise the first job would be held again, and lose its nodes.
+        if self.shadow_amount[counter] != wanted:
+            self._find_shadow(counter, wanted)
+        return NEVER if demand <= self.spare[counter] else self.shadow[counter] + ROUNDING
 
-    def _foresee(self, ceiling: int, wanted: int) -> None:
-        """Jobs without a time limit are taken to end last, and the oldest first."""
-        left = self.left[ceiling]
+    def _find_shadow(self, counter: int, wanted: int) -> None:
+        """Find when `wanted` will be left. Jobs without a time limit end last, oldest first."""
+        left = self.left[counter]
         time = -NEVER
         for at in range(self.machine.size):
             due = self.machine.order_due[at]
             if left >= wanted and (due > time or due == NEVER):
                 break
             lane = self.lanes.lane[self.machine.order[at]]
-            if self._is_under(ceiling, lane) and self._demand(ceiling, lane) > 0:
-                left += self._demand(ceiling, lane)
+            if self._is_under(counter, lane) and self._demand(counter, lane) > 0:
+                left += self._demand(counter, lane)
                 time = due
-        self.foreseen[ceiling] = wanted
-        self.shadow[ceiling] = min(time, LATEST)
-        self.spare[ceiling] = left - wanted
+        self.shadow_amount[counter] = wanted
+        self.shadow[counter] = min(time, LATEST)
+        self.spare[counter] = left - wanted
 
-    def _hold(self, lane: int, ceiling: int, deadline: float) -> None:
+    def _hold(self, lane: int, counter: int, deadline: float) -> None:
         self.lanes.is_held[lane] = True
-        self.lanes.held_by[lane] = ceiling
+        self.lanes.held_by[lane] = counter
         self.lanes.deadline[lane] = deadline
 
-    def _is_under(self, ceiling: int, lane: int) -> bool:
+    def _is_under(self, counter: int, lane: int) -> bool:
         stack = self.lanes.stack[lane]
-        while stack != 0 and self.top[stack] != ceiling:
+        while stack != 0 and self.top[stack] != counter:
             stack = self.below[stack]
         return stack != 0
 
-    def _has_room(self, ceiling: int, demand: int) -> bool:
-        """A job is never in its own way: a log can hold one that today's limits would refuse."""
-        return demand <= max(0, self.left[ceiling]) or self.left[ceiling] == self.most[ceiling]
+    def _has_room(self, counter: int, demand: int) -> bool:
+        """Return whether the demand fits. A lone job does, as a log may exceed today's limits."""
+        return demand <= max(0, self.left[counter]) or self.left[counter] == self.most[counter]
 
-    def _demand(self, ceiling: int, lane: int) -> int:
-        if self.dim[ceiling] == NONE:
+    def _demand(self, counter: int, lane: int) -> int:
+        if self.dim[counter] == NONE:
             return 1
         shape = self.lanes.shape[lane]
-        return self.lanes.shapes.demand[shape, self.dim[ceiling]] * self.lanes.shapes.count[shape]
+        return self.lanes.shapes.demand[shape, self.dim[counter]] * self.lanes.shapes.count[shape]
 
-    def _make_room_for(self, ceilings: int) -> None:
-        self.dim = padded(self.dim, ceilings)
-        self.level = padded(self.level, ceilings)
-        self.most = padded(self.most, ceilings)
-        self.left = padded(self.left, ceilings)
-        self.aside = padded(self.aside, ceilings)
-        self.seen = padded(self.seen, ceilings)
-        self.contended = padded(self.contended, ceilings)
-        self.widest = padded(self.widest, ceilings)
-        self.first = padded(self.first, ceilings)
-        self.foreseen = padded(self.foreseen, ceilings)
-        self.shadow = padded(self.shadow, ceilings)
-        self.spare = padded(self.spare, ceilings)
+    def _make_room_for(self, counters: int) -> None:
+        self.dim = padded(self.dim, counters)
+        self.level = padded(self.level, counters)
+        self.most = padded(self.most, counters)
+        self.left = padded(self.left, counters)
+        self.service_use = padded(self.service_use, counters)
+        self.seen = padded(self.seen, counters)
+        self.contended = padded(self.contended, counters)
+        self.widest = padded(self.widest, counters)
+        self.first = padded(self.first, counters)
+        self.shadow_amount = padded(self.shadow_amount, counters)
+        self.shadow = padded(self.shadow, counters)
+        self.spare = padded(self.spare, counters)

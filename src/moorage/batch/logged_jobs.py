@@ -1,7 +1,4 @@
-"""The rows of a job log, as jobs to be scheduled again.
-
-What a replay is given.
-"""
+"""The rows of a job log, as jobs to be scheduled again."""
 
 import math
 from collections import Counter
@@ -14,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from moorage.batch.queue import JobQueue
-from moorage.batch.static_priority import Traits
+from moorage.batch.queue_order import JobColumns
 from moorage.model.cluster import Cluster
 from moorage.model.history import Floats, History, Ints, Labels, Mask
 from moorage.model.policy import Policy
@@ -32,18 +29,19 @@ class LoggedJobs:
 
     rows: History
     shapes: list[TaskSpec]
-    """Only their requests, counts and partitions are given."""
+    """The distinct shapes. Only their requests, counts and partitions are set."""
     shape: Ints
     """For each row, its index in `shapes`."""
     estimate: Floats
     """The time limit, which is infinite for a row without one."""
     runtime: Floats
-    """Cut off at the limit."""
+    """The true runtime, cut off at the time limit."""
     dropped: Counter[str]
+    """The number of rows that were left out, for each reason."""
 
     @classmethod
     def of(cls, log: History, cluster: Cluster, *, cores_only: bool = False) -> "LoggedJobs":
-        """With `cores_only`, what rows ask for beside cores is ignored."""
+        """Select the rows that can run. With `cores_only`, all other requests are ignored."""
         columns = [log.count, log.cpu]
         columns += [] if cores_only else [log.memory, *log.resources.values(), log.partition.codes]
         examples, shape = _distinct(columns)
@@ -64,7 +62,7 @@ class LoggedJobs:
         return cls(rows, *_in_use(shapes, shape[kept]), estimate, runtime, +dropped)
 
     def select(self, rows: Ints | Mask) -> "LoggedJobs":
-        """These rows, which must stay in order."""
+        """Return these rows, which must stay in order."""
         shapes, shape = _in_use(self.shapes, self.shape[rows])
         times = self.estimate[rows], self.runtime[rows]
         return LoggedJobs(self.rows.select(rows), shapes, shape, *times, Counter())
@@ -78,15 +76,15 @@ class LoggedJobs:
         return list(zip(self.shape[examples].tolist(), owners, strict=True)), kind
 
     @property
-    def traits(self) -> Traits:
+    def columns(self) -> JobColumns:
         rows = self.rows
         totals = {CPU: rows.cpu, MEMORY: rows.memory, **rows.resources}
         partition = Labels(self.shape, [shape.partition for shape in self.shapes])
         owners = rows.user, rows.account, rows.qos
-        return Traits(totals, self.estimate, rows.title, *owners, partition)
+        return JobColumns(totals, self.estimate, rows.title, *owners, partition)
 
     def as_jobs(self, origin: float, taken: set[str]) -> Iterator[Job]:
-        """For the scheduler: submitted from `origin` on, under names that are not yet taken."""
+        """Yield the rows as jobs, with times that count from `origin` and names not yet taken."""
         kinds, kind = self.kinds
         columns = (kind, self.rows.eligible - origin, self.rows.runtime, self.estimate)
         numbers = zip(*(column.tolist() for column in columns), strict=True)
@@ -99,7 +97,7 @@ class LoggedJobs:
 
 
 def _distinct(columns: list[Ints]) -> tuple[Ints, Ints]:
-    """One example of each distinct row, and for each row the index of its example."""
+    """Return one example of each distinct row, and for each row the index of its example."""
     key = np.zeros(len(columns[0]), dtype=np.int64)
     examples = key[:1]
     for column in columns:
@@ -116,7 +114,7 @@ def _in_use(shapes: list[TaskSpec], shape: Ints) -> tuple[list[TaskSpec], Ints]:
 
 
 def _forms_of(log: History, row: int, cluster: Cluster, cores_only: bool) -> list[TaskSpec]:
-    """In the members that it had and then, for nodes too small for those, core by core."""
+    """Return a row with the members that it had and then, for smaller nodes, core by core."""
     cpu, count = int(log.cpu[row]), int(log.count[row])
     partition = log.partition.at(row)
     if partition not in cluster.partitions:
@@ -143,7 +141,7 @@ def _longest(shape: TaskSpec, cluster: Cluster) -> float:
 
 
 def _estimates(rows: History, longest: Floats) -> Floats:
-    """A partition's limit lowers a row's own, but cuts off no work that was really done."""
+    """Lower each row's time limit to its partition's, but never below its true runtime."""
     return np.fmin(rows.time_limit, np.maximum(longest, rows.runtime))
 
 
@@ -155,7 +153,10 @@ def _why_dropped(shape: TaskSpec, cluster: Cluster, queue: JobQueue[int]) -> str
 
 
 def _made_unique(names: list[str], taken: set[str]) -> Iterator[str]:
-    """A history repeats a name for each attempt. A space is in no name of a workload file."""
+    """Number the names that repeat, as they do in a history with several attempts.
+
+    The number follows a space, which no name in a workload file has.
+    """
     seen: Counter[str] = Counter()
     for name in names:
         seen[name] += 1
@@ -166,11 +167,11 @@ def _made_unique(names: list[str], taken: set[str]) -> Iterator[str]:
 
 
 class ReplayInput(NamedTuple):
-    """The jobs, as columns in the order of arrival."""
+    """The jobs of a replay, as columns in the order of arrival."""
 
     arrival: ArrayLike
     runtime: ArrayLike
     estimate: ArrayLike
     lane: ArrayLike
     priority: ArrayLike
-    bonus: ArrayLike
+    static_points: ArrayLike

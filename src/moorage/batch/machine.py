@@ -1,4 +1,4 @@
-"""What a pass needs to know of the cluster. C types are in machine.pxd."""
+"""The running jobs and the room that they leave, as a pass sees them. C types: machine.pxd."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ LATEST = sys.float_info.max
 
 
 class Machine:
-    """The running jobs and what they leave. `Pool` and `Nodes` are the two ways to count that.
+    """The base class of `Nodes` and `Pool`, which are the two ways to count what is free.
 
-    Jobs are kept in the order in which they are due to end, and then of their starts. Beside what
-    is free *now*, a machine knows what will be free *then*, once the first `cursor` of them have
-    ended. It keeps that up to date, because the next shadow time is nearly always near the last.
+    It keeps the running jobs in the order in which they are due to end, and then of their starts.
+    Besides what is free now, a machine knows what will be free *at the shadow time*, once the first
+    `cursor` of those jobs have ended. It keeps that up to date from pass to pass, because the next
+    shadow time is nearly always near the last.
     """
 
     def __init__(self, shapes: Shapes) -> None:
@@ -38,11 +39,11 @@ class Machine:
         self.due = padded(self.due, jobs)
 
     def can_hold(self, shape: int) -> bool:
-        """Whether it would fit if no job ran."""
+        """Return whether the shape would fit if no job ran."""
         raise NotImplementedError
 
     def fits(self, shape: int) -> bool:
-        """Whether it fits now."""
+        """Return whether the shape fits now."""
         raise NotImplementedError
 
     def reserve(self, shape: int) -> float:
@@ -50,11 +51,11 @@ class Machine:
         raise NotImplementedError
 
     def is_spare(self, shape: int) -> bool:
-        """Whether it fits into what is free, and the reserved job will not need."""
+        """Return whether the shape fits into what is free and not needed by the reservation."""
         raise NotImplementedError
 
     def start(self, job: int, shape: int, due: float) -> None:
-        """Start a job that fits, with no reservation to mind."""
+        """Start a job that fits, while there is no reservation."""
         raise NotImplementedError
 
     def backfill(self, job: int, shape: int, due: float, in_time: bool) -> None:
@@ -69,10 +70,11 @@ class Machine:
         raise NotImplementedError
 
     def shadow(self) -> float:
-        """The time that the cursor stands for, once it is past all that end at that time.
+        """Move the cursor past all jobs that end at its time, and return that time.
 
-        Among jobs without a limit it stays where it is, and the time is the largest finite one.
-        So they are let go oldest first: choosing among them afresh could starve the blocked job.
+        Among jobs without a time limit the cursor stays where it is, and the time is the largest
+        finite one. So those are counted on oldest first. Choosing among them afresh in each pass
+        could starve the blocked job.
         """
         if self.cursor == 0:
             return -NEVER
@@ -84,7 +86,7 @@ class Machine:
         return time
 
     def enter(self, job: int, shape: int, due: float) -> bool:
-        """Put a job in its place, and say whether it will still run then."""
+        """Insert a running job, and return whether it will outlast the shadow time."""
         self.shape[job] = shape
         self.due[job] = due
         position = self._due_by(due)
@@ -99,7 +101,7 @@ class Machine:
         return outlasts
 
     def leave(self, job: int) -> bool:
-        """Take a job out, and say whether it would still have run then."""
+        """Remove a running job, and return whether it would have outlasted the shadow time."""
         position = self._due_by(self.due[job]) - 1
         while self.order[position] != job:
             position -= 1
@@ -112,7 +114,7 @@ class Machine:
         return outlasts
 
     def _due_by(self, time: float) -> int:
-        """How many jobs are due by then. The search is written to compile without branches."""
+        """Return how many jobs are due by then. The search compiles without branches."""
         low = 0
         span = self.size
         while span > 1:

@@ -9,7 +9,7 @@ cdef i64 NONE
 
 cdef class Nodes(Machine):
     cdef readonly FreeCapacity free, spare
-    cdef FreeCapacity floor, then
+    cdef FreeCapacity capacity, at_shadow
     cdef Claim claim
     cdef i64 unused_share
     cdef i64[::1] first_share, share_node, share_members, next_share
@@ -25,15 +25,15 @@ cdef class Nodes(Machine):
     cpdef tuple reservation(self, i64 shape)
     cpdef bint can_hold(self, i64 shape)
     cdef bint fits(self, i64 shape) except -1 nogil
-    @cython.locals(seats=i64, at=i64)
+    @cython.locals(fitting=i64, at=i64)
     cdef double reserve(self, i64 shape) except? -1 nogil
     cdef bint is_spare(self, i64 shape) except -1 nogil
     cdef int start(self, i64 job, i64 shape, double due) except -1 nogil
     cdef int backfill(self, i64 job, i64 shape, double due, bint in_time) except -1 nogil
     cdef void finish(self, i64 job) noexcept nogil
     cdef void release_next(self) noexcept nogil
-    cdef int _seat(self, i64 job, i64 shape, double due) except -1 nogil
-    cdef bint _suffices(self, i64 seats, i64 shape) except -1 nogil
+    cdef int _add_running(self, i64 job, i64 shape, double due) except -1 nogil
+    cdef bint _suffices(self, i64 fitting, i64 shape) except -1 nogil
     @cython.locals(change=i64)
     cdef i64 _shift(self, i64 job, i64 sign, i64 shape) noexcept nogil
     cdef void _charge(self, FreeCapacity room, i64 job, i64 sign) noexcept nogil

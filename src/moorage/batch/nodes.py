@@ -1,4 +1,4 @@
-"""A machine of single nodes, each with several resources. C types are in nodes.pxd."""
+"""A machine made of nodes, each with several resources. C types are in nodes.pxd."""
 
 from __future__ import annotations
 
@@ -14,40 +14,41 @@ NONE = -1
 
 
 class Nodes(Machine):
-    """The blocked job reserves named nodes, afresh at each pass."""
+    """Counts what is free on each node. The blocked job reserves particular nodes."""
 
     def __init__(self, nodes: int, dims: int) -> None:
         super().__init__(Shapes(nodes, dims))
         self.claim = Claim(nodes)
-        # Each job's shares are a linked list in one pool, and so are the unused ones.
+        # A share is a node and a number of members. Each job's shares form a linked list in these
+        # arrays, and so do the unused ones.
         self.first_share = ints(1)
         self.share_node = ints(1)
         self.share_members = ints(1)
         self.next_share = ints(1)
         self.next_share[0] = NONE
         self.unused_share = 0
-        self.set_floor([0] * (nodes * dims))
+        self.set_capacity([0] * (nodes * dims))
 
     def make_room_for(self, jobs: int) -> None:
         super().make_room_for(jobs)
         self.first_share = padded(self.first_share, jobs)
 
-    def set_floor(self, cells: Sequence[int]) -> None:
+    def set_capacity(self, cells: Sequence[int]) -> None:
         """Say what the services leave, and count the running jobs again from there."""
-        self.floor = FreeCapacity(self.shapes, len(cells))
+        self.capacity = FreeCapacity(self.shapes, len(cells))
         self.free = FreeCapacity(self.shapes, len(cells))
-        self.then = FreeCapacity(self.shapes, len(cells))
+        self.at_shadow = FreeCapacity(self.shapes, len(cells))
         self.spare = FreeCapacity(self.shapes, len(cells))
-        self.floor.fill(cells)
-        self.free.copy(self.floor)
+        self.capacity.fill(cells)
+        self.free.copy(self.capacity)
         for at in range(self.size):
             self._charge(self.free, self.order[at], 1)
-        self.then.copy(self.free)
+        self.at_shadow.copy(self.free)
         self.cores = self.free.cores
         self.cursor = 0
 
     def shares(self, job: int) -> list[tuple[int, int]]:
-        """The job's nodes, each with its members. A node may be listed twice."""
+        """Return the job's nodes, each with its members. A node may be listed twice."""
         found = []
         share = self.first_share[job]
         while share != NONE:
@@ -61,38 +62,38 @@ class Nodes(Machine):
         for node, members in shares.items():
             self.claim.add(node, members)
         self.free.charge_claim(shape, self.claim, 1)
-        self._seat(job, shape, due)
+        self._add_running(job, shape, due)
 
     def set_due(self, job: int, due: float) -> None:
         if self.leave(job):
-            self._charge(self.then, job, -1)
+            self._charge(self.at_shadow, job, -1)
         if self.enter(job, self.shape[job], due):
-            self._charge(self.then, job, 1)
+            self._charge(self.at_shadow, job, 1)
 
     def vacate(self, jobs: Iterable[int]) -> None:
         """Treat running jobs as ended, until they `reoccupy` their nodes."""
         for job in jobs:
             self._charge(self.free, job, -1)
             if self.leave(job):
-                self._charge(self.then, job, -1)
+                self._charge(self.at_shadow, job, -1)
         self.cores = self.free.cores
 
     def reoccupy(self, jobs: Iterable[int]) -> None:
         for job in jobs:
             self._charge(self.free, job, 1)
             if self.enter(job, self.shape[job], self.due[job]):
-                self._charge(self.then, job, 1)
+                self._charge(self.at_shadow, job, 1)
         self.cores = self.free.cores
 
     def fits_without(self, shape: int, jobs: Iterable[int]) -> bool:
-        """Whether it would fit if these had ended. Between passes, the spare room is scratch."""
+        """Return whether the shape would fit without these jobs. It overwrites `spare`."""
         self.spare.copy(self.free)
         for job in jobs:
             self._charge(self.spare, job, -1)
         return self.spare.fits(shape)
 
     def reservation(self, shape: int) -> tuple[float, list[int]]:
-        """When and where a blocked job could start, if no other did before it."""
+        """Return when and where a blocked job could start, if no other started first."""
         time = self.reserve(shape)
         nodes = []
         for at in range(self.claim.size):
@@ -100,24 +101,24 @@ class Nodes(Machine):
         return time, nodes
 
     def can_hold(self, shape: int) -> bool:
-        return self.floor.fits(shape)
+        return self.capacity.fits(shape)
 
     def fits(self, shape: int) -> bool:
         return self.free.fits(shape)
 
     def reserve(self, shape: int) -> float:
-        seats = 0
-        for at in range(self.shapes.zone_start[shape], self.shapes.zone_end[shape]):
-            seats += self.then.seats(shape, self.shapes.zone_node[at], None)
-        while self.cursor > 0 and self._suffices(seats, shape):
+        fitting = 0
+        for at in range(self.shapes.allowed_start[shape], self.shapes.allowed_end[shape]):
+            fitting += self.at_shadow.max_count(shape, self.shapes.allowed[at], None)
+        while self.cursor > 0 and self._suffices(fitting, shape):
             self.cursor -= 1
-            seats += self._shift(self.order[self.cursor], 1, shape)
-        while self.cursor < self.size and not self._suffices(seats, shape):
-            seats += self._shift(self.order[self.cursor], -1, shape)
+            fitting += self._shift(self.order[self.cursor], 1, shape)
+        while self.cursor < self.size and not self._suffices(fitting, shape):
+            fitting += self._shift(self.order[self.cursor], -1, shape)
             self.cursor += 1
         time = self.shadow()
-        # By preference it takes what is busy until then anyway.
-        self.spare.copy(self.then)
+        # The reservation prefers the nodes that are busy until then anyway.
+        self.spare.copy(self.at_shadow)
         self.spare.claim(shape, self.free, self.claim)
         self.spare.lower_to(self.free)
         return time
@@ -127,49 +128,49 @@ class Nodes(Machine):
 
     def start(self, job: int, shape: int, due: float) -> None:
         self.free.claim(shape, None, self.claim)
-        self._seat(job, shape, due)
+        self._add_running(job, shape, due)
 
     def backfill(self, job: int, shape: int, due: float, in_time: bool) -> None:
         if in_time:
-            # It goes on the reserved nodes, and leaves the others to jobs that take longer.
+            # The job prefers the reserved nodes, and leaves the others to longer jobs.
             self.free.claim(shape, self.spare, self.claim)
             self.spare.lower_to(self.free)
         else:
             self.spare.claim(shape, None, self.claim)
             self.free.charge_claim(shape, self.claim, 1)
-        self._seat(job, shape, due)
+        self._add_running(job, shape, due)
 
     def finish(self, job: int) -> None:
         self._charge(self.free, job, -1)
         self.cores = self.free.cores
         if self.leave(job):
-            self._charge(self.then, job, -1)
+            self._charge(self.at_shadow, job, -1)
         self._drop_shares(job)
 
     def release_next(self) -> None:
-        self._charge(self.then, self.order[self.cursor], -1)
+        self._charge(self.at_shadow, self.order[self.cursor], -1)
         self.cursor += 1
 
-    def _seat(self, job: int, shape: int, due: float) -> None:
+    def _add_running(self, job: int, shape: int, due: float) -> None:
         """Take in a job whose claim is already charged to `free`."""
         self.cores = self.free.cores
         self._keep_shares(job)
         if self.enter(job, shape, due):
-            self._charge(self.then, job, 1)
+            self._charge(self.at_shadow, job, 1)
 
-    def _suffices(self, seats: int, shape: int) -> bool:
-        return seats >= self.shapes.count[shape] and self.then.admits(shape)
+    def _suffices(self, fitting: int, shape: int) -> bool:
+        return fitting >= self.shapes.count[shape] and self.at_shadow.admits(shape)
 
     def _shift(self, job: int, sign: int, shape: int) -> int:
-        """Charge a job to `then`, or free it, and return the change in the shape's seats."""
+        """Charge a job to `at_shadow`, or free it. Return the change in members that fit."""
         change = 0
         share = self.first_share[job]
         while share != NONE:
             node = self.share_node[share]
-            before = self.then.seats(shape, node, None)
-            self.then.charge(self.shape[job], node, sign * self.share_members[share])
+            before = self.at_shadow.max_count(shape, node, None)
+            self.at_shadow.charge(self.shape[job], node, sign * self.share_members[share])
             if self.shapes.allows(shape, node):
-                change += self.then.seats(shape, node, None) - before
+                change += self.at_shadow.max_count(shape, node, None) - before
             share = self.next_share[share]
         return change
 

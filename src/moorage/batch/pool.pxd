@@ -6,7 +6,7 @@ from moorage.batch.free_capacity cimport Shapes
 
 
 cdef class Pool(Machine):
-    cdef i64 total, then, spare
+    cdef i64 total, at_shadow, spare
 
     cpdef bint can_hold(self, i64 shape)
     cdef bint fits(self, i64 shape) except -1 nogil

@@ -1,4 +1,4 @@
-"""A machine that is one heap of cores, as a job log's is. C types are in pool.pxd."""
+"""A machine that is one pool of cores, as in most job logs. C types are in pool.pxd."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from moorage.batch.machine import Machine
 
 
 class Pool(Machine):
-    """It decides as `Nodes` would for a single node, on three numbers."""
+    """Decides as `Nodes` would for a single node, but keeps only three numbers."""
 
     def __init__(self, cores: int) -> None:
         super().__init__(Shapes(1, 1))
-        self.total = self.cores = self.then = cores
+        self.total = self.cores = self.at_shadow = cores
         self.spare = 0
 
     def can_hold(self, shape: int) -> bool:
@@ -22,13 +22,13 @@ class Pool(Machine):
 
     def reserve(self, shape: int) -> float:
         wanted = self.shapes.cores[shape]
-        while self.cursor > 0 and self.then - self._cores_at(self.cursor - 1) >= wanted:
+        while self.cursor > 0 and self.at_shadow - self._cores_at(self.cursor - 1) >= wanted:
             self.cursor -= 1
-            self.then -= self._cores_at(self.cursor)
-        while self.then < wanted:
+            self.at_shadow -= self._cores_at(self.cursor)
+        while self.at_shadow < wanted:
             self.release_next()
         time = self.shadow()
-        self.spare = self.then - wanted
+        self.spare = self.at_shadow - wanted
         return time
 
     def is_spare(self, shape: int) -> bool:
@@ -37,7 +37,7 @@ class Pool(Machine):
     def start(self, job: int, shape: int, due: float) -> None:
         cores = self.shapes.cores[shape]
         self.cores -= cores
-        self.then -= cores * self.enter(job, shape, due)
+        self.at_shadow -= cores * self.enter(job, shape, due)
 
     def backfill(self, job: int, shape: int, due: float, in_time: bool) -> None:
         self.spare -= self.shapes.cores[shape] * (not in_time)
@@ -46,10 +46,10 @@ class Pool(Machine):
     def finish(self, job: int) -> None:
         cores = self.shapes.cores[self.shape[job]]
         self.cores += cores
-        self.then += cores * self.leave(job)
+        self.at_shadow += cores * self.leave(job)
 
     def release_next(self) -> None:
-        self.then += self._cores_at(self.cursor)
+        self.at_shadow += self._cores_at(self.cursor)
         self.cursor += 1
 
     def _cores_at(self, position: int) -> int:

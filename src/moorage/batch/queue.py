@@ -1,4 +1,4 @@
-"""The compiled queue, in the model's terms."""
+"""The job queue in the model's terms. It translates to and from the compiled `Dispatcher`."""
 
 import math
 import sys
@@ -11,10 +11,10 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from moorage.batch.catalog import Catalog, Picker, Quota, tier_of
-from moorage.batch.intake import Intake, goes_by_tickets, yields
+from moorage.batch.intake import LaneRegistry, yields
 from moorage.batch.nodes import Nodes
-from moorage.batch.static_priority import StaticPriority
 from moorage.cluster.fit import NodeMask, node_mask
+from moorage.model.attempt import Attempt
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Tags
 from moorage.model.history import Ints
@@ -24,8 +24,8 @@ from moorage.model.work import TaskSpec, Work
 
 Entry = TypeVar("Entry")
 
-_LITTER = 256
-"""So many shapes and lanes may lie unused, or as many as there are jobs."""
+_MOST_UNUSED = 256
+"""How many shapes and lanes may lie unused, beyond one for each job."""
 
 
 class StartReason(Enum):
@@ -33,13 +33,13 @@ class StartReason(Enum):
 
     IN_TURN = auto()
     OTHER_PARTITION = auto()
-    """It takes no node of a partition in which a job ahead of it is blocked."""
+    """The job takes no node of a partition in which a job ahead of it is blocked."""
     IN_TIME = auto()
-    """It will have ended before the blocked job can start."""
+    """The job will have ended before the blocked one can start."""
     SPARE = auto()
-    """It takes nothing that the blocked job will need."""
+    """The job takes nothing that the blocked one will need."""
     AROUND = auto()
-    """It fits around several reservations."""
+    """The job fits around several reservations."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +48,7 @@ class Dispatch(Generic[Entry]):
 
     entry: Entry
     shares: Counter[int]
+    """The number of members on each node."""
     reason: StartReason = StartReason.IN_TURN
     blocked: Entry | None = None
     """The first blocked job, if this one did not wait for it."""
@@ -70,13 +71,12 @@ class QueueView(Generic[Entry]):
     def __init__(self, cluster: Cluster, policy: Policy, picker: Picker | None = None) -> None:
         self._cluster, self.policy = cluster, policy
         self._nodes = Nodes(len(cluster.nodes), len(cluster.resources))
-        self.intake = Intake(self._nodes, cluster, policy)
-        self._catalog = Catalog(cluster, self._nodes, picker, self.intake.review)
-        self._dispatcher = self.intake.dispatcher
-        self.ceilings = self._dispatcher.ranking.ceilings
-        self._bonuses = (
-            None if goes_by_tickets(policy.queue.order) else StaticPriority(cluster, policy)
-        )
+        self.registry = LaneRegistry(self._nodes, cluster, policy)
+        self._catalog = Catalog(cluster, self._nodes, picker, self.registry.review)
+        self._dispatcher = self.registry.dispatcher
+        self.counters = self._dispatcher.priorities.counters
+        self._order = self.registry.order
+        self.intake = self.registry  # OLD
         self._numbers: dict[Entry, int] = {}
         self._entries: dict[int, Entry] = {}
         self._unused: list[int] = []
@@ -87,18 +87,22 @@ class QueueView(Generic[Entry]):
         return self._catalog.shape_of(step)
 
     def can_hold(self, step: TaskSpec) -> bool:
-        """Whether it fits beside the services, when no other job runs."""
-        return self.intake.can_hold(self.shape_of(step))
+        """Return whether the job would fit beside the services if no other job ran."""
+        return self.registry.can_hold(self.shape_of(step))
 
     def rank_of(self, step: TaskSpec, work: Work) -> int:
-        """A job of a higher one always goes first. Of one priority, preemptible jobs go last."""
+        """Return a job's rank. A job of a higher rank always goes first.
+
+        Ranks follow priority, and of one priority the preemptible jobs go last.
+        """
         return 2 * self.priority_of(step, work) - yields(step, self.policy)
 
     def priority_of(self, step: TaskSpec, work: Work) -> int:
+        """Return the work's priority plus the tier of the job's partition."""
         return work.priority + tier_of(step, self._cluster)
 
     def blank(self) -> "JobQueue[Entry]":
-        """An empty one on the same floor and under the same rules, in which tickets alone order."""
+        """Return an empty queue with the same capacity and rules, ordered by tickets alone."""
         queue = replace(self.policy.queue, order=type(self.policy.queue.order)(), starvation=None)
         twin: JobQueue[Entry] = JobQueue(self._cluster, replace(self.policy, queue=queue))
         twin.set_capacity(self._catalog.capacity, self._catalog.closed, self._catalog.quotas)
@@ -107,25 +111,25 @@ class QueueView(Generic[Entry]):
     @property
     def head(self) -> Entry | None:
         """The first waiting entry that can fit beside the services."""
-        number = self._dispatcher.waiting.head
+        number = self._dispatcher.lanes.head
         return None if number < 0 else self._entries[number]
 
     @property
     def wakeup(self) -> float | None:
-        """When a backfill that was put off is due."""
+        """The time at which a postponed backfill is due, if there is one."""
         time = self._dispatcher.wakeup
-        return time if time < math.inf and self._dispatcher.waiting.size else None
+        return time if time < math.inf and self._dispatcher.lanes.size else None
 
     def hold_on(self, entry: Entry) -> Hold[Entry] | None:
-        """The limit that a waiting entry waits for, if there is one."""
-        lanes, limit_of = self._dispatcher.waiting, self.intake.limit_of
+        """Return the limit that a waiting entry waits for, if there is one."""
+        lanes, limit_of = self._dispatcher.lanes, self.registry.limit_of
         lane = lanes.lane[self._numbers[entry]]
-        if (ceiling := self.ceilings.never_met(lane)) >= 0:
-            return Hold(limit_of(ceiling), is_lasting=True)
-        if (ceiling := self.ceilings.in_the_way(lane)) >= 0:
-            return Hold(limit_of(ceiling))
-        if lanes.is_held[lane] and (ceiling := lanes.held_by[lane]) >= 0:
-            return Hold(limit_of(ceiling), behind=self._entries.get(self.ceilings.first[ceiling]))
+        if (counter := self.counters.taken_by_services(lane)) >= 0:
+            return Hold(limit_of(counter), is_lasting=True)
+        if (counter := self.counters.exhausted(lane)) >= 0:
+            return Hold(limit_of(counter))
+        if lanes.is_held[lane] and (counter := lanes.held_by[lane]) >= 0:
+            return Hold(limit_of(counter), behind=self._entries.get(self.counters.first[counter]))
         return None
 
     def is_shut_out(self, entry: Entry) -> bool:
@@ -134,57 +138,66 @@ class QueueView(Generic[Entry]):
         return bool(hold and hold.is_lasting)
 
     def front(self, most: int) -> list[Entry]:
-        """In order, the first of those that can fit beside the services."""
-        return [self._entries[number] for number in self._dispatcher.waiting.front(most)]
+        """Return, in order, the first of the entries that can fit beside the services."""
+        return [self._entries[number] for number in self._dispatcher.lanes.front(most)]
 
     def ahead_of(self, entry: Entry, step: TaskSpec, most: int) -> tuple[int, Entry | None]:
-        """How many that could want its nodes go before it, up to the most, and the first one."""
+        """Return how many rivals for its nodes go before it, up to `most`, and the first one."""
         rivals = self._catalog.rivals_of(step.partition)
-        count, first = self._dispatcher.waiting.ahead_of(self._numbers[entry], rivals, most)
+        count, first = self._dispatcher.lanes.ahead_of(self._numbers[entry], rivals, most)
         return count, self._entries.get(first)
 
     def is_starving(self, entry: Entry) -> bool:
-        return bool(self._dispatcher.waiting.rank[self._numbers[entry]] & 1)
+        return bool(self._dispatcher.lanes.rank[self._numbers[entry]] & 1)
 
     def points(
         self, entry: Entry, name: str, step: TaskSpec, work: Work, waited: float
     ) -> dict[str, float]:
-        """The parts of the sum that orders it, by their weights. Empty if tickets alone do."""
-        if self._bonuses is None:
+        """Return an entry's points by the weight that gives them, or none if tickets decide."""
+        if self._order.goes_by_tickets:
             return {}
-        ranking = self._dispatcher.ranking
-        holder = ranking.holder[ranking.lanes.lane[self._numbers[entry]]]
+        priorities = self._dispatcher.priorities
+        assoc = priorities.assoc[priorities.lanes.lane[self._numbers[entry]]]
         return {
-            "age": ranking.slope * min(waited, ranking.max_age),
-            "fair_share": ranking.fair_share * ranking.usage.factor[holder],
-            "first_job": ranking.first_job / (1 + ranking.usage.running[holder]),
-            **self._fixed_parts(name, step, work),
+            "age": priorities.slope * min(waited, priorities.max_age),
+            "fair_share": priorities.fair_share * priorities.usage.factor[assoc],
+            "first_job": priorities.first_job / (1 + priorities.usage.running[assoc]),
+            **self._static_points(name, step, work),
         }
 
     def fits(self, step: TaskSpec, without: Iterable[Entry] = ()) -> bool:
-        """Whether it fits into what is free, or would be if these running entries had ended."""
+        """Return whether the job fits now, or would if these running entries had ended."""
         return self._nodes.fits_without(self.shape_of(step), [self._numbers[e] for e in without])
 
     def reservation(self, step: TaskSpec) -> tuple[float, list[int]]:
-        """When and where it could start if no other did. Infinite behind jobs without a limit."""
+        """Return when and where a job could start, if no other started first.
+
+        The time is infinite if it depends on jobs without a time limit.
+        """
         time, positions = self._nodes.reservation(self.shape_of(step))
         nodes = sorted(self._catalog.to_cluster((position, 1) for position in positions))
         return time if time < sys.float_info.max else math.inf, nodes
 
     def free(self) -> Ints:
-        """What the queue believes each node to have left."""
+        """Return what the queue believes each node to have free."""
         return self._catalog.resources_in(self._nodes.free)
 
     def shares_of(self, number: int) -> Counter[int]:
-        """The members of the dispatcher's running job, by each node's index in the cluster."""
+        """Return the members on each node of the dispatcher's running job with this number."""
         return self._catalog.to_cluster(self._nodes.shares(number))
 
-    def _fixed_parts(self, name: str, step: TaskSpec, work: Work) -> Mapping[str, float]:
-        return self._bonuses.parts_of(name, step, Owner.of(work)) if self._bonuses else {}
+    def _static_points(self, name: str, step: TaskSpec, work: Work) -> Mapping[str, float]:
+        if self._order.goes_by_tickets:
+            return {}
+        return self._order.points_of(name, step, Owner.of(work))
 
 
 class JobQueue(QueueView[Entry]):
     """Holds each entry from `add` or `adopt` until it is withdrawn or finishes."""
+
+    def credit(self, attempt: Attempt, start: float, end: float) -> None:
+        """Count past use in fair share. With the end before the start, take it back."""
+        self.registry.credit(attempt, start, end)
 
     def set_capacity(self, free: Ints, closed: NodeMask, quotas: Sequence[Quota]) -> None:
         """Say what the services leave to jobs: resources on each open node, and quotas."""
@@ -193,14 +206,16 @@ class JobQueue(QueueView[Entry]):
     def add(
         self, entry: Entry, name: str, step: TaskSpec, work: Work, ticket: int, now: float
     ) -> None:
-        """Queue a step of some work. Among equals the lower ticket goes first; no two are equal."""
+        """Queue a job. Among equals the lower ticket goes first, so tickets must differ."""
         lane, number = self._lane_of(step, work), self._number(entry)
         estimate = math.inf if step.time_limit is None else step.time_limit
-        self._dispatcher.waiting.estimate[number] = estimate
-        bonus = 0.0
-        for part in self._fixed_parts(name, step, work).values():
-            bonus += part  # as a replay adds them, to the last bit
-        self._dispatcher.ranking.add(number, lane, self.rank_of(step, work), bonus, ticket, now)
+        self._dispatcher.lanes.estimate[number] = estimate
+        static_points = 0.0
+        for part in self._static_points(name, step, work).values():
+            static_points += part  # A replay adds them in this order, and must round alike.
+        self._dispatcher.priorities.add(
+            number, lane, self.rank_of(step, work), static_points, ticket, now
+        )
 
     def adopt(
         self,
@@ -211,22 +226,22 @@ class JobQueue(QueueView[Entry]):
         due: float,
         now: float,
     ) -> None:
-        """Take in a step that runs already, whether or not it fits."""
+        """Take in a job that runs already, whether or not it fits."""
         lane, number = self._lane_of(step, work), self._number(entry)
         self._nodes.adopt(number, self.shape_of(step), due, self._catalog.to_machine(shares))
-        self._dispatcher.ranking.adopt(number, lane, now)
+        self._dispatcher.priorities.adopt(number, lane, now)
 
     def rerank(self, entry: Entry, step: TaskSpec, work: Work) -> None:
-        self._dispatcher.ranking.set_priority(self._numbers[entry], self.rank_of(step, work))
+        self._dispatcher.priorities.set_priority(self._numbers[entry], self.rank_of(step, work))
 
     def set_due(self, entry: Entry, due: float) -> None:
         """Say when a running entry is now expected to end."""
         number = self._numbers[entry]
         self._nodes.set_due(number, due)
-        self.ceilings.charge(self._dispatcher.waiting.lane[number], 0)
+        self.counters.charge(self._dispatcher.lanes.lane[number], 0)
 
     def withdraw(self, entry: Entry) -> None:
-        self._dispatcher.ranking.remove(self._forget(entry))
+        self._dispatcher.priorities.remove(self._forget(entry))
 
     def finish(self, entry: Entry, now: float) -> None:
         self._dispatcher.finish(self._forget(entry), now)
@@ -234,7 +249,7 @@ class JobQueue(QueueView[Entry]):
     def dispatch(
         self, now: float, most: int = sys.maxsize, *, front_only: bool = False
     ) -> list[Dispatch[Entry]]:
-        """Make one pass, which starts no more than so many."""
+        """Make one pass, which starts at most `most` jobs, and with `front_only` no backfill."""
         self._dispatcher.front_only = front_only
         started = self._dispatcher.dispatch(now, most)
         return [self._decision(position, now) for position in range(started)]
@@ -245,17 +260,20 @@ class JobQueue(QueueView[Entry]):
         return self.front(len(self._entries))
 
     def tidy(self) -> set[Tags] | None:
-        """Now and then, forget the shapes that no entry has. If so, return the tags of the rest."""
-        if max(len(self._catalog), self.intake.lanes) <= 2 * len(self._entries) + _LITTER:
+        """Forget the unused shapes, if they are many. If so, return the tags of the rest."""
+        if (
+            max(len(self._catalog), self.registry.lane_count)
+            <= 2 * len(self._entries) + _MOST_UNUSED
+        ):
             return None
-        waiting = self._dispatcher.waiting
-        lanes = {waiting.lane[number] for number in self._entries}
-        self.intake.keep_only(lanes)
-        self._catalog.keep_only({waiting.shape[lane] for lane in lanes})
+        lanes = self._dispatcher.lanes
+        used = {lanes.lane[number] for number in self._entries}
+        self.registry.keep_only(used)
+        self._catalog.keep_only({lanes.shape[lane] for lane in used})
         return {step.tags for step in self._catalog.examples.values()}
 
     def next_backfill(self, now: float, without: Iterable[Entry]) -> Entry | None:
-        """The entry that would pass the head if these had ended. The head must stay blocked."""
+        """Return the entry that would pass the head, which must stay blocked, without these."""
         numbers = [self._numbers[entry] for entry in without]
         self._nodes.vacate(numbers)
         found = self._dispatcher.next_backfill(now)
@@ -263,17 +281,17 @@ class JobQueue(QueueView[Entry]):
         return self._entries.get(found)
 
     def _lane_of(self, step: TaskSpec, work: Work) -> int:
-        return self.intake.lane_of(self.shape_of(step), step, Owner.of(work))
+        return self.registry.lane_of(self.shape_of(step), step, Owner.of(work))
 
     def _decision(self, position: int, now: float) -> Dispatch[Entry]:
         number = self._dispatcher.started[position]
         entry, shares = self._entries[number], self.shares_of(number)
         if position < self._dispatcher.in_turn:
             return Dispatch(entry, shares)
-        if foresight := self._dispatcher.foresight:
-            reason = StartReason.OTHER_PARTITION if foresight.fences else StartReason.AROUND
+        if backfiller := self._dispatcher.backfiller:
+            reason = StartReason.OTHER_PARTITION if backfiller.strict else StartReason.AROUND
         else:
-            due = now + self._dispatcher.waiting.estimate[number]
+            due = now + self._dispatcher.lanes.estimate[number]
             reason = StartReason.IN_TIME if due <= self._dispatcher.shadow else StartReason.SPARE
         return Dispatch(entry, shares, reason, self._entries[self._dispatcher.blocked])
 

@@ -11,15 +11,15 @@ cdef double NEVER
 cdef class ReplayLoop:
     cdef readonly Dispatcher dispatcher
     cdef object on_start
-    cdef double[::1] arrival, runtime, estimate, bonus
+    cdef double[::1] arrival, runtime, estimate, static_points
     cdef readonly double[::1] start
     cdef i64[::1] lane, priority, job_in, unused
     cdef i64 jobs, arrived, unused_count
     cdef Heap ends
-    cdef bint is_restless
+    cdef bint always_dispatches
 
     cpdef bint play(self, i64 instants)
-    @cython.locals(now=double, promising=bint)
+    @cython.locals(now=double, could_start=bint)
     cdef int _play_instant(self) except -1 nogil
     cdef void _end(self, i64 slot, double now) noexcept nogil
     cdef bint _admit(self, i64 job) except -1 nogil

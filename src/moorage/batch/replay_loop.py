@@ -26,16 +26,16 @@ class ReplayLoop:
     def __init__(
         self,
         dispatcher: Dispatcher,
-        script: ReplayInput,
+        jobs: ReplayInput,
         on_start: Callable[[int, int], None] | None,
     ) -> None:
         self.dispatcher = dispatcher
-        self.arrival = reals_of(script.arrival)
-        self.runtime = reals_of(script.runtime)
-        self.estimate = reals_of(script.estimate)
-        self.lane = ints_of(script.lane)
-        self.priority = ints_of(script.priority)
-        self.bonus = reals_of(script.bonus)
+        self.arrival = reals_of(jobs.arrival)
+        self.runtime = reals_of(jobs.runtime)
+        self.estimate = reals_of(jobs.estimate)
+        self.lane = ints_of(jobs.lane)
+        self.priority = ints_of(jobs.priority)
+        self.static_points = reals_of(jobs.static_points)
         self.on_start = on_start
         self.jobs = len(self.arrival)
         self.arrived = 0
@@ -44,10 +44,12 @@ class ReplayLoop:
         self.unused = ints(0)  # a stack of slots
         self.unused_count = 0
         self.ends = Heap(0)  # the slots of running jobs, by their true ends
-        self.is_restless = dispatcher.ranking.shifts or dispatcher.foresight is not None
+        self.always_dispatches = (
+            dispatcher.priorities.is_dynamic or dispatcher.backfiller is not None
+        )
 
     def play(self, instants: int) -> bool:
-        """Play up to that many instants, and say whether any is left."""
+        """Play up to that many instants, and return whether any is left."""
         with cython.nogil:
             while instants > 0 and (self.arrived < self.jobs or self.ends.size > 0):
                 self._play_instant()
@@ -55,19 +57,19 @@ class ReplayLoop:
         return self.arrived < self.jobs or self.ends.size > 0
 
     def _play_instant(self) -> None:
-        """All ends, then all arrivals, then one pass."""
+        """Handle all ends, then all arrivals, and then make one pass."""
         now = self.arrival[self.arrived] if self.arrived < self.jobs else NEVER
         now = min(now, self.ends.earliest(), self.dispatcher.wakeup)
         # In a fixed order, after a pass that backfilled nothing, only an end can matter, or a
-        # newcomer that fits or goes to the front.
-        promising = self.dispatcher.start_count > self.dispatcher.in_turn
+        # new job that fits or becomes the head.
+        could_start = self.dispatcher.start_count > self.dispatcher.in_turn
         while self.ends.earliest() == now:
             self._end(self.ends.pop(), now)
-            promising = self.dispatcher.waiting.size > 0
+            could_start = self.dispatcher.lanes.size > 0
         while self.arrived < self.jobs and self.arrival[self.arrived] == now:
-            promising |= self._admit(self.arrived)
+            could_start |= self._admit(self.arrived)
             self.arrived += 1
-        if promising or self.is_restless:
+        if could_start or self.always_dispatches:
             self._make_pass(now)
 
     def _end(self, slot: int, now: float) -> None:
@@ -76,20 +78,25 @@ class ReplayLoop:
         self.unused_count += 1
 
     def _admit(self, job: int) -> bool:
-        """Queue a job, and say whether it fits or is at the front."""
+        """Queue a job, and return whether it fits or is the head of the queue."""
         if self.unused_count == 0:
             with cython.gil:
                 self._add_slots()
         self.unused_count -= 1
         slot = self.unused[self.unused_count]
         self.job_in[slot] = job
-        self.dispatcher.waiting.estimate[slot] = self.estimate[job]
-        self.dispatcher.ranking.add(
-            slot, self.lane[job], self.priority[job], self.bonus[job], job, self.arrival[job]
+        self.dispatcher.lanes.estimate[slot] = self.estimate[job]
+        self.dispatcher.priorities.add(
+            slot,
+            self.lane[job],
+            self.priority[job],
+            self.static_points[job],
+            job,
+            self.arrival[job],
         )
-        if self.is_restless or self.dispatcher.waiting.head == slot:
+        if self.always_dispatches or self.dispatcher.lanes.head == slot:
             return True
-        return self.dispatcher.machine.fits(self.dispatcher.waiting.shape_of(slot))
+        return self.dispatcher.machine.fits(self.dispatcher.lanes.shape_of(slot))
 
     def _make_pass(self, now: float) -> None:
         for at in range(self.dispatcher.dispatch(now, self.jobs)):

@@ -60,15 +60,15 @@ class ServiceLimits:
         self.release(service)
         if any(self._bounds(owner)):
             self._charges[service] = _Charge(owner, use)
-            _set_aside(self._queue, self._charges[service], 1)
+            _charge_counters(self._queue, self._charges[service], 1)
 
     def release(self, service: str) -> None:
         if charge := self._charges.pop(service, None):
-            _set_aside(self._queue, charge, -1)
+            _charge_counters(self._queue, charge, -1)
 
     def copy_to(self, queue: JobQueue[QueuedJob]) -> None:
         for charge in self._charges.values():
-            _set_aside(queue, charge, 1)
+            _charge_counters(queue, charge, 1)
 
     def enqueue(self, service: Service) -> None:
         self._pending[service.name] = service
@@ -105,10 +105,10 @@ class ServiceLimits:
         """Why a running service may not go from these replicas to those now. It may shrink."""
         old, new = (use_of((request, 1) for request in each) for each in (before, after))
         owner, charge = Owner.of(service), self._charges.get(service.name)
-        charged = {b.ceiling for b in self._bounds(charge.owner)} if charge else set()
-        for limit, resource, ceiling in self._bounds(owner):
-            own = charge.use[resource] if charge and ceiling in charged else 0
-            if new[resource] > max(old[resource], self._queue.ceilings.left[ceiling] + own):
+        charged = {b.counter for b in self._bounds(charge.owner)} if charge else set()
+        for limit, resource, counter in self._bounds(owner):
+            own = charge.use[resource] if charge and counter in charged else 0
+            if new[resource] > max(old[resource], self._queue.counters.left[counter] + own):
                 return verdicts.held_with_services(limit)
         return None
 
@@ -141,43 +141,43 @@ class ServiceLimits:
 
     def _lasting_obstacle(self, owner: Owner, use: Use) -> str | None:
         """Why there is no room for so much, whichever jobs end."""
-        ceilings = self._queue.ceilings
-        for limit, resource, ceiling in self._bounds(owner):
-            if use[resource] > ceilings.most[ceiling]:
+        counters = self._queue.counters
+        for limit, resource, counter in self._bounds(owner):
+            if use[resource] > counters.most[counter]:
                 return verdicts.too_much(limit, resource, use[resource])
-            if use[resource] > max(0, ceilings.most[ceiling] - ceilings.aside[ceiling]):
+            if use[resource] > max(0, counters.most[counter] - counters.service_use[counter]):
                 return verdicts.shut_out_by(limit, self.services_under(limit, owner))
         return None
 
     def _overdrawn(self, owner: Owner, use: Use) -> Bound | None:
         asked = (bound for bound in self._bounds(owner) if use[bound.resource])
-        return next((each for each in asked if self._queue.ceilings.left[each.ceiling] < 0), None)
+        return next((each for each in asked if self._queue.counters.left[each.counter] < 0), None)
 
     def _bounds(self, owner: Owner) -> Iterator[Bound]:
-        return self._queue.intake.bounds_of(owner)
+        return self._queue.registry.bounds_of(owner)
 
 
 class FairShare:
     """Charges owners in fair share for what the queue does not see: replicas, and past use."""
 
     def __init__(self, queue: JobQueue[QueuedJob]) -> None:
-        self._intake = queue.intake
+        self._registry = queue.registry
         self._replicas: dict[int, Attempt] = {}  # those that run, by the attempt's id
 
     def credit(self, attempt: Attempt, start: float, end: float) -> None:
         """Count use that lies in the past. With the end before the start, take it back."""
-        self._intake.credit(attempt, start, end)
+        self._registry.credit(attempt, start, end)
 
     def start_replica(self, attempt: Attempt, start: float, now: float) -> None:
         """Charge the owner for a replica, from its start on."""
         self._replicas[attempt.id] = attempt
-        self._intake.charge(attempt, 1, now)
+        self._registry.charge(attempt, 1, now)
         self.credit(attempt, start, now)
 
     def end_replica(self, attempt_id: int, end: float | None, now: float) -> None:
         """Stop charging for a replica. An attempt that is not a replica's is ignored."""
         if attempt := self._replicas.pop(attempt_id, None):
-            self._intake.charge(attempt, -1, now)
+            self._registry.charge(attempt, -1, now)
             if end is not None and end < now:
                 self.credit(attempt, now, end)
 
@@ -204,6 +204,6 @@ def within_limits(
     return tuple(kept[each.name] for each in services if each.name in kept), reasons
 
 
-def _set_aside(queue: JobQueue[QueuedJob], charge: _Charge, sign: int) -> None:
-    for bound in queue.intake.bounds_of(charge.owner):
-        queue.ceilings.set_aside(bound.ceiling, sign * charge.use[bound.resource])
+def _charge_counters(queue: JobQueue[QueuedJob], charge: _Charge, sign: int) -> None:
+    for bound in queue.registry.bounds_of(charge.owner):
+        queue.counters.charge_service(bound.counter, sign * charge.use[bound.resource])

@@ -167,7 +167,7 @@ class Preemption:
 
     def _pause(self, is_paused: bool) -> None:
         self._is_paused = is_paused
-        self._queue.intake.pause_preemptible(is_paused)
+        self._queue.registry.pause_preemptible(is_paused)
 
     def _discount_below(self, rank: float) -> None:
         """Tell the queue that the candidates of a lower rank could end at once, and no others."""

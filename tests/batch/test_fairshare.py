@@ -9,18 +9,18 @@ from moorage.batch.fairshare import FairShareTree
 
 def tree(accounts):
     """Takes {name: (parent, shares, use)}, parents first."""
-    usage, holders = FairShareTree(math.inf), {None: 0}
+    usage, assocs = FairShareTree(math.inf), {None: 0}
     usage.advance(0)
     for name, (parent, shares, use) in accounts.items():
-        holders[name] = usage.add(holders.get(parent, 0), shares)
-        usage.meet(holders[name])
-        usage.charge(holders[name], use, 1)
+        assocs[name] = usage.add(assocs.get(parent, 0), shares)
+        usage.activate(assocs[name])
+        usage.charge(assocs[name], use, 1)
     usage.advance(1)
-    return usage, holders
+    return usage, assocs
 
 
 def test_the_classic_factors_are_those_of_slurms_example():
-    usage, holders = tree(
+    usage, assocs = tree(
         {
             "A": (None, 40, 0),
             "B": ("A", 30, 0),
@@ -37,12 +37,12 @@ def test_the_classic_factors_are_those_of_slurms_example():
         }
     )
     usage.rate_classically(1)
-    factors = [usage.factor[holders[user]] for user in range(1, 6)]
+    factors = [usage.factor[assocs[user]] for user in range(1, 6)]
     assert factors == pytest.approx([0.408479, 0.022097, 0.125, 0.5, 0.749154], abs=1e-6)
 
 
 def test_fair_tree_ranks_accounts_before_their_users_and_keeps_ties():
-    usage, holders = tree(
+    usage, assocs = tree(
         {
             "heavy": (None, 1, 0),
             "light": (None, 1, 0),
@@ -53,7 +53,7 @@ def test_fair_tree_ranks_accounts_before_their_users_and_keeps_ties():
         }
     )
     usage.rank_fair_tree()
-    factors = [usage.factor[holders[user]] for user in ("cy", "di", "bo", "ana")]
+    factors = [usage.factor[assocs[user]] for user in ("cy", "di", "bo", "ana")]
     assert factors == [1, 1, 0.5, 0.25]
 
 
