@@ -21,15 +21,6 @@ RELEASE = "7ea3a30"
 REPOSITORY = Path(__file__).parents[2]
 FLAGS = ("--nodes", "1x8", "--placer", "serial", "--planner", "list")
 """Of the release's placers and planners, these run without being compiled."""
-# An editable install has a finder that would come before `sys.path`.
-MAIN = """
-import sys
-from importlib.machinery import PathFinder
-sys.path.insert(0, {folder!r})
-sys.meta_path.insert(0, PathFinder)
-from moorage.cli import main
-sys.exit(main())
-"""
 
 
 @pytest.fixture
@@ -66,7 +57,7 @@ def states(server, work):
 
 
 def test_all_work_of_the_release_is_adopted_and_finishes(tmp_path, release):
-    old = (sys.executable, "-P", "-c", MAIN.format(folder=str(release)))
+    old = ("env", f"PYTHONPATH={release}", sys.executable, "-P", "-m", "moorage")
     with ExitStack() as stack:
         up = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         late = stack.enter_context(socket.socket())

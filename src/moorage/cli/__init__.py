@@ -1,4 +1,4 @@
-"""Arguments and exit status. Each command has a module, which imports its work lazily."""
+"""The command line. Commands import what they need lazily, so that each starts quickly."""
 
 from moorage.cli.app import main
 

@@ -1,4 +1,4 @@
-"""`moorage advise`."""
+"""The command `moorage advise`."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -14,16 +14,26 @@ from moorage.model.errors import InputError
 
 Goal = Annotated[
     Literal["efficiency", "slowdown", "wait"],
-    Parameter(name="--for", help="Raise the score, or cut the mean bounded slowdown or wait."),
+    Parameter(
+        name="--for",
+        help="What to improve: `efficiency` (the score), `slowdown` (the mean bounded slowdown) or "
+        "`wait` (the mean wait).",
+        show_choices=False,
+    ),
 ]
 Margin = Annotated[
-    str, Parameter(help="By how much the longest wait and the wide jobs' mean wait may grow.")
+    str, Parameter(help="How much the longest wait, and the mean wait of wide jobs, may grow.")
 ]
-Output = Annotated[options.PathFlag, Parameter(help="Write the advised policy as a workload file.")]
-SearchTime = Annotated[str, Parameter(help="The most time that the search and its test may take.")]
+Output = Annotated[
+    options.PathFlag, Parameter(help="Write the advised policy to this workload file.")
+]
+SearchTime = Annotated[str, Parameter(help="The longest that the search and its test may take.")]
 Steps = Annotated[
     int | None,
-    Parameter(help="Try so many policies and read no clock: the same seed gives the same answer."),
+    Parameter(
+        help="Try this many policies in place of a time, so that the same seed gives the same "
+        "answer."
+    ),
 ]
 
 
@@ -45,7 +55,7 @@ def advise(
     since: options.Since = None,
     until: options.Until = None,
 ) -> Status:
-    """Recommend a queue policy, or settings of Slurm, for a job log or for the server."""
+    """Recommend a queue policy, or lines of slurm.conf, for a job log or for the server."""
     from moorage.api import advise as advising
     from moorage.cli import inputs
     from moorage.cli.history_source import Recorded
@@ -86,7 +96,7 @@ def advise(
 
 
 def _share(margin: str) -> float:
-    """A bare number is refused, since 1 could mean either 1% or twice as long."""
+    """Parse a percentage. A bare number is refused, since 1 could mean 1% or 100%."""
     from moorage.files.diagnostics import BadValueError, quoted
     from moorage.files.quantities import weight
 
@@ -103,7 +113,7 @@ def _share(margin: str) -> float:
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str], None]]:
-    """One line that changes, in a terminal. Elsewhere, a line for each stage."""
+    """Show progress as one changing line in a terminal, and elsewhere as a line for each stage."""
     if not sys.stderr.isatty():
         told: set[str] = set()
 

@@ -11,7 +11,6 @@ from moorage.cli.exit_status import Status, tell
 from moorage.cli.options import disguised, refuse_dash, undisguised
 from moorage.model.errors import EngineError, InputError
 
-# The groups of `--help`. Each has its modules, and each of those its commands.
 _COMMANDS = {
     "With files": {name: [name] for name in ("run", "plan", "simulate", "score", "advise")},
     "With a server": {
@@ -24,6 +23,7 @@ _COMMANDS = {
     },
     "Setting up": {"maintenance": ["tour", "completion", "schema"], "doctor": ["doctor"]},
 }
+"""The groups of `--help`, each with its modules and their commands."""
 
 
 def _version() -> str:
@@ -33,7 +33,7 @@ def _version() -> str:
 
 
 def application(wanted: str = "") -> App:
-    """If a command is wanted, it is the only one: setting up the others would slow it down."""
+    """Build the command line, with only the wanted command if there is one, to start faster."""
     app = App(
         name="moorage",
         help="A scheduler for clusters that services, batch jobs and workflows share.",
@@ -68,8 +68,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except CycloptsError as error:
         topic = f"{wanted} " if wanted in app else ""
-        words = undisguised(_worded(error))
-        return _fail(f"{words}\nSee `moorage {topic}--help`.", Status.BAD_INPUT)
+        message = undisguised(_message_of(error))
+        return _fail(f"{message}\nSee `moorage {topic}--help`.", Status.BAD_INPUT)
     except InputError as error:
         return _fail(str(error), Status.BAD_INPUT)
     except EngineError as error:
@@ -83,13 +83,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("MOORAGE_DEBUG"):
             raise
-        advice = "This is a fault in moorage. MOORAGE_DEBUG=1 shows where it happened."
-        return _fail(f"{type(error).__name__}: {error}\n{advice}", Status.OWN_FAULT)
+        advice = "Internal error. Set MOORAGE_DEBUG=1 for a traceback."
+        return _fail(f"{type(error).__name__}: {error}\n{advice}", Status.INTERNAL_ERROR)
     return int(status or Status.DONE)
 
 
-def _worded(error: CycloptsError) -> str:
-    """Cyclopts counts the dashes when it compares flags, and so suggests unrelated ones."""
+def _message_of(error: CycloptsError) -> str:
+    """Return the error's message. cyclopts compares the dashes too, and suggests wrong flags."""
     if not isinstance(error, UnknownOptionError):
         return str(error)
     from difflib import get_close_matches

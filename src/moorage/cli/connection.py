@@ -1,4 +1,4 @@
-"""What the commands that talk to the server share."""
+"""The client, arguments and output that the commands for a server share."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from moorage.model.errors import Diagnostic, InputError
 from moorage.report.queue_phrases import Json
 from moorage.report.queue_screen import Screen
 from moorage.report.text import plain
-from moorage.server.client import Client, work_path
+from moorage.server.client import Client
 from moorage.server.home import for_client
 
 if TYPE_CHECKING:
@@ -34,49 +34,31 @@ def present(answer: Json, as_json: bool, show: Callable[[Screen], None]) -> None
         show(Screen(sys.stdout))
 
 
-def described(
-    client: Client, reference: str, *, every_attempt: bool, state: str | None, env: bool
-) -> Json:
-    """One item for `status`. With a `state`, it has all attempts in that state and no others."""
-    item = client.get(work_path(reference))
-    if item.get("more_attempts") and (every_attempt or state):
-        path = work_path(f"{item['id']}:{item['name']}")
-        item["attempts"] = []
-        while item["more_attempts"]:
-            last = item["attempts"][-1]["id"] if item["attempts"] else 0
-            page = client.get(path, {"after": last})
-            item["attempts"] += page["attempts"]
-            item["more_attempts"] = page["more_attempts"]
-    if state:
-        item["attempts"] = [each for each in item["attempts"] if each["state"] == state]
-    return item if env or "env" not in item else item | {"env": None}
-
-
 def sent_files(paths: Sequence[str]) -> list[Json]:
-    """We read them, since the server opens no path of a user's."""
+    """Read files for a request, since the server opens no path of a user's."""
     from moorage.files.source import read_source
 
     sources = []
-    complaints: list[Diagnostic] = []
+    diagnostics: list[Diagnostic] = []
     for path in paths:
         try:
             sources.append(read_source(path))
         except InputError as error:
-            complaints.extend(error.complaints)
-    if complaints:
-        raise InputError(complaints)
+            diagnostics.extend(error.complaints)
+    if diagnostics:
+        raise InputError(diagnostics)
     return [
         {"name": each.name, "folder": exact(each.folder), "text": each.text} for each in sources
     ]
 
 
 def exact(text: str | bytes | Path) -> str:
-    """Its bytes as the API spells them, whatever our locale makes of them."""
+    """Return the text that stands for these bytes in the API, whatever our locale is."""
     return os.fsencode(text).decode("utf-8", "surrogateescape")
 
 
 def _own_work(context: "CompletionContext") -> list[tuple[str, str]]:
-    """For the shell's completion."""
+    """List the caller's work for the shell's completion."""
     client = client_for(context["--home"].value or None)
     items = client.get("/v1/work", {"user": client.get("/v1/server")["you"], "all": 1})["items"]
     return [(str(item["id"]), plain(f"{item['name']}, {item['state']}")) for item in items]
@@ -84,8 +66,11 @@ def _own_work(context: "CompletionContext") -> list[tuple[str, str]]:
 
 Work = Annotated[
     str,
-    Parameter(name="WORK", required=True, completer=_own_work, help="An id, or a name of yours."),
+    Parameter(
+        name="WORK", required=True, completer=_own_work, help="An id, or a name of your own work."
+    ),
 ]
 Part = Annotated[
-    Work, Parameter(help="An id, a name of yours, or a part such as `17[3]` or `align/map`.")
+    Work,
+    Parameter(help="An id, a name of your own work, or a part such as `17[3]` or `align/map`."),
 ]

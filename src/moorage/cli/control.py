@@ -1,7 +1,4 @@
-"""`moorage cancel`, `hold`, `release`, `priority`, `scale` and `drain`.
-
-`moorage policy`.
-"""
+"""The commands that change work, nodes or the policy on a server."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -16,34 +13,55 @@ from moorage.cli.exit_status import Status, tell
 from moorage.model.errors import InputError
 from moorage.model.wording import plural
 from moorage.report import queue_phrases, queue_terminal
-from moorage.report.queue_phrases import Json
+from moorage.report.queue_phrases import Json, label
 from moorage.report.queue_screen import Screen
-from moorage.report.queue_terminal import show_policy
 from moorage.server.client import work_path
 
-Priority = Annotated[int, Parameter(help="Higher goes first. Only the operator may raise it.")]
-Service = Annotated[
-    Work, Parameter(name="SERVICE", help="An id or a name; `web/app` for one of its containers.")
+File = Annotated[
+    options.File,
+    Parameter(required=False, help="Workload files that have a `policy`. `-` is standard input."),
 ]
-Count = Annotated[int, Parameter(help="How many replicas it should have.")]
+Preset = Annotated[options.Policy, Parameter(name="--policy", help=options.PRESETS)]
+Reason = Annotated[
+    str,
+    Parameter(
+        help="Why the policy is changed. It is kept with the new version.", show_default=False
+    ),
+]
+Version = Annotated[
+    int | None, Parameter(help="The version to restore. The default is the previous one.")
+]
+Priority = Annotated[
+    int,
+    Parameter(help="The new priority. Higher goes first. An owner may lower it and raise it back."),
+]
+Service = Annotated[
+    Work,
+    Parameter(
+        name="SERVICE", help="A service's id or name, or one of its containers as in `web/app`."
+    ),
+]
+Count = Annotated[int, Parameter(help="The new number of replicas.")]
 Nodes = Annotated[
     str,
-    Parameter(name="NODES", required=True, help="As in `n[01-04]`, or a set, as in `rack/r1`."),
+    Parameter(
+        name="NODES", required=True, help="Nodes, as in `n[01-04]`, or a set, as in `rack/r1`."
+    ),
 ]
-Undo = Annotated[bool, Parameter(help="Open the nodes again.", show_default=False)]
+Undo = Annotated[options.Switch, Parameter(help="Open the nodes to new work again.")]
 
 
 def cancel(*references: Work, json: options.Json = False, home: options.Home = None) -> Status:
-    """Stop work, or take it out of the queue."""
+    """Cancel work: stop it if it runs, or take it out of the queue."""
 
     def show(screen: Screen, item: Json) -> None:
         if item["state"] in queue_phrases.UNFINISHED:
-            screen.line(f"Stopping {queue_phrases.label(item)}.")
+            screen.line(f"Stopping {label(item)}.")
         elif item["state"] == "cancelled":
-            screen.line(f"Cancelled {queue_phrases.label(item)}.")
+            screen.line(f"Cancelled {label(item)}.")
         else:
             screen.line(
-                f"Too late: {queue_phrases.label(item)} has ended, as ",
+                f"Too late: {label(item)} has ended, as ",
                 queue_phrases.state(item),
                 ".",
             )
@@ -52,13 +70,11 @@ def cancel(*references: Work, json: options.Json = False, home: options.Home = N
 
 
 def hold(*references: Work, json: options.Json = False, home: options.Home = None) -> Status:
-    """Keep work from starting. What runs already goes on."""
+    """Keep work from starting until it is released. Its running parts go on."""
 
     def show(screen: Screen, item: Json) -> None:
         if item["state"] == "running":
-            screen.line(
-                f"Holding {queue_phrases.label(item)}: what runs goes on, and no more starts."
-            )
+            screen.line(f"Holding {label(item)}: what runs goes on, and no more starts.")
         else:
             _show_state(screen, item)
         screen.hint(f"`moorage release {item['id']}` undoes this.")
@@ -74,10 +90,10 @@ def release(*references: Work, json: options.Json = False, home: options.Home = 
 def priority(
     reference: Work, priority: Priority, /, *, json: options.Json = False, home: options.Home = None
 ) -> Status:
-    """Move work ahead in the queue, or back."""
+    """Change the priority of work, which moves it ahead in the queue or back."""
 
     def show(screen: Screen, item: Json) -> None:
-        screen.line(f"The priority of {queue_phrases.label(item)} is now {item['priority']}.")
+        screen.line(f"The priority of {label(item)} is now {item['priority']}.")
 
     return _change([reference], "priority", {"priority": priority}, json, home, show)
 
@@ -90,7 +106,7 @@ def scale(
 
     def show(screen: Screen, item: Json) -> None:
         replicas = plural(count, "replica") + (container and f" of {container}")
-        screen.line(f"Scaling {queue_phrases.label(item)} to {replicas}.")
+        screen.line(f"Scaling {label(item)} to {replicas}.")
         screen.hint(f"`moorage status {item['id']}` shows how far it is.")
 
     body: Json = {"count": count, "container": container} if container else {"count": count}
@@ -121,7 +137,7 @@ def _change(
     home: Path | None,
     show_one: Callable[[Screen, Json], None],
 ) -> Status:
-    """One that is refused does not keep the others from being changed."""
+    """Apply the action to each piece of work. One refusal does not stop the others."""
     client, items, status = client_for(home), [], Status.DONE
     for reference in dict.fromkeys(references):
         try:
@@ -143,16 +159,6 @@ def _show_state(screen: Screen, item: Json) -> None:
     queue_terminal.show_headline(screen, item, time.time(), reason=item["state"] == "waiting")
 
 
-File = Annotated[
-    options.File,
-    Parameter(required=False, help="Workload files with a `policy`; `-` is standard input."),
-]
-Preset = Annotated[
-    options.Policy, Parameter(name="--policy", help="A preset of the queue, such as `fair-share`.")
-]
-Reason = Annotated[str, Parameter(help="Why; kept with the version.", show_default=False)]
-Version = Annotated[int | None, Parameter(help="By default, the one before the current.")]
-
 policy = App(name="policy", help="Show the server's policy, change it, or roll it back.")
 
 
@@ -161,7 +167,7 @@ policy = App(name="policy", help="Show the server's policy, change it, or roll i
 def show(*, json: options.Json = False, home: options.Home = None) -> Status:
     """Show the policy in force, and its latest versions."""
     answer = client_for(home).get("/v1/policy")
-    present(answer, json, lambda screen: show_policy(screen, answer))
+    present(answer, json, lambda screen: queue_terminal.show_policy(screen, answer))
     return Status.DONE
 
 
@@ -173,7 +179,7 @@ def set_(
     json: options.Json = False,
     home: options.Home = None,
 ) -> Status:
-    """Lay files or a preset over the policy in force. It holds at once."""
+    """Override the policy in force with files or a preset. The change applies at once."""
     from moorage.model.policy import PRESETS
 
     if not files and preset is None:
@@ -195,7 +201,7 @@ def rollback(
     json: options.Json = False,
     home: options.Home = None,
 ) -> Status:
-    """Go back to an earlier version."""
+    """Go back to an earlier version of the policy."""
     body = {} if to is None else {"version": to}
     return _changed(client_for(home).post("/v1/policy/rollback", body), json)
 
@@ -208,7 +214,7 @@ def reset(*, json: options.Json = False, home: options.Home = None) -> Status:
 
 def _changed(answer: Json, as_json: bool) -> Status:
     def show_change(screen: Screen) -> None:
-        show_policy(screen, answer)
+        queue_terminal.show_policy(screen, answer)
         screen.hint(
             f"Version {answer['version']} is in force. `moorage policy rollback` undoes it."
         )

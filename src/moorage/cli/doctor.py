@@ -1,9 +1,4 @@
-"""`moorage doctor`.
-
-What `moorage doctor` finds.
-
-A machine's checkup, as lines for a terminal.
-"""
+"""The command `moorage doctor`, which checks what this machine can enforce."""
 
 import tempfile
 from pathlib import Path
@@ -18,9 +13,16 @@ from moorage.model.resources import CPU, MEMORY
 from moorage.model.wording import amount, listed, plural
 from moorage.report.text import plain
 
+_PURPOSES = {
+    "cpu_weights": "busy work shares the cores in proportion to its cpu",
+    "cpu_quotas": "policy.cpu.percent and policy.cpu.strict",
+    "memory": "work that takes more than its memory ends as out_of_memory",
+    "processes": "work cannot start more than its processes",
+}
+
 
 def examine() -> HostCheck:
-    """Sets up all that a run would, and takes it down again, so nothing is guessed."""
+    """Set up everything that a run would and take it down again, so that nothing is guessed."""
     cluster = this_machine()
     with tempfile.TemporaryDirectory() as logs, LocalEngine(cluster, Path(logs)) as engine:
         return HostCheck(
@@ -31,20 +33,12 @@ def examine() -> HostCheck:
         )
 
 
-_PURPOSES = {
-    "cpu_weights": "busy work shares the cores in proportion to its cpu",
-    "cpu_quotas": "policy.cpu.percent and policy.cpu.strict",
-    "memory": "work that takes more than its memory ends as out_of_memory",
-    "processes": "work cannot start more than its processes",
-}
-
-
-def lines_of(checkup: HostCheck) -> list[str]:
-    node, found = checkup.node, checkup.enforcement
+def _lines(check: HostCheck) -> list[str]:
+    node, found = check.node, check.enforcement
     has = [amount(resource, node.capacity[resource]) for resource in (CPU, MEMORY)]
-    has.append(plural(len(checkup.gpus), "GPU") if checkup.gpus else "no GPU")
+    has.append(plural(len(check.gpus), "GPU") if check.gpus else "no GPU")
     rows = [(LIMITS[limit], held, _PURPOSES[limit]) for limit, held in found.enforced.items()]
-    rows.append(("other users", checkup.other_users, "work runs as its user; this takes root"))
+    rows.append(("other users", check.other_users, "work runs as its user; this takes root"))
     lines = [f"{node.name} offers {listed(has)}.", ""]
     lines += [f"  {what:14}  {'yes' if held else 'no':3}  {why}" for what, held, why in rows]
     if found.cgroups:
@@ -59,6 +53,6 @@ def doctor(*, json: options.Json = False) -> Status:
     """Show what this machine has, and which limits it can enforce."""
     from json import dumps
 
-    checkup = examine()
-    print(dumps(checkup.to_dict()) if json else "\n".join(lines_of(checkup)))
+    check = examine()
+    print(dumps(check.to_dict()) if json else "\n".join(_lines(check)))
     return Status.DONE

@@ -1,4 +1,4 @@
-"""How every command reads its files and flags, and what it says meanwhile."""
+"""Reads a command's files and flags, and shows warnings and progress meanwhile."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -35,7 +35,7 @@ def read_scenarios(
     columns: str | None,
     live: Cluster | None = None,
 ) -> list[Workload]:
-    """The files alone, and then with each of `versus` laid over them."""
+    """Return the workload of the files alone, and then one with each of `versus` as overrides."""
     outputs.check([*files, *versus])
     with busy("Reading"):
         workloads = scenarios(files, versus, nodes=nodes, preset=policy, columns=columns, live=live)
@@ -75,7 +75,7 @@ def note_missing_nodes(workload: Workload) -> None:
 
 @contextmanager
 def busy(doing: str) -> Iterator[None]:
-    """A spinner, for someone who is watching."""
+    """Show a spinner if standard error is a terminal."""
     if sys.stderr.isatty():
         from rich.console import Console
 

@@ -1,4 +1,4 @@
-"""`moorage logs`."""
+"""The command `moorage logs`."""
 
 import codecs
 import json as jsonlib
@@ -21,17 +21,18 @@ from moorage.report.queue_phrases import Json
 from moorage.report.text import plain
 from moorage.server.client import SILENCE, Client, unframed, work_path
 
-Follow = Annotated[
-    bool,
-    Parameter(name=["--follow", "-f"], help="Go on until the work has ended.", show_default=False),
-]
-Attempt = Annotated[
-    int | None, Parameter(help="Which try, from 1; by default the latest of each part.")
-]
-
-_PAUSE = 0.3
+_POLL_INTERVAL = 0.3
 _MOST_LISTED = 1000
 _LONGEST_LINE = 2**16
+
+Follow = Annotated[
+    options.Switch,
+    Parameter(name=["--follow", "-f"], help="Keep printing new output until the work has ended."),
+]
+Attempt = Annotated[
+    int | None,
+    Parameter(help="Print this attempt, counting from 1. The default is each part's latest."),
+]
 
 
 def logs(
@@ -43,12 +44,12 @@ def logs(
     json: options.Json = False,
     home: options.Home = None,
 ) -> Status:
-    """Print what work has written. If it has several parts, each line begins with its part."""
+    """Print the output of work. If it has several parts, each line begins with its part's name."""
     if follow and json:
         raise InputError.of("--follow cannot give one JSON document.", "Leave out one of the two.")
     client = client_for(home)
     ask = partial(client.get, work_path(reference))
-    item = client.insist(ask) if follow else ask()
+    item = client.with_retry(ask) if follow else ask()
     reader = _Reader(client, item, attempt)
     if json:
         sys.stdout.writelines(reader.document())
@@ -80,7 +81,7 @@ class _Log:
     offset: int = 0
     done: bool = False
     pending: bytes = b""
-    """A line that is not whole yet."""
+    """The start of a line whose end has not come yet."""
 
     @property
     def title(self) -> str:
@@ -92,8 +93,10 @@ class _Log:
 
 
 class _Reader:
+    """Reads all logs of one piece of work, and remembers how far it has come in each."""
+
     def __init__(self, client: Client, item: Json, number: int | None) -> None:
-        # By id from here on, since a name may come to mean other work.
+        # The id is used from here on, since a name may come to mean other work.
         self._reference = f"{item['id']}:{item['name']}"
         self._labelled = False
         self._item = item
@@ -101,11 +104,11 @@ class _Reader:
         self.logs: dict[tuple[int, int], _Log] = {}
 
     def follow(self) -> None:
-        while not self._client.insist(self.catch_up):
-            time.sleep(_PAUSE)
+        while not self._client.with_retry(self.catch_up):
+            time.sleep(_POLL_INTERVAL)
 
     def catch_up(self, *, final: bool = False) -> bool:
-        """Print what is new, and say whether the work has ended."""
+        """Print what is new. Return true if the work has ended."""
         ended = self._list()
         for log in self.logs.values():
             if not log.done:
@@ -121,7 +124,7 @@ class _Reader:
         return ended
 
     def document(self) -> Iterator[str]:
-        """All the logs as one JSON object, in pieces, so that no log is ever in memory whole."""
+        """Yield all logs as one JSON object in pieces, so that no log is ever in memory whole."""
         self._list()
         yield '{"logs": ['
         for place, log in enumerate(self.logs.values()):
@@ -133,6 +136,7 @@ class _Reader:
         yield "]}\n"
 
     def _list(self) -> bool:
+        """Update the list of logs. Return true if the work has ended."""
         answer = self._client.get(work_path(self._reference, "logs"))
         attempts = [each for each in answer["logs"] if self._number in (None, each["attempt"])]
         latest = {each["name"]: each["id"] for each in attempts}

@@ -1,11 +1,4 @@
-"""`moorage backup`.
-
-`moorage completion`.
-
-`moorage schema`.
-
-`moorage tour`.
-"""
+"""The small commands `moorage backup`, `completion`, `schema` and `tour`."""
 
 import json
 from pathlib import Path
@@ -20,11 +13,16 @@ from moorage.cli.run import run
 from moorage.model.wording import size
 from moorage.server.client import NoServerError
 
+_TOUR = Path(__file__).parent.parent / "examples" / "tour.yaml"
+
+Shell = Annotated[
+    Literal["bash", "zsh", "fish"], Parameter(help="The shell that will load the script.")
+]
 File = Annotated[Path, Parameter(name="FILE", help="A new file, or an earlier backup to replace.")]
 
 
 def backup(file: File, /, *, json: options.Json = False, home: options.Home = None) -> Status:
-    """Copy the server's store: its queue, history and policy, but no logs.
+    """Back up the server's store: its queue, history and policy, but no logs.
 
     The server may be running. Only its user may do this, and only they can read the copy.
     """
@@ -43,11 +41,8 @@ def backup(file: File, /, *, json: options.Json = False, home: options.Home = No
     return Status.DONE
 
 
-Shell = Annotated[Literal["bash", "zsh", "fish"], Parameter(help="The shell to complete in.")]
-
-
 def completion(shell: Shell, /) -> Status:
-    """Print a script that completes commands, flags and ids in a shell.
+    """Print a script that completes commands, flags and ids in bash, zsh or fish.
 
     Load it as the shell starts: `source <(moorage completion bash)`, the same for zsh, or
     `moorage completion fish | source`.
@@ -68,10 +63,7 @@ def schema() -> Status:
     return Status.DONE
 
 
-_TOUR = Path(__file__).parent.parent / "examples" / "tour.yaml"
-
-
 def tour(*, json: options.Json = False, report: options.Report = Path("tour.html")) -> Status:
-    """Run a small workload of services, jobs and a workflow, and write its report."""
+    """Run a small example of services, jobs and a workflow, and write its report to tour.html."""
     tell(f"Running {_TOUR}, which is worth a read.")
     return run(str(_TOUR), json=json, report=report)

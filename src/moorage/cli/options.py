@@ -1,24 +1,26 @@
-"""The arguments that several commands share."""
+"""The arguments and flags that several commands share."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
-from cyclopts import Parameter, Token
+from cyclopts import Group, Parameter, Token
 
 DASH = "\0-"
-"""A lone `-` goes through cyclopts in this disguise, or it would be taken for a flag."""
+"""The escaped form of a lone `-`, which cyclopts would take for a flag."""
 COMMAND = "\0:"
-"""Begins the one word that holds all after `submit --`, which cyclopts must not look into."""
+"""The prefix of the one word that holds all after `submit --`, which cyclopts must not parse."""
+ADVANCED = Parameter(group=Group("Advanced", sort_key=9))
+"""Lists a flag that few users need at the end of the help."""
 
 
 def disguised(words: Sequence[str]) -> list[str]:
-    """No argument can hold a NUL, so none is mistaken for a disguise."""
+    """Escape the words that cyclopts would misread. A real argument cannot hold a NUL."""
     if "--" in words and words[0] == "submit":
         end = words.index("--")
         command = COMMAND + "".join(f"{word}\0" for word in words[end + 1 :])
-        words = [words[0], command, *words[1:end]]  # First, where no flag takes it for its value.
+        words = [words[0], command, *words[1:end]]  # No flag can take it for its value here.
     return [DASH if word == "-" else word for word in words]
 
 
@@ -26,12 +28,12 @@ def undisguised(message: str) -> str:
     return message.replace(DASH, "-").replace(COMMAND, "-- ").replace("\0", " ")
 
 
-def _unmask(_: object, tokens: Sequence[Token]) -> str:
+def _file(_: object, tokens: Sequence[Token]) -> str:
     return "-" if tokens[0].value == DASH else tokens[0].value
 
 
 def at_home(path: str) -> str:
-    """No shell expands the `~` of `--report=~/a.html`. One that names no user stays as it is."""
+    """Expand a `~`, which no shell does in `--report=~/a.html`. An unknown `~user` stays."""
     return os.path.expanduser(path)  # noqa: PTH111
 
 
@@ -45,88 +47,125 @@ def refuse_dash(_: object, value: object) -> None:
 
 
 PathFlag = Annotated[Path | None, Parameter(converter=_path)]
+Switch = Annotated[bool, Parameter(show_default=False)]
 File = Annotated[
     str,
     Parameter(
         name="FILE",
         required=True,
-        converter=_unmask,
-        help="Workloads, graphs, logs and Slurm's files, which are merged; `-` is standard input.",
+        converter=_file,
+        help="Workload files, graphs, job logs or Slurm's files, which are merged. `-` is standard "
+        "input.",
     ),
 ]
 HistoryFile = Annotated[
     File,
-    Parameter(required=False, help="Logs, histories and settings; by default, the server's."),
+    Parameter(
+        required=False,
+        help="A job log or a history, and files with the nodes and the settings. With none, the "
+        "server's history is read.",
+    ),
 ]
 Home = Annotated[
     PathFlag,
-    Parameter(help="The server's folder; or set MOORAGE_HOME. Else the machine's, or your own."),
+    Parameter(
+        help="The server's folder. The default is `MOORAGE_HOME`, or else the home of the "
+        "machine's server if there is one, or else your personal home."
+    ),
 ]
 HistoryOn = Annotated[
     Literal["slurm"] | None,
-    Parameter(help="Fetch the history and the settings from this machine's Slurm cluster."),
+    Parameter(
+        help="With `slurm`, fetch the history and the settings from this machine's Slurm cluster. "
+        "Without `--since`, it covers 90 days."
+    ),
 ]
 Since = Annotated[
     str | None,
     Parameter(
-        help="The start of the period: a date, or a duration back from the history's end, as in "
-        "`2025-06-01` or `30d`."
+        help="Use the history from this time on: a date, as in `2025-06-01`, or a duration back "
+        "from the history's end, as in `30d`."
     ),
 ]
 Until = Annotated[
-    str | None, Parameter(help="The end of the period, written likewise. A date means its 00:00.")
+    str | None,
+    Parameter(help="Use the history up to this time, written like `--since`. A date means 00:00."),
 ]
-Json = Annotated[bool, Parameter(help="Print one JSON document.", show_default=False)]
-Report = Annotated[PathFlag, Parameter(help="Write the result as a self-contained HTML page.")]
-History = Annotated[PathFlag, Parameter(help="Write what ran, where and when, as CSV.")]
+Json = Annotated[
+    Switch, Parameter(help="Print one JSON document, and nothing else, on standard output.")
+]
+Report = Annotated[
+    PathFlag, Parameter(help="Write the result to this file as a self-contained HTML page.")
+]
+History = Annotated[PathFlag, Parameter(help="Write what ran, where and when to this CSV file.")]
 Nodes = Annotated[
     str | None,
-    Parameter(help="Equal nodes in place of a file's: COUNT, or COUNTxCORES as in `4x8`."),
+    Parameter(
+        help="Use equal nodes in place of the files' nodes: `COUNT`, or `COUNTxCORES` as in `4x8`."
+    ),
 ]
 Columns = Annotated[
     str | None,
-    Parameter(help="The columns of a sacct export with no header, as in `JobID,User,Submit`."),
+    Parameter(help="The columns of a sacct export that has no header, as in `JobID,User,Submit`."),
 ]
-_PRESETS = (
+Context = Annotated[
+    str | None,
+    Parameter(help="On Kubernetes: the kubeconfig context to use. The default is the current one."),
+]
+
+PRESETS = (
     "The queue's preset: `fcfs`, `easy`, `conservative`, `shortest-backfill`, `fair-share`, "
-    "`efficiency` or `slurm`. The default is `easy`, or `slurm` with a slurm.conf."
+    "`efficiency` or `slurm`."
+)
+_POLICY = (
+    PRESETS + " The default is the files' policy, or `slurm` with a slurm.conf, or else `easy`."
 )
 _WORKFLOW_PLANNERS = (
-    "What plans workflows: `search`, `list`, `mcp`, `eft`, `fcp`, `dsc-llb`, `heft` or `cpop`."
+    "The algorithm that plans workflows: `search`, `list`, `mcp`, `eft`, `fcp`, `dsc-llb`, `heft` "
+    "or `cpop`."
 )
-_PLANNERS = _WORKFLOW_PLANNERS + " For rings: `search`, `h1` or `h2`."
-_SEVERAL = " Several, with commas, are compared."
-Policy = Annotated[str | None, Parameter(help=_PRESETS)]
-Policies = Annotated[str | None, Parameter(help=_PRESETS + _SEVERAL)]
+_PLANNERS = _WORKFLOW_PLANNERS + " Rings take `search`, `h1` or `h2`."
+_PLACERS = (
+    "The algorithm that places services: `search`, `ilp`, `tag-popularity`, `node-candidates` or "
+    "`serial`."
+)
+_BASELINES = " The baselines are `j-kube`, `j-kube++` and `yarn`."
+_SEVERAL = " Give several, with commas, to compare them."
+Policy = Annotated[str | None, Parameter(help=_POLICY)]
+Policies = Annotated[str | None, Parameter(help=_POLICY + _SEVERAL)]
 WorkflowPlanner = Annotated[str, Parameter(help=_WORKFLOW_PLANNERS)]
 Planner = Annotated[str, Parameter(help=_PLANNERS)]
 Planners = Annotated[str, Parameter(help=_PLANNERS + _SEVERAL)]
+Placer = Annotated[str, Parameter(help=_PLACERS)]
+Placers = Annotated[str, Parameter(help=_PLACERS + _BASELINES + _SEVERAL)]
 Objective = Annotated[
     Literal["makespan", "sum-completion", "max-flow", "sum-flow", "max-stretch", "sum-stretch"],
-    Parameter(name="--for", help="What the plans of the workflows should keep low."),
-]
-Placer = Annotated[
-    str,
     Parameter(
-        help="What places the services: `search`, `ilp`, `tag-popularity`, `node-candidates` or "
-        "`serial`."
+        name="--for",
+        help="What the plans of workflows minimize: `makespan`, `sum-completion`, `max-flow`, "
+        "`sum-flow`, `max-stretch` or `sum-stretch`.",
+        show_choices=False,
     ),
 ]
-Placers = Annotated[
-    str,
-    Parameter(
-        help="What places the services: `search`, `ilp`, `tag-popularity`, `node-candidates`, "
-        "`serial`, `j-kube`, `j-kube++` or `yarn`. Several, with commas, are compared."
-    ),
+SearchTime = Annotated[
+    str, Parameter(help="The longest that one search for a placement or a plan may take.")
 ]
-SearchTime = Annotated[str, Parameter(help="The most time that one search may take.")]
 Steps = Annotated[
     int | None,
-    Parameter(help="Count a search's steps, not its time: the same seed gives the same answer."),
+    Parameter(
+        help="Limit each search to this many steps in place of a time, so that the same seed gives "
+        "the same answer."
+    ),
 ]
-Seed = Annotated[int, Parameter(help="The seed of the search.")]
+Seed = Annotated[int, Parameter(help="The random seed of the search.")]
 Window = Annotated[
-    str | None, Parameter(help="The time over which the score's terms are taken; `1d` by default.")
+    str | None,
+    Parameter(
+        help="The length of the windows over which the score's terms are taken. The default is the "
+        "policy's, or else `1d`."
+    ),
 ]
-Patience = Annotated[str | None, Parameter(help="The wait that scores a half; `1h` by default.")]
-Context = Annotated[str | None, Parameter(help="On Kubernetes: the kubeconfig's context.")]
+Patience = Annotated[
+    str | None,
+    Parameter(help="The wait that scores one half. The default is the policy's, or else `1h`."),
+]

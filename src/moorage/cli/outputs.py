@@ -1,4 +1,4 @@
-"""How a command hands over its result: on the terminal, as JSON, and in files."""
+"""Delivers a command's result: on the terminal, as JSON, and in files."""
 
 import json
 import os
@@ -26,15 +26,17 @@ class Printable(Protocol):
 
 @dataclass(frozen=True)
 class Outputs:
+    """The outputs that a command's flags have asked for."""
+
     as_json: bool = False
     report: Path | None = None
     history: Path | None = None
     output: Path | None = None
-    """For a policy."""
+    """The file for an advised policy."""
     dot: Path | None = None
 
     def check(self, files: Sequence[str]) -> None:
-        """Refuse a bad path before the work starts, and never write over what is to be read."""
+        """Refuse a bad output path before the work starts, and any path that is also an input."""
         read = {Path(os.path.realpath(file)) for file in files}  # `resolve` fails on a link loop.
         flags: dict[Path, str] = {}
         for flag, _, path in self._files():
@@ -58,7 +60,9 @@ class Outputs:
             print(json.dumps(result.to_dict()))
         else:
             show(Screen(sys.stdout, shutil.get_terminal_size().columns))
-        self.name_files()
+        sys.stdout.flush()
+        for _, what, path in self._files():
+            tell(f"{what}: {path}")
 
     def deliver_plan(self, plan: Plan, title: str) -> None:
         def page() -> str:
@@ -66,10 +70,10 @@ class Outputs:
 
             return plan_page(plan, title=title)
 
-        def show(out: Screen) -> None:
+        def show(screen: Screen) -> None:
             from moorage.report.plan_terminal import show_plan
 
-            show_plan(plan, out, title=title)
+            show_plan(plan, screen, title=title)
 
         self.hand_over(plan, page, show)
 
@@ -79,10 +83,10 @@ class Outputs:
 
             return comparison_page(plans, title=title)
 
-        def show(out: Screen) -> None:
+        def show(screen: Screen) -> None:
             from moorage.report.plan_terminal import show_comparison
 
-            show_comparison(plans, out, title=title)
+            show_comparison(plans, screen, title=title)
 
         self.hand_over(plans, page, show)
 
@@ -92,10 +96,10 @@ class Outputs:
 
             return outcome_page(outcome, title=title)
 
-        def show(out: Screen) -> None:
+        def show(screen: Screen) -> None:
             from moorage.report.outcome_terminal import show_outcome
 
-            show_outcome(outcome, out, title=title, details=details)
+            show_outcome(outcome, screen, title=title, details=details)
 
         if self.history:
             from moorage.history.csv_file import write_history
@@ -110,17 +114,12 @@ class Outputs:
 
             return comparison_page(outcomes, title=title)
 
-        def show(out: Screen) -> None:
+        def show(screen: Screen) -> None:
             from moorage.report.outcome_terminal import show_comparison
 
-            show_comparison(outcomes, out, title=title)
+            show_comparison(outcomes, screen, title=title)
 
         self.hand_over(outcomes, page, show)
-
-    def name_files(self) -> None:
-        sys.stdout.flush()
-        for _, what, path in self._files():
-            tell(f"{what}: {path}")
 
     def _files(self) -> list[tuple[str, str, Path]]:
         files = (

@@ -1,4 +1,4 @@
-"""`moorage plan`."""
+"""The command `moorage plan`."""
 
 from dataclasses import replace
 from functools import partial
@@ -15,19 +15,28 @@ if TYPE_CHECKING:
 
 MaxMoves = Annotated[
     int | None,
-    Parameter(help="Let so many running containers move: none by default, or any to empty nodes."),
+    Parameter(
+        help="The most running replicas that may move. The default is none, but any number with "
+        "`--drain` or `--shrink`."
+    ),
 ]
 Drain = Annotated[
     list[str] | None,
-    Parameter(help="Empty these nodes, as in `n[01-04]`, or this set, as in `rack/r1`."),
+    Parameter(
+        help="Plan to empty these nodes, as in `n[01-04]`, or this set, as in `rack/r1`. It may be "
+        "repeated."
+    ),
 ]
-Shrink = Annotated[bool, Parameter(help="Empty as many nodes as possible.", show_default=False)]
+Shrink = Annotated[options.Switch, Parameter(help="Plan to empty as many nodes as possible.")]
 Stream = Annotated[
     int | None,
-    Parameter(help="Simulate so many copies of the workflow, beside the bound on throughput."),
+    Parameter(
+        help="Simulate a stream of this many copies of the workflow, and compare its throughput "
+        "with the bound."
+    ),
 ]
 Dot = Annotated[
-    options.PathFlag, Parameter(help="Write the planned workflows as DOT, for Graphviz.")
+    options.PathFlag, Parameter(help="Write the planned workflows to this DOT file, for Graphviz.")
 ]
 
 
@@ -48,7 +57,7 @@ def plan(
     steps: options.Steps = None,
     seed: options.Seed = 0,
 ) -> Status:
-    """Say where services would go and which jobs could never fit, and plan workflows and rings."""
+    """Plan services, workflows and rings, and find jobs that could never fit. Nothing is run."""
     from moorage.api import plan as planning
     from moorage.cli import inputs
     from moorage.cli.outputs import Outputs, title_of

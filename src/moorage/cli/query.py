@@ -1,4 +1,4 @@
-"""`moorage status`, `why` and `wait`."""
+"""The commands `moorage status`, `why` and `wait`."""
 
 import time
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter, validators
 
 from moorage.cli import options
-from moorage.cli.connection import Part, client_for, described, present
+from moorage.cli.connection import Part, client_for, present
 from moorage.cli.exit_status import Status
 from moorage.model.errors import InputError
 from moorage.report import queue_terminal
@@ -16,18 +16,20 @@ from moorage.report.queue_phrases import UNFINISHED, Json
 from moorage.report.queue_screen import Screen
 from moorage.server.client import SILENCE, Client, work_path
 
-Shown = Annotated[Part, Parameter(required=False, help="Show all about this work, not the list.")]
+_PAGE = 10_000
+
+Shown = Annotated[
+    Part, Parameter(required=False, help="Show the details of this work in place of the list.")
+]
 All = Annotated[
-    bool,
-    Parameter(
-        name="--all", help="Also what has ended. With WORK: every attempt.", show_default=False
-    ),
+    options.Switch,
+    Parameter(name="--all", help="Also list work that has ended. With WORK, list every attempt."),
 ]
 Env = Annotated[
-    bool,
-    Parameter(help="With WORK: also its environment, which may hold secrets.", show_default=False),
+    options.Switch,
+    Parameter(help="With WORK, also show its environment, which may hold secrets."),
 ]
-User = Annotated[str | None, Parameter(help="Only this user's work.")]
+User = Annotated[str | None, Parameter(help="List only this user's work.")]
 State = Annotated[
     Literal[
         "waiting",
@@ -42,18 +44,19 @@ State = Annotated[
         "lost",
     ]
     | None,
-    Parameter(help="Only work in this state. With WORK: only such attempts."),
+    Parameter(help="List only work in this state. With WORK, list only attempts in this state."),
 ]
-_PAGE = 10_000
 Limit = Annotated[
     int | None,
     Parameter(
-        help="At most so many: what runs, then the newest. By default 200, or all with --json.",
+        help="List at most this many: first what runs, then the newest. The default is 200, or all "
+        "with `--json`.",
         validator=validators.Number(gte=1, lte=_PAGE),
     ),
 ]
 ExitCode = Annotated[
-    bool, Parameter(help="Exit with the code of the first that failed.", show_default=False)
+    options.Switch,
+    Parameter(help="Exit with the code of the first work that failed, or with 1 if it has none."),
 ]
 
 
@@ -67,12 +70,12 @@ def status(
     json: options.Json = False,
     home: options.Home = None,
 ) -> Status:
-    """List what runs and what waits, with estimated starts."""
+    """List running and waiting work with estimated starts, or show named work in detail."""
     client = client_for(home)
     if references:
         if user or limit:
             raise InputError.of("--user and --limit narrow the list, not named work.")
-        ask = partial(described, client, every_attempt=ended or json, state=state, env=env)
+        ask = partial(_described, client, every_attempt=ended or json, state=state, env=env)
         items, every = list(map(ask, references)), ended or bool(state)
         present({"items": items}, json, partial(_show_each, items=items, every_attempt=every))
         return Status.DONE
@@ -112,12 +115,12 @@ def wait(
     json: options.Json = False,
     home: options.Home = None,
 ) -> int:
-    """Wait until work has ended; exit with 0 if all succeeded, or else with 1.
+    """Wait until work has ended. Exit with 0 if all of it succeeded, and otherwise with 1.
 
-    It rides out a restart of the server. Ctrl-C leaves the work running.
+    The wait survives a restart of the server. Ctrl-C leaves the work running.
     """
     client = client_for(home)
-    pinned = client.insist(lambda: [_pinned(client, each) for each in references])
+    pinned = client.with_retry(lambda: [_pinned(client, each) for each in references])
     items = [_once_ended(client, each) for each in dict.fromkeys(pinned)]
     failed = next((item for item in items if item["state"] != "succeeded"), None)
 
@@ -134,15 +137,33 @@ def wait(
     return code if 0 < code < 256 else Status.WORK_FAILED
 
 
+def _described(
+    client: Client, reference: str, *, every_attempt: bool, state: str | None, env: bool
+) -> Json:
+    """Fetch one item for `status`. With a `state`, it has exactly the attempts in that state."""
+    item = client.get(work_path(reference))
+    if item.get("more_attempts") and (every_attempt or state):
+        path = work_path(f"{item['id']}:{item['name']}")
+        item["attempts"] = []
+        while item["more_attempts"]:
+            last = item["attempts"][-1]["id"] if item["attempts"] else 0
+            page = client.get(path, {"after": last})
+            item["attempts"] += page["attempts"]
+            item["more_attempts"] = page["more_attempts"]
+    if state:
+        item["attempts"] = [each for each in item["attempts"] if each["state"] == state]
+    return item if env or "env" not in item else item | {"env": None}
+
+
 def _pinned(client: Client, reference: str) -> str:
-    """The same work or part by its id, since a name may come to mean other work."""
+    """Return a reference by id, since a name may come to mean other work."""
     return str(client.get(work_path(reference, "wait"), {"timeout": 0}).get("reference", reference))
 
 
 def _once_ended(client: Client, reference: str) -> Json:
     path, query = work_path(reference, "wait"), {"timeout": SILENCE / 2}
     while True:
-        item = client.insist(lambda: client.get(path, query))
+        item = client.with_retry(lambda: client.get(path, query))
         if item["state"] not in UNFINISHED:
             return item
 

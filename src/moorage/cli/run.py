@@ -1,4 +1,4 @@
-"""`moorage run`."""
+"""The command `moorage run`."""
 
 from typing import Annotated, Literal
 
@@ -7,20 +7,31 @@ from cyclopts import Parameter
 from moorage.cli import options
 from moorage.cli.exit_status import Status
 
-On = Annotated[Literal["local", "kubernetes", "slurm"], Parameter(help="The engine.")]
+On = Annotated[
+    Literal["local", "kubernetes", "slurm"],
+    Parameter(
+        help="Where the work runs: `local` for this machine, `kubernetes` or `slurm`.",
+        show_choices=False,
+    ),
+]
 Namespace = Annotated[
     str | None,
-    Parameter(alias="-n", help="On Kubernetes: where pods go; by default as the context says."),
+    Parameter(
+        alias="-n", help="On Kubernetes: the namespace of the pods. The default is the context's."
+    ),
 ]
-Partition = Annotated[str | None, Parameter(help="Slurm's partition, for work that names none.")]
-Account = Annotated[str | None, Parameter(help="Slurm's account, for work that names none.")]
-Qos = Annotated[str | None, Parameter(help="Slurm's QOS, for all the work.")]
+Partition = Annotated[
+    str | None, Parameter(help="On Slurm: the partition for work that names none.")
+]
+Account = Annotated[str | None, Parameter(help="On Slurm: the account for work that names none.")]
+Qos = Annotated[str | None, Parameter(help="On Slurm: the QOS for all the work.")]
 Logs = Annotated[
     options.PathFlag,
-    Parameter(help="The folder for the work's output; by default a new one in `moorage-logs`."),
+    Parameter(help="The folder for the work's logs. The default is a new one in `moorage-logs`."),
 ]
 Resume = Annotated[
-    bool, Parameter(help="Skip what succeeded in an earlier run and has not changed.")
+    options.Switch,
+    Parameter(help="Skip the work that succeeded in an earlier run and has not changed."),
 ]
 
 
@@ -39,16 +50,17 @@ def run(
     qos: Qos = None,
     nodes: options.Nodes = None,
     policy: options.Policy = None,
-    placer: options.Placer = "search",
-    planner: options.Planner = "search",
+    placer: Annotated[options.Placer, options.ADVANCED] = "search",
+    planner: Annotated[options.Planner, options.ADVANCED] = "search",
     goal: options.Objective = "makespan",
     search_time: options.SearchTime = "5s",
-    steps: options.Steps = None,
-    seed: options.Seed = 0,
+    steps: Annotated[options.Steps, options.ADVANCED] = None,
+    seed: Annotated[options.Seed, options.ADVANCED] = 0,
 ) -> Status:
-    """Run a workload, in the foreground.
+    """Run a workload in the foreground, on this machine, on Kubernetes or on Slurm.
 
-    It ends when all but the services have ended, and stops those; with only services, at Ctrl-C.
+    The run ends when all work but the services has ended, and then stops the services. A run with
+    only services ends at Ctrl-C.
     """
     from moorage.api import run as running
     from moorage.cli import inputs
@@ -56,8 +68,8 @@ def run(
     from moorage.engine.backend import backend_named
 
     outputs, seconds = Outputs(json, report, history), inputs.search_seconds(search_time)
-    venue = backend_named(on, context=context, namespace=namespace)
-    workload = inputs.read(files, outputs, nodes, policy, live=venue.own_cluster())
+    backend = backend_named(on, context=context, namespace=namespace)
+    workload = inputs.read(files, outputs, nodes, policy, live=backend.own_cluster())
     outcome = running.run(
         workload,
         on=on,

@@ -1,4 +1,4 @@
-"""`moorage score`."""
+"""The command `moorage score`."""
 
 from moorage.cli import options
 from moorage.cli.exit_status import Status
@@ -17,7 +17,7 @@ def score(
     since: options.Since = None,
     until: options.Until = None,
 ) -> Status:
-    """Score a job log or a history as it was recorded; with no file, the server's."""
+    """Score a job log or a history as it was recorded. With no file, score the server's."""
     from moorage.api import score as scoring
     from moorage.cli import inputs
     from moorage.cli.history_source import Recorded

@@ -1,177 +1,170 @@
-"""`moorage serve`."""
+"""The command `moorage serve`, which starts one of three servers, as `--on` says."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Literal, ParamSpec
 
 from cyclopts import Parameter, validators
 
 from moorage.cli import options
 from moorage.cli.exit_status import Status, tell
 
-if TYPE_CHECKING:
-    from moorage.search.budget import Budget
+_Arguments = ParamSpec("_Arguments")
+_QUEUE_FLAGS = ("FILE", "--home", "--system", "--web", "--autopilot", "--policy", "--accept-loss")
+_SEARCH_FLAGS = ("--search-time", "--steps", "--seed")
+_FLAGS_BY_ENGINE = {
+    "local": (*_QUEUE_FLAGS, *_SEARCH_FLAGS, "--nodes", "--placer", "--planner", "--for"),
+    "kubernetes": (*_SEARCH_FLAGS, "--context", "--listen", "--gather", "--dry-run"),
+    "slurm": (*_QUEUE_FLAGS, "--steer"),
+}
 
 File = Annotated[
     options.File,
-    Parameter(required=False, help="The cluster and the policy. By default, this machine."),
+    Parameter(
+        required=False,
+        help="Files with the nodes and the policy. With no nodes, this machine is the one node.",
+    ),
+]
+Home = Annotated[
+    options.Home,
+    Parameter(
+        help="The folder for the server's store, socket and logs. The default is `MOORAGE_HOME`, "
+        "or else /var/lib/moorage with `--system`, or else your personal home."
+    ),
 ]
 System = Annotated[
-    bool, Parameter(help="Serve all users of this machine. Needs root.", show_default=False)
+    options.Switch, Parameter(help="Serve all users of this machine. Only root may do this.")
 ]
 Web = Annotated[
     int | None,
     Parameter(
-        help="Serve a read-only dashboard on this port of 127.0.0.1; 0 picks one.",
+        help="Serve a read-only dashboard on this port of 127.0.0.1. Give 0 for any free port.",
         validator=validators.Number(gte=0, lte=65535),
     ),
 ]
 Autopilot = Annotated[
-    bool, Parameter(help="Tune the queue's policy from the server's history.", show_default=False)
+    options.Switch,
+    Parameter(help="Tune the queue's policy automatically from the server's history."),
 ]
 AcceptLoss = Annotated[
-    bool,
-    Parameter(help="Start although the store has lost work that was accepted.", show_default=False),
+    options.Switch, Parameter(help="Start even though the store has lost work that was accepted.")
 ]
 On = Annotated[
     Literal["local", "kubernetes", "slurm"],
     Parameter(
-        help="The engine. On Kubernetes it binds the pods with `schedulerName: moorage`. "
-        "On Slurm it watches the whole queue."
+        help="What to serve: `local` runs a queue on this machine, `kubernetes` binds the pods "
+        "that have `schedulerName: moorage`, and `slurm` watches a Slurm cluster's queue.",
+        show_choices=False,
     ),
 ]
 Steer = Annotated[
-    bool, Parameter(help="On Slurm: order the waiting jobs by the policy.", show_default=False)
+    options.Switch,
+    Parameter(help="On Slurm: order the waiting jobs by the policy, by setting site factors."),
 ]
 Listen = Annotated[
     str | None,
     Parameter(
-        help="On Kubernetes: [ADDRESS:]PORT of health and metrics; by default any of 127.0.0.1."
+        help="On Kubernetes: where to serve health checks and metrics, as `[ADDRESS:]PORT`. The "
+        "default is any free port of 127.0.0.1."
     ),
 ]
 Policy = Annotated[
     options.Policy,
     Parameter(
-        help="The queue's preset: `fcfs`, `easy`, `conservative`, `shortest-backfill`, "
-        "`fair-share`, `efficiency` or `slurm`. The default is `fair-share` if it serves several "
-        "users, `easy` if one, and `slurm` with a slurm.conf."
+        help=f"{options.PRESETS} The default is the files' policy, or `slurm` with a slurm.conf, "
+        "or else `fair-share` for several users and `easy` for one. On Slurm it is `efficiency`."
     ),
 ]
 Gather = Annotated[
-    str, Parameter(help="On Kubernetes: how long pods are gathered, to be placed as one.")
+    str,
+    Parameter(help="On Kubernetes: how long pods are collected into a batch if they keep coming."),
 ]
 DryRun = Annotated[
-    bool, Parameter(help="On Kubernetes: say where pods would go, and no more.", show_default=False)
+    options.Switch, Parameter(help="On Kubernetes: say where pods would go, and bind none.")
 ]
 
-_OF_A_QUEUE = ("FILE", "--home", "--system", "--web", "--autopilot", "--policy", "--accept-loss")
-_OF_A_SEARCH = ("--search-time", "--steps", "--seed")
-_FLAGS = {
-    "local": (*_OF_A_QUEUE, *_OF_A_SEARCH, "--nodes", "--placer", "--planner", "--for"),
-    "kubernetes": (*_OF_A_SEARCH, "--context", "--listen", "--gather", "--dry-run"),
-    "slurm": (*_OF_A_QUEUE, "--steer"),
-}
+
+def _refusing_unused_flags(command: Callable[_Arguments, Status]) -> Callable[_Arguments, Status]:
+    """Refuse the flags that the chosen server would ignore. cyclopts passes only those given."""
+
+    @wraps(command)
+    def checked(*files: _Arguments.args, **flags: _Arguments.kwargs) -> Status:
+        from moorage.files.diagnostics import check_engine
+
+        given = ["FILE"] if files else []
+        names = ("for" if name == "goal" else name for name in flags if name != "on")
+        given += [f"--{name.replace('_', '-')}" for name in names]
+        check_engine("serve", str(flags.get("on", "local")), given, _FLAGS_BY_ENGINE)
+        return command(*files, **flags)
+
+    return checked
 
 
+@_refusing_unused_flags
 def serve(
     *files: File,
-    home: options.Home = None,
+    home: Home = None,
     system: System = False,
     web: Web = None,
     autopilot: Autopilot = False,
     accept_loss: AcceptLoss = False,
+    nodes: options.Nodes = None,
+    policy: Policy = None,
+    goal: options.Objective = "makespan",
+    search_time: options.SearchTime = "5s",
     on: On = "local",
     steer: Steer = False,
     context: options.Context = None,
     listen: Listen = None,
     gather: Gather = "10s",
     dry_run: DryRun = False,
-    nodes: options.Nodes = None,
-    policy: Policy = None,
-    placer: options.Placer = "search",
-    planner: options.WorkflowPlanner = "search",
-    objective: options.Objective = "makespan",
-    search_time: options.SearchTime = "5s",
-    steps: options.Steps = None,
-    seed: options.Seed = 0,
+    placer: Annotated[options.Placer, options.ADVANCED] = "search",
+    planner: Annotated[options.WorkflowPlanner, options.ADVANCED] = "search",
+    steps: Annotated[options.Steps, options.ADVANCED] = None,
+    seed: Annotated[options.Seed, options.ADVANCED] = 0,
 ) -> Status:
-    """Keep a queue, in the foreground. Work comes by `submit`.
+    """Run a server in the foreground, which keeps a queue and takes work from `submit`.
 
-    When the server stops, work goes on, and the next server in the same home finds it again.
+    When the server stops, its work goes on running, and the next server in the same home adopts it.
     """
     from moorage.api.options import budget_of
     from moorage.cli import inputs
     from moorage.cli.outputs import Outputs
-    from moorage.files.diagnostics import check_engine
-
-    given = {
-        "FILE": files,
-        "--home": home,
-        "--system": system,
-        "--web": web is not None,
-        "--autopilot": autopilot,
-        "--accept-loss": accept_loss,
-        "--steer": steer,
-        "--context": context,
-        "--listen": listen,
-        "--gather": gather != "10s",
-        "--dry-run": dry_run,
-        "--nodes": nodes,
-        "--policy": policy,
-        "--placer": placer != "search",
-        "--planner": planner != "search",
-        "--for": objective != "makespan",
-        "--search-time": search_time != "5s",
-        "--steps": steps is not None,
-        "--seed": seed,
-    }
-    check_engine("serve", on, (flag for flag, value in given.items() if value), _FLAGS)
-    seconds = inputs.search_seconds(search_time)
-    if on == "kubernetes":
-        return _on_kubernetes(context, listen, gather, dry_run, budget_of(seconds, steps, seed))
-
     from moorage.server.home import for_server
 
-    if on == "slurm":
-        from moorage.cli.history_source import to_serve
-        from moorage.server.slurm.serve import serve as watch
+    budget = budget_of(inputs.search_seconds(search_time), steps, seed)
+    if on == "kubernetes":
+        from moorage.kubernetes.scheduler.serve import serve as serve_kubernetes
+        from moorage.kubernetes.scheduler.settings import Pace, Settings
+        from moorage.spec.flags import seconds_of_flag
 
-        at = for_server(home, system=system)
-        watch(
+        pace = Pace.gathering_for(seconds_of_flag("--gather", gather))
+        serve_kubernetes(context, listen or "0", Settings(budget, tell, pace, dry_run))
+    elif on == "slurm":
+        from moorage.cli.history_source import to_serve
+        from moorage.server.slurm.serve import serve as serve_slurm
+
+        serve_slurm(
             *to_serve(files, policy),
-            at,
+            for_server(home, system=system),
             steer=steer,
             web=web,
             autopilot=autopilot,
             accept_loss=accept_loss,
             say=tell,
         )
-        return Status.DONE
+    else:
+        from moorage.server.serve import serve as serve_locally
+        from moorage.server.workers import Searches
 
-    from moorage.server import serve as serving
-
-    serving.serve(
-        inputs.read(files, Outputs(), nodes, policy),
-        for_server(home, system=system),
-        web=web,
-        autopilot=autopilot,
-        placer=placer,
-        planner=planner,
-        objective=objective,
-        search_time=seconds,
-        steps=steps,
-        seed=seed,
-        accept_loss=accept_loss,
-        say=tell,
-    )
-    return Status.DONE
-
-
-def _on_kubernetes(
-    context: str | None, listen: str | None, gather: str, dry_run: bool, budget: "Budget"
-) -> Status:
-    from moorage.kubernetes.scheduler import serve as serving
-    from moorage.kubernetes.scheduler.settings import Pace, Settings
-    from moorage.spec.flags import seconds_of_flag
-
-    pace = Pace.gathering_for(seconds_of_flag("--gather", gather))
-    serving.serve(context, listen or "0", Settings(budget, tell, pace, dry_run))
+        serve_locally(
+            inputs.read(files, Outputs(), nodes, policy),
+            for_server(home, system=system),
+            Searches(placer, planner, budget),
+            goal=goal,
+            web=web,
+            autopilot=autopilot,
+            accept_loss=accept_loss,
+            say=tell,
+        )
     return Status.DONE

@@ -1,4 +1,4 @@
-"""`moorage simulate`."""
+"""The command `moorage simulate`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,15 +11,22 @@ from moorage.cli.exit_status import Status
 from moorage.model.errors import InputError
 from moorage.search.budget import DEFAULT_STEPS
 
+_STEPS_A_SECOND = DEFAULT_STEPS / 10
+
 SearchTime = Annotated[
-    str, Parameter(help="The most that one search may take, turned into steps at a fixed rate.")
+    str,
+    Parameter(
+        help="The budget of one search. A simulation reads no clock, and takes 100,000 steps for "
+        "each second."
+    ),
 ]
 Versus = Annotated[
     list[str] | None,
-    Parameter(help="One more scenario, with this file laid over the others. It may be repeated."),
+    Parameter(
+        help="Compare with one more scenario, in which this file overrides the other files and the "
+        "flags. It may be repeated."
+    ),
 ]
-
-_STEPS_A_SECOND = DEFAULT_STEPS / 10
 
 
 def simulate(
@@ -42,7 +49,7 @@ def simulate(
     since: options.Since = None,
     until: options.Until = None,
 ) -> Status:
-    """Play a workload or a job log in virtual time, and score it."""
+    """Simulate a workload or replay a job log in virtual time, and score the result."""
     from moorage.api.compare import compare
     from moorage.api.score import with_scoring
     from moorage.cli import inputs
@@ -81,7 +88,7 @@ def simulate(
 
 
 def _named(paths: Sequence[str]) -> dict[str, str]:
-    """By the names of the files, unless it takes their folders to tell them apart."""
+    """Name each scenario after its file, with the folders if two files have the same name."""
     paths = ["-" if path == options.DASH else options.at_home(path) for path in paths]
     short = {Path(path).name: path for path in paths}
     return short if len(short) == len(set(paths)) else {path: path for path in paths}

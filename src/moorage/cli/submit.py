@@ -1,7 +1,4 @@
-"""`moorage submit`.
-
-Starts a personal server, for someone who submits where there is none.
-"""
+"""The command `moorage submit`, which also starts a personal server if there is none."""
 
 import fcntl
 import os
@@ -26,112 +23,77 @@ from moorage.report.queue_screen import Screen
 from moorage.server.client import Client, CutOffError, NoServerError
 from moorage.server.home import Home
 
-_PATIENCE = 120.0
-_PAUSE = 0.05
-
-
-def ensure_server(home: Home) -> None:
-    """Of several that come at once, one starts it and the others wait."""
-    if _listens(home):
-        return
-    try:
-        home.folder.mkdir(0o700, parents=True, exist_ok=True)
-        with open(home.folder / "server.log", "ab", opener=_private) as log:
-            fcntl.flock(log, fcntl.LOCK_EX)
-            if not _listens(home):
-                _start(home, Path(log.name))
-    except OSError as error:
-        raise EngineError(
-            f"Cannot start a personal server in {home.folder}: {error.strerror}.\n"
-            "Name another folder with XDG_STATE_HOME."
-        ) from None
-
-
-def _start(home: Home, log: Path) -> None:
-    # Opened anew, or the server would inherit our lock.
-    with log.open("ab") as output:
-        before = output.tell()
-        server = subprocess.Popen(
-            [sys.executable, "-P", "-m", "moorage", "serve"],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            cwd="/",
-            start_new_session=True,
-        )
-    deadline = time.monotonic() + _PATIENCE
-    while not _listens(home):
-        if server.poll() is not None or time.monotonic() > deadline:
-            said = log.read_bytes()[before:].decode(errors="replace").strip()
-            raise EngineError(f"A personal server did not start in {home.folder}.\n{said}".strip())
-        time.sleep(_PAUSE)
-    tell(
-        f"No server was running, so a personal one has started in {home.folder}.\n"
-        f"It stays in the background; `kill {server.pid}` stops it."
-    )
-
-
-def _listens(home: Home) -> bool:
-    try:
-        home.connect().close()
-    except OSError:
-        return False
-    return True
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
-
-
+_START_TIMEOUT = 120.0
+_POLL_INTERVAL = 0.05
 _JOB = Group("For a command", sort_key=1)
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh")
-_HEAD = 2**16
-"""The bytes of a script in which its #SBATCH lines are looked for."""
+_SCRIPT_HEAD = 2**16
+"""How many bytes of a script are searched for #SBATCH lines."""
 _USAGE = "Write `moorage submit FILE`, or `moorage submit [FLAG...] -- COMMAND`."
 
 
-def _key(words: str) -> Parameter:
-    return Parameter(help=words, group=_JOB)
+def _key(description: str) -> Parameter:
+    return Parameter(help=description, group=_JOB)
 
 
 File = Annotated[
     options.File,
-    Parameter(required=False, help="Workload files; or `--`, a command and its arguments."),
+    Parameter(
+        required=False, help="Workload files, or `--` followed by a command and its arguments."
+    ),
 ]
 DryRun = Annotated[
-    bool,
-    Parameter(help="Show where and when it would start, and submit nothing.", show_default=False),
+    options.Switch,
+    Parameter(help="Show where and when the work would start, and submit nothing."),
 ]
 Key = Annotated[
-    str | None, Parameter(help="Any text. Repeated with the same key, it submits nothing more.")
+    str | None,
+    Parameter(
+        help="An idempotency key, which may be any text. A second submission with the same key "
+        "queues nothing and gives the same ids."
+    ),
 ]
 
 
 def submit(
     *files: File,
-    name: Annotated[str | None, _key("By default, that of the program.")] = None,
-    cpu: Annotated[str | None, _key("Cores, as in `4` or `500m`; 1 by default.")] = None,
-    memory: Annotated[str | None, _key("As in `16Gi`.")] = None,
-    gpu: Annotated[str | None, _key("How many GPUs.")] = None,
-    time_limit: Annotated[str | None, _key("As in `2h`. With one, it may start sooner.")] = None,
-    array: Annotated[str | None, _key("One job for each index, as in `1-100`.")] = None,
-    after: Annotated[list[str] | None, _key("Start once this work has succeeded.")] = None,
-    retries: Annotated[str | None, _key("How often to try again if it fails.")] = None,
-    priority: Annotated[str | None, _key("Higher goes first; above 0 for the operator.")] = None,
-    partition: Annotated[str | None, _key("The partition to run in.")] = None,
+    name: Annotated[str | None, _key("The job's name. The default is the program's name.")] = None,
+    cpu: Annotated[
+        str | None,
+        _key("The cores to request, as in `4` or `500m`. The default is the policy's, or 1."),
+    ] = None,
+    memory: Annotated[str | None, _key("The memory to request, as in `16Gi`.")] = None,
+    gpu: Annotated[str | None, _key("The number of GPUs to request.")] = None,
+    time_limit: Annotated[
+        str | None,
+        _key("The longest that the job may run, as in `2h`. A limit helps it to backfill."),
+    ] = None,
+    array: Annotated[
+        str | None, _key("Run one job for each of these indices, as in `1-100`.")
+    ] = None,
+    after: Annotated[
+        list[str] | None,
+        _key("Start once this work has succeeded. Repeat it, or use commas, for several."),
+    ] = None,
+    retries: Annotated[str | None, _key("How many times to run the job again if it fails.")] = None,
+    priority: Annotated[
+        str | None,
+        _key("The job's priority. Higher goes first, and only the operator may go above 0."),
+    ] = None,
+    partition: Annotated[str | None, _key("The partition in which the job runs.")] = None,
     preemptible: Annotated[
         bool | None,
-        _key("Use idle capacity, even beyond your limits, until other work needs it."),
+        _key("Let the job use idle capacity, even beyond your limits, until other work needs it."),
     ] = None,
     dry_run: DryRun = False,
     key: Key = None,
     json: options.Json = False,
     home: options.Home = None,
 ) -> Status:
-    """Hand workload files, or a command, to the server.
+    """Submit workload files, or one command, to the server.
 
-    In `moorage submit --gpu 1 -- python train.py`, all after `--` is the command. It runs with
-    the same arguments, folder and environment.
+    In `moorage submit --gpu 1 -- python train.py`, everything after `--` is the command. It runs
+    with the same arguments, folder and environment as in your shell.
     """
     flags = {
         "name": name,
@@ -149,13 +111,13 @@ def submit(
     request = _work(files, {flag: value for flag, value in flags.items() if value is not None})
     request |= {"env": _environment(), "umask": _umask(), "dry_run": dry_run}
     answer = _send(client_for(home), request, key or os.urandom(12).hex())
-    answer["warnings"] += _surprises(request)
+    answer["warnings"] += _slurm_habits(request)
     present(answer, json, lambda screen: (_show_plan if dry_run else _show)(screen, answer))
     return Status.WORK_FAILED if _leaves_out(answer) else Status.DONE
 
 
-def _surprises(request: Json) -> Iterator[str]:
-    """Warnings of what a user of Slurm would expect to mean something else."""
+def _slurm_habits(request: Json) -> Iterator[str]:
+    """Yield a warning for each thing that a user of Slurm would expect to mean something else."""
     limit = request.get("job", {}).get("time_limit", "").strip()
     if re.fullmatch(r"[0-9.]+", limit):
         yield f"--time-limit {limit} is taken as {limit} seconds. For minutes, write {limit}m."
@@ -167,7 +129,7 @@ def _surprises(request: Json) -> Iterator[str]:
 
 
 def _sbatch_script(command: Sequence[str]) -> str | None:
-    """The script that the command runs, directly or through a shell, if it has #SBATCH lines."""
+    """Return the script that the command runs, perhaps in a shell, if it has #SBATCH lines."""
     from shutil import which
 
     scripts = [which(program) or program for program in command[:1]]
@@ -177,7 +139,9 @@ def _sbatch_script(command: Sequence[str]) -> str | None:
         with suppress(OSError, ValueError):
             if Path(script).is_file():
                 with Path(script).open("rb") as file:
-                    return script if re.search(rb"^#SBATCH\s", file.read(_HEAD), re.M) else None
+                    return (
+                        script if re.search(rb"^#SBATCH\s", file.read(_SCRIPT_HEAD), re.M) else None
+                    )
     return None
 
 
@@ -243,7 +207,7 @@ def _folder() -> str:
 
 
 def _environment() -> dict[str, str]:
-    """As we were given it: in the C locale, Python adds LC_CTYPE to its own."""
+    """Return the environment that we were started with. Python may add LC_CTYPE to its copy."""
     entries = Path("/proc/self/environ").read_bytes().split(b"\0")
     pairs = (exact(entry).partition("=") for entry in entries)
     return {name: value for name, equals, value in pairs if name and equals}
@@ -259,7 +223,7 @@ def _send(client: Client, request: Json, key: str) -> Json:
     if client.home.kind == "personal":
         ensure_server(client.home)
     try:
-        return client.insist(lambda: client.post("/v1/work", {**request, "key": key}))
+        return client.with_retry(lambda: client.post("/v1/work", {**request, "key": key}))
     except (NoServerError, CutOffError, KeyboardInterrupt):
         if client.reached and not request["dry_run"]:
             tell(f"The work may have been queued. Repeat with --key {key}, and it runs only once.")
@@ -275,3 +239,56 @@ def _show_plan(screen: Screen, answer: Json) -> None:
         screen.line(line)
     queue_terminal.show_forecast(screen, answer["forecast"], time.time())
     screen.line("Nothing was submitted.")
+
+
+def ensure_server(home: Home) -> None:
+    """Start a personal server if none runs. Of several callers, one does and the others wait."""
+    if _listens(home):
+        return
+    try:
+        home.folder.mkdir(0o700, parents=True, exist_ok=True)
+        with open(home.folder / "server.log", "ab", opener=_private) as log:
+            fcntl.flock(log, fcntl.LOCK_EX)
+            if not _listens(home):
+                _start(home, Path(log.name))
+    except OSError as error:
+        raise EngineError(
+            f"Cannot start a personal server in {home.folder}: {error.strerror}.\n"
+            "Name another folder with XDG_STATE_HOME."
+        ) from None
+
+
+def _start(home: Home, log: Path) -> None:
+    # The log is opened again, or the server would inherit our lock.
+    with log.open("ab") as output:
+        before = output.tell()
+        server = subprocess.Popen(
+            [sys.executable, "-P", "-m", "moorage", "serve"],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd="/",
+            start_new_session=True,
+        )
+    deadline = time.monotonic() + _START_TIMEOUT
+    while not _listens(home):
+        if server.poll() is not None or time.monotonic() > deadline:
+            said = log.read_bytes()[before:].decode(errors="replace").strip()
+            raise EngineError(f"A personal server did not start in {home.folder}.\n{said}".strip())
+        time.sleep(_POLL_INTERVAL)
+    tell(
+        f"No server was running, so a personal one has started in {home.folder}.\n"
+        f"It stays in the background; `kill {server.pid}` stops it."
+    )
+
+
+def _listens(home: Home) -> bool:
+    try:
+        home.connect().close()
+    except OSError:
+        return False
+    return True
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW, 0o600)

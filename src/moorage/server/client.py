@@ -70,7 +70,7 @@ class Client:
             if answer.length:
                 raise HTTPException("the answer is cut short")
 
-    def insist(self, attempt: Callable[[], T]) -> T:
+    def with_retry(self, attempt: Callable[[], T]) -> T:
         """Repeat it while the server restarts. It must do no harm to ask twice."""
         deadline, answers = 0.0, -1
         while True:

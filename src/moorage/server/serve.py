@@ -4,7 +4,6 @@ import asyncio
 import os
 import signal
 import socket
-import sys
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -37,24 +36,16 @@ from moorage.server.workers import Searches, WorkerPool
 from moorage.spec import validation
 
 
-def _to_stderr(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
-
-
 def serve(
     files: Workload,
     home: Home,
+    searches: Searches,
     *,
-    web: int | None = None,
-    autopilot: bool = False,
-    placer: str = "search",
-    planner: str = "search",
-    objective: str = "makespan",
-    search_time: float = 5.0,
-    steps: int | None = None,
-    seed: int = 0,
-    accept_loss: bool = False,
-    say: Callable[[str], None] = _to_stderr,
+    goal: str,
+    web: int | None,
+    autopilot: bool,
+    accept_loss: bool,
+    say: Callable[[str], None],
 ) -> None:
     """Until SIGINT or SIGTERM. Work runs on after that, and the next server finds it again."""
     if files.work:
@@ -65,12 +56,11 @@ def serve(
         )
     validation.refuse_log(files, "serve")
     validation.refuse_outages(files)
-    options.check_placer(placer, real=True)
-    options.check_planner(planner)
+    options.check_placer(searches.placer, real=True)
+    options.check_planner(searches.planner)
     if is_shared(home) and not files.chooses_queue:
         files = replace(files, policy=with_preset(files.policy, "fair-share"))
-    site = Site(validation.cluster_of(files), files, options.objective_of(objective))
-    searches = Searches(placer, planner, options.budget_of(search_time, steps, seed))
+    site = Site(validation.cluster_of(files), files, options.objective_of(goal))
     server = _Server(home, site, searches, web, autopilot, say)
     while True:
         with (

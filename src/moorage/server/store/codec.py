@@ -37,12 +37,12 @@ _FIELD_READERS: Mapping[str, Callable[[Any], object]] = {
 
 
 def encode(value: object) -> str:
-    """Returns JSON in ASCII, so that bytes which are not text survive in arguments and paths."""
+    """Return JSON in ASCII, so that bytes which are not text survive in arguments and paths."""
     return json.dumps(value, default=_plain, separators=(",", ":"))
 
 
 def decode(kind: type[_Value], text: str) -> _Value:
-    """Reads a stored dataclass. pydantic's own JSON parser would refuse the stored surrogates."""
+    """Read a stored dataclass. pydantic's own JSON parser would refuse the stored surrogates."""
     validator = _validator(kind)  # type: ignore[arg-type]
     try:
         value: _Value = validator.validate_python([json.loads(text)])[0]
@@ -59,7 +59,7 @@ def parse(text: str) -> Any:  # noqa: ANN401 - any JSON
 
 
 def without_variables(spec: str) -> str:
-    """Returns the same stored work with an empty `env` in each of its processes."""
+    """Return the same stored work with an empty `env` in each of its processes."""
     if '"env":[[' not in spec:
         return spec
 
@@ -74,7 +74,7 @@ def without_variables(spec: str) -> str:
 
 @cache
 def field_keys(kind: type) -> dict[str, str]:
-    """Maps the fields of a dataclass to their keys in the store."""
+    """Map the fields of a dataclass to their keys in the store."""
     return {f.name: f.metadata.get("alias", f.name) for f in fields(kind) if f.name != "origin"}
 
 

@@ -116,14 +116,14 @@ def version_of(database: sqlite3.Connection) -> int:
 
 
 def migrate(database: sqlite3.Connection) -> None:
-    """Brings the tables to the current version, in one transaction."""
+    """Bring the tables to the current version, in one transaction."""
     if steps := _STEPS[version_of(database) :]:
         database.create_function("inline_probes", 1, _inline_probes, deterministic=True)
         database.executescript(f"BEGIN; {''.join(steps)} PRAGMA user_version = {VERSION}; COMMIT;")
 
 
 def _inline_probes(text: str) -> str:
-    """Rewrites the readiness checks of a Yarnfile's service, which version 1 ran from a file.
+    """Rewrite the readiness checks of a Yarnfile's service, which version 1 ran from a file.
 
     An upgrade removes that file, so the new form holds the program itself.
     """
