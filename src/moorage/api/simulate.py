@@ -25,6 +25,7 @@ from moorage.model.workload import Workload, steps_of
 from moorage.placement.placers import BASELINES
 from moorage.planning.rings import RingPlayer, as_gangs, unplayable
 from moorage.scheduler.allocator import Allocator
+from moorage.scheduler.allocator_for_baselines import BaselineAllocator
 from moorage.scheduler.scheduler import Scheduler
 from moorage.search.budget import DEFAULT_STEPS
 from moorage.spec import validation
@@ -101,8 +102,8 @@ def _schedule(
         jobs = LoggedJobs.of(workload.log, cluster, cores_only=workload.cluster is None)
         origin, dropped = float(jobs.rows.eligible[:1].sum()), dict(jobs.dropped)
         logged = {job.name: job for job in jobs.as_jobs(origin, {w.name for w in workload.work})}
-    lenient = placer in BASELINES
-    allocator = Allocator(cluster, workload.policy, workload.constraints, lenient=lenient)
+    allocator_type = BaselineAllocator if placer in BASELINES else Allocator
+    allocator = allocator_type(cluster, workload.policy, workload.constraints)
     scheduler = Scheduler(allocator, objective)
     engine = SimulatedEngine(
         cluster, origin, workload.outages, lambda a, now: rings.runtime_of(a, now - origin)
@@ -115,8 +116,9 @@ def _schedule(
     outcome = outcome_of(workload, cluster, history, seconds, dropped)
     if workload.outages:
         outcome = replace(outcome, availability=availability(history, engine.now()))
+    faults = tuple(allocator.faults) if isinstance(allocator, BaselineAllocator) else ()
     return with_verdicts(
-        replace(outcome, faults=tuple(allocator.faults), workflows=scheduler.planned_vs_actual),
+        replace(outcome, faults=faults, workflows=scheduler.planned_vs_actual),
         workload,
         [record for record in records if record.attempt.name not in logged],
         scheduler.placement,

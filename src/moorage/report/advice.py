@@ -1,6 +1,6 @@
-"""What advice comes to, in words and figures. The terminal and the page show the same.
+"""Puts advice into words and figures, which the terminal and the page share, and prints it.
 
-Advice on one screen: what to change, the gain, who loses, and how far to trust it.
+It says what to change, what that gains, who loses, and how far to trust it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -23,8 +23,8 @@ _GAINS = {
     Goal.WAIT: "the mean wait falls",
 }
 _FAR_OFF = 2.0
-"""A replay whose mean wait is off by this factor has missed something that matters."""
-_BRIEF = 2 * WEEK
+"""If the replay's mean wait is off by this factor, it has missed something that matters."""
+_SHORT_TEST = 2 * WEEK
 
 _USERS_EACH_WAY = 3
 
@@ -37,6 +37,36 @@ class Measure:
     current: str
     tested: str
     change: str
+
+
+def show_advice(advice: Advice, screen: Screen, *, title: str) -> None:
+    out, summary = Writer(screen), of_advice(advice)
+    out.opening(summary, title)
+    out.notes(summary.notes)
+    if advice.changes:
+        screen.line()
+        screen.line(Span(where_to_change(advice), "bold"))
+    for line in (advice.diff or "").splitlines():
+        out.path("", line.expandtabs())
+    for edit in () if advice.diff else advice.changes:
+        if edit.old:
+            out.path("  - ", edit.old)
+        if edit.new:
+            out.path("  + ", edit.new)
+    heading = f"Of {held_out(advice)}"
+    measures = list(measures_of(advice))
+    if advice.tested:
+        rows = [Row(m.label, [Cell(m.current), Cell(m.tested), Cell(m.change)]) for m in measures]
+        screen.line()
+        labels = ["Current", tested_name(advice), ""]
+        out.side_by_side(heading, labels, rows)
+    else:
+        out.rows(heading, [(m.label, m.current) for m in measures])
+    if advice.tested and advice.verdict is Verdict.CHANGE:
+        screen.line()
+        _show_groups(advice.tested, out)
+    out.rows("How far to trust it", trust(advice))
+    out.assumptions(advice.assumptions)
 
 
 def of_advice(advice: Advice) -> Summary:
@@ -59,12 +89,13 @@ def where_to_change(advice: Advice) -> str:
 
 
 def held_out(advice: Advice) -> str:
+    """Describe the jobs on which the advice was tested."""
     jobs = f"{plural(advice.held_out.jobs, 'job')} ({duration(advice.held_out.seconds)})"
     return f"the last {jobs}, which the search never saw" if advice.search.periods else jobs
 
 
 def measures_of(advice: Advice) -> Iterator[Measure]:
-    """The goal comes first. With nothing tested, both sides are the current policy."""
+    """Yield the figures, that of the goal first. If nothing was tested, both sides are equal."""
     current = advice.held_out.current
     tested = advice.tested.replay if advice.tested else current
     figures: dict[Goal, tuple[str, Callable[[Replay], float | None], Callable[[float], str]]] = {
@@ -77,8 +108,8 @@ def measures_of(advice: Advice) -> Iterator[Measure]:
         Goal.WAIT: ("Mean wait", lambda r: r.card.metrics.mean_wait, duration),
     }
     for goal in sorted(figures, key=lambda goal: goal is not advice.goal):
-        label, value, worded = figures[goal]
-        yield _measure(label, value(current) or 0.0, value(tested) or 0.0, worded)
+        label, value, format_value = figures[goal]
+        yield _measure(label, value(current) or 0.0, value(tested) or 0.0, format_value)
     before, after = (replay.card.metrics.max_wait or 0.0 for replay in (current, tested))
     yield _measure("Longest wait", before, after, duration)
     if advice.tested and (wide := advice.tested.guards.get("mean_wide_wait")):
@@ -86,7 +117,7 @@ def measures_of(advice: Advice) -> Iterator[Measure]:
 
 
 def trust(advice: Advice) -> list[tuple[str, str]]:
-    """What speaks for the advice and against it, each under a heading."""
+    """Return what speaks for and against the advice, as pairs of a heading and a sentence."""
     found = [*_on_evidence(advice), *_on_search(advice), ("Replay", _on_realism(advice))]
     if rows := sum(advice.dropped.values()):
         found.append(("Left out", f"{plural(rows, 'row')}: {', '.join(advice.dropped)}."))
@@ -101,7 +132,7 @@ def _on_evidence(advice: Advice) -> Iterator[tuple[str, str]]:
         yield "Rejected", "; ".join(lines)
     gain = advice.tested.gain
     sentence = f"{share(gain.low)} to {share(gain.high)}, with 90% confidence."
-    if advice.held_out.seconds < _BRIEF:
+    if advice.held_out.seconds < _SHORT_TEST:
         sentence += " The test covers under two weeks, and other weeks may differ by more."
     yield "Its gain" if advice.rejected_changes else "Gain", sentence
     margin = f"may grow by {percent(advice.margin)}"
@@ -138,50 +169,26 @@ def _on_realism(advice: Advice) -> str:
     if high > _FAR_OFF * low and high > low + 60:
         sentence += (
             " That is far apart: the replay lacks some of the site's rules, its outages, or the "
-            "backlog of earlier jobs. So it cannot tell what a change would gain there, or whether."
+            "backlog of earlier jobs. "
+            "So it cannot tell whether a change would help there, or how much."
         )
     return sentence
 
 
-def _measure(label: str, current: float, tested: float, worded: Callable[[float], str]) -> Measure:
+def _measure(
+    label: str, current: float, tested: float, format_value: Callable[[float], str]
+) -> Measure:
     return Measure(
-        label, worded(current), worded(tested), change(current, tested) if current else ""
+        label,
+        format_value(current),
+        format_value(tested),
+        change(current, tested) if current else "",
     )
 
 
 def share(gain: float) -> str:
     places = int(abs(gain) < 0.1)
     return number(round(100 * gain, places) + 0.0, places) + "%"
-
-
-def show_advice(advice: Advice, screen: Screen, *, title: str) -> None:
-    out, gist = Writer(screen), of_advice(advice)
-    out.opening(gist, title)
-    out.notes(gist.notes)
-    if advice.changes:
-        screen.line()
-        screen.line(Span(where_to_change(advice), "bold"))
-    for line in (advice.diff or "").splitlines():
-        out.path("", line.expandtabs())
-    for edit in () if advice.diff else advice.changes:
-        if edit.old:
-            out.path("  - ", edit.old)
-        if edit.new:
-            out.path("  + ", edit.new)
-    heading = f"Of {held_out(advice)}"
-    measures = list(measures_of(advice))
-    if advice.tested:
-        rows = [Row(m.label, [Cell(m.current), Cell(m.tested), Cell(m.change)]) for m in measures]
-        out.screen.line()
-        labels = ["Current", tested_name(advice), ""]
-        out.side_by_side(heading, labels, rows)
-    else:
-        out.rows(heading, [(m.label, m.current) for m in measures])
-    if advice.tested and advice.verdict is Verdict.CHANGE:
-        out.screen.line()
-        _show_groups(advice.tested, out)
-    out.rows("How far to trust it", trust(advice))
-    out.assumptions(advice.assumptions)
 
 
 def _show_groups(tested: Evidence, out: Writer) -> None:

@@ -1,4 +1,4 @@
-"""Several results as one table, for the terminal and for a page."""
+"""Turns several results into the cells of one table, for the terminal and for a page."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -15,13 +15,13 @@ Result = TypeVar("Result")
 class Cell:
     text: str
     share: float = 0.0
-    """Of the largest value in its column."""
+    """The value as a fraction of the largest in its column."""
     best: bool = False
-    """Whether it is the best in a column in which some are worse."""
+    """True if it is the best value in a column that also has worse ones."""
     change: str = ""
-    """Against the first row."""
+    """The change from the first row."""
     tone: str = "neutral"
-    """Of the change."""
+    """Whether the change is good, bad or neutral."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Column(Generic[Result]):
+    """How to get, format and rank one figure of a result."""
+
     label: str
     value: Callable[[Result], float | None]
     worded: Callable[[float], str] = number
@@ -41,14 +43,14 @@ class Column(Generic[Result]):
 def comparison_table(
     results: Mapping[str, Result], columns: Sequence[Column[Result]]
 ) -> tuple[list[str], list[Row]]:
-    """The labels of the columns that apply, and a row for each scenario."""
+    """Return the labels of the columns that apply, and a row for each scenario."""
     return table(list(results.items()), columns, rivals=len(results))
 
 
 def table(
     results: Sequence[tuple[str, Result]], columns: Sequence[Column[Result]], rivals: int = 0
 ) -> tuple[list[str], list[Row]]:
-    """The first rows, so many `rivals`, are held against each other. Empty columns are left out."""
+    """Return labels and rows, without empty columns. The first `rivals` rows are compared."""
     filled = {}
     for column in columns:
         values = [column.value(result) for _, result in results]
@@ -61,7 +63,7 @@ def table(
 
 
 def _cells(column: Column[Result], values: list[float | None], rivals: int) -> list[Cell]:
-    # One value alone has nothing to be drawn against.
+    # A single value has nothing to be compared with, so it gets no bar.
     largest = (len(values) > 1 and max(value or 0 for value in values)) or math.inf
     known = [value for value in values[:rivals] if value is not None]
     best = column.best(known) if column.best and len(set(known)) > 1 else None
@@ -70,7 +72,7 @@ def _cells(column: Column[Result], values: list[float | None], rivals: int) -> l
         text, share, first = column.worded(value), value / largest, values[0]
         if index >= rivals:
             return Cell(text, share)
-        # A count speaks for itself.
+        # A count gets no relative change.
         measure = column.worded is not number
         if not (measure and column.best and first and (moved := change(first, value))):
             return Cell(text, share, value == best)

@@ -1,4 +1,4 @@
-"""What a comparison of simulations comes to. The terminal and the page show the same."""
+"""Summarizes a comparison of simulations, for the terminal and for a page."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,18 +14,8 @@ from moorage.report.columns import Column, Row, table
 from moorage.report.summary import Summary, cluster_size, dropped_rows
 from moorage.report.text import RECORDED, fine_percent, percent, points, rounded
 
-
-def _lowest_availability(outcome: Outcome) -> float | None:
-    return min((each.mean for each in outcome.availability.values()), default=None)
-
-
-_OF_SERVICES: Sequence[Column[Outcome]] = (
-    Column("Left out", lambda outcome: len(outcome.unplaced)),
-    Column("Hard broken", lambda outcome: len(outcome.faults)),
-    Column("Lowest availability", _lowest_availability, fine_percent, max),
-)
 _MAKESPAN: Column[Outcome] = Column("Makespan", lambda outcome: outcome.metrics.makespan, duration)
-_OF_WORKFLOWS: Sequence[Column[Outcome]] = (
+_WORKFLOW_COLUMNS: Sequence[Column[Outcome]] = (
     _MAKESPAN,
     Column("Total flow", lambda outcome: outcome.metrics.sum_flow, duration),
     Column("Largest stretch", lambda outcome: outcome.metrics.max_stretch, rounded),
@@ -34,7 +24,7 @@ _EFFICIENCY: Column[Outcome] = Column(
     "Efficiency", lambda outcome: outcome.efficiency.score, lambda score: points(score, 3), max
 )
 _MEAN_WAIT: Column[Outcome] = Column("Mean wait", lambda o: o.metrics.mean_wait, duration)
-_OF_ALL: Sequence[Column[Outcome]] = (
+_COMMON_COLUMNS: Sequence[Column[Outcome]] = (
     _EFFICIENCY,
     Column("Cores in use", lambda outcome: outcome.metrics.utilization, percent, None),
     Column("GPUs in use", lambda o: o.metrics.resource_utilization.get(GPU), percent, None),
@@ -44,8 +34,19 @@ _OF_ALL: Sequence[Column[Outcome]] = (
 _SLOWDOWN: Column[Outcome] = Column("Slowdown", lambda o: o.metrics.mean_bounded_slowdown, rounded)
 
 
+def _lowest_availability(outcome: Outcome) -> float | None:
+    return min((each.mean for each in outcome.availability.values()), default=None)
+
+
+_SERVICE_COLUMNS: Sequence[Column[Outcome]] = (
+    Column("Left out", lambda outcome: len(outcome.unplaced)),
+    Column("Hard broken", lambda outcome: len(outcome.faults)),
+    Column("Lowest availability", _lowest_availability, fine_percent, max),
+)
+
+
 def scenario_table(comparison: Comparison[Outcome]) -> tuple[list[str], list[Row]]:
-    """A row for each scenario, and one for what was recorded of the first's jobs."""
+    """Return a row for each scenario, and one for the log's record of the first one's jobs."""
     first, rows = comparison.first, list(comparison.scenarios.items())
     if facts := first.recorded:
         bare = replace(first, unplaced={}, faults=(), availability={}, jobs=facts.jobs)
@@ -71,12 +72,12 @@ def _columns(comparison: Comparison[Outcome]) -> Iterator[Column[Outcome]]:
     if comparison.other_jobs:
         yield Column("Jobs run", lambda outcome: outcome.jobs, best=None)
     if any(outcome.services for outcome in outcomes):
-        yield from _OF_SERVICES
+        yield from _SERVICE_COLUMNS
     if _has_tasks(first):
-        yield from _OF_WORKFLOWS
+        yield from _WORKFLOW_COLUMNS
     elif first.rings:
         yield _MAKESPAN
-    yield from _OF_ALL
+    yield from _COMMON_COLUMNS
     label = "Wide" if first.scoring.job_class == WIDE else "Class"
     yield Column(f"{label} wait", lambda outcome: outcome.metrics.mean_class_wait, duration)
     yield _SLOWDOWN
@@ -87,26 +88,26 @@ def _has_tasks(outcome: Outcome) -> bool:
 
 
 def _verdict(comparison: Comparison[Outcome]) -> str:
-    """Names winners only among scenarios that did the same work, and all of it by the rules."""
+    """Name the winners, but only if all scenarios did the same work and violated nothing."""
     outcomes = comparison.scenarios
     scenarios = plural(len(outcomes), "scenario")
     if comparison.other_jobs:
         return f"{scenarios}, which did not run the same jobs."
-    contests = {"the highest efficiency": _EFFICIENCY, "the shortest mean wait": _MEAN_WAIT}
+    criteria = {"the highest efficiency": _EFFICIENCY, "the shortest mean wait": _MEAN_WAIT}
     if _has_tasks(comparison.first) or comparison.first.rings:
-        contests = {"the shortest makespan": _MAKESPAN}
+        criteria = {"the shortest makespan": _MAKESPAN}
     if any(each.unplaced or each.faults or each.availability for each in outcomes.values()):
-        contests = {}
+        criteria = {}
     won = defaultdict(list)
-    for prize, column in contests.items():
+    for criterion, column in criteria.items():
         if winner := _winner(outcomes, column):
-            won[winner].append(prize)
-    sentence = "; ".join(f"{name} has {listed(prizes)}" for name, prizes in won.items())
+            won[winner].append(criterion)
+    sentence = "; ".join(f"{name} has {listed(criteria_met)}" for name, criteria_met in won.items())
     return f"{sentence}." if won else f"{scenarios}, side by side."
 
 
 def _winner(outcomes: Mapping[str, Outcome], column: Column[Outcome]) -> str | None:
-    """The first whose value reads as the best does. None, if all do."""
+    """Return the first scenario whose value prints like the best, or None if all do."""
     values = {name: v for name, each in outcomes.items() if (v := column.value(each)) is not None}
     if not column.best or len(values) < len(outcomes):
         return None
@@ -116,7 +117,7 @@ def _winner(outcomes: Mapping[str, Outcome], column: Column[Outcome]) -> str | N
 
 
 def _by_scenario(sentences: Mapping[str, tuple[str, ...]]) -> Iterator[str]:
-    """Each sentence once, after the names of its scenarios unless it holds in all."""
+    """Yield each sentence once, after the names of its scenarios unless it holds in all."""
     for sentence in filter(None, dict.fromkeys(s for own in sentences.values() for s in own)):
         names = [name for name, own in sentences.items() if sentence in own]
         yield sentence if len(names) == len(sentences) else f"{some(names)}: {sentence}"

@@ -1,11 +1,4 @@
-"""What a plan comes to, in words. The terminal and the page show the same summary.
-
-What the terminal and the page both say of planned workflows.
-
-What plans are compared by. A column with no value is left out.
-
-What the terminal and the page both say of planned rings.
-"""
+"""Summarizes a plan of services, workflows and rings, for the terminal and for a page."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -29,48 +22,8 @@ OBJECTIVES = {
     Objective.SUM_STRETCH: "Sum of stretches",
 }
 
-
-def wording_of(objective: Objective) -> Callable[[float], str]:
-    is_ratio = objective in (Objective.MAX_STRETCH, Objective.SUM_STRETCH)
-    return (lambda value: number(value, 2)) if is_ratio else duration
-
-
-def gap(value: float, bound: float) -> float | None:
-    """How far above the bound, as a share of it."""
-    if value <= bound * (1 + 1e-9):
-        return 0.0
-    return value / bound - 1 if bound else None
-
-
-def above_bound(value: float, bound: float, worded: Callable[[float], str]) -> str:
-    if not (share := gap(value, bound)):
-        return "" if share is None else "the best possible"
-    return f"{'under 0.1%' if share < 0.001 else percent(share)} above the bound of {worded(bound)}"
-
-
-def against_bound(workflow: WorkflowPlan) -> str:
-    if gap(workflow.makespan, workflow.bound) == 0:
-        return "the shortest possible"
-    return f"no schedule is shorter than {duration(workflow.bound)}"
-
-
-def critical_path(workflow: WorkflowPlan) -> str:
-    slots = [workflow.tasks[name] for name in workflow.critical_path]
-    if not (slots and workflow.makespan):
-        return ""
-    computing = sum(slot.end - slot.start for slot in slots) / workflow.makespan
-    return f"{plural(len(slots), 'task')}, running for {percent(computing)} of the time"
-
-
-def rate(per_second: float, by: float | None = None) -> str:
-    """In the shortest period in which it, or the rate `by`, comes to one."""
-    pace = by or per_second
-    words, seconds = next((each for each in _PERIODS if pace * each[1] >= 1), _PERIODS[-1])
-    return f"{rounded(per_second * seconds)} {words}"
-
-
-# A placer can score well on the later columns by leaving services out, so only these are marked.
-_OF_SERVICES: Sequence[Column[Plan]] = (
+# A placer can do well in the later columns by leaving services out, so their best is not marked.
+_SERVICE_COLUMNS: Sequence[Column[Plan]] = (
     Column("Left out", lambda plan: len(plan.reasons)),
     Column("Not drained", lambda p: len(p.undrained) if p.drained or p.undrained else None),
     Column("Hard broken", lambda plan: len(plan.faults)),
@@ -82,96 +35,17 @@ _OF_SERVICES: Sequence[Column[Plan]] = (
 )
 _SEARCH_TIME: Column[Plan] = Column("Search time", lambda plan: plan.timings.solve, duration, None)
 
-
-def table_of(comparison: Comparison[Plan]) -> tuple[list[str], list[Row]]:
-    schedules = [plan.schedule for plan in comparison.scenarios.values() if plan.schedule]
-    first = comparison.first
-    columns = list(_OF_SERVICES) if first.services or not (schedules or first.rings) else []
-    if schedules:
-        columns += _of_workflows(schedules[0].objective)
-    for name in first.rings:
-        columns += _of_ring(name, f"{name}: " if schedules or len(first.rings) > 1 else "")
-    return comparison_table(comparison.scenarios, [*columns, _SEARCH_TIME])
-
-
-def _of_workflows(objective: Objective) -> Iterator[Column[Plan]]:
-    label, worded = OBJECTIVES[objective], wording_of(objective)
-    yield Column(label, lambda plan: plan.schedule.value if plan.schedule else None, worded)
-    yield Column("Above bound", _gap, percent, None)
-    yield Column("Data sent", _sent, data_size, None)
-    yield Column("Stream", lambda p: p.stream.reached if p.stream else None, rate, max)
-    yield Column("Of bound", _share_of_bound, percent, None)
-
-
-def _of_ring(name: str, lead: str) -> Iterator[Column[Plan]]:
-    def of(value: Callable[[RingPlan], float | None]) -> Callable[[Plan], float | None]:
-        return lambda plan: value(plan.rings[name]) if name in plan.rings else None
-
-    yield Column(f"{lead}Step", of(lambda ring: ring.step), pace)
-    yield Column(f"{lead}Members", of(lambda ring: len(ring.nodes)), best=None)
-    yield Column(f"{lead}Above bound", of(lambda r: gap(r.step, r.bound)), percent, None)
-
-
-def _gap(plan: Plan) -> float | None:
-    return gap(plan.schedule.value, plan.schedule.bound) if plan.schedule else None
-
-
-def _sent(plan: Plan) -> float | None:
-    if plan.cluster.network is None:
-        return None
-    return sum(transfer.size for each in plan.workflows.values() for transfer in each.transfers)
-
-
-def _share_of_bound(plan: Plan) -> float | None:
-    stream = plan.stream
-    return stream.reached / stream.bound if stream and stream.reached and stream.bound else None
-
-
 _CLOSE = 1e-4
-"""Rates are found by iteration, so a proof is never quite exact."""
-
-
-def ring_verdict(rings: Mapping[str, RingPlan]) -> str:
-    if len(rings) > 1:
-        return f"Planned {plural(len(rings), 'ring')}."
-    ((name, ring),) = rings.items()
-    return f"Planned {name} on {plural(len(ring.nodes), 'node')}, at {pace(ring.step)} a step."
-
-
-def about(ring: RingPlan) -> str:
-    where = f"{pace(ring.step)} a step on {plural(len(ring.nodes), 'node')}"
-    in_all = f"; {pace(ring.makespan)} in all" if ring.iterations > 1 else ""
-    return f"{where}, {_against_bound(ring)}{in_all}"
-
-
-def ring_figures(ring: RingPlan, nodes: int) -> Iterator[Figure]:
-    yield Figure("Step", pace(ring.step), _against_bound(ring))
-    alone = len(ring.nodes) == 1 < nodes and _is_best(ring)
-    members = f"{number(len(ring.nodes))} of {number(nodes)}"
-    yield Figure("Members", members, "no ring of more is faster" if alone else "")
-    if len(ring.nodes) > 1:
-        speedup = f"x{rounded(ring.alone / ring.step)}"
-        yield Figure("Speedup", speedup, "over the fastest node alone")
-    if ring.iterations > 1:
-        yield Figure("In all", pace(ring.makespan), f"for {plural(ring.iterations, 'iteration')}")
-
-
-def _is_best(ring: RingPlan) -> bool:
-    return ring.step <= ring.bound * (1 + _CLOSE)
-
-
-def _against_bound(ring: RingPlan) -> str:
-    return above_bound(ring.step, ring.step if _is_best(ring) else ring.bound, pace)
-
+"""Rates are found by iteration, so a step this close to its bound counts as optimal."""
 
 _MOST_GROUPS = 3
 
 
 def of_plan(plan: Plan) -> Summary:
     services = {service.name for service in plan.services}
-    fates = ("Pending", "Pending") if plan.of_pods else ("cannot fit", "left out")
+    outcomes = ("Pending", "Pending") if plan.of_pods else ("cannot fit", "left out")
     problems = tuple(Problem(node, "not drained", why) for node, why in plan.undrained.items())
-    problems += tuple(Problem(n, fates[n in services], why) for n, why in plan.unplaced.items())
+    problems += tuple(Problem(n, outcomes[n in services], why) for n, why in plan.unplaced.items())
     problems += tuple(Problem(name, "not counted", why) for name, why in plan.uncounted.items())
     problems += broken_rules(plan.faults)
     tone: Tone = "bad" if problems else "good"
@@ -212,7 +86,7 @@ def _plan_verdict(plan: Plan) -> str:
     if plan.misfit_rings:
         sentences.append(f"{plural(len(plan.misfit_rings), 'ring')} can never run.")
     elif plan.rings:
-        sentences.append(ring_verdict(plan.rings))
+        sentences.append(_ring_verdict(plan.rings))
     return " ".join(sentences) or "All work fits on the cluster."
 
 
@@ -221,14 +95,21 @@ def _pod_verdict(plan: Plan) -> str:
     count = sum(service.size for service in new)
     placed = plural(count, "waiting pod")
     preempting = {name: None for name, reason in plan.reasons.items() if reason.preempts_on}
-    fates = (
+    outcomes = (
         ([name for name in plan.unplaced if name not in preempting], "would stay Pending"),
         (list(preempting), "would have to preempt"),
         (list(plan.uncounted), "may make pods that are not counted"),
     )
-    if sentences := [f"{_first_of(names)} {fate}." for names, fate in fates if names]:
+    if sentences := [f"{_first_of(names)} {fate}." for names, fate in outcomes if names]:
         return f"Placed {placed}. " * bool(count) + " ".join(sentences)
     return f"Placed {placed}, and none is left." if count else "No pod waits."
+
+
+def _ring_verdict(rings: Mapping[str, RingPlan]) -> str:
+    if len(rings) > 1:
+        return f"Planned {plural(len(rings), 'ring')}."
+    ((name, ring),) = rings.items()
+    return f"Planned {name} on {plural(len(ring.nodes), 'node')}, at {pace(ring.step)} a step."
 
 
 def _first_of(names: Iterable[str]) -> str:
@@ -260,9 +141,21 @@ def _placement_figures(plan: Plan) -> Iterator[Figure]:
     yield from _exposure(plan)
 
 
+def _exposure(plan: Plan) -> Iterator[Figure]:
+    """Yield, for each group, the service that would lose the most if one set failed.
+
+    A service of one replica always loses everything, so it is not considered.
+    """
+    several = [s.name for s in plan.services if s.size > 1]
+    shares = [(name, plan.worst_share[name]) for name in several if name in plan.worst_share]
+    for group in islice(plan.cluster.domains, _MOST_GROUPS) if shares else ():
+        name, worst = max(shares, key=lambda each: each[1][group])
+        yield Figure(f"Most in one {group.rpartition('/')[2]}", percent(worst[group]), f"of {name}")
+
+
 def _workflow_figures(plan: Plan) -> Iterator[Figure]:
     if plan.schedule:
-        yield _value(plan.schedule)
+        yield _objective_figure(plan.schedule)
     transfers = [transfer for each in plan.workflows.values() for transfer in each.transfers]
     if transfers:
         sent = data_size(sum(transfer.size for transfer in transfers))
@@ -276,16 +169,10 @@ def _workflow_figures(plan: Plan) -> Iterator[Figure]:
         yield _throughput(plan.stream)
 
 
-def _value(schedule: Schedule) -> Figure:
-    worded = wording_of(schedule.objective)
-    note = above_bound(schedule.value, schedule.bound, worded)
-    return Figure(OBJECTIVES[schedule.objective], worded(schedule.value), note)
-
-
-def _ring_figures(plan: Plan) -> Iterator[Figure]:
-    if len(plan.rings) == 1:
-        (only,) = plan.rings.values()
-        yield from ring_figures(only, len(plan.cluster.nodes))
+def _objective_figure(schedule: Schedule) -> Figure:
+    format_value = wording_of(schedule.objective)
+    note = above_bound(schedule.value, schedule.bound, format_value)
+    return Figure(OBJECTIVES[schedule.objective], format_value(schedule.value), note)
 
 
 def _throughput(stream: Stream) -> Figure:
@@ -299,6 +186,24 @@ def _throughput(stream: Stream) -> Figure:
     return Figure(label, rate(stream.reached), note)
 
 
+def _ring_figures(plan: Plan) -> Iterator[Figure]:
+    if len(plan.rings) == 1:
+        (only,) = plan.rings.values()
+        yield from _figures_of_ring(only, len(plan.cluster.nodes))
+
+
+def _figures_of_ring(ring: RingPlan, nodes: int) -> Iterator[Figure]:
+    yield Figure("Step", pace(ring.step), _against_bound(ring))
+    alone = len(ring.nodes) == 1 < nodes and _is_best(ring)
+    members = f"{number(len(ring.nodes))} of {number(nodes)}"
+    yield Figure("Members", members, "no ring of more is faster" if alone else "")
+    if len(ring.nodes) > 1:
+        speedup = f"x{rounded(ring.alone / ring.step)}"
+        yield Figure("Speedup", speedup, "over the fastest node alone")
+    if ring.iterations > 1:
+        yield Figure("In all", pace(ring.makespan), f"for {plural(ring.iterations, 'iteration')}")
+
+
 def _search_time(plan: Plan) -> Iterator[Figure]:
     if plan.placement or plan.schedule or plan.rings:
         verdict = optimality(plan) if plan.placement else ""
@@ -306,16 +211,106 @@ def _search_time(plan: Plan) -> Iterator[Figure]:
         yield Figure("Search time", duration(plan.timings.solve), note)
 
 
+def wording_of(objective: Objective) -> Callable[[float], str]:
+    is_ratio = objective in (Objective.MAX_STRETCH, Objective.SUM_STRETCH)
+    return (lambda value: number(value, 2)) if is_ratio else duration
+
+
+def gap(value: float, bound: float) -> float | None:
+    """Return how far the value is above the bound, as a fraction of the bound."""
+    if value <= bound * (1 + 1e-9):
+        return 0.0
+    return value / bound - 1 if bound else None
+
+
+def above_bound(value: float, bound: float, format_value: Callable[[float], str]) -> str:
+    if not (share := gap(value, bound)):
+        return "" if share is None else "the best possible"
+    excess = "under 0.1%" if share < 0.001 else percent(share)
+    return f"{excess} above the bound of {format_value(bound)}"
+
+
+def against_bound(workflow: WorkflowPlan) -> str:
+    if gap(workflow.makespan, workflow.bound) == 0:
+        return "the shortest possible"
+    return f"no schedule is shorter than {duration(workflow.bound)}"
+
+
+def critical_path(workflow: WorkflowPlan) -> str:
+    slots = [workflow.tasks[name] for name in workflow.critical_path]
+    if not (slots and workflow.makespan):
+        return ""
+    computing = sum(slot.end - slot.start for slot in slots) / workflow.makespan
+    return f"{plural(len(slots), 'task')}, running for {percent(computing)} of the time"
+
+
+def rate(per_second: float, by: float | None = None) -> str:
+    """Format a rate per the shortest period in which it, or else the rate `by`, reaches one."""
+    pace = by or per_second
+    words, seconds = next((each for each in _PERIODS if pace * each[1] >= 1), _PERIODS[-1])
+    return f"{rounded(per_second * seconds)} {words}"
+
+
+def table_of(comparison: Comparison[Plan]) -> tuple[list[str], list[Row]]:
+    """Return the table that compares plans. A column without values is left out."""
+    schedules = [plan.schedule for plan in comparison.scenarios.values() if plan.schedule]
+    first = comparison.first
+    columns = list(_SERVICE_COLUMNS) if first.services or not (schedules or first.rings) else []
+    if schedules:
+        columns += _workflow_columns(schedules[0].objective)
+    for name in first.rings:
+        columns += _ring_columns(name, f"{name}: " if schedules or len(first.rings) > 1 else "")
+    return comparison_table(comparison.scenarios, [*columns, _SEARCH_TIME])
+
+
+def _workflow_columns(objective: Objective) -> Iterator[Column[Plan]]:
+    label, format_value = OBJECTIVES[objective], wording_of(objective)
+    yield Column(label, lambda plan: plan.schedule.value if plan.schedule else None, format_value)
+    yield Column("Above bound", _gap, percent, None)
+    yield Column("Data sent", _sent, data_size, None)
+    yield Column("Stream", lambda p: p.stream.reached if p.stream else None, rate, max)
+    yield Column("Of bound", _share_of_bound, percent, None)
+
+
+def _ring_columns(name: str, lead: str) -> Iterator[Column[Plan]]:
+    def of(value: Callable[[RingPlan], float | None]) -> Callable[[Plan], float | None]:
+        return lambda plan: value(plan.rings[name]) if name in plan.rings else None
+
+    yield Column(f"{lead}Step", of(lambda ring: ring.step), pace)
+    yield Column(f"{lead}Members", of(lambda ring: len(ring.nodes)), best=None)
+    yield Column(f"{lead}Above bound", of(lambda r: gap(r.step, r.bound)), percent, None)
+
+
+def _gap(plan: Plan) -> float | None:
+    return gap(plan.schedule.value, plan.schedule.bound) if plan.schedule else None
+
+
+def _sent(plan: Plan) -> float | None:
+    if plan.cluster.network is None:
+        return None
+    return sum(transfer.size for each in plan.workflows.values() for transfer in each.transfers)
+
+
+def _share_of_bound(plan: Plan) -> float | None:
+    stream = plan.stream
+    return stream.reached / stream.bound if stream and stream.reached and stream.bound else None
+
+
+def about(ring: RingPlan) -> str:
+    where = f"{pace(ring.step)} a step on {plural(len(ring.nodes), 'node')}"
+    in_all = f"; {pace(ring.makespan)} in all" if ring.iterations > 1 else ""
+    return f"{where}, {_against_bound(ring)}{in_all}"
+
+
+def _is_best(ring: RingPlan) -> bool:
+    return ring.step <= ring.bound * (1 + _CLOSE)
+
+
+def _against_bound(ring: RingPlan) -> str:
+    return above_bound(ring.step, ring.step if _is_best(ring) else ring.bound, pace)
+
+
 def optimality(plan: Plan) -> str:
     if plan.proved:
         return "proved optimal"
     return "" if plan.gap is None else f"within {percent(plan.gap)} of the best"
-
-
-def _exposure(plan: Plan) -> Iterator[Figure]:
-    """For each group, the service that would lose most with one set. A lone container loses all."""
-    several = [s.name for s in plan.services if s.size > 1]
-    shares = [(name, plan.worst_share[name]) for name in several if name in plan.worst_share]
-    for group in islice(plan.cluster.domains, _MOST_GROUPS) if shares else ():
-        name, worst = max(shares, key=lambda each: each[1][group])
-        yield Figure(f"Most in one {group.rpartition('/')[2]}", percent(worst[group]), f"of {name}")

@@ -1,4 +1,4 @@
-"""A plan as a few lines in a terminal."""
+"""Prints a plan, or a comparison of plans, in a few lines of a terminal."""
 
 from itertools import chain, islice
 
@@ -16,11 +16,11 @@ from moorage.report.text import node_list, pace, percent
 
 
 def show_plan(plan: Plan, screen: Screen, *, title: str = "Plan") -> None:
-    out, gist = Writer(screen), plan_summary.of_plan(plan)
-    out.opening(gist, title)
+    out, summary = Writer(screen), plan_summary.of_plan(plan)
+    out.opening(summary, title)
     running = {service.name for service in plan.services if plan.of_pods and service.runs_today}
     placement = {name: layout for name, layout in plan.placement.items() if name not in running}
-    if plan.of_pods:  # Their owners know nothing of our entries.
+    if plan.of_pods:  # Users know their pods, and not the containers that stand for them.
         placement = {n: {"": tuple(chain(*layout.values()))} for n, layout in placement.items()}
     if sum(map(len, placement.values())) <= 2 * MOST_ROWS:
         out.rows("New pods" if plan.of_pods else "Services", _placement_rows(placement))
@@ -31,14 +31,14 @@ def show_plan(plan: Plan, screen: Screen, *, title: str = "Plan") -> None:
     moves = [(m.container, f"{m.source} to {m.target}") for m in plan.moves[: 2 * MOST_ROWS]]
     out.rows("Moves, in this order", moves, wrap=False)
     out.rest(len(plan.moves) - len(moves))
-    _workflows(plan, out)
-    _rings(plan, out)
-    # A remedy holds for those that it was found for, and not for all that read the same.
+    _show_workflows(plan, out)
+    _show_rings(plan, out)
+    # A remedy applies only to the services that it was found for, even if others read the same.
     remedied = ((name, reason) for name, reason in plan.reasons.items() if reason.remedies)
     out.problems(
-        gist.problems, {name: (*reason.shared_by[:1], name)[0] for name, reason in remedied}
+        summary.problems, {name: (*reason.shared_by[:1], name)[0] for name, reason in remedied}
     )
-    out.notes(gist.notes)
+    out.notes(summary.notes)
 
 
 def show_comparison(comparison: Comparison[Plan], screen: Screen, *, title: str) -> None:
@@ -47,7 +47,7 @@ def show_comparison(comparison: Comparison[Plan], screen: Screen, *, title: str)
     out.notes(comparison.first.notes)
 
 
-def _workflows(plan: Plan, out: Writer) -> None:
+def _show_workflows(plan: Plan, out: Writer) -> None:
     rows = [(name, _about(each)) for name, each in islice(plan.workflows.items(), MOST_ROWS)]
     out.rows("Workflows", rows)
     out.rest(len(plan.workflows) - len(rows))
@@ -67,7 +67,7 @@ def _workflows(plan: Plan, out: Writer) -> None:
     )
 
 
-def _rings(plan: Plan, out: Writer) -> None:
+def _show_rings(plan: Plan, out: Writer) -> None:
     if len(plan.rings) != 1:
         rows = [
             (name, plan_summary.about(each)) for name, each in islice(plan.rings.items(), MOST_ROWS)

@@ -1,4 +1,4 @@
-"""One item of work, in words."""
+"""Phrases that describe one item of a server's work, from its JSON."""
 
 import time
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ def name(item: Json) -> str:
 
 
 def label(item: Json) -> str:
-    """As in `job 17 (train)`."""
+    """Name an item, as in `job 17 (train)`."""
     return f"{item['kind']} {item['id']} ({name(item)})"
 
 
@@ -36,7 +36,7 @@ def state(item: Json) -> Span:
 
 
 def quantity(resource: str, value: float) -> str:
-    """As in `2 cores`, `8Gi` or `1 GPU`."""
+    """Format an amount, as in `2 cores`, `8Gi` or `1 GPU`."""
     if resource == "memory":
         return size(value)
     unit = {"cpu": "core", "gpu": "GPU"}.get(resource)
@@ -62,7 +62,7 @@ def moment(when: float) -> str:
 
 
 def timing(item: Json, now: float) -> str:
-    """How long it has run, or when it should start."""
+    """Say how long the item has run, or when it should start."""
     start, end, limit = item.get("start"), item.get("end"), item.get("time_limit")
     if item["state"] == "running" and start is not None:
         alone = item["kind"] == "job" and not has_parts(item)
@@ -79,14 +79,14 @@ def has_parts(item: Json) -> bool:
 
 
 def tally(counts: Mapping[str, int]) -> str:
-    """As in `2 running, 14 waiting`."""
+    """Count states, as in `2 running, 14 waiting`."""
     known = list(_STYLES)
     order = sorted(counts, key=lambda each: known.index(each) if each in known else len(known))
     return ", ".join(f"{number(counts[each])} {state_name(each)}" for each in order if counts[each])
 
 
 def note(item: Json) -> str:
-    """What the state alone does not say."""
+    """Say what the state alone does not: the states of the parts, the reason, any lost output."""
     parts = item.get("parts", {})
     makeup = tally(parts) if has_parts(item) else ""
     if makeup and parts.keys() == {item["state"]}:

@@ -1,14 +1,11 @@
-"""The list of work, and one item of it.
-
-The nodes and the policy.
-"""
+"""Prints a server's answers: its work, its nodes and its policy."""
 
 import shlex
 from collections import Counter
 from collections.abc import Sequence
 
 from moorage.model.wording import duration, number, plural, size, some
-from moorage.report import queue_phrases
+from moorage.report import queue_phrases as phrases
 from moorage.report.queue_phrases import UNFINISHED, Json
 from moorage.report.queue_screen import Piece, Screen, Span
 from moorage.report.text import node_list
@@ -21,20 +18,22 @@ _VERBS = {
     "out_of_memory": "ran ",
 }
 
+_MOST_VERSIONS = 8
+
 
 def show_items(screen: Screen, items: Sequence[Json], now: float, *, nodes: bool = True) -> None:
-    """What has ended comes first, then what runs, then what waits."""
+    """Print a table of work: first what has ended, then what runs, then what waits."""
     ranks = {state: place for place, state in enumerate(UNFINISHED)}
     rows: list[list[Piece]] = [
         [
             str(item["id"]),
-            Span(queue_phrases.name(item), "bold"),
+            Span(phrases.name(item), "bold"),
             item["user"],
-            queue_phrases.state(item),
-            queue_phrases.needs(item),
-            queue_phrases.timing(item, now),
+            phrases.state(item),
+            phrases.needs(item),
+            phrases.timing(item, now),
             node_list(item["nodes"], 2) if nodes else "",
-            queue_phrases.note(item),
+            phrases.note(item),
         ]
         for item in sorted(items, key=lambda item: ranks.get(item["state"], -1))
     ]
@@ -48,27 +47,27 @@ def show_total(screen: Screen, items: Sequence[Json], total: int) -> None:
             "and --user and --state fewer."
         )
     else:
-        screen.hint(queue_phrases.tally(Counter(item["state"] for item in items)) + ".")
+        screen.hint(phrases.tally(Counter(item["state"] for item in items)) + ".")
     if stuck := next((item for item in items if item["state"] == "waiting"), None):
-        screen.hint(f"`moorage why {stuck['id']}` says why {queue_phrases.name(stuck)} waits.")
+        screen.hint(f"`moorage why {stuck['id']}` says why {phrases.name(stuck)} waits.")
 
 
 def show_headline(
     screen: Screen, item: Json, now: float, *, subject: str = "", reason: bool = True
 ) -> None:
-    """As in `Job 17 (train) is running: 2m of 1h`."""
-    subject = subject or queue_phrases.label(item)
+    """Print an item's state in one sentence, as in `Job 17 (train) is running: 2m of 1h`."""
+    subject = subject or phrases.label(item)
     verb, cause, agent = _VERBS.get(item["state"], ""), item["reason"] if reason else "", ""
     if cause.startswith(predicate := verb + item["state"]):  # as in `was cancelled by ana`
         cause, agent = "", cause.removeprefix(predicate)
     loss = item.get("lost_output") if reason else ""
     facts = [
-        queue_phrases.timing(item, now),
-        queue_phrases.note({**item, "reason": cause, "lost_output": loss}),
+        phrases.timing(item, now),
+        phrases.note({**item, "reason": cause, "lost_output": loss}),
     ]
     rest = "; ".join(filter(None, facts)).rstrip(".")
     opening = f"{subject[0].upper()}{subject[1:]} {verb}"
-    screen.line(opening, queue_phrases.state(item), agent, f": {rest}." if rest else ".")
+    screen.line(opening, phrases.state(item), agent, f": {rest}." if rest else ".")
 
 
 def show_submitted(screen: Screen, items: Sequence[Json], total: int, now: float) -> None:
@@ -80,7 +79,7 @@ def show_submitted(screen: Screen, items: Sequence[Json], total: int, now: float
         screen.hint("`moorage status` shows how they are doing.")
         return
     for item in items:
-        screen.line(f"Submitted {queue_phrases.label(item)}.")
+        screen.line(f"Submitted {phrases.label(item)}.")
         if item["state"] != "running":
             show_headline(screen, item, now, subject="it")
         if item["state"] in UNFINISHED:
@@ -88,15 +87,13 @@ def show_submitted(screen: Screen, items: Sequence[Json], total: int, now: float
 
 
 def show_forecast(screen: Screen, forecast: Sequence[Json], now: float) -> None:
-    """What a submission would meet in the queue as it stands."""
-    fates = {"running": "start now", "waiting": "wait"}
+    """Print what would happen to a submission in the current queue."""
+    verbs = {"running": "start now", "waiting": "wait"}
     for each in forecast[:_MOST_SUBMITTED]:
-        fate = fates.get(each["state"], f"be {each['state']}")
-        facts = "; ".join(filter(None, [queue_phrases.timing(each, now), each["reason"]])).rstrip(
-            "."
-        )
-        name = Span(queue_phrases.name(each), "bold")
-        screen.line(name, f" would {fate}", f": {facts}." if facts else ".")
+        verb = verbs.get(each["state"], f"be {each['state']}")
+        facts = "; ".join(filter(None, [phrases.timing(each, now), each["reason"]])).rstrip(".")
+        name = Span(phrases.name(each), "bold")
+        screen.line(name, f" would {verb}", f": {facts}." if facts else ".")
     if len(forecast) > _MOST_SUBMITTED:
         screen.line(f"... and {number(len(forecast) - _MOST_SUBMITTED)} more.")
 
@@ -116,11 +113,11 @@ def show_item(screen: Screen, item: Json, now: float, *, every_attempt: bool = F
         "User": item["user"],
         "Command": shlex.join(item.get("command") or ()),
         "Folder": item.get("workdir"),
-        "Needs": queue_phrases.needs(item),
+        "Needs": phrases.needs(item),
         "Time limit": item.get("time_limit") and duration(item["time_limit"]),
         "Priority": item.get("priority"),
         "Nodes": node_list(item["nodes"], 16),
-        **{word: item.get(key) and queue_phrases.moment(item[key]) for word, key in times.items()},
+        **{word: item.get(key) and phrases.moment(item[key]) for word, key in times.items()},
     }
     for word, fact in facts.items():
         if fact:
@@ -128,23 +125,23 @@ def show_item(screen: Screen, item: Json, now: float, *, every_attempt: bool = F
     for place, (variable, value) in enumerate((item.get("env") or {}).items()):
         screen.line(Span(f"  {'' if place else 'Variables':10}  ", "dim"), f"{variable}={value}")
     attempts = item.get("attempts", [])
-    if len(attempts) > 1 or (attempts and (every_attempt or queue_phrases.has_parts(item))):
+    if len(attempts) > 1 or (attempts and (every_attempt or phrases.has_parts(item))):
         screen.line()
         _show_attempts(screen, item, now, len(attempts) if every_attempt else _MOST_ATTEMPTS)
 
 
 def _show_attempts(screen: Screen, item: Json, now: float, most: int) -> None:
-    """If they are too many, those that went well make way."""
+    """Print a table of attempts. If there are too many, successful ones are left out first."""
     attempts = item["attempts"]
     shown = sorted(attempts, key=_went_wrong)[-most:]
     rows: list[list[Piece]] = [
         [
             str(attempt["attempt"]),
-            Span(queue_phrases.name(attempt), "bold"),
-            queue_phrases.state(attempt),
-            queue_phrases.timing({"kind": "job", **attempt}, now),
+            Span(phrases.name(attempt), "bold"),
+            phrases.state(attempt),
+            phrases.timing({"kind": "job", **attempt}, now),
             node_list(attempt["nodes"], 2),
-            queue_phrases.note({"kind": "job", **attempt}),
+            phrases.note({"kind": "job", **attempt}),
         ]
         for attempt in sorted(shown, key=lambda attempt: attempt["id"])
     ]
@@ -160,24 +157,21 @@ def _went_wrong(attempt: Json) -> bool:
 
 
 def _table(screen: Screen, heads: Sequence[str], rows: Sequence[Sequence[Piece]]) -> None:
-    """Without the columns that are empty."""
+    """Print a table without its empty columns."""
     kept = [place for place, head in enumerate(heads) if not head or any(r[place] for r in rows)]
     titles = [Span(head, "dim") for head in heads]
     screen.table([[row[place] for place in kept] for row in [titles, *rows]], right=[0])
 
 
-_MOST_VERSIONS = 8
-
-
 def show_load(screen: Screen, nodes: Sequence[Json]) -> None:
-    """As in `gpu1: 6 of 8 cores, 1 of 2 GPUs in use.`"""
+    """Print the use of the nodes, as in `gpu1: 6 of 8 cores, 1 of 2 GPUs in use.`"""
     shares = []
     for resource in dict.fromkeys(name for node in nodes for name in node["capacity"]):
         amounts = [node["capacity"].get(resource, 0) for node in nodes]
         if None not in amounts and any(amounts):
             used = sum(node["used"].get(resource, 0) for node in nodes)
             taken = size(used) if resource == "memory" and used else number(used)
-            shares.append(f"{taken} of {queue_phrases.quantity(resource, sum(amounts))}")
+            shares.append(f"{taken} of {phrases.quantity(resource, sum(amounts))}")
     where = nodes[0]["name"] if len(nodes) == 1 else plural(len(nodes), "node")
     screen.line(Span(where, "bold"), f": {', '.join(shares)} in use.")
     if drained := [node["name"] for node in nodes if node["drained"]]:
@@ -195,14 +189,14 @@ def show_drained(screen: Screen, drained: Sequence[str], nodes: Sequence[Json]) 
 
 
 def show_policy(screen: Screen, policy: Json) -> None:
-    """It is a workload file, with the latest versions as comments."""
+    """Print the policy as a workload file, with its latest versions as comments."""
     versions = policy["versions"][-_MOST_VERSIONS:]
     rows = [
         [
             Span(text, "bold" if each["version"] == policy["version"] else "dim")
             for text in (
                 f"# Version {each['version']}",
-                queue_phrases.moment(each["time"]),
+                phrases.moment(each["time"]),
                 f"by {each['by']}",
                 " ".join(each["reason"].split()),
             )

@@ -1,9 +1,4 @@
-"""The parts of a breakdown that are shown, for the terminal and for a page.
-
-The terms of the score and the groups of a breakdown, in words.
-
-Used against requested, in words.
-"""
+"""Words and tables for the score's terms, the groups of a breakdown, and right-sizing."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -22,9 +17,29 @@ _NAMES = {
     "started_users": "Started users",
 }
 
+_JOBS: Column[Group] = Column("Jobs", lambda group: group.jobs)
+_CORE_HOURS: Column[Group] = Column("Core hours", lambda g: g.metrics.core_seconds, hours)
+_GPU_HOURS: Column[Group] = Column(
+    "GPU hours", lambda group: group.metrics.resource_seconds.get(GPU) or None, hours
+)
+_WAITS: Sequence[Column[Group]] = (
+    Column("Mean wait", lambda group: group.metrics.mean_wait, duration),
+    Column("Longest wait", lambda group: group.metrics.max_wait, duration),
+    Column("Slowdown", lambda group: group.metrics.mean_bounded_slowdown, rounded),
+    Column("Score", lambda group: group.efficiency.score, points),
+)
+_IN_USE: Sequence[Column[Group]] = (
+    Column("Cores in use", lambda group: group.metrics.utilization, percent),
+    Column("GPUs in use", lambda g: g.metrics.resource_utilization.get(GPU) or None, percent),
+)
+
+_FEWEST_PERIODS = 3
+
+Named = Sequence[tuple[str, Group]]
+
 
 def term_name(term: str, scoring: Scoring) -> str:
-    """A site's own terms keep the names that it gave them."""
+    """Return the display name of a term. A site's own terms keep the names that it gave them."""
     if term == CLASS_WAIT:
         return "Wide jobs" if scoring.job_class == WIDE else "Chosen class"
     return _NAMES.get(term, term)
@@ -61,7 +76,7 @@ def _conditions(job_class: JobClass) -> Iterator[str]:
 
 
 def suggestion(sizing: Sizing) -> str:
-    """The keys to change, as a workload file has them. Empty if the request fits."""
+    """Return the keys to change, as a workload file has them. Empty if the request fits."""
     asked, better = sizing.requested, sizing.suggested
     keys = []
     if better.cpu is not None and round(better.cpu * MILLI) != round((asked.cpu or 0) * MILLI):
@@ -72,14 +87,14 @@ def suggestion(sizing: Sizing) -> str:
 
 
 def cores(sizing: Sizing) -> str:
-    """As in `0.98 of 2 cores`."""
+    """Compare the cores that were used with the request, as in `0.98 of 2 cores`."""
     if sizing.used.cpu is None:
         return ""
     return f"{number(sizing.used.cpu, 2)} of {plural(sizing.requested.cpu or 0, 'core')}"
 
 
 def memory(sizing: Sizing) -> str:
-    """As in `300Mi of 1Gi`."""
+    """Compare the memory that was used with the request, as in `300Mi of 1Gi`."""
     used, asked = sizing.used.memory, sizing.requested.memory
     if used is None:
         return ""
@@ -99,29 +114,8 @@ def sentence(sizing: Sizing) -> str:
     return ", ".join(filter(None, used)) + (f"; try {advice}" if advice else "")
 
 
-_JOBS: Column[Group] = Column("Jobs", lambda group: group.jobs)
-_CORE_HOURS: Column[Group] = Column("Core hours", lambda g: g.metrics.core_seconds, hours)
-_GPU_HOURS: Column[Group] = Column(
-    "GPU hours", lambda group: group.metrics.resource_seconds.get(GPU) or None, hours
-)
-_WAITS: Sequence[Column[Group]] = (
-    Column("Mean wait", lambda group: group.metrics.mean_wait, duration),
-    Column("Longest wait", lambda group: group.metrics.max_wait, duration),
-    Column("Slowdown", lambda group: group.metrics.mean_bounded_slowdown, rounded),
-    Column("Score", lambda group: group.efficiency.score, points),
-)
-_IN_USE: Sequence[Column[Group]] = (
-    Column("Cores in use", lambda group: group.metrics.utilization, percent),
-    Column("GPUs in use", lambda g: g.metrics.resource_utilization.get(GPU) or None, percent),
-)
-
-_FEWEST_PERIODS = 3
-
-Named = Sequence[tuple[str, Group]]
-
-
 def periods_to_draw(outcome: Outcome) -> Sequence[Period]:
-    """Not those at the end in which the last jobs only drain, and none if too few are left."""
+    """Return the periods before the last jobs merely drain, or none if they are too few."""
     periods = list(outcome.breakdown.over_time)
     while periods and periods[-1].efficiency.terms["started_jobs"] is None:
         periods.pop()
@@ -129,7 +123,7 @@ def periods_to_draw(outcome: Outcome) -> Sequence[Period]:
 
 
 def kinds(outcome: Outcome) -> Iterator[tuple[str, Named]]:
-    """Each way to divide the jobs that does divide them, with its groups."""
+    """Yield each way of grouping the jobs that gives several groups, with those groups."""
     parts = outcome.breakdown
     if classes := [(term_name(g.name or "", outcome.scoring), g) for g in parts.by_class]:
         yield "Class", classes

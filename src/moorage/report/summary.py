@@ -1,9 +1,4 @@
-"""What a result comes to, in words. The terminal and the page show the same summary.
-
-Sentences on how planned workflows went, and on what a resumed run left out.
-
-What became of rings, in words and tables. The terminal and the page show the same.
-"""
+"""Summarizes an outcome as a verdict, figures, problems and notes, for the terminal and a page."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,87 +15,13 @@ from moorage.model.history import History, Mask
 from moorage.model.outcome import Outcome, PlannedVsActual, Recorded, Resumption
 from moorage.model.policy import TERMS
 from moorage.model.resources import CPU, GPU, MILLI
-from moorage.model.ring import Move, RebalanceTrace, RingOutcome, When
+from moorage.model.ring import RingOutcome
 from moorage.model.scorecard import Changes
 from moorage.model.wording import duration, listed, number, plural, some
-from moorage.report.columns import Column, Row, comparison_table
 from moorage.report.scorecard import term_name
 from moorage.report.text import fine_percent, node_list, pace, percent, points, rounded, state_name
 
-_MOST = 6
-
-
-def of_promises(promises: Mapping[str, PlannedVsActual]) -> Iterator[str]:
-    for name, promise in islice(promises.items(), _MOST):
-        parts = ["had no plan for all its tasks", "did not succeed"]
-        if promise.promised is not None:
-            parts[0] = f"was promised in {duration(promise.promised)}"
-        if promise.reached is not None:
-            parts[1] = f"took {duration(promise.reached)}"
-        again = f", with {plural(promise.replans, 'new plan')} on the way"
-        yield f"{name} {' and '.join(parts)}{again if promise.replans else ''}."
-    if len(promises) > _MOST:
-        yield f"--json has the promises of all {number(len(promises))} workflows."
-
-
-def of_resumption(resumption: Resumption) -> Iterator[str]:
-    skipped, total = resumption.skipped, len(resumption.skipped) + len(resumption.due)
-    if skipped:
-        yield (
-            f"Skipped {number(len(skipped))} of {number(total)} "
-            f"as done and unchanged ({some(skipped)})."
-        )
-    elif total:
-        yield "Found nothing to skip."
-
-
-def of_what_is_due(resumption: Resumption) -> Iterator[str]:
-    by_reason = defaultdict(list)
-    for name, reason in resumption.due.items():
-        by_reason[reason].append(name)
-    for reason, names in islice(by_reason.items(), _MOST):
-        more = f" and {number(len(names) - 1)} more" if names[1:] else ""
-        yield f"Not skipped: {names[0]}{more} ({reason})."
-    if len(by_reason) > _MOST:
-        yield "--json has the reason for each of the others."
-
-
-NAMES = {When.NEVER: "Never", When.ALWAYS: "Always", When.IT_PAYS: "When it pays"}
-
-_COLUMNS: tuple[Column[RebalanceTrace], ...] = (
-    Column("Makespan", lambda course: course.makespan, duration),
-    Column("New shares", lambda course: _count(course, "shares"), best=None),
-    Column("New rings", lambda course: _count(course, "ring"), best=None),
-    Column("Moving data", lambda course: course.moving, duration, None),
-)
-
-
-def of_starts(rings: Mapping[str, RingOutcome]) -> Iterator[str]:
-    for name, ring in rings.items():
-        plan = ring.plan
-        nodes = f"{plural(len(plan.nodes), 'node')} ({node_list(plan.nodes)})"
-        in_all = f" and {pace(plan.makespan)} in all" if plan.iterations > 1 else ""
-        yield f"{name} was planned on {nodes}, at {pace(plan.step)} a step{in_all}."
-
-
-def ways_table(ring: RingOutcome) -> tuple[list[str], list[Row]]:
-    return comparison_table({NAMES[when]: each for when, each in ring.courses.items()}, _COLUMNS)
-
-
-def what_moved(move: Move) -> str:
-    if move.kind == "shares":
-        return "new shares"
-    return f"a new ring of {number(len(move.nodes))} ({node_list(move.nodes)})"
-
-
-def sentence(move: Move) -> str:
-    steps = f"{pace(move.step_before)} to {pace(move.step_after)}"
-    return f"{what_moved(move)} in {duration(move.seconds)}; the step goes from {steps}"
-
-
-def _count(course: RebalanceTrace, kind: str) -> int:
-    return sum(move.kind == kind for move in course.moves)
-
+_MOST_NOTES = 6
 
 Tone = Literal["good", "neutral", "bad"]
 
@@ -114,6 +35,8 @@ class Figure:
 
 @dataclass(frozen=True)
 class Problem:
+    """Something that went wrong: the name of the work, its state, and the reason."""
+
     name: str
     what: str
     reason: str
@@ -122,6 +45,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class Summary:
+    """What every view of a result begins with."""
+
     verdict: str
     tone: Tone
     setting: str
@@ -139,6 +64,38 @@ def of_outcome(outcome: Outcome) -> Summary:
     figures = tuple(_outcome_figures(outcome))
     size, notes = cluster_size(outcome.cluster), _notes(outcome)
     return Summary(verdict, tone, size, figures, problems, notes, outcome.assumptions)
+
+
+def _plan_notes(workflows: Mapping[str, PlannedVsActual]) -> Iterator[str]:
+    for name, times in islice(workflows.items(), _MOST_NOTES):
+        parts = ["had no plan for all its tasks", "did not succeed"]
+        if times.promised is not None:
+            parts[0] = f"was planned to take {duration(times.promised)}"
+        if times.reached is not None:
+            parts[1] = f"took {duration(times.reached)}"
+        again = f", with {plural(times.replans, 'new plan')} on the way"
+        yield f"{name} {' and '.join(parts)}{again if times.replans else ''}."
+    if len(workflows) > _MOST_NOTES:
+        yield f"--json has the planned times of all {number(len(workflows))} workflows."
+
+
+def _resumption_notes(resumption: Resumption) -> Iterator[str]:
+    skipped, total = resumption.skipped, len(resumption.skipped) + len(resumption.due)
+    if skipped:
+        yield (
+            f"Skipped {number(len(skipped))} of {number(total)} "
+            f"as done and unchanged ({some(skipped)})."
+        )
+    elif total:
+        yield "Found nothing to skip."
+
+
+def _ring_notes(rings: Mapping[str, RingOutcome]) -> Iterator[str]:
+    for name, ring in rings.items():
+        plan = ring.plan
+        nodes = f"{plural(len(plan.nodes), 'node')} ({node_list(plan.nodes)})"
+        in_all = f" and {pace(plan.makespan)} in all" if plan.iterations > 1 else ""
+        yield f"{name} was planned on {nodes}, at {pace(plan.step)} a step{in_all}."
 
 
 def who_gains(changes: Changes) -> str:
@@ -201,7 +158,7 @@ def _seconds_of(outcome: Outcome) -> float | None:
 
 
 def _first_starts(history: History) -> Mask:
-    """A row for each job and task that started: its first attempt in the history."""
+    """Select the first attempt that started, of each job and task."""
     started, names = ~np.isnan(history.start), history.name.codes
     first = np.full(len(history.name.values), np.iinfo(np.int64).max)
     np.minimum.at(first, names[started], history.attempt[started])
@@ -214,7 +171,7 @@ def _services_in(history: History) -> int:
 
 
 def _some_failed_for_good(history: History) -> bool:
-    """A failure that a retry followed is made up for."""
+    """Return True if some work failed in its last attempt."""
     last = np.zeros(len(history.name.values), dtype=np.int64)
     np.maximum.at(last, history.name.codes, history.attempt)
     final = history.attempt == last[history.name.codes]
@@ -225,7 +182,7 @@ def _outcome_figures(outcome: Outcome) -> Iterator[Figure]:
     metrics = outcome.metrics
     if outcome.efficiency.score is not None:
         yield Figure("Efficiency", points(outcome.efficiency.score), f"of 1{_lowest_term(outcome)}")
-    yield from _use(outcome)
+    yield from _use_figures(outcome)
     if metrics.mean_wait is not None and metrics.max_wait is not None:
         longest = f"longest {duration(metrics.max_wait)}"
         yield Figure("Mean wait", duration(metrics.mean_wait), longest)
@@ -242,14 +199,14 @@ def _outcome_figures(outcome: Outcome) -> Iterator[Figure]:
 
 
 def _lowest_term(outcome: Outcome) -> str:
-    """Of those that weigh."""
+    """Name the lowest of the terms that have a weight."""
     scoring, terms = outcome.scoring, outcome.efficiency.terms.items()
     value, term = min((v, t) for t, v in terms if v is not None and scoring.weights.get(t))
     name = term_name(term, scoring).lower() if term in TERMS else term
     return f"; lowest is {name}, {points(value)}" if value < 0.995 else ""
 
 
-def _use(outcome: Outcome) -> Iterator[Figure]:
+def _use_figures(outcome: Outcome) -> Iterator[Figure]:
     metrics = outcome.metrics
     shares = dict(metrics.resource_utilization)
     gpus = shares.pop(GPU, None)
@@ -274,13 +231,13 @@ def _recorded_wait(recorded: Recorded, jobs: int) -> Figure:
 
 
 def _notes(outcome: Outcome) -> tuple[str, ...]:
-    notes = [*of_promises(outcome.workflows), *of_starts(outcome.rings)]
+    notes = [*_plan_notes(outcome.workflows), *_ring_notes(outcome.rings)]
     if outcome.lost_output:
         name, loss = next(iter(outcome.lost_output.items()))
         first = f"in {name}, {loss}" if len(outcome.lost_output) > 1 else loss
         notes.append(f"Output of {some(outcome.lost_output)} is incomplete: {first}.")
     if outcome.resumed:
-        notes += of_resumption(outcome.resumed)
+        notes += _resumption_notes(outcome.resumed)
     if outcome.states.keys() - {State.SUCCEEDED}:
         states = {state_name(state): count for state, count in outcome.states.items()}
         notes.append(f"Attempts: {_counted(states)}.")
@@ -302,3 +259,14 @@ def _by_count(counts: Mapping[str, int]) -> list[tuple[str, int]]:
 
 def _counted(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{number(count)} {what}" for what, count in _by_count(counts))
+
+
+def of_what_is_due(resumption: Resumption) -> Iterator[str]:
+    by_reason = defaultdict(list)
+    for name, reason in resumption.due.items():
+        by_reason[reason].append(name)
+    for reason, names in islice(by_reason.items(), _MOST_NOTES):
+        more = f" and {number(len(names) - 1)} more" if names[1:] else ""
+        yield f"Not skipped: {names[0]}{more} ({reason})."
+    if len(by_reason) > _MOST_NOTES:
+        yield "--json has the reason for each of the others."

@@ -1,4 +1,4 @@
-"""Users' text made safe to show, and the few phrases that all views share."""
+"""Makes users' text safe to show, and formats the numbers and names that all views share."""
 
 import re
 from collections import Counter
@@ -8,9 +8,9 @@ from moorage.model.resources import CPU, GPU, MEMORY
 from moorage.model.wording import duration, number, some
 
 RECORDED = "Recorded"
-"""What a log's own schedule is called beside its replays."""
+"""The name of a log's own schedule, beside its replays."""
 
-# Control characters, line separators, what reverses the direction of text, and the lone
+# Control characters, line separators, marks that reverse the direction of text, and the lone
 # surrogates that stand for bytes which were not UTF-8.
 _UNSAFE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -18,19 +18,19 @@ _UNSAFE = re.compile(
 
 
 def plain(text: str) -> str:
-    r"""The text on one line, with what could steer a terminal spelled out, as in `\x1b`."""
+    r"""Return the text on one line, with control characters escaped, as in `\x1b`."""
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def clipped(text: str, most: int) -> str:
-    """Plain text of at most this length. The middle goes, as names differ at their ends."""
+    """Return plain text of at most this length. The middle is cut, as names differ at the ends."""
     text = plain(text)
     kept = most - len("...")
     return text if len(text) <= most else f"{text[: kept - kept // 3]}...{text[-(kept // 3) :]}"
 
 
 def abridged(text: str, most: int) -> str:
-    """As `clipped`, but whole words go, so that no name is left in part."""
+    """Shorten text like `clipped`, but by whole words, so that no name is left incomplete."""
     text = plain(text)
     if len(text) <= most:
         return text
@@ -40,7 +40,7 @@ def abridged(text: str, most: int) -> str:
 
 
 def rounded(value: float) -> str:
-    """With about three digits that count, and all of the whole part."""
+    """Format a number with about three significant digits, and all of its whole part."""
     return number(value, sum(value < limit for limit in (100, 10, 1)))
 
 
@@ -49,7 +49,7 @@ def percent(share: float, places: int = 1) -> str:
 
 
 def fine_percent(share: float) -> str:
-    """For availability, where 99.95% and 99.999% are far apart."""
+    """Format an availability, where 99.95% and 99.999% are far apart."""
     return percent(share, 3)
 
 
@@ -58,7 +58,7 @@ def points(score: float, places: int = 2) -> str:
 
 
 def pace(seconds: float) -> str:
-    """Three digits of a time that may be far below a second."""
+    """Format a time that may be far below a second, with three significant digits."""
     if seconds >= 60 or not seconds:
         return duration(seconds)
     units = (("s", 1.0), ("ms", 1e-3), ("us", 1e-6))
@@ -71,7 +71,7 @@ def hours(seconds: float) -> str:
 
 
 def change(before: float, after: float) -> str:
-    """As in `-38%`, `+1.5%` or `x12`. Nothing, if it is too small to show."""
+    """Format a change, as in `-38%`, `+1.5%` or `x12`. Empty if it is too small to show."""
     growth = 100 * (after / before - 1)
     if growth >= 900:
         return f"x{number(after / before, 0)}"
@@ -80,7 +80,7 @@ def change(before: float, after: float) -> str:
 
 
 def node_list(nodes: Iterable[str], most: int = 4) -> str:
-    """As in `n1 x2, n3, ...`."""
+    """List nodes with their counts, as in `n1 x2, n3, ...`."""
     return some((node if n == 1 else f"{node} x{n}" for node, n in Counter(nodes).items()), most)
 
 

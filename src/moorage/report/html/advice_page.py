@@ -7,10 +7,9 @@ from markupsafe import Markup
 
 from moorage.model.advice import Advice, Gain, Verdict
 from moorage.model.wording import duration, number
-from moorage.report import advice as summary
+from moorage.report import advice as phrases
 from moorage.report.columns import Cell, Row
 from moorage.report.html import score, sections, waits
-from moorage.report.html import waits as gains
 from moorage.report.html.sections import document, fragment
 from moorage.report.summary import Figure
 from moorage.report.text import RECORDED
@@ -21,20 +20,20 @@ def advice_page(advice: Advice, *, title: str) -> str:
 
 
 def _sections(advice: Advice, title: str) -> Iterator[Markup]:
-    name = summary.tested_name(advice)
-    gist = summary.of_advice(advice)
-    notes = (*gist.notes, f"These figures are of {summary.held_out(advice)}.")
-    yield sections.opening(replace(gist, figures=tuple(_figures(advice)), notes=notes), title)
+    name = phrases.tested_name(advice)
+    summary = phrases.of_advice(advice)
+    notes = (*summary.notes, f"These figures are of {phrases.held_out(advice)}.")
+    yield sections.opening(replace(summary, figures=tuple(_figures(advice)), notes=notes), title)
     yield fragment(
         "advice",
-        where=summary.where_to_change(advice),
+        where=phrases.where_to_change(advice),
         changes=advice.changes,
-        trust=summary.trust(advice),
+        trust=phrases.trust(advice),
     )
     replays = {"Current": advice.held_out.current}
     if advice.tested:
         replays[name] = advice.tested.replay
-        yield gains.gains_section({name: advice.tested.groups}, against="the current policy")
+        yield waits.gains_section({name: advice.tested.groups}, against="the current policy")
         yield _by_period(advice, advice.tested.gain)
     recorded = {RECORDED: advice.held_out.recorded} if advice.waits else {}
     yield waits.waits_section(recorded | {key: replay.history for key, replay in replays.items()})
@@ -45,8 +44,8 @@ def _sections(advice: Advice, title: str) -> Iterator[Markup]:
 
 
 def _figures(advice: Advice) -> Iterator[Figure]:
-    """Those of the policy that is advised."""
-    for measure in summary.measures_of(advice):
+    """Yield the figures of the advised policy."""
+    for measure in phrases.measures_of(advice):
         if advice.verdict is Verdict.KEEP:
             yield Figure(measure.label, measure.current)
         else:
@@ -64,7 +63,7 @@ def _by_period(advice: Advice, gain: Gain) -> Markup:
             [
                 Cell(number(span.jobs)),
                 Cell(duration(span.seconds)),
-                Cell(summary.share(share), max(share, 0) / largest),
+                Cell(phrases.share(share), max(share, 0) / largest),
             ],
         )
         for name, span, share in zip(names, spans, shares, strict=True)

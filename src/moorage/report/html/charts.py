@@ -1,7 +1,4 @@
-"""Bar and line charts of any figures. `assets/charts.js` draws them.
-
-The time axis that the pictures of one page share.
-"""
+"""Bar and line charts, which `assets/charts.js` draws, and the time axis that a page shares."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +18,7 @@ from moorage.report.text import clipped, percent, points, rounded
 
 Unit = Literal["duration", "share", "score", "number"]
 
-_WORDED: Mapping[Unit, Callable[[float], str]] = {
+_FORMATS: Mapping[Unit, Callable[[float], str]] = {
     "duration": duration,
     "share": percent,
     "score": points,
@@ -31,13 +28,21 @@ _TIMES = ((86_400, "d"), (3_600, "h"), (60, "m"), (1, "s"))
 _COLOURS = 8
 _LONGEST_LABEL = 40
 
+_STEPS = (
+    *(0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30),
+    *(n * MINUTE for n in (1, 2, 5, 10, 15, 30)),
+    *(n * HOUR for n in (1, 2, 3, 6, 12)),
+    *(n * DAY for n in (1, 2, 4, 7, 14, 30, 60, 90, 180, 365)),
+)
+_MOST_STEPS = 7
+
 
 @dataclass(frozen=True)
 class Series:
     name: str
     values: Sequence[float | None]
     tone: str = ""
-    """A colour of `page.css`. By default, the series of a chart take one each, in turn."""
+    """A colour of `page.css`. By default, each series of a chart takes the next colour."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ def lines(
 
 
 def section(key: str, heading: str, lead: str, charts: Iterable[Chart]) -> Markup:
-    """Charts with nothing to show are left out. A name has one colour in all, as in the legend."""
+    """Render the charts that have data. A series has the same colour in all, as in the legend."""
     shown = [c for c in charts if any(v is not None for each in c.series for v in each.values)]
     if not shown:
         return Markup()
@@ -91,7 +96,7 @@ def _chart(
     drawn, turn = [], 0
     for each in series:
         values = [None if value is None else round(value / scale, 4) for value in each.values]
-        texts = ["-" if value is None else _WORDED[unit](value) for value in each.values]
+        texts = ["-" if value is None else _FORMATS[unit](value) for value in each.values]
         tone = each.tone or f"s{turn % _COLOURS}"
         turn += not each.tone
         drawn.append(_Drawn(clipped(each.name, _LONGEST_LABEL), values, tone, texts))
@@ -101,29 +106,22 @@ def _chart(
 
 
 def _axis(unit: Unit, most: float) -> tuple[float, str]:
-    """What one on the axis stands for, and its sign."""
+    """Return the value that one unit on the axis stands for, and its suffix."""
     if unit == "duration":
         return next((time for time in _TIMES if most >= 3 * time[0]), _TIMES[-1])
     return (0.01, "%") if unit == "share" else (1, "")
 
 
-_STEPS = (
-    *(0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30),
-    *(n * MINUTE for n in (1, 2, 5, 10, 15, 30)),
-    *(n * HOUR for n in (1, 2, 3, 6, 12)),
-    *(n * DAY for n in (1, 2, 4, 7, 14, 30, 60, 90, 180, 365)),
-)
-_MOST_STEPS = 7
-
-
 @dataclass(frozen=True)
 class Clock:
+    """The time axis that all pictures of one page share."""
+
     origin: float
     span: float
 
     @classmethod
     def of(cls, history: History, period: Interval | None = None) -> Self | None:
-        """The period, or else from the first submission to the last end. None for no time."""
+        """Span the period, or else the first submission to the last end. None if no time passed."""
         if period and period.seconds:
             return cls(period.since, period.seconds)
         rows = ran(history)
@@ -141,14 +139,14 @@ class Clock:
         return self.round_step(_MOST_STEPS)
 
     def round_step(self, most: int) -> float:
-        """The least round time of which so many cover the span."""
+        """Return the shortest round time of which `most` cover the span."""
         least = self.span / most
         ages = (n * 10**power * _STEPS[-1] for power in count() for n in (2, 5, 10))
         return next(step for steps in (_STEPS, ages) for step in steps if step >= least)
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        """Each with its share of the span."""
+        """The position of each tick as a fraction of the span, and its label."""
         times = [n * self.step for n in range(int(self.span / self.step + 1e-9) + 1)]
         if self._dated and self.step >= DAY:
             return [(time / self.span, f"{self._date(time):%Y-%m-%d}") for time in times]
@@ -160,7 +158,7 @@ class Clock:
         return duration(time - self.origin)
 
     def label(self, time: float, step: float) -> str:
-        """For an axis with steps of this length."""
+        """Label a time on an axis with steps of this length."""
         if self._dated and step >= DAY:
             return f"{self._date(time - self.origin):%Y-%m-%d}"
         return self.moment(time) if time > self.origin or self._dated else "0"
@@ -173,7 +171,7 @@ class Clock:
         return min(max((time - self.origin) / self.span, 0.0), 1.0)
 
     def edges(self, periods: int) -> Floats:
-        """Of equal periods; fewer if the clock cannot tell that many apart."""
+        """Return the edges of equal periods, or of fewer if a float cannot tell so many apart."""
         return np.unique(np.linspace(self.origin, self.origin + self.span, periods + 1))
 
     @property
@@ -185,5 +183,5 @@ class Clock:
 
 
 def wait_began(history: History) -> Floats:
-    """For rows that started; the start itself where no wait is known."""
+    """Return when the wait of each started row began. If that is unknown, it is the start."""
     return np.fmin(np.fmax(history.eligible, history.submit), history.start)

@@ -1,6 +1,7 @@
-"""Bars in lanes, packed into rows so that none hides another, nor its wait or its name.
+"""Gantt charts, and the heat strips that replace them when there are too many bars.
 
-Strips whose shade is an amount over time: the timeline of what has too many bars to draw.
+Bars are packed into rows so that none hides another bar, its wait or its name. The shade of a strip
+is an amount over time.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,16 +15,19 @@ from moorage.report.html.charts import Clock
 from moorage.report.text import clipped, plain, rounded
 
 _LETTER = 0.0095
-"""The share of the narrowest track that one letter of a name takes."""
+"""The fraction of the narrowest track that one letter of a name takes."""
 _LONGEST_NAME = 28
 _MOST_NAMED_ROWS = 72
 _MOST_ROWS = 200
 _MOST_LANES = 48
 
+PERIODS = 144
+_MOST_BANDS = 32
+
 
 @dataclass(frozen=True)
 class Bar:
-    """Times are shares of the span."""
+    """One bar. Its times are fractions of the chart's span."""
 
     name: str
     tone: str
@@ -39,7 +43,7 @@ class Bar:
 
     @property
     def flipped(self) -> bool:
-        """Whether its name must stand before it, for want of room on the right."""
+        """True if its name must stand before it, because there is no room on the right."""
         return self.start + self._label_width > 1
 
     def extent(self, *, named: bool) -> tuple[float, float]:
@@ -65,7 +69,7 @@ class Gantt:
 
 
 def pack(lanes: Mapping[str, Sequence[Bar]], *, names: bool = True) -> Gantt | None:
-    """With names if that keeps it short, else without. None if it is too tall even so."""
+    """Pack the bars with names if that stays short, or else without. None if it is too tall."""
     if len(lanes) > _MOST_LANES:
         return None
     for named, most in ((True, _MOST_NAMED_ROWS), (False, _MOST_ROWS)):
@@ -78,7 +82,7 @@ def pack(lanes: Mapping[str, Sequence[Bar]], *, names: bool = True) -> Gantt | N
 
 
 def rows(bars: Sequence[Bar], most: int, *, named: bool) -> list[list[Bar]]:
-    """Each bar goes in the first row with room. Gives up once there are more rows than `most`."""
+    """Put each bar into the first row with room. Stop once there are more rows than `most`."""
     packed: list[list[Bar]] = []
     free_from: list[float] = []
     extents = [(bar.extent(named=named), bar) for bar in bars]
@@ -94,16 +98,12 @@ def rows(bars: Sequence[Bar], most: int, *, named: bool) -> list[list[Bar]]:
     return packed
 
 
-PERIODS = 144
-_MOST_BANDS = 32
-
-
 @dataclass(frozen=True)
 class Strips:
     title: str
     tone: str
     unit: str
-    """Follows a value in a tooltip."""
+    """The text after a value in a tooltip."""
     labels: list[str]
     values: list[list[float]]
     darkest: float
@@ -130,7 +130,7 @@ def strips(title: str, tone: str, unit: str, labels: Sequence[str], values: Floa
 
 
 def bands(nodes: Sequence[str]) -> tuple[list[str], Ints]:
-    """Few enough runs of neighboring nodes to give each a strip: their names, and each node's."""
+    """Divide the nodes into a few runs of neighbors. Return their labels, and each node's run."""
     size = -(-len(nodes) // _MOST_BANDS)
     runs = [nodes[first : first + size] for first in range(0, len(nodes), size)]
     labels = [plain(run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}") for run in runs]

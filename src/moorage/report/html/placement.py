@@ -1,4 +1,4 @@
-"""Which services stand on each node and how full it is, rack by rack."""
+"""The section that shows the services on each node and how full it is, rack by rack."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -53,7 +53,7 @@ def section(cluster: Cluster, services: Sequence[Service], placement: NamedPlace
 def _load(
     cluster: Cluster, services: Sequence[Service], placement: NamedPlacement
 ) -> tuple[Floats, list[list[int]]]:
-    """What each node has given out, and the service of each container on it."""
+    """Return what is allocated on each node, and the service of each replica on it."""
     tenants: list[list[int]] = [[] for _ in cluster.nodes]
     used = np.zeros((len(cluster.nodes), len(cluster.resources)))
     for position, service in enumerate(services):
@@ -71,12 +71,12 @@ def _column(resource: str, used: Floats, capacity: Floats) -> Column:
 
 
 def _short(values: Floats) -> list[float]:
-    """Whole numbers lose their `.0`, which over thousands of nodes is worth it."""
+    """Round the values. Whole numbers lose their `.0`, which adds up over thousands of nodes."""
     return [int(value) if value.is_integer() else value for value in values.round(3).tolist()]
 
 
 def _held(cluster: Cluster, used: Floats, capacity: Floats) -> str:
-    """As in `50% of cores and 20% of memory`. Nodes with no limit on a resource are left out."""
+    """Describe the use, as in `50% of cores and 20% of memory`, without unlimited nodes."""
     totals = zip(cluster.resources, (used * (capacity > 0)).sum(0), capacity.sum(0), strict=True)
     return listed(
         [

@@ -1,7 +1,4 @@
-"""A plan as a self-contained page.
-
-A plan's sections that are one table each: moves, objectives and exposure.
-"""
+"""A plan, or a comparison of plans, as a self-contained page."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -14,8 +11,7 @@ from moorage.model.wording import number
 from moorage.report import plan_summary
 from moorage.report.columns import Cell, Row
 from moorage.report.html import placement, rings, workflows
-from moorage.report.html import sections as overview
-from moorage.report.html.sections import document, fragment, section
+from moorage.report.html.sections import document, fragment, opening, problems, section
 from moorage.report.plan_summary import optimality, table_of
 from moorage.report.text import percent
 
@@ -26,40 +22,6 @@ _OBJECTIVES = {
     "nodes": "The share of nodes that are put to use.",
     "moves": "The share of running replicas that move.",
 }
-
-
-def moves(plan: Plan) -> Markup:
-    rows = [Row(move.container, [Cell(move.source), Cell(move.target)]) for move in plan.moves]
-    noun = "pod" if plan.of_pods else "container"
-    lead = f"In this order every move is legal. New {noun}s start after the last."
-    return section("moves", "Moves", lead, [noun.capitalize(), "From", "To"], rows)
-
-
-def objectives(plan: Plan) -> Markup:
-    rows = [
-        Row(name, [Cell(f"{value:.3f}", min(value, 1)), Cell(_OBJECTIVES[name])])
-        for name, value in asdict(plan.objectives).items()
-    ]
-    verdict = f" The placement is {optimality(plan)}." if optimality(plan) else ""
-    lead = f"Lower is better. All are shown, whatever the policy's weights.{verdict}"
-    return section("objectives", "Objectives", lead, ["Objective", "Value", ""], rows)
-
-
-def worst_shares(plan: Plan) -> Markup:
-    """The most exposed come first, and among them the largest."""
-    sizes = {name: sum(map(len, layout.values())) for name, layout in plan.placement.items()}
-    groups = list(next(iter(plan.worst_share.values()), ()))
-    ranked = sorted(
-        plan.worst_share.items(), key=lambda each: (sizes[each[0]] == 1, -sum(each[1].values()))
-    )
-    rows = [
-        Row(name, [Cell(number(sizes[name])), *(Cell(percent(s), s) for s in shares.values())])
-        for name, shares in ranked
-    ]
-    whole, parts = ("Workload", "Pods") if plan.of_pods else ("Service", "Containers")
-    lead = f"The largest share of each {whole.lower()} that one node, or one set of a group, holds."
-    labels = [whole, parts, *(f"One {group}" for group in groups)]
-    return section("exposure", "What one failure would take", lead, labels, rows)
 
 
 def plan_page(plan: Plan, *, title: str = "Plan") -> str:
@@ -75,18 +37,52 @@ def comparison_page(comparison: Comparison[Plan], *, title: str) -> str:
 
 
 def _plan_sections(plan: Plan, title: str) -> Iterator[Markup]:
-    gist = plan_summary.of_plan(plan)
-    yield overview.opening(gist, title)
-    if gist.problems:
-        yield overview.problems(gist.problems)
+    summary = plan_summary.of_plan(plan)
+    yield opening(summary, title)
+    if summary.problems:
+        yield problems(summary.problems)
     if plan.services or not (plan.workflows or plan.rings):
         yield placement.section(plan.cluster, plan.services, plan.placement)
     if plan.moves:
-        yield moves(plan)
+        yield _moves(plan)
     if plan.placement:
-        yield objectives(plan)
-        yield worst_shares(plan)
+        yield _objectives(plan)
+        yield _worst_shares(plan)
     if plan.workflows:
         yield workflows.section(plan)
     if plan.rings:
         yield rings.section(plan)
+
+
+def _moves(plan: Plan) -> Markup:
+    rows = [Row(move.container, [Cell(move.source), Cell(move.target)]) for move in plan.moves]
+    noun = "pod" if plan.of_pods else "container"
+    lead = f"In this order every move is legal. New {noun}s start after the last."
+    return section("moves", "Moves", lead, [noun.capitalize(), "From", "To"], rows)
+
+
+def _objectives(plan: Plan) -> Markup:
+    rows = [
+        Row(name, [Cell(f"{value:.3f}", min(value, 1)), Cell(_OBJECTIVES[name])])
+        for name, value in asdict(plan.objectives).items()
+    ]
+    verdict = f" The placement is {optimality(plan)}." if optimality(plan) else ""
+    lead = f"Lower is better. All are shown, whatever the policy's weights.{verdict}"
+    return section("objectives", "Objectives", lead, ["Objective", "Value", ""], rows)
+
+
+def _worst_shares(plan: Plan) -> Markup:
+    """List the most exposed services first. Those of one replica come last."""
+    sizes = {name: sum(map(len, layout.values())) for name, layout in plan.placement.items()}
+    groups = list(next(iter(plan.worst_share.values()), ()))
+    ranked = sorted(
+        plan.worst_share.items(), key=lambda each: (sizes[each[0]] == 1, -sum(each[1].values()))
+    )
+    rows = [
+        Row(name, [Cell(number(sizes[name])), *(Cell(percent(s), s) for s in shares.values())])
+        for name, shares in ranked
+    ]
+    whole, parts = ("Workload", "Pods") if plan.of_pods else ("Service", "Containers")
+    lead = f"The largest share of each {whole.lower()} that one node, or one set of a group, holds."
+    labels = [whole, parts, *(f"One {group}" for group in groups)]
+    return section("exposure", "What one failure would take", lead, labels, rows)

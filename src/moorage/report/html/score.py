@@ -1,4 +1,4 @@
-"""The efficiency score with its terms, over time and by group, and all metrics."""
+"""The sections on the efficiency score: its terms, over time and by group, and all metrics."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -30,7 +30,7 @@ _LEADS = {
 }
 
 
-def _long(seconds: float) -> str:
+def _long_duration(seconds: float) -> str:
     days = seconds / 86_400
     return duration(seconds) if days < 1000 else plural(round(days), "day")
 
@@ -43,10 +43,10 @@ _METRICS: dict[str, tuple[str, Callable[[float], str]]] = {
     "mean_class_wait": ("Mean wait of {jobs}", duration),
     "mean_bounded_slowdown": ("Mean bounded slowdown", rounded),
     "max_flow": ("Longest flow, submission to end", duration),
-    "sum_flow": ("Sum of flows", _long),
+    "sum_flow": ("Sum of flows", _long_duration),
     "max_stretch": ("Largest stretch", rounded),
     "sum_stretch": ("Sum of stretches", rounded),
-    "sum_completion": ("Sum of completion times", _long),
+    "sum_completion": ("Sum of completion times", _long_duration),
     "utilization": ("Cores in use", percent),
 }
 
@@ -106,9 +106,9 @@ def _weight(term: str, weights: Mapping[str, float]) -> str:
 
 
 def _rows(metrics: Metrics, jobs: str) -> Iterator[tuple[str, str]]:
-    for key, (label, worded) in _METRICS.items():
+    for key, (label, format_value) in _METRICS.items():
         if (value := getattr(metrics, key)) is not None:
-            yield label.format(jobs=jobs), worded(value)
+            yield label.format(jobs=jobs), format_value(value)
     for resource, share in metrics.resource_utilization.items():
         if share is not None:
             yield f"{resource_name(resource)} in use", percent(share)

@@ -1,8 +1,6 @@
-"""Templates and assets: a section as a fragment of HTML, and fragments as one offline page.
+"""Renders templates into sections of HTML, and joins sections into a page that works offline.
 
-Sections that are one table each.
-
-The verdict with its figures, and what went wrong.
+It also has the sections that several pages share.
 """
 
 from base64 import b64encode
@@ -25,14 +23,20 @@ from moorage.report.text import fine_percent, percent, plain
 
 _LICENCES = ("NOTICE", "LICENSE", "LICENSE-d3", "LICENSE-zrender")
 
+_ROWS_IN_VIEW = 12
+_MOST_ROWS = 500
+
+_PROBLEMS_IN_VIEW = 8
+_MOST_PROBLEMS = 1000
+
 
 def fragment(template: str, **values: object) -> Markup:
-    """One section. In a page, `moorage.mount(element)` draws the pictures that it holds."""
+    """Render one section. In a page, `moorage.mount(element)` draws the pictures in it."""
     return Markup(_environment().get_template(f"{template}.html").render(values))
 
 
 def folded(rows: Sequence[object], in_view: int, most: int) -> dict[str, object]:
-    """The values that `folding.html` takes."""
+    """Split rows into the values that `folding.html` takes."""
     unlisted = max(0, len(rows) - most)
     return {"first": rows[:in_view], "folded": rows[in_view:most], "unlisted": unlisted}
 
@@ -53,12 +57,12 @@ def document(title: str, sections: Iterable[Markup]) -> str:
 
 
 def style(*more: str) -> str:
-    """That of every page, and then these assets."""
+    """Return the style sheet of every page, followed by these assets."""
     return "\n".join([*_assets(".css"), *map(_asset, more)])
 
 
 def script(*more: str) -> str:
-    """That of every page, and then these assets."""
+    """Return the script of every page, followed by these assets."""
     library = _asset("echarts/echarts.simple.min.js")
     return "\n".join([library, *_assets(".js"), *map(_asset, more)])
 
@@ -68,7 +72,7 @@ def licences() -> Markup:
 
 
 def _assets(suffix: str) -> list[str]:
-    """All of one kind. The page's own come first, as the others build on them."""
+    """Return all assets with this suffix. The page's own come first, as others build on them."""
     names = (each.name for each in (files("moorage.report") / "assets").iterdir())
     chosen = sorted((not n.startswith("page."), n) for n in names if n.endswith(suffix))
     return [_asset(name) for _, name in chosen]
@@ -107,10 +111,6 @@ def _fields(view: Any) -> dict[str, object]:  # noqa: ANN401
     return {field.name: getattr(view, field.name) for field in fields(view)}
 
 
-_IN_VIEW = 12
-_MOST_ROWS = 500
-
-
 def availability(outcome: Outcome) -> Markup:
     rows = [
         Row(
@@ -130,23 +130,22 @@ def availability(outcome: Outcome) -> Markup:
 
 
 def section(key: str, heading: str, lead: str, labels: list[str], rows: Sequence[Row]) -> Markup:
-    listing = folded(rows, _IN_VIEW, _MOST_ROWS)
+    """Render a section that is one table."""
+    listing = folded(rows, _ROWS_IN_VIEW, _MOST_ROWS)
     return fragment("table", key=key, heading=heading, lead=lead, labels=labels, **listing)
 
 
-_OVERVIEW_IN_VIEW = 8
-_MOST_PROBLEMS = 1000
-
-
-def opening(gist: Summary, title: str, began: str = "") -> Markup:
-    return fragment("opening", gist=gist, about=list(filter(None, [title, gist.setting, began])))
+def opening(summary: Summary, title: str, began: str = "") -> Markup:
+    return fragment(
+        "opening", summary=summary, about=list(filter(None, [title, summary.setting, began]))
+    )
 
 
 def problems(found: Sequence[Problem]) -> Markup:
-    return fragment("problems", **folded(found, _OVERVIEW_IN_VIEW, _MOST_PROBLEMS))
+    return fragment("problems", **folded(found, _PROBLEMS_IN_VIEW, _MOST_PROBLEMS))
 
 
 def assumptions(sentences: Sequence[str]) -> Markup:
     if not sentences:
         return Markup()
-    return fragment("assumptions", **folded(sentences, _OVERVIEW_IN_VIEW, _MOST_PROBLEMS))
+    return fragment("assumptions", **folded(sentences, _PROBLEMS_IN_VIEW, _MOST_PROBLEMS))

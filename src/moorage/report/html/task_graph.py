@@ -1,9 +1,7 @@
-"""Where the boxes and arrows of a graph in layers stand, in pixels, and what they say.
+"""Draws a workflow's graph as boxes in layers, with arrows between them. Positions are in pixels.
 
-A task graph cut down to what one picture can hold: boxes in layers, and arrows between them.
-
-A small graph has a box for each task. In a larger one the tasks of one kind in a layer share a
-box, rare kinds share one too, and a deep graph has several levels in a layer.
+A small graph has a box for each task. In a larger one, the tasks of one kind in a layer share a
+box, and so do rare kinds. A deep graph has several levels in one layer.
 """
 
 import math
@@ -23,10 +21,15 @@ _MOST_SINGLE = 60
 _WIDEST = 7
 _DEEPEST = 24
 _BANDS = 12
-"""The layers of a graph that is deeper than that."""
+"""The number of layers of a graph that is deeper than `_DEEPEST`."""
 _MOST_ARROWS = 120
 _SERIAL = re.compile(r"(?>[\W_]*+\d++(?:DI)?)*+[\W_]*+")
-"""Matches a name backwards: its numbers, as in `_ID0000012` or `[3]`."""
+"""Matches the serial numbers at the end of a reversed name, as in `_ID0000012` or `[3]`."""
+
+BOX_WIDTH, BOX_HEIGHT = 134, 38
+_BOX_ROOM, _WIRE_ROOM, _PITCH = 146, 8, 74
+_LETTERS = 17
+_SWEEPS = 4
 
 
 @dataclass(eq=False)
@@ -51,7 +54,7 @@ class Layers:
     boxes: list[Box]
     arrows: list[Arrow]
     unshown: int
-    """The lightest arrows are left out of a tangle."""
+    """The number of arrows that are left out. In a dense graph, the lightest ones are."""
 
 
 def layers_of(workflow: Workflow, plan: WorkflowPlan) -> Layers:
@@ -75,7 +78,7 @@ def layers_of(workflow: Workflow, plan: WorkflowPlan) -> Layers:
 
 
 def _levels(workflow: Workflow) -> dict[str, int]:
-    """A task stands right under its last parent; one without any, right above its first child."""
+    """Put each task right under its last parent, or a root right above its first child."""
     parents = {task.name: task.parents for task in workflow.tasks}
     levels: dict[str, int] = {}
     lowered: dict[str, int] = {}
@@ -125,12 +128,6 @@ def _arrows(workflow: Workflow, plan: WorkflowPlan, box_of: dict[str, Box]) -> l
     return list(arrows.values())
 
 
-BOX_WIDTH, BOX_HEIGHT = 134, 38
-_BOX_ROOM, _WIRE_ROOM, _PITCH = 146, 8, 74
-_LETTERS = 17
-_SWEEPS = 4
-
-
 @dataclass(frozen=True)
 class Shape:
     x: float
@@ -172,7 +169,7 @@ class _Spot:
 
 def draw(layers: Layers, plan: WorkflowPlan) -> Drawing:
     spots = {(box, box.layer): _Spot(box.layer, _BOX_ROOM) for box in layers.boxes}
-    ways = [_way(arrow, spots) for arrow in layers.arrows]
+    routes = [_route(arrow, spots) for arrow in layers.arrows]
     rows: dict[int, list[_Spot]] = defaultdict(list)
     for spot in spots.values():
         rows[spot.layer].append(spot)
@@ -180,23 +177,23 @@ def draw(layers: Layers, plan: WorkflowPlan) -> Drawing:
     shared = _shared_prefix(layers.boxes)
     shapes = [_shape(box, spots[box, box.layer].x, plan, shared) for box in layers.boxes]
     heaviest = max((arrow.size for arrow in layers.arrows), default=0) or 1
-    curves = [_curve(a, way, heaviest) for a, way in zip(layers.arrows, ways, strict=True)]
+    curves = [_curve(a, route, heaviest) for a, route in zip(layers.arrows, routes, strict=True)]
     return Drawing(width, max(rows) * _PITCH + BOX_HEIGHT, shapes, curves, layers.unshown)
 
 
-def _way(arrow: Arrow, spots: dict[tuple[Box, int], _Spot]) -> list[_Spot]:
+def _route(arrow: Arrow, spots: dict[tuple[Box, int], _Spot]) -> list[_Spot]:
     source, target = arrow.source, arrow.target
     crossed = range(source.layer, target.layer)
-    way = [spots.setdefault((source, layer), _Spot(layer, _WIRE_ROOM)) for layer in crossed]
-    way.append(spots[target, target.layer])
-    for upper, lower in pairwise(way):
+    route = [spots.setdefault((source, layer), _Spot(layer, _WIRE_ROOM)) for layer in crossed]
+    route.append(spots[target, target.layer])
+    for upper, lower in pairwise(route):
         upper.below.append(lower)
         lower.above.append(upper)
-    return way
+    return route
 
 
 def _arrange(rows: list[list[_Spot]]) -> float:
-    """Each spot moves towards its neighbors' middle, to undo crossings. Returns the width."""
+    """Move each spot towards the mean of its neighbors, to undo crossings. Return the width."""
     width = max(sum(spot.room for spot in row) for row in rows)
     for row in rows:
         _spread(row, dict.fromkeys(row, width / 2), width)
@@ -207,16 +204,16 @@ def _arrange(rows: list[list[_Spot]]) -> float:
     return width
 
 
-def _spread(row: list[_Spot], wishes: dict[_Spot, float], width: float) -> None:
-    """As near their wishes as they fit: spots that collide move as one block, about their mean."""
-    row.sort(key=lambda spot: (wishes[spot], spot.x))
+def _spread(row: list[_Spot], targets: dict[_Spot, float], width: float) -> None:
+    """Put spots as near their targets as they fit. Spots that collide move as one block."""
+    row.sort(key=lambda spot: (targets[spot], spot.x))
     offsets, taken = [], 0.0
     for spot in row:
         offsets.append(taken + spot.room / 2)
         taken += spot.room
     blocks: list[list[float]] = []
     for spot, offset in zip(row, offsets, strict=True):
-        blocks.append([wishes[spot] - offset])
+        blocks.append([targets[spot] - offset])
         while len(blocks) > 1 and fmean(blocks[-2]) > fmean(blocks[-1]):
             blocks[-2:] = [blocks[-2] + blocks[-1]]
     shifts = [min(max(fmean(block), 0), width - taken) for block in blocks for _ in block]
@@ -225,7 +222,7 @@ def _spread(row: list[_Spot], wishes: dict[_Spot, float], width: float) -> None:
 
 
 def _shared_prefix(boxes: list[Box]) -> str:
-    """Nextflow's names all begin with the pipeline's own, which would fill a box."""
+    """Return the prefix of all names. In Nextflow that is the pipeline, which would fill a box."""
     paths = zip(*(box.tasks[0].split(".")[:-1] for box in boxes), strict=False)
     return "".join(f"{parts[0]}." for parts in takewhile(lambda p: len(set(p)) == 1, paths))
 
@@ -251,13 +248,13 @@ def _shape(box: Box, x: float, plan: WorkflowPlan, shared: str) -> Shape:
     return Shape(x, box.layer * _PITCH, title, caption, details, several, box.critical)
 
 
-def _curve(arrow: Arrow, way: list[_Spot], heaviest: float) -> Curve:
-    path = f"M{way[0].x} {way[0].layer * _PITCH + BOX_HEIGHT}"
-    for upper, lower in pairwise(way):
+def _curve(arrow: Arrow, route: list[_Spot], heaviest: float) -> Curve:
+    path = f"M{route[0].x} {route[0].layer * _PITCH + BOX_HEIGHT}"
+    for upper, lower in pairwise(route):
         top = lower.layer * _PITCH
         middle = top - (_PITCH - BOX_HEIGHT) // 2
         path += f"C{upper.x} {middle} {lower.x} {middle} {lower.x} {top}"
-        path += "" if lower is way[-1] else f"v{BOX_HEIGHT}"
+        path += "" if lower is route[-1] else f"v{BOX_HEIGHT}"
     carried = data_size(arrow.size) if arrow.size else "no data"
     about = carried if arrow.edges == 1 else f"{carried} over {number(arrow.edges)} edges"
     details = [f"{arrow.source.name} to {arrow.target.name}", about]

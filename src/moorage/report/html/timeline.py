@@ -1,6 +1,6 @@
-"""What ran where and when: a bar for each run, or shaded strips when runs are many.
+"""The sections on what ran where and when, and on the use of resources over time.
 
-Use over time: a chart for each resource, and one for the queue.
+The timeline has a bar for each attempt, or shaded strips if there are too many.
 """
 
 from collections import defaultdict
@@ -25,20 +25,26 @@ from moorage.report.html.sections import fragment
 from moorage.report.text import node_list, resource_name, state_name
 
 _MOST_BARS = 1_500
-_MOST_STAYS = 600_000
-"""Pairs of a run and a node. Listing more would take seconds, so those runs go by size."""
+_MOST_ATTEMPT_NODES = 600_000
+"""Listing more pairs of an attempt and a node takes seconds, so strips then go by job size."""
 _ANYWHERE = "cluster"
 _FAILED = (State.FAILED, State.TIMED_OUT, State.OUT_OF_MEMORY, State.LOST)
+
+_PERIODS = 360
+_MOST_RESOURCES = 6
+_SIZES = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
 
 
 def timeline_section(history: History, cluster: Cluster, clock: Clock) -> Markup:
     history = history.select(ran(history))
     widths = np.array([len(text) and text.count(" ") + 1 for text in history.nodes.values])
-    stays = widths[history.nodes.codes]
-    if bars := _gantt(history, cluster, clock, stays):
+    node_counts = widths[history.nodes.codes]
+    if bars := _gantt(history, cluster, clock, node_counts):
         return fragment("timeline", clock=clock, gantt=bars, heat=None)
-    located = len(cluster.nodes) > 1 and stays.all() and stays.sum() <= _MOST_STAYS
-    by_node = _by_node(history, cluster, clock, stays) if located else None
+    located = (
+        len(cluster.nodes) > 1 and node_counts.all() and node_counts.sum() <= _MOST_ATTEMPT_NODES
+    )
+    by_node = _by_node(history, cluster, clock, node_counts) if located else None
     groups = [*_by_size(history, clock, by_node), _failures(history, clock)]
     return fragment("timeline", clock=clock, gantt=None, heat=Heat.of(clock, groups))
 
@@ -47,12 +53,12 @@ def failed(history: History) -> Mask:
     return np.isin(history.state.values, _FAILED)[history.state.codes]
 
 
-def _gantt(history: History, cluster: Cluster, clock: Clock, stays: Ints) -> Gantt | None:
-    """A lane for each node; or one for all, if a few runs spread over many nodes."""
+def _gantt(history: History, cluster: Cluster, clock: Clock, node_counts: Ints) -> Gantt | None:
+    """Give each node a lane, or use one lane if a few attempts spread over many nodes."""
     if len(history) > _MOST_BARS:
         return None
     bars = list(_bars(history, clock))
-    if stays.sum() <= _MOST_BARS and (by_node := gantt.pack(_lanes(history, cluster, bars))):
+    if node_counts.sum() <= _MOST_BARS and (by_node := gantt.pack(_lanes(history, cluster, bars))):
         return by_node
     together = gantt.pack({_ANYWHERE: bars})
     return together if together and together.named else None
@@ -75,14 +81,14 @@ def _bars(history: History, clock: Clock) -> Iterator[Bar]:
         details = (
             f"{state_name(state).capitalize()} {joint} {duration(end - start)}",
             f"Started at {clock.moment(start)}, after waiting {duration(start - eligible)}",
-            *_particulars(history, row),
+            *_details(history, row),
         )
         tone = "failed" if state in _FAILED else history.kind.at(row)
         left, right = clock.share(start), clock.share(end)
         yield Bar(history.name.at(row), tone, clock.share(eligible), left, right, details)
 
 
-def _particulars(history: History, row: int) -> Iterator[str]:
+def _details(history: History, row: int) -> Iterator[str]:
     nodes = history.nodes.at(row).split()
     yield amount(CPU, int(history.cpu[row])) + (f" on {node_list(nodes)}" if nodes else "")
     if history.attempt[row] > 1:
@@ -93,16 +99,16 @@ def _particulars(history: History, row: int) -> Iterator[str]:
         yield f"User {user}"
 
 
-def _by_node(history: History, cluster: Cluster, clock: Clock, stays: Ints) -> Strips | None:
-    """A run's cores are split evenly over the names it lists. None if a name is not a node."""
+def _by_node(history: History, cluster: Cluster, clock: Clock, node_counts: Ints) -> Strips | None:
+    """Split each attempt's cores evenly over its nodes. None if a name is not a node."""
     names = chain.from_iterable(text.split(" ") for text in history.nodes.tolist())
     node = np.array([cluster.index.get(name, -1) for name in names], dtype=np.int64)
     if (node < 0).any():
         return None
-    rows = np.repeat(np.arange(len(history)), stays)
+    rows = np.repeat(np.arange(len(history)), node_counts)
     labels, band = gantt.bands(list(cluster.index))
     spans = Spans(clock.edges(gantt.PERIODS), history.start[rows], history.end[rows])
-    busy = spans.levels((history.cpu / stays)[rows], band[node], len(labels))
+    busy = spans.levels((history.cpu / node_counts)[rows], band[node], len(labels))
     capacity = np.bincount(band, [each.capacity.cpu for each in cluster.nodes])
     percent = np.minimum(100 * busy / np.maximum(capacity, 1)[:, None], 100)
     return replace(
@@ -111,7 +117,7 @@ def _by_node(history: History, cluster: Cluster, clock: Clock, stays: Ints) -> S
 
 
 def _by_size(history: History, clock: Clock, by_node: Strips | None) -> list[Strips]:
-    """Sizes go up by factors of four, with the widest first."""
+    """Group attempts by their cores, in factors of four, with the widest first."""
     cores = history.cpu / MILLI
     powers, size = np.unique(-np.ceil(np.log2(np.maximum(cores, 1)) / 2), return_inverse=True)
     labels = [_range(cores[size == index]) for index in range(len(powers))]
@@ -133,11 +139,6 @@ def _range(cores: Floats) -> str:
 def _failures(history: History, clock: Clock) -> Strips:
     counts, _ = np.histogram(history.end[failed(history)], clock.edges(gantt.PERIODS))
     return gantt.strips("Failed", "failed", " runs", ["all"], counts[None, :].astype(np.float64))
-
-
-_PERIODS = 360
-_MOST_RESOURCES = 6
-_SIZES = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
 
 
 @dataclass(frozen=True)
@@ -176,7 +177,7 @@ def usage_section(
 
 
 def _edges(history: History, clock: Clock) -> tuple[Floats, bool]:
-    """The times of all changes if they are few, and equal periods if not."""
+    """Return the times of all changes if they are few, and equal periods otherwise."""
     if 3 * len(history) > _PERIODS:
         return clock.edges(_PERIODS), False
     return np.unique(np.r_[clock.origin, wait_began(history), history.start, history.end]), True
@@ -201,7 +202,7 @@ def _resources(history: History, cluster: Cluster, edges: Floats) -> Iterator[Ch
 
 
 def _capacity(resource: str, history: History, cluster: Cluster) -> int:
-    """0 when it is unknown, or has no limit."""
+    """Return the cluster's total of a resource, or 0 if that is unknown or unlimited."""
     total = cluster.total(resource) or (history.cluster_cpu if resource == CPU else 0)
     return total if total < UNLIMITED else 0
 

@@ -1,7 +1,4 @@
-"""Pictures of the waits in one schedule, or in several of the same jobs.
-
-Who gains and who loses by a change of schedule: bars to the left and to the right.
-"""
+"""The sections on waits: charts of one or more schedules, and who gains or loses by a change."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,9 +21,12 @@ _MOST_PERIODS = 60
 _LIMITS = (1, 10, 60, 600, 3_600, 6 * 3_600, 86_400, 7 * 86_400)
 _MOST_LIMITS = 6
 
+_USERS_EACH_WAY = 5
+_LONGEST_NAME = 40
+
 
 def waits_section(histories: Mapping[str, History]) -> Markup:
-    """Nothing, if no job waited. The schedule that is named `RECORDED` is drawn in grey."""
+    """Chart the waits, unless no job waited. The schedule named `RECORDED` is drawn in grey."""
     waits = _Waits(histories)
     lead = "Over time, a job counts in the period in which its wait began."
     return charts.section("waits", "Waits", lead, waits.charts())
@@ -65,10 +65,10 @@ class _Waits:
         clock = Clock(first, self._most(lambda runs: runs.eligible.max()) - first)
         if clock.span < 1:
             return
-        # A mean needs some jobs to be made of.
+        # Each period needs enough jobs for a mean.
         step = clock.round_step(min(_MOST_PERIODS, max(4, int(self._most(len)) // 10)))
         labels = [clock.label(first + n * step, step) for n in range(int(clock.span // step) + 1)]
-        # Two periods may read alike.
+        # Two periods may have the same label, so their numbers are the keys.
         keys, means = list(map(str, range(len(labels)))), {}
         for name, runs in self._runs.items():
             period = np.zeros(len(self._histories[name]), dtype=np.int64)
@@ -96,22 +96,18 @@ def _named(name: str, values: list[float | None]) -> Series:
     return Series(name, values, "recorded" if name == RECORDED else "")
 
 
-_USERS_EACH_WAY = 5
-_LONGEST_NAME = 40
-
-
 @dataclass(frozen=True)
 class _Bar:
     name: str
     jobs: str
     less: float
     more: float
-    """These two are shares of the largest change in the list."""
+    """`less` and `more` are fractions of the largest change in the list."""
     waits: str
 
 
 def gains_section(changes: Mapping[str, Changes], against: str) -> Markup:
-    """Nothing, if no wait changed."""
+    """Show who waits less and who waits more, unless no wait changed."""
     panels = [
         (name, who_gains(each), {"Cores": _bars(each.sizes), "User": _bars(_extremes(each.users))})
         for name, each in changes.items()

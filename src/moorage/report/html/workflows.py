@@ -1,6 +1,6 @@
-"""Each planned workflow's timeline and graph, and several planners' plans on one clock.
+"""The section on planned workflows: each one's timeline and graph, and plans side by side.
 
-One workflow's timeline: its tasks, its transfers and its critical path, by node.
+A timeline shows a workflow's tasks, transfers and critical path by node.
 """
 
 from collections import defaultdict
@@ -26,20 +26,79 @@ from moorage.report.html.task_graph import Drawing, layers_of
 _MOST_NAMED = 40
 _MOST_TRANSFER_ROWS = 4
 _HAIR = 1 / 400
-"""A share of the span that is too short to see."""
+"""A fraction of the span that is too short to see."""
+
+_MOST_DRAWN = 8
+_MOST_LISTED = 500
+_MOST_BARS = 1_200
+"""The limit for all workflows together."""
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """Bars if they are few enough, and else shades."""
+    """A workflow's tasks as bars if they are few enough, and as heat strips otherwise."""
 
     clock: Clock
     bound: float
-    """As a share of the span."""
+    """The lower bound, as a fraction of the span."""
     gantt: Gantt | None
     arrivals: Mapping[str, list[list[Bar]]]
-    """For each lane of the bars, rows of what the node receives."""
+    """For each node's lane, the rows of the transfers that it receives."""
     heat: Heat | None
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    caption: str
+    path: str = ""
+    timeline: Timeline | None = None
+    graph: Drawing | None = None
+
+
+def section(plan: Plan) -> Markup:
+    """Show the longest workflows first, and draw only the first few."""
+    longest = sorted(plan.workflows, key=lambda name: -plan.workflows[name].makespan)
+    drawn, listed = longest[:_MOST_DRAWN], longest[_MOST_DRAWN:_MOST_LISTED]
+    entries = [_drawn(name, plan, _MOST_BARS // len(drawn)) for name in drawn]
+    entries += [Entry(name, _caption(plan.workflows[name])) for name in listed]
+    clock = _clock([plan])
+    spans = {
+        name: [_span(name, each, clock)] for name, each in plan.workflows.items() if clock.span
+    }
+    return fragment(
+        "workflows",
+        together=gantt.pack(spans, names=False) if len(spans) > 1 else None,
+        clock=clock,
+        workflows=entries,
+        unlisted=len(longest) - len(entries),
+        box=(task_graph.BOX_WIDTH, task_graph.BOX_HEIGHT),
+    )
+
+
+def side_by_side(plans: Mapping[str, Plan]) -> Markup:
+    """Show when each plan ends, and how busy it keeps the cluster until then."""
+    clock = _clock(list(plans.values()))
+    if not clock.span:
+        return Markup()
+    lanes = {
+        label: [_span(name, each, clock) for name, each in plan.workflows.items()]
+        for label, plan in plans.items()
+    }
+    slots = [
+        [s for w in plan.workflows.values() for s in w.tasks.values()] for plan in plans.values()
+    ]
+    rows = [row for row, own in enumerate(slots) for _ in own]
+    running = under_way(clock, [slot for own in slots for slot in own], rows, len(slots))
+    strips = gantt.strips("Running", "task", " tasks", list(plans), running)
+    bound = min(max(map(_earliest_end, p.workflows.values())) for p in plans.values())
+    return fragment(
+        "planners",
+        bars=gantt.pack(lanes),
+        heat=gantt.Heat.of(clock, [strips]),
+        clock=clock,
+        bound=clock.share(bound),
+    )
 
 
 def timeline(plan: WorkflowPlan, cluster: Cluster, most_bars: int) -> Timeline | None:
@@ -57,7 +116,7 @@ def timeline(plan: WorkflowPlan, cluster: Cluster, most_bars: int) -> Timeline |
 def under_way(
     clock: Clock, spans: Sequence[Slot | Transfer], rows: Sequence[int], row_count: int
 ) -> Floats:
-    """For each row, how many of its spans are under way in each period."""
+    """Return, for each row, how many of its spans are under way in each period."""
     starts, ends = np.array([(span.start, span.end) for span in spans]).reshape(-1, 2).T
     laid = Spans(clock.edges(gantt.PERIODS), starts, ends)
     return laid.levels(np.ones(len(spans)), np.array(rows, dtype=np.int64), row_count)
@@ -79,7 +138,7 @@ def _gantt(plan: WorkflowPlan, nodes: list[str], clock: Clock) -> Gantt | None:
 
 
 def _arrivals(plan: WorkflowPlan, clock: Clock, most_bars: int) -> dict[str, list[list[Bar]]]:
-    """A bar for each transfer or, where they crowd, for each stretch in which some arrive."""
+    """Draw a bar for each transfer or, where they are dense, for each burst of them."""
     received: dict[str, list[Transfer]] = defaultdict(list)
     for transfer in sorted(plan.transfers, key=lambda each: each.start):
         if transfer.end > transfer.start:
@@ -131,66 +190,6 @@ def _heat(plan: WorkflowPlan, nodes: list[str], clock: Clock) -> Heat:
         gantt.strips("Arriving, by node", "transfer wait", " transfers", labels, arriving),
     ]
     return Heat.of(clock, groups)
-
-
-_MOST_DRAWN = 8
-_MOST_LISTED = 500
-_MOST_BARS = 1_200
-"""Among all workflows."""
-
-
-@dataclass(frozen=True)
-class Entry:
-    name: str
-    caption: str
-    path: str = ""
-    timeline: Timeline | None = None
-    graph: Drawing | None = None
-
-
-def section(plan: Plan) -> Markup:
-    """The longest come first, and only those are drawn."""
-    longest = sorted(plan.workflows, key=lambda name: -plan.workflows[name].makespan)
-    drawn, listed = longest[:_MOST_DRAWN], longest[_MOST_DRAWN:_MOST_LISTED]
-    entries = [_drawn(name, plan, _MOST_BARS // len(drawn)) for name in drawn]
-    entries += [Entry(name, _caption(plan.workflows[name])) for name in listed]
-    clock = _clock([plan])
-    spans = {
-        name: [_span(name, each, clock)] for name, each in plan.workflows.items() if clock.span
-    }
-    return fragment(
-        "workflows",
-        together=gantt.pack(spans, names=False) if len(spans) > 1 else None,
-        clock=clock,
-        workflows=entries,
-        unlisted=len(longest) - len(entries),
-        box=(task_graph.BOX_WIDTH, task_graph.BOX_HEIGHT),
-    )
-
-
-def side_by_side(plans: Mapping[str, Plan]) -> Markup:
-    """When each plan ends, and how busy it keeps the cluster until then."""
-    clock = _clock(list(plans.values()))
-    if not clock.span:
-        return Markup()
-    lanes = {
-        label: [_span(name, each, clock) for name, each in plan.workflows.items()]
-        for label, plan in plans.items()
-    }
-    slots = [
-        [s for w in plan.workflows.values() for s in w.tasks.values()] for plan in plans.values()
-    ]
-    rows = [row for row, own in enumerate(slots) for _ in own]
-    running = under_way(clock, [slot for own in slots for slot in own], rows, len(slots))
-    strips = gantt.strips("Running", "task", " tasks", list(plans), running)
-    bound = min(max(map(_earliest_end, p.workflows.values())) for p in plans.values())
-    return fragment(
-        "planners",
-        bars=gantt.pack(lanes),
-        heat=gantt.Heat.of(clock, [strips]),
-        clock=clock,
-        bound=clock.share(bound),
-    )
 
 
 def _drawn(name: str, plan: Plan, most_bars: int) -> Entry:
