@@ -5,8 +5,8 @@ from moorage.advisor.advise import first_objection
 from moorage.advisor.objective import evidence
 from moorage.advisor.replay import Period, Site
 from moorage.batch.logged_jobs import LoggedJobs
+from moorage.loading.merge import cluster_of
 from moorage.model.advice import Goal, Replay
-from moorage.spec.validation import cluster_of
 
 HOUR = 3600
 

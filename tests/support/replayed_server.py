@@ -9,10 +9,10 @@ import numpy as np
 
 from moorage.batch.logged_jobs import LoggedJobs
 from moorage.batch.queue import JobQueue
+from moorage.loading.merge import cluster_of
 from moorage.server.autopilot import Autopilot, decide
 from moorage.server.policies import stored_keys
 from moorage.server.view import PolicyVersion
-from moorage.spec.validation import cluster_of
 
 
 class ReplayedServer:

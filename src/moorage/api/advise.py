@@ -12,6 +12,7 @@ from moorage.api import options
 from moorage.batch.logged_jobs import LoggedJobs
 from moorage.files.diagnostics import check_name
 from moorage.files.quantities import When
+from moorage.loading.merge import cluster_of
 from moorage.loading.periods import period_of, to_replay
 from moorage.model.advice import Advice, Edit, Goal
 from moorage.model.errors import InputError
@@ -21,7 +22,6 @@ from moorage.model.queue_policy import Multifactor, QueuePolicy
 from moorage.model.workload import Workload
 from moorage.slurm.accounting.cells import COMMAND
 from moorage.slurm.config import lines_to_change
-from moorage.spec import validation
 from moorage.spec.writing import policy_keys, queue_keys
 
 
@@ -84,7 +84,7 @@ def _site_of(workload: Workload) -> Site:
             "Advice comes from a log alone, but the files also hold work, outages or slowdowns.",
             "Simulate them with `moorage simulate --history`, and ask for advice on that history.",
         )
-    cluster = validation.cluster_of(workload)
+    cluster = cluster_of(workload)
     jobs = LoggedJobs.of(workload.log, cluster, cores_only=workload.cluster is None)
     if not len(jobs.rows):
         reasons = ", ".join(Counter(workload.dropped) + jobs.dropped) or "it has none"

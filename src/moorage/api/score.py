@@ -13,6 +13,7 @@ from moorage.api.outcome import outcome_of
 from moorage.batch.logged_jobs import TOO_LARGE
 from moorage.files.diagnostics import check_name
 from moorage.files.quantities import When
+from moorage.loading.merge import cluster_of
 from moorage.loading.periods import STILL_RUNNING, period_of, to_score
 from moorage.metrics.runs import only
 from moorage.model.attempt import Kind
@@ -21,7 +22,6 @@ from moorage.model.outcome import Outcome, Timings
 from moorage.model.policy import TERMS, Scoring, SiteTerm
 from moorage.model.resources import CPU
 from moorage.model.workload import Workload
-from moorage.spec.validation import cluster_of
 
 _IN_UTILIZATION = (
     "Jobs that still run count in utilization only. With --since or --until, they count in all."

@@ -5,13 +5,15 @@ from dataclasses import replace
 from time import perf_counter
 
 from moorage.api import options
-from moorage.api.outcome import history_of, outcome_of, with_verdicts
+from moorage.api.outcome import outcome_of, with_verdicts
+from moorage.api.records import history_of
 from moorage.batch.logged_jobs import LoggedJobs
 from moorage.batch.replay import replay
 from moorage.engine.loop import Loop
 from moorage.engine.simulated import SimulatedEngine
 from moorage.engine.solvers import Planning, instant_solver
 from moorage.files.quantities import When
+from moorage.loading.merge import cluster_of
 from moorage.loading.periods import period_of, to_replay
 from moorage.loading.runtimes import with_earlier_runtimes
 from moorage.local import users
@@ -56,7 +58,7 @@ def simulate(
     planner, ring_planner = options.planners_of(planner)
     objective = options.objective_of(goal)
     budget = options.budget_of(1.0, steps, seed)
-    cluster, workload = validation.cluster_of(workload), to_replay(workload, period)
+    cluster, workload = cluster_of(workload), to_replay(workload, period)
     if workload.log is not None and not (workload.work or workload.outages):
         return replay_log(workload, workload.log, cluster, period)
     planning = Planning(planner, budget, len(workload.workflows))

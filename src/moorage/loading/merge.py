@@ -19,6 +19,7 @@ from moorage.model.errors import InputError
 from moorage.model.garbage_collection import collector_paused
 from moorage.model.history import History
 from moorage.model.policy import Policy, with_preset
+from moorage.model.resources import UNLIMITED, Resources
 from moorage.model.wording import duration, plural, some
 from moorage.model.workload import Workload
 from moorage.slurm.config import Site, laid_over, site_of
@@ -135,6 +136,30 @@ def scenarios(
     workloads += [_workload([base, read_input([path], header)], flag_nodes) for path in versus]
     seconds = time.perf_counter() - began
     return [replace(each, read_seconds=seconds, live=bool(live)) for each in workloads]
+
+
+def cluster_of(workload: Workload) -> Cluster:
+    """Return the nodes that were given, or else the log's one node, or else this machine."""
+    if workload.cluster is not None:
+        return workload.cluster
+    if workload.log is None:
+        from moorage.local.machine import this_machine
+
+        return this_machine()
+    if not (workload.log.cluster_cpu or len(workload.log)):
+        left_out = ", ".join(workload.dropped) or "it has no rows"
+        remedy = (
+            "Export a longer period. Without -a and -S, sacct gives only your own jobs of today."
+        )
+        if workload.dropped.keys() - {"never started", "still waiting", "still running"}:
+            remedy = "Correct its rows, or export it again."
+        raise InputError.of(f"The log holds no job that ran: {left_out}.", remedy)
+    if not workload.log.cluster_cpu:
+        raise InputError.of(
+            "The log does not say how large its machine was.",
+            "Give the size with --nodes, as in --nodes 64x32.",
+        )
+    return Cluster((Node("pool", Resources(workload.log.cluster_cpu, UNLIMITED)),))
 
 
 def _input_of(live: Cluster) -> Input:

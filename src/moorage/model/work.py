@@ -1,6 +1,6 @@
 """The three main kinds of work: services, jobs and workflows. Times are in seconds."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from graphlib import TopologicalSorter
@@ -284,3 +284,19 @@ class Workflow(Work):
             for parent in parents[name]:
                 below[parent] = max(below[parent], below[name])
         return below
+
+
+def prerequisites_first(services: Sequence[Service]) -> list[Service]:
+    """Sort services so that each follows those that it comes `after`."""
+    by_name = {service.name: service for service in services}
+    order = TopologicalSorter({service.name: service.after for service in services}).static_order()
+    return [by_name[name] for name in order if name in by_name]
+
+
+def before_all_jobs(services: Sequence[Service]) -> list[Service]:
+    """Return the services that a run places before its first job starts."""
+    first: dict[str, Service] = {}
+    for service in prerequisites_first(services):
+        if service.submit == 0 and all(name in first for name in service.after):
+            first[service.name] = service
+    return list(first.values())

@@ -1,15 +1,12 @@
-"""What a workload must have for each use, and what stands in for what it leaves out.
-
-All that has a command or an image: jobs, tasks and the containers of services.
-"""
+"""Checks that a workload has what each command needs, and nothing that it cannot use."""
 
 from collections.abc import Iterable, Iterator
 
 from moorage.model.cluster import Cluster, Node
 from moorage.model.errors import Diagnostic, InputError
 from moorage.model.resources import UNLIMITED, Resources
+from moorage.model.work import before_all_jobs
 from moorage.model.workload import Workload, runnables_of, steps_of, stray_images, with_steps  # noqa: F401
-from moorage.scheduler.dependencies import before_all_jobs
 
 POOL = "pool"
 
@@ -38,13 +35,14 @@ def cluster_of(workload: Workload) -> Cluster:
     return Cluster((Node(POOL, Resources(workload.log.cluster_cpu, UNLIMITED)),))
 
 
-def refuse(complaints: Iterable[Diagnostic]) -> None:
-    if found := list(complaints):
+def refuse(errors: Iterable[Diagnostic]) -> None:
+    """Raise these errors, if there are any."""
+    if found := list(errors):
         raise InputError(found)
 
 
 def late_though_running(workload: Workload) -> Iterator[Diagnostic]:
-    """Jobs could take the seats of such a service before it came to claim them."""
+    """Yield an error for each running service that starts late: jobs could take its room."""
     first = {service.name for service in before_all_jobs(workload.services)}
     for service in workload.services:
         if service.runs_today and service.name not in first:
@@ -58,7 +56,7 @@ def refuse_log(workload: Workload, verb: str) -> None:
     if workload.log is not None:
         raise InputError.of(
             f"A job log or a history has nothing to {verb}.",
-            "Play it again with `moorage simulate`, or judge it with `moorage score`.",
+            "Replay it with `moorage simulate`, or score it with `moorage score`.",
         )
 
 
