@@ -45,7 +45,7 @@ def theirs(plane, pod):
 def ours(objects, pod):
     admission = Admission(objects)
     try:
-        admission.charge(made := admission.completed([pod_of(pod)]), (), None, "")
+        admission.charge(made := admission.mutated([pod_of(pod)]), (), None, "")
     except RefusedError:
         return None
     return made[0].request

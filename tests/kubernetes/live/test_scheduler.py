@@ -19,16 +19,18 @@ from moorage.kubernetes import client
 from moorage.kubernetes.client import find_credentials
 from moorage.kubernetes.objects.storage import SELECTED_NODE
 from moorage.kubernetes.scheduler import loop
-from moorage.kubernetes.scheduler.cache import News, SchedulerCache
+from moorage.kubernetes.scheduler.cache import Changes, SchedulerCache
 from moorage.kubernetes.scheduler.loop import Batching
 from moorage.kubernetes.scheduler.serve import serve_until
 from moorage.kubernetes.scheduler.settings import Pace, Settings
-from moorage.kubernetes.scheduler.writes import Writes
+from moorage.kubernetes.scheduler.writes import ApiWriter
 from moorage.kubernetes.watch import Change
 from moorage.search.budget import Budget
 from second_scheduler import DEPLOY, LEASE, drop_lease, install, serving
 
-BRISK = Pace(quiet=0.05, gathering=5, grace=0.3, retry=0.05, retelling=0, renewal=0.1, doubt=0.5)
+BRISK = Pace(
+    quiet=0.05, gathering=5, grace=0.3, retry=0.05, reason_interval=0, renewal=0.1, unconfirmed=0.5
+)
 PODS = "/api/v1/namespaces/default/pods"
 
 
@@ -113,7 +115,9 @@ def stage(plane, account, monkeypatch):
     drop_lease(plane)
     with ExitStack() as stack:
         yield (stage := Stage(plane, stack))
-    assert not [line for line in stage.said if "fault in moorage" in line or "forbidden: U" in line]
+    assert not [
+        line for line in stage.said if "internal error" in line.lower() or "forbidden: U" in line
+    ]
 
 
 @pytest.fixture
@@ -157,29 +161,29 @@ def test_pods_that_fit_only_jointly_are_all_bound_and_no_others(stage):
     ],
 )
 def test_pods_are_gathered_until_they_stop_coming_or_the_time_is_up(last_arrival, share, placed):
-    gathering = Batching(news := News(), Pace.gathering_for(60), lambda: share)
+    batching = Batching(changes := Changes(), Pace.gathering_for(60), lambda: share)
 
     def is_over(second):
-        news.arrivals = second <= last_arrival
-        gathering.note_arrivals(second)
-        return gathering.is_over(second)
+        changes.arrivals = second <= last_arrival
+        batching.note_arrivals(second)
+        return batching.is_over(second)
 
     assert next(filter(is_over, range(1000))) == placed
 
 
 def test_a_flood_is_measured_by_the_nodes_that_it_selects_and_a_turnover_is_none():
-    mirror, pool = SchedulerCache(), {"pool": "ours"}
+    cache, pool = SchedulerCache(), {"pool": "ours"}
 
     def hear(raw, *, gone=False):
         raw["metadata"] |= {"uid": "u", "resourceVersion": "1", "creationTimestamp": ""}
-        assert not mirror.apply(raw["kind"], Change(raw["metadata"]["name"], raw, gone))
+        assert not cache.apply(raw["kind"], Change(raw["metadata"]["name"], raw, gone))
 
     for each in (node("a", 10, labels=pool), node("b", 90), old := pod("old", 2, on="a")):
         hear(each)
     hear(pod("new", 2, nodeSelector=pool))
-    assert mirror.share_of_room(list(mirror.waiting.values())) == 0.25
+    assert cache.share_of_room(list(cache.waiting.values())) == 0.25
     hear(old, gone=True)
-    assert mirror.share_of_room(list(mirror.waiting.values())) == 0
+    assert cache.share_of_room(list(cache.waiting.values())) == 0
 
 
 @pytest.mark.parametrize("cause", ["the time", "the others"])
@@ -194,7 +198,7 @@ def test_a_pod_that_a_search_has_missed_is_tried_again_in_a_quiet_cluster(
     decide, names = loop.decide, ["a"] if cause == "the time" else ["a", "b"]
     monkeypatch.setattr(loop, "decide", hasty)
     stage.add(node("n"), *map(pod, names))
-    stage.start(second_look=0.2 if cause == "the time" else 3600)
+    stage.start(periodic_retry=0.2 if cause == "the time" else 3600)
     assert stage.bound(*names).keys() == set(names)
 
 
@@ -293,14 +297,14 @@ def test_odd_pods_are_refused_by_name_and_stop_no_other(stage):
 def test_what_happens_during_the_search_is_seen_before_binding(
     stage, meanwhile, monkeypatch, intruder
 ):
-    seen, hear = threading.Event(), loop.SchedulerLoop._hear
+    seen, hear = threading.Event(), loop.SchedulerLoop._on_watch
 
-    def overhear(self, source, news):
-        hear(self, source, news)
-        if getattr(news, "key", "") == "default/theirs":
+    def overhear(self, source, changes):
+        hear(self, source, changes)
+        if getattr(changes, "key", "") == "default/theirs":
             seen.set()
 
-    monkeypatch.setattr(loop.SchedulerLoop, "_hear", overhear)
+    monkeypatch.setattr(loop.SchedulerLoop, "_on_watch", overhear)
     meanwhile.append(lambda: (stage.add(kube.pod("theirs", on="n", **intruder)), seen.wait(60)))
     stage.add(node("n", 4), pod("web", labels={"app": "web"}))
     stage.start()
@@ -309,14 +313,14 @@ def test_what_happens_during_the_search_is_seen_before_binding(
 
 
 def test_a_later_pod_of_the_same_name_is_not_bound_in_its_place(stage, monkeypatch):
-    bind = Writes.bind
+    bind = ApiWriter.bind
 
     def replaced_first(self, *arguments):
         stage.delete("web")
         stage.add(pod("web", 100))
         bind(self, *arguments)
 
-    monkeypatch.setattr(Writes, "bind", replaced_first)
+    monkeypatch.setattr(ApiWriter, "bind", replaced_first)
     stage.add(node("n"), pod("web"))
     stage.start()
     stage.hears("Cannot bind default/web")

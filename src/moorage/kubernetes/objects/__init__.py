@@ -1,4 +1,4 @@
-"""Kubernetes' objects, and what kube-scheduler would make of them, in our model.
+"""Models of Kubernetes' objects, with only the fields that bear on scheduling.
 
-`Objects` takes them one at a time, from files or from a watch, and `translate` gives the services.
+`snapshot.Objects` collects them from files or from a watch, for `kubernetes.translate`.
 """

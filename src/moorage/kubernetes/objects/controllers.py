@@ -1,6 +1,6 @@
-"""The pods that a controller would make, for the kinds whose pod templates are known.
+"""Controllers such as Deployments and Jobs, and the pods that they would make.
 
-Which objects of kinds that moorage cannot read may still make pods, through an operator.
+For a kind without a known pod template, `may_make_pods` guesses whether an operator makes pods.
 """
 
 import math
@@ -14,8 +14,8 @@ from moorage.files import limits
 from moorage.kubernetes.objects.pods import REVISION, Controller, Pod, pod_of
 from moorage.kubernetes.objects.scheduling_spec import Labels
 from moorage.kubernetes.objects.schema import (
-    SHARE,
-    Loose,
+    INT_OR_PERCENT,
+    ApiModel,
     Metadata,
     Raw,
     ShapeError,
@@ -27,16 +27,51 @@ from moorage.kubernetes.objects.schema import (
 from moorage.kubernetes.objects.storage import Claim
 
 _Count = Annotated[int, Field(ge=0, le=limits.PODS)]
-_Spec = TypeVar("_Spec", bound=Loose)
-_Share = Annotated[str, Field(pattern=SHARE)]
+_Spec = TypeVar("_Spec", bound=ApiModel)
+_IntOrPercent = Annotated[str, Field(pattern=INT_OR_PERCENT)]
+
+_DAEMON_TOLERATIONS = tuple(
+    {"key": f"node.kubernetes.io/{condition}", "operator": "Exists", "effect": effect}
+    for effect, conditions in (
+        ("NoExecute", ("not-ready", "unreachable")),
+        ("NoSchedule", ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")),
+    )
+    for condition in conditions
+)
+"""The tolerations that the DaemonSet controller adds to each of its pods."""
+
+_REPLICATED = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "DaemonSet")
+_TRAINING = ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "PaddleJob", "JAXJob", "MXJob")
+
+_POD_KEYS = frozenset(
+    """affinity containers image instances nodeSelector podSpec podTemplate replicaCount replicas
+    tolerations""".split()  # noqa: SIM905 - a list would take ten lines
+)
+"""Keys that a spec has only if it describes pods."""
+
+_SETTINGS_SUFFIXES = (
+    *("Policy", "Policies", "Rule", "Rules", "Filter", "Route", "Middleware", "Class", "Template"),
+    *("Config", "Configuration", "Options", "Option", "Profile", "Constraints", "Definition"),
+    *("Monitor", "Probe", "Certificate", "Issuer", "Secret", "SecretStore", "Authentication"),
+    *("Role", "Binding", "User", "Topic", "Queue", "Flavor", "Repository", "Project", "Dashboard"),
+    *("Datasource", "Snapshot", "Ingress", "Mapping", "AddressPool", "Advertisement"),
+)
+"""The endings of kinds that only configure something, as in `ServiceMonitor`."""
+
+_SETTINGS_GROUPS = frozenset(
+    """acme.cert-manager.io cilium.io crd.projectcalico.org karpenter.sh kueue.x-k8s.io kyverno.io
+    longhorn.io networking.gke.io networking.istio.io route.openshift.io security.istio.io
+    telemetry.istio.io traefik.io""".split()  # noqa: SIM905
+)
+"""API groups that make no pods, even where their kinds select nodes or count replicas."""
 
 
-class _Template(Loose):
+class _Template(ApiModel):
     metadata: Metadata = Metadata.model_construct()
     spec: dict[str, Any]
 
 
-class _Replicas(Loose):
+class _Replicas(ApiModel):
     template: _Template
     replicas: _Count | None = None
 
@@ -47,17 +82,19 @@ class _Replicated(_Replicas):
     first_ordinal: int = at("ordinals", "start", default=0)
     volume_claim_templates: tuple[Claim, ...] = ()
     strategy: str = at("strategy", "type", default="RollingUpdate")
-    max_surge: _Share = at("strategy", "rollingUpdate", "maxSurge", default="25%")
-    max_unavailable: _Share = at("strategy", "rollingUpdate", "maxUnavailable", default="25%")
+    max_surge: _IntOrPercent = at("strategy", "rollingUpdate", "maxSurge", default="25%")
+    max_unavailable: _IntOrPercent = at(
+        "strategy", "rollingUpdate", "maxUnavailable", default="25%"
+    )
 
     def unavailable_of(self, replicas: int) -> int:
-        """How many replicas a rolling update may do without. It is one if none may surge."""
+        """Return how many replicas a rolling update may lack: at least one if none may surge."""
         share = self.max_unavailable
         count = math.floor(replicas * int(share[:-1]) / 100) if "%" in share else int(share)
         return count or int(int(self.max_surge.removesuffix("%")) == 0)
 
 
-class _Job(Loose):
+class _Job(ApiModel):
     template: _Template
     parallelism: _Count = 1
     completions: int | None = Field(None, ge=0)
@@ -69,60 +106,62 @@ class _Job(Loose):
         return 0 if self.suspend else min(self.parallelism, most)
 
 
-class _CronJob(Loose):
+class _CronJob(ApiModel):
     job: _Job = at("jobTemplate", "spec", default=...)
     suspend: bool = False
 
 
-class _ReplicatedJob(Loose):
+class _ReplicatedJob(ApiModel):
     replicas: _Count = 1
     job: _Job = at("template", "spec", default=...)
 
 
-class _JobSet(Loose):
+class _JobSet(ApiModel):
     replicated_jobs: tuple[_ReplicatedJob, ...]
     suspend: bool = False
 
 
-class _VolcanoJob(Loose):
+class _VolcanoJob(ApiModel):
     tasks: tuple[_Replicas, ...]
 
 
-class _Object(Loose, Generic[_Spec]):
+class _Object(ApiModel, Generic[_Spec]):
     spec: _Spec
 
 
-class _Head(Loose):
+class _Head(ApiModel):
     kind: str
     metadata: Metadata
 
 
 @dataclass(frozen=True)
 class Role:
-    """Those of a controller's pods that have one template."""
+    """The pods of a controller that share one template."""
 
     template: _Template
     within: str
-    """Where the template stands in the object."""
+    """The path of the template in the object."""
     count: int | None
     """None if it is left to whatever scales the controller, or to the number of nodes."""
     labels: Labels = field(default_factory=dict)
-    """What the controller adds to the template's."""
+    """The labels that the controller adds to the template's."""
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """A controller, as a manifest or an export describes it."""
+
     kind: str
     group: str
     metadata: Metadata
     roles: tuple[Role, ...]
     replicated: _Replicated | None
-    """Its spec, if its pods are replicas that it makes again when they end."""
+    """The controller's spec, if its pods are replicas that it makes again when they end."""
 
     @property
     def owner(self) -> Controller:
-        """As `Pod.owner` names it."""
-        return Controller(self.kind, self.metadata.path)
+        """The controller as `Pod.owner` names it."""
+        return Controller(self.kind, self.metadata.key)
 
     @property
     def count(self) -> int | None:
@@ -130,40 +169,43 @@ class Manifest:
         return sum(counts) if len(counts) == len(self.roles) else None
 
     def sample(self) -> list[Pod]:
-        """A pod of each role. Raises `ShapeError`."""
+        """Return one pod of each role. Raises `ShapeError`."""
         return [self._pod(role, self.metadata.name) for role in self.roles]
 
     def replicas(self, count: int, revision: str = "new") -> list[Pod]:
-        """The pods of a controller that is `replicated`, at this size."""
+        """Return the pods of a controller that is `replicated`, at this size."""
         (role,) = self.roles
         if self.kind == "StatefulSet":
-            return list(self._members(role, count))
+            return list(self._stateful_pods(role, count))
         labels = {REVISION: revision} if self.kind == "Deployment" else {}
         return [self._pod(role, self.metadata.name, labels)] * count
 
     def pods(self) -> list[Pod]:
-        """The pods of one run of a job."""
+        """Return the pods of one run of a job."""
         samples = zip(self.roles, self.sample(), strict=True)
         return [pod for role, pod in samples for _ in range(role.count or 0)]
 
     def pod_for(self, node: str) -> Pod:
-        """A DaemonSet's pod that waits for this node."""
+        """Return a DaemonSet's pod that waits for this node."""
         return self._pod(self.roles[0], f"{self.metadata.name}-{node}", node=node)
 
-    def _members(self, role: Role, count: int) -> Iterator[Pod]:
+    def _stateful_pods(self, role: Role, count: int) -> Iterator[Pod]:
         assert self.replicated
         first, templates = self.replicated.first_ordinal, self.replicated.volume_claim_templates
         for name in (f"{self.metadata.name}-{n}" for n in range(first, first + count)):
             pod = self._pod(role, name, {"statefulset.kubernetes.io/pod-name": name})
-            own = [c.named(self.metadata.space, f"{c.metadata.name}-{name}") for c in templates]
-            claims = (*pod.claims, *(claim.metadata.path for claim in own))
-            yield replace(pod, claims=claims, blueprints=(*pod.blueprints, *own))
+            own = [
+                c.named(self.metadata.namespace_name, f"{c.metadata.name}-{name}")
+                for c in templates
+            ]
+            claims = (*pod.claims, *(claim.metadata.key for claim in own))
+            yield replace(pod, claims=claims, generated_claims=(*pod.generated_claims, *own))
 
     def _pod(self, role: Role, name: str, labels: Labels | None = None, node: str = "") -> Pod:
         template = role.template
         metadata = {
             "name": name,
-            "namespace": self.metadata.space,
+            "namespace": self.metadata.namespace_name,
             "labels": {**role.labels, **(labels or {}), **template.metadata.labels},
             "annotations": template.metadata.annotations,
         }
@@ -171,22 +213,11 @@ class Manifest:
         if node := spec.pop("nodeName", None) or node:
             spec["affinity"] = _on_node(node, spec.get("affinity"))
         if self.kind == "DaemonSet" and isinstance(own := spec.get("tolerations") or [], list):
-            spec["tolerations"] = [*own, *_DAEMONS_TOLERATIONS]
+            spec["tolerations"] = [*own, *_DAEMON_TOLERATIONS]
         pod = pod_of({"metadata": metadata, "spec": spec}, role.within)
         assert pod, "only a status or a deletion ends a pod"
         controller = Controller(self.kind, self.metadata.name)
-        return replace(pod, controller=controller, ambient=self.kind == "DaemonSet")
-
-
-_DAEMONS_TOLERATIONS = tuple(
-    {"key": f"node.kubernetes.io/{condition}", "operator": "Exists", "effect": effect}
-    for effect, conditions in (
-        ("NoExecute", ("not-ready", "unreachable")),
-        ("NoSchedule", ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")),
-    )
-    for condition in conditions
-)
-"""What the DaemonSet controller adds to each of its pods."""
+        return replace(pod, controller=controller, is_daemon=self.kind == "DaemonSet")
 
 
 def _on_node(node: object, affinity: object) -> Raw:
@@ -221,7 +252,7 @@ def _volcano_job(raw: Raw, name: str) -> Iterator[Role]:
         yield Role(task.template, within, task.replicas or 0, {"volcano.sh/job-name": name})
 
 
-class _Training(Loose, extra="allow"):
+class _Training(ApiModel, extra="allow"):
     """The spec of one of Kubeflow's jobs. Each kind has its own name for the key of its roles."""
 
     suspend: bool = at("runPolicy", "suspend", default=False)
@@ -242,8 +273,6 @@ def _training_job(raw: Raw, name: str) -> Iterator[Role]:
             yield Role(each.template, f"{within}.template", count, labels)
 
 
-_REPLICATED = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "DaemonSet")
-_TRAINING = ("PyTorchJob", "TFJob", "MPIJob", "XGBoostJob", "PaddleJob", "JAXJob", "MXJob")
 _JOBS: Mapping[tuple[str, str], Callable[[Raw, str], Iterator[Role]]] = {
     ("", "Job"): _job,
     ("", "CronJob"): _cron_job,
@@ -251,7 +280,7 @@ _JOBS: Mapping[tuple[str, str], Callable[[Raw, str], Iterator[Role]]] = {
     ("batch.volcano.sh", "Job"): _volcano_job,
     **{("kubeflow.org", kind): _training_job for kind in _TRAINING},
 }
-"""By group and kind. The group is empty for those of Kubernetes itself, which have no dot."""
+"""The reader for each group and kind of job. Kubernetes' own groups count as empty."""
 
 
 def is_controller(raw: Raw, kind: str) -> bool:
@@ -261,7 +290,7 @@ def is_controller(raw: Raw, kind: str) -> bool:
 
 
 def manifest_of(raw: Raw) -> Manifest:
-    """Raises `ShapeError`."""
+    """Read a controller. Raises `ShapeError`."""
     head, spec = held_to(_Head, raw), None
     if roles_of := _JOBS.get((_own_group(raw), head.kind)):
         roles = tuple(roles_of(raw, head.metadata.name))
@@ -275,31 +304,12 @@ def _own_group(raw: Raw) -> str:
     return group if "." in (group := api_group(raw)) else ""
 
 
-_SIGNS = frozenset(
-    """affinity containers image instances nodeSelector podSpec podTemplate replicaCount replicas
-    tolerations""".split()  # noqa: SIM905 - a list would take ten lines
-)
-"""Keys that a spec has only if it describes pods."""
-
-_SETTINGS = (
-    *("Policy", "Policies", "Rule", "Rules", "Filter", "Route", "Middleware", "Class", "Template"),
-    *("Config", "Configuration", "Options", "Option", "Profile", "Constraints", "Definition"),
-    *("Monitor", "Probe", "Certificate", "Issuer", "Secret", "SecretStore", "Authentication"),
-    *("Role", "Binding", "User", "Topic", "Queue", "Flavor", "Repository", "Project", "Dashboard"),
-    *("Datasource", "Snapshot", "Ingress", "Mapping", "AddressPool", "Advertisement"),
-)
-"""Endings by which kinds are named that only configure something, as in `ServiceMonitor`."""
-
-_SETTINGS_GROUPS = frozenset(
-    """acme.cert-manager.io cilium.io crd.projectcalico.org karpenter.sh kueue.x-k8s.io kyverno.io
-    longhorn.io networking.gke.io networking.istio.io route.openshift.io security.istio.io
-    telemetry.istio.io traefik.io""".split()  # noqa: SIM905
-)
-"""Groups none of whose kinds stand for pods, even where they select nodes or count replicas."""
-
-
 def may_make_pods(raw: Raw, kind: str) -> bool:
-    """False only for what is known, or plainly named, not to: a false "it fits" is the worse."""
+    """Guess whether an operator makes pods for an object of an unknown kind.
+
+    The answer is no only if that is known or plain from the name, since a false "it fits" is the
+    worse mistake.
+    """
     group = api_group(raw)
     if (
         group in _SETTINGS_GROUPS
@@ -308,10 +318,10 @@ def may_make_pods(raw: Raw, kind: str) -> bool:
     ):
         return False
     if kind.endswith(("Policy", "Class", "Template", "Definition")) and kind != "ClusterPolicy":
-        return False  # They speak of the pods that others make. NVIDIA's ClusterPolicy does not.
-    if is_builtin(raw):  # As when its kind is misspelled.
+        return False  # These describe others' pods, except for NVIDIA's ClusterPolicy.
+    if is_builtin(raw):  # Its kind may be misspelled.
         return "containers" in _keys(spec)
-    return not kind.endswith(_SETTINGS) or not _SIGNS.isdisjoint(_keys(spec))
+    return not kind.endswith(_SETTINGS_SUFFIXES) or not _POD_KEYS.isdisjoint(_keys(spec))
 
 
 def _keys(tree: object) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The objects in a file, one at a time: a dump may be too large to hold as a tree."""
+"""Reads the objects in a JSON or YAML file one at a time, since a dump can be very large."""
 
 import codecs
 import json
@@ -15,7 +15,7 @@ _CHUNK = 2**22
 _NESTING = 160
 """The schema in a CustomResourceDefinition is far deeper than a workload file may be."""
 _JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
-_MARK = re.compile(rb"""\b(?:apiVersion|kind|items|metadata)["']?\s*:""")
+_TELLING_KEY = re.compile(rb"""\b(?:apiVersion|kind|items|metadata)["']?\s*:""")
 _OBJECT_KEYS = frozenset(["kind", "items", "metadata"])
 _WORKLOAD_KEYS = frozenset(["nodes", "services", "jobs", "workflows", "rings", "policy"])
 _LOG_START = b"==== START logs for container "
@@ -27,7 +27,7 @@ _LIST_OF = re.compile(r"(\w+)List")
 def is_kubernetes(source: Source) -> bool:
     """True if the top-level keys are those of an object or a list. Some exports lack `kind`."""
     opening = source.data[:_OPENING]
-    if not _MARK.search(opening):  # A log does not pay for a parser.
+    if not _TELLING_KEY.search(opening):  # A log does not pay for a parser.
         return False
     from moorage.spec.syntax import top_level_keys
 
@@ -36,7 +36,7 @@ def is_kubernetes(source: Source) -> bool:
 
 
 def without_container_logs(source: Source) -> Source:
-    """The source with blank lines for the logs that `kubectl cluster-info dump` prints in it."""
+    """Blank out the container logs that `kubectl cluster-info dump` prints between objects."""
     data, pieces, copied, searched = source.data, [], 0, 0
     undecodable = source.undecodable_line
     line = 1
@@ -56,7 +56,7 @@ def without_container_logs(source: Source) -> Source:
 
 
 def objects_in(source: Source, errors: Diagnostics) -> Iterator[tuple[Origin, object]]:
-    """Lists are taken apart."""
+    """Yield each object with its place in the file. A list yields its items."""
     if _JSON.match(source.data):
         yield from _JsonStream(source).objects()
         return
@@ -74,7 +74,10 @@ def objects_in(source: Source, errors: Diagnostics) -> Iterator[tuple[Origin, ob
 
 
 def _with_kind(item: object, list_kind: object) -> object:
-    """The API server names the kind once, as in `PodList`, and some tools leave it out."""
+    """Fill in a missing kind.
+
+    The API server gives it once, as `PodList`, and some tools omit it.
+    """
     if not isinstance(item, dict) or item.get("kind"):
         return item
     spec, status = (
@@ -90,7 +93,7 @@ def _with_kind(item: object, list_kind: object) -> object:
 
 
 class _JsonStream:
-    """Objects, lists of them and arrays of them, one after another."""
+    """An incremental parser of consecutive JSON objects, lists of objects and arrays."""
 
     def __init__(self, source: Source) -> None:
         self._source, self._decoder = source, json.JSONDecoder()
@@ -138,16 +141,16 @@ class _JsonStream:
                     self._at = end
                     return value
             except json.JSONDecodeError as error:
-                # It may only be cut off, which shows at the end or in a string that has none.
+                # The chunk may end within the value: the error is then at its end, or in a string.
                 cut = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
                 if not (cut and self._refill()):
                     self._at = error.pos
-                    raise self._fault(error.msg.removesuffix(" at")) from None
+                    raise self._error(error.msg.removesuffix(" at")) from None
             except (RecursionError, ValueError):
-                raise self._fault(f"a number is too long, or it is over {_NESTING} deep") from None
+                raise self._error(f"a number is too long, or it is over {_NESTING} deep") from None
 
     def _peek(self) -> str:
-        """The next character that is no blank and no comma, or none at the end."""
+        """Return the next character that is no blank and no comma, or "" at the end."""
         while True:
             blank = _BLANK.match(self._text, self._at)
             self._at = blank.end() if blank else self._at
@@ -156,7 +159,7 @@ class _JsonStream:
 
     def _take(self, expected: str) -> None:
         if self._peek() != expected:
-            raise self._fault(f"Expecting '{expected}'")
+            raise self._error(f"Expecting '{expected}'")
         self._at += 1
 
     def _refill(self) -> bool:
@@ -173,6 +176,6 @@ class _JsonStream:
         self._counted = self._at
         return self._source.at(self._line)
 
-    def _fault(self, what: str) -> InputError:
+    def _error(self, what: str) -> InputError:
         remedy = "If it was cut short, export it again."
         return InputError.of(f"this is not valid JSON: {what}.", remedy, self._origin())

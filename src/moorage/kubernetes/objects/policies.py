@@ -1,4 +1,4 @@
-"""The objects that bear on pods only as those are made: quotas, limit ranges and their like."""
+"""The objects that admission applies to new pods: quotas, limit ranges and runtime classes."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -8,15 +8,15 @@ from pydantic import Field
 
 from moorage.kubernetes.objects.pods import Pod
 from moorage.kubernetes.objects.scheduling_spec import NO_PAIRS, Pairs, Requirement, Toleration
-from moorage.kubernetes.objects.schema import STORAGE, Amounts, Loose, Quantity, at, in_our_units
+from moorage.kubernetes.objects.schema import STORAGE, Amounts, ApiModel, Quantity, at, in_our_units
 from moorage.model import wording
 from moorage.model.resources import CPU, MEMORY, MILLI, PODS
 
-_OF_CLASS = ".storageclass.storage.k8s.io/"
+_STORAGE_CLASS_INFIX = ".storageclass.storage.k8s.io/"
 
 
-class Charge(NamedTuple):
-    """One thing that a quota limits."""
+class QuotaKey(NamedTuple):
+    """One thing that a ResourceQuota limits, such as `requests.cpu`."""
 
     side: str
     """`requests`, `limits` or, for objects, `count`."""
@@ -28,36 +28,34 @@ class Charge(NamedTuple):
         return cls("count", key.removeprefix("count/"))
 
     def at_most(self, amount: int) -> str:
-        """A clause on its limit."""
+        """Return a clause that states this limit."""
         of_class = f" of the class {self.storage_class}" * bool(self.storage_class)
         if self.side == "count" or self.resource == PODS:
             return f"it allows {amount // MILLI:,} {self.resource}{of_class}"
         return f"it allows {self.side} of {_amount(self.resource, amount)}{of_class} in all"
 
 
-def _charges(quantities: Mapping[str, int]) -> dict[Charge, int]:
-    """A quota's keys have several spellings, as `cpu` is `requests.cpu`."""
-    charges: dict[Charge, int] = {}
+def _by_key(quantities: Mapping[str, int]) -> dict[QuotaKey, int]:
+    """Normalize a quota's keys, which have several spellings: `cpu` is `requests.cpu`."""
+    amounts: dict[QuotaKey, int] = {}
     for key, quantity in quantities.items():
-        kind, _, name = key.rpartition(_OF_CLASS)
+        kind, _, name = key.rpartition(_STORAGE_CLASS_INFIX)
         side, _, resource = name.partition(".")
         if side not in ("requests", "limits"):
             resource = name.removeprefix("count/")
             is_size = resource in (CPU, MEMORY, PODS, "ephemeral-storage")
             side = "requests" if is_size or resource.startswith("hugepages-") else "count"
         ((resource, amount),) = in_our_units({resource: quantity}).items()
-        charge = Charge(side, resource, kind)
-        charges[charge] = min(amount, charges.get(charge, amount))
-    return charges
+        quota_key = QuotaKey(side, resource, kind)
+        amounts[quota_key] = min(amount, amounts.get(quota_key, amount))
+    return amounts
 
 
 class _Scope(Requirement):
     key: str = Field(alias="scopeName")
 
 
-class Quota(Loose):
-    """A ResourceQuota."""
-
+class ResourceQuota(ApiModel):
     written_hard: dict[str, Quantity] = at("spec", "hard", default={})
     written_used: dict[str, Quantity] = at("status", "used", default={})
     named_scopes: tuple[str, ...] = at("spec", "scopes", default=())
@@ -66,12 +64,12 @@ class Quota(Loose):
     )
 
     @cached_property
-    def hard(self) -> dict[Charge, int]:
-        return _charges(self.written_hard)
+    def hard(self) -> dict[QuotaKey, int]:
+        return _by_key(self.written_hard)
 
     @cached_property
-    def used(self) -> dict[Charge, int]:
-        return _charges(self.written_used)
+    def used(self) -> dict[QuotaKey, int]:
+        return _by_key(self.written_used)
 
     @cached_property
     def scopes(self) -> tuple[Requirement, ...]:
@@ -92,17 +90,15 @@ def _is_in_scope(pod: Pod, scope: Requirement) -> bool:
         case "PriorityClass":
             return scope.accepts(pod.priority_class or None)
         case "CrossNamespacePodAffinity":
-            affinity = pod.template.wishes.affinity
-            leanings = affinity.pod_affinity, affinity.pod_anti_affinity
-            terms = [term for each in leanings for term in each.required or ()]
-            terms += [term.pod_affinity_term for each in leanings for term in each.preferred]
+            affinity = pod.template.scheduling.affinity
+            affinities = affinity.pod_affinity, affinity.pod_anti_affinity
+            terms = [term for each in affinities for term in each.required or ()]
+            terms += [term.pod_affinity_term for each in affinities for term in each.preferred]
             return any(term.namespaces or term.namespace_selector for term in terms)
     return False  # The other scopes select claims.
 
 
-class Limit(Loose):
-    """One entry of a LimitRange."""
-
+class LimitRangeItem(ApiModel):
     type: str = ""
     min: Amounts = Field(default_factory=dict)
     max: Amounts = Field(default_factory=dict)
@@ -118,8 +114,8 @@ class Limit(Loose):
     def default_requests(self) -> dict[str, int]:
         return self.min | self.default_limits | self.default_request
 
-    def faults(self, requests: Mapping[str, int], maxima: Mapping[str, int]) -> Iterator[str]:
-        """Clauses on how these requests and limits break it."""
+    def violations(self, requests: Mapping[str, int], maxima: Mapping[str, int]) -> Iterator[str]:
+        """Yield a clause for each way in which these requests and limits break the item."""
         for name, least in self.min.items():
             if requests.get(name, 0) < least:
                 yield f"it must ask for at least {_amount(name, least)}"
@@ -135,22 +131,20 @@ class Limit(Loose):
                 yield f"it asks for more than the default limit of {_amount(name, most)}"
 
 
-class LimitRange(Loose):
-    limits: tuple[Limit, ...] = at("spec", "limits", default=())
+class LimitRange(ApiModel):
+    limits: tuple[LimitRangeItem, ...] = at("spec", "limits", default=())
 
 
-class RuntimeClass(Loose):
+class RuntimeClass(ApiModel):
     fixed_overhead: Amounts = at("overhead", "podFixed", default={})
     node_selector: Pairs = at("scheduling", "nodeSelector", default=NO_PAIRS)
     tolerations: tuple[Toleration, ...] = at("scheduling", "tolerations", default=())
 
 
-class Autoscaler(Loose):
-    """A HorizontalPodAutoscaler."""
-
+class HorizontalPodAutoscaler(ApiModel):
     kind: str = at("spec", "scaleTargetRef", "kind", default="")
     name: str = at("spec", "scaleTargetRef", "name", default="")
-    least: int = at("spec", "minReplicas", default=1)
+    min_replicas: int = at("spec", "minReplicas", default=1)
 
 
 def _amount(resource: str, amount: int) -> str:

@@ -1,4 +1,4 @@
-"""What a pod takes of its node: resources, as kube-scheduler adds them up, and host ports."""
+"""A pod's requests, limits and host ports, added up as kube-scheduler does."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pydantic import Field
 
-from moorage.kubernetes.objects.schema import Amounts, Loose, resources_of
+from moorage.kubernetes.objects.schema import Amounts, ApiModel, resources_of
 from moorage.model.resources import MILLI, PODS, Resources
 
 ANY_ADDRESS = "0.0.0.0"
@@ -18,26 +18,26 @@ class HostPort(NamedTuple):
     address: str
 
 
-class Requirements(Loose):
+class ResourceRequirements(ApiModel):
     requests: Amounts = Field(default_factory=dict)
     limits: Amounts = Field(default_factory=dict)
 
 
-class _Port(Loose):
+class _Port(ApiModel):
     container_port: int = 0
     host_port: int = 0
     protocol: str = ""
     address: str = Field("", alias="hostIP")
 
 
-class _RestartRule(Loose):
+class _RestartRule(ApiModel):
     action: str = ""
 
 
-class Container(Loose):
+class Container(ApiModel):
     name: str = ""
     image: str = ""
-    resources: Requirements | None = None
+    resources: ResourceRequirements | None = None
     restart_policy_rules: tuple[_RestartRule, ...] = ()
     ports: tuple[_Port, ...] = ()
     restart_policy: str = ""
@@ -51,28 +51,28 @@ class Container(Loose):
         return self.resources.limits if self.resources else {}
 
     @property
-    def asked(self) -> Mapping[str, int]:
-        """A limit stands in for a request that is left out."""
+    def requested(self) -> Mapping[str, int]:
+        """The container's requests. A limit stands in for a request that is left out."""
         return self.resources.limits | self.resources.requests if self.resources else {}
 
 
-class _Sizes(Loose):
-    """What a pod or a container has been granted, and what is in force."""
+class _Sizes(ApiModel):
+    """The resources that a pod or a container has been granted, and those in force."""
 
     allocated_resources: Amounts = Field(default_factory=dict)
-    resources: Requirements | None = None
+    resources: ResourceRequirements | None = None
 
 
 class _ContainerStatus(_Sizes):
     name: str = ""
 
 
-class _Condition(Loose):
+class _Condition(ApiModel):
     type: str = ""
     reason: str = ""
 
 
-class Status(_Sizes):
+class PodStatus(_Sizes):
     phase: str = ""
     conditions: tuple[_Condition, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
@@ -81,29 +81,29 @@ class Status(_Sizes):
     def size_of(self, container: Container) -> Counter[str]:
         statuses = (*self.container_statuses, *self.init_container_statuses)
         own = next((each for each in statuses if each.name == container.name), None)
-        return self.resized(container.asked, own)
+        return self.resized(container.requested, own)
 
-    def resized(self, asked: Mapping[str, int], own: _Sizes | None) -> Counter[str]:
-        """During a resize, the largest of what is asked, granted and in force."""
+    def resized(self, requested: Mapping[str, int], own: _Sizes | None) -> Counter[str]:
+        """Return the largest of what is requested, granted and in force, as during a resize."""
         if own is None or own.resources is None:
-            return Counter(asked)
-        if own.allocated_resources == own.resources.requests == asked:
-            return Counter(asked)
+            return Counter(requested)
+        if own.allocated_resources == own.resources.requests == requested:
+            return Counter(requested)
         held = Counter(own.allocated_resources) | Counter(own.resources.requests)
-        verdicts = ((condition.type, condition.reason) for condition in self.conditions)
-        refused = ("PodResizePending", "Infeasible") in verdicts
-        return held if refused else held | Counter(asked)
+        conditions = ((condition.type, condition.reason) for condition in self.conditions)
+        refused = ("PodResizePending", "Infeasible") in conditions
+        return held if refused else held | Counter(requested)
 
 
-NO_STATUS = Status.model_construct()
+NO_STATUS = PodStatus.model_construct()
 
 
-class Containers(Loose):
+class ContainersSpec(ApiModel):
     """The part of a pod's spec that says what it takes of a node."""
 
     containers: tuple[Container, ...]
     init_containers: tuple[Container, ...] = ()
-    resources: Requirements | None = None
+    resources: ResourceRequirements | None = None
     overhead: Amounts = Field(default_factory=dict)
     host_network: bool = False
     host_users: bool = True
@@ -113,7 +113,7 @@ class Containers(Loose):
     def all(self) -> tuple[Container, ...]:
         return self.init_containers + self.containers
 
-    def request(self, status: Status = NO_STATUS) -> Resources:
+    def request(self, status: PodStatus = NO_STATUS) -> Resources:
         total = self._peak(status.size_of)
         if own := self.resources:
             resized = status.resized(own.requests, status)
@@ -122,7 +122,7 @@ class Containers(Loose):
         return resources_of(total)
 
     def limit(self) -> Resources:
-        """The sum of its limits, as a quota counts it."""
+        """Return the sum of the pod's limits, as a quota counts it."""
         if len(self.containers) == 1 and not (
             self.init_containers or self.resources or self.overhead
         ):
@@ -133,7 +133,7 @@ class Containers(Loose):
         return resources_of(total)
 
     def node_features(self) -> Iterator[str]:
-        """What a node must list in `declaredFeatures` to run the pod."""
+        """Yield what a node must list in `declaredFeatures` to run the pod."""
         if self.host_network and not self.host_users:
             yield "UserNamespacesHostNetworkSupport"
         actions = (rule.action for each in self.all for rule in each.restart_policy_rules)
@@ -141,7 +141,7 @@ class Containers(Loose):
             yield "RestartAllContainersOnContainerExits"
 
     def _peak(self, size_of: Callable[[Container], Counter[str]]) -> Counter[str]:
-        """The most that its containers take at one time."""
+        """Return the most that the containers take at one time."""
         running: Counter[str] = Counter()
         starting: Counter[str] = Counter()
         for container in self.init_containers:

@@ -1,7 +1,4 @@
-"""The fields of a pod's spec that say where it may stand.
-
-Selectors of labels, for pods, namespaces, volumes and nodes.
-"""
+"""The fields of a pod's spec that say where it may run: selectors, affinity and tolerations."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -11,16 +8,21 @@ from typing import Annotated, Generic, Literal, TypeVar
 from pydantic import AfterValidator, Field
 
 from moorage.files import limits
-from moorage.kubernetes.objects.schema import Exact, Loose
+from moorage.kubernetes.objects.schema import ApiModel, StrictModel
 from moorage.model.wording import some
 
 Labels = Mapping[str, str]
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
+_Required = TypeVar("_Required")
+_Preferred = TypeVar("_Preferred")
+_Weight = Annotated[int, Field(ge=1, le=100)]
+_Count = Annotated[int, Field(ge=1, le=limits.WHOLE)]
+
 
 class _Pairs(dict[str, str]):
-    """Labels that can be part of a key. Nothing changes them."""
+    """A hashable dictionary of labels, which nothing may change."""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(frozenset(self.items()))
@@ -30,13 +32,13 @@ Pairs = Annotated[dict[str, str], AfterValidator(_Pairs)]
 NO_PAIRS: Pairs = _Pairs()
 
 
-class Requirement(Exact):
+class Requirement(StrictModel):
     key: str
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"] = "In"
     values: tuple[str, ...] = ()
 
     def accepts(self, value: str | None) -> bool:
-        """None stands for a label that is absent."""
+        """True if a label with this value meets the requirement. None is an absent label."""
         match self.operator:
             case "In" | "NotIn":
                 return (value in self.values) == (self.operator == "In")
@@ -48,7 +50,7 @@ class Requirement(Exact):
         return numbers[0] > numbers[1] if self.operator == "Gt" else numbers[0] < numbers[1]
 
     def __str__(self) -> str:
-        """As `kubectl --selector` takes it."""
+        """Spell the requirement as `kubectl --selector` takes it."""
         key, values = self.key, some(self.values, 6)
         one = len(self.values) == 1
         return {
@@ -65,8 +67,8 @@ def equalities(labels: Labels) -> Iterator[Requirement]:
     return (Requirement(key=key, values=(value,)) for key, value in sorted(labels.items()))
 
 
-class Selector(Exact):
-    """One without requirements matches everything."""
+class LabelSelector(StrictModel):
+    """A label selector. One without requirements matches everything."""
 
     match_labels: Pairs = NO_PAIRS
     match_expressions: tuple[Requirement, ...] = ()
@@ -78,15 +80,15 @@ class Selector(Exact):
     def matches(self, labels: Labels) -> bool:
         return all(each.accepts(labels.get(each.key)) for each in self.requirements)
 
-    def narrowed(self, *more: Requirement) -> "Selector":
-        return Selector(match_expressions=(*self.requirements, *more)) if more else self
+    def narrowed(self, *more: Requirement) -> "LabelSelector":
+        return LabelSelector(match_expressions=(*self.requirements, *more)) if more else self
 
     def __str__(self) -> str:
         return ",".join(map(str, self.requirements)) or "any pod"
 
 
-class NodeTerm(Exact):
-    """One without requirements matches no node."""
+class NodeSelectorTerm(StrictModel):
+    """A term of a node selector. One without requirements matches no node."""
 
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
@@ -95,20 +97,14 @@ class NodeTerm(Exact):
         return ",".join(map(str, (*self.match_expressions, *self.match_fields))) or "no node"
 
 
-class NodeSelector(Exact):
-    node_selector_terms: tuple[NodeTerm, ...] = ()
+class NodeSelector(StrictModel):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
     def __str__(self) -> str:
         return " or ".join(map(str, self.node_selector_terms)) or "no node"
 
 
-_Required = TypeVar("_Required")
-_Preferred = TypeVar("_Preferred")
-_Weight = Annotated[int, Field(ge=1, le=100)]
-_Count = Annotated[int, Field(ge=1, le=limits.WHOLE)]
-
-
-class Taint(Loose):
+class Taint(ApiModel):
     key: str
     value: str = ""
     effect: str
@@ -117,27 +113,30 @@ class Taint(Loose):
         return f"{self.key}{'=' * bool(self.value)}{self.value}:{self.effect}"
 
 
-class Toleration(Exact):
+class Toleration(StrictModel):
     key: str = ""
     operator: Literal["", "Equal", "Exists"] = ""
     value: str = ""
     effect: str = ""
     toleration_seconds: int | None = None
 
-    def covers(self, taint: Taint) -> bool:
-        meant = self.key in ("", taint.key) and self.effect in ("", taint.effect)
-        return meant and (self.operator == "Exists" or self.value == taint.value)
+    def tolerates(self, taint: Taint) -> bool:
+        applies = self.key in ("", taint.key) and self.effect in ("", taint.effect)
+        return applies and (self.operator == "Exists" or self.value == taint.value)
 
 
-class _Selecting(Exact):
+class _PodSelectingTerm(StrictModel):
     topology_key: str
-    label_selector: Selector | None = None
-    """Without one it selects no pod."""
+    label_selector: LabelSelector | None = None
+    """Without a selector, the term selects no pod."""
     match_label_keys: tuple[str, ...] = ()
     mismatch_label_keys: tuple[str, ...] = ()
 
-    def selector_for(self, own: Labels) -> Selector | None:
-        """With the pod's own values of the label keys, if the API server has not merged them in."""
+    def selector_for(self, own: Labels) -> LabelSelector | None:
+        """Return the selector with the pod's values of the label keys merged in.
+
+        The API server may have merged them already.
+        """
         if (selector := self.label_selector) is None:
             return None
         merged = {each.key for each in selector.requirements}
@@ -151,12 +150,12 @@ class _Selecting(Exact):
         return selector.narrowed(*more)
 
 
-class PodTerm(_Selecting):
+class PodAffinityTerm(_PodSelectingTerm):
     namespaces: tuple[str, ...] = ()
-    namespace_selector: Selector | None = None
+    namespace_selector: LabelSelector | None = None
 
 
-class Spread(_Selecting):
+class TopologySpreadConstraint(_PodSelectingTerm):
     max_skew: _Count
     when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
     min_domains: _Count = 1
@@ -164,35 +163,35 @@ class Spread(_Selecting):
     node_taints_policy: Literal["Honor", "Ignore"] = "Ignore"
 
 
-class WeightedNodeTerm(Exact):
+class PreferredSchedulingTerm(StrictModel):
     weight: _Weight
-    preference: NodeTerm
+    preference: NodeSelectorTerm
 
 
-class WeightedPodTerm(Exact):
+class WeightedPodAffinityTerm(StrictModel):
     weight: _Weight
-    pod_affinity_term: PodTerm
+    pod_affinity_term: PodAffinityTerm
 
 
-class Leaning(Exact, Generic[_Required, _Preferred]):
+class AffinityTerms(StrictModel, Generic[_Required, _Preferred]):
     required: _Required | None = Field(None, alias="requiredDuringSchedulingIgnoredDuringExecution")
     preferred: tuple[_Preferred, ...] = Field(
         (), alias="preferredDuringSchedulingIgnoredDuringExecution"
     )
 
 
-PodLeaning = Leaning[tuple[PodTerm, ...], WeightedPodTerm]
-NodeLeaning = Leaning[NodeSelector, WeightedNodeTerm]
+PodAffinity = AffinityTerms[tuple[PodAffinityTerm, ...], WeightedPodAffinityTerm]
+NodeAffinity = AffinityTerms[NodeSelector, PreferredSchedulingTerm]
 
 
-class Affinity(Exact):
-    node_affinity: NodeLeaning = NodeLeaning.model_construct()
-    pod_affinity: PodLeaning = PodLeaning.model_construct()
-    pod_anti_affinity: PodLeaning = PodLeaning.model_construct()
+class Affinity(StrictModel):
+    node_affinity: NodeAffinity = NodeAffinity.model_construct()
+    pod_affinity: PodAffinity = PodAffinity.model_construct()
+    pod_anti_affinity: PodAffinity = PodAffinity.model_construct()
 
 
-class SchedulingSpec(Exact):
+class SchedulingSpec(StrictModel):
     node_selector: Pairs = NO_PAIRS
     affinity: Affinity = Affinity.model_construct()
     tolerations: tuple[Toleration, ...] = ()
-    topology_spread_constraints: tuple[Spread, ...] = ()
+    topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()

@@ -1,7 +1,4 @@
-"""The base of the models of Kubernetes' JSON, and what is said when an object does not fit one.
-
-Kubernetes' quantities, in the units of our model.
-"""
+"""The base classes for models of Kubernetes' JSON, their error messages, and quantities."""
 
 import math
 import re
@@ -28,10 +25,10 @@ from moorage.model.resources import CPU, GPU, MEMORY, MILLI, Resources, in_bytes
 Raw = dict[str, Any]
 """An object as the API server sends it. From YAML, its numbers and switches are text."""
 
-SHARE = r"^[0-9]{1,9}%?$"
+INT_OR_PERCENT = r"^[0-9]{1,9}%?$"
 """The pattern of a whole number or a percentage."""
 
-_WANTED = {
+_EXPECTED = {
     "model_type": "a mapping",
     "dict_type": "a mapping",
     "tuple_type": "a list",
@@ -41,47 +38,57 @@ _WANTED = {
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
+NVIDIA_GPU = "nvidia.com/gpu"
+"""Workload files and results call this resource `gpu`."""
+STORAGE = "storage"
+"""The size of a claim or a volume, in bytes."""
 
-class Loose(BaseModel):
-    """Passes over the fields that it does not name."""
+_QUANTITY = re.compile(
+    r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE]([+-]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]))?"
+)
+_SCALES = {f"{letter}i": Fraction(1024) ** power for power, letter in enumerate("KMGTPE", 1)}
+
+
+class ApiModel(BaseModel):
+    """A model of an API object, which ignores the fields that it does not name."""
 
     model_config = ConfigDict(
         alias_generator=to_camel, frozen=True, coerce_numbers_to_str=True, defer_build=True
     )
 
 
-class Exact(Loose):
-    """For rules, of which a field that we do not know may change the meaning."""
+class StrictModel(ApiModel):
+    """A model of a scheduling rule, where an unknown field could change the meaning."""
 
     model_config = ConfigDict(extra="forbid", populate_by_name=True)
 
 
 class ShapeError(ValueError):
-    """Its text is a clause that names the field, as in `spec.replicas is missing`."""
+    """An object does not fit its model. The text is a clause like `spec.replicas is missing`."""
 
 
-class Owner(Loose):
+class OwnerReference(ApiModel):
     kind: str
     name: str
     controller: bool | None = None
 
 
-class Metadata(Loose):
+class Metadata(ApiModel):
     name: str = ""
     namespace: str = ""
     uid: str = ""
     labels: dict[str, str] = Field(default_factory=dict)
     annotations: dict[str, str] = Field(default_factory=dict)
-    owner_references: tuple[Owner, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
     deletion_timestamp: str | None = None
 
     @property
-    def space(self) -> str:
+    def namespace_name(self) -> str:
         return self.namespace or "default"
 
     @property
-    def path(self) -> str:
-        return f"{self.space}/{self.name}"
+    def key(self) -> str:
+        return f"{self.namespace_name}/{self.name}"
 
 
 def api_group(raw: Raw) -> str:
@@ -89,18 +96,21 @@ def api_group(raw: Raw) -> str:
 
 
 def is_builtin(raw: Raw) -> bool:
-    """Others have kinds of the same names, as Volcano has a Job and Longhorn a Node."""
+    """True for Kubernetes' own kinds. Others reuse their names, as Volcano does with Job."""
     group = api_group(raw)
     return "." not in group or group.endswith(".k8s.io") or raw.get("kind") == "PodGroup"
 
 
 def at(*path: str, default: object = None) -> Any:  # noqa: ANN401 - as pydantic's Field
-    """A field that stands deeper in the JSON."""
+    """Declare a field that stands deeper in the JSON."""
     return Field(default, validation_alias=AliasPath(*path))
 
 
 def held_to(model: type[_Model], value: object, within: str = "") -> _Model:
-    """`within` is the field that holds the value. A null counts as left out."""
+    """Validate a value, or raise `ShapeError`. A null counts as left out.
+
+    `within` is the path of the field that holds the value, for the error.
+    """
     try:
         return model.model_validate(value)
     except ValidationError:
@@ -130,24 +140,15 @@ def _clause(failure: ValidationError, within: str) -> str:
         return f"{field} is a field that moorage does not implement"
     if error["type"] == "literal_error":
         return f"{field} is {shown(str(error['input']))}, which moorage does not implement"
-    return f"{field} should be " + _WANTED.get(error["type"], error["msg"].partition(" be ")[2])
+    return f"{field} should be " + _EXPECTED.get(error["type"], error["msg"].partition(" be ")[2])
 
 
-NVIDIA_GPU = "nvidia.com/gpu"
-"""Which workload files and results call `gpu`."""
-STORAGE = "storage"
-"""The size of a claim or a volume, in bytes."""
-
-_QUANTITY = re.compile(
-    r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE]([+-]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]))?"
-)
-_SCALES = {f"{letter}i": Fraction(1024) ** power for power, letter in enumerate("KMGTPE", 1)}
 _SCALES |= {letter: Fraction(1000) ** power for power, letter in enumerate("num kMGTPE", -3)}
 
 
 @lru_cache(maxsize=4096)
 def thousandths(text: str) -> int:
-    """Rounded up, as the API server does."""
+    """Parse a quantity into thousandths, rounded up as the API server does."""
     if not (match := _QUANTITY.fullmatch(text.strip())):
         raise BadValueError.of(text, "is not a quantity such as 500m or 2Gi")
     number, exponent, unit = match.groups()
@@ -156,11 +157,13 @@ def thousandths(text: str) -> int:
 
 
 def in_our_units(quantities: Mapping[str, int]) -> dict[str, int]:
-    """Quantities in thousandths, with the names and in the units of `Resources`."""
-    return {GPU if name == NVIDIA_GPU else name: _held(name, n) for name, n in quantities.items()}
+    """Convert quantities in thousandths to the names and units of `Resources`."""
+    return {
+        GPU if name == NVIDIA_GPU else name: _in_our_unit(name, n) for name, n in quantities.items()
+    }
 
 
-def _held(resource: str, amount: int) -> int:
+def _in_our_unit(resource: str, amount: int) -> int:
     whole = -(-amount // MILLI)
     is_size = in_bytes(resource) or resource == STORAGE
     held = amount if resource == CPU else whole if is_size else whole * MILLI
@@ -168,7 +171,7 @@ def _held(resource: str, amount: int) -> int:
 
 
 Quantity = Annotated[int, PlainValidator(lambda value: thousandths(str(value)))]
-"""In thousandths."""
+"""An amount such as `500m` or `2Gi`, in thousandths."""
 Amounts = Annotated[dict[str, Quantity], AfterValidator(in_our_units)]
 
 
@@ -178,6 +181,6 @@ def resources_of(amounts: Mapping[str, int]) -> Resources:
 
 @lru_cache(maxsize=4096)
 def _shared(amounts: tuple[tuple[str, int], ...]) -> Resources:
-    """A hundred thousand pods ask for a few hundred different things."""
+    """Intern a request: a hundred thousand pods ask for a few hundred different things."""
     held = {name: amount for name, amount in amounts if amount}
     return Resources(held.pop(CPU, 0), held.pop(MEMORY, 0), tuple(held.items()))

@@ -7,13 +7,18 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, field_validator
 
-from moorage.kubernetes.objects.pods import NODE_MARKS, Pod, PodGroup, pod_of
-from moorage.kubernetes.objects.policies import Autoscaler, LimitRange, Quota, RuntimeClass
-from moorage.kubernetes.objects.scheduling_spec import Labels, Selector, Taint
+from moorage.kubernetes.objects.pods import NODE_ANNOTATIONS, Pod, PodGroup, pod_of
+from moorage.kubernetes.objects.policies import (
+    HorizontalPodAutoscaler,
+    LimitRange,
+    ResourceQuota,
+    RuntimeClass,
+)
+from moorage.kubernetes.objects.scheduling_spec import Labels, LabelSelector, Taint
 from moorage.kubernetes.objects.schema import (
-    SHARE,
+    INT_OR_PERCENT,
     Amounts,
-    Loose,
+    ApiModel,
     Metadata,
     Raw,
     at,
@@ -39,44 +44,47 @@ _NAMESPACED = (
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
-class Machine(Loose):
-    """A Node."""
+class Machine(ApiModel):
+    """A Node object of Kubernetes."""
 
     labels: dict[str, str] = at("metadata", "labels", default={})
-    marks: dict[str, str] = at("metadata", "annotations", default={})
-    """Of its annotations, those that keep it from being disrupted."""
+    annotations: dict[str, str] = at("metadata", "annotations", default={})
+    """Only the annotations that protect the node from disruption."""
     declared_features: tuple[str, ...] = at("status", "declaredFeatures", default=())
     unschedulable: bool = at("spec", "unschedulable", default=False)
     listed_taints: tuple[Taint, ...] = at("spec", "taints", default=())
     allocatable: Amounts = at("status", "allocatable", default={})
     capacity: Amounts = at("status", "capacity", default={})
 
-    @field_validator("marks", mode="before")
+    @field_validator("annotations", mode="before")
     @classmethod
-    def _only_marks(cls, annotations: object) -> object:
-        """Other annotations change often, and a watch would take each change for news."""
+    def _only_about_disruption(cls, annotations: object) -> object:
+        """Drop the other annotations, which change often and would each wake the scheduler."""
         if not isinstance(annotations, dict):
             return annotations
-        return {key: str(annotations[key]).lower() for key in NODE_MARKS if key in annotations}
+        return {
+            key: str(annotations[key]).lower() for key in NODE_ANNOTATIONS if key in annotations
+        }
 
     @property
     def room(self) -> Resources:
         return resources_of(self.allocatable or self.capacity)
 
 
-class Budget(Loose):
-    """A PodDisruptionBudget."""
-
-    class _Spec(Loose):
-        selector: Selector | None = None
-        min_available: str | None = Field(None, pattern=SHARE)
-        max_unavailable: str | None = Field(None, pattern=SHARE)
+class PodDisruptionBudget(ApiModel):
+    class _Spec(ApiModel):
+        selector: LabelSelector | None = None
+        min_available: str | None = Field(None, pattern=INT_OR_PERCENT)
+        max_unavailable: str | None = Field(None, pattern=INT_OR_PERCENT)
 
     spec: _Spec = _Spec.model_construct()
     allowed: int | None = at("status", "disruptionsAllowed")
 
     def allows_one_of(self, pods: int) -> bool:
-        """As the cluster has worked out or, for a manifest, if all the pods are ready."""
+        """True if one of so many pods may be evicted.
+
+        The cluster's own count holds. For a manifest, all pods count as ready.
+        """
 
         def count(share: str) -> int:
             return math.ceil(pods * int(share[:-1]) / 100) if "%" in share else int(share)
@@ -88,22 +96,22 @@ class Budget(Loose):
         return count(self.spec.min_available or "0") < pods
 
 
-class _Driver(Loose):
+class _CsiDriver(ApiModel):
     name: str
     count: int | None = at("allocatable", "count")
 
 
-class _CsiNode(Loose):
-    drivers: tuple[_Driver, ...] = at("spec", "drivers", default=())
+class _CsiNode(ApiModel):
+    drivers: tuple[_CsiDriver, ...] = at("spec", "drivers", default=())
 
 
-class PriorityClass(Loose):
+class PriorityClass(ApiModel):
     value: int = Field(ge=-(2**31), lt=2**31)
     preemption_policy: str = ""
     global_default: bool = False
 
 
-class _Named(Loose):
+class _Named(ApiModel):
     metadata: Metadata
 
 
@@ -123,20 +131,20 @@ _KINDS: Mapping[str, tuple[str, Callable[[Raw], object]]] = {
     "PersistentVolume": ("volumes", _reader(Volume)),
     "StorageClass": ("classes", _reader(StorageClass)),
     "CSINode": ("attach_limits", _attach_limits),
-    "PodDisruptionBudget": ("budgets", _reader(Budget)),
+    "PodDisruptionBudget": ("budgets", _reader(PodDisruptionBudget)),
     "PodGroup": ("gang_sizes", lambda raw: held_to(PodGroup, raw).size),
     "PriorityClass": ("priorities", _reader(PriorityClass)),
-    "ResourceQuota": ("quotas", _reader(Quota)),
+    "ResourceQuota": ("quotas", _reader(ResourceQuota)),
     "LimitRange": ("limit_ranges", _reader(LimitRange)),
     "RuntimeClass": ("runtime_classes", _reader(RuntimeClass)),
-    "HorizontalPodAutoscaler": ("autoscalers", _reader(Autoscaler)),
+    "HorizontalPodAutoscaler": ("autoscalers", _reader(HorizontalPodAutoscaler)),
 }
 KINDS = frozenset(_KINDS)
 
 
 @dataclass
 class Objects:
-    """A key is `NAMESPACE/NAME`, or the name alone for a kind that has no namespace."""
+    """A cluster's objects by key: `NAMESPACE/NAME`, or the name alone if there is no namespace."""
 
     nodes: dict[str, Machine] = field(default_factory=dict)
     pods: dict[str, Pod] = field(default_factory=dict)
@@ -145,14 +153,14 @@ class Objects:
     volumes: dict[str, Volume] = field(default_factory=dict)
     classes: dict[str, StorageClass] = field(default_factory=dict)
     attach_limits: dict[str, Mapping[str, int]] = field(default_factory=dict)
-    """By node and driver."""
-    budgets: dict[str, Budget] = field(default_factory=dict)
+    """How many volumes can be attached, by node and CSI driver."""
+    budgets: dict[str, PodDisruptionBudget] = field(default_factory=dict)
     gang_sizes: dict[str, int] = field(default_factory=dict)
     priorities: dict[str, PriorityClass] = field(default_factory=dict)
-    quotas: dict[str, Quota] = field(default_factory=dict)
+    quotas: dict[str, ResourceQuota] = field(default_factory=dict)
     limit_ranges: dict[str, LimitRange] = field(default_factory=dict)
     runtime_classes: dict[str, RuntimeClass] = field(default_factory=dict)
-    autoscalers: dict[str, Autoscaler] = field(default_factory=dict)
+    autoscalers: dict[str, HorizontalPodAutoscaler] = field(default_factory=dict)
 
     def put(self, kind: str, key: str, raw: Raw) -> None:
         """Add or replace an object of one of `KINDS`. Raises `ShapeError`."""
@@ -167,24 +175,24 @@ class Objects:
         return table
 
     def cluster(self) -> Cluster:
-        """The nodes, with each label as a group and as a tag."""
+        """Return the nodes, with each label as a group and as a tag."""
         groups: dict[str, dict[str, list[str]]] = {}
-        for name, machine in self.nodes.items():
-            for key, value in machine.labels.items():
+        for name, kube_node in self.nodes.items():
+            for key, value in kube_node.labels.items():
                 groups.setdefault(group_of(key), {}).setdefault(value, []).append(name)
         sets = {g: {value: tuple(n) for value, n in each.items()} for g, each in groups.items()}
         return Cluster(tuple(self._nodes()), sets)
 
     def _nodes(self) -> Iterator[Node]:
-        for name, machine in self.nodes.items():
-            tags = (f"{key}={value}" for key, value in machine.labels.items() if key != HOSTNAME)
-            yield Node(name, machine.room, frozenset(tags))
+        for name, kube_node in self.nodes.items():
+            tags = (f"{key}={value}" for key, value in kube_node.labels.items() if key != HOSTNAME)
+            yield Node(name, kube_node.room, frozenset(tags))
 
 
 def key_of(kind: str, metadata: Metadata) -> str:
-    return metadata.path if kind in _NAMESPACED else metadata.name
+    return metadata.key if kind in _NAMESPACED else metadata.name
 
 
 def group_of(label: str) -> str:
-    """No group may take the name of the scope of single nodes."""
+    """Return the group for a label. No group may take the name of the scope of single nodes."""
     return "label node" if label == NODE else label

@@ -1,12 +1,17 @@
-"""Claims, volumes and their classes."""
+"""PersistentVolumeClaims, PersistentVolumes and StorageClasses."""
 
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import PlainValidator
 
-from moorage.kubernetes.objects.scheduling_spec import NodeSelector, NodeTerm, Requirement, Selector
-from moorage.kubernetes.objects.schema import Amounts, Loose, Metadata, Raw, at
+from moorage.kubernetes.objects.scheduling_spec import (
+    LabelSelector,
+    NodeSelector,
+    NodeSelectorTerm,
+    Requirement,
+)
+from moorage.kubernetes.objects.schema import Amounts, ApiModel, Metadata, Raw, at
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 """The annotation by which a scheduler has a claim's volume made for a node."""
@@ -20,7 +25,7 @@ _ZONE_LABELS = {
     "failure-domain.beta.kubernetes.io/zone": "topology.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
 }
-"""By which older volumes say where they are, each with its successor."""
+"""The labels by which older volumes give their zone, each with its successor."""
 
 
 _MIGRATED = (
@@ -37,14 +42,14 @@ _DRIVERS = {provisioner: driver for _, _, provisioner, driver in _MIGRATED}
 
 
 class Disk(NamedTuple):
-    """A volume as a CSI driver attaches it. It is attached to a node once, however many use it."""
+    """A volume as a CSI driver attaches it: once to a node, however many pods use it."""
 
     driver: str
     handle: str
 
 
 def in_tree_disk(volume: Raw) -> Disk | None:
-    """The disk that a pod's volume, or a PersistentVolume's spec, names in the older way."""
+    """Return the disk that a pod's volume, or a PersistentVolume's spec, names without CSI."""
     for field, source in volume.items():
         if field in _DISK_FIELDS and isinstance(source, dict):
             key, driver = _DISK_FIELDS[field]
@@ -52,7 +57,9 @@ def in_tree_disk(volume: Raw) -> Disk | None:
     return None
 
 
-class _Stored(Loose):
+class _StorageObject(ApiModel):
+    """The fields that a claim and a volume share."""
+
     metadata: Metadata = Metadata.model_construct()
     named_class: str | None = at("spec", "storageClassName")
     access_modes: frozenset[str] = at("spec", "accessModes", default=frozenset())
@@ -65,14 +72,16 @@ class _Stored(Loose):
         return self.metadata.annotations.get(_OLD_CLASS, self.named_class)
 
 
-class Claim(_Stored):
+class Claim(_StorageObject):
+    """A PersistentVolumeClaim."""
+
     volume_name: str = at("spec", "volumeName", default="")
-    selector: Selector | None = at("spec", "selector")
+    selector: LabelSelector | None = at("spec", "selector")
     requests: Amounts = at("spec", "resources", "requests", default={})
 
     @property
     def exists(self) -> bool:
-        """Whether it is from a cluster, and not from a manifest."""
+        """True if the claim comes from a cluster, and not from a manifest."""
         return bool(self.metadata.uid or self.phase)
 
     @property
@@ -85,7 +94,7 @@ class Claim(_Stored):
         return self.metadata.annotations.get(SELECTED_NODE)
 
     def named(self, namespace: str, name: str) -> Self:
-        """The claim that would be made from this template."""
+        """Return the claim that would be made from this template."""
         metadata = Metadata(name=name, namespace=namespace, annotations=self.metadata.annotations)
         return self.model_copy(update={"metadata": metadata, "phase": ""})
 
@@ -94,13 +103,15 @@ def _disk_in(spec: object) -> Disk | None:
     return in_tree_disk(spec) if isinstance(spec, dict) else None
 
 
-class Volume(_Stored):
+class Volume(_StorageObject):
+    """A PersistentVolume."""
+
     capacity: Amounts = at("spec", "capacity", default={})
     affinity: NodeSelector | None = at("spec", "nodeAffinity", "required")
     driver: str = at("spec", "csi", "driver", default="")
     handle: str = at("spec", "csi", "volumeHandle", default="")
     in_tree: Annotated[Disk | None, PlainValidator(_disk_in)] = at("spec")
-    claim_space: str = at("spec", "claimRef", "namespace", default="")
+    claim_namespace: str = at("spec", "claimRef", "namespace", default="")
     claim_name: str = at("spec", "claimRef", "name", default="")
 
     @property
@@ -112,24 +123,24 @@ class Volume(_Stored):
         return Disk(self.driver, self.handle or self.metadata.name) if self.driver else self.in_tree
 
     @property
-    def promised_to(self) -> str | None:
-        return f"{self.claim_space}/{self.claim_name}" if self.claim_name else None
+    def claim_ref(self) -> str | None:
+        return f"{self.claim_namespace}/{self.claim_name}" if self.claim_name else None
 
     def suits(self, claim: Claim) -> bool:
-        """Whether the claim could be bound to it."""
+        """True if the claim could be bound to this volume."""
         if self.metadata.deletion_timestamp or self.size < claim.requests.get("storage", 0):
             return False
         if (self.volume_mode, self.attributes) != (claim.volume_mode, claim.attributes):
             return False
-        if self.promised_to:
-            return self.promised_to == claim.metadata.path and self.phase != "Released"
+        if self.claim_ref:
+            return self.claim_ref == claim.metadata.key and self.phase != "Released"
         wanted = claim.selector is None or claim.selector.matches(self.metadata.labels)
         return (
             wanted and self.phase in ("", "Available") and claim.access_modes <= self.access_modes
         )
 
     def selectors(self) -> Iterator[NodeSelector]:
-        """A node must match them all to reach it."""
+        """Yield the selectors that a node must all match to reach the volume."""
         if self.affinity:
             yield self.affinity
         # A node that has none of the zone labels is taken to be in the cluster's only zone.
@@ -137,15 +148,15 @@ class Volume(_Stored):
             absent = tuple(Requirement(key=k, operator="DoesNotExist") for k in _ZONE_LABELS)
             zones = tuple(self.metadata.labels[key].split("__"))
             ways = [(Requirement(key=k, values=zones),) for k in {key: 0, _ZONE_LABELS[key]: 0}]
-            terms = tuple(NodeTerm(match_expressions=way) for way in (*ways, absent))
+            terms = tuple(NodeSelectorTerm(match_expressions=way) for way in (*ways, absent))
             yield NodeSelector(node_selector_terms=terms)
 
 
-class _Topology(Loose):
+class _Topology(ApiModel):
     match_label_expressions: tuple[Requirement, ...] = ()
 
 
-class StorageClass(Loose):
+class StorageClass(ApiModel):
     metadata: Metadata
     provisioner: str = ""
     volume_binding_mode: str = "Immediate"
@@ -168,8 +179,8 @@ class StorageClass(Loose):
         return self.provisioner not in ("", _NO_PROVISIONER)
 
     def selectors(self) -> Iterator[NodeSelector]:
-        """Of the nodes for which it can make a volume."""
+        """Yield the selector of the nodes for which the class can provision a volume."""
         if ways := [each.match_label_expressions for each in self.allowed_topologies]:
             yield NodeSelector(
-                node_selector_terms=tuple(NodeTerm(match_expressions=w) for w in ways)
+                node_selector_terms=tuple(NodeSelectorTerm(match_expressions=w) for w in ways)
             )

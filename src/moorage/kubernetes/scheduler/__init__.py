@@ -1,1 +1,1 @@
-"""A second scheduler for Kubernetes. `serving` starts it, and `term` is its loop."""
+"""A second scheduler for Kubernetes. `serve` starts it, and `loop` is its main loop."""

@@ -1,4 +1,4 @@
-"""Where the waiting pods should go: a pure function of the cluster's objects."""
+"""One scheduling cycle: a pure function from the cluster's objects to bindings."""
 
 import threading
 from collections import defaultdict
@@ -20,42 +20,42 @@ from moorage.placement.placers import PLACERS
 from moorage.placement.problem import Layout, PlacementProblem
 from moorage.search.budget import Budget
 
-_ABOVE_ALL = 2**31
-_PROBE = Budget(steps=1000)
+_URGENT_PRIORITY = 2**31
+_PROBE_BUDGET = Budget(steps=1000)
 
 
 class Binding(NamedTuple):
     pod: Pod
     node: str
-    machine: Machine
+    kube_node: Machine
     """The node as it was when it was chosen."""
 
 
 @dataclass(frozen=True, eq=False)
 class Unit:
-    """A pod, or all that wait of a gang."""
+    """The bindings that are made together: one pod, or all pending pods of a gang."""
 
-    seats: tuple[Binding, ...]
+    bindings: tuple[Binding, ...]
     claims: tuple[tuple[Claim, Volume | None, str], ...] = ()
-    """Those that wait for these pods: each with its volume, or None to have one made, and node."""
+    """The unbound claims, each with its volume (None to provision one) and its node."""
 
     @property
     def pods(self) -> list[Pod]:
-        return [seat.pod for seat in self.seats]
+        return [binding.pod for binding in self.bindings]
 
     @property
-    def is_drawn_to_others(self) -> bool:
-        return any(pod.template.wishes.affinity.pod_affinity.required for pod in self.pods)
+    def has_pod_affinity(self) -> bool:
+        return any(pod.template.scheduling.affinity.pod_affinity.required for pod in self.pods)
 
 
 @dataclass
 class Decision:
     units: list[Unit] = field(default_factory=list)
-    """In the order in which to bind them."""
+    """The units, in the order in which to bind them."""
     reasons: dict[str, str] = field(default_factory=dict)
-    """For the pods left out, but for those that only wait their turn at a claim."""
+    """Why each pod is left out, unless it only waits for its turn at a claim."""
     has_leftovers: bool = False
-    """Whether the search left any out. They may fit once the others are bound."""
+    """True if the search left any pod out. It may fit once the others are bound."""
 
 
 def decide(
@@ -66,35 +66,35 @@ def decide(
     closed: Collection[str] = (),
     stop: threading.Event | None = None,
 ) -> Decision:
-    """`urgent` pods come before any priority, and `closed` nodes take none.
+    """Place the pending pods. `urgent` pods outrank any priority, and `closed` nodes take none.
 
-    If this fails, the pods that make it fail are found by halving, and are left out.
+    If placing fails with an error, the pods that cause it are found by bisection and left out.
     """
 
     def attempt(pods: Sequence[Pod], budget: Budget) -> Decision:
-        rest = [replace(p, priority=_ABOVE_ALL) if p.name in urgent else p for p in pods]
+        rest = [replace(p, priority=_URGENT_PRIORITY) if p.name in urgent else p for p in pods]
         reasons: dict[str, str] = {}
         while True:
-            decision, aside = _decide(objects, rest, budget, closed, stop)
-            if not aside:
+            decision, set_aside = _decide(objects, rest, budget, closed, stop)
+            if not set_aside:
                 return replace(decision, reasons=decision.reasons | reasons)
-            reasons |= {name: why for name, why in decision.reasons.items() if name in aside}
-            rest = [pod for pod in rest if pod.name not in aside]
+            reasons |= {name: why for name, why in decision.reasons.items() if name in set_aside}
+            rest = [pod for pod in rest if pod.name not in set_aside]
 
     waiting = [pod for pod in objects.pods.values() if not pod.node]
     try:
         return attempt(waiting, budget)
     except Exception:
-        attempt([], _PROBE)  # If this fails too, no waiting pod is to blame.
-    odd = dict(_culprits(_together(waiting), lambda pods: attempt(pods, _PROBE)))
-    decision = attempt([pod for pod in waiting if pod.name not in odd], budget)
-    decision.reasons |= odd
+        attempt([], _PROBE_BUDGET)  # If this fails too, no waiting pod is to blame.
+    failing = dict(_bisect_failures(_by_gang(waiting), lambda pods: attempt(pods, _PROBE_BUDGET)))
+    decision = attempt([pod for pod in waiting if pod.name not in failing], budget)
+    decision.reasons |= failing
     return decision
 
 
 def is_legal(objects: Objects, units: Sequence[Unit]) -> bool:
-    """Whether the units, which have all the pods that wait in `objects`, may still be bound."""
-    nodes = {seat.pod.name: seat.node for unit in units for seat in unit.seats}
+    """True if the units may still be bound. They must hold all pending pods of `objects`."""
+    nodes = {binding.pod.name: binding.node for unit in units for binding in unit.bindings}
     translation = translate(objects, scheduler=NAME)
     index = translation.cluster.index
     if translation.remarks.refused or not index.keys() >= set(nodes.values()):
@@ -116,31 +116,36 @@ def _decide(
     closed: Collection[str],
     stop: threading.Event | None,
 ) -> tuple[Decision, set[str]]:
-    """Also the pods that were counted on and are not to be bound. With any, it does not stand."""
+    """Return a decision, and the pods that it counted on but does not bind.
+
+    The decision is valid only if there are no such pods.
+    """
     bound = {name: pod for name, pod in objects.pods.items() if pod.node}
     seen = replace(objects, pods=bound | {pod.name: pod for pod in waiting})
     translation = translate(seen, scheduler=NAME)
     index = translation.cluster.index
-    shut = frozenset(index[node] for node in closed if node in index)
-    whole = PlacementProblem(Ledger(translation.cluster), translation.services, closed=shut)
+    closed_indices = frozenset(index[node] for node in closed if node in index)
+    whole = PlacementProblem(
+        Ledger(translation.cluster), translation.services, closed=closed_indices
+    )
     problem = PinnedContainers(whole).problem
     solution = PLACERS["search"](problem, budget, stop)
     decision = Decision(reasons=dict(translation.remarks.refused))
-    storage, names = _Storage(objects, translation.volumes), list(index)
+    storage, names = _VolumeAssigner(objects, translation.volumes), list(index)
     for service in sorted(problem.services, key=lambda service: -service.priority):
         if (layout := solution.placement.get(service.name)) is None:
             pods = [objects.pods[name] for c in service.containers for name in c.names]
             decision.reasons |= _left_out(pods, solution.unplaced[service.name])
         else:
-            storage.add(tuple(_seats(objects, service, layout, names)), decision)
-    decision.units.sort(key=lambda unit: unit.is_drawn_to_others)
+            storage.add(tuple(_bindings(objects, service, layout, names)), decision)
+    decision.units.sort(key=lambda unit: unit.has_pod_affinity)
     decision.has_leftovers = bool(solution.unplaced)
-    barring = (sort for name, sort in translation.founders.items() if name in decision.reasons)
+    blocking = (alike for name, alike in translation.first_pods.items() if name in decision.reasons)
     relied_on = any(pod.counts_others for unit in decision.units for pod in unit.pods)
-    return decision, set[str]().union(*barring, storage.held_back if relied_on else ())
+    return decision, set[str]().union(*blocking, storage.held_back if relied_on else ())
 
 
-def _seats(
+def _bindings(
     objects: Objects, service: Service, layout: Layout, nodes: list[str]
 ) -> Iterator[Binding]:
     for container in service.containers:
@@ -150,52 +155,52 @@ def _seats(
 
 def _left_out(pods: Sequence[Pod], why: str) -> Mapping[str, str]:
     gang = pods[0].gang
-    said = f"its gang {gang.name} does not fit whole: {why}" if gang else why
-    return dict.fromkeys((pod.name for pod in pods), said)
+    reason = f"its gang {gang.name} does not fit whole: {why}" if gang else why
+    return dict.fromkeys((pod.name for pod in pods), reason)
 
 
-class _Storage:
-    """Gives out volumes. Only one unit at a time may settle a claim; the others follow it later."""
+class _VolumeAssigner:
+    """Assigns volumes to claims. One unit at a time may bind a claim, and the others wait."""
 
     def __init__(self, objects: Objects, volumes: Volumes) -> None:
         self._volumes, self._taken = volumes, dict[str, str]()
         ours = (pod for pod in objects.pods.values() if pod.node and pod.scheduler == NAME)
-        self._spoken_for = {claim for pod in ours for claim in pod.claims}
+        self._claimed = {claim for pod in ours for claim in pod.claims}
         self.held_back: set[str] = set()
 
-    def add(self, seats: tuple[Binding, ...], decision: Decision) -> None:
+    def add(self, bindings: tuple[Binding, ...], decision: Decision) -> None:
         claims: dict[str, tuple[Claim, Volume | None, str]] = {}
-        names = {seat.pod.name for seat in seats}
+        names = {binding.pod.name for binding in bindings}
         self.held_back |= names
-        for pod, node, _ in (seat for seat in seats if seat.pod.claims):
+        for pod, node, _ in (binding for binding in bindings if binding.pod.claims):
             if (chosen := self._volumes.choose(pod, node, self._taken)) is None:
                 why = f"{node} has no volume left for the claims of {pod.name}"
-                decision.reasons |= _left_out([seat.pod for seat in seats], why)
+                decision.reasons |= _left_out([binding.pod for binding in bindings], why)
                 return
             for claim, volume in chosen:
-                claims.setdefault(claim.metadata.path, (claim, volume, node))
-        if self._spoken_for.isdisjoint(claims):
-            self._spoken_for.update(claims)
+                claims.setdefault(claim.metadata.key, (claim, volume, node))
+        if self._claimed.isdisjoint(claims):
+            self._claimed.update(claims)
             self.held_back -= names
-            decision.units.append(Unit(seats, tuple(claims.values())))
+            decision.units.append(Unit(bindings, tuple(claims.values())))
 
 
-def _together(pods: Sequence[Pod]) -> list[list[Pod]]:
+def _by_gang(pods: Sequence[Pod]) -> list[list[Pod]]:
     groups: dict[tuple[bool, str], list[Pod]] = defaultdict(list)
     for pod in pods:
         groups[pod.gang is None, pod.gang.name if pod.gang else pod.name].append(pod)
     return list(groups.values())
 
 
-def _culprits(
+def _bisect_failures(
     groups: Sequence[Sequence[Pod]], attempt: Callable[[Sequence[Pod]], object]
 ) -> Iterator[tuple[str, str]]:
     try:
         attempt([pod for group in groups for pod in group])
     except Exception as error:
         if len(groups) > 1:
-            yield from _culprits(groups[: len(groups) // 2], attempt)
-            yield from _culprits(groups[len(groups) // 2 :], attempt)
+            yield from _bisect_failures(groups[: len(groups) // 2], attempt)
+            yield from _bisect_failures(groups[len(groups) // 2 :], attempt)
         else:
-            why = f"moorage fails on it, which is a fault in moorage: {error!r}"
+            why = f"moorage fails on it, with an internal error: {error!r}"
             yield from ((pod.name, why) for group in groups for pod in group)

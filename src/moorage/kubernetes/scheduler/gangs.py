@@ -1,4 +1,4 @@
-"""Gangs that are bound in part, and gangs that can never be complete.
+"""Finds gangs that are partly bound, or that can never be complete.
 
 A binding cannot be undone, so a gang that cannot be finished has its bound pods evicted.
 """
@@ -12,10 +12,12 @@ from http import HTTPStatus
 
 from moorage.kubernetes.client import ApiError
 from moorage.kubernetes.objects.pods import Pod
-from moorage.kubernetes.scheduler.cache import Record, SchedulerCache
+from moorage.kubernetes.scheduler.cache import PodRecord, SchedulerCache
 from moorage.kubernetes.scheduler.metrics import Metrics
 from moorage.kubernetes.scheduler.settings import Settings
-from moorage.kubernetes.scheduler.writes import EventRecorder, RequestPool, Writes
+from moorage.kubernetes.scheduler.writes import ApiWriter, EventRecorder, RequestPool
+
+_EVENT_REASON = "GangBoundInPart"
 
 
 @dataclass
@@ -23,50 +25,51 @@ class Members:
     bound: list[Pod] = field(default_factory=list)
     waiting: list[Pod] = field(default_factory=list)
     size: int = 0
-    """How many it needs, or 0 if nothing says."""
+    """How many pods the gang needs, or 0 if nothing says."""
 
 
-def gangs_in(mirror: SchedulerCache) -> dict[str, Members]:
-    """As the API server has them. A pod that is being deleted is no member."""
+def gangs_in(cache: SchedulerCache) -> dict[str, Members]:
+    """Return the gangs as the API server has them. A terminating pod is no member."""
     gangs: dict[str, Members] = defaultdict(Members)
-    for pod in (record.pod for record in mirror.records.values()):
-        if pod and pod.gang and not pod.leaving:
+    for pod in (record.pod for record in cache.records.values()):
+        if pod and pod.gang and not pod.terminating:
             gang = gangs[pod.gang.name]
             (gang.bound if pod.node else gang.waiting).append(pod)
-            stated = mirror.objects.gang_sizes.get(pod.gang.name, 0)
+            stated = cache.objects.gang_sizes.get(pod.gang.name, 0)
             gang.size = max(gang.size, pod.gang.size, stated)
     return gangs
 
 
-def half_bound(mirror: SchedulerCache, interrupted: Collection[str]) -> dict[str, Members]:
-    """Those whose binding stopped halfway: the `interrupted` ones, and what an earlier leader left.
+def half_bound(cache: SchedulerCache, interrupted: Collection[str]) -> dict[str, Members]:
+    """Return the gangs whose binding stopped halfway, here or under an earlier leader.
 
-    The sign of the latter is a member that still waits, though it was there when another was bound.
-    A gang that ran whole and waits for a replacement has no such member, and is left alone.
+    The former are `interrupted`. The sign of the latter is a member that is still pending, though
+    it existed when another was bound. A gang that ran whole and waits for a replacement has no such
+    member, and is left alone.
     """
     return {
         name: gang
-        for name, gang in gangs_in(mirror).items()
+        for name, gang in gangs_in(cache).items()
         if gang.bound
         and (len(gang.bound) < gang.size if gang.size else gang.waiting)
-        and (name in interrupted or _has_one_left_behind(gang, mirror))
+        and (name in interrupted or _has_one_left_behind(gang, cache))
     }
 
 
-def _has_one_left_behind(gang: Members, mirror: SchedulerCache) -> bool:
-    def records(pods: Iterable[Pod]) -> Iterator[Record]:
-        return (mirror.records[pod.name] for pod in pods)
+def _has_one_left_behind(gang: Members, cache: SchedulerCache) -> bool:
+    def records(pods: Iterable[Pod]) -> Iterator[PodRecord]:
+        return (cache.records[pod.name] for pod in pods)
 
     last = max(record.scheduled.get("lastTransitionTime") or "" for record in records(gang.bound))
     return any(record.created <= last for record in records(gang.waiting))
 
 
-def never_complete(mirror: SchedulerCache) -> Iterator[tuple[str, str]]:
-    """The waiting pods of gangs that an ordered StatefulSet keeps short, each with the reason."""
-    for name, gang in gangs_in(mirror).items():
+def never_complete(cache: SchedulerCache) -> Iterator[tuple[str, str]]:
+    """Yield each pending pod of a gang that an ordered StatefulSet keeps short, with the reason."""
+    for name, gang in gangs_in(cache).items():
         for pod in gang.waiting if len(gang.bound) + len(gang.waiting) < gang.size else ():
             kind, owner = pod.controller or ("", "")
-            if kind == "StatefulSet" and f"{pod.template.namespace}/{owner}" in mirror.ordered:
+            if kind == "StatefulSet" and f"{pod.template.namespace}/{owner}" in cache.ordered_sets:
                 why = (
                     f"its gang {name} can never be complete: it needs {gang.size:,} pods, and the "
                     f"StatefulSet {owner} makes the next only when this one is ready. "
@@ -75,25 +78,24 @@ def never_complete(mirror: SchedulerCache) -> Iterator[tuple[str, str]]:
                 yield pod.name, why
 
 
-_REASON = "GangBoundInPart"
-
-
 class GangRollback:
+    """Evicts the bound pods of a gang that is still partly bound after a grace period."""
+
     def __init__(
         self,
-        writes: Writes | None,
-        errands: RequestPool,
-        notices: EventRecorder,
+        writer: ApiWriter | None,
+        pool: RequestPool,
+        recorder: EventRecorder,
         metrics: Metrics,
         settings: Settings,
     ) -> None:
-        self._writes, self._errands, self._notices = writes, errands, notices
+        self._writer, self._pool, self._recorder = writer, pool, recorder
         self._metrics, self._say, self._grace = metrics, settings.say, settings.pace.grace
         self._deadlines: dict[str, float] = {}
         self._reported: set[tuple[str, str]] = set()
 
     def review(self, gangs: Mapping[str, Members], finishing: Collection[str]) -> None:
-        """`gangs` are all that are bound in part, and `finishing` those that have found room."""
+        """Roll back what is due. `gangs` are partly bound, and `finishing` have found room."""
         now = time.monotonic()
         self._metrics.half_bound.set(len(gangs))
         self._deadlines = {name: self._deadlines.get(name, now + self._grace) for name in gangs}
@@ -103,17 +105,17 @@ class GangRollback:
             if now >= self._deadlines[name] and name not in finishing:
                 self._deadlines[name] = now + self._grace
                 for pod in gang.bound:
-                    self._undo(pod, f"its gang {name} is bound in part and cannot be finished")
+                    self._evict(pod, f"its gang {name} is bound in part and cannot be finished")
 
-    def _undo(self, pod: Pod, why: str) -> None:
+    def _evict(self, pod: Pod, why: str) -> None:
         if pod.controller is None:
             self._report(pod, f"{why}. No controller would replace this pod, so it is not evicted")
-        elif self._writes is None:
+        elif self._writer is None:
             self._report(pod, f"{why}, so it would be evicted")
         else:
-            self._errands.run(partial(self._writes.evict, pod), partial(self._evicted, pod, why))
+            self._pool.run(partial(self._writer.evict, pod), partial(self._on_evicted, pod, why))
 
-    def _evicted(self, pod: Pod, why: str, failure: ApiError | None) -> None:
+    def _on_evicted(self, pod: Pod, why: str, failure: ApiError | None) -> None:
         if failure is None:
             self._metrics.evicted.inc()
             self._report(pod, f"{why}, so it is evicted")
@@ -123,5 +125,5 @@ class GangRollback:
     def _report(self, pod: Pod, note: str) -> None:
         if (pod.uid, note) not in self._reported:
             self._reported.add((pod.uid, note))
-            self._notices.event(pod, _REASON, note)
+            self._recorder.event(pod, _EVENT_REASON, note)
             self._say(f"{pod.name}: {note}")

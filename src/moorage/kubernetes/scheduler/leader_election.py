@@ -1,4 +1,4 @@
-"""One leader among the replicas, by a Lease. No replica trusts another's clock."""
+"""Elects one leader among the replicas by a Lease. No replica trusts another's clock."""
 
 import math
 import secrets
@@ -14,14 +14,14 @@ from moorage.kubernetes.objects.schema import Raw
 from moorage.kubernetes.scheduler.settings import NAME, Settings
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
-"""One place for all, so that a replica on a laptop and one in the cluster do not both lead."""
+"""All replicas use this one, so that one on a laptop and one in the cluster do not both lead."""
 
 _TRUSTED = 2 / 3
-"""The part of its lease for which a leader acts. In the rest, its last requests come to an end."""
+"""The share of its lease during which a leader acts. Its last requests end in the rest."""
 
 
 class Election:
-    """Stands for election within `with`, and then hands the Lease on at once."""
+    """Competes for the Lease within `with`, and releases it on leaving."""
 
     def __init__(self, api: Api, settings: Settings) -> None:
         self._api, self._say, self._pace = api, settings.say, settings.pace
@@ -30,13 +30,13 @@ class Election:
         self._terms = 0
         self._held: Raw | None = None
         self._seen: tuple[Raw, float] | None = None
-        self._said = ""
+        self._last_message = ""
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="election", daemon=True)
 
     def __enter__(self) -> Self:
         """Raises if the Lease is out of reach from the start."""
-        self._stand()
+        self._acquire_or_renew()
         self._thread.start()
         return self
 
@@ -45,27 +45,30 @@ class Election:
         self._thread.join()
         if self._held and self.term():
             self._until = -math.inf
-            with suppress(ApiError):  # Then it runs out.
+            with suppress(ApiError):  # Then the Lease expires by itself.
                 self._write(self._held, {"holderIdentity": ""})
 
     def term(self) -> int:
-        """0 unless it leads. After any gap the number is new, as another may have led meanwhile."""
+        """Return the number of this replica's term as leader, or 0 if it does not lead.
+
+        After any gap the number is new, since another replica may have led meanwhile.
+        """
         return self._terms if time.monotonic() < self._until else 0
 
     def _run(self) -> None:
         while not self._stop.wait(self._pace.renewal):
             try:
-                self._stand()
+                self._acquire_or_renew()
             except Exception as error:
                 self._announce(f"Cannot reach the Lease. {error}")
 
-    def _stand(self) -> None:
+    def _acquire_or_renew(self) -> None:
         began, lease = time.monotonic(), self._read()
         spec = lease.get("spec", {})
         holder = spec.get("holderIdentity")
         if holder != self.identity:
             self._until = -math.inf
-            if holder and not self._has_run_out(spec):
+            if holder and not self._has_expired(spec):
                 self._announce(f"Standing by: {holder} leads.")
                 return
         claim: Raw = {"holderIdentity": self.identity, "renewTime": micro_time()}
@@ -82,7 +85,7 @@ class Election:
         self._until = began + self._pace.lease * _TRUSTED
         self._announce(f"Leading as {self.identity}.")
 
-    def _has_run_out(self, spec: Raw) -> bool:
+    def _has_expired(self, spec: Raw) -> bool:
         if self._seen is None or self._seen[0] != spec:
             self._seen = spec, time.monotonic()
         seconds: int = spec.get("leaseDurationSeconds", self._pace.lease)
@@ -97,12 +100,12 @@ class Election:
             raise
 
     def _write(self, lease: Raw, changes: Raw) -> Raw:
-        """The lease has its version, so of two that write at once, one fails."""
+        """Update the Lease. It carries its version, so of two writes at once, one fails."""
         body = lease | {"spec": lease.get("spec", {}) | changes}
         # A PUT also makes a Lease that is missing, for those who may create one.
         return self._api.request("PUT", f"{LEASES}/{NAME}", body, patience=self._pace.lease / 3)
 
     def _announce(self, text: str) -> None:
-        if text != self._said:
-            self._said = text
+        if text != self._last_message:
+            self._last_message = text
             self._say(text)

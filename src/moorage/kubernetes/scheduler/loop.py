@@ -1,7 +1,4 @@
-"""The scheduler's loop, for as long as one replica leads. Each term reads the cluster afresh.
-
-When to place: once pods have stopped coming, or when those left out may fit.
-"""
+"""The scheduler's main loop, which runs for one term as leader and reads the cluster afresh."""
 
 import math
 import threading
@@ -15,197 +12,202 @@ from itertools import count
 
 from moorage.kubernetes.client import Api
 from moorage.kubernetes.scheduler.binder import Binder
-from moorage.kubernetes.scheduler.cache import News, SchedulerCache
+from moorage.kubernetes.scheduler.cache import Changes, SchedulerCache
 from moorage.kubernetes.scheduler.cycle import Decision, decide
 from moorage.kubernetes.scheduler.gangs import GangRollback, half_bound, never_complete
 from moorage.kubernetes.scheduler.metrics import Metrics
 from moorage.kubernetes.scheduler.settings import NAME, Pace, Settings, sources
-from moorage.kubernetes.scheduler.writes import EventRecorder, Inbox, Reason, RequestPool, Writes
+from moorage.kubernetes.scheduler.writes import ApiWriter, EventRecorder, Inbox, Reason, RequestPool
 from moorage.kubernetes.watch import Change, Contact, Watch
 from moorage.model import wording
 
-_LULL = 0.1
-"""Pods have stopped coming only after a pause of this part of the time for which they came."""
-_FLOOD = 0.1
-"""The share of the free room from which a part of a flood, bound early, can strand the rest."""
-_FLOOD_PATIENCE = 12
-"""A flood is gathered so many times as long."""
+_QUIET_SHARE = 0.1
+"""A batch ends only after a pause of this share of the time for which its pods arrived."""
+_BURST_SHARE = 0.1
+"""From this share of the free room on, binding part of a burst early can strand the rest."""
+_BURST_EXTENSION = 12
+"""Such a burst is collected for so many times as long as a usual batch."""
 
-
-class Batching:
-    def __init__(self, news: News, pace: Pace, share: Callable[[], float]) -> None:
-        """`share` tells how much of the free room the pods that have come ask for."""
-        self._news, self._pace, self._share = news, pace, share
-        self._first = self._last = math.inf
-        self._retry = self._weighed = 0.0
-
-    def note_arrivals(self, now: float) -> None:
-        """Also while an earlier batch is being bound, as that time counts towards the wait."""
-        if self._first == math.inf:  # Only room freed during a gathering shows a steady turnover.
-            self._news.freed.clear()
-        if self._news.arrivals:
-            self._first, self._last, self._news.arrivals = min(self._first, now), now, False
-
-    def is_over(self, now: float) -> bool:
-        """If so, the news count as dealt with."""
-        news, pace = self._news, self._pace
-        if self._first < math.inf:
-            quiet = max(pace.quiet, _LULL * (self._last - self._first))
-            over = now >= self._last + quiet or self._has_lasted(now)
-        else:
-            over = now >= self._retry + (0 if news.hope else pace.second_look)
-        if over:
-            self._first, news.hope = math.inf, False
-            self._retry = now + pace.retry
-        return over
-
-    def note_cycle(self, began: float, ended: float) -> None:
-        """Pods that never fit take no more than half of the time, however busy the cluster."""
-        self._retry = ended + max(self._pace.retry, ended - began)
-
-    def try_again_later(self) -> None:
-        self._news.hope = True
-
-    def _has_lasted(self, now: float) -> bool:
-        """Once more is asked for than is free, no wait would make it all fit."""
-        pace = self._pace
-        if now < max(self._first + pace.gathering, self._weighed + pace.quiet):
-            return False
-        self._weighed = now
-        in_time = now < self._first + _FLOOD_PATIENCE * pace.gathering
-        return not (in_time and _FLOOD <= self._share() <= 1)
-
-
-_BINDERS, _TELLERS = 16, 4
+_BINDING_THREADS, _EVENT_THREADS = 16, 4
 _TICK = 0.05
-_ROUNDS = 0.25
+_HOUSEKEEPING_INTERVAL = 0.25
 """Seconds between two looks at everything that waits for time to pass."""
 
 
 class SchedulerLoop:
+    """Applies watch events to the cache, runs a cycle for each batch, and binds its pods."""
+
     def __init__(
-        self, api: Api, writes: Writes | None, metrics: Metrics, settings: Settings
+        self, api: Api, writer: ApiWriter | None, metrics: Metrics, settings: Settings
     ) -> None:
         self._api, self._metrics, self._settings, self._say = api, metrics, settings, settings.say
-        self._inbox, self._mirror = Inbox(), SchedulerCache()
-        self._binding, self._telling = (RequestPool(self._inbox, n) for n in (_BINDERS, _TELLERS))
-        self._notices = EventRecorder(self._mirror, writes, self._telling, settings)
-        self._binder = Binder(self._mirror, writes, self._binding, self._notices, metrics, settings)
-        self._undoing = GangRollback(writes, self._binding, self._notices, metrics, settings)
-        self._gathering = Batching(self._mirror.news, settings.pace, self._share_of_newcomers)
+        self._inbox, self._cache = Inbox(), SchedulerCache()
+        self._binding_pool, self._event_pool = (
+            RequestPool(self._inbox, n) for n in (_BINDING_THREADS, _EVENT_THREADS)
+        )
+        self._recorder = EventRecorder(self._cache, writer, self._event_pool, settings)
+        self._binder = Binder(
+            self._cache, writer, self._binding_pool, self._recorder, metrics, settings
+        )
+        self._rollback = GangRollback(writer, self._binding_pool, self._recorder, metrics, settings)
+        self._batching = Batching(self._cache.changes, settings.pace, self._share_of_new_pods)
         self._tried: set[str] = set()
         self._seeds = count(settings.budget.seed)
         self._sources = list(sources(api))
-        self._behind = set(range(len(self._sources)))
-        self._complaints: set[str] = set()
+        self._unsynced = set(range(len(self._sources)))
+        self._warnings: set[str] = set()
         self._announced = False
-        self._next_round = 0.0
+        self._next_housekeeping = 0.0
 
     def run(self, leads: Callable[[], bool], stop: threading.Event) -> None:
         with ExitStack() as stack:
             stack.callback(self._metrics.stand_by)
-            stack.enter_context(closing(self._telling))
-            stack.enter_context(closing(self._binding))
+            stack.enter_context(closing(self._event_pool))
+            stack.enter_context(closing(self._binding_pool))
             for number, (_, path, query) in enumerate(self._sources):
-                stack.enter_context(Watch(self._api, path, partial(self._hear, number), query))
+                stack.enter_context(Watch(self._api, path, partial(self._on_watch, number), query))
             while leads() and not stop.is_set():
-                self._metrics.beat(current=not self._behind)
+                self._metrics.heartbeat(current=not self._unsynced)
                 self._inbox.drain(_TICK)
-                if not self._behind:  # Nothing is decided on what may be out of date.
+                if not self._unsynced:  # Nothing is decided on what may be out of date.
                     self._step(stop)
 
-    def _hear(self, source: int, news: Change | Contact) -> None:
-        self._inbox.post(partial(self._take, source, news))
+    def _on_watch(self, source: int, event: Change | Contact) -> None:
+        self._inbox.post(partial(self._apply, source, event))
 
-    def _take(self, source: int, news: Change | Contact) -> None:
+    def _apply(self, source: int, event: Change | Contact) -> None:
         kind = self._sources[source].kind
-        if isinstance(news, Change):
-            if fault := self._mirror.apply(kind, news):
-                self._complain(f"Cannot read the {kind} {news.key}: {fault}")
-        elif news.current:
-            self._behind.discard(source)
-            if not (self._behind or self._announced):
-                nodes = wording.plural(len(self._mirror.objects.nodes), "node")
+        if isinstance(event, Change):
+            if reason := self._cache.apply(kind, event):
+                self._warn(f"Cannot read the {kind} {event.key}: {reason}")
+        elif event.current:
+            self._unsynced.discard(source)
+            if not (self._unsynced or self._announced):
+                nodes = wording.plural(len(self._cache.objects.nodes), "node")
                 self._say(f"Scheduling the pods with schedulerName: {NAME} on {nodes}.")
-                self._announced, self._complaints = True, set()
+                self._announced, self._warnings = True, set()
         else:
-            self._behind.add(source)
-            if news.error:
-                self._metrics.lapses.inc()
-                if self._announced or not news.error.passing:
-                    self._complain(f"Binding nothing while a watch is down. {news.error}")
+            self._unsynced.add(source)
+            if event.error:
+                self._metrics.watch_errors.inc()
+                if self._announced or not event.error.passing:
+                    self._warn(f"Binding nothing while a watch is down. {event.error}")
                 self._announced = False
 
-    def _complain(self, text: str) -> None:
-        if text not in self._complaints:
-            self._complaints.add(text)
+    def _warn(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
             self._say(text)
 
     def _step(self, stop: threading.Event) -> None:
         try:
             self._binder.advance()
-            self._gathering.note_arrivals(time.monotonic())
+            self._batching.note_arrivals(time.monotonic())
             if not self._binder.is_busy:
                 self._when_idle(stop)
         except Exception:  # The next change may well take its cause away.
             self._metrics.faults.inc()
-            self._complain(f"A fault in moorage, which carries on.\n{traceback.format_exc()}")
-            self._gathering.try_again_later()
+            self._warn(f"Internal error. The scheduler carries on.\n{traceback.format_exc()}")
+            self._batching.try_again_later()
 
     def _when_idle(self, stop: threading.Event) -> None:
-        """Bindings come first, since all else would take the API server's time from them."""
-        self._notices.send()
-        if self._gathering.is_over(time.monotonic()):
+        """Do all other work. It waits for bindings, so as not to compete for the API server."""
+        self._recorder.send()
+        if self._batching.is_over(time.monotonic()):
             self._cycle(stop)
-        elif time.monotonic() >= self._next_round:
-            self._round()
-            self._next_round = time.monotonic() + _ROUNDS
+        elif time.monotonic() >= self._next_housekeeping:
+            self._housekeep()
+            self._next_housekeeping = time.monotonic() + _HOUSEKEEPING_INTERVAL
 
     def _cycle(self, stop: threading.Event) -> None:
-        mirror, began = self._mirror, time.monotonic()
-        if pods := [pod for pod in mirror.waiting.values() if not self._binder.is_resting(pod)]:
-            halves = half_bound(mirror, self._binder.interrupted).values()
-            mirror.news.danger, self._tried = False, {pod.uid for pod in pods}
+        cache, began = self._cache, time.monotonic()
+        if pods := [pod for pod in cache.waiting.values() if not self._binder.is_backing_off(pod)]:
+            partly_bound = half_bound(cache, self._binder.interrupted).values()
+            cache.changes.revalidate, self._tried = False, {pod.uid for pod in pods}
             decision = decide(
-                mirror.snapshot(pods),
+                cache.snapshot(pods),
                 replace(self._settings.budget, seed=next(self._seeds)),
-                urgent={pod.name for gang in halves for pod in gang.waiting},
-                closed=set(mirror.obscured.values()),
+                urgent={pod.name for gang in partly_bound for pod in gang.waiting},
+                closed=set(cache.unreadable_bound.values()),
                 stop=stop,
             )
             self._metrics.cycles.observe(time.monotonic() - began)
             self._publish(decision)
-            self._gathering.note_cycle(began, time.monotonic())
+            self._batching.note_cycle(began, time.monotonic())
 
-    def _share_of_newcomers(self) -> float:
-        """Nothing, if a gang that is bound in part must not wait for them."""
-        mirror = self._mirror
-        if half_bound(mirror, self._binder.interrupted):
+    def _share_of_new_pods(self) -> float:
+        """Return their share of the free room, or 0 if a partly bound gang must not wait."""
+        cache = self._cache
+        if half_bound(cache, self._binder.interrupted):
             return 0.0
-        return mirror.share_of_room(
-            [p for p in mirror.waiting.values() if p.uid not in self._tried]
-        )
+        return cache.share_of_room([p for p in cache.waiting.values() if p.uid not in self._tried])
 
     def _publish(self, decision: Decision) -> None:
-        self._binder.take(decision.units)
+        self._binder.enqueue(decision.units)
         if decision.units and decision.has_leftovers:
-            self._gathering.try_again_later()
+            self._batching.try_again_later()
         for name, why in decision.reasons.items():
-            self._notices.unscheduled(name, Reason(why))
-        for name, why in never_complete(self._mirror):
-            self._notices.unscheduled(name, Reason(why, event="GangNeverComplete"))
-        if placed := sum(len(unit.seats) for unit in decision.units):
-            left = len(self._mirror.waiting) - placed
+            self._recorder.unscheduled(name, Reason(why))
+        for name, why in never_complete(self._cache):
+            self._recorder.unscheduled(name, Reason(why, event="GangNeverComplete"))
+        if placed := sum(len(unit.bindings) for unit in decision.units):
+            left = len(self._cache.waiting) - placed
             self._say(f"Placed {wording.plural(placed, 'pod')}; {left:,} still waiting.")
 
-    def _round(self) -> None:
-        mirror = self._mirror
-        self._notices.tidy()
-        for name, fault in mirror.unreadable.items():
-            self._notices.unscheduled(name, Reason(f"moorage cannot read it: {fault}"))
-        self._metrics.waiting.set(len(mirror.waiting) + len(mirror.unreadable))
-        finishing = {pod.gang.name for pod in mirror.assumed.values() if pod.gang}
-        halves = half_bound(mirror, self._binder.interrupted)
-        self._binder.interrupted &= halves.keys() | finishing
-        self._undoing.review(halves, finishing)
-        self._binder.tend()
+    def _housekeep(self) -> None:
+        cache = self._cache
+        self._recorder.prune()
+        for name, reason in cache.unreadable.items():
+            self._recorder.unscheduled(name, Reason(f"moorage cannot read it: {reason}"))
+        self._metrics.waiting.set(len(cache.waiting) + len(cache.unreadable))
+        finishing = {pod.gang.name for pod in cache.assumed.values() if pod.gang}
+        partly_bound = half_bound(cache, self._binder.interrupted)
+        self._binder.interrupted &= partly_bound.keys() | finishing
+        self._rollback.review(partly_bound, finishing)
+        self._binder.tick()
+
+
+class Batching:
+    """Decides when to run a cycle: once pods stop arriving, or unschedulable ones may fit."""
+
+    def __init__(self, changes: Changes, pace: Pace, share: Callable[[], float]) -> None:
+        """`share` returns how much of the free room the new pods request."""
+        self._changes, self._pace, self._share = changes, pace, share
+        self._first = self._last = math.inf
+        self._retry = self._last_check = 0.0
+
+    def note_arrivals(self, now: float) -> None:
+        """Note new pods. The time spent on binding an earlier batch counts towards their wait."""
+        if self._first == math.inf:  # Only room freed during a batch shows a steady turnover.
+            self._changes.freed.clear()
+        if self._changes.arrivals:
+            self._first, self._last, self._changes.arrivals = min(self._first, now), now, False
+
+    def is_over(self, now: float) -> bool:
+        """True if a cycle is due. The changes then count as dealt with."""
+        changes, pace = self._changes, self._pace
+        if self._first < math.inf:
+            quiet = max(pace.quiet, _QUIET_SHARE * (self._last - self._first))
+            over = now >= self._last + quiet or self._has_timed_out(now)
+        else:
+            over = now >= self._retry + (0 if changes.retry_unschedulable else pace.periodic_retry)
+        if over:
+            self._first, changes.retry_unschedulable = math.inf, False
+            self._retry = now + pace.retry
+        return over
+
+    def note_cycle(self, began: float, ended: float) -> None:
+        """Delay the next retry, so that unschedulable pods take at most half of the time."""
+        self._retry = ended + max(self._pace.retry, ended - began)
+
+    def try_again_later(self) -> None:
+        self._changes.retry_unschedulable = True
+
+    def _has_timed_out(self, now: float) -> bool:
+        """True if the batch has waited enough. No wait helps once more is requested than free."""
+        pace = self._pace
+        if now < max(self._first + pace.gathering, self._last_check + pace.quiet):
+            return False
+        self._last_check = now
+        in_time = now < self._first + _BURST_EXTENSION * pace.gathering
+        return not (in_time and _BURST_SHARE <= self._share() <= 1)

@@ -1,7 +1,4 @@
-"""What the scheduler says of itself to Prometheus and to the kubelet's probes.
-
-`/healthz`, `/readyz` and `/metrics`.
-"""
+"""The scheduler's Prometheus metrics, and its endpoints `/healthz`, `/readyz` and `/metrics`."""
 
 import socket
 import threading
@@ -17,7 +14,9 @@ from prometheus_client.exposition import choose_encoder
 from moorage.model.errors import InputError
 
 _STUCK = 300.0
-"""Seconds beyond its search for which the loop may be silent."""
+"""The loop counts as stuck if it is silent for so many seconds more than a search takes."""
+
+_LOOPBACK = "127.0.0.1"
 
 
 class Metrics:
@@ -31,25 +30,25 @@ class Metrics:
         self.failed = self._counter("failed_bindings", "Bindings that were refused or got lost.")
         self.stale = self._counter("stale_placements", "Placements overtaken before their binding.")
         self.evicted = self._counter("evicted_pods", "Pods evicted from gangs bound in part.")
-        self.lapses = self._counter("watch_errors", "Lists and watches that failed.")
+        self.watch_errors = self._counter("watch_errors", "Lists and watches that failed.")
         self.faults = self._counter("faults", "Errors in moorage itself that it has survived.")
         self.cycles = Histogram(
             "moorage_kubernetes_cycle_seconds", "Time to place a batch.", registry=self.registry
         )
-        self._patience, self._beaten = _STUCK + search_seconds, time.monotonic()
+        self._timeout, self._last_heartbeat = _STUCK + search_seconds, time.monotonic()
         self.is_ready = False
-        """Whether it stands by, or leads with all its watches up."""
+        """True if the replica stands by, or leads with all its watches up."""
 
     @property
     def is_alive(self) -> bool:
-        return time.monotonic() < self._beaten + self._patience
+        return time.monotonic() < self._last_heartbeat + self._timeout
 
-    def beat(self, *, current: bool) -> None:
-        self._beaten, self.is_ready = time.monotonic(), current
+    def heartbeat(self, *, current: bool) -> None:
+        self._last_heartbeat, self.is_ready = time.monotonic(), current
         self.leader.set(1)
 
     def stand_by(self) -> None:
-        self._beaten, self.is_ready = time.monotonic(), True
+        self._last_heartbeat, self.is_ready = time.monotonic(), True
         for gauge in (self.leader, self.waiting, self.half_bound):
             gauge.set(0)
 
@@ -60,9 +59,6 @@ class Metrics:
         return Counter(f"moorage_kubernetes_{name}", about, registry=self.registry)
 
 
-_LOOPBACK = "127.0.0.1"
-
-
 class _Server(ThreadingHTTPServer):
     def __init__(self, host: str, port: int, metrics: Metrics) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -70,7 +66,7 @@ class _Server(ThreadingHTTPServer):
         super().__init__((host, port), _Handler)
 
     def handle_error(self, request: object, client_address: object) -> None:
-        """A probe that hangs up is no news."""
+        """Ignore a probe that hangs up."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -89,7 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(HTTPStatus.NOT_FOUND)
 
     def log_message(self, format: str, *args: object) -> None:
-        """Probes would fill the log."""
+        """Log nothing, since probes would fill the log."""
 
     def _answer(self, status: HTTPStatus, body: bytes = b"", kind: str = "text/plain") -> None:
         self.send_response(status)
@@ -100,7 +96,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def endpoints(listen: str, metrics: Metrics) -> Iterator[str]:
-    """`listen` is `[ADDRESS:]PORT`. Gives the URL."""
+    """Serve the endpoints at `listen`, which is `[ADDRESS:]PORT`, and yield their URL."""
     host, _, port = listen.rpartition(":")
     if not (port.isdecimal() and len(port) <= 5 and int(port) < 2**16):
         raise InputError.of(f"--listen is {listen}.", "Give PORT, or ADDRESS:PORT as 0.0.0.0:8080.")

@@ -1,4 +1,4 @@
-"""`serve --on kubernetes`: stands for election, and schedules whenever it leads."""
+"""`serve --on kubernetes`: takes part in leader election, and schedules whenever it leads."""
 
 import signal
 import threading
@@ -9,16 +9,16 @@ from moorage.kubernetes.scheduler.leader_election import Election
 from moorage.kubernetes.scheduler.loop import SchedulerLoop
 from moorage.kubernetes.scheduler.metrics import Metrics, endpoints
 from moorage.kubernetes.scheduler.settings import Settings
-from moorage.kubernetes.scheduler.writes import Writes
+from moorage.kubernetes.scheduler.writes import ApiWriter
 
-_STANDING_BY = 0.1
+_STANDBY_INTERVAL = 0.1
 
 
 def serve(context: str | None, listen: str, settings: Settings) -> None:
-    """Until SIGTERM or Ctrl-C. A gang that is being bound is finished first."""
+    """Run until SIGTERM or Ctrl-C. A gang that is being bound is finished first."""
     api, stop = Api(find_credentials(context)), threading.Event()
-    endings = signal.SIGTERM, signal.SIGINT
-    handlers = {number: signal.signal(number, lambda *_: stop.set()) for number in endings}
+    signals = signal.SIGTERM, signal.SIGINT
+    handlers = {number: signal.signal(number, lambda *_: stop.set()) for number in signals}
     try:
         serve_until(stop, api, listen, settings)
     finally:
@@ -27,7 +27,7 @@ def serve(context: str | None, listen: str, settings: Settings) -> None:
 
 
 def serve_until(stop: threading.Event, api: Api, listen: str, settings: Settings) -> None:
-    """Raises if the cluster is out of reach at the start. Later, it waits for it to return."""
+    """Run until `stop` is set. An unreachable cluster is an error only at the start."""
     metrics = Metrics(settings.budget.seconds)
     with closing(api), endpoints(listen, metrics) as url:
         api.request("GET", "/api/v1/nodes", query={"limit": 1})
@@ -41,7 +41,7 @@ def serve_until(stop: threading.Event, api: Api, listen: str, settings: Settings
                 if term := election.term():
                     _lead(term, election, api, metrics, settings, stop)
                 metrics.stand_by()
-                stop.wait(_STANDING_BY)
+                stop.wait(_STANDBY_INTERVAL)
 
 
 def _lead(
@@ -55,4 +55,4 @@ def _lead(
     def leads() -> bool:
         return election.term() == term
 
-    SchedulerLoop(api, Writes(api, election.identity, leads), metrics, settings).run(leads, stop)
+    SchedulerLoop(api, ApiWriter(api, election.identity, leads), metrics, settings).run(leads, stop)

@@ -1,7 +1,4 @@
-"""What the scheduler is called, and how it paces itself.
-
-The collections that the scheduler watches, as deploy/kubernetes/rbac.yaml allows.
-"""
+"""The scheduler's name, its timings, and the collections that it watches."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,46 +10,7 @@ from moorage.kubernetes.watch import path_of
 from moorage.search.budget import Budget
 
 NAME = "moorage"
-"""As pods give it in `schedulerName`."""
-
-
-@dataclass(frozen=True)
-class Pace:
-    """In seconds."""
-
-    quiet: float
-    """Waiting pods are gathered until none has come for so long, ..."""
-    gathering: float
-    """... or the first has waited so long."""
-    grace: float
-    """How long a gang may stay bound in part."""
-    retry: float = 1.0
-    """The least between two tries for the same pods. It doubles with each binding that fails."""
-    longest_retry: float = 60.0
-    second_look: float = 300.0
-    """The most between two tries, though nothing has changed: a search can miss a place."""
-    doubt: float = 10.0
-    """How long room is kept for a binding that got no answer."""
-    provisioning: float = 600.0
-    """How long room is kept for a pod whose volumes are being made."""
-    retelling: float = 30.0
-    """The least between two reasons for the same pod."""
-    lease: int = 15
-    renewal: float = 2.0
-
-    @classmethod
-    def gathering_for(cls, seconds: float) -> Self:
-        """The grace outlasts a gathering, so that no gang is undone before it has had a try."""
-        return cls(quiet=seconds / 20, gathering=seconds, grace=seconds + 10)
-
-
-@dataclass(frozen=True)
-class Settings:
-    budget: Budget
-    say: Callable[[str], None]
-    pace: Pace
-    dry_run: bool = False
-
+"""The name that pods give in `schedulerName`."""
 
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 _ALWAYS_THERE = {
@@ -67,6 +25,44 @@ _ALWAYS_THERE = {
 _WITH_POD_GROUPS = ("scheduling.x-k8s.io", "scheduling.volcano.sh", "scheduling.k8s.io")
 
 
+@dataclass(frozen=True)
+class Pace:
+    """The scheduler's timings, in seconds."""
+
+    quiet: float
+    """A batch ends when no pod has arrived for so long."""
+    gathering: float
+    """A batch also ends when its first pod has waited so long."""
+    grace: float
+    """How long a gang may stay partly bound."""
+    retry: float = 1.0
+    """The shortest time between two tries for the same pods. Each failed binding doubles it."""
+    longest_retry: float = 60.0
+    periodic_retry: float = 300.0
+    """The longest time between two tries if nothing changes, since a search can miss a node."""
+    unconfirmed: float = 10.0
+    """How long room is kept for a binding that got no answer."""
+    provisioning: float = 600.0
+    """How long room is kept for a pod whose volumes are being made."""
+    reason_interval: float = 30.0
+    """The shortest time between two published reasons for the same pod."""
+    lease: int = 15
+    renewal: float = 2.0
+
+    @classmethod
+    def gathering_for(cls, seconds: float) -> Self:
+        """Derive the timings from `--gather`. The grace is longer, so a gang gets a try first."""
+        return cls(quiet=seconds / 20, gathering=seconds, grace=seconds + 10)
+
+
+@dataclass(frozen=True)
+class Settings:
+    budget: Budget
+    say: Callable[[str], None]
+    pace: Pace
+    dry_run: bool = False
+
+
 class Source(NamedTuple):
     kind: str
     path: str | Callable[[], str | None]
@@ -74,6 +70,7 @@ class Source(NamedTuple):
 
 
 def sources(api: Api) -> Iterator[Source]:
+    """Yield the collections to watch, which deploy/kubernetes/rbac.yaml must allow."""
     yield Source("Pod", "/api/v1/pods", _UNFINISHED)
     yield from (Source(kind, path) for kind, path in _ALWAYS_THERE.items())
     for group in _WITH_POD_GROUPS:
@@ -81,6 +78,6 @@ def sources(api: Api) -> Iterator[Source]:
 
 
 def path_to(plural: str, key: str) -> str:
-    """Of an object of the core group."""
+    """Return the API path of an object of the core group."""
     namespace, _, name = key.rpartition("/")
     return f"/api/v1/{f'namespaces/{namespace}/' if namespace else ''}{plural}/{name}"

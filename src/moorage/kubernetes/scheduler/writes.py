@@ -1,8 +1,6 @@
-"""All that the scheduler changes in a cluster, but for its Lease. Any thread may call these.
+"""The scheduler's writes to the API server: bindings, evictions, conditions and Events.
 
-Requests that run on other threads, and whose outcomes are handled on the scheduler's own.
-
-Tells users, by conditions and Events, what has become of their pods.
+Requests run on a pool of threads, and their outcomes are handled on the scheduler's own thread.
 """
 
 import queue
@@ -20,26 +18,33 @@ from moorage.kubernetes.client import Api, ApiError, Backoff, micro_time
 from moorage.kubernetes.objects.pods import Pod
 from moorage.kubernetes.objects.schema import Raw
 from moorage.kubernetes.objects.storage import SELECTED_NODE, Claim, Volume
-from moorage.kubernetes.scheduler.cache import Record, SchedulerCache
+from moorage.kubernetes.scheduler.cache import PodRecord, SchedulerCache
 from moorage.kubernetes.scheduler.settings import NAME, Settings, path_to
 
-_SECONDS = 4
-"""For one request: less than the time from a leader's giving up to another's taking over."""
+_TIMEOUT = 4
+"""The timeout of a request: less than the time from one leader's end to another's start."""
 _TRIES = 4
 _LONGEST_NOTE = 1000
 
+Outcome = Callable[[ApiError | None], None]
 
-class DeposedError(ApiError):
+_MOST_EVENTS = 20_000
+"""The most Events that wait to be sent. The oldest are dropped, as Events are best effort."""
+
+
+class NotLeaderError(ApiError):
     def __init__(self) -> None:
         super().__init__(HTTPStatus.CONFLICT, "This replica no longer leads.")
 
 
-class Writes:
+class ApiWriter:
+    """Makes every change to the cluster except to the Lease. Any thread may call it."""
+
     def __init__(self, api: Api, identity: str, leads: Callable[[], bool]) -> None:
         self._api, self._identity, self._leads = api, identity, leads
 
     def bind(self, pod: Pod, node: str) -> None:
-        """With the UID, so that no later pod of the same name is bound in its place."""
+        """Bind a pod by its UID, so that no later pod of the same name is bound in its place."""
         metadata = {"name": pod.name.partition("/")[2], "uid": pod.uid}
         binding = {"kind": "Binding", "metadata": metadata, "target": {"name": node}}
         self._send("POST", f"{path_to('pods', pod.name)}/binding", binding)
@@ -54,23 +59,27 @@ class Writes:
         # Here a 429 is a disruption budget's refusal.
         self._send("POST", f"{path_to('pods', pod.name)}/eviction", eviction, tries=1)
 
-    def promise(self, volume: Volume, version: str, claim: Claim) -> None:
-        """The volume controller then completes the binding."""
-        whose = claim.metadata
-        reference = {"namespace": whose.space, "name": whose.name, "uid": whose.uid}
-        marks = {} if volume.promised_to else {"pv.kubernetes.io/bound-by-controller": "yes"}
+    def reserve_volume(self, volume: Volume, version: str, claim: Claim) -> None:
+        """Set a volume's `claimRef`. The volume controller then completes the binding."""
+        metadata = claim.metadata
+        reference = {
+            "namespace": metadata.namespace_name,
+            "name": metadata.name,
+            "uid": metadata.uid,
+        }
+        annotations = {} if volume.claim_ref else {"pv.kubernetes.io/bound-by-controller": "yes"}
         patch = {
-            "metadata": {"resourceVersion": version, "annotations": marks},
+            "metadata": {"resourceVersion": version, "annotations": annotations},
             "spec": {"claimRef": {"apiVersion": "v1", "kind": "PersistentVolumeClaim"} | reference},
         }
         self._send("PATCH", path_to("persistentvolumes", volume.metadata.name), patch)
 
-    def order_volume(self, claim: Claim, version: str, node: str) -> None:
+    def request_volume(self, claim: Claim, version: str, node: str) -> None:
         patch = {"metadata": {"resourceVersion": version, "annotations": {SELECTED_NODE: node}}}
-        self._send("PATCH", path_to("persistentvolumeclaims", claim.metadata.path), patch)
+        self._send("PATCH", path_to("persistentvolumeclaims", claim.metadata.key), patch)
 
-    def mark_unscheduled(self, name: str, record: Record, reason: str, message: str) -> None:
-        """Of this version only, since the pod may be bound by now."""
+    def mark_unscheduled(self, name: str, record: PodRecord, reason: str, message: str) -> None:
+        """Set the condition on this version of the pod only, since it may be bound by now."""
         since = record.scheduled.get("lastTransitionTime") or _now()
         condition = {"type": "PodScheduled", "status": "False", "lastTransitionTime": since}
         patch = {
@@ -96,13 +105,13 @@ class Writes:
         self._send("POST", f"/apis/events.k8s.io/v1/namespaces/{namespace}/events", event)
 
     def _send(self, method: str, path: str, body: Raw, tries: int = _TRIES) -> None:
-        """Only a 429 is tried again: it alone says that nothing has happened."""
-        backoff, query = Backoff(), {"timeout": f"{_SECONDS}s"}
+        """Send a request. Only a 429 is retried, since it alone says that nothing happened."""
+        backoff, query = Backoff(), {"timeout": f"{_TIMEOUT}s"}
         for left in reversed(range(tries)):
             if not self._leads():
-                raise DeposedError
+                raise NotLeaderError
             try:
-                self._api.request(method, path, body, query, patience=_SECONDS + 1)
+                self._api.request(method, path, body, query, patience=_TIMEOUT + 1)
                 return
             except ApiError as error:
                 if error.status != HTTPStatus.TOO_MANY_REQUESTS or not left:
@@ -114,18 +123,15 @@ def _now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-Outcome = Callable[[ApiError | None], None]
-
-
 class Inbox:
-    """Whatever touches the scheduler's state comes through here, so that nothing needs a lock."""
+    """A queue of calls for the scheduler's thread. All changes of state pass it, so none locks."""
 
     def __init__(self) -> None:
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self.post = self._calls.put
 
     def drain(self, wait: float = 0.0) -> None:
-        """Only what has come by now, or a busy cluster would keep us here."""
+        """Make only the calls that have arrived by now, or a busy cluster would keep us here."""
         with suppress(queue.Empty):
             self._calls.get(timeout=wait)()
             for _ in range(self._calls.qsize()):
@@ -136,68 +142,67 @@ class RequestPool:
     def __init__(self, inbox: Inbox, threads: int) -> None:
         self._inbox, self._threads = inbox, threads
         self._pool = ThreadPoolExecutor(threads)
-        self.under_way = 0
+        self.in_flight = 0
 
     @property
     def has_idle_thread(self) -> bool:
-        return self.under_way < self._threads
+        return self.in_flight < self._threads
 
-    def run(self, errand: Callable[[], None], then: Outcome) -> None:
-        self.under_way += 1
-        self._pool.submit(self._run, errand, then)
+    def run(self, request: Callable[[], None], then: Outcome) -> None:
+        self.in_flight += 1
+        self._pool.submit(self._run, request, then)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def _run(self, errand: Callable[[], None], then: Outcome) -> None:
+    def _run(self, request: Callable[[], None], then: Outcome) -> None:
         failure = None
         try:
-            errand()
+            request()
         except Exception as error:
             failure = error if isinstance(error, ApiError) else ApiError(0, repr(error))
         self._inbox.post(partial(self._finish, then, failure))
 
     def _finish(self, then: Outcome, failure: ApiError | None) -> None:
-        self.under_way -= 1
+        self.in_flight -= 1
         then(failure)
-
-
-_MOST_EVENTS = 20_000
-"""That wait to be sent. Beyond it the oldest are dropped, as Events are only a courtesy."""
 
 
 class Reason(NamedTuple):
     message: str
     condition: str = "Unschedulable"
-    """Autoscalers react to no other."""
+    """Autoscalers react only to this default."""
     event: str = "FailedScheduling"
 
 
-class _Told(NamedTuple):
+class _Published(NamedTuple):
     uid: str
     message: str
     when: float
 
 
 class EventRecorder:
-    """A reason is told once, and a new one only after a while. Without `writes`, it is printed."""
+    """Tells users what became of their pods, by conditions and Events.
+
+    A reason is published once, and a new one only after a while. Without a `writer`, it is printed.
+    """
 
     def __init__(
         self,
-        mirror: SchedulerCache,
-        writes: Writes | None,
-        errands: RequestPool,
+        cache: SchedulerCache,
+        writer: ApiWriter | None,
+        pool: RequestPool,
         settings: Settings,
     ) -> None:
-        self._mirror, self._writes, self._errands = mirror, writes, errands
+        self._cache, self._writer, self._pool = cache, writer, pool
         self._say, self._pace = settings.say, settings.pace
         self._due: dict[str, tuple[str, Reason]] = {}
-        self._told: dict[str, _Told] = {}
+        self._published: dict[str, _Published] = {}
         self._events: deque[Callable[[], None]] = deque(maxlen=_MOST_EVENTS)
-        self._trouble = 0
+        self._last_error_status = 0
 
     def unscheduled(self, name: str, reason: Reason) -> None:
-        record = self._mirror.records.get(name)
+        record = self._cache.records.get(name)
         if record and not (record.pod and record.pod.gates):  # The API server marks those itself.
             self._due[name] = record.uid, reason
 
@@ -205,60 +210,68 @@ class EventRecorder:
         self._due.pop(pod.name, None)
 
     def event(self, pod: Pod, reason: str, note: str, *, warning: bool = True) -> None:
-        if self._writes:
+        if self._writer:
             about = pod.name, pod.uid
-            self._events.append(partial(self._writes.event, *about, reason, note, warning=warning))
+            self._events.append(partial(self._writer.event, *about, reason, note, warning=warning))
 
     def send(self) -> None:
-        """As much as there are threads for."""
-        for name in self._ripe():
-            self._tell(name, self._mirror.records[name], self._due.pop(name)[1])
-        while self._events and self._errands.has_idle_thread:
-            self._errands.run(self._events.popleft(), self._sent)
+        """Send as much as there are threads for."""
+        for name in self._publishable():
+            self._publish(name, self._cache.records[name], self._due.pop(name)[1])
+        while self._events and self._pool.has_idle_thread:
+            self._pool.run(self._events.popleft(), self._on_sent)
 
-    def tidy(self) -> None:
-        self._told = {name: t for name, t in self._told.items() if self._waits(name, t.uid)}
+    def prune(self) -> None:
+        self._published = {
+            name: t for name, t in self._published.items() if self._waits(name, t.uid)
+        }
         self._due = {name: due for name, due in self._due.items() if self._waits(name, due[0])}
 
-    def _ripe(self) -> list[str]:
-        ripe, before = [], time.monotonic() - self._pace.retelling
-        for name, (uid, _) in self._due.items() if self._errands.has_idle_thread else ():
-            told = self._told.get(name)
-            if self._waits(name, uid) and not (told and told.uid == uid and told.when > before):
-                ripe.append(name)
-        return ripe
+    def _publishable(self) -> list[str]:
+        names, before = [], time.monotonic() - self._pace.reason_interval
+        for name, (uid, _) in self._due.items() if self._pool.has_idle_thread else ():
+            published = self._published.get(name)
+            if self._waits(name, uid) and not (
+                published and published.uid == uid and published.when > before
+            ):
+                names.append(name)
+        return names
 
     def _waits(self, name: str, uid: str) -> bool:
-        record = self._mirror.records.get(name)
+        record = self._cache.records.get(name)
         return record is not None and record.uid == uid and record.waits
 
-    def _tell(self, name: str, record: Record, reason: Reason) -> None:
-        told = self._told.get(name)
-        last = told.message if told and told.uid == record.uid else record.scheduled.get("message")
+    def _publish(self, name: str, record: PodRecord, reason: Reason) -> None:
+        published = self._published.get(name)
+        last = (
+            published.message
+            if published and published.uid == record.uid
+            else record.scheduled.get("message")
+        )
         if last == reason.message:
             return
-        self._told[name] = _Told(record.uid, reason.message, time.monotonic())
-        if self._writes is None:
+        self._published[name] = _Published(record.uid, reason.message, time.monotonic())
+        if self._writer is None:
             self._say(f"{name} would wait: {reason.message}")
             return
-        errand = partial(self._mark, self._writes, name, record.uid, reason)
-        self._errands.run(errand, partial(self._marked, name, record.uid, reason))
+        request = partial(self._mark, self._writer, name, record.uid, reason)
+        self._pool.run(request, partial(self._on_marked, name, record.uid, reason))
 
-    def _mark(self, writes: Writes, name: str, uid: str, reason: Reason) -> None:
-        """On another thread, and perhaps much later, so it takes the newest version."""
-        if (record := self._mirror.records.get(name)) and record.uid == uid and record.waits:
-            writes.mark_unscheduled(name, record, reason.condition, reason.message)
-            writes.event(name, uid, reason.event, reason.message)
+    def _mark(self, writer: ApiWriter, name: str, uid: str, reason: Reason) -> None:
+        """Mark the pod's newest version. This runs on another thread, perhaps much later."""
+        if (record := self._cache.records.get(name)) and record.uid == uid and record.waits:
+            writer.mark_unscheduled(name, record, reason.condition, reason.message)
+            writer.event(name, uid, reason.event, reason.message)
 
-    def _marked(self, name: str, uid: str, reason: Reason, failure: ApiError | None) -> None:
+    def _on_marked(self, name: str, uid: str, reason: Reason, failure: ApiError | None) -> None:
         if failure and (failure.passing or failure.status == HTTPStatus.CONFLICT):
-            soon = time.monotonic() - self._pace.retelling + self._pace.retry
-            self._told[name] = _Told(uid, "", soon)
+            soon = time.monotonic() - self._pace.reason_interval + self._pace.retry
+            self._published[name] = _Published(uid, "", soon)
             self._due.setdefault(name, (uid, reason))
         else:
-            self._sent(failure)
+            self._on_sent(failure)
 
-    def _sent(self, failure: ApiError | None) -> None:
-        if failure and failure.status not in (self._trouble, HTTPStatus.NOT_FOUND):
-            self._trouble = failure.status
+    def _on_sent(self, failure: ApiError | None) -> None:
+        if failure and failure.status not in (self._last_error_status, HTTPStatus.NOT_FOUND):
+            self._last_error_status = failure.status
             self._say(f"Cannot tell a pod what has become of it. {failure}")

@@ -13,37 +13,37 @@ from moorage.kubernetes.objects.snapshot import Objects
 from moorage.kubernetes.translate.admission import Admission, RefusedError
 from moorage.kubernetes.translate.constraints import NodeRules
 from moorage.kubernetes.translate.topology import Topology
-from moorage.kubernetes.translate.translation import Batch, Update
+from moorage.kubernetes.translate.translation import ManifestPods, RollingUpdate
 from moorage.model import wording
 from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError
 from moorage.model.resources import PODS
 
-_INJECTION = ("sidecar.istio.io/inject", "linkerd.io/inject", "istio-injection", "istio.io/rev")
-"""A pod's own marks come before its namespace's."""
+_SIDECAR_KEYS = ("sidecar.istio.io/inject", "linkerd.io/inject", "istio-injection", "istio.io/rev")
+"""The labels and annotations that ask for a sidecar. A pod's own override its namespace's."""
 
 
-class Application:
-    """Takes controllers one at a time, and keeps the pods that the cluster would then have."""
+class ApplyResult:
+    """The pods that a cluster would have, as controllers are applied to it one at a time."""
 
     def __init__(self, objects: Objects, cluster: Cluster) -> None:
         self.pods = dict(objects.pods)
-        """Without those that are replaced, and with those of DaemonSets that have room."""
-        self.batches: list[Batch] = []
+        """The cluster's pods, less those that are replaced, plus DaemonSet pods that fit."""
+        self.batches: list[ManifestPods] = []
         self.refused: dict[str, str] = {}
         """Why the API server would not make the pods, by their controller's name or their own."""
         self.notes: list[str] = []
         self._objects, self._cluster, self._admission = objects, cluster, Admission(objects)
-        self._room = limits.PODS
-        self._least = {
-            Controller(each.kind, f"{name.partition('/')[0]}/{each.name}"): each.least
+        self._pods_left = limits.PODS
+        self._min_replicas = {
+            Controller(each.kind, f"{name.partition('/')[0]}/{each.name}"): each.min_replicas
             for name, each in objects.autoscalers.items()
         }
 
     def add_pod(self, name: str) -> None:
         """Admit a pod that the files give as a manifest."""
         try:
-            (pod,) = self._admission.completed([self.pods.pop(name)])
+            (pod,) = self._admission.mutated([self.pods.pop(name)])
             self._admission.charge([pod], (), None, "")
             self.pods[name] = pod
         except RefusedError as refusal:
@@ -54,13 +54,13 @@ class Application:
         old = self._owned.get(manifest.owner, [])
         if manifest.kind == "DaemonSet":
             if not (pods := self._daemons(manifest, ())):
-                self.notes.append(f"The DaemonSet {manifest.metadata.path} selects no node.")
+                self.notes.append(f"The DaemonSet {manifest.metadata.key} selects no node.")
             self._add(manifest, pods, old, is_new=not (old or exported))
         elif manifest.replicated:
             pods = manifest.replicas(self._replicas(manifest, exported, old))
             self._add(manifest, pods, old, is_new=not (old or exported))
         else:
-            self._reserve(manifest.count or 0)
+            self._count_towards_limit(manifest.count or 0)
             self._add(manifest, manifest.pods(), old, is_new=not (old or exported))
 
     def complete(self, exported: Manifest) -> None:
@@ -73,7 +73,7 @@ class Application:
             if exported.kind == "Job" and not live:
                 self.apply(exported, exported)
         elif (missing := (exported.count or 0) - len(live)) > 0:
-            self._reserve(missing)
+            self._count_towards_limit(missing)
             revision = live[-1].labels.get(REVISION, "") if live else "new"
             names = {pod.name for pod in self._owned.get(exported.owner, ())}
             pods = (
@@ -93,29 +93,29 @@ class Application:
         return fewer or not any(_resembles(each, pod) for each in samples for pod in live)
 
     def _replicas(self, manifest: Manifest, exported: Manifest | None, old: Sequence[Pod]) -> int:
-        """A manifest that gives no count leaves it as it is. An autoscaler may raise it."""
-        count, name = manifest.count, manifest.metadata.path
+        """Return the replica count. Without one, the present count holds. An HPA may raise it."""
+        count, name = manifest.count, manifest.metadata.key
         if count is None and (running := exported.count if exported else len(_live(old))):
             self.notes.append(f"{name} gives no replicas, so it keeps the {running:,} that it has.")
             count = running
         count = 1 if count is None else count
-        if 0 < count < (least := self._least.get(manifest.owner, 0)):
+        if 0 < count < (least := self._min_replicas.get(manifest.owner, 0)):
             self.notes.append(f"{name} is counted with its autoscaler's minimum of {least:,} pods.")
             count = least
-        self._reserve(count)
+        self._count_towards_limit(count)
         return count
 
-    def _reserve(self, pods: int) -> None:
-        self._room -= pods
-        if self._room < 0:
+    def _count_towards_limit(self, pods: int) -> None:
+        self._pods_left -= pods
+        if self._pods_left < 0:
             raise InputError.of(f"The manifests make over {limits.PODS:,} pods.", "Give fewer.")
 
     def _add(
         self, manifest: Manifest, pods: Sequence[Pod], old: Sequence[Pod], *, is_new: bool
     ) -> None:
-        name, update = manifest.metadata.path, None
+        name, update = manifest.metadata.key, None
         try:
-            if pods := self._admission.completed(pods):
+            if pods := self._admission.mutated(pods):
                 update = _update(manifest, pods, old)
                 counted = f"count/{manifest.kind.lower()}s.{manifest.group}".removesuffix(".")
                 self._admission.charge(pods, old, update, counted if is_new else "")
@@ -125,32 +125,32 @@ class Application:
         for pod in old:
             self.pods.pop(pod.name, None)
         if manifest.kind == "DaemonSet":
-            pods = self._seat_daemons(manifest, pods)
+            pods = self._bind_daemons(manifest, pods)
         if pods and self._gets_sidecar(manifest):
             self.notes.append(f"The sidecar that a service mesh adds to {name} is not counted.")
         if pods:
-            self.batches.append(Batch(Controller(manifest.kind, name), name, pods, update))
+            self.batches.append(ManifestPods(Controller(manifest.kind, name), name, pods, update))
 
     def _gets_sidecar(self, manifest: Manifest) -> bool:
-        """True if Istio's or Linkerd's marks ask for one. Only their webhooks know its size."""
-        marks = dict(self._objects.namespaces.get(manifest.metadata.space, {}))
+        """True if Istio or Linkerd would inject a sidecar. Only their webhooks know its size."""
+        settings = dict(self._objects.namespaces.get(manifest.metadata.namespace_name, {}))
         for role in manifest.roles:
-            marks |= role.template.metadata.annotations | role.template.metadata.labels
-        own = next((marks[key] for key in _INJECTION if key in marks), "false")
+            settings |= role.template.metadata.annotations | role.template.metadata.labels
+        own = next((settings[key] for key in _SIDECAR_KEYS if key in settings), "false")
         return own not in ("false", "disabled")
 
     def _daemons(self, manifest: Manifest, live: Sequence[Pod]) -> list[Pod]:
-        """A DaemonSet's pod for each node that should have one, and has none of these.
+        """Return a DaemonSet's pod for each node that should have one and has none in `live`.
 
-        Each names its node already, and `_seat_daemons` finds out whether it may.
+        Each names its node already, and `_bind_daemons` finds out whether it may.
         """
         (pod,) = manifest.sample()
         served = {n for p in live for n in ([p.node] if p.node else self._selected(p))}
-        nodes = sorted(self._nodes.admitting(pod.template.wishes) - served)
-        self._reserve(len(nodes))
+        nodes = sorted(self._nodes.admitting(pod.template.scheduling) - served)
+        self._count_towards_limit(len(nodes))
         return [replace(pod, name=f"{pod.name}-{node}", node=node) for node in nodes]
 
-    def _seat_daemons(self, manifest: Manifest, pods: Sequence[Pod]) -> list[Pod]:
+    def _bind_daemons(self, manifest: Manifest, pods: Sequence[Pod]) -> list[Pod]:
         """Put each on its node if it plainly fits, and return the others as pods that wait.
 
         They have no choice of node, so they need no search, and go away with a drained node.
@@ -166,13 +166,13 @@ class Application:
                 self.pods[pod.name] = replace(pod, unadmitted=None)
             else:
                 waiting.append(manifest.pod_for(pod.node))
-        if seated := len(pods) - len(waiting):
-            nodes = wording.plural(seated, "node")
-            self.notes.append(f"The DaemonSet {manifest.metadata.path} adds a pod to {nodes}.")
-        return self._admission.completed(waiting)
+        if bound := len(pods) - len(waiting):
+            nodes = wording.plural(bound, "node")
+            self.notes.append(f"The DaemonSet {manifest.metadata.key} adds a pod to {nodes}.")
+        return self._admission.mutated(waiting)
 
     def _plainly_fits(self, pod: Pod, neighbors: Sequence[Pod]) -> bool:
-        template, affinity = pod.template, pod.template.wishes.affinity
+        template, affinity = pod.template, pod.template.scheduling.affinity
         if template.unsupported or template.features or pod.claims or pod.gates:
             return False
         if affinity.pod_affinity.required or affinity.pod_anti_affinity.required:
@@ -185,11 +185,11 @@ class Application:
             load.update(dict(each.request.items()))
         room = self._cluster.nodes[self._cluster.index[pod.node]].capacity
         # A node of a workload file has no limit on pods.
-        asked = (n for n, amount in pod.request.items() if amount and (n != PODS or room[PODS]))
-        return all(load[name] <= room[name] for name in asked)
+        requested = (n for n, amount in pod.request.items() if amount and (n != PODS or room[PODS]))
+        return all(load[name] <= room[name] for name in requested)
 
     def _selected(self, pod: Pod) -> Iterable[str]:
-        return self._nodes.selected(pod.template.wishes)
+        return self._nodes.selected(pod.template.scheduling)
 
     @cached_property
     def _nodes(self) -> NodeRules:
@@ -205,7 +205,7 @@ class Application:
 
 
 def _owners(pod: Pod) -> Iterator[Controller]:
-    """A pod that lacks the label of its revision may be a Deployment's all the same."""
+    """Yield a pod's possible owners. One without a revision label may still be a Deployment's."""
     if owner := pod.owner:
         yield owner
         if owner.kind == "ReplicaSet":
@@ -213,23 +213,25 @@ def _owners(pod: Pod) -> Iterator[Controller]:
 
 
 def _live(pods: Sequence[Pod]) -> list[Pod]:
-    return [pod for pod in pods if not pod.leaving]
+    return [pod for pod in pods if not pod.terminating]
 
 
 def _resembles(written: Pod, running: Pod) -> bool:
-    """True if the one may have been made from the other, with what admission adds."""
-    asked = [(amount, running.request[name]) for name, amount in written.request.items() if amount]
+    """True if the running pod may have been made from the written one, plus what admission adds."""
+    requested = [
+        (amount, running.request[name]) for name, amount in written.request.items() if amount
+    ]
     if not (written.images <= running.images and _has_rules_of(written, running)):
         return False
     has_sidecars = written.images != running.images
-    return all(wanted <= held if has_sidecars else wanted == held for wanted, held in asked)
+    return all(wanted <= held if has_sidecars else wanted == held for wanted, held in requested)
 
 
 def _has_rules_of(written: Pod, running: Pod) -> bool:
-    ours, theirs = written.template.wishes, running.template.wishes
+    ours, theirs = written.template.scheduling, running.template.scheduling
     if not ours.node_selector.items() <= theirs.node_selector.items():
         return False
-    if running.ambient or running.template.selecting_labels:
+    if running.is_daemon or running.template.selecting_labels:
         return True  # Its controller, or the API server, has rewritten the rest.
     return (
         set(ours.tolerations) <= set(theirs.tolerations)
@@ -238,10 +240,10 @@ def _has_rules_of(written: Pod, running: Pod) -> bool:
     )
 
 
-def _update(manifest: Manifest, pods: Sequence[Pod], old: Sequence[Pod]) -> Update | None:
-    """Only a Deployment starts a new pod before it stops an old one."""
+def _update(manifest: Manifest, pods: Sequence[Pod], old: Sequence[Pod]) -> RollingUpdate | None:
+    """Return the rolling update, if any. Only a Deployment starts new pods before it stops old."""
     spec, running = manifest.replicated, [pod for pod in _live(old) if pod.node]
     if not (manifest.kind == "Deployment" and spec and spec.strategy != "Recreate" and running):
         return None
     only_scales = len(pods) != len(_live(old)) and _resembles(pods[0], running[0])
-    return Update(running, spec.unavailable_of(len(pods)), certain=not only_scales)
+    return RollingUpdate(running, spec.unavailable_of(len(pods)), certain=not only_scales)

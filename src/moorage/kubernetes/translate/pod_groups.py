@@ -1,11 +1,6 @@
-"""Pods that are alike become one container entry, and those that belong together one service.
+"""Groups pods into services, and adds the rules that depend on a whole group of pods.
 
-Required pod affinity, which Kubernetes defines for one pod at a time, for many at once.
-
-Pods that are drawn to their own kind must not be each other's reason to settle somewhere new. So
-they count only the *earlier* pods: those that run, or else a founder, which may go anywhere.
-
-The spreads that depend on all of a controller's pods, and not on one pod's spec alone.
+Equivalent pods become one container, and pods that belong together become one service.
 """
 
 from collections import Counter, defaultdict
@@ -15,22 +10,28 @@ from functools import cache
 
 from moorage.kubernetes.objects.pods import REVISION, Pod
 from moorage.kubernetes.objects.snapshot import HOSTNAME
-from moorage.kubernetes.translate.constraints import Attraction, NodeRules, TemplateRules
-from moorage.kubernetes.translate.topology import ZONE, Names, Topology
+from moorage.kubernetes.translate.constraints import NodeRules, RequiredAffinity, TemplateRules
+from moorage.kubernetes.translate.topology import ZONE, NodeSet, Topology
 from moorage.model.cluster import NODE
 from moorage.model.constraint import Cardinality, Constraint, Tags
 from moorage.model.resources import Resources
 from moorage.model.work import Container, Service
 
+_SPREAD_KINDS = frozenset(["Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"])
+_DEFAULT_SPREAD_WEIGHT = 0.5
+"""The weight by host and by zone each. Together they weigh as much as a written spread."""
+
 
 @dataclass(eq=False)
-class Entry:
+class EquivalentPods:
+    """Pods with the same request and rules, which become one container of a service."""
+
     request: Resources
     tags: Tags
     constraints: tuple[Constraint, ...]
-    attraction: Attraction | None
-    """It becomes constraints once all entries are known."""
-    stays: str
+    required_affinity: RequiredAffinity | None
+    """`PodAffinityGroups` turns this into constraints once all entries are known."""
+    pinned_reason: str
     moves_if_drained: bool
     pods: list[Pod] = field(default_factory=list)
 
@@ -46,22 +47,22 @@ class Entry:
             tags=self.tags,
             running_on=tuple(pod.node for pod in self.pods if pod.node),
             names=tuple(pod.name for pod in self.pods),
-            stays=self.stays,
+            stays=self.pinned_reason,
             moves_if_drained=self.moves_if_drained,
-            daemon=self.runs and self.pods[0].ambient and not self.pods[0].leaving,
-            ambient=self.runs and (self.pods[0].ambient or self.pods[0].leaving),
+            daemon=self.runs and self.pods[0].is_daemon and not self.pods[0].terminating,
+            ambient=self.runs and (self.pods[0].is_daemon or self.pods[0].terminating),
         )
 
 
 @dataclass(eq=False)
-class Unit:
-    """Pods that all run, or that all wait and are placed whole or not at all."""
+class SchedulingUnit:
+    """Pods that all run, or that are all pending and are placed whole or not at all."""
 
     kind: str
     name: str
     priority: int
     preempts: bool
-    entries: dict[Hashable, Entry] = field(default_factory=dict)
+    entries: dict[Hashable, EquivalentPods] = field(default_factory=dict)
 
     def service(self, name: str) -> Service:
         containers, constraints = [], []
@@ -84,8 +85,8 @@ class Unit:
         )
 
 
-def services_of(units: Iterable[Unit], taken: Iterable[str]) -> Iterator[Service]:
-    """A name that two kinds share goes to the first. The other gets `NAMESPACE/KIND/NAME`."""
+def services_of(units: Iterable[SchedulingUnit], taken: Iterable[str]) -> Iterator[Service]:
+    """Make a service of each unit. Of two with one name, the later is `NAMESPACE/KIND/NAME`."""
     names = set(taken)
     for unit in units:
         name = unit.name
@@ -96,87 +97,90 @@ def services_of(units: Iterable[Unit], taken: Iterable[str]) -> Iterator[Service
 
 
 class PodAffinityGroups:
-    def __init__(self, units: Sequence[Unit], book: TemplateRules, topology: Topology) -> None:
-        self._rules, self._nodes, self._topology = book.pods, book.nodes, topology
+    """Translates required pod affinity, which Kubernetes defines pod by pod, for a batch.
+
+    Pods with affinity to their own kind must not be each other's reason to go somewhere new. So
+    they count only the *earlier* pods: those that run, or else a first pod, which may go anywhere.
+    """
+
+    def __init__(
+        self, units: Sequence[SchedulingUnit], rules: TemplateRules, topology: Topology
+    ) -> None:
+        self._rules, self._nodes, self._topology = rules.pods, rules.nodes, topology
         self._unit = {entry: unit for unit in units for entry in unit.entries.values()}
-        self.founders: dict[str, frozenset[str]] = {}
-        """For a pod without which others of another sort cannot be placed: all of its own sort."""
-        self._carriers: dict[str, list[Entry]] = defaultdict(list)
+        self.first_pods: dict[str, frozenset[str]] = {}
+        """Maps a first pod on which unlike pods depend to all the pods that are like it."""
+        self._carriers: dict[str, list[EquivalentPods]] = defaultdict(list)
         for entry in self._unit:
             for tag in entry.tags:
                 self._carriers[tag].append(entry)
 
-    def settle(self) -> None:
-        """Give every entry the constraint for its attraction."""
-        kin: dict[Tags, list[Entry]] = defaultdict(list)
+    def add_constraints(self) -> None:
+        """Give every entry the constraint for its required affinity."""
+        self_affine: dict[Tags, list[EquivalentPods]] = defaultdict(list)
         for entry in self._unit:
-            if entry.attraction is None:
+            if entry.required_affinity is None:
                 continue
-            target = entry.attraction.target
+            target = entry.required_affinity.target
             if not target <= entry.tags:
-                self._bind(entry, target, 1)
+                self._require(entry, target, 1)
             elif entry.runs:
-                self._bind(entry, target, min(_pods(self._holders(target)) - 1, 1))
+                self._require(entry, target, min(_pod_count(self._holders(target)) - 1, 1))
             else:
-                kin[target].append(entry)
-        for target, subjects in kin.items():
-            self._settle_kin(target, subjects)
+                self_affine[target].append(entry)
+        for target, subjects in self_affine.items():
+            self._add_self_affinity(target, subjects)
 
-    def _settle_kin(self, target: Tags, subjects: list[Entry]) -> None:
+    def _add_self_affinity(self, target: Tags, subjects: list[EquivalentPods]) -> None:
         holders, followers = self._holders(target), dict.fromkeys(subjects)
-        if not self._has_settled(holders, subjects[0]):
-            founder = self._unit[first := min(subjects, key=self._ease)]
-            self._note_founder(first, subjects)
-            fellows = _pods([entry for entry in holders if self._unit[entry] is founder]) - 1
-            for entry in founder.entries.values():
+        if not self._any_runs(holders, subjects[0]):
+            first_unit = self._unit[first := min(subjects, key=self._difficulty)]
+            self._note_first_pod(first, subjects)
+            peers = _pod_count([entry for entry in holders if self._unit[entry] is first_unit]) - 1
+            for entry in first_unit.entries.values():
                 if entry in followers:
                     del followers[entry]
-                    self._bind(entry, target, fellows)
+                    self._require(entry, target, peers)
         earlier = Tags([f"earlier {'+'.join(sorted(target))}"])
         for entry in holders if followers else ():
             if entry in followers:
-                self._bind(entry, earlier, 1)
+                self._require(entry, earlier, 1)
             else:
                 entry.tags |= earlier
 
-    def _ease(self, entry: Entry) -> tuple[bool, int, int, int]:
-        """If the founder is left out, all are."""
-        barred = not self._nodes.admitting(entry.pods[0].template.wishes)
-        return barred, -self._unit[entry].priority, entry.request.cpu, entry.request.memory
+    def _difficulty(self, entry: EquivalentPods) -> tuple[bool, int, int, int]:
+        """Rank the candidates for the first pod, since if it is left out, all are."""
+        unschedulable = not self._nodes.admitting(entry.pods[0].template.scheduling)
+        return unschedulable, -self._unit[entry].priority, entry.request.cpu, entry.request.memory
 
-    def _note_founder(self, founder: Entry, subjects: Sequence[Entry]) -> None:
-        def sort(entry: Entry) -> list[Hashable]:
+    def _note_first_pod(self, first: EquivalentPods, subjects: Sequence[EquivalentPods]) -> None:
+        def signature(entry: EquivalentPods) -> list[Hashable]:
             entries = self._unit[entry].entries.values()
             return [(e.request, e.tags, e.constraints, len(e.pods)) for e in entries]
 
-        own = sort(founder)
-        alike = [entry for entry in subjects if sort(entry) == own]
+        own = signature(first)
+        alike = [entry for entry in subjects if signature(entry) == own]
         if len(alike) < len(subjects):
-            fellows = (each for entry in alike for each in self._unit[entry].entries.values())
-            self.founders[founder.pods[0].name] = frozenset(p.name for e in fellows for p in e.pods)
+            peers = (each for entry in alike for each in self._unit[entry].entries.values())
+            self.first_pods[first.pods[0].name] = frozenset(p.name for e in peers for p in e.pods)
 
-    def _has_settled(self, holders: list[Entry], subject: Entry) -> bool:
-        keys = subject.attraction.keys if subject.attraction else ()
+    def _any_runs(self, holders: list[EquivalentPods], subject: EquivalentPods) -> bool:
+        keys = subject.required_affinity.keys if subject.required_affinity else ()
         nodes = {pod.node for entry in holders for pod in entry.pods}
         return any(not nodes.isdisjoint(self._topology.labelled(key)) for key in keys)
 
-    def _holders(self, target: Tags) -> list[Entry]:
+    def _holders(self, target: Tags) -> list[EquivalentPods]:
         return [entry for entry in self._carriers[min(target)] if target <= entry.tags]
 
-    def _bind(self, entry: Entry, target: Tags, least: int) -> None:
-        assert entry.attraction
-        terms = tuple(self._rules.near(target, key, least) for key in entry.attraction.keys)
-        constraint = Constraint((terms,), lasting=False, wording=entry.attraction.wording)
+    def _require(self, entry: EquivalentPods, target: Tags, least: int) -> None:
+        assert entry.required_affinity
+        terms = tuple(self._rules.near(target, key, least) for key in entry.required_affinity.keys)
+        constraint = Constraint((terms,), lasting=False, wording=entry.required_affinity.wording)
         entry.constraints += (constraint,)
 
 
-def _pods(entries: Sequence[Entry]) -> int:
+def _pod_count(entries: Sequence[EquivalentPods]) -> int:
     return sum(len(entry.pods) for entry in entries)
-
-
-_SPREAD_KINDS = frozenset(["Deployment", "ReplicaSet", "ReplicationController", "StatefulSet"])
-_WEIGHT = 0.5
-"""By host and by zone each, so that the two together weigh as much as a written spread."""
 
 
 class DefaultSpread:
@@ -208,16 +212,18 @@ class DefaultSpread:
         return self._tags.get(_replica_tag(pod), Tags()) if self._tags else Tags()
 
     def constraints(self, pod: Pod, own: Sequence[Constraint]) -> Iterator[Constraint]:
-        """`own` are the pod's other constraints."""
-        wishes = pod.template.wishes
-        if not (target := self.tags_of(pod)) or wishes.topology_spread_constraints:
+        """Yield the pod's default spread. `own` are its other constraints."""
+        scheduling = pod.template.scheduling
+        if not (target := self.tags_of(pod)) or scheduling.topology_spread_constraints:
             return
-        replicas, nodes = self._replicas[min(target)], self._nodes.admitting(wishes)
+        replicas, nodes = self._replicas[min(target)], self._nodes.admitting(scheduling)
         # As in kube-scheduler, a written preference wins however many replicas it gathers.
-        weight = min([_WEIGHT, *(c.weight / (4 * replicas) for c in own if c.weight)])
+        weight = min(
+            [_DEFAULT_SPREAD_WEIGHT, *(c.weight / (4 * replicas) for c in own if c.weight)]
+        )
         soft = Constraint((), weight=weight, lasting=False, implied=True)
         if len(nodes) > 1:
-            # The plain maximum is cheaper, but the search could not tell when a crowd is even.
+            # The plain maximum is cheaper, but the search could not tell when the counts are even.
             scope = self._domains(HOSTNAME, nodes) if replicas > len(nodes) else None
             term = _even(target, scope) if scope else Cardinality(target, NODE, max=0)
             yield replace(soft, options=((term,),), packable=True, wording="default spread by host")
@@ -225,8 +231,8 @@ class DefaultSpread:
             term = _even(target, scope)
             yield replace(soft, options=((term,),), wording="default spread by zone")
 
-    def _find_domains(self, key: str, nodes: Names) -> str | None:
-        """The scope in which a label divides these nodes, unless they all have one value of it."""
+    def _find_domains(self, key: str, nodes: NodeSet) -> str | None:
+        """Return the scope in which a label divides these nodes, or None if it does not."""
         labelled = nodes & self._topology.labelled(key)
         several = labelled and self._topology.domains(key, labelled) > 1
         return self._topology.scope(key, labelled) if several else None
@@ -237,29 +243,29 @@ def _even(target: Tags, scope: str) -> Cardinality:
 
 
 def _replica_tag(pod: Pod) -> str:
-    """Empty for a pod that is not spread."""
-    if pod.controller is None or pod.controller.kind not in _SPREAD_KINDS or pod.leaving:
+    """Return the tag that a pod shares with its fellow replicas, or "" if it is not spread."""
+    if pod.controller is None or pod.controller.kind not in _SPREAD_KINDS or pod.terminating:
         return ""
     kind, name = pod.controller
     return f"replica of {kind} {pod.template.namespace}/{name} {pod.labels.get(REVISION, '')}"
 
 
-def hold_to_hard_spreads(entries: Sequence[Entry], topology: Topology) -> None:
-    """Make running pods' hard spreads lasting, so that a skew is reported, and mended by moves.
+def enforce_hard_spreads(entries: Sequence[EquivalentPods], topology: Topology) -> None:
+    """Enforce running pods' hard spreads, so that a skew is reported, and repaired by moves.
 
     Kubernetes asks only that each pod keeps its own spread as it arrives. So a spread is left as it
     is if it counts a pod that could arrive without being bound by it.
     """
-    arriving: dict[str, list[Entry]] = defaultdict(list)
+    arriving: dict[str, list[EquivalentPods]] = defaultdict(list)
     for entry in entries:
-        for tag in entry.tags if entry.moves_if_drained or not entry.stays else ():
+        for tag in entry.tags if entry.moves_if_drained or not entry.pinned_reason else ():
             arriving[tag].append(entry)
 
     @cache
     def binds_all(spread: Constraint, tag: str) -> bool:
         return all(spread in entry.constraints for entry in arriving[tag])
 
-    def held(entry: Entry, constraint: Constraint) -> Constraint:
+    def enforced(entry: EquivalentPods, constraint: Constraint) -> Constraint:
         term = constraint.options[0][0]
         if term.max_skew is None or constraint.lasting or not constraint.hard:
             return constraint
@@ -267,6 +273,6 @@ def hold_to_hard_spreads(entries: Sequence[Entry], topology: Topology) -> None:
         lasts = covered and term.target <= entry.tags and binds_all(constraint, min(term.target))
         return replace(constraint, lasting=lasts)
 
-    changed = {e: tuple(held(e, c) for c in e.constraints) for e in entries if e.runs}
+    changed = {e: tuple(enforced(e, c) for c in e.constraints) for e in entries if e.runs}
     for entry, constraints in changed.items():
         entry.constraints = constraints

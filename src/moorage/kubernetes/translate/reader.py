@@ -1,4 +1,4 @@
-"""Dumps and manifests, merged as `kubectl apply` would lay the one over the other."""
+"""Reads dumps and manifests, and applies the manifests to the dumps as `kubectl apply` would."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,7 +14,7 @@ from moorage.kubernetes.objects.controllers import (
 from moorage.kubernetes.objects.documents import objects_in
 from moorage.kubernetes.objects.pods import Controller
 from moorage.kubernetes.objects.schema import (
-    Loose,
+    ApiModel,
     Metadata,
     Raw,
     ShapeError,
@@ -23,7 +23,7 @@ from moorage.kubernetes.objects.schema import (
     is_builtin,
 )
 from moorage.kubernetes.objects.snapshot import KINDS, Objects, key_of
-from moorage.kubernetes.translate.apply import Application
+from moorage.kubernetes.translate.apply import ApplyResult
 from moorage.kubernetes.translate.translation import translate
 from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError, Origin
@@ -31,24 +31,24 @@ from moorage.model.workload import Workload
 from moorage.spec.part import Part
 
 _KEPT_BY_THE_CLUSTER = ("PersistentVolumeClaim", "PersistentVolume", "Namespace")
-"""To apply one of these again leaves what the cluster has added to it."""
+"""Applying one of these kinds again keeps what the cluster has added to the object."""
 _UNKNOWN_KIND = (
     "moorage cannot tell which pods an object of this kind makes. Give those pods, or their "
     "controllers, in its place, or leave it out if it makes none"
 )
 
 
-class _Head(Loose):
+class _Head(ApiModel):
     kind: str
     metadata: Metadata = Metadata.model_construct()
 
 
-class _Condition(Loose):
+class _Condition(ApiModel):
     type: str = ""
     status: str = ""
 
 
-class _Outcome(Loose):
+class _ControllerStatus(ApiModel):
     conditions: tuple[_Condition, ...] = at("status", "conditions", default=())
 
     @property
@@ -58,6 +58,8 @@ class _Outcome(Loose):
 
 
 class Reader:
+    """Collects the objects of several files, and then adds their pods to a workload."""
+
     def __init__(self, errors: Diagnostics) -> None:
         self._errors, self._objects = errors, Objects()
         self._written: dict[tuple[str, str], Origin] = {}
@@ -71,7 +73,7 @@ class Reader:
         """The manifests that may make pods and cannot be read, each with the reason."""
         self._unread_exports: dict[str, str] = {}
         self._has_live_pods = False
-        """Whether pods were exported too. They then show what exported controllers have made."""
+        """True if pods were exported too. They then show what exported controllers have made."""
         self.source_of_nodes: Source | None = None
 
     def read(self, source: Source) -> None:
@@ -79,9 +81,9 @@ class Reader:
         kinds = set()
         for origin, raw in objects_in(source, self._errors):
             try:
-                kinds.add(self._take(origin, raw, exported))
+                kinds.add(self._add(origin, raw, exported))
             except ShapeError as error:
-                self._complain(origin, raw, error)
+                self._add_error(origin, raw, error)
         if "Node" in kinds:
             self.source_of_nodes = replace(source, data=b"")
         (self._dumped if "Pod" in kinds else self._exported).update(exported)
@@ -91,7 +93,7 @@ class Reader:
         return Part(nodes=cluster.nodes, groups=cluster.groups)
 
     def added_to(self, workload: Workload) -> Workload:
-        """The workload has the nodes of `part`, unless it has others in their place."""
+        """Add the pods to a workload, which has the nodes of `part` or others in their place."""
         if workload.cluster is None:
             raise InputError.of(
                 "The files have objects of Kubernetes, but no nodes.",
@@ -117,32 +119,35 @@ class Reader:
             workload, cluster=found.cluster, services=(*own, *found.services), pods=remarks
         )
 
-    def _applied(self, objects: Objects, cluster: Cluster) -> Application:
-        application = Application(objects, cluster)
+    def _applied(self, objects: Objects, cluster: Cluster) -> ApplyResult:
+        result = ApplyResult(objects, cluster)
         exports = self._dumped | self._exported
         for owner, exported in exports.items():
             if owner in self._manifests:
                 continue
             if not self._has_live_pods:
-                application.apply(exported, exported)
-            elif owner in self._exported and application.is_edited(exported):
-                said = f"{owner.name} differs from its pods, so it is taken as a change."
-                application.notes.append(said)
-                application.apply(exported, exported)
+                result.apply(exported, exported)
+            elif owner in self._exported and result.is_edited(exported):
+                note = f"{owner.name} differs from its pods, so it is taken as a change."
+                result.notes.append(note)
+                result.apply(exported, exported)
             else:
-                application.complete(exported)
+                result.complete(exported)
         for owner, manifest in self._manifests.items():
-            application.apply(manifest, exports.get(owner))
+            result.apply(manifest, exports.get(owner))
         for kind, name in self._written:
-            if kind == "Pod" and name in application.pods:
-                application.add_pod(name)
-        return application
+            if kind == "Pod" and name in result.pods:
+                result.add_pod(name)
+        return result
 
     def _uncounted(self) -> Mapping[str, str]:
         return self._unread if self._has_live_pods else self._unread_exports | self._unread
 
-    def _take(self, origin: Origin, raw: object, exports: dict[Controller, Manifest]) -> str:
-        """Gives its kind, if that is one of `KINDS`. An exported controller goes to `exports`."""
+    def _add(self, origin: Origin, raw: object, exports: dict[Controller, Manifest]) -> str:
+        """Add an object, and return its kind if that is in `KINDS`.
+
+        An exported controller goes to `exports`.
+        """
         if not isinstance(raw, dict):
             raise ShapeError("it is not a mapping with a kind")
         if not (kind := str(raw.get("kind") or "")):
@@ -151,20 +156,20 @@ class Reader:
             metadata = _named(held_to(_Head, raw).metadata, raw)
             exported = _is_exported(raw, metadata)
             self._has_live_pods |= exported and kind == "Pod"
-            if self._prevails(origin, kind, key := key_of(kind, metadata), exported):
+            if self._replaces_earlier(origin, kind, key := key_of(kind, metadata), exported):
                 self._objects.put(kind, key, raw)
             return kind
         if is_controller(raw, kind):
-            self._take_controller(origin, raw, kind, exports)
+            self._add_controller(origin, raw, kind, exports)
         elif may_make_pods(raw, kind):
-            self._pass_over(raw, kind, _UNKNOWN_KIND)
+            self._note_unread(raw, kind, _UNKNOWN_KIND)
         return ""
 
-    def _take_controller(
+    def _add_controller(
         self, origin: Origin, raw: Raw, kind: str, exports: dict[Controller, Manifest]
     ) -> None:
         metadata = _named(held_to(_Head, raw).metadata, raw)
-        if metadata.uid and _is_spent(raw, metadata):
+        if metadata.uid and _is_finished(raw, metadata):
             return
         try:
             (manifest := manifest_of(raw)).sample()
@@ -172,20 +177,20 @@ class Reader:
             if is_builtin(raw):
                 raise
             # Another version of its operator may well take it.
-            self._pass_over(raw, kind, f"its pods cannot be read, as {error}")
+            self._note_unread(raw, kind, f"its pods cannot be read, as {error}")
             return
         if metadata.uid:
             exports[manifest.owner] = manifest
-        elif self._prevails(origin, kind, metadata.path, exported=False):
+        elif self._replaces_earlier(origin, kind, metadata.key, exported=False):
             self._manifests[manifest.owner] = manifest
 
-    def _pass_over(self, raw: Raw, kind: str, why: str) -> None:
+    def _note_unread(self, raw: Raw, kind: str, why: str) -> None:
         metadata = _named(held_to(_Head, raw).metadata, raw)
         unread = self._unread_exports if metadata.uid else self._unread
-        unread[printable(f"{metadata.space}/{kind}/{metadata.name}")] = why
+        unread[printable(f"{metadata.namespace_name}/{kind}/{metadata.name}")] = why
 
-    def _prevails(self, origin: Origin, kind: str, key: str, exported: bool) -> bool:
-        """Whether an object takes the place of an earlier one of its name. Dumps may overlap."""
+    def _replaces_earlier(self, origin: Origin, kind: str, key: str, exported: bool) -> bool:
+        """True if an object takes the place of an earlier one of its name. Dumps may overlap."""
         earlier = self._written.get((kind, key))
         if exported:
             return earlier is None or kind in _KEPT_BY_THE_CLUSTER
@@ -194,7 +199,7 @@ class Reader:
         self._written[kind, key] = origin
         return kind not in _KEPT_BY_THE_CLUSTER or key not in self._objects.table(kind)
 
-    def _complain(self, origin: Origin, raw: object, error: ShapeError) -> None:
+    def _add_error(self, origin: Origin, raw: object, error: ShapeError) -> None:
         keys = raw if isinstance(raw, dict) else {}
         name = keys["metadata"].get("name") if isinstance(keys.get("metadata"), dict) else None
         what = printable(str(keys.get("kind") or "an object")) + (
@@ -203,14 +208,16 @@ class Reader:
         self._errors.add(origin, f"{what}: {error}.")
 
 
-def _is_spent(raw: Raw, metadata: Metadata) -> bool:
-    """True for an exported controller that makes no pods by itself: a finished Job, one that is
-    being deleted, or a ReplicaSet whose Deployment stands for it."""
+def _is_finished(raw: Raw, metadata: Metadata) -> bool:
+    """True for an exported controller that makes no pods by itself.
+
+    That is a finished Job, a controller that is being deleted, or a Deployment's ReplicaSet.
+    """
     if raw["kind"] == "ReplicaSet" and any(
         o.kind == "Deployment" for o in metadata.owner_references
     ):
         return True
-    return metadata.deletion_timestamp is not None or held_to(_Outcome, raw).has_ended
+    return metadata.deletion_timestamp is not None or held_to(_ControllerStatus, raw).has_ended
 
 
 def _named(metadata: Metadata, raw: Raw) -> Metadata:

@@ -1,6 +1,6 @@
-"""The nodes as selectors see them. What a selector picks becomes a tag, or a group.
+"""Turns selectors into tags and groups, which moorage's constraints can count.
 
-Each set of pods that a rule selects becomes a tag, which those pods carry.
+`Topology` does that for the nodes that a selector picks, and `PodSelections` for the pods.
 """
 
 from collections import Counter, defaultdict
@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from moorage.kubernetes.objects.pods import Pod, why_kept
+from moorage.kubernetes.objects.pods import Pod, scale_down_obstacle
 from moorage.kubernetes.objects.scheduling_spec import (
     Labels,
+    LabelSelector,
     NodeSelector,
-    NodeTerm,
+    NodeSelectorTerm,
     Requirement,
-    Selector,
     Taint,
 )
 from moorage.kubernetes.objects.schema import resources_of
@@ -24,22 +24,26 @@ from moorage.model.cluster import NODE, RACK, Cluster, Node, own_tag
 from moorage.model.constraint import Cardinality, Tags
 from moorage.model.resources import MILLI, PODS
 
-Names = frozenset[str]
+NodeSet = frozenset[str]
 
-PLENTY = 10**6 * MILLI
-"""Of something that is counted on other nodes, and has no limit on this one."""
+NO_LIMIT = 10**6 * MILLI
+"""The capacity for a resource that other nodes count, and that this one does not limit."""
 
 ZONE = "topology.kubernetes.io/zone"
 
 _OS = "kubernetes.io/os"
 _FAILURE_DOMAINS = (ZONE, "topology.kubernetes.io/region", "zone", RACK)
 
+_NAME_LABEL = "kubernetes.io/metadata.name"
+
 
 class Topology:
-    def __init__(self, cluster: Cluster, machines: Mapping[str, Machine]) -> None:
-        """Some of the nodes may be from a workload file, and have no machine."""
-        self.everywhere = Names(cluster.index)
-        self.tainted = _tainted(machines)
+    """The nodes as selectors see them. Each set of nodes that is asked for gets a tag or group."""
+
+    def __init__(self, cluster: Cluster, kube_nodes: Mapping[str, Machine]) -> None:
+        """Nodes from a workload file are in `cluster`, and not in `kube_nodes`."""
+        self.all_nodes = NodeSet(cluster.index)
+        self.tainted = _tainted(kube_nodes)
         self.labelled = cache(self._labelled)
         self.meeting = cache(self._meeting)
         self.matching = cache(self._matching)
@@ -49,33 +53,36 @@ class Topology:
         """Resources that we add, each with what every node has of it."""
         self.overheads: dict[str, Counter[str]] = defaultdict(Counter)
         """What DaemonSets and static pods ask for, by node."""
-        self._cluster, self._machines = cluster, machines
-        self._labels = _labels(cluster, machines)
+        self._cluster, self._kube_nodes = cluster, kube_nodes
+        self._labels = _labels(cluster, kube_nodes)
         self._groups = dict(cluster.groups)
-        self._tags: dict[tuple[Names, bool], str] = {}
+        self._tags: dict[tuple[NodeSet, bool], str] = {}
         self._used: dict[str, None] = {}
 
-    def among(self, nodes: Names, *, by_name: bool = False) -> Cardinality:
-        """Holds on just these nodes. If they were chosen `by_name`, none other is like them."""
+    def among(self, nodes: NodeSet, *, by_name: bool = False) -> Cardinality:
+        """Return a term that holds on just these nodes.
+
+        If they were chosen `by_name`, no other node counts as like them.
+        """
         return Cardinality(self._tag(nodes, by_name), min=1)
 
-    def away_from(self, nodes: Names) -> Cardinality:
+    def away_from(self, nodes: NodeSet) -> Cardinality:
         return Cardinality(self._tag(nodes, by_name=False), max=0)
 
-    def declaring(self, feature: str) -> Names:
-        """The nodes that have a feature. One from a workload file is taken to have all."""
-        machines = self._machines.items()
-        return self.everywhere - {
-            n for n, each in machines if feature not in each.declared_features
+    def declaring(self, feature: str) -> NodeSet:
+        """Return the nodes that have a feature. One from a workload file is taken to have all."""
+        kube_nodes = self._kube_nodes.items()
+        return self.all_nodes - {
+            n for n, each in kube_nodes if feature not in each.declared_features
         }
 
-    def domains(self, key: str, nodes: Names) -> int:
-        """How many values of the label these nodes have."""
+    def domains(self, key: str, nodes: NodeSet) -> int:
+        """Count the values of the label that these nodes have."""
         scope = self.scope(key, nodes)
         return len(nodes) if scope == NODE else len(self._groups[scope])
 
     def cluster(self) -> Cluster:
-        """With all the tags, groups and resources that were asked for."""
+        """Return the cluster with all the tags, groups and resources that were asked for."""
         tags: dict[str, set[str]] = defaultdict(set)
         for (nodes, _), tag in self._tags.items():
             for node in nodes:
@@ -89,53 +96,55 @@ class Topology:
         )
 
     def _node(self, node: Node, tags: Iterable[str]) -> Node:
-        capacity = {} if node.name in self._machines else {PODS: PLENTY}
+        capacity = {} if node.name in self._kube_nodes else {PODS: NO_LIMIT}
         capacity |= node.capacity.items()
         capacity |= {name: each.get(node.name, 0) for name, each in self.supplies.items()}
-        machine = self._machines.get(node.name)
+        kube_node = self._kube_nodes.get(node.name)
         return replace(
             node,
             capacity=resources_of(capacity),
             tags=node.tags.union(tags),
-            kept=why_kept(machine.labels, machine.marks) if machine else node.kept,
+            kept=scale_down_obstacle(kube_node.labels, kube_node.annotations)
+            if kube_node
+            else node.kept,
             overhead=resources_of(self.overheads.get(node.name, Counter()) & Counter(capacity)),
         )
 
-    def _tag(self, nodes: Names, by_name: bool) -> Tags:
+    def _tag(self, nodes: NodeSet, by_name: bool) -> Tags:
         lone = by_name and len(nodes) == 1
         if (nodes, lone) not in self._tags:
             self._tags[nodes, lone] = own_tag(*nodes) if lone else f"nodes #{len(self._tags)}"
         return Tags([self._tags[nodes, lone]])
 
-    def _covered_by(self, scope: str) -> Names:
-        """The nodes that lie in a set of the scope."""
-        return self.everywhere if scope == NODE else Names().union(*self._groups[scope].values())
+    def _covered_by(self, scope: str) -> NodeSet:
+        """Return the nodes that lie in a set of the scope."""
+        return self.all_nodes if scope == NODE else NodeSet().union(*self._groups[scope].values())
 
-    def _labelled(self, key: str) -> Names:
-        return Names().union(*self._labels.get(key, {}).values())
+    def _labelled(self, key: str) -> NodeSet:
+        return NodeSet().union(*self._labels.get(key, {}).values())
 
-    def _meeting(self, requirement: Requirement) -> Names:
+    def _meeting(self, requirement: Requirement) -> NodeSet:
         sets = self._labels.get(requirement.key, {})
         if requirement.operator == "In":
-            return Names().union(*(sets.get(value, ()) for value in requirement.values))
-        met = Names().union(*(n for value, n in sets.items() if requirement.accepts(value)))
+            return NodeSet().union(*(sets.get(value, ()) for value in requirement.values))
+        met = NodeSet().union(*(n for value, n in sets.items() if requirement.accepts(value)))
         if requirement.accepts(None):
-            return met | self.everywhere - self.labelled(requirement.key)
+            return met | self.all_nodes - self.labelled(requirement.key)
         return met
 
-    def _matching(self, selector: NodeSelector | NodeTerm) -> Names:
+    def _matching(self, selector: NodeSelector | NodeSelectorTerm) -> NodeSet:
         if isinstance(selector, NodeSelector):
-            return Names().union(*map(self.matching, selector.node_selector_terms))
+            return NodeSet().union(*map(self.matching, selector.node_selector_terms))
         sets = [*map(self.meeting, selector.match_expressions)]
-        for field in selector.match_fields:  # The only one that there is, is the name.
-            named = self.everywhere.intersection(field.values)
-            sets.append(named if field.operator == "In" else self.everywhere - named)
-        return Names.intersection(*sorted(sets, key=len)) if sets else Names()
+        for field in selector.match_fields:  # The node's name is the only such field.
+            named = self.all_nodes.intersection(field.values)
+            sets.append(named if field.operator == "In" else self.all_nodes - named)
+        return NodeSet.intersection(*sorted(sets, key=len)) if sets else NodeSet()
 
-    def _scope(self, key: str, nodes: Names) -> str:
-        """The group in which these nodes, which all have the label, are divided by its values."""
+    def _scope(self, key: str, nodes: NodeSet) -> str:
+        """Return the group that divides these nodes, which all have the label, by its values."""
         sets = self._labels.get(key, {})
-        if len(nodes) == len(sets) == len(self.everywhere):
+        if len(nodes) == len(sets) == len(self.all_nodes):
             return NODE
         if key != HOSTNAME:
             self._used[group_of(key)] = None
@@ -149,16 +158,19 @@ class Topology:
         return name
 
 
-def _labels(cluster: Cluster, machines: Mapping[str, Machine]) -> dict[str, dict[str, set[str]]]:
-    """By key and value. A node of a workload file has its name, its tags like `disk=ssd`, and
-    Linux, which most charts select."""
+def _labels(cluster: Cluster, kube_nodes: Mapping[str, Machine]) -> dict[str, dict[str, set[str]]]:
+    """Return the nodes by label key and value.
+
+    A node of a workload file has its name, its tags like `disk=ssd`, and Linux, which most charts
+    select.
+    """
     labels: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for group, sets in cluster.groups.items():
         for value, nodes in sets.items():
             labels[NODE if group == group_of(NODE) else group][value].update(nodes)
     with_os = {node for nodes in cluster.groups.get(_OS, {}).values() for node in nodes}
     for node in cluster.nodes:
-        if node.name not in machines:
+        if node.name not in kube_nodes:
             pairs = {HOSTNAME: node.name} | ({} if node.name in with_os else {_OS: "linux"})
             pairs |= dict(tag.partition("=")[::2] for tag in node.tags)
             for key, value in pairs.items():
@@ -166,54 +178,58 @@ def _labels(cluster: Cluster, machines: Mapping[str, Machine]) -> dict[str, dict
     return labels
 
 
-def _tainted(machines: Mapping[str, Machine]) -> dict[Taint, Names]:
+def _tainted(kube_nodes: Mapping[str, Machine]) -> dict[Taint, NodeSet]:
     nodes: dict[Taint, set[str]] = defaultdict(set)
-    for name, machine in machines.items():
-        for taint in (*machine.listed_taints, *[CORDON] * machine.unschedulable):
+    for name, kube_node in kube_nodes.items():
+        for taint in (*kube_node.listed_taints, *[CORDON] * kube_node.unschedulable):
             nodes[taint].add(name)
-    return {taint: Names(names) for taint, names in nodes.items()}
+    return {taint: NodeSet(names) for taint, names in nodes.items()}
 
 
-_NAME_LABEL = "kubernetes.io/metadata.name"
+class PodSelection(NamedTuple):
+    """The pods that one rule selects."""
 
-
-class Selection(NamedTuple):
-    selector: Selector
+    selector: LabelSelector
     namespaces: frozenset[str] | None
-    """None for all."""
-    with_leaving: bool = True
-    """Whether pods that are being deleted are among them."""
+    """None stands for all namespaces."""
+    with_terminating: bool = True
+    """True if pods that are being deleted count too."""
 
 
-class Selections:
-    """All are to be added before the first pod's tags are asked for."""
+class PodSelections:
+    """Gives each selection a tag, which the selected pods carry.
 
-    def __init__(self, namespaces: Mapping[str, Labels], inhabited: set[str]) -> None:
+    All selections must be added before the first call of `tags_of`.
+    """
+
+    def __init__(self, namespaces: Mapping[str, Labels], with_pods: set[str]) -> None:
         self._namespaces = {
             name: {**namespaces.get(name, {}), _NAME_LABEL: name}
-            for name in inhabited.union(namespaces)
+            for name in with_pods.union(namespaces)
         }
-        self._tags: dict[Selection, str] = {}
-        # By one label that their pods must have, so that a pod meets only a few of them.
-        self._index: dict[tuple[str | None, ...], list[tuple[Selection, str]]] = defaultdict(list)
+        self._tags: dict[PodSelection, str] = {}
+        # Selections are indexed by a label that their pods must have, so a pod tests only a few.
+        self._index: dict[tuple[str | None, ...], list[tuple[PodSelection, str]]] = defaultdict(
+            list
+        )
         self._known: dict[tuple[int, str, bool], tuple[Labels, Tags]] = {}
 
-    def namespaces(self, selector: Selector) -> frozenset[str]:
+    def namespaces(self, selector: LabelSelector) -> frozenset[str]:
         return frozenset(n for n, labels in self._namespaces.items() if selector.matches(labels))
 
-    def add(self, selection: Selection, tag: str | None = None) -> Tags:
-        """The target that counts these pods."""
+    def add(self, selection: PodSelection, tag: str | None = None) -> Tags:
+        """Register a selection, and return the target that counts its pods."""
         if selection not in self._tags:
             tag = self._tags[selection] = tag or f"pods #{len(self._tags)}"
-            spaces = [None] if selection.namespaces is None else selection.namespaces
-            for space in spaces:
-                for label in _clues(selection.selector):
-                    self._index[space, *label].append((selection, tag))
+            namespaces = [None] if selection.namespaces is None else selection.namespaces
+            for namespace in namespaces:
+                for label in _required_labels(selection.selector):
+                    self._index[namespace, *label].append((selection, tag))
         return Tags([self._tags[selection]])
 
     def tags_of(self, pod: Pod) -> Tags:
         # Replicas share one mapping of labels. It is kept here, so that its id stays its own.
-        key = id(pod.labels), pod.template.namespace, pod.leaving
+        key = id(pod.labels), pod.template.namespace, pod.terminating
         if key not in self._known:
             self._known[key] = pod.labels, self._find(pod)
         return self._known[key][1]
@@ -221,15 +237,15 @@ class Selections:
     def _find(self, pod: Pod) -> Tags:
         return Tags(
             tag
-            for space in (pod.template.namespace, None)
+            for namespace in (pod.template.namespace, None)
             for label in ((), *pod.labels.items())
-            for selection, tag in self._index.get((space, *label), ())
-            if selection.with_leaving or not pod.leaving
+            for selection, tag in self._index.get((namespace, *label), ())
+            if selection.with_terminating or not pod.terminating
             if selection.selector.matches(pod.labels)
         )
 
 
-def _clues(selector: Selector) -> list[tuple[str, ...]]:
-    """Labels, of which every pod that it selects has one."""
+def _required_labels(selector: LabelSelector) -> list[tuple[str, ...]]:
+    """Return labels of which every selected pod has at least one."""
     listing: list[Requirement] = [each for each in selector.requirements if each.operator == "In"]
     return [(listing[0].key, value) for value in listing[0].values] if listing else [()]
