@@ -25,9 +25,9 @@ COLUMNS = (
     *MEASURED,
 )
 _JOB_NAME = "job_name"
-"""A further column, for jobs that came from Slurm."""
+"""An optional column, for jobs that came from Slurm."""
 _SO_FAR = "runtime_so_far"
-"""A further column, for work that still runs."""
+"""An optional column, for work that still runs."""
 _NEEDED = ("kind", "name", "user", "submit", "start", "end", "cpu", "state")
 _TEXTS = ("kind", "name", "user", "nodes", "state", "partition", "account", "qos")
 _NUMBERS = tuple(name for name in (*COLUMNS, _SO_FAR) if name not in (*_TEXTS, "resources"))
@@ -58,7 +58,7 @@ def write_history(history: History, stream: TextIO) -> None:
 
 
 def _columns(part: History, names: Sequence[str], texts: Mapping[str, _Cells]) -> Iterator[_Cells]:
-    """Each has a cell for every row, or one for all."""
+    """Yield the columns. Each has a cell for every row, or one cell for all."""
     derived: dict[str, Floats | Ints] = {
         "cpu": part.cpu / MILLI,
         "cluster_cpu": np.array([part.cluster_cpu / MILLI or np.nan]),
@@ -81,17 +81,17 @@ def _once_if_equal(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _number_cells(values: Floats | Ints) -> _Cells:
-    """Whole numbers as integers. A float is printed with the fewest digits that read back."""
+    """Format numbers: whole ones as integers, and others with the fewest digits that read back."""
     known = np.isfinite(values)
     cells = np.where(known, values, 0).astype(np.int64).astype(np.object_)
-    broken = known & (values != np.floor(values))
-    cells[broken] = values[broken]
+    fractional = known & (values != np.floor(values))
+    cells[fractional] = values[fractional]
     cells[~known] = ""
     return cells
 
 
 def _resource_cells(part: History) -> _Cells:
-    """For example `fpga=1 gpu=0.5`."""
+    """Format the other resources, as in `fpga=1 gpu=0.5`."""
     pairs: dict[int, list[str]] = {}
     for name, amounts in sorted(part.resources.items()):
         rows = np.flatnonzero(amounts)
@@ -103,13 +103,13 @@ def _resource_cells(part: History) -> _Cells:
 
 
 def history_header(source: Source) -> Header | None:
-    """Its header, if the source is a history."""
+    """Return the source's header, if the source is a history."""
     return find_header(source, COLUMNS, at_least=6)
 
 
-def read_history(source: Source, header: Header, complaints: Diagnostics) -> Log:
-    """The result can be used only if nothing was added to `complaints`."""
-    table = read_table(source, header, complaints)
+def read_history(source: Source, header: Header, errors: Diagnostics) -> Log:
+    """Read a history. The result is usable only if nothing was added to `errors`."""
+    table = read_table(source, header, errors)
     numbers = Numbers(table, _NUMBERS)
     _check_layout(table, numbers)
     submit = numbers.floats("submit", -limits.SECONDS, limits.SECONDS, needed=True)
@@ -155,7 +155,7 @@ def read_history(source: Source, header: Header, complaints: Diagnostics) -> Log
 
 
 def _check_layout(table: Table, numbers: Numbers) -> None:
-    """Nothing more can be said of a history that is newer, or lacks a column."""
+    """Raise `InputError` for a history that is newer than this moorage, or lacks a column."""
     versions = numbers.wholes("version", 1, limits.WHOLE, default=VERSION)
     if (versions > VERSION).any():
         row = int(np.argmax(versions > VERSION))
@@ -168,22 +168,24 @@ def _check_layout(table: Table, numbers: Numbers) -> None:
 
 
 def _times(table: Table, numbers: Numbers, submit: Floats) -> tuple[Floats, Floats, Floats]:
-    sound = len(table.complaints)
+    errors_before = len(table.complaints)
     eligible, start, end = (
         numbers.floats(name, -limits.SECONDS, 3 * limits.SECONDS)
         for name in ("eligible", "start", "end")
     )
     remedy = "Mend the times, or remove the row."
-    if len(table.complaints) == sound:  # Else a start may be unknown only because it was refused.
+    if (
+        len(table.complaints) == errors_before
+    ):  # Else a start may be unknown only because it was refused.
         table.refuse(np.isnan(start) & ~np.isnan(end), "end", "has no start", remedy)
     table.refuse(start < submit, "start", "is before submit", remedy)
     table.refuse(end < start, "end", "is before start", remedy)
-    never_said = np.isnan(eligible) & ~np.isnan(start)
-    return np.where(never_said, submit, eligible), start, end
+    unstated = np.isnan(eligible) & ~np.isnan(start)
+    return np.where(unstated, submit, eligible), start, end
 
 
 def _ids(table: Table, numbers: Numbers) -> Ints:
-    """A row without one is work of its own."""
+    """Read the work ids. A row without one is work of its own."""
     ids = numbers.wholes("id", 0, 2**52, default=-1)
     return np.where(ids < 0, ids.max(initial=0) + np.cumsum(ids < 0), ids)
 

@@ -60,22 +60,22 @@ def is_swf(source: Source) -> bool:
     return _title_lines(source) is not None
 
 
-def read_swf(source: Source, complaints: Diagnostics) -> Log | None:
-    cluster_cpu = _header_size(source, complaints) * MILLI
+def read_swf(source: Source, errors: Diagnostics) -> Log | None:
+    cluster_cpu = _header_size(source, errors) * MILLI
     columns = _fields(source)
     if columns is None or not all(_usable(columns[field], field).all() for field in _USED):
-        _complain_of_rows(source, complaints)
+        _report_bad_rows(source, errors)
         return None
-    _date_parts(columns)
+    _fill_in_submit_times(columns)
     width = np.where(columns[_REQUESTED] > 0, columns[_REQUESTED], columns[_ALLOCATED])
-    faults = {
+    unusable = {
         "part of a job that has its own row": _summarized(columns),
         "no submit time": columns[_SUBMIT] < 0,
         "no runtime": columns[_RUNTIME] <= 0,
         "no processors": width <= 0,
     }
     kept, dropped = np.ones(len(width), dtype=np.bool_), {}
-    for reason, faulty in faults.items():
+    for reason, faulty in unusable.items():
         if count := int((kept & faulty).sum()):
             dropped[reason] = count
         kept &= ~faulty
@@ -85,15 +85,15 @@ def read_swf(source: Source, complaints: Diagnostics) -> Log | None:
 
 
 def _summarized(columns: dict[int, Floats]) -> Mask:
-    """The parts of those checkpointed jobs that the log also lists as a whole."""
+    """Mark the parts of those checkpointed jobs that the log also lists as a whole."""
     parts = np.isin(columns[_STATUS], _PARTS)
     if parts.any():
         parts &= np.isin(columns[_NUMBER], columns[_NUMBER][~parts])
     return parts
 
 
-def _date_parts(columns: dict[int, Floats]) -> None:
-    """Gives each later part its submission. Its wait counts from the end of the part before."""
+def _fill_in_submit_times(columns: dict[int, Floats]) -> None:
+    """Give each later part of a job a submit time: the end of the part before."""
     submit, ends = columns[_SUBMIT], dict[float, float]()
     for row in np.flatnonzero(np.isin(columns[_STATUS], _PARTS)).tolist():
         number = columns[_NUMBER][row]
@@ -106,7 +106,7 @@ def _date_parts(columns: dict[int, Floats]) -> None:
 
 
 def _calendar(source: Source, history: History) -> Calendar:
-    """From the header. A log whose times are Unix times already needs no UnixStartTime."""
+    """Read the calendar from the header. A log in Unix times needs no UnixStartTime."""
     header = {match[1].lower(): match[2] for _, match in _header(source)}
     start, zone = header.get("unixstarttime", ""), None
     relative = history.submit.max(initial=0) < UNIX_TIMES[0]
@@ -116,7 +116,7 @@ def _calendar(source: Source, history: History) -> Calendar:
 
 
 def _title_lines(source: Source) -> int | None:
-    """How many lines stand above the log, or None if this is no log."""
+    """Count the lines above the log, or return None if the source is no log."""
     for position, line in enumerate(source.head):
         if _OPENING.match(line):
             # A row that is cut short is a fault to report, and not a title to pass over.
@@ -141,7 +141,7 @@ def _rows(source: Source) -> Iterator[tuple[int, list[str]]]:
 
 
 def _header(source: Source) -> Iterator[tuple[int, re.Match[str]]]:
-    """The lines like `; Key: value` above the first row, each with its number."""
+    """Yield the lines like `; Key: value` above the first row, each with its number."""
     for number, line in _body(source):
         if line.partition(";")[0].strip():
             break
@@ -149,8 +149,8 @@ def _header(source: Source) -> Iterator[tuple[int, re.Match[str]]]:
             yield number, match
 
 
-def _header_size(source: Source, complaints: Diagnostics) -> int:
-    """The machine's processors, or 0 if the header does not say."""
+def _header_size(source: Source, errors: Diagnostics) -> int:
+    """Return the machine's processors, or 0 if the header does not say."""
     sizes: dict[str, int] = {}
     for number, match in _header(source):
         if match[1].lower() not in ("maxprocs", "maxnodes"):
@@ -160,12 +160,12 @@ def _header_size(source: Source, complaints: Diagnostics) -> int:
         else:
             cause = f"{match[1]} is {quoted(match[2])}, which is not the size of a machine."
             remedy = f"Write a whole number up to {limits.UNITS:,}, or remove the line."
-            complaints.add(source.at(number), cause, remedy)
+            errors.add(source.at(number), cause, remedy)
     return sizes.get("maxprocs") or sizes.get("maxnodes", 0)
 
 
 def _fields(source: Source) -> dict[int, Floats] | None:
-    """The columns that are used, or None if a row is malformed."""
+    """Return the columns that are used, or None if a row is malformed."""
     if next(_rows(source), None) is None:
         return {field: np.empty(0) for field in _USED}
     for kind in (np.int64, np.float64):  # Most logs are whole numbers, which parse much faster.
@@ -185,20 +185,20 @@ def _usable(values: Floats, field: int) -> Mask:
     return usable & (values == np.floor(values)) if whole else usable
 
 
-def _complain_of_rows(source: Source, complaints: Diagnostics) -> None:
-    """The slow way through the file, which knows its lines."""
-    before = len(complaints)
+def _report_bad_rows(source: Source, errors: Diagnostics) -> None:
+    """Report malformed rows. This goes through the file the slow way, which knows its lines."""
+    before = len(errors)
     for number, fields in _rows(source):
-        if fault := _fault(fields):
+        if error := _row_error(fields):
             remedy = "Mend the row, with -1 for what is unknown, or put a ; in front of it."
             if len(fields) > _FIELDS:
                 remedy = "If every row has further fields, cut them off with: awk '!/^;/{NF=18}1'"
-            complaints.add(source.at(number), fault, remedy)
-    if len(complaints) == before:
+            errors.add(source.at(number), error, remedy)
+    if len(errors) == before:
         raise InputError.of("is not rows of 18 numbers, as an SWF log is.", origin=source.at())
 
 
-def _fault(fields: list[str]) -> str | None:
+def _row_error(fields: list[str]) -> str | None:
     if len(fields) != _FIELDS:
         return f"this row has {plural(len(fields), 'field')}, and a row of an SWF log has 18."
     for field, text in enumerate(fields):
@@ -248,7 +248,7 @@ def _history(columns: dict[int, Floats], width: Floats, cluster_cpu: int) -> His
 
 
 def _attempts(columns: dict[int, Floats]) -> tuple[Ints, Ints]:
-    """Each row's id and attempt. The parts of a checkpointed job are attempts of one job."""
+    """Return each row's id and attempt. A checkpointed job's parts are attempts of one job."""
     ids = np.arange(1, len(columns[_STATUS]) + 1, dtype=np.int64)
     attempts, unfinished = np.ones_like(ids), dict[float, int]()
     for row in np.flatnonzero(np.isin(columns[_STATUS], _PARTS)).tolist():

@@ -1,9 +1,4 @@
-"""Runs Slurm's commands, with no shell, and names the cause when one fails.
-
-Lists jobs, as rows of text: those that the controller knows, and those in accounting.
-
-What is allocated on each node.
-"""
+"""Runs Slurm's commands without a shell, names the cause when one fails, and splits their rows."""
 
 import math
 import os
@@ -23,9 +18,9 @@ from moorage.model.resources import MIB, MILLI, Resources
 from moorage.model.wording import duration
 from moorage.slurm.config import records
 
-PATIENCE = 120.0
-"""Seconds for one command."""
-_BETWEEN_LOOKS = 0.1
+TIMEOUT = 120.0
+"""The seconds that one command may take."""
+_POLL_INTERVAL = 0.1
 
 # A user's settings in these would filter or reshape what a command prints or does.
 _PREFERENCES = (
@@ -41,6 +36,15 @@ _PREFERENCES = (
 )
 _PLAIN = {"LC_ALL": "C", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 
+_ACCOUNTING_TIMEOUT = HOUR
+"""A year of a large cluster takes slurmdbd long."""
+_ROUNDING = 3.0
+"""Seconds by which a query may span more than was meant: sacct reads the clock for each end."""
+
+_SINFO_FIELDS = ("NodeList", "StateLong", "CPUsState", "AllocMem", "GresUsed")
+_CLOSED = re.compile(r"down|drain|fail|future|inval|maint|reboot|unknown|.*[*$@^]")
+"""The signs mark a node that does not respond, is kept for maintenance, or is to reboot."""
+
 
 class SlurmError(EngineError):
     """A command has failed."""
@@ -50,15 +54,15 @@ class SlurmError(EngineError):
         self.said = said
         """Slurm's own words, on one line."""
         self.printed = printed
-        """Its standard output."""
+        """The command's standard output."""
 
 
 class NoAnswerError(SlurmError):
-    """It is worth trying again. What was asked may have been done all the same."""
+    """Slurm did not answer, so a retry may help. The request may have been carried out."""
 
 
 class NoRightError(SlurmError):
-    """The user is not allowed to."""
+    """The user lacks a permission in Slurm."""
 
 
 class NoAccountingError(SlurmError):
@@ -109,7 +113,7 @@ def call(
     *arguments: str,
     stdin: str = "",
     env: Mapping[str, str] | None = None,
-    timeout: float = PATIENCE,
+    timeout: float = TIMEOUT,
     give_up: Callable[[str], bool] | None = None,
 ) -> str:
     """Run a command, and return what it prints. Its environment is `env`, or `plain_environment`.
@@ -133,23 +137,23 @@ def call(
         raise SlurmError(f"Slurm's {said}.", said) from None
     with process:
         try:
-            output, complaint = _await(program, process, os.fsencode(stdin), timeout, give_up)
+            output, stderr = _communicate(program, process, os.fsencode(stdin), timeout, give_up)
         finally:
             if process.returncode is None:  # A site's wrapper has the real command as its child.
                 os.killpg(process.pid, signal.SIGKILL)
     printed = output.decode(errors="replace")
     if process.returncode:
-        raise _failure(program, complaint.decode(errors="replace"), printed, process.returncode)
+        raise _failure(program, stderr.decode(errors="replace"), printed, process.returncode)
     return printed
 
 
 def plain_environment() -> dict[str, str]:
-    """Our environment without the user's preferences, and with times as Unix seconds."""
+    """Return our environment without the user's preferences, and with times as Unix seconds."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(_PREFERENCES)}
     return kept | _PLAIN
 
 
-def _await(
+def _communicate(
     program: str,
     process: subprocess.Popen[bytes],
     stdin: bytes,
@@ -159,11 +163,11 @@ def _await(
     deadline = time.monotonic() + timeout
     while True:
         try:
-            return process.communicate(stdin, _BETWEEN_LOOKS if give_up else timeout)
+            return process.communicate(stdin, _POLL_INTERVAL if give_up else timeout)
         except subprocess.TimeoutExpired as so_far:
-            complaint = (so_far.stderr or b"").decode(errors="replace")
-        if give_up and give_up(complaint):
-            said = _on_one_line(program, complaint)
+            stderr = (so_far.stderr or b"").decode(errors="replace")
+        if give_up and give_up(stderr):
+            said = _on_one_line(program, stderr)
             raise NoAnswerError(f"Slurm's {program} was ended before it answered.", said)
         if time.monotonic() >= deadline:
             said = f"no answer within {duration(timeout)}"
@@ -176,39 +180,33 @@ def _on_one_line(program: str, text: str) -> str:
     return "; ".join(dict.fromkeys(filter(None, bare)))
 
 
-def _failure(program: str, complaint: str, printed: str, status: int) -> SlurmError:
-    said = _on_one_line(program, complaint.strip() or printed) or f"exit status {status}"
+def _failure(program: str, stderr: str, printed: str, status: int) -> SlurmError:
+    said = _on_one_line(program, stderr.strip() or printed) or f"exit status {status}"
     for pattern, kind, cause in _CAUSES:
         if re.search(pattern, said, re.IGNORECASE):
             return kind(f"{program} {cause}.\nIt said: {said}", said, printed)
     return SlurmError(f"Slurm's {program} failed: {said}", said, printed)
 
 
-_ACCOUNTING_PATIENCE = HOUR
-"""A year of a large cluster takes slurmdbd long."""
-_ROUNDING = 3.0
-"""Seconds by which a query may span more than was meant: sacct reads the clock for each end."""
-
-
 def squeue(fields: Sequence[str], *options: str) -> Iterator[list[str]]:
-    """It has jobs that ended too, for as long as the controller remembers them (MinJobAge)."""
-    mark = _new_mark()
-    form = ",".join(f"{name}:0{mark}" for name in fields)
+    """List the controller's jobs, including finished ones that it remembers (MinJobAge)."""
+    delimiter = _new_delimiter()
+    form = ",".join(f"{name}:0{delimiter}" for name in fields)
     printed = call("squeue", "--all", "--noheader", "--states=all", f"--Format={form}", *options)
-    return _rows("squeue", printed, mark, len(fields))
+    return _rows("squeue", printed, delimiter, len(fields))
 
 
-def sacct(fields: Sequence[str], *options: str, timeout: float = PATIENCE) -> Iterator[list[str]]:
-    mark = _new_mark()
-    form = ("--noheader", "--parsable", f"--delimiter={mark}", f"--format={','.join(fields)}")
+def sacct(fields: Sequence[str], *options: str, timeout: float = TIMEOUT) -> Iterator[list[str]]:
+    delimiter = _new_delimiter()
+    form = ("--noheader", "--parsable", f"--delimiter={delimiter}", f"--format={','.join(fields)}")
     printed = call("sacct", "--allocations", "--noconvert", *form, *options, timeout=timeout)
-    return _rows("sacct", printed, mark, len(fields))
+    return _rows("sacct", printed, delimiter, len(fields))
 
 
-def all_between(
+def runs_between(
     fields: Sequence[str], earliest: float, latest: float, longest: float = math.inf
 ) -> Iterator[list[str]]:
-    """Every run of everyone's jobs that waited or ran in a period, also if it still does.
+    """List every run of everyone's jobs that waited or ran in a period, ended or not.
 
     Both ends are seconds ago, so that no time zone comes into it. No single query spans more than
     `longest` seconds.
@@ -216,7 +214,7 @@ def all_between(
 
     def between(names: Sequence[str], start: float, end: float) -> Iterator[list[str]]:
         period = f"--starttime=now-{math.ceil(start)}", f"--endtime=now-{math.floor(end)}"
-        return sacct(names, "--allusers", "--duplicates", *period, timeout=_ACCOUNTING_PATIENCE)
+        return sacct(names, "--allusers", "--duplicates", *period, timeout=_ACCOUNTING_TIMEOUT)
 
     step = max(longest - _ROUNDING, 1.0)
     if earliest - latest <= step:
@@ -231,40 +229,41 @@ def all_between(
     return iter(runs.values())
 
 
-def _new_mark() -> str:
-    """Slurm escapes nothing, so a user could name a job after any delimiter that is known."""
+def _new_delimiter() -> str:
+    """Make a random delimiter. Slurm escapes nothing, so a job's name could hold a known one."""
     return f"|{secrets.token_hex(6)}|"
 
 
-def _rows(program: str, printed: str, mark: str, width: int) -> Iterator[list[str]]:
-    """A mark and a line break end a row, unless it is still short: a cell may begin with one."""
-    *pieces, rest = printed.split(f"{mark}\n")
+def _rows(program: str, printed: str, delimiter: str, width: int) -> Iterator[list[str]]:
+    """Split output into rows.
+
+    A delimiter and a line break end a row, unless it is still short: a cell may begin with a line
+    break.
+    """
+    *pieces, rest = printed.split(f"{delimiter}\n")
     row: list[str] = []
     for piece in pieces:
-        row += (f"\n{piece}" if row else piece).split(mark)
+        row += (f"\n{piece}" if row else piece).split(delimiter)
         if len(row) == width:
             yield row
             row = []
     if row or rest.strip():
-        sample = quoted(printed.replace(mark, "|"))
+        sample = quoted(printed.replace(delimiter, "|"))
         raise SlurmError(f"Slurm's {program} printed {sample}, which is not what was asked for.")
 
 
-_FIELDS = ("NodeList", "StateLong", "CPUsState", "AllocMem", "GresUsed")
-_CLOSED = re.compile(r"down|drain|fail|future|inval|maint|reboot|unknown|.*[*$@^]")
-"""The signs mark a node that does not respond, is kept for maintenance, or is to reboot."""
-
-
 class NodeUse(NamedTuple):
+    """What is allocated on a node, and whether it takes new jobs."""
+
     used: Resources
     closed: bool
     reserved: bool = False
-    """Idle, in a reservation."""
+    """True if the node is idle and in a reservation."""
 
 
 def node_use() -> dict[str, NodeUse]:
-    """Of the nodes that are in a partition."""
-    fields = ",".join(f"{name}:0|" for name in _FIELDS)
+    """Return the use of each node that is in a partition."""
+    fields = ",".join(f"{name}:0|" for name in _SINFO_FIELDS)
     found = {}
     for line in call("sinfo", "--all", "--Node", "--noheader", f"--Format={fields}").splitlines():
         name, state, cpus, memory, gres, *_ = map(str.strip, line.split("|"))
@@ -277,7 +276,9 @@ def node_use() -> dict[str, NodeUse]:
 
 
 def open_nodes() -> dict[str, NodeUse]:
-    """Those on which this user's jobs can start, now or once there is room."""
-    invited = bool(os.environ.get("SBATCH_RESERVATION"))
+    """Return the nodes on which this user's jobs can start, now or once there is room."""
+    has_reservation = bool(os.environ.get("SBATCH_RESERVATION"))
     nodes = node_use().items()
-    return {name: use for name, use in nodes if not use.closed and (invited or not use.reserved)}
+    return {
+        name: use for name, use in nodes if not use.closed and (has_reservation or not use.reserved)
+    }

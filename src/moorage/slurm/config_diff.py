@@ -1,6 +1,6 @@
-"""Advice as a diff of slurm.conf. A typo there can end slurmctld, so a client reads it first.
+"""Turns advice into a diff of slurm.conf and the files that it includes. Nothing is written.
 
-slurm.conf and the files that it includes, with some settings changed. Nothing is written.
+A typo there can end slurmctld, so one of Slurm's clients reads the new text first.
 """
 
 import difflib
@@ -23,9 +23,11 @@ _SETTING = r'^((?:[^#\n]*[ \t])?){key}[ \t]*=[ \t]*(?:"[^"\n]*"|(?:\\\r?\n|[^\s#
 
 @dataclass(frozen=True)
 class ConfFiles:
+    """The text of slurm.conf and of every file that it includes."""
+
     top: Path
     cluster: str
-    """Its name, for which `%c` stands in an Include."""
+    """The cluster's name, for which `%c` stands in an Include."""
     texts: dict[Path, str]
 
     @classmethod
@@ -38,9 +40,10 @@ class ConfFiles:
         return files
 
     def with_lines(self, lines: Iterable[str]) -> Self:
-        """Each `Key=value` replaces that setting where it stands, or else goes at the end.
+        """Return a copy with these lines set.
 
-        `#Key=` takes the setting out.
+        Each `Key=value` replaces that setting where it stands, or else goes at the end. `#Key=`
+        takes the setting out.
         """
         texts = dict(self.texts)
         for line in lines:
@@ -48,14 +51,14 @@ class ConfFiles:
         return type(self)(self.top, self.cluster, texts)
 
     def as_one(self, path: Path | None = None, depth: int = 0) -> str:
-        """With the text of each included file in the place of its Include."""
+        """Return the text with each included file in the place of its Include."""
         if depth > limits.NESTING:
             raise InputError.of("includes itself.", origin=Origin(str(path)))
         text = self.texts[path or self.top]
         return _INCLUDE.sub(lambda line: self.as_one(self._included(line), depth + 1), text)
 
     def diff(self, new: Self) -> str:
-        """Unified, for `patch -p0` in the folder of slurm.conf."""
+        """Return a unified diff, for `patch -p0` in the folder of slurm.conf."""
         return "".join(line for path in self.texts for line in self._diff_of(path, new))
 
     def _diff_of(self, path: Path, new: Self) -> Iterator[str]:
@@ -66,6 +69,25 @@ class ConfFiles:
 
     def _included(self, line: re.Match[str]) -> Path:
         return self.top.parent / line[1].replace("%c", self.cluster)
+
+
+def checked_diff(conf: Path, cluster: str, lines: Iterable[str]) -> str:
+    """Return the diff that sets these lines. Raises `SlurmError` if Slurm refuses the result."""
+    old = ConfFiles.read(conf, cluster)
+    new = old.with_lines(lines)
+    with TemporaryDirectory(prefix="moorage-") as folder:
+        copy = Path(folder, "slurm.conf")
+        copy.write_bytes(new.as_one().encode(errors="surrogateescape"))
+        for other in conf.parent.iterdir():  # Slurm looks for its other files beside this one.
+            if other.name != copy.name:
+                Path(folder, other.name).symlink_to(other.absolute())
+        try:
+            env = plain_environment() | {"SLURM_CONF": str(copy)}
+            call("sinfo", "--noheader", "--summarize", env=env)
+        except SlurmError as error:
+            cause = f"Slurm's sinfo fails on a copy of {conf} with the advised lines: {error.said}"
+            raise SlurmError(cause, error.said) from None
+    return old.diff(new)
 
 
 def _set(texts: dict[Path, str], top: Path, line: str) -> None:
@@ -87,22 +109,3 @@ def _text_of(path: Path) -> str:
         raise InputError.of(
             f"cannot be read: {error.strerror}.", origin=Origin(str(path))
         ) from None
-
-
-def checked_diff(conf: Path, cluster: str, lines: Iterable[str]) -> str:
-    """Raises `SlurmError` if Slurm does not take the file with these lines."""
-    old = ConfFiles.read(conf, cluster)
-    new = old.with_lines(lines)
-    with TemporaryDirectory(prefix="moorage-") as folder:
-        copy = Path(folder, "slurm.conf")
-        copy.write_bytes(new.as_one().encode(errors="surrogateescape"))
-        for other in conf.parent.iterdir():  # Slurm looks for its other files beside this one.
-            if other.name != copy.name:
-                Path(folder, other.name).symlink_to(other.absolute())
-        try:
-            env = plain_environment() | {"SLURM_CONF": str(copy)}
-            call("sinfo", "--noheader", "--summarize", env=env)
-        except SlurmError as error:
-            cause = f"Slurm's sinfo fails on a copy of {conf} with the advised lines: {error.said}"
-            raise SlurmError(cause, error.said) from None
-    return old.diff(new)

@@ -34,19 +34,19 @@ class SiteExport:
 
     @classmethod
     def take(cls) -> Self:
-        """Raises `NoRightError` if Slurm would show this user only a part of the cluster."""
-        survey = cls.of_controller()
+        """Ask the live cluster. Raises `NoRightError` if this user would see only a part of it."""
+        export = cls.of_controller()
         for kind in ("jobs", "nodes", "partitions"):
-            if kind in survey.settings.options("PrivateData"):
-                survey.must_operate(f"With PrivateData={kind}, seeing all {kind}")
-        if survey.has_accounting:
+            if kind in export.settings.options("PrivateData"):
+                export.require_operator(f"With PrivateData={kind}, seeing all {kind}")
+        if export.has_accounting:
             with suppress(NoAccountingError):
-                survey = replace(survey, database=survey._database_showing("jobs"))
-        return survey
+                export = replace(export, database=export._database_settings("jobs"))
+        return export
 
     @classmethod
     def of_controller(cls) -> Self:
-        """With no check of this user's rights."""
+        """Ask only the controller, with no check of this user's rights."""
         return cls.of(call("scontrol", "show", "config"))
 
     @classmethod
@@ -71,7 +71,7 @@ class SiteExport:
 
     @property
     def conf(self) -> Path | None:
-        """slurm.conf, if it can be read on this machine."""
+        """The path of slurm.conf, if it can be read on this machine."""
         names = (os.environ.get("SLURM_CONF"), self.settings.text("SLURM_CONF"), _CONFIGLESS)
         return next((Path(name) for name in names if name and os.access(name, os.R_OK)), None)
 
@@ -84,27 +84,27 @@ class SiteExport:
     def is_operator(self) -> bool:
         if self.is_slurm_user:
             return True
-        asking = ("sacctmgr", "-nP", "show", "user", f"name={own_name()}", "format=AdminLevel")
-        return self.has_accounting and call(*asking).strip() in ("Operator", "Administrator")
+        query = ("sacctmgr", "-nP", "show", "user", f"name={own_name()}", "format=AdminLevel")
+        return self.has_accounting and call(*query).strip() in ("Operator", "Administrator")
 
-    def must_operate(self, doing: str) -> None:
+    def require_operator(self, action: str) -> None:
         if not self.is_operator():
             user = own_name()
             raise NoRightError(
-                f"{doing} takes an operator of Slurm, and {user} is none.\nAn administrator can "
+                f"{action} takes an operator of Slurm, and {user} is none.\nAn administrator can "
                 f"grant that with: sacctmgr modify user {user} set AdminLevel=Operator"
             )
 
     def site(self, folder: Path) -> list[str]:
-        """The settings, the nodes and the partitions. Messages will name each command."""
+        """Save the settings, nodes and partitions. Each file is named after its command."""
         shown = {"config": self.printed}
         shown |= {kind: call("scontrol", "--all", "show", kind) for kind in ("nodes", "partitions")}
         return [_saved(folder, f"scontrol show {kind}", text) for kind, text in shown.items()]
 
     def shares(self, folder: Path) -> list[str]:
-        """The associations and the QOS."""
-        self._must_account("Reading shares and limits")
-        self._database_showing("users")
+        """Save the associations and the QOS."""
+        self._require_accounting("Reading shares and limits")
+        self._database_settings("users")
         kinds = {"assoc": ("tree", f"cluster={self.name}"), "qos": ()}
         return [
             _saved(folder, f"sacctmgr show {kind}", call("sacctmgr", "-P", "show", kind, *options))
@@ -112,7 +112,7 @@ class SiteExport:
         ]
 
     def history(self, folder: Path, earliest: float, latest: float = 0.0) -> str | None:
-        """The jobs between two times, both in seconds ago. None if there was no job."""
+        """Save the jobs between two times, both in seconds ago. Return None if there are none."""
         names = COLUMNS.split(",")
         lines = list(map(_line, self.accounting(names, earliest, latest)))
         return _saved(folder, "sacct", "".join([_line(names), *lines])) if lines else None
@@ -120,16 +120,16 @@ class SiteExport:
     def accounting(
         self, fields: Sequence[str], earliest: float, latest: float
     ) -> Iterator[list[str]]:
-        """Everyone's jobs between two times, in queries that MaxQueryTimeRange allows."""
-        self._must_account("Reading the history")
-        database = self._database_showing("jobs")
+        """List everyone's jobs between two times, in queries that MaxQueryTimeRange allows."""
+        self._require_accounting("Reading the history")
+        database = self._database_settings("jobs")
         longest = database.read("MaxQueryTimeRange", records.time, math.inf, Diagnostics())
         if longest < math.inf and self.is_operator():
             longest = math.inf
-        return commands.all_between(fields, earliest, latest, longest)
+        return commands.runs_between(fields, earliest, latest, longest)
 
-    def _database_showing(self, kind: str) -> Record:
-        """slurmdbd's settings. Raises `NoRightError` if it hides records of this kind."""
+    def _database_settings(self, kind: str) -> Record:
+        """Return slurmdbd's settings. Raises `NoRightError` if it hides this kind of record."""
         database = self.database
         if database is None:
             # The client's own slurm.conf comes first, with some of the same keys.
@@ -137,20 +137,20 @@ class SiteExport:
             if not (database := _settings("sacctmgr show config", printed)):
                 raise NoAccountingError("sacctmgr cannot reach Slurm's accounting database.")
         if kind in database.options("PrivateData"):
-            self.must_operate(f"With PrivateData={kind} in slurmdbd.conf, seeing all {kind}")
+            self.require_operator(f"With PrivateData={kind} in slurmdbd.conf, seeing all {kind}")
         return database
 
-    def _must_account(self, doing: str) -> None:
+    def _require_accounting(self, action: str) -> None:
         if not self.has_accounting:
             raise NoAccountingError(
-                f"{doing} needs Slurm's accounting database, and this cluster has none "
+                f"{action} needs Slurm's accounting database, and this cluster has none "
                 "(AccountingStorageType).\nThe log of jobcomp/filetxt will do too: give it as a "
                 "FILE, with slurm.conf and without --on."
             )
 
 
 def _line(cells: list[str]) -> str:
-    """Line breaks in a job's name become spaces, or a user could name a job like further rows."""
+    """Join a row. Line breaks become spaces, or a job's name could pose as further rows."""
     return " ".join("|".join(cells).splitlines()) + "\n"
 
 

@@ -6,13 +6,16 @@ The server that watches a cluster lists everyone's jobs. The engine lists only t
 import math
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+import threading
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 
 from moorage.files.diagnostics import BadValueError
 from moorage.files.ranges import HostList, array_ranges
 from moorage.model.attempt import Attempt, Kind, Record, State
+from moorage.model.queue_policy import DAY, HOUR
 from moorage.model.resources import CPU, MEMORY, MILLI, Resources
 from moorage.slurm import commands, states
 from moorage.slurm.accounting import cells
@@ -30,6 +33,13 @@ _FIELDS = (
 )
 _SQUEUE_FIELDS, _SACCT_FIELDS = zip(*_FIELDS, strict=True)
 _IDS_PER_CALL = 2_000
+
+MOST_FINISHED = 50_000
+"""The most finished jobs that are remembered."""
+_ACCOUNTING_LAG = HOUR
+"""The controller may hand a job's end to the accounting database late."""
+
+Run = tuple[int, float | None]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,6 +84,11 @@ class SlurmJob:
         if self.returncode is None or not self.node_list:
             return None
         return self.returncode if self.returncode >= 0 else 128 - self.returncode
+
+    @property
+    def run(self) -> Run:
+        """The key of this run. The id is not enough, since a requeued job keeps it."""
+        return self.raw_id, self.start
 
     @property
     def partition(self) -> str:
@@ -290,3 +305,61 @@ def _request(tres: str) -> Resources:
     amounts.pop(cells.NODES, None)
     others = tuple((name, count * MILLI) for name, count in sorted(amounts.items()))
     return Resources(cores * MILLI, memory, others)
+
+
+class FinishedJobs:
+    """The jobs that have ended lately. Any thread may use it.
+
+    squeue shows each for a few minutes, and sacct fills the gaps.
+    """
+
+    def __init__(self, site: SiteExport, horizon: float) -> None:
+        self._site, self._horizon = site, horizon
+        self._jobs: dict[Run, SlurmJob] = {}
+        self._forgotten_until = 0.0
+        self._fetched: float | None = None
+        self._first_poll = math.inf
+        self._lock = threading.Lock()
+
+    @property
+    def complete_since(self) -> float:
+        """The time after which every job that ended is known."""
+        unfetched = self._first_poll if self._fetched is None else 0.0
+        return max(self._forgotten_until, unfetched)
+
+    def jobs(self) -> list[SlurmJob]:
+        with self._lock:
+            return list(self._jobs.values())
+
+    def add(self, jobs: Iterable[SlurmJob], now: float) -> list[SlurmJob]:
+        """Remember those of the jobs that have ended, and return the ones that are new."""
+        new = []
+        with self._lock:
+            self._first_poll = min(self._first_poll, now)
+            self._forgotten_until = max(self._forgotten_until, now - self._horizon)
+            for job in jobs:
+                if job.end is not None and job.end > self._forgotten_until:
+                    known = self._jobs.get(job.run)
+                    new += [] if known else [job]
+                    if not known or known.exit_code is None:  # Only sacct has that.
+                        self._jobs[job.run] = job
+            self._forget()
+        return new
+
+    def fetch(self, now: float) -> list[SlurmJob]:
+        """Return what the accounting database has that may be new, the oldest first."""
+        reach = self._horizon if self._fetched is None else now - self._fetched + _ACCOUNTING_LAG
+        reach = min(reach, self._horizon)
+        found: dict[Run, SlurmJob] = {}
+        latest, earliest = 0.0, min(DAY, reach)
+        # A large cluster has enough in a day, and would take minutes to list all.
+        while latest < reach and len(found) < MOST_FINISHED:
+            found |= {job.run: job for job in ended_between(self._site, earliest, latest)}
+            latest, earliest = earliest, min(4 * earliest, reach)
+        self._fetched = now
+        return sorted(found.values(), key=lambda job: job.end or 0.0)
+
+    def _forget(self) -> None:
+        """Drop the oldest jobs. They were added in about the order of their ends."""
+        for run in list(islice(self._jobs, max(len(self._jobs) - MOST_FINISHED, 0))):
+            self._forgotten_until = max(self._forgotten_until, self._jobs.pop(run).end or 0.0)

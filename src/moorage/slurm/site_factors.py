@@ -1,11 +1,10 @@
-"""The lever: a job's site factor, which Slurm adds to its priority.
+"""Steers Slurm's queue by site factors, which Slurm adds to jobs' priorities.
 
-Unlike `Priority=`, it neither pins a job nor releases one that is held, and 0 undoes it. Unlike
-`Nice=`, it is not the user's to set.
+Unlike `Priority=`, a site factor neither pins a job nor releases a held one, and 0 undoes it.
+Unlike `Nice=`, it is not the user's to set.
 
-What a site's settings mean for steering: whether it is safe, and how fast it may go.
-
-Priorities that give a wanted order, of which as few as possible are new.
+This module reads and sets factors, checks that a site's settings allow steering and how fast, and
+chooses priorities that give a wanted order with the fewest changes.
 """
 
 import math
@@ -29,24 +28,34 @@ from moorage.slurm.export import SiteExport
 LARGEST = 2**31 - 3
 
 _PARTS = "%S %A %B %F %J %P %Q %N %T"
-"""All that a priority is the sum of. The site factor is first."""
-_OF_ONE_JOB = re.compile(r"for job [0-9]|^[0-9][][0-9_+,%-]*: ")
+"""sprio's fields for the terms whose sum is a priority. The site factor is first."""
+_ABOUT_ONE_JOB = re.compile(r"for job [0-9]|^[0-9][][0-9_+,%-]*: ")
+
+_PREEMPTS_BY_PRIORITY = {"WITHIN", "PRIORITY"}
+"""The preemption modes in which the priorities of two jobs decide whether one stops the other."""
+_QUERIES = 10
+"""The requests that one cycle's squeue, sinfo and sprio make, with a few to spare."""
+
+_STEP = 2**18
+"""The gap between neighbors' priorities, given room. Slurm's own factors seldom drift as far."""
+_LEAST_GAP = 2**12
+"""Where there is no room, neighbors are moved until there is this much between two."""
 
 
 class Priority(NamedTuple):
     total: int
     factor: int
     pinned: bool
-    """By `Priority=`. Then a factor has no effect, and is not shown."""
+    """True if `Priority=` was set. A factor then has no effect, and is not shown."""
 
     @property
     def rest(self) -> int:
-        """What Slurm's own weights give."""
+        """The part of the priority that Slurm's own weights give."""
         return self.total - self.factor
 
 
 def priorities() -> dict[int, Priority]:
-    """By job id, of the jobs that are in line. Of a job's partitions, the best counts."""
+    """Return the priorities of pending jobs by job id. A job's best partition counts."""
     found: dict[int, Priority] = {}
     for line in call("sprio", "--noheader", f"--format=%i %Y {_PARTS}").splitlines():
         if match := re.fullmatch(r"\s*([0-9]+)\s+([0-9]+)\s+((-?[0-9]+)\s.*)", line):
@@ -59,9 +68,9 @@ def priorities() -> dict[int, Priority]:
 
 
 def set_factors(factors: Mapping[str, int]) -> None:
-    """By job, in one call. What Slurm says against a single job is no failure.
+    """Set factors by job id, in one call. An error about a single job is ignored.
 
-    It may have ended meanwhile, or its partition may not take it as it is.
+    That job may have ended meanwhile, or its partition may not take it as it is.
     """
     if not factors:
         return
@@ -69,15 +78,9 @@ def set_factors(factors: Mapping[str, int]) -> None:
     try:
         call("scontrol", stdin="".join(lines))
     except SlurmError as error:
-        lacks = isinstance(error, NoAnswerError | NoRightError)
-        if lacks or not all(map(_OF_ONE_JOB.search, error.said.split("; "))):
+        is_general = isinstance(error, NoAnswerError | NoRightError)
+        if is_general or not all(map(_ABOUT_ONE_JOB.search, error.said.split("; "))):
             raise
-
-
-_BY_PRIORITY = {"WITHIN", "PRIORITY"}
-"""The preemption modes in which the priorities of two jobs decide whether one stops the other."""
-_QUERIES = 10
-"""The requests that one cycle's squeue, sinfo and sprio make, with a few to spare."""
 
 
 class UnsafeToSteerError(SlurmError):
@@ -98,18 +101,18 @@ class RateLimit:
 
     @property
     def most_steered(self) -> int:
-        """As many jobs as can be let go in about a minute."""
+        """The number of jobs whose factors can be reset in about a minute."""
         return self.per_cycle + math.floor(self.per_second * MINUTE)
 
     def pause(self, sent: int) -> float:
-        """Seconds until the bucket has back what a cycle took that sent so many factors."""
+        """Return the seconds until the bucket has refilled, after a cycle sent so many factors."""
         return (_QUERIES + sent) / self.per_second
 
 
-def rate_limit(survey: SiteExport) -> RateLimit | None:
-    """The limit that `rl_enable` sets for this user, if any."""
-    options = survey.settings.options("SlurmctldParameters")
-    if "rl_enable" not in options or survey.is_slurm_user:
+def rate_limit(export: SiteExport) -> RateLimit | None:
+    """Return the limit that `rl_enable` sets for this user, if any."""
+    options = export.settings.options("SlurmctldParameters")
+    if "rl_enable" not in options or export.is_slurm_user:
         return None
     bucket, rate, period = (
         options.read(key, records.whole(1, 2**32), default, Diagnostics())
@@ -118,9 +121,9 @@ def rate_limit(survey: SiteExport) -> RateLimit | None:
     return RateLimit(bucket, rate / period)
 
 
-def must_allow_steering(survey: SiteExport) -> None:
-    """Raises `UnsafeToSteerError` for a setting that forbids it, and `NoRightError` for a user."""
-    settings = survey.settings
+def check_steerable(export: SiteExport) -> None:
+    """Raise `UnsafeToSteerError` if a setting forbids steering, or `NoRightError`."""
+    settings = export.settings
     if not (kind := settings.text("PriorityType")).endswith("multifactor"):
         raise UnsafeToSteerError(
             f"Steering needs PriorityType=priority/multifactor, and this cluster has {kind}.\n"
@@ -131,54 +134,48 @@ def must_allow_steering(survey: SiteExport) -> None:
             f"Steering sets each job's site factor, and PrioritySiteFactorPlugin={plugin} "
             "does so too.\nTake that out of slurm.conf, or leave out --steer."
         )
-    survey.must_operate("Steering")
-    for whose, mode in _preemption_modes(survey):
-        if _BY_PRIORITY.intersection(mode.upper().split(",")):
+    export.require_operator("Steering")
+    for holder, mode in _preemption_modes(export):
+        if _PREEMPTS_BY_PRIORITY.intersection(mode.upper().split(",")):
             raise UnsafeToSteerError(
                 "Steering raises the priority of waiting jobs, so they would preempt running ones: "
-                f"{whose} has PreemptMode={mode}.\n"
+                f"{holder} has PreemptMode={mode}.\n"
                 "Take WITHIN and PRIORITY out of that setting, or leave out --steer."
             )
 
 
-def passed_thresholds(survey: SiteExport) -> str:
-    """The settings that keep jobs of low priority from reserving nodes, which steered jobs pass."""
-    backfill = survey.settings.options("SchedulerParameters")
+def passed_thresholds(export: SiteExport) -> str:
+    """Name the priority thresholds for reserving nodes, all of which steered jobs pass."""
+    backfill = export.settings.options("SchedulerParameters")
     passed = ["bf_min_prio_reserve"] if backfill.text("bf_min_prio_reserve").strip("0") else []
-    if survey.database is not None:
-        names = [name for name, least in _of_each_qos("MinPrioThreshold") if least.strip("0")]
+    if export.database is not None:
+        names = [name for name, least in _qos_values("MinPrioThreshold") if least.strip("0")]
         passed += [f"the MinPrioThreshold of QOS {some(names)}"] if names else []
     return " and ".join(passed)
 
 
-def _preemption_modes(survey: SiteExport) -> Iterator[tuple[str, str]]:
-    """Each PreemptMode that the site's plugin reads, with whose it is."""
-    plugin = survey.settings.text("PreemptType")
+def _preemption_modes(export: SiteExport) -> Iterator[tuple[str, str]]:
+    """Yield each PreemptMode that the site's plugin reads, with what it belongs to."""
+    plugin = export.settings.text("PreemptType")
     if not plugin or plugin.endswith("none"):
         return
-    yield "the cluster", survey.settings.text("PreemptMode")
+    yield "the cluster", export.settings.text("PreemptMode")
     if plugin.endswith("qos"):
-        yield from ((f"QOS {name}", mode) for name, mode in _of_each_qos("PreemptMode"))
+        yield from ((f"QOS {name}", mode) for name, mode in _qos_values("PreemptMode"))
         return
     printed = call("scontrol", "--all", "show", "partitions").encode()
     for each in read_scontrol(Source("scontrol show partitions", Path("/"), printed)).partitions:
         yield f"partition {each.text('PartitionName')}", each.text("PreemptMode")
 
 
-def _of_each_qos(field: str) -> Iterator[tuple[str, str]]:
+def _qos_values(field: str) -> Iterator[tuple[str, str]]:
     for line in call("sacctmgr", "-nP", "show", "qos", f"format=Name,{field}").splitlines():
         name, _, value = line.rpartition("|")
         yield name, value
 
 
-_STEP = 2**18
-"""Between neighbors, where there is room. Slurm's own factors seldom drift as far."""
-_ROOMY = 2**12
-"""Where there is no room, neighbors are moved until there is this much between two."""
-
-
-def falling(levels: Sequence[int | None]) -> list[int]:
-    """The places of a longest subsequence that strictly falls."""
+def longest_decreasing(levels: Sequence[int | None]) -> list[int]:
+    """Return the indices of a longest strictly decreasing subsequence."""
     ends: list[int] = []  # For each length, minus the highest last level of a subsequence,
     lasts: list[int] = []  # and its place.
     before: dict[int, int | None] = {}
@@ -194,10 +191,10 @@ def falling(levels: Sequence[int | None]) -> list[int]:
     return places[::-1]
 
 
-def changes(levels: Sequence[int | None], floor: int, ceiling: int) -> dict[int, int]:
-    """New levels by place, with which all strictly fall, and lie between the floor and ceiling."""
+def relevel(levels: Sequence[int | None], floor: int, ceiling: int) -> dict[int, int]:
+    """Return new levels by index, so that all strictly decrease between ceiling and floor."""
     usable = [level if level and floor < level < ceiling else None for level in levels]
-    kept = [(place, usable[place] or 0) for place in falling(usable)]
+    kept = [(place, usable[place] or 0) for place in longest_decreasing(usable)]
     anchors = _with_room([(-1, ceiling), *kept, (len(levels), floor)])
     new: dict[int, int] = {}
     for (first, high), (last, low) in pairwise(anchors):
@@ -213,7 +210,7 @@ def changes(levels: Sequence[int | None], floor: int, ceiling: int) -> dict[int,
 
 
 def _with_room(anchors: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Of these places and levels, those that can stay. The first and the last always do."""
+    """Return the anchors, as (index, level), that can stay. The first and last always do."""
 
     def room(upper: tuple[int, int], lower: tuple[int, int]) -> int:
         return (upper[1] - lower[1]) // (lower[0] - upper[0])
@@ -221,7 +218,7 @@ def _with_room(anchors: list[tuple[int, int]]) -> list[tuple[int, int]]:
     done, ahead = anchors[:1], anchors[:0:-1]
     while ahead:
         if not room(done[-1], ahead[-1]):
-            while room(done[-1], ahead[-1]) < _ROOMY and len(done) + len(ahead) > 2:
+            while room(done[-1], ahead[-1]) < _LEAST_GAP and len(done) + len(ahead) > 2:
                 del done[max(len(done) - 1, 1) :], ahead[max(len(ahead) - 1, 1) :]
         done.append(ahead.pop())
     return done

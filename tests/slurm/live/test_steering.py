@@ -11,17 +11,18 @@ from command import QuickShell
 from moorage.cli.history_source import to_serve
 from moorage.model.queue_policy import WEEK, PriorityWeights
 from moorage.server.autopilot import Autopilot, Decision
-from moorage.server.slurm.finished_jobs import FinishedJobs
 from moorage.server.slurm.steering import Steering
-from moorage.server.slurm.view import SlurmPolicies, SlurmView, fitted
+from moorage.server.slurm.view import SlurmPolicies, SlurmView
 from moorage.server.slurm.watcher import Watcher
 from moorage.server.store.store import Store
 from moorage.slurm import site_factors as factors
 from moorage.slurm.commands import NoRightError, SlurmError
 from moorage.slurm.export import SiteExport
+from moorage.slurm.jobs import FinishedJobs
+from moorage.slurm.ordering import fit_to_site
 from moorage.slurm.site_factors import (
     UnsafeToSteerError,
-    must_allow_steering,
+    check_steerable,
     passed_thresholds,
     rate_limit,
 )
@@ -94,30 +95,32 @@ def backlog(slurm):
 
 
 @pytest.fixture(scope="module")
-def surveyed(slurm):
+def exported(slurm):
     return to_serve([], None)
 
 
 @pytest.fixture
-def cycle(surveyed, tmp_path, monkeypatch):
+def cycle(exported, tmp_path, monkeypatch):
     """Makes one steering cycle, and gives the jobs that were sent a factor."""
-    survey, site, wanted = surveyed
+    export, site, wanted = exported
     sent, send = [], factors.set_factors
     monkeypatch.setattr(factors, "set_factors", lambda new: (sent.extend(new), send(new)))
     with closing(Store(tmp_path / "store")) as store:
-        files = fitted(wanted, site.policy)
+        files = fit_to_site(wanted, site.policy)
         policies = SlurmPolicies(store, site.cluster, files, site.policy, time.time())
-        past, helm = FinishedJobs(survey, WEEK), Steering(store, "lab")
-        watch = Watcher(site.cluster, lambda: policies.policy, past, helm, steers=True, say=print)
+        finished, steering = FinishedJobs(export, WEEK), Steering(store, "lab")
+        watcher = Watcher(
+            site.cluster, lambda: policies.policy, finished, steering, steers=True, say=print
+        )
 
         def cycle():
             sent.clear()
-            asyncio.run(watch.cycle())
+            asyncio.run(watcher.cycle())
             return sorted(sent, key=lambda job: tuple(map(int, job.split("+"))))
 
-        cycle.let_go = lambda: asyncio.run(watch.helm.let_go())
-        cycle.watch, cycle.store = watch, store
-        cycle.view = SlurmView(watch, policies, store)
+        cycle.release = lambda: asyncio.run(watcher.steering.release())
+        cycle.watcher, cycle.store = watcher, store
+        cycle.view = SlurmView(watcher, policies, store)
         yield cycle
 
 
@@ -205,7 +208,7 @@ def test_holds_and_the_factors_of_others_stay(slurm, backlog, cycle):
     assert cycle() == [held_later, newcomer]
     slurm.run("scontrol", "hold", held_later, user=HEAVY)
     assert cycle() == []
-    cycle.let_go()
+    cycle.release()
     assert {f"{held} JobHeldAdmin", f"{held_later} JobHeldUser"} <= set(slurm.queue("%i %r"))
     slurm.run("scontrol", "release", held_later)
     eventually(lambda: held_later in site_factors(slurm), "its return to the line")
@@ -231,7 +234,7 @@ def test_no_odd_job_is_left_out_or_upsets_a_cycle(slurm, backlog, cycle):
     assert [cycle() for _ in range(3)][-1] == []
     first, *_, last = (job for job in order(slurm) if job != odd)
     assert (first, last) == (fits_the_second, modest)
-    cycle.let_go()
+    cycle.release()
     assert not any(site_factors(slurm).values())
 
 
@@ -244,7 +247,7 @@ def test_arrays_and_heterogeneous_jobs_are_steered_and_let_go(slurm, backlog, cy
     assert order(slurm)[-3:] == backlog[1:4]
     assert all(site_factors(slurm).values())
     assert cycle() == []
-    cycle.let_go()
+    cycle.release()
     assert not any(site_factors(slurm).values())
 
 
@@ -284,11 +287,11 @@ def test_jobs_that_slurm_hides_stay_hidden(slurm, backlog, private, monkeypatch)
 def test_it_takes_an_operator_and_says_so(slurm, backlog, cycle, tmp_path, monkeypatch):
     slurm.become("mail", tmp_path, monkeypatch)
     with pytest.raises(NoRightError, match="an operator of Slurm, and mail is none"):
-        must_allow_steering(SiteExport.take())
+        check_steerable(SiteExport.take())
     with pytest.raises(NoRightError, match="needs a right"):
         cycle()
     with slurm.operator("mail"):
-        must_allow_steering(SiteExport.take())
+        check_steerable(SiteExport.take())
         cycle()
         assert order(slurm)[0] == backlog[-1]
 
@@ -298,19 +301,19 @@ def test_steering_names_the_setting_that_it_needs(slurm):
         SiteExport.take().printed.replace("priority/multifactor", "priority/basic")
     )
     with pytest.raises(SlurmError, match="needs PriorityType=priority/multifactor"):
-        must_allow_steering(basic)
+        check_steerable(basic)
 
 
 def test_steering_is_refused_or_stops_where_it_would_preempt(slurm, backlog, cycle, tmp_path):
     with slurm.configured(PreemptType="preempt/qos", PreemptMode="CANCEL"):
-        must_allow_steering(SiteExport.take())
+        check_steerable(SiteExport.take())
         assert cycle() == backlog[1:]
         slurm.run("sacctmgr", "-i", "add", "qos", "cutthroat", "PreemptMode=within,cancel")
         try:
             serve = ("serve", "--on", "slurm", "--steer", "--home", "home")
             said = QuickShell(tmp_path).moorage(*serve, status=3).stderr
             assert "QOS cutthroat has PreemptMode" in " ".join(said.split())
-            asyncio.run(cycle.watch.check_steering())
+            asyncio.run(cycle.watcher.check_steering())
             cycle()
             assert not any(site_factors(slurm).values())
             assert "Steering has stopped" in cycle.view.warnings[0]
@@ -322,7 +325,7 @@ def test_steering_is_refused_or_stops_where_it_would_preempt(slurm, backlog, cyc
 def test_steering_is_refused_where_the_whole_cluster_preempts_by_priority(slurm):
     preempting = slurm.configured(PreemptType="preempt/qos", PreemptMode="CANCEL,WITHIN")
     with preempting, pytest.raises(UnsafeToSteerError, match="the cluster has PreemptMode"):
-        must_allow_steering(SiteExport.take())
+        check_steerable(SiteExport.take())
 
 
 def test_thresholds_that_steered_jobs_pass_are_named(slurm):
@@ -342,15 +345,17 @@ def test_under_a_rate_limit_the_front_goes_first(slurm, backlog, cycle, tmp_path
     with slurm.operator("mail"), limited:
         assert rate_limit(SiteExport.take()) is None
         slurm.become("mail", tmp_path, monkeypatch)
-        helm = cycle.watch.helm = Steering(cycle.store, "lab", rate_limit(SiteExport.take()))
+        steering = cycle.watcher.steering = Steering(
+            cycle.store, "lab", rate_limit(SiteExport.take())
+        )
         assert cycle() == [heavy[0], newcomer]
-        assert helm.pause == 1
+        assert steering.pause == 1
         assert cycle() == heavy[1:]
         assert cycle() == []
         assert order(slurm) == [newcomer, *heavy]
-        cycle.watch.steers = False
+        cycle.watcher.steers = False
         assert cycle() == heavy[1:]
-        assert cycle.let_go() == 2
+        assert cycle.release() == 2
         assert not any(site_factors(slurm).values())
 
 

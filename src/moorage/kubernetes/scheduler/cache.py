@@ -4,6 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
+from moorage.cluster.fit import fits
 from moorage.kubernetes.objects.pods import Pod, pod_of
 from moorage.kubernetes.objects.schema import Raw, ShapeError
 from moorage.kubernetes.objects.snapshot import Objects
@@ -92,17 +95,15 @@ class SchedulerCache:
         return pod.name in self.assumed and self.assumed[pod.name].uid == pod.uid
 
     def has_room(self, node: str, pods: Iterable[Pod]) -> bool:
-        if (
-            kube_node := self.objects.nodes.get(node)
-        ) is None or node in self.unreadable_bound.values():
+        kube_node = self.objects.nodes.get(node)
+        if kube_node is None or node in self.unreadable_bound.values():
             return False
         requested: Counter[str] = Counter()
         for pod in pods:
             requested.update(dict(pod.request.items()))
         room, load = kube_node.room, self._load[node]
-        return all(
-            load[name] + amount <= room[name] for name, amount in requested.items() if amount
-        )
+        free = np.array([room[name] - load[name] for name in requested])
+        return bool(fits(free, list(requested.values())))
 
     def share_of_room(self, pods: Sequence[Pod]) -> float:
         """Return the share of the free cores or memory that these pods request.

@@ -1,21 +1,28 @@
-"""Slurm's jobs as items of docs/http.md, and in words. An array or a heterogeneous job is one."""
+"""Describes Slurm's jobs as the items of the HTTP API, and in words.
 
+An array or a heterogeneous job is one item, made of several parts.
+"""
+
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from moorage.model.attempt import State
+from moorage.model.reasons import AnyReason, Verbatim
 from moorage.model.wording import duration, number, plural, some
 from moorage.report.text import clipped, plain
 from moorage.scheduler.explain import sum_of
 from moorage.server.http import serializers
-from moorage.server.slurm.steering import FRONT, Place
 from moorage.server.slurm.watcher import Watcher
 from moorage.server.view import Json
 from moorage.server.work import Summary
 from moorage.slurm.jobs import SlurmJob
+from moorage.slurm.ordering import FRONT, Place
 
 _LIVE = (State.RUNNING, State.WAITING, State.HELD)
 _LONGEST_NAME = 32
+_SELF_EXPLANATORY = ("RUNNING", "COMPLETED", "FAILED", "CANCELLED")
 _REASONS = {
     "Priority": "is queued behind others",
     "Resources": "is first in its partition, and waits for room",
@@ -28,16 +35,28 @@ _REASONS = {
     "JobArrayTaskLimit": "has as many tasks running as it allows",
     "": "has not been looked at by Slurm yet",
 }
+_REASON_CODES = {
+    "priority": "Priority",
+    "resources": "Resources|Licenses|Partition(Config|NodeLimit)",
+    "dependency": "Dependency.*",
+    "held": "JobHeld.*",
+    "user_limit": "Assoc.*|QOS(Grp|Max|Job|Resource|Time|Usage).*|Max.*|JobArrayTaskLimit",
+    "nodes_closed": "ReqNodeNotAvail.*|Nodes required.*|NodeDown|Partition(Down|Inactive)",
+    "constraint": "BadConstraints|Constraints",
+    "reservation": "Reservation",
+    "preempted": "PREEMPTED",
+}
+"""Slurm's reasons, as patterns, for each of our codes. For any other, the code is the state."""
 
 
-def leading(parts: Sequence[SlurmJob]) -> SlurmJob:
-    """The part that gives the whole its state."""
+def representative(parts: Sequence[SlurmJob]) -> SlurmJob:
+    """Return the part that gives the whole job its state."""
     last_runs = {job.raw_id: job for job in sorted(parts, key=lambda job: job.submit)}.values()
     return min(last_runs, key=_urgency)
 
 
-def item(parts: Sequence[SlurmJob], watch: Watcher) -> Json:
-    job = leading(parts)
+def item(parts: Sequence[SlurmJob], watcher: Watcher) -> Json:
+    job = representative(parts)
     counts: Counter[str] = Counter()
     for part in {each.raw_id: each for each in parts}.values():
         counts[part.state.value] += part.tasks
@@ -56,42 +75,50 @@ def item(parts: Sequence[SlurmJob], watch: Watcher) -> Json:
         exit_code=job.exit_code,
         start=min((part.start or 0.0 for part in shown), default=None),
         end=max(part.end or 0.0 for part in parts) if job.state.final else None,
-        reason=_brief(job, watch),
+        reason=_with_code(_short_reason(job, watcher), job),
         parts=counts,
     )
     return serializers.of_summary(summary, job.start if job.state is State.WAITING else None)
 
 
-def details(parts: Sequence[SlurmJob], watch: Watcher) -> Iterator[str]:
-    job = next((part for part in parts if part.state is State.WAITING), leading(parts))
+def details(parts: Sequence[SlurmJob], watcher: Watcher) -> Iterator[str]:
+    job = next((part for part in parts if part.state is State.WAITING), representative(parts))
     if job.has_run:
-        yield f"Slurm has {job.id} as {job.slurm_state}, on {some(job.nodes) or 'no node any more'}."
+        nodes = some(job.nodes) or "no node any more"
+        yield f"Slurm has {job.id} as {job.slurm_state}, on {nodes}."
     elif job.state.final:
         yield f"{job.id} never started. Slurm has it as {job.slurm_state}."
     else:
         meaning = _REASONS.get(job.reason)
         yield f"{job.id} {meaning}." if meaning else f"Slurm's reason is {plain(job.reason)}."
-    if place := watch.sight.lineup.places.get(job.number):
-        yield from _about_place(place, watch)
+    if place := watcher.snapshot.ranking.places.get(job.number):
+        yield from _describe_place(place, watcher)
 
 
-def doing(watch: Watcher) -> str:
-    """What steering does just now, or would do."""
-    lineup = watch.sight.lineup
-    waiting = plural(len(lineup.places), "job")
-    if watch.steers:
-        steered = len(watch.helm.steered & lineup.places.keys())
+def steering_status(watcher: Watcher) -> str:
+    """Say what steering does just now, or would do."""
+    ranking = watcher.snapshot.ranking
+    waiting = plural(len(ranking.places), "job")
+    if watcher.steers:
+        steered = len(watcher.steering.steered & ranking.places.keys())
         return (
             f"Steering: {number(steered)} of the {waiting} in line have their place from moorage."
         )
-    moved = (p for p in lineup.front if p.by_policy < p.in_slurm)
-    if not lineup.out_of_order or not (first := next(moved, None)):
+    moved = (p for p in ranking.front if p.by_policy < p.in_slurm)
+    if not ranking.out_of_order or not (first := next(moved, None)):
         return "Only watching. --steer would change nothing just now."
     return (
-        f"Only watching. --steer would move {number(lineup.out_of_order)} of the {waiting} in "
-        f"line, and put {_called(first.job)} in place {number(first.by_policy)}, "
+        f"Only watching. --steer would move {number(ranking.out_of_order)} of the {waiting} in "
+        f"line, and put {_job_title(first.job)} in place {number(first.by_policy)}, "
         f"not {number(first.in_slurm)}."
     )
+
+
+@lru_cache(maxsize=1024)
+def reason_code(slurm_reason: str) -> str:
+    """Return our code for one of Slurm's reasons, or "" if we have none."""
+    codes = (code for code, reasons in _REASON_CODES.items() if re.fullmatch(reasons, slurm_reason))
+    return next(codes, "")
 
 
 def _urgency(job: SlurmJob) -> tuple[int, bool]:
@@ -99,14 +126,16 @@ def _urgency(job: SlurmJob) -> tuple[int, bool]:
     return rank, job.state is State.SUCCEEDED
 
 
-def _brief(job: SlurmJob, watch: Watcher) -> str:
+def _with_code(text: str, job: SlurmJob) -> AnyReason:
+    cause = job.reason if job.state in (State.WAITING, State.HELD) else job.slurm_state
+    code = reason_code(cause)
+    return Verbatim(text, code) if text and code else text
+
+
+def _short_reason(job: SlurmJob, watcher: Watcher) -> str:
     if job.state not in (State.WAITING, State.HELD):
-        return (
-            ""
-            if job.slurm_state in ("RUNNING", "COMPLETED", "FAILED", "CANCELLED")
-            else job.slurm_state
-        )
-    place = watch.sight.lineup.places.get(job.number)
+        return "" if job.slurm_state in _SELF_EXPLANATORY else job.slurm_state
+    place = watcher.snapshot.ranking.places.get(job.number)
     if place is None:
         return _REASONS.get(job.reason, job.reason)
     words = f"place {number(place.in_slurm)}"
@@ -115,26 +144,26 @@ def _brief(job: SlurmJob, watch: Watcher) -> str:
     return words + (f"; {job.reason}" if job.reason not in ("", "Priority") else "")
 
 
-def _about_place(place: Place, watch: Watcher) -> Iterator[str]:
-    places = watch.sight.lineup.places
+def _describe_place(place: Place, watcher: Watcher) -> Iterator[str]:
+    places = watcher.snapshot.ranking.places
     yield (
         f"Slurm has it in place {number(place.in_slurm)} of {number(len(places))}, and the policy "
         f"in place {number(place.by_policy)}."
     )
-    yield f"It {_standing(place, watch.sight.time)}."
+    yield f"It {_describe_priority(place, watcher.snapshot.time)}."
     first = next(p for p in places.values() if p.job.partition == place.job.partition)
     if first is not place:
-        standing = _standing(first, watch.sight.time)
-        yield f"First in its partition by the policy is {_called(first.job)}, which {standing}."
-    if not watch.steers:
+        priority = _describe_priority(first, watcher.snapshot.time)
+        yield f"First in its partition by the policy is {_job_title(first.job)}, which {priority}."
+    if not watcher.steers:
         yield "moorage only watches, so Slurm's order holds."
-    elif place.job.number in watch.helm.others:
+    elif place.job.number in watcher.steering.others:
         yield "Someone else has set its priority or its site factor, so moorage leaves it alone."
     elif not place.in_front:
         yield f"It is steered once it is among the first {number(FRONT)} of its partition."
 
 
-def _standing(place: Place, now: float) -> str:
+def _describe_priority(place: Place, now: float) -> str:
     job = place.job
     points = {name: value for name, value in place.points.items() if value}
     waited = f"has waited {duration(round(now - (job.eligible or now)))}"
@@ -146,5 +175,5 @@ def _standing(place: Place, now: float) -> str:
     return waited + (f"; Nice={job.nice} puts it {side} those without" if job.nice else "")
 
 
-def _called(job: SlurmJob) -> str:
+def _job_title(job: SlurmJob) -> str:
     return f"{job.number} ({clipped(job.name, _LONGEST_NAME)}) of {plain(job.user)}"

@@ -1,7 +1,4 @@
-"""All that can be asked of the watch, for the routes and as the `View` of the server's parts.
-
-Of a policy, only the order and the score can hold on Slurm. All else stays Slurm's.
-"""
+"""The `View` of a watched Slurm cluster, which the routes, dashboard and autopilot read."""
 
 import math
 import time
@@ -14,86 +11,52 @@ from moorage.api.outcome import history_of
 from moorage.files.source import Source
 from moorage.model.attempt import Record, State
 from moorage.model.cluster import Cluster
-from moorage.model.errors import Diagnostic, InputError, MoorageError
+from moorage.model.errors import MoorageError
 from moorage.model.history import History, Labels
 from moorage.model.policy import Policy
-from moorage.model.queue_policy import DAY, Multifactor, QueuePolicy
+from moorage.model.queue_policy import DAY
 from moorage.model.resources import Resources
 from moorage.model.workload import Workload
 from moorage.report.text import points
 from moorage.server.http import serializers
 from moorage.server.policies import Policies
 from moorage.server.slurm import descriptions
-from moorage.server.slurm.finished_jobs import MOST
 from moorage.server.slurm.watcher import QueueSnapshot, Watcher
 from moorage.server.store.store import Store
-from moorage.server.view import Gauge, Json, PolicyVersion, Selection, card_of, recent
+from moorage.server.view import Gauge, Json, PolicyVersion, Selection, card_of, page, recent
 from moorage.slurm.commands import NodeUse
-from moorage.slurm.jobs import SlurmJob
-from moorage.spec.writing import policy_keys
-
-_OURS = {"preset", "queue", "shares", "efficiency", "score"}
-
-
-class SlurmPolicies(Policies):
-    def __init__(
-        self, store: Store, cluster: Cluster, files: Workload, site: Policy, now: float
-    ) -> None:
-        """`files` has been `fitted` to the site."""
-        self._slurms = site
-        super().__init__(store, cluster, files, now)
-
-    def laid_over(self, sources: Sequence[Source], preset: str | None) -> Workload:
-        return fitted(super().laid_over(sources, preset), self._slurms)
-
-    def whole(self, policy: Policy) -> Workload:
-        return fitted(Workload(policy=policy), self._slurms)
-
-
-def fitted(wanted: Workload, site: Policy) -> Workload:
-    """With the site's backfilling, so that the autopilot's replays have it too."""
-    given, slurms = policy_keys(wanted.policy), policy_keys(site)
-    foreign = [key for key in given.keys() - _OURS if given[key] != slurms.get(key)]
-    if foreign := sorted(foreign) + ["defaults"] * bool(wanted.defaults):
-        raise InputError.of(
-            f"policy.{foreign[0]} cannot hold on Slurm, where moorage only orders the queue.",
-            "Set it in slurm.conf or with sacctmgr.",
-        )
-    queue = wanted.policy.queue
-    new = _backfilling_as(site.queue, queue)
-    warnings = wanted.warnings
-    if queue not in (new, _backfilling_as(QueuePolicy(), queue)):
-        warnings += (
-            Diagnostic(None, "Only the policy's order holds. Slurm backfills as it is set to."),
-        )
-    return replace(wanted, policy=replace(wanted.policy, queue=new), warnings=warnings)
-
-
-def overruled(site: Policy, wanted: Policy) -> str:
-    """The weights that say who comes first at the site, if the wanted order lacks them."""
-    slurms = site.queue.order
-    if not isinstance(slurms, Multifactor) or isinstance(wanted.queue.order, Multifactor):
-        return ""
-    weights = {"PriorityWeightQOS": slurms.qos, "PriorityWeightPartition": slurms.partition}
-    return " and ".join(name for name, weight in weights.items() if weight)
-
-
-def _backfilling_as(model: QueuePolicy, queue: QueuePolicy) -> QueuePolicy:
-    return replace(model, order=queue.order, starvation=queue.starvation, half_life=queue.half_life)
-
+from moorage.slurm.jobs import MOST_FINISHED, SlurmJob
+from moorage.slurm.ordering import fit_to_site
 
 _IN_NO_PARTITION = NodeUse(Resources(0), closed=True)
 
 
+class SlurmPolicies(Policies):
+    """The versions of the policy, each fitted to the site."""
+
+    def __init__(
+        self, store: Store, cluster: Cluster, files: Workload, site: Policy, now: float
+    ) -> None:
+        """`files` has been through `fit_to_site`."""
+        self._site = site
+        super().__init__(store, cluster, files, now)
+
+    def laid_over(self, sources: Sequence[Source], preset: str | None) -> Workload:
+        return fit_to_site(super().laid_over(sources, preset), self._site)
+
+    def whole(self, policy: Policy) -> Workload:
+        return fit_to_site(Workload(policy=policy), self._site)
+
+
 class SlurmView:
-    def __init__(self, watch: Watcher, policies: SlurmPolicies, store: Store) -> None:
-        self._watch, self._policies, self._store = watch, policies, store
-        self._gathered: tuple[QueueSnapshot, dict[int, list[SlurmJob]]] | None = None
+    def __init__(self, watcher: Watcher, policies: SlurmPolicies, store: Store) -> None:
+        self._watcher, self._policies, self._store = watcher, policies, store
+        self._by_number: tuple[QueueSnapshot, dict[int, list[SlurmJob]]] | None = None
         self._score: float | None = None
 
     @property
     def cluster(self) -> Cluster:
-        return self._watch.cluster
+        return self._watcher.cluster
 
     @property
     def policy(self) -> Policy:
@@ -101,7 +64,7 @@ class SlurmView:
 
     @property
     def revision(self) -> int:
-        return self._watch.cycles + self._policies.current.version
+        return self._watcher.cycles + self._policies.current.version
 
     @property
     def trouble(self) -> str | None:
@@ -109,22 +72,24 @@ class SlurmView:
 
     @property
     def warnings(self) -> list[str]:
-        return [*self._watch.warnings, *self._watch.troubles.values()]
+        return [*self._watcher.warnings, *self._watcher.errors.values()]
 
     def notes(self) -> Sequence[str]:
-        return [*self.warnings, *self._remarks()]
+        return [*self.warnings, *self._status_notes()]
 
     def gauges(self) -> Sequence[Gauge]:
-        watch = self._watch
+        watcher = self._watcher
         return [
-            Gauge("slurm_up", "0 while a command of Slurm's fails.", not watch.troubles),
+            Gauge("slurm_up", "0 while a command of Slurm's fails.", not watcher.errors),
             Gauge(
-                "slurm_jobs_steered", "Jobs with a site factor of ours.", len(watch.helm.steered)
+                "slurm_jobs_steered",
+                "Jobs with a site factor of ours.",
+                len(watcher.steering.steered),
             ),
             Gauge(
                 "slurm_jobs_out_of_order",
                 "Jobs that had to move for the policy's order, at the last look.",
-                watch.sight.lineup.out_of_order,
+                watcher.snapshot.ranking.out_of_order,
             ),
             *([] if self._score is None else [Gauge("score", "Of the last day.", self._score)]),
         ]
@@ -133,9 +98,9 @@ class SlurmView:
         return time.time()
 
     def rescore(self) -> None:
-        """Not for the event loop."""
+        """Score the last day. This is slow, so it must not run on the event loop."""
         now, score = self.now(), None
-        history, since = recent(self, now, DAY, MOST)
+        history, since = recent(self, now, DAY, MOST_FINISHED)
         with suppress(MoorageError):
             if len(history):
                 seconds = now - max(since, float(history.start.min()))
@@ -148,57 +113,52 @@ class SlurmView:
 
     @property
     def work(self) -> Mapping[int, Sequence[SlurmJob]]:
-        """The parts of every job that is remembered, by its number, in the order of those."""
-        sight = self._watch.sight
-        if self._gathered is None or self._gathered[0] is not sight:
+        """The parts of every job that is remembered, by job number and in that order."""
+        snapshot = self._watcher.snapshot
+        if self._by_number is None or self._by_number[0] is not snapshot:
             parts = defaultdict(list)
-            for job in (*self._watch.past.jobs(), *sight.unfinished):
+            for job in (*self._watcher.finished.jobs(), *snapshot.unfinished):
                 parts[job.number].append(job)
-            self._gathered = sight, dict(sorted(parts.items()))
-        return self._gathered[1]
+            self._by_number = snapshot, dict(sorted(parts.items()))
+        return self._by_number[1]
 
     def listed(self, wanted: Selection) -> Json:
-        work, sight = self.work, self._watch.sight
+        work, snapshot = self.work, self._watcher.snapshot
         ended = wanted.state.final if wanted.state else wanted.ended
-        numbers = work if ended else sorted({job.number for job in sight.unfinished})
+        numbers = work if ended else sorted({job.number for job in snapshot.unfinished})
         found = [
             job
-            for job in (descriptions.leading(work[number]) for number in numbers)
+            for job in (descriptions.representative(work[number]) for number in numbers)
             if wanted.user in (None, job.user) and wanted.state in (None, job.state)
         ]
-        if wanted.after is None:
-            chosen = sorted(found, key=lambda job: (job.state is not State.RUNNING, -job.number))
-        else:
-            chosen = [job for job in found if job.number > wanted.after]
-        shown = sorted(job.number for job in chosen[: wanted.limit])
-        more = wanted.after is not None and len(chosen) > len(shown) > 0
+        shown, next_after = page(found, wanted, lambda job: job.number)
         return {
             "now": self.now(),
             "total": len(found),
-            "next": shown[-1] if more else None,
+            "next": next_after,
             "warnings": self.warnings,
-            "notes": self._remarks(),
-            "items": [self.item(work[number]) for number in shown],
+            "notes": self._status_notes(),
+            "items": [self.item(work[job.number]) for job in shown],
         }
 
     def item(self, parts: Sequence[SlurmJob]) -> Json:
-        return descriptions.item(parts, self._watch)
+        return descriptions.item(parts, self._watcher)
 
     def why(self, parts: Sequence[SlurmJob]) -> Json:
-        details = list(descriptions.details(parts, self._watch))
-        return self.item(parts) | {"details": details, "warnings": self.warnings}
+        details = list(descriptions.details(parts, self._watcher))
+        return self.item(parts) | {"details": details, "story": [], "warnings": self.warnings}
 
     def counts(self) -> Mapping[tuple[str, State], int]:
         counts: Counter[tuple[str, State]] = Counter()
-        for job in self._watch.sight.unfinished:
+        for job in self._watcher.snapshot.unfinished:
             counts[job.user, job.state] += job.tasks
         return counts
 
     def totals(self) -> Mapping[State, int]:
-        return dict(self._watch.totals)
+        return dict(self._watcher.totals)
 
     def running(self) -> Sequence[Record]:
-        return [job.record() for job in self._watch.sight.running]
+        return [job.record() for job in self._watcher.snapshot.running]
 
     def history(
         self,
@@ -208,9 +168,11 @@ class SlurmView:
         most: int | None = None,
         until: float = math.inf,
     ) -> History:
-        ended = [job for job in self._watch.past.jobs() if job.has_run and (job.end or 0) > since]
+        ended = [
+            job for job in self._watcher.finished.jobs() if job.has_run and (job.end or 0) > since
+        ]
         jobs = sorted(ended, key=lambda job: -(job.end or 0))[:most]
-        jobs += self._watch.sight.running if running else []
+        jobs += self._watcher.snapshot.running if running else []
         jobs = [job for job in jobs if (job.start or 0) <= until]
         names = {job.id: job.name for job in jobs}
         history = history_of([job.record() for job in jobs], self.cluster, (), logged=names)
@@ -219,9 +181,11 @@ class SlurmView:
     # The nodes and the policy
 
     def nodes(self) -> list[Json]:
-        sight, resources = self._watch.sight, self.cluster.resources
-        running = Counter(node for job in sight.running for node in job.nodes)
-        uses = ((node, sight.nodes.get(node.name, _IN_NO_PARTITION)) for node in self.cluster.nodes)
+        snapshot, resources = self._watcher.snapshot, self.cluster.resources
+        running = Counter(node for job in snapshot.running for node in job.nodes)
+        uses = (
+            (node, snapshot.nodes.get(node.name, _IN_NO_PARTITION)) for node in self.cluster.nodes
+        )
         return [
             {
                 "name": node.name,
@@ -237,7 +201,7 @@ class SlurmView:
         return tuple(self._policies.versions)
 
     def adopt(self, new: Workload, by: str, reason: str) -> PolicyVersion:
-        """The next cycle goes by it."""
+        """Adopt a policy, which holds from the next cycle."""
         return self._policies.adopt(new, by, reason, self.now())
 
     def set_policy(self, policy: Policy, by: str, reason: str) -> PolicyVersion:
@@ -254,6 +218,6 @@ class SlurmView:
     def remember(self, key: str, value: Json) -> None:
         self._store.remember(key, value)
 
-    def _remarks(self) -> list[str]:
+    def _status_notes(self) -> list[str]:
         score = [] if self._score is None else [f"The last day scores {points(self._score, 3)}."]
-        return [*score, descriptions.doing(self._watch)]
+        return [*score, descriptions.steering_status(self._watcher)]

@@ -1,7 +1,7 @@
 """Slurm's job history: what sacct prints, in any form, and the log of jobcomp/filetxt.
 
-Each form becomes an `Export`, which is rows of text under sacct's names. `records` gathers them
-into columns, and `jobs` makes a history of those.
+Each form becomes an `Export`, which is rows of text under sacct's column names. The module
+`columns` turns the rows into columns, and `history` makes a history of those.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from moorage.files.diagnostics import Diagnostics
 from moorage.files.source import Source
 from moorage.history.log import Log
 from moorage.slurm.accounting.cells import check_columns
-from moorage.slurm.accounting.columns import gather
+from moorage.slurm.accounting.columns import read_columns
 from moorage.slurm.accounting.history import log_of
 from moorage.slurm.accounting.jobcomp import jobcomp_export
 from moorage.slurm.accounting.layout import table_export
@@ -20,9 +20,10 @@ from moorage.slurm.accounting.sacct_json import json_export
 def read_accounting(
     source: Source, columns: Sequence[str] | None, errors: Diagnostics
 ) -> Log | None:
-    """None if this is no such file. `columns` stands in for a header that it lacks.
+    """Read a job log of Slurm's, or return None if the source is no such file.
 
-    The result can be used only if nothing was added to `errors`.
+    `columns` stands in for a missing header. The result is usable only if nothing was added to
+    `errors`.
     """
     export = (
         json_export(source)
@@ -32,4 +33,4 @@ def read_accounting(
     if export is None:
         return None
     check_columns(export, source)
-    return log_of(gather(export, source, errors))
+    return log_of(read_columns(export, source, errors))

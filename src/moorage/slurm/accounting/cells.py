@@ -1,6 +1,6 @@
-"""What one cell of sacct's means. Each function raises ValueError for what it cannot read.
+"""sacct's columns: their names, which ones a replay needs, and what a cell of each means.
 
-sacct's names for its columns, and which of them a replay cannot do without.
+Each parser of a cell raises ValueError for text that it cannot read.
 """
 
 import math
@@ -32,11 +32,75 @@ _GPU_AS_NUMBER = "7696487"
 _PER_CORE = 2**31 * 2**20
 """Some releases print the bit that says "for each core" as part of the number."""
 
+COLUMNS = (
+    "JobID,User,Account,Partition,QOS,Submit,Eligible,Start,End,Elapsed,Timelimit,AllocTRES,"
+    "State,ExitCode,NodeList,JobName"
+)
+COMMAND = f"SLURM_TIME_FORMAT=%s sacct -a -X -D -P -S now-52weeks -E now -o {COLUMNS} > jobs.txt"
+EXPORT_AGAIN = f"Export the jobs again with:\n{COMMAND}"
+
+TIMES = ("Submit", "Eligible", "Start", "End")
+CORES = ("AllocTRES", "NCPUS", "AllocCPUS", "ReqTRES", "ReqCPUS")
+# The other columns that are read. From each tuple, only the first that a file has is needed.
+ALTERNATIVES = (
+    *(("User", "UID"), ("ElapsedRaw", "Elapsed"), ("TimelimitRaw", "Timelimit")),
+    *(("NCPUS", "AllocCPUS"), ("NNodes", "AllocNodes", "ReqNodes"), ("AllocGRES", "ReqGRES")),
+    *(("AllocTRES",), ("ReqTRES",), ("ReqCPUS",), ("ReqMem",), ("NodeList",), ("JobName",)),
+    *(("Account",), ("Partition",), ("QOS",), ("Cluster",), ("State",), ("ExitCode",)),
+)
+# Whoever submits a job, or sets up the site, can put anything in these.
+FREE_TEXT = frozenset(
+    {"JobName", "SubmitLine", "Comment", "AdminComment", "SystemComment", "Constraints", "Extra"}
+    | {"WorkDir", "Container", "WCKey", "StdIn", "StdOut", "StdErr"}
+)
+KNOWN = frozenset(
+    {"JobID", "JobIDRaw", *TIMES, *FREE_TEXT, *(name for names in ALTERNATIVES for name in names)}
+)
+_SPELLINGS = {name.lower(): name for name in KNOWN} | {"time": "Timelimit"}
+
+Row = tuple[int, Sequence[str]]
+"""The line where a row begins, and a cell for each column."""
+
+
+@dataclass(frozen=True)
+class Export:
+    """A job log as rows of text, under sacct's column names."""
+
+    names: tuple[str, ...]
+    rows: Iterator[Row]
+    header_line: int | None = None
+    by_end: bool = False
+    """True if jobs stand in the order of their ends, and not of their numbers."""
+
+
+def field_name(text: str) -> str:
+    """Return sacct's spelling of a known column's name, without a width as in `JobName%30`."""
+    bare = re.sub(r"[\W_]", "", text.partition("%")[0])
+    return _SPELLINGS.get(bare.lower(), bare)
+
+
+def check_columns(export: Export, source: Source) -> None:
+    """Raise `InputError` if the export lacks a column that scoring and replay need."""
+    names = set(export.names)
+    needs = {
+        "Submit": ("Submit", "Eligible"),
+        "Start": ("Start",),
+        "End": ("End", "Elapsed", "ElapsedRaw"),
+        "AllocTRES": CORES,
+    }
+    if missing := [name for name, any_of in needs.items() if names.isdisjoint(any_of)]:
+        if names.isdisjoint(TIMES) and "JobID" not in source.head[(export.header_line or 1) - 1]:
+            refuse_foreign_log(source)
+        *most, last = missing
+        listed = f"columns {', '.join(most)} and {last}" if most else f"column {last}"
+        cause = f"this sacct export cannot be scored or replayed: it lacks the {listed}."
+        raise InputError.of(cause, EXPORT_AGAIN, source.at(export.header_line))
+
 
 def state(text: str) -> str:
-    """Slurm's word for it, also of `CANCELLED by 1002` and `OUT_OF_ME+`.
+    """Return Slurm's word for a state, also from `CANCELLED by 1002` and `OUT_OF_ME+`.
 
-    New releases add states, so one that is unknown is returned as it is.
+    New releases add states, so an unknown one is returned as it is.
     """
     word = text.upper().partition(" ")[0]
     for name in states.OF_RUN:
@@ -48,24 +112,24 @@ def state(text: str) -> str:
 
 
 def whole(text: str) -> int:
-    """0 if there is none. Slurm may write 2048 as `2K`, and a spreadsheet as `2,048`."""
+    """Parse a whole number, or 0 if empty. Slurm may write `2K`, and a spreadsheet `2,048`."""
     if _GROUPED.fullmatch(text):
         return int(re.sub(r"\D", "", text))
     return _scaled(text, "") if text else 0
 
 
 def count(text: str) -> int:
-    """A job that waits may ask for a range of nodes."""
+    """Parse a count. A pending job may request a range of nodes, whose lower end counts."""
     return _within(whole(text.partition("-")[0] or text), limits.UNITS)
 
 
 def seconds(text: str) -> float:
-    """A bare number, or Slurm's `[DAYS-]HOURS:MINUTES:SECONDS` or `MINUTES:SECONDS`."""
+    """Parse a bare number, or Slurm's `[DAYS-]HOURS:MINUTES:SECONDS` or `MINUTES:SECONDS`."""
     return _duration(text, 1)
 
 
 def time_limit(text: str) -> float:
-    """In seconds, though a bare number is minutes. NaN if there is none."""
+    """Parse a time limit into seconds, or NaN for none. A bare number is minutes."""
     if text.upper().startswith("PARTITION"):
         return math.nan
     if "-" in text and text.endswith("+"):  # From ten days on, fixed width cuts off the seconds.
@@ -74,7 +138,7 @@ def time_limit(text: str) -> float:
 
 
 def exit_code(text: str) -> float:
-    """As a shell would give it. A spreadsheet takes `0:9` for a time, and writes `00:09:00`."""
+    """Parse `CODE:SIGNAL` into a shell's status. A spreadsheet saves `0:9` as `00:09:00`."""
     if not (match := re.fullmatch(r"(\d{1,3}):(\d{1,3})(?::00)?", text, re.ASCII)):
         return math.nan
     code, signal = int(match[1]), int(match[2])
@@ -82,7 +146,7 @@ def exit_code(text: str) -> float:
 
 
 def requested_memory(text: str) -> tuple[int, str]:
-    """Bytes, and whether that is for each core (`c`), each node (`n`) or the job."""
+    """Parse ReqMem into bytes, and whether they are per core (`c`), per node (`n`) or in all."""
     text = text.lower()
     amount = text.rstrip("cn?")
     if not amount or text.endswith("+"):
@@ -94,7 +158,7 @@ def requested_memory(text: str) -> tuple[int, str]:
 
 
 def tres(text: str) -> Mapping[str, int]:
-    """Cores, bytes, nodes and generic resources, as in `cpu=8,mem=2G,node=2,gres/gpu:a100=4`."""
+    """Parse TRES, as in `cpu=8,mem=2G,node=2,gres/gpu:a100=4`, into amounts by resource."""
     pairs = text.split(",")[: -1 if text.endswith("+") else None] if text else []
     amounts: dict[str, int] = {}
     typed: Counter[str] = Counter()
@@ -113,7 +177,7 @@ def tres(text: str) -> Mapping[str, int]:
 
 
 def gres(text: str) -> tuple[Mapping[str, int], bool]:
-    """Of releases before 20.11, as in `gpu:tesla:2`; and whether that is for each node.
+    """Parse the GRES of releases before 20.11, as in `gpu:tesla:2`, and say if it is per node.
 
     Though `--gres` counts for each node, Slurm records the total unless it writes `PER_NODE`.
     """
@@ -130,7 +194,7 @@ def gres(text: str) -> tuple[Mapping[str, int], bool]:
 
 
 def _is_held(name: str, amount: int) -> bool:
-    """What is counted in billions is bytes of scratch space or the like, which no node lists."""
+    """True for a resource that nodes list. One counted in billions is scratch space or the like."""
     return name not in ("", CPU, MEMORY, NODES, *_NOT_HELD) and 0 < amount <= limits.UNITS
 
 
@@ -155,7 +219,7 @@ def _duration(text: str, bare: int) -> float:
 
 
 def _scaled(text: str, unit: str) -> int:
-    """Slurm's prefixes are binary."""
+    """Parse a number with one of Slurm's prefixes, which are binary."""
     if len(text) > 30 or not (match := _SCALED.fullmatch(text)):
         raise ValueError(text)
     power = " KMGTP".index(match[2].upper() or unit or " ")
@@ -166,65 +230,3 @@ def _within(number: int, most: int) -> int:
     if number > most:
         raise ValueError(number)
     return number
-
-
-COLUMNS = (
-    "JobID,User,Account,Partition,QOS,Submit,Eligible,Start,End,Elapsed,Timelimit,AllocTRES,"
-    "State,ExitCode,NodeList,JobName"
-)
-COMMAND = f"SLURM_TIME_FORMAT=%s sacct -a -X -D -P -S now-52weeks -E now -o {COLUMNS} > jobs.txt"
-EXPORT_AGAIN = f"Export the jobs again with:\n{COMMAND}"
-
-TIMES = ("Submit", "Eligible", "Start", "End")
-CORES = ("AllocTRES", "NCPUS", "AllocCPUS", "ReqTRES", "ReqCPUS")
-# What else is read. Of the columns in one tuple, a file's first is enough.
-ALTERNATIVES = (
-    *(("User", "UID"), ("ElapsedRaw", "Elapsed"), ("TimelimitRaw", "Timelimit")),
-    *(("NCPUS", "AllocCPUS"), ("NNodes", "AllocNodes", "ReqNodes"), ("AllocGRES", "ReqGRES")),
-    *(("AllocTRES",), ("ReqTRES",), ("ReqCPUS",), ("ReqMem",), ("NodeList",), ("JobName",)),
-    *(("Account",), ("Partition",), ("QOS",), ("Cluster",), ("State",), ("ExitCode",)),
-)
-# Whoever submits a job, or sets up the site, can put anything in these.
-FREE_TEXT = frozenset(
-    {"JobName", "SubmitLine", "Comment", "AdminComment", "SystemComment", "Constraints", "Extra"}
-    | {"WorkDir", "Container", "WCKey", "StdIn", "StdOut", "StdErr"}
-)
-KNOWN = frozenset(
-    {"JobID", "JobIDRaw", *TIMES, *FREE_TEXT, *(name for names in ALTERNATIVES for name in names)}
-)
-_SPELLINGS = {name.lower(): name for name in KNOWN} | {"time": "Timelimit"}
-
-Row = tuple[int, Sequence[str]]
-"""The line where it begins, and a cell for each column."""
-
-
-@dataclass(frozen=True)
-class Export:
-    names: tuple[str, ...]
-    rows: Iterator[Row]
-    header_line: int | None = None
-    by_end: bool = False
-    """Whether jobs stand in the order of their ends, and not of their numbers."""
-
-
-def field_name(text: str) -> str:
-    """As sacct spells it, if it is one that we know. A width, as in `JobName%30`, is left off."""
-    bare = re.sub(r"[\W_]", "", text.partition("%")[0])
-    return _SPELLINGS.get(bare.lower(), bare)
-
-
-def check_columns(export: Export, source: Source) -> None:
-    names = set(export.names)
-    needs = {
-        "Submit": ("Submit", "Eligible"),
-        "Start": ("Start",),
-        "End": ("End", "Elapsed", "ElapsedRaw"),
-        "AllocTRES": CORES,
-    }
-    if missing := [name for name, any_of in needs.items() if names.isdisjoint(any_of)]:
-        if names.isdisjoint(TIMES) and "JobID" not in source.head[(export.header_line or 1) - 1]:
-            refuse_foreign_log(source)
-        *most, last = missing
-        listed = f"columns {', '.join(most)} and {last}" if most else f"column {last}"
-        cause = f"this sacct export cannot be scored or replayed: it lacks the {listed}."
-        raise InputError.of(cause, EXPORT_AGAIN, source.at(export.header_line))

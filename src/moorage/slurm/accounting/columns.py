@@ -1,12 +1,7 @@
-"""An export's jobs as columns. Text is held as codes, so each distinct cell is parsed once.
+"""Turns an export's rows into columns, with one entry for each job and none for its steps.
 
-Turns a column of text into codes, one batch of cells after another.
-
-Tells jobs from their steps, which hold nothing of their own.
-
-Points in time, as sacct prints them and as spreadsheets print them again.
-
-A time without a zone becomes the seconds that it would be in UTC.
+Text is dictionary-encoded, so that each distinct cell is parsed once. Times may be as sacct prints
+them, or as a spreadsheet saved them again. A time without a zone is read as if it were in UTC.
 """
 
 import math
@@ -17,7 +12,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC
+from functools import lru_cache
 from itertools import compress, count, islice
 from typing import TypeVar
 
@@ -29,9 +25,134 @@ from moorage.model.errors import InputError
 from moorage.model.history import Floats, Ints, Labels, Mask
 from moorage.slurm.accounting.cells import ALTERNATIVES, EXPORT_AGAIN, TIMES, Export
 
+_EMPTY_FOR_STEPS = ("User", "Partition", "Timelimit", "TimelimitRaw")
+_SAVED_AS_NUMBER = re.compile(r"(\d{1,3}(?:[., ]\d{3})+|\d+)(?:[.,]0+)?|\d[.,]\d+E\+\d+")
+_MANGLED_STEP = re.compile(r"^\d+,\d+$|\+$")
+_PLAIN_IDS = re.compile(r"[0-9_\0]*")
 
-class FewValues:
-    """For users, states and the like."""
+UNREADABLE = math.inf
+
+_NO_TIME = frozenset(["", "0", "unknown", "none", "n/a", "na", "nan", "nat", "null", "(null)"])
+_DATE_AND_TIME = re.compile(
+    r"(?P<date>[a-z0-9][a-z0-9./, -]{4,30}?)\.?[T ,]+"
+    r"(?P<hour>\d{1,2})[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,]\d+)?)?\s*(?P<half>[AP]M)?"
+    r"\s*(?:Z|UTC|(?P<sign>[+-])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?",
+    re.IGNORECASE,
+)
+_DATE_PART = re.compile(r"(\d+|[^\W\d_]{3})[^\W\d_]*")
+"""A number, or the first three letters of a month's name."""
+_EPOCH = re.compile(r"(\d(?:\D?\d{3}){3})(?:[.,]0*)?", re.ASCII)
+_SERIAL = re.compile(r"[3-6]\d{4}[.,]\d+", re.ASCII)
+_SERIAL_OF_1970 = 25_569
+_ISO, _UNIX = b"0000-00-00T00:00:00", b"0000000000"
+_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+
+_T = TypeVar("_T")
+
+_BATCH = 256
+"""Rows that are turned into columns at once. Few enough to stay in the processor's cache."""
+_HIGH_CARDINALITY = ("JobName", "NodeList", "Elapsed", "ElapsedRaw")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The jobs of an export, column by column, and what was assumed in reading them."""
+
+    source: Source
+    errors: Diagnostics
+    lines: Ints
+    texts: dict[str, Labels]
+    times: dict[str, Floats]
+    unix: bool
+    by_end: bool
+    assumptions: list[str] = field(default_factory=list)
+    replay_assumptions: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def text(self, *names: str) -> Labels:
+        """Return the first of these columns that the export has, or else empty cells."""
+        found = (self.texts[name] for name in names if name in self.texts)
+        return next(found, None) or Labels.repeat("", len(self))
+
+    def parsed(self, parse: Callable[[str], _T], *names: str) -> tuple[list[_T], Ints]:
+        """Parse a column's distinct cells, and return them with each row's code.
+
+        A cell that cannot be parsed is reported, and counts as empty.
+        """
+        name = next((name for name in names if name in self.texts), names[0])
+        column = self.text(name)
+        meanings, refused = [], np.zeros(len(column.values), dtype=np.bool_)
+        for code, text in enumerate(column.values):
+            try:
+                meanings.append(parse(text))
+            except ValueError:
+                meanings.append(parse(""))
+                refused[code] = True
+        self.refuse(refused[column.codes], name, column, "sacct does not write", "Mend the row.")
+        return meanings, column.codes
+
+    def numbers(self, parse: Callable[[str], float], *names: str) -> Floats:
+        meanings, codes = self.parsed(parse, *names)
+        return np.array(meanings, dtype=np.float64)[codes]
+
+    def refuse(self, rows: Mask, name: str, column: Labels, which: str, remedy: str) -> None:
+        """Report bad cells once for the column, since one cause has as a rule spoiled them all."""
+        if (bad := np.flatnonzero(rows)).size:
+            row, more = int(bad[0]), len(bad) - 1
+            cause = f"{name} is {quoted(column.at(row))}, which {which}."
+            cause += f" So it is in {more:,} more of the rows." if more else ""
+            self.errors.add(self.source.at(int(self.lines[row])), cause, remedy)
+
+    def assume(self, sentence: str, *, for_replay: bool = False) -> None:
+        assumptions = self.replay_assumptions if for_replay else self.assumptions
+        assumptions.append(f"{self.source.name}: {sentence}")
+
+
+def read_columns(export: Export, source: Source, errors: Diagnostics) -> Columns:
+    names, width = export.names, len(export.names)
+    firsts = (next((name for name in each if name in names), None) for each in ALTERNATIVES)
+    encoders = {
+        name: HashEncoder() if name in _HIGH_CARDINALITY else DictionaryEncoder()
+        for name in firsts
+        if name
+    }
+    times = {name: array("d") for name in TIMES if name in names}
+    ids, lines, stamps = HashEncoder(), array("q"), Timestamps()
+    has_rows = False
+    for batch_lines, batch_ids, cells in _batches(export):
+        has_rows = True
+        lines.extend(batch_lines)
+        ids.add(batch_ids)
+        for name, encoder in encoders.items():
+            encoder.add(cells[names.index(name) :: width])
+        for name, column in times.items():
+            column.frombytes(stamps.read(cells[names.index(name) :: width]).tobytes())
+    if has_rows and not lines:
+        cause = "this export holds only job steps, such as 5.batch, and no jobs. -X gives those."
+        raise InputError.of(cause, EXPORT_AGAIN, source.at())
+    texts = {"JobID": ids.labels()} | {name: encoders.pop(name).labels() for name in list(encoders)}
+    moments = {name: np.asarray(column) for name, column in times.items()}
+    columns = Columns(source, errors, np.asarray(lines), texts, moments, stamps.unix, export.by_end)
+    _resolve_deferred_times(columns, stamps)
+    return columns
+
+
+def _batches(export: Export) -> Iterator[tuple[Iterable[int], list[str], list[str]]]:
+    """Yield batches of jobs: their lines, their ids, and all their cells, row after row."""
+    finder = JobFinder(export.names)
+    while batch := list(islice(export.rows, _BATCH)):
+        lines, rows = zip(*batch, strict=True)
+        ids = finder.ids(lines, rows)
+        cells: list[str] = []
+        for row in compress(rows, ids):
+            cells += row
+        yield compress(lines, ids), list(filter(None, ids)), cells
+
+
+class DictionaryEncoder:
+    """Encodes a column with few distinct values, such as users or states."""
 
     def __init__(self) -> None:
         self._known: dict[str, int] = defaultdict(count().__next__)
@@ -44,10 +165,11 @@ class FewValues:
         return _trimmed(Labels(np.array(self._codes, dtype=np.int64), list(self._known)))
 
 
-class ManyValues:
-    """For numbers and names. A dictionary of a million misses the processor's cache at every turn.
+class HashEncoder:
+    """Encodes a column with many distinct values, such as ids or names.
 
-    Cells are told apart by their hashes, of which two in a million agree once in 37 million logs.
+    A dictionary of a million entries would miss the processor's cache at every turn. So cells are
+    told apart by their hashes, of which two in a million agree once in 37 million logs.
     """
 
     def __init__(self) -> None:
@@ -69,7 +191,7 @@ class ManyValues:
 
 
 def _append(column: "array[int]", numbers: list[int]) -> None:
-    """`fromlist` takes about twice as long."""
+    """Append numbers to an array. `fromlist` takes about twice as long."""
     column.frombytes(struct.pack(f"{len(numbers)}{column.typecode}", *numbers))
 
 
@@ -78,21 +200,17 @@ def _trimmed(column: Labels) -> Labels:
     return column if trimmed == column.values else Labels.of(trimmed)[column.codes]
 
 
-_OF_JOBS_ONLY = ("User", "Partition", "Timelimit", "TimelimitRaw")
-_SAVED_AS_NUMBER = re.compile(r"(\d{1,3}(?:[., ]\d{3})+|\d+)(?:[.,]0+)?|\d[.,]\d+E\+\d+")
-_SPOILED_STEP = re.compile(r"^\d+,\d+$|\+$")
-_PLAIN_IDS = re.compile(r"[0-9_\0]*")
-
-
 class JobFinder:
+    """Tells jobs from their steps, which hold nothing of their own."""
+
     def __init__(self, names: Sequence[str]) -> None:
         self._id = next((names.index(n) for n in ("JobID", "JobIDRaw") if n in names), None)
         self._raw = names.index("JobIDRaw") if "JobIDRaw" in names else None
-        self._owners = [names.index(name) for name in _OF_JOBS_ONLY if name in names]
+        self._owners = [names.index(name) for name in _EMPTY_FOR_STEPS if name in names]
         self._last = ""
 
     def ids(self, lines: Sequence[int], rows: Sequence[Sequence[str]]) -> list[str]:
-        """Each row's job number, or else its line. It is empty for a step."""
+        """Return each row's job id, or else its line number. For a step it is empty."""
         if self._id is not None and self._owners:
             column, owner = self._id, self._owners[0]
             ids = [cells[column] if cells[owner] else "" for cells in rows]
@@ -109,7 +227,7 @@ class JobFinder:
         if "." in job and not (owned and (_SAVED_AS_NUMBER.fullmatch(job) or "[" in job)):
             return ""
         # The point may be lost: fixed width cuts it off, and a spreadsheet saves `4.0` as `4`.
-        if self._owners and not owned and (job in ("", self._last) or _SPOILED_STEP.search(job)):
+        if self._owners and not owned and (job in ("", self._last) or _MANGLED_STEP.search(job)):
             return ""
         if not job.isdigit() and (number := _SAVED_AS_NUMBER.fullmatch(job)) and number[1]:
             job = re.sub(r"\D", "", number[1])
@@ -117,36 +235,16 @@ class JobFinder:
         return job or str(line)
 
 
-UNREADABLE = math.inf
-
-_NO_TIME = frozenset(["", "0", "unknown", "none", "n/a", "na", "nan", "nat", "null", "(null)"])
-_DATE = re.compile(
-    r"(\d{1,4})[-/.] ?(\d{1,2})[-/.] ?(\d{1,4})\.?[T ,]+"
-    r"(\d{1,2})[:.](\d\d)(?:[:.](\d\d)(?:[.,]\d+)?)?\s*([AP]M)?"
-    r"\s*(?:Z|UTC|([+-])(\d\d):?(\d\d)?)?",
-    re.IGNORECASE,
-)
-_NAMED_MONTH = re.compile(
-    r"(?:(\d\d?)[- ])?([a-z]{3})[a-z.]*[- ](?(1)|(\d\d?),? )(\d{4}|\d\d)(,? .*)", re.IGNORECASE
-)
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_EPOCH = re.compile(r"(\d(?:\D?\d{3}){3})(?:[.,]0*)?", re.ASCII)
-_SERIAL = re.compile(r"[3-6]\d{4}[.,]\d+", re.ASCII)
-_SERIAL_OF_1970 = 25_569
-_ISO, _UNIX = b"0000-00-00T00:00:00", b"0000000000"
-_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
-
-
 class Timestamps:
-    """Reads sacct's own two forms at once. Others wait until the whole file has been seen."""
+    """Parses sacct's own two forms at once, and defers others until the file has been seen."""
 
     def __init__(self) -> None:
         self._others: dict[str, int] = defaultdict(count(1).__next__)
         self.unix = False
-        """Whether they are Unix times, which know nothing of daylight saving."""
+        """True if they are Unix times, which know nothing of daylight saving."""
 
     def read(self, cells: Sequence[str]) -> Floats:
-        """A cell that has to wait is given as its number among `others`, negated."""
+        """Parse a batch. A deferred cell is given as its number among `others`, negated."""
         values = np.full(len(cells), -1.0)
         with suppress(ValueError):  # Not ASCII, or the 30th of February.
             texts = np.array(cells, dtype=f"S{len(_ISO) + 1}")
@@ -164,16 +262,15 @@ class Timestamps:
         return list(self._others)
 
     def meanings(self, *, day_first: bool) -> Floats:
-        """Of `others`: NaN for no time, or `UNREADABLE`."""
-        return np.array([_meaning(text.strip(), day_first) for text in self._others], dtype=float)
+        """Parse the deferred cells. NaN stands for no time, and `UNREADABLE` for an error."""
+        return np.array(
+            [_parse_time(text.strip(), day_first) for text in self._others], dtype=float
+        )
 
 
-def _meaning(text: str, day_first: bool) -> float:
-    if match := _DATE.fullmatch(_month_as_number(text)):
-        try:
-            return _of_date(match, day_first)
-        except ValueError:
-            return UNREADABLE
+def _parse_time(text: str, day_first: bool) -> float:
+    if match := _DATE_AND_TIME.fullmatch(text):
+        return _midnight(match["date"], day_first) + _time_of_day(match)
     if text.lower() in _NO_TIME:
         return math.nan
     if _SERIAL.fullmatch(text):
@@ -183,141 +280,64 @@ def _meaning(text: str, day_first: bool) -> float:
     return float(text) if re.fullmatch(r"[0-9]{9}", text) else UNREADABLE
 
 
-def _month_as_number(text: str) -> str:
-    """`13-Jun-25 8:00` and `June 13, 2025 8:00` become `2025-6-13 8:00`."""
-    match = _NAMED_MONTH.fullmatch(text)
-    if not match or match[2].lower() not in _MONTHS:
-        return text
-    year = match[4] if len(match[4]) == 4 else "20" + match[4]
-    return f"{year}-{_MONTHS.index(match[2].lower()) + 1}-{match[1] or match[3]}{match[5]}"
+def _time_of_day(match: re.Match[str]) -> float:
+    """Return the seconds from midnight in UTC, or `UNREADABLE`."""
+    hour, minute, second = int(match["hour"]), int(match["minute"]), int(match["second"] or 0)
+    if half := match["half"]:
+        hour = hour % 12 + 12 * (half.upper() == "PM")
+    if hour > 23 or minute > 59 or second > 59:
+        return UNREADABLE
+    offset = int(match["zone_hours"] or 0) * 3600 + int(match["zone_minutes"] or 0) * 60
+    return hour * 3600 + minute * 60 + second + (offset if match["sign"] == "-" else -offset)
 
 
-def _of_date(match: re.Match[str], day_first: bool) -> float:
-    year, month, day, hour, minute, second = (int(part or 0) for part in match.groups()[:6])
-    if len(match[1]) < 4:
-        day, month, year = (year, month, day) if day_first else (month, year, day)
-        year += 2000 if year < 100 else 0
-    if match[7]:
-        hour = hour % 12 + 12 * (match[7].upper() == "PM")
-    ahead = int(match[9] or 0) * 3600 + int(match[10] or 0) * 60
-    moment = datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp()
+@lru_cache(maxsize=8192)
+def _midnight(text: str, day_first: bool) -> float:
+    """Return the start of a date, read strictly in the given order, or `UNREADABLE`.
+
+    dateutil gets only the date, because it is slow, and a log has few dates but many times of day.
+    """
+    from dateutil import parser
+
+    parts = _DATE_PART.findall(text)
+    try:
+        first, middle, last = parts
+        year_first = len(first) == 4
+        year = first if year_first else last
+        date = parser.parse("/".join(parts), dayfirst=day_first and not year_first)
+        names = [part for part in parts if not part.isdecimal()]
+        # dateutil reorders the parts if only that gives a date. Here the whole file decides.
+        if names:
+            in_order = all(map(parser.parserinfo().month, names))
+        else:
+            in_order = int(middle) == (date.month if day_first or year_first else date.day)
+        if not in_order or date.year < 1900 or int(year) not in (date.year, date.year % 100):
+            return UNREADABLE
+    except (ValueError, OverflowError):
+        return UNREADABLE
+    midnight = date.replace(tzinfo=UTC).timestamp()
     # Some tools write "never" as the first moment of 1970, in their own zone.
-    return moment - (-ahead if match[8] == "-" else ahead) if moment > 86_400 else math.nan
+    return midnight if midnight > 0 else math.nan
 
 
-_T = TypeVar("_T")
-
-_BATCH = 256
-"""Rows that are turned into columns at once. Few enough to stay in the processor's cache."""
-_VARIED = ("JobName", "NodeList", "Elapsed", "ElapsedRaw")
-
-
-@dataclass(frozen=True)
-class Records:
-    source: Source
-    errors: Diagnostics
-    lines: Ints
-    texts: dict[str, Labels]
-    times: dict[str, Floats]
-    unix: bool
-    by_end: bool
-    assumptions: list[str] = field(default_factory=list)
-    replay_assumptions: list[str] = field(default_factory=list)
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def text(self, *names: str) -> Labels:
-        """The first of these columns that is there, or else empty cells."""
-        found = (self.texts[name] for name in names if name in self.texts)
-        return next(found, None) or Labels.repeat("", len(self))
-
-    def parsed(self, parse: Callable[[str], _T], *names: str) -> tuple[list[_T], Ints]:
-        """What the distinct cells mean, and their codes. One that is refused counts as empty."""
-        name = next((name for name in names if name in self.texts), names[0])
-        column = self.text(name)
-        meanings, refused = [], np.zeros(len(column.values), dtype=np.bool_)
-        for code, text in enumerate(column.values):
-            try:
-                meanings.append(parse(text))
-            except ValueError:
-                meanings.append(parse(""))
-                refused[code] = True
-        self.refuse(refused[column.codes], name, column, "sacct does not write", "Mend the row.")
-        return meanings, column.codes
-
-    def numbers(self, parse: Callable[[str], float], *names: str) -> Floats:
-        meanings, codes = self.parsed(parse, *names)
-        return np.array(meanings, dtype=np.float64)[codes]
-
-    def refuse(self, rows: Mask, name: str, column: Labels, which: str, remedy: str) -> None:
-        """Once for the column: what spoiled one cell has as a rule spoiled them all."""
-        if (spoiled := np.flatnonzero(rows)).size:
-            row, more = int(spoiled[0]), len(spoiled) - 1
-            cause = f"{name} is {quoted(column.at(row))}, which {which}."
-            cause += f" So it is in {more:,} more of the rows." if more else ""
-            self.errors.add(self.source.at(int(self.lines[row])), cause, remedy)
-
-    def assume(self, sentence: str, *, for_replay: bool = False) -> None:
-        said = self.replay_assumptions if for_replay else self.assumptions
-        said.append(f"{self.source.name}: {sentence}")
-
-
-def gather(export: Export, source: Source, errors: Diagnostics) -> Records:
-    names, width = export.names, len(export.names)
-    firsts = (next((name for name in each if name in names), None) for each in ALTERNATIVES)
-    coders = {name: ManyValues() if name in _VARIED else FewValues() for name in firsts if name}
-    times = {name: array("d") for name in TIMES if name in names}
-    ids, lines, stamps = ManyValues(), array("q"), Timestamps()
-    has_rows = False
-    for batch_lines, batch_ids, cells in _batches(export):
-        has_rows = True
-        lines.extend(batch_lines)
-        ids.add(batch_ids)
-        for name, coder in coders.items():
-            coder.add(cells[names.index(name) :: width])
-        for name, column in times.items():
-            column.frombytes(stamps.read(cells[names.index(name) :: width]).tobytes())
-    if has_rows and not lines:
-        cause = "this export holds only job steps, such as 5.batch, and no jobs. -X gives those."
-        raise InputError.of(cause, EXPORT_AGAIN, source.at())
-    texts = {"JobID": ids.labels()} | {name: coders.pop(name).labels() for name in list(coders)}
-    moments = {name: np.asarray(column) for name, column in times.items()}
-    records = Records(source, errors, np.asarray(lines), texts, moments, stamps.unix, export.by_end)
-    _settle_times(records, stamps)
-    return records
-
-
-def _batches(export: Export) -> Iterator[tuple[Iterable[int], list[str], list[str]]]:
-    """The lines and the ids of some jobs, and all their cells, row after row."""
-    finder = JobFinder(export.names)
-    while batch := list(islice(export.rows, _BATCH)):
-        lines, rows = zip(*batch, strict=True)
-        ids = finder.ids(lines, rows)
-        cells: list[str] = []
-        for row in compress(rows, ids):
-            cells += row
-        yield compress(lines, ids), list(filter(None, ids)), cells
-
-
-def _settle_times(records: Records, stamps: Timestamps) -> None:
-    """Put in the cells that had to wait, now that the file can show whether 03/04 is in March."""
+def _resolve_deferred_times(columns: Columns, stamps: Timestamps) -> None:
+    """Fill in the deferred times, now that the file can show whether 03/04 is in March."""
     texts = stamps.others
     readings = [stamps.meanings(day_first=first) for first in (True, False)]
     meanings = min(readings, key=_implausibility)
     differing = np.flatnonzero((readings[0] != readings[1]) & ~np.isnan(meanings))
     if differing.size and UNREADABLE not in np.concatenate(readings):
         first = "day" if meanings is readings[0] else "month"
-        records.assume(
+        columns.assume(
             f"dates like {quoted(texts[differing[0]])} are read with the {first} first,"
             " which makes the log no longer than the other way would."
         )
-    for name, values in records.times.items():
-        waited = values < 0
-        codes = np.where(waited, -values - 1, 0).astype(np.int64)
-        values[waited] = meanings[codes[waited]]
+    for name, values in columns.times.items():
+        deferred = values < 0
+        codes = np.where(deferred, -values - 1, 0).astype(np.int64)
+        values[deferred] = meanings[codes[deferred]]
         which = "is not a date with a time of day"
-        records.refuse(values == UNREADABLE, name, Labels(codes, texts), which, EXPORT_AGAIN)
+        columns.refuse(values == UNREADABLE, name, Labels(codes, texts), which, EXPORT_AGAIN)
         values[values == UNREADABLE] = np.nan
 
 

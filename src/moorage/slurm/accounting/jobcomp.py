@@ -17,7 +17,7 @@ _RECORD = re.compile(
     re.DOTALL,
 )
 _PAIR = re.compile(r" (\w+)=(\S*)")
-_LATER = {
+_NEWER_KEYS = {
     "Tres": "AllocTRES",
     "Gres": "AllocGRES",
     "Account": "Account",
@@ -34,7 +34,7 @@ def jobcomp_export(source: Source, errors: Diagnostics) -> Export | None:
     if not any(map(_OPENING.match, source.head)):
         return None
     # Old releases end the line after WorkDir.
-    later = _LATER if b" SubmitTime=" in source.data else {}
+    later = _NEWER_KEYS if b" SubmitTime=" in source.data else {}
     return Export((*_RECORD.groupindex, *later.values()), _rows(source, errors), by_end=True)
 
 
@@ -52,11 +52,11 @@ def _rows(source: Source, errors: Diagnostics) -> Iterator[Row]:
             cells["JobID"] = f"{pairs.get('HetJobId')}+{pairs['HetJobOffset']}"
         if cells["State"] == "PENDING":  # It has run, and is back in the queue.
             cells["State"] = "REQUEUED"
-        yield number, [*cells.values(), *(pairs.get(key, "") for key in _LATER)]
+        yield number, [*cells.values(), *(pairs.get(key, "") for key in _NEWER_KEYS)]
 
 
 def _records(source: Source) -> Iterator[tuple[int, str]]:
-    """A newline in a name or a folder carries a record over to the next line."""
+    """Yield each record with its line. A newline in a name or a folder continues a record."""
     first, text = 0, ""
     for number, line in enumerate(source.lines(), start=1):
         if line.lstrip().startswith("JobId="):

@@ -1,4 +1,4 @@
-"""`sacct --json`. Since 23.02 many a number is an object, and since 23.11 a state is a list."""
+"""Reads `sacct --json`. Since 23.02 many numbers are objects, and since 23.11 a state is a list."""
 
 import json
 import re
@@ -57,7 +57,7 @@ def _rows(source: Source) -> Iterator[Row]:
 
 
 def _jobs(source: Source) -> Iterator[tuple[int, object]]:
-    """One at a time: with their steps, all of them would take ten times the file's size."""
+    """Yield the jobs one at a time. With their steps, all would take ten times the file's size."""
     text, decoder = source.text, json.JSONDecoder()
     position, line, counted = 0, 1, 0
     while opening := _JOBS.search(text, position):

@@ -1,4 +1,4 @@
-"""Associations and QOS: who is due what share, and who may run how much."""
+"""Reads associations and QOS: who is due what share, and who may run how much."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ _AS_PARENT = ("parent", "2147483647")
 
 
 def of_this_cluster(rows: Sequence[Record], name: str, errors: Diagnostics) -> list[Record]:
-    """One database may serve several clusters."""
+    """Keep the rows of the named cluster, since one database may serve several."""
     clusters = {row.text("Cluster").lower() for row in rows} - {""}
     if len(clusters) <= 1:
         return list(rows)
@@ -40,7 +40,7 @@ def accounts_of(
     users: dict[tuple[str, str], int] = {}
     for row in associations:
         user, account = row.text("User"), row.text("Account")
-        shares = 1 if defers(row) else row.read(" ".join(SHARE), _POINTS, 1, errors)
+        shares = 1 if uses_parents_share(row) else row.read(" ".join(SHARE), _POINTS, 1, errors)
         if user:  # With one association for each partition, the largest stands for all.
             users[user, account] = max(shares, users.get((user, account), 0))
         elif account != ROOT:
@@ -52,19 +52,21 @@ def accounts_of(
     for row in reversed(associations):
         if (account := row.text("Account")) in accounts and not row.text("User"):
             accounts[account] = (
-                min(below[account], limits.SLURM_WEIGHT) if defers(row) else accounts[account]
+                min(below[account], limits.SLURM_WEIGHT)
+                if uses_parents_share(row)
+                else accounts[account]
             )
             below[parents.get(account, ROOT)] += accounts[account]
     priorities = {row.text("Name"): row.read("Priority", _POINTS, 0, errors) for row in qos}
     return Accounts(parents, accounts, users, priorities)
 
 
-def defers(row: Record) -> bool:
+def uses_parents_share(row: Record) -> bool:
     return row.text(*SHARE).lower() in _AS_PARENT
 
 
 def parents_of(associations: Sequence[Record]) -> dict[str, str]:
-    """From the column ParentName, or from the indentation that `tree` gives."""
+    """Return each account's parent, from ParentName or from the indentation that `tree` gives."""
     parents: dict[str, str] = {}
     above: list[tuple[int, str]] = []
     for row in associations:
@@ -80,52 +82,54 @@ def parents_of(associations: Sequence[Record]) -> dict[str, str]:
 
 
 class LimitReader:
+    """Reads the limits of associations and QOS, and notes those that it has to ignore."""
+
     def __init__(self, cluster: SiteCluster, errors: Diagnostics) -> None:
         self._cluster, self._errors = cluster, errors
         self._widest = max((node.capacity.cpu for node in cluster.nodes.values()), default=0)
         self.ignored: dict[str, None] = {}
 
     def of_associations(self, rows: Sequence[Record]) -> Iterator[Limit]:
-        """An account's MaxJobs is for each of its users, in whose rows sacctmgr repeats it."""
+        """Yield the limits. An account's MaxJobs is per user, and sacctmgr repeats it for each."""
         for row in rows:
             user, account = row.text("User") or None, row.text("Account")
-            whose = Limit(
+            scope = Limit(
                 user=user,
                 account=None if account == ROOT and not user else account,
                 partition=row.text("Partition") or None,
                 each_user=False,
             )
-            yield from self._limit(whose, row, "GrpJobs", "GrpTRES")
-            yield from self._limit(whose, row, "MaxJobs") if user else ()
+            yield from self._limit(scope, row, "GrpJobs", "GrpTRES")
+            yield from self._limit(scope, row, "MaxJobs") if user else ()
 
     def of_qos(self, rows: Sequence[Record], accounts: Accounts) -> Iterator[Limit]:
-        """A QOS binds the jobs that ask for it, and all in a partition that names it."""
+        """Yield the limits. A QOS binds the jobs that request it, and partitions that name it."""
         leaves = sorted(accounts.account_shares.keys() - accounts.parents.values())
         for row in rows:
             name, partitions = row.text("Name"), self._cluster.partition_records.items()
             bound = [Limit(partition=p) for p, r in partitions if r.text("QOS").lower() == name]
             relative = "relative" in row.options("Flags")
             # A relative QOS that a partition names is that partition's alone.
-            for whose in bound if relative and bound else (Limit(qos=name), *bound):
-                shared = replace(whose, each_user=False)
-                yield from self._limit(whose, row, "MaxJobsPU", "MaxTRESPU")
+            for scope in bound if relative and bound else (Limit(qos=name), *bound):
+                shared = replace(scope, each_user=False)
+                yield from self._limit(scope, row, "MaxJobsPU", "MaxTRESPU")
                 yield from self._limit(shared, row, "GrpJobs", "GrpTRES")
                 if value := row.value("MaxJobsPA", "MaxTRESPA"):
                     self.ignored |= {} if leaves else {value.key: None}
                     for limit in self._limit(shared, row, "MaxJobsPA", "MaxTRESPA"):
                         yield from (replace(limit, account=account) for account in leaves)
 
-    def _limit(self, whose: Limit, row: Record, jobs: str, tres: str = "") -> Iterator[Limit]:
+    def _limit(self, scope: Limit, row: Record, jobs: str, tres: str = "") -> Iterator[Limit]:
         running = row.read(jobs, records.whole(0, limits.SLURM_WEIGHT), None, self._errors)
         amounts = row.options(tres)
         if "relative" in row.options("Flags"):
-            amounts = self._absolute(amounts, tres, whose.partition)
+            amounts = self._absolute(amounts, tres, scope.partition)
         resources = self._resources(amounts, tres)
         if running is not None or resources:
-            yield replace(whose, running=running, resources=resources)
+            yield replace(scope, running=running, resources=resources)
 
     def _absolute(self, percentages: Record, key: str, partition: str | None) -> Record:
-        """The limits of a QOS with the flag Relative, which are percentages of the cluster.
+        """Convert the limits of a QOS with the flag Relative, which are percentages of the cluster.
 
         For a partition's QOS they are of that partition. Slurm rounds them down.
         """

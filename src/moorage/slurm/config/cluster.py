@@ -11,19 +11,19 @@ from moorage.files.ranges import HostList, array_ranges
 from moorage.model.cluster import Node, Partition
 from moorage.model.resources import MIB, MILLI, UNLIMITED, Resources
 from moorage.model.wording import some
-from moorage.slurm.config import records as values
+from moorage.slurm.config import records
 from moorage.slurm.config.records import Config, Record
 
-_COUNT = values.whole(1, limits.UNITS)
-_RANK = values.whole(0, 65_535)
+_COUNT = records.whole(1, limits.UNITS)
+_RANK = records.whole(0, 65_535)
 
 
 class SiteCluster:
-    """What `scontrol` printed of a node or a partition replaces what slurm.conf says of it."""
+    """A site's nodes and partitions. What `scontrol` printed overrides slurm.conf."""
 
     def __init__(self, configs: Sequence[Config], settings: Record, errors: Diagnostics) -> None:
         self._settings, self._errors = settings, errors
-        self._room = limits.SET_MEMBERS
+        self._hosts_left = limits.SET_MEMBERS
         self.counts_memory = _counts_memory(settings)
         ordered = sorted(configs, key=lambda config: config.printed)
         self.node_records = self._by_name(((c, r) for c in ordered for r in c.nodes), "NodeName")
@@ -33,14 +33,14 @@ class SiteCluster:
         """The nodes whose CPUs do not match their sockets, cores and threads."""
         self.nodes = {node.name: node for node in self._nodes()}
         self._sets = {r.text("NodeSet"): self._node_set(r) for c in configs for r in c.node_sets}
-        self._beside_their_nodes = [
+        self._checked_partitions = [
             r for c in configs if c.nodes and not c.printed for r in c.partitions
         ]
-        """Other partitions may name nodes that a workload file gives, or that are replaced."""
+        """The partitions beside their nodes. Others may name nodes that come from another file."""
         self.partitions = self._partitions()
 
     def _by_name(self, entries: Iterable[tuple[Config, Record]], key: str) -> dict[str, Record]:
-        records: dict[str, Record] = {}
+        by_name: dict[str, Record] = {}
         seen: dict[tuple[str, bool], Record] = {}
         for config, record in entries:
             names = self._hosts(record, key)
@@ -53,18 +53,18 @@ class SiteCluster:
                 cause = f"{key} repeats {some(map(quoted, again))}, first given at {first}."
                 self._errors.add(origin, cause, "Give each once.")
             seen |= {(name, config.printed): record for name in names}
-            records |= dict.fromkeys(names, record)
-        return records
+            by_name |= dict.fromkeys(names, record)
+        return by_name
 
     def _hosts(self, record: Record, key: str) -> list[str]:
-        def spelled(text: str) -> list[str]:
+        def expand(text: str) -> list[str]:
             hosts = HostList.parse([text])
-            if hosts.size > min(limits.NODES, self._room):
+            if hosts.size > min(limits.NODES, self._hosts_left):
                 raise BadValueError("names too many nodes", f"The most is {limits.NODES:,}.")
-            self._room -= hosts.size
+            self._hosts_left -= hosts.size
             return list(dict.fromkeys(filter(None, hosts)))
 
-        return record.read(key, spelled, [], self._errors)
+        return record.read(key, expand, [], self._errors)
 
     def _nodes(self) -> Iterator[Node]:
         last, model = None, Node("", Resources())
@@ -78,19 +78,19 @@ class SiteCluster:
         errors = self._errors
         threads = record.read("ThreadsPerCore", _COUNT, 1, errors)
         cpus = record.read("CPUTot", _COUNT, 0, errors) or self._cpus(record, threads)
-        kept = threads * record.read("CoreSpecCount", values.whole(0, limits.UNITS), 0, errors)
+        kept = threads * record.read("CoreSpecCount", records.whole(0, limits.UNITS), 0, errors)
         kept = kept or record.read("CpuSpecList", _how_many, 0, errors)
         cpus = record.read("CPUEfctv", _COUNT, min(max(cpus - kept, 1), limits.UNITS), errors)
-        memory = record.read("RealMemory", values.megabytes, 0, errors)
-        memory -= record.read("MemSpecLimit", values.megabytes, 0, errors)
+        memory = record.read("RealMemory", records.megabytes, 0, errors)
+        memory -= record.read("MemSpecLimit", records.megabytes, 0, errors)
         # One megabyte is what Slurm takes for a node that does not say.
         memory = memory if self.counts_memory and memory > MIB else UNLIMITED
-        others = tuple(record.read("Gres", values.gres, {}, errors).items())
+        others = tuple(record.read("Gres", records.gres, {}, errors).items())
         tags = frozenset(record.words("AvailableFeatures", "Features"))
         return Node("", Resources(cpus * MILLI, memory, others), tags)
 
     def _cpus(self, record: Record, threads: int) -> int:
-        """As Slurm's read_config.c has it. CPUs must be the node's sockets, cores or threads."""
+        """Count CPUs as Slurm's read_config.c does: as the node's sockets, cores or threads."""
         cpus, boards, sockets, on_each_board, cores = (
             record.read(keys, _COUNT, 0, self._errors)
             for keys in ("CPUs Procs", "Boards", "Sockets", "SocketsPerBoard", "CoresPerSocket")
@@ -106,18 +106,18 @@ class SiteCluster:
     def _node_set(self, record: Record) -> list[str]:
         feature = record.text("Features")
         names = [name for name, node in self.nodes.items() if feature in node.tags]
-        everyone = record.text("Nodes").upper() == "ALL"
-        return [*self.nodes] if everyone else [*names, *self._hosts(record, "Nodes")]
+        takes_all = record.text("Nodes").upper() == "ALL"
+        return [*self.nodes] if takes_all else [*names, *self._hosts(record, "Nodes")]
 
     def _partitions(self) -> dict[str, Partition]:
-        """One without nodes is left out. Of several defaults the last holds, as in Slurm."""
+        """Read the partitions that have nodes. Of several defaults the last holds, as in Slurm."""
         partitions, default = {}, None
         for name, record in self.partition_records.items():
             nodes = self._members(record)
             if nodes or record.text("Nodes").upper() == "ALL":
                 partitions[name] = self._partition(record, nodes)
                 default = (
-                    name if record.read("Default", values.yes, False, self._errors) else default
+                    name if record.read("Default", records.yes, False, self._errors) else default
                 )
         if default:
             partitions[default] = replace(partitions[default], default=True)
@@ -129,7 +129,7 @@ class SiteCluster:
         listed = self._hosts(record, "Nodes")
         names = dict.fromkeys(node for name in listed for node in self._sets.get(name, [name]))
         unknown = [name for name in names if name not in self.node_records]
-        if unknown and any(record is each for each in self._beside_their_nodes):
+        if unknown and any(record is each for each in self._checked_partitions):
             cause = f"Nodes names {some(map(quoted, unknown))}, which no NodeName gives."
             remedy = self._errors.suggest(unknown[0], self.nodes, "Add them, or correct the list.")
             self._errors.add(record["nodes"].origin, cause, remedy)
@@ -137,9 +137,9 @@ class SiteCluster:
 
     def _partition(self, record: Record, nodes: tuple[str, ...]) -> Partition:
         errors = self._errors
-        longest = record.read("MaxTime", values.time, math.inf, errors)
-        own = record.read("DefMemPerCPU", values.megabytes, 0, errors)
-        usual = own or self._settings.read("DefMemPerCPU", values.megabytes, 0, errors)
+        longest = record.read("MaxTime", records.time, math.inf, errors)
+        own = record.read("DefMemPerCPU", records.megabytes, 0, errors)
+        usual = own or self._settings.read("DefMemPerCPU", records.megabytes, 0, errors)
         return Partition(
             nodes,
             time_limit=longest if 0 < longest < math.inf else None,
@@ -154,7 +154,7 @@ def _how_many(indices: str) -> int:
 
 
 def _counts_memory(settings: Record) -> bool:
-    """Whether memory is a consumable resource, as it is by default unless whole nodes are."""
+    """True if memory is a consumable resource, as it is by default unless whole nodes are."""
     choices = [word.lower() for word in settings.words("SelectTypeParameters")]
     if any(word.endswith("_memory") for word in choices):
         return True
@@ -162,10 +162,10 @@ def _counts_memory(settings: Record) -> bool:
     return without.isdisjoint(choices) and not settings.text("SelectType").endswith("linear")
 
 
-def out_of_service(records: Mapping[str, Record]) -> list[str]:
+def out_of_service(by_name: Mapping[str, Record]) -> list[str]:
     states = ("DOWN", "DRAIN", "FAIL")
     return [
         name
-        for name, record in records.items()
+        for name, record in by_name.items()
         if any(word.startswith(states) for word in record.text("State").upper().split("+"))
     ]

@@ -1,6 +1,6 @@
-"""Slurm's priority and backfill settings, as a queue.
+"""Translates between Slurm's priority and backfill settings and a queue policy.
 
-The lines of slurm.conf that turn one queue into another.
+`queue_of` reads the settings, and `lines_to_change` gives the lines that set another policy.
 """
 
 import math
@@ -38,13 +38,18 @@ KEYS = (
     "PriorityCalcPeriod",
     "FairShareDampeningFactor",
 )
-OF_SCAN = ("bf_interval", "bf_window", "bf_max_job_test", "max_job_bf", "bf_max_job_user")
+BACKFILL_OPTIONS = ("bf_interval", "bf_window", "bf_max_job_test", "max_job_bf", "bf_max_job_user")
 
 _WEIGHT = records.whole(0, limits.SLURM_WEIGHT)
 
+_Options = dict[str, str | None]
+"""The words of a list, by name. None stands for a word that must not be there."""
+
+_OLDER_NAMES = {"max_job_bf": "bf_max_job_test", "depth_oblivious": "no_fair_tree"}
+
 
 def queue_of(settings: Record, partitions: Iterable[Record], errors: Diagnostics) -> QueuePolicy:
-    """Without multifactor, every weight is zero: first come, first served."""
+    """Read the queue policy. Without multifactor every weight is 0: first come, first served."""
     scan = scan_of(settings, errors) if _backfills(settings, errors) else None
     queue = QueuePolicy(Backfill.CONSERVATIVE if scan else Backfill.NONE, scan=scan)
     order = _multifactor(settings, errors)
@@ -72,7 +77,7 @@ def billing_of(partition: Record, errors: Diagnostics) -> dict[str, float]:
 
 
 def _highest(billings: list[dict[str, float]]) -> dict[str, float]:
-    """Our fair share has one price for each resource, whatever the partition."""
+    """Take each resource's highest price, since our fair share has one for all partitions."""
     if not any(billings):
         return {}
     prices = [billing or {CPU: 1.0} for billing in billings]
@@ -95,7 +100,7 @@ def _plugin(text: str, known: tuple[str, ...]) -> str:
 
 
 def _multifactor(settings: Record, errors: Diagnostics) -> Multifactor:
-    flags, stock = settings.options("PriorityFlags"), Multifactor()
+    flags, defaults = settings.options("PriorityFlags"), Multifactor()
     age, fair_share, job_size, partition, qos = (
         settings.read(key, _WEIGHT, 0, errors) for key in WEIGHTS
     )
@@ -106,17 +111,17 @@ def _multifactor(settings: Record, errors: Diagnostics) -> Multifactor:
         partition,
         qos,
         resources=_tres_weights(settings.options("PriorityWeightTRES"), errors),
-        max_age=settings.read("PriorityMaxAge", _span, stock.max_age, errors),
+        max_age=settings.read("PriorityMaxAge", _span, defaults.max_age, errors),
         favor_small=settings.read("PriorityFavorSmall", records.yes, False, errors),
         relative_to_time="small_relative_to_time" in flags,
         fair_tree="no_fair_tree" not in flags and "depth_oblivious" not in flags,
         dampening=settings.read("FairShareDampeningFactor", records.whole(1, 65_535), 1, errors),
-        period=settings.read("PriorityCalcPeriod", _span, stock.period, errors),
+        period=settings.read("PriorityCalcPeriod", _span, defaults.period, errors),
     )
 
 
 def _tres_weights(options: Record, errors: Diagnostics) -> dict[str, int]:
-    """In whole points, as a priority is. Rounding moves one by half a point at the most."""
+    """Read PriorityWeightTRES in whole points. Rounding moves one by half a point at most."""
     weights = {}
     for tres in options:
         name = records.resource_of(tres)
@@ -140,48 +145,42 @@ def is_paused(settings: Record) -> bool:
 
 
 def scan_of(settings: Record, errors: Diagnostics) -> Scan:
-    options, stock = settings.options("SchedulerParameters"), Scan()
+    options, defaults = settings.options("SchedulerParameters"), Scan()
 
     def read(keys: str, most: int, default: float) -> int:
-        """Slurm takes its default in place of a number that is out of range."""
+        """Read an option. Slurm takes its default in place of a number that is out of range."""
         number = options.read(keys, records.leading_whole, 0, errors)
         return number if 1 <= number <= most else int(default)
 
     return Scan(
-        interval=float(read("bf_interval", 10_800, stock.interval)),
-        window=MINUTE * read("bf_window", 43_200, stock.window / MINUTE),
-        jobs=read("bf_max_job_test max_job_bf", 1_000_000, stock.jobs),
+        interval=float(read("bf_interval", 10_800, defaults.interval)),
+        window=MINUTE * read("bf_window", 43_200, defaults.window / MINUTE),
+        jobs=read("bf_max_job_test max_job_bf", 1_000_000, defaults.jobs),
         jobs_per_user=read("bf_max_job_user", limits.WHOLE, 0) or None,
     )
 
 
-_Options = dict[str, str | None]
-"""Words of a list, by name. None stands for one that must not be there."""
-
-_OLDER_NAMES = {"max_job_bf": "bf_max_job_test", "depth_oblivious": "no_fair_tree"}
-
-
 def lines_to_change(current: SlurmSettings, advised: QueuePolicy) -> list[tuple[str | None, str]]:
-    """Each old line, if there is one, with the line to put in its place.
+    """Return each old line, if there is one, with the line to put in its place.
 
     `advised` must be a queue that Slurm can be set to, with times in whole minutes.
     """
     written = Record({key.lower(): Value(key, text) for key, text in current.written.items()})
-    new = _of_priority(written, advised) | _of_backfill(written, current.queue, advised)
+    new = _priority_changes(written, advised) | _backfill_changes(written, current.queue, advised)
     old = {key: f"{key}={text}" for key, text in current.written.items()}
     # Slurm refuses a key without a value, so a list that is left empty becomes a comment.
     lines = {key: f"{key}={text}" if text else f"#{key}=" for key, text in new.items()}
     return [(old.get(key), lines[key]) for key in KEYS if key in lines]
 
 
-def _of_priority(written: Record, advised: QueuePolicy) -> dict[str, str]:
+def _priority_changes(written: Record, advised: QueuePolicy) -> dict[str, str]:
     assert isinstance(advised.order, Multifactor)
     switched_on = written.text("PriorityType").lower().endswith("multifactor")
     if not switched_on and written.text("PriorityType") and not has_weights(advised.order):
         return {}
-    # Under priority/basic the file may hold weights that sleep, and would wake.
-    waking = Record(written, prioritytype=Value("PriorityType", MULTIFACTOR))
-    before = queue_of(waking, (), Diagnostics())
+    # Under priority/basic the file may hold unused weights, which multifactor would activate.
+    activated = Record(written, prioritytype=Value("PriorityType", MULTIFACTOR))
+    before = queue_of(activated, (), Diagnostics())
     new = {key: text for key, text in _lines(advised).items() if text != _lines(before)[key]}
     if (flags := _edited(written, "PriorityFlags", _flags(before), _flags(advised))) is not None:
         new["PriorityFlags"] = flags
@@ -193,7 +192,9 @@ def _of_priority(written: Record, advised: QueuePolicy) -> dict[str, str]:
     return new
 
 
-def _of_backfill(written: Record, current: QueuePolicy, advised: QueuePolicy) -> dict[str, str]:
+def _backfill_changes(
+    written: Record, current: QueuePolicy, advised: QueuePolicy
+) -> dict[str, str]:
     if not advised.backfills:
         return {"SchedulerType": BUILTIN} if current.backfills else {}
     before = _options(scan_of(written, Diagnostics()))
@@ -210,12 +211,12 @@ def _lines(queue: QueuePolicy) -> Mapping[str, str]:
     order = queue.order
     assert isinstance(order, Multifactor)
     by_tres = sorted(f"{records.tres_of(name)}={w}" for name, w in order.resources.items() if w)
-    forgets = queue.half_life < math.inf
+    decays = queue.half_life < math.inf
     return {key: str(getattr(order, name)) for key, name in WEIGHTS.items()} | {
         "PriorityWeightTRES": ",".join(by_tres),
         "PriorityMaxAge": records.spelled_time(order.max_age),
         "PriorityFavorSmall": "YES" if order.favor_small else "NO",
-        "PriorityDecayHalfLife": records.spelled_time(queue.half_life) if forgets else "0",
+        "PriorityDecayHalfLife": records.spelled_time(queue.half_life) if decays else "0",
         "PriorityCalcPeriod": str(math.ceil(order.period / MINUTE)),
         "FairShareDampeningFactor": str(order.dampening),
     }
@@ -241,7 +242,7 @@ def _options(scan: Scan) -> _Options:
 
 
 def _edited(written: Record, key: str, before: _Options, after: _Options) -> str | None:
-    """The list with these changes and all else in its place, or None if nothing changes."""
+    """Return the list with these changes and all else in place, or None if nothing changes."""
     changes = {name: word for name, word in after.items() if word != before[name]}
     if not changes:
         return None

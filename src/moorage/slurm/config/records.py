@@ -1,7 +1,4 @@
-"""What Slurm's files say, as keys with text, before any of it is given a meaning.
-
-Values as Slurm's configuration spells them.
-"""
+"""Slurm's configuration as keys with text, and parsers of the values as Slurm spells them."""
 
 import math
 import re
@@ -22,10 +19,22 @@ _Default = TypeVar("_Default")
 
 _NOTHING = ("", "(null)", "n/a")
 
+ENDLESS = ("infinite", "unlimited", "-1")
+
+_POWERS = " kmgtp"
+_DECIMAL = r"(?:[0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})"
+_TIME = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9})(?::([0-9]{1,9}))?(?::([0-9]{1,9}))?")
+_SCALED = re.compile(rf"(-?{_DECIMAL})(?:([kmgtp])(i?b)?)?", re.IGNORECASE)
+_INTEGER = re.compile(
+    r"\+?(?:0x([0-9a-f]{1,16})|(0[0-7]{0,22})|([1-9][0-9]{0,19}))(k?)", re.IGNORECASE
+)
+_REAL = re.compile(rf"([+-]?{_DECIMAL}(?:e[+-]?[0-9]+)?)(?:([kmgtp])[a-z]*)?", re.IGNORECASE)
+_SOCKETS = re.compile(r"\([^()]*\)")
+
 
 class Value(NamedTuple):
     key: str
-    """As it was typed."""
+    """The key as it was typed."""
     text: str
     origin: Origin | None = None
 
@@ -37,7 +46,7 @@ class Record(dict[str, Value]):
     """
 
     def value(self, *keys: str) -> Value | None:
-        """Of the first of these keys that has one."""
+        """Return the value of the first of these keys that has one."""
         found = (self.get(key.lower()) for key in keys)
         return next((v for v in found if v and v.text.strip().lower() not in _NOTHING), None)
 
@@ -46,11 +55,11 @@ class Record(dict[str, Value]):
         return value.text.strip() if value else ""
 
     def words(self, *keys: str) -> list[str]:
-        """Of a list with commas. Slurm searches such text, so a stray `=` in front is no fault."""
+        """Split a list at its commas. Slurm only searches such text, so a stray `=` is no error."""
         return [word for part in self.text(*keys).split(",") if (word := part.strip().lstrip("="))]
 
     def options(self, key: str) -> "Record":
-        """A list like `bf_window=60,bf_continue` as a record. A flag has the text `yes`."""
+        """Return a list like `bf_window=60,bf_continue` as a record. A flag has the text `yes`."""
         options, whole = Record(), self.value(key)
         for word in self.words(key):
             name, _, text = word.partition("=")
@@ -61,7 +70,10 @@ class Record(dict[str, Value]):
     def read(
         self, keys: str, parse: Callable[[str], _Parsed], default: _Default, errors: Diagnostics
     ) -> _Parsed | _Default:
-        """`keys` are one key and its older names, separated by spaces."""
+        """Parse a value, or return the default.
+
+        `keys` is a key and its older names, with spaces.
+        """
         if value := self.value(*keys.split()):
             try:
                 return parse(value.text.strip())
@@ -76,7 +88,7 @@ class Config:
 
     source: Source
     printed: bool = False
-    """Whether a command printed it. Then it tells how things are, and slurm.conf how they began."""
+    """True for a command's output, which tells how things are. slurm.conf tells how they began."""
     settings: Record | None = None
     nodes: list[Record] = field(default_factory=list)
     node_sets: list[Record] = field(default_factory=list)
@@ -88,7 +100,7 @@ class Config:
 
 
 def laid_over(lower: Sequence[Config], upper: Sequence[Config]) -> list[Config]:
-    """Each kind of record that the upper files have replaces all of that kind.
+    """Override the lower files: each kind of record in the upper ones replaces all of that kind.
 
     But a few lines of settings, as opposed to a whole slurm.conf, change only those settings,
     and lines of partitions that give no Nodes change only the keys that they have.
@@ -113,21 +125,8 @@ def _amended(partition: Record, lines: Sequence[Record]) -> Record:
     return Record(pair for record in (partition, *own) for pair in record.items())
 
 
-ENDLESS = ("infinite", "unlimited", "-1")
-
-_POWERS = " kmgtp"
-_DECIMAL = r"(?:[0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})"
-_TIME = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9})(?::([0-9]{1,9}))?(?::([0-9]{1,9}))?")
-_SCALED = re.compile(rf"(-?{_DECIMAL})(?:([kmgtp])(i?b)?)?", re.IGNORECASE)
-_INTEGER = re.compile(
-    r"\+?(?:0x([0-9a-f]{1,16})|(0[0-7]{0,22})|([1-9][0-9]{0,19}))(k?)", re.IGNORECASE
-)
-_REAL = re.compile(rf"([+-]?{_DECIMAL}(?:e[+-]?[0-9]+)?)(?:([kmgtp])[a-z]*)?", re.IGNORECASE)
-_SOCKETS = re.compile(r"\([^()]*\)")
-
-
 def whole(least: int, most: int) -> Callable[[str], int]:
-    """A parser of the whole numbers in this range. `UNLIMITED` is the largest."""
+    """Return a parser of the whole numbers in this range. `UNLIMITED` is the largest."""
 
     def parse(text: str) -> int:
         if text.lower() in ("infinite", "unlimited"):
@@ -141,7 +140,7 @@ def whole(least: int, most: int) -> Callable[[str], int]:
 
 
 def _integer(text: str) -> int | None:
-    """As Slurm's parse_value.c reads it: by strtoul in any base, and a `k` is 1,024."""
+    """Parse as Slurm's parse_value.c does: by strtoul in any base, and with `k` for 1,024."""
     if not (match := _INTEGER.fullmatch(text)):
         return None
     digits, base = next(pair for pair in zip(match.groups(), (16, 8, 10), strict=False) if pair[0])
@@ -149,13 +148,13 @@ def _integer(text: str) -> int | None:
 
 
 def leading_whole(text: str) -> int:
-    """As atoi reads one of the SchedulerParameters: in decimal, up to the first other character."""
+    """Parse one of the SchedulerParameters as atoi does: the decimal digits at its start."""
     digits = re.match(r"[+-]?[0-9]+", text)
     return quantities.whole(digits[0] if digits else text, -limits.WHOLE, limits.WHOLE)
 
 
 def tres_weight(resource: str | None) -> Callable[[str], float]:
-    """A parser of what one of the resource weighs; for memory, one megabyte.
+    """Return a parser of the weight of one unit of the resource, which for memory is a megabyte.
 
     Slurm reads the number by strtod. With a unit after it, it is the weight of that much.
     """
@@ -176,7 +175,7 @@ def yes(text: str) -> bool:
 
 
 def time(text: str) -> float:
-    """Seconds, rounded up to whole minutes as Slurm does. A bare number is minutes."""
+    """Parse a time into seconds, rounded up to minutes as Slurm does. A bare number is minutes."""
     if text.lower() in ENDLESS:
         return math.inf
     if not (match := _TIME.fullmatch(text)):
@@ -194,7 +193,7 @@ def spelled_time(seconds: float) -> str:
 
 
 def megabytes(text: str) -> int:
-    """Bytes. Without a unit it is MiB, and so `64k` is 65,536 MiB. Other units are sizes."""
+    """Parse a size into bytes. A plain number is MiB, and so `64k` is 65,536 MiB."""
     if text.lower() in ENDLESS:
         return 0
     plain = _integer(text)
@@ -206,7 +205,7 @@ def megabytes(text: str) -> int:
 
 
 def scaled(text: str) -> tuple[float, int]:
-    """The number of `4G`, and the power of 1,024 that its letter stands for."""
+    """Return the number of `4G`, and the power of 1,024 that its letter stands for."""
     if not (match := _SCALED.fullmatch(text)):
         raise BadValueError.of(text, "is not a number", "Write one like 2, or 64G.")
     power = _POWERS.index((match[2] or " ").lower())
@@ -215,7 +214,7 @@ def scaled(text: str) -> tuple[float, int]:
 
 
 def thousandths(text: str) -> int:
-    """Held to the most that a node may have, which only a GRES that counts bytes is above."""
+    """Parse a count, capped at what a node may have. Only a GRES of bytes exceeds that."""
     number, power = scaled(text)
     if number < 0:
         raise BadValueError.of(text, "is negative", "Write a count.")
@@ -223,7 +222,7 @@ def thousandths(text: str) -> int:
 
 
 def gres(text: str) -> dict[str, int]:
-    """A node's resources, as in `gpu:a100:2(S:0-1),gpu:t4:1`. Types are summed."""
+    """Parse a node's GRES, as in `gpu:a100:2(S:0-1),gpu:t4:1`. Types are summed."""
     amounts: Counter[str] = Counter()
     for name, *rest in (entry.split(":") for entry in _SOCKETS.sub("", text).split(",")):
         if name and "no_consume" not in rest:
@@ -234,14 +233,14 @@ def gres(text: str) -> dict[str, int]:
 
 
 def gres_types(text: str) -> set[tuple[str, str]]:
-    """Each resource in a node's list that has a type, with that type."""
+    """Return each resource in a node's GRES that has a type, with that type."""
     entries = (entry.split(":") for entry in _SOCKETS.sub("", text).lower().split(","))
     typed = ((name, rest[0]) for name, *rest in entries if rest and "no_consume" not in rest)
     return {(name, kind) for name, kind in typed if not _SCALED.fullmatch(kind)}
 
 
 def resource_of(tres: str) -> str | None:
-    """Our name for a TRES, if a job's log tells how much of it the job held."""
+    """Return our name for a TRES, if a job log tells how much of it a job held."""
     name = tres.lower()
     if name.startswith("gres/") and ":" not in name:
         return name.removeprefix("gres/")

@@ -1,6 +1,6 @@
-"""All of a site's files together: its cluster, its policy, and what had to be assumed.
+"""Combines a site's files into a cluster and a policy, and says what had to be assumed.
 
-The settings of a site that bear on waits, and that the model leaves out.
+That includes the settings which bear on waits, and which the model leaves out.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,88 +14,43 @@ from moorage.model.policy import Policy, SlurmSettings
 from moorage.model.queue_policy import Multifactor, QueuePolicy
 from moorage.model.wording import plural, some
 from moorage.slurm.config import records
-from moorage.slurm.config import records as values
-from moorage.slurm.config.associations import LimitReader, accounts_of, defers, of_this_cluster
+from moorage.slurm.config.associations import (
+    LimitReader,
+    accounts_of,
+    of_this_cluster,
+    uses_parents_share,
+)
 from moorage.slurm.config.cluster import SiteCluster, out_of_service
-from moorage.slurm.config.priority import KEYS, OF_SCAN, WEIGHTS, billing_of, has_weights, queue_of
+from moorage.slurm.config.priority import (
+    BACKFILL_OPTIONS,
+    KEYS,
+    WEIGHTS,
+    billing_of,
+    has_weights,
+    queue_of,
+)
 from moorage.slurm.config.records import Config, Record
 
-_OFF = ("0", "no", "none", "off", "flat", "default", "cluster", *values.ENDLESS)
+_OFF = ("0", "no", "none", "off", "flat", "default", "cluster", *records.ENDLESS)
 
-_OF_SITE = """PreemptType PreemptMode OverTimeLimit TopologyPlugin JobSubmitPlugins Licenses
-    PriorityWeightAssoc PrioritySiteFactorPlugin PriorityUsageResetPeriod SuspendTime CompleteWait
-    Prolog Epilog PrologSlurmctld EpilogSlurmctld"""
-_OF_PARTITIONS = """OverSubscribe Shared ExclusiveUser PreemptMode OverTimeLimit LLN MaxCPUsPerNode
-    DefaultTime ReqResv Exclusive ExclusiveTopo"""
-_OF_MEMORY = "DefMemPerNode DefMemPerGPU"
-_OF_LIMITS = """GrpTRESMins GrpTRESRunMins GrpWall GrpSubmit GrpJobsAccrue MaxJobsAccrue MaxSubmit
-    MaxSubmitPU MaxSubmitPA GrpCPUs GrpNodes GrpMem MaxCPUsPU MaxNodesPU"""
+_IGNORED_SITE_KEYS = """PreemptType PreemptMode OverTimeLimit TopologyPlugin JobSubmitPlugins
+    Licenses PriorityWeightAssoc PrioritySiteFactorPlugin PriorityUsageResetPeriod SuspendTime
+    CompleteWait Prolog Epilog PrologSlurmctld EpilogSlurmctld"""
+_IGNORED_PARTITION_KEYS = """OverSubscribe Shared ExclusiveUser PreemptMode OverTimeLimit LLN
+    MaxCPUsPerNode DefaultTime ReqResv Exclusive ExclusiveTopo"""
+_IGNORED_MEMORY_KEYS = "DefMemPerNode DefMemPerGPU"
+_IGNORED_LIMITS = """GrpTRESMins GrpTRESRunMins GrpWall GrpSubmit GrpJobsAccrue MaxJobsAccrue
+    MaxSubmit MaxSubmitPU MaxSubmitPA GrpCPUs GrpNodes GrpMem MaxCPUsPU MaxNodesPU"""
 
 _QOS_FLAGS = ("NoReserve", "OverPartQOS", "NoDecay", "RequiresReservation")
 _PLACING = ("cr_lln", "cr_pack_nodes", "cr_socket", "cr_socket_memory", "ll_shared_gres")
 _KNOWN_FLAGS = ("small_relative_to_time", "no_fair_tree", "fair_tree", "calculate_running")
 
 
-def of_settings(settings: Record, cluster: SiteCluster) -> Iterator[str]:
-    partitions = list(cluster.partition_records.values())
-    yield from _in_use([settings], _OF_SITE)
-    yield from _others(settings.options("SchedulerParameters"), OF_SCAN)
-    yield from _others(settings.options("PriorityFlags"), _KNOWN_FLAGS)
-    yield from _unlogged([settings], "PriorityWeightTRES")
-    yield from _unlogged(partitions, "TRESBillingWeights")
-    if settings.text("SelectType").endswith("linear"):
-        yield "select/linear"
-    yield from (w for w in settings.words("SelectTypeParameters") if w.lower() in _PLACING)
-    yield from _in_use(partitions, _OF_PARTITIONS)
-    states = (record.text("State").upper() for record in partitions)
-    yield from (f"a partition's State={state}" for state in states if state not in ("", "UP"))
-    if cluster.counts_memory:
-        yield from _in_use([settings, *partitions], _OF_MEMORY)
-    billings = [billing_of(record, Diagnostics()) for record in partitions]
-    if any(billing != billings[0] for billing in billings):
-        yield "TRESBillingWeights that differ by partition"
-    if len({record.text("Weight") or "1" for record in cluster.node_records.values()}) > 1:
-        yield "the nodes' Weight"
-    if len({node.tags for node in cluster.nodes.values()}) > 1:
-        yield "the Features that jobs ask for"
-
-
-def of_accounts(
-    associations: Sequence[Record], qos: Sequence[Record], *, enforced: bool
-) -> Iterator[str]:
-    if any(defers(row) and row.text("User") for row in associations):
-        yield "a user's Fairshare=parent"
-    if any(row.text("UsageFactor").rstrip("0").rstrip(".") not in ("", "1") for row in qos):
-        yield "UsageFactor"
-    yield from _in_use(qos, "Preempt")
-    if any(_in_use(qos, "MinPrioThreshold MinPrioThres")):
-        yield "MinPrioThreshold"
-    flags = {flag for row in qos for flag in row.options("Flags")}
-    yield from (f"the QOS flag {flag}" for flag in _QOS_FLAGS if flag.lower() in flags)
-    if enforced:
-        yield from _in_use([*associations, *qos], _OF_LIMITS)
-
-
-def _in_use(records: Iterable[Record], keys: str) -> Iterator[str]:
-    """`preempt/none`, `0 sec` and their like say that a setting is off."""
-    records = list(records)
-    for key in keys.split():
-        texts = (record.text(key).lower().rpartition("/")[2] for record in records)
-        if any(text and text.split()[0] not in _OFF for text in texts):
-            yield key
-
-
-def _unlogged(records: Iterable[Record], key: str) -> Iterator[str]:
-    weights = (value.key for record in records for value in record.options(key).values())
-    return (f"{key} of {tres}" for tres in weights if not values.resource_of(tres))
-
-
-def _others(options: Record, known: Sequence[str]) -> Iterator[str]:
-    return (value.key for name, value in options.items() if name not in known)
-
-
 @dataclass(frozen=True)
 class Site:
+    """A Slurm site as moorage models it."""
+
     name: str = ""
     nodes: tuple[Node, ...] = ()
     partitions: dict[str, Partition] = field(default_factory=dict)
@@ -103,11 +58,11 @@ class Site:
     about_model: tuple[str, ...] = ()
     about_limits: tuple[str, ...] = ()
     about_nodes: tuple[str, ...] = ()
-    """All three are sentences on what had to be assumed."""
+    """These three fields are sentences that say what had to be assumed."""
 
 
 def site_of(configs: Sequence[Config], errors: Diagnostics) -> Site:
-    """A later file's settings replace an earlier one's."""
+    """Combine the files. A later file's settings replace an earlier one's."""
     # `*.conf` matches both slurm.conf and the files that it includes.
     configs = [c for c in configs if not any(c.source.data in other.included for other in configs)]
     has_settings = any(config.settings is not None for config in configs)
@@ -121,8 +76,8 @@ def site_of(configs: Sequence[Config], errors: Diagnostics) -> Site:
     reader = LimitReader(cluster, errors)
     limits = (*reader.of_associations(associations), *reader.of_qos(qos, accounts))
     enforced = _enforces_limits(settings) or not has_settings
-    ignored = [*of_settings(settings, cluster)]
-    ignored += of_accounts(associations, qos, enforced=enforced)
+    ignored = [*_ignored_settings(settings, cluster)]
+    ignored += _ignored_account_settings(associations, qos, enforced=enforced)
     ignored = list(dict.fromkeys(map(printable, [*ignored, *(reader.ignored if enforced else ())])))
 
     queue = queue_of(settings, cluster.partition_records.values(), errors)
@@ -207,3 +162,61 @@ def _about_limits(settings: Record, known: bool, exported: bool, any_set: bool) 
         yield "No slurm.conf is given, so the limits of associations and QOS count as enforced."
     elif any_set and not _enforces_limits(settings):
         yield "AccountingStorageEnforce does not have limits, so those that are given do not apply."
+
+
+def _ignored_settings(settings: Record, cluster: SiteCluster) -> Iterator[str]:
+    partitions = list(cluster.partition_records.values())
+    yield from _in_use([settings], _IGNORED_SITE_KEYS)
+    yield from _others(settings.options("SchedulerParameters"), BACKFILL_OPTIONS)
+    yield from _others(settings.options("PriorityFlags"), _KNOWN_FLAGS)
+    yield from _unlogged_tres([settings], "PriorityWeightTRES")
+    yield from _unlogged_tres(partitions, "TRESBillingWeights")
+    if settings.text("SelectType").endswith("linear"):
+        yield "select/linear"
+    yield from (w for w in settings.words("SelectTypeParameters") if w.lower() in _PLACING)
+    yield from _in_use(partitions, _IGNORED_PARTITION_KEYS)
+    states = (record.text("State").upper() for record in partitions)
+    yield from (f"a partition's State={state}" for state in states if state not in ("", "UP"))
+    if cluster.counts_memory:
+        yield from _in_use([settings, *partitions], _IGNORED_MEMORY_KEYS)
+    billings = [billing_of(record, Diagnostics()) for record in partitions]
+    if any(billing != billings[0] for billing in billings):
+        yield "TRESBillingWeights that differ by partition"
+    if len({record.text("Weight") or "1" for record in cluster.node_records.values()}) > 1:
+        yield "the nodes' Weight"
+    if len({node.tags for node in cluster.nodes.values()}) > 1:
+        yield "the Features that jobs ask for"
+
+
+def _ignored_account_settings(
+    associations: Sequence[Record], qos: Sequence[Record], *, enforced: bool
+) -> Iterator[str]:
+    if any(uses_parents_share(row) and row.text("User") for row in associations):
+        yield "a user's Fairshare=parent"
+    if any(row.text("UsageFactor").rstrip("0").rstrip(".") not in ("", "1") for row in qos):
+        yield "UsageFactor"
+    yield from _in_use(qos, "Preempt")
+    if any(_in_use(qos, "MinPrioThreshold MinPrioThres")):
+        yield "MinPrioThreshold"
+    flags = {flag for row in qos for flag in row.options("Flags")}
+    yield from (f"the QOS flag {flag}" for flag in _QOS_FLAGS if flag.lower() in flags)
+    if enforced:
+        yield from _in_use([*associations, *qos], _IGNORED_LIMITS)
+
+
+def _in_use(rows: Iterable[Record], keys: str) -> Iterator[str]:
+    """Yield the keys that are switched on. `preempt/none`, `0 sec` and their like mean off."""
+    rows = list(rows)
+    for key in keys.split():
+        texts = (record.text(key).lower().rpartition("/")[2] for record in rows)
+        if any(text and text.split()[0] not in _OFF for text in texts):
+            yield key
+
+
+def _unlogged_tres(rows: Iterable[Record], key: str) -> Iterator[str]:
+    weights = (value.key for record in rows for value in record.options(key).values())
+    return (f"{key} of {tres}" for tres in weights if not records.resource_of(tres))
+
+
+def _others(options: Record, known: Sequence[str]) -> Iterator[str]:
+    return (value.key for name, value in options.items() if name not in known)

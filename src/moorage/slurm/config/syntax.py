@@ -1,9 +1,4 @@
-"""The syntax of slurm.conf.
-
-The syntax of what `scontrol show` and `sacctmgr -P show` print.
-
-Tells Slurm's configuration from other files, and its kinds from each other.
-"""
+"""Recognizes and parses slurm.conf, and the output of `scontrol show` and `sacctmgr -P show`."""
 
 import csv
 import re
@@ -22,17 +17,121 @@ _INCLUDE = re.compile(r'include\s+"?([^="]+?)"?', re.IGNORECASE)
 # In `Nodes= State=UP` the value is blank, but not in `SchedulerParameters= bf_window=60`.
 _PAIR = re.compile(r'([\w.]++)(?:(?<=(?i:\snodes))=(?=\s++\w++=)|\s*+=\s*+("[^"]*+"|\S*+))\s*+')
 _OLDER_NAMES = {"feature": "features"}
-"""Under one name, so that a node's own value replaces that of NodeName=DEFAULT."""
+"""Each key has one name, so that a node's own value replaces that of NodeName=DEFAULT."""
 _OTHER_LINES = ("downnodes", "frontendname")
 
+_SETTING = re.compile(r"\s*+(\w++)[ \t]++=(.*)")
+_RECORD = re.compile(r"\s*+(?:(NodeName)|PartitionName)=", re.IGNORECASE)
+_SCONTROL_PAIR = re.compile(r"(?<!\S)(\w++)=(\S*+)")
+_HEADER = re.compile(r'[\w\s|;,"]++')
+_TITLE_LINES = 2
+_RULER = re.compile(r"-++ ++-")
+_ASSOCIATION_COLUMNS = {
+    "share",
+    "shares",
+    "fairshare",
+    "grpjobs",
+    "grptres",
+    "maxjobs",
+    "parname",
+    "parentname",
+}
+_QOS_COLUMNS = {
+    "priority",
+    "grpjobs",
+    "grptres",
+    "maxjobspu",
+    "maxtrespu",
+    "maxjobspa",
+    "maxtrespa",
+}
+_OTHER_COMMANDS = {
+    "sacctmgr show events": {"nodename", "timestart", "timeend"},
+    "sacctmgr show reservations": {"name", "timestart", "timeend"},
+    "scontrol show reservations": {"reservationname", "starttime", "endtime"},
+    "sshare": {"account", "rawshares", "normshares"},
+}
+"""Other commands, each with words of the first line that it prints."""
 
-def read_conf(source: Source, errors: Diagnostics) -> Config:
-    reader = _Reader(source, errors)
+_OPENING = 2**20
+"""A file must show what it is within so many bytes."""
+_GAP = rb"(?>\s++|\#[^\r\n]*+)*+"
+_TITLE = rb"(?:\s*+(?:[^\r\n]*scontrol [^\r\n]*+|[^\r\n=]++(?=[\r\n]))){0,2}?"
+_PRINTED = re.compile(
+    _TITLE + rb"\s*+(?:Configuration data as of"
+    rb"|(?:NodeName|PartitionName)=.*?\s(?:CPUTot|TotalCPUs)=)",
+    re.DOTALL | re.IGNORECASE,
+)
+_BEGINS_AS_CONF = re.compile(_GAP + rb"(?:\w++[ \t]*+=|include[ \t]++[^\s:]++\s)", re.IGNORECASE)
+_KEY_OF_CONF = re.compile(
+    rb"(?<![^\r\n])[ \t]*+(?:include[ \t]|(?:ClusterName|NodeName|PartitionName|Slurmctld\w*+"
+    rb"|(?:Priority|Scheduler|Select|AccountingStorage|Preempt|FairShare|DefMem)\w++)[ \t]*+=)",
+    re.IGNORECASE,
+)
+_COMPANIONS = {
+    "gres.conf": rb"Name|AutoDetect|File",
+    "topology.conf": rb"SwitchName|BlockName",
+    "cgroup.conf": rb"Cgroup(?:Plugin|Automount|Mountpoint)|Constrain\w++",
+    "slurmdbd.conf": rb"DbdHost|StorageType",
+    "acct_gather.conf": rb"Profile(?:HDF5|InfluxDB)\w++|EnergyIPMI\w++",
+    "job_container.conf": rb"(?:Auto)?BasePath",
+    "helpers.conf": rb"Helper",
+    "mpi.conf": rb"PMIx\w++",
+    "oci.conf": rb"RunTime(?:Query|Run|Kill)",
+}
+"""The other files in slurm.conf's folder, each with keys that slurm.conf does not have."""
+_PLUGSTACK = re.compile(_GAP + rb"(?:(?:required|optional)[ \t]++\S+\.so\s|include \S*plugstack)")
+_ONLY_SLURM_CONF = re.compile(rb"(?im)^[ \t]*+(?:ClusterName|PartitionName|Slurmctld\w*+)[ \t]*+=")
+_OTHER_KEYS = """PriorityWeightAssoc PriorityParameters SchedulerTimeSlice
+    PrioritySiteFactorPlugin PrioritySiteFactorParameters SchedulerPort SchedulerRootFilter
+    SchedulerAuth SelectType SelectTypeParameters DefMemPerCPU DefMemPerNode DefMemPerGPU"""
+
+
+def read_config(source: Source, errors: Diagnostics, warnings: Diagnostics) -> Config | None:
+    """Parse any kind of Slurm configuration, or return None if the source is no such file."""
+    opening = source.data[:_OPENING] + b"\n"
+    if _PRINTED.match(opening):
+        return read_scontrol(source)
+    if name := _companion(opening):
+        warnings.add(source.at(), f"is passed over: moorage needs nothing from Slurm's {name}.")
+        return Config(source)
+    if _BEGINS_AS_CONF.match(opening) and _KEY_OF_CONF.search(opening):
+        config = _read_conf(source, errors)
+        _check_spelling(config.settings or Record(), warnings)
+        return config
+    _refuse_other_output(source)
+    return _read_sacctmgr(source, errors)
+
+
+def _companion(opening: bytes) -> str | None:
+    """Return the usual name of the file, if it is one of those beside slurm.conf."""
+    if _PLUGSTACK.match(opening):
+        return "plugstack.conf"
+    if not _BEGINS_AS_CONF.match(opening) or _ONLY_SLURM_CONF.search(opening):
+        return None
+    bare = re.sub(rb'#.*|"[^"\n]*"', b"", opening)
+    if bare.lstrip().startswith(b"JobId="):  # A line of a jobcomp log has a Name too.
+        return None
+    patterns = ((name, rb"(?i)(?<!\S)(?:%b)=" % keys) for name, keys in _COMPANIONS.items())
+    return next((name for name, pattern in patterns if re.search(pattern, bare)), None)
+
+
+def _check_spelling(settings: Record, warnings: Diagnostics) -> None:
+    """Warn of misspelled keys. Slurm has hundreds, so only those like the queue's are judged."""
+    known = (*KEYS, *_OTHER_KEYS.split())
+    for key in settings.keys() - map(str.lower, known):
+        if key.startswith(("prio", "sched", "select", "fair", "defmem")):
+            cause = f"{quoted(settings[key].key)} is no setting that moorage knows."
+            warnings.add(settings[key].origin, cause, suggestion(key, known))
+
+
+def _read_conf(source: Source, errors: Diagnostics) -> Config:
+    reader = _ConfReader(source, errors)
     reader.read(source, ())
     return reader.config
 
 
-class _Reader:
+class _ConfReader:
     def __init__(self, source: Source, errors: Diagnostics) -> None:
         self._errors = errors
         self._settings = Record()
@@ -73,7 +172,7 @@ class _Reader:
         return None
 
     def _include(self, name: str, origin: Origin, folder: Path, within: tuple[Path, ...]) -> None:
-        """A copy of the files, away from the cluster, may have them side by side."""
+        """Read an included file. In a copy away from the cluster, all may be in one folder."""
         path = Path(name.replace("%c", self._settings.text("ClusterName")))
         top = self.config.source.folder
         file = next(filter(_is_file, (top / path, folder / path, top / path.name)), None)
@@ -99,7 +198,7 @@ def _is_file(path: Path) -> bool:
 
 
 def _lines(source: Source) -> Iterator[tuple[Origin, str]]:
-    """Without comments, and joined where one ends in a backslash."""
+    """Yield the lines without comments, joined where one ends in a backslash."""
     pieces: list[str] = []
     for number, raw in enumerate([*source.lines(), ""], start=1):
         text = _COMMENT.sub("", raw).rstrip().replace("\\#", "#")
@@ -110,39 +209,13 @@ def _lines(source: Source) -> Iterator[tuple[Origin, str]]:
             pieces = []
 
 
-_SETTING = re.compile(r"\s*+(\w++)[ \t]++=(.*)")
-_RECORD = re.compile(r"\s*+(?:(NodeName)|PartitionName)=", re.IGNORECASE)
-_PRINTOUTS_PAIR = re.compile(r"(?<!\S)(\w++)=(\S*+)")
-_HEADER = re.compile(r'[\w\s|;,"]++')
-_TITLE_LINES = 2
-_RULER = re.compile(r"-++ ++-")
-_OF_ASSOCIATIONS = {
-    "share",
-    "shares",
-    "fairshare",
-    "grpjobs",
-    "grptres",
-    "maxjobs",
-    "parname",
-    "parentname",
-}
-_OF_QOS = {"priority", "grpjobs", "grptres", "maxjobspu", "maxtrespu", "maxjobspa", "maxtrespa"}
-_NOT_READ = {
-    "sacctmgr show events": {"nodename", "timestart", "timeend"},
-    "sacctmgr show reservations": {"name", "timestart", "timeend"},
-    "scontrol show reservations": {"reservationname", "starttime", "endtime"},
-    "sshare": {"account", "rawshares", "normshares"},
-}
-"""Other commands, each with words of the first line that it prints."""
-
-
-def refuse_other_printouts(source: Source) -> None:
-    """Raises `InputError` for the output of a command of Slurm's that moorage does not read."""
+def _refuse_other_output(source: Source) -> None:
+    """Raise `InputError` for the output of a Slurm command that moorage does not read."""
     first = next(filter(str.strip, source.head), "")
     if not (_HEADER.fullmatch(first) or first.startswith("ReservationName=")):
         return
     words = set(re.findall(r"\w+", first.lower()))
-    for command, telling in _NOT_READ.items():
+    for command, telling in _OTHER_COMMANDS.items():
         if telling <= words:
             remedy = "Leave it out. `simulate` takes downtime as the outages of a workload file."
             if command == "sshare":
@@ -152,7 +225,7 @@ def refuse_other_printouts(source: Source) -> None:
 
 
 def read_scontrol(source: Source) -> Config:
-    """The output of `show config`, `show nodes` and `show partitions`, alone or together."""
+    """Parse the output of `show config`, `show nodes` and `show partitions`, alone or together."""
     config, record = Config(source, printed=True), Record()
     for number, line in enumerate(source.lines(), start=1):
         if setting := _SETTING.match(line):
@@ -163,20 +236,20 @@ def read_scontrol(source: Source) -> Config:
             record = Record()
             (config.nodes if begun[1] else config.partitions).append(record)
         # Free text, such as a node's Reason, comes last and may look like a key.
-        for key, text in _PRINTOUTS_PAIR.findall(line):
+        for key, text in _SCONTROL_PAIR.findall(line):
             record.setdefault(key.lower(), Value(key, text, source.at(number)))
     return config
 
 
-def read_sacctmgr(source: Source, errors: Diagnostics) -> Config | None:
-    """None unless it begins with the header of associations or of QOS, or with a title and that."""
+def _read_sacctmgr(source: Source, errors: Diagnostics) -> Config | None:
+    """Parse associations or QOS. Return None unless their header comes first, or after a title."""
     filled = [(number, line) for number, line in enumerate(source.head, 1) if line.strip()]
     found = next(((n, line) for n, line in filled[: _TITLE_LINES + 1] if _table_of(line)), None)
     if found is None:
         return None
     first, opening = found
     of_associations = _table_of(opening) == "assoc"
-    # A spreadsheet may have saved it with another.
+    # A spreadsheet may have saved the table with another delimiter.
     delimiter = next((each for each in "|\t;," if each in opening), None)
     if delimiter is None:
         if not any(map(_RULER.match, source.head)):
@@ -191,15 +264,15 @@ def read_sacctmgr(source: Source, errors: Diagnostics) -> Config | None:
 
 
 def _table_of(line: str) -> str | None:
-    """`assoc` or `qos`, if the line is the header of one."""
+    """Return `assoc` or `qos` if the line is the header of such a table."""
     if not _HEADER.fullmatch(line):
         return None
     words = {word.lower() for word in re.findall(r"\w+", line.replace("Par Name", "ParName"))}
     if "jobid" in words:
         return None
-    if {"account", "user"} <= words and words & _OF_ASSOCIATIONS:
+    if {"account", "user"} <= words and words & _ASSOCIATION_COLUMNS:
         return "assoc"
-    return "qos" if "name" in words and words & _OF_QOS else None
+    return "qos" if "name" in words and words & _QOS_COLUMNS else None
 
 
 def _rows(source: Source, first: int, delimiter: str, errors: Diagnostics) -> list[Record]:
@@ -228,75 +301,3 @@ def _cells(line: str, delimiter: str) -> list[str]:
         return next(csv.reader([line], delimiter=delimiter))
     except csv.Error:  # A cell is longer than csv allows.
         return line.rstrip("\r\n").split(delimiter)
-
-
-_OPENING = 2**20
-"""Bytes in which a file must show what it is."""
-_GAP = rb"(?>\s++|\#[^\r\n]*+)*+"
-_TITLE = rb"(?:\s*+(?:[^\r\n]*scontrol [^\r\n]*+|[^\r\n=]++(?=[\r\n]))){0,2}?"
-_PRINTED = re.compile(
-    _TITLE + rb"\s*+(?:Configuration data as of"
-    rb"|(?:NodeName|PartitionName)=.*?\s(?:CPUTot|TotalCPUs)=)",
-    re.DOTALL | re.IGNORECASE,
-)
-_BEGINS_AS_CONF = re.compile(_GAP + rb"(?:\w++[ \t]*+=|include[ \t]++[^\s:]++\s)", re.IGNORECASE)
-_KEY_OF_CONF = re.compile(
-    rb"(?<![^\r\n])[ \t]*+(?:include[ \t]|(?:ClusterName|NodeName|PartitionName|Slurmctld\w*+"
-    rb"|(?:Priority|Scheduler|Select|AccountingStorage|Preempt|FairShare|DefMem)\w++)[ \t]*+=)",
-    re.IGNORECASE,
-)
-_COMPANIONS = {
-    "gres.conf": rb"Name|AutoDetect|File",
-    "topology.conf": rb"SwitchName|BlockName",
-    "cgroup.conf": rb"Cgroup(?:Plugin|Automount|Mountpoint)|Constrain\w++",
-    "slurmdbd.conf": rb"DbdHost|StorageType",
-    "acct_gather.conf": rb"Profile(?:HDF5|InfluxDB)\w++|EnergyIPMI\w++",
-    "job_container.conf": rb"(?:Auto)?BasePath",
-    "helpers.conf": rb"Helper",
-    "mpi.conf": rb"PMIx\w++",
-    "oci.conf": rb"RunTime(?:Query|Run|Kill)",
-}
-"""The other files in slurm.conf's folder, each with keys that slurm.conf does not have."""
-_PLUGSTACK = re.compile(_GAP + rb"(?:(?:required|optional)[ \t]++\S+\.so\s|include \S*plugstack)")
-_ONLY_SLURM_CONF = re.compile(rb"(?im)^[ \t]*+(?:ClusterName|PartitionName|Slurmctld\w*+)[ \t]*+=")
-_OTHER_KEYS = """PriorityWeightAssoc PriorityParameters SchedulerTimeSlice
-    PrioritySiteFactorPlugin PrioritySiteFactorParameters SchedulerPort SchedulerRootFilter
-    SchedulerAuth SelectType SelectTypeParameters DefMemPerCPU DefMemPerNode DefMemPerGPU"""
-
-
-def read_config(source: Source, errors: Diagnostics, warnings: Diagnostics) -> Config | None:
-    """None if this is no such file."""
-    opening = source.data[:_OPENING] + b"\n"
-    if _PRINTED.match(opening):
-        return read_scontrol(source)
-    if name := _companion(opening):
-        warnings.add(source.at(), f"is passed over: moorage needs nothing from Slurm's {name}.")
-        return Config(source)
-    if _BEGINS_AS_CONF.match(opening) and _KEY_OF_CONF.search(opening):
-        config = read_conf(source, errors)
-        _check_spelling(config.settings or Record(), warnings)
-        return config
-    refuse_other_printouts(source)
-    return read_sacctmgr(source, errors)
-
-
-def _companion(opening: bytes) -> str | None:
-    """The usual name of the file, if it is one of those beside slurm.conf."""
-    if _PLUGSTACK.match(opening):
-        return "plugstack.conf"
-    if not _BEGINS_AS_CONF.match(opening) or _ONLY_SLURM_CONF.search(opening):
-        return None
-    bare = re.sub(rb'#.*|"[^"\n]*"', b"", opening)
-    if bare.lstrip().startswith(b"JobId="):  # A line of a jobcomp log has a Name too.
-        return None
-    patterns = ((name, rb"(?i)(?<!\S)(?:%b)=" % keys) for name, keys in _COMPANIONS.items())
-    return next((name for name, pattern in patterns if re.search(pattern, bare)), None)
-
-
-def _check_spelling(settings: Record, warnings: Diagnostics) -> None:
-    """Slurm has hundreds of keys, so only those that look like the queue's can be judged."""
-    known = (*KEYS, *_OTHER_KEYS.split())
-    for key in settings.keys() - map(str.lower, known):
-        if key.startswith(("prio", "sched", "select", "fair", "defmem")):
-            cause = f"{quoted(settings[key].key)} is no setting that moorage knows."
-            warnings.add(settings[key].origin, cause, suggestion(key, known))

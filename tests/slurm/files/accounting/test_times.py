@@ -22,7 +22,7 @@ def unix(moment):
     "form",
     [
         *("%Y-%m-%d %H:%M:%S", "%d.%m.%Y %H:%M:%S", "%m/%d/%y %I:%M:%S %p", "%Y/%m/%d %H:%M:%S"),
-        *("%d-%b-%y %H:%M:%S", "%B %d, %Y %I:%M:%S %p"),
+        *("%d-%b-%y %H:%M:%S", "%B %d, %Y %I:%M:%S %p", "%d. %m. %Y. %H.%M.%S"),
         unix,
         lambda moment: f"{moment.timestamp():,.0f}",
         lambda moment: f"{moment.timestamp() / 86_400 + 25_569:.8f}".replace(".", ","),
@@ -42,13 +42,30 @@ def test_dates_that_could_be_either_way_make_the_shorter_log_and_it_is_said(read
     assert f"with the {first} first" in workload.assumptions[0]
 
 
+def test_one_date_that_can_only_be_month_first_decides_for_the_file(read):
+    days = ("2025-03-04", "2025-03-28")
+    rows = [ran(n, f"{day}T10:00:07", f"{day}T11:00:00") for n, day in enumerate(days, 1)]
+    workload = read(parsable(*(spelled(row, "%m/%d/%Y %T") for row in rows)))
+    assert facts(workload.log) == facts(read(parsable(*rows)).log)
+
+
 def test_when_a_spreadsheet_cuts_the_seconds_elapsed_still_has_them(read):
     workload = read(parsable(*(spelled(job(n), "%m/%d/%Y %H:%M") for n in range(1, 6))))
     assert set(workload.log.runtime.tolist()) == {3630}
     assert "no seconds" in workload.assumptions[0]
 
 
-@pytest.mark.parametrize("text", ["1.75E+09", "13/06/2025", "########", "2025-02-30T08:00:00"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.75E+09",
+        "13/06/2025",
+        "########",
+        "2025-02-30T08:00:00",
+        "2025/13/06 8:00",
+        "Fri Jun 13 8:00",
+    ],
+)
 def test_a_time_that_is_lost_is_refused(fault, text):
     said = fault(parsable(job(1), job(2, Start=text)))
     assert said.startswith(f'a:3: Start is "{text}", which is not a date with a time of day.')

@@ -3,13 +3,13 @@ from itertools import combinations, pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moorage.slurm.site_factors import changes, falling
+from moorage.slurm.site_factors import longest_decreasing, relevel
 
 FLOOR, CEILING = 2**29, 2**31
 
 
 def applied(levels, floor=FLOOR, ceiling=CEILING):
-    new = changes(levels, floor, ceiling)
+    new = relevel(levels, floor, ceiling)
     return [new.get(place, level) for place, level in enumerate(levels)]
 
 
@@ -20,7 +20,7 @@ def falls(levels):
 @given(st.lists(st.none() | st.integers(0, 9), max_size=8))
 def test_the_falling_subsequence_is_a_longest_one(levels):
     known = [level for level in levels if level is not None]
-    found = [levels[place] for place in falling(levels)]
+    found = [levels[place] for place in longest_decreasing(levels)]
     assert falls(found)
     assert not any(map(falls, combinations(known, len(found) + 1)))
 
@@ -32,16 +32,16 @@ def test_all_fall_between_the_floor_and_the_ceiling_however_tight(levels):
 
 def test_only_the_job_that_moves_is_changed():
     levels = applied([None] * 1000)
-    assert changes(levels, FLOOR, CEILING) == {}
+    assert relevel(levels, FLOOR, CEILING) == {}
     levels.insert(3, levels.pop(900))
-    assert changes(levels, FLOOR, CEILING).keys() == {3}
+    assert relevel(levels, FLOOR, CEILING).keys() == {3}
 
 
 def test_arrivals_at_one_place_seldom_move_their_neighbors():
     levels, sent = applied([None] * 200), 0
     for _ in range(500):
         levels.insert(100, None)
-        sent += len(changes(levels, FLOOR, CEILING))
+        sent += len(relevel(levels, FLOOR, CEILING))
         levels = applied(levels)
         assert falls(levels)
     assert sent < 10 * 500
