@@ -1,7 +1,6 @@
 import pytest
 
-from moorage.server.slurm.descriptions import reason_code
-from moorage.slurm.states import OF_ATTEMPT, OF_JOB, OF_RUN
+from moorage.slurm.states import OF_ATTEMPT, OF_JOB, OF_RUN, reason_code
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,15 @@ from typing import Self
 from moorage.files.diagnostics import Diagnostics
 from moorage.files.source import Fetched, Source
 from moorage.local.users import own_name
+from moorage.model.errors import InputError
+from moorage.model.policy import Policy
 from moorage.slurm import commands
 from moorage.slurm.accounting.cells import COLUMNS
 from moorage.slurm.commands import NoAccountingError, NoRightError, call
 from moorage.slurm.config import records
 from moorage.slurm.config.records import Record
-from moorage.slurm.config.syntax import read_scontrol
+from moorage.slurm.config.site import site_of
+from moorage.slurm.config.syntax import read_config, read_scontrol
 
 _CONFIGLESS = Path("/run/slurm/conf/slurm.conf")
 """Where slurmd or sackd keeps the copy that it has from the controller."""
@@ -97,19 +100,21 @@ class SiteExport:
 
     def site(self, folder: Path) -> list[str]:
         """Save the settings, nodes and partitions. Each file is named after its command."""
-        shown = {"config": self.printed}
-        shown |= {kind: call("scontrol", "--all", "show", kind) for kind in ("nodes", "partitions")}
-        return [_saved(folder, f"scontrol show {kind}", text) for kind, text in shown.items()]
+        return [_saved(folder, *output) for output in self._site_outputs()]
 
     def shares(self, folder: Path) -> list[str]:
         """Save the associations and the QOS."""
-        self._require_accounting("Reading shares and limits")
-        self._database_settings("users")
-        kinds = {"assoc": ("tree", f"cluster={self.name}"), "qos": ()}
-        return [
-            _saved(folder, f"sacctmgr show {kind}", call("sacctmgr", "-P", "show", kind, *options))
-            for kind, options in kinds.items()
-        ]
+        return [_saved(folder, *output) for output in self._share_outputs()]
+
+    def policy(self) -> Policy:
+        """Read the site's accounts and limits. Raises `InputError` if they cannot be parsed."""
+        outputs, errors = (*self._site_outputs(), *self._share_outputs()), Diagnostics()
+        sources = (Source(command, Path.cwd(), text.encode()) for command, text in outputs)
+        configs = (read_config(source, errors, Diagnostics()) for source in sources)
+        site = site_of(list(filter(None, configs)), errors)
+        if errors:
+            raise InputError(errors.in_order(()))
+        return site.policy
 
     def history(self, folder: Path, earliest: float, latest: float = 0.0) -> str | None:
         """Save the jobs between two times, both in seconds ago. Return None if there are none."""
@@ -127,6 +132,17 @@ class SiteExport:
         if longest < math.inf and self.is_operator():
             longest = math.inf
         return commands.runs_between(fields, earliest, latest, longest)
+
+    def _site_outputs(self) -> Iterator[tuple[str, str]]:
+        yield "scontrol show config", self.printed
+        for kind in ("nodes", "partitions"):
+            yield f"scontrol show {kind}", call("scontrol", "--all", "show", kind)
+
+    def _share_outputs(self) -> Iterator[tuple[str, str]]:
+        self._require_accounting("Reading shares and limits")
+        self._database_settings("users")
+        for kind, *options in (("assoc", "tree", f"cluster={self.name}"), ("qos",)):
+            yield f"sacctmgr show {kind}", call("sacctmgr", "-P", "show", kind, *options)
 
     def _database_settings(self, kind: str) -> Record:
         """Return slurmdbd's settings. Raises `NoRightError` if it hides this kind of record."""

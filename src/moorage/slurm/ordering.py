@@ -162,7 +162,7 @@ class QueueOrdering:
             account=job.account,
             request=job.request,
         )
-        self._queue.intake.credit(whole, start, end)
+        self._queue.credit(whole, start, end)
 
 
 def fit_to_site(wanted: Workload, site: Policy) -> Workload:

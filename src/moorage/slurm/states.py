@@ -1,11 +1,14 @@
-"""Slurm's job states, and what each one means to each of the three readers.
+"""Slurm's job states and pending reasons, in moorage's terms.
 
-One word can mean three things, because the readers ask about different subjects:
+One state can mean three things, because its three readers ask about different subjects:
 
 - `OF_RUN` is for accounting, where a row is one run. A requeue or a resize ends that run.
 - `OF_JOB` is for the server that watches the queue, where a requeued job lives on.
 - `OF_ATTEMPT` is for the engine, which must decide whether to wait, to retry or to give up.
 """
+
+import re
+from functools import lru_cache
 
 from moorage.model.attempt import State
 
@@ -37,3 +40,23 @@ OF_RUN, OF_JOB, OF_ATTEMPT = (
     {word: meanings[reader] for words, *meanings in _TABLE for word in words.split()}
     for reader in range(3)
 )
+
+_REASON_CODES = {
+    "priority": "Priority",
+    "resources": "Resources|Licenses|Partition(Config|NodeLimit)",
+    "dependency": "Dependency.*",
+    "held": "JobHeld.*",
+    "user_limit": "Assoc.*|QOS(Grp|Max|Job|Resource|Time|Usage).*|Max.*|JobArrayTaskLimit",
+    "nodes_closed": "ReqNodeNotAvail.*|Nodes required.*|NodeDown|Partition(Down|Inactive)",
+    "constraint": "BadConstraints|Constraints",
+    "reservation": "Reservation",
+    "preempted": "PREEMPTED",
+}
+"""Slurm's reasons, as patterns, for each of our codes. For any other, the code is the state."""
+
+
+@lru_cache(maxsize=1024)
+def reason_code(slurm_reason: str) -> str:
+    """Return our code for one of Slurm's reasons, or "" if we have none."""
+    codes = (code for code, reasons in _REASON_CODES.items() if re.fullmatch(reasons, slurm_reason))
+    return next(codes, "")

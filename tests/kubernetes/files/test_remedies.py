@@ -3,11 +3,11 @@
 import io
 
 import pytest
-from rich.console import Console
 
 from kube import container, controller, node, pod
 from moorage.model.explanation import AddNodes, LeaveOut
 from moorage.report.plan_terminal import show_plan
+from moorage.report.queue_screen import Screen
 
 AGENT = pod("agent", 1, on="n1", owner="DaemonSet/agent")
 
@@ -21,9 +21,9 @@ def changes(result, name, kind):
 
 
 def shown(result, width=1_000):
-    console = Console(file=io.StringIO(), width=width)
-    show_plan(result, console)
-    return console.file.getvalue()
+    text = io.StringIO()
+    show_plan(result, Screen(text, width))
+    return text.getvalue()
 
 
 def test_a_node_that_is_added_runs_the_daemons_too(plan):

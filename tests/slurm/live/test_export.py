@@ -161,6 +161,7 @@ def test_what_sacctmgr_prints_is_read(slurm, conf, tmp_path):
     assert policy.accounts.user_shares["news", "physics"] == 2
     assert policy.accounts.account_shares == {"physics": 3}
     assert policy.accounts.qos_priorities == {"normal": 0, "rush": 9}
+    assert SiteExport.of_controller().policy().accounts.qos_priorities["rush"] == 9
     assert [(n.user, n.account, n.qos, n.running, n.resources) for n in policy.limits] == [
         (None, "physics", None, None, {"cpu": 8000}),
         ("news", "physics", None, 5, {}),

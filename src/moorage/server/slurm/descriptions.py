@@ -3,10 +3,8 @@
 An array or a heterogeneous job is one item, made of several parts.
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 
 from moorage.model.attempt import State
 from moorage.model.reasons import AnyReason, Verbatim
@@ -19,6 +17,7 @@ from moorage.server.view import Json
 from moorage.server.work import Summary
 from moorage.slurm.jobs import SlurmJob
 from moorage.slurm.ordering import FRONT, Place
+from moorage.slurm.states import reason_code
 
 _LIVE = (State.RUNNING, State.WAITING, State.HELD)
 _LONGEST_NAME = 32
@@ -35,18 +34,6 @@ _REASONS = {
     "JobArrayTaskLimit": "has as many tasks running as it allows",
     "": "has not been looked at by Slurm yet",
 }
-_REASON_CODES = {
-    "priority": "Priority",
-    "resources": "Resources|Licenses|Partition(Config|NodeLimit)",
-    "dependency": "Dependency.*",
-    "held": "JobHeld.*",
-    "user_limit": "Assoc.*|QOS(Grp|Max|Job|Resource|Time|Usage).*|Max.*|JobArrayTaskLimit",
-    "nodes_closed": "ReqNodeNotAvail.*|Nodes required.*|NodeDown|Partition(Down|Inactive)",
-    "constraint": "BadConstraints|Constraints",
-    "reservation": "Reservation",
-    "preempted": "PREEMPTED",
-}
-"""Slurm's reasons, as patterns, for each of our codes. For any other, the code is the state."""
 
 
 def representative(parts: Sequence[SlurmJob]) -> SlurmJob:
@@ -112,13 +99,6 @@ def steering_status(watcher: Watcher) -> str:
         f"line, and put {_job_title(first.job)} in place {number(first.by_policy)}, "
         f"not {number(first.in_slurm)}."
     )
-
-
-@lru_cache(maxsize=1024)
-def reason_code(slurm_reason: str) -> str:
-    """Return our code for one of Slurm's reasons, or "" if we have none."""
-    codes = (code for code, reasons in _REASON_CODES.items() if re.fullmatch(reasons, slurm_reason))
-    return next(codes, "")
 
 
 def _urgency(job: SlurmJob) -> tuple[int, bool]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from moorage.api.outcome import history_of
+from moorage.api.records import history_of
 from moorage.files.source import Source
 from moorage.model.attempt import Record, State
 from moorage.model.cluster import Cluster
