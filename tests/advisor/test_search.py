@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from moorage.advisor.parameters import Space, space_of
-from moorage.advisor.search import Evolution, Merit
+from moorage.advisor.search import Evolution, Fitness
 from moorage.model.policy import STOCK_SLURM, Policy
 from moorage.model.queue_policy import DAY, PriorityWeights, QueuePolicy
 from moorage.search.budget import Budget, Meter
@@ -20,7 +20,7 @@ def best_of(gain, excess=lambda _: 0, seed=0):
     def judge(policies, _):
         tried.extend(policies)
         orders = [space.policy(each).order for each in policies]
-        return [Merit(np.array([gain(order)]), excess(order)) for order in orders]
+        return [Fitness(np.array([gain(order)]), excess(order)) for order in orders]
 
     evolution = Evolution(space, judge, seed)
     evolution.explore([(1, 1, 1)], Meter(Budget(steps=200)))
@@ -57,7 +57,9 @@ def test_a_value_of_the_sites_own_stays_on_the_ladder():
 
 def test_slurms_backfill_window_may_only_grow():
     space, _ = space_of(Policy(queue=STOCK_SLURM), longest_wait=DAY, margin=0.25)
-    (windows,) = (knob.ladder for knob in space.knobs if knob.path == "scan.window")
+    (windows,) = (
+        parameter.ladder for parameter in space.parameters if parameter.path == "scan.window"
+    )
     assert min(windows) == STOCK_SLURM.scan.window < max(windows)
 
 
@@ -66,4 +68,8 @@ def test_under_a_steered_order_slurms_backfilling_stays():
     space, seeds = space_of(Policy(queue=steered), longest_wait=DAY, margin=0.25)
     tried = {space.policy(space.nearest(seed)).backfill for seed in seeds}
     assert tried == {STOCK_SLURM.backfill}
-    assert not [knob for knob in space.knobs if knob.path.startswith(("backfill", "scan"))]
+    assert not [
+        parameter
+        for parameter in space.parameters
+        if parameter.path.startswith(("backfill", "scan"))
+    ]

@@ -137,8 +137,8 @@ def test_a_ring_that_fits_nowhere_or_overruns_fails_as_a_job_does(shell):
         ("nodes: z, speed: 5%", '"z"'),
         ("speed: 5%", "needs either nodes or a link"),
         ("nodes: a", "changes nothing"),
-        ("link: [a, b], speed: 5%", "is not for a link"),
-        ("link: [a, b], bandwidth: 5%", "is no link of the network"),
+        ("link: [a, b], speed: 5%", "does not apply to a link"),
+        ("link: [a, b], bandwidth: 5%", "is not a link of the network"),
         ("nodes: a, bandwidth: 5%", 'has no effect on "a", where transfers are free'),
     ],
 )

@@ -119,4 +119,4 @@ def test_commas_and_curly_quotes_stay_where_they_are_meant(read):
 def test_a_log_beside_its_gzipped_copy_counts_once(read, name):
     workload = read(SAMPLES[name], gzip.compress(SAMPLES[name].encode()))
     assert len(workload.log) == 3
-    assert list(map(str, workload.warnings)) == ["b: is passed over, since it holds the same as a."]
+    assert list(map(str, workload.warnings)) == ["b: is skipped, since it holds the same as a."]

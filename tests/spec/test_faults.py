@@ -15,14 +15,14 @@ def test_faults_of_shape_and_of_reference_come_together_in_line_order(faults):
     """) == [
         'a:2: job "first": cpuu is an unknown key.\nDid you mean "cpu"?',
         'a:2: job "first": after makes a cycle: first waits for second waits for first.\n'
-        "Remove one of these waits.",
-        'a:3: job "second": after names "wbe", which is no job, service or workflow.\n'
+        "Remove one of these dependencies.",
+        'a:3: job "second": after names "wbe", which is not a job, service or workflow.\n'
         'Did you mean "web"?',
         'a:8: service "web", container "app": memory is 512, which has no unit.\n'
         "Write 512Mi or 512Gi.",
         'a:9: service "web", constraint 1: min is 2, which is above max, 1.\n'
         "No count is in that range: lower min, or raise max.",
-        'a:9: service "web", constraint 1: scope is "rak", which is no group.\n'
+        'a:9: service "web", constraint 1: scope is "rak", which is not a group.\n'
         'Did you mean "rack"?',
     ]
 
@@ -38,14 +38,14 @@ def constraint(text):
         ("jobs: {name: a}", "jobs is a mapping, where a list belongs"),
         ("jobs: [a]", 'job 1 is "a", where a mapping belongs'),
         ("jobs: [{cpu: 1}]", "job 1 has no name"),
-        ("jobs: [{name: a/b}]", "holds a /"),
+        ("jobs: [{name: a/b}]", "contains a /"),
         ("jobs: [{name: 17}]", "all digits"),
         ("jobs: [{name: a, zzz: 1}]", "The keys here are name, "),
         ("outages: [{nodes: n1, at: soon}]", "outage 1: at is soon"),
         ("jobs: [{name: a, command: echo a, b}]", "b is an unknown key"),
         ("jobs: [{name: a, command: []}]", "command is empty"),
         ('jobs: [{name: a, command: "a\\0b"}]', "NUL"),
-        ('jobs: [{name: a, env: {A: "\\0"}}]', "env.A holds a NUL"),
+        ('jobs: [{name: a, env: {A: "\\0"}}]', "env.A contains a NUL"),
         ("jobs: [{name: a, env: {A=B: 1}}]", "env.A=B is not the name of a variable"),
         ("jobs: [{name: a, resources: {cpu: 1}}]", "Write cpu beside resources"),
         ("jobs: [{name: a, tags: 'x,y'}]", "A list is written [a, b]"),
@@ -67,7 +67,7 @@ def constraint(text):
         ("services: [{name: s}]", 'service "s": containers is missing'),
         ("services: [{name: s, containers: [{name: c}, {name: c}]}]", 'repeats the name "c"'),
         ("workflows: [{name: w, tasks: []}]", "tasks is empty"),
-        ("workflows: [{name: w, tasks: [{name: a, after: b}]}]", "no task of this workflow"),
+        ("workflows: [{name: w, tasks: [{name: a, after: b}]}]", "not a task of this workflow"),
         ("workflows: [{name: w, tasks: [{name: a, after: {a: 5}}]}]", '"a" is 5, which has no'),
         (constraint("{max: 1}"), "has no target"),
         (constraint("{target: s}"), "neither min nor max"),
@@ -75,7 +75,10 @@ def constraint(text):
         (constraint("{any_of: []}"), "any_of is empty"),
         (constraint("{any_of: [[]]}"), "any_of option 1 is empty"),
         (constraint("{any_of: [[{min: 1}]]}"), "any_of option 1, term 1 has no target"),
-        (constraint("{scope: rack, any_of: [[{target: s, min: 1}]]}"), "stands beside any_of"),
+        (
+            constraint("{scope: rack, any_of: [[{target: s, min: 1}]]}"),
+            "cannot be combined with any_of",
+        ),
         ("policy: {efficiency: {utilization: 0}}", "no weight above zero"),
     ],
 )
@@ -122,7 +125,7 @@ def test_a_limit_that_the_kernel_cannot_keep_is_refused(fault, text, remedy):
         ("exchange: 1MB", "work"),
         ("work: 0", "is not above zero"),
         ("work: 1, iterations: 0", "iterations"),
-        ("work: 1, runtime: 5m", "is not for a ring"),
+        ("work: 1, runtime: 5m", "does not apply to a ring"),
         ("work: 1, image: python", "rings run on the local engine"),
     ],
 )
@@ -149,7 +152,7 @@ def test_what_a_terminal_would_obey_is_shown_as_text(fault):
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ("running_on: n2", 'running_on names "n2", which is no node'),
+        ("running_on: n2", 'running_on names "n2", which is not a node'),
         ("running_on: [n1, n1]", "running_on names 2 replicas, and count is 1"),
         ("running_on: n1, resources: {gpu: 1}", 'asks for "gpu", which no node has'),
     ],
@@ -160,4 +163,6 @@ def test_what_runs_must_be_able_to(fault, keys, cause):
 
 
 def test_a_skew_goes_with_no_other_bound(fault):
-    assert "stands beside min or max" in fault(constraint("{target: s, max: 1, max_skew: 1}"))
+    assert "cannot be combined with min or max" in fault(
+        constraint("{target: s, max: 1, max_skew: 1}")
+    )

@@ -123,7 +123,7 @@ def test_a_function_that_is_missing_or_fails_is_named(read, code, words):
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ("queue: {order: {age: 1}, multifactor: {age: 1}}", "stands beside order"),
+        ("queue: {order: {age: 1}, multifactor: {age: 1}}", "cannot be combined with order"),
         ("queue: {order: {fairshare: 1}}", 'Did you mean "fair_share"?'),
         ("queue: {backfill: none, depth: 2}", "but backfill is none"),
         ("preset: fcfs, queue: {backfill_order: shortest}", "but backfill is none"),

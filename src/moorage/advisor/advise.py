@@ -8,7 +8,7 @@ import numpy as np
 from moorage.advisor import objective
 from moorage.advisor.parameters import Rungs, space_of
 from moorage.advisor.replay import ReplayPool, Site, Trace
-from moorage.advisor.search import Evolution, Judge, Merit
+from moorage.advisor.search import Evaluator, Evolution, Fitness
 from moorage.model.advice import (
     GUARD_NAMES,
     Evidence,
@@ -29,7 +29,7 @@ from moorage.search.budget import Budget, Meter
 _CONFIRMED = Verbatim(
     "The gain and the guards held on later jobs, which the search never saw.", "confirmed"
 )
-HURRIED = " There was no time to replay most of the log, so a longer search may find more."
+_HURRIED = " There was no time to replay most of the log, so a longer search may find more."
 
 _FEWEST_IN_A_LOG = 1_000
 _SHORTEST_LOG = 3 * DAY
@@ -50,7 +50,7 @@ _EXPLORING, _SIMPLIFYING, _TESTING = 0.66, 0.74, 0.96
 _LEAST_FOR_TESTING = 0.2
 
 
-class Consultation:
+class Advisor:
     """One run of the advisor: replays the current policy, searches, and tests the choice."""
 
     def __init__(
@@ -83,21 +83,21 @@ class Consultation:
     def _choose(
         self, trace: Trace, current: Sequence[History]
     ) -> tuple[QueuePolicy | None, Search]:
-        judge = Judge(trace, self._goal, self._margin, current)
-        space, seeds = space_of(self._site.policy, judge.longest_wait, self._margin)
+        evaluator = Evaluator(trace, self._goal, self._margin, current)
+        space, seeds = space_of(self._site.policy, evaluator.longest_wait, self._margin)
 
-        def merits(policies: Sequence[Rungs], meter: Meter) -> list[Merit | None]:
+        def fitnesses(policies: Sequence[Rungs], meter: Meter) -> list[Fitness | None]:
             self._progress(_searching(evolution))
-            return self._pool.map(judge.merit, map(space.policy, policies), meter)
+            return self._pool.map(evaluator.fitness, map(space.policy, policies), meter)
 
-        evolution = Evolution(space, merits, self._budget.seed)
-        if judge.longest_wait > 0:
+        evolution = Evolution(space, fitnesses, self._budget.seed)
+        if evaluator.longest_wait > 0:
             evolution.explore(map(space.nearest, seeds), self._meter(_EXPLORING, 0))
-            evolution.simplify(self._meter(_SIMPLIFYING, len(evolution.merits)))
+            evolution.simplify(self._meter(_SIMPLIFYING, len(evolution.fitnesses)))
         best = evolution.best
-        gains = tuple(evolution.merits[best].gains.tolist()) if best else ()
+        gains = tuple(evolution.fitnesses[best].gains.tolist()) if best else ()
         periods = tuple(period.span for period in trace.periods)
-        search = Search(len(evolution.merits), periods, gains, judge.longest_wait)
+        search = Search(len(evolution.fitnesses), periods, gains, evaluator.longest_wait)
         return space.policy(best) if best else None, search
 
     def _test(
@@ -128,7 +128,7 @@ class Consultation:
         advised = current if objection else others[0]
         return Finding(
             verdict=Verdict.KEEP if objection else Verdict.CHANGE,
-            reason=reason.text + (HURRIED if hurried else ""),
+            reason=reason.text + (_HURRIED if hurried else ""),
             reason_code=reason.code,
             goal=self._goal,
             margin=self._margin,
@@ -252,5 +252,5 @@ def _cut(arrivals: Floats) -> int:
 
 def _searching(evolution: Evolution) -> str:
     best = evolution.best
-    gain = f", the best gains {evolution.merits[best].gain:.1%}" if best else ""
-    return f"Searching: {len(evolution.merits)} tried{gain}"
+    gain = f", the best gains {evolution.fitnesses[best].gain:.1%}" if best else ""
+    return f"Searching: {len(evolution.fitnesses)} tried{gain}"

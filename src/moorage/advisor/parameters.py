@@ -1,9 +1,8 @@
-"""The settings that a search may turn, each over a ladder of round values.
+"""The parameters that the search may change in moorage's queue or Slurm's, and the first policies.
 
-What may be changed in moorage's queue and in Slurm's, and the policies to try first.
-
-Both scale with the longest wait under the current policy, so that a site whose jobs wait for
-minutes is searched as well as one whose jobs wait for days.
+Each parameter has a ladder of round values. The ladders and the first policies scale with the
+longest wait under the current policy, so that a site whose jobs wait for minutes is searched as
+well as one whose jobs wait for days.
 """
 
 import math
@@ -28,7 +27,7 @@ from moorage.model.queue_policy import (
 
 Value = Any
 Rungs = tuple[int, ...]
-"""A policy, as the place of each knob on its ladder."""
+"""A policy, as the position of each parameter on its ladder."""
 
 DURATIONS = (
     *(n * MINUTE for n in (1, 2, 5, 10, 15, 30)),
@@ -36,9 +35,18 @@ DURATIONS = (
     *(n * DAY for n in (2, 3, 4, 5, 7, 10, 14, 21, 30, 60)),
 )
 
+_HALF_LIVES = (DAY, WEEK, 30 * DAY)
+_WINDOWS = (6 * HOUR, DAY, 2 * DAY, 4 * DAY, WEEK, 2 * WEEK)
+_LATEST_RESCUE = 0.4
+"""The latest starvation threshold, as a fraction of the longest wait that the guard allows. A
+starved job still has to wait for its cores."""
+_USUAL_WEIGHT = 10_000
+_HEAVIEST_WEIGHT = 10**9
+"""Slurm's priority has 32 bits, and is the sum of several weighted factors."""
+
 
 def round_numbers(least: float, most: float) -> list[float]:
-    """As in 0.1, 0.2, 0.5, 1, 2."""
+    """Return the round numbers in a range, as in 0.1, 0.2, 0.5, 1, 2."""
     powers = range(math.floor(math.log10(least)), math.ceil(math.log10(most)) + 1)
     numbers = (float(f"{digit}e{power}") for power in powers for digit in (1, 2, 5))
     return [number for number in numbers if least <= number <= most]
@@ -50,19 +58,21 @@ def durations(least: float, most: float) -> list[float]:
 
 @dataclass(frozen=True)
 class Parameter:
+    """One setting of the queue, with the values that the search may give it."""
+
     path: str
-    """Of a field of the queue's policy, as in `order.size`."""
+    """The path of a field of `QueuePolicy`, as in `order.size`."""
     ladder: Sequence[Value]
 
     def nearest(self, value: Value) -> int:
         if value in self.ladder:
             return self.ladder.index(value)
-        distances = [abs(_height(rung) - _height(value)) for rung in self.ladder]
+        distances = [abs(_sort_key(rung) - _sort_key(value)) for rung in self.ladder]
         return distances.index(min(distances))
 
 
 class Space:
-    """The policies that differ from the current one in these knobs alone, and make sense."""
+    """The sensible policies that differ from the current one only in these parameters."""
 
     def __init__(
         self,
@@ -71,31 +81,33 @@ class Space:
         sensible: Callable[[QueuePolicy], bool] = lambda _: True,
     ) -> None:
         self._current, self._sensible = current, sensible
-        self.knobs = [
-            Parameter(path, sorted(dict.fromkeys([*values, _get(current, path)]), key=_height))
+        self.parameters = [
+            Parameter(path, sorted(dict.fromkeys([*values, _get(current, path)]), key=_sort_key))
             for path, values in ladders.items()
         ]
         self.origin = self.nearest(current)
 
     def nearest(self, queue: QueuePolicy) -> Rungs:
-        return tuple(knob.nearest(_get(queue, knob.path)) for knob in self.knobs)
+        return tuple(
+            parameter.nearest(_get(queue, parameter.path)) for parameter in self.parameters
+        )
 
     def policy(self, rungs: Rungs) -> QueuePolicy:
         queue = self._current
-        for knob, rung in zip(self.knobs, rungs, strict=True):
-            queue = _set(queue, knob.path, knob.ladder[rung])
+        for parameter, rung in zip(self.parameters, rungs, strict=True):
+            queue = _set(queue, parameter.path, parameter.ladder[rung])
         return queue
 
     def admits(self, rungs: Rungs) -> bool:
         return rungs != self.origin and self._sensible(self.policy(rungs))
 
-    def turned(self, rungs: Rungs) -> list[int]:
-        """The knobs that are not where they are today."""
+    def changed(self, rungs: Rungs) -> list[int]:
+        """Return the parameters that differ from the current policy."""
         return [at for at, rung in enumerate(rungs) if rung != self.origin[at]]
 
 
-def _height(value: Value) -> float:
-    """For sorting. None means no limit, and what is no number has no order."""
+def _sort_key(value: Value) -> float:
+    """Return a sort key. None means no limit, and values that are not numbers have no order."""
     if value is None:
         return math.inf
     return value if isinstance(value, int | float) else 0
@@ -110,24 +122,15 @@ def _set(owner: Value, path: str, value: Value) -> Value:
     return replace(owner, **{name: _set(getattr(owner, name), rest, value) if rest else value})
 
 
-_HALF_LIVES = (DAY, WEEK, 30 * DAY)
-_WINDOWS = (6 * HOUR, DAY, 2 * DAY, 4 * DAY, WEEK, 2 * WEEK)
-_LATEST_RESCUE = 0.4
-"""Of the longest wait that the guard allows. A starved job still has to wait for its cores."""
-_USUAL_WEIGHT = 10_000
-_HEAVIEST_WEIGHT = 10**9
-"""Slurm's priority has 32 bits, and is the sum of several weighted factors."""
-
-
 def space_of(policy: Policy, longest_wait: float, margin: float) -> tuple[Space, list[QueuePolicy]]:
-    """The space, and its seeds. The first seed is one that is slow to replay."""
+    """Return the space and its seed policies. The first seed is one that is slow to replay."""
     longest_wait = max(longest_wait, 10 * MINUTE)
     if isinstance(order := policy.queue.order, Multifactor):
-        return _of_slurm(policy.queue, order, longest_wait)
-    return _of_moorage(policy, longest_wait, margin)
+        return _slurm_space(policy.queue, order, longest_wait)
+    return _moorage_space(policy, longest_wait, margin)
 
 
-def _of_moorage(
+def _moorage_space(
     policy: Policy, longest_wait: float, margin: float
 ) -> tuple[Space, list[QueuePolicy]]:
     # A weight is a head start in days, as long as age weighs 1.
@@ -147,14 +150,17 @@ def _of_moorage(
         "starvation": list(thresholds),
         "half_life": list(_HALF_LIVES),
     }
-    if policy.queue.scan:  # This is Slurm under a steered order, and it backfills as it does.
+    if policy.queue.scan:  # moorage only steers Slurm's order, and cannot change its backfill.
         del ladders["backfill"], ladders["backfill_order"]
     # On real logs, what wins within the guards favors short jobs and users who have had little.
     orders = [
         PriorityWeights(
-            estimate=-2 * pull, first_job=pull / 4, fair_share=pull / 2, in_class=wide * pull
+            estimate=-2 * weight,
+            first_job=weight / 4,
+            fair_share=weight / 2,
+            in_class=wide * weight,
         )
-        for pull in (days / 2, days / 8, 2 * days)
+        for weight in (days / 2, days / 8, 2 * days)
         for wide in (0.125, 1)
     ]
     eager = replace(policy.queue, backfill=Backfill.EASY, backfill_order=BackfillOrder.SHORTEST)
@@ -168,7 +174,7 @@ def _of_moorage(
     rescuing = [replace(each, starvation=thresholds[-1]) for each in (*seeds, *presets[1:3])]
 
     def starves_nobody(queue: QueuePolicy) -> bool:
-        """Without a threshold, it is luck if a new order starves nobody in a few periods."""
+        """Require a threshold: without one, a new order starves nobody only by luck."""
         return (
             queue.order in (policy.queue.order, PriorityWeights()) or queue.starvation in thresholds
         )
@@ -176,10 +182,10 @@ def _of_moorage(
     return Space(policy.queue, ladders, starves_nobody), [*seeds, *presets, *rescuing]
 
 
-def _of_slurm(
+def _slurm_space(
     queue: QueuePolicy, order: Multifactor, longest_wait: float
 ) -> tuple[Space, list[QueuePolicy]]:
-    """The weights of partitions and QOS say who comes first at the site, so they stay."""
+    """Return Slurm's space. The weights of partitions and QOS are site policy, so they stay."""
     usual = max(order.age, order.fair_share, order.job_size) or _USUAL_WEIGHT
     heaviest = min(1000 * usual, _HEAVIEST_WEIGHT)
     weights = [0, *map(int, round_numbers(min(max(usual / 100, 1), heaviest), heaviest))]

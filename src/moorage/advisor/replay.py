@@ -1,7 +1,4 @@
-"""A log with its cluster, and the parts of it that policies are replayed on.
-
-Runs replays side by side, and abandons them at a deadline or at Ctrl-C.
-"""
+"""Replays parts of a log under candidate policies, on a pool of threads."""
 
 import os
 import threading
@@ -27,12 +24,19 @@ from moorage.model.scorecard import Scorecard
 from moorage.search.budget import Meter
 
 _WARM_UP = 0.25
-"""Earlier jobs, for each that counts. They fill the cluster and give fair share its past."""
+"""The earlier jobs that are replayed for each job that counts. They fill the cluster, and give fair
+share a past."""
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Check = Callable[[], None]
+
+_MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
 class Site:
-    """All that stays the same from one policy to the next."""
+    """The log, its cluster and its policy: everything that the candidates have in common."""
 
     jobs: LoggedJobs
     cluster: Cluster
@@ -44,12 +48,12 @@ class Site:
         return {name: total for name, total in totals.items() if total < UNLIMITED}
 
     def card(self, history: History) -> Scorecard:
-        """From the first submission on, since the first start depends on the policy."""
+        """Score from the first submission on, since the first start depends on the policy."""
         return Scorer.of(history, self.capacity, self.policy.scoring).card()
 
 
 class Period:
-    """Consecutive jobs of a stretch, which are judged together."""
+    """Consecutive jobs of a trace, which are judged together."""
 
     def __init__(self, jobs: LoggedJobs, first: int, last: int, cores: int) -> None:
         self._at = slice(first, last)
@@ -59,13 +63,13 @@ class Period:
         arrivals = self.recorded.eligible
         self.span = Span(float(arrivals[0]), float(arrivals[-1]), last - first)
 
-    def replayed(self, starts_of_stretch: Floats) -> History:
-        start = starts_of_stretch[self._at]
+    def replayed(self, starts_of_trace: Floats) -> History:
+        start = starts_of_trace[self._at]
         return replace(self.recorded, start=start, end=start + self._runtime, runtime=self._runtime)
 
 
 class Trace:
-    """The jobs from `first` to before `last`, replayed in one go. It holds no later job."""
+    """The jobs from `first` to before `last`, which are replayed together without later jobs."""
 
     def __init__(self, site: Site, first: int, last: int, periods: int = 1) -> None:
         lead = min(first, round(_WARM_UP * (last - first)))
@@ -76,7 +80,7 @@ class Trace:
         self.periods = [Period(self._jobs, a, b, site.capacity[CPU]) for a, b in pairwise(edges)]
 
     def replay(self, queue: QueuePolicy, check: Callable[[], None]) -> list[History]:
-        """Each period under this policy. `check` is called often, and may raise to end it."""
+        """Return each period under this policy. `check` is called often, and may raise to stop."""
         policy = replace(self.site.policy, queue=queue)
         start = starts(self._jobs, self.site.cluster, policy, check=check)
         return [period.replayed(start) for period in self.periods]
@@ -86,40 +90,36 @@ def waits(history: History) -> Floats:
     return history.start - history.eligible
 
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Check = Callable[[], None]
-
-_MOST_THREADS = 8
-
-
 class _AbandonedError(Exception):
     pass
 
 
 class ReplayPool:
-    """Threads are enough, because a replay releases the GIL."""
+    """Runs replays in parallel, and abandons them at a deadline or at Ctrl-C.
+
+    Threads are enough, because a replay releases the GIL.
+    """
 
     def __init__(self) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self.size = min(cores or 1, _MOST_THREADS)
         self._threads = ThreadPoolExecutor(self.size, "moorage-advise")
-        self._dismissed = threading.Event()
+        self._closed = threading.Event()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._dismissed.set()
+        self._closed.set()
         self._threads.shutdown(cancel_futures=True)
 
     def map(
         self, work: Callable[[Item, Check], Result], items: Iterable[Item], meter: Meter
     ) -> list[Result | None]:
-        """The results in order, with None for what was not done when the meter ran out."""
+        """Return the results in order, with None for those not done when the meter ran out."""
 
         def check() -> None:
-            if self._dismissed.is_set() or not meter.steps_left:
+            if self._closed.is_set() or not meter.steps_left:
                 raise _AbandonedError
 
         def attempt(item: Item) -> Result | None:

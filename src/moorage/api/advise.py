@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from time import perf_counter
 
-from moorage.advisor.advise import Consultation
+from moorage.advisor.advise import Advisor
 from moorage.advisor.replay import ReplayPool, Site
 from moorage.api import options
 from moorage.batch.logged_jobs import LoggedJobs
@@ -49,7 +49,7 @@ def advise(
     site = _site_of(workload)
     began = perf_counter()
     with ReplayPool() as pool:
-        finding = Consultation(site, Goal(goal), margin, budget, pool, progress).finding()
+        finding = Advisor(site, Goal(goal), margin, budget, pool, progress).finding()
     policy, advised = workload.policy, finding.held_out.advised.queue
     tested = finding.tested.replay.queue if finding.tested else advised
     return Advice(

@@ -1,6 +1,6 @@
-"""Gathers what is wrong with the input, so that one error can say all of it.
+"""Collects what is wrong with the input, so that one error can report all of it.
 
-One of a few known words. For any other, the remedy is the closest of them, or all.
+For a word that is not known, it suggests the closest known word, or lists them all.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -32,7 +32,10 @@ class BadValueError(ValueError):
 
 
 class Diagnostics:
-    """Past `MOST_LISTED` they are only counted: a log can have the same fault a million times."""
+    """A list of errors or warnings.
+
+    Past `MOST_LISTED` they are only counted, since a log can have the same error a million times.
+    """
 
     def __init__(self) -> None:
         self._listed: list[Diagnostic] = []
@@ -40,7 +43,7 @@ class Diagnostics:
 
     @classmethod
     def of(cls, others: Iterable["Diagnostics"]) -> "Diagnostics":
-        """A new list that begins with all of theirs."""
+        """Return a new list that starts with all entries of the others."""
         joined = cls()
         for other in others:
             joined._listed += other._listed
@@ -62,23 +65,23 @@ class Diagnostics:
 
     @contextmanager
     def catching(self) -> Iterator[None]:
-        """Take over the complaints of an `InputError`, and carry on after the block."""
+        """Add the diagnostics of an `InputError` that the block raises, and continue after it."""
         try:
             yield
         except InputError as error:
-            for complaint in error.complaints:
-                self.add(complaint.origin, complaint.cause, complaint.remedy)
+            for diagnostic in error.complaints:
+                self.add(diagnostic.origin, diagnostic.cause, diagnostic.remedy)
 
     def suggest(self, word: str, known: Iterable[str], otherwise: str = "") -> str:
-        """As `suggestion`, but no time is spent on a complaint that will only be counted."""
+        """Call `suggestion`, but spend no time on a diagnostic that will only be counted."""
         return otherwise if self.full else suggestion(word, known, otherwise)
 
     def in_order(self, files: Iterable[str]) -> tuple[Diagnostic, ...]:
-        """Those about flags, and then file by file in the order of their lines."""
+        """Return the diagnostics about flags, and then those of each file by line."""
         rank = {file: position for position, file in enumerate(files)}
 
-        def position(complaint: Diagnostic) -> tuple[int, int]:
-            origin = complaint.origin
+        def position(diagnostic: Diagnostic) -> tuple[int, int]:
+            origin = diagnostic.origin
             return (rank.get(origin.file, len(rank)), origin.line or 0) if origin else (-1, 0)
 
         listed = sorted(self._listed, key=position)
@@ -88,7 +91,7 @@ class Diagnostics:
 
 
 def suggestion(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    """A remedy that offers the closest known word."""
+    """Return a remedy that offers the closest known word."""
     match = closest(word, known)
     return f'Did you mean "{printable(match)}"?' if match else otherwise
 
@@ -100,7 +103,7 @@ def closest(word: str, known: Iterable[str]) -> str | None:
 
 
 def printable(text: str) -> str:
-    """With escapes in place of whatever a terminal would obey or hide."""
+    """Escape whatever a terminal would obey or hide."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -113,7 +116,7 @@ def quoted(text: str) -> str:
 
 
 def choice(text: str, known: Collection[str]) -> str:
-    """As a file gives it: in any letter case."""
+    """Parse one of the known words from a file, in any letter case."""
     word = text.strip().lower()
     if word not in known:
         raise BadValueError.of(text, "is unknown", suggestion(word, known, write_one_of(known)))
@@ -125,7 +128,7 @@ def preset(text: str) -> str:
 
 
 def check_name(what: str, name: str, known: Collection[str]) -> None:
-    """Of a placer, an engine or the like, as a flag or a keyword gives it."""
+    """Check the name of a placer, an engine or the like, from a flag or a keyword."""
     if name not in known:
         raise InputError.of(f"There is no {what} {quoted(name)}.", write_one_of(known))
 
@@ -133,7 +136,7 @@ def check_name(what: str, name: str, known: Collection[str]) -> None:
 def check_engine(
     command: str, on: str, given: Iterable[str], flags: Mapping[str, Collection[str]]
 ) -> None:
-    """`flags` has those that each engine takes. One that would have no effect is refused."""
+    """Refuse flags that have no effect on this engine. `flags` has those of each engine."""
     check_name("engine", on, flags)
     if foreign := [flag for flag in given if flag not in flags[on]]:
         others = [f"--on {name}" for name, taken in flags.items() if set(foreign) <= set(taken)]

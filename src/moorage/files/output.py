@@ -1,4 +1,4 @@
-"""Output files, which are written whole or not at all."""
+"""Writes output files completely or not at all."""
 
 import errno
 import os
@@ -23,13 +23,13 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 
 def is_regular_file(path: Path) -> bool:
-    """Whether writing to `path` would replace a file that exists and can be read."""
+    """Return True if writing to `path` would replace a file that exists and can be read."""
     return path.is_file() and _own_descriptor(path) is None and os.access(path, os.R_OK)
 
 
 @contextmanager
 def whole_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
-    """A UTF-8 stream whose text takes the place of `path` once the block ends without an error.
+    """Open a UTF-8 stream whose text replaces `path` if the block ends without an error.
 
     A link is followed. A device or a pipe cannot be replaced, so it is written to directly.
     """
@@ -44,7 +44,7 @@ def _explained(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
-        raise  # The reader has seen enough, which is no fault of the path.
+        raise  # The reader has closed the pipe, so the path is not at fault.
     except OSError as error:
         missing = error.errno == errno.ENOENT
         cause = "its folder does not exist" if missing else error.strerror or str(error)
@@ -54,7 +54,7 @@ def _explained(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def _replaceable(path: str | os.PathLike[str]) -> Path | None:
-    """The ordinary file that `path` leads to or would make. None for a device or a pipe."""
+    """Return the regular file that `path` leads to or would create. None for a device or pipe."""
     if "\0" in os.fspath(path):
         raise OSError("its name holds a NUL character")
     file = Path(path)
@@ -72,7 +72,7 @@ def _replaceable(path: str | os.PathLike[str]) -> Path | None:
 
 
 def _own_descriptor(path: str | os.PathLike[str]) -> int | None:
-    """The open descriptor that a name like /dev/stdout stands for."""
+    """Return the open descriptor that a name like /dev/stdout stands for."""
     file = Path(path)
     if file.parent in (Path("/dev/fd"), Path("/proc/self/fd")):
         return int(file.name)

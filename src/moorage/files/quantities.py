@@ -1,7 +1,4 @@
-"""Numbers, cores, sizes and durations as people write them.
-
-The values of `--since` and `--until`: a date, or a duration back from the history's end.
-"""
+"""Parses numbers, cores, sizes, durations and dates as people write them."""
 
 import math
 import re
@@ -46,10 +43,23 @@ _TWO_PART_CLOCK = re.compile(r"([0-9]{1,12}):([0-9]{2})")
 _DURATION_REMEDY = "Write seconds, or a duration like 90s, 1h30m, 1:30:00 or 2-00:00:00."
 
 # A large file says the same few quantities many thousands of times.
-_remembered = lru_cache(maxsize=4096)
+_cached = lru_cache(maxsize=4096)
+
+When = str | date | timedelta | float
+"""The value of `--since` or `--until`: a date, or a duration back from the history's end. A number
+is seconds."""
+Bound = datetime | timedelta
+
+_DATE_REMEDY = "Write a date, as in 2025-06-01 or 2025-06-01T08:00, or a duration, as in 30d."
+_AROUND_DURATION = re.compile(r"^now\s*-|\s+ago$|(?<=[0-9])\s+(?=[a-z])", re.IGNORECASE)
+"""Matches the words around a duration, as in sacct's `now-30days` and in `30 days ago`."""
+_YEAR = re.compile(r"(?:19|20)[0-9]{2}")
+_NAME_BEFORE_OFFSET = re.compile(r"(?:UTC|GMT)(?=[+-])")
+"""dateutil would read UTC+2 as POSIX does, with the opposite sign."""
+_DEFAULT_DATES = (datetime(2000, 1, 1), datetime(2004, 1, 1))
 
 
-@_remembered
+@_cached
 def whole(text: str, least: int, most: int) -> int:
     remedy = f"Write a whole number from {least:,} to {most:,}."
     value = _bare(text, remedy)
@@ -61,7 +71,7 @@ def whole(text: str, least: int, most: int) -> int:
 
 
 def weight(text: str, *, zero: bool) -> float:
-    """Also a speed. `zero` says whether that is allowed."""
+    """Parse a weight or a speed. `zero` says whether 0 is allowed."""
     least = Decimal(1) / limits.WEIGHT
     remedy = f"Write {'0, or ' if zero else ''}a number from {least} to {limits.WEIGHT:,}."
     value = _bare(text, remedy)
@@ -78,9 +88,9 @@ def signed_weight(text: str) -> float:
     return float(value) + 0.0
 
 
-@_remembered
+@_cached
 def thousandths(text: str) -> int:
-    """Of a core, or of another resource: from `2`, `0.5` or `500m`."""
+    """Parse `2`, `0.5` or `500m` into thousandths of a core or of another resource."""
     remedy = "Write a number like 2 or 0.5, or thousandths like 500m."
     value, unit = _split(text, remedy)
     if unit not in ("", "m"):
@@ -93,9 +103,9 @@ def thousandths(text: str) -> int:
     return round(held)
 
 
-@_remembered
+@_cached
 def size(text: str) -> int:
-    """Bytes, rounded up."""
+    """Parse a size into bytes, rounded up."""
     remedy = "Write a size like 512Mi, 8Gi or 3GB."
     value, unit = _split(text, remedy)
     if value < 0:
@@ -111,9 +121,9 @@ def size(text: str) -> int:
     return held
 
 
-@_remembered
+@_cached
 def bandwidth(text: str) -> float:
-    """Bytes a second."""
+    """Parse a bandwidth into bytes per second."""
     remedy = "Write bytes a second, like 125MB/s or 10GB/s."
     amount = text.strip()
     if bits := _BITS.fullmatch(amount):
@@ -130,9 +140,9 @@ def bandwidth(text: str) -> float:
     return float(value)
 
 
-@_remembered
+@_cached
 def duration(text: str) -> float:
-    """Seconds."""
+    """Parse a duration into seconds."""
     seconds = _seconds(text.strip())
     if seconds < 0:
         raise BadValueError.of(text, "is negative", _DURATION_REMEDY)
@@ -154,7 +164,7 @@ def _seconds(text: str) -> Decimal:
 
 
 def _periods(text: str) -> Decimal | None:
-    """The sum of `1h30m` and its like."""
+    """Return the sum of the parts of a duration like `1h30m`."""
     total, position = Decimal(0), 0
     while (part := _PERIOD.match(text, position)) and part[2] in _PERIODS:
         total += Decimal(part[1]) * _PERIODS[part[2]]
@@ -171,7 +181,7 @@ def _with_unit(text: str) -> Decimal:
 
 
 def _split(text: str, remedy: str) -> tuple[Decimal, str]:
-    """The number, and its unit in lower case."""
+    """Split a quantity into its number and its unit in lower case."""
     if match := _QUANTITY.fullmatch(text):
         return Decimal(match[1]), match[2].lower()
     if re.search(r"[0-9],[0-9]", text):
@@ -186,21 +196,8 @@ def _bare(text: str, remedy: str) -> Decimal:
     return value
 
 
-When = str | date | timedelta | float
-"""As a user gives it. A number is seconds, as it is in a text."""
-Bound = datetime | timedelta
-
-_REMEDY = "Write a date, as in 2025-06-01 or 2025-06-01T08:00, or a duration, as in 30d."
-_AROUND_DURATION = re.compile(r"^now\s*-|\s+ago$|(?<=[0-9])\s+(?=[a-z])", re.IGNORECASE)
-"""As in sacct's `now-30days`, and in `30 days ago`."""
-_YEAR = re.compile(r"(?:19|20)[0-9]{2}")
-_NAME_BEFORE_OFFSET = re.compile(r"(?:UTC|GMT)(?=[+-])")
-"""dateutil would read UTC+2 as POSIX does, with the opposite sign."""
-_DEFAULTS = (datetime(2000, 1, 1), datetime(2004, 1, 1))
-
-
 def bound_of(flag: str, given: When | None) -> Bound | None:
-    """Parses one end of a period. `flag` is what an error calls it."""
+    """Parse one end of a period. `flag` is its name in an error."""
     if given is None:
         return None
     if isinstance(given, date):
@@ -212,7 +209,7 @@ def bound_of(flag: str, given: When | None) -> Bound | None:
         except BadValueError as error:
             raise InputError.of(f"{flag} {error.predicate}.", error.remedy) from None
     if isinstance(bound, datetime) and not 1970 <= bound.year < 9999:
-        raise InputError.of(f"{flag} is {quoted(str(given))}, which is out of range.", _REMEDY)
+        raise InputError.of(f"{flag} is {quoted(str(given))}, which is out of range.", _DATE_REMEDY)
     return bound
 
 
@@ -234,7 +231,10 @@ def _parsed(text: str) -> Bound:
 
 
 def _written_date(text: str) -> datetime:
-    """A month without a day is its first. What could be two dates is refused."""
+    """Parse a free-form date.
+
+    A month alone means its first day, and an ambiguous date is refused.
+    """
     from dateutil import parser
 
     spelled = _NAME_BEFORE_OFFSET.sub("", text)
@@ -243,16 +243,18 @@ def _written_date(text: str) -> datetime:
         # dateutil only warns of a zone that it does not know.
         with warnings.catch_warnings(action="error"):
             dates = [
-                parser.parse(spelled, default=_DEFAULTS[0], dayfirst=first) for first in orders
+                parser.parse(spelled, default=_DEFAULT_DATES[0], dayfirst=first) for first in orders
             ]
-            has_year = parser.parse(spelled, default=_DEFAULTS[1]) == dates[0]
+            has_year = parser.parse(spelled, default=_DEFAULT_DATES[1]) == dates[0]
     except parser.UnknownTimezoneWarning:
         remedy = "Give the zone as an offset, as in 2025-06-01T08:00+02:00."
         raise BadValueError.of(text, "names a zone that is not known here", remedy) from None
     except (ValueError, ArithmeticError):
-        raise BadValueError.of(text, "is neither a date nor a duration", _REMEDY) from None
+        raise BadValueError.of(text, "is neither a date nor a duration", _DATE_REMEDY) from None
     if not (has_year and _YEAR.search(text)):
-        raise BadValueError.of(text, "is no duration, and no date with its full year", _REMEDY)
+        raise BadValueError.of(
+            text, "is neither a duration nor a date with a full year", _DATE_REMEDY
+        )
     if dates[0] != dates[-1]:
         one, other = (f"{each.day} {each:%B %Y}" for each in dates)
         remedy = f"Write {dates[0]:%Y-%m-%d} or {dates[-1]:%Y-%m-%d}."

@@ -1,4 +1,4 @@
-"""Host lists and job arrays. Both know their size before they are spelled out."""
+"""Parses host lists and job arrays. Both know their size before they are expanded."""
 
 import math
 import re
@@ -20,20 +20,20 @@ _ARRAY_REMEDY = "Write indices like 1-100, 1,3,5-9 or 0-20:5."
 
 @dataclass(frozen=True, slots=True)
 class _Numbers:
-    """What stands in one pair of brackets: ranges, each with the width that it is padded to."""
+    """The ranges in one pair of brackets, each with the width that it is padded to."""
 
-    runs: tuple[tuple[range, int], ...]
+    ranges: tuple[tuple[range, int], ...]
 
     def __len__(self) -> int:
-        return sum(len(run) for run, _ in self.runs)
+        return sum(len(run) for run, _ in self.ranges)
 
     def __iter__(self) -> Iterator[str]:
-        return (str(number).zfill(width) for run, width in self.runs for number in run)
+        return (str(number).zfill(width) for run, width in self.ranges for number in run)
 
 
 @dataclass(frozen=True, slots=True)
 class HostList:
-    """Slurm's notation, as in `login,r[1-2]n[01-20,25]`. Names keep the order that is written."""
+    """A host list in Slurm's notation, as in `login,r[1-2]n[01-20,25]`. Names keep their order."""
 
     patterns: tuple[tuple[tuple[str] | _Numbers, ...], ...]
 
@@ -49,12 +49,12 @@ class HostList:
         return ("".join(parts) for pattern in self.patterns for parts in product(*pattern))
 
     def samples(self) -> Iterator[str]:
-        """The first name of each pattern. The others differ from it in digits only."""
+        """Yield the first name of each pattern. The others differ from it only in digits."""
         return ("".join(next(iter(part)) for part in pattern) for pattern in self.patterns)
 
 
 def nodes_or_sets(names: Iterable[str], cluster: Cluster) -> tuple[str, ...]:
-    """The nodes that the names stand for, each once."""
+    """Return the distinct nodes that the names stand for."""
     nodes: dict[str, None] = {}
     for name in dict.fromkeys(names):
         if not (members := cluster.members(name)):
@@ -64,14 +64,14 @@ def nodes_or_sets(names: Iterable[str], cluster: Cluster) -> tuple[str, ...]:
                 raise BadValueError(f"names {quoted(name)}, a set of several groups", remedy)
             otherwise = "Name nodes, or a set as in rack/r1."
             remedy = suggestion(name, [*cluster.index, *sets], otherwise)
-            raise BadValueError(f"names {quoted(name)}, which is no node and no set", remedy)
+            raise BadValueError(f"names {quoted(name)}, which is neither a node nor a set", remedy)
         nodes |= dict.fromkeys(members)
     return tuple(nodes)
 
 
 def array_ranges(texts: Iterable[str]) -> tuple[range, ...]:
     return tuple(
-        _run(part, text, _ARRAY_REMEDY, limits.WHOLE)[0]
+        _range(part, text, _ARRAY_REMEDY, limits.WHOLE)[0]
         for text in texts
         for part in text.split(",")
     )
@@ -79,7 +79,7 @@ def array_ranges(texts: Iterable[str]) -> tuple[range, ...]:
 
 def _patterns(text: str) -> Iterator[tuple[tuple[str] | _Numbers, ...]]:
     if re.search(r"[\[\]]", _BRACKETS.sub("", text)):
-        raise BadValueError.of(text, "has a bracket without its partner", _HOSTS_REMEDY)
+        raise BadValueError.of(text, "has an unmatched bracket", _HOSTS_REMEDY)
     for pattern in _PATTERN.findall(text) or [""]:
         pieces = _BRACKETS.split(pattern.strip())
         yield tuple(
@@ -89,15 +89,15 @@ def _patterns(text: str) -> Iterator[tuple[tuple[str] | _Numbers, ...]]:
 
 
 def _numbers(inside: str, text: str) -> _Numbers:
-    runs = tuple(_run(part, text, _HOSTS_REMEDY, 10**18) for part in inside.split(","))
-    if sum(len(run) for run, _ in runs) > limits.NODES:
+    ranges = tuple(_range(part, text, _HOSTS_REMEDY, 10**18) for part in inside.split(","))
+    if sum(len(run) for run, _ in ranges) > limits.NODES:
         remedy = f"A cluster may have {limits.NODES:,} nodes."
         raise BadValueError.of(text, "names too many nodes", remedy)
-    return _Numbers(runs)
+    return _Numbers(ranges)
 
 
-def _run(part: str, text: str, remedy: str, most: int) -> tuple[range, int]:
-    """The numbers of `7`, `01-20` or `0-20:5`, and how many digits the first is written with."""
+def _range(part: str, text: str, remedy: str, most: int) -> tuple[range, int]:
+    """Parse `7`, `01-20` or `0-20:5` into a range, and the number of digits of its start."""
     match = _RANGE.fullmatch(part)
     if not match:
         raise BadValueError.of(text, "has a part that is neither a number nor a range", remedy)

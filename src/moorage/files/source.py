@@ -1,6 +1,6 @@
-"""A file as text, however it was packed and saved. Every reader starts here.
+"""Reads a file as text, however it was compressed and saved. Every reader starts here.
 
-What comes along when a file is copied from a terminal or a chat: prompts, and code fences.
+Shell prompts and code fences that were pasted along with the text are removed.
 """
 
 import gzip
@@ -34,18 +34,7 @@ _FENCE = rb"```[\w-]*[ \t]*"
 _ABOVE = re.compile(rb"(?:\s*+(?:%s%s|%s)(?=[\r\n]))+" % (_PROMPT, _COMMAND, _FENCE))
 _BELOW = re.compile(rb"(?<=[\r\n])(?:(?:%s|```)\s*+)+\Z" % _PROMPT)
 _NEAR = 2**12
-"""Bytes from either end within which they are looked for."""
-
-
-def unpasted(text: bytes) -> bytes:
-    """Blank lines take their place, so that messages give the lines of the file as it is."""
-    above = _ABOVE.match(text, 0, _NEAR)
-    below = _BELOW.search(text, max(len(text) - _NEAR, above.end() if above else 0))
-    if not (above or below):
-        return text
-    blanks = re.sub(rb"[^\r\n]+", b"", above[0]) if above else b""
-    return blanks + memoryview(text)[above.end() if above else 0 : below.start() if below else None]
-
+"""Prompts and fences are looked for only within this many bytes of either end."""
 
 STDIN = "-"
 
@@ -64,12 +53,14 @@ _SECTION = re.compile(r"\s*(?:\{|[a-z_]+:\s*(?:[\[{&#]|$))")
 
 @dataclass(frozen=True)
 class Source:
+    """The content of one input file."""
+
     name: str
-    """What messages call it."""
+    """The file's name in messages."""
     folder: Path
-    """Where its relative paths start."""
+    """The folder that its relative paths start from."""
     data: bytes
-    """UTF-8, whatever the file was."""
+    """The content as UTF-8, whatever the file's encoding was."""
     undecodable_line: int | None = None
     """The first line with bytes that are not Unicode text. `data` has such bytes as `\\xe9`."""
 
@@ -81,7 +72,7 @@ class Source:
 
     @cached_property
     def text(self) -> str:
-        """A log is better read by `lines`: one emoji makes this four times the size of `data`."""
+        """The content as text. Read a log by `lines`: one emoji makes this 4 times as large."""
         return self.data.decode()
 
     @property
@@ -89,12 +80,12 @@ class Source:
         return not self.data or self.data.isspace()
 
     def lines(self) -> Iterator[str]:
-        """Each with its own ending, which is LF, CRLF or CR."""
+        """Iterate over the lines, each with its own ending: LF, CRLF or CR."""
         return io.TextIOWrapper(io.BytesIO(self.data), encoding="utf-8", newline="")
 
     @cached_property
     def head(self) -> list[str]:
-        """The first lines, among which a log or a table begins unless a workload file does."""
+        """The first lines, where a log or a table begins, up to any section of a workload file."""
         opening = self.data[:_HEAD_BYTES].decode(errors="ignore")
         lines = islice(io.StringIO(opening, newline=""), _HEAD_LINES)
         return list(takewhile(lambda line: not _SECTION.match(line), lines))
@@ -112,7 +103,7 @@ class Source:
 
 
 class Fetched(str):
-    """The path of a temporary file that is named after the source of its text, like a command."""
+    """The path of a temporary file whose name says where its text came from, such as a command."""
 
 
 def name_of(path: str | os.PathLike[str]) -> str:
@@ -130,7 +121,7 @@ def read_source(path: str | os.PathLike[str]) -> Source:
 
 
 def read_possible_log(path: str | os.PathLike[str]) -> Source:
-    """Read a file that may hold any bytes. If it is no log, call its `require_unicode`."""
+    """Read a file that may hold any bytes. If it is not a log, call its `require_unicode`."""
     origin = Origin(name_of(path))
     try:
         raw, folder = _read(os.fspath(path), origin)
@@ -145,7 +136,17 @@ def read_possible_log(path: str | os.PathLike[str]) -> Source:
         raise InputError.of("is not text: it holds a NUL byte.", remedy, origin)
     # Files that were joined keep their byte-order marks, and DOS tools end a file with Ctrl-Z.
     data = text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a").encode()
-    return Source(origin.file, folder, unpasted(data), undecodable_line)
+    return Source(origin.file, folder, _without_prompts(data), undecodable_line)
+
+
+def _without_prompts(text: bytes) -> bytes:
+    """Remove pasted prompts and fences. Blank lines replace them, so line numbers stay right."""
+    above = _ABOVE.match(text, 0, _NEAR)
+    below = _BELOW.search(text, max(len(text) - _NEAR, above.end() if above else 0))
+    if not (above or below):
+        return text
+    blanks = re.sub(rb"[^\r\n]+", b"", above[0]) if above else b""
+    return blanks + memoryview(text)[above.end() if above else 0 : below.start() if below else None]
 
 
 def _decode(raw: bytes) -> tuple[str, int | None]:
@@ -190,9 +191,9 @@ def _check_size(length: int, origin: Origin) -> None:
 
 
 def _gunzip(raw: bytes, origin: Origin) -> bytes:
-    """What unpacks to a great deal is measured before it is held."""
-    stream, modest = gzip.GzipFile(fileobj=io.BytesIO(raw)), limits.FILE_BYTES // 16
-    if len(content := stream.read(modest)) < modest:
+    """Decompress gzip data. A large result is measured before it is held in memory."""
+    stream, small = gzip.GzipFile(fileobj=io.BytesIO(raw)), limits.FILE_BYTES // 16
+    if len(content := stream.read(small)) < small:
         return content
     del content
     while stream.read(_CHUNK):

@@ -1,6 +1,6 @@
-"""Delimited text as programs and spreadsheets save it, read into columns.
+"""Reads delimited text, as programs and spreadsheets save it, into columns.
 
-The numbers of a table, whose decimal mark is a point or, from many spreadsheets, a comma.
+The decimal mark of its numbers is a point or, from many spreadsheets, a comma.
 """
 
 import csv
@@ -22,16 +22,19 @@ from moorage.model.history import Floats, Ints, Labels, Mask
 from moorage.model.wording import plural
 
 _END = "\0"
-"""Follows each cell of a column. No source holds it."""
+"""The terminator of each cell in a column. No source contains it."""
 _DELIMITERS = ",;\t|"
 _BATCH = 256
-"""Rows that are turned into columns at once. Few enough to stay in the processor's cache."""
+"""The rows that are turned into columns at once: few enough to stay in the CPU's cache."""
 _LONGEST_CELL = 2**26
 
 # A spreadsheet runs a cell that begins with one of =+-@, unless an apostrophe stands before it.
 _NEEDS_GUARD = re.compile(r"(?!-[0-9]+\Z)[=+\-@'\s]|.*\s\Z", re.DOTALL)
 _SPECIAL = re.compile(r"""[=+\-@'\s,;"]""")
 _NEEDS_QUOTES = re.compile(r'[,;"\t\r\n]')
+_NOT_PLAIN = {".": re.compile(r"[^0-9.eE+\-\0]"), ",": re.compile(r"[^0-9\-\0]")}
+_MARKED_CELL = re.compile(r"(?<![^\0])[^\0.,]*+[.,][^\0]*+")
+_NO_VALUE = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "-"])
 
 
 @dataclass(frozen=True)
@@ -39,39 +42,41 @@ class Header:
     line: int
     delimiter: str
     names: tuple[str, ...]
-    """In lower case, with `_` between words."""
+    """The column names in lower case, with `_` between words."""
 
     @cached_property
     def width(self) -> int:
-        """Up to the last column that has a name."""
+        """The number of columns up to the last that has a name."""
         return max((i + 1 for i, name in enumerate(self.names) if name), default=0)
 
 
 @dataclass(frozen=True)
 class Table:
+    """The cells of a delimited file, by column."""
+
     source: Source
     header: Header
     columns: Mapping[str, str]
-    """Each as one text with a NUL after every cell, which takes a tenth of the memory of a list."""
+    """Each column as one text with a NUL after every cell: a tenth of the memory of a list."""
     lines: Sequence[int]
-    """Where each row begins."""
+    """The line on which each row begins."""
     complaints: Diagnostics
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def cells(self, name: str) -> list[str]:
-        """As written. A column that is absent is empty."""
+        """Return a column's cells as they were written. Those of an absent column are empty."""
         return self.columns[name].split(_END)[:-1] if name in self.columns else [""] * len(self)
 
     def constant(self, name: str) -> str | None:
-        """The cell that the column has in every row, if there is one."""
+        """Return the value that the column has in every row, if there is one."""
         column = self.columns.get(name) or _END
         first = column[: column.find(_END) + 1]
         return first[:-1] if column == first * (len(column) // len(first)) else None
 
     def texts(self, name: str) -> Labels:
-        """Without padding, and without the guard that `as_cells` adds."""
+        """Return a column without padding, and without the guard that `as_cells` adds."""
         if (cell := self.constant(name)) is not None:
             return Labels.repeat(_unguarded(cell), len(self))
         labels = Labels.of(self.cells(name))
@@ -80,7 +85,7 @@ class Table:
         return Labels.of(map(_unguarded, labels.values))[labels.codes]
 
     def refuse(self, rows: Mask, name: str, which: str, remedy: str) -> None:
-        """Complain of the column's cell in each of these rows."""
+        """Report an error for the column's cell in each of these rows."""
         cells = self.cells(name) if rows.any() else []
         for row in np.flatnonzero(rows).tolist():
             text = cells[row].strip()
@@ -89,7 +94,7 @@ class Table:
 
 
 def as_cells(texts: Sequence[str]) -> Sequence[str]:
-    """CSV cells that no spreadsheet runs, and that `Table.texts` gives back exactly."""
+    """Escape texts as CSV cells that no spreadsheet runs, and that `Table.texts` restores."""
     return texts if _are_plain(texts) else list(map(_as_cell, texts))
 
 
@@ -104,7 +109,7 @@ def _as_cell(text: str) -> str:
 
 
 def find_header(source: Source, known: Collection[str], at_least: int) -> Header | None:
-    """The first line that has so many of the known names. What stands above it is a title."""
+    """Find the first line with at least so many known names. Lines above it are a title."""
     for line, text in enumerate(source.head, start=1):
         for delimiter in _DELIMITERS:
             names = tuple(map(_column_name, text.split(delimiter)))
@@ -133,9 +138,8 @@ def read_table(source: Source, header: Header, complaints: Diagnostics) -> Table
 def _rows(
     source: Source, header: Header, note_line: Callable[[int], None], complaints: Diagnostics
 ) -> Iterator[list[str]]:
-    """The rows below the header, each with a cell for every column."""
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))  # A wide job's nodes.
-    # The blank line at the end is a row of its own, unless an open quote swallows it.
+    """Yield the rows below the header, each with a cell for every column."""
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))  # A wide job lists many nodes.
     below = chain(islice(source.lines(), header.line, None), ["\n"])
     reader = csv.reader(below, delimiter=header.delimiter, skipinitialspace=True)
     width, line, ended = len(header.names), 0, 0
@@ -154,18 +158,18 @@ def _rows(
                 yield (row + [""] * width)[:width]
     except csv.Error as error:
         origin = source.at(header.line + ended + 1)
-        raise InputError.of(f"this row cannot be read: {error}.", "Mend it.", origin) from None
+        raise InputError.of(f"this row cannot be read: {error}.", "Correct it.", origin) from None
     if row:
         complaints.add(source.at(line), "a quote in this row is never closed.", "Close it.")
 
 
 def _is_data(row: list[str], header: Header, origin: Origin, complaints: Diagnostics) -> bool:
-    """A blank row is passed over, and so are empty cells past the last column."""
+    """Return True for a valid row. Blank rows, and empty cells past the end, are skipped."""
     if not any(map(str.strip, row)):
         return False
     if len(row) < header.width or any(map(str.strip, row[len(header.names) :])):
         cause = f"this row has {plural(len(row), 'cell')}, and the header has {header.width}."
-        remedy = "Mend or remove it. A cell that holds the delimiter needs quotes."
+        remedy = "Correct or remove it. A cell that contains the delimiter needs quotes."
         complaints.add(origin, cause, remedy)
         return False
     if all(_column_name(text) == name for text, name in zip(row, header.names, strict=False)):
@@ -191,20 +195,17 @@ def _spelling(mark: str, separator: str) -> re.Pattern[str]:
 
 _SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
 _GROUPING = {mark: re.compile(rf"[^0-9eE+\-{mark}]") for mark in _SPELLINGS}
-_NOT_PLAIN = {".": re.compile(r"[^0-9.eE+\-\0]"), ",": re.compile(r"[^0-9\-\0]")}
-_MARKED_CELL = re.compile(r"(?<![^\0])[^\0.,]*+[.,][^\0]*+")
-_NO_VALUE = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "-"])
 
 
 class Numbers:
-    """Reads columns of one table. Together they show what `1,250` or `1.250` means in it."""
+    """Reads the numeric columns of a table. Together they show what `1,250` or `1.250` means."""
 
     def __init__(self, table: Table, names: Iterable[str]) -> None:
         self._table = table
         self._marks = _possible_marks(table, names)
 
     def floats(self, name: str, least: float, most: float, *, needed: bool = False) -> Floats:
-        """NaN where a cell is empty, or was complained of."""
+        """Return a column as floats, with NaN where a cell is empty or invalid."""
         table = self._table
         readings = [_parse(table, name, mark) for mark in self._marks]
         values = readings[0]
@@ -230,7 +231,7 @@ class Numbers:
 
 
 def _possible_marks(table: Table, names: Iterable[str]) -> str:
-    """The decimal mark; both, if no cell tells."""
+    """Return the decimal mark, or both marks if no cell decides it."""
     present = [name for name in names if name in table.columns]
     if table.header.delimiter != ";" and not any("," in table.columns[name] for name in present):
         return "."
@@ -243,7 +244,7 @@ def _possible_marks(table: Table, names: Iterable[str]) -> str:
 
 
 def _parse(table: Table, name: str, mark: str) -> Floats:
-    """NaN for no value, and infinity for what is not a number."""
+    """Parse a column, with NaN for no value and infinity for what is not a number."""
     if (cell := table.constant(name)) is not None:
         return np.full(len(table), _parse_one(cell.strip(), mark))
     if not _NOT_PLAIN[mark].search(table.columns[name]):

@@ -1,1 +1,1 @@
-"""Other programs' formats: DAX, DOT, WfFormat, SimGrid and YARN."""
+"""Readers of other programs' formats: DAX, DOT, WfFormat, SimGrid and YARN."""

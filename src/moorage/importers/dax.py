@@ -1,4 +1,4 @@
-"""Pegasus' DAX, versions 2 and 3, with the runtimes and sizes that its generators add."""
+"""Reads Pegasus' DAX, versions 2 and 3, with the runtimes and sizes that its generators add."""
 
 import math
 
@@ -7,10 +7,9 @@ from moorage.files.diagnostics import Diagnostics, quoted
 from moorage.files.source import Source
 from moorage.importers.workflow_draft import Draft, Entry
 from moorage.importers.xml_tree import Element, parse_xml
+from moorage.model.resources import MIB
 from moorage.model.wording import plural
 from moorage.spec.part import Part
-
-_MEGABYTE = 2**20
 
 
 def read_dax(source: Source, warnings: Diagnostics) -> Part:
@@ -40,12 +39,12 @@ def _measure(draft: Draft, name: str, entry: Entry, job: Element) -> None:
     if "cores" in given:
         entry.cpu = draft.cores(name, "cores", given["cores"])
     if "memory" in given:
-        megabytes = draft.number(name, "memory", given["memory"], limits.BYTES // _MEGABYTE)
-        entry.memory = math.ceil(megabytes * _MEGABYTE)
+        megabytes = draft.number(name, "memory", given["memory"], limits.BYTES // MIB)
+        entry.memory = math.ceil(megabytes * MIB)
 
 
 def _files(draft: Draft, name: str, entry: Entry, job: Element) -> list[Element]:
-    """Returns the outputs that have no size. Of a file's several sizes, its writer's counts."""
+    """Record a job's files, and return its outputs without a size. The writer's size counts."""
     reads, writes, unsized = set(), {}, []
     for use in job.all("uses"):
         file, link = use.get("file") or use.need("name"), use.get("link").lower()

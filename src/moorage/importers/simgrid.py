@@ -1,11 +1,4 @@
-"""The elements of a platform file, to hosts in zones.
-
-A platform's links by name, and the channels that they are made of.
-
-Speeds, bandwidths, latencies and lists of numbers, as SimGrid spells them.
-
-A platform as nodes, and the route between each two.
-"""
+"""Reads a SimGrid platform file as nodes, with the route between each pair of them."""
 
 import re
 from collections import Counter
@@ -25,27 +18,37 @@ _DIGITS = r"(?>[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
 _NUMBER = re.compile(rf"\s*+({_DIGITS})\s*+(\w*+)\s*")
 _SPAN = re.compile(r"\s*([0-9]{1,9})\s*+(?:-\s*([0-9]{1,9})\s*)?")
 
+_DECIMAL, _BINARY = "k M G T P E Z Y", "Ki Mi Gi Ti Pi Ei Zi Yi"
+
+_SPLIT = ("SPLITDUPLEX", "FULLDUPLEX")
+
+_ROUTINGS = ("full", "floyd", "dijkstra", "dijkstracache", "cluster", "none")
+_ROUTES = ("route", "zoneRoute", "ASroute")
+_UNMODELLED = ("bypassRoute", "bypassZoneRoute", "bypassASroute", "trace", "trace_connect")
+_IGNORED = ("prop", "config", "disk", "storage", "storage_type", "actor", "process")
+
 
 def _powers(base: int, prefixes: str, unit: str, scale: float = 1) -> dict[str, float]:
     return {prefix + unit: scale * base**n for n, prefix in enumerate(["", *prefixes.split()])}
 
 
-class Kind(NamedTuple):
+class QuantityKind(NamedTuple):
+    """A kind of quantity: its units as SimGrid spells them, and its range."""
+
     units: Mapping[str, float]
     least: float
     most: float
     example: str
 
 
-_DECIMAL, _BINARY = "k M G T P E Z Y", "Ki Mi Gi Ti Pi Ei Zi Yi"
-SPEED = Kind(
+SPEED = QuantityKind(
     _powers(1000, _DECIMAL, "f")
     | _powers(1000, "kilo mega giga tera peta exa zeta yotta", "flops"),
     1e-30,
     1e30,
     "2.5Gf",
 )
-BANDWIDTH = Kind(
+BANDWIDTH = QuantityKind(
     _powers(1000, _DECIMAL, "Bps")
     | _powers(1024, _BINARY, "Bps")
     | _powers(1000, _DECIMAL, "bps", 1 / 8)
@@ -54,7 +57,7 @@ BANDWIDTH = Kind(
     1e30,
     "125MBps or 1Gbps",
 )
-LATENCY = Kind(
+LATENCY = QuantityKind(
     {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
     | {"ms": 1e-3, "us": 1e-6, "ns": 1e-9, "ps": 1e-12},
     0,
@@ -63,8 +66,8 @@ LATENCY = Kind(
 )
 
 
-def quantity(element: Element, key: str, kind: Kind, text: str | None = None) -> float:
-    """In flops, bytes a second or seconds, which is also what a bare number means."""
+def quantity(element: Element, key: str, kind: QuantityKind, text: str | None = None) -> float:
+    """Parse a quantity into flops, bytes per second or seconds, the units of a bare number."""
     text = element.need(key) if text is None else text
     match = _NUMBER.fullmatch(text)
     if not match or (match[2] and match[2] not in kind.units):
@@ -83,12 +86,12 @@ def parse_latency(element: Element, key: str) -> float:
 
 
 def is_given(element: Element, key: str) -> bool:
-    """For a bandwidth that may be left out, which 0 stands for too."""
+    """Return True if an optional bandwidth is given. A value of 0 also means that it is not."""
     return quantity(element, key, BANDWIDTH._replace(least=0), element.get(key, "0")) > 0
 
 
 def parse_flops(element: Element) -> float:
-    """Of the power state that the host starts in."""
+    """Return the speed of the power state that the host starts in."""
     key = "power" if element.get("power") else "speed"
     states = element.need(key).split(",")
     return quantity(element, key, SPEED, states[whole(element, "pstate", 0, len(states) - 1)])
@@ -102,7 +105,7 @@ def whole(element: Element, key: str, least: int, most: int) -> int:
 
 
 def host_names(element: Element) -> list[str]:
-    """Those of a cluster or a cabinet."""
+    """Return the names of the hosts of a cluster or a cabinet."""
     numbers: list[int] = []
     for part in element.need("radical").split(","):
         span = _SPAN.fullmatch(part)
@@ -114,10 +117,9 @@ def host_names(element: Element) -> list[str]:
     return [f"{element.get('prefix')}{number}{element.get('suffix')}" for number in numbers]
 
 
-_SPLIT = ("SPLITDUPLEX", "FULLDUPLEX")
-
-
 class Links:
+    """A platform's links by name, and the channels that they consist of."""
+
     def __init__(self) -> None:
         self.channels: list[Channel] = []
         self.uses: Counter[int] = Counter()
@@ -125,7 +127,7 @@ class Links:
         self._named: dict[str, tuple[int, int]] = {}
 
     def add(self, channel: Channel, *, split: bool = False) -> tuple[int, int]:
-        """Its channel upwards and downwards, which are the same unless it is split."""
+        """Add a link, and return its channels up and down. They differ only if it is split."""
         first = len(self.channels)
         self.channels += [channel] * (1 + split)
         return first, first + split
@@ -134,17 +136,17 @@ class Links:
         name = element.need("id")
         if name in self._named:
             raise element.error("is given twice", "Rename one.")
-        channel, split = described(element, "bandwidth", "latency", "sharing_policy")
+        channel, split = parse_link(element, "bandwidth", "latency", "sharing_policy")
         up, down = self._named[name] = self.add(channel, split=split)
         if split:
             self._named |= {f"{name}_UP": (up, up), f"{name}_DOWN": (down, down)}
         return (up,)
 
     def use(self, element: Element, key: str) -> tuple[int, int]:
-        """The channel that the element names, and the one for the way back."""
+        """Return the channel that the element names, and the one for the way back."""
         name, direction = element.need(key), element.get("direction")
         if name not in self._named:
-            raise element.error(f"names {quoted(name)}, which is no link", "Declare it above.")
+            raise element.error(f"names {quoted(name)}, which is not a link", "Declare it above.")
         up, down = self._named[name]
         if up != down and direction not in ("UP", "DOWN"):
             remedy = f'Add direction="UP" or "DOWN", or name {quoted(name + "_UP")}.'
@@ -152,22 +154,16 @@ class Links:
         return (down, up) if direction == "DOWN" else (up, down)
 
 
-def described(
-    element: Element, bandwidth: str, latency: str, sharing: str, usual: str = "SHARED"
+def parse_link(
+    element: Element, bandwidth: str, latency: str, sharing: str, default: str = "SHARED"
 ) -> tuple[Channel, bool]:
-    """The link that these attributes give, and whether its directions are split."""
-    policy = element.get(sharing, usual)
+    """Return the link that these attributes give, and whether its directions are split."""
+    policy = element.get(sharing, default)
     if policy not in ("SHARED", "FATPIPE", *_SPLIT):
         remedy = "Write SHARED, SPLITDUPLEX or FATPIPE."
         raise element.error(f"has {sharing} {quoted(policy)}, which is not modelled", remedy)
     rate = quantity(element, bandwidth, BANDWIDTH)
     return Channel(rate, parse_latency(element, latency), policy != "FATPIPE"), policy in _SPLIT
-
-
-_ROUTINGS = ("full", "floyd", "dijkstra", "dijkstracache", "cluster", "none")
-_ROUTES = ("route", "zoneRoute", "ASroute")
-_UNMODELLED = ("bypassRoute", "bypassZoneRoute", "bypassASroute", "trace", "trace_connect")
-_OF_NO_ACCOUNT = ("prop", "config", "disk", "storage", "storage_type", "actor", "process")
 
 
 class Host(NamedTuple):
@@ -178,12 +174,14 @@ class Host(NamedTuple):
 
 
 class Platform:
+    """The hosts, links and zones of a platform file."""
+
     def __init__(self, root: Element) -> None:
         self.hosts: list[Host] = []
         self.links = Links()
         self.zones: dict[Zone, Element] = {}
         self.unmodelled: dict[str, Element] = {}
-        """What would change SimGrid's times and not ours, each where it first stands."""
+        """The features that affect SimGrid's times but not ours, each with its first element."""
         self._points: dict[str, Point] = {}
         self._fill(Zone("", None), root)
 
@@ -214,19 +212,19 @@ class Platform:
             builders[element.tag](zone, element)
         elif element.tag in _UNMODELLED:
             self.unmodelled.setdefault(f"<{element.tag}>", element)
-        elif element.tag not in _OF_NO_ACCOUNT:
+        elif element.tag not in _IGNORED:
             raise element.error("is not read", "Write it with hosts, clusters, links and routes.")
 
     def _name(self, point: Point, element: Element) -> None:
         if self._points.setdefault(point.name, point) is not point:
             raise element.error(f"repeats the name {quoted(point.name)}", "Rename one.")
 
-    def _zone(self, around: Zone, element: Element) -> None:
+    def _zone(self, parent: Zone, element: Element) -> None:
         routing = element.get("routing", "Full")
         if routing.lower() not in _ROUTINGS:
             remedy = "Write Full, Floyd, Dijkstra or Cluster."
             raise element.error(f"has routing {quoted(routing)}, which is not modelled", remedy)
-        zone = Zone(element.need("id"), around, routing=routing.lower())
+        zone = Zone(element.need("id"), parent, routing=routing.lower())
         self._name(zone, element)
         self._fill(zone, element)
 
@@ -254,7 +252,7 @@ class Platform:
         return points
 
     def _cabinet(self, zone: Zone, element: Element) -> None:
-        channel, split = described(element, "bw", "lat", "sharing_policy", "SPLITDUPLEX")
+        channel, split = parse_link(element, "bw", "lat", "sharing_policy", "SPLITDUPLEX")
         limiter = None
         if is_given(element, "limiter_link"):
             limiter = Channel(quantity(element, "limiter_link", BANDWIDTH))
@@ -263,19 +261,19 @@ class Platform:
             both = self.links.add(limiter)[:1] if limiter else ()
             point.ports = ((*both, up), (down, *both))
 
-    def _cluster(self, around: Zone, element: Element) -> None:
-        """A zone of its own, with one cabinet, a router and perhaps a backbone."""
+    def _cluster(self, parent: Zone, element: Element) -> None:
+        """Add a cluster: a zone with one cabinet, a router and perhaps a backbone."""
         if (topology := element.get("topology", "FLAT")) != "FLAT":
             remedy = "Leave it out for a flat cluster, or write its links and routes."
             raise element.error(f"has topology {quoted(topology)}, which is not modelled", remedy)
-        zone = Zone(element.need("id"), around, routing="cluster")
-        usual = f"{element.get('prefix')}{zone.name}_router{element.get('suffix')}"
-        zone.gateway = Point(element.get("router_id", usual), zone)
+        zone = Zone(element.need("id"), parent, routing="cluster")
+        default = f"{element.get('prefix')}{zone.name}_router{element.get('suffix')}"
+        zone.gateway = Point(element.get("router_id", default), zone)
         self._name(zone, element)
         self._name(zone.gateway, element)
         self.zones[zone] = element
         if is_given(element, "bb_bw"):
-            channel, _ = described(element, "bb_bw", "bb_lat", "bb_sharing_policy")
+            channel, _ = parse_link(element, "bb_bw", "bb_lat", "bb_sharing_policy")
             zone.backbone = self.links.add(channel)[:1]
         self._cabinet(zone, element)
 
@@ -345,7 +343,7 @@ def _node(host: Host, fastest: float) -> Node:
 
 
 def _routing(platform: Platform, root: Element) -> Routing:
-    """The hosts of a star whose routes differ only in links of their own are one site."""
+    """Build the routes. Hosts of a star that differ only in their own links form one site."""
     hops = (hop for zone in platform.zones for ways in zone.hops.values() for hop in ways.values())
     gateways = {end for hop in hops for end in (hop.leaves, hop.enters)}
     hubs = {z: Point(z.name, z, ((), ())) for z in platform.zones if z.routing == "cluster"}

@@ -1,4 +1,4 @@
-"""Nested zones, and the route between two of their hosts or routers."""
+"""SimGrid's nested zones, and the route between two of their hosts or routers."""
 
 import heapq
 from collections import defaultdict
@@ -12,7 +12,7 @@ from moorage.model.cluster import Path
 
 
 class NoRouteError(Exception):
-    """Its arguments are the zone, and the two of its members that it does not join."""
+    """A zone does not join two of its members. The arguments are the zone and the two."""
 
 
 @dataclass(eq=False)
@@ -22,11 +22,11 @@ class Point:
     name: str
     zone: "Zone | None"
     ports: tuple[Path, Path] | None = None
-    """In a star, its links out and back."""
+    """In a star, the point's links out and back."""
 
     @cached_property
     def lineage(self) -> tuple["Point", ...]:
-        """The zones around it from the outermost, and itself."""
+        """The zones that contain it, from the outermost, and then the point itself."""
         return (*self.zone.lineage, self) if self.zone else (self,)
 
 
@@ -40,23 +40,23 @@ class Hop(NamedTuple):
 
 @dataclass(eq=False)
 class Zone(Point):
-    """In the zone around it, it is a point like a host."""
+    """A set of points with routes between them. In its parent zone, it is a point itself."""
 
     routing: str = "full"
     backbone: Path = ()
     gateway: Point | None = None
-    """For a route that names none."""
+    """The gateway of a route that names none."""
     hops: dict[Point, dict[Point, Hop]] = field(default_factory=lambda: defaultdict(dict))
     guessed: tuple[Point, Point] | None = None
     """A pair that should have had a route of its own, and was joined through others."""
     _trees: dict[Point, dict[Point, tuple[Point, Hop]]] = field(default_factory=dict)
 
     def across(self, source: Point, target: Point) -> list[Hop]:
-        """From one of its members to another."""
+        """Return the hops from one member of the zone to another."""
         if self.routing == "cluster" and (source.ports or target.ports):
             out = source.ports[0] if source.ports else ()
             back = target.ports[1] if target.ports else ()
-            return [Hop(_door(source), out + self.backbone + back, _door(target))]
+            return [Hop(_gateway(source), out + self.backbone + back, _gateway(target))]
         if self.routing == "full":
             if hop := self.hops[source].get(target):
                 return [hop]
@@ -73,7 +73,7 @@ class Zone(Point):
             yield hop
 
     def _fewest_links(self, source: Point) -> dict[Point, tuple[Point, Hop]]:
-        """For each member that can be reached, the one before it and the hop from there."""
+        """Run Dijkstra. Return each reachable member's predecessor, and the hop from there."""
         tree: dict[Point, tuple[Point, Hop]] = {}
         least, ties = {source: 0}, count()
         frontier = [(0, next(ties), source)]
@@ -88,7 +88,7 @@ class Zone(Point):
 
 
 def route(source: Point, target: Point) -> Path:
-    """Across the innermost zone that holds both, and inside each zone that lies on the way."""
+    """Return the path across the innermost zone with both points, and through zones on the way."""
     if source is target:
         return ()
     lines = zip(source.lineage, target.lineage, strict=False)
@@ -101,7 +101,7 @@ def route(source: Point, target: Point) -> Path:
     return path + route(source, target)
 
 
-def _door(member: Point) -> Point:
+def _gateway(member: Point) -> Point:
     if not isinstance(member, Zone):
         return member
     if member.gateway is None:

@@ -1,4 +1,4 @@
-"""Other programs' task graphs and platforms: WfFormat, Pegasus DAX, DOT and SimGrid."""
+"""Recognizes other programs' task graphs and platforms: WfFormat, Pegasus DAX, DOT and SimGrid."""
 
 import re
 from dataclasses import replace
@@ -20,7 +20,7 @@ _XML_ROOT = re.compile(rb"(?s)%b<(?:[\w.-]++:)?([\w.-]++)" % _XML_PROLOG)
 
 
 def read_graph(source: Source, warnings: Diagnostics) -> Part | None:
-    """None if the file is of none of these formats."""
+    """Read a file in one of these formats, or return None if it is in none of them."""
     if _JSON.match(source.data) and _WORKFLOW_KEY.search(source.data):
         from moorage.importers.wfformat import read_wfformat
 
@@ -42,9 +42,10 @@ def read_graph(source: Source, warnings: Diagnostics) -> Part | None:
 
 
 def within_cores(workflow: Workflow, cluster: Cluster, warnings: Diagnostics) -> Workflow:
-    """An imported workflow, with no task asking for more cores than the largest node has.
+    """Cap the cores of an imported workflow's tasks at those of the largest node.
 
-    Its cores tell of the machine that it was recorded on, and should not bar it from a smaller one.
+    The cores describe the machine that it was recorded on, and should not bar it from a smaller
+    one.
     """
     most = max(MILLI, *(node.capacity.cpu for node in cluster.nodes))
     wide = [task for task in workflow.tasks if task.step.request.cpu > most]

@@ -1,4 +1,4 @@
-"""WfCommons' WfFormat, schemas 1.0 to 1.5.
+"""Reads WfCommons' WfFormat, schemas 1.0 to 1.5.
 
 Up to 1.4 a task is known by its `name`, and holds its files and what was measured. In 1.5 it is
 known by its `id`, and the files and the measurements are lists of their own.
@@ -23,7 +23,7 @@ _MEMORY_UNITS = {"memoryInBytes": 1, "memory": 1000}
 
 
 def read_wfformat(source: Source) -> Part | None:
-    """None for other JSON, and for what only begins like JSON."""
+    """Read a workflow, or return None for other JSON and for what only begins like JSON."""
     try:
         # Python refuses to make an integer of thousands of digits, but takes them as a float.
         document = json.loads(source.text, parse_int=lambda n: int(n) if len(n) < 99 else float(n))
@@ -86,7 +86,7 @@ class _Reader(Draft):
 
     @cached_property
     def _lines(self) -> dict[str, int]:
-        """Where each name is first given. It is looked for only when there is something to say."""
+        """The line where each name is first given. It is computed only for an error."""
         lines: dict[str, int] = {}
         line = 1
         pattern = rf'\r\n?|\n|"{self._key}"[ \t]*:[ \t]*("(?>[^"\\]++|\\.)*+")'

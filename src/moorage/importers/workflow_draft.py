@@ -1,4 +1,4 @@
-"""A workflow as a reader finds it, task by task and edge by edge, and the checks that all share."""
+"""Collects an imported workflow task by task and edge by edge, and checks it."""
 
 import math
 import re
@@ -17,9 +17,13 @@ from moorage.spec.names import find_cycle, spelled_cycle
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
+_request = lru_cache(maxsize=1024)(Resources)
+
 
 @dataclass(slots=True)
 class Entry:
+    """One task of a draft."""
+
     line: int | None
     runtime: float = 0.0
     cpu: int = MILLI
@@ -27,10 +31,12 @@ class Entry:
     parents: dict[str, float] = field(default_factory=dict)
     reads: Set[str] = frozenset()
     writes: Mapping[str, float] = field(default_factory=dict)
-    """The size of each file."""
+    """The size of each file that the task writes."""
 
 
 class Draft:
+    """A workflow that is being read, and the errors that were found in it."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self.entries: dict[str, Entry] = {}
@@ -55,7 +61,7 @@ class Draft:
     def number(
         self, task: str, key: str, given: object, most: int, line: int | None = None
     ) -> float:
-        """From 0 to `most`. Anything else is complained of, and stood in for by 0."""
+        """Parse a number from 0 to `most`. Anything else is reported, and replaced by 0."""
         value = _number(given)
         if 0 <= value <= most:
             return abs(value)
@@ -71,11 +77,11 @@ class Draft:
         return self.number(task, key, given, limits.SECONDS)
 
     def cores(self, task: str, key: str, given: object) -> int:
-        """As recorded, in whole cores and at least one."""
+        """Parse recorded cores, rounded up to a whole number of at least one."""
         return MILLI * max(1, math.ceil(self.number(task, key, given, limits.UNITS)))
 
     def link(self, parent: str, child: str, line: int | None = None) -> None:
-        """The edge carries the files that the parent writes and the child reads."""
+        """Add an edge that carries the files which the parent writes and the child reads."""
         sender, receiver = self.entries.get(parent), self.entries.get(child)
         if sender is None or receiver is None:
             missing, known = (parent, child) if sender is None else (child, parent)
@@ -83,7 +89,7 @@ class Draft:
             remedy = self._errors.suggest(missing, self.entries, "Add that task, or drop the edge.")
             line = line or self.line_of(known)
             self.complain(
-                known, f"has the {role} {quoted(missing)}, which is no task", remedy, line
+                known, f"has the {role} {quoted(missing)}, which is not a task", remedy, line
             )
         elif parent not in receiver.parents:
             files = sender.writes.keys() & receiver.reads
@@ -96,7 +102,7 @@ class Draft:
         self.entries[child].parents[parent] = int(size) if size.is_integer() else size
 
     def workflow(self, name: object, line: int | None = None) -> Workflow:
-        """Raises all that was complained of. Without a name, it takes its file's."""
+        """Return the workflow, or raise all errors. Without a name, it takes that of its file."""
         origin = self.source.at(line)
         if not 0 < len(self.entries) <= limits.JOBS:
             cause = f"its workflow has {len(self.entries):,} tasks."
@@ -121,9 +127,6 @@ class Draft:
         if cycle := find_cycle({name: e.parents for name, e in self.entries.items()}):
             predicate = f"is in a cycle: {spelled_cycle(cycle)}"
             self.complain(cycle[0], predicate, "Remove one of these edges.")
-
-
-_request = lru_cache(maxsize=1024)(Resources)
 
 
 def _number(given: object) -> float:

@@ -1,4 +1,4 @@
-"""XML, to elements that know their lines. No DTD is fetched, and no entity is expanded."""
+"""Parses XML into elements that know their lines. No DTD is fetched, and no entity is expanded."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from moorage.model.errors import InputError, Origin
 @dataclass(slots=True)
 class Element:
     tag: str
-    """Without the prefix of its namespace."""
+    """The tag, without its namespace prefix."""
     attributes: dict[str, str]
     file: str
     line: int

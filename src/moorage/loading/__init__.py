@@ -1,1 +1,1 @@
-"""From the files that a user gives, of any format, to one workload."""
+"""Turns the files that a user gives, in any format, into one workload."""

@@ -1,9 +1,4 @@
-"""Workload files to one workload.
-
-Files that are sent to a server. Only those readers run here that open no path.
-
-Times at which nodes and links of a simulation have less than their own pace, or more.
-"""
+"""Builds one workload from parsed workload files and from what the importers read."""
 
 import json
 import math
@@ -20,6 +15,7 @@ from moorage.importers.yarn.application import Application, service_of, translat
 from moorage.model.cluster import Cluster, Network, Node, Slowdown
 from moorage.model.constraint import Constraint, Tags
 from moorage.model.errors import InputError
+from moorage.model.identity import PartId
 from moorage.model.policy import Policy
 from moorage.model.wording import some
 from moorage.model.work import Job, Service, Workflow
@@ -34,47 +30,8 @@ from moorage.spec.part import Layer
 from moorage.spec.policy import PolicyBuilder
 from moorage.spec.schema_check import check_shape
 from moorage.spec.server_context import ServerContext
-from moorage.spec.syntax import parse_json
+from moorage.spec.syntax import parse_json, parse_yaml
 from moorage.spec.work import WorkBuilder
-
-
-def slowdown_of(
-    place: Place, entry: schema.Slowdown, builder: ClusterBuilder, cluster: Cluster | None
-) -> Slowdown:
-    slowdown = Slowdown(
-        nodes=builder.nodes_in(place / "nodes", entry.nodes, cluster) if entry.nodes else (),
-        link=entry.link,
-        at=entry.at,
-        until=entry.at + (entry.duration or math.inf),
-        speed=entry.speed or 1.0,
-        bandwidth=entry.bandwidth or 1.0,
-    )
-    if not place.lost_a_value:
-        _check_keys(place, entry)
-    if entry.bandwidth and place.document.reading.knows_all("nodes", "network"):
-        _check_links(place, slowdown, cluster or Cluster(()))
-    return slowdown
-
-
-def _check_keys(place: Place, entry: schema.Slowdown) -> None:
-    if bool(entry.nodes) == bool(entry.link):
-        place.complain("needs either nodes or a link", "Give one, as in nodes: n1.")
-    elif entry.link and entry.speed:
-        (place / "speed").complain("is not for a link", "Give it a bandwidth, like 10%.")
-    elif not (entry.speed or entry.bandwidth):
-        place.complain("changes nothing", "Give it a speed or a bandwidth, like 50%.")
-
-
-def _check_links(place: Place, slowdown: Slowdown, cluster: Cluster) -> None:
-    network = cluster.network or Network()
-    if slowdown.link and all(set(link.ends) != set(slowdown.link) for link in network.links):
-        remedy = "Name both ends of one of the network's links, or name nodes."
-        (place / "link").complain("is no link of the network", remedy)
-    if network.links or network.routing or network.bandwidth:
-        return
-    if free := [n for n in slowdown.nodes if not cluster.nodes[cluster.index[n]].bandwidth]:
-        predicate = f"has no effect on {some(map(quoted, free))}, where transfers are free"
-        (place / "bandwidth").complain(predicate, "Give the network a bandwidth.")
 
 
 def assemble(
@@ -82,20 +39,22 @@ def assemble(
     flag_nodes: tuple[Node, ...] | None,
     site: Policy,
     reading: Reading,
-    host: ServerContext | None = None,
+    server: ServerContext | None = None,
 ) -> Workload:
-    """The result can be used only if nothing was added to `reading.errors`."""
+    """Build the workload. It is valid only if nothing was added to `reading.errors`."""
     specs = [s for layer in layers for s in layer.workload_files if placement_spec.is_spec(s)]
     documents: list[Document] = []
     parsed, policies = [], PolicyBuilder(site)
-    if host:
-        policies.defaults = schema.Defaults.model_construct(None, **host.defaults)
+    if server:
+        policies.defaults = schema.Defaults.model_construct(None, **server.defaults)
     for layer in layers:
         own = [d for s in layer.workload_files if s not in specs for d in _documents(s, reading)]
         documents += own
         parsed.append(_parsed(layer, own, policies, reading))
     files = [file for layer in parsed for file in layer.files]
-    cluster = host.admit(parsed, reading) if host else ClusterBuilder(reading, parsed, flag_nodes)
+    cluster = (
+        server.admit(parsed, reading) if server else ClusterBuilder(reading, parsed, flag_nodes)
+    )
     policy, built = policies.build(), cluster.build()
     if built:
         policies.check_resources(built.resources)
@@ -116,23 +75,25 @@ def assemble(
         chooses_queue=any(f.policy and (f.policy.preset or f.policy.queue) for _, f in files),
         defaults=given(policies.defaults),
     )
-    complete = not host and reading.knows_all("services", "jobs", "workflows", "rings")
+    complete = not server and reading.knows_all("services", "jobs", "workflows", "rings")
     _check_array_names(workload.jobs, work.names)
     check_after(work.after, work.names, "job, service or workflow", complete=complete)
 
-    elsewhere = host.tags - work.names.places.keys() if host else ()
+    elsewhere = server.tags - work.names.places.keys() if server else ()
     rules = ConstraintBuilder(
         reading, cluster.scopes, _carried_tags(workload, cluster).union(elsewhere)
     )
-    operators = [each for top, file in files for each in top.each("constraints", file.constraints)]
+    operator_entries = [
+        each for top, file in files for each in top.each("constraints", file.constraints)
+    ]
     return replace(
         workload,
         services=(
-            *(_constrained(s, *each, rules) for s, each in zip(native, services, strict=True)),
+            *(_with_constraints(s, *each, rules) for s, each in zip(native, services, strict=True)),
             *translated(applications, workload, cluster.nodes.tags),
         ),
         assumptions=tuple(_assumptions(workload, cluster)),
-        constraints=tuple(_operators(operators, workload.services, rules)),
+        constraints=tuple(_operator_constraints(operator_entries, workload.services, rules)),
         jobs=tuple(
             rules.of_gang(job, *each) for job, each in zip(workload.jobs, jobs, strict=True)
         ),
@@ -142,11 +103,42 @@ def assemble(
             for each in top.each("outages", file.outages)
         ),
         slowdowns=tuple(
-            slowdown_of(*each, cluster, workload.cluster)
+            _slowdown(*each, cluster, workload.cluster)
             for top, file in files
             for each in top.each("slowdowns", file.slowdowns)
         ),
     )
+
+
+def read_sent(
+    sources: Sequence[Source],
+    server: ServerContext,
+    site: Policy,
+    *,
+    preset: str | None = None,
+    home: str = "~",
+) -> Workload:
+    """Read the files that were sent to a server, with only the readers that open no path.
+
+    The files' policy overrides `site`, and `home` is the sender's home folder.
+    """
+    reading, layer = Reading(Diagnostics(), Diagnostics()), Layer(preset=preset)
+    for source in sources:
+        if source.blank:
+            reading.warnings.add(source.at(), "is empty.")
+        elif part := read_graph(source, reading.warnings):
+            layer.parts.append((source, part))
+        else:
+            layer.workload_files.append(source)
+    before = HOME.set(home)
+    try:
+        workload = assemble([layer], None, site, reading, server)
+    finally:
+        HOME.reset(before)
+    names = [source.name for source in sources]
+    if reading.errors:
+        raise InputError(reading.errors.in_order(names))
+    return replace(workload, warnings=reading.warnings.in_order(names))
 
 
 def _assumptions(workload: Workload, cluster: ClusterBuilder) -> Iterator[str]:
@@ -189,7 +181,7 @@ def _applications(
     reading: Reading,
     defaults: schema.Defaults,
 ) -> Iterator[Application]:
-    """The services of YARN's formats."""
+    """Yield the services of Yarnfiles and of YARN's placement specs."""
     yield from filter(None, map(yarnfile.read_yarnfile, filter(yarnfile.is_yarnfile, documents)))
     for source in specs:
         application = None
@@ -209,15 +201,13 @@ def _documents(source: Source, reading: Reading) -> list[Document]:
 
 
 def _parse(source: Source, reading: Reading) -> list[Document]:
-    """What begins like JSON but is not may be YAML in flow style."""
+    """Parse JSON or YAML. What only begins like JSON may be YAML in flow style."""
     as_json = None
     if re.match(r"\s*\{", source.text):
         try:
             return [parse_json(source, reading)]
         except json.JSONDecodeError as error:
             as_json = error
-    from moorage.spec.syntax import parse_yaml
-
     try:
         return parse_yaml(source, reading)
     except InputError:
@@ -229,8 +219,8 @@ def _parse(source: Source, reading: Reading) -> list[Document]:
 def _check_array_names(jobs: Sequence[Job], names: Names) -> None:
     arrays = {job.name for job in jobs if job.array}
     for name, place in names.places.items() if arrays else ():
-        stem, _, index = name.rpartition("[")
-        if stem in arrays and re.fullmatch(r"[0-9]+\]", index):
+        stem, part, index = PartId.parse(name)
+        if stem in arrays and not part and index is not None:
             place.complain(f"is named like an index of the array {quoted(stem)}", "Rename it.")
 
 
@@ -239,7 +229,7 @@ def _tags(service: Service) -> list[Tags]:
 
 
 def _carried_tags(workload: Workload, cluster: ClusterBuilder) -> set[str]:
-    """All tags. One that both a node and a container carry is complained of."""
+    """Return all tags, and report any that both a node and a container carry."""
     owners = {tag: s.name for s in workload.services for tags in _tags(s) for tag in tags}
     for tag, place in cluster.nodes.tags.items():
         if tag in owners:
@@ -250,7 +240,7 @@ def _carried_tags(workload: Workload, cluster: ClusterBuilder) -> set[str]:
     return {*owners, *cluster.nodes.tags, *(tag for step in steps for tag in step.tags)}
 
 
-def _operators(
+def _operator_constraints(
     entries: Sequence[tuple[Place, schema.Constraint]],
     services: Sequence[Service],
     rules: ConstraintBuilder,
@@ -265,7 +255,7 @@ def _operators(
         yield rules.build(place, entry, fewest)
 
 
-def _constrained(
+def _with_constraints(
     service: Service, place: Place, entry: schema.Service, rules: ConstraintBuilder
 ) -> Service:
     if not entry.constraints:
@@ -275,29 +265,40 @@ def _constrained(
     return replace(service, constraints=tuple(built))
 
 
-def read_sent(
-    sources: Sequence[Source],
-    host: ServerContext,
-    site: Policy,
-    *,
-    preset: str | None = None,
-    home: str = "~",
-) -> Workload:
-    """`site` lies under the files' policy, and `home` is the sender's."""
-    reading, layer = Reading(Diagnostics(), Diagnostics()), Layer(preset=preset)
-    for source in sources:
-        if source.blank:
-            reading.warnings.add(source.at(), "is empty.")
-        elif part := read_graph(source, reading.warnings):
-            layer.parts.append((source, part))
-        else:
-            layer.workload_files.append(source)
-    before = HOME.set(home)
-    try:
-        workload = assemble([layer], None, site, reading, host)
-    finally:
-        HOME.reset(before)
-    names = [source.name for source in sources]
-    if reading.errors:
-        raise InputError(reading.errors.in_order(names))
-    return replace(workload, warnings=reading.warnings.in_order(names))
+def _slowdown(
+    place: Place, entry: schema.Slowdown, builder: ClusterBuilder, cluster: Cluster | None
+) -> Slowdown:
+    slowdown = Slowdown(
+        nodes=builder.nodes_in(place / "nodes", entry.nodes, cluster) if entry.nodes else (),
+        link=entry.link,
+        at=entry.at,
+        until=entry.at + (entry.duration or math.inf),
+        speed=entry.speed or 1.0,
+        bandwidth=entry.bandwidth or 1.0,
+    )
+    if not place.lost_a_value:
+        _check_slowdown_keys(place, entry)
+    if entry.bandwidth and place.document.reading.knows_all("nodes", "network"):
+        _check_slowdown_links(place, slowdown, cluster or Cluster(()))
+    return slowdown
+
+
+def _check_slowdown_keys(place: Place, entry: schema.Slowdown) -> None:
+    if bool(entry.nodes) == bool(entry.link):
+        place.complain("needs either nodes or a link", "Give one, as in nodes: n1.")
+    elif entry.link and entry.speed:
+        (place / "speed").complain("does not apply to a link", "Give it a bandwidth, like 10%.")
+    elif not (entry.speed or entry.bandwidth):
+        place.complain("changes nothing", "Give it a speed or a bandwidth, like 50%.")
+
+
+def _check_slowdown_links(place: Place, slowdown: Slowdown, cluster: Cluster) -> None:
+    network = cluster.network or Network()
+    if slowdown.link and all(set(link.ends) != set(slowdown.link) for link in network.links):
+        remedy = "Name both ends of one of the network's links, or name nodes."
+        (place / "link").complain("is not a link of the network", remedy)
+    if network.links or network.routing or network.bandwidth:
+        return
+    if unlimited := [n for n in slowdown.nodes if not cluster.nodes[cluster.index[n]].bandwidth]:
+        predicate = f"has no effect on {some(map(quoted, unlimited))}, where transfers are free"
+        (place / "bandwidth").complain(predicate, "Give the network a bandwidth.")

@@ -1,7 +1,4 @@
-"""Files to a workload: read each, and merge them.
-
-A log beside the cluster and the policy of other files, and where they do not agree.
-"""
+"""Reads all files and merges them into a workload, noting where a log disagrees with the rest."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -27,69 +24,7 @@ from moorage.spec import flags
 from moorage.spec.part import Layer, Part
 
 _OVERRUN = 300
-"""Seconds. Slurm takes a minute or two to end a job at its limit."""
-
-
-def with_log(workload: Workload, log: Log) -> Workload:
-    history, cluster = log.history, workload.cluster
-    size = [log.size_estimate] if log.size_estimate and not cluster else []
-    first = tuple(_about_time_limits(history, cluster)) if cluster else ()
-    for_replay = (
-        *log.replay_assumptions,
-        *(_about_partitions(history, cluster) if cluster else ()),
-        *_about_policy(history, workload.policy),
-    )
-    if longest := workload.policy.time_limit:
-        history = replace(history, time_limit=np.fmin(history.time_limit, longest))
-    return replace(
-        workload,
-        log=history,
-        dropped=log.dropped,
-        assumptions=(*first, *log.assumptions, *workload.assumptions, *size, *for_replay),
-        replay_only=workload.replay_only.union(first, for_replay),
-    )
-
-
-def _about_partitions(history: History, cluster: Cluster) -> Iterator[str]:
-    if not cluster.partitions:
-        if len(logged := list(filter(None, history.partition.values))) > 1:
-            which = some(map(quoted, logged))
-            yield f"The cluster has no partitions, so a replay runs jobs of {which} on any node."
-        return
-    strays = history.partition[history.partition.where(lambda p: p not in cluster.partitions)]
-    names = [strays.values[code] for code in np.unique(strays.codes)]
-    default = next((name for name, each in cluster.partitions.items() if each.default), None)
-    if any(names) or (names and len(cluster.partitions) > 1):
-        which = some(quoted(name) if name else "none" for name in names)
-        where = f"in {quoted(default)}" if default else "on any node"
-        jobs = plural(len(strays.codes), "logged job")
-        yield f"The partition of {jobs} ({which}) is not the cluster's. A replay runs them {where}."
-
-
-def _about_time_limits(history: History, cluster: Cluster) -> Iterator[str]:
-    partitions = cluster.partitions
-    default = next((each for each in partitions.values() if each.default), None)
-    own = (partitions.get(name, default) for name in history.partition.values)
-    limits = np.array([(each and each.time_limit) or np.inf for each in own])[
-        history.partition.codes
-    ]
-    if over := int((history.runtime > limits + _OVERRUN).sum()):
-        yield (
-            f"The partition's time limit (MaxTime) does not apply to logged jobs: a replay lets "
-            f"{plural(over, 'job')} run past it, so it does not show what that limit would change."
-        )
-
-
-def _about_policy(history: History, policy: Policy) -> Iterator[str]:
-    if policy.time_limit and (cut := int((history.runtime > policy.time_limit).sum())):
-        yield (
-            f"A replay cuts off {plural(cut, 'logged job')} that ran for longer than "
-            f"the policy's limit of {duration(policy.time_limit)}."
-        )
-    if policy.accounts.account_shares and not any(history.account.values):
-        yield "The log has no Account column, so the associations' shares and limits bind nobody."
-    if policy.accounts.qos_priorities and not any(history.qos.values):
-        yield "The log has no QOS column, so no job has the priority or the limits of a QOS."
+"""Seconds that a job may run past its limit, as Slurm takes a minute or two to end it."""
 
 
 def load(
@@ -101,7 +36,7 @@ def load(
 ) -> Workload:
     """Read and merge the files. The keywords are the flags `--nodes`, `--policy` and `--columns`.
 
-    Raises one `InputError` that holds everything that is wrong with them.
+    Raises one `InputError` that lists everything that is wrong with them.
     """
     return scenarios(paths, (), nodes=nodes, preset=preset, columns=columns)[0]
 
@@ -116,9 +51,11 @@ def scenarios(
     columns: str | Sequence[str] | None = None,
     live: Cluster | None = None,
 ) -> list[Workload]:
-    """What `load` gives, and then the same with each file of `versus` laid over files and flags.
+    """Return what `load` does, and then one workload for each file of `versus`.
 
-    The nodes and partitions of a `live` cluster replace those of the files, in the first.
+    Such a file overrides the other files and the flags.
+
+    The nodes and partitions of a `live` cluster replace those of the files in the first workload.
     """
     began = time.perf_counter()
     header = columns.split(",") if isinstance(columns, str) else columns
@@ -169,7 +106,7 @@ def _input_of(live: Cluster) -> Input:
 
 
 def _workload(inputs: Sequence[Input], nodes: tuple[Node, ...] | None) -> Workload:
-    """Of the base files alone, or of those with one more input on top."""
+    """Build the workload of the base files alone, or of those with one more input on top."""
     errors = Diagnostics.of(each.errors for each in inputs)
     warnings = Diagnostics.of(each.warnings for each in inputs)
     configs = laid_over(inputs[0].slurm, [config for each in inputs[1:] for config in each.slurm])
@@ -190,7 +127,7 @@ def _workload(inputs: Sequence[Input], nodes: tuple[Node, ...] | None) -> Worklo
     log = inputs[-1].log or inputs[0].log
     if log and log.slurm_cluster and site.name.lower() not in ("", log.slurm_cluster.lower()):
         logged, configured = quoted(log.slurm_cluster), quoted(site.name)
-        warnings.add(None, f"The log is of the cluster {logged}, and the settings of {configured}.")
+        warnings.add(None, f"The log is from cluster {logged}, but the settings from {configured}.")
     files = [name for each in inputs for name in each.names]
     if errors:
         raise InputError(errors.in_order(files))
@@ -210,7 +147,7 @@ def _workload(inputs: Sequence[Input], nodes: tuple[Node, ...] | None) -> Worklo
 
 
 def _layers(inputs: Sequence[Input], site: Site) -> list[Layer]:
-    """Slurm's nodes, and its partitions, join the layer whose files have them."""
+    """Return the layers, with Slurm's nodes and partitions in the layer whose files have them."""
     layers = [replace(each.layer, parts=list(each.layer.parts)) for each in inputs]
     for layer, each in zip(layers, inputs, strict=True):
         replaced = each is not inputs[-1] and any(config.nodes for config in inputs[-1].slurm)
@@ -223,3 +160,66 @@ def _layers(inputs: Sequence[Input], site: Site) -> list[Layer]:
     if has_settings == [False, True]:
         layers[1].preset = "slurm"  # The scenario is there to try these settings.
     return layers
+
+
+def with_log(workload: Workload, log: Log) -> Workload:
+    """Add a log to the workload, with the assumptions that a replay of it makes."""
+    history, cluster = log.history, workload.cluster
+    size = [log.size_estimate] if log.size_estimate and not cluster else []
+    first = tuple(_about_time_limits(history, cluster)) if cluster else ()
+    for_replay = (
+        *log.replay_assumptions,
+        *(_about_partitions(history, cluster) if cluster else ()),
+        *_about_policy(history, workload.policy),
+    )
+    if longest := workload.policy.time_limit:
+        history = replace(history, time_limit=np.fmin(history.time_limit, longest))
+    return replace(
+        workload,
+        log=history,
+        dropped=log.dropped,
+        assumptions=(*first, *log.assumptions, *workload.assumptions, *size, *for_replay),
+        replay_only=workload.replay_only.union(first, for_replay),
+    )
+
+
+def _about_partitions(history: History, cluster: Cluster) -> Iterator[str]:
+    if not cluster.partitions:
+        if len(logged := list(filter(None, history.partition.values))) > 1:
+            which = some(map(quoted, logged))
+            yield f"The cluster has no partitions, so a replay runs jobs of {which} on any node."
+        return
+    foreign = history.partition[history.partition.where(lambda p: p not in cluster.partitions)]
+    names = [foreign.values[code] for code in np.unique(foreign.codes)]
+    default = next((name for name, each in cluster.partitions.items() if each.default), None)
+    if any(names) or (names and len(cluster.partitions) > 1):
+        which = some(quoted(name) if name else "none" for name in names)
+        where = f"in {quoted(default)}" if default else "on any node"
+        jobs = plural(len(foreign.codes), "logged job")
+        yield f"The partition of {jobs} ({which}) is not the cluster's. A replay runs them {where}."
+
+
+def _about_time_limits(history: History, cluster: Cluster) -> Iterator[str]:
+    partitions = cluster.partitions
+    default = next((each for each in partitions.values() if each.default), None)
+    own = (partitions.get(name, default) for name in history.partition.values)
+    limits = np.array([(each and each.time_limit) or np.inf for each in own])[
+        history.partition.codes
+    ]
+    if over := int((history.runtime > limits + _OVERRUN).sum()):
+        yield (
+            f"The partition's time limit (MaxTime) does not apply to logged jobs: a replay lets "
+            f"{plural(over, 'job')} run past it, so it does not show what that limit would change."
+        )
+
+
+def _about_policy(history: History, policy: Policy) -> Iterator[str]:
+    if policy.time_limit and (cut := int((history.runtime > policy.time_limit).sum())):
+        yield (
+            f"A replay cuts off {plural(cut, 'logged job')} that ran for longer than "
+            f"the policy's limit of {duration(policy.time_limit)}."
+        )
+    if policy.accounts.account_shares and not any(history.account.values):
+        yield "The log has no Account column, so the associations' shares and limits are unused."
+    if policy.accounts.qos_priorities and not any(history.qos.values):
+        yield "The log has no QOS column, so no job has the priority or the limits of a QOS."

@@ -1,4 +1,4 @@
-"""Keeps an output flag from replacing a file that is input, as when its own value was forgotten."""
+"""Keeps an output flag from overwriting an input file, as when the flag's value was forgotten."""
 
 import re
 from pathlib import Path
@@ -32,7 +32,7 @@ def check_replaceable(path: Path, flag: str) -> None:
 
 
 def _was_extended(policy_file: Path) -> bool:
-    """Whether other sections have been added beside the advised policy."""
+    """Return True if other sections have been added beside the advised policy."""
     text = policy_file.read_text(errors="replace")
     return len(re.findall(r"^[^\s#]", text, re.MULTILINE)) > 1
 
@@ -43,7 +43,7 @@ def _content(path: Path) -> str | None:
     from moorage.loading.readers import read_input
     from moorage.spec.schema import File
 
-    # A workload with a mistake in it is still one, so its sections are only searched for.
+    # A workload file with a mistake is still one, so it is searched for sections and not parsed.
     names = "|".join([*File.model_fields, "components"])  # The last is a Yarnfile's.
     section = re.compile(rf"(?:^[ \t]*|[{{,]\s*)[\"']?(?:{names})[\"']?\s*:", re.MULTILINE)
     found = read_input([path], None)

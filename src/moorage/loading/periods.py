@@ -1,4 +1,4 @@
-"""The period that `since` and `until` select of a log, and the log's rows in it."""
+"""Selects the period of a log that `since` and `until` name, and the rows in that period."""
 
 import time
 from collections import Counter
@@ -18,11 +18,11 @@ from moorage.model.workload import Workload
 STILL_RUNNING = "still running"
 
 _NOTABLE_GAP = 0.01
-"""The share of a period that may lie outside the history without a remark."""
+"""The fraction of a period that may lie outside the history without a note."""
 
 
 def period_of(workload: Workload, since: When | None, until: When | None) -> Interval | None:
-    """The period on the log's clock, or None if neither end is given."""
+    """Return the period on the log's clock, or None if neither end is given."""
     first, last = bound_of("--since", since), bound_of("--until", until)
     log = workload.log
     if first is None and last is None:
@@ -39,12 +39,12 @@ def period_of(workload: Workload, since: When | None, until: When | None) -> Int
     ends = min(ends, _known_until(log, whole))
     if begins >= ends:
         asked = f"The period {log.calendar.worded(Interval(begins, ends))}"
-        raise InputError.of(f"{asked} is empty.", _what_there_is(log, whole))
+        raise InputError.of(f"{asked} is empty.", _extent_remedy(log, whole))
     return Interval(begins, ends)
 
 
 def to_score(workload: Workload, period: Interval) -> Workload:
-    """The workload with the rows that ran in the period. What still runs ends with the record."""
+    """Keep the rows that ran in the period. Running work ends where the history does."""
     assert workload.log is not None
     log = so_far(workload.log, until=period.until)
     rows = _overlapping(log, np.where(np.isnan(log.start), log.submit, log.start), period)
@@ -53,7 +53,7 @@ def to_score(workload: Workload, period: Interval) -> Workload:
 
 
 def to_replay(workload: Workload, period: Interval | None) -> Workload:
-    """The workload with the rows that a replay takes.
+    """Keep the rows that a replay needs.
 
     A period begins with its backlog: what is left of the runs under way, and the jobs that wait.
     Without a period, work that still runs is dropped.
@@ -87,9 +87,9 @@ def _narrowed(workload: Workload, period: Interval, rows: History, how: str) -> 
     whole = _extent(log) or period
     dates = log.calendar.worded(period)
     if not len(rows):
-        raise InputError.of(f"No work ran {dates}.", _what_there_is(log, whole))
-    said = (f"The period is the {duration(period.seconds)} {dates}. {how}", *_gaps(period, whole))
-    return replace(workload, log=rows, assumptions=(*said, *workload.assumptions))
+        raise InputError.of(f"No work ran {dates}.", _extent_remedy(log, whole))
+    notes = (f"The period is the {duration(period.seconds)} {dates}. {how}", *_gaps(period, whole))
+    return replace(workload, log=rows, assumptions=(*notes, *workload.assumptions))
 
 
 def _gaps(period: Interval, whole: Interval) -> Iterator[str]:
@@ -100,14 +100,14 @@ def _gaps(period: Interval, whole: Interval) -> Iterator[str]:
 
 
 def _overlapping(log: History, begins: Floats, period: Interval) -> Mask:
-    """The rows that begin in the period or last into it. The record's last moment is not lost."""
+    """Select the rows that begin in the period or last into it, up to the log's last moment."""
     until = period.until if period.until < log.latest else np.inf
     rows: Mask = ((begins >= period.since) | (log.end > period.since)) & (begins < until)
     return rows
 
 
 def _extent(log: History) -> Interval | None:
-    """From the first start, or else the first submission, to the end of the record."""
+    """Return the time from the first start, or else the first submission, to the log's end."""
     if not len(log):
         return None
     starts = log.submit if np.isnan(log.start).all() else log.start
@@ -115,7 +115,7 @@ def _extent(log: History) -> Interval | None:
 
 
 def _known_until(log: History, whole: Interval) -> float:
-    """Nothing is known of the time after the export, so that is no part of any period."""
+    """Return the latest possible end of a period. Nothing is known after the export."""
     if log.exported_at is not None or (log.running & ~np.isnan(log.runtime)).any():
         return whole.until
     now = time.time() - log.calendar.epoch
@@ -134,5 +134,5 @@ def _seconds_at(flag: str, bound: Bound, log: History, whole: Interval) -> float
     return log.calendar.seconds_at(bound)
 
 
-def _what_there_is(log: History, whole: Interval) -> str:
+def _extent_remedy(log: History, whole: Interval) -> str:
     return f"The history lasts {log.calendar.worded(whole)}."

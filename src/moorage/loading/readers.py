@@ -1,4 +1,4 @@
-"""Files that are given together: each is read once, and recognized by its content."""
+"""Reads each input file once, and recognizes its format by its content."""
 
 import os
 from collections.abc import Sequence
@@ -24,16 +24,18 @@ InputPath = str | os.PathLike[str]
 
 @dataclass
 class Input:
+    """What was read from files that were given together."""
+
     names: list[str]
     layer: Layer = field(default_factory=Layer)
     slurm: list[Config] = field(default_factory=list)
     kubernetes: "Reader | None" = None
     log: Log | None = None
-    """The rows of all its logs."""
+    """The rows of all their logs."""
     errors: Diagnostics = field(default_factory=Diagnostics)
     warnings: Diagnostics = field(default_factory=Diagnostics)
     whole: bool = True
-    """Whether every file could be read. If not, a name may be defined in what is missing."""
+    """True if every file could be read. Otherwise a name may be defined in what is missing."""
 
 
 def read_input(paths: Sequence[InputPath], columns: Sequence[str] | None) -> Input:
@@ -46,7 +48,7 @@ def read_input(paths: Sequence[InputPath], columns: Sequence[str] | None) -> Inp
             if log := _read(source, columns, found):
                 content = sha256(source.data).digest() if len(paths) > 1 else b""
                 if content in logs:  # As when `*` matches both a log and its gzipped copy.
-                    cause = f"is passed over, since it holds the same as {logs[content][0]}."
+                    cause = f"is skipped, since it holds the same as {logs[content][0]}."
                     found.warnings.add(source.at(), cause)
                 logs.setdefault(content, (source.name, log))
             else:
@@ -61,7 +63,7 @@ def read_input(paths: Sequence[InputPath], columns: Sequence[str] | None) -> Inp
 
 
 def _read(source: Source, columns: Sequence[str] | None, found: Input) -> Log | None:
-    """A log is returned, and all else is added to `found`."""
+    """Return the file's log if it is one, and add anything else to `found`."""
     if source.blank:
         found.warnings.add(source.at(), "is empty.")
     elif is_kubernetes(source):
@@ -81,6 +83,6 @@ def _read(source: Source, columns: Sequence[str] | None, found: Input) -> Log | 
         return swf.read_swf(source, found.errors)
     else:
         refuse_foreign_log(source)
-        source.require_unicode()  # before it can be parsed
+        source.require_unicode()  # A workload file must be Unicode to be parsed.
         found.layer.workload_files.append(source)
     return None

@@ -10,17 +10,20 @@ import numpy as np
 from moorage.model.attempt import Kind, State
 from moorage.model.errors import InputError
 from moorage.model.history import History, Mask
+from moorage.model.identity import PartId
 from moorage.model.wording import plural
 from moorage.model.work import TaskSpec, Workflow
 from moorage.model.workload import Workload, steps_of
 
-_TWICE = "No runtime is taken from the history, so its run of this work is played beside a new one."
+_REPLAYED_TWICE = (
+    "No runtime is taken from the history, so its run of this work is replayed beside a new one."
+)
 
 
 def with_earlier_runtimes(workload: Workload, *, replaying: bool = False) -> Workload:
     """Fill in runtimes from the rows that name the workload's own work, and remove the log.
 
-    For a caller that is `replaying`, other rows stay; and all do, if no runtime was wanted.
+    If the caller is `replaying`, the other rows stay. If no runtime was missing, all rows stay.
     """
     log = workload.log
     if log is None or not workload.work:
@@ -30,18 +33,18 @@ def with_earlier_runtimes(workload: Workload, *, replaying: bool = False) -> Wor
         raise InputError.of(
             "The history names none of this work, so it has no runtimes to give.",
             "Give one that `moorage run --history` wrote for it. "
-            "Only `moorage simulate` plays a log beside other work.",
+            "Only `moorage simulate` replays a log beside other work.",
         )
-    took = _runtimes(log.select(own), workload)
+    runtimes = _runtimes(log.select(own), workload)
     known = replace(
         workload,
-        jobs=tuple(replace(j, step=_filled(j.step, took.get(j.name))) for j in workload.jobs),
-        workflows=tuple(_with_runtimes(workflow, took) for workflow in workload.workflows),
+        jobs=tuple(replace(j, step=_filled(j.step, runtimes.get(j.name))) for j in workload.jobs),
+        workflows=tuple(_with_runtimes(workflow, runtimes) for workflow in workload.workflows),
     )
     if learned := _unknown(workload) - _unknown(known):
         known = _assuming(known, f"Took {plural(learned, 'runtime')} from the history.")
     elif replaying:
-        return _assuming(workload, _TWICE) if own.any() else workload
+        return _assuming(workload, _REPLAYED_TWICE) if own.any() else workload
     if not replaying or own.all():
         return replace(known, log=None, dropped={})
     dropped = {**workload.dropped, "an earlier run of this work": int(own.sum())}
@@ -57,8 +60,9 @@ def _assuming(workload: Workload, sentence: str) -> Workload:
 
 
 def _own_rows(log: History, workload: Workload) -> Mask:
-    """A task or a replica that has since been removed still belongs to its work."""
+    """Select the rows of this work, including tasks and replicas that were since removed."""
     jobs = {job.name for job in workload.jobs}
+    # An imported workflow's name may contain a slash, so these names are matched, not parsed.
     workflows = tuple(f"{workflow.name}/" for workflow in workload.workflows)
     services = tuple(f"{service.name}/" for service in workload.services)
     return (
@@ -69,7 +73,7 @@ def _own_rows(log: History, workload: Workload) -> Mask:
 
 
 def _runtimes(history: History, workload: Workload) -> dict[str, float]:
-    """The median of the attempts that succeeded; a task's as if on a node of speed 1."""
+    """Return the median runtime of the successful attempts. A task's is scaled to speed 1."""
     speeds = {node.name: node.speed for node in workload.cluster.nodes} if workload.cluster else {}
     rows = history.select(history.state.equal(State.SUCCEEDED) & ~np.isnan(history.runtime))
     samples = defaultdict(list)
@@ -82,12 +86,14 @@ def _runtimes(history: History, workload: Workload) -> dict[str, float]:
     return {name: median(seconds) for name, seconds in samples.items()}
 
 
-def _with_runtimes(workflow: Workflow, took: Mapping[str, float]) -> Workflow:
-    """One with `runtime_on` gets none: that would let it onto nodes that it does not name."""
+def _with_runtimes(workflow: Workflow, runtimes: Mapping[str, float]) -> Workflow:
+    """Fill in a workflow, except tasks with `runtime_on`: that would let them run on any node."""
     tasks = (
         task
         if task.runtime_on
-        else replace(task, step=_filled(task.step, took.get(f"{workflow.name}/{task.name}")))
+        else replace(
+            task, step=_filled(task.step, runtimes.get(str(PartId(workflow.name, task.name))))
+        )
         for task in workflow.tasks
     )
     return replace(workflow, tasks=tuple(tasks))
@@ -98,5 +104,6 @@ def _filled(step: TaskSpec, runtime: float | None) -> TaskSpec:
 
 
 def _job_of(name: str) -> str:
-    """Without an array's index."""
-    return name.rpartition("[")[0] if name.endswith("]") else name
+    """Return a name without its array index."""
+    part = PartId.parse(name)
+    return name if part.part else part.work

@@ -1,1 +1,1 @@
-"""Scores a history: its metrics, and the five-term efficiency."""
+"""Scores a history: its metrics, and the efficiency score with its five terms."""

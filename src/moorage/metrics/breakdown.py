@@ -1,10 +1,6 @@
-"""Scores the parts of a history. The result stays small however long that is.
+"""Scores the parts of a history: periods, groups of jobs, and the availability of services.
 
-Ways to sort the rows of a history into groups.
-
-Who gains and who loses between two schedules of the same jobs.
-
-How much of each service was up.
+It also compares the waits in two schedules. Every result stays small however long the history is.
 """
 
 import math
@@ -31,62 +27,11 @@ _MOST_SIZES = 8
 
 MOST_PERIODS = 100
 MOST_LISTED = 50
-"""So many groups are listed for their core time, and as many for GPU time and for waiting."""
+"""This many groups are listed for their core time, and as many for GPU time and for waits."""
 
 _ROUND_COUNTS = (1, 2, 3, 7, 14, 30)
 
 _MOST_USERS_EACH_WAY = 20
-
-
-def sizes(cpu: Ints, largest: int) -> Labels:
-    """Bands of cores, as in `5-16`, that grow by the least factor that keeps them few."""
-    factor = next(f for f in (2, 4, 16, 2**10) if f ** (_MOST_SIZES - 1) * MILLI >= largest)
-    tops = [1]
-    while tops[-1] * MILLI < largest:
-        tops.append(min(tops[-1] * factor, -(-largest // MILLI)))
-    codes = np.searchsorted(np.array(tops[:-1], dtype=np.float64) * MILLI, cpu)
-    names = [number(b) if b == a + 1 else f"{number(a + 1)}-{number(b)}" for a, b in pairwise(tops)]
-    return Labels(codes, ["1", *names])
-
-
-def rows_by_code(codes: Ints, count: int) -> list[Ints]:
-    """For each code below `count`, the rows that have it, in their order."""
-    return np.split(grouped_order(codes), np.cumsum(np.bincount(codes, minlength=count))[:-1])
-
-
-def also_ran(history: History, other: History) -> Mask:
-    """The rows that ran, of the jobs that ran in the other history too."""
-    found = np.zeros(len(other.name.values), dtype=np.bool_)
-    found[other.name.codes[ran(other)]] = True
-    if history.name.values is other.name.values:
-        return ran(history) & found[history.name.codes]
-    names = {other.name.values[code] for code in np.flatnonzero(found).tolist()}
-    return ran(history) & history.name.where(names.__contains__)
-
-
-def availability(history: History, end: float) -> dict[str, Availability]:
-    """For each service that was due before the run's end."""
-    attempts = history.select(history.kind.equal(Kind.SERVICE) & ~np.isnan(history.eligible))
-    rows: dict[str, list[int]] = defaultdict(list)
-    for row, name in enumerate(attempts.name.tolist()):
-        rows[PartId.parse(name).work].append(row)
-    services = ((name, attempts.select(np.array(own))) for name, own in rows.items())
-    return {name: _of(own, end) for name, own in services if own.eligible.min() < end}
-
-
-def _of(attempts: History, end: float) -> Availability:
-    due, replicas = attempts.eligible.min(), len(np.unique(attempts.name.codes))
-    ran = attempts.select(~np.isnan(attempts.start))
-    times = np.unique([due, *ran.start, *ran.end, end])
-    begun = np.searchsorted(np.sort(ran.start), times[:-1], side="right")
-    ended = np.searchsorted(np.sort(ran.end), times[:-1], side="right")
-    share, lengths = (begun - ended) / replicas, np.diff(times)
-    return Availability(
-        mean=float(np.average(share, weights=lengths)),
-        lowest=float(share.min()),
-        down_seconds=float(lengths[share == 0].sum()),
-        at_end=int(ran.state.equal(State.SUCCEEDED).sum()) / replicas,
-    )
 
 
 def breakdown(
@@ -96,12 +41,12 @@ def breakdown(
     partitions: Mapping[str, Mapping[str, int]],
     period: Interval | None = None,
 ) -> Breakdown:
-    """`partitions` gives the totals of those whose nodes are known."""
+    """Score a history's parts. `partitions` has the capacity of those whose nodes are known."""
     whole = Scorer.over(history, capacity, scoring, period)
     accounts = replace(whole, charges_services=True)
     work = whole.holdings.work
     bands = sizes(history.cpu, int(history.cpu[work].max(initial=0)))
-    by_size = zip(bands.values, rows_by_code(bands.codes, len(bands.values)), strict=True)
+    by_size = zip(bands.values, _rows_by_code(bands.codes, len(bands.values)), strict=True)
     by_class = [(term, np.flatnonzero(members)) for term, members in whole.classes.items()]
 
     def scored(name: str, rows: Ints) -> Iterator[Group]:
@@ -126,7 +71,7 @@ def _group(part: Scorer, name: str | None, members: int = 1) -> Group:
 def _groups(
     whole: Scorer, labels: Labels, capacities: Mapping[str, Mapping[str, int]]
 ) -> Iterator[Group]:
-    """Those with the most core time first. There are none if no job has a label."""
+    """Score each label's jobs, most core time first. There are no groups if no job has a label."""
     held, work = whole.holdings, np.flatnonzero(whole.charged)
     codes, kinds = labels.codes[work], len(labels.values)
     present = np.flatnonzero(np.bincount(codes))
@@ -138,10 +83,10 @@ def _groups(
         if name in held.amounts
     ]
     waited = np.bincount(labels.codes[whole.runs.row], whole.runs.wait, kinds).astype(np.float64)
-    listed = _foremost(present, [*used, waited])
+    listed = _leading(present, [*used, waited])
     place = np.full(kinds, len(listed))
     place[listed] = np.arange(len(listed))
-    *own, others = rows_by_code(place[codes], len(listed) + 1)
+    *own, others = _rows_by_code(place[codes], len(listed) + 1)
     for code, rows in zip(listed.tolist(), own, strict=True):
         name = labels.values[code]
         part = replace(whole.part(work[rows]), capacity=capacities.get(name, whole.capacity))
@@ -150,8 +95,8 @@ def _groups(
         yield _group(whole.part(work[others]), None, len(present) - len(listed))
 
 
-def _foremost(codes: Ints, measures: Sequence[Floats]) -> Ints:
-    """The codes that lead by any of the measures, in the order of the first."""
+def _leading(codes: Ints, measures: Sequence[Floats]) -> Ints:
+    """Return the codes that lead by any of the measures, in the order of the first measure."""
     by_use, *others = (codes[np.argsort(-each[codes], kind="stable")] for each in measures)
     if len(codes) <= 2 * MOST_LISTED:
         return by_use
@@ -166,7 +111,7 @@ def _periods(whole: Scorer, scored: Interval | None) -> Iterator[Period]:
     tallies = whole.tallies(Windows(whole.runs, whole.scoring, whole.origin, cuts))
     work = np.flatnonzero(whole.holdings.work)
     period = np.searchsorted(edges[1:-1], np.fmin(history.submit, history.start)[work], "right")
-    rows_of, busy = rows_by_code(period, len(cuts) - 1), _busy(whole, edges)
+    rows_of, busy = _rows_by_code(period, len(cuts) - 1), _busy(whole, edges)
     for index, (since, until) in enumerate(pairwise(cuts.tolist())):
         part = whole.part(work[rows_of[index]])
         used = {name: shares[index] for name, shares in busy.items()}
@@ -177,7 +122,7 @@ def _periods(whole: Scorer, scored: Interval | None) -> Iterator[Period]:
 
 
 def _cuts(whole: Scorer, scored: Interval | None) -> tuple[Floats, Floats]:
-    """Where the periods begin and the last one ends: in windows, and on the history's clock."""
+    """Return the edges of the periods, both in windows and on the history's clock."""
     window, first, held = whole.scoring.window, whole.first_window, whole.holdings
     if scored is None:
         last = float(np.nanmax((held.start + held.seconds)[~held.services]))
@@ -192,13 +137,13 @@ def _cuts(whole: Scorer, scored: Interval | None) -> tuple[Floats, Floats]:
 
 
 def _busy(whole: Scorer, edges: Floats) -> dict[str, list[float | None]]:
-    """For each resource, its utilization in each period. The last ones may be mere instants."""
-    held, lasting = whole.holdings, np.unique(edges)
+    """Return each resource's utilization in each period. The last periods may have no length."""
+    held, distinct = whole.holdings, np.unique(edges)
     unknown: list[float | None] = [None] * len(edges)
     busy = dict.fromkeys(held.resources(whole.capacity), unknown)
-    if len(lasting) > 1:
+    if len(distinct) > 1:
         start = np.nan_to_num(held.start)
-        spans = Spans(lasting, start, start + held.seconds)
+        spans = Spans(distinct, start, start + held.seconds)
         for name in filter(whole.capacity.get, busy):
             # Whole numbers add up exactly, so an idle period comes to 0 and not to nearly that.
             amounts = held.amounts.get(name, np.zeros(len(start))).astype(np.float64)
@@ -207,6 +152,7 @@ def _busy(whole: Scorer, edges: Floats) -> dict[str, list[float | None]]:
 
 
 def changes(before: History, after: History) -> Changes:
+    """Return who waits less and who waits more in the second of two schedules."""
     pair = only(before, also_ran(before, after)), only(after, also_ran(after, before))
     sides = [(history, Runs.of(history)) for history in pair]
     largest = max(int(runs.cpu.max(initial=0)) for _, runs in sides)
@@ -228,7 +174,60 @@ def changes(before: History, after: History) -> Changes:
 
 
 def mean_waits(labels: Labels, runs: Runs) -> dict[str, tuple[int, float]]:
-    """For each label of a history's rows: how many of its runs have it, and their mean wait."""
+    """Return the number of attempts and their mean wait, for each label of a history's rows."""
     codes = labels.codes[runs.row]
     counts, totals = np.bincount(codes).tolist(), np.bincount(codes, runs.wait).tolist()
     return {labels.values[code]: (n, totals[code] / n) for code, n in enumerate(counts) if n}
+
+
+def sizes(cpu: Ints, largest: int) -> Labels:
+    """Label jobs by bands of cores, as in `5-16`. Bands grow just fast enough to stay few."""
+    factor = next(f for f in (2, 4, 16, 2**10) if f ** (_MOST_SIZES - 1) * MILLI >= largest)
+    tops = [1]
+    while tops[-1] * MILLI < largest:
+        tops.append(min(tops[-1] * factor, -(-largest // MILLI)))
+    codes = np.searchsorted(np.array(tops[:-1], dtype=np.float64) * MILLI, cpu)
+    names = [number(b) if b == a + 1 else f"{number(a + 1)}-{number(b)}" for a, b in pairwise(tops)]
+    return Labels(codes, ["1", *names])
+
+
+def _rows_by_code(codes: Ints, count: int) -> list[Ints]:
+    """Return, for each code below `count`, the rows that have it, in order."""
+    return np.split(grouped_order(codes), np.cumsum(np.bincount(codes, minlength=count))[:-1])
+
+
+def also_ran(history: History, other: History) -> Mask:
+    """Select the rows that ran, of the jobs that also ran in the other history."""
+    found = np.zeros(len(other.name.values), dtype=np.bool_)
+    found[other.name.codes[ran(other)]] = True
+    if history.name.values is other.name.values:
+        return ran(history) & found[history.name.codes]
+    names = {other.name.values[code] for code in np.flatnonzero(found).tolist()}
+    return ran(history) & history.name.where(names.__contains__)
+
+
+def availability(history: History, end: float) -> dict[str, Availability]:
+    """Return the availability of each service that was due before the run ended."""
+    attempts = history.select(history.kind.equal(Kind.SERVICE) & ~np.isnan(history.eligible))
+    rows: dict[str, list[int]] = defaultdict(list)
+    for row, name in enumerate(attempts.name.tolist()):
+        rows[PartId.parse(name).work].append(row)
+    services = ((name, attempts.select(np.array(own))) for name, own in rows.items())
+    return {
+        name: _service_availability(own, end) for name, own in services if own.eligible.min() < end
+    }
+
+
+def _service_availability(attempts: History, end: float) -> Availability:
+    due, replicas = attempts.eligible.min(), len(np.unique(attempts.name.codes))
+    ran = attempts.select(~np.isnan(attempts.start))
+    times = np.unique([due, *ran.start, *ran.end, end])
+    begun = np.searchsorted(np.sort(ran.start), times[:-1], side="right")
+    ended = np.searchsorted(np.sort(ran.end), times[:-1], side="right")
+    share, lengths = (begun - ended) / replicas, np.diff(times)
+    return Availability(
+        mean=float(np.average(share, weights=lengths)),
+        lowest=float(share.min()),
+        down_seconds=float(lengths[share == 0].sum()),
+        at_end=int(ran.state.equal(State.SUCCEEDED).sum()) / replicas,
+    )

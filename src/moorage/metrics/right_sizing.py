@@ -1,6 +1,5 @@
-"""What work used against what it asked for, and what it should ask for."""
+"""Compares what work used with what it requested, and suggests what it should request."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from math import ceil, isnan
@@ -10,22 +9,22 @@ import numpy as np
 
 from moorage.model.attempt import Kind, State
 from moorage.model.history import History
+from moorage.model.identity import PartId
 from moorage.model.outcome import Request, Sizing
 from moorage.model.resources import MILLI
 
 SHORTEST_TELLING = 1.0
-"""Seconds. A shorter run says more about starting a process than about the cores that it needs."""
+"""An attempt of fewer seconds says more about starting a process than about its cores."""
 
 _HEADROOM = 1.25
 _NOISE = 0.95
-_HELD_BACK = 0.1
+_NOTABLE_THROTTLING = 0.1
 _SMALL_STEP, _LARGE_STEP, _LARGE = 2**24, 2**28, 2**30
-_INDEX = {Kind.JOB.value: re.compile(r"\[\d+\]$"), Kind.SERVICE.value: re.compile(r"/\d+$")}
-_TELLING = (State.SUCCEEDED, State.TIMED_OUT)
+_INFORMATIVE_STATES = (State.SUCCEEDED, State.TIMED_OUT)
 
 
 class _Row(NamedTuple):
-    """Amounts are for one member, and NaN if they were not measured."""
+    """One attempt. Amounts are for one member, and NaN if they were not measured."""
 
     state: str
     members: int
@@ -38,7 +37,10 @@ class _Row(NamedTuple):
 
 
 def sizings(history: History, *, real_cores: bool = True) -> dict[str, Sizing]:
-    """Use is measured in real cores, so `cpu` is suggested only if requests are in those too."""
+    """Return the sizing of each piece of work.
+
+    Use is measured in real cores, so `cpu` is suggested only if requests are in real cores too.
+    """
     measured = np.isfinite(history.cpu_seconds) | np.isfinite(history.peak_memory)
     groups = defaultdict(list)
     for name, row in _rows(history.select(measured & np.isfinite(history.runtime))):
@@ -48,7 +50,7 @@ def sizings(history: History, *, real_cores: bool = True) -> dict[str, Sizing]:
 
 
 def _rows(history: History) -> Iterator[tuple[str, _Row]]:
-    """Each under the name of its entry in the workload file."""
+    """Yield each attempt under the name of its entry in the workload file."""
     count = history.count
     rows = zip(
         history.state.tolist(),
@@ -62,14 +64,15 @@ def _rows(history: History) -> Iterator[tuple[str, _Row]]:
         strict=True,
     )
     for kind, name, row in zip(history.kind.tolist(), history.name.tolist(), rows, strict=True):
-        yield _INDEX[kind].sub("", name) if kind in _INDEX else name, _Row(*row)
+        entry = name if kind == Kind.TASK else str(PartId.parse(name)._replace(index=None))
+        yield entry, _Row(*row)
 
 
 def _sizing(rows: list[_Row], real_cores: bool) -> Sizing:
-    # Among short runs, only the longest has a mean worth the name.
+    # If all attempts are short, only the longest gives a meaningful mean.
     seconds = max(row.runtime for row in rows)
-    lasting = [row for row in rows if row.runtime >= min(seconds, SHORTEST_TELLING)]
-    cores = _most(row.cpu_seconds / row.runtime for row in lasting if row.runtime)
+    long_enough = [row for row in rows if row.runtime >= min(seconds, SHORTEST_TELLING)]
+    cores = _most(row.cpu_seconds / row.runtime for row in long_enough if row.runtime)
     peak = _most(row.peak_memory for row in rows)
     return Sizing(
         attempts=len(rows),
@@ -87,14 +90,18 @@ def _sizing(rows: list[_Row], real_cores: bool) -> Sizing:
 
 
 def _enough_cores(row: _Row) -> float | None:
-    """What it used, and what a quota kept it from using: in tenths, or above one in whole cores."""
-    if row.state not in _TELLING or row.runtime < SHORTEST_TELLING or isnan(row.cpu_seconds):
+    """Return the cores that were used or throttled: in tenths, or above one in whole cores."""
+    if (
+        row.state not in _INFORMATIVE_STATES
+        or row.runtime < SHORTEST_TELLING
+        or isnan(row.cpu_seconds)
+    ):
         return None
     throttled = 0 if isnan(row.throttled_seconds) else row.throttled_seconds / row.runtime
     wanted = _NOISE * (row.cpu_seconds / row.runtime + throttled)
     enough = float(ceil(wanted)) if wanted > 1 else max(ceil(wanted * 10), 1) / 10
-    # With a smaller request, work that is held back would be held back still more.
-    return max(enough, row.cpu) if throttled > _HELD_BACK else enough
+    # A smaller request would throttle the work even more.
+    return max(enough, row.cpu) if throttled > _NOTABLE_THROTTLING else enough
 
 
 def _enough_memory(row: _Row) -> int | None:
@@ -103,10 +110,10 @@ def _enough_memory(row: _Row) -> int | None:
     if row.state == State.OUT_OF_MEMORY:
         # How much more it wanted is unknown.
         return _round_size(2 * max(row.memory, row.peak_memory))
-    if row.state not in _TELLING:
+    if row.state not in _INFORMATIVE_STATES:
         return None
     enough = _round_size(_HEADROOM * row.peak_memory)
-    # Cached files fill a limit without being needed, so one that held is not raised.
+    # The page cache fills a limit without needing it, so a limit that was enough is not raised.
     return min(enough, row.memory) if row.peak_memory * _NOISE <= row.memory > 0 else enough
 
 

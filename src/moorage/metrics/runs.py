@@ -1,7 +1,4 @@
-"""The rows of a history that are scored.
-
-What the rows of a history held of each resource, and for how long.
-"""
+"""Selects the rows of a history that are scored, and what they held of each resource."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,26 +10,28 @@ from moorage.model.attempt import Kind
 from moorage.model.history import Floats, History, Interval, Ints, Mask
 from moorage.model.resources import CPU, MEMORY, MILLI
 
+Shares = Mapping[str, float | None]
+
 
 def ran(history: History) -> Mask:
-    """The rows that started and ended."""
+    """Select the rows that started and ended."""
     return np.isfinite(history.start) & np.isfinite(history.end)
 
 
 def counted(history: History) -> Mask:
-    """The runs of jobs and tasks that started and ended."""
+    """Select the attempts of jobs and tasks that started and ended."""
     return ran(history) & ~history.kind.equal(Kind.SERVICE)
 
 
 def lengths(history: History) -> Floats:
-    """How long each row ran. A clock that was set back cannot make that negative."""
+    """Return how long each row ran. A clock that was set back cannot make that negative."""
     return np.maximum(history.end - history.start, 0.0)
 
 
 def so_far(history: History, until: float | None = None) -> History:
-    """The history with an end for the work that still runs.
+    """Give an end to the work that is still running.
 
-    Where its runtime so far is unknown, that is the end of the record, or `until` if that is later.
+    If its runtime so far is unknown, it ends with the history, or at `until` if that is later.
     """
     if not (running := history.running).any():
         return history
@@ -43,21 +42,21 @@ def so_far(history: History, until: float | None = None) -> History:
 
 
 def only(history: History, rows: Mask) -> History:
-    """With no copy of a long history, if all of it stays."""
+    """Select these rows, without copying the history if they are all of it."""
     return history if rows.all() else history.select(rows)
 
 
 def grouped_order(codes: Ints) -> Ints:
-    """The stable order of these codes. numpy sorts short integers by radix, in linear time."""
+    """Return the stable order of these codes. NumPy radix-sorts short integers in linear time."""
     return np.argsort(codes.astype(np.min_scalar_type(codes.max(initial=0))), kind="stable")
 
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """Runs of jobs and tasks whose submission is known, in the order in which they queued."""
+    """The attempts of jobs and tasks whose submission is known, in queue order."""
 
     row: Ints
-    """Of each in its history."""
+    """The row of each attempt in its history."""
     submit: Floats
     eligible: Floats
     start: Floats
@@ -69,7 +68,7 @@ class Runs:
 
     @classmethod
     def of(cls, history: History, since: float = -np.inf) -> Self:
-        """Those that started from `since` on."""
+        """Select the attempts that started at `since` or later."""
         known = counted(history) & np.isfinite(history.submit) & (history.start >= since)
         # Logs hold jobs that start before they are submitted. Such a job did not wait.
         submit = np.minimum(history.submit, history.start)
@@ -103,29 +102,29 @@ class Runs:
         return self.start + self.runtime
 
 
-Shares = Mapping[str, float | None]
-
-
 @dataclass(frozen=True, eq=False)
 class Holdings:
-    """Row by row. Unlike `Runs` it holds services, and work that still runs or has no wait."""
+    """What each row of a history held, and for how long.
+
+    Unlike `Runs`, this includes services, and work that is still running or has no known wait.
+    """
 
     submit: Floats
     start: Floats
     seconds: Floats
-    """Zero for what did not run."""
+    """How long each row ran, or zero if it did not."""
     busy: Floats
-    """Those of the seconds that count in utilization."""
+    """The part of `seconds` that counts in utilization."""
     work: Mask
-    """The runs of jobs and tasks."""
+    """The attempts of jobs and tasks."""
     services: Mask
     """The replicas of services that ran, or still run."""
     amounts: Mapping[str, Ints]
-    """Of the resources that any row of the whole history holds."""
+    """A column for each resource that any row of the whole history holds."""
 
     @classmethod
     def of(cls, history: History, period: Interval | None = None) -> Self:
-        """With a period, all times are clipped to it."""
+        """Build the holdings. With a period, all times are clipped to it."""
         memory = {MEMORY: history.memory} if history.memory.any() else {}
         ended = so_far(history)
         submit, start, started = history.submit, history.start, ran(ended)
@@ -144,18 +143,18 @@ class Holdings:
         return type(self)(*times, self.work[rows], self.services[rows], amounts)
 
     def busy_within(self, period: Interval) -> Self:
-        """The same holdings, of which utilization counts only what lies in the period."""
+        """Return the same holdings, with only their time in the period counted as busy."""
         start, end = np.clip([self.start, self.start + self.seconds], period.since, period.until)
         return replace(self, busy=np.nan_to_num(end - start))
 
     def span(self, rows: Mask) -> float | None:
-        """From the first submission to the last end."""
+        """Return the time from the first submission to the last end."""
         first = np.fmin(self.submit, self.start).min(where=rows, initial=np.inf)
         last = (self.start + self.seconds).max(where=rows, initial=-np.inf)
         return float(last - first) if rows.any() else None
 
     def extent(self) -> Interval | None:
-        """From the first start to the last end."""
+        """Return the interval from the first start to the last end."""
         first = float(np.fmin.reduce(self.start, initial=np.inf))
         last = float(np.fmax.reduce(self.start + self.seconds, initial=-np.inf))
         return Interval(first, last) if first <= last else None
@@ -164,11 +163,11 @@ class Holdings:
         return float((self.amounts[resource] * self.seconds).sum(where=rows)) / MILLI
 
     def resources(self, capacity: Mapping[str, int]) -> list[str]:
-        """Those that the rows or the cluster have."""
+        """Return the resources that the rows or the cluster have."""
         return sorted({*self.amounts, *capacity}, key=lambda name: (name != MEMORY, name))
 
     def utilizations(self, capacity: Mapping[str, int], over: float | None) -> Shares:
-        """The share of each resource that was in use, over so many seconds."""
+        """Return the fraction of each resource that was in use, over this many seconds."""
 
         def share(name: str) -> float | None:
             if not over or not capacity.get(name):
@@ -179,7 +178,7 @@ class Holdings:
 
 
 def most_at_once(history: History, amounts: Ints) -> int:
-    """What ends at a moment makes room for what starts at it."""
+    """Return the peak total. What ends at a moment makes room for what starts at that moment."""
     rows = ran(history) & (amounts > 0)
     times = np.r_[history.end[rows], history.start[rows]]
     steps = np.r_[-amounts[rows], amounts[rows]][np.argsort(times, kind="stable")]

@@ -1,9 +1,4 @@
-"""All metrics of a history, and its efficiency score.
-
-The plain figures of a history: use, waits, slowdown, flow and stretch.
-
-Calls the terms that a site wrote in Python, and trusts nothing about them.
-"""
+"""Computes a history's metrics (use, waits, slowdown, flow, stretch) and its efficiency score."""
 
 import math
 from collections.abc import Mapping
@@ -28,11 +23,144 @@ SHORTEST = 10.0
 """In slowdown and stretch, shorter work counts as this many seconds."""
 
 
-def metrics(holdings: Holdings, runs: Runs, in_class: Mask, used: Shares, charged: Mask) -> Metrics:
-    """`charged` are the rows of `holdings` whose core and resource time is summed."""
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """Scores a history, or some of its rows in the windows and over the span of the whole."""
+
+    history: History
+    """The whole history, even for a part. The masks of `classes` are also over the whole."""
+    rows: Ints | None
+    holdings: Holdings
+    runs: Runs
+    capacity: Mapping[str, int]
+    scoring: Scoring
+    classes: Mapping[str, Mask]
+    """The rows of the class, for each term that measures a class's wait."""
+    origin: float
+    """The time from which windows are counted. No attempt was submitted earlier."""
+    span: float | None
+    """The seconds over which utilization is taken."""
+    first_window: int = 0
+    last_window: float = math.inf
+    """Only windows from the first to before the last count. The others lack some of their jobs."""
+    charges_services: bool = False
+    """True if core and resource time include services, as they do for a user or an account."""
+
+    @classmethod
+    def over(
+        cls,
+        history: History,
+        capacity: Mapping[str, int],
+        scoring: Scoring,
+        period: Interval | None = None,
+    ) -> Self:
+        """Score over the period, or an excerpt's period, or else from first start to last end."""
+        whole = cls.of(history, capacity, scoring, period)
+        scored = period or history.selected or whole.holdings.extent()
+        whole = replace(whole, span=scored.seconds if scored else None)
+        if scored is None or not len(whole.runs):
+            return whole
+        before = (scored.since - whole.origin) / scoring.window
+        if not (period or history.selected):
+            return replace(whole, first_window=max(math.floor(before), 0) if history.excerpt else 0)
+        first = max(math.ceil(before), 0)
+        whole = replace(whole, origin=scored.since - first * scoring.window, first_window=first)
+        if period:
+            return whole
+        last = first + math.ceil(scored.seconds / scoring.window)
+        return replace(whole, holdings=whole.holdings.busy_within(scored), last_window=last)
+
+    @classmethod
+    def of(
+        cls,
+        history: History,
+        capacity: Mapping[str, int],
+        scoring: Scoring,
+        period: Interval | None = None,
+    ) -> Self:
+        """Score what lies in the period, from its first submission to its last end."""
+        runs = Runs.of(history, period.since) if period else Runs.of(history)
+        holdings, cores = Holdings.of(history, period), capacity.get(CPU, 0)
+        named = {CLASS_WAIT: scoring.job_class, **scoring.classes}
+        classes = {term: each.rows_of(history, cores) for term, each in named.items()}
+        origin, span = float(runs.submit.min(initial=np.inf)), holdings.span(ran(history))
+        return cls(history, None, holdings, runs, capacity, scoring, classes, origin, span)
+
+    def part(self, rows: Ints) -> Self:
+        """Return a scorer for some rows of the whole, in time proportional to their number."""
+        positions = np.sort(self._positions[rows], kind="stable")
+        runs = self.runs[positions[positions >= 0]]
+        return replace(self, rows=rows, holdings=self.holdings[rows], runs=runs)
+
+    @cached_property
+    def _positions(self) -> Ints:
+        """The position of each row among the runs, or -1."""
+        positions = np.full(len(self.history), -1)
+        positions[self.runs.row] = np.arange(len(self.runs))
+        return positions
+
+    def card(self, *, busy_counts: bool = True) -> Scorecard:
+        """Return the scorecard. Without `busy_counts`, the score leaves out utilization.
+
+        A group is scored that way, because idle cores are not the fault of one user.
+        """
+        figures = self.metrics(self.holdings.utilizations(self.capacity, self.span))
+        counted = self.first_window, self.last_window
+        cuts = np.array([each for each in counted if each < math.inf], dtype=np.float64)
+        tallies = self.tallies(Windows(self.runs, self.scoring, self.origin, cuts))
+        waits = {term: tally.mean(*counted) for term, tally in tallies.items()}
+        efficiency = self.efficiency(figures.utilization if busy_counts else None, waits)
+        return Scorecard(self.jobs, figures, efficiency)
+
+    @property
+    def jobs(self) -> int:
+        return int(np.count_nonzero(self.holdings.work))
+
+    def metrics(self, used: Shares) -> Metrics:
+        in_class = self.classes[CLASS_WAIT][self.runs.row]
+        return _metrics(self.holdings, self.runs, in_class, used, self.charged)
+
+    @property
+    def charged(self) -> Mask:
+        held = self.holdings
+        return held.work | held.services if self.charges_services else held.work
+
+    def tallies(self, windows: Windows) -> dict[str, Tally]:
+        classes = {t: windows.class_wait(rows[self.runs.row]) for t, rows in self.classes.items()}
+        return {
+            "first_job": windows.first_job(),
+            CLASS_WAIT: classes.pop(CLASS_WAIT),
+            "started_jobs": windows.started_jobs(),
+            "started_users": windows.started_users(),
+            **classes,
+        }
+
+    def efficiency(
+        self, utilization: float | None, waits: Mapping[str, float | None]
+    ) -> Efficiency:
+        terms = {
+            # A recorded log can show more busy cores than its header declares.
+            "utilization": utilization and min(1.0, utilization),
+            **waits,
+            **site_terms(self.history, self.rows, self.scoring.functions),
+        }
+        return Efficiency(_weighted_mean(terms, self.scoring.weights), terms)
+
+
+def scorecard(
+    history: History, capacity: Mapping[str, int], scoring: Scoring, period: Interval | None = None
+) -> Scorecard:
+    """Score a history on a cluster with these totals. A total that is absent or 0 is unknown."""
+    return Scorer.over(history, capacity, scoring, period).card()
+
+
+def _metrics(
+    holdings: Holdings, runs: Runs, in_class: Mask, used: Shares, charged: Mask
+) -> Metrics:
+    """Compute the metrics. `charged` selects the rows whose core and resource time is summed."""
     wait = runs.wait
     slowdown = np.maximum(1.0, (wait + runs.runtime) / np.maximum(runs.runtime, SHORTEST))
-    completion, flow, stretch = _units(runs)
+    completion, flow, stretch = _flows(runs)
     named = [name for name in holdings.amounts if name not in (CPU, MEMORY)]
     return Metrics(
         utilization=used[CPU],
@@ -52,8 +180,8 @@ def metrics(holdings: Holdings, runs: Runs, in_class: Mask, used: Shares, charge
     )
 
 
-def _units(runs: Runs) -> tuple[Floats, Floats, Floats]:
-    """Completion, flow and stretch of each job with its retries, and of each whole workflow."""
+def _flows(runs: Runs) -> tuple[Floats, Floats, Floats]:
+    """Return completion, flow and stretch of each job with its retries, and of each workflow."""
     end = runs.end
     alone = np.where(np.isnan(runs.critical_path), runs.runtime, runs.critical_path)
     submit = runs.submit
@@ -81,7 +209,10 @@ def _max(values: Floats) -> float | None:
 def site_terms(
     history: History, rows: Ints | None, functions: Mapping[str, SiteTerm]
 ) -> dict[str, float | None]:
-    """Each gets a copy, so that it cannot change what others see, and never an empty one."""
+    """Call a site's own terms, and check what they return.
+
+    Each gets a copy of the rows, so that it cannot change what others see, and never an empty one.
+    """
     if not functions:
         return {}
     rows = np.arange(len(history)) if rows is None else rows
@@ -116,134 +247,6 @@ def _checked(name: str, value: object) -> float | None:
         f'The term "{name}" returned {shown}.',
         "Return a number from 0 to 1, higher for better, or None where it does not apply.",
     )
-
-
-def scorecard(
-    history: History, capacity: Mapping[str, int], scoring: Scoring, period: Interval | None = None
-) -> Scorecard:
-    """Score a history on a cluster with these totals. A total that is absent or 0 is unknown."""
-    return Scorer.over(history, capacity, scoring, period).card()
-
-
-@dataclass(frozen=True, eq=False)
-class Scorer:
-    """A history, or some of its rows in the windows and over the span of the whole."""
-
-    history: History
-    """The whole, as are the masks of `classes`."""
-    rows: Ints | None
-    holdings: Holdings
-    runs: Runs
-    capacity: Mapping[str, int]
-    scoring: Scoring
-    classes: Mapping[str, Mask]
-    """For each term that is a class's wait, the rows of the class."""
-    origin: float
-    """Where the windows are counted from. No run was submitted earlier."""
-    span: float | None
-    """The seconds over which utilization is taken."""
-    first_window: int = 0
-    last_window: float = math.inf
-    """Windows count from the first to before the last. The history lacks jobs of the others."""
-    charges_services: bool = False
-    """True if core and resource time include services, as they do for a user or an account."""
-
-    @classmethod
-    def over(
-        cls,
-        history: History,
-        capacity: Mapping[str, int],
-        scoring: Scoring,
-        period: Interval | None = None,
-    ) -> Self:
-        """Over the period, or that of an excerpt, or else from the first start to the last end."""
-        whole = cls.of(history, capacity, scoring, period)
-        scored = period or history.selected or whole.holdings.extent()
-        whole = replace(whole, span=scored.seconds if scored else None)
-        if scored is None or not len(whole.runs):
-            return whole
-        before = (scored.since - whole.origin) / scoring.window
-        if not (period or history.selected):
-            return replace(whole, first_window=max(math.floor(before), 0) if history.excerpt else 0)
-        first = max(math.ceil(before), 0)
-        whole = replace(whole, origin=scored.since - first * scoring.window, first_window=first)
-        if period:
-            return whole
-        last = first + math.ceil(scored.seconds / scoring.window)
-        return replace(whole, holdings=whole.holdings.busy_within(scored), last_window=last)
-
-    @classmethod
-    def of(
-        cls,
-        history: History,
-        capacity: Mapping[str, int],
-        scoring: Scoring,
-        period: Interval | None = None,
-    ) -> Self:
-        """From the first submission to the last end, of what lies in the period."""
-        runs = Runs.of(history, period.since) if period else Runs.of(history)
-        holdings, cores = Holdings.of(history, period), capacity.get(CPU, 0)
-        named = {CLASS_WAIT: scoring.job_class, **scoring.classes}
-        classes = {term: each.rows_of(history, cores) for term, each in named.items()}
-        origin, span = float(runs.submit.min(initial=np.inf)), holdings.span(ran(history))
-        return cls(history, None, holdings, runs, capacity, scoring, classes, origin, span)
-
-    def part(self, rows: Ints) -> Self:
-        """Of the whole. It takes time in proportion to its own rows."""
-        places = np.sort(self._places[rows], kind="stable")
-        runs = self.runs[places[places >= 0]]
-        return replace(self, rows=rows, holdings=self.holdings[rows], runs=runs)
-
-    @cached_property
-    def _places(self) -> Ints:
-        """Of each row among the runs, or -1."""
-        places = np.full(len(self.history), -1)
-        places[self.runs.row] = np.arange(len(self.runs))
-        return places
-
-    def card(self, *, busy_counts: bool = True) -> Scorecard:
-        """Without `busy_counts` utilization is no term: nobody can blame a user for idle cores."""
-        figures = self.metrics(self.holdings.utilizations(self.capacity, self.span))
-        counted = self.first_window, self.last_window
-        cuts = np.array([each for each in counted if each < math.inf], dtype=np.float64)
-        tallies = self.tallies(Windows(self.runs, self.scoring, self.origin, cuts))
-        waits = {term: tally.mean(*counted) for term, tally in tallies.items()}
-        efficiency = self.efficiency(figures.utilization if busy_counts else None, waits)
-        return Scorecard(self.jobs, figures, efficiency)
-
-    @property
-    def jobs(self) -> int:
-        return int(np.count_nonzero(self.holdings.work))
-
-    def metrics(self, used: Shares) -> Metrics:
-        in_class = self.classes[CLASS_WAIT][self.runs.row]
-        return metrics(self.holdings, self.runs, in_class, used, self.charged)
-
-    @property
-    def charged(self) -> Mask:
-        held = self.holdings
-        return held.work | held.services if self.charges_services else held.work
-
-    def tallies(self, windows: Windows) -> dict[str, Tally]:
-        classes = {t: windows.class_wait(rows[self.runs.row]) for t, rows in self.classes.items()}
-        return {
-            "first_job": windows.first_job(),
-            CLASS_WAIT: classes.pop(CLASS_WAIT),
-            "started_jobs": windows.started_jobs(),
-            "started_users": windows.started_users(),
-            **classes,
-        }
-
-    def efficiency(
-        self, utilization: float | None, waits: Mapping[str, float | None]
-    ) -> Efficiency:
-        terms = {
-            # A recorded log can show more cores busy than its header admits to.
-            "utilization": utilization and min(1.0, utilization),
-            **waits,
-            **site_terms(self.history, self.rows, self.scoring.functions),
-        }
-        return Efficiency(_weighted_mean(terms, self.scoring.weights), terms)
 
 
 def _weighted_mean(terms: Mapping[str, float | None], weights: Mapping[str, float]) -> float | None:

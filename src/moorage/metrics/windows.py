@@ -3,8 +3,6 @@
 A job is present in every window from the one where its wait begins to the one where it starts.
 Listing those pairs would take memory in proportion to the waits. So time is cut only where the
 queue changes, into stretches of one or more windows, and each figure is a running sum over them.
-
-Averages over periods of time.
 """
 
 from dataclasses import dataclass
@@ -25,20 +23,20 @@ class Tally:
     """One term, in the stretches where it is defined."""
 
     first: Floats
-    """The first window of each."""
+    """The first window of each stretch."""
     windows: Floats
     total: Floats
     """The term, summed over those windows."""
 
     def mean(self, since: float = 0, until: float = np.inf) -> float | None:
-        """Over the windows from one cut to another, or None if none of them defines the term."""
+        """Return the mean over the windows between two cuts, or None if none defines the term."""
         chosen = slice(*np.searchsorted(self.first, [since, until]))
         windows = float(self.windows[chosen].sum())
         return min(1.0, float(self.total[chosen].sum()) / windows) if windows else None
 
 
 class Windows:
-    """The queue of some runs, window by window from `origin`. No stretch goes across a cut."""
+    """The queue of some attempts, window by window from `origin`. No stretch crosses a cut."""
 
     def __init__(
         self, runs: Runs, scoring: Scoring, origin: float, cuts: Floats = _NO_CUTS
@@ -72,13 +70,13 @@ class Windows:
 
     @cached_property
     def _leaders(self) -> tuple[Ints, Ints]:
-        """The jobs that are at some time their user's earliest, and the stretch from which.
+        """The jobs that are at some time their user's earliest, and the stretch where that begins.
 
-        That is once all the user's earlier jobs have started, so a running maximum finds it.
+        A job leads once all the user's earlier jobs have started, so a running maximum finds it.
         """
         by_user = grouped_order(self._user)
         starts = self._starts[by_user]
-        # Lifting each user above the one before lets one pass serve them all.
+        # Offsetting each user above the one before lets one pass serve them all.
         lift = self._user[by_user] * len(self._cuts)
         gone = np.maximum.accumulate(starts + 1 + lift)
         since = np.maximum(self._enters[by_user], np.r_[0, gone][:-1] - lift)
@@ -86,7 +84,7 @@ class Windows:
         return by_user[leads], since[leads]
 
     def _wait_term(self, jobs: Ints, since: Ints) -> Tally:
-        """The mean wait of these jobs, each counted from its stretch on, and scored."""
+        """Score the mean wait of these jobs, counting each from its stretch on."""
         starts = self._starts[jobs]
         waiting = self._running_sum(since, starts)
         # Whole windows and their remainders are summed apart, which keeps far-off times exact.
@@ -110,14 +108,15 @@ class Windows:
         return np.bincount(stretches, amounts, len(self._cuts)).astype(np.float64)
 
     def _running_sum(self, since: Ints, until: Ints, amounts: Floats | None = None) -> Floats:
-        """For each stretch, the sum of the amounts (or the count) with since <= it < until."""
+        """Return for each stretch the sum, or the count, of those with since <= stretch < until."""
         return np.cumsum(self._sum_at(since, amounts) - self._sum_at(until, amounts))
 
 
 def _stretches(arrival: Floats, start: Floats, cuts: Floats) -> tuple[Floats, Ints, Ints]:
-    """The first window of each stretch, and the stretch of each arrival and of each start.
+    """Return the first window of each stretch, and the stretch of each arrival and start.
 
-    One in which a job starts is one window long. With few windows all are, which saves a sort.
+    A stretch in which a job starts is one window long. If there are few windows, every stretch is,
+    which saves a sort.
     """
     last = start.max(initial=0)
     if last < 4 * len(start):
@@ -127,7 +126,7 @@ def _stretches(arrival: Floats, start: Floats, cuts: Floats) -> tuple[Floats, In
 
 
 def _harmonic(first: Floats, terms: Floats) -> Floats:
-    """For each pair, 1/first + 1/(first + 1) + ... with that many terms."""
+    """Return 1/first + 1/(first + 1) + ... with that many terms, for each pair."""
     result = 1 / first
     for added in range(1, _TERMS_ADDED_SINGLY):
         longer = terms > added
@@ -139,12 +138,12 @@ def _harmonic(first: Floats, terms: Floats) -> Floats:
 
 
 def _digamma(x: Floats) -> Floats:
-    """By its asymptotic series, which from 32 on is off by less than 1e-11."""
+    """Compute digamma by its asymptotic series, whose error is below 1e-11 from 32 on."""
     return np.log(x) - 1 / (2 * x) - x**-2 / 12 + x**-4 / 120
 
 
 class Spans:
-    """Intervals of time laid over periods, so that what they hold can be averaged in each."""
+    """Intervals of time divided into periods, so that what they hold can be averaged in each."""
 
     def __init__(self, edges: Floats, since: Floats, until: Floats) -> None:
         self._widths = np.diff(edges)
@@ -153,12 +152,12 @@ class Spans:
         self._closes = self._locate(edges, np.clip(until, since, edges[-1]))
 
     def level(self, amounts: Floats) -> Floats:
-        """The mean amount held in each period."""
+        """Return the mean amount that is held in each period."""
         row: Floats = self.levels(amounts, np.zeros(len(amounts), dtype=np.int64), 1)[0]
         return row
 
     def levels(self, amounts: Floats, groups: Ints, group_count: int) -> Floats:
-        """The same, with a row for each group of intervals."""
+        """Return the same as `level`, with a row for each group of intervals."""
         shape = (group_count, len(self._widths))
         steps, unearned = np.zeros(shape), np.zeros(shape)
         for sign, (period, late) in ((1, self._opens), (-1, self._closes)):
@@ -168,6 +167,6 @@ class Spans:
         return np.maximum(np.cumsum(steps, axis=1) - unearned, 0.0)
 
     def _locate(self, edges: Floats, times: Floats) -> tuple[Ints, Floats]:
-        """The period of each time, and how much of that period had gone by."""
+        """Return the period of each time, and the fraction of that period that had passed."""
         period = np.searchsorted(edges[1:-1], times, side="right")
         return period, (times - edges[period]) / self._widths[period]

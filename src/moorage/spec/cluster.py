@@ -1,9 +1,4 @@
-"""The nodes, groups, partitions and network of all files, as one cluster.
-
-The nodes of one layer of files.
-
-The partitions of all files, and what they mean for a job or a task.
-"""
+"""Builds one cluster from the nodes, groups, partitions and network of all files."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +12,7 @@ from moorage.model.wording import duration, some
 from moorage.model.work import TaskSpec
 from moorage.spec import schema
 from moorage.spec.document import Place, Reading
-from moorage.spec.names import Allowance, Names
+from moorage.spec.names import CountLimit, Names
 from moorage.spec.network import NetworkBuilder
 from moorage.spec.part import Part
 
@@ -27,10 +22,12 @@ def further_resources(amounts: Mapping[str, int] | None) -> tuple[tuple[str, int
 
 
 class Nodes:
+    """The nodes of one layer of files."""
+
     def __init__(self, reading: Reading, from_flag: Iterable[Node] = ()) -> None:
         self._reading = reading
-        self._count = Allowance(limits.NODES, "nodes")
-        self._resource_count = Allowance(limits.RESOURCES, "kinds of resource")
+        self._count = CountLimit(limits.NODES, "nodes")
+        self._resource_count = CountLimit(limits.RESOURCES, "kinds of resource")
         self._resources: set[str] = set()
         self.named = {node.name: node for node in from_flag}
         self.names = Names()
@@ -38,7 +35,7 @@ class Nodes:
         """Each tag of a node, and where it was first given."""
 
     def may_have(self, resource: str) -> bool:
-        """Whether a node has it, or may have it and could not be read."""
+        """Return True if a node has the resource, or might have it and could not be read."""
         return resource in self._resources or not self._reading.knows_all("nodes")
 
     def add_entry(self, place: Place, entry: schema.Node) -> None:
@@ -61,7 +58,7 @@ class Nodes:
                 self.names.places[node.name] = place
                 kinds.add((node.capacity, node.tags))
         if repeated:
-            self.names.complain_of_repeat(repeated, place)
+            self.names.report_repeat(repeated, place)
         for capacity, tags in kinds:
             new = {name for name, _ in capacity.others} - self._resources
             self._resources |= new
@@ -71,6 +68,8 @@ class Nodes:
 
 
 class Partitions:
+    """The partitions of all files, and the limits that they put on jobs and tasks."""
+
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self._names = Names()
@@ -94,7 +93,7 @@ class Partitions:
         former: Collection[str],
         nodes: Collection[str],
     ) -> None:
-        """To the nodes that replace the former. One that had them all has all the new ones."""
+        """Add a partition whose nodes were replaced. If it had them all, it gets all new ones."""
         kept = tuple(node for node in partition.nodes if node in nodes)
         if not partition.nodes or (former and set(former) <= set(partition.nodes)):
             kept = tuple(nodes)
@@ -118,33 +117,33 @@ class Partitions:
         self._reading.warnings.add(place.exact_origin, cause, remedy)
 
     def admitted(
-        self, place: Place, step: TaskSpec, longest: float | None, usual: float | None
+        self, place: Place, spec: TaskSpec, longest: float | None, usual: float | None
     ) -> TaskSpec:
-        """The step, in its partition and with its time limit.
+        """Return the spec with its partition and its time limit filled in.
 
-        `longest` is the policy's bound on time limits, and `usual` its default.
+        `longest` is the policy's bound on time limits, and `usual` is its default.
         """
-        name = step.partition or self.default
+        name = spec.partition or self.default
         if name and name not in self.named:
-            self._complain_of_unknown(place / "partition", name)
+            self._report_unknown(place / "partition", name)
         bounds = {"policy.limits.job": longest}
         if partition := self.named.get(name):
             bounds[f"partition {quoted(name)}"] = partition.time_limit
-        limit = step.time_limit or _within(usual, bounds)
+        limit = spec.time_limit or _within(usual, bounds)
         for who, bound in bounds.items():
             if limit and bound and limit > bound:
                 predicate = f"is {duration(limit)}, and {who} allows {duration(bound)}"
                 (place / "time_limit").complain(predicate, "Ask for less, or raise that limit.")
-        if (name, limit) == (step.partition, step.time_limit):
-            return step
-        return replace(step, partition=name, time_limit=limit)
+        if (name, limit) == (spec.partition, spec.time_limit):
+            return spec
+        return replace(spec, partition=name, time_limit=limit)
 
-    def _complain_of_unknown(self, place: Place, name: str) -> None:
+    def _report_unknown(self, place: Place, name: str) -> None:
         if self._reading.knows_all("partitions"):
             known = f", or write one of {some(self.named, 8)}" if self.named else ""
             otherwise = f"Declare it under partitions{known}."
             remedy = self._reading.errors.suggest(name, self.named, otherwise)
-            place.complain(f"is {quoted(name)}, which is no partition", remedy)
+            place.complain(f"is {quoted(name)}, which is not a partition", remedy)
 
 
 def _within(usual: float | None, bounds: Mapping[str, float | None]) -> float | None:
@@ -153,7 +152,7 @@ def _within(usual: float | None, bounds: Mapping[str, float | None]) -> float | 
 
 @dataclass
 class Parsed:
-    """One layer of files, each with the place that stands for all of it."""
+    """The content of one layer: each file or imported part, with the place of its root."""
 
     files: list[tuple[Place, schema.File]]
     parts: list[tuple[Place, Part]]
@@ -163,19 +162,19 @@ class Parsed:
 
 
 class ClusterBuilder:
-    """The upper layer's nodes, if it has any, replace the lower's. So do its partitions."""
+    """Builds the cluster. The upper layer's nodes and partitions, if any, replace the lower's."""
 
     def __init__(
         self, reading: Reading, layers: Sequence[Parsed], flag_nodes: tuple[Node, ...] | None
     ) -> None:
-        """There are one or two layers. The flag replaces the nodes of the lower."""
+        """There are one or two layers. `flag_nodes` replace the nodes of the lower."""
         self._reading = reading
         self._groups: dict[str, dict[str, tuple[str, ...]]] = {}
-        self._member_count = Allowance(limits.SET_MEMBERS, "nodes in sets")
+        self._member_count = CountLimit(limits.SET_MEMBERS, "nodes in sets")
         self.network = NetworkBuilder(reading)
         self._from_flag = flag_nodes is not None
         self._former: Collection[str] = ()
-        """The nodes that the upper layer has replaced. The lower may still name them."""
+        """The nodes that the upper layer replaced. The lower layer may still name them."""
         self.nodes = Nodes(reading, flag_nodes) if flag_nodes else self._nodes_of(layers[0])
         self.partitions = Partitions(reading)
 
@@ -209,9 +208,9 @@ class ClusterBuilder:
         )
 
     def nodes_in(self, place: Place, hosts: HostList, cluster: Cluster | None) -> tuple[str, ...]:
-        """Where a set may stand for its nodes."""
+        """Return the nodes of a host list in which a set may stand for its nodes."""
         try:
-            nodes = nodes_or_sets(self._spelled(place, hosts), cluster or Cluster(()))
+            nodes = nodes_or_sets(self._expanded(place, hosts), cluster or Cluster(()))
         except BadValueError as error:
             if self._reading.knows_all("nodes", "groups"):
                 place.complain(error.predicate, error.remedy)
@@ -220,8 +219,8 @@ class ClusterBuilder:
         return nodes
 
     def members(self, place: Place, hosts: HostList) -> tuple[str, ...]:
-        """Each once, and without those that are replaced."""
-        names = self._spelled(place, hosts)
+        """Return the distinct nodes of a host list, without those that were replaced."""
+        names = self._expanded(place, hosts)
         self.check_known(place, (name for name in names if name not in self._former))
         return tuple(n for n in names if n in self.nodes.named or n not in self._former)
 
@@ -233,10 +232,10 @@ class ClusterBuilder:
                 remedy = f"--nodes replaces the files' nodes with n1 to n{len(known)}."
             else:
                 remedy = self._reading.errors.suggest(unknown[0], known, "Add it to nodes.")
-            which = "is no node" if len(unknown) == 1 else "are no nodes"
+            which = "is not a node" if len(unknown) == 1 else "are not nodes"
             place.complain(f"names {some(map(quoted, unknown))}, which {which}", remedy)
 
-    def _spelled(self, place: Place, hosts: HostList) -> tuple[str, ...]:
+    def _expanded(self, place: Place, hosts: HostList) -> tuple[str, ...]:
         return tuple(dict.fromkeys(hosts)) if self._member_count.take(hosts.size, place) else ()
 
     def _nodes_of(self, layer: Parsed) -> Nodes:
@@ -279,7 +278,7 @@ class ClusterBuilder:
         )
 
     def _add_partitions(self, layer: Parsed, former: Collection[str]) -> None:
-        """`former` are the layer's own nodes, if they are replaced."""
+        """Add a layer's partitions. `former` are its own nodes, if they were replaced."""
         own = [node.name for _, part in layer.parts for node in part.nodes if self._from_flag]
         known = self.nodes.named
         for top, part in layer.parts:
@@ -292,7 +291,7 @@ class ClusterBuilder:
         for top, file in layer.files:
             for name, entry in (file.partitions or {}).items():
                 place = top / "partitions" / name
-                names = self._spelled(place / "nodes", entry.nodes)
+                names = self._expanded(place / "nodes", entry.nodes)
                 self.check_known(place / "nodes", (n for n in names if n not in former))
                 partition = Partition(names, entry.time_limit, bool(entry.default))
                 if former:

@@ -1,4 +1,4 @@
-"""Constraints, and whether their scopes and tags stand for anything."""
+"""Builds constraints, and checks that their scopes and tags exist."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -22,7 +22,7 @@ class ConstraintBuilder:
         self._carried = carried
 
     def build(self, place: Place, entry: schema.Constraint, bound: Iterable[Tags]) -> Constraint:
-        """`bound` are the tags of each container that the constraint could bind."""
+        """Build one constraint. `bound` has the tags of each container that it could apply to."""
         subject = entry.subject or frozenset()
         if subject and self._check_tags(place, "subject", subject):
             self._check_subject(place, subject, bound)
@@ -31,7 +31,7 @@ class ConstraintBuilder:
         return Constraint(self._options(place, entry), subject, entry.weight)
 
     def of_gang(self, job: Job, place: Place, entry: schema.Job) -> Job:
-        """The job with its constraints, in which its name stands for its own members."""
+        """Return the job with its constraints, in which its name stands for its own members."""
         if not entry.constraints:
             return job
         # A name that is also a tag means the tag, as it does everywhere else.
@@ -47,7 +47,9 @@ class ConstraintBuilder:
     ) -> tuple[tuple[Cardinality, ...], ...]:
         for key in _TERM_KEYS:
             if getattr(entry, key) is not None:
-                (place / key).complain("stands beside any_of", "Move it into any_of's lists.")
+                (place / key).complain(
+                    "cannot be combined with any_of", "Move it into any_of's lists."
+                )
         place.require("any_of", entry.any_of, "Give it lists like [{target: ssd, min: 1}].")
         place /= "any_of"
         options = []
@@ -63,7 +65,9 @@ class ConstraintBuilder:
             place.complain("has no target", "Name the tag whose holders it counts.")
         bounded = entry.min is not None or entry.max is not None
         if bounded and entry.max_skew is not None:
-            (place / "max_skew").complain("stands beside min or max", "Make them two constraints.")
+            (place / "max_skew").complain(
+                "cannot be combined with min or max", "Make them two constraints."
+            )
         if not bounded and entry.max_skew is None and not place.lost_a_value:
             remedy = "Write max: 0 to keep away from the target, or min: 1 to stay near it."
             place.complain("has neither min nor max", remedy)
@@ -74,12 +78,12 @@ class ConstraintBuilder:
         if scope not in self._scopes and self._reading.knows_all("groups"):
             otherwise = f"Declare it under groups, or write one of {some(self._scopes, 8)}."
             remedy = self._reading.errors.suggest(scope, self._scopes, otherwise)
-            (place / "scope").complain(f"is {quoted(scope)}, which is no group", remedy)
+            (place / "scope").complain(f"is {quoted(scope)}, which is not a group", remedy)
         target = entry.target or frozenset()
         return Cardinality(target, scope, entry.min or 0, entry.max, entry.max_skew)
 
     def _check_tags(self, place: Place, key: str, tags: Tags) -> bool:
-        """Whether something carries each of them."""
+        """Warn of tags that nothing carries. Return True if there are none."""
         unknown = [tag for tag in tags if tag not in self._carried]
         for tag in sorted(unknown):
             remedy = self._reading.warnings.suggest(tag, self._carried, "Check its spelling.")

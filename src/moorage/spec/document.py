@@ -1,4 +1,4 @@
-"""A parsed file, and places in it that can be complained of."""
+"""A parsed file, and the places in it at which errors and warnings are reported."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from moorage.files.source import Source
 from moorage.model.errors import Origin
 
 Keys = tuple[str | int, ...]
-"""The way from the top of a document to one of its values."""
+"""The path from the root of a document to one of its values."""
 
 _Entry = TypeVar("_Entry")
 
@@ -32,37 +32,38 @@ _NOUNS = {
 
 @dataclass
 class Reading:
-    """What all the documents of one workload share."""
+    """The state that all documents of one workload share while they are read."""
 
     errors: Diagnostics
     warnings: Diagnostics
     whole: bool = True
-    """Whether every file could be parsed. If not, an unknown name proves nothing."""
+    """True if every file could be parsed. Otherwise an unknown name may be defined in one."""
     lost: set[str] = field(default_factory=set)
-    """The sections, such as `jobs`, that lost an entry to an error. The same holds for them."""
+    """The sections, such as `jobs`, that lost an entry to an error, and so may lack a name."""
 
     def knows_all(self, *sections: str) -> bool:
+        """Return True if these sections are complete, so that a name missing from them is wrong."""
         return self.whole and self.lost.isdisjoint(sections)
 
 
 @dataclass
 class Document:
-    """Mappings, lists, None and text: a number is still as it was typed."""
+    """A tree of mappings, lists, None and text. Numbers are still text, as they were typed."""
 
     source: Source
     reading: Reading
     tree: object = None
     lines: Mapping[Keys, int] = field(default_factory=dict)
     refused: dict[Keys, set[str | int]] = field(default_factory=dict)
-    """What was complained of and taken out, by its holder. That it is missing is no new fault."""
+    """The keys that were removed after an error, by their parent. Their absence is no new error."""
     guessed: set[Keys] = field(default_factory=set)
-    """Keys that stand in for misspelled ones."""
+    """The keys that were put in for misspelled ones."""
 
     def find_lines(self) -> Mapping[Keys, int]:
-        """`lines`, for a format that works them out only on demand."""
+        """Return `lines`. A format that finds them only on demand overrides this."""
         return self.lines
 
-    def complain_of_repeat(self, keys: Keys, first: int, line: int) -> None:
+    def report_repeat(self, keys: Keys, first: int, line: int) -> None:
         self.reading.errors.add(
             self.source.at(line),
             f"the key {quoted(str(keys[-1]))} is given twice, first on line {first}.",
@@ -72,6 +73,8 @@ class Document:
 
 @dataclass(slots=True)
 class Place:
+    """The location of one value in a document. `place / key` is the location of a child."""
+
     document: Document
     keys: Keys = ()
 
@@ -81,14 +84,14 @@ class Place:
     def each(
         self, key: str | int, entries: Iterable[_Entry | None] | None
     ) -> Iterator[tuple["Place", _Entry]]:
-        """The entries of the list under `key`, each with its place."""
+        """Yield the entries of the list under `key`, each with its place."""
         for index, entry in enumerate(entries or ()):
             if entry is not None:
                 yield Place(self.document, (*self.keys, key, index)), entry
 
     @property
     def origin(self) -> Origin:
-        """With a line if that is known without a search."""
+        """The file, with the line if that is known without a search."""
         return self.document.source.at(self._line(self.document.lines))
 
     @property
@@ -96,30 +99,30 @@ class Place:
         return self.document.source.at(self._line(self.document.find_lines()))
 
     def lost(self, key: str | int) -> bool:
-        """Whether the value under this key was refused."""
+        """Return True if the value under this key was removed after an error."""
         return key in self.document.refused.get(self.keys, ())
 
     @property
     def lost_a_value(self) -> bool:
-        """Whether one of its keys or entries was refused."""
+        """True if one of its keys or entries was removed after an error."""
         return self.keys in self.document.refused
 
     def require(self, key: str | int, entries: Sequence[object] | None, remedy: str) -> None:
-        """Complain if the list under this key is missing or empty, and no error made it so."""
+        """Report the list under this key if it is missing or empty, unless an error removed it."""
         if entries and any(entry is not None for entry in entries):
             return
         if not self.lost(key) and not (self / key).lost_a_value:
             (self / key).complain("is missing" if entries is None else "is empty", remedy)
 
     def complain(self, predicate: str, remedy: str = "") -> None:
-        """`predicate` ends a sentence about this place, as in "has no name"."""
+        """Report an error. `predicate` ends a sentence about this place, as in "has no name"."""
         self.document.reading.errors.add(self.exact_origin, f"{self} {predicate}.", remedy)
 
     def warn(self, predicate: str, remedy: str = "") -> None:
         self.document.reading.warnings.add(self.exact_origin, f"{self} {predicate}.", remedy)
 
     def __str__(self) -> str:
-        """For example `service "web", container "app": memory`."""
+        """Describe the place, as in `service "web", container "app": memory`."""
         entries: list[str] = []
         keys: list[str] = []
         value = self.document.tree
@@ -134,7 +137,7 @@ class Place:
         return ": ".join(filter(None, [", ".join(entries), ".".join(keys)])) or "the file"
 
     def _line(self, lines: Mapping[Keys, int]) -> int | None:
-        """Its own line, or that of the nearest value around it."""
+        """Return the line of the value, or else of the nearest value that contains it."""
         for depth in range(len(self.keys) if lines else -1, -1, -1):
             if line := lines.get(self.keys[:depth]):
                 return line

@@ -1,7 +1,4 @@
-"""The kinds of value in a workload file. Each is parsed here, and refused with a remedy.
-
-The kinds of value that a process is given: its command, its environment and its folder.
-"""
+"""The types of value in a workload file. Each has a parser, whose errors come with a remedy."""
 
 import re
 import unicodedata
@@ -23,12 +20,15 @@ from moorage.model.resources import CPU, GPU, MEMORY
 VERSION = 1
 
 Scalar = str | float | bool
-"""What an editor sees in a single value. Here each is read from its text."""
+"""The type that the JSON Schema gives a single value. The parsers read it from its text."""
 
 _Value = TypeVar("_Value")
 _SPACE_OR_CONTROL = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+HOME: ContextVar[str] = ContextVar("HOME", default="~")
+"""What `~` stands for, while a server reads the file of another user."""
 
 
 class Keyed(BaseModel):
@@ -36,7 +36,7 @@ class Keyed(BaseModel):
 
 
 def given(entry: Keyed | None) -> dict[str, Any]:
-    """The keys that were not left out."""
+    """Return the keys that were not left out."""
     return {key: value for key, value in entry or () if value is not None}
 
 
@@ -53,17 +53,17 @@ def _text(value: object) -> str:
         return str(value).lower()
     if value is None:
         raise BadValueError("has no value", 'Give it one; empty text is written "".')
-    remedy = 'Write one value. Text that holds ": ", "[" or "{" needs quotes.'
+    remedy = 'Write one value. Text that contains ": ", "[" or "{" needs quotes.'
     raise BadValueError(f"has {kind_of(value)} where a single value belongs", remedy)
 
 
 def texts(value: object) -> list[str]:
-    """A string stands for a list of one."""
+    """Return the texts of a list. A single value stands for a list of one."""
     return [_text(entry) for entry in value] if isinstance(value, list) else [_text(value)]
 
 
 def _composed(text: str) -> str:
-    """A name is the same whether its `é` was saved as one character or, as macOS may, as two."""
+    """Normalize a name, so that `é` is the same as one character or, as on macOS, as two."""
     return unicodedata.normalize("NFC", text)
 
 
@@ -97,7 +97,7 @@ def word(text: str, longest: int = limits.NAME_LENGTH) -> str:
         raise BadValueError("is empty", "Write a word, like web-1.")
     if _SPACE_OR_CONTROL.search(text):
         remedy = "Write - or _ in its place. A list is written [a, b]."
-        raise BadValueError.of(text, "holds white space or a control character", remedy)
+        raise BadValueError.of(text, "contains white space or a control character", remedy)
     if len(text) > longest:
         raise BadValueError.of(text, "is too long", f"Stay within {longest} characters.")
     return _composed(text)
@@ -105,7 +105,7 @@ def word(text: str, longest: int = limits.NAME_LENGTH) -> str:
 
 def name(text: str) -> str:
     if "/" in word(text):
-        raise BadValueError.of(text, "holds a /", "Write - or _ in its place.")
+        raise BadValueError.of(text, "contains a /", "Write - or _ in its place.")
     if text.isdecimal():
         raise BadValueError.of(text, "is all digits, like an id", "Put a letter in front.")
     return _composed(text)
@@ -125,7 +125,7 @@ def _tags(value: object) -> frozenset[str]:
 def _carried_tags(value: object) -> frozenset[str]:
     tags = _tags(value)
     if joined := sorted(tag for tag in tags if "," in tag):
-        raise BadValueError.of(joined[0], "holds a comma", "A list is written [a, b].")
+        raise BadValueError.of(joined[0], "contains a comma", "A list is written [a, b].")
     return tags
 
 
@@ -161,7 +161,7 @@ def _resource_name(text: str) -> str:
 
 
 def _parents(value: object) -> dict[str, int]:
-    """A task's `after`: names, or names with the bytes that each sends."""
+    """Parse a task's `after`: names, or names with the bytes that each sends."""
     if not isinstance(value, dict):
         return dict.fromkeys(_references(value), 0)
     parents = {}
@@ -206,7 +206,7 @@ def _ends(value: object) -> tuple[str, str]:
 
 
 def _percentage(text: str, *, zero: bool) -> float:
-    """The sign is needed, since 2 could be meant as twice or as 2%."""
+    """Parse a percentage. The sign is required, since 2 could mean twice or 2%."""
     number, sign, rest = text.strip().partition("%")
     if sign and not rest:
         with suppress(BadValueError):
@@ -268,13 +268,9 @@ Runtimes = Annotated[
 ]
 
 
-HOME: ContextVar[str] = ContextVar("HOME", default="~")
-"""What `~` stands for, while a server reads the file of another user."""
-
-
 def for_process(text: str) -> str:
     if "\0" in text:
-        raise BadValueError("holds a NUL character, which no process can be given", "Remove it.")
+        raise BadValueError("contains a NUL character, which no process can be given", "Remove it.")
     return text
 
 
@@ -296,7 +292,9 @@ def folder(text: str) -> Path:
         first, slash, rest = for_process(text).partition("/")
         return Path(HOME.get() + slash + rest if first == "~" else text).expanduser()
     except RuntimeError:
-        raise BadValueError.of(text, "is in nobody's home", "Write the whole path.") from None
+        raise BadValueError.of(
+            text, "names the home of an unknown user", "Write the whole path."
+        ) from None
 
 
 def _image(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The flags that stand in for parts of a workload file."""
+"""Parses the flags that stand for parts of a workload file."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from moorage.model.resources import UNLIMITED, Resources
 
 
 def equal_nodes(text: str) -> tuple[Node, ...]:
-    """The nodes of `--nodes COUNT[xCORES]`: n1, n2 and so on."""
+    """Return the nodes of `--nodes COUNT[xCORES]`: n1, n2 and so on."""
     count, times, cores = text.lower().partition("x")
     try:
         nodes = quantities.whole(count, 1, limits.NODES)
@@ -31,7 +31,7 @@ def equal_nodes(text: str) -> tuple[Node, ...]:
 
 
 def preset_of_flag(text: str) -> str:
-    """The name in `--policy NAME`."""
+    """Parse the name in `--policy NAME`."""
     with _of_flag("--policy"):
         return diagnostics.preset(text)
 
@@ -42,7 +42,7 @@ def seconds_of_flag(flag: str, text: str) -> float:
 
 
 def nodes_of_flag(flag: str, text: str, cluster: Cluster) -> tuple[str, ...]:
-    """A host list, in which a name may also be a set's."""
+    """Parse a host list, in which a name may also be that of a set."""
     with _of_flag(flag):
         return nodes_or_sets(islice(HostList.parse([text]), limits.NODES), cluster)
 

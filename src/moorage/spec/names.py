@@ -1,7 +1,4 @@
-"""Names that must be unique, totals that are limited, and `after`, which must lead somewhere.
-
-Work that waits for itself, by way of other work.
-"""
+"""Checks that names are unique, that totals stay within limits, and that `after` is sound."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,9 +10,11 @@ from moorage.spec.document import Place, child
 
 _LONGEST_SHOWN = 20
 
+_MOST_CYCLES = 10
+
 
 def find_cycle(parents: Mapping[str, Collection[str]]) -> list[str]:
-    """Each waits for the next, and the last for the first, which is the first in the file."""
+    """Return a cycle in which each waits for the next, starting with the first in the file."""
     try:
         TopologicalSorter(parents).prepare()
     except CycleError as error:
@@ -27,38 +26,35 @@ def find_cycle(parents: Mapping[str, Collection[str]]) -> list[str]:
 
 
 def spelled_cycle(cycle: Sequence[str]) -> str:
-    """As in `a waits for b waits for a`. A long one loses its middle."""
+    """Describe a cycle, as in `a waits for b waits for a`. A long one loses its middle."""
     steps = [*map(shown, cycle), shown(cycle[0])]
     if len(steps) > _LONGEST_SHOWN:
         steps[_LONGEST_SHOWN - 2 : -1] = ["..."]
     return " waits for ".join(steps)
 
 
-_MOST_CYCLES = 10
-
-
 @dataclass
 class Names:
-    """The places where the things of one kind were named."""
+    """The place where each name of one kind was first given."""
 
     places: dict[str, Place] = field(default_factory=dict)
 
     def claim(self, name: str, place: Place) -> bool:
-        """Whether the name was still free."""
+        """Record a name. If it is taken, report that and return False."""
         first = self.places.setdefault(name, place)
         if first is not place:
-            self.complain_of_repeat([name], place)
+            self.report_repeat([name], place)
         return first is place
 
-    def complain_of_repeat(self, names: list[str], place: Place) -> None:
+    def report_repeat(self, names: list[str], place: Place) -> None:
         first = self.places[names[0]].exact_origin
         repeated = some(map(quoted, names))
         place.complain(f"repeats the name {repeated}, first given at {first}", "Rename one.")
 
 
 @dataclass
-class Allowance:
-    """A limit on a total. It is checked before anything is spelled out, and complains once."""
+class CountLimit:
+    """A limit on a total, which is checked before ranges are expanded and reported only once."""
 
     most: int
     what: str
@@ -75,24 +71,29 @@ class Allowance:
 def check_after(
     after: Mapping[str, Collection[str]], names: Names, what: str, *, complete: bool
 ) -> None:
-    """`what` may be waited for, and `complete` says whether all of that is in `after`."""
+    """Report unknown dependencies and cycles.
+
+    `what` names the things that may be waited for, and `complete` says that `after` lists them all.
+    """
     for name, parents in after.items():
         for parent in parents:
             if complete and parent not in after:
-                place = _waits_of(names.places[name])
+                place = _dependencies_at(names.places[name])
                 others = (other for other in after if other != name)
                 remedy = place.document.reading.errors.suggest(parent, others, "Add or remove it.")
-                place.complain(f"names {quoted(parent)}, which is no {what}", remedy)
+                place.complain(f"names {quoted(parent)}, which is not a {what}", remedy)
     waiting = {name: parents for name, parents in after.items() if parents}
     for _ in range(_MOST_CYCLES):
         if not (cycle := find_cycle(waiting)):
             break
-        place = _waits_of(names.places[cycle[0]])
-        place.complain(f"makes a cycle: {spelled_cycle(cycle)}", "Remove one of these waits.")
+        place = _dependencies_at(names.places[cycle[0]])
+        place.complain(
+            f"makes a cycle: {spelled_cycle(cycle)}", "Remove one of these dependencies."
+        )
         for name in cycle:
             del waiting[name]
 
 
-def _waits_of(place: Place) -> Place:
-    """A Yarnfile has its own word for them."""
+def _dependencies_at(place: Place) -> Place:
+    """Return the place of the dependencies, for which a Yarnfile has its own key."""
     return place / ("dependencies" if child(place.document.tree, "components") else "after")

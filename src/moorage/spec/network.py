@@ -1,4 +1,4 @@
-"""The network of all files: a star, a graph of links, or an imported platform's routes."""
+"""Builds the network of all files: a star, a graph of links, or an imported platform's routes."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -19,7 +19,7 @@ class NetworkBuilder:
         self._wiring: tuple[Place, schema.Network | Network] | None = None
         self._implied: Network | None = None
         self.is_implied = False
-        """Whether what was built is the network of a DOT file, for want of another."""
+        """True if the result is the network that a DOT file implies, because no other was given."""
 
     def add_layer(
         self,
@@ -27,20 +27,23 @@ class NetworkBuilder:
         imported: Sequence[tuple[Place, Network]],
         implied: Sequence[Network],
     ) -> None:
-        """The model and the wiring may come from two files. Each replaces the layer's below."""
+        """Add a layer.
+
+        Its model and its wiring may be in two files, and each overrides the last.
+        """
         models = [(place / "model", entry.model) for place, entry in written if entry.model]
         wirings: list[tuple[Place, schema.Network | Network]] = [*imported]
         wirings += [(place, entry) for place, entry in written if given(entry).keys() - {"model"}]
-        for rivals, what in ((models, "a network's model"), (wirings, "a network")):
-            for place, _ in rivals[1:]:
-                predicate = f"gives {what}, as {rivals[0][0].exact_origin} does already"
+        for candidates, what in ((models, "a network's model"), (wirings, "a network")):
+            for place, _ in candidates[1:]:
+                predicate = f"gives {what}, as {candidates[0][0].exact_origin} does already"
                 place.complain(predicate, "Keep one of them.")
         self._model = models[0] if models else self._model
         self._wiring = wirings[0] if wirings else self._wiring
         self._implied = implied[0] if implied else self._implied
 
     def build(self, nodes: Mapping[str, Node], places: Mapping[str, Place]) -> Network | None:
-        """`places` are those of the nodes that a file gives."""
+        """Build the network. `places` has the place of each node that a file gives."""
         own = [name for name, node in nodes.items() if node.bandwidth]
         network = self._wired(nodes) or (Network() if own else self._implied)
         self.is_implied = network is not None and network is self._implied
@@ -60,9 +63,9 @@ class NetworkBuilder:
         place, entry = self._wiring
         if isinstance(entry, Network):
             routed = entry.routing.access if entry.routing else nodes
-            if strangers := [name for name in nodes if name not in routed]:
+            if unrouted := [name for name in nodes if name not in routed]:
                 remedy = "A platform's nodes stand alone: add the others to it, or leave it out."
-                place.complain(f"has no route to {some(map(quoted, strangers))}", remedy)
+                place.complain(f"has no route to {some(map(quoted, unrouted))}", remedy)
             return entry
         if entry.links is None:
             return Network(bandwidth=entry.bandwidth, latency=entry.latency or 0.0)
@@ -74,7 +77,7 @@ class NetworkBuilder:
 
 
 def _links(place: Place, entry: schema.Network) -> tuple[Link, ...]:
-    """The network's own bandwidth and latency are those of each link that gives none."""
+    """Build the links. The network's bandwidth and latency are the defaults of each."""
     links: dict[frozenset[str], Link] = {}
     for at, link in place.each("links", entry.links):
         bandwidth = link.bandwidth or entry.bandwidth
@@ -103,9 +106,9 @@ def _check_graph(place: Place, links: Sequence[Link], nodes: Collection[str]) ->
         fresh = [end for end in neighbors[frontier.pop()] if end not in reached]
         reached.update(fresh)
         frontier += fresh
-    hint = f"{quoted(dead_ends[0])} is no node, and so a router" if dead_ends else ""
+    hint = f"{quoted(dead_ends[0])} is not a node, and so is a router" if dead_ends else ""
     if cut_off := [name for name in nodes if name not in reached]:
-        predicate = f"gives no way from {quoted(first)} to {some(map(quoted, cut_off))}"
+        predicate = f"gives no route from {quoted(first)} to {some(map(quoted, cut_off))}"
         place.complain(predicate, f"Add a link. The end {hint}." if hint else "Add a link.")
     elif hint:
         place.warn(f"has a dead end: {hint}, but has only one link", "Check its spelling.")

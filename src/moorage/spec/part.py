@@ -1,4 +1,4 @@
-"""What the reader of another program's file gives, to be merged with the workload files."""
+"""Layers of input files, and what an importer contributes to one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,16 +10,18 @@ from moorage.model.work import Workflow
 
 @dataclass(frozen=True, kw_only=True)
 class Part:
+    """What an importer read from another program's file, to be merged with the workload files."""
+
     nodes: tuple[Node, ...] = ()
     groups: Mapping[str, Mapping[str, tuple[str, ...]]] = field(default_factory=dict)
     partitions: Mapping[str, Partition] = field(default_factory=dict)
-    """One that names no nodes has them all."""
+    """A partition that names no nodes has them all."""
     network: Network | None = None
     implied_network: Network | None = None
-    """It holds only if no file gives a network."""
+    """The network to use if no file gives one."""
     workflows: tuple[Workflow, ...] = ()
     live: bool = False
-    """Whether the nodes are those of the engine that is to run the work."""
+    """True if the nodes are those of the engine that will run the work."""
 
 
 @dataclass
@@ -29,4 +31,4 @@ class Layer:
     workload_files: list[Source] = field(default_factory=list)
     parts: list[tuple[Source, Part]] = field(default_factory=list)
     preset: str | None = None
-    """It replaces the queue that the files up to here give."""
+    """A preset that replaces the queue of this layer and those below it."""

@@ -1,10 +1,7 @@
-"""The policies of all files, each laid over those before it.
+"""Builds the policy from all files, where each file overrides those before it.
 
-`policy.queue`, laid over a preset.
-
-`policy.score` and `policy.efficiency`: the terms of the score, and their weights.
-
-A site's own term of the score: a function in a Python file.
+`policy.queue` refines a preset. `policy.score` and `policy.efficiency` give the terms of the score
+and their weights, and a term may be a function in a site's own Python file.
 """
 
 import math
@@ -37,72 +34,18 @@ from moorage.spec import policy_schema as schema
 from moorage.spec.document import Place
 from moorage.spec.fields import given
 
-_OF_BACKFILLING = ("depth", "backfill_order", "scan")
+_BACKFILL_KEYS = ("depth", "backfill_order", "scan")
 
+_SITE_CODE_LOCK = threading.RLock()
+"""A search scores on several threads, and a site's code should not have to be thread-safe."""
 
-def refined(queue: QueuePolicy, entries: Sequence[tuple[Place, schema.Queue]]) -> QueuePolicy:
-    for place, entry in entries:
-        queue = replace(_with_backfill(queue, place, entry), order=_order(queue, place, entry))
-        if entry.starvation is not None:
-            never = math.isinf(entry.starvation)
-            queue = replace(queue, starvation=None if never else entry.starvation)
-        queue = replace(queue, half_life=entry.half_life or queue.half_life)
-    for place, entry in entries:
-        if entry.half_life and not queue.order.fair_share:
-            remedy = "Give the order a weight on fair_share."
-            (place / "half_life").warn("has no effect, since fair share weighs nothing", remedy)
-    return queue
-
-
-def _order(queue: QueuePolicy, place: Place, entry: schema.Queue) -> PriorityWeights | Multifactor:
-    weights, factors = given(entry.order), given(entry.multifactor)
-    if weights and factors:
-        remedy = "Each is a whole order of the queue: keep one."
-        (place / "multifactor").complain("stands beside order", remedy)
-    if weights:
-        return PriorityWeights(**{"age": 0.0, **weights})
-    if factors:
-        base = queue.order if isinstance(queue.order, Multifactor) else Multifactor()
-        return replace(base, **factors)
-    return queue.order
-
-
-def _with_backfill(queue: QueuePolicy, place: Place, entry: schema.Queue) -> QueuePolicy:
-    """What tuned another kind of backfilling goes with it."""
-    if entry.backfill:
-        scan = queue.scan if entry.backfill is Backfill.CONSERVATIVE else None
-        queue = replace(queue, backfill=entry.backfill, depth=None, scan=scan)
-    if not queue.backfills:
-        queue = replace(queue, backfill_order=BackfillOrder.QUEUE)
-    keys: dict[str, Any] = {k: v for k, v in given(entry).items() if k in _OF_BACKFILLING}
-    if entry.scan:
-        scan = replace(queue.scan or Scan(), **given(entry.scan))
-        keys |= {"scan": replace(scan, jobs_per_user=scan.jobs_per_user or None), "depth": None}
-    queue = replace(queue, **keys)
-    if not place.lost("backfill"):
-        _check_backfill(queue, place, entry)
-    return queue
-
-
-def _check_backfill(queue: QueuePolicy, place: Place, entry: schema.Queue) -> None:
-    if not queue.backfills:
-        for key in (key for key in _OF_BACKFILLING if getattr(entry, key)):
-            remedy = "Remove it, or write backfill: easy or conservative."
-            (place / key).complain("tunes backfilling, but backfill is none", remedy)
-    elif entry.scan and queue.backfill is not Backfill.CONSERVATIVE:
-        (place / "scan").complain("needs backfill: conservative", "Add that, or preset: slurm.")
-    elif entry.depth and queue.scan:
-        remedy = "Write scan.jobs, or choose a preset other than slurm."
-        (place / "depth").complain("has no effect beside Slurm's scan", remedy)
-
-
-_ONE_AT_A_TIME = threading.RLock()
-"""A search scores on several threads, which a site's code should not have to know."""
+_PLAIN_KEYS = ("failover", "preemption", "log_limit", "log_retention")
+"""The keys that simply override earlier files, and have the same name in the model."""
 
 
 @dataclass(frozen=True)
 class SiteFunction:
-    """Its file runs at the first call, so that reading a workload runs nobody's code."""
+    """A site's own term of the score. Its file runs at the first call, never while loading."""
 
     file: Path
     name: str
@@ -112,11 +55,11 @@ class SiteFunction:
         return f"{self.file}:{self.name}"
 
     def __reduce__(self) -> tuple[type, tuple[Path, str, Origin | None]]:
-        """Another process runs the file for itself."""
+        """Pickle only the file's name, so that another process runs the file itself."""
         return SiteFunction, (self.file, self.name, self.origin)
 
     def __call__(self, history: History) -> float | None:
-        with _ONE_AT_A_TIME:
+        with _SITE_CODE_LOCK:
             function = self._function
             with self._running():
                 return function(history)
@@ -134,7 +77,7 @@ class SiteFunction:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        """What it prints must not get into the JSON on standard output."""
+        """Turn failures into input errors, and keep prints out of the JSON on standard output."""
         try:
             with redirect_stdout(sys.stderr):
                 yield
@@ -149,8 +92,141 @@ class SiteFunction:
         return InputError.of(printable(f"the function {self} {predicate}."), remedy, self.origin)
 
 
-def scoring_of(entries: Sequence[tuple[Place, schema.Policy]]) -> Scoring:
-    """A weight may stand in one file, and its term in a later one."""
+class PolicyBuilder:
+    """Collects the `policy` sections in order, and then builds the policy."""
+
+    def __init__(self, site: Policy) -> None:
+        """`site` is what Slurm's files say, if any are given."""
+        self._policy = site
+        self._entries: list[tuple[Place, schema.Policy]] = []
+        self._preset = "slurm" if site.slurm else "easy"
+        self._refinements: list[tuple[Place, schema.Queue]] = []
+        self._limits: dict[str | None, Limit] = {}
+        """The limits by user. The one under None is for all other users."""
+        self.defaults = schema.Defaults()
+
+    def start_queue(self, preset: str) -> None:
+        """Start from a preset. Earlier refinements are dropped, as they could cancel its effect."""
+        self._preset, self._refinements = preset, []
+
+    def add(self, place: Place, entry: schema.Policy) -> None:
+        self._entries.append((place, entry))
+        if entry.preset:
+            self.start_queue(entry.preset)
+        if entry.queue:
+            self._refinements.append((place / "queue", entry.queue))
+        if entry.limits:
+            self._add_limits(entry.limits)
+        if entry.shares:
+            self._add_shares(entry.shares)
+        self._policy = replace(self._policy, cpu=replace(self._policy.cpu, **given(entry.cpu)))
+        plain = {key: value for key, value in given(entry).items() if key in _PLAIN_KEYS}
+        self._policy = replace(self._policy, **plain)
+        self.defaults = self.defaults.model_copy(update=given(entry.defaults))
+        if entry.objectives and entry.objectives.model_fields_set:
+            self._policy = replace(self._policy, objectives=Objectives(**given(entry.objectives)))
+
+    def build(self) -> Policy:
+        """Build the policy. The queue comes last, because a preset may depend on all the rest."""
+        limits = (*self._policy.limits, *self._user_limits())
+        policy = replace(self._policy, scoring=_scoring(self._entries), limits=limits)
+        return replace(
+            policy, queue=_refined_queue(PRESETS[self._preset](policy), self._refinements)
+        )
+
+    def check_resources(self, known: Collection[str]) -> None:
+        """Warn of limits and weights on resources that the cluster does not have."""
+        for top, entry in self._entries:
+            for place in _resources_in(top, entry):
+                if (name := str(place.keys[-1])) not in known:
+                    remedy = place.document.reading.warnings.suggest(name, known)
+                    place.warn("is a resource that no node has", remedy)
+
+    def _add_limits(self, entry: schema.Limits) -> None:
+        if entry.job and entry.job.time_limit:
+            self._policy = replace(self._policy, time_limit=entry.job.time_limit)
+        for user, keys in ((None, entry.user), *(entry.users or {}).items()):
+            if keys and given(keys):
+                amounts = {CPU: keys.cpu, MEMORY: keys.memory, **(keys.resources or {})}
+                totals = {name: most for name, most in amounts.items() if most is not None}
+                limit = Limit(user=user, running=keys.running, resources=totals)
+                self._limits[user] = _overridden(self._limits.get(user, Limit()), limit)
+
+    def _user_limits(self) -> list[Limit]:
+        general = self._limits.get(None)
+        named = {user: limit for user, limit in self._limits.items() if user is not None}
+        own = [_overridden(general or Limit(), limit) for limit in named.values()]
+        return [replace(general, exempt=frozenset(named)), *own] if general else own
+
+    def _add_shares(self, shares: dict[str, int]) -> None:
+        """Set users' shares. A user with accounts gets these shares in each of them."""
+        known = self._policy.accounts.user_shares
+        merged = {key: shares.get(key[0], before) for key, before in known.items()}
+        merged |= {(user, ""): amount for user, amount in shares.items()}
+        accounts = replace(self._policy.accounts, user_shares=merged)
+        self._policy = replace(self._policy, accounts=accounts)
+
+
+def _refined_queue(
+    queue: QueuePolicy, entries: Sequence[tuple[Place, schema.Queue]]
+) -> QueuePolicy:
+    for place, entry in entries:
+        queue = replace(_with_backfill(queue, place, entry), order=_order(queue, place, entry))
+        if entry.starvation is not None:
+            never = math.isinf(entry.starvation)
+            queue = replace(queue, starvation=None if never else entry.starvation)
+        queue = replace(queue, half_life=entry.half_life or queue.half_life)
+    for place, entry in entries:
+        if entry.half_life and not queue.order.fair_share:
+            remedy = "Give the order a weight on fair_share."
+            (place / "half_life").warn("has no effect, since fair share weighs nothing", remedy)
+    return queue
+
+
+def _order(queue: QueuePolicy, place: Place, entry: schema.Queue) -> PriorityWeights | Multifactor:
+    weights, factors = given(entry.order), given(entry.multifactor)
+    if weights and factors:
+        remedy = "Each is a whole order of the queue: keep one."
+        (place / "multifactor").complain("cannot be combined with order", remedy)
+    if weights:
+        return PriorityWeights(**{"age": 0.0, **weights})
+    if factors:
+        base = queue.order if isinstance(queue.order, Multifactor) else Multifactor()
+        return replace(base, **factors)
+    return queue.order
+
+
+def _with_backfill(queue: QueuePolicy, place: Place, entry: schema.Queue) -> QueuePolicy:
+    """Apply the backfill keys. A new kind of backfill drops the settings of the old one."""
+    if entry.backfill:
+        scan = queue.scan if entry.backfill is Backfill.CONSERVATIVE else None
+        queue = replace(queue, backfill=entry.backfill, depth=None, scan=scan)
+    if not queue.backfills:
+        queue = replace(queue, backfill_order=BackfillOrder.QUEUE)
+    keys: dict[str, Any] = {k: v for k, v in given(entry).items() if k in _BACKFILL_KEYS}
+    if entry.scan:
+        scan = replace(queue.scan or Scan(), **given(entry.scan))
+        keys |= {"scan": replace(scan, jobs_per_user=scan.jobs_per_user or None), "depth": None}
+    queue = replace(queue, **keys)
+    if not place.lost("backfill"):
+        _check_backfill(queue, place, entry)
+    return queue
+
+
+def _check_backfill(queue: QueuePolicy, place: Place, entry: schema.Queue) -> None:
+    if not queue.backfills:
+        for key in (key for key in _BACKFILL_KEYS if getattr(entry, key)):
+            remedy = "Remove it, or write backfill: easy or conservative."
+            (place / key).complain("tunes backfilling, but backfill is none", remedy)
+    elif entry.scan and queue.backfill is not Backfill.CONSERVATIVE:
+        (place / "scan").complain("needs backfill: conservative", "Add that, or preset: slurm.")
+    elif entry.depth and queue.scan:
+        remedy = "Write scan.jobs, or choose a preset other than slurm."
+        (place / "depth").complain("has no effect beside Slurm's scan", remedy)
+
+
+def _scoring(entries: Sequence[tuple[Place, schema.Policy]]) -> Scoring:
+    """Build the scoring. A weight may be in one file, and its term in a later one."""
     scoring = Scoring()
     for place, entry in entries:
         if entry.score:
@@ -165,7 +241,7 @@ def scoring_of(entries: Sequence[tuple[Place, schema.Policy]]) -> Scoring:
     if where and not weights.get("utilization"):
         where.warn(
             "gives utilization no weight",
-            "Then nothing speaks against idle cores: a queue can score best by starting only each "
+            "Then idle cores cost nothing: a queue can score best by starting only each "
             "user's first job, and keeping the rest of the cluster empty for the next user.",
         )
     return replace(scoring, weights=weights)
@@ -182,7 +258,7 @@ def _check_weights(place: Place, weights: dict[str, float], terms: Sequence[str]
         if name not in terms:
             otherwise = f"The terms are {', '.join(terms)}. Add others under policy.score."
             remedy = place.document.reading.errors.suggest(name, terms, otherwise)
-            (place / name).complain("is no term of the score", remedy)
+            (place / name).complain("is not a term of the score", remedy)
     if not any(weights.values()) and not place.lost_a_value:
         remedy = "Terms that it does not name weigh 0: name those that should count."
         place.complain("has no weight above zero", remedy)
@@ -219,81 +295,6 @@ def _job_class(place: Place, entry: schema.JobClass) -> JobClass:
     return JobClass(**given(entry))
 
 
-_PLAIN_KEYS = ("failover", "preemption", "log_limit", "log_retention")
-"""Those whose value replaces that of earlier files, under the same name in the model."""
-
-
-class PolicyBuilder:
-    def __init__(self, site: Policy) -> None:
-        """`site` is what Slurm's files say, if any are given."""
-        self._policy = site
-        self._entries: list[tuple[Place, schema.Policy]] = []
-        self._preset = "slurm" if site.slurm else "easy"
-        self._refinements: list[tuple[Place, schema.Queue]] = []
-        self._limits: dict[str | None, Limit] = {}
-        """By user. The one under None is for every other."""
-        self.defaults = schema.Defaults()
-
-    def start_queue(self, preset: str) -> None:
-        """Afresh, or an earlier file could leave the preset without effect."""
-        self._preset, self._refinements = preset, []
-
-    def add(self, place: Place, entry: schema.Policy) -> None:
-        self._entries.append((place, entry))
-        if entry.preset:
-            self.start_queue(entry.preset)
-        if entry.queue:
-            self._refinements.append((place / "queue", entry.queue))
-        if entry.limits:
-            self._add_limits(entry.limits)
-        if entry.shares:
-            self._add_shares(entry.shares)
-        self._policy = replace(self._policy, cpu=replace(self._policy.cpu, **given(entry.cpu)))
-        plain = {key: value for key, value in given(entry).items() if key in _PLAIN_KEYS}
-        self._policy = replace(self._policy, **plain)
-        self.defaults = self.defaults.model_copy(update=given(entry.defaults))
-        if entry.objectives and entry.objectives.model_fields_set:
-            self._policy = replace(self._policy, objectives=Objectives(**given(entry.objectives)))
-
-    def build(self) -> Policy:
-        """The queue comes last, because a preset may depend on all the rest."""
-        limits = (*self._policy.limits, *self._user_limits())
-        policy = replace(self._policy, scoring=scoring_of(self._entries), limits=limits)
-        return replace(policy, queue=refined(PRESETS[self._preset](policy), self._refinements))
-
-    def check_resources(self, known: Collection[str]) -> None:
-        """`known` are those of the cluster. A limit on any other, or a weight, does nothing."""
-        for top, entry in self._entries:
-            for place in _resources_in(top, entry):
-                if (name := str(place.keys[-1])) not in known:
-                    remedy = place.document.reading.warnings.suggest(name, known)
-                    place.warn("is a resource that no node has", remedy)
-
-    def _add_limits(self, entry: schema.Limits) -> None:
-        if entry.job and entry.job.time_limit:
-            self._policy = replace(self._policy, time_limit=entry.job.time_limit)
-        for user, keys in ((None, entry.user), *(entry.users or {}).items()):
-            if keys and given(keys):
-                amounts = {CPU: keys.cpu, MEMORY: keys.memory, **(keys.resources or {})}
-                totals = {name: most for name, most in amounts.items() if most is not None}
-                limit = Limit(user=user, running=keys.running, resources=totals)
-                self._limits[user] = _laid_over(self._limits.get(user, Limit()), limit)
-
-    def _user_limits(self) -> list[Limit]:
-        general = self._limits.get(None)
-        named = {user: limit for user, limit in self._limits.items() if user is not None}
-        own = [_laid_over(general or Limit(), limit) for limit in named.values()]
-        return [replace(general, exempt=frozenset(named)), *own] if general else own
-
-    def _add_shares(self, shares: dict[str, int]) -> None:
-        """A user who has accounts gets these shares in each of them."""
-        known = self._policy.accounts.user_shares
-        merged = {key: shares.get(key[0], before) for key, before in known.items()}
-        merged |= {(user, ""): amount for user, amount in shares.items()}
-        accounts = replace(self._policy.accounts, user_shares=merged)
-        self._policy = replace(self._policy, accounts=accounts)
-
-
 def _resources_in(top: Place, entry: schema.Policy) -> Iterator[Place]:
     limits = entry.limits or schema.Limits()
     named = ((top / "limits" / "users" / user, keys) for user, keys in (limits.users or {}).items())
@@ -304,6 +305,6 @@ def _resources_in(top: Place, entry: schema.Policy) -> Iterator[Place]:
         yield from (top / "queue" / "multifactor" / key / name for name in factors.get(key, ()))
 
 
-def _laid_over(below: Limit, above: Limit) -> Limit:
+def _overridden(below: Limit, above: Limit) -> Limit:
     resources = {**below.resources, **above.resources}
     return replace(above, running=above.running or below.running, resources=resources)

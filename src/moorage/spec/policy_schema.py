@@ -1,4 +1,4 @@
-"""The keys under `policy`, and the kinds of value that only they have."""
+"""The keys under `policy`, and the types of value that only they have."""
 
 import math
 from pathlib import Path
@@ -14,6 +14,11 @@ from moorage.spec import fields as f
 from moorage.spec.fields import Keyed, folder, for_process
 
 NEVER = "never"
+
+SignedWeight = Annotated[float, f.scalar(quantities.signed_weight)]
+Points = Annotated[int, f.whole(0, limits.SLURM_WEIGHT)]
+SignedPoints = Annotated[int, f.whole(-limits.SLURM_WEIGHT, limits.SLURM_WEIGHT)]
+Positive = Annotated[int, f.whole(1, limits.WHOLE)]
 
 
 def _percent(text: str) -> float:
@@ -62,10 +67,6 @@ def _function(text: str) -> tuple[Path, str]:
     return folder(file), name
 
 
-Pull = Annotated[float, f.scalar(quantities.signed_weight)]
-Points = Annotated[int, f.whole(0, limits.SLURM_WEIGHT)]
-SignedPoints = Annotated[int, f.whole(-limits.SLURM_WEIGHT, limits.SLURM_WEIGHT)]
-Positive = Annotated[int, f.whole(1, limits.WHOLE)]
 Span = Annotated[float, f.scalar(_span)]
 SpanOrNever = Annotated[float, f.scalar(_span_or_never)]
 Listed = Annotated[tuple[str, ...], f.several(_listed)]
@@ -73,12 +74,12 @@ Function = Annotated[tuple[Path, str], f.scalar(_function)]
 
 
 class Order(Keyed):
-    age: Pull | None = None
-    size: Pull | None = None
-    estimate: Pull | None = None
-    fair_share: Pull | None = None
-    first_job: Pull | None = None
-    in_class: Pull | None = None
+    age: SignedWeight | None = None
+    size: SignedWeight | None = None
+    estimate: SignedWeight | None = None
+    fair_share: SignedWeight | None = None
+    first_job: SignedWeight | None = None
+    in_class: SignedWeight | None = None
 
 
 class Multifactor(Keyed):

@@ -1,11 +1,9 @@
-"""The keys of a workload file.
+"""The keys of a workload file, and their JSON Schema for editors.
 
-None means that a key was left out. In a list it marks an entry that was refused, so that the
-others keep their positions.
+None means that a key was left out. In a list it marks an entry that was removed after an error, so
+that the others keep their positions.
 
-The keys of a workload file as a JSON Schema, for editors.
-
-It holds a file to its keys and their nesting. What a value means is checked only by reading it.
+The JSON Schema checks only keys and their nesting. Values are checked when the file is loaded.
 """
 
 from typing import Annotated, Any
@@ -65,8 +63,8 @@ class Constraint(Term):
     any_of: list[list[Term | None] | None] | None = None
 
 
-class Surroundings(Keyed):
-    """Where commands run. Containers and tasks inherit these."""
+class Inheritable(Keyed):
+    """A name, and the settings of a process that containers and tasks inherit."""
 
     name: f.Name
     env: Environment | None = None
@@ -74,7 +72,7 @@ class Surroundings(Keyed):
     image: Image | None = None
 
 
-class Runnable(Surroundings):
+class Runnable(Inheritable):
     cpu: f.Units | None = None
     memory: f.Size | None = None
     resources: f.Amounts | None = None
@@ -83,7 +81,7 @@ class Runnable(Surroundings):
     command: Command | None = None
 
 
-class Step(Runnable):
+class TaskSpec(Runnable):
     time_limit: f.TimeLimit | None = None
     runtime: f.Duration | None = None
     retries: f.Retries | None = None
@@ -91,7 +89,7 @@ class Step(Runnable):
     partition: f.Word | None = None
 
 
-class Work(Surroundings):
+class Work(Inheritable):
     user: f.User | None = None
     account: f.Word | None = None
     priority: f.Priority | None = None
@@ -113,13 +111,13 @@ class Service(Work):
     progress_deadline: f.Deadline | None = None
 
 
-class Job(Work, Step):
+class Job(Work, TaskSpec):
     count: f.Count | None = None
     array: f.Array | None = None
     constraints: list[Constraint | None] | None = None
 
 
-class Task(Step):
+class Task(TaskSpec):
     after: f.Parents | None = None
     runtime_on: f.Runtimes | None = None
 
@@ -134,10 +132,10 @@ class Rebalance(Keyed):
     one_way: f.Switch | None = None
 
 
-class Ring(Work, Step):
+class Ring(Work, TaskSpec):
     runtime: SkipJsonSchema[f.Duration | None] = None
     image: SkipJsonSchema[Image | None] = None
-    """These two are no keys of a ring. They are read only to be refused with the reason."""
+    """A ring has neither of these two keys. They are read only to explain why not."""
     work: f.Effort
     exchange: f.Size | None = None
     iterations: f.Iterations | None = None

@@ -1,6 +1,6 @@
-"""Holds a document to the schema, and saves what is sound in it for the checks that follow.
+"""Checks a document against the schema, and keeps its valid parts for the checks that follow.
 
-Each value that is refused is taken out, and the rest is tried again. So a misspelled key does not
+Each invalid value is removed, and the rest is validated again. That way a misspelled key does not
 hide a dependency cycle.
 """
 
@@ -34,13 +34,13 @@ def check_shape(document: Document) -> schema.File:
 
 
 def hold_to(model: type[_Model], document: Document) -> _Model:
-    """The document is a mapping, and the model requires none of its keys."""
+    """Validate a document that is a mapping, against a model that requires none of its keys."""
     while True:
         try:
             return model.model_validate(document.tree)
         except ValidationError as failure:
             errors = failure.errors(include_url=False)
-        # A key that is missing may only be misspelled, so it waits until the others are mended.
+        # A missing key may only be misspelled, so it is reported after the other errors are fixed.
         for error in [e for e in errors if e["type"] != "missing"] or errors:
             _refuse(document, error, model)
 
@@ -56,11 +56,11 @@ def _refuse(document: Document, error: ErrorDetails, model: type[schema.Keyed]) 
         entry = Place(document, keys[:-1])
         if not entry.lost(keys[-1]):
             entry.complain(f"has no {keys[-1]}", "Give it one.")
-        _take_out(entry)
+        _remove(entry)
     else:
         if keys not in document.guessed:
             place.complain(*_explain(error))
-        _take_out(place)
+        _remove(place)
 
 
 def _explain(error: ErrorDetails) -> tuple[str, str]:
@@ -74,20 +74,20 @@ def _explain(error: ErrorDetails) -> tuple[str, str]:
 
 
 def _refuse_key(place: Place, value: object, model: type[schema.Keyed]) -> None:
-    """Complain of an unknown key, and go on as if the one that was meant had been written."""
+    """Report an unknown key, and continue as if the closest known key had been written."""
     document, above = place.document, place.keys[:-1]
     known = _keys_of(model, tuple(key for key in above if isinstance(key, str)))
     meant = None if document.reading.errors.full else closest(str(place.keys[-1]), known)
     remedy = f'Did you mean "{meant}"?' if meant else f"The keys here are {', '.join(known)}."
     place.complain("is an unknown key", remedy)
-    _take_out(place)
+    _remove(place)
     mapping = _value_at(document, above)
     if meant and isinstance(mapping, dict) and meant not in mapping:
         mapping[meant] = value
         document.guessed.add((*above, meant))
 
 
-def _take_out(place: Place) -> None:
+def _remove(place: Place) -> None:
     document, key = place.document, place.keys[-1]
     document.refused.setdefault(place.keys[:-1], set()).add(key)
     holder = _value_at(document, place.keys[:-1])
@@ -95,7 +95,7 @@ def _take_out(place: Place) -> None:
         holder.pop(key, None)
     elif isinstance(holder, list) and isinstance(key, int):
         holder[key] = None
-    # Only a whole section, or a whole entry of one, takes a name with it.
+    # A name is lost only with a whole section, or a whole entry of one.
     if len(place.keys) <= 2:
         document.reading.lost.add(str(place.keys[0]))
 
@@ -109,7 +109,7 @@ def _value_at(document: Document, keys: Keys) -> object:
 
 @cache
 def _keys_of(model: type[schema.Keyed], path: tuple[str, ...]) -> tuple[str, ...]:
-    """The keys of the mapping that these keys lead to."""
+    """Return the keys of the mapping at this path."""
     for key in path:
         annotations = {f.alias or name: f.annotation for name, f in model.model_fields.items()}
         model = _model_in(annotations.get(key)) or model

@@ -1,4 +1,4 @@
-"""A server, as the reader of the files that are sent to it sees it."""
+"""What the reader of files that are sent to a server knows about that server."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,42 +15,43 @@ WORK = frozenset(["services", "jobs", "workflows"])
 POLICY = frozenset(["policy"])
 
 _REMEDIES = {
-    **dict.fromkeys(WORK, "Hand work to `moorage submit`."),
+    **dict.fromkeys(WORK, "Send work with `moorage submit`."),
     "policy": "Leave it out here. The operator sets it with `moorage policy set`.",
     "rings": "Leave it out: a server takes no rings. Use `moorage run`.",
     "outages": "Leave it out: outages can only be simulated.",
     "slowdowns": "Leave it out: slowdowns can only be simulated.",
 }
-_OF_THE_CLUSTER = "Leave it out here. It belongs in the files of `moorage serve`."
+_CLUSTER_REMEDY = "Leave it out here. It belongs in the files of `moorage serve`."
 
 
 @dataclass(frozen=True)
 class ServerContext:
-    """It has the cluster, and work that `after` and constraints may name."""
+    """The server's cluster, and the work that `after` and constraints may name."""
 
     cluster: Cluster
     sections: frozenset[str]
-    """Those that the files may have."""
+    """The sections that the files may have."""
     defaults: Mapping[str, float] = field(default_factory=dict)
     tags: frozenset[str] = frozenset()
-    """Those that its services carry."""
+    """The tags that the server's services carry."""
 
     def admit(self, layers: Sequence[Parsed], reading: Reading) -> ClusterBuilder:
+        """Report what may not be sent, and return a builder that gives the server's cluster."""
         for layer in layers:
             for top, file in layer.files:
                 for section in sorted(given(file).keys() - self.sections - {"version"}):
-                    remedy = _REMEDIES.get(section, _OF_THE_CLUSTER)
+                    remedy = _REMEDIES.get(section, _CLUSTER_REMEDY)
                     (top / section).complain("cannot be sent with this command", remedy)
             for top, part in layer.parts:
                 if part.nodes or part.network:
-                    top.complain("describes a cluster", _OF_THE_CLUSTER)
+                    top.complain("describes a cluster", _CLUSTER_REMEDY)
                 elif "workflows" not in self.sections:
                     top.complain("is a workflow", _REMEDIES["workflows"])
-        return _Standing(reading, self.cluster)
+        return _ExistingCluster(reading, self.cluster)
 
 
-class _Standing(ClusterBuilder):
-    """A cluster that is built already."""
+class _ExistingCluster(ClusterBuilder):
+    """A builder for a cluster that is already built."""
 
     def __init__(self, reading: Reading, cluster: Cluster) -> None:
         place = Place(Document(Source("the server's nodes", Path("/"), b""), reading))

@@ -1,9 +1,9 @@
-"""YAML, built from the parser's events.
+"""Parses YAML and JSON into documents that know the line of each value.
 
-That keeps `no`, `010` and `1:30:00` as typed, and gives each value its line. PyYAML's own
-composer recurses in C, so a deep file would crash it before any limit could be checked.
+YAML is built from the parser's events, which keeps `no`, `010` and `1:30:00` as they were typed.
+PyYAML's own composer recurses in C, so a deep file would crash it before any limit was checked.
 
-JSON, read by the standard parser. Lines are looked for only when there is something to say.
+JSON is read by the standard parser, and its lines are found only when there is an error to report.
 """
 
 import json
@@ -22,7 +22,7 @@ from moorage.model.errors import InputError
 from moorage.spec.document import Document, Keys, Reading
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_NOTHING = frozenset(["", "null", "Null", "NULL"])
+_NULLS = frozenset(["", "null", "Null", "NULL"])
 _MERGE = "<<"
 _NEXT = {"entry": "entry", "key": "value", "value": "key"}
 _CURLY = ("\N{LEFT DOUBLE QUOTATION MARK}", "\N{LEFT SINGLE QUOTATION MARK}", "\u201e")
@@ -32,10 +32,14 @@ _TITLE = re.compile(r"\s*+((?:\w|//)[^\r\n:=]*+)[\r\n]")
 _CHARACTERS_PER_VALUE = 100
 """A long text counts as several values towards the limit on aliases."""
 
+_TOKEN = re.compile(r'"(?>[^"\\]++|\\.)*+"|\r\n?|[\n{}\[\],]|[^\s{}\[\],:"]+')
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
 
 def parse_yaml(source: Source, reading: Reading, nesting: int = limits.NESTING) -> list[Document]:
-    """A file has several documents if `---` divides it. None may be deeper than `nesting`."""
-    builder = _Builder(source, reading, nesting)
+    """Parse each document of a file, which `---` divides. None may be deeper than `nesting`."""
+    builder = _YamlBuilder(source, reading, nesting)
     try:
         return list(builder.documents())
     except yaml.MarkedYAMLError as error:
@@ -48,9 +52,9 @@ def parse_yaml(source: Source, reading: Reading, nesting: int = limits.NESTING) 
 
 
 def top_level_keys(opening: str) -> set[str]:
-    """The keys of the documents in the first part of a YAML or JSON file, as far as it parses.
+    """Return the top-level keys in the first part of a YAML or JSON file, as far as it parses.
 
-    Of a document that is a list, they are the keys of its entries.
+    For a document that is a list, these are the keys of its entries.
     """
     keys: set[str] = set()
     within: list[str] = []  # For each open collection, what comes next: entry, key or value.
@@ -72,14 +76,14 @@ def _too_deep(nesting: int) -> tuple[str, str]:
     return f"this is nested more than {nesting} deep.", "Flatten it."
 
 
-class _Builder:
+class _YamlBuilder:
     def __init__(self, source: Source, reading: Reading, nesting: int) -> None:
         self._nesting = nesting
         self._events: Iterator[yaml.Event] = yaml.parse(source.text, Loader=_LOADER)
         self._document = Document(source, reading)
         self._lines: dict[Keys, int] = {}
         self._anchors: dict[str, tuple[object, int]] = {}
-        """Each with the number of values that it stands for."""
+        """Each anchor's value, and the number of values that it expands to."""
         self._values = self._aliased = 0
 
     def documents(self) -> Iterator[Document]:
@@ -95,7 +99,7 @@ class _Builder:
     def _value_or_none(self, event: yaml.Event, keys: Keys) -> object:
         value = self._value(event, keys)
         bare = isinstance(event, yaml.ScalarEvent) and not event.style and not event.tag
-        return None if bare and value in _NOTHING else value
+        return None if bare and value in _NULLS else value
 
     def _value(self, event: yaml.Event, keys: Keys) -> object:
         if isinstance(event, yaml.AliasEvent):
@@ -141,7 +145,7 @@ class _Builder:
                 self._fail(event, "a list or a mapping stands where a key belongs.", remedy)
             own = (*keys, key)
             if key in entries:
-                self._document.complain_of_repeat(own, self._lines[own], _line(event))
+                self._document.report_repeat(own, self._lines[own], _line(event))
             self._lines[own] = _line(event)
             before, last = last, next(self._events)
             value = self._value_or_none(last, own)
@@ -155,7 +159,7 @@ class _Builder:
         return merged | entries if merged else entries
 
     def _merged(self, event: yaml.Event, value: object) -> dict[str, object]:
-        """What `<<` brings in. Of several mappings, the first has the last word."""
+        """Return what `<<` merges in. Among several mappings, the first takes precedence."""
         merged: dict[str, object] = {}
         for mapping in reversed(value) if isinstance(value, list) else [value]:
             if not isinstance(mapping, dict):
@@ -165,8 +169,8 @@ class _Builder:
 
     def _alias(self, event: yaml.AliasEvent) -> object:
         if event.anchor not in self._anchors:
-            cause = f"no finished value above is marked &{event.anchor}."
-            self._fail(event, cause, "Mark one, or put a value that begins with * in quotes.")
+            cause = f"the YAML anchor &{event.anchor} is not defined above."
+            self._fail(event, cause, "Define it, or put a value that begins with * in quotes.")
         value, size = self._anchors[event.anchor]
         self._values += size
         self._aliased += size
@@ -180,7 +184,7 @@ class _Builder:
 
 
 def _cut_by_comma(before: yaml.Event | None, key: yaml.Event, value: yaml.Event) -> str | None:
-    """YAML takes `{cpu: 0,5}` as a `cpu` of 0, and a key `5` with neither colon nor value."""
+    """Detect `{cpu: 0,5}`, which YAML reads as a `cpu` of 0 and a key `5` without a value."""
     if not (isinstance(before, yaml.ScalarEvent) and isinstance(key, yaml.ScalarEvent)):
         return None
     is_cut = before.value and not before.style and _gap(before, key) == 1 and _gap(key, value) == 0
@@ -188,7 +192,7 @@ def _cut_by_comma(before: yaml.Event | None, key: yaml.Event, value: yaml.Event)
 
 
 def _gap(first: yaml.Event, second: yaml.Event) -> int | None:
-    """The characters between them, if they are on one line."""
+    """Return the number of characters between two events, if they are on one line."""
     end, start = first.end_mark, second.start_mark
     return start.column - end.column if end and start and start.line == end.line else None
 
@@ -204,14 +208,14 @@ def _syntax_error(source: Source, error: yaml.MarkedYAMLError, nesting: int) -> 
     cause = f"this is not valid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line + 1 != line:
         cause += f", {error.context} that begins on line {error.context_mark.line + 1}"
-    # The parser may notice a fault only on the line after it.
+    # The parser may notice an error only on the line after it.
     nearby = list(islice(source.lines(), max(line - 2, 0), line))
     remedy = _remedy("".join(nearby), source)
     return InputError.of(printable(cause) + ".", remedy, source.at(line))
 
 
 def _remedy(text: str, source: Source) -> str:
-    """`text` is what stands around the fault."""
+    """Suggest a fix, given the text around a syntax error."""
     if re.search(r"^ *\t", text, re.MULTILINE):
         return "Indent with spaces: YAML does not allow tabs there."
     if "```" in text:
@@ -225,11 +229,6 @@ def _remedy(text: str, source: Source) -> str:
     return 'Check the indentation, and put a value that holds ": ", "[" or "{" in quotes.'
 
 
-_TOKEN = re.compile(r'"(?>[^"\\]++|\\.)*+"|\r\n?|[\n{}\[\],]|[^\s{}\[\],:"]+')
-_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
 class _JsonDocument(Document):
     _found: Mapping[Keys, int] | None = None
 
@@ -237,12 +236,12 @@ class _JsonDocument(Document):
         if self._found is None:
             text = self.source.text.rstrip()
             one_line = "\n" not in text and "\r" not in text
-            self._found = {(): 1} if one_line else dict(_places(text))
+            self._found = {(): 1} if one_line else dict(_json_lines(text))
         return self._found
 
 
 def parse_json(source: Source, reading: Reading) -> Document:
-    """Raises `json.JSONDecodeError` for what may yet be YAML."""
+    """Parse JSON. Raises `json.JSONDecodeError` for text that may still be YAML."""
     repeats = False
 
     def mapping(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -262,32 +261,32 @@ def parse_json(source: Source, reading: Reading) -> Document:
     except RecursionError:
         cause = f"is nested more than {limits.NESTING} deep."
         raise InputError.of(cause, "Check its brackets.", source.at()) from None
-    _refuse_half_characters(source)
+    _refuse_surrogates(source)
     document = _JsonDocument(source, reading, tree)
     if repeats:
-        _complain_of_repeats(document)
+        _report_repeats(document)
     return document
 
 
-def _refuse_half_characters(source: Source) -> None:
-    """JSON can spell half of a surrogate pair, which no file or process could be given."""
+def _refuse_surrogates(source: Source) -> None:
+    """Refuse unpaired surrogates, which JSON can spell but no file or process can be given."""
     if not _ESCAPED_SURROGATE.search(source.text):
         return
     for token in _TOKEN.finditer(source.text):
         if "\\u" in token[0] and _SURROGATE.search(json.loads(token[0])):
             origin = source.at(source.line_of(token.start()))
-            cause = "a \\u escape here stands for half of a character."
+            cause = "a \\u escape here is an unpaired Unicode surrogate."
             raise InputError.of(cause, "Write the character itself.", origin)
 
 
-def _complain_of_repeats(document: Document) -> None:
+def _report_repeats(document: Document) -> None:
     first: dict[Keys, int] = {}
     repeated: Keys | None = None
-    for keys, line in _places(document.source.text):
+    for keys, line in _json_lines(document.source.text):
         if repeated and len(keys) > len(repeated) and keys[: len(repeated)] == repeated:
             continue  # What a repeated key holds would seem to be repeated too.
         if keys in first:
-            document.complain_of_repeat(keys, first[keys], line)
+            document.report_repeat(keys, first[keys], line)
             repeated = keys
         first.setdefault(keys, line)
     if repeated is None:
@@ -295,8 +294,8 @@ def _complain_of_repeats(document: Document) -> None:
         document.reading.errors.add(origin, "a key is given twice.", "Keep one of them.")
 
 
-def _places(text: str) -> Iterator[tuple[Keys, int]]:
-    """Every key and list entry of well-formed JSON, with its line."""
+def _json_lines(text: str) -> Iterator[tuple[Keys, int]]:
+    """Yield every key and list entry of well-formed JSON, with its line."""
     yield (), 1
     keys: list[str | int] = []
     line, expects_entry = 1, False

@@ -1,4 +1,4 @@
-"""Services, jobs, workflows and rings, with the defaults and what they inherit filled in."""
+"""Builds services, jobs, workflows and rings, with defaults and inherited settings filled in."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -17,13 +17,15 @@ from moorage.spec import schema
 from moorage.spec.cluster import ClusterBuilder, further_resources
 from moorage.spec.document import Place
 from moorage.spec.fields import given
-from moorage.spec.names import Allowance, Names, check_after
+from moorage.spec.names import CountLimit, Names, check_after
 
 _Value = TypeVar("_Value")
 _SERVICE_KEYS = ("retries", "update_order", "progress_deadline")
 
 
 class WorkBuilder:
+    """Builds each piece of work, and records its name and dependencies for later checks."""
+
     def __init__(
         self, defaults: schema.Defaults, longest: float | None, cluster: ClusterBuilder
     ) -> None:
@@ -31,13 +33,13 @@ class WorkBuilder:
         self._longest = longest
         self._cluster = cluster
         self._defaults = defaults
-        self._containers = Allowance(limits.CONTAINERS, "containers")
-        self._jobs = Allowance(limits.JOBS, "jobs and tasks")
+        self._containers = CountLimit(limits.CONTAINERS, "containers")
+        self._jobs = CountLimit(limits.JOBS, "jobs and tasks")
         self.names = Names()
         self.after: dict[str, Collection[str]] = {}
 
     def service(self, place: Place, entry: schema.Service) -> Service:
-        """Without its constraints, which are built once all tags are known."""
+        """Build a service without its constraints, which are added once all tags are known."""
         place.require("containers", entry.containers, "List at least one, like {name: main}.")
         names, containers = Names(), []
         for at, container in place.each("containers", entry.containers):
@@ -54,7 +56,7 @@ class WorkBuilder:
         return service
 
     def job(self, place: Place, entry: schema.Job) -> Job:
-        step = self._step(place, entry, entry, entry.count or 1)
+        step = self._task_spec(place, entry, entry, entry.count or 1)
         if step.count * step.request.memory > limits.GANG_BYTES:
             predicate = f"asks for more than {size(limits.GANG_BYTES)} of memory in all"
             place.complain(predicate, "Lower count or memory.")
@@ -75,13 +77,13 @@ class WorkBuilder:
     def ring(self, place: Place, entry: schema.Ring) -> Ring:
         if entry.runtime is not None:
             remedy = "Leave it out: it follows from work and iterations."
-            (place / "runtime").complain("is not for a ring", remedy)
+            (place / "runtime").complain("does not apply to a ring", remedy)
         if entry.image is not None:
             remedy = "Leave it out: rings run on the local engine, which takes none."
-            (place / "image").complain("is not for a ring", remedy)
+            (place / "image").complain("does not apply to a ring", remedy)
         self._jobs.take(1, place)
         return Ring(
-            step=self._step(place, entry, entry),
+            step=self._task_spec(place, entry, entry),
             work=entry.work,
             exchange=entry.exchange or 0,
             iterations=entry.iterations or 1,
@@ -91,7 +93,7 @@ class WorkBuilder:
         )
 
     def imported(self, place: Place, workflow: Workflow) -> Workflow:
-        """Another format's workflow, with the defaults for what that format cannot say."""
+        """Add an imported workflow, with the defaults for what its format cannot say."""
         if self.names.claim(workflow.name, Place(place.document)):
             self.after[workflow.name] = ()
         self._jobs.take(len(workflow.tasks), place)
@@ -101,7 +103,7 @@ class WorkBuilder:
         return replace(workflow, tasks=tuple(tasks))
 
     def _completed(self, place: Place, step: TaskSpec) -> TaskSpec:
-        """One core is what a task gets whose file records none."""
+        """Apply the defaults to an imported task. It has one core if its file records none."""
         request, defaults = step.request, self._defaults
         cpu = _first(None if request.cpu == MILLI else request.cpu, defaults.cpu, MILLI)
         request = replace(request, cpu=cpu, memory=request.memory or defaults.memory or 0)
@@ -113,7 +115,7 @@ class WorkBuilder:
         return partitions.admitted(place, step, self._longest, self._defaults.time_limit)
 
     def _task(self, place: Place, entry: schema.Task, owner: schema.Work) -> Task:
-        step = self._step(place, entry, owner)
+        step = self._task_spec(place, entry, owner)
         runtime_on = self._runtime_on(place / "runtime_on", entry)
         if entry.runtime_on and entry.runtime is None:
             step = replace(step, nodes=frozenset(runtime_on))
@@ -137,7 +139,7 @@ class WorkBuilder:
         return runtimes
 
     def _shared(self, place: Place, entry: schema.Work) -> dict[str, Any]:
-        """The fields that all work has."""
+        """Register the work's name, and return the fields that all work has."""
         if self.names.claim(entry.name, place):
             self.after[entry.name] = entry.after or ()
         return {
@@ -179,8 +181,8 @@ class WorkBuilder:
                 place.complain(predicate, "Add that to the resources of its nodes.")
         return nodes
 
-    def _step(
-        self, place: Place, entry: schema.Step, owner: schema.Work, count: int = 1
+    def _task_spec(
+        self, place: Place, entry: schema.TaskSpec, owner: schema.Work, count: int = 1
     ) -> TaskSpec:
         step = TaskSpec(
             count=count,

@@ -1,6 +1,6 @@
-"""A policy as the keys of a workload file, which load back to the same policy.
+"""Writes a policy or a cluster as the keys of a workload file.
 
-A cluster as the keys of a workload file: what a replay of its jobs needs, so not its network.
+A policy loads back unchanged. A cluster has what a replay of its jobs needs, and so no network.
 """
 
 import math
@@ -25,7 +25,7 @@ _DURATIONS = frozenset(
 
 
 def queue_keys(queue: QueuePolicy) -> Keys:
-    """What stands under `policy.queue`, over the preset `easy`."""
+    """Return the keys under `policy.queue`, as refinements of the preset `easy`."""
     keys: Keys = {}
     if isinstance(queue.order, PriorityWeights):
         keys["order"] = {k: w for k, w in asdict(queue.order).items() if w or k == "age"}
@@ -38,7 +38,7 @@ def queue_keys(queue: QueuePolicy) -> Keys:
         if queue.depth and not queue.scan:
             keys["depth"] = queue.depth
         if queue.scan:
-            keys["scan"] = _spelled({k: v for k, v in asdict(queue.scan).items() if v})
+            keys["scan"] = _formatted({k: v for k, v in asdict(queue.scan).items() if v})
     if queue.starvation is not None:
         keys["starvation"] = _duration(queue.starvation)
     if queue.half_life != QueuePolicy().half_life:
@@ -47,28 +47,28 @@ def queue_keys(queue: QueuePolicy) -> Keys:
 
 
 def policy_keys(policy: Policy) -> Keys:
-    """What stands under `policy`. What only Slurm's files can say is left to them."""
-    stock = Policy()
+    """Return the keys under `policy`, without what only Slurm's files can express."""
+    default = Policy()
     shares = {user: n for (user, account), n in policy.accounts.user_shares.items() if not account}
     keys = {
         "preset": "easy",
         "queue": queue_keys(policy.queue),
         "limits": _limits(policy),
         "shares": shares,
-        "efficiency": dict(policy.scoring.weights) if policy.scoring != stock.scoring else {},
+        "efficiency": dict(policy.scoring.weights) if policy.scoring != default.scoring else {},
         "score": _score(policy.scoring),
-        "objectives": asdict(policy.objectives) if policy.objectives != stock.objectives else {},
-        "failover": _duration(policy.failover) if policy.failover != stock.failover else {},
-        "preemption": policy.preemption if policy.preemption != stock.preemption else {},
-        "cpu": _changed(policy.cpu, stock.cpu),
-        "log_limit": _size(policy.log_limit) if policy.log_limit != stock.log_limit else {},
-        "log_retention": _changed(policy, stock).get("log_retention", {}),
+        "objectives": asdict(policy.objectives) if policy.objectives != default.objectives else {},
+        "failover": _duration(policy.failover) if policy.failover != default.failover else {},
+        "preemption": policy.preemption if policy.preemption != default.preemption else {},
+        "cpu": _changed(policy.cpu, default.cpu),
+        "log_limit": _size(policy.log_limit) if policy.log_limit != default.log_limit else {},
+        "log_retention": _changed(policy, default).get("log_retention", {}),
     }
     return {key: value for key, value in keys.items() if value != {}}
 
 
 def default_keys(defaults: Mapping[str, float]) -> Keys:
-    """What stands under `policy.defaults`."""
+    """Return the keys under `policy.defaults`."""
     spellings: Keys = {CPU: _units, MEMORY: _size, "time_limit": _duration}
     return {key: spellings[key](v) if key in spellings else v for key, v in defaults.items()}
 
@@ -118,12 +118,14 @@ def _job_class(job_class: JobClass) -> Keys:
     return {k: _units(v) if isinstance(v, int) else list(v) for k, v in conditions}
 
 
-def _changed(settings: Any, stock: object) -> Keys:  # noqa: ANN401 - any dataclass
+def _changed(settings: Any, default: object) -> Keys:  # noqa: ANN401 - any dataclass
     values = {each.name: getattr(settings, each.name) for each in fields(settings)}
-    return _spelled({key: value for key, value in values.items() if value != getattr(stock, key)})
+    return _formatted(
+        {key: value for key, value in values.items() if value != getattr(default, key)}
+    )
 
 
-def _spelled(keys: Keys) -> Keys:
+def _formatted(keys: Keys) -> Keys:
     return {
         key: _duration(v) if key in _DURATIONS else dict(v) if isinstance(v, Mapping) else v
         for key, v in keys.items()
@@ -139,7 +141,7 @@ def _units(thousandths: int) -> float:
 
 
 def _duration(seconds: float) -> str:
-    """Exactly, in the largest unit that divides it."""
+    """Format a duration exactly, in the largest unit that divides it."""
     if math.isinf(seconds):
         return "never"
     for unit, length in _PERIODS:

@@ -71,7 +71,7 @@ def test_each_graph_is_a_workflow(read):
         ('"a }', "never ends"),
         ("/* a }", "never ends"),
         ("{" * 5000, "nested more than"),
-        ("} graph { a -- b }", "has no directions"),
+        ("} graph { a -- b }", "is undirected"),
     ],
     ids=lambda text: text[:20],
 )

@@ -144,7 +144,7 @@ def test_what_is_not_modelled_is_warned_of(read):
         (links("1" * 50_000 + "!"), "is not a number"),
         (links("1e999"), "is out of range"),
         (links(1, more='sharing_policy="WIFI"'), "is not modelled"),
-        (hosts("ab") + route("a", "b", 1), 'names "1", which is no link'),
+        (hosts("ab") + route("a", "b", 1), 'names "1", which is not a link'),
         (hosts("a") + route("a", "b"), 'has dst "b", which is not in this zone'),
         (hosts("ab") + links(1) + route("a", "b", 1, more='symmetrical="NO"'), 'from "b" to "a"'),
         (CLUSTER.format("a", "1Bps", 'topology="TORUS"'), 'topology "TORUS", which is not'),

@@ -89,7 +89,7 @@ def test_what_a_process_cannot_honour_is_planned_but_not_run(read, keys, why):
         ({"resource": {"memory": "2G"}}, 'a:13: component "web": resource.memory is 2G'),
         ({"resource": {"profile": "small"}}, "Write cpus and memory"),
         ({"resource": {"cpu": 1, "memory": 1}}, 'Did you mean "cpus"?'),
-        ({"dependencies": ["db"]}, 'dependencies names "db", which is no component'),
+        ({"dependencies": ["db"]}, 'dependencies names "db", which is not a component'),
         ({"dependencies": ["web"]}, "makes a cycle"),
         ({"artifact": {"type": "SERVICE"}}, "stored in Hadoop"),
         ({"readiness_check": {"type": "PORT"}}, "has no port"),

@@ -1,6 +1,6 @@
-"""What both of YARN's formats describe: an application, and the conditions on its containers.
+"""The application that both of YARN's formats describe, and the translation of its conditions.
 
-YARN's conditions as constraints: namespaces become tags, and nested AND and OR become lists.
+Namespaces become tags, and nested AND and OR become the options of a constraint.
 """
 
 from collections import defaultdict
@@ -16,14 +16,16 @@ from moorage.model.workload import Workload
 from moorage.spec.document import Place
 
 SELF, NOT_SELF, ALL, APP_ID, APP_TAG = "self", "not-self", "all", "app-id", "app-tag"
-"""What YARN calls a megabyte."""
+"""The namespaces in which a condition counts containers."""
 
 _DEFAULT_PREFIX = "rm.yarn.io/"
+
+_Options = list[tuple[Cardinality, ...]]
 
 
 @dataclass(frozen=True, slots=True)
 class Count:
-    """How many other containers with an allocation tag there are, in some applications."""
+    """A bound on the other containers with an allocation tag, in some applications."""
 
     tag: str
     scope: str
@@ -59,7 +61,7 @@ class Rule:
 class Application:
     place: Place
     service: Service
-    """Without constraints, which depend on what the other files hold."""
+    """The service without its constraints, which depend on what the other files contain."""
     rules: tuple[Rule, ...]
 
 
@@ -68,18 +70,15 @@ def on_nodes_with(tags: Sequence[str]) -> Condition:
 
 
 def attribute(name: str, values: Sequence[str], *, equal: bool = True) -> Condition:
-    """An attribute is the node tag `NAME=VALUE`. A node without it differs from every value."""
+    """Test an attribute, the node tag `NAME=VALUE`. A node without it differs from any value."""
     tags = [f"{name.removeprefix(_DEFAULT_PREFIX)}={value}" for value in values]
     if equal:
         return on_nodes_with(tags)
     return AllOf(tuple(Cardinality(frozenset([tag]), max=0) for tag in tags))
 
 
-_Options = list[tuple[Cardinality, ...]]
-
-
 def service_of(application: Application, node_tags: Collection[str]) -> Service:
-    """Each container carries its name as its allocation tag, unless nodes have that tag."""
+    """Return the service, each container tagged with its name unless nodes have that tag."""
     service = application.service
     containers = (
         c if c.name in node_tags else replace(c, tags=c.tags | {c.name}) for c in service.containers
@@ -90,7 +89,7 @@ def service_of(application: Application, node_tags: Collection[str]) -> Service:
 def translated(
     applications: Sequence[Application], workload: Workload, node_tags: Collection[str]
 ) -> list[Service]:
-    """Their services with constraints. The workload holds them already, without."""
+    """Return the applications' services with constraints. The workload has them without."""
     if not applications:
         return []
     translator = _Translator(workload, node_tags)
@@ -131,7 +130,7 @@ class _Translator:
                 yield constraint
 
     def _resolved(self, condition: Condition, service: str, place: Place) -> Condition:
-        """The same, with no `Count` left in it."""
+        """Replace every `Count` in the condition by terms on tags."""
         if isinstance(condition, AllOf | AnyOf):
             parts = tuple(self._resolved(part, service, place) for part in condition.parts)
             return replace(condition, parts=parts)
@@ -160,7 +159,7 @@ class _Translator:
         return self._among_others(count, service, place)
 
     def _among_others(self, count: Count, service: str, place: Place) -> Condition:
-        """No tag stands for all services but one, so the others are named one by one."""
+        """Count in all other services. No tag stands for those, so they are named one by one."""
         others = [name for name in self._carriers[count.tag] if name != service]
         if count.tag not in self._job_tags:
             terms = tuple(self._term(count, place, name, count.tag) for name in others)
@@ -175,7 +174,7 @@ class _Translator:
         )
 
     def _refuse_ambiguous(self, tag: str) -> None:
-        """Nodes and services hold tags too, which Hadoop would not count."""
+        """Refuse a tag that nodes or services also hold, since Hadoop would not count those."""
         namesake = self._services.get(tag)
         if tag in self._node_tags:
             clash = "nodes have that tag too"
@@ -196,7 +195,7 @@ class _Translator:
 
 
 def _conjuncts(condition: Condition) -> Iterator[Condition]:
-    """Each becomes a constraint of its own, so that a reason can name the one at fault."""
+    """Split a condition at AND, so that a reason can name the one constraint at fault."""
     if isinstance(condition, AllOf):
         for part in condition.parts:
             yield from _conjuncts(part)
@@ -205,7 +204,7 @@ def _conjuncts(condition: Condition) -> Iterator[Condition]:
 
 
 def _multiplied(condition: Condition) -> _Options:
-    """The disjunctive normal form. An option without terms always holds."""
+    """Return the disjunctive normal form. An option without terms always holds."""
     if isinstance(condition, Cardinality):
         return [(condition,)]
     assert not isinstance(condition, Count)

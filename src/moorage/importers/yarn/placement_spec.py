@@ -1,4 +1,4 @@
-"""The placement spec of YARN's distributed shell, such as `zk(3),NOTIN,NODE,zk:hbase(5)`."""
+"""Parses the placement spec of YARN's distributed shell, such as `zk(3),NOTIN,NODE,zk:hbase(5)`."""
 
 import re
 from bisect import bisect_right
@@ -39,10 +39,10 @@ _OPENING = re.compile(
     rf"""(?>\s|\#[^\r\n]*+)*+["']?\s*+(?![{{\[]){_WORD}\s*+"""
     r"""(?:\(\s*+[-+.\w]*+\s*+\)|=\s*+-?\d++\s*+(?:[,:"'#]|\Z))"""
 )
-# Quotes are passed over like comments: a spec is often copied from a command line.
+# Quotes are skipped like comments, because a spec is often copied from a command line.
 _TOKEN = re.compile(rf"""\#[^\r\n]*+|({_WORD}|!=|[^\s"'])""")
 _SHELL_MEMORY = 10 * MIB
-"""What the distributed shell asks for unless it is told otherwise."""
+"""The memory that the distributed shell requests by default."""
 _FORMS = (
     "Write IN,NODE,zk or NOTIN,RACK,zk or CARDINALITY,NODE,zk,0,2 or java=1.8, "
     "or AND(...:...) or OR(...:...) of those."
@@ -54,7 +54,7 @@ def is_spec(source: Source) -> bool:
 
 
 def read_spec(source: Source, reading: Reading, defaults: schema.Defaults) -> Application:
-    """One service, named after the file, with a container entry for each source tag."""
+    """Read one service, named after the file, with a container for each source tag."""
     cpu = MILLI if defaults.cpu is None else defaults.cpu
     request = Resources(cpu, _SHELL_MEMORY if defaults.memory is None else defaults.memory)
     parser, names = _Parser(source), Names()
@@ -104,7 +104,7 @@ class _Parser:
         return found
 
     def skip_colons(self) -> bool:
-        """Whether there is more to read."""
+        """Skip colons, and return True if there is more to read."""
         while self.take(":"):
             pass
         return bool(self._next)
@@ -194,7 +194,7 @@ class _Parser:
 
 
 def _target(text: str) -> tuple[str, tuple[str, str]]:
-    """The tag, with its namespace and whose that is."""
+    """Parse a target into its tag, its namespace and the namespace's owner."""
     *prefix, tag = text.split("/")
     namespace, *owner = prefix or [SELF]
     owners = {SELF: 0, NOT_SELF: 0, ALL: 0, APP_ID: 1, APP_TAG: 1}

@@ -1,7 +1,4 @@
-"""The keys of a Yarnfile. Those of type `object` are not looked into.
-
-The values that YARN spells in its own way.
-"""
+"""The keys of a Yarnfile, and YARN's own spellings of values. Keys of type `object` are ignored."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -20,13 +17,16 @@ _NO_MAXIMUM = 2**31 - 1
 """Java's largest integer, which Hadoop reads as no limit."""
 _UNITS = {
     "": Decimal(1),
-    **{parse_unit: Decimal(1000) ** -power for power, parse_unit in enumerate("munp", start=1)},
-    **{parse_unit: Decimal(1000) ** power for power, parse_unit in enumerate("kMGTP", start=1)},
-    **{
-        f"{parse_unit}i": Decimal(1024) ** power
-        for power, parse_unit in enumerate("KMGTP", start=1)
-    },
+    **{unit: Decimal(1000) ** -power for power, unit in enumerate("munp", start=1)},
+    **{unit: Decimal(1000) ** power for power, unit in enumerate("kMGTP", start=1)},
+    **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTP", start=1)},
 }
+
+AFFINITY, ANTI_AFFINITY, CARDINALITY = "AFFINITY", "ANTI_AFFINITY", "AFFINITY_WITH_CARDINALITY"
+
+_Text = Annotated[str, f.scalar(for_process)]
+_Word = Annotated[str, f.scalar(f.word)]
+_Replicas = Annotated[int, f.whole(0, limits.COUNT)]
 
 
 def keyword(text: str, known: Sequence[str]) -> str:
@@ -62,16 +62,8 @@ def parse_unit(text: str) -> Decimal:
     return _UNITS[text]
 
 
-AFFINITY, ANTI_AFFINITY, CARDINALITY = "AFFINITY", "ANTI_AFFINITY", "AFFINITY_WITH_CARDINALITY"
-
-
 def _keyword(*known: str) -> object:
     return f.scalar(partial(keyword, known=known))
-
-
-_Text = Annotated[str, f.scalar(for_process)]
-_Word = Annotated[str, f.scalar(f.word)]
-_Replicas = Annotated[int, f.whole(0, limits.COUNT)]
 
 
 class Amount(Keyed):
