@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import moorage
 from builders import cluster, job, node, resources
-from moorage.api.outcome import history_of
+from moorage.api.records import history_of
 from moorage.batch.queue import JobQueue
 from moorage.model.attempt import Attempt, Kind, Record, State
 from moorage.model.policy import Policy, with_preset

@@ -39,6 +39,8 @@ class Allocation:
     """What users call it, if they have never seen its name."""
     daemon: bool = False
     """True if a new node like one of its nodes would run one too."""
+    owner: str = ""
+    """The name of the service that it belongs to, if it belongs to one."""
 
     @property
     def label(self) -> str:
