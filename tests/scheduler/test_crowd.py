@@ -1,6 +1,7 @@
 """On a cluster that others use too."""
 
 from builders import cluster, job, resources, service
+from moorage.model import reason_types as why
 from moorage.scheduler.events import ExternalLoadChanged, Refused
 from scenario import Scenario
 
@@ -15,7 +16,7 @@ def test_a_job_waits_for_other_peoples_work_and_blocks_nobody():
     s.submit(job("large", cpu=2), job("small", runtime=10))
     s.advance(10)
     assert (s.state("small"), s.scheduler.settled) == ("succeeded", False)
-    assert "other people's work" in s.why("large")
+    assert s.reason("large") == why.OthersHoldRoom()
     s.tell(others())
     assert s.state("large") == "running"
 
@@ -32,7 +33,7 @@ def test_a_service_that_is_kept_out_holds_up_the_end_only_while_a_job_waits():
     s.tell(others(n1=3))
     s.submit(service("db", cpu=2))
     s.solve_until_quiet()
-    assert (s.scheduler.service_is_kept_out, s.scheduler.settled) == (True, True)
+    assert (s.scheduler.is_serving, s.scheduler.settled) == (True, True)
     s.submit(job("client", after="db"))
     assert not s.scheduler.settled
     s.tell(others())
@@ -58,5 +59,5 @@ def test_a_refused_replica_alone_is_placed_anew():
     s.refuse("web/main/0", others(**{taken: 1}))
     s.solve_until_quiet()
     assert s.nodes("web") == sorted({"n1", "n2", "n3"} - {taken})
-    assert sorted(s.scheduler.services.placement["web"]["main"]) == s.nodes("web")
+    assert sorted(s.scheduler.placement["web"]["main"]) == s.nodes("web")
     assert (len(s.starts), s.records) == (3, [])

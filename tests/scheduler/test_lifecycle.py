@@ -3,8 +3,10 @@ from pathlib import Path
 import pytest
 
 from builders import cluster, job, rule, service, task, workflow
+from moorage.model import reason_types as why
 from moorage.model.attempt import State
 from moorage.model.work import Process
+from moorage.report.reasons import describe
 from scenario import Scenario
 
 PROBED = Process(("serve",), Path(), ready=("ping",))
@@ -24,8 +26,8 @@ def test_what_comes_after_a_failure_is_skipped_however_long_the_chain():
     s = Scenario(cluster(1))
     s.submit(job("j0"), *(job(f"j{n + 1}", after=f"j{n}") for n in range(3000)))
     s.end("j0", State.FAILED)
-    assert s.why("j1") == "comes after j0, which did not succeed"
-    assert s.why("j3000") == "comes after j2999, which was skipped"
+    assert s.reason("j1") == why.DependencyFailed("j0", State.FAILED)
+    assert s.reason("j3000") == why.DependencyFailed("j2999", State.SKIPPED)
 
 
 def test_after_an_array_means_after_every_index():
@@ -64,7 +66,7 @@ def test_after_a_service_means_after_every_replica_is_ready():
     s.submit(service("db", count=2, process=PROBED), job("load", after="db"))
     s.finish_solving()
     s.ready("db/main/0")
-    assert s.why("load") == "waits for db"
+    assert s.reason("load") == why.AwaitsDependencies(("db",))
     assert not s.scheduler.settled
     s.ready("db/main/1")
     assert s.state("load") == "running"
@@ -152,7 +154,7 @@ def test_at_the_end_services_have_succeeded_and_the_unplaced_say_why():
     s.finish_solving()
     s.shut_down()
     assert [s.state(name) for name in ("db", "huge", "load")] == ["succeeded", "skipped", "skipped"]
-    assert "5 cores" in s.scheduler.services.unplaced["huge"]
+    assert "5 cores" in describe(s.scheduler.unplaced["huge"])
     assert s.scheduler.finished
 
 

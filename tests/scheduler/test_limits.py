@@ -10,6 +10,7 @@ import pytest
 import moorage
 from builders import cluster, job, node, service
 from durable_scenario import Kept
+from moorage.model import reason_types as why
 from moorage.model.attempt import State
 from moorage.model.policy import PRESETS, STOCK_SLURM, Policy, SlurmSettings
 from moorage.model.queue_policy import Accounts, Limit, Multifactor, Scan
@@ -335,8 +336,8 @@ def test_slurm_weighs_a_request_against_its_partition():
     s = Scenario(nodes, policy=Policy(queue))
     s.submit(job("all", count=16))
     s.submit(job("a", partition="batch", cpu=4), job("b", partition="short", cpu=4))
-    points = [next(each for each in s.scheduler.why(n, 0) if "Its points" in each) for n in "ab"]
-    assert [each.split()[2] for each in points] == ["400", "1,600"]
+    own = [each for name in "ab" for each in s.details(name) if isinstance(each, why.OwnPoints)]
+    assert [sum(each.points.values()) for each in own] == pytest.approx([400, 1600])
 
 
 @pytest.mark.parametrize(("user", "state"), [("ana", "waiting"), ("bo", "running")])

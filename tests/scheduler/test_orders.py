@@ -6,10 +6,11 @@ import pytest
 
 from builders import cluster, job, task, workflow
 from durable_scenario import Kept
+from moorage.model import reason_types as why
 from moorage.model.attempt import State
 from moorage.scheduler.actions import WorkFinished
 from moorage.scheduler.events import Cancelled, Ended, Held, Released, Reprioritized, Submitted
-from moorage.scheduler.submissions import JobState
+from moorage.scheduler.submissions import JobEntry
 from workflow_scenario import Steered
 
 
@@ -23,12 +24,12 @@ def test_a_cancelled_array_concludes_once_its_running_part_has_stopped():
     s = Kept(cluster(1, cpu=1))
     s.submit(job("sweep", array=range(3), retries=1), job("next", after="sweep"))
     s.cancel("sweep")
-    assert s.scheduler.standing("sweep").reason == "is being stopped: it was cancelled"
+    assert s.scheduler.status("sweep").reason == why.Stopping("was cancelled")
     assert list(s.concluded) == ["next"]
     s.confirm()
     assert s.concluded["sweep"] == WorkFinished("sweep", State.CANCELLED, "was cancelled")
-    assert s.concluded["next"].reason == "comes after sweep, which did not succeed"
-    assert s.scheduler.standing("sweep") is None
+    assert s.concluded["next"].reason == why.DependencyFailed("sweep", State.CANCELLED)
+    assert s.scheduler.status("sweep") is None
 
 
 def test_a_job_that_fails_as_it_is_cancelled_is_not_retried():
@@ -58,14 +59,15 @@ def test_a_workflow_concludes_as_its_first_failure_did_once_its_other_branches_h
     s.tell(Ended(s._attempt("w/a"), State.FAILED, 2, "exited with 2"))
     assert not s.concluded
     s.end("w/b")
-    assert s.concluded["w"] == WorkFinished("w", State.FAILED, "w/a failed: exited with 2", 2)
+    reason = why.PartFailed("w/a", why.EndedAs(State.FAILED, "exited with 2"))
+    assert s.concluded["w"] == WorkFinished("w", State.FAILED, reason, 2)
 
 
 def test_a_held_job_blocks_nobody_and_is_released_to_the_back_of_the_queue():
     s = one_core("fcfs")
     s.submit(*(job(name, time_limit=10) for name in "abc"))
     s.hold("a")
-    assert s.scheduler.standing("a").state is State.HELD
+    assert s.scheduler.status("a").state is State.HELD
     s.advance(15)
     s.release("a")
     s.release("c")  # which was never held, and keeps its place
@@ -79,7 +81,7 @@ def test_holding_lets_running_parts_end_and_keeps_their_children_and_retries_bac
     s.hold("w")
     s.end("w/a")
     s.end("w/flaky", State.FAILED)
-    assert s.scheduler.standing("w").parts == {State.HELD: 2, State.SUCCEEDED: 1}
+    assert s.scheduler.status("w").parts == {State.HELD: 2, State.SUCCEEDED: 1}
     s.release("w")
     assert (s.state("w/b"), s.state("w/flaky")) == ("running", "running")
 
@@ -154,17 +156,17 @@ def test_nothing_is_left_of_work_that_has_concluded(preset):
     s = Kept(cluster(2, cpu=1, memory=2000), preset)
     s.submit(job("lasting", memory=1999), job("patient", count=2))
     gc.collect()
-    before = sum(type(each) is JobState for each in gc.get_objects())
+    before = sum(type(each) is JobEntry for each in gc.get_objects())
     for n in range(1, 400):
         s.submit(job(f"j{n}", memory=n, tagged=f"t{n}", priority=1), job(f"k{n}", after=f"j{n}"))
         s.cancel(f"k{n}")
         s.end(f"j{n}")
     gc.collect()
-    assert sum(type(each) is JobState for each in gc.get_objects()) == before
+    assert sum(type(each) is JobEntry for each in gc.get_objects()) == before
     scheduler, queue = s.scheduler, s.scheduler._allocator._queue
     assert scheduler._names == {"lasting", "patient"}
-    for gate in (scheduler._gate, scheduler._gate._listener):
-        assert not any([gate._met, gate._failures, gate._followers, gate._waiters])
+    for each in (scheduler._dependencies, scheduler._dependencies._listener):
+        assert not any([each._met, each._failures, each._dependents, each._waiters])
     assert max(queue._nodes.shapes.size, queue._dispatcher.waiting.count) < 300
     assert len(scheduler._allocator._job_tags) < 300
     s.end("lasting")

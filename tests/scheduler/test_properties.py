@@ -9,6 +9,7 @@ import pytest
 from builders import any_of, cluster, job, node, rule, service, task, term, workflow
 from moorage.model.attempt import Kind, State
 from moorage.model.work import OWN_MEMBERS, Job, Service, Workflow
+from moorage.report.reasons import describe
 from moorage.scheduler.events import Ended, Ready, Started, Submitted
 from scenario import Scenario
 
@@ -169,7 +170,8 @@ def check_world(world, preset, seed):
     play_out(s)
     assert s.scheduler.settled, seed
     steps = {name: step for work in world.work for name, step in steps_of(work).items()}
-    for name, why in s.scheduler.reasons():
+    for name, reason in s.scheduler.reasons():
+        why = describe(reason)
         assert "reserved" not in why, seed
         assert "being placed" not in why, seed
         if name in steps and not why.startswith("waits for w"):

@@ -1,4 +1,5 @@
 from builders import any_of, cluster, job, node, rule, service, term
+from moorage.model import reason_types as why
 from scenario import Scenario
 
 
@@ -13,7 +14,7 @@ def test_a_short_job_backfills_past_a_blocked_one():
     s.submit(job("long", time_limit=101), job("short", time_limit=100))
     assert (s.state("long"), s.state("short")) == ("waiting", "running")
     assert s.cause("short") == "backfilled: it ends before wide can start"
-    assert s.why("long") == "is queued behind wide"
+    assert s.reason("long") == why.QueuedBehind("wide")
     s.advance(100)
     assert s.started("wide") == [100]
 

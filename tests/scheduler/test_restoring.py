@@ -110,7 +110,7 @@ def random_work(rng, name, live):
 
 def move(s, rng, name):
     # What has failed in part is left out: a server skips what would come after it.
-    sound = [n for n in s.facts if s.scheduler.jobs.units[n].failure is None]
+    sound = [n for n in s.facts if s.scheduler._jobs.submissions[n].failure is None]
     some = rng.choice([*s.facts, "unknown"])
     match rng.randrange(12):
         case 0 | 1 | 2 | 3:
@@ -141,7 +141,7 @@ def play(seed, preset, restarts, **policy):
         s.advance(rng.uniform(0.1, 3))
         move(s, rng, f"w{number}")
         for name in s.facts:
-            assert s.explain(name), seed
+            assert s.details(name), seed
         s.scheduler.estimated_starts(s.facts, s.now)
         if restarts and dice.random() < 0.4:
             s.restart()

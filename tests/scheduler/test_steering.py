@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from builders import cluster, job, node, rule, service, task, workflow
+from moorage.model import reason_types as why
 from moorage.model.attempt import State
 from moorage.model.cluster import Network, Partition
 from moorage.model.policy import Policy
@@ -29,12 +30,10 @@ def only_on(node, name, runtime):
 def test_a_task_waits_for_the_fast_node_while_a_slow_one_is_idle(preset):
     s = Steered(unequal(10, 1), preset)
     s.submit(independent("w", 2))
-    assert s.why("w/t0") == "is being planned"
+    assert s.reason("w/t0") == why.BeingPlanned()
     s.finish_planning()
     assert s.nodes("w") == ["n1"]
-    assert [why for _, why in s.scheduler.reasons()] == [
-        "is next on n1, and waits for tasks there to end"
-    ]
+    assert [reason for _, reason in s.scheduler.reasons()] == [why.AwaitsPlannedTurn("n1", None)]
     s.play_out()
     assert s.promise("w") == (20, 20, 0)
 
@@ -85,7 +84,7 @@ def test_a_task_waits_for_its_data():
     first = only_on("n1", "a", 5)
     s.submit(workflow("w", first, replace(only_on("n2", "b", 5), parents={"a": 30})))
     s.play(5)
-    assert s.why("w/b") == "waits for its data to reach n2"
+    assert s.reason("w/b") == why.AwaitsData("n2")
     s.deliver()
     assert s.nodes("w/b") == ["n2"]
 
@@ -95,7 +94,7 @@ def test_the_rest_moves_away_from_a_task_that_still_runs_long_after_its_estimate
     s.submit(independent("w", 8))
     s.play_out()
     assert s.promise("w")[1] == 5000
-    assert s.causes[1].endswith("runs far longer than expected")
+    assert s.causes[1].trigger == "overrun"
 
 
 def test_a_node_that_is_done_early_takes_work_from_the_others():
@@ -103,14 +102,14 @@ def test_a_node_that_is_done_early_takes_work_from_the_others():
     s.submit(independent("w", 8))
     s.play_out()
     assert s.promise("w")[1] <= 200
-    assert s.causes[1].endswith("ended far sooner than expected")
+    assert s.causes[1].trigger == "ended_early"
 
 
 def test_small_errors_count_once_they_add_up():
     s = Steered(unequal(1, 1), takes=lambda a: a.runtime * (2 if a.member_nodes == ["n1"] else 1))
     s.submit(independent("w", 120, runtime=10))
     s.play_out()
-    assert s.causes[1] == "n1 is far behind the plan"
+    assert s.causes[1] == why.Replan("node_behind", "n1")
     assert s.promise("w")[1] <= 840  # 800 at best, and 1,200 by the first plan
 
 
@@ -136,7 +135,7 @@ def test_a_failed_task_is_tried_again_and_the_rest_planned_again():
     s.play(4)
     s.end("w/a", State.FAILED)
     s.play_out()
-    assert s.causes == ["w has arrived", "w/a did not succeed"]
+    assert s.causes == [why.Replan("arrival", "w"), why.Replan("failure", "w/a")]
     assert s.promise("w") == (18, 22, 1)
 
 
@@ -189,7 +188,7 @@ def test_a_task_moves_when_other_work_has_taken_its_node():
     s.play(5)
     s.submit(job("j", time_limit=1000))
     s.play_out()
-    assert s.causes[1] == "other work keeps the node of w/b"
+    assert s.causes[1] == why.Replan("node_taken", "w/b")
     assert s.promise("w")[1] < 115
 
 

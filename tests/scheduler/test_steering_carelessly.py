@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from builders import cluster, job, node, rule, service, task, workflow
+from moorage.model import reason_types as why
 from moorage.model.attempt import Kind, State
 from moorage.model.cluster import Network
 from moorage.model.schedule import Objective
@@ -83,8 +84,10 @@ def check_world(seed):
     play_carelessly(s, rng, work, nodes)
     s.play_out()
     assert s.scheduler.settled
-    for name, why in s.scheduler.reasons():
-        assert not why.startswith(("is ", "waits for its data")), (name, why)
+    passing = why.FirstInQueue | why.QueuedBehind | why.BehindAtLimit | why.OnHold
+    planned = why.BeingPlanned | why.AwaitsPlannedTurn | why.AwaitsData
+    for name, reason in s.scheduler.reasons():
+        assert not isinstance(reason, passing | planned), (name, reason)
     s.shut_down()
     assert s.scheduler.finished
     verdicts = Counter(r.attempt.name for r in s.records if r.last and r.attempt.kind is Kind.TASK)

@@ -7,10 +7,11 @@ import pytest
 
 from builders import cluster, job, node, task, workflow
 from durable_scenario import Kept
+from moorage.model import reason_types as why
 from moorage.model.attempt import State
 from moorage.model.queue_policy import Limit
 from moorage.scheduler.events import Ended
-from moorage.scheduler.explain import DEPTH
+from moorage.scheduler.explain import ESTIMATE_DEPTH
 
 
 def test_the_first_job_says_what_is_short_on_which_nodes_and_what_it_has_reserved():
@@ -29,11 +30,11 @@ def test_a_job_that_would_fit_says_whom_it_would_delay():
     s = Kept(cluster(1, cpu=4))
     s.submit(job("a", cpu=2, time_limit=60))
     s.submit(job("wide", cpu=4, priority=2), job("small", time_limit=90))
-    assert s.explain("small") == [
-        "small is queued behind wide.",
-        "It has 1 job ahead of it. wide goes first, as it has priority 2, against 0.",
-        "It would fit now, but with a time limit of 1m30s it could delay a job ahead of it.",
-        "wide has reserved room on n1, which is free in 1m at the latest.",
+    assert s.details("small") == [
+        why.About("small", why.QueuedBehind("wide")),
+        why.JobsAhead(1, False, "wide", why.HigherPriority(theirs=2, own=0)),
+        why.NotBackfilled("time_limit", 90),
+        why.Reservation("wide", ("n1",), seconds=60, reserved=True),
     ]
 
 
@@ -44,9 +45,9 @@ def test_the_parts_of_the_order_are_given_for_both_jobs():
     s.submit(job("fresh", user="bo"))
     s.advance(0)
     weight = s.policy.queue.order.fair_share
-    ahead, own = s.explain("more")[1:3]
-    assert ahead.endswith(f"has more points: {weight:g} (age 0, fair share {weight:g}).")
-    assert own == f"Its points: {0.1 + weight / 4:g} (age 0.1, fair share {weight / 4:g})."
+    ahead, own = s.details("more")[1:3]
+    assert ahead.precedence == why.MorePoints({"age": 0, "fair_share": weight})
+    assert own.points == pytest.approx({"age": 0.1, "fair_share": weight / 4}, abs=5e-4)
 
 
 def test_a_starving_job_is_named_as_such():
@@ -55,23 +56,24 @@ def test_a_starving_job_is_named_as_such():
     s.submit(job("a"), job("old"))
     s.advance(90)
     s.submit(job("new"))
-    assert s.explain("new")[1].endswith("as it has waited 1m30s, and is starving.")
+    assert s.details("new")[1].precedence == why.Starving(waited=90)
 
 
 def test_only_jobs_that_could_take_its_nodes_are_ahead_of_it():
     s = Kept(cluster([node("a", 1), node("b", 1)], partitions={"p": ["a"], "q": ["b"]}))
     s.submit(job("p", partition="p", array=range(1500)), job("q", partition="q", array=range(2)))
-    assert s.explain("q")[0] == "q[1] is first in the queue, and waits for running jobs to end."
-    assert s.explain("p[12]")[1].startswith("It has 11 jobs ahead of it. p[1] goes first")
-    assert s.explain("p[1400]")[1].startswith("It has 1,000 jobs or more ahead of it.")
+    assert s.details("q")[0] == why.About("q[1]", why.FirstInQueue())
+    assert s.details("p[12]")[1] == why.JobsAhead(11, False, "p[1]", why.QueuedEarlier())
+    assert s.details("p[1400]")[1] == why.JobsAhead(1000, True, "p[1]", why.QueuedEarlier())
 
 
 def test_a_limit_is_given_with_what_counts_against_it():
     s = Kept(cluster(2), limits=(Limit(resources={"cpu": 3000}),))
     s.submit(job("a", cpu=2), job("theirs", user="bo"), job("b", cpu=2))
-    assert s.explain("b") == [
-        "b waits for jobs to end: each user may run 3 cores at a time.",
-        "Running under that limit: 1 job and 2 cores (a).",
+    (limit,) = s.policy.limits
+    assert s.details("b") == [
+        why.About("b", why.AtLimit(limit)),
+        why.UseUnderLimit("jobs", ("a",), 1, (why.Amount("cpu", 2000),)),
     ]
 
 
@@ -81,17 +83,18 @@ def test_a_workflow_tells_of_its_parts_and_of_causes_of_death():
     s.tell(Ended(s._attempt("w/a"), State.OUT_OF_MEMORY, reason="needed more than 1Gi"))
     s.tell(Ended(s._attempt("w/c"), State.FAILED, 2, "exited with 2"))
     s.advance(5)
-    assert s.explain("w") == [
-        "w/b waits for w/a.",
-        "Parts of w: 1 running, 1 waiting, 1 failed.",
-        "w/c failed: exited with 2.",
+    failure = why.About("w/c", why.EndedAs(State.FAILED, "exited with 2"))
+    assert s.details("w") == [
+        why.About("w/b", why.AwaitsDependencies(("w/a",))),
+        why.PartsByState("w", {State.RUNNING: 1, State.WAITING: 1, State.FAILED: 1}),
+        failure,
     ]
     assert s.explain("w/a") == [
         "w/a has run on n1 for 5s.",
         "It started because it was first in the queue.",
         "Its last attempt ran out of memory: needed more than 1Gi. Retries left: 1.",
     ]
-    assert (s.explain("w/c"), s.explain("w/z")) == (["w/c failed: exited with 2."], [])
+    assert (s.details("w/c"), s.details("w/z")) == ([failure], [])
 
 
 @pytest.mark.parametrize("preset", ["easy", "fcfs", "conservative", "shortest-backfill"])
@@ -111,7 +114,9 @@ def test_estimates_come_true_if_every_job_runs_to_its_limit(preset):
 
 def test_there_is_no_estimate_behind_a_job_without_a_limit_nor_far_down_the_queue():
     s = Kept(cluster(1, cpu=1))
-    s.submit(job("sweep", array=range(DEPTH + 1), time_limit=10), job("far", time_limit=10))
+    s.submit(
+        job("sweep", array=range(ESTIMATE_DEPTH + 1), time_limit=10), job("far", time_limit=10)
+    )
     assert s.scheduler.estimated_starts(["far", "sweep", "unknown"], 0) == {"sweep": 10}
     s.submit(job("endless", priority=1))
     assert s.scheduler.estimated_starts(["endless", "sweep"], 0) == {"endless": 10}

@@ -5,6 +5,7 @@ from itertools import count
 
 from moorage.model.attempt import Record, State
 from moorage.model.policy import Policy, with_preset
+from moorage.report.reasons import describe
 from moorage.scheduler.actions import RecordAttempt, Start, Stop, WorkFinished
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import (
@@ -75,7 +76,7 @@ class Kept(Scenario):
         self.tell(NodesDrained(self.drained), *work, *self.cancelled.values(), *events)
 
     def explain(self, name):
-        return self.scheduler.why(name, self.now)
+        return [describe(each) for each in self.details(name)]
 
     def stopped(self):
         return sorted(self.attempts[attempt].attempt.name for attempt in self.stops)

@@ -5,6 +5,7 @@ import math
 from invariants import Watchdog
 from moorage.model.attempt import Kind, State
 from moorage.model.policy import Policy, with_preset
+from moorage.report.reasons import describe
 from moorage.scheduler.actions import RecordAttempt, Solve, Start, Stop
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import (
@@ -131,9 +132,15 @@ class Scenario:
         return next(action.cause for _, action in self.starts if action.attempt.name == name)
 
     def why(self, name):
-        """Why it waits, or why it did not succeed."""
+        return describe(self.reason(name))
+
+    def reason(self, name):
+        """Return why it waits, or why it did not succeed."""
         ended = {record.attempt.name: record.reason for record in self.records}
         return {**ended, **dict(self.scheduler.reasons())}[name]
+
+    def details(self, name):
+        return self.scheduler.why(name, self.now)
 
     def _attempt(self, name):
         return next(attempt.id for attempt in self.running.values() if attempt.name == name)

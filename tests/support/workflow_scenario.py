@@ -61,7 +61,7 @@ class Steered(Scenario):
 
     def promise(self, name):
         """What was promised, what was reached, and how often it was planned again."""
-        return astuple(self.scheduler.workflows.promises[name])
+        return astuple(self.scheduler.planned_vs_actual[name])
 
     def _step(self):
         self.now = self.next_due()

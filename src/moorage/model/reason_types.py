@@ -354,6 +354,10 @@ class ServicesHoldRoom(Reason, code="resources"):
     services: Names
 
 
+class OthersHoldRoomToo(Reason, code="external_load"):
+    pass
+
+
 class ConstraintsForbid(Reason, code="constraint"):
     """Enough is free, but not where constraints allow."""
 

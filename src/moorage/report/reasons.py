@@ -17,6 +17,7 @@ from moorage.model import wording
 from moorage.model.attempt import State
 from moorage.model.queue_policy import Limit
 from moorage.model.reasons import AnyReason, Reason, Verbatim, code_of
+from moorage.report import service_reasons
 
 Templates = Mapping[type[Reason], str | Callable[[Any], str]]
 
@@ -121,6 +122,7 @@ def _use_under_limit(use: why.UseUnderLimit) -> str:
 
 
 _TEMPLATES: Templates = {
+    **service_reasons.TEMPLATES,
     Verbatim: "{text}",
     why.UnknownResource: "needs {needs}, and no node has any {needs.resource}",
     why.NodesTooSmall: "needs {needs} on one node; the most{where} is {most}, on {node}",
@@ -193,6 +195,7 @@ _TEMPLATES: Templates = {
     why.TooFewFitNow: "It needs room for {members} members, and {fit} would fit now.",
     why.ShortNow: _short_now,
     why.ServicesHoldRoom: "Services hold or have reserved room too: {services}.",
+    why.OthersHoldRoomToo: "Other people's work holds room too.",
     why.ConstraintsForbid: lambda r: (
         "Enough is free, but not where "
         + ("its constraints allow." if r.own else "constraints on its tags allow.")
@@ -266,7 +269,7 @@ def _who(limit: Limit) -> str:
     return who + "".join(f" in {kind} {name}" for kind, name in names.items() if name)
 
 
-def _sum(points: why.Points) -> str:
+def describe_points(points: why.Points) -> str:
     """Word points as in `1.5 (age 0.5, fair share 1)`."""
     parts = (f"{name.replace('_', ' ')} {wording.number(value)}" for name, value in points.items())
     return f"{wording.number(sum(points.values()))} ({', '.join(parts)})"
@@ -277,7 +280,7 @@ _FORMATS: Mapping[str, Callable[[Any], str]] = {
     "all": lambda values: wording.listed(map(_word, values)),
     "among": _among,
     "states": lambda counts: ", ".join(f"{n:,} {s.replace('_', ' ')}" for s, n in counts.items()),
-    "sum": _sum,
+    "sum": describe_points,
     "time": wording.duration,
     "who": _who,
 }

@@ -1,7 +1,4 @@
-"""What the scheduler asks for. Every action names its cause.
-
-What the parts of the scheduler share within one turn.
-"""
+"""The scheduler's output: commands, each with its cause, and facts that are to be recorded."""
 
 from dataclasses import dataclass, field
 from itertools import count
@@ -19,27 +16,21 @@ IN_TURN = "first in the queue"
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """Answered by `Started` and later `Ended`, or by `Ended` or `Refused` alone.
+    """Start an attempt. Answered by `Started` and later `Ended`, or by `Ended` or `Refused` alone.
 
-    The engine keeps the limit. To one that queues it is a request, with nodes only for a service.
+    The engine enforces the time limit. An engine with its own queue (Slurm) picks the nodes, except
+    for services.
     """
 
     attempt: Attempt
     cause: AnyReason
     eligible: float | None = field(default=None, compare=False)
-    """Since when nothing but the cluster has held it back."""
-
-
-@dataclass(frozen=True, slots=True)
-class AttemptStarted:
-    """An engine that queues has granted a `Start`, on these nodes. It needs no answer."""
-
-    attempt: Attempt
+    """The time since which nothing but the cluster has held it back."""
 
 
 @dataclass(frozen=True, slots=True)
 class Stop:
-    """Answered by `Ended`, unless that is already on its way."""
+    """Stop an attempt. Answered by `Ended`, unless that is already on its way."""
 
     attempt: int
     cause: AnyReason
@@ -47,7 +38,7 @@ class Stop:
 
 @dataclass(frozen=True, slots=True)
 class Recall:
-    """An engine that queues is to give an attempt back. Answered by `Refused`, unless it starts."""
+    """Take an attempt out of the engine's own queue. Answered by `Refused`, unless it starts."""
 
     attempt: int
     cause: AnyReason
@@ -55,7 +46,7 @@ class Recall:
 
 @dataclass(frozen=True, slots=True)
 class Probe:
-    """A replica's `ready` command is to run anew. Answered by `Ready` once it succeeds."""
+    """Run a replica's `ready` command again. Answered by `Ready` once it succeeds."""
 
     attempt: int
     cause: AnyReason
@@ -63,7 +54,7 @@ class Probe:
 
 @dataclass(frozen=True, slots=True)
 class Inspect:
-    """Asks whether a running replica holds a port or a lock. Answered by `Inspected`."""
+    """Find out whether a running replica holds a port or a lock. Answered by `Inspected`."""
 
     attempt: int
     cause: AnyReason
@@ -71,7 +62,7 @@ class Inspect:
 
 @dataclass(frozen=True, slots=True)
 class Solve:
-    """Answered by `Proposed`, with what `propose` makes of the snapshot."""
+    """Place services. Answered by `Proposed`, with what `propose` makes of the snapshot."""
 
     cycle: int
     snapshot: Snapshot
@@ -80,7 +71,7 @@ class Solve:
 
 @dataclass(frozen=True, slots=True)
 class PlanWorkflows:
-    """Answered by `Planned`, with what a planner makes of the problem."""
+    """Plan workflows. Answered by `Planned`, with what a planner makes of the problem."""
 
     serial: int
     problem: WorkflowProblem
@@ -93,7 +84,7 @@ class PlanWorkflows:
 
 @dataclass(frozen=True, slots=True)
 class Send:
-    """A task's data is wanted on another node. Answered by `Delivered`."""
+    """Send a task's data to another node. Answered by `Delivered`."""
 
     serial: int
     source: str
@@ -104,8 +95,15 @@ class Send:
 
 
 @dataclass(frozen=True, slots=True)
+class AttemptStarted:
+    """An attempt has really started, on these nodes."""
+
+    attempt: Attempt
+
+
+@dataclass(frozen=True, slots=True)
 class RecordAttempt:
-    """A fact for the history. It needs no answer, and its cause is the record's reason."""
+    """An attempt has ended, and this is its record for the history."""
 
     record: Record
 
@@ -116,7 +114,7 @@ class WorkFinished:
 
     name: str
     state: State
-    """That of the first part that did not succeed, unless the whole was cancelled."""
+    """The state of the first part that did not succeed, unless the whole was cancelled."""
     reason: AnyReason = ""
     exit_code: int | None = None
 
@@ -125,7 +123,7 @@ class WorkFinished:
 class Amended:
     """A service's update has advanced or was rolled back, so this definition is to be stored.
 
-    It needs no answer, and must be stored together with the other facts of its pass.
+    It must be stored together with the other facts of its pass.
     """
 
     service: Service
@@ -134,11 +132,14 @@ class Amended:
 
 
 Command = Start | Stop | Recall | Probe | Inspect | Solve | PlanWorkflows | Send
+"""The actions that an engine or a solver carries out, and answers with an event."""
+
 Action = Command | AttemptStarted | RecordAttempt | WorkFinished | Amended
+"""A command, or a fact that needs no answer."""
 
 
 class Outbox:
-    """The time of this turn, and the actions that it has led to so far."""
+    """What the scheduler's parts share: the time, the actions so far, and the transition log."""
 
     def __init__(self, first_attempt: int = 1) -> None:
         self.now = 0.0
@@ -151,7 +152,7 @@ class Outbox:
         return next(self._attempt_ids)
 
     def serial(self) -> int:
-        """For a plan or a transfer, by which its answer is known."""
+        """Return a number for a plan or a transfer, by which its answer is recognized."""
         return next(self._serials)
 
     def put(self, action: Action) -> None:

@@ -1,7 +1,4 @@
-"""Holds work back until what it comes `after` has succeeded.
-
-What `after` means for placement: a service is of no use without those that it comes after.
-"""
+"""Dependencies: holds work back until all that it comes `after` has succeeded."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,6 +6,7 @@ from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 
 from moorage.model.attempt import State
+from moorage.model.reason_types import DependencyFailed
 from moorage.model.work import Service
 from moorage.placement.problem import PlacementProblem, Solution
 
@@ -18,38 +16,43 @@ class _Waiter:
     needs: list[str]
     missing: set[str]
     release: Callable[[], None]
-    skip: Callable[[str], None]
+    skip: Callable[[DependencyFailed], None]
 
 
 class DependencyTracker:
-    """Verdicts are passed on by `settle`, so a long chain of them needs no deep recursion."""
+    """Releases work when its dependencies have succeeded, and skips it when one has failed.
+
+    The callbacks run only from `settle`, so a long chain of them needs no deep recursion.
+    """
 
     def __init__(self, listener: "DependencyTracker | None" = None) -> None:
-        """What is met here is met for the listener too."""
+        """A dependency that is met here is met for the listener too."""
         self._listener = listener
         self._met: set[str] = set()
-        self._failures: dict[str, str] = {}
+        self._failures: dict[str, DependencyFailed] = {}
         self._waiters: dict[str, _Waiter] = {}
-        self._followers: dict[str, dict[str, None]] = {}
-        self._verdicts: deque[tuple[_Waiter, str | None]] = deque()
+        self._dependents: dict[str, dict[str, None]] = {}
+        """For each dependency, the names of all and only the waiters that have it."""
+        self._decided: deque[tuple[_Waiter, DependencyFailed | None]] = deque()
+        """The former waiters whose callback `settle` has yet to call."""
 
     def hold(
         self,
         name: str,
         after: Iterable[str],
         release: Callable[[], None],
-        skip: Callable[[str], None],
+        skip: Callable[[DependencyFailed], None],
     ) -> None:
-        """Call either `release`, or `skip` with the reason, once."""
+        """Have `settle` call either `release`, or `skip` with the reason, exactly once."""
         needs = sorted(after)
         waiter = _Waiter(needs, set(needs) - self._met, release, skip)
         failure = next((self._failures[n] for n in needs if n in self._failures), None)
         if failure or not waiter.missing:
-            self._verdicts.append((waiter, failure))
+            self._decided.append((waiter, failure))
             return
         self._waiters[name] = waiter
         for need in needs:
-            self._followers.setdefault(need, {})[name] = None
+            self._dependents.setdefault(need, {})[name] = None
 
     def meet(self, need: str) -> None:
         if self._listener:
@@ -57,30 +60,29 @@ class DependencyTracker:
         if need in self._met:
             return
         self._met.add(need)
-        for name in self._waiting_on(need):
+        for name in self._dependents_of(need):
             self._waiters[name].missing.discard(need)
             if not self._waiters[name].missing:
-                self._verdicts.append((self._let_go(name), None))
+                self._decided.append((self._remove(name), None))
 
     def fail(self, need: str, state: State) -> None:
-        """Skip all that still waits and names it, even if it had been met: a service can die."""
-        how = "was skipped" if state is State.SKIPPED else "did not succeed"
-        reason = self._failures.setdefault(need, f"comes after {need}, which {how}")
-        for name in self._waiting_on(need):
-            self._verdicts.append((self._let_go(name), reason))
+        """Skip all that waits and has this dependency, even if it was met: a service can die."""
+        reason = self._failures.setdefault(need, DependencyFailed(need, state))
+        for name in self._dependents_of(need):
+            self._decided.append((self._remove(name), reason))
 
     def forget(self, name: str) -> None:
-        """It waits no longer, and nothing that is held from now on will come after it."""
+        """Drop work that waits no longer, and on which no later work will depend."""
         if self._listener:
             self._listener.forget(name)
         if name in self._waiters:
-            self._let_go(name)
+            self._remove(name)
         self._met.discard(name)
         self._failures.pop(name, None)
 
     def settle(self) -> None:
-        while self._verdicts:
-            waiter, reason = self._verdicts.popleft()
+        while self._decided:
+            waiter, reason = self._decided.popleft()
             if reason is None:
                 waiter.release()
             else:
@@ -92,17 +94,17 @@ class DependencyTracker:
         return sorted(self._waiters[name].missing) if name in self._waiters else []
 
     def is_awaited(self, need: str) -> bool:
-        return any(need in self._waiters[name].missing for name in self._followers.get(need, ()))
+        return any(need in self._waiters[name].missing for name in self._dependents.get(need, ()))
 
-    def _waiting_on(self, need: str) -> list[str]:
-        return list(self._followers.get(need, ()))
+    def _dependents_of(self, need: str) -> list[str]:
+        return list(self._dependents.get(need, ()))
 
-    def _let_go(self, name: str) -> _Waiter:
+    def _remove(self, name: str) -> _Waiter:
         waiter = self._waiters.pop(name)
         for need in set(waiter.needs):
-            del self._followers[need][name]
-            if not self._followers[need]:
-                del self._followers[need]
+            del self._dependents[need][name]
+            if not self._dependents[need]:
+                del self._dependents[need]
         return waiter
 
 

@@ -1,4 +1,4 @@
-"""What the scheduler is told. Any event may come late or twice."""
+"""The scheduler's input: what users, engines and solvers tell it. Any event may come late or twice."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -14,21 +14,21 @@ from moorage.scheduler.services.proposal import Proposal
 
 @dataclass(frozen=True, slots=True)
 class Submitted:
-    """Work has arrived. What its `after` names may arrive later.
+    """Work has arrived. Its dependencies may arrive later.
 
-    Work that an earlier scheduler knew is submitted again with its facts, and goes on from there.
+    Work that an earlier scheduler knew is submitted again with its records, and goes on from there.
     """
 
     work: Work
     id: int | None = None
-    """For all its attempts. Without one it is numbered here, and so is each index of an array."""
+    """The `work_id` of all its attempts. Otherwise the work, or each index, gets the next one."""
     at: float | None = None
     """When it was first submitted, if not now."""
     since: float | None = None
-    """When it was last released, or some of its `after` succeeded that is now left out of it."""
+    """When it was last released, or a dependency succeeded that has been taken out of `after`."""
     held: bool = False
     past: tuple[Record, ...] = ()
-    """Of its attempts that have ended or still run, oldest first."""
+    """The records of its attempts that have ended or still run, oldest first."""
     earlier: tuple[Service, ...] = ()
     """The older revisions of a service that its replicas may still run."""
 
@@ -38,7 +38,7 @@ class Submitted:
 
 @dataclass(frozen=True, slots=True)
 class Cancelled:
-    """What waits of this work is given up, and what runs is stopped."""
+    """Give up the waiting parts of this work, and stop those that run."""
 
     name: str
     reason: AnyReason = "was cancelled"
@@ -46,14 +46,14 @@ class Cancelled:
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """Nothing more of this work starts. What runs goes on."""
+    """Start nothing more of this work. What runs goes on."""
 
     name: str
 
 
 @dataclass(frozen=True, slots=True)
 class Released:
-    """Held work joins the queue anew."""
+    """Let held work join the queue again."""
 
     name: str
 
@@ -86,6 +86,7 @@ class Started:
     shares: tuple[tuple[str, int], ...] = ()
 
     def open(self, asked: Record) -> Record:
+        """Return the record of the attempt that was asked for, with its real start."""
         assert self.at is not None
         queued = asked.eligible if self.queued is None else self.queued
         eligible = self.at if queued is None else min(queued, self.at)
@@ -169,7 +170,7 @@ class Ended:
 
 @dataclass(frozen=True, slots=True)
 class Refused:
-    """In place of `Ended`: a node was taken by others first, or it was recalled. It is no try."""
+    """An attempt was recalled, or others took its node first. It does not count as a try."""
 
     attempt: int
 
@@ -184,7 +185,7 @@ class Proposed:
 
 @dataclass(frozen=True, slots=True)
 class Planned:
-    """The planner's answer to a `Plan`."""
+    """The planner's answer to a `PlanWorkflows`."""
 
     serial: int
     plans: Mapping[str, WorkflowPlan]
@@ -199,23 +200,23 @@ class Delivered:
 
 @dataclass(frozen=True, slots=True)
 class NodesDown:
-    """Just these nodes are down. What ran on them is reported as `Ended`, and `lost`."""
+    """Exactly these nodes are down. What ran on them is reported as `Ended`, and `lost`."""
 
     nodes: frozenset[str]
     serial: int
-    """Higher in each later report."""
+    """A number that is higher in each later report."""
 
 
 @dataclass(frozen=True, slots=True)
 class NodesDrained:
-    """Just these nodes are closed to new work. Jobs on them run to their end."""
+    """Exactly these nodes are closed to new work. Jobs on them run to their end."""
 
     nodes: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
 class ExternalLoadChanged:
-    """All that others have done to a shared cluster. It moves and stops nothing of ours."""
+    """The whole load of others on a shared cluster. It moves and stops nothing of ours."""
 
     loads: Mapping[str, Resources]
     """What their work holds of each node."""
@@ -224,7 +225,7 @@ class ExternalLoadChanged:
     full: frozenset[str] = frozenset()
     """The nodes that take nothing more just now, and are worth waiting for."""
     shut: frozenset[str] = frozenset()
-    """Those that are not for us."""
+    """The nodes that moorage may not use, and that are not worth waiting for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -234,9 +235,11 @@ class Shutdown:
     interrupted: bool = False
 
 
-Order = Cancelled | Held | Released | Reprioritized | Revised
-"""What a user asks for work that was submitted. One for unknown work is ignored."""
+UserCommand = Cancelled | Held | Released | Reprioritized | Revised
+"""What a user asks for submitted work. A command for unknown work is ignored."""
 
-_OfAttempt = Started | Delayed | Ready | Inspected | Ended | Refused
-Report = _OfAttempt | Proposed | Planned | Delivered | NodesDown
-Event = Submitted | Order | Report | NodesDrained | ExternalLoadChanged | Shutdown
+AttemptEvent = Started | Delayed | Ready | Inspected | Ended | Refused
+"""An engine's news of one attempt."""
+
+Report = AttemptEvent | Proposed | Planned | Delivered | NodesDown
+Event = Submitted | UserCommand | Report | NodesDrained | ExternalLoadChanged | Shutdown

@@ -1,36 +1,278 @@
-"""Answers questions about jobs and workflows. No answer costs more for a longer queue.
+"""Explains why a job waits, and estimates when it will start.
 
-Why a job that is in the queue has not started, from the queue's own books.
-
-Estimated starts: the front of the queue is played out on a copy, by the real rules.
+The answers are reasons as data, read from the queue's own state. None costs more for a longer
+queue. A start is estimated by playing out the front of the queue on a copy, under the real rules.
 """
 
 import heapq
 import math
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, count, islice
 
 from moorage.batch.intake import yields
 from moorage.batch.queue import JobQueue
+from moorage.cluster.state import QueuedJob
+from moorage.model import reason_types as why
 from moorage.model import wording
-from moorage.model.attempt import State
+from moorage.model.attempt import State, WorkStatus
 from moorage.model.queue_policy import Limit, Owner
+from moorage.model.reasons import AnyReason, Reason
 from moorage.scheduler import reasons
-from moorage.scheduler.allocation import QueuedJob
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.dependencies import DependencyTracker
 from moorage.scheduler.jobs import Jobs
 from moorage.scheduler.limits import Use, use_of
-from moorage.scheduler.reasons import WorkStatus, fate_of
-from moorage.scheduler.submissions import JobState, RunningAttempt, Submission
+from moorage.scheduler.submissions import JobEntry, JobState, RunningAttempt, Submission
 
-DEPTH = 250
-"""So many jobs get an estimate, which bounds its cost."""
+ESTIMATE_DEPTH = 250
+"""The number of jobs at the front of the queue that get an estimate, which bounds its cost."""
+
+_MOST_COUNTED = 1_000
+"""The most jobs that are counted ahead of another."""
+
+_MOST_PARTS = 200
+"""The most jobs of an array or a workflow among which the next to start is sought."""
+
+
+class JobExplainer:
+    """Answers questions about jobs, arrays and workflows."""
+
+    def __init__(self, allocator: Allocator, dependencies: DependencyTracker, jobs: Jobs) -> None:
+        self._allocator = allocator
+        self._dependencies = dependencies
+        self._jobs = jobs
+        self._queue = _QueueExplainer(allocator, jobs)
+        self._estimates: dict[QueuedJob, float] | None = None
+
+    def forget_estimates(self) -> None:
+        self._estimates = None
+
+    def status(self, submission: Submission) -> WorkStatus:
+        idle = State.HELD if submission.held else State.WAITING
+        attempts = submission.running.values()
+        running = [each.record for each in attempts if each.record.state is State.RUNNING]
+        delays = [each.record.reason for each in attempts if each.record.state is not State.RUNNING]
+        waiting = len(submission.waiting) + len(delays)
+        counts = {State.RUNNING: len(running), idle: waiting, **submission.ended}
+        nodes = (node for record in running for node, _ in record.attempt.shares)
+        stops = (why.Stopping(each.stop_cause) for each in attempts if each.stop_cause)
+        job = self._next_to_start(submission)
+        return WorkStatus(
+            State.RUNNING if running else idle,
+            {state: count for state, count in counts.items() if count},
+            tuple(dict.fromkeys(nodes)),
+            self.reason(job) if job else next(chain(stops, delays), ""),
+        )
+
+    def reason(self, job: JobEntry) -> Reason:
+        """Return the deciding reason for which a job waits."""
+        if job.state is JobState.QUEUED:
+            return self._queue.reason(job)
+        if job.state is JobState.PLANNED:
+            return self._jobs.workflows.reason(job)
+        if job.state is JobState.BLOCKED and not job.submission.held:
+            return why.AwaitsDependencies(tuple(self._dependencies.missing(job.name)))
+        refusal = None if job.submission.held else self._allocator.refusal(job.step, job.work)
+        return why.Unschedulable(refusal) if refusal else why.OnHold()
+
+    def details(self, name: str, now: float) -> list[Reason]:
+        if job := self._jobs.by_name.get(name):
+            return list(self._job_details(job, now))
+        submission = self._jobs.submissions.get(name)
+        if submission is None or submission.is_over:
+            return []
+        job = self._next_to_start(submission) or next(iter(submission.running))
+        found = [
+            *self._job_details(job, now),
+            why.PartsByState(name, self.status(submission).parts),
+        ]
+        if failure := submission.failure:
+            found.append(
+                why.About(failure.attempt.name, why.EndedAs(failure.state, failure.reason))
+            )
+        return found
+
+    def estimated_starts(self, names: Iterable[str], now: float) -> dict[str, float]:
+        found = {}
+        for name in names:
+            submission = self._jobs.submissions.get(name)
+            job = self._next_to_start(submission) if submission else self._jobs.by_name.get(name)
+            if job and (start := self._estimated_start(job, now)) is not None:
+                found[name] = max(start, now)
+        return found
+
+    def _estimated_start(self, job: JobEntry, now: float) -> float | None:
+        if job.state is not JobState.QUEUED:
+            return None
+        if self._estimates is None:
+            if self._allocator.queue.ahead_of(job, job.step, ESTIMATE_DEPTH)[0] == ESTIMATE_DEPTH:
+                return None
+            self._estimates = estimate_start_times(self._allocator, now)
+        return self._estimates.get(job)
+
+    def _next_to_start(self, submission: Submission) -> JobEntry | None:
+        waiting = list(islice(submission.waiting, _MOST_PARTS))
+        if queued := [job for job in waiting if job.state is JobState.QUEUED]:
+            return min(queued, key=self._jobs.tickets.of)
+        return min(waiting, key=lambda job: job.state is JobState.BLOCKED, default=None)
+
+    def _job_details(self, job: JobEntry, now: float) -> Iterator[Reason]:
+        if job.state is JobState.FINISHED:
+            yield why.About(job.name, job.last_end or "")
+            return
+        if running := job.submission.running.get(job):
+            yield from _attempt_details(running, now)
+            if job.step.preemptible and not running.stop_cause:
+                yield why.IsPreemptible(self._allocator.policy.preemption)
+        else:
+            yield why.About(job.name, self.reason(job))
+            if job.state is JobState.QUEUED:
+                yield from self._queue.details(job, now)
+        if job.last_end:
+            yield why.RetriesLeft(job.last_end, job.step.retries - job.failures)
+
+
+def _attempt_details(running: RunningAttempt, now: float) -> Iterator[Reason]:
+    record, attempt = running.record, running.record.attempt
+    if running.stop_cause:
+        yield why.About(attempt.name, why.Stopping(running.stop_cause))
+    if record.state is not State.RUNNING:
+        delay: AnyReason = record.reason or why.NotStartedYet()
+        yield why.About(attempt.name, delay)
+        return
+    nodes, seconds = tuple(node for node, _ in attempt.shares), now - (record.start or 0.0)
+    yield why.About(attempt.name, why.RunningFor(nodes, seconds, attempt.time_limit))
+    if running.start_cause:
+        yield why.StartedBecause(running.start_cause)
+
+
+class _QueueExplainer:
+    """Says why a job that is in the queue has not started."""
+
+    def __init__(self, allocator: Allocator, jobs: Jobs) -> None:
+        self._allocator = allocator
+        self._jobs = jobs
+
+    def reason(self, job: JobEntry) -> Reason:
+        if obstacle := self._obstacle(job):
+            return obstacle
+        if victims := self._allocator.preemption.victims_of(job.name):
+            return why.AwaitsVictims(tuple(victims))
+        if first := self._allocator.queue.ahead_of(job, job.step, 1)[1]:
+            return why.QueuedBehind(first.name)
+        return why.FirstInQueue()
+
+    def details(self, job: JobEntry, now: float) -> Iterator[Reason]:
+        allocator, queue = self._allocator, self._allocator.queue
+        if self._obstacle(job):
+            if hold := queue.hold_on(job):
+                yield from self._use_under(hold.limit, job)
+            return
+        ahead, entry = queue.ahead_of(job, job.step, _MOST_COUNTED)
+        first = self._jobs.by_name[entry.name] if entry else None
+        if first:
+            precedence = self._precedence(first, job, now)
+            yield why.JobsAhead(ahead, ahead == _MOST_COUNTED, first.name, precedence)
+        if points := self._points(job, now):
+            yield why.OwnPoints(points)
+        short = reasons.short_now(job.step, allocator.state.ledger, allocator.state.closed)
+        yield from short or [self._despite_room(job, first, now)]
+        if short and (services := allocator.state.services_with_room):
+            yield why.ServicesHoldRoom(tuple(services))
+        if short and allocator.state.external:
+            yield why.OthersHoldRoomToo()
+        if not queue.fits((first or job).step):
+            shadow_time, nodes = queue.reservation((first or job).step)
+            names = tuple(allocator.cluster.nodes[node].name for node in nodes)
+            holder, backfills = first.name if first else None, allocator.policy.queue.backfills
+            yield why.Reservation(holder, names, shadow_time - now, backfills)
+        yield from self._preemption(job, first)
+
+    def _obstacle(self, job: JobEntry) -> Reason | None:
+        """Return what keeps the job from even holding a place in the queue."""
+        if not self._allocator.can_hold(job.step):
+            return self._allocator.why_never(job.step)
+        if (hold := self._allocator.queue.hold_on(job)) is None:
+            return None
+        if hold.behind:
+            return why.BehindAtLimit(hold.limit, hold.behind.name)
+        services = self._allocator.limits.services_under(hold.limit, Owner.of(job.work))
+        if hold.is_lasting:
+            return why.LimitHeldByServices(hold.limit, tuple(services))
+        return why.AtLimit(hold.limit, with_services=bool(services))
+
+    def _use_under(self, limit: Limit, job: JobEntry) -> Iterator[Reason]:
+        policy, owner = self._allocator.policy, Owner.of(job.work)
+        running = [
+            other
+            for other in self._allocator.state.jobs
+            if limit.counts(Owner.of(other.work), other.step.partition, owner, policy.accounts)
+            if not yields(other.step, policy)
+        ]
+        if running:
+            use = use_of((other.step.request, other.step.count) for other in running)
+            names = tuple(other.name for other in running)
+            yield why.UseUnderLimit("jobs", names, len(running), _amounts(use, limit))
+        if services := self._allocator.limits.services_under(limit, owner):
+            use = sum(services.values(), Use())
+            yield why.UseUnderLimit("services", tuple(services), use[None], _amounts(use, limit))
+
+    def _precedence(self, first: JobEntry, job: JobEntry, now: float) -> Reason:
+        """Return why the first job goes before the other."""
+        queue = self._allocator.queue
+        theirs, own = (queue.priority_of(each.step, each.work) for each in (first, job))
+        if theirs != own:
+            return why.HigherPriority(theirs, own)
+        if queue.rank_of(first.step, first.work) != queue.rank_of(job.step, job.work):
+            return why.NotPreemptible()
+        if queue.is_starving(first):
+            return why.Starving(now - first.queued_since)
+        points, own_points = self._points(first, now), self._points(job, now)
+        if not math.isclose(sum(points.values()), sum(own_points.values()), abs_tol=1e-9):
+            return why.MorePoints(points)
+        return why.QueuedEarlier()
+
+    def _points(self, job: JobEntry, now: float) -> why.Points:
+        waited = now - job.queued_since
+        factors = self._allocator.queue.points(job, job.name, job.step, job.work, waited)
+        return {name: value for name, value in factors.items() if value or name == "age"}
+
+    def _despite_room(self, job: JobEntry, first: JobEntry | None, now: float) -> Reason:
+        """Return why the job waits, although enough resources are free."""
+        queue = self._allocator.queue
+        if not queue.fits(job.step):
+            return why.ConstraintsForbid(own=bool(job.step.constraints))
+        if first is None:
+            return why.NotBackfilled("earlier_work")
+        if not self._allocator.policy.queue.backfills:
+            return why.NotBackfilled("no_backfill")
+        if queue.wakeup is not None:
+            return why.NotBackfilled("interval", max(0.0, queue.wakeup - now))
+        if job.step.time_limit is None:
+            return why.NotBackfilled("no_time_limit")
+        return why.NotBackfilled("time_limit", job.step.time_limit)
+
+    def _preemption(self, job: JobEntry, first: JobEntry | None) -> Iterator[Reason]:
+        allocator, preemption = self._allocator, self._allocator.preemption
+        if not allocator.policy.preemption:
+            if any(other.step.preemptible for other in allocator.state.jobs):
+                yield why.PreemptsNothing("policy")
+        elif (candidates := preemption.open_to(job)) and not preemption.victims_of(job.name):
+            if not preemption.would_fit(job, candidates):
+                yield why.PreemptsNothing("no_fit", len(candidates))
+            elif first is not None:
+                yield why.PreemptsNothing("earlier_job", len(candidates))
+        elif job.step.preemptible and not candidates:
+            yield why.PreemptsNothing("preemptible")
+
+
+def _amounts(use: Use, limit: Limit) -> tuple[why.Amount, ...]:
+    return tuple(why.Amount(name, use[name]) for name in limit.resources)
 
 
 def estimate_start_times(allocator: Allocator, now: float) -> dict[QueuedJob, float]:
-    """The starts if every job ran to its limit, nothing arrived and the order stayed as it is.
+    """Return the starts if every job ran to its limit, nothing arrived and the order stayed.
 
     A job does not wait for those that it may preempt.
     """
@@ -48,19 +290,17 @@ def _play_out(
 ) -> dict[QueuedJob, float]:
     queue, ends, serial = allocator.queue.blank(), [], count()
     allocator.limits.copy_to(queue)
-    for job, seat in allocator.seats.items():
-        if job in without:
-            continue
-        queue.adopt(
-            job, replace(seat.step, constraints=()), job.work, seat.holding.shares, seat.due, now
-        )
-        ends.append((max(seat.due, now), next(serial), job))
+    for job, held in allocator.state.jobs.items():
+        if job not in without:
+            spec = replace(held.step, constraints=())
+            queue.adopt(job, spec, job.work, held.allocation.shares, held.due, now)
+            ends.append((max(held.due, now), next(serial), job))
     heapq.heapify(ends)
-    front = allocator.queue.front(DEPTH)
+    front = allocator.queue.front(ESTIMATE_DEPTH)
     for ticket, job in enumerate(front):
-        # Seating a gang with constraints takes a search. It takes room here, and gets no time.
-        step = replace(job.step, constraints=()) if job.step.constraints else job.step
-        queue.add(job, job.name, step, job.work, ticket, now)
+        # Placing a gang with constraints takes a search. It takes room here, but gets no estimate.
+        spec = replace(job.step, constraints=()) if job.step.constraints else job.step
+        queue.add(job, job.name, spec, job.work, ticket, now)
     starts: dict[QueuedJob, float] = {}
     while now < math.inf and len(starts) < len(front):
         for decision in queue.dispatch(now):
@@ -72,262 +312,13 @@ def _play_out(
 
 
 def _advance(queue: JobQueue[QueuedJob], ends: list[tuple[float, int, QueuedJob]]) -> float:
+    """Go to the next time at which a job could start, and end the jobs that are due by then."""
     now = min(ends[0][0] if ends else math.inf, queue.wakeup or math.inf)
     while ends and ends[0][0] <= now < math.inf:
         queue.finish(heapq.heappop(ends)[2], now)
     return now
 
 
-_MOST_COUNTED = 1_000
-
-
-class QueueReasons:
-    def __init__(self, allocator: Allocator, runs: Mapping[str, JobState]) -> None:
-        self._allocator = allocator
-        self._runs = runs
-
-    def brief(self, run: JobState) -> str:
-        if reason := self._out_of_line(run):
-            return reason
-        if victims := self._allocator.preemption.victims_of(run.name):
-            return f"has preempted {wording.some(victims)}, and waits for the room"
-        if first := self._allocator.queue.ahead_of(run, run.step, 1)[1]:
-            return f"is queued behind {first.name}"
-        return "is first in the queue, and waits for running jobs to end"
-
-    def details(self, run: JobState, now: float) -> Iterator[str]:
-        if self._out_of_line(run):
-            if hold := self._allocator.queue.hold_on(run):
-                yield from self._use_under(hold.limit, run)
-            return
-        ahead, entry = self._allocator.queue.ahead_of(run, run.step, _MOST_COUNTED)
-        first = self._runs[entry.name] if entry else None
-        if first:
-            jobs = wording.plural(ahead, "job") + " or more" * (ahead == _MOST_COUNTED)
-            yield f"It has {jobs} ahead of it. {self._precedence(first, run, now)}."
-        if points := self._points(run, now):
-            yield f"Its points: {sum_of(points)}."
-        allocator = self._allocator
-        short = reasons.short_now(run.step, allocator.everything, allocator.closed)
-        yield from short or [self._despite_room(run, first, now)]
-        if short and (services := allocator.services_with_room):
-            yield f"Services hold or have reserved room too: {wording.some(services)}."
-        if not allocator.queue.fits((first or run).step):
-            yield self._reservation(first or run, "It" if first is None else first.name, now)
-        yield from self._preemption(run, first)
-
-    def _out_of_line(self, run: JobState) -> str | None:
-        """What keeps it from even holding a place."""
-        if not self._allocator.can_hold(run.step):
-            return self._allocator.why_never(run.step)
-        if (hold := self._allocator.queue.hold_on(run)) is None:
-            return None
-        if hold.behind:
-            return reasons.held_behind(hold.limit, hold.behind.name)
-        services = self._allocator.limits.services_under(hold.limit, Owner.of(run.work))
-        if hold.is_lasting:
-            return reasons.shut_out_by(hold.limit, services)
-        return (reasons.held_with_services if services else reasons.held_by)(hold.limit)
-
-    def _use_under(self, limit: Limit, run: JobState) -> Iterator[str]:
-        policy, owner = self._allocator.policy, Owner.of(run.work)
-        jobs = [
-            job
-            for job in self._allocator.seats
-            if limit.counts(Owner.of(job.work), job.step.partition, owner, policy.accounts)
-            if not yields(job.step, policy)
-        ]
-        if jobs:
-            use = _in_words(use_of((job.step.request, job.step.count) for job in jobs), limit)
-            held = wording.listed([wording.plural(len(jobs), "job"), *use])
-            yield f"Running under that limit: {held} ({wording.some(job.name for job in jobs)})."
-        if services := self._allocator.limits.services_under(limit, owner):
-            total = sum(services.values(), Use())
-            held = wording.listed(
-                [wording.plural(total[None], "replica"), *_in_words(total, limit)]
-            )
-            yield f"Services hold or have reserved under it: {held} ({wording.some(services)})."
-
-    def _precedence(self, first: JobState, run: JobState, now: float) -> str:
-        queue, lead = self._allocator.queue, f"{first.name} goes first, as it"
-        theirs, own = (queue.priority_of(each.step, each.work) for each in (first, run))
-        if theirs != own:
-            return f"{lead} has priority {theirs}, against {own}"
-        if queue.rank_of(first.step, first.work) != queue.rank_of(run.step, run.work):
-            return f"{lead} is not preemptible"
-        if queue.is_starving(first):
-            return f"{lead} has waited {wording.duration(now - first.joined)}, and is starving"
-        points, own_points = self._points(first, now), self._points(run, now)
-        if not math.isclose(sum(points.values()), sum(own_points.values()), abs_tol=1e-9):
-            return f"{lead} has more points: {sum_of(points)}"
-        return f"{lead} took its place in the queue earlier"
-
-    def _points(self, run: JobState, now: float) -> dict[str, float]:
-        parts = self._allocator.queue.points(run, run.name, run.step, run.work, now - run.joined)
-        return {name: value for name, value in parts.items() if value or name == "age"}
-
-    def _despite_room(self, run: JobState, first: JobState | None, now: float) -> str:
-        queue, limit = self._allocator.queue, run.step.time_limit
-        if not queue.fits(run.step):
-            rules = "its constraints" if run.step.constraints else "constraints on its tags"
-            return f"Enough is free, but not where {rules} allow."
-        if first is None:
-            return "It would fit now, but not without delaying work that goes before it."
-        if not self._allocator.policy.queue.backfills:
-            return "It would fit now, but this policy lets no job pass another."
-        if queue.wakeup is not None:
-            wait = wording.duration(max(0.0, queue.wakeup - now))
-            return f"It would fit now. The next backfill is in {wait}."
-        length = "no time limit" if limit is None else f"a time limit of {wording.duration(limit)}"
-        return f"It would fit now, but with {length} it could delay a job ahead of it."
-
-    def _reservation(self, run: JobState, subject: str, now: float) -> str:
-        time, nodes = self._allocator.queue.reservation(run.step)
-        names = wording.some(self._allocator.cluster.nodes[node].name for node in nodes)
-        verb = "has reserved" if self._allocator.policy.queue.backfills else "waits for"
-        if time == math.inf:
-            when = "once jobs without a time limit have ended"
-        elif time <= now:
-            when = "once the jobs that are being stopped have ended"
-        else:
-            when = f"in {wording.duration(time - now)} at the latest"
-        return f"{subject} {verb} room{f' on {names}' if names else ''}, which is free {when}."
-
-    def _preemption(self, run: JobState, first: JobState | None) -> Iterator[str]:
-        allocator, preemption = self._allocator, self._allocator.preemption
-        if not allocator.policy.preemption:
-            if any(job.step.preemptible for job in allocator.seats):
-                yield "It preempts nothing, as policy.preemption is off."
-        elif (jobs := preemption.open_to(run)) and not preemption.victims_of(run.name):
-            all_ = wording.plural(len(jobs), "preemptible job")
-            if not preemption.would_fit(run, jobs):
-                yield f"It preempts nothing, as it would not fit even without the {all_} below it."
-            elif first is not None:
-                yield f"It may preempt the {all_} below it, once that delays no job ahead of it."
-        elif run.step.preemptible and not jobs:
-            yield "It is preemptible, so it takes only idle room and preempts none of its priority."
-
-
-def _in_words(use: Use, limit: Limit) -> list[str]:
-    return [wording.amount(name, use[name]) for name in limit.resources]
-
-
-def sum_of(points: Mapping[str, float]) -> str:
-    """As in `1.5 (age 0.5, fair share 1)`."""
+def sum_of(points: why.Points) -> str:
     parts = (f"{name.replace('_', ' ')} {wording.number(value)}" for name, value in points.items())
     return f"{wording.number(sum(points.values()))} ({', '.join(parts)})"
-
-
-_MOST_PARTS = 200
-"""Of one array or workflow, among which the one is sought that speaks for it."""
-_PREEMPTIBLE = "It is preemptible: it is under no limit, and stops if other work needs its room."
-_NO_PREEMPTION = "It is marked preemptible, which has no effect while policy.preemption is off."
-
-
-class JobExplainer:
-    def __init__(self, allocator: Allocator, gate: DependencyTracker, jobs: Jobs) -> None:
-        self._allocator = allocator
-        self._gate = gate
-        self._jobs = jobs
-        self._lobby = jobs.lobby
-        self._queue = QueueReasons(allocator, jobs.runs)
-        self._starts: dict[QueuedJob, float] | None = None
-
-    def note_change(self) -> None:
-        self._starts = None
-
-    def standing(self, unit: Submission) -> WorkStatus:
-        idle = State.HELD if unit.held else State.WAITING
-        records = [each.record for each in unit.running.values()]
-        running = [record for record in records if record.state is State.RUNNING]
-        delays = [record.reason for record in records if record.state is not State.RUNNING]
-        counts = {State.RUNNING: len(running), idle: len(unit.waiting) + len(delays), **unit.ended}
-        shares = (share for record in running for share in record.attempt.shares)
-        stops = (f"is being stopped: it {each.stop}" for each in unit.running.values() if each.stop)
-        return WorkStatus(
-            State.RUNNING if running else idle,
-            {state: count for state, count in counts.items() if count},
-            tuple(dict.fromkeys(node for node, _ in shares)),
-            self.brief(run) if (run := self._next_of(unit)) else next(chain(stops, delays), ""),
-        )
-
-    def brief(self, run: JobState) -> str:
-        """Why it waits."""
-        if run in self._lobby.queued:
-            return self._queue.brief(run)
-        if run.unit.held:
-            return "is held"
-        if run in self._lobby.parked:
-            return f"cannot run as things are: it {self._allocator.refusal(run.step, run.work)}"
-        planned = self._lobby.workflows.why(run)
-        return planned or f"waits for {wording.some(self._gate.missing(run.name))}"
-
-    def why(self, name: str, now: float) -> list[str]:
-        if run := self._jobs.runs.get(name):
-            return list(self._of_run(run, now))
-        unit = self._jobs.units.get(name)
-        return list(self._of_unit(unit, now)) if unit and not unit.is_over else []
-
-    def estimated_starts(self, names: Iterable[str], now: float) -> dict[str, float]:
-        found = {}
-        for name in names:
-            unit = self._jobs.units.get(name)
-            run = self._next_of(unit) if unit else self._jobs.runs.get(name)
-            if run and (start := self._start_of(run, now)) is not None:
-                found[name] = max(start, now)
-        return found
-
-    def _start_of(self, run: JobState, now: float) -> float | None:
-        if run not in self._lobby.queued:
-            return None
-        if self._starts is None:
-            if self._allocator.queue.ahead_of(run, run.step, DEPTH)[0] == DEPTH:
-                return None
-            self._starts = estimate_start_times(self._allocator, now)
-        return self._starts.get(run)
-
-    def _next_of(self, unit: Submission) -> JobState | None:
-        """The part that is likely to start next."""
-        some = list(islice(unit.waiting, _MOST_PARTS))
-        if queued := [run for run in some if run in self._lobby.queued]:
-            return min(queued, key=self._lobby.ticket_of)
-        ready = (r for r in some if r in self._lobby.parked or self._lobby.workflows.holds(r))
-        return next(ready, some[0] if some else None)
-
-    def _of_unit(self, unit: Submission, now: float) -> Iterator[str]:
-        yield from self._of_run(self._next_of(unit) or next(iter(unit.running)), now)
-        parts = self.standing(unit).parts
-        counts = ", ".join(f"{count:,} {state.replace('_', ' ')}" for state, count in parts.items())
-        yield f"Parts of {unit.work.name}: {counts}."
-        if failure := unit.failure:
-            yield f"{failure.attempt.name} {fate_of(failure)}."
-
-    def _of_run(self, run: JobState, now: float) -> Iterator[str]:
-        if underway := run.unit.running.get(run):
-            yield from _of_running(underway, now)
-            if run.step.preemptible and not underway.stop:
-                yield _PREEMPTIBLE if self._allocator.policy.preemption else _NO_PREEMPTION
-        elif run in run.unit.waiting:
-            yield f"{run.name} {self.brief(run)}."
-            if run in self._lobby.queued:
-                yield from self._queue.details(run, now)
-        else:
-            yield f"{run.name} {run.fate}."
-            return
-        if run.fate:
-            left = run.step.retries - run.failures
-            yield f"Its last attempt {run.fate}. Retries left: {left:,}."
-
-
-def _of_running(underway: RunningAttempt, now: float) -> Iterator[str]:
-    attempt, start = underway.record.attempt, underway.record.start or 0.0
-    if underway.stop:
-        yield f"{attempt.name} is being stopped: it {underway.stop}."
-    if underway.record.state is not State.RUNNING:
-        yield f"{attempt.name} {underway.record.reason or 'has not started yet'}."
-        return
-    nodes, limit = wording.some(node for node, _ in attempt.shares), attempt.time_limit
-    of = "" if limit is None else f", of at most {wording.duration(limit)}"
-    yield f"{attempt.name} has run on {nodes} for {wording.duration(now - start)}{of}."
-    if underway.cause:
-        yield f"It started because it was {underway.cause}."

@@ -1,316 +1,255 @@
-"""The scheduler of jobs and tasks: through the gate, the queue and their attempts.
+"""The scheduler of jobs: takes each job, array index and task from its submission to its end.
 
-Reads from the facts about some work where each of its runs stood.
+A job waits for its dependencies, then joins the queue, and starts when the allocator's pass over
+the queue gives it nodes. When an attempt ends, the job either finishes or waits again, for a retry
+or after preemption. A task of a planned workflow also waits for its turn in the plan.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import repeat
 
+from moorage.model import reason_types as why
 from moorage.model.attempt import Kind, Record, State
+from moorage.model.reasons import AnyReason, Reason
 from moorage.model.schedule import Objective
 from moorage.model.work import Job, Workflow
 from moorage.scheduler.actions import AttemptStarted, Outbox, Recall, RecordAttempt, Start, Stop
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.dependencies import DependencyTracker
-from moorage.scheduler.events import Delayed, Ended, Started, Submitted
-from moorage.scheduler.pending import PendingJobs
-from moorage.scheduler.services.evaluation import ServiceEvaluator
-from moorage.scheduler.submissions import RETRIED, JobState, RunningAttempt, Submission, runs_of
+from moorage.scheduler.events import (
+    AttemptEvent,
+    Delayed,
+    Ended,
+    Planned,
+    Refused,
+    Started,
+    Submitted,
+)
+from moorage.scheduler.lifecycle import Lifecycle
+from moorage.scheduler.services.services import Services
+from moorage.scheduler.submissions import (
+    RETRIED,
+    JobEntry,
+    JobState,
+    Restoration,
+    RunningAttempt,
+    Submission,
+    Tickets,
+    expand,
+)
+from moorage.scheduler.workflows.workflows import Workflows
 
+BLOCKED, HELD, PLANNED, QUEUED, HANDED_OVER, DELAYED, RUNNING, FINISHED = JobState
 
-@dataclass(slots=True)
-class _Place:
-    drawn: float
-    """When it took its place in the queue."""
-    eligible: float
-    alone: bool = False
-    """Whether it did so as a retry, and not with the rest of its unit."""
-    admitted: bool = False
+TRANSITIONS = {
+    # Waits for its dependencies. Every job begins here, and a restored one may be running already.
+    BLOCKED: {HELD, PLANNED, QUEUED, RUNNING, FINISHED},
+    # Is held by a user, or would be refused by a cluster or a policy that has changed.
+    HELD: {HELD, PLANNED, QUEUED, FINISHED},
+    # Is a task that waits for a plan, for its data, or for its turn on the planned node.
+    PLANNED: {HELD, QUEUED, FINISHED},
+    # Waits in the allocator's queue. A new plan may take a task out again.
+    QUEUED: {HELD, PLANNED, HANDED_OVER, RUNNING, FINISHED},
+    # Has an attempt that waits in the engine's own queue.
+    HANDED_OVER: {HELD, QUEUED, RUNNING, FINISHED},
+    # Has an attempt which, the engine says, has not started yet.
+    DELAYED: {HELD, PLANNED, QUEUED, RUNNING, FINISHED},
+    # Has an attempt that was started. It waits again after a retry, a preemption or a refusal.
+    RUNNING: {HELD, PLANNED, QUEUED, DELAYED, FINISHED},
+    # Has had its last attempt, or was cancelled or skipped.
+    FINISHED: set[JobState](),
+}
+"""What each state means, and the states that may follow it."""
 
-
-@dataclass
-class Restoring:
-    """Gathers all work that comes back in one turn, as its order in the queue is among itself."""
-
-    _places: dict[JobState, _Place] = field(default_factory=dict)
-
-    def read(self, unit: Submission, facts: Submitted) -> list[tuple[JobState, Record]]:
-        """The last record of each run that has ended or runs, the first to end first."""
-        since = max(unit.submit, facts.since or unit.submit)
-        for run in unit.runs:
-            self._places[run] = _Place(since, since)
-        if not facts.past:
-            return []
-        latest = dict(self._attempts(unit, facts))
-        ends = {run.name: record.end or since for run, record in latest.items()}
-        for run in unit.runs:
-            parents = (
-                f"{unit.work.name}/{name}" for name in (run.task.parents if run.task else ())
-            )
-            events = (ends.get(name, since) for name in (run.name, *parents))
-            self._places[run].eligible = max(since, *events)
-        gone = [(run, r) for run, r in latest.items() if r.last or not r.state.final]
-        return sorted(gone, key=lambda each: (each[1].end is None, each[1].end or 0.0))
-
-    def takes(self, run: JobState) -> bool:
-        """Whether this run, which has passed the gate, is one that `line_up` will admit."""
-        if place := self._places.get(run):
-            place.admitted = True
-        return place is not None
-
-    def line_up(self, lobby: PendingJobs) -> None:
-        """Give out tickets in the order in which they were drawn, and queue the oldest first."""
-        places, self._places = self._places, {}
-        present = [
-            run for run, place in places.items() if place.admitted or run in run.unit.running
-        ]
-        # At one instant, retries came before arrivals.
-        for run in sorted(present, key=lambda run: (places[run].drawn, not places[run].alone)):
-            if places[run].alone:
-                run.ticket = lobby.draw()
-            lobby.ticket_of(run)
-        for run in sorted(present, key=lambda run: places[run].eligible):
-            if places[run].admitted:
-                lobby.admit(run, places[run].eligible)
-
-    def _attempts(self, unit: Submission, facts: Submitted) -> Iterator[tuple[JobState, Record]]:
-        runs = {run.name: run for run in unit.runs}
-        for record in sorted(facts.past, key=lambda record: record.attempt.number):
-            run, end = runs[record.attempt.name], record.end
-            run.tries, run.eligible = record.attempt.number, record.eligible
-            if record.state.final:
-                run.count_attempt(record)
-            place = self._places[run]
-            if record.state in RETRIED and run.kind is Kind.JOB and end and end > place.drawn:
-                place.drawn, place.alone = end, True
-            yield run, record
-
-
-_PREEMPTED = "was preempted"
+_WAITING = frozenset(JobState.waiting())
 
 
 class Jobs:
+    """All jobs and workflows, and the only code that changes a job's state."""
+
     def __init__(
         self,
         allocator: Allocator,
-        gate: DependencyTracker,
+        dependencies: DependencyTracker,
         outbox: Outbox,
-        cycles: ServiceEvaluator,
+        services: Services,
         objective: Objective | None,
         *,
-        lasting: bool = False,
+        serves: bool = False,
     ) -> None:
-        """A `lasting` one may get other nodes or limits, so what it has once taken it keeps."""
-        self._lasting = lasting
-        self.units: dict[str, Submission] = {}
-        self.runs: dict[str, JobState] = {}
-        self.handed_over: set[int] = set()
-        """The attempts that wait in the engine's own queue."""
-        self.delayed: set[int] = set()
-        """Those that the engine says it has not started yet."""
+        """One that `serves` keeps an accepted job, though a later cluster or policy refuses it."""
+        self.submissions: dict[str, Submission] = {}
+        """Every job, array and workflow that has not been forgotten, by name."""
+        self.by_name: dict[str, JobEntry] = {}
+        """All and only the jobs of those submissions."""
+        self._by_state: dict[JobState, dict[JobEntry, None]] = {
+            state: {} for state in JobState if state is not FINISHED
+        }
+        """All and only the jobs in each state, in the order in which they entered it."""
+        self._attempts: dict[int, RunningAttempt] = {}
+        """By id, the one attempt of each job that is handed over, delayed or running."""
+        self._on_nodes: dict[JobEntry, Record] = {}
+        """The delayed and running jobs that lie wholly within the cluster. Plans go around them."""
+        self.tickets = Tickets()
+        self.workflows = Workflows(allocator, outbox, self._on_nodes, objective)
+        self._lifecycle = Lifecycle(TRANSITIONS, outbox.transitions)
+        self._restoration = Restoration()
         self._allocator = allocator
-        self._gate = gate
+        self._dependencies = dependencies
         self._outbox = outbox
-        self._cycles = cycles
-        self._underway: dict[int, RunningAttempt] = {}
-        self._plannable: dict[JobState, Record] = {}
-        """What runs, as far as it lies within the cluster."""
-        self._restoring = Restoring()
+        self._services = services
+        self._serves = serves
         self._closed = False
-        self.lobby = PendingJobs(allocator, outbox, self._plannable, objective)
-        self.workflows = self.lobby.workflows
 
     @property
-    def running(self) -> int:
-        return len(self._underway)
+    def has_attempts(self) -> bool:
+        return bool(self._attempts)
 
-    @property
-    def waiting(self) -> int:
-        return len(self.lobby)
+    def in_state(self, *states: JobState) -> list[JobEntry]:
+        return [job for state in states for job in self._by_state[state]]
+
+    def count(self, *states: JobState) -> int:
+        return sum(len(self._by_state[state]) for state in states)
+
+    def _move(self, job: JobEntry, to: JobState, cause: AnyReason = "") -> None:
+        del self._by_state[job.state][job]
+        self._lifecycle.move(job, to, self._outbox.now, cause)
+        if to is not FINISHED:
+            self._by_state[to][job] = None
+        if to in _WAITING:
+            job.submission.waiting[job] = None
+        else:
+            job.submission.waiting.pop(job, None)
+
+    def check_invariants(self) -> None:
+        active = self.in_state(HANDED_OVER, DELAYED, RUNNING)
+        assert len(active) == len(self._attempts)
+        assert all(job in job.submission.running for job in active)
+        assert all(job.state in (DELAYED, RUNNING) for job in self._on_nodes)
+        waiting = {job for each in self.submissions.values() for job in each.waiting}
+        assert waiting == set(self.in_state(*_WAITING))
+        assert all((job.state is PLANNED) == self.workflows.holds(job) for job in waiting)
+
+    # From submission to the queue
 
     def submit(self, event: Submitted, ids: Iterator[int], *, restored: bool = False) -> None:
-        """What is `restored` joins the queue at `line_up`."""
+        """Accept new work. Work that is `restored` joins the queue at `queue_restored`."""
         work = event.work
         assert isinstance(work, Job | Workflow)
         if any(record.start is not None for record in event.past):
-            work = replace(work, after=())  # it has passed the gate before
-        unit = self.units[work.name] = Submission(
-            work, event.submit_time(self._outbox.now), event.held
-        )
-        needs = dict(runs_of(unit, ids if event.id is None else repeat(event.id)))
-        unit.runs = tuple(needs)
-        for run in unit.runs:
-            self.runs[run.name] = run
-            self.lobby.enter(run)
+            work = replace(work, after=())  # Its dependencies have succeeded already.
+        submission = Submission(work, event.submit_time(self._outbox.now), event.held)
+        self.submissions[work.name] = submission
+        after = dict(expand(submission, ids if event.id is None else repeat(event.id)))
+        submission.jobs = tuple(after)
+        for job in submission.jobs:
+            self.by_name[job.name] = job
+            self._by_state[BLOCKED][job] = submission.waiting[job] = None
         if not event.past:
-            self.workflows.expect(unit)
-        for run, record in self._restoring.read(unit, event) if restored else ():
-            self._resume(run, record)
-        for run in unit.waiting:
-            release, skip = partial(self._release, run), partial(self._skip, run)
-            if self._lasting and not restored and (reason := self._refusal(run)):
-                release, needs[run] = partial(skip, reason), ()
-            self._gate.hold(run.name, needs[run], release, skip)
+            self.workflows.expect(submission)
+        if restored:
+            for job, record in self._restoration.read(submission, event):
+                self._resume(job, record)
+        for job in submission.waiting:
+            release, skip = partial(self._unblock, job), partial(self._skip, job)
+            if self._serves and not restored and (refusal := self._refusal(job)):
+                release, after[job] = partial(skip, refusal), ()
+            self._dependencies.hold(job.name, after[job], release, skip)
 
-    def line_up(self) -> None:
-        self._restoring.line_up(self.lobby)
+    def queue_restored(self) -> None:
+        """Queue all restored jobs at once, in the order that they had before."""
+        for job, eligible in self._restoration.finish(self.tickets):
+            self._admit(job, eligible)
+
+    def _resume(self, job: JobEntry, record: Record) -> None:
+        if record.state.final:
+            self._finish(job, record)
+            return
+        self._begin(RunningAttempt(job, record), RUNNING)
+        if self._allocator.resume(job, record, self._outbox.now):
+            self._on_nodes[job] = record
+
+    def _unblock(self, job: JobEntry) -> None:
+        if job.state is not BLOCKED or self._restoration.defers(job):
+            return
+        job.eligible = self._outbox.now
+        if not self._serves and (refusal := self._refusal(job)):
+            self.give_up(job, State.SKIPPED, refusal)
+        else:
+            self._admit(job, self._outbox.now)
+
+    def _skip(self, job: JobEntry, reason: AnyReason) -> None:
+        if job.state is BLOCKED:
+            self.give_up(job, State.SKIPPED, reason)
+
+    def _admit(self, job: JobEntry, eligible: float, cause: AnyReason = "") -> None:
+        """Send on a job that no dependency has held back since this time."""
+        if hold := why.OnHold() if job.submission.held else self._refusal(job):
+            self._move(job, HELD, hold)
+            return
+        job.eligible = eligible
+        self.tickets.of(job)  # A workflow takes its place now, whenever its plan comes.
+        if self.workflows.take(job):
+            self._move(job, PLANNED, cause)
+        else:
+            self._enqueue(job, eligible, cause)
+
+    def _enqueue(self, job: JobEntry, since: float, cause: AnyReason = "") -> None:
+        self._move(job, QUEUED, cause)
+        job.queued_since = since
+        self._allocator.enqueue(job, self.tickets.of(job), since)
+
+    def _return_to_plan(self, job: JobEntry) -> None:
+        self._allocator.withdraw(job)
+        self._move(job, PLANNED)
+
+    def _refusal(self, job: JobEntry) -> Reason | None:
+        return self._allocator.refusal(job.step, job.work)
+
+    def on_plans(self, event: Planned) -> None:
+        for job in self.workflows.on_plans(event.serial, event.plans):
+            self._return_to_plan(job)
+
+    # From the queue to an attempt
 
     def dispatch(self) -> None:
-        self.workflows.let_go()
+        """Queue the tasks whose turn has come, and start all that the queue's pass allows."""
+        now, nodes = self._outbox.now, self._allocator.cluster.nodes
+        for changes in self.workflows.advance():
+            for job in changes.recalled:
+                self._return_to_plan(job)
+            for job in changes.due:
+                self._enqueue(job, now)
         if self._head_must_wait():
             return
-        now, nodes = self._outbox.now, self._allocator.cluster.nodes
         for decision in self._allocator.dispatch(now):
-            run, cause = self.runs[decision.entry.name], self._allocator.cause_of(decision)
-            self.lobby.note_start(run)
+            job, cause = self.by_name[decision.entry.name], self._allocator.cause_of(decision)
             shares = [(nodes[n], members) for n, members in sorted(decision.shares.items())]
-            attempt = run.attempt(self._outbox.attempt_id(), shares)
-            record = self._plannable[run] = run.record(attempt, State.RUNNING, start=now)
-            self._underway[attempt.id] = run.unit.running[run] = RunningAttempt(run, record, cause)
-            self.workflows.started(run, record)
-            self._outbox.put(Start(attempt, cause, run.eligible))
-            self._cycles.job_started(run.name, run.step.tags)
+            attempt = job.next_attempt(self._outbox.attempt_id(), shares)
+            record = self._on_nodes[job] = job.record(attempt, State.RUNNING, start=now)
+            self._begin(RunningAttempt(job, record, cause), RUNNING)
+            self.workflows.on_start(job, record)
+            self._outbox.put(Start(attempt, cause, job.eligible))
+            self._services.on_job_started(job.name, job.step.tags)
 
     def hand_over(self) -> None:
-        """In place of `dispatch`. What the services leave no room for would wait there for ever."""
-        for underway in map(self._underway.__getitem__, self.handed_over):
-            if not (underway.recalled or self._allocator.can_hold(underway.run.step)):
-                underway.recalled = True
-                self._outbox.put(Recall(underway.record.attempt.id, "a service has its room"))
-        ready = [run for run in self.lobby.queued if self._allocator.can_hold(run.step)]
-        for run in sorted(ready, key=lambda run: (-run.work.priority, self.lobby.ticket_of(run))):
-            self._allocator.withdraw(run)
-            self.lobby.note_start(run)
-            attempt = run.attempt(self._outbox.attempt_id())
-            record = run.record(attempt, State.WAITING)
-            self._underway[attempt.id] = run.unit.running[run] = RunningAttempt(run, record)
-            self.handed_over.add(attempt.id)
-            self._outbox.put(Start(attempt, "ready", run.eligible))
+        """Pass ready jobs to an engine that has its own queue. This replaces `dispatch`.
 
-    def note_delay(self, event: Delayed) -> None:
-        if underway := self._underway.get(event.attempt):
-            underway.record = event.pause(underway.record)
-            self.delayed.add(event.attempt)
-
-    def note_start(self, event: Started) -> None:
-        underway = self._underway.get(event.attempt)
-        if underway is None or event.at is None:
-            return
-        underway.record = event.open(underway.record)
-        run, was_delayed = underway.run, event.attempt in self.delayed
-        if was_delayed and run in self._allocator.seats and not underway.stop:
-            self._allocator.postpone(run, event.at)
-        if was_delayed and run in self._plannable:
-            self._plannable[run] = underway.record
-        self.handed_over.discard(event.attempt)
-        self.delayed.discard(event.attempt)
-        if not underway.began:
-            underway.began = True
-            self._outbox.put(AttemptStarted(underway.record.attempt))
-
-    def stop_the_preempted(self) -> None:
-        for job, for_whom in self._allocator.preemption.take_victims():
-            run = self.runs[job.name]
-            self._stop(run.unit.running[run], f"{_PREEMPTED} by {for_whom}")
-
-    def end(self, event: Ended) -> None:
-        underway = self._underway.pop(event.attempt, None)
-        if underway is None:
-            return
-        run, now = underway.run, self._outbox.now
-        record = self._last_record(underway, event)
-        self._vacate(run, record)
-        self._outbox.put(RecordAttempt(record))
-        run.count_attempt(record)
-        self.workflows.ended(run, record.state, again=not record.last)
-        if record.last:
-            self._conclude(run, record)
-            return
-        # A task keeps its place, as the rest of its workflow waits. So does a preempted job.
-        if run.kind is Kind.JOB and record.state in RETRIED:
-            run.ticket = self.lobby.draw()
-        self.lobby.admit(run, now)
-
-    def take_back(self, attempt: int) -> None:
-        """It keeps its place in the queue, and leaves no record."""
-        underway = self._underway.get(attempt)
-        if underway is None or underway.stop or self._closed:
-            self.end(Ended(attempt, State.CANCELLED, ran=attempt not in self.handed_over))
-            return
-        run, now = self._underway.pop(attempt).run, self._outbox.now
-        self._vacate(run, underway.record)
-        run.tries -= 1
-        self.workflows.ended(run, State.LOST, again=True)
-        self.lobby.admit(run, now if run.eligible is None else run.eligible)
-
-    def cancel(self, unit: Submission, reason: str) -> None:
-        if unit.cancelled is None:
-            unit.cancelled = reason
-            for run in list(unit.waiting):
-                self.give_up(run, State.CANCELLED, reason)
-            for underway in unit.running.values():
-                self._stop(underway, reason)
-
-    def close(self, state: State, reason: str) -> None:
-        """Give up all that waits, and stop all that runs."""
-        self.workflows.close()
-        for run in self.lobby:
-            self.give_up(run, state, reason)
-        if not self._closed:
-            self._closed = True
-            for attempt in self._underway:
-                self._outbox.put(Stop(attempt, reason))
-
-    def give_up(self, run: JobState, state: State, reason: str) -> None:
-        self.lobby.remove(run)
-        record = run.record(run.attempt(self._outbox.attempt_id()), state, reason=reason)
-        self._outbox.put(RecordAttempt(record))
-        run.count_attempt(record)
-        self._conclude(run, record)
-
-    def forget(self, unit: Submission) -> None:
-        del self.units[unit.work.name]
-        self.workflows.forget(unit)
-        for run in unit.runs:
-            del self.runs[run.name]
-            self._gate.forget(run.name)
-        unit.runs = ()  # or only the collector of cycles would free them
-
-    def _resume(self, run: JobState, record: Record) -> None:
-        self.lobby.remove(run)
-        if record.state.final:
-            self._conclude(run, record)
-            return
-        self._underway[record.attempt.id] = run.unit.running[run] = RunningAttempt(run, record)
-        if self._allocator.resume(run, record, self._outbox.now):
-            self._plannable[run] = record
-
-    def _vacate(self, run: JobState, record: Record) -> None:
-        del run.unit.running[run]
-        self._plannable.pop(run, None)
-        self.handed_over.discard(record.attempt.id)
-        self.delayed.discard(record.attempt.id)
-        if run in self._allocator.seats:
-            freed = self._allocator.finish(run, record, self._outbox.now)
-            self._cycles.job_ended(freed, run.step.tags)
-
-    def _release(self, run: JobState) -> None:
-        if run not in self.lobby.gated or self._restoring.takes(run):
-            return
-        run.eligible = self._outbox.now
-        if not self._lasting and (reason := self._refusal(run)):
-            self.give_up(run, State.SKIPPED, reason)
-        else:
-            self.lobby.admit(run, self._outbox.now)
-
-    def _refusal(self, run: JobState) -> str | None:
-        return self._allocator.refusal(run.step, run.work)
-
-    def _skip(self, run: JobState, reason: str) -> None:
-        if run in self.lobby.gated:
-            self.give_up(run, State.SKIPPED, reason)
+        A job for which the services leave no room is kept back, as it would wait there for ever.
+        """
+        for job in self._by_state[HANDED_OVER]:
+            running = job.submission.running[job]
+            if not (running.recalled or self._allocator.can_hold(job.step)):
+                running.recalled = True
+                self._outbox.put(Recall(running.record.attempt.id, why.RoomTakenByService()))
+        ready = [job for job in self._by_state[QUEUED] if self._allocator.can_hold(job.step)]
+        for job in sorted(ready, key=lambda job: (-job.work.priority, self.tickets.of(job))):
+            self._allocator.withdraw(job)
+            attempt = job.next_attempt(self._outbox.attempt_id())
+            self._begin(RunningAttempt(job, job.record(attempt, State.WAITING)), HANDED_OVER)
+            self._outbox.put(Start(attempt, why.HandedOver(), job.eligible))
 
     def _head_must_wait(self) -> bool:
         """Work of a lower priority must not fill the cluster while a workflow is being planned."""
@@ -319,36 +258,194 @@ class Jobs:
         head = self._allocator.queue.head
         return head is not None and head.work.priority < priority
 
-    def _stop(self, underway: RunningAttempt, cause: str) -> None:
-        if not underway.stop:
-            self._outbox.put(Stop(underway.record.attempt.id, cause))
-            if underway.run in self._allocator.seats:
-                self._allocator.expect_end(underway.run, self._outbox.now)
-        underway.stop = cause
+    def _begin(self, running: RunningAttempt, state: JobState) -> None:
+        job = running.job
+        self._attempts[running.record.attempt.id] = job.submission.running[job] = running
+        self._move(job, state, running.start_cause or "")
 
-    def _last_record(self, underway: RunningAttempt, event: Ended) -> Record:
-        run, stopped = underway.run, event.state is State.CANCELLED
-        wanted = not self._closed and run.unit.cancelled is None
-        # An earlier scheduler may have preempted it, and no fact says so.
-        preempted = stopped and wanted and run.step.preemptible
-        retried = wanted and event.state in RETRIED and run.failures < run.step.retries
-        record = event.close(underway.record, self._outbox.now, last=not (preempted or retried))
-        if stopped and (underway.stop or preempted):
-            return replace(record, reason=underway.stop or _PREEMPTED)
+    # From an attempt to the end
+
+    def on_attempt(self, event: AttemptEvent) -> None:
+        """Apply the engine's news of an attempt. Ignore it if no job has that attempt any more."""
+        if running := self._attempts.get(event.attempt):
+            match event:
+                case Delayed():
+                    self._on_delay(running, event)
+                case Started():
+                    self._on_start(running, event)
+                case Ended():
+                    self._on_end(running, event)
+                case Refused():
+                    self._on_refusal(running)
+
+    def _on_delay(self, running: RunningAttempt, event: Delayed) -> None:
+        running.record = event.pause(running.record)
+        if running.job.state is RUNNING:
+            self._move(running.job, DELAYED, event.reason)
+
+    def _on_start(self, running: RunningAttempt, event: Started) -> None:
+        if event.at is None:
+            return
+        job, running.record = running.job, event.open(running.record)
+        if job.state is DELAYED:
+            if job in self._allocator.state.jobs and not running.stop_cause:
+                self._allocator.postpone(job, event.at)
+            if job in self._on_nodes:
+                self._on_nodes[job] = running.record
+        if job.state is not RUNNING:
+            self._move(job, RUNNING)
+        if not running.start_is_known:
+            running.start_is_known = True
+            self._outbox.put(AttemptStarted(running.record.attempt))
+
+    def _on_end(self, running: RunningAttempt, event: Ended) -> None:
+        job, record = running.job, self._final_record(running, event)
+        self._release(job, record)
+        self._outbox.put(RecordAttempt(record))
+        job.count_attempt(record)
+        self.workflows.on_end(job, record.state, again=not record.last)
+        if record.last:
+            self._finish(job, record)
+            return
+        # A task keeps its place, as the rest of its workflow waits. So does a preempted job.
+        if job.kind is Kind.JOB and record.state in RETRIED:
+            job.ticket = self.tickets.draw()
+        self._admit(job, self._outbox.now, why.EndedAs(record.state, record.reason))
+
+    def _on_refusal(self, running: RunningAttempt) -> None:
+        """The job keeps its place in the queue, and the attempt leaves no record."""
+        job = running.job
+        if running.stop_cause or self._closed:
+            ran = job.state is not HANDED_OVER
+            self._on_end(running, Ended(running.record.attempt.id, State.CANCELLED, ran=ran))
+            return
+        self._release(job, running.record)
+        job.tries -= 1
+        self.workflows.on_end(job, State.LOST, again=True)
+        self._admit(job, self._outbox.now if job.eligible is None else job.eligible)
+
+    def _final_record(self, running: RunningAttempt, event: Ended) -> Record:
+        """Close the attempt's record, and decide whether another attempt follows."""
+        job, stopped = running.job, event.state is State.CANCELLED
+        wanted = not self._closed and job.submission.cancelled is None
+        # An earlier scheduler may have preempted it, and nothing that is stored says so.
+        preempted = stopped and wanted and job.step.preemptible
+        retried = wanted and event.state in RETRIED and job.failures < job.step.retries
+        record = event.close(running.record, self._outbox.now, last=not (preempted or retried))
+        if stopped and (running.stop_cause or preempted):
+            return replace(record, reason=running.stop_cause or why.Preempted())
         return record
 
-    def _conclude(self, run: JobState, record: Record) -> None:
-        """Tell those that come after the run, or after the array or workflow that it is part of."""
-        unit = run.unit
-        unit.count_end(record)
+    def _release(self, job: JobEntry, record: Record) -> None:
+        """Drop the attempt, and give back its resources."""
+        del self._attempts[record.attempt.id], job.submission.running[job]
+        self._on_nodes.pop(job, None)
+        if job in self._allocator.state.jobs:
+            freed = self._allocator.finish(job, record, self._outbox.now)
+            self._services.on_job_ended(freed, job.step.tags)
+
+    def stop_victims(self) -> None:
+        for victim, preemptor in self._allocator.take_victims():
+            job = self.by_name[victim.name]
+            self._stop(job.submission.running[job], why.Preempted(preemptor))
+
+    def _stop(self, running: RunningAttempt, cause: AnyReason) -> None:
+        if not running.stop_cause:
+            self._outbox.put(Stop(running.record.attempt.id, cause))
+            if running.job in self._allocator.state.jobs:
+                self._allocator.expect_end(running.job, self._outbox.now)
+        running.stop_cause = cause
+
+    def give_up(self, job: JobEntry, state: State, reason: AnyReason) -> None:
+        """Finish a waiting job, with the record of an attempt that never started."""
+        if job.state is QUEUED:
+            self._allocator.withdraw(job)
+        record = job.record(job.next_attempt(self._outbox.attempt_id()), state, reason=reason)
+        self._outbox.put(RecordAttempt(record))
+        job.count_attempt(record)
+        self._finish(job, record)
+
+    def _finish(self, job: JobEntry, record: Record) -> None:
+        """Tell the work that comes after the job, or after its array or workflow."""
+        submission = job.submission
+        self._move(job, FINISHED, job.last_end or "")
+        submission.count_end(record)
         if record.state is not State.SUCCEEDED:
-            self.workflows.drop(run)
-            self._gate.fail(run.name, record.state)
-            self._gate.fail(unit.work.name, record.state)
-        elif run.kind is Kind.TASK:
-            self._gate.meet(run.name)
-        if unit.is_over:
-            if unit.failure is None:
-                unit.success = self._outbox.now
-                self._gate.meet(unit.work.name)
-            self._outbox.put(unit.conclusion())
+            self.workflows.drop(job)
+            self._dependencies.fail(job.name, record.state)
+            self._dependencies.fail(submission.work.name, record.state)
+        elif job.kind is Kind.TASK:
+            self._dependencies.meet(job.name)
+        if submission.is_over:
+            if submission.failure is None:
+                submission.succeeded_at = self._outbox.now
+                self._dependencies.meet(submission.work.name)
+            self._outbox.put(submission.result())
+
+    def forget(self, name: str) -> None:
+        if submission := self.submissions.pop(name, None):
+            self.workflows.forget(submission)
+            for job in submission.jobs:
+                del self.by_name[job.name]
+                self._dependencies.forget(job.name)
+            submission.jobs = ()  # Otherwise only the cyclic garbage collector would free them.
+
+    def close(self, state: State, reason: Reason) -> None:
+        """Give up all that waits, and stop all that runs."""
+        self.workflows.close()
+        for job in self.in_state(*JobState.waiting()):
+            self.give_up(job, state, reason)
+        if not self._closed:
+            self._closed = True
+            for attempt in self._attempts:
+                self._outbox.put(Stop(attempt, reason))
+
+    # Users' commands
+
+    def cancel(self, name: str, reason: AnyReason) -> None:
+        submission = self.submissions[name]
+        if submission.cancelled is None:
+            submission.cancelled = reason
+            for job in list(submission.waiting):
+                self.give_up(job, State.CANCELLED, reason)
+            for running in submission.running.values():
+                self._stop(running, reason)
+
+    def hold(self, name: str) -> None:
+        submission = self.submissions[name]
+        submission.held = True
+        self._take_off_plan(submission)
+        for job in submission.waiting:
+            if job.state is QUEUED:
+                self._allocator.withdraw(job)
+                self._move(job, HELD, why.OnHold())
+
+    def release(self, name: str) -> None:
+        """Let held work join the queue again, at the back."""
+        submission = self.submissions[name]
+        if submission.held:
+            submission.held, submission.first_ticket = False, None
+            for job in submission.jobs:
+                job.ticket = None
+                if job.state is HELD:
+                    self._admit(job, self._outbox.now)
+
+    def reprioritize(self, name: str, priority: int) -> None:
+        submission = self.submissions[name]
+        if priority != submission.work.priority:
+            self._take_off_plan(submission)
+            submission.work = replace(submission.work, priority=priority)
+            self.workflows.on_new_priority(submission)
+            self._allocator.rerank(job for job in submission.waiting if job.state is QUEUED)
+
+    def _take_off_plan(self, submission: Submission) -> None:
+        """Leave the rest of a planned workflow to the queue alone."""
+        if not self.workflows.has_plan_for(submission):
+            return
+        for job in [*submission.waiting, *submission.running]:
+            if job.state is QUEUED:
+                self._return_to_plan(job)
+            self.workflows.drop(job)
+        for job in submission.waiting:
+            if job.state is PLANNED:
+                self._admit(job, self._outbox.now)

@@ -1,14 +1,15 @@
-"""What names and tags mean in the constraints of a server's users, who may each have a `web`."""
+"""Qualifies tags by their owner, since each user of a server may have a service called `web`."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from moorage.model.constraint import Constraint, Tags
+from moorage.model.identity import PartId
 from moorage.model.work import OWN_MEMBERS, Job, Service, TaskSpec, Work, Workflow
 
 
 def owned(work: Work, own: Collection[str]) -> Work:
-    """The same work, ready to be given any other name.
+    """Return the work with its tags qualified, so that it can be given any other name.
 
     `own` has the names of its user's services. In its constraints those count that user's
     containers alone. Any other name or tag counts everyone's when the work is placed, but a limit
@@ -64,8 +65,8 @@ class _Owner:
         return replace(constraint.renamed(private), subject=constraint.subject)
 
     def _is_own(self, tag: str) -> bool:
-        return tag == OWN_MEMBERS or tag.partition("/")[0] in self.services
+        return tag == OWN_MEMBERS or PartId.parse(tag).work in self.services
 
     def _private(self, tag: str) -> str:
-        """No file can write it, as it has a space."""
+        """Return the user's own form of a tag. No file can forge it, as it has a space."""
         return f"{self.user}'s {tag}"

@@ -1,1 +1,1 @@
-"""Workflows that follow a plan. `../workflows.py` is the way in, and `steering.py` the core."""
+"""Workflows that follow a plan. `workflows.py` is the way in, and `replanner.py` the core."""

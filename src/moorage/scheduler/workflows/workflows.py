@@ -1,141 +1,156 @@
-"""The scheduler of workflows whose runtimes are known. It stands between the gate and the queue."""
+"""The scheduler of workflows whose runtimes are known.
 
-from collections.abc import Mapping
+A task whose parents have succeeded waits here, and not in the queue, until its turn in the plan has
+come. Workflows of one priority share a plan, to which those of another priority are other work.
+"""
+
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from moorage.model.attempt import Record, State
 from moorage.model.outcome import PlannedVsActual
+from moorage.model.reasons import Reason
 from moorage.model.schedule import Objective, WorkflowPlan
 from moorage.model.work import Task, Workflow
 from moorage.scheduler.actions import Outbox
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.submissions import JobState, Submission
-from moorage.scheduler.workflows.executor import WorkflowState, flow_of
-from moorage.scheduler.workflows.replanner import Queue, Replanner
+from moorage.scheduler.submissions import JobEntry, Submission
+from moorage.scheduler.workflows.executor import PlannedWorkflow
+from moorage.scheduler.workflows.replanner import QueueChanges, Replanner
 
 
 class Workflows:
-    """Those of one priority share a plan, to which those of another are other work."""
+    """Tells `Jobs` which tasks are to join or leave the queue. It changes no job's state itself."""
 
     def __init__(
-        self, allocator: Allocator, outbox: Outbox, queue: Queue, objective: Objective | None
+        self,
+        allocator: Allocator,
+        outbox: Outbox,
+        running: Mapping[JobEntry, Record],
+        objective: Objective | None,
     ) -> None:
-        """Without an objective, nothing is planned."""
+        """`running` is a live view of the jobs on nodes. Without an objective, none is planned."""
         self._allocator = allocator
         self._outbox = outbox
-        self._queue = queue
+        self._running = running
         self._objective = objective
-        self._steerings: dict[int, Replanner] = {}
-        self._expected: dict[Submission, WorkflowState] = {}
-        self._flows: dict[Submission, WorkflowState] = {}
+        self._replanners: dict[int, Replanner] = {}
+        """One for each priority."""
+        self._expected: dict[Submission, PlannedWorkflow] = {}
+        """The workflows that can be planned, until their first task is ready."""
+        self._arrived: dict[Submission, PlannedWorkflow] = {}
+        """The same workflows from then on."""
 
     @property
     def idle(self) -> bool:
-        return all(steering.idle for steering in self._steerings.values())
+        return all(replanner.idle for replanner in self._replanners.values())
 
     @property
     def next_wakeup(self) -> float | None:
-        times = (steering.next_wakeup for steering in self._steerings.values())
+        times = (replanner.next_wakeup for replanner in self._replanners.values())
         return min((time for time in times if time is not None), default=None)
 
     @property
-    def promises(self) -> dict[str, PlannedVsActual]:
-        return {flow.workflow.name: flow.promise for flow in self._flows.values() if flow.plans}
+    def planned_vs_actual(self) -> dict[str, PlannedVsActual]:
+        planned = (flow for flow in self._arrived.values() if flow.plans)
+        return {flow.workflow.name: flow.planned_vs_actual for flow in planned}
+
+    promises = planned_vs_actual
 
     @property
     def priority_being_planned(self) -> int | None:
-        """The highest among the workflows that wait for their first plan."""
-        planning = (priority for priority, each in self._steerings.items() if each.makes_first_plan)
+        """The highest priority among the workflows that wait for their first plan."""
+        planning = (level for level, each in self._replanners.items() if each.makes_first_plan)
         return max(planning, default=None)
 
-    def expect(self, unit: Submission) -> None:
-        work = unit.work
+    def expect(self, submission: Submission) -> None:
+        work = submission.work
         if self._objective and isinstance(work, Workflow) and all(map(self._can_plan, work.tasks)):
-            self._expected[unit] = flow_of(work, list(unit.runs))
+            self._expected[submission] = PlannedWorkflow.of(work, submission)
 
-    def revise(self, unit: Submission) -> None:
-        """Its priority has changed while no plan steered it."""
-        if flow := self._expected.get(unit):
-            flow.workflow = replace(flow.workflow, priority=unit.work.priority)
+    def on_new_priority(self, submission: Submission) -> None:
+        """Note the new priority of a workflow that follows no plan at present."""
+        if flow := self._expected.get(submission):
+            flow.workflow = replace(flow.workflow, priority=submission.work.priority)
 
-    def forget(self, unit: Submission) -> None:
-        self._expected.pop(unit, None)
-        self._flows.pop(unit, None)
+    def forget(self, submission: Submission) -> None:
+        self._expected.pop(submission, None)
+        self._arrived.pop(submission, None)
 
-    def steers(self, unit: Submission) -> bool:
-        return unit in self._flows and not self._flows[unit].over
+    def has_plan_for(self, submission: Submission) -> bool:
+        return submission in self._arrived and not self._arrived[submission].is_over
 
-    def holds(self, run: JobState) -> bool:
-        """Whether it has passed the gate, and waits here for its turn."""
-        steering = self._steering_of(run)
-        return steering is not None and steering.legs[run] in steering.course.ready
+    def holds(self, job: JobEntry) -> bool:
+        """Return true if the task waits here for its turn."""
+        replanner = self._replanner_of(job)
+        return replanner is not None and replanner.tasks[job] in replanner.executor.ready
 
-    def take(self, run: JobState) -> bool:
-        """Whether this run, which has passed the gate, is held here until its turn."""
-        if flow := self._expected.pop(run.unit, None):
+    def take(self, job: JobEntry) -> bool:
+        """Hold a ready task until its turn. Return false if it follows no plan."""
+        if flow := self._expected.pop(job.submission, None):
             self._arrive(flow)
-        if steering := self._steering_of(run):
-            steering.hold(steering.legs[run])
-        return steering is not None
+        if replanner := self._replanner_of(job):
+            replanner.hold(replanner.tasks[job])
+        return replanner is not None
 
-    def let_go(self) -> None:
-        for steering in self._steerings.values():
-            steering.let_go()
+    def advance(self) -> Iterator[QueueChanges]:
+        """Yield the changes that each plan wants before the queue's pass."""
+        return (replanner.advance() for replanner in self._replanners.values())
 
     def review(self) -> None:
-        for steering in self._steerings.values():
-            steering.review()
+        for replanner in self._replanners.values():
+            replanner.review()
 
-    def started(self, run: JobState, record: Record) -> None:
-        if steering := self._steering_of(run):
-            steering.started(steering.legs[run], record)
+    def on_start(self, job: JobEntry, record: Record) -> None:
+        if replanner := self._replanner_of(job):
+            replanner.on_start(replanner.tasks[job], record)
 
-    def ended(self, run: JobState, state: State, *, again: bool) -> None:
-        for steering in self._steerings.values():
-            if (leg := steering.legs.get(run)) is None:
-                steering.other_ended(run)
+    def on_end(self, job: JobEntry, state: State, *, again: bool) -> None:
+        for replanner in self._replanners.values():
+            if (task := replanner.tasks.get(job)) is None:
+                replanner.on_other_end(job)
             elif state is State.SUCCEEDED:
-                steering.succeeded(leg)
+                replanner.on_success(task)
             else:
-                steering.failed(leg, again=again)
+                replanner.on_failure(task, again=again)
 
-    def drop(self, run: JobState) -> None:
-        """It will never succeed."""
-        if steering := self._steering_of(run):
-            steering.drop(steering.legs[run])
-        elif run.task and (flow := self._expected.get(run.unit)):
-            del flow.legs[run.task.name]
+    def on_plans(self, serial: int, plans: Mapping[str, WorkflowPlan]) -> list[JobEntry]:
+        """Adopt the planner's answer. Return the tasks that are to leave the queue."""
+        return [job for each in self._replanners.values() for job in each.on_plans(serial, plans)]
 
-    def receive(self, serial: int, plans: Mapping[str, WorkflowPlan]) -> None:
-        for steering in self._steerings.values():
-            steering.receive(serial, plans)
+    def on_delivery(self, transfer: int) -> None:
+        for replanner in self._replanners.values():
+            replanner.executor.on_delivery(transfer)
 
-    def deliver(self, transfer: int) -> None:
-        for steering in self._steerings.values():
-            steering.course.deliver(transfer)
+    def drop(self, job: JobEntry) -> None:
+        """Take a task out of its plan for good."""
+        if replanner := self._replanner_of(job):
+            replanner.drop(replanner.tasks[job])
+        elif job.task and (flow := self._expected.get(job.submission)):
+            del flow.tasks[job.task.name]
 
     def close(self) -> None:
-        self._steerings.clear()
+        self._replanners.clear()
         self._expected.clear()
 
-    def why(self, run: JobState) -> str | None:
-        """Why it is held here, if it is."""
-        steering = self._steering_of(run)
-        return steering.why(steering.legs[run]) if steering and self.holds(run) else None
+    def reason(self, job: JobEntry) -> Reason:
+        """Return why a task that is held here waits."""
+        replanner = self._replanners[job.work.priority]
+        return replanner.reason(replanner.tasks[job])
 
     def _can_plan(self, task: Task) -> bool:
-        """A restored task may name nodes that are gone."""
+        """A restored task may name nodes that are gone, and then cannot be planned."""
         return task.is_timed and task.runtime_on.keys() <= self._allocator.cluster.index.keys()
 
-    def _arrive(self, flow: WorkflowState) -> None:
+    def _arrive(self, flow: PlannedWorkflow) -> None:
         assert self._objective
         priority, flow.arrival = flow.workflow.priority, self._outbox.now
-        if priority not in self._steerings:
-            steering = Replanner(self._allocator, self._outbox, self._queue, self._objective)
-            self._steerings[priority] = steering
-        self._steerings[priority].add(flow)
-        self._flows[flow.unit] = flow
+        if priority not in self._replanners:
+            replanner = Replanner(self._allocator, self._outbox, self._running, self._objective)
+            self._replanners[priority] = replanner
+        self._replanners[priority].add(flow)
+        self._arrived[flow.submission] = flow
 
-    def _steering_of(self, run: JobState) -> Replanner | None:
-        steering = self._steerings.get(run.unit.work.priority)
-        return steering if steering and run in steering.legs else None
+    def _replanner_of(self, job: JobEntry) -> Replanner | None:
+        replanner = self._replanners.get(job.work.priority)
+        return replanner if replanner and job in replanner.tasks else None
