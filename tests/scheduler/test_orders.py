@@ -167,7 +167,7 @@ def test_nothing_is_left_of_work_that_has_concluded(preset):
     assert scheduler._names == {"lasting", "patient"}
     for each in (scheduler._dependencies, scheduler._dependencies._listener):
         assert not any([each._met, each._failures, each._dependents, each._waiters])
-    assert max(queue._nodes.shapes.size, queue._dispatcher.waiting.count) < 300
+    assert max(queue._nodes.shapes.size, queue._dispatcher.lanes.count) < 300
     assert len(scheduler._allocator._job_tags) < 300
     s.end("lasting")
     assert s.nodes("patient") == ["n1", "n2"]

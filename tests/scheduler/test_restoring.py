@@ -9,6 +9,7 @@ import pytest
 
 from builders import cluster, job, node, rule, task, workflow
 from durable_scenario import Kept
+from moorage.model import reason_types as why
 from moorage.model.attempt import State
 from moorage.model.queue_policy import Limit
 from moorage.model.work import OWN_MEMBERS
@@ -42,11 +43,11 @@ def test_fair_share_remembers_what_was_used():
     s.advance(3600)
     s.submit(job("plug", user="cy"), job("a", user="ana"), job("b", user="bo"))
     s.advance(60)
-    before = s.explain("a")
+    ahead = s.details("a")[1]
     s.restart()
     s.end("plug")
     assert s.state("b") == "running"
-    assert "b goes first, as it has more points" in before[1]
+    assert (ahead.first, type(ahead.precedence)) == ("b", why.MorePoints)
 
 
 def test_what_runs_outlives_the_nodes_and_resources_that_it_was_given():

@@ -18,7 +18,7 @@ class PartId(NamedTuple):
     """The scheduler's name for the whole. In a server, that is the text of a `SubmissionId`."""
     part: str = ""
     """The name of a task or a container."""
-    index: int | None = None
+    index: int | None = None  # type: ignore[assignment]  # It hides `tuple.index`.
     """The index in an array, or of a replica."""
 
     @classmethod

@@ -160,7 +160,7 @@ class Unschedulable(Reason):
 
     @property
     def code(self) -> str:
-        return self.refusal.code
+        return code_of(self.refusal, State.WAITING)
 
 
 class BeingPlanned(Reason, code="planning"):

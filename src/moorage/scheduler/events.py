@@ -1,4 +1,4 @@
-"""The scheduler's input: what users, engines and solvers tell it. Any event may come late or twice."""
+"""The scheduler's input, from users, engines and solvers. Any event may come late or twice."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
