@@ -7,6 +7,7 @@ from builders import cluster, job, resources, rule, service, task, workflow
 from durable_scenario import Kept
 from moorage.cluster.ledger import Allocation, Ledger
 from moorage.cluster.victims import fewest_to_free
+from moorage.model import reason_types as why
 from moorage.model.attempt import State
 from moorage.model.policy import PRESETS, Policy
 from moorage.model.queue_policy import Limit
@@ -24,8 +25,8 @@ def test_with_preemption_off_nothing_is_stopped_and_both_jobs_say_so():
     s.submit(filler("a"))
     s.submit(job("urgent", priority=1))
     assert s.stopped() == []
-    assert s.explain("urgent")[-1] == "It preempts nothing, as policy.preemption is off."
-    assert s.explain("a")[-1].endswith("has no effect while policy.preemption is off.")
+    assert s.details("urgent")[-1] == why.PreemptsNothing("policy")
+    assert s.details("a")[-1] == why.IsPreemptible(policy_preempts=False)
 
 
 def test_one_large_job_is_stopped_rather_than_two_small_ones_and_uses_no_retry():
@@ -33,7 +34,7 @@ def test_one_large_job_is_stopped_rather_than_two_small_ones_and_uses_no_retry()
     s.submit(filler("large", cpu=2), filler("a"), filler("b"), filler("later", cpu=2))
     s.submit(job("urgent", cpu=2, priority=1))
     assert (s.stopped(), s.state("urgent")) == (["large"], "running")
-    assert [(r.reason, r.last) for r in s.records] == [("was preempted by urgent", False)]
+    assert [(r.reason, r.last) for r in s.records] == [(why.Preempted("urgent"), False)]
     s.end("urgent")
     assert (s.state("large"), s.state("later")) == ("running", "waiting")
 
@@ -52,7 +53,7 @@ def test_nothing_is_stopped_for_an_equal_or_for_a_job_that_would_not_fit_anyway(
     s.submit(filler("a"), job("firm"), filler("equal"))
     s.submit(job("urgent", cpu=2, priority=1))
     assert s.stopped() == []
-    assert "would not fit even without the 1 preemptible job" in s.explain("urgent")[-1]
+    assert s.details("urgent")[-1] == why.PreemptsNothing("no_fit", candidates=1)
     s.end("firm")
     assert (s.stopped(), s.state("urgent")) == (["a"], "running")
 
@@ -65,7 +66,7 @@ def test_the_room_is_kept_while_the_victims_stop_one_by_one(preset):
     s.facts |= {"short": Submitted(job("short", time_limit=1), 9, 0)}
     s.tell(s.facts["urgent"], s.facts["short"])
     s.tell(Ended(1, State.CANCELLED))
-    assert s.why("urgent") == "has preempted b, and waits for the room"
+    assert s.reason("urgent") == why.AwaitsVictims(("b",))
     s.tell(Ended(2, State.CANCELLED))
     assert [action.attempt.name for _, action in s.starts] == ["a", "b", "urgent"]
     assert s.stopped() == ["a", "b"]
@@ -93,7 +94,7 @@ def test_a_service_stops_the_fewest_too():
     s.submit(service("web", cpu=2))
     s.solve_until_quiet()
     assert s.state("web") == "running"
-    assert [(r.attempt.name, r.reason) for r in s.records] == [("large", "was preempted by web")]
+    assert [(r.attempt.name, r.reason) for r in s.records] == [("large", why.Preempted("web"))]
 
 
 def size(rng):
@@ -163,10 +164,10 @@ def test_idle_gpus_are_used_beyond_a_limit_and_given_up_to_ordinary_jobs(preset,
     s = Kept(cluster(1, cpu=8, gpu=4), preset, limits=THREE_GPUS)
     s.submit(filler("scavenge", user="ana", gpu=1, array=range(6), time_limit=100))
     assert len(s.nodes("scavenge")) == 4
-    assert "It is preemptible" in s.explain("scavenge[0]")[-1]
+    assert s.details("scavenge[0]")[-1] == why.IsPreemptible(policy_preempts=True)
     s.submit(job("normal", user=user, gpu=3, runtime=10))
     assert (s.state("normal"), len(s.stops)) == ("running", 3)
-    assert any("It is preemptible" in each for each in s.explain("scavenge[5]"))
+    assert why.PreemptsNothing("preemptible") in s.details("scavenge[5]")
     s.advance(10)
     assert (len(s.nodes("scavenge")), len(s.stops)) == (4, 3)
 
@@ -183,7 +184,7 @@ def test_a_job_behind_a_stuck_one_preempts_if_it_would_be_backfilled(preset):
     s.submit(job("firm", time_limit=100), filler("fill", gpu=1, array=range(2), time_limit=50))
     s.submit(job("stuck", cpu=4, time_limit=5, priority=1), job("long", gpu=2, time_limit=500))
     assert s.stops == []
-    assert "once that delays no job ahead of it" in s.explain("long")[-1]
+    assert s.details("long")[-1].obstacle == "earlier_job"
     s.submit(job("brief", gpu=2, time_limit=60))
     s.advance(30)
     assert (s.state("brief"), s.stopped()) == ("running", ["fill[0]", "fill[1]"])
@@ -219,7 +220,7 @@ def test_preemption_never_thrashes_however_slowly_the_victims_stop(preset):
         s.advance(2_000)
         assert not s.facts, seed
         for record in (each for each in s.records if each.state is State.CANCELLED):
-            victim, winner = work[record.attempt.name], work[record.reason.split()[-1]]
+            victim, winner = work[record.attempt.name], work[record.reason.by]
             assert victim.step.preemptible, seed
             assert winner.priority - winner.step.preemptible >= victim.priority, seed
 
