@@ -21,7 +21,7 @@ from moorage.model.queue_policy import (
     Scan,
 )
 from moorage.model.workload import Workload
-from reference_queue import Textbook
+from reference_queue import ReferenceQueue
 
 presets = st.sampled_from(["fcfs", "easy"]).map(lambda name: with_preset(Policy(), name))
 users = st.sampled_from(["ana", "bo", "cy"])
@@ -44,7 +44,7 @@ queues = st.builds(
     starvation=st.none() | st.integers(5, 40),
     half_life=st.sampled_from([3, 50, math.inf]),
 )
-slurms = st.builds(
+slurm_queues = st.builds(
     QueuePolicy,
     backfill=st.just(Backfill.CONSERVATIVE),
     order=st.builds(
@@ -64,9 +64,9 @@ slurms = st.builds(
         jobs_per_user=st.sampled_from([None, 2]),
     ),
 )
-ceilings = st.sampled_from([(), (Limit(running=2),), (Limit(resources={"cpu": 12_000}),)])
-own_policies = st.builds(Policy, queue=queues, limits=ceilings)
-policies = presets | own_policies | st.builds(Policy, queue=slurms, limits=ceilings)
+limit_sets = st.sampled_from([(), (Limit(running=2),), (Limit(resources={"cpu": 12_000}),)])
+own_policies = st.builds(Policy, queue=queues, limits=limit_sets)
+policies = presets | own_policies | st.builds(Policy, queue=slurm_queues, limits=limit_sets)
 
 
 def logs(limits=st.integers(1, 40), **shape):  # noqa: B008
@@ -111,13 +111,14 @@ def schedule(policy, nodes, **content):
 @given(logs(count=st.integers(1, 12)), presets, st.sampled_from([(1, 12), (12, 1), (3, 4)]))
 def test_a_log_is_scheduled_by_the_book_however_its_cores_are_cut_into_nodes(jobs, preset, size):
     assert (
-        replayed(preset, cluster(size[0], cpu=size[1]), jobs) == Textbook(jobs, 12, preset).play()
+        replayed(preset, cluster(size[0], cpu=size[1]), jobs)
+        == ReferenceQueue(jobs, 12, preset).play()
     )
 
 
 @given(logs(count=st.integers(1, 12)), own_policies)
 def test_every_order_depth_and_limit_goes_by_the_book(jobs, policy):
-    assert replayed(policy, cluster(1, cpu=12), jobs) == Textbook(jobs, 12, policy).play()
+    assert replayed(policy, cluster(1, cpu=12), jobs) == ReferenceQueue(jobs, 12, policy).play()
 
 
 def replayed(policy, nodes, jobs):

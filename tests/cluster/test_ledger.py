@@ -38,23 +38,23 @@ def test_a_copy_does_not_see_later_changes():
 
 
 def test_neither_side_of_a_copy_reaches_the_other():
-    ledger, shy = Ledger(cluster(2)), (rule("t", max=0),)
-    first = Allocation("first", resources(), {0: 1}, tags("t"), shy)
+    ledger, anti_affinity = Ledger(cluster(2)), (rule("t", max=0),)
+    first = Allocation("first", resources(), {0: 1}, tags("t"), anti_affinity)
     ledger.add(first)
     snapshot = ledger.copy()
-    snapshot.add(Allocation("second", resources(), {1: 2}, tags("t"), shy))
+    snapshot.add(Allocation("second", resources(), {1: 2}, tags("t"), anti_affinity))
     assert ledger.holders(tags("t")) == {0: 1}
     ledger.remove(first)
     assert (ledger.holders(tags("t")), ledger.watching([tags("t")])) == ({}, [])
-    assert [crowd.shares for crowd in snapshot.watching([tags("t")])] == [{0: 1, 1: 2}]
-    assert snapshot.subject_of(shy[0], 1).name == "second"
+    assert [merged.shares for merged in snapshot.watching([tags("t")])] == [{0: 1, 1: 2}]
+    assert snapshot.subject_of(anti_affinity[0], 1).name == "second"
 
 
 def test_services_that_ask_the_same_of_their_own_containers_are_watched_as_one():
     ledger = Ledger(cluster(2))
     for index, name in enumerate(["first", "second"]):
-        shy = rule("t", max=0, subject=name)
-        ledger.add(Allocation(name, resources(), {index: 1}, tags(name), (shy,)))
-    [crowd] = ledger.watching([tags("t")])
-    assert crowd.shares == {0: 1, 1: 1}
-    assert ledger.subject_of(crowd.constraints[0], 1).name == "second"
+        anti_affinity = rule("t", max=0, subject=name)
+        ledger.add(Allocation(name, resources(), {index: 1}, tags(name), (anti_affinity,)))
+    [merged] = ledger.watching([tags("t")])
+    assert merged.shares == {0: 1, 1: 1}
+    assert ledger.subject_of(merged.constraints[0], 1).name == "second"

@@ -6,8 +6,8 @@ from itertools import count
 from moorage.model.queue_policy import DAY, WEEK, Backfill, BackfillOrder
 
 
-class Textbook:
-    """Jobs are dicts, in the order of their submission."""
+class ReferenceQueue:
+    """Schedules jobs, which are dicts in the order of their submission, second by second."""
 
     def __init__(self, jobs, cores, policy):
         self.jobs, self.cores, self.queue, self.limits = jobs, cores, policy.queue, policy.limits
@@ -15,7 +15,7 @@ class Textbook:
         self.shares = {}
 
     def play(self):
-        """Each job's start."""
+        """Return the start of each job."""
         while len(self.starts) < len(self.jobs):
             event = any(each["submit"] == self.now for each in self.jobs)
             while (ended := {n for n in self.running if self.end(n) <= self.now}) or event:
@@ -29,7 +29,7 @@ class Textbook:
         return self.starts[n] + min(self.jobs[n]["runtime"], self.jobs[n]["time_limit"])
 
     def make_pass(self):
-        self.share_out()
+        self.update_fair_share()
         booked = [(self.now, self.starts[n] + self.jobs[n]["time_limit"], n) for n in self.running]
         reserved = set()
         while (n := self.next_in_line(reserved)) is not None:
@@ -95,7 +95,7 @@ class Textbook:
         )
 
     def is_within(self, n, most, resource, may_end_in_time):
-        """It must leave room for its user's first job, now or once there is room for that."""
+        """A job must leave room for the first job of its user, now or at the shadow time."""
         user = self.jobs[n]["user"]
         first = min((w for w in self.waiting() if self.jobs[w]["user"] == user), key=self.place)
         dues = {r: self.starts[r] + self.jobs[r]["time_limit"] for r in self.running}
@@ -128,7 +128,7 @@ class Textbook:
         )
         return (1, -total, n)
 
-    def share_out(self):
+    def update_fair_share(self):
         used = {self.jobs[n]["user"]: 0.0 for n in self.waiting()}
         for n, start in self.starts.items():
             if self.jobs[n]["user"] in used:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from moorage.batch.queue import Dispatch, JobQueue, QueueView
+from moorage.cluster import shortage
 from moorage.cluster.fit import Amounts, NodeMask
 from moorage.cluster.ledger import Allocation, Ledger
 from moorage.cluster.state import ClusterState, ClusterView, ExternalLoad, JobAllocation, QueuedJob
@@ -18,6 +19,7 @@ from moorage.model.cluster import Cluster
 from moorage.model.constraint import Constraint, Tags
 from moorage.model.policy import Policy
 from moorage.model.queue_policy import Owner
+from moorage.model.reasons import Reason
 from moorage.model.work import Service, TaskSpec, Work
 from moorage.placement.checker import check
 from moorage.placement.problem import Placement, PlacementProblem
@@ -79,6 +81,10 @@ class Allocator:
         if not self.can_hold(step) and (reason := reasons.too_large(step, self._state.ledger)):
             return reason
         return reasons.beyond_limits(step, work, self.policy)
+
+    def short_now(self, step: TaskSpec) -> list[Reason]:
+        """Return what a job lacks on which nodes just now, or nothing if enough is free."""
+        return shortage.at_present(step, self.state)
 
     def placement_problem(
         self, services: Iterable[Service] = (), *, without: str | None = None, jobs: bool = True

@@ -5,15 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from moorage.batch.intake import Bound
+from moorage.batch.intake import Bound, yields
 from moorage.batch.queue import JobQueue
 from moorage.cluster.state import QueuedJob
 from moorage.model.attempt import Attempt
 from moorage.model.cluster import Cluster
 from moorage.model.policy import Policy
 from moorage.model.queue_policy import Limit, Owner
+from moorage.model.reason_types import Amount, ExceedsLimit, NoJobsAllowed, TooManyReplicas
+from moorage.model.reasons import Reason
 from moorage.model.resources import Resources
-from moorage.model.work import Service
+from moorage.model.work import Service, TaskSpec, Work
 from moorage.scheduler import reasons as verdicts
 
 Use = Counter[str | None]
@@ -202,6 +204,29 @@ def within_limits(
         reasons |= orphans
         kept = {name: service for name, service in kept.items() if name not in orphans}
     return tuple(kept[each.name] for each in services if each.name in kept), reasons
+
+
+def beyond_limits(step: TaskSpec, work: Work, policy: Policy) -> Reason | None:
+    """Return why a job would break a limit all by itself, or None.
+
+    A preemptible job is bound only by a limit of zero.
+    """
+    is_exempt = yields(step, policy)
+    for limit in policy.limits:
+        if not limit.binds(Owner.of(work), step.partition, policy.accounts):
+            continue
+        if limit.running == 0:
+            return NoJobsAllowed(limit)
+        for name, most in limit.resources.items():
+            if (needed := step.request[name] * step.count) > most and not (is_exempt and most):
+                return _excess(limit, name, needed)
+    return None
+
+
+def _excess(limit: Limit, resource: str | None, needed: int) -> Reason:
+    if resource is None:
+        return TooManyReplicas(limit, needed)
+    return ExceedsLimit(limit, Amount(resource, needed), Amount(resource, limit.bounds[resource]))
 
 
 def _charge_counters(queue: JobQueue[QueuedJob], charge: _Charge, sign: int) -> None:
