@@ -31,7 +31,7 @@ _TRUNCATED_ID = re.compile(r"\+$|E\+")
 """Fixed width or a spreadsheet has cut such a number short, so several jobs may have it."""
 
 _FEWEST_RUNS = 200
-"""With fewer, the first end and the last submission may lie far from the period's bounds."""
+"""With fewer runs, the first end and the last submission may lie far from the period's bounds."""
 _FEWEST_MISSED = 10
 """So many runs must be missing before the first end."""
 _MOST_FILLED = 0.9

@@ -65,7 +65,7 @@ class SlurmJob:
     submit: float
     eligible: float | None
     start: float | None
-    """For a waiting job, this is Slurm's estimate."""
+    """The start time, or Slurm's estimate of it while the job waits."""
     end: float | None
     time_limit: float | None
     request: Resources

@@ -28,7 +28,7 @@ from moorage.kubernetes.watch import Change
 from moorage.search.budget import Budget
 from second_scheduler import DEPLOY, LEASE, drop_lease, install, serving
 
-BRISK = Pace(
+FAST_PACE = Pace(
     quiet=0.05, gathering=5, grace=0.3, retry=0.05, reason_interval=0, renewal=0.1, unconfirmed=0.5
 )
 PODS = "/api/v1/namespaces/default/pods"
@@ -44,24 +44,26 @@ def member(name, size, cpu=1, **options):
     return pod(name, cpu, labels=labels, annotations=annotations, **options)
 
 
-class Stage:
+class Harness:
     def __init__(self, plane, stack):
-        self.plane, self.said, self._stack = plane, [], stack
+        self.plane, self.log, self._stack = plane, [], stack
 
     def add(self, *things):
         for each in things:
             self.plane.create(each)
 
     def start(self, *, dry_run=False, **pace):
-        settings = Settings(Budget(steps=20_000), self.said.append, replace(BRISK, **pace), dry_run)
+        settings = Settings(
+            Budget(steps=20_000), self.log.append, replace(FAST_PACE, **pace), dry_run
+        )
         stop, thread = threading.Event(), self._stack.enter_context(ThreadPoolExecutor(1))
         running = thread.submit(serve_until, stop, client.Api(find_credentials()), "0", settings)
         self._stack.callback(running.result)
         self._stack.callback(stop.set)
-        self.hears("Scheduling the pods")
+        self.wait_for_log("Scheduling the pods")
 
-    def hears(self, words):
-        return eventually(lambda: [line for line in self.said if words in line], words)
+    def wait_for_log(self, words):
+        return eventually(lambda: [line for line in self.log if words in line], words)
 
     def nodes(self):
         pods = (p for p in self.plane.items(PODS) if "deletionTimestamp" not in p["metadata"])
@@ -70,7 +72,7 @@ class Stage:
         }
 
     def bound(self, *names):
-        eventually(lambda: self.nodes().keys() >= set(names), f"{names}, after {self.said}")
+        eventually(lambda: self.nodes().keys() >= set(names), f"{names}, after {self.log}")
         return self.nodes()
 
     def condition(self, name):
@@ -82,7 +84,7 @@ class Stage:
             path = f"/api/v1/events?fieldSelector=involvedObject.name={name},reason={reason}"
             return [event["message"] for event in self.plane.items(path)]
 
-        return eventually(found, f"{reason} of {name}, after {self.said}")
+        return eventually(found, f"{reason} of {name}, after {self.log}")
 
     def bind(self, name, to):
         binding = {"metadata": {"name": name}, "target": {"name": to}}
@@ -92,7 +94,7 @@ class Stage:
         self.plane.request("DELETE", f"{PODS}/{name}", {"gracePeriodSeconds": 0})
 
     def get(self, path):
-        port = re.search(r"127\.0\.0\.1:(\d+)\.$", self.hears("Health")[0])[1]
+        port = re.search(r"127\.0\.0\.1:(\d+)\.$", self.wait_for_log("Health")[0])[1]
         line = http.client.HTTPConnection("127.0.0.1", int(port))
         line.request("GET", path)
         with line.getresponse() as response:
@@ -110,42 +112,42 @@ def account(shared_plane):
 
 
 @pytest.fixture
-def stage(plane, account, monkeypatch):
+def harness(plane, account, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(account))
     drop_lease(plane)
     with ExitStack() as stack:
-        yield (stage := Stage(plane, stack))
+        yield (harness := Harness(plane, stack))
     assert not [
-        line for line in stage.said if "internal error" in line.lower() or "forbidden: U" in line
+        line for line in harness.log if "internal error" in line.lower() or "forbidden: U" in line
     ]
 
 
 @pytest.fixture
 def meanwhile(monkeypatch):
     """What is put in this list happens after the next search, before that is acted on."""
-    happenings, decide = [], loop.decide
+    events, decide = [], loop.decide
 
     def overtaken(*arguments, **options):
         decision = decide(*arguments, **options)
-        while happenings:
-            happenings.pop()()
+        while events:
+            events.pop()()
         return decision
 
     monkeypatch.setattr(loop, "decide", overtaken)
-    return happenings
+    return events
 
 
-def test_pods_that_fit_only_jointly_are_all_bound_and_no_others(stage):
+def test_pods_that_fit_only_jointly_are_all_bound_and_no_others(harness):
     sizes = {"a": 3, "b": 3, "c": 4, "d": 4, "e": 3, "f": 3}
-    stage.add(node("n1", 10), node("n2", 10), kube.pod("theirs", 0))
-    stage.add(*(pod(name, cpu) for name, cpu in sizes.items()))
-    stage.start()
-    nodes = stage.bound(*sizes)
+    harness.add(node("n1", 10), node("n2", 10), kube.pod("theirs", 0))
+    harness.add(*(pod(name, cpu) for name, cpu in sizes.items()))
+    harness.start()
+    nodes = harness.bound(*sizes)
     assert nodes.keys() == sizes.keys()
     assert sum(cpu for name, cpu in sizes.items() if nodes[name] == "n1") == 10
-    assert stage.events("a", "Scheduled") == [f"Assigned default/a to {nodes['a']}"]
-    assert stage.metric("bound_pods_total") == 6
-    assert [stage.get(path)[0] for path in ("/healthz", "/readyz", "/x")] == [200, 200, 404]
+    assert harness.events("a", "Scheduled") == [f"Assigned default/a to {nodes['a']}"]
+    assert harness.metric("bound_pods_total") == 6
+    assert [harness.get(path)[0] for path in ("/healthz", "/readyz", "/x")] == [200, 200, 404]
 
 
 @pytest.mark.parametrize(
@@ -174,21 +176,21 @@ def test_pods_are_gathered_until_they_stop_coming_or_the_time_is_up(last_arrival
 def test_a_flood_is_measured_by_the_nodes_that_it_selects_and_a_turnover_is_none():
     cache, pool = SchedulerCache(), {"pool": "ours"}
 
-    def hear(raw, *, gone=False):
+    def original(raw, *, gone=False):
         raw["metadata"] |= {"uid": "u", "resourceVersion": "1", "creationTimestamp": ""}
         assert not cache.apply(raw["kind"], Change(raw["metadata"]["name"], raw, gone))
 
     for each in (node("a", 10, labels=pool), node("b", 90), old := pod("old", 2, on="a")):
-        hear(each)
-    hear(pod("new", 2, nodeSelector=pool))
+        original(each)
+    original(pod("new", 2, nodeSelector=pool))
     assert cache.share_of_room(list(cache.waiting.values())) == 0.25
-    hear(old, gone=True)
+    original(old, gone=True)
     assert cache.share_of_room(list(cache.waiting.values())) == 0
 
 
 @pytest.mark.parametrize("cause", ["the time", "the others"])
 def test_a_pod_that_a_search_has_missed_is_tried_again_in_a_quiet_cluster(
-    stage, monkeypatch, cause
+    harness, monkeypatch, cause
 ):
     def hasty(objects, *arguments, **options):
         monkeypatch.setattr(loop, "decide", decide)
@@ -197,139 +199,139 @@ def test_a_pod_that_a_search_has_missed_is_tried_again_in_a_quiet_cluster(
 
     decide, names = loop.decide, ["a"] if cause == "the time" else ["a", "b"]
     monkeypatch.setattr(loop, "decide", hasty)
-    stage.add(node("n"), *map(pod, names))
-    stage.start(periodic_retry=0.2 if cause == "the time" else 3600)
-    assert stage.bound(*names).keys() == set(names)
+    harness.add(node("n"), *map(pod, names))
+    harness.start(periodic_retry=0.2 if cause == "the time" else 3600)
+    assert harness.bound(*names).keys() == set(names)
 
 
-def test_a_controllers_replicas_are_spread_unasked(stage):
+def test_a_controllers_replicas_are_spread_unasked(harness):
     hosts = [zone + number for zone in "abc" for number in "12"]
-    stage.add(*(node(host, 8, zone=host[0]) for host in hosts))
-    stage.add(*(kube.pod(f"old-{host}", 4, on=host) for host in hosts[1:]))
+    harness.add(*(node(host, 8, zone=host[0]) for host in hosts))
+    harness.add(*(kube.pod(f"old-{host}", 4, on=host) for host in hosts[1:]))
     web, idle = [f"web-{n}" for n in range(3)], [f"idle-{n}" for n in range(6)]
-    stage.start()
+    harness.start()
     for name in web:  # Each is a batch of its own.
-        stage.add(pod(name, "250m", owner="ReplicaSet/web"))
-        stage.bound(name)
-    stage.add(*(pod(name, 0, owner="ReplicaSet/idle") for name in idle))
-    nodes = stage.bound(*idle)
+        harness.add(pod(name, "250m", owner="ReplicaSet/web"))
+        harness.bound(name)
+    harness.add(*(pod(name, 0, owner="ReplicaSet/idle") for name in idle))
+    nodes = harness.bound(*idle)
     assert sorted(nodes[name][0] for name in web) == ["a", "b", "c"]
     assert sorted(nodes[name] for name in idle) == hosts
 
 
-def test_room_for_which_kube_scheduler_has_preempted_is_left_to_its_pod(stage):
-    stage.add(node("n", 2), kube.pod("vip", 2), pod("victim", 2))
-    stage.plane.request("PATCH", f"{PODS}/vip/status", {"status": {"nominatedNodeName": "n"}})
-    stage.start()
-    assert stage.condition("victim")["status"] == "False"
-    stage.delete("vip")
-    stage.bound("victim")
+def test_room_for_which_kube_scheduler_has_preempted_is_left_to_its_pod(harness):
+    harness.add(node("n", 2), kube.pod("vip", 2), pod("victim", 2))
+    harness.plane.request("PATCH", f"{PODS}/vip/status", {"status": {"nominatedNodeName": "n"}})
+    harness.start()
+    assert harness.condition("victim")["status"] == "False"
+    harness.delete("vip")
+    harness.bound("victim")
 
 
-def test_a_flock_is_founded_though_the_first_choice_for_that_fits_nowhere(stage):
+def test_a_flock_is_founded_though_the_first_choice_for_that_fits_nowhere(harness):
     flock = {"labels": {"app": "web"}, "affinity": near(app="web")}
-    stage.add(node("n", 2), pod("small", **flock))
-    stage.add(*(pod(name, 9, priorityClassName="system-node-critical", **flock) for name in "ab"))
-    stage.start()
-    assert stage.bound("small").keys() == {"small"}
-    assert "9 cores" in stage.condition("a")["message"]
+    harness.add(node("n", 2), pod("small", **flock))
+    harness.add(*(pod(name, 9, priorityClassName="system-node-critical", **flock) for name in "ab"))
+    harness.start()
+    assert harness.bound("small").keys() == {"small"}
+    assert "9 cores" in harness.condition("a")["message"]
 
 
-def test_no_pod_is_bound_on_the_strength_of_one_that_waits_its_turn_at_a_claim(stage):
-    stage.add(node("n"), storage_class(provisioner="disks.example"), claim("data"))
-    stage.add(kube.pod("theirs", on="n", volumes=mounting("data")))
-    stage.add(pod("first", volumes=mounting("data"), priorityClassName="system-node-critical"))
-    stage.add(pod("db", labels={"app": "db"}, volumes=mounting("data")))
-    stage.add(pod("web", affinity=near(app="db")))
-    stage.start()
-    assert stage.condition("web")["status"] == "False"
-    eventually(lambda: SELECTED_NODE in str(stage.plane.items("/api/v1/persistentvolumeclaims")))
+def test_no_pod_is_bound_on_the_strength_of_one_that_waits_its_turn_at_a_claim(harness):
+    harness.add(node("n"), storage_class(provisioner="disks.example"), claim("data"))
+    harness.add(kube.pod("theirs", on="n", volumes=mounting("data")))
+    harness.add(pod("first", volumes=mounting("data"), priorityClassName="system-node-critical"))
+    harness.add(pod("db", labels={"app": "db"}, volumes=mounting("data")))
+    harness.add(pod("web", affinity=near(app="db")))
+    harness.start()
+    assert harness.condition("web")["status"] == "False"
+    eventually(lambda: SELECTED_NODE in str(harness.plane.items("/api/v1/persistentvolumeclaims")))
 
 
-def test_a_gang_may_share_a_claim_that_waits_for_it(stage):
-    stage.add(node("n1"), node("n2"), storage_class(), claim("data"))
-    stage.add(volume("local", kube.at(HOST, "n2")))
-    stage.add(*(member(name, 2, volumes=mounting("data")) for name in "ab"))
-    with stage.plane.controllers(["persistentvolume-binder"]):
-        stage.start()
-        assert stage.bound("a", "b") == {"a": "n2", "b": "n2"}
+def test_a_gang_may_share_a_claim_that_waits_for_it(harness):
+    harness.add(node("n1"), node("n2"), storage_class(), claim("data"))
+    harness.add(volume("local", kube.at(HOST, "n2")))
+    harness.add(*(member(name, 2, volumes=mounting("data")) for name in "ab"))
+    with harness.plane.controllers(["persistentvolume-binder"]):
+        harness.start()
+        assert harness.bound("a", "b") == {"a": "n2", "b": "n2"}
 
 
-def test_a_node_whose_device_has_gone_still_takes_other_pods(stage):
+def test_a_node_whose_device_has_gone_still_takes_other_pods(harness):
     gpu = {"nvidia.com/gpu": "1"}
-    stage.add(node("n"), node("g", 0, has=gpu), kube.pod("old", on="n", asks=gpu), pod("web"))
-    stage.start()
-    assert stage.condition("web")["status"] == "True"
+    harness.add(node("n"), node("g", 0, has=gpu), kube.pod("old", on="n", asks=gpu), pod("web"))
+    harness.start()
+    assert harness.condition("web")["status"] == "True"
 
 
-def test_a_pod_is_told_once_why_it_waits_and_is_tried_again_when_that_may_help(stage):
-    stage.add(node("small", 2), pod("big", 8))
-    stage.start()
-    condition = stage.condition("big")
+def test_a_pod_is_told_once_why_it_waits_and_is_tried_again_when_that_may_help(harness):
+    harness.add(node("small", 2), pod("big", 8))
+    harness.start()
+    condition = harness.condition("big")
     assert (condition["status"], condition["reason"]) == ("False", "Unschedulable")
     assert "8 cores" in condition["message"]
     heartbeat = {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
-    stage.plane.request("PATCH", "/api/v1/nodes/small/status", heartbeat)
-    stage.add(kube.pod("theirs", 0, on="small"), pod("little", 0))
-    stage.bound("little")
-    assert stage.metric("cycle_seconds_count") in (2, 3)  # One more, with `little` bound.
-    stage.add(node("large", 8))
-    assert stage.bound("big")["big"] == "large"
-    assert stage.events("big", "FailedScheduling") == [condition["message"]]
+    harness.plane.request("PATCH", "/api/v1/nodes/small/status", heartbeat)
+    harness.add(kube.pod("theirs", 0, on="small"), pod("little", 0))
+    harness.bound("little")
+    assert harness.metric("cycle_seconds_count") in (2, 3)  # One more, with `little` bound.
+    harness.add(node("large", 8))
+    assert harness.bound("big")["big"] == "large"
+    assert harness.events("big", "FailedScheduling") == [condition["message"]]
 
 
-def test_odd_pods_are_refused_by_name_and_stop_no_other(stage):
+def test_odd_pods_are_refused_by_name_and_stop_no_other(harness):
     device = [{"name": "gpu", "resourceClaimName": "gpu"}]
-    stage.add(node("n"), pod("dra", resourceClaims=device), pod("huge", "9e30"))
-    stage.add(pod("typo", annotations={"moorage/constraints": "[{"}), pod("plain"))
-    stage.add(pod("gated", schedulingGates=[{"name": "example.com/wait"}]))
-    stage.start()
-    assert "spec.resourceClaims" in stage.events("dra", "FailedScheduling")[0]
-    assert "moorage/constraints" in stage.events("typo", "FailedScheduling")[0]
-    assert stage.condition("huge")["status"] == "False"
-    assert stage.bound("plain").keys() == {"plain"}
-    assert stage.condition("gated")["reason"] == "SchedulingGated"
-    stage.plane.request("PATCH", f"{PODS}/gated", {"spec": {"schedulingGates": None}})
-    stage.bound("gated")
+    harness.add(node("n"), pod("dra", resourceClaims=device), pod("huge", "9e30"))
+    harness.add(pod("typo", annotations={"moorage/constraints": "[{"}), pod("plain"))
+    harness.add(pod("gated", schedulingGates=[{"name": "example.com/wait"}]))
+    harness.start()
+    assert "spec.resourceClaims" in harness.events("dra", "FailedScheduling")[0]
+    assert "moorage/constraints" in harness.events("typo", "FailedScheduling")[0]
+    assert harness.condition("huge")["status"] == "False"
+    assert harness.bound("plain").keys() == {"plain"}
+    assert harness.condition("gated")["reason"] == "SchedulingGated"
+    harness.plane.request("PATCH", f"{PODS}/gated", {"spec": {"schedulingGates": None}})
+    harness.bound("gated")
 
 
 @pytest.mark.parametrize("intruder", [{"cpu": 4}, {"cpu": 0, "affinity": apart(app="web")}])
 def test_what_happens_during_the_search_is_seen_before_binding(
-    stage, meanwhile, monkeypatch, intruder
+    harness, meanwhile, monkeypatch, intruder
 ):
-    seen, hear = threading.Event(), loop.SchedulerLoop._on_watch
+    seen, original = threading.Event(), loop.SchedulerLoop._on_watch
 
-    def overhear(self, source, changes):
-        hear(self, source, changes)
+    def on_watch(self, source, changes):
+        original(self, source, changes)
         if getattr(changes, "key", "") == "default/theirs":
             seen.set()
 
-    monkeypatch.setattr(loop.SchedulerLoop, "_on_watch", overhear)
-    meanwhile.append(lambda: (stage.add(kube.pod("theirs", on="n", **intruder)), seen.wait(60)))
-    stage.add(node("n", 4), pod("web", labels={"app": "web"}))
-    stage.start()
-    assert stage.condition("web")["status"] == "False"
-    assert stage.metric("stale_placements_total") == 1
+    monkeypatch.setattr(loop.SchedulerLoop, "_on_watch", on_watch)
+    meanwhile.append(lambda: (harness.add(kube.pod("theirs", on="n", **intruder)), seen.wait(60)))
+    harness.add(node("n", 4), pod("web", labels={"app": "web"}))
+    harness.start()
+    assert harness.condition("web")["status"] == "False"
+    assert harness.metric("stale_placements_total") == 1
 
 
-def test_a_later_pod_of_the_same_name_is_not_bound_in_its_place(stage, monkeypatch):
+def test_a_later_pod_of_the_same_name_is_not_bound_in_its_place(harness, monkeypatch):
     bind = ApiWriter.bind
 
     def replaced_first(self, *arguments):
-        stage.delete("web")
-        stage.add(pod("web", 100))
+        harness.delete("web")
+        harness.add(pod("web", 100))
         bind(self, *arguments)
 
     monkeypatch.setattr(ApiWriter, "bind", replaced_first)
-    stage.add(node("n"), pod("web"))
-    stage.start()
-    stage.hears("Cannot bind default/web")
-    assert stage.nodes() == {}
+    harness.add(node("n"), pod("web"))
+    harness.start()
+    harness.wait_for_log("Cannot bind default/web")
+    assert harness.nodes() == {}
 
 
 @pytest.mark.parametrize(("status", "took_effect"), [(429, False), (503, False), (504, True)])
 def test_a_binding_that_fails_in_passing_loses_no_pod_and_no_room(
-    stage, monkeypatch, status, took_effect
+    harness, monkeypatch, status, took_effect
 ):
     failures, request = [client.ApiError(status, "not now")], client.Api.request
 
@@ -338,67 +340,67 @@ def test_a_binding_that_fails_in_passing_loses_no_pod_and_no_room(
             return request(self, method, path, *arguments, **options)
         if took_effect:
             request(self, method, path, *arguments, **options)
-        stage.add(pod("rival"))
+        harness.add(pod("rival"))
         raise failures.pop()
 
     monkeypatch.setattr(client.Api, "request", failing_once)
-    stage.add(node("n", 1), pod("web", priorityClassName="system-node-critical"))
-    stage.start()
-    stage.bound("web")
+    harness.add(node("n", 1), pod("web", priorityClassName="system-node-critical"))
+    harness.start()
+    harness.bound("web")
     eventually(lambda: not failures)
-    assert stage.condition("rival")["status"] == "False"
-    assert stage.nodes() == {"web": "n"}
+    assert harness.condition("rival")["status"] == "False"
+    assert harness.nodes() == {"web": "n"}
 
 
-def test_a_gang_is_bound_only_whole(stage):
-    stage.add(node("n1", 2), member("a", 3), member("b", 3))
-    stage.start()
-    assert "needs 3 pods, and has 2" in stage.condition("a")["message"]
-    stage.add(member("c", 3))
-    eventually(lambda: "does not fit whole" in stage.condition("a")["message"])
-    assert stage.nodes() == {}
-    stage.add(node("n2", 1))
-    stage.bound("a", "b", "c")
+def test_a_gang_is_bound_only_whole(harness):
+    harness.add(node("n1", 2), member("a", 3), member("b", 3))
+    harness.start()
+    assert "needs 3 pods, and has 2" in harness.condition("a")["message"]
+    harness.add(member("c", 3))
+    eventually(lambda: "does not fit whole" in harness.condition("a")["message"])
+    assert harness.nodes() == {}
+    harness.add(node("n2", 1))
+    harness.bound("a", "b", "c")
 
 
-def test_a_pod_group_gives_the_size_of_a_gang(stage):
+def test_a_pod_group_gives_the_size_of_a_gang(harness):
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     spec = {"group": "scheduling.volcano.sh", "scope": "Namespaced"}
     spec["names"] = {"plural": "podgroups", "kind": "PodGroup"}
     spec["versions"] = [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}]
     kind = thing("CustomResourceDefinition", "podgroups.scheduling.volcano.sh", spec=spec)
-    stage.add(kind | {"apiVersion": "apiextensions.k8s.io/v1"})
-    eventually(lambda: "volcano" in str(stage.plane.request("GET", "/apis")))
+    harness.add(kind | {"apiVersion": "apiextensions.k8s.io/v1"})
+    eventually(lambda: "volcano" in str(harness.plane.request("GET", "/apis")))
     group = thing("PodGroup", "pair", spec={"minMember": 2})
-    stage.add(group | {"apiVersion": "scheduling.volcano.sh/v1beta1"}, node("n"))
-    stage.add(pod("a", annotations={"scheduling.k8s.io/group-name": "pair"}))
-    stage.start()
-    assert "needs 2 pods" in stage.condition("a")["message"]
+    harness.add(group | {"apiVersion": "scheduling.volcano.sh/v1beta1"}, node("n"))
+    harness.add(pod("a", annotations={"scheduling.k8s.io/group-name": "pair"}))
+    harness.start()
+    assert "needs 2 pods" in harness.condition("a")["message"]
 
 
-def test_a_gang_of_an_ordered_stateful_set_is_told_that_it_is_hopeless(stage):
-    stage.add(node("n"), kube.controller("StatefulSet", "db", 3))
-    stage.add(member("db-0", 3, owner="StatefulSet/db"))
-    stage.start()
-    assert "podManagementPolicy: Parallel" in stage.events("db-0", "GangNeverComplete")[0]
+def test_a_gang_of_an_ordered_stateful_set_is_told_that_it_is_hopeless(harness):
+    harness.add(node("n"), kube.controller("StatefulSet", "db", 3))
+    harness.add(member("db-0", 3, owner="StatefulSet/db"))
+    harness.start()
+    assert "podManagementPolicy: Parallel" in harness.events("db-0", "GangNeverComplete")[0]
 
 
-def test_a_half_bound_gang_is_finished_before_any_priority(stage):
-    stage.add(node("n", 2), member("a", 2), member("b", 2), pod("another"))
-    stage.add(pod("urgent", priorityClassName="system-node-critical"))
-    stage.bind("a", "n")
-    stage.start(grace=600)
-    assert stage.bound("b").keys() == {"a", "b"}
+def test_a_half_bound_gang_is_finished_before_any_priority(harness):
+    harness.add(node("n", 2), member("a", 2), member("b", 2), pod("another"))
+    harness.add(pod("urgent", priorityClassName="system-node-critical"))
+    harness.bind("a", "n")
+    harness.start(grace=600)
+    assert harness.bound("b").keys() == {"a", "b"}
 
 
-def test_a_half_bound_gang_that_cannot_be_finished_is_evicted_or_reported(stage):
-    stage.add(node("n", 2), member("owned", 3, owner="Job/j"), member("bare", 3), member("c", 3))
-    stage.bind("owned", "n")
-    stage.bind("bare", "n")
-    stage.start()
-    assert "so it is evicted" in stage.events("owned", "GangBoundInPart")[0]
-    assert "not evicted" in stage.events("bare", "GangBoundInPart")[0]
-    assert stage.nodes().keys() == {"bare"}
+def test_a_half_bound_gang_that_cannot_be_finished_is_evicted_or_reported(harness):
+    harness.add(node("n", 2), member("owned", 3, owner="Job/j"), member("bare", 3), member("c", 3))
+    harness.bind("owned", "n")
+    harness.bind("bare", "n")
+    harness.start()
+    assert "so it is evicted" in harness.events("owned", "GangBoundInPart")[0]
+    assert "not evicted" in harness.events("bare", "GangBoundInPart")[0]
+    assert harness.nodes().keys() == {"bare"}
 
 
 @contextmanager
@@ -430,124 +432,124 @@ def refusing(plane, name):
             plane.request("DELETE", f"{collection_of(each)}/no")
 
 
-def test_a_refused_binding_undoes_its_gang_once_and_goes_first_from_then_on(stage):
-    stage.add(node("n"), *(member(name, 2, owner="Job/j") for name in "ab"))
-    with refusing(stage.plane, "b"):
-        stage.start(longest_retry=0.2)
-        stage.events("a", "GangBoundInPart")
-        stage.delete("a")
-        failures = stage.metric("failed_bindings_total")
-        stage.add(member("a", 2, owner="Job/j"))
-        eventually(lambda: stage.metric("failed_bindings_total") >= failures + 2)
-        assert stage.nodes() == {}
-    stage.bound("a", "b")
+def test_a_refused_binding_undoes_its_gang_once_and_goes_first_from_then_on(harness):
+    harness.add(node("n"), *(member(name, 2, owner="Job/j") for name in "ab"))
+    with refusing(harness.plane, "b"):
+        harness.start(longest_retry=0.2)
+        harness.events("a", "GangBoundInPart")
+        harness.delete("a")
+        failures = harness.metric("failed_bindings_total")
+        harness.add(member("a", 2, owner="Job/j"))
+        eventually(lambda: harness.metric("failed_bindings_total") >= failures + 2)
+        assert harness.nodes() == {}
+    harness.bound("a", "b")
 
 
-def test_a_claim_gets_its_volume_before_its_pod_is_bound(stage):
-    stage.add(node("n1"), node("n2"), storage_class(), claim("data"))
-    stage.add(volume("local", kube.at(HOST, "n2")), pod("db", volumes=mounting("data")))
-    stage.add(pod("backup", volumes=mounting("data")))
-    with stage.plane.controllers(["persistentvolume-binder"]):
-        stage.start()
-        assert stage.bound("db", "backup") == {"db": "n2", "backup": "n2"}
-    (data,) = stage.plane.items("/api/v1/persistentvolumeclaims")
+def test_a_claim_gets_its_volume_before_its_pod_is_bound(harness):
+    harness.add(node("n1"), node("n2"), storage_class(), claim("data"))
+    harness.add(volume("local", kube.at(HOST, "n2")), pod("db", volumes=mounting("data")))
+    harness.add(pod("backup", volumes=mounting("data")))
+    with harness.plane.controllers(["persistentvolume-binder"]):
+        harness.start()
+        assert harness.bound("db", "backup") == {"db": "n2", "backup": "n2"}
+    (data,) = harness.plane.items("/api/v1/persistentvolumeclaims")
     assert data["spec"]["volumeName"] == "local"
 
 
-def test_room_is_kept_while_a_volume_is_made_and_a_provisioner_may_refuse(stage):
+def test_room_is_kept_while_a_volume_is_made_and_a_provisioner_may_refuse(harness):
     path = "/api/v1/namespaces/default/persistentvolumeclaims/data"
 
     def selected():
         return (
-            stage.plane.request("GET", path)["metadata"].get("annotations", {}).get(SELECTED_NODE)
+            harness.plane.request("GET", path)["metadata"].get("annotations", {}).get(SELECTED_NODE)
         )
 
-    stage.add(node("n", 1), storage_class(provisioner="disks.example"), claim("data"))
-    stage.add(pod("db", volumes=mounting("data")))
-    stage.start()
+    harness.add(node("n", 1), storage_class(provisioner="disks.example"), claim("data"))
+    harness.add(pod("db", volumes=mounting("data")))
+    harness.start()
     assert eventually(selected) == "n"
-    stage.plane.request("PATCH", path, {"metadata": {"annotations": {SELECTED_NODE: None}}})
-    stage.hears("No volume could be made")
+    harness.plane.request("PATCH", path, {"metadata": {"annotations": {SELECTED_NODE: None}}})
+    harness.wait_for_log("No volume could be made")
     eventually(selected)
-    stage.add(pod("late"))
-    assert stage.condition("late")["status"] == "False"
-    assert stage.nodes() == {}
-    stage.add(volume("made"))
+    harness.add(pod("late"))
+    assert harness.condition("late")["status"] == "False"
+    assert harness.nodes() == {}
+    harness.add(volume("made"))
     done = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
-    stage.plane.request("PATCH", path, {"metadata": done, "spec": {"volumeName": "made"}})
-    assert stage.bound("db") == {"db": "n"}
+    harness.plane.request("PATCH", path, {"metadata": done, "spec": {"volumeName": "made"}})
+    assert harness.bound("db") == {"db": "n"}
 
 
-def test_a_dry_run_changes_nothing(stage):
-    stage.add(node("n"), pod("web", labels={"app": "web"}), pod("big", 9))
-    stage.add(pod("cache", affinity=near(app="web")))
-    before = stage.plane.items(PODS)
-    stage.start(dry_run=True)
-    stage.hears("default/cache would go to n")
-    stage.hears("default/big would wait")
-    assert stage.plane.items(PODS) == before
-    assert stage.plane.items("/api/v1/namespaces/default/events") == []
+def test_a_dry_run_changes_nothing(harness):
+    harness.add(node("n"), pod("web", labels={"app": "web"}), pod("big", 9))
+    harness.add(pod("cache", affinity=near(app="web")))
+    before = harness.plane.items(PODS)
+    harness.start(dry_run=True)
+    harness.wait_for_log("default/cache would go to n")
+    harness.wait_for_log("default/big would wait")
+    assert harness.plane.items(PODS) == before
+    assert harness.plane.items("/api/v1/namespaces/default/events") == []
     with pytest.raises(ApiError, match="404"):
-        stage.plane.request("GET", LEASE)
+        harness.plane.request("GET", LEASE)
 
 
-def test_a_deposed_leader_binds_nothing_until_it_leads_again(stage, meanwhile):
+def test_a_deposed_leader_binds_nothing_until_it_leads_again(harness, meanwhile):
     def depose():
         usurper = {"holderIdentity": "another", "leaseDurationSeconds": 3600}
-        stage.plane.request("PATCH", LEASE, {"spec": usurper})
-        stage.hears("Standing by: another leads")
+        harness.plane.request("PATCH", LEASE, {"spec": usurper})
+        harness.wait_for_log("Standing by: another leads")
 
     meanwhile.append(depose)
-    stage.start()
-    stage.add(node("n"), pod("web"))
-    eventually(lambda: not meanwhile and stage.metric("leader") == 0)
-    assert stage.nodes() == {}
-    stage.plane.request("PATCH", LEASE, {"spec": {"leaseDurationSeconds": 1}})
-    stage.bound("web")
+    harness.start()
+    harness.add(node("n"), pod("web"))
+    eventually(lambda: not meanwhile and harness.metric("leader") == 0)
+    assert harness.nodes() == {}
+    harness.plane.request("PATCH", LEASE, {"spec": {"leaseDurationSeconds": 1}})
+    harness.bound("web")
 
 
-def test_the_api_server_may_restart(stage):
-    stage.add(node("n"))
-    stage.start()
-    stage.plane.kill_api_server()
+def test_the_api_server_may_restart(harness):
+    harness.add(node("n"))
+    harness.start()
+    harness.plane.kill_api_server()
     try:
-        stage.hears("while a watch is down")
+        harness.wait_for_log("while a watch is down")
     finally:
-        stage.plane.start_api_server()
-    stage.add(pod("after"))
-    stage.bound("after")
-    stage.said.clear()  # For a moment after its start, the server knows no roles.
+        harness.plane.start_api_server()
+    harness.add(pod("after"))
+    harness.bound("after")
+    harness.log.clear()  # For a moment after its start, the server knows no roles.
 
 
-def test_beside_kube_scheduler_a_tainted_pool_is_never_overfilled(stage):
+def test_beside_kube_scheduler_a_tainted_pool_is_never_overfilled(harness):
     taints, tolerations = (
         [{"key": "pool", "effect": "NoSchedule"}],
         [{"key": "pool", "operator": "Exists"}],
     )
-    stage.add(*(node(f"n{i}", 4, taints=taints) for i in range(5)))
-    with stage.plane.kube_scheduler():
-        stage.start(gathering=0.05)
+    harness.add(*(node(f"n{i}", 4, taints=taints) for i in range(5)))
+    with harness.plane.kube_scheduler():
+        harness.start(gathering=0.05)
         for i in range(30):
-            stage.add(kube.pod(f"theirs-{i}"), pod(f"ours-{i}", tolerations=tolerations))
-        eventually(lambda: all(p["status"].get("conditions") for p in stage.plane.items(PODS)))
-    assert Counter(stage.nodes().values()) == {f"n{i}": 4 for i in range(5)}
+            harness.add(kube.pod(f"theirs-{i}"), pod(f"ours-{i}", tolerations=tolerations))
+        eventually(lambda: all(p["status"].get("conditions") for p in harness.plane.items(PODS)))
+    assert Counter(harness.nodes().values()) == {f"n{i}": 4 for i in range(5)}
 
 
-def test_a_gang_is_finished_when_its_leader_is_killed_halfway(stage, account, tmp_path):
+def test_a_gang_is_finished_when_its_leader_is_killed_halfway(harness, account, tmp_path):
     names = [f"m{i:02}" for i in range(20)]
-    stage.add(node("n", 20), *(member(name, 20, owner="Job/j") for name in names))
+    harness.add(node("n", 20), *(member(name, 20, owner="Job/j") for name in names))
     logs = tmp_path / "first", tmp_path / "second"
     # The refusal holds the leader in the middle of the gang, however quick the machine is.
-    with refusing(stage.plane, "m10"), serving(account, logs[0]):
-        stage.bound("m09")
-    assert len(stage.nodes()) == 10
+    with refusing(harness.plane, "m10"), serving(account, logs[0]):
+        harness.bound("m09")
+    assert len(harness.nodes()) == 10
     with serving(account, logs[1]) as standby:
         eventually(lambda: "Standing by" in logs[1].read_text())
-        stage.plane.request("PATCH", LEASE, {"spec": {"leaseDurationSeconds": 1}})
-        stage.bound(*names)
+        harness.plane.request("PATCH", LEASE, {"spec": {"leaseDurationSeconds": 1}})
+        harness.bound(*names)
         standby.terminate()
         assert standby.wait() == 0
-    assert not stage.plane.request("GET", LEASE)["spec"].get("holderIdentity")
+    assert not harness.plane.request("GET", LEASE)["spec"].get("holderIdentity")
 
 
 def test_the_api_server_takes_the_deployment(plane):

@@ -357,12 +357,12 @@ def test_no_damage_gives_a_traceback(read, text, edits):
     try:
         workload = read(text)
     except InputError as error:
-        said = str(error)
+        message = str(error)
     else:
-        said = "".join(map(str, (*workload.warnings, *workload.assumptions)))
+        message = "".join(map(str, (*workload.warnings, *workload.assumptions)))
         for partition in workload.cluster.partitions.values() if workload.cluster else ():
             assert set() < set(partition.nodes) <= set(workload.cluster.index)
-    assert said.replace("\n", "").isprintable()
+    assert message.replace("\n", "").isprintable()
 
 
 def test_weights_that_sleep_under_priority_basic_are_named(read):

@@ -53,8 +53,8 @@ def test_flags_and_states_that_bear_on_waits_are_named(read):
 def test_long_waits_that_ended_in_no_start_are_named(read):
     gave_up = job(2, State="CANCELLED by 1", Start="None", End="2025-06-17T08:00:15", **NEVER)
     later = ran(3, "2025-06-18T00:00:01", "2025-06-18T01:00:01")
-    said = " ".join(moorage.score(read(parsable(job(1), gave_up, later))).assumptions)
-    assert "1 job that never started, after 4d in the queue" in said
+    message = " ".join(moorage.score(read(parsable(job(1), gave_up, later))).assumptions)
+    assert "1 job that never started, after 4d in the queue" in message
 
 
 def test_a_state_of_a_later_release_costs_only_its_row(read):

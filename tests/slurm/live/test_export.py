@@ -107,9 +107,9 @@ def test_an_error_names_the_command_and_no_temporary_file(slurm, conf, tmp_path,
     (tmp_path / "scontrol").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     for command in ("score", "advise", "serve --home home"):
-        said = QuickShell(tmp_path).moorage(*command.split(), "--on", "slurm", status=2).stderr
-        assert "scontrol show nodes:" in said
-        assert "/scontrol show" not in said
+        message = QuickShell(tmp_path).moorage(*command.split(), "--on", "slurm", status=2).stderr
+        assert "scontrol show nodes:" in message
+        assert "/scontrol show" not in message
 
 
 def test_an_empty_history_is_named(slurm, conf, tmp_path):

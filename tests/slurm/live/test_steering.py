@@ -38,8 +38,8 @@ class Watching(Served):
 
     def __exit__(self, *_exception):
         if self.process.poll() is None:
-            assert self.stop() == 0, self.said
-        assert "Traceback" not in self.said, self.said
+            assert self.stop() == 0, self.message
+        assert "Traceback" not in self.message, self.message
 
 
 def whole(slurm, *options, user=HEAVY):
@@ -182,7 +182,7 @@ def test_it_outlasts_the_controller_and_slurm_outlasts_it(slurm, backlog, tmp_pa
         with slurm.controller_down():
             eventually(lambda: server.get("/v1/work")["warnings"], "the warning")
             slurm.configure()
-        eventually(lambda: "Following the queue again" in server.said, "the next cycle")
+        eventually(lambda: "Following the queue again" in server.message, "the next cycle")
         server.kill()
     slurm.run("scancel", first)
     assert running(slurm) == [newcomer]
@@ -311,8 +311,8 @@ def test_steering_is_refused_or_stops_where_it_would_preempt(slurm, backlog, cyc
         slurm.run("sacctmgr", "-i", "add", "qos", "cutthroat", "PreemptMode=within,cancel")
         try:
             serve = ("serve", "--on", "slurm", "--steer", "--home", "home")
-            said = QuickShell(tmp_path).moorage(*serve, status=3).stderr
-            assert "QOS cutthroat has PreemptMode" in " ".join(said.split())
+            message = QuickShell(tmp_path).moorage(*serve, status=3).stderr
+            assert "QOS cutthroat has PreemptMode" in " ".join(message.split())
             asyncio.run(cycle.watcher.check_steering())
             cycle()
             assert not any(site_factors(slurm).values())

@@ -124,6 +124,8 @@ class Template:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pod:
+    """A pod that is pending or bound, and has not ended."""
+
     name: str
     """The pod's key: `NAMESPACE/NAME`."""
     uid: str
@@ -134,16 +136,16 @@ class Pod:
     images: frozenset[str]
     has_deadline: bool
     unadmitted: ContainersSpec | None
-    """Its containers as they are written, if no API server has seen it yet."""
+    """The containers as they are written, if no API server has seen it yet."""
     node: str
-    """Empty while the pod is pending."""
+    """The pod's node, which is empty while it is pending."""
     scheduler: str
     priority: int | None
     priority_class: str
     preemption_policy: str
     """Empty if it is left to the priority class."""
     controller: Controller | None
-    """For a pod of a Deployment's ReplicaSet, the Deployment."""
+    """The owning controller. A Deployment stands in for its ReplicaSet."""
     gang: Gang | None
     gates: tuple[str, ...]
     claims: tuple[str, ...]

@@ -174,6 +174,8 @@ class WeightedPodAffinityTerm(StrictModel):
 
 
 class AffinityTerms(StrictModel, Generic[_Required, _Preferred]):
+    """The required and the preferred terms of one kind of affinity."""
+
     required: _Required | None = Field(None, alias="requiredDuringSchedulingIgnoredDuringExecution")
     preferred: tuple[_Preferred, ...] = Field(
         (), alias="preferredDuringSchedulingIgnoredDuringExecution"
@@ -191,6 +193,8 @@ class Affinity(StrictModel):
 
 
 class SchedulingSpec(StrictModel):
+    """The part of a pod's spec that constrains its node."""
+
     node_selector: Pairs = NO_PAIRS
     affinity: Affinity = Affinity.model_construct()
     tolerations: tuple[Toleration, ...] = ()

@@ -49,6 +49,8 @@ class Changes:
 
 
 class SchedulerCache:
+    """The cluster's objects, each node's load, and what has changed since the last cycle."""
+
     def __init__(self) -> None:
         self.objects, self.changes = Objects(), Changes()
         self.records: dict[str, PodRecord] = {}

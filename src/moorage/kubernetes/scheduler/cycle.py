@@ -50,6 +50,8 @@ class Unit:
 
 @dataclass
 class Decision:
+    """The result of one cycle: the bindings to make, and why other pods stay pending."""
+
     units: list[Unit] = field(default_factory=list)
     """The units, in the order in which to bind them."""
     reasons: dict[str, str] = field(default_factory=dict)

@@ -139,6 +139,8 @@ class Inbox:
 
 
 class RequestPool:
+    """Runs requests on threads, and posts each outcome to the inbox."""
+
     def __init__(self, inbox: Inbox, threads: int) -> None:
         self._inbox, self._threads = inbox, threads
         self._pool = ThreadPoolExecutor(threads)
@@ -169,6 +171,8 @@ class RequestPool:
 
 
 class Reason(NamedTuple):
+    """Why a pod is not scheduled, as its condition and its Event state it."""
+
     message: str
     condition: str = "Unschedulable"
     """Autoscalers react only to this default."""

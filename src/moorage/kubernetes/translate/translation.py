@@ -63,6 +63,8 @@ class ManifestPods:
 
 @dataclass(frozen=True)
 class Translation:
+    """A cluster's nodes and pods in moorage's model."""
+
     cluster: Cluster
     services: tuple[Service, ...]
     """Each container has the `names` of its pods."""

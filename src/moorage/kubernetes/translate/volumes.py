@@ -223,7 +223,7 @@ class AttachLimits:
         self._limits, self._topology = limits, topology
         self._users = Counter(disk for disk, _ in (*attached, *wanted))
         self._reach: dict[Disk, set[str]] = defaultdict(set)
-        """For each shared disk, the nodes with a limit on which it has a slot."""
+        """The limited nodes on which each shared disk has a slot."""
         self._unlimited: dict[str, NodeSet] = {}
         limited = {driver for each in limits.values() for driver in each}
         for driver in sorted(limited.intersection(disk.driver for disk in self._users)):

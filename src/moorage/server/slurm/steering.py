@@ -32,7 +32,7 @@ class Steering:
         self._store, self._key = store, f"site factors on {cluster}"
         stored = store.recall(self._key) or {"jobs": {}}
         self._ours: dict[int, list[int]] = {int(job): sent for job, sent in stored["jobs"].items()}
-        """For each job number, the factor that we sent last and the one that it may still have."""
+        """The factor that we sent last and the one that the job may still have, by job number."""
         self.others: frozenset[int] = frozenset()
         """The jobs to which someone else has given a factor or a priority. They are left alone."""
 

@@ -47,6 +47,8 @@ class QueueSnapshot:
 
 
 class Watcher:
+    """Keeps a current snapshot of Slurm's queue, and steers the queue if asked to."""
+
     def __init__(
         self,
         cluster: Cluster,

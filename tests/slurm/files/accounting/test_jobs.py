@@ -109,8 +109,8 @@ def test_the_least_columns_are_replayed_and_each_guess_is_said(read):
     rows = [{k: job(n)[k] for k in ("Submit", "Start", "End", "NCPUS")} for n in (1, 2)]
     workload = read(parsable(*rows), nodes="1x8")
     assert workload.log.time_limit.tolist() == [3630, 3630]
-    said = " ".join(workload.assumptions)
-    assert all(f"no {name} column" in said for name in ("Timelimit", "User", "Eligible"))
+    message = " ".join(workload.assumptions)
+    assert all(f"no {name} column" in message for name in ("Timelimit", "User", "Eligible"))
     assert moorage.simulate(workload).metrics.max_wait == 3630
 
 

@@ -99,9 +99,9 @@ def test_a_spoiled_column_is_named_once(fault):
 
 
 def test_missing_columns_are_named_with_the_command(read, fault):
-    said = fault(parsable(job(without=["Start", "End", "Elapsed"])))
-    assert "lacks the columns Start and End." in said
-    columns = said.partition(" -o ")[2].split()[0].split(",")
+    message = fault(parsable(job(without=["Start", "End", "Elapsed"])))
+    assert "lacks the columns Start and End." in message
+    columns = message.partition(" -o ")[2].split()[0].split(",")
     advised = read(parsable({name: JOB[name] for name in columns}), nodes="4x8")
     assert (facts(advised.log), advised.assumptions) == (facts(read(parsable(job())).log), ())
 

@@ -67,8 +67,8 @@ def test_when_a_spreadsheet_cuts_the_seconds_elapsed_still_has_them(read):
     ],
 )
 def test_a_time_that_is_lost_is_refused(fault, text):
-    said = fault(parsable(job(1), job(2, Start=text)))
-    assert said.startswith(f'a:3: Start is "{text}", which is not a date with a time of day.')
+    message = fault(parsable(job(1), job(2, Start=text)))
+    assert message.startswith(f'a:3: Start is "{text}", which is not a date with a time of day.')
 
 
 def test_a_wait_begins_no_later_than_the_start(read):

@@ -44,7 +44,7 @@ def test_a_node_with_only_daemons_and_static_pods_is_empty(plan):
 
 
 @pytest.mark.parametrize(
-    ("spec", "more", "said"),
+    ("spec", "more", "message"),
     [
         ({"volumes": mounting("data")}, [], "its claim default/data is not in the files"),
         ({"volumes": mounting("data")}, [claim("data", volume="v")], "its volume v is not in"),
@@ -54,9 +54,9 @@ def test_a_node_with_only_daemons_and_static_pods_is_empty(plan):
         ({}, [budget(spec={"minAvailable": "100%"})], "budget default/keep allows no eviction"),
     ],
 )
-def test_a_pod_that_cannot_move_says_why_and_keeps_its_node(plan, spec, more, said):
+def test_a_pod_that_cannot_move_says_why_and_keeps_its_node(plan, spec, more, message):
     cluster = *ZONES, web("web-x", "a1", **spec), pod("big", 2, on="b1"), *more
-    assert said in plan(*cluster, drain="a1").undrained["a1"]
+    assert message in plan(*cluster, drain="a1").undrained["a1"]
     assert moves_of(plan(*cluster, shrink=True)) == [("default/big", "b1")]
 
 

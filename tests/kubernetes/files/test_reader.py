@@ -108,7 +108,7 @@ def test_a_service_of_a_workload_file_sees_labels_and_keeps_off_taints(load):
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "message"),
     [
         (dump(*OBJECTS)[:-300], "this is not valid JSON"),
         (
@@ -125,10 +125,10 @@ def test_a_service_of_a_workload_file_sees_labels_and_keeps_off_taints(load):
     ],
     ids=lambda text: text[:30],
 )
-def test_bad_input_is_refused_with_its_cause(load, text, said):
+def test_bad_input_is_refused_with_its_cause(load, text, message):
     with pytest.raises(moorage.InputError) as refusal:
         load(text)
-    assert said in str(refusal.value)
+    assert message in str(refusal.value)
 
 
 def test_an_error_has_the_line_of_its_object(load):

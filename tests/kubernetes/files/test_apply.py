@@ -192,7 +192,7 @@ def test_to_scale_a_deployment_needs_no_surge(plan):
 
 
 @pytest.mark.parametrize(
-    ("policy", "said"),
+    ("policy", "message"),
     [
         (quota({"requests.cpu": "2"}), "admits 1 of its 3 pods: it allows requests of 2 cores"),
         (quota({"cpu": "5"}, {"cpu": "3"}), "admits 2 of its 3 pods"),
@@ -212,11 +212,11 @@ def test_to_scale_a_deployment_needs_no_surge(plan):
         (limit_range(default={"memory": "5Gi"}), None),
     ],
 )
-def test_quotas_and_limit_ranges_are_applied(plan, policy, said):
+def test_quotas_and_limit_ranges_are_applied(plan, policy, message):
     made = controller("StatefulSet", "db", 3, asks={"nvidia.com/gpu": 1}, claims=[claim("data")])
     cluster = node("n1", has={"nvidia.com/gpu": "4"}), pod("old", on="n1"), pod("x/y", 0, on="n1")
     result = plan(*cluster, policy, made)
-    assert result.ok if said is None else said in result.unplaced["default/db"]
+    assert result.ok if message is None else message in result.unplaced["default/db"]
 
 
 def test_a_quota_is_shared_and_gets_back_what_is_replaced(plan):

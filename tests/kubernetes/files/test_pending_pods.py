@@ -42,7 +42,7 @@ def test_the_higher_priority_gets_the_room(plan):
 
 
 @pytest.mark.parametrize(
-    ("spec", "said"),
+    ("spec", "message"),
     [
         ({"cpu": 9}, "needs 9 cores on one node"),
         ({"asks": {"ephemeral-storage": "2Gi"}}, "needs 2Gi of ephemeral-storage"),
@@ -61,7 +61,7 @@ def test_the_higher_priority_gets_the_room(plan):
         ({"volumes": mounting("data")}, "its claim default/data is not bound to a volume yet"),
     ],
 )
-def test_the_reason_is_in_the_words_of_the_manifest(plan, spec, said):
+def test_the_reason_is_in_the_words_of_the_manifest(plan, spec, message):
     result = plan(
         node("n1"),
         node("tainted", taints=[{"key": "team", "value": "ml", "effect": "NoSchedule"}]),
@@ -70,7 +70,7 @@ def test_the_reason_is_in_the_words_of_the_manifest(plan, spec, said):
         claim("data", kind="missing"),
         pod("new", **spec),
     )
-    assert said in result.unplaced["default/new"]
+    assert message in result.unplaced["default/new"]
 
 
 @pytest.mark.parametrize("options", [{}, {"max_moves": 2}, {"drain": "a"}, {"placer": "ilp"}])
@@ -82,9 +82,9 @@ def test_nothing_is_said_of_services_containers_or_entries(plan, options):
     web = [pod(f"web{n}", labels=WEB, topologySpreadConstraints=[spread(app="web")]) for n in "ab"]
     big = controller("Deployment", "big", 3, 2)
     result = plan(*ZONES, *db, clash, *ranks, *web, big, pod("x", 3), pod("y", 3), **options)
-    said = " ".join([*result.unplaced.values(), *result.undrained.values(), *result.faults])
-    assert "default/rank1 needs 5 cores" in said
-    assert not re.findall(r"service|container|/pod\b|for pod|pod-2|`count", said)
+    message = " ".join([*result.unplaced.values(), *result.undrained.values(), *result.faults])
+    assert "default/rank1 needs 5 cores" in message
+    assert not re.findall(r"service|container|/pod\b|for pod|pod-2|`count", message)
 
 
 def test_replicas_that_wait_for_one_cause_have_one_reason(plan):
