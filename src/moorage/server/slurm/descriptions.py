@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from moorage.model.attempt import State
 from moorage.model.reasons import AnyReason, Verbatim
 from moorage.model.wording import duration, number, plural, some
+from moorage.report.reasons import describe_points
 from moorage.report.text import clipped, plain
-from moorage.scheduler.explain import sum_of
 from moorage.server.http import serializers
 from moorage.server.slurm.watcher import Watcher
 from moorage.server.view import Json
@@ -150,7 +150,7 @@ def _describe_priority(place: Place, now: float) -> str:
     if place.starving:
         waited += ", and is starving"
     elif points:
-        waited += f", and has the points {sum_of(points)}"
+        waited += f", and has the points {describe_points(points)}"
     side = "behind" if job.nice > 0 else "ahead of"
     return waited + (f"; Nice={job.nice} puts it {side} those without" if job.nice else "")
 
