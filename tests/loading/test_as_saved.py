@@ -32,8 +32,8 @@ PRINTOUTS = ["scontrol show nodes", "scontrol show config"]
 
 
 @pytest.fixture
-def gist(read):
-    def gist(content):
+def essence(read):
+    def essence(content):
         workload = read(content if isinstance(content, bytes) else content.encode())
         said = [warning.cause for warning in workload.warnings]
         return (
@@ -42,13 +42,13 @@ def gist(read):
             said,
         )
 
-    return gist
+    return essence
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_a_file_reads_the_same_however_it_was_saved(gist, name):
-    clean = gist(SAMPLES[name])
-    assert [way for way, save in WAYS.items() if gist(save(SAMPLES[name])) != clean] == []
+def test_a_file_reads_the_same_however_it_was_saved(essence, name):
+    clean = essence(SAMPLES[name])
+    assert [way for way, save in WAYS.items() if essence(save(SAMPLES[name])) != clean] == []
 
 
 def test_messages_count_the_lines_that_were_pasted(fault):
@@ -56,8 +56,8 @@ def test_messages_count_the_lines_that_were_pasted(fault):
 
 
 @pytest.mark.parametrize("name", TABLES + PRINTOUTS)
-def test_a_title_above_a_table_is_passed_over(gist, name):
-    assert gist(f"Jobs of June, all users\n\n{SAMPLES[name]}") == gist(SAMPLES[name])
+def test_a_title_above_a_table_is_skipped(essence, name):
+    assert essence(f"Jobs of June, all users\n\n{SAMPLES[name]}") == essence(SAMPLES[name])
 
 
 @pytest.mark.parametrize("name", TABLES)
@@ -77,8 +77,8 @@ def test_a_title_is_named_where_the_format_allows_none(fault, name):
 
 
 @pytest.mark.parametrize("name", TABLES + PRINTOUTS + ["slurm.conf", "workload"])
-def test_a_file_that_was_indented_in_a_mail_reads_the_same(gist, name):
-    assert gist(indent(SAMPLES[name], "    ")) == gist(SAMPLES[name])
+def test_a_file_that_was_indented_in_a_mail_reads_the_same(essence, name):
+    assert essence(indent(SAMPLES[name], "    ")) == essence(SAMPLES[name])
 
 
 @pytest.mark.parametrize(
@@ -92,9 +92,9 @@ def test_a_file_that_was_indented_in_a_mail_reads_the_same(gist, name):
         ("workload", "{gpu: 2}", "{GPU: 2}"),
     ],
 )
-def test_another_spelling_reads_the_same(gist, name, usual, other):
+def test_another_spelling_reads_the_same(essence, name, usual, other):
     assert usual in SAMPLES[name]
-    assert gist(SAMPLES[name].replace(usual, other)) == gist(SAMPLES[name])
+    assert essence(SAMPLES[name].replace(usual, other)) == essence(SAMPLES[name])
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_the_policy_flag_overrides_files(read):
     assert workload.policy.queue.backfill is Backfill.NONE
 
 
-def test_faults_come_flags_first_and_then_file_by_file(faults):
+def test_errors_come_flags_first_and_then_file_by_file(faults):
     found = faults("\n\njobs: [{name: a, after: b}]", "; MaxProcs: 4\n1 2", nodes="many")
     assert [fault.split()[0] for fault in found] == ["--nodes", "a:2:", "b:2:"]
 

@@ -54,7 +54,7 @@ def test_a_log_of_comments_alone_has_no_rows(read):
     assert len(read("; MaxProcs: 4\n").log) == 0
 
 
-def test_a_pasted_prompt_is_passed_over(read):
+def test_a_pasted_prompt_is_skipped(read):
     assert len(read("[ana@login ~]$ cat jobs.swf\n; MaxProcs: 4\n" + row()).log) == 1
 
 
@@ -68,11 +68,11 @@ def test_each_malformed_row_is_named_by_its_line(faults):
     ]
 
 
-def test_a_size_that_is_no_number_is_refused(fault):
+def test_a_size_that_is_not_a_number_is_refused(fault):
     assert fault("; MaxProcs: 1,024\n" + row()).startswith('a:1: MaxProcs is "1,024"')
 
 
-def test_a_flood_of_faults_is_counted(faults):
+def test_a_flood_of_errors_is_counted(faults):
     assert faults("; MaxProcs: 4\n" + "1 2\n" * 1500)[-1] == "And 1,300 more."
 
 

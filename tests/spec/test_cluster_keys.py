@@ -82,7 +82,7 @@ def linked(*pairs):
         ),
     ],
 )
-def test_a_fault_is_one_complaint_that_explains_it(fault, text, words):
+def test_a_mistake_is_one_error_that_explains_it(fault, text, words):
     assert words in fault(NODES, text)
 
 

@@ -142,7 +142,7 @@ def test_a_function_that_is_missing_or_fails_is_named(read, code, words):
         ("score: {functions: {x: a.py}}, efficiency: {x: 1}", "like terms.py:energy"),
     ],
 )
-def test_a_fault_is_one_complaint_that_explains_it(fault, keys, words):
+def test_a_mistake_is_one_error_that_explains_it(fault, keys, words):
     assert words in fault(f"policy: {{{keys}}}")
 
 

@@ -47,7 +47,7 @@ def test_a_repeated_key_is_refused_with_both_lines(fault, text):
     assert fault(text).startswith('a:4: the key "cpu" is given twice, first on line 3.')
 
 
-def test_faults_in_json_have_their_lines(faults):
+def test_errors_in_json_have_their_lines(faults):
     text = """
         {"jobs": [
           {"name": "a", "command": "echo \\" ] , {"},

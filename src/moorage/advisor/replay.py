@@ -19,7 +19,7 @@ from moorage.model.cluster import Cluster
 from moorage.model.history import Floats, History, Mask
 from moorage.model.policy import WIDE, Policy
 from moorage.model.queue_policy import QueuePolicy
-from moorage.model.resources import CPU, UNLIMITED
+from moorage.model.resources import CPU
 from moorage.model.scorecard import Scorecard
 from moorage.search.budget import Meter
 
@@ -44,8 +44,7 @@ class Site:
 
     @cached_property
     def capacity(self) -> Mapping[str, int]:
-        totals = {name: self.cluster.total(name) for name in self.cluster.resources}
-        return {name: total for name, total in totals.items() if total < UNLIMITED}
+        return self.cluster.totals()
 
     def card(self, history: History) -> Scorecard:
         """Score from the first submission on, since the first start depends on the policy."""

@@ -13,13 +13,12 @@ from moorage.metrics.right_sizing import sizings
 from moorage.metrics.runs import only
 from moorage.metrics.scorecard import Scorer, scorecard
 from moorage.model.attempt import Record, State
-from moorage.model.cluster import Cluster, Node
+from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError
 from moorage.model.history import History, Interval
 from moorage.model.outcome import Failure, NamedPlacement, Outcome, Recorded, Timings
 from moorage.model.policy import Scoring
 from moorage.model.reasons import AnyReason, code_of
-from moorage.model.resources import UNLIMITED
 from moorage.model.scorecard import Breakdown
 from moorage.model.workload import Workload
 from moorage.report.reasons import describe
@@ -37,7 +36,7 @@ def outcome_of(
     period: Interval | None = None,
 ) -> Outcome:
     """Score a history. `as_recorded` means that it is the workload's log, and not a replay."""
-    capacity, scoring = _capacity(cluster, cluster.nodes), workload.policy.scoring
+    capacity, scoring = cluster.totals(), workload.policy.scoring
     scorer = Scorer.over(history, capacity, scoring, period)
     card = scorer.card()
     log = None if as_recorded else workload.log
@@ -88,11 +87,6 @@ def _excerpt_note(history: History) -> Iterator[str]:
         )
 
 
-def _capacity(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, int]:
-    totals = {name: sum(node.capacity[name] for node in nodes) for name in cluster.resources}
-    return {name: total for name, total in totals.items() if total < UNLIMITED}
-
-
 def _recorded(
     log: History,
     replay: History,
@@ -109,11 +103,8 @@ def _recorded(
 def _break_down(
     history: History, cluster: Cluster, scoring: Scoring, period: Interval | None
 ) -> Breakdown:
-    partitions = {
-        name: _capacity(cluster, [cluster.nodes[cluster.index[node]] for node in partition.nodes])
-        for name, partition in cluster.partitions.items()
-    }
-    return breakdown(history, _capacity(cluster, cluster.nodes), scoring, partitions, period)
+    partitions = {name: cluster.totals(each) for name, each in cluster.partitions.items()}
+    return breakdown(history, cluster.totals(), scoring, partitions, period)
 
 
 def with_verdicts(

@@ -10,7 +10,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from moorage.model.resources import CPU, MEMORY, Resources
+from moorage.model.resources import CPU, MEMORY, UNLIMITED, Resources
 
 Path = tuple[int, ...]
 """A route through the network, as positions in `Routing.channels`."""
@@ -156,7 +156,7 @@ class Cluster:
 
     @cached_property
     def index(self) -> Mapping[str, int]:
-        """Each node's position in `nodes`, by name."""
+        """The position of each node in `nodes`, by name."""
         return {node.name: position for position, node in enumerate(self.nodes)}
 
     @cached_property
@@ -180,6 +180,12 @@ class Cluster:
 
     def total(self, resource: str) -> int:
         return sum(node.capacity[resource] for node in self.nodes)
+
+    def totals(self, partition: Partition | None = None) -> dict[str, int]:
+        """Return the capacity of all nodes or of a partition, without unlimited resources."""
+        nodes = [self.nodes[self.index[n]] for n in partition.nodes] if partition else self.nodes
+        totals = {name: sum(node.capacity[name] for node in nodes) for name in self.resources}
+        return {name: total for name, total in totals.items() if total < UNLIMITED}
 
     def vector(self, amounts: Resources) -> tuple[int, ...] | None:
         """Return the amounts in the order of `resources`, or None if no node has one of them."""

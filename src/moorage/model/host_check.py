@@ -24,7 +24,7 @@ class Enforcement:
     cgroups: tuple[str, ...]
     """The cgroup folders under which work gets cgroups of its own."""
     enforced: Mapping[str, bool]
-    """Whether each of `LIMITS` is enforced."""
+    """True for each of `LIMITS` that is enforced."""
     cause: str
     """Why some limits are not enforced. Empty if all are."""
     remedy: str

@@ -91,7 +91,7 @@ class Container:
 
 
 class UpdateOrder(StrEnum):
-    """Whether a rolling update starts a new replica before it stops the old one."""
+    """The order in which a rolling update starts a new replica and stops the old one."""
 
     AUTO = "auto"
     """Start first where there is room, unless the new replica crashes on a port or lock of the old.

@@ -1,7 +1,7 @@
 """Turns several results into the cells of one table, for the terminal and for a page."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -21,7 +21,7 @@ class Cell:
     change: str = ""
     """The change from the first row."""
     tone: str = "neutral"
-    """Whether the change is good, bad or neutral."""
+    """The change's tone: good, bad or neutral."""
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,8 @@ class Column(Generic[Result]):
     best: Callable[[list[float]], float] | None = min
 
 
-def comparison_table(
-    results: Mapping[str, Result], columns: Sequence[Column[Result]]
-) -> tuple[list[str], list[Row]]:
-    """Return the labels of the columns that apply, and a row for each scenario."""
-    return table(list(results.items()), columns, rivals=len(results))
-
-
 def table(
-    results: Sequence[tuple[str, Result]], columns: Sequence[Column[Result]], rivals: int = 0
+    results: Collection[tuple[str, Result]], columns: Sequence[Column[Result]], rivals: int = 0
 ) -> tuple[list[str], list[Row]]:
     """Return labels and rows, without empty columns. The first `rivals` rows are compared."""
     filled = {}

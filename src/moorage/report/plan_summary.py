@@ -8,7 +8,7 @@ from moorage.model.plan import Plan, Stream
 from moorage.model.ring import RingPlan
 from moorage.model.schedule import Objective, Schedule, WorkflowPlan
 from moorage.model.wording import data_size, duration, number, plural
-from moorage.report.columns import Column, Row, comparison_table
+from moorage.report.columns import Column, Row, table
 from moorage.report.summary import Figure, Problem, Summary, Tone, broken_rules, cluster_size
 from moorage.report.text import node_list, pace, percent, rounded
 
@@ -260,7 +260,8 @@ def table_of(comparison: Comparison[Plan]) -> tuple[list[str], list[Row]]:
         columns += _workflow_columns(schedules[0].objective)
     for name in first.rings:
         columns += _ring_columns(name, f"{name}: " if schedules or len(first.rings) > 1 else "")
-    return comparison_table(comparison.scenarios, [*columns, _SEARCH_TIME])
+    plans = comparison.scenarios
+    return table(plans.items(), [*columns, _SEARCH_TIME], rivals=len(plans))
 
 
 def _workflow_columns(objective: Objective) -> Iterator[Column[Plan]]:

@@ -2,7 +2,7 @@
 
 from moorage.model.ring import Move, RebalanceTrace, RingOutcome, When
 from moorage.model.wording import duration, number
-from moorage.report.columns import Column, Row, comparison_table
+from moorage.report.columns import Column, Row, table
 from moorage.report.text import node_list, pace
 
 RULE_NAMES = {When.NEVER: "Never", When.ALWAYS: "Always", When.IT_PAYS: "When it pays"}
@@ -17,7 +17,8 @@ _COLUMNS: tuple[Column[RebalanceTrace], ...] = (
 
 def rule_table(ring: RingOutcome) -> tuple[list[str], list[Row]]:
     """Compare the rules for when to rebalance."""
-    return comparison_table({RULE_NAMES[when]: t for when, t in ring.courses.items()}, _COLUMNS)
+    traces = [(RULE_NAMES[when], trace) for when, trace in ring.courses.items()]
+    return table(traces, _COLUMNS, rivals=len(traces))
 
 
 def what_moved(move: Move) -> str:

@@ -45,7 +45,7 @@ def test_version_3_keeps_its_figures_in_profiles(read):
         ("</adag>", "<a>" * 99, "nested more than"),
     ],
 )
-def test_a_fault_is_told_with_its_line(read, old, new, fault):
+def test_an_error_is_reported_with_its_line(read, old, new, fault):
     assert fault in read.fault(VERSION_2.replace(old, new))
 
 

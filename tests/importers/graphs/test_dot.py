@@ -75,7 +75,7 @@ def test_each_graph_is_a_workflow(read):
     ],
     ids=lambda text: text[:20],
 )
-def test_a_fault_is_told_with_its_line(read, body, fault):
+def test_an_error_is_reported_with_its_line(read, body, fault):
     told = read.fault("digraph { a [Weight=1]\n" + body)
     assert told.startswith("given.txt:2: ")
     assert fault in told

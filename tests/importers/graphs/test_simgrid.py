@@ -154,5 +154,5 @@ def test_what_is_not_modelled_is_warned_of(read):
     ],
     ids=lambda text: text[:20],
 )
-def test_a_fault_is_told(read, element, fault):
+def test_an_error_is_reported(read, element, fault):
     assert fault in read.fault(platform(element))

@@ -87,7 +87,7 @@ def test_a_task_takes_no_more_cores_than_the_largest_node_has(read):
         ({"files": ["x"]}, "has files that cannot be read"),
     ],
 )
-def test_a_fault_is_told_with_its_task_and_line(read, keys, fault):
+def test_an_error_is_reported_with_its_task_and_line(read, keys, fault):
     text = old({"name": "first", "runtime": 1}, {"name": "second", "runtime": 1, **keys})
     assert read.fault(text).startswith('given.txt:10: task "second" ')
     assert fault in read.fault(text)

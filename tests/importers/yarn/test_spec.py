@@ -87,7 +87,7 @@ def test_a_group_that_needs_itself_is_placed_together_with_a_warning(read):
 
 
 @pytest.mark.parametrize(
-    ("spec", "complaint"),
+    ("spec", "message"),
     [
         ("zk(3):\nhb(2),NEAR,NODE,zk", 'b:2: "NEAR" does not begin a constraint.'),
         ("zk(3),IN,ZONE,zk", "b:1: the scope is ZONE"),
@@ -105,8 +105,8 @@ def test_a_group_that_needs_itself_is_placed_together_with_a_warning(read):
         ("zk(3),OR(x=0:AND(" + ":".join(f"k{n}=1,2" for n in range(40)) + "))", "multiplied out"),
     ],
 )
-def test_what_is_wrong_is_said(fault, spec, complaint):
-    assert complaint in fault(OTHERS, spec)
+def test_a_mistake_is_explained(fault, spec, message):
+    assert message in fault(OTHERS, spec)
 
 
 TREES = st.recursive(

@@ -84,7 +84,7 @@ def test_what_a_process_cannot_honour_is_planned_but_not_run(read, keys, why):
 
 
 @pytest.mark.parametrize(
-    ("keys", "complaint"),
+    ("keys", "message"),
     [
         ({"resource": {"memory": "2G"}}, 'a:13: component "web": resource.memory is 2G'),
         ({"resource": {"profile": "small"}}, "Write cpus and memory"),
@@ -97,8 +97,8 @@ def test_what_a_process_cannot_honour_is_planned_but_not_run(read, keys, why):
         ({"placement_policy": {"constraints": [{"type": "AFFINITY"}]}}, "has no scope"),
     ],
 )
-def test_what_is_wrong_is_said(fault, keys, complaint):
-    assert complaint in fault(yarnfile(component("web") | keys))
+def test_a_mistake_is_explained(fault, keys, message):
+    assert message in fault(yarnfile(component("web") | keys))
 
 
 def test_a_component_starts_once_those_that_it_depends_on_answer(tmp_path):

@@ -12,7 +12,7 @@ from moorage.files import limits
 from moorage.files.diagnostics import BadValueError, quoted
 from moorage.model.constraint import Cardinality, Constraint
 from moorage.model.work import Service
-from moorage.model.workload import Workload
+from moorage.model.workload import Workload, steps_of
 from moorage.spec.document import Place
 
 SELF, NOT_SELF, ALL, APP_ID, APP_TAG = "self", "not-self", "all", "app-id", "app-tag"
@@ -107,9 +107,7 @@ class _Translator:
         for service in workload.services:
             for tag in chain.from_iterable(map(service.tags_of, service.containers)):
                 self._carriers[tag][service.name] = None
-        steps = [job.step for job in workload.jobs]
-        steps += [task.step for workflow in workload.workflows for task in workflow.tasks]
-        self._job_tags = {tag for step in steps for tag in step.tags}
+        self._job_tags = {tag for _, spec, _ in steps_of(workload) for tag in spec.tags}
 
     def constraints(self, application: Application) -> tuple[Constraint, ...]:
         found: list[Constraint] = []

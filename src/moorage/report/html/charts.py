@@ -62,34 +62,13 @@ class Chart:
     """How many such charts stand side by side, where there is room."""
 
 
-def bars(
-    title: str, labels: Sequence[str], series: Sequence[Series], unit: Unit, columns: int = 1
-) -> Chart:
-    return _chart("bar", title, labels, series, unit, columns)
-
-
-def lines(
-    title: str, labels: Sequence[str], series: Sequence[Series], unit: Unit, columns: int = 1
-) -> Chart:
-    return _chart("line", title, labels, series, unit, columns)
-
-
-def section(key: str, heading: str, lead: str, charts: Iterable[Chart]) -> Markup:
-    """Render the charts that have data. A series has the same colour in all, as in the legend."""
-    shown = [c for c in charts if any(v is not None for each in c.series for v in each.values)]
-    if not shown:
-        return Markup()
-    tones = {each.name: each.tone for chart in shown if chart.series[1:] for each in chart.series}
-    return fragment("charts", key=key, heading=heading, lead=lead, charts=shown, tones=tones)
-
-
-def _chart(
+def chart(
     kind: Literal["bar", "line"],
     title: str,
     labels: Sequence[str],
     series: Sequence[Series],
     unit: Unit,
-    columns: int,
+    columns: int = 1,
 ) -> Chart:
     most = max((value or 0 for each in series for value in each.values), default=0)
     scale, suffix = _axis(unit, most)
@@ -103,6 +82,15 @@ def _chart(
     top = 1 / scale if unit in ("share", "score") and most <= 1 else None
     short = [clipped(label, _LONGEST_LABEL) for label in labels]
     return Chart(kind, title, short, drawn, suffix, top, columns)
+
+
+def section(key: str, heading: str, lead: str, charts: Iterable[Chart]) -> Markup:
+    """Render the charts that have data. A series has the same colour in all, as in the legend."""
+    shown = [c for c in charts if any(v is not None for each in c.series for v in each.values)]
+    if not shown:
+        return Markup()
+    tones = {each.name: each.tone for c in shown if c.series[1:] for each in c.series}
+    return fragment("charts", key=key, heading=heading, lead=lead, charts=shown, tones=tones)
 
 
 def _axis(unit: Unit, most: float) -> tuple[float, str]:

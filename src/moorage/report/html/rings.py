@@ -86,8 +86,9 @@ def _over_time(key: str, name: str, ring: RingOutcome) -> Markup:
         done.append(charts.Series(RULE_NAMES[when], _done(trace, times)))
         steps.append(charts.Series(RULE_NAMES[when], _steps(trace, times, ring.plan.step)))
     pictures = [
-        charts.lines("Iterations done", labels, done, "share", 2),
-        charts.lines(
+        charts.chart("line", "Iterations done", labels, done, "share", 2),
+        charts.chart(
+            "line",
             f"Time of an iteration, where the planned {pace(ring.plan.step)} is 1",
             labels,
             steps,
@@ -112,7 +113,7 @@ def _shares(key: str, name: str, ring: RingOutcome) -> Markup:
     lead = "In the run that moves when it pays. A node outside the ring has no share."
     if len(shown) < len(nodes):
         lead += f" These {len(shown)} of {number(len(nodes))} changed the most."
-    picture = charts.lines("Percent of the work", labels, series, "number")
+    picture = charts.chart("line", "Percent of the work", labels, series, "number")
     return charts.section(key, f"Shares of {name}", lead, [picture])
 
 

@@ -65,7 +65,7 @@ def terms_side_by_side(scores: Mapping[str, Efficiency], scoring: Scoring) -> Ma
     keys = list(dict.fromkeys(found))
     labels = ["Efficiency", *(term_name(term, scoring) for term in keys)]
     series = [Series(name, [e.score, *map(e.terms.get, keys)]) for name, e in scores.items()]
-    chart = charts.bars("The score and its terms", labels, series, "score")
+    chart = charts.chart("bar", "The score and its terms", labels, series, "score")
     return charts.section("terms", "Efficiency", f"Higher is better. {settings(scoring)}", [chart])
 
 
@@ -80,7 +80,7 @@ def over_time(outcome: Outcome, clock: Clock) -> Markup:
         values = [period.efficiency.terms[term] for period in periods]
         figures.append((term_name(term, outcome.scoring), values, "service"))
     drawn = (
-        charts.lines(name, labels, [Series("Score", values, tone)], "score", 3)
+        charts.chart("line", name, labels, [Series("Score", values, tone)], "score", 3)
         for name, values, tone in figures
     )
     lead = f"The score and each of its terms, in periods of {duration(step)}."

@@ -49,7 +49,9 @@ class _Waits:
         means = {name: mean_waits(bands[name], runs) for name, runs in self._runs.items()}
         every = next(iter(bands.values())).values
         labels = [band for band in every if any(band in each for each in means.values())]
-        return charts.bars("Mean wait, by cores", labels, _series(means, labels), "duration", 2)
+        return charts.chart(
+            "bar", "Mean wait, by cores", labels, _series(means, labels), "duration", 2
+        )
 
     def _started_within(self, longest: float) -> Chart:
         limits = _LIMITS[: int(np.searchsorted(_LIMITS, longest)) + 1][-_MOST_LIMITS:]
@@ -58,7 +60,7 @@ class _Waits:
             for name, runs in self._runs.items()
         ]
         labels = list(map(duration, limits))
-        return charts.bars("Jobs that started within", labels, series, "share", 2)
+        return charts.chart("bar", "Jobs that started within", labels, series, "share", 2)
 
     def _over_time(self) -> Iterator[Chart]:
         first = -self._most(lambda runs: -runs.submit.min())
@@ -75,7 +77,7 @@ class _Waits:
             period[runs.row] = (runs.eligible - first) // step
             means[name] = mean_waits(Labels(period, keys), runs)
         title = f"Mean wait, in periods of {duration(step)}"
-        yield charts.lines(title, labels, _series(means, keys), "duration")
+        yield charts.chart("line", title, labels, _series(means, keys), "duration")
 
     def _most(self, value: Callable[[Runs], float]) -> float:
         return max((float(value(runs)) for runs in self._runs.values() if len(runs)), default=0.0)

@@ -43,7 +43,7 @@ class Timeline:
     """The lower bound, as a fraction of the span."""
     gantt: Gantt | None
     arrivals: Mapping[str, list[list[Bar]]]
-    """For each node's lane, the rows of the transfers that it receives."""
+    """The rows of the transfers that each node receives."""
     heat: Heat | None
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 
-def test_faults_of_shape_and_of_reference_come_together_in_line_order(faults):
+def test_errors_of_shape_and_of_reference_come_together_in_line_order(faults):
     assert faults("""
         jobs:
           - {name: first, after: [second], cpuu: 2}
@@ -82,7 +82,7 @@ def constraint(text):
         ("policy: {efficiency: {utilization: 0}}", "no weight above zero"),
     ],
 )
-def test_a_fault_is_explained(fault, text, words):
+def test_a_mistake_is_explained(fault, text, words):
     assert words in fault(text)
 
 
@@ -101,7 +101,7 @@ def test_a_fault_is_explained(fault, text, words):
         constraint("{any_of: [{target: s, max: 1}]}"),
     ],
 )
-def test_one_mistake_is_one_complaint(faults, text):
+def test_one_mistake_is_one_error(faults, text):
     assert len(faults(text)) == 1
 
 
