@@ -109,7 +109,7 @@ def test_a_submission_whose_answer_is_lost_is_repeated_with_its_key(listener, mo
         listener.close()
 
     listener.listen()
-    monkeypatch.setattr(client, "_RESTART", 0.5)
+    monkeypatch.setattr(client, "_RESTART_TIMEOUT", 0.5)
     thread = threading.Thread(target=hang_up_twice)
     thread.start()
     assert main(["submit", "--", "true"]) == 3
@@ -125,7 +125,7 @@ def test_a_server_that_is_slow_to_answer_is_waited_for_aloud(listener, monkeypat
 
     said, body = [], b"Content-Length: 2\r\n\r\n{}"
     listener.listen()
-    monkeypatch.setattr(client, "_BUSY", 0)
+    monkeypatch.setattr(client, "_BUSY_NOTICE", 0)
     with ExitStack() as lines:
         assert client.Client(for_client(), answer).get("/v1/work") == {}
     assert "is busy" in said[0]

@@ -9,7 +9,7 @@ import moorage
 from moorage.files.source import Source
 from moorage.model.errors import MoorageError
 from moorage.server import commands
-from moorage.server.core import Site
+from moorage.server.core import Setup
 from moorage.server.view import Selection
 from simulated_core import ANA, BOB, ROOT, SimulatedServer
 
@@ -46,7 +46,7 @@ class Story:
         self.server.machine.reboot()
         (path := self.server.folder / "site.yaml").write_text(text)
         files = moorage.load(path)
-        self.server.site = Site(files.cluster, files)
+        self.server.setup = Setup(files.cluster, files)
         self.server.start()
 
     def step(self, longest=4):

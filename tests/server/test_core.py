@@ -190,9 +190,9 @@ def test_a_policy_has_its_effect_at_once_and_goes_back_step_by_step(simulated):
 def test_the_files_policy_takes_over_only_when_it_has_changed(simulated):
     set_policy(simulated, "policy: {failover: 5s}")
     assert simulated.start().view.policy.failover == 5
-    files = simulated.site.files
+    files = simulated.setup.files
     files = replace(files, policy=replace(files.policy, failover=9.0))
-    simulated.site = replace(simulated.site, files=files)
+    simulated.setup = replace(simulated.setup, files=files)
     assert simulated.start().view.policy.failover == 9
     assert [version.by for version in simulated.view.policies()] == ["files", "root", "files"]
 
@@ -300,7 +300,7 @@ def test_a_dry_run_foretells_what_the_submission_then_meets(simulated):
           - {name: doomed, command: [1, 0], after: bad}
           - {name: huge, command: [1, 0], cpu: 3}
     """
-    errand = simulated.rehearsal(text)
+    errand = simulated.dry_run(text)
     forecast = errand()["forecast"]
     assert simulated.view.listed(Selection(ended=True))["total"] == 3
     met = [simulated.item(each) for each in simulated.submit(text)]
@@ -311,7 +311,7 @@ def test_a_dry_run_foretells_what_the_submission_then_meets(simulated):
 
 
 def test_a_dry_run_of_a_workflow_is_not_confused_by_work_that_has_come_since(simulated):
-    errand = simulated.rehearsal("workflows: [{name: f, tasks: [{name: a, command: [1, 0]}]}]")
+    errand = simulated.dry_run("workflows: [{name: f, tasks: [{name: a, command: [1, 0]}]}]")
     simulated.submit(job("other", 9))
     simulated.submit(job("gone", 9))
     commands.cancel(simulated.core, ANA, simulated.find("gone").item)
@@ -319,15 +319,15 @@ def test_a_dry_run_of_a_workflow_is_not_confused_by_work_that_has_come_since(sim
 
 
 def test_a_start_without_a_group_that_a_service_names_is_refused_and_loses_nothing(simulated):
-    plain = simulated.site
+    plain = simulated.setup
     zoned = replace(plain, cluster=replace(plain.cluster, groups={"zone": {"a": ("n1", "n2")}}))
-    simulated.site = zoned
+    simulated.setup = zoned
     simulated.start().submit(
         service()[:-2] + ", constraints: [{target: web, max: 1, scope: zone}]}]"
     )
     simulated.run(1)
-    simulated.site = plain
+    simulated.setup = plain
     with pytest.raises(InputError, match="1:web of ana has a constraint over the group zone"):
         simulated.start()
-    simulated.site = zoned
+    simulated.setup = zoned
     assert simulated.start().item("web")["state"] == "running"

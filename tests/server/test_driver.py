@@ -34,7 +34,7 @@ def drive(simulated, monkeypatch, faults):
         return machine.poll()
 
     async def run(store):
-        driver = Driver(store, machine, simulated.site, Searches("search", "list", Budget()))
+        driver = Driver(store, machine, simulated.setup, Searches("search", "list", Budget()))
         driver.core.listeners.append(lambda outcomes: outcomes and driver.stop())
         driver.core.restore()
         await asyncio.wait_for(driver.run(), 60)
@@ -60,14 +60,14 @@ def test_a_fault_that_comes_back_ends_the_server_and_loses_nothing(simulated, mo
 
 def test_an_errand_that_dies_or_is_cancelled_does_not_stop_the_next():
     async def run():
-        errands = WorkerPool()
+        workers = WorkerPool()
         with pytest.raises(ChildProcessError):
-            await errands.run(partial(os._exit, 1))
-        first = await errands.run(os.getpid)
+            await workers.run(partial(os._exit, 1))
+        first = await workers.run(os.getpid)
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(errands.run(partial(time.sleep, 600)), 0.05)
-        assert await errands.run(os.getpid) not in (first, os.getpid())
-        await errands.close()
+            await asyncio.wait_for(workers.run(partial(time.sleep, 600)), 0.05)
+        assert await workers.run(os.getpid) not in (first, os.getpid())
+        await workers.close()
         with pytest.raises(ProcessLookupError):
             os.kill(first, 0)
 
@@ -76,11 +76,11 @@ def test_an_errand_that_dies_or_is_cancelled_does_not_stop_the_next():
 
 def test_an_errand_is_not_shielded_like_the_server_when_memory_runs_out():
     async def run():
-        errands = WorkerPool()
+        workers = WorkerPool()
         try:
-            return await errands.run(Path("/proc/self/oom_score_adj").read_text)
+            return await workers.run(Path("/proc/self/oom_score_adj").read_text)
         finally:
-            await errands.close()
+            await workers.close()
 
     assert asyncio.run(run()) == "1000\n"
 

@@ -10,7 +10,7 @@ import pytest
 
 from command import QuickShell
 from moorage.server import commands
-from moorage.server.driver import KEPT_FOR_A_RETRY
+from moorage.server.driver import ENVIRONMENT_RETENTION
 from moorage.server.store.database import reader
 from servers import Served, eventually
 from simulated_core import ANA, SimulatedServer
@@ -22,7 +22,7 @@ def on_disk(home):
 
 
 def erase(server):
-    while server.store.erase_environments(server.machine.time - KEPT_FOR_A_RETRY, 50):
+    while server.store.erase_environments(server.machine.time - ENVIRONMENT_RETENTION, 50):
         pass
     assert server.store.clean_journal()
 
@@ -57,7 +57,7 @@ def test_the_variables_of_all_kinds_of_work_go_in_their_time(simulated, tmp_path
     erase(simulated)
     assert b"quickly-gone" not in on_disk(tmp_path)
     assert simulated.item("bad")["env"] == {"A": "secret-5", "B": "secret-6"}
-    simulated.machine.time += KEPT_FOR_A_RETRY
+    simulated.machine.time += ENVIRONMENT_RETENTION
     erase(simulated)
     assert b"secret-" not in on_disk(tmp_path)
     assert (simulated.item("bad")["env"], simulated.item("bad")["command"]) == (None, ["1", "1"])
@@ -70,7 +70,7 @@ def test_a_running_service_keeps_only_the_revisions_that_it_can_come_back_to(tmp
         service = f"services: [{{name: s, retries: 1, containers: [{container}]}}]"
         server.submit(service, env={"B": secret})
         for _ in range(200):
-            server.store.erase_revisions(1, server.core.roster.items[1].work)
+            server.store.erase_revisions(1, server.core.index.items[1].work)
             server.run(1)
         erase(server)
 
@@ -82,7 +82,7 @@ def test_a_running_service_keeps_only_the_revisions_that_it_can_come_back_to(tmp
         assert "rolled back" in server.item("s")["reason"]
         server.machine.reboot()
         server.start().run(2)
-        (running,) = server.core.roster.running.values()
+        (running,) = server.core.index.running.values()
         assert running.attempt.process.command == ("9998", "0")
         assert server.machine.submitters["s/c/0"].env == {"B": "current"}
         update("next", "[9997, 0]", 1)
@@ -113,7 +113,7 @@ def test_no_copy_stays_in_pages_that_were_split_or_freed(simulated, tmp_path):
         if chance.random() < 0.3:
             simulated.run(1)
             simulated.store.erase_environments(0, 50)
-    while simulated.core.roster.items:
+    while simulated.core.index.items:
         simulated.run(1)
     erase(simulated)
     assert b"stays" in on_disk(tmp_path)

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import pytest
 
 from moorage.model.errors import InputError
-from moorage.server.store.backup import back_up
+from moorage.server.store.database import back_up
 from moorage.server.store.store import Store
 from needs import need
 from servers import PATIENCE, RefusedError, Served, eventually

@@ -12,7 +12,7 @@ import pytest
 
 from command import QuickShell
 from moorage.model.errors import InputError
-from moorage.server.store.backup import back_up
+from moorage.server.store.database import back_up
 from moorage.server.store.store import Store
 from needs import need
 from servers import PATIENCE, Served, as_user

@@ -14,7 +14,7 @@ from servers import Served
 
 def restart(server, policy):
     (file := server.folder / "site.yaml").write_text(f"policy: {policy}")
-    server.site = replace(server.site, files=moorage.load(file))
+    server.setup = replace(server.setup, files=moorage.load(file))
     return server.start().view.policies()[-1]
 
 
@@ -81,6 +81,8 @@ def test_a_new_default_reaches_a_store_only_if_nobody_chose_the_old_one(simulate
         set_policy(simulated, "{preset: fcfs}")
         set_policy(simulated, "{preset: easy}")
     (file := simulated.folder / "default.yaml").write_text("policy: {preset: fair-share}")
-    simulated.site = replace(simulated.site, files=replace(moorage.load(file), chooses_queue=False))
+    simulated.setup = replace(
+        simulated.setup, files=replace(moorage.load(file), chooses_queue=False)
+    )
     preset = simulated.start().view.policies()[-1].keys["preset"]
     assert preset == ("easy" if chosen else "fair-share")

@@ -11,7 +11,7 @@ import pytest
 from moorage.files.source import Source
 from moorage.model.errors import InputError
 from moorage.server import commands
-from moorage.server.driver import forgetting
+from moorage.server.disk_space import remove_expired
 from moorage.server.identity import Caller
 from moorage.server.store import reader
 from moorage.server.store.reader import Period, history_csv
@@ -29,13 +29,13 @@ def service(seconds=10**9):
 
 def logs_after(server, seconds):
     server.machine.time += seconds
-    list(forgetting(server.core))
+    list(remove_expired(server.store, server.machine, server.view.policy.log_retention))
     return len(list(server.folder.glob("*.log")))
 
 
 def rows(server, *period):
-    now, starts = server.view.now(), server.core.roster.starts()
-    text = history_csv(server.store.path, server.site.cluster, Period(*period), now, starts)
+    now, starts = server.view.now(), server.core.index.starts()
+    text = history_csv(server.store.path, server.setup.cluster, Period(*period), now, starts)
     return {row["name"]: row for row in csv.DictReader(io.StringIO(text.decode()))}
 
 

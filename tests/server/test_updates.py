@@ -41,7 +41,7 @@ def test_a_rollback_restores_the_command_and_the_inherited_environment(tmp_path,
                 alive = False
         item = server.item("web")
         assert item["reason"].startswith("was rolled back to revision 0, as revision 1 failed")
-        (running,) = server.core.roster.running.values()
+        (running,) = server.core.index.running.values()
         assert running.attempt.process.command == ("9999", "0")
         assert (running.attempt.number == 1) == (nodes == "1x2")
         assert server.item("web/a/0")["state"] == "running"

@@ -8,10 +8,10 @@ from moorage.model.cluster import Cluster
 from moorage.model.workload import Workload
 from moorage.scheduler.events import Delivered, Ended, Inspected, Ready, Started
 from moorage.search.budget import Budget
-from moorage.server.admission import KEYS, admit, host_of, read_submission
-from moorage.server.core import Core, Site
-from moorage.server.dry_run import rehearsal
-from moorage.server.http.transport import Body
+from moorage.server.admission import admit, context_of, read_submission
+from moorage.server.core import Core, Setup
+from moorage.server.dry_run import prepare_dry_run
+from moorage.server.http.requests import Submit
 from moorage.server.identity import Caller
 from moorage.server.queries import Queries
 from moorage.server.references import find
@@ -25,7 +25,7 @@ SEARCHES = Searches("search", "list", Budget(steps=100))
 
 
 class Machine:
-    """A `LastingEngine`. The command `[SECONDS, CODE]` runs that long, and exits with that."""
+    """A `DetachedEngine`. The command `[SECONDS, CODE]` runs that long, and exits with that."""
 
     def __init__(self, folder, step=lambda: None):
         self.time = 1000.0
@@ -125,7 +125,7 @@ class SimulatedServer:
     def __init__(self, folder, step=lambda: None, nodes="2x2"):
         self.folder = folder
         self.machine = Machine(folder, step)
-        self.site = Site(Cluster(equal_nodes(nodes)), Workload())
+        self.setup = Setup(Cluster(equal_nodes(nodes)), Workload())
         self.store = None
         self._step = step
         self._questions = []
@@ -133,7 +133,7 @@ class SimulatedServer:
     def start(self):
         self.close()
         self.store = SteppedStore(self.folder / "state.db", self._step)
-        self.core = Core(self.store, self.machine, self, self.site)
+        self.core = Core(self.store, self.machine, self, self.setup)
         self.view = Queries(self.core)
         self.core.restore()
         return self
@@ -151,9 +151,9 @@ class SimulatedServer:
     def submit(self, text, caller=ANA, **keys):
         return admit(self.core, self._read(text, caller, **keys))
 
-    def rehearsal(self, text, caller=ANA):
-        """The errand of a dry run."""
-        return rehearsal(self.core, self._read(text, caller), SEARCHES)
+    def dry_run(self, text, caller=ANA):
+        """The task that a worker would run for a dry run."""
+        return prepare_dry_run(self.core, self._read(text, caller), SEARCHES)
 
     def find(self, reference, caller=ANA):
         return find(self.core, caller, str(reference))
@@ -171,5 +171,5 @@ class SimulatedServer:
 
     def _read(self, text, caller, **keys):
         file = {"name": "work.yaml", "folder": "/work", "text": textwrap.dedent(text)}
-        body = Body({"files": [file], **keys}, KEYS)
-        return read_submission(body, caller, host_of(self.core), self.view.policy)
+        body = Submit.of({"files": [file], **keys})
+        return read_submission(body, caller, context_of(self.core), self.view.policy)

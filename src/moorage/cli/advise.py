@@ -58,7 +58,7 @@ def advise(
     """Recommend a queue policy, or lines of slurm.conf, for a job log or for the server."""
     from moorage.api import advise as advising
     from moorage.cli import inputs
-    from moorage.cli.history_source import Recorded
+    from moorage.cli.history_source import HistorySource
     from moorage.cli.outputs import Outputs, title_of, write
     from moorage.report.advice import show_advice
     from moorage.report.html.advice_page import advice_page
@@ -66,9 +66,9 @@ def advise(
 
     outputs = Outputs(json, report, output=output)
     share, seconds = _share(margin), inputs.search_seconds(search_time)
-    recorded = Recorded(files, home, on, since, until)
-    with recorded.sources(to_replay=True) as sources:
-        workload = recorded.dated(inputs.read(sources, outputs, nodes, policy, columns))
+    source = HistorySource(files, home, on, since, until)
+    with source.paths(to_replay=True) as paths:
+        workload = source.dated(inputs.read(paths, outputs, nodes, policy, columns))
     inputs.note_missing_nodes(workload)
     with _progress() as progress:
         advice = advising.advise(
@@ -78,11 +78,11 @@ def advise(
             search_time=seconds,
             steps=steps,
             seed=seed,
-            since=recorded.since_for(workload),
+            since=source.since_for(workload),
             until=until,
             progress=progress,
         )
-    advice = recorded.completed(advice)
+    advice = source.completed(advice)
     if output:
         advised = replace(workload.policy, queue=advice.held_out.advised.queue)
         write(output, policy_file(advised, f"From moorage advise --for {goal}.\n{advice.reason}"))

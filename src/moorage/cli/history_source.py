@@ -1,6 +1,6 @@
-"""Where `score` and `advise` get their history: from files, from the server or from Slurm.
+"""Gets the history for `score` and `advise` from files, from the server or from Slurm.
 
-`--on slurm` for the commands that look at a whole cluster: `score`, `advise` and `serve`.
+`serve --on slurm` gets Slurm's settings in the same way.
 """
 
 import time
@@ -31,87 +31,29 @@ if TYPE_CHECKING:
     from moorage.model.history import History
 
 
-_SLACK = 60
-"""Seconds. sacct counts back from when it is called, which is after the period was fixed."""
-
-
-@contextmanager
-def fetched(
-    files: Sequence[str], earliest: float, latest: float, *, to_replay: bool
-) -> Iterator[tuple[SiteExport, list[str]]]:
-    """Files with the cluster's history and settings, and then the user's own.
-
-    The history is from `earliest` to `latest`, both in seconds ago.
-    """
-    require("scontrol", "sacct", *(["sacctmgr", "sinfo"] if to_replay else []))
-    with TemporaryDirectory(prefix="moorage-") as name:
-        folder = Path(name)
-        with inputs.busy("Asking Slurm"):
-            survey = SiteExport.take()
-            if not (history := survey.history(folder, earliest + _SLACK, latest)):
-                when = f"for the last {duration(earliest)}"
-                when = f"from {duration(earliest)} to {duration(latest)} ago" if latest else when
-                cause = f"Slurm has no job on record {when}."
-                raise InputError.of(cause, "Give --since a longer time.")
-            paths = [history, *survey.site(folder), *(survey.shares(folder) if to_replay else ())]
-        if to_replay and survey.conf:
-            # What runs overrules it. But only the file has the weights that priority/basic ignores.
-            paths.insert(0, str(survey.conf))
-        yield survey, [*paths, *files]
-
-
-def with_diff(advice: Advice, survey: SiteExport) -> Advice:
-    """If there can be no diff, the advice still has its lines."""
-    if not (advice.changes and advice.in_slurm_conf):
-        return advice
-    if survey.conf is None:
-        tell("warning: There is no diff, as slurm.conf cannot be read here. Set SLURM_CONF to it.")
-        return advice
-    lines = [edit.new for edit in advice.changes if edit.new]
-    try:
-        return replace(advice, diff=checked_diff(survey.conf, survey.name, lines))
-    except (SlurmError, InputError, OSError) as error:
-        tell(f"warning: There is no diff, and Slurm has not passed the lines. {error}")
-        return advice
-
-
-def to_serve(files: Sequence[str], preset: str | None) -> tuple[SiteExport, Workload, Workload]:
-    """The site as Slurm has it, and the same with the operator's files and preset laid over it."""
-    require("scontrol", "squeue", "sinfo")
-    survey = SiteExport.take()
-    with TemporaryDirectory(prefix="moorage-") as name:
-        paths = survey.site(Path(name))
-        try:
-            paths += survey.shares(Path(name)) if survey.has_accounting else []
-        except NoAccountingError as error:
-            tell(f"warning: Every user has one share until the next start, since {error}")
-        site = load(paths)
-        wanted = inputs.read([*paths, *files], Outputs(), None, preset)
-    if preset is None and wanted.policy.queue == site.policy.queue:
-        wanted = replace(wanted, policy=with_preset(wanted.policy, "efficiency"))
-    return survey, site, wanted
-
-
-_USUAL_REACH = timedelta(days=90)
+_DEFAULT_PERIOD = timedelta(days=90)
 """How much of its history Slurm is asked for without --since."""
+_SLACK = 60
+"""Extra seconds to ask for, since sacct counts back from its call, after the period is fixed."""
 
 
 @dataclass
-class Recorded:
-    """The files and flags that say whose history is meant."""
+class HistorySource:
+    """The source of a history, as the files and flags of a command name it."""
 
     files: Sequence[str]
     home: Path | None
     on: str | None
     since: str | None
     until: str | None
-    _survey: "SiteExport | None" = None
+    _export: SiteExport | None = None
     _fetched_at: float | None = None
     _remembered_since: float | None = None
-    """From when a server that watches Slurm knows every job."""
+    """The time from which a server that watches Slurm knows every job."""
 
     @contextmanager
-    def sources(self, *, to_replay: bool = False) -> Iterator[Sequence[str]]:
+    def paths(self, *, to_replay: bool = False) -> Iterator[Sequence[str]]:
+        """Yield the files to read, which may last only as long as the block."""
         since, until = bound_of("--since", self.since), bound_of("--until", self.until)
         if self.home and self.on:
             raise InputError.of("--home and --on slurm each name a history.", "Leave out one.")
@@ -124,33 +66,36 @@ class Recorded:
         self._fetched_at = now = time.time()
         latest = max(_seconds_ago(until or timedelta(), now), 0.0)
         earliest = (
-            latest + _USUAL_REACH.total_seconds() if since is None else _seconds_ago(since, now)
+            latest + _DEFAULT_PERIOD.total_seconds() if since is None else _seconds_ago(since, now)
         )
         if earliest <= latest:
             which = "is not before --until" if latest else "is no time in the past"
             cause = f"--since is {quoted(self.since or '')}, which {which}."
             raise InputError.of(cause, "Write it as in 30d, or as in 2025-06-01.")
-        with fetched(self.files, earliest, latest, to_replay=to_replay) as (self._survey, sources):
+        with _fetch_from_slurm(self.files, earliest, latest, to_replay=to_replay) as (
+            self._export,
+            sources,
+        ):
             yield sources
 
-    def dated(self, workload: "Workload") -> "Workload":
-        """The history that Slurm gave ends when it was asked, even if nothing has run of late."""
+    def dated(self, workload: Workload) -> Workload:
+        """Let Slurm's history end when it was fetched, even if nothing has run of late."""
         if self._fetched_at is None or workload.log is None:
             return workload
         return replace(workload, log=replace(workload.log, exported_at=self._fetched_at))
 
-    def since_for(self, workload: "Workload") -> str | datetime | None:
-        """--since, or where Slurm's history was cut by the fetch or by the server's memory."""
+    def since_for(self, workload: Workload) -> str | datetime | None:
+        """Return `--since`, or the time at which the fetch or the server cut Slurm's history."""
         if self._remembered_since is not None and workload.log is not None:
             return self._within_memory(self._remembered_since, workload.log)
         if self.since is not None or self._fetched_at is None or workload.log is None:
             return self.since
         now, until = self._fetched_at, bound_of("--until", self.until) or timedelta()
-        began = now - max(_seconds_ago(until, now), 0.0) - _USUAL_REACH.total_seconds()
+        began = now - max(_seconds_ago(until, now), 0.0) - _DEFAULT_PERIOD.total_seconds()
         return datetime.fromtimestamp(began, UTC) if (workload.log.start < began).any() else None
 
     def _within_memory(self, remembered: float, log: "History") -> str | datetime | None:
-        """Of the time before, the server has only the few jobs that ran on."""
+        """Limit the period to what the server knows. Before that, it has only a few long jobs."""
         since, earliest = bound_of("--since", self.since), float(log.start.min(initial=remembered))
         if isinstance(since, datetime):
             earliest = since.timestamp()
@@ -167,23 +112,77 @@ class Recorded:
         tell(f"{known} {remedy}")
         return began
 
-    def completed(self, advice: "Advice") -> "Advice":
-        """For a cluster that was asked itself, with the diff of its slurm.conf."""
-        if self._survey is None:
-            return advice
+    def completed(self, advice: Advice) -> Advice:
+        """Add the diff of slurm.conf to the advice, if the history came from Slurm itself."""
+        return _with_diff(advice, self._export) if self._export else advice
 
-        return with_diff(advice, self._survey)
+
+@contextmanager
+def _fetch_from_slurm(
+    files: Sequence[str], earliest: float, latest: float, *, to_replay: bool
+) -> Iterator[tuple[SiteExport, list[str]]]:
+    """Yield files with the cluster's history and settings, followed by the user's own.
+
+    The history is from `earliest` to `latest`, both in seconds ago.
+    """
+    require("scontrol", "sacct", *(["sacctmgr", "sinfo"] if to_replay else []))
+    with TemporaryDirectory(prefix="moorage-") as name:
+        folder = Path(name)
+        with inputs.busy("Asking Slurm"):
+            export = SiteExport.take()
+            if not (history := export.history(folder, earliest + _SLACK, latest)):
+                when = f"for the last {duration(earliest)}"
+                when = f"from {duration(earliest)} to {duration(latest)} ago" if latest else when
+                cause = f"Slurm has no job on record {when}."
+                raise InputError.of(cause, "Give --since a longer time.")
+            paths = [history, *export.site(folder), *(export.shares(folder) if to_replay else ())]
+        if to_replay and export.conf:
+            # The live settings override it, but only it has weights that priority/basic ignores.
+            paths.insert(0, str(export.conf))
+        yield export, [*paths, *files]
+
+
+def _with_diff(advice: Advice, export: SiteExport) -> Advice:
+    """Add a diff of slurm.conf to the advice. If there can be none, it still has its lines."""
+    if not (advice.changes and advice.in_slurm_conf):
+        return advice
+    if export.conf is None:
+        tell("warning: There is no diff, as slurm.conf cannot be read here. Set SLURM_CONF to it.")
+        return advice
+    lines = [edit.new for edit in advice.changes if edit.new]
+    try:
+        return replace(advice, diff=checked_diff(export.conf, export.name, lines))
+    except (SlurmError, InputError, OSError) as error:
+        tell(f"warning: There is no diff, and Slurm has not passed the lines. {error}")
+        return advice
+
+
+def to_serve(files: Sequence[str], preset: str | None) -> tuple[SiteExport, Workload, Workload]:
+    """Return the site as Slurm has it, and as the operator's files and preset override it."""
+    require("scontrol", "squeue", "sinfo")
+    export = SiteExport.take()
+    with TemporaryDirectory(prefix="moorage-") as name:
+        paths = export.site(Path(name))
+        try:
+            paths += export.shares(Path(name)) if export.has_accounting else []
+        except NoAccountingError as error:
+            tell(f"warning: Every user has one share until the next start, since {error}")
+        site = load(paths)
+        wanted = inputs.read([*paths, *files], Outputs(), None, preset)
+    if preset is None and wanted.policy.queue == site.policy.queue:
+        wanted = replace(wanted, policy=with_preset(wanted.policy, "efficiency"))
+    return export, site, wanted
 
 
 def _dates(since: Bound | None, until: Bound | None) -> dict[str, str]:
-    """The bounds that the server can select by. A duration needs the history's true end."""
+    """Return the bounds that the server can select by. A duration needs the history's true end."""
     bounds = {"since": since, "until": None if isinstance(since, timedelta) else until}
     dates = {key: bound for key, bound in bounds.items() if isinstance(bound, datetime)}
     return {key: f"{max(date.timestamp(), 0):f}" for key, date in dates.items()}
 
 
 def _seconds_ago(bound: Bound, now: float) -> float:
-    """It is cut to what Slurm can count."""
+    """Return how long ago a bound is, but no longer than Slurm can count."""
     ago = bound.total_seconds() if isinstance(bound, timedelta) else now - bound.timestamp()
     return min(ago, now / 2)
 
@@ -192,17 +191,15 @@ def _seconds_ago(bound: Bound, now: float) -> float:
 def _files_or_history(
     files: Sequence[str], home: Path | None, dates: dict[str, str]
 ) -> Iterator[tuple[Sequence[str], float | None]]:
-    """The files; or if there are none, files with what the server has run, and on what.
+    """Yield the files, or if there are none, files with the server's history and setup.
 
-    With them comes the time from which that history is complete, unless it is whole.
+    With them comes the time from which that history is complete, or None if all of it is.
     """
     if files:
         if home:
             raise InputError.of("--home is for the server's history.", "Leave out it or the files.")
         yield files, None
         return
-    from tempfile import TemporaryDirectory
-
     from moorage.cli.connection import client_for
     from moorage.server.client import NoServerError
 

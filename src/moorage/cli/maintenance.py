@@ -26,7 +26,7 @@ def backup(file: File, /, *, json: options.Json = False, home: options.Home = No
 
     The server may be running. Only its user may do this, and only they can read the copy.
     """
-    from moorage.server.store.backup import back_up
+    from moorage.server.store.database import back_up
 
     client = client_for(home)
     try:

@@ -20,15 +20,15 @@ def score(
     """Score a job log or a history as it was recorded. With no file, score the server's."""
     from moorage.api import score as scoring
     from moorage.cli import inputs
-    from moorage.cli.history_source import Recorded
+    from moorage.cli.history_source import HistorySource
     from moorage.cli.outputs import Outputs, title_of
 
     outputs = Outputs(json, report)
     length, half = inputs.seconds("--window", window), inputs.seconds("--patience", patience)
-    recorded = Recorded(files, home, on, since, until)
-    with recorded.sources() as sources:
-        workload = recorded.dated(inputs.read(sources, outputs, nodes, columns=columns))
-    first = recorded.since_for(workload)
+    source = HistorySource(files, home, on, since, until)
+    with source.paths() as paths:
+        workload = source.dated(inputs.read(paths, outputs, nodes, columns=columns))
+    first = source.since_for(workload)
     outcome = scoring.score(workload, window=length, patience=half, since=first, until=until)
     outputs.deliver(outcome, title_of("Score", ["the cluster"] if on else files), details=True)
     return Status.DONE

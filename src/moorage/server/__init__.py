@@ -1,1 +1,1 @@
-"""The long-running scheduler: its socket, its store, and who may do what."""
+"""The long-running server. Start at `core.py`, which has its turn, and `serve.py`."""

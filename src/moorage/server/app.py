@@ -1,4 +1,4 @@
-"""What a server has around its routes, whatever it serves."""
+"""The start-up and shutdown that the servers on this machine and on Slurm share."""
 
 import asyncio
 import os
@@ -24,7 +24,7 @@ from moorage.server.view import View
 
 @contextmanager
 def opened_store(path: Path, *, accept_loss: bool) -> Iterator[Store]:
-    """The store for a server's run. What goes wrong with it comes out as an `InputError`."""
+    """Open the store for a server's run, and turn what goes wrong with it into an `InputError`."""
     with closing(Store(path, accept_loss=accept_loss)) as store:
         try:
             yield store
@@ -32,7 +32,7 @@ def opened_store(path: Path, *, accept_loss: bool) -> Iterator[Store]:
             raise InputError.of(str(error), "Make room on its disk.") from None
         except DamagedRowError as error:
             cause = f"{path} is damaged: {store.row_with(error.text)} cannot be read."
-            raise InputError.of(cause, f"Mend that row with sqlite3, or {RESTORE}.") from None
+            raise InputError.of(cause, f"Repair that row with sqlite3, or {RESTORE}.") from None
         except sqlite3.DatabaseError as error:
             raise unusable(path, error) from None
 
@@ -40,7 +40,7 @@ def opened_store(path: Path, *, accept_loss: bool) -> Iterator[Store]:
 def stop_at_removal(
     stack: AsyncExitStack, home: Home, store: Path, stop: Callable[[], None], *others: Path
 ) -> asyncio.Task[Path]:
-    """Calls `stop` once a part of the home has been removed. The task's result is that part."""
+    """Call `stop` once a part of the home has been removed. The task's result is that part."""
     watch = asyncio.create_task(removal(home, [store, journal_of(store), *others]))
     watch.add_done_callback(lambda _: stop())
     stack.callback(watch.cancel)
@@ -57,7 +57,7 @@ def stop_at_signals(stop: Callable[[], None]) -> None:
 async def mount(
     stack: AsyncExitStack, view: View, port: int | None, *, autopilot: bool
 ) -> str | None:
-    """Starts the autopilot and the dashboard, if they are wanted. Gives the dashboard's address."""
+    """Start the autopilot and the dashboard if they are wanted. Return the dashboard's address."""
     if autopilot:
         from moorage.server import autopilot as pilot
 
@@ -77,6 +77,7 @@ def about(
     warnings: Callable[[], list[str]],
     history_since: Callable[[], float | None] = lambda: None,
 ) -> web.RouteDef:
+    """Return the route `/v1/server`, which describes the server."""
     fixed = {
         "pid": os.getpid(),
         "home": str(home.folder),
@@ -108,6 +109,7 @@ def greet(
     dashboard: str | None,
     warnings: Iterable[str],
 ) -> None:
+    """Say what the server serves, to whom and under which policy."""
     for warning in warnings:
         say(f"warning: {warning}")
     whom = "every user" if is_shared(home) else users.own_name()

@@ -1,15 +1,11 @@
-"""Holds the reviews when they are due, and carries out what they decide.
+"""Tunes a server's queue policy from its history, and undoes a change that has not paid.
 
-What the autopilot does at a review. No clock is read here, and nothing is changed.
+A review asks the advisor for a better queue, or audits the last change. The recorded score cannot
+tell whether a change has paid, as it falls in a busy week under any policy. So an audit replays the
+same jobs under the old queue and the new.
 
-Whether a change has paid, on the jobs that have come since.
-
-The recorded score cannot tell: it falls in a busy week under any policy. So the same jobs are
-replayed under the old queue and the new.
-
-Who changed the queue, and when.
-
-All of it is read from the policy's versions, so no crash can part a change from the memory of it.
+Who changed the queue, and when, is read from the policy's versions. So no crash can part a change
+from the record of it.
 """
 
 import asyncio
@@ -45,136 +41,187 @@ from moorage.server.workers import WorkerPool
 from moorage.spec.server_context import POLICY, ServerContext
 
 AUTOPILOT = "autopilot"
-
-
-@dataclass(frozen=True)
-class Change:
-    version: PolicyVersion
-    before: Json
-    after: Json
-    """With `before`, the policy's `preset` and, if it has one, its `queue`."""
-
-    @property
-    def by_autopilot(self) -> bool:
-        return self.version.by == AUTOPILOT
-
-
-def queue_changes(versions: Sequence[PolicyVersion]) -> list[Change]:
-    """Oldest first. A version that changes only limits or the like is none."""
-    steps = (Change(new, _queue(old), _queue(new)) for old, new in pairwise(versions))
-    return [step for step in steps if step.before != step.after]
-
-
-def on_trial(changes: Sequence[Change]) -> Change | None:
-    """The last change, if the autopilot made it on advice, and not to undo its own."""
-    if not changes or not changes[-1].by_autopilot:
-        return None
-    return None if changes[1:] and _undoes(changes[-1], changes[-2]) else changes[-1]
-
-
-def spurned(changes: Sequence[Change]) -> list[Json]:
-    """The autopilot's queues that were undone, or that an operator replaced."""
-    return [
-        made.after
-        for made, later in pairwise(changes)
-        if made.by_autopilot and (_undoes(later, made) or not later.by_autopilot)
-    ]
-
-
-def _queue(version: PolicyVersion) -> Json:
-    return {key: value for key, value in version.keys.items() if key in ("preset", "queue")}
-
-
-def _undoes(later: Change, made: Change) -> bool:
-    return made.by_autopilot and later.after == made.before
-
-
 _FEWEST_JOBS = 300
 _FEWEST_WINDOWS = 4
-
-
-@dataclass(frozen=True)
-class Audit:
-    jobs: int
-    old: float
-    new: float
-    """With `old`, the score of a replay."""
-    gain: Gain
-
-
-def audit(site: Site, old: QueuePolicy, since: float) -> Audit | None:
-    """The site's queue against the old one. None while too little has run to tell."""
-    arrivals = site.jobs.rows.eligible
-    first, last = int(np.searchsorted(arrivals, since)), len(arrivals)
-    if last - first < _FEWEST_JOBS:
-        return None
-    if arrivals[-1] - since < _FEWEST_WINDOWS * site.policy.scoring.window:
-        return None
-    stretch = Trace(site, first, last)
-    before, after = (_replay(stretch, queue) for queue in (old, site.policy.queue))
-    gain = evidence(site, stretch.periods[0], Goal.EFFICIENCY, 0.0, before, after).gain
-    return Audit(last - first, score_of(before), score_of(after), gain)
-
-
-def score_of(replay: Replay) -> float:
-    return replay.card.efficiency.score or 0.0
-
-
-def _replay(stretch: Trace, queue: QueuePolicy) -> Replay:
-    (history,) = stretch.replay(queue, lambda: None)
-    return Replay(queue, stretch.site.card(history), history)
-
-
-_REST = 4 * WEEK
-"""After any change of the queue, no other is sought for so long."""
+"""An audit needs `_FEWEST_JOBS` jobs, over this many of the score's windows."""
+_COOLDOWN = 4 * WEEK
+"""How long after any change of the queue no other is sought."""
 _LEAST_LOSS = 0.005
-"""Less is not worth another change, just as the advisor advises none for such a gain."""
+"""A smaller loss is not worth another change, just as the advisor ignores such a gain."""
+_FORMAT = 1
+_HORIZON = 90 * DAY
+_MOST_ATTEMPTS = 50_000
+_LONGEST_REVIEW = 6 * HOUR
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Situation:
+    """All that a review goes by."""
+
     now: float
     cluster: Cluster
     policy: Policy
     versions: Sequence[PolicyVersion]
     history: History
     steps: int = 200
-    """For the advisor. A time would buy next to nothing at low priority on a full machine."""
+    """The advisor's budget. A time would buy almost nothing at low priority on a full machine."""
 
 
 @dataclass(frozen=True)
 class Decision:
+    """The result of a review."""
+
     note: str
     pause: float
-    """Until the next review."""
+    """Seconds until the next review."""
     queue: QueuePolicy | None = None
-    """To be put in force."""
+    """The queue to put in force, if it is to change."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """A change of the queue. `before` and `after` have the policy's `preset` and `queue`."""
+
+    version: PolicyVersion
+    before: Json
+    after: Json
+
+    @property
+    def by_autopilot(self) -> bool:
+        return self.version.by == AUTOPILOT
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The scores of the same jobs, replayed under the old queue and the new."""
+
+    jobs: int
+    old: float
+    new: float
+    gain: Gain
+
+
+class Autopilot:
+    """The steps of a review, for the server's loop or a simulation to take in turn."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    def is_due(self) -> bool:
+        """Return true if it is time, someone has changed the queue, or the clock was set back."""
+        view = self._view
+        review = view.recall(AUTOPILOT)
+        if not review or review["format"] != _FORMAT:
+            return True
+        changes = queue_changes(view.policies())
+        unseen = bool(changes) and changes[-1].version.version > review["version"]
+        return unseen or not view.now() < review["next"] <= view.now() + WEEK
+
+    def history(self, now: float) -> History:
+        """Read the recent history. Do not call this on the event loop."""
+        return recent(self._view, now, _HORIZON, _MOST_ATTEMPTS)[0]
+
+    def situation(self, history: History) -> Situation:
+        view = self._view
+        return Situation(view.now(), view.cluster, view.policy, tuple(view.policies()), history)
+
+    def carry_out(self, situation: Situation, decision: Decision) -> None:
+        """Apply a decision, unless the policy has changed meanwhile, which calls for a new one."""
+        view = self._view
+        if view.policies()[-1].version != situation.versions[-1].version:
+            return
+        if decision.queue:
+            view.set_policy(replace(view.policy, queue=decision.queue), AUTOPILOT, decision.note)
+        self.note(decision)
+
+    def note(self, decision: Decision) -> None:
+        view = self._view
+        review = {
+            "format": _FORMAT,
+            "note": decision.note,
+            "time": view.now(),
+            "next": view.now() + decision.pause,
+            "version": view.policies()[-1].version,
+        }
+        view.remember(AUTOPILOT, review)
+
+
+@asynccontextmanager
+async def autopilot(view: View) -> AsyncIterator[None]:
+    reviews = asyncio.create_task(_review_when_due(Autopilot(view), view))
+    try:
+        yield
+    finally:
+        reviews.cancel()
+        await asyncio.wait([reviews])
+
+
+async def _review_when_due(pilot: Autopilot, view: View) -> None:
+    while True:
+        try:
+            if pilot.is_due():
+                history = await asyncio.to_thread(pilot.history, view.now())
+                situation = pilot.situation(history)
+                pilot.carry_out(situation, await decide_in_worker(situation))
+        except Exception as error:
+            note = f"The last review failed: {error}"
+            _log.warning("Autopilot: %s", note, exc_info=not isinstance(error, MoorageError))
+            with suppress(MoorageError):
+                pilot.note(Decision(note, HOUR))
+            await asyncio.sleep(HOUR)
+        await asyncio.sleep(MINUTE)
+
+
+async def decide_in_worker(situation: Situation) -> Decision:
+    """Decide in a process of its own, so that neither the server nor the work waits."""
+    workers = WorkerPool()
+    try:
+        async with asyncio.timeout(_LONGEST_REVIEW):
+            return await workers.run(partial(_decide_on_one_core, situation))
+    except TimeoutError:
+        raise MoorageError(f"it was not done after {duration(_LONGEST_REVIEW)}.") from None
+    finally:
+        await workers.close()
+
+
+def _decide_on_one_core(situation: Situation) -> Decision:
+    """Decide on one core, since a low priority counts for nothing against other cgroups."""
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    return decide(situation)
 
 
 def decide(situation: Situation) -> Decision:
+    """Hold a review. This reads no clock and changes nothing."""
     changes = queue_changes(situation.versions)
-    rest = changes[-1].version.time + _REST - situation.now if changes else 0.0
+    cooldown = changes[-1].version.time + _COOLDOWN - situation.now if changes else 0.0
     trial = on_trial(changes)
-    if rest > 0 and not trial:
-        return Decision(_resting(changes[-1]), min(rest, WEEK))
+    if cooldown > 0 and not trial:
+        return Decision(_cooldown_note(changes[-1]), min(cooldown, WEEK))
     jobs = LoggedJobs.of(situation.history, situation.cluster)
     if not len(jobs.rows):
         return Decision("Nothing has run that could be learnt from.", DAY)
     site = Site(jobs, situation.cluster, situation.policy)
-    if trial and (decision := _judge(site, trial, over=rest <= 0)):
+    if trial and (decision := _judge(site, trial, over=cooldown <= 0)):
         return decision
-    return _consult(situation, [_queue_of(keys, site) for keys in spurned(changes)])
+    return _seek_advice(situation, [_queue_of(keys, site) for keys in spurned(changes)])
 
 
-def _resting(change: Change) -> str:
+def _cooldown_note(change: Change) -> str:
     made = change.version
     if change.by_autopilot:
-        return f"{made.reason} No other change is sought for {duration(_REST)} from then."
-    return f"The operator set the queue in version {made.version}; it stays for {duration(_REST)}."
+        return f"{made.reason} No other change is sought for {duration(_COOLDOWN)} from then."
+    return (
+        f"The operator set the queue in version {made.version}; it stays for {duration(_COOLDOWN)}."
+    )
 
 
 def _judge(site: Site, trial: Change, *, over: bool) -> Decision | None:
-    """A clear loss ends a trial early; a likely one counts once it is over. None if it passed."""
+    """Judge a change on trial, and return None if it has passed.
+
+    A clear loss ends the trial early. A likely loss counts only once the trial is over.
+    """
     old, name = _queue_of(trial.before, site), f"Version {trial.version.version}"
     found = audit(site, old, trial.version.time)
     if found is None:
@@ -184,7 +231,7 @@ def _judge(site: Site, trial: Change, *, over: bool) -> Decision | None:
     return None if over else Decision(f"{name} is on trial: {_compared(found)}.", DAY)
 
 
-def _consult(situation: Situation, unwanted: Sequence[QueuePolicy]) -> Decision:
+def _seek_advice(situation: Situation, unwanted: Sequence[QueuePolicy]) -> Decision:
     workload = Workload(cluster=situation.cluster, policy=situation.policy, log=situation.history)
     advice = advise(workload, steps=situation.steps)
     # Asked daily about much the same jobs, the test would sooner or later be passed by luck.
@@ -227,98 +274,54 @@ def _spread(gain: Gain) -> str:
     return f"{gain.share:+.1%}, likely {gain.low:+.1%} to {gain.high:+.1%}"
 
 
-_FORMAT = 1
-_HORIZON = 90 * DAY
-_MOST_ATTEMPTS = 50_000
-_LONGEST_REVIEW = 6 * HOUR
-
-_log = logging.getLogger(__name__)
+def queue_changes(versions: Sequence[PolicyVersion]) -> list[Change]:
+    """Return the changes of the queue, oldest first. Versions that keep the queue are skipped."""
+    steps = (Change(new, _queue(old), _queue(new)) for old, new in pairwise(versions))
+    return [step for step in steps if step.before != step.after]
 
 
-class Autopilot:
-    """The steps of a review, for the server's loop or a simulation to take in turn."""
-
-    def __init__(self, view: View) -> None:
-        self._view = view
-
-    def is_due(self) -> bool:
-        """Also after another's change of the queue, and if the clock was set far back."""
-        view = self._view
-        memory = view.recall(AUTOPILOT)
-        if not memory or memory["format"] != _FORMAT:
-            return True
-        changes = queue_changes(view.policies())
-        unseen = bool(changes) and changes[-1].version.version > memory["version"]
-        return unseen or not view.now() < memory["next"] <= view.now() + WEEK
-
-    def history(self, now: float) -> History:
-        """Not for the event loop."""
-        return recent(self._view, now, _HORIZON, _MOST_ATTEMPTS)[0]
-
-    def situation(self, history: History) -> Situation:
-        view = self._view
-        return Situation(view.now(), view.cluster, view.policy, tuple(view.policies()), history)
-
-    def carry_out(self, situation: Situation, decision: Decision) -> None:
-        """Unless the policy was changed meanwhile: then the review is due again."""
-        view = self._view
-        if view.policies()[-1].version != situation.versions[-1].version:
-            return
-        if decision.queue:
-            view.set_policy(replace(view.policy, queue=decision.queue), AUTOPILOT, decision.note)
-        self.note(decision)
-
-    def note(self, decision: Decision) -> None:
-        view = self._view
-        memory = {
-            "format": _FORMAT,
-            "note": decision.note,
-            "time": view.now(),
-            "next": view.now() + decision.pause,
-            "version": view.policies()[-1].version,
-        }
-        view.remember(AUTOPILOT, memory)
+def on_trial(changes: Sequence[Change]) -> Change | None:
+    """Return the last change if the autopilot made it on advice, and not to undo its own."""
+    if not changes or not changes[-1].by_autopilot:
+        return None
+    return None if changes[1:] and _undoes(changes[-1], changes[-2]) else changes[-1]
 
 
-@asynccontextmanager
-async def autopilot(view: View) -> AsyncIterator[None]:
-    flying = asyncio.create_task(_fly(Autopilot(view), view))
-    try:
-        yield
-    finally:
-        flying.cancel()
-        await asyncio.wait([flying])
+def spurned(changes: Sequence[Change]) -> list[Json]:
+    """Return the autopilot's queues that were undone, or that an operator replaced."""
+    return [
+        made.after
+        for made, later in pairwise(changes)
+        if made.by_autopilot and (_undoes(later, made) or not later.by_autopilot)
+    ]
 
 
-async def _fly(pilot: Autopilot, view: View) -> None:
-    while True:
-        try:
-            if pilot.is_due():
-                history = await asyncio.to_thread(pilot.history, view.now())
-                situation = pilot.situation(history)
-                pilot.carry_out(situation, await decide_apart(situation))
-        except Exception as error:
-            note = f"The last review failed: {error}"
-            _log.warning("Autopilot: %s", note, exc_info=not isinstance(error, MoorageError))
-            with suppress(MoorageError):
-                pilot.note(Decision(note, HOUR))
-            await asyncio.sleep(HOUR)
-        await asyncio.sleep(MINUTE)
+def _queue(version: PolicyVersion) -> Json:
+    return {key: value for key, value in version.keys.items() if key in ("preset", "queue")}
 
 
-async def decide_apart(situation: Situation) -> Decision:
-    """In a process of its own, so that neither the server nor the work waits."""
-    errands = WorkerPool()
-    try:
-        async with asyncio.timeout(_LONGEST_REVIEW):
-            return await errands.run(partial(_decide_on_one_core, situation))
-    except TimeoutError:
-        raise MoorageError(f"it was not done after {duration(_LONGEST_REVIEW)}.") from None
-    finally:
-        await errands.close()
+def _undoes(later: Change, made: Change) -> bool:
+    return made.by_autopilot and later.after == made.before
 
 
-def _decide_on_one_core(situation: Situation) -> Decision:
-    """Its low priority counts for nothing against work in another cgroup."""
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    return decide(situation)
+def audit(site: Site, old: QueuePolicy, since: float) -> Audit | None:
+    """Compare the site's queue with the old one. Return None if too little has run to tell."""
+    arrivals = site.jobs.rows.eligible
+    first, last = int(np.searchsorted(arrivals, since)), len(arrivals)
+    if last - first < _FEWEST_JOBS:
+        return None
+    if arrivals[-1] - since < _FEWEST_WINDOWS * site.policy.scoring.window:
+        return None
+    trace = Trace(site, first, last)
+    before, after = (_replay(trace, queue) for queue in (old, site.policy.queue))
+    gain = evidence(site, trace.periods[0], Goal.EFFICIENCY, 0.0, before, after).gain
+    return Audit(last - first, score_of(before), score_of(after), gain)
+
+
+def score_of(replay: Replay) -> float:
+    return replay.card.efficiency.score or 0.0
+
+
+def _replay(trace: Trace, queue: QueuePolicy) -> Replay:
+    (history,) = trace.replay(queue, lambda: None)
+    return Replay(queue, trace.site.card(history), history)

@@ -1,9 +1,4 @@
-"""The client's side of docs/http.md. Every command that asks the server pays for its imports.
-
-The framed form of a log's stream, which tells a reader the offset to resume from.
-
-Counting bytes is not enough, since the offset jumps where the middle of a log has been cut.
-"""
+"""The client of the HTTP API. Every command for a server imports it, so it must load quickly."""
 
 import json
 import os
@@ -27,14 +22,16 @@ T = TypeVar("T")
 
 SILENCE = 120.0
 """Seconds without a byte, after which the server counts as gone."""
-_RESTART = 60.0
-"""How long a server that has gone away under us may take to come back."""
-_STALE_SOCKET = 10.0
-"""The same, if all that we have seen of it is its socket."""
-_BUSY = 3.0
+_RESTART_TIMEOUT = 60.0
+"""How long a server that we have reached may take to come back."""
+_STALE_SOCKET_TIMEOUT = 10.0
+"""How long to wait for a server of which we have seen only the socket."""
+_BUSY_NOTICE = 3.0
 """Seconds without a first answer, after which the user is told that we wait."""
-_PAUSE = 0.1
+_RETRY_INTERVAL = 0.1
 _CHUNK = 2**16
+_FRAME_HEADER = struct.Struct("!QI")
+"""The offset after a piece of a log, and the length of the piece."""
 _NOT_NOW = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.INSUFFICIENT_STORAGE)
 
 
@@ -51,7 +48,7 @@ class Client:
         self.home = home
         self._say = say
         self.reached = False
-        """Whether any request has gone out."""
+        """True once any request has been sent."""
         self._answers = 0
 
     def get(self, path: str, query: Query | None = None) -> Json:
@@ -63,29 +60,29 @@ class Client:
     def stream(
         self, path: str, query: Query | None = None, silence: float | None = SILENCE
     ) -> Iterator[bytes]:
-        """The bytes of an answer, as they come."""
+        """Yield the bytes of an answer as they come."""
         with self._exchange("GET", _target(path, query), None, silence) as answer:
             while chunk := answer.read1(_CHUNK):
                 yield chunk
             if answer.length:
                 raise HTTPException("the answer is cut short")
 
-    def with_retry(self, attempt: Callable[[], T]) -> T:
-        """Repeat it while the server restarts. It must do no harm to ask twice."""
+    def with_retry(self, request: Callable[[], T]) -> T:
+        """Repeat a request while the server restarts. The request must be idempotent."""
         deadline, answers = 0.0, -1
         while True:
             try:
-                return attempt()
+                return request()
             except (NoServerError, CutOffError):
                 if not self.reached and not self.home.socket.is_socket():
                     raise
                 if answers != self._answers:
-                    patience = _RESTART if self.reached else _STALE_SOCKET
-                    deadline, answers = time.monotonic() + patience, self._answers
-                    self._say(f"The server does not answer. Trying again for {patience:.0f} s.")
+                    timeout = _RESTART_TIMEOUT if self.reached else _STALE_SOCKET_TIMEOUT
+                    deadline, answers = time.monotonic() + timeout, self._answers
+                    self._say(f"The server does not answer. Trying again for {timeout:.0f} s.")
                 if time.monotonic() > deadline:
                     raise
-                time.sleep(_PAUSE)
+                time.sleep(_RETRY_INTERVAL)
 
     def _document(self, method: str, target: str, body: bytes | None) -> Json:
         with self._exchange(method, target, body, SILENCE) as answer:
@@ -101,7 +98,7 @@ class Client:
             self.reached = True
             try:
                 _request(connection, method, target, body)
-                if not self._answers and not _speaks(connection.sock, _BUSY):
+                if not self._answers and not _is_readable(connection.sock, _BUSY_NOTICE):
                     self._say("The server is busy, as when it reads a long queue. Waiting for it.")
                 with connection.getresponse() as answer:
                     self._answers += 1
@@ -113,7 +110,7 @@ class Client:
 
     def _connect(self, silence: float | None) -> socket.socket:
         try:
-            line: socket.socket = self.home.connect(silence)
+            connection: socket.socket = self.home.connect(silence)
         except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
             raise NoServerError(_absence(self.home)) from None
         except OSError as error:
@@ -122,17 +119,17 @@ class Client:
                 "A personal server admits only its owner."
             ) from None
         # Whoever listens here gets our environment, and writes to our terminal.
-        if (uid := uid_on(line)) not in (0, os.geteuid()):
-            line.close()
+        if (uid := uid_on(connection)) not in (0, os.geteuid()):
+            connection.close()
             raise EngineError(
                 f"The server at {self.home.socket} is that of the user {uid}, so nothing was sent."
                 "\nUse a server that is yours or root's."
             )
-        return line
+        return connection
 
 
 def work_path(reference: str, action: str = "") -> str:
-    """The route of an id, a name or a part."""
+    """Return the route of an id, a name or a part."""
     if not reference:
         raise InputError.of("The name of the work is empty.", "Give an id or a name.")
     # A name may be `..`, which would be a step in the path.
@@ -151,9 +148,9 @@ def _request(connection: HTTPConnection, method: str, target: str, body: bytes |
         connection.request(method, target, body, headers)
 
 
-def _speaks(line: socket.socket, seconds: float) -> bool:
+def _is_readable(connection: socket.socket, seconds: float) -> bool:
     watch = select.poll()
-    watch.register(line, select.POLLIN)
+    watch.register(connection, select.POLLIN)
     return bool(watch.poll(1000 * seconds))
 
 
@@ -180,22 +177,22 @@ def _absence(home: Home) -> str:
     return f"No server is running in {home.folder}.\n{remedy}"
 
 
-_HEADER = struct.Struct("!QI")
-"""The offset after the piece, and the length of the piece."""
-
-
 def frame(piece: bytes, offset: int) -> bytes:
-    return _HEADER.pack(offset, len(piece)) + piece
+    """Prefix a piece of a log with the offset from which a reader can resume.
+
+    Counting bytes is not enough, since the offset jumps where the middle of a log has been cut.
+    """
+    return _FRAME_HEADER.pack(offset, len(piece)) + piece
 
 
 def unframed(stream: Iterable[bytes]) -> Iterator[tuple[bytes, int]]:
-    """Each whole piece, with the offset after it."""
+    """Yield each whole piece, with the offset after it."""
     pending = bytearray()
     for chunk in stream:
         pending += chunk
-        while len(pending) >= _HEADER.size:
-            offset, length = _HEADER.unpack_from(pending)
-            if len(pending) < (end := _HEADER.size + length):
+        while len(pending) >= _FRAME_HEADER.size:
+            offset, length = _FRAME_HEADER.unpack_from(pending)
+            if len(pending) < (end := _FRAME_HEADER.size + length):
                 break
-            yield bytes(pending[_HEADER.size : end]), offset
+            yield bytes(pending[_FRAME_HEADER.size : end]), offset
             del pending[:end]

@@ -1,31 +1,22 @@
-"""The turn: decide, store, and only then act. The process may die between any two of its steps.
+"""The server's turn: decide, store, and only then act.
 
-There is no asyncio here, and the engine is the clock, so that a simulation can show it.
-
-What fills the disk of a home, and what to do about it.
-
-From the stored facts to the events that tell a new scheduler where the last one stood.
+The process may die between any two steps of a turn, and the next server carries on from the store.
+There is no asyncio here and the engine is the clock, so a simulation can test that.
 """
 
 import gc
-import os
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from moorage.engine.base import DetachedEngine
 from moorage.model.attempt import Attempt, Kind, Record, State, Submitter
 from moorage.model.cluster import Cluster
-from moorage.model.errors import InputError
 from moorage.model.garbage_collection import collector_paused
+from moorage.model.identity import SubmissionId
 from moorage.model.reasons import Verbatim
 from moorage.model.schedule import Objective
-from moorage.model.wording import size
-from moorage.model.work import Service
 from moorage.model.workload import Workload
 from moorage.report.reasons import describe
 from moorage.scheduler.actions import (
@@ -43,161 +34,47 @@ from moorage.scheduler.actions import (
 )
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import (
-    Cancelled,
     Delayed,
     Ended,
     Event,
     NodesDrained,
     Ready,
     Started,
-    Submitted,
 )
 from moorage.scheduler.scheduler import Scheduler
+from moorage.server.disk_space import full_disk_advice
 from moorage.server.errors import StoreError
 from moorage.server.policies import Policies
+from moorage.server.restore import check_groups, new_scheduler, restored
 from moorage.server.store.codec import encode
-from moorage.server.store.database import journal_of
 from moorage.server.store.migrations import STALE_PROBES
-from moorage.server.store.reader import StoreReader
 from moorage.server.store.store import Store
-from moorage.server.work import Item, Summary, WorkIndex, id_in, name_in
-
-_BLOCK = 512
-_MOST_FILES = 100_000
-"""How many are looked at, since the server answers nobody meanwhile."""
-
-
-def full_disk_advice(store: Path, disk: os.statvfs_result) -> str:
-    """Names what is largest in its home. Anyone may read it, so it names no file of a user's."""
-    home = store.parent
-    if disk.f_files and not disk.f_favail:
-        return f"It has no inodes left. Remove files from it, such as old logs in {home / 'logs'}."
-    taken: Counter[str] = Counter()
-    for path, length in islice(_files_in(home), _MOST_FILES):
-        taken[path] += length
-    whole = disk.f_blocks * disk.f_frsize
-    share = f"The home takes {size(taken.total())} of its {size(whole)}"
-    taken.pop(str(journal_of(store)), None)  # That is the room which the store keeps in hand.
-    if 4 * taken.total() < whole:
-        return f"{share}, so make room outside the home."
-    ((path, length),) = taken.most_common(1)
-    remedy = "Make room on the disk, or move the home to a larger one."
-    if Path(path).is_dir():
-        remedy = "Its owner or root can remove files from that folder."
-    elif Path(path).parent != home:
-        remedy = "Its owner or root can empty it with `truncate -s 0`."
-    return f"{share}, and the most of that is {path}, with {size(length)}. {remedy}"
-
-
-def _files_in(home: Path) -> Iterator[tuple[str, int]]:
-    """Each file's path and bytes. One that lies in a user's folder goes by that folder's path."""
-    folders = [(str(home), 0, "")]
-    while folders:
-        folder, depth, shown = folders.pop()
-        with suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                path = entry.path if depth < 2 else shown
-                with suppress(OSError):
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append((entry.path, depth + 1, path))
-                    yield path, entry.stat(follow_symlinks=False).st_blocks * _BLOCK
-
-
-_RECENT = 50_000
-"""The attempts from which a new scheduler learns who has had their share."""
-
-
-def new_scheduler(archive: StoreReader, allocator: Allocator, objective: Objective) -> Scheduler:
-    return Scheduler(
-        allocator,
-        objective,
-        first_attempt=archive.next_id("attempts"),
-        recent=archive.ended_attempts(most=_RECENT),
-        forgets=True,
-    )
-
-
-def restored(archive: StoreReader) -> tuple[WorkIndex, list[Event]]:
-    roster = WorkIndex()
-    for item in archive.unfinished():
-        roster.put(item)
-    pasts: dict[int, list[Record]] = defaultdict(list)
-    for record in archive.attempts_of_unfinished():
-        roster.note(record)
-        pasts[id_in(record.attempt.name)].append(record)
-    events: list[Event] = []
-    for item in roster.items.values():
-        events.append(arrival(item, roster, archive, pasts.get(item.id, ())))
-        if item.cancelled:
-            events.append(Cancelled(item.work.name, item.cancelled))
-    return roster, events
-
-
-def check_groups(events: Iterable[Event], cluster: Cluster) -> None:
-    """The nodes may have changed since. One constraint over no group would fail every search."""
-    arrivals = (event for event in events if isinstance(event, Submitted))
-    for work in (work for each in arrivals for work in (each.work, *each.earlier)):
-        if not isinstance(work, Service):
-            continue
-        constraints = work.constraints + (work.rollback_to.constraints if work.rollback_to else ())
-        for term in (term for constraint in constraints for term in constraint.terms()):
-            if term.scope not in cluster.scopes:
-                raise InputError.of(
-                    f"The service {work.name} of {work.user} has a constraint over the group "
-                    f"{term.scope}, which these nodes lack.",
-                    "Declare that group again, until the service is changed or cancelled.",
-                )
-
-
-def arrival(
-    item: Item, roster: WorkIndex, archive: StoreReader, past: Sequence[Record] = ()
-) -> Submitted:
-    """What it comes after and has ended is left out: a failure would have skipped it by now."""
-    work, since = item.work, item.released
-    if over := [name for name in work.after if id_in(name) not in roster.items]:
-        work = replace(work, after=tuple(n for n in work.after if id_in(n) in roster.items))
-        ends = (archive.end_of(id_in(name)) or 0.0 for name in over)
-        since = max(since or item.submit, *ends)
-    return Submitted(
-        work,
-        id=item.id,
-        at=item.submit,
-        since=since,
-        held=item.held_by is not None,
-        past=tuple(past),
-        earlier=tuple(_earlier(item, archive, past)),
-    )
-
-
-def _earlier(item: Item, archive: StoreReader, past: Sequence[Record]) -> Iterator[Service]:
-    if isinstance(item.work, Service):
-        last = {record.attempt.name: record.attempt.revision for record in past}
-        in_use = sorted(set(last.values()) - {item.work.revision})
-        yield from filter(None, (archive.revision(item.id, revision) for revision in in_use))
-
+from moorage.server.work import Item, Summary, WorkIndex
 
 DRAINED = "drained"
+"""The key of the note that lists the drained nodes."""
 DISK_FULL = Verbatim("starts once the disk has room", "disk")
 _STORE_UNWRITABLE = Verbatim("starts once the store can be written", "disk")
 _LONG_QUEUE = 5_000
-_RETRY = 1.0
-"""Seconds between two tries at a full disk."""
-_ADVICE_LASTS = 60.0
+"""With more items than this, a restore first collects the former scheduler's memory."""
+_RETRY_INTERVAL = 1.0
+"""Seconds between two tries to write to a full disk."""
+_ADVICE_LIFETIME = 60.0
 """Seconds between two looks at what fills a disk."""
 _UNACCOUNTED = "exit status unknown: the home was removed or restored while it ran"
 
 
 class Solver(Protocol):
-    """Sees to it that `Proposed` or `Planned` comes in a later turn."""
+    """Runs searches beside the queue, and answers with `Proposed` or `Planned` in a later turn."""
 
     def ask(self, action: Solve | PlanWorkflows) -> None: ...
 
     def forget(self) -> None:
-        """The scheduler that asked is gone, and the next must not get its answers."""
+        """Drop all open searches, since a new scheduler must not get the old one's answers."""
 
 
 @dataclass(frozen=True)
-class Site:
+class Setup:
     """What `serve` was started with."""
 
     cluster: Cluster
@@ -213,76 +90,82 @@ class _Amendment(NamedTuple):
 
 
 class Core:
+    """Joins the scheduler to the store and the engine."""
+
     scheduler: Scheduler
 
-    def __init__(self, store: Store, engine: DetachedEngine, solver: Solver, site: Site) -> None:
+    def __init__(self, store: Store, engine: DetachedEngine, solver: Solver, setup: Setup) -> None:
         self.store = store
         self.engine = engine
-        self.site = site
+        self.setup = setup
         self.started = engine.now()
-        self.policies = Policies(store, site.cluster, site.files, engine.now())
-        self.roster = WorkIndex()
+        self.policies = Policies(store, setup.cluster, setup.files, engine.now())
+        self.index = WorkIndex()
         self.revision = 0
+        """The number of turns so far."""
         self.totals = dict.fromkeys((state for state in State if state.final), 0)
+        """How many attempts have ended in each state since the server started."""
         self.listeners: list[Callable[[Sequence[Summary]], None]] = []
-        """Called after every turn, with the work whose end it has stored."""
+        """Functions that are called after every turn, with the work whose end it has stored."""
         self.fault: Exception | None = None
-        """What broke off a turn. Only the store is to be trusted then, until `restore`."""
+        """The error that broke off a turn. Only the store can be trusted then, until `restore`."""
         self._solver = solver
-        self._failure: str | None = None
+        self._write_error: str | None = None
         self._advice: tuple[float, str] | None = None
-        """On a full disk, with the time at which it was worked out."""
+        """The advice on a full disk, with the time at which it was worked out."""
         self._unstored: list[Record | Summary | _Amendment] = []
-        self._untold: list[Action] = []
+        self._undispatched: list[Action] = []
         self._unacknowledged: list[int] = []
+        """The attempts whose ends the engine keeps until they are stored."""
         self.unstarted: dict[int, Attempt] = {}
-        """Stored as running, but held back from the engine until their logs have room."""
+        """Attempts that are stored as running, but held back until their logs have room."""
 
     @property
     def drained(self) -> frozenset[str]:
         stored = self.store.recall(DRAINED) or {"nodes": []}
-        return frozenset(stored["nodes"]) & self.site.cluster.index.keys()
+        return frozenset(stored["nodes"]) & self.setup.cluster.index.keys()
 
     @property
     def trouble(self) -> str | None:
+        """Why nothing can be stored, or None if all is well."""
         if self.store.has_room:
             self._advice = None
-            return self._failure
+            return self._write_error
         home, now = self.store.path.parent, self.engine.now()
-        if not self._advice or now > self._advice[0] + _ADVICE_LASTS:
+        if not self._advice or now > self._advice[0] + _ADVICE_LIFETIME:
             self._advice = now, full_disk_advice(self.store.path, self.store.disk)
         return f"The disk of {home} is full. {self._advice[1]}"
 
     @property
     def next_wakeup(self) -> float | None:
-        retry = self.engine.now() + _RETRY if self._failure or self.unstarted else None
+        retry = self.engine.now() + _RETRY_INTERVAL if self._write_error or self.unstarted else None
         return min((t for t in (self.scheduler.next_wakeup, retry) if t is not None), default=None)
 
     def restore(self, *, after_loss: bool = False) -> None:
-        """Begin from the stored facts alone: at the start, under a new policy, after a fault.
+        """Build a new scheduler from the store: at the start, for a new policy or after a fault.
 
         An attempt that the engine does not know has not started yet, and starts now. But
-        `after_loss` of the keeper's records or of later commits it may have run, and is lost.
+        `after_loss` of the shim's records or of later commits it may have run, and is lost.
         """
         self.fault = None
-        with self._noting_faults():
+        with self._recording_faults():
             self._restore(after_loss)
 
     def turn(self, events: Sequence[Event] = ()) -> None:
-        """After a fault it does nothing: the store and the engine will tell it all again."""
+        """Take one turn. After a fault, do nothing: `restore` will find the same events again."""
         if self.fault is None:
-            with self._noting_faults():
+            with self._recording_faults():
                 self._turn(events)
 
     def catch_up(self) -> None:
-        """Raises `StoreError` unless all that was decided is stored. Later facts build on it."""
-        if self._failure:
+        """Store all that was decided, or raise `StoreError`. Later facts build on those."""
+        if self._write_error:
             self.turn()
-        if self._failure:
-            raise StoreError(self._failure)
+        if self._write_error:
+            raise StoreError(self._write_error)
 
     @contextmanager
-    def _noting_faults(self) -> Iterator[None]:
+    def _recording_faults(self) -> Iterator[None]:
         try:
             yield
         except Exception as fault:
@@ -293,18 +176,18 @@ class Core:
 
     def _restore(self, after_loss: bool) -> None:
         self._solver.forget()
-        self._unstored, self._untold, self._unacknowledged = [], [], []
-        was_long = len(self.roster.items) > _LONG_QUEUE
-        self.scheduler, self.roster = self._new_scheduler(), WorkIndex()
+        self._unstored, self._undispatched, self._unacknowledged = [], [], []
+        was_long = len(self.index.items) > _LONG_QUEUE
+        self.scheduler, self.index = self._new_scheduler(), WorkIndex()
         if was_long:
-            gc.collect()  # or it would stay in memory beside its copy
+            gc.collect()  # The former queue would otherwise stay in memory beside its copy.
         with collector_paused():
-            self.roster, events = restored(self.store)
-            check_groups(events, self.site.cluster)
-            running = {key: record.attempt for key, record in self.roster.running.items()}
+            self.index, events = restored(self.store)
+            check_groups(events, self.setup.cluster)
+            running = {key: record.attempt for key, record in self.index.running.items()}
             self.engine.share(self.policies.policy.cpu)
             self.engine.limit_logs(self.policies.policy.log_limit)
-            never_started = self.engine.adopt(map(_as_its_user_knows_it, running.values()))
+            never_started = self.engine.adopt(map(_with_plain_name, running.values()))
             self.unstarted = {attempt.id: running[attempt.id] for attempt in never_started}
             adopted = running.keys() - self.unstarted.keys()
             if after_loss:
@@ -315,7 +198,7 @@ class Core:
         self._restart_stale_probes(news, adopted)
 
     def _restart_stale_probes(self, news: Sequence[Event], adopted: set[int]) -> None:
-        """Stops the replicas that cannot become ready, as an upgrade has removed their probe."""
+        """Stop the replicas that cannot become ready, as an upgrade has removed their probe."""
         stale = set((self.store.recall(STALE_PROBES) or {}).get("attempts", ()))
         stale -= {event.attempt for event in news if isinstance(event, Ready)}
         for attempt in stale & adopted:
@@ -326,13 +209,13 @@ class Core:
         self._unacknowledged += [event.attempt for event in events if isinstance(event, Ended)]
         for event in events:
             if isinstance(event, Started | Delayed):
-                self.roster.correct(event)
+                self.index.correct_start(event)
         for action in self.scheduler.handle(now, events):
-            self._note(action, now)
+            self._record(action, now)
         outcomes = [fact for fact in self._unstored if isinstance(fact, Summary)]
         stored = self._commit(now)
         for outcome in outcomes if stored else ():
-            self.roster.remove(outcome.id)
+            self.index.remove(outcome.id)
         self.revision += 1
         for listener in self.listeners:
             listener(outcomes if stored else ())
@@ -342,59 +225,64 @@ class Core:
             self.turn(delays)
 
     def _new_delays(self) -> Iterator[Delayed]:
-        """The attempts that have been given nodes, and that the engine could not be told of."""
-        untold = (action.attempt for action in self._untold if isinstance(action, Start))
-        for attempt in (*self.unstarted.values(), *untold):
-            record = self.roster.running.get(attempt.id)
+        """Yield an event for each attempt that has its nodes, but that the engine lacks."""
+        undispatched = (
+            action.attempt for action in self._undispatched if isinstance(action, Start)
+        )
+        for attempt in (*self.unstarted.values(), *undispatched):
+            record = self.index.running.get(attempt.id)
             if record and record.state is State.RUNNING:
                 reason = _STORE_UNWRITABLE if self.store.has_room else DISK_FULL
                 yield Delayed(attempt.id, attempt.name, reason)
 
     def _new_scheduler(self) -> Scheduler:
-        allocator = Allocator(self.site.cluster, self.policies.policy, self.site.files.constraints)
-        return new_scheduler(self.store, allocator, self.site.objective)
+        allocator = Allocator(
+            self.setup.cluster, self.policies.policy, self.setup.files.constraints
+        )
+        return new_scheduler(self.store, allocator, self.setup.objective)
 
-    def _note(self, action: Action, now: float) -> None:
+    def _record(self, action: Action, now: float) -> None:
+        """Apply an action to the index, and queue it for the store or the engine."""
         match action:
             case Start():
-                record = self._running(action, now)
-                self._untold.append(action)
+                record = self._running_record(action, now)
+                self._undispatched.append(action)
             case RecordAttempt():
                 record = action.record
                 self.totals[record.state] += 1
             case WorkFinished():
-                item = self.roster.items[id_in(action.name)]
-                item.outcome = self.roster.outcome(item, action, now)
+                item = self.index.items[SubmissionId.parse(action.name).id]
+                item.outcome = self.index.outcome(item, action, now)
                 self._unstored.append(item.outcome)
                 return
             case Amended():
                 self._amend(action)
                 return
             case _:
-                self._untold.append(action)
+                self._undispatched.append(action)
                 return
-        self.roster.note(record)
+        self.index.put_record(record)
         self._unstored.append(record)
 
     def _amend(self, action: Amended) -> None:
-        before = self.roster.items[id_in(action.service.name)]
+        before = self.index.items[SubmissionId.parse(action.service.name).id]
         work = replace(action.service, after=before.work.after, priority=before.work.priority)
         after = replace(before, work=replace(work, rollback_reason=describe(work.rollback_reason)))
         if action.restores is not None:
             after.environment = self.store.environment_id(before, action.restores)
         after.stored_bytes = len(encode(after.work))
-        self.roster.put(after)
+        self.index.put(after)
         self._unstored.append(_Amendment(before, after))
 
-    def _running(self, start: Start, now: float) -> Record:
-        submit = self.roster.items[id_in(start.attempt.name)].submit
+    def _running_record(self, start: Start, now: float) -> Record:
+        submit = self.index.items[start.attempt.work_id].submit
         eligible = now if start.eligible is None else start.eligible
         return Record(
             attempt=start.attempt, state=State.RUNNING, submit=submit, eligible=eligible, start=now
         )
 
     def _commit(self, now: float) -> bool:
-        """If it fails, a later turn tries again, and until then the engine keeps the ends."""
+        """Store the turn's facts. If that fails, a later turn tries again."""
         try:
             if self._unstored:
                 with self.store.transaction():
@@ -406,23 +294,23 @@ class Core:
                         else:
                             self.store.put_change(*fact)
         except StoreError as error:
-            self._failure = str(error)
+            self._write_error = str(error)
             return False
-        self._failure, self._unstored = None, []
+        self._write_error, self._unstored = None, []
         return True
 
     def _act(self) -> None:
-        actions, self._untold = self._untold, []
-        withdrawn = self._tell(actions)
-        self._start_what_is_due()
+        actions, self._undispatched = self._undispatched, []
+        withdrawn = self._dispatch(actions)
+        self._start_attempts()
         if self._unacknowledged:
             self.engine.acknowledge(self._unacknowledged)
             self._unacknowledged = []
         if withdrawn:
             self.turn(withdrawn)
 
-    def _tell(self, actions: Iterable[Action]) -> list[Event]:
-        """Gives the ends of those that were stopped before the engine had heard of them."""
+    def _dispatch(self, actions: Iterable[Action]) -> list[Event]:
+        """Carry out actions. Return the ends of attempts that were stopped before they started."""
         withdrawn: list[Event] = []
         for action in actions:
             match action:
@@ -443,15 +331,20 @@ class Core:
                     self._solver.ask(action)
         return withdrawn
 
-    def _start_what_is_due(self) -> None:
-        """A job would fail at its first line of output on a full disk. A service is missed."""
+    def _start_attempts(self) -> None:
+        """Start the stored attempts.
+
+        On a full disk only replicas start, because a service would be missed. A job would fail at
+        its first line of output.
+        """
         room = not self.unstarted or self.store.has_room
         for attempt in [a for a in self.unstarted.values() if room or a.kind is Kind.SERVICE]:
-            item = self.roster.items[id_in(attempt.name)]
+            item = self.index.items[attempt.work_id]
             inherited = self.store.environment(item, attempt.revision)
             submitter = Submitter(item.uid, inherited.variables, inherited.umask)
-            self.engine.start(_as_its_user_knows_it(self.unstarted.pop(attempt.id)), submitter)
+            self.engine.start(_with_plain_name(self.unstarted.pop(attempt.id)), submitter)
 
 
-def _as_its_user_knows_it(attempt: Attempt) -> Attempt:
-    return replace(attempt, name=name_in(attempt.name))
+def _with_plain_name(attempt: Attempt) -> Attempt:
+    """Return the attempt under its user's name for it, which the engine shows to the work."""
+    return replace(attempt, name=SubmissionId.parse(attempt.name).name)

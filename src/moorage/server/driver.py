@@ -1,124 +1,48 @@
-"""Gives the core its turns on an event loop: at the engine's events, at answers and on time.
-
-Removes old logs, so that a home does not fill its disk. The history is kept for good.
-"""
+"""Runs the core on an event loop: its turns, its recovery from faults, and its housekeeping."""
 
 import asyncio
 import logging
 import math
-import os
-import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from moorage.engine.base import DetachedEngine
 from moorage.model.queue_policy import DAY
 from moorage.model.work import Service
 from moorage.scheduler.events import Event
-from moorage.server.core import Core, Site
+from moorage.server.core import Core, Setup
+from moorage.server.disk_space import remove_expired
 from moorage.server.errors import StoreError
-from moorage.server.home import for_server
 from moorage.server.store.store import Store
 from moorage.server.work import Summary
 from moorage.server.workers import Searches, Solvers
 
-REQUEST_KEYS_KEPT = 90 * 86_400.0
-"""Seconds for which a repeated submission is recognized by its key."""
-_BATCH = 200
-_ENTRIES = 5_000
-
-
-def forgetting(core: Core) -> Iterator[None]:
-    """Removes what has expired. It yields after every small step, to let the queue go on."""
-    now = core.engine.now()
-    before = now - core.policies.policy.log_retention
-    yield from _expire_logs(core, before)
-    yield from _expire_user_files(core, before, now)
-    core.store.forget_leftovers(now - REQUEST_KEYS_KEPT)
-
-
-def _expire_logs(core: Core, before: float) -> Iterator[None]:
-    while expired := core.store.expired_attempts(before, _BATCH):
-        # The files go first, since nothing leads to them once the attempts are marked.
-        for record in expired:
-            for rank in range(0 if record.start is None else record.attempt.count):
-                log = core.engine.log_of(record.attempt, rank)
-                for file in (log, log.with_suffix(".ready.log")):
-                    with suppress(OSError):
-                        file.unlink()
-        core.store.mark_logs_expired([record.attempt.id for record in expired])
-        yield
-
-
-def _expire_user_files(core: Core, before: float, now: float) -> Iterator[None]:
-    """Each folder among the logs is the `MOORAGE_LOGS` of the user who owns it."""
-    with suppress(OSError), os.scandir(for_server(core.store.path.parent).logs) as entries:
-        for count, entry in enumerate(entries, 1):
-            if entry.is_dir(follow_symlinks=False):
-                yield from _expire_folder(core, Path(entry), before, now)
-            elif count % _ENTRIES == 0:
-                yield
-
-
-def _expire_folder(core: Core, folder: Path, before: float, now: float) -> Iterator[None]:
-    """All of a user's work shares it, so a file stays while the logs of a possible writer do."""
-    user = ""
-    with suppress(OSError):
-        if any(folder.iterdir()):
-            with suppress(KeyError):  # The account is gone.
-                user = folder.owner()
-            uid = folder.stat().st_uid
-            first = core.store.first_submit_kept(uid, user, before)
-            # A file's times come from a coarser clock, and can be slightly early.
-            yield from _remove_older(folder, uid, now if first is None else first - 1.0)
-
-
-def _remove_older(folder: Path, uid: int, time: float) -> Iterator[None]:
-    """The server may be root, so it follows no link, and removes only what is this user's.
-
-    It goes by the change time, which `tar` and `cp -p` do not set back.
-    """
-    emptied: set[str] = set()
-    with suppress(RecursionError):
-        for path, folders, files, descriptor in os.fwalk(folder, topdown=False):
-            for count, name in enumerate([*files, *folders], 1):
-                with suppress(OSError):
-                    found = os.stat(name, dir_fd=descriptor, follow_symlinks=False)
-                    is_old = found.st_ctime < time or f"{path}/{name}" in emptied
-                    if is_old and found.st_uid == uid:
-                        remove = os.rmdir if stat.S_ISDIR(found.st_mode) else os.unlink
-                        remove(name, dir_fd=descriptor)
-                        emptied.add(path)
-                if count % _BATCH == 0:
-                    yield
-            yield
-
-
-_TIDYING = 3600.0
-KEPT_FOR_A_RETRY = 3 * DAY
-"""How long the environment of work that did not succeed stays in the store."""
-_ERASING = 1.0
+_CLEANUP_INTERVAL = 3600.0
+ENVIRONMENT_RETENTION = 3 * DAY
+"""How long the environment of work that did not succeed stays in the store, for a retry."""
+_ERASE_INTERVAL = 1.0
 """The least seconds between two rounds of erasing, each of which costs a checkpoint."""
-_ERASED_AT_ONCE = 200
-_CALM = 60.0
+_ERASE_BATCH = 200
+_FAULT_WINDOW = 60.0
 """Seconds after which a fault counts as a new one."""
 _log = logging.getLogger(__name__)
 
 
 class Driver:
+    """Gives the core a turn at each event of the engine, answer of a search and wake-up time."""
+
     def __init__(
-        self, store: Store, engine: DetachedEngine, site: Site, searches: Searches
+        self, store: Store, engine: DetachedEngine, setup: Setup, searches: Searches
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._solvers = Solvers(searches, lambda event: self._turn([event]))
-        self.core = Core(store, engine, self._solvers, site)
+        self.core = Core(store, engine, self._solvers, setup)
         self.core.listeners.append(self._after_turn)
         self._erasure_due = asyncio.Event()
-        self._tidying_due = asyncio.Event()
+        self._cleanup_due = asyncio.Event()
         self._log_retention = self.core.policies.policy.log_retention
         self._end: asyncio.Future[None] = self._loop.create_future()
-        self._alarm: asyncio.Handle | None = None
+        self._timer: asyncio.Handle | None = None
         self._last_fault = -math.inf
         self._trouble: str | None = None
 
@@ -127,8 +51,11 @@ class Driver:
             self._end.set_result(None)
 
     async def run(self) -> None:
-        """Until `stop`. Raises the fault from which it could not recover."""
-        tasks = [asyncio.create_task(each()) for each in (self._hear, self._tidy, self._erase)]
+        """Run until `stop` is called. Raise a fault from which the core could not recover."""
+        tasks = [
+            asyncio.create_task(each())
+            for each in (self._follow_engine, self._clean_up, self._erase)
+        ]
         try:
             for done in (await asyncio.wait([self._end, *tasks], return_when="FIRST_COMPLETED"))[0]:
                 done.result()
@@ -143,17 +70,17 @@ class Driver:
 
     def _turn(self, events: Sequence[Event] = ()) -> None:
         if not self._end.done():
-            with suppress(Exception):  # It is now the core's `fault`.
+            with suppress(Exception):  # The core keeps it as its `fault`.
                 self.core.turn(events)
 
     def _recover(self, fault: Exception) -> None:
-        """Once is a mishap. A fault that comes back ends the server, and work runs on."""
+        """Restore the core. A second fault soon after ends the server, but not its work."""
         now = self._loop.time()
-        if now < self._last_fault + _CALM:
+        if now < self._last_fault + _FAULT_WINDOW:
             self._end.set_exception(fault)
             return
         self._last_fault = now
-        _log.error("A fault in a turn. Reading the store anew.", exc_info=fault)
+        _log.error("A fault in a turn. Reading the store again.", exc_info=fault)
         with suppress(Exception):
             self.core.restore()
 
@@ -162,12 +89,12 @@ class Driver:
             self._erasure_due.set()
         if (retention := self.core.policies.policy.log_retention) != self._log_retention:
             self._log_retention = retention
-            self._tidying_due.set()
-        if self._alarm:
-            self._alarm.cancel()
-        self._alarm = self._loop.call_soon(self._review)
+            self._cleanup_due.set()
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._loop.call_soon(self._schedule_next_turn)
 
-    def _review(self) -> None:
+    def _schedule_next_turn(self) -> None:
         if self._end.done():
             return
         if self.core.fault:
@@ -177,48 +104,51 @@ class Driver:
             self._trouble = trouble
             _log.warning(trouble or "The store can be written again.")
         if (due := self.core.next_wakeup) is not None:
-            self._alarm = self._loop.call_later(due - self.core.engine.now(), self._turn)
+            self._timer = self._loop.call_later(due - self.core.engine.now(), self._turn)
 
-    async def _hear(self) -> None:
+    async def _follow_engine(self) -> None:
         while True:
             self._turn(await self.core.engine.events())
-            await asyncio.sleep(0)  # Clients get their say, however busy the engine is.
+            await asyncio.sleep(0)  # Requests are answered, however busy the engine is.
 
-    async def _tidy(self) -> None:
+    async def _clean_up(self) -> None:
         while True:
-            self._tidying_due.clear()
+            self._cleanup_due.clear()
             with suppress(StoreError):
-                for _ in forgetting(self.core):
+                for _ in remove_expired(self.core.store, self.core.engine, self._log_retention):
                     await asyncio.sleep(0.01)
                 await self._erase_revisions()
             self._erasure_due.set()
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(_TIDYING, max(1.0, self._log_retention / 2))):
-                    await self._tidying_due.wait()
+                async with asyncio.timeout(
+                    min(_CLEANUP_INTERVAL, max(1.0, self._log_retention / 2))
+                ):
+                    await self._cleanup_due.wait()
 
     async def _erase_revisions(self) -> None:
-        """A service may run for years, and its former secrets must not stay that long."""
-        items = self.core.roster.items.values()
+        """Erase obsolete revisions. A service may run for years, and its old secrets must go."""
+        items = self.core.index.items.values()
         for each in [item.id for item in items if isinstance(item.work, Service)]:
             self.core.catch_up()
-            item = self.core.roster.items.get(each)
+            item = self.core.index.items.get(each)
             if item and isinstance(item.work, Service) and not self.core.fault:
                 self.core.store.erase_revisions(each, item.work)
             await asyncio.sleep(0)
 
     async def _erase(self) -> None:
+        """Erase the environments of work that has ended, since they may hold secrets."""
         while True:
             await self._erasure_due.wait()
             self._erasure_due.clear()
             done = False
             with suppress(StoreError):
-                while self._erase_some() == _ERASED_AT_ONCE:
+                while self._erase_some() == _ERASE_BATCH:
                     await asyncio.sleep(0)
                 done = self.core.store.clean_journal()
             if not done:
                 self._erasure_due.set()
-            await asyncio.sleep(_ERASING)
+            await asyncio.sleep(_ERASE_INTERVAL)
 
     def _erase_some(self) -> int:
-        before = self.core.engine.now() - KEPT_FOR_A_RETRY
-        return self.core.store.erase_environments(before, _ERASED_AT_ONCE)
+        before = self.core.engine.now() - ENVIRONMENT_RETENTION
+        return self.core.store.erase_environments(before, _ERASE_BATCH)

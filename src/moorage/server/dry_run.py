@@ -1,6 +1,6 @@
-"""The plan for a submission, beside the services that run, and its forecast.
+"""The dry run of a submission: a plan beside the running services, and a forecast of its starts.
 
-What would become of new jobs and workflows, by the word of a scheduler that nobody obeys.
+The forecast comes from a second scheduler, built from the store, whose actions are not carried out.
 """
 
 import io
@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from moorage.model.attempt import State
 from moorage.model.garbage_collection import collector_paused
+from moorage.model.identity import PartId, SubmissionId
 from moorage.model.schedule import Objective
 from moorage.model.work import Job, Service, Workflow
 from moorage.model.workload import Workload
@@ -24,18 +25,21 @@ from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Event, NodesDrained, Planned, Submitted
 from moorage.scheduler.scheduler import Scheduler
 from moorage.scheduler.user_tags import owned
-from moorage.server.admission import Submission, drafted
+from moorage.server.admission import Submission, draft_items
 from moorage.server.commands import check_limits
-from moorage.server.core import Core, arrival, new_scheduler, restored
+from moorage.server.core import Core
+from moorage.server.restore import arrival, new_scheduler, restored
 from moorage.server.store.database import reader
 from moorage.server.store.reader import StoreReader
 from moorage.server.view import Json
-from moorage.server.work import Item, id_in
+from moorage.server.work import Item
 from moorage.server.workers import Searches
 
+_WIDTH = 100
 
-class Moment(NamedTuple):
-    """How the server stood when it was asked."""
+
+class _Moment(NamedTuple):
+    """The state of the server when the dry run was asked for."""
 
     store: Path
     next_id: int
@@ -43,63 +47,12 @@ class Moment(NamedTuple):
     now: float
 
 
-def forecast(
-    items: Sequence[Item], moment: Moment, site: Workload, objective: Objective
-) -> list[Json]:
-    """It reads the whole queue, so it is for an errand."""
-    if not (asked := [item for item in items if item.kind != "service"]):
-        return []
-    assert site.cluster
-    allocator = Allocator(site.cluster, site.policy, site.constraints)
-    with closing(StoreReader(reader(moment.store))) as archive, collector_paused():
-        archive.freeze()
-        scheduler = new_scheduler(archive, allocator, objective)
-        roster, events = restored(archive)
-        # Work that has come since has taken the ids of ours.
-        events = [e for e in events if not _is_later(e, moment)]
-        _turn(scheduler, moment.now, [*events, NodesDrained(moment.drained)])
-        new = [item for item in items if item.id >= moment.next_id and not item.outcome]
-        roster.items |= {item.id: item for item in new}
-        actions = _turn(scheduler, moment.now, [arrival(item, roster, archive) for item in new])
-    started = {id_in(each.attempt.name) for each in actions if isinstance(each, Start)}
-    verdicts = {each.name: each for each in actions if isinstance(each, WorkFinished)}
-    starts = scheduler.estimated_starts([item.work.name for item in asked], moment.now)
-
-    def of(item: Item) -> Json:
-        name = item.work.name
-        if ended := item.outcome or verdicts.get(name):
-            state, reason = ended.state, ended.reason
-        else:
-            standing = scheduler.status(name)
-            state = State.RUNNING if item.id in started else State.WAITING
-            reason = standing.reason if standing else ""
-        start = moment.now if item.id in started else starts.get(name)
-        described = {"name": item.name, "state": state.value, "estimated_start": start}
-        return described | reason_json(reason, state)
-
-    return list(map(of, asked))
-
-
-def _is_later(event: Event, moment: Moment) -> bool:
-    return isinstance(event, Submitted) and id_in(event.work.name) >= moment.next_id
-
-
-def _turn(scheduler: Scheduler, now: float, events: Sequence[Event]) -> list[Action]:
-    """Workflows go without a plan, since each search would take seconds."""
-    actions = list(scheduler.handle(now, events))
-    unplanned = [Planned(each.serial, {}) for each in actions if isinstance(each, PlanWorkflows)]
-    return actions + (_turn(scheduler, now, unplanned) if unplanned else [])
-
-
-_WIDTH = 100
-
-
-def rehearsal(core: Core, submission: Submission, searches: Searches) -> Callable[[], Json]:
-    """Refuses what a submission would. The errand that it gives does the search."""
-    items = drafted(core, submission)
+def prepare_dry_run(core: Core, submission: Submission, searches: Searches) -> Callable[[], Json]:
+    """Refuse what a real submission would, and return the search as a task for a worker."""
+    items = draft_items(core, submission)
     check_limits(core, submission.caller, items)
     names = {work.name for work in submission.work}
-    own = {item.name for item in core.roster.services.values() if item.uid == submission.caller.uid}
+    own = {item.name for item in core.index.services.values() if item.uid == submission.caller.uid}
     own |= {work.name for work in submission.work if isinstance(work, Service)}
     work = [
         replace(owned(each, own), after=tuple(name for name in each.after if name in names))
@@ -107,37 +60,85 @@ def rehearsal(core: Core, submission: Submission, searches: Searches) -> Callabl
     ]
     policy = core.policies.policy
     workload = Workload(
-        cluster=core.site.cluster,
-        constraints=core.site.files.constraints,
-        policy=replace(policy, scoring=type(policy.scoring)()),  # The site's code stays here.
+        cluster=core.setup.cluster,
+        constraints=core.setup.files.constraints,
+        policy=replace(policy, scoring=type(policy.scoring)()),  # Code cannot be sent along.
         services=(
-            *_standing(core, {item.id for item in items}),
+            *_running_services(core, {item.id for item in items}),
             *(each for each in work if isinstance(each, Service)),
         ),
         jobs=tuple(each for each in work if isinstance(each, Job)),
         workflows=tuple(each for each in work if isinstance(each, Workflow)),
     )
-    moment = Moment(core.store.path, core.store.next_id("work"), core.drained, core.engine.now())
-    return partial(_rehearse, workload, items, moment, searches, core.site.objective)
+    moment = _Moment(core.store.path, core.store.next_id("work"), core.drained, core.engine.now())
+    return partial(_dry_run, workload, items, moment, searches, core.setup.objective)
 
 
-def _rehearse(
-    workload: Workload, items: list[Item], moment: Moment, searches: Searches, objective: Objective
+def _dry_run(
+    workload: Workload, items: list[Item], moment: _Moment, searches: Searches, objective: Objective
 ) -> Json:
     planned = _plan(workload, ",".join(sorted(moment.drained)) or None, searches, objective)
     if all(item.kind == "job" for item in items):
         planned["text"] = ""  # It would only say what fits, and the forecast says more.
-    return planned | {"forecast": forecast(items, moment, workload, objective)}
+    return planned | {"forecast": _forecast(items, moment, workload, objective)}
 
 
-def _standing(core: Core, replaced: set[int]) -> Iterator[Service]:
-    """With just the replicas that run."""
-    for item in core.roster.services.values():
+def _forecast(
+    items: Sequence[Item], moment: _Moment, workload: Workload, objective: Objective
+) -> list[Json]:
+    """Predict the state and the start of each new job and workflow. This reads the whole queue."""
+    if not (asked := [item for item in items if item.kind != "service"]):
+        return []
+    assert workload.cluster
+    allocator = Allocator(workload.cluster, workload.policy, workload.constraints)
+    with closing(StoreReader(reader(moment.store))) as store, collector_paused():
+        store.freeze()
+        scheduler = new_scheduler(store, allocator, objective)
+        index, events = restored(store)
+        # Work that was submitted since then has the same ids as our items.
+        events = [e for e in events if not _is_later(e, moment)]
+        _turn(scheduler, moment.now, [*events, NodesDrained(moment.drained)])
+        new = [item for item in items if item.id >= moment.next_id and not item.outcome]
+        index.items |= {item.id: item for item in new}
+        actions = _turn(scheduler, moment.now, [arrival(item, index, store) for item in new])
+    started = {each.attempt.work_id for each in actions if isinstance(each, Start)}
+    finished = {each.name: each for each in actions if isinstance(each, WorkFinished)}
+    starts = scheduler.estimated_starts([item.work.name for item in asked], moment.now)
+
+    def forecast_of(item: Item) -> Json:
+        name = item.work.name
+        if ended := item.outcome or finished.get(name):
+            state, reason = ended.state, ended.reason
+        else:
+            status = scheduler.status(name)
+            state = State.RUNNING if item.id in started else State.WAITING
+            reason = status.reason if status else ""
+        start = moment.now if item.id in started else starts.get(name)
+        described = {"name": item.name, "state": state.value, "estimated_start": start}
+        return described | reason_json(reason, state)
+
+    return list(map(forecast_of, asked))
+
+
+def _is_later(event: Event, moment: _Moment) -> bool:
+    return isinstance(event, Submitted) and SubmissionId.parse(event.work.name).id >= moment.next_id
+
+
+def _turn(scheduler: Scheduler, now: float, events: Sequence[Event]) -> list[Action]:
+    """Take one turn. Workflows get no plan, since each search would take seconds."""
+    actions = list(scheduler.handle(now, events))
+    unplanned = [Planned(each.serial, {}) for each in actions if isinstance(each, PlanWorkflows)]
+    return actions + (_turn(scheduler, now, unplanned) if unplanned else [])
+
+
+def _running_services(core: Core, replaced: set[int]) -> Iterator[Service]:
+    """Yield the services that stay, each with only its running replicas."""
+    for item in core.index.services.values():
         nodes: dict[str, list[str]] = defaultdict(list)
-        for record in core.roster.running_of(item.id):
-            nodes[record.attempt.name.split("/")[-2]] += record.attempt.member_nodes
+        for record in core.index.running_of(item.id):
+            nodes[PartId.parse(record.attempt.name).part] += record.attempt.member_nodes
         assert isinstance(item.work, Service)
-        known = {c: [n for n in each if n in core.site.cluster.index] for c, each in nodes.items()}
+        known = {c: [n for n in each if n in core.setup.cluster.index] for c, each in nodes.items()}
         containers = tuple(
             replace(each, count=len(here), running_on=tuple(here), process=None)
             for each in item.work.containers
@@ -162,7 +163,7 @@ def _plan(workload: Workload, drained: str | None, searches: Searches, objective
         steps=searches.budget.steps,
         seed=searches.budget.seed,
     )
-    planned = replace(planned, removable=(), drained=(), undrained={})  # Nobody has asked that.
+    planned = replace(planned, removable=(), drained=(), undrained={})  # These were not asked for.
     text = io.StringIO()
     show_plan(planned, Screen(text, _WIDTH))
     return {"plan": planned.to_dict(), "text": text.getvalue()}

@@ -1,22 +1,22 @@
-"""Why the server says no. Bad input is an `InputError`, as everywhere."""
+"""The errors with which the server refuses a request. Bad input is an `InputError`."""
 
 from moorage.model.errors import MoorageError
 
 
 class ForbiddenError(MoorageError):
-    pass
+    """The caller may not do this."""
 
 
 class UnknownWorkError(MoorageError):
-    pass
+    """No work, part or attempt matches the reference."""
 
 
 class TooLargeError(MoorageError):
-    pass
+    """The request has too many bytes."""
 
 
 class QueueFullError(MoorageError):
-    pass
+    """A limit on unfinished work or on uploads is reached."""
 
 
 class StoreError(MoorageError):

@@ -1,4 +1,4 @@
-"""Where a server lives, and how to reach it. Every client imports this, so it must be quick."""
+"""A server's folder and socket. Every client imports this module, so it must load quickly."""
 
 import os
 import socket
@@ -14,7 +14,7 @@ SYSTEM_SOCKET = Path("/run/moorage/socket")
 
 _CREDENTIALS = struct.Struct("iII")
 _LONGEST_ADDRESS = 107
-"""Bytes of a path that fit into a `sockaddr_un`."""
+"""The most bytes of a path that fit into a `sockaddr_un`."""
 
 
 class Home(NamedTuple):
@@ -35,20 +35,20 @@ class Home(NamedTuple):
         return self.folder / "logs"
 
     def connect(self, timeout: float | None = None) -> Socket:
-        """Raises `OSError` if no server listens, or if it is closed to us."""
-        line = Socket(socket.AF_UNIX)
+        """Connect to the server. Raise `OSError` if none listens, or if it is closed to us."""
+        connection = Socket(socket.AF_UNIX)
         try:
             with address_of(self.socket) as address:
-                line.connect(address)  # With a timeout, a full backlog would fail it at once.
+                connection.connect(address)  # With a timeout, a full backlog would fail it at once.
         except OSError:
-            line.close()
+            connection.close()
             raise
-        line.settimeout(timeout)
-        return line
+        connection.settimeout(timeout)
+        return connection
 
 
 def for_client(named: str | os.PathLike[str] | None = None) -> Home:
-    """The home that is named, or else the machine's if it has one, or else the caller's own.
+    """Return the named home, or else the machine's if it has one, or else the caller's own.
 
     The machine's socket stays while its server restarts, so that no work goes astray meanwhile.
     """
@@ -66,7 +66,7 @@ def for_server(named: str | os.PathLike[str] | None = None, *, system: bool = Fa
 
 @contextmanager
 def address_of(path: Path) -> Iterator[str]:
-    """A name for the socket that is short enough, however deep its folder lies."""
+    """Yield an address for the socket that is short enough, however deep its folder lies."""
     if len(os.fsencode(path)) <= _LONGEST_ADDRESS:
         yield str(path)
         return
@@ -77,9 +77,9 @@ def address_of(path: Path) -> Iterator[str]:
         os.close(folder)
 
 
-def uid_on(line: Socket) -> int:
-    """Who is at its other end, by the word of the kernel."""
-    packed = line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+def uid_on(connection: Socket) -> int:
+    """Return the uid at the other end of a connection, as the kernel reports it."""
+    packed = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     return int(_CREDENTIALS.unpack(packed)[1])
 
 

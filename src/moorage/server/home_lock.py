@@ -1,4 +1,4 @@
-"""Taking possession of a home: its folder, its lock and its socket."""
+"""Takes a home for one server: makes its folder, holds its lock and listens on its socket."""
 
 import asyncio
 import fcntl
@@ -14,7 +14,7 @@ from moorage.model.errors import InputError
 from moorage.server.home import Home, address_of, uid_on
 
 _BACKLOG = 1024
-_LOOK = 0.5
+_POLL_INTERVAL = 0.5
 """Seconds between two looks at the home."""
 
 
@@ -24,7 +24,7 @@ def is_shared(home: Home) -> bool:
 
 @contextmanager
 def occupied(home: Home) -> Iterator[socket.socket]:
-    """Gives the socket, which listens already: clients wait in its backlog while we restore."""
+    """Lock the home and yield its listening socket. Clients wait in its backlog for the start."""
     shared = is_shared(home)
     if home.kind == "system" and not shared:
         raise InputError.of("Only root can serve the whole machine.", "Leave out --system.")
@@ -47,7 +47,7 @@ def occupied(home: Home) -> Iterator[socket.socket]:
 
 
 def removal(home: Home, files: Iterable[Path]) -> Coroutine[None, None, Path]:
-    """Waits until the lock, the socket or one of these files is removed or replaced, and gives it.
+    """Wait until the lock, the socket or one of these files is removed or replaced; return it.
 
     The server must hold them all open, or a new file could get the same inode.
     """
@@ -55,15 +55,15 @@ def removal(home: Home, files: Iterable[Path]) -> Coroutine[None, None, Path]:
 
     async def watch() -> Path:
         while not (gone := next((path for path in ours if _identity(path) != ours[path]), None)):
-            await asyncio.sleep(_LOOK)
-        await asyncio.sleep(_LOOK)  # `rm -r` may still be at work.
+            await asyncio.sleep(_POLL_INTERVAL)
+        await asyncio.sleep(_POLL_INTERVAL)  # `rm -r` may still be at work.
         return gone
 
     return watch()
 
 
 def remake(home: Home) -> bool:
-    """Makes the folder again. False if its parent is gone as well, which is taken as meant."""
+    """Make the folder again. Return false if its parent is gone too, which counts as deliberate."""
     with suppress(OSError, InputError):
         if home.folder.parent.is_dir():
             _prepare(home.folder, _folder_mode(home))
@@ -72,7 +72,7 @@ def remake(home: Home) -> bool:
 
 
 def exposure(home: Home) -> list[str]:
-    """A warning, if someone else could put a home of their own in the place of root's."""
+    """Return a warning if someone else could put a home of their own in the place of root's."""
     for folder in home.folder.resolve().parents if os.geteuid() == 0 else ():
         found = folder.stat()
         open_to_all = found.st_mode & stat.S_IWOTH and not found.st_mode & stat.S_ISVTX
@@ -94,7 +94,7 @@ def _folder_mode(home: Home) -> int:
 
 
 def _prepare(folder: Path, mode: int) -> None:
-    """A folder that is there keeps its mode: all that is private in it is closed by its own."""
+    """Make or check a folder. An existing one keeps its mode, as private files have their own."""
     if not folder.is_dir():
         folder.mkdir(mode, parents=True, exist_ok=True)
         folder.chmod(mode)
@@ -109,7 +109,7 @@ def _prepare(folder: Path, mode: int) -> None:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """The kernel lets go of the lock however we end, so none is ever stale."""
+    """Hold the folder's lock. The kernel releases it however we end, so it is never stale."""
     lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
         try:
@@ -123,7 +123,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _name_claimed(folder: Path) -> Iterator[None]:
-    """Keeps a second server out even while the folder, and so its lock, has been removed.
+    """Keep a second server out even while the folder, and so its lock, has been removed.
 
     Anyone can bind an abstract address, so only a holder of our own user counts.
     """

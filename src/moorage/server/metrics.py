@@ -22,7 +22,7 @@ _UNITS = {CPU: "cpu_{}_cores", MEMORY: "memory_{}_bytes"}
 
 def metrics_handler(view: View) -> Callable[[web.Request], Awaitable[web.Response]]:
     registry = CollectorRegistry()
-    registry.register(_Server(view))
+    registry.register(_ServerCollector(view))
     ProcessCollector(registry=registry)
 
     async def metrics(request: web.Request) -> web.Response:
@@ -32,7 +32,7 @@ def metrics_handler(view: View) -> Callable[[web.Request], Awaitable[web.Respons
     return metrics
 
 
-class _Server(Collector):
+class _ServerCollector(Collector):
     def __init__(self, view: View) -> None:
         self._view = view
         self._named: set[str] = set()
@@ -74,7 +74,7 @@ class _Server(Collector):
         yield family
 
     def _name_users(self, counts: Mapping[tuple[str, State], int]) -> None:
-        """A user keeps a label once given, so that the series are bounded over time as well."""
+        """Give labels to the busiest users. A label is kept, so the series stay bounded."""
         for (user, _), _count in Counter(counts).most_common():
             if len(self._named) < _MOST_USERS:
                 self._named.add(user)

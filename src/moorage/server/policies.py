@@ -1,4 +1,4 @@
-"""The policy in force, and all before it. A version is the keys of a workload file."""
+"""The versions of a server's policy, and the merge of changed files with the one in force."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,17 +20,19 @@ from moorage.spec.writing import default_keys, policy_keys
 FILES = "files"
 
 _QUEUE = ("preset", "queue")
-"""These two keys are one setting, since the second refines the first."""
+"""The keys of the queue. They count as one setting, since the second refines the first."""
 _Settings = dict[tuple[str, ...], object]
 """The values of a policy, by the path of their keys."""
 
 
 class Policies:
+    """The policy in force and all before it. Each is stored as the keys of a workload file."""
+
     def __init__(self, store: Store, cluster: Cluster, files: Workload, now: float) -> None:
-        """What has changed in the files since the last start holds; all else stays as it was."""
+        """Apply what has changed in the files since the last start, and keep all else."""
         self._store = store
-        self._host = ServerContext(cluster, POLICY)
-        self._site = _beyond_keys(files.policy)
+        self._context = ServerContext(cluster, POLICY)
+        self._from_slurm = _slurm_settings(files.policy)
         self.versions = store.policies()
         self.files = files
         self.policy, self.defaults = files.policy, files.defaults
@@ -38,7 +40,7 @@ class Policies:
         last = next((each for each in reversed(self.versions) if each.by == FILES), None)
         if last is None:
             self.adopt(files, FILES, "", now)
-        elif self._respelled(last.files or last.keys) != keys:
+        elif self._normalized(last.files or last.keys) != keys:
             self._merge(last, keys, now)
         elif self.current.keys != keys:
             stored = self._stored()
@@ -49,6 +51,7 @@ class Policies:
         return self.versions[-1]
 
     def laid_over(self, sources: Sequence[Source], preset: str | None) -> Workload:
+        """Return the policy in force, overridden by these files and this preset."""
         changed = self._read(self.current.keys, sources, preset)
         known = self.policy.scoring.functions.values()
         if any(function not in known for function in changed.policy.scoring.functions.values()):
@@ -59,7 +62,7 @@ class Policies:
         return changed
 
     def earlier(self, version: int | None) -> tuple[int, Workload]:
-        """Without a number, the one before the current. Going back twice goes two back."""
+        """Return a version, by default the previous one. Two rollbacks go two versions back."""
         current = self.current
         if version is None:
             version = (current.restores or current.version) - 1
@@ -73,6 +76,7 @@ class Policies:
     def adopt(
         self, new: Workload, by: str, reason: str, now: float, restores: int | None = None
     ) -> PolicyVersion:
+        """Store a new version, and put it in force."""
         keys = stored_keys(new.policy, new.defaults)
         of_files = stored_keys(self.files.policy, self.files.defaults)
         beside = of_files if by == FILES and of_files != keys else None
@@ -83,9 +87,9 @@ class Policies:
         return version
 
     def _merge(self, last: PolicyVersion, keys: Json, now: float) -> None:
-        """A three-way merge of the new files and the policy in force. The files win a conflict."""
-        before = _settings(self._respelled(last.files or last.keys))
-        current, files = _settings(self._respelled(self.current.keys)), _settings(keys)
+        """Make a three-way merge of the new files and the policy in force. The files win."""
+        before = _settings(self._normalized(last.files or last.keys))
+        current, files = _settings(self._normalized(self.current.keys)), _settings(keys)
         changed, edited = _differences(before, current), _differences(before, files)
         later = self.versions[last.version :]
         if any(_settings(each.keys)[_QUEUE] != _settings(last.keys)[_QUEUE] for each in later):
@@ -102,8 +106,8 @@ class Policies:
             new, kept = self.files, set()
         self.adopt(new, FILES, _merge_reason(changed - kept, kept), now)
 
-    def _respelled(self, stored: Json) -> Json:
-        """The keys as this release writes them. An earlier one may have had another spelling."""
+    def _normalized(self, stored: Json) -> Json:
+        """Return the keys as this release writes them. An earlier one may have differed."""
         if stored == stored_keys(self.files.policy, self.files.defaults):
             return stored
         try:
@@ -124,11 +128,11 @@ class Policies:
         self, keys: Json, sources: Sequence[Source] = (), preset: str | None = None
     ) -> Workload:
         below = Source("the policy in force", Path("/"), json.dumps({"policy": keys}).encode())
-        return read_sent([below, *sources], self._host, self._site, preset=preset)
+        return read_sent([below, *sources], self._context, self._from_slurm, preset=preset)
 
 
 def stored_keys(policy: Policy, defaults: Mapping[str, float]) -> Json:
-    """A queue that has a name goes by it."""
+    """Return the keys of a policy. A queue that equals a preset is stored as that preset."""
     keys = policy_keys(policy)
     if preset := next((name for name, of in PRESETS.items() if of(policy) == policy.queue), None):
         keys = {key: value for key, value in keys.items() if key != "queue"} | {"preset": preset}
@@ -176,8 +180,8 @@ def _merge_reason(overruled: set[tuple[str, ...]], kept: set[tuple[str, ...]]) -
     return f"the changed files {'; they '.join(clauses)}" if clauses else ""
 
 
-def _beyond_keys(policy: Policy) -> Policy:
-    """What only Slurm's files can say. It stays, whatever version is in force."""
+def _slurm_settings(policy: Policy) -> Policy:
+    """Return what only Slurm's files can say. That stays, whichever version is in force."""
     limits = (n for n in policy.limits if n.account or n.qos or n.partition or not n.each_user)
     shares = {key: n for key, n in policy.accounts.user_shares.items() if key[1]}
     accounts = replace(policy.accounts, user_shares=shares)

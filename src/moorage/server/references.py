@@ -1,53 +1,59 @@
-"""From what a user calls some work to the work."""
+"""Finds the work that a user refers to by an id, a name, or the name of a part."""
 
 import re
 import unicodedata
 from typing import NamedTuple
 
 from moorage.files.diagnostics import quoted
+from moorage.model.attempt import Attempt
 from moorage.model.errors import InputError
+from moorage.model.identity import PartId, SubmissionId
 from moorage.model.wording import some
 from moorage.model.work import Job, Service, Work, Workflow
 from moorage.server.core import Core
 from moorage.server.errors import UnknownWorkError
 from moorage.server.identity import Caller
-from moorage.server.work import Item, id_in, name_in
+from moorage.server.work import Item
 
 _ID = re.compile(r"([0-9]{1,18})(?::(.+))?", re.DOTALL)
 _PART = re.compile(r"(.+?)(/.+|\[[0-9]{1,18}\])", re.DOTALL)
 
 
-class Found(NamedTuple):
+class Target(NamedTuple):
+    """The item, or the one part of it, that a request is about."""
+
     item: Item
     part: str = ""
-    """As its attempts are named, as in `sweep[3]`. Empty for the whole."""
+    """The part's name, as in `sweep[3]`. Empty for the whole item."""
 
     @property
     def label(self) -> str:
-        return f"{self.item.id}:{self.part or self.item.name}"
+        """The scheduler's name for it."""
+        return str(SubmissionId(self.item.id, self.part or self.item.name))
 
-    def includes(self, attempt: str) -> bool:
-        """True if an attempt of this labelled name belongs to it."""
+    def includes(self, attempt: Attempt) -> bool:
         if not self.part:
-            return id_in(attempt) == self.item.id
-        return attempt == self.label or attempt.startswith(f"{self.label}/")
+            return attempt.work_id == self.item.id
+        return PartId.parse(self.label).includes(PartId.parse(attempt.name))
 
 
-def find(core: Core, caller: Caller, reference: str) -> Found:
-    if not reference.isprintable():  # SQLite takes no halves of characters.
+def find(core: Core, caller: Caller, reference: str) -> Target:
+    if not reference.isprintable():  # SQLite refuses unpaired surrogates.
         reference = reference.encode(errors="replace").decode()
     reference = unicodedata.normalize("NFC", reference)
     if item := _whole(core, caller, reference):
-        return Found(item)
+        return Target(item)
     split = _PART.fullmatch(reference)
     if not (split and (item := _whole(core, caller, split[1]))):
         yours = "" if reference[:1].isdecimal() else " among yours"
         raise UnknownWorkError(f"There is no work {quoted(reference)}{yours}.")
-    index = split[2].startswith("[")
-    part = item.name + (f"[{int(split[2][1:-1])}]" if index else split[2])
-    if not (_has(item.work, split[2]) or core.store.attempts_of(item.id, part, 1, started=False)):
+    is_index = split[2].startswith("[")
+    part = item.name + (f"[{int(split[2][1:-1])}]" if is_index else split[2])
+    if not (
+        _has_part(item.work, split[2]) or core.store.attempts_of(item.id, part, 1, started=False)
+    ):
         raise UnknownWorkError(f"{item.work.name} has no part {quoted(split[2].lstrip('/'))}.")
-    return Found(item, part)
+    return Target(item, part)
 
 
 def find_whole(core: Core, caller: Caller, reference: str) -> Item:
@@ -58,28 +64,28 @@ def find_whole(core: Core, caller: Caller, reference: str) -> Item:
     return item
 
 
-def has_ended(core: Core, found: Found) -> bool:
-    """True once no further attempt of it will start. A replica ends with its service."""
-    if found.item.id not in core.roster.items:
+def has_ended(core: Core, target: Target) -> bool:
+    """Return true once no further attempt will start. A replica ends with its service."""
+    if target.item.id not in core.index.items:
         return True
-    if not found.part or found.item.kind == "service":
+    if not target.part or target.item.kind == "service":
         return False
-    last = core.store.attempts_of(found.item.id, found.part, 1, started=False)
+    last = core.store.attempts_of(target.item.id, target.part, 1, started=False)
     return any(record.state.final and record.last for record in last)
 
 
 def by_id(core: Core, item: int) -> Item | None:
-    return core.roster.items.get(item) or core.store.item(item)
+    return core.index.items.get(item) or core.store.item(item)
 
 
 def _whole(core: Core, caller: Caller, reference: str) -> Item | None:
-    """An id, a name, or both as the reasons write them.
+    """Find an item by its id, its name, or `ID:NAME`.
 
     A name means the caller's one unfinished item of that name, or else their newest.
     """
     numbered = _ID.fullmatch(reference)
     item = by_id(core, int(numbered[1])) if numbered else None
-    if numbered and item and numbered[2] in (None, name_in(item.work.name)):
+    if numbered and item and numbered[2] in (None, item.name):
         return item
     live = core.store.named(caller.uid, reference, 5, ended=False)
     if len(live) > 1:
@@ -89,7 +95,7 @@ def _whole(core: Core, caller: Caller, reference: str) -> Item | None:
     return by_id(core, ids[0]) if ids else None
 
 
-def _has(work: Work, suffix: str) -> bool:
+def _has_part(work: Work, suffix: str) -> bool:
     if isinstance(work, Job):
         return suffix[0] == "[" and int(suffix[1:-1]) in (work.array or ())
     if isinstance(work, Workflow):

@@ -1,4 +1,4 @@
-"""`moorage serve`: puts the parts of the server together."""
+"""Puts the parts of the server on this machine together, and runs it."""
 
 import asyncio
 import os
@@ -14,6 +14,7 @@ from pathlib import Path
 from aiohttp import web as http
 
 from moorage.api import options
+from moorage.loading.merge import cluster_of
 from moorage.local.detached_engine import DetachedLocalEngine
 from moorage.local.shim import procfs
 from moorage.model.errors import EngineError, InputError
@@ -22,7 +23,7 @@ from moorage.model.wording import plural
 from moorage.model.workload import Workload
 from moorage.report.summary import cluster_size
 from moorage.server import app, commands
-from moorage.server.core import Site
+from moorage.server.core import Setup
 from moorage.server.driver import Driver
 from moorage.server.home import Home
 from moorage.server.home_lock import exposure, is_shared, occupied, remake
@@ -47,7 +48,7 @@ def serve(
     accept_loss: bool,
     say: Callable[[str], None],
 ) -> None:
-    """Until SIGINT or SIGTERM. Work runs on after that, and the next server finds it again."""
+    """Serve until SIGINT or SIGTERM. The work goes on running, and the next server adopts it."""
     if files.work:
         raise InputError.of(
             "The files of a server give the cluster and the policy, and these have work.",
@@ -60,8 +61,8 @@ def serve(
     options.check_planner(searches.planner)
     if is_shared(home) and not files.chooses_queue:
         files = replace(files, policy=with_preset(files.policy, "fair-share"))
-    site = Site(validation.cluster_of(files), files, options.objective_of(goal))
-    server = _Server(home, site, searches, web, autopilot, say)
+    setup = Setup(cluster_of(files), files, options.objective_of(goal))
+    server = _Server(home, setup, searches, web, autopilot, say)
     while True:
         with (
             occupied(home) as listener,
@@ -77,33 +78,33 @@ def serve(
 @dataclass
 class _Server:
     home: Home
-    site: Site
+    setup: Setup
     searches: Searches
     web: int | None
     autopilot: bool
     say: Callable[[str], None]
-    _keeper_stopped: bool = False
+    _shim_stopped: bool = False
 
     async def run(self, listener: socket.socket, store: Store) -> Path | None:
-        """Serves until a signal, or until a part of the home is removed. Then it gives that."""
+        """Serve until a signal comes, or a part of the home is removed. Return that part."""
         async with AsyncExitStack() as stack:
-            cluster, cpu = self.site.cluster, self.site.files.policy.cpu
+            cluster, cpu = self.setup.cluster, self.setup.files.policy.cpu
             engine = DetachedLocalEngine(cluster, self.home.folder, self.home.logs, cpu=cpu)
-            driver = Driver(store, stack.enter_context(engine), self.site, self.searches)
+            driver = Driver(store, stack.enter_context(engine), self.setup, self.searches)
             app.stop_at_signals(driver.stop)
             stack.callback(driver.stop)  # If the start fails, it must not try to recover.
-            core, keepers = driver.core, self.home.folder / "keeper"
-            keepers_folder = keepers.stat()
+            core, shim_folder = driver.core, self.home.folder / "keeper"
+            shim_stat = shim_folder.stat()
             if unfinished := store.count_unfinished():
                 self.say(f"Reading the queue: {plural(unfinished, 'item')}.")
-            watch = app.stop_at_removal(stack, self.home, store.path, driver.stop, keepers)
-            core.restore(after_loss=bool(store.loss) or self._keeper_stopped)
+            watch = app.stop_at_removal(stack, self.home, store.path, driver.stop, shim_folder)
+            core.restore(after_loss=bool(store.loss) or self._shim_stopped)
             warnings = [*filter(None, [store.loss, engine.enforcement.warning]), *engine.warnings]
             warnings += exposure(self.home)
             view = Queries(core)
             dashboard = await app.mount(stack, view, self.web, autopilot=self.autopilot)
-            errands = WorkerPool()
-            stack.push_async_callback(errands.close)
+            workers = WorkerPool()
+            stack.push_async_callback(workers.close)
             routes = [
                 app.about(
                     self.home,
@@ -113,9 +114,9 @@ class _Server:
                     lambda: [*warnings, *filter(None, [core.trouble])],
                 ),
                 http.get("/metrics", metrics_handler(view)),
-                *ReadRoutes(core, errands).routes(),
+                *ReadRoutes(core, workers).routes(),
                 *LogRoutes(core).routes(),
-                *WriteRoutes(core, self.searches, errands).routes(),
+                *WriteRoutes(core, self.searches, workers).routes(),
                 *PolicyRoutes(
                     view,
                     core.policies,
@@ -130,20 +131,20 @@ class _Server:
             app.greet(self.say, cluster_size(cluster), self.home, view, dashboard, warnings)
             await driver.run()
             if watch.done():
-                housed = keepers.exists() and os.path.samestat(keepers.stat(), keepers_folder)
-                self._save_work(engine, keeper_is_housed=housed)
+                intact = shim_folder.exists() and os.path.samestat(shim_folder.stat(), shim_stat)
+                self._save_work(engine, shim_folder_intact=intact)
                 return watch.result()
-            if running := len(core.roster.running):
+            if running := len(core.index.running):
                 self.say(
                     f"Stopped. Left running, for the next server: {plural(running, 'attempt')}."
                 )
         return None
 
-    def _save_work(self, engine: DetachedLocalEngine, *, keeper_is_housed: bool) -> None:
-        """Work that no later server could find is stopped, or its room would be given out twice."""
+    def _save_work(self, engine: DetachedLocalEngine, *, shim_folder_intact: bool) -> None:
+        """Make the home again. Stop work that no later server could find, to free its room."""
         remade = remake(self.home)
-        self._keeper_stopped = not (remade and (keeper_is_housed or engine.rehouse()))
-        if self._keeper_stopped:
+        self._shim_stopped = not (remade and (shim_folder_intact or engine.rehouse()))
+        if self._shim_stopped:
             _end_process(engine.keeper_pid)
         if not remade:
             raise EngineError(

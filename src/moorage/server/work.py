@@ -1,13 +1,11 @@
-"""One piece of submitted work: a job, an array, a workflow or a service.
-
-The unfinished work in memory, with running totals, so that no question costs a whole queue.
-"""
+"""Submitted work as the server sees it, and an index in memory of the unfinished work."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from moorage.model.attempt import Kind, Record, State
+from moorage.model.identity import SubmissionId
 from moorage.model.reasons import AnyReason
 from moorage.model.resources import CPU, MEMORY, Resources
 from moorage.model.work import Container, Job, Service, TaskSpec, Work, Workflow
@@ -18,21 +16,8 @@ KINDS: Mapping[str, type[Work]] = {"job": Job, "workflow": Workflow, "service": 
 _KIND_NAMES = {kind: name for name, kind in KINDS.items()}
 
 
-def label(item: int, name: str) -> str:
-    """What the scheduler calls it, so that names never clash."""
-    return f"{item}:{name}"
-
-
-def id_in(labelled: str) -> int:
-    return int(labelled.partition(":")[0])
-
-
-def name_in(labelled: str) -> str:
-    return labelled.partition(":")[2]
-
-
 def size_of(work: Work) -> int:
-    """Its indices, tasks or replicas."""
+    """Return the number of its parts: its array indices, tasks or replicas."""
     if isinstance(work, Service):
         return work.size
     if isinstance(work, Workflow):
@@ -41,8 +26,8 @@ def size_of(work: Work) -> int:
     return len(work.array) if work.array else 1
 
 
-def members_of(work: Work) -> Sequence[TaskSpec | Container]:
-    """All in it that has a `request` and a `count`."""
+def specs_of(work: Work) -> Sequence[TaskSpec | Container]:
+    """Return its task specs or containers, each of which has a `request` and a `count`."""
     if isinstance(work, Service):
         return work.containers
     if isinstance(work, Workflow):
@@ -52,11 +37,11 @@ def members_of(work: Work) -> Sequence[TaskSpec | Container]:
 
 
 def request_of(work: Work) -> Resources | None:
-    """Of one job over all its members, or of a whole service."""
+    """Return the total request of a job's members or of a service. A workflow has none."""
     if isinstance(work, Workflow):
         return None
     total: Counter[str] = Counter()
-    for each in members_of(work):
+    for each in specs_of(work):
         total.update({name: amount * each.count for name, amount in each.request.items()})
     cpu, memory = total.pop(CPU), total.pop(MEMORY)
     return Resources(cpu, memory, tuple(sorted((+total).items())))
@@ -72,7 +57,7 @@ class Environment:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Summary:
-    """How an item stands, or how it ended."""
+    """The current state of an item, or its outcome once it has ended."""
 
     id: int
     name: str
@@ -95,24 +80,28 @@ class Summary:
 
 @dataclass(slots=True, eq=False)
 class Item:
+    """One row of `moorage status`: a job, an array, a workflow or a service."""
+
     id: int
     uid: int
     work: Work
-    """Its name and its `after` are labels."""
+    """Its name, and each name in its `after`, is the text of a `SubmissionId`."""
     submit: float
     environment: int | None = None
-    """Its row in the store. None before it is stored, and after it has been erased."""
+    """The id of its environment in the store. None before that is stored or after it is erased."""
     stored_bytes: int = 0
     held_by: int | None = None
+    """The uid of the user who has held it."""
     released: float | None = None
     cancelled: str | None = None
+    """The reason, once it has been cancelled."""
     outcome: Summary | None = None
     max_priority: int = 0
-    """The highest that its owner may give it: what the operator last gave it, or else 0."""
+    """The highest priority that its owner may give it: the operator's last one, or else 0."""
 
     @property
     def name(self) -> str:
-        return name_in(self.work.name)
+        return SubmissionId.parse(self.work.name).name
 
     @property
     def kind(self) -> str:
@@ -121,36 +110,38 @@ class Item:
 
 @dataclass(slots=True)
 class _Progress:
-    """Of an item that has had an attempt."""
+    """What the attempts of one item have done so far."""
 
     running: dict[int, Record] = field(default_factory=dict)
     delayed: set[int] = field(default_factory=set)
-    """Those of `running` that have their nodes, and whose commands have not begun."""
+    """The attempts in `running` that have their nodes, but whose commands have not begun."""
     done: Counter[State] = field(default_factory=Counter)
     start: float | None = None
-    """The earliest of the attempts that have ended."""
+    """The earliest start among the attempts that have ended."""
     end: float | None = None
     nodes: dict[str, None] = field(default_factory=dict)
-    """Of all its attempts."""
+    """The nodes of all attempts that have ended, in order."""
     lost_output: str = ""
 
 
 class WorkIndex:
+    """The unfinished work, with running totals so that no query has to walk the whole queue."""
+
     def __init__(self) -> None:
         self.items: dict[int, Item] = {}
-        """By id, in its order."""
+        """All unfinished items, in the order of their ids."""
         self.services: dict[int, Item] = {}
         self.running: dict[int, Record] = {}
-        """By attempt."""
+        """The records of the attempts that have not ended, by the attempt's id."""
         self.parts: Counter[tuple[str, State]] = Counter()
-        """That have not ended, by user."""
+        """The number of unfinished parts, by user and state."""
         self.by_state: Counter[tuple[str, State]] = Counter()
-        """Whole items, by user."""
+        """The number of whole items, by user and state."""
         self.stored_bytes: Counter[str] = Counter()
         self._progress: dict[int, _Progress] = {}
 
     def put(self, item: Item) -> None:
-        """A new item, or a changed copy of one."""
+        """Add a new item, or replace one with a changed copy."""
         if before := self.items.get(item.id):
             self._tally(before, -1)
         self.items[item.id] = item
@@ -163,10 +154,10 @@ class WorkIndex:
         self.services.pop(item, None)
         self._progress.pop(item, None)
 
-    def note(self, record: Record) -> None:
-        """An attempt has started, or ended, or was given up."""
+    def put_record(self, record: Record) -> None:
+        """Take in an attempt that has started, has ended or was given up."""
         attempt = record.attempt
-        item = self.items[id_in(attempt.name)]
+        item = self.items[attempt.work_id]
         self._tally(item, -1)
         progress = self._progress.get(item.id) or self._progress.setdefault(item.id, _Progress())
         progress.delayed.discard(attempt.id)
@@ -181,7 +172,7 @@ class WorkIndex:
             progress.running[attempt.id] = self.running[attempt.id] = record
         if record.lost_output:
             whole = attempt.name == item.work.name
-            part = "" if whole else f"{name_in(attempt.name)}: "
+            part = "" if whole else f"{SubmissionId.parse(attempt.name).name}: "
             progress.lost_output = part + record.lost_output
         if record.start is not None and record.state.final:
             progress.start = min(progress.start or record.start, record.start)
@@ -189,14 +180,14 @@ class WorkIndex:
             progress.nodes |= dict.fromkeys(node for node, _ in attempt.shares)
         self._tally(item, 1)
 
-    def correct(self, event: Started | Delayed) -> None:
-        """The engine says that an attempt has not begun yet, or when it did."""
+    def correct_start(self, event: Started | Delayed) -> None:
+        """Take in the engine's word that an attempt has not begun yet, or of when it began."""
         if (record := self.running.get(event.attempt)) is None:
             return
         if isinstance(event, Delayed):
-            self.note(event.pause(record))
+            self.put_record(event.pause(record))
         elif event.at is not None:
-            self.note(event.open(record))
+            self.put_record(event.open(record))
 
     def starts(self) -> dict[int, float | None]:
         return {attempt: record.start for attempt, record in self.running.items()}
@@ -238,16 +229,16 @@ class WorkIndex:
             lost_output=progress.lost_output,
         )
 
-    def outcome(self, item: Item, verdict: WorkFinished, now: float) -> Summary:
+    def outcome(self, item: Item, finished: WorkFinished, now: float) -> Summary:
         progress = self._progress.get(item.id) or _Progress()
-        rest = Counter({verdict.state: size_of(item.work) - progress.done.total()})
+        rest = Counter({finished.state: size_of(item.work) - progress.done.total()})
         return replace(
             self.summary(item),
-            state=verdict.state,
-            reason=verdict.reason,
-            exit_code=verdict.exit_code,
+            state=finished.state,
+            reason=finished.reason,
+            exit_code=finished.exit_code,
             nodes=tuple(progress.nodes),
-            end=now if verdict.state is State.CANCELLED else progress.end or now,
+            end=now if finished.state is State.CANCELLED else progress.end or now,
             parts={state.value: count for state, count in (progress.done + rest).items()},
         )
 
@@ -260,6 +251,7 @@ class WorkIndex:
         yield _idle_state(item), max(idle, 0)  # A service that shrinks has too many for a while.
 
     def _tally(self, item: Item, sign: int) -> None:
+        """Add an item to the totals, or with a sign of -1 take it out."""
         self.by_state[item.work.user, self.state_of(item)] += sign
         self.stored_bytes[item.work.user] += sign * item.stored_bytes
         for state, count in self._open_parts(item):

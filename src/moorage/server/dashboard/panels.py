@@ -1,8 +1,7 @@
-"""The server at this moment: the verdict, the nodes, the queue, the users and the policy.
+"""The panels of the dashboard, as HTML.
 
-How full each node is: a card for each of a few, and a square for each of many.
-
-The last hour, day or week: the timeline, the use, the score, and what failed.
+`current_sections` draws the present: the summary, the nodes, the queue, the users and the policy.
+`history_sections` draws the last hour, day or week: the timeline, the use, the score and failures.
 """
 
 import asyncio
@@ -42,12 +41,27 @@ from moorage.server.view import (
 )
 from moorage.spec.writing import queue_keys
 
+SPANS = {"hour": HOUR, "day": DAY, "week": WEEK}
+
+_MOST_ATTEMPTS = 5_000
+_MOST_FAILURES = 50
+_PLACES = ("stretch", "timeline", "usage", "score", "failures")
 _MOST_CARDS = 24
 _MOST_SQUARES = 600
+_LISTED = (State.RUNNING, State.WAITING, State.HELD)
+_MOST_ITEMS = 50
+_IN_VIEW = 8
+_MOST_USERS = 12
+_MOST_VERSIONS = 5
+_LONGEST_NAME, _LONGEST_NOTE = 60, 300
+
+Counts = Mapping[tuple[str, State], int]
 
 
 @dataclass(frozen=True)
 class Load:
+    """How much of one resource is reserved."""
+
     resource: str
     used: float
     capacity: float
@@ -68,6 +82,8 @@ class Load:
 
 @dataclass(frozen=True)
 class _Tile:
+    """One node, or a run of nodes if there are very many."""
+
     name: str
     running: int
     drained: bool
@@ -78,112 +94,9 @@ class _Tile:
         return max((load.share for load in self.loads), default=0.0)
 
 
-def loads(capacity: Mapping[str, float | None], used: Mapping[str, float | None]) -> list[Load]:
-    """Of the resources that have a limit."""
-    return [Load(name, used.get(name) or 0, most) for name, most in capacity.items() if most]
-
-
-def nodes_section(nodes: Sequence[Json]) -> Markup:
-    each = -(-len(nodes) // _MOST_SQUARES) or 1
-    tiles = [_tile(nodes[first : first + each]) for first in range(0, len(nodes), each)]
-    return fragment("nodes", tiles=tiles, cards=len(nodes) <= _MOST_CARDS, each=each)
-
-
-def _tile(nodes: Sequence[Json]) -> _Tile:
-    return _Tile(
-        name=nodes[0]["name"] + (f" to {nodes[-1]['name']}" if nodes[1:] else ""),
-        running=sum(node["running"] for node in nodes),
-        drained=any(node["drained"] for node in nodes),
-        loads=loads(resource_totals(nodes, "capacity"), resource_totals(nodes, "used")),
-    )
-
-
-SPANS = {"hour": HOUR, "day": DAY, "week": WEEK}
-
-_MOST_ATTEMPTS = 5_000
-_MOST_FAILURES = 50
-_PLACES = ("stretch", "timeline", "usage", "score", "failures")
-
-
-class _Countdown(Clock):
-    """A clock that ends now."""
-
-    @classmethod
-    def since(cls, first: float, now: float) -> "_Countdown":
-        needed = Clock(first, max(now - first, MINUTE / 2))
-        span = needed.step * math.ceil(needed.span / needed.step - 1e-9)
-        return cls(now - span, span)
-
-    @property
-    def ticks(self) -> list[tuple[float, str]]:
-        steps = round(self.span / self.step)
-        ago = [(n / steps, f"{duration((steps - n) * self.step)} ago") for n in range(steps)]
-        return [*ago, (1.0, "now")]
-
-    def moment(self, when: float) -> str:
-        return time.strftime("%a %H:%M" if self.span > DAY else "%H:%M:%S", time.localtime(when))
-
-
-async def history_sections(view: View, seconds: float) -> dict[str, Markup]:
-    facts = view.now(), view.cluster, view.policy.scoring
-    drawn = await asyncio.to_thread(lambda: dict(_drawn(view, seconds, *facts)))
-    return dict.fromkeys(_PLACES, Markup()) | drawn
-
-
-def _drawn(
-    view: View, seconds: float, now: float, cluster: Cluster, scoring: Scoring
-) -> Iterator[tuple[str, Markup]]:
-    history, since = recent(view, now, seconds, _MOST_ATTEMPTS)
-    if not len(history):
-        yield (
-            "stretch",
-            fragment("vacant", text="Nothing has run in this time."),
-        )
-        return
-    yield "stretch", fragment("stretch", most=_MOST_ATTEMPTS if since > now - seconds else None)
-    first = max(since, float(np.fmin(history.submit, history.start).min()))
-    clock = _Countdown.since(first, now)
-    yield "timeline", timeline.timeline_section(history, cluster, clock)
-    # The history lacks what still waits, so it would draw a queue that has always just emptied.
-    yield "usage", timeline.usage_section(history, cluster, clock, queue=False)
-    yield "score", _score(history, cluster, scoring, now - first)
-    if failures := list(_failures(history, clock)):
-        yield "failures", overview.problems(failures)
-
-
-def _score(history: History, cluster: Cluster, scoring: Scoring, seconds: float) -> Markup:
-    try:
-        card = card_of(history, cluster, scoring, seconds)
-    except MoorageError as error:
-        return fragment("vacant", text=f"There is no score: {error}")
-    return score.terms(card.efficiency, scoring)
-
-
-def _failures(history: History, clock: Clock) -> Iterator[Problem]:
-    rows = np.flatnonzero(timeline.failed(history))
-    for row in rows[np.argsort(-history.end[rows])][:_MOST_FAILURES].tolist():
-        code = np.nan_to_num(history.exit_code[row])
-        story = (
-            f"At {clock.moment(history.end[row])}, after {duration(history.runtime[row])}"
-            f"{f', with exit code {code:.0f}' if code else ''}. "
-            f"User {history.user.at(row)}."
-        )
-        yield Problem(history.name.at(row), state_name(history.state.at(row)), story)
-
-
-_LISTED = (State.RUNNING, State.WAITING, State.HELD)
-_MOST_ITEMS = 50
-_IN_VIEW = 8
-_MOST_USERS = 12
-_MOST_VERSIONS = 5
-_LONGEST_NAME, _LONGEST_NOTE = 60, 300
-
-Counts = Mapping[tuple[str, State], int]
-
-
 @dataclass(frozen=True)
 class _Line:
-    """All that the page is told of an item: no command, folder or environment."""
+    """All that the page shows of an item. It has no command, folder or environment."""
 
     id: int
     name: str
@@ -286,3 +199,87 @@ def _settings(keys: Json, prefix: str = "") -> Iterator[tuple[str, str]]:
             yield from _settings(value, f"{prefix}{key}.")
         else:
             yield prefix + key, f"{value:g}" if isinstance(value, float) else str(value).lower()
+
+
+def loads(capacity: Mapping[str, float | None], used: Mapping[str, float | None]) -> list[Load]:
+    """Return the load on each resource that has a limit."""
+    return [Load(name, used.get(name) or 0, most) for name, most in capacity.items() if most]
+
+
+def nodes_section(nodes: Sequence[Json]) -> Markup:
+    """Draw how full each node is: a card for each of a few, or a square for each of many."""
+    each = -(-len(nodes) // _MOST_SQUARES) or 1
+    tiles = [_tile(nodes[first : first + each]) for first in range(0, len(nodes), each)]
+    return fragment("nodes", tiles=tiles, cards=len(nodes) <= _MOST_CARDS, each=each)
+
+
+def _tile(nodes: Sequence[Json]) -> _Tile:
+    return _Tile(
+        name=nodes[0]["name"] + (f" to {nodes[-1]['name']}" if nodes[1:] else ""),
+        running=sum(node["running"] for node in nodes),
+        drained=any(node["drained"] for node in nodes),
+        loads=loads(resource_totals(nodes, "capacity"), resource_totals(nodes, "used")),
+    )
+
+
+class _Countdown(Clock):
+    """A clock that ends now."""
+
+    @classmethod
+    def since(cls, first: float, now: float) -> "_Countdown":
+        needed = Clock(first, max(now - first, MINUTE / 2))
+        span = needed.step * math.ceil(needed.span / needed.step - 1e-9)
+        return cls(now - span, span)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        steps = round(self.span / self.step)
+        ago = [(n / steps, f"{duration((steps - n) * self.step)} ago") for n in range(steps)]
+        return [*ago, (1.0, "now")]
+
+    def moment(self, when: float) -> str:
+        return time.strftime("%a %H:%M" if self.span > DAY else "%H:%M:%S", time.localtime(when))
+
+
+async def history_sections(view: View, seconds: float) -> dict[str, Markup]:
+    facts = view.now(), view.cluster, view.policy.scoring
+    drawn = await asyncio.to_thread(lambda: dict(_drawn(view, seconds, *facts)))
+    return dict.fromkeys(_PLACES, Markup()) | drawn
+
+
+def _drawn(
+    view: View, seconds: float, now: float, cluster: Cluster, scoring: Scoring
+) -> Iterator[tuple[str, Markup]]:
+    history, since = recent(view, now, seconds, _MOST_ATTEMPTS)
+    if not len(history):
+        yield "stretch", fragment("vacant", text="Nothing has run in this time.")
+        return
+    yield "stretch", fragment("stretch", most=_MOST_ATTEMPTS if since > now - seconds else None)
+    first = max(since, float(np.fmin(history.submit, history.start).min()))
+    clock = _Countdown.since(first, now)
+    yield "timeline", timeline.timeline_section(history, cluster, clock)
+    # The history lacks what still waits, so it would draw a queue that has always just emptied.
+    yield "usage", timeline.usage_section(history, cluster, clock, queue=False)
+    yield "score", _score(history, cluster, scoring, now - first)
+    if failures := list(_failures(history, clock)):
+        yield "failures", overview.problems(failures)
+
+
+def _score(history: History, cluster: Cluster, scoring: Scoring, seconds: float) -> Markup:
+    try:
+        card = card_of(history, cluster, scoring, seconds)
+    except MoorageError as error:
+        return fragment("vacant", text=f"There is no score: {error}")
+    return score.terms(card.efficiency, scoring)
+
+
+def _failures(history: History, clock: Clock) -> Iterator[Problem]:
+    rows = np.flatnonzero(timeline.failed(history))
+    for row in rows[np.argsort(-history.end[rows])][:_MOST_FAILURES].tolist():
+        code = np.nan_to_num(history.exit_code[row])
+        story = (
+            f"At {clock.moment(history.end[row])}, after {duration(history.runtime[row])}"
+            f"{f', with exit code {code:.0f}' if code else ''}. "
+            f"User {history.user.at(row)}."
+        )
+        yield Problem(history.name.at(row), state_name(history.state.at(row)), story)

@@ -1,7 +1,4 @@
-"""The dashboard's port: who is let in, and what is served.
-
-Makes a part of the page only when it is asked for, and once for all who look.
-"""
+"""The dashboard's port on loopback: who is let in, and what is served."""
 
 import asyncio
 import json
@@ -23,35 +20,11 @@ from moorage.server.dashboard import panels
 from moorage.server.metrics import metrics_handler
 from moorage.server.view import View
 
-_REST = 20
-"""It rests so many times as long as the making took, which bounds its share of the server."""
-
-
-class Feed:
-    def __init__(self, make: Callable[[], Awaitable[Mapping[str, str]]], pause: float) -> None:
-        self._make, self._pause = make, pause
-        self._turn = asyncio.Lock()
-        self._body: bytes | None = None
-        self._fresh_until = 0.0
-
-    async def __call__(self) -> bytes:
-        """JSON: the HTML for each place on the page."""
-        async with self._turn:
-            began = time.monotonic()
-            if self._body is None or began >= self._fresh_until:
-                # Time on the CPU, since a busy machine is no reason to fall behind.
-                spent = time.process_time()
-                self._body = json.dumps(await self._make()).encode()
-                cost = time.process_time() - spent
-                self._fresh_until = time.monotonic() + max(self._pause, _REST * cost)
-            return self._body
-
-
 _ADDRESS = "127.0.0.1"
 # Any port will do, since a tunnel may end at another.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?", re.IGNORECASE)
 _OPEN_PATHS = ("/", "/dashboard.css", "/dashboard.js")
-"""These hold nothing about the server."""
+"""The paths that need no token, as they hold nothing about the server."""
 _HEADERS = {
     # The report's parts place their bars with style attributes, which can load nothing here.
     "Content-Security-Policy": (
@@ -64,11 +37,35 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+_REST_FACTOR = 20
+"""A feed stays fresh this many times as long as it took to make, which bounds its cost."""
+
+
+class Feed:
+    """A part of the page, which is made only on request, and once for all who look."""
+
+    def __init__(self, make: Callable[[], Awaitable[Mapping[str, str]]], pause: float) -> None:
+        self._make, self._pause = make, pause
+        self._lock = asyncio.Lock()
+        self._body: bytes | None = None
+        self._fresh_until = 0.0
+
+    async def __call__(self) -> bytes:
+        """Return JSON that has the HTML for each place on the page."""
+        async with self._lock:
+            began = time.monotonic()
+            if self._body is None or began >= self._fresh_until:
+                # This is CPU time, since a busy machine is no reason to fall behind.
+                spent = time.process_time()
+                self._body = json.dumps(await self._make()).encode()
+                cost = time.process_time() - spent
+                self._fresh_until = time.monotonic() + max(self._pause, _REST_FACTOR * cost)
+            return self._body
 
 
 @asynccontextmanager
 async def dashboard(view: View, port: int) -> AsyncIterator[str]:
-    """Gives its address, with the token in the fragment.
+    """Serve the dashboard, and yield its address with the token in the fragment.
 
     A cookie would go to every port of the host, and so to other users' programs.
     """
@@ -87,7 +84,7 @@ async def dashboard(view: View, port: int) -> AsyncIterator[str]:
 
 
 def _token(view: View) -> str:
-    """It outlasts a restart, and with it bookmarks and Prometheus's settings."""
+    """Return the token. It is stored, so bookmarks and Prometheus's settings survive a restart."""
     if kept := view.recall("dashboard"):
         return str(kept["token"])
     token = secrets.token_hex(16)

@@ -1,7 +1,4 @@
-"""The routes that change nothing.
-
-The routes that read logs.
-"""
+"""The routes that change nothing: lists, details, waiting, history and logs."""
 
 import asyncio
 import math
@@ -14,38 +11,39 @@ from pathlib import Path
 
 from aiohttp import web
 
-from moorage.files.diagnostics import quoted
 from moorage.local.shim import logs as capped
-from moorage.model.attempt import Record, State
+from moorage.model.attempt import Record
 from moorage.model.errors import InputError
 from moorage.server.client import frame
 from moorage.server.core import Core
 from moorage.server.errors import UnknownWorkError
-from moorage.server.http import serializers
-from moorage.server.http.transport import Query, caller
+from moorage.server.http import requests, serializers
+from moorage.server.http.transport import caller
 from moorage.server.queries import Queries
-from moorage.server.references import Found, by_id, find, has_ended
+from moorage.server.references import Target, by_id, find, has_ended
 from moorage.server.store.reader import Period, history_csv
 from moorage.server.view import Selection, View
 from moorage.server.work import Item, Summary
 from moorage.server.workers import WorkerPool
 from moorage.spec.writing import cluster_keys
 
-_MOST_LISTED = 10_000
-PAUSE = 0.1
+_CHUNK = 2**18
+_POLL_INTERVAL = 0.1
 """Seconds between two looks at a part that is awaited, or at a log that is followed."""
 WORK = "/v1/work/{reference:[^/]+}"
 
 
-def found_by(request: web.Request, core: Core) -> Found:
+def _target_of(request: web.Request, core: Core) -> Target:
     return find(core, caller(request), request.match_info["reference"])
 
 
 def routes_of(view: View) -> list[web.RouteDef]:
-    """Those that every kind of server answers alike."""
+    """Return the routes that every kind of server answers alike."""
 
     async def work(request: web.Request) -> web.Response:
-        return web.json_response(view.listed(_selection(request)))
+        query = requests.ListQuery.of(request.query)
+        narrowed = query.all, query.user, query.state, query.limit, query.after
+        return web.json_response(view.listed(Selection(*narrowed, viewer=caller(request))))
 
     async def nodes(_: web.Request) -> web.Response:
         return web.json_response({"nodes": view.nodes()})
@@ -56,33 +54,17 @@ def routes_of(view: View) -> list[web.RouteDef]:
     return [web.get("/v1/work", work), web.get("/v1/nodes", nodes), web.get("/v1/setup", setup)]
 
 
-def _selection(request: web.Request) -> Selection:
-    query = Query(request.query, "all", "user", "state", "limit", "after")
-    state, limit = query.text("state"), query.whole("limit", _MOST_LISTED)
-    if state is not None and state not in list(State):
-        raise InputError.of(f"{quoted(state)} is no state.", f"Write {', '.join(State)}.")
-    return Selection(
-        ended=query.switch("all"),
-        user=query.text("user"),
-        state=State(state) if state else None,
-        limit=Selection().limit if limit is None else limit,
-        after=query.whole("after"),
-        viewer=caller(request),
-    )
-
-
 def period_of(request: web.Request) -> Period:
-    query = Query(request.query, "since", "until", "running")
-    until, running = query.seconds("until"), query.whole("running", 1) != 0
-    return Period(query.seconds("since") or 0.0, math.inf if until is None else until, running)
+    query = requests.HistoryQuery.of(request.query)
+    return Period(query.since, query.until, query.running)
 
 
 class ReadRoutes:
-    def __init__(self, core: Core, errands: WorkerPool) -> None:
+    def __init__(self, core: Core, workers: WorkerPool) -> None:
         self._core = core
         self._view = Queries(core)
         self._waiters: dict[int, set[asyncio.Event]] = {}
-        self._errands = errands
+        self._errands = workers
         core.listeners.append(self._wake)
 
     def routes(self) -> list[web.RouteDef]:
@@ -95,24 +77,24 @@ class ReadRoutes:
         ]
 
     async def _item(self, request: web.Request) -> web.Response:
-        found, after = found_by(request, self._core), Query(request.query, "after").whole("after")
-        return web.json_response(self._view.item(found, caller(request), after))
+        target, after = _target_of(request, self._core), requests.ItemQuery.of(request.query).after
+        return web.json_response(self._view.item(target, caller(request), after))
 
     async def _why(self, request: web.Request) -> web.Response:
-        return web.json_response(self._view.why(found_by(request, self._core), caller(request)))
+        return web.json_response(self._view.why(_target_of(request, self._core), caller(request)))
 
     async def _wait(self, request: web.Request) -> web.Response:
-        timeout = Query(request.query, "timeout").seconds("timeout")
-        found = found_by(request, self._core)
-        if found.part and found.item.kind == "service":
-            cause = f"{found.label} is kept running for as long as its service wants it."
-            raise InputError.of(cause, f"Wait for the whole, {found.item.id}.")
+        timeout = requests.WaitQuery.of(request.query).timeout
+        target = _target_of(request, self._core)
+        if target.part and target.item.kind == "service":
+            cause = f"{target.label} is kept running for as long as its service wants it."
+            raise InputError.of(cause, f"Wait for the whole, {target.item.id}.")
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                await (self._end_of_part(found) if found.part else self._end_of(found.item))
-        item = by_id(self._core, found.item.id) or found.item
-        answer = self._view.summary_of(Found(item, found.part), caller(request))
-        return web.json_response(answer | {"reference": found.label})
+                await (self._end_of_part(target) if target.part else self._end_of(target.item))
+        item = by_id(self._core, target.item.id) or target.item
+        answer = self._view.summary_of(Target(item, target.part), caller(request))
+        return web.json_response(answer | {"reference": target.label})
 
     async def _end_of(self, item: Item) -> None:
         if item.outcome:
@@ -126,10 +108,10 @@ class ReadRoutes:
             if not waiters:
                 del self._waiters[item.id]
 
-    async def _end_of_part(self, found: Found) -> None:
-        """It polls, so that those who wait add nothing to the cost of a turn."""
-        while not has_ended(self._core, found):
-            await asyncio.sleep(PAUSE)
+    async def _end_of_part(self, target: Target) -> None:
+        """Wait by polling, so that waiting clients add nothing to the cost of a turn."""
+        while not has_ended(self._core, target):
+            await asyncio.sleep(_POLL_INTERVAL)
 
     def _wake(self, outcomes: Sequence[Summary]) -> None:
         for outcome in outcomes:
@@ -138,13 +120,10 @@ class ReadRoutes:
 
     async def _history(self, request: web.Request) -> web.Response:
         store, cluster = self._core.store.path, self._view.cluster
-        period, starts = period_of(request), self._core.roster.starts()
+        period, starts = period_of(request), self._core.index.starts()
         export = partial(history_csv, store, cluster, period, self._view.now(), starts)
         body = await self._errands.run(export)
         return web.Response(body=body, content_type="text/csv", charset="utf-8")
-
-
-_CHUNK = 2**18
 
 
 class LogRoutes:
@@ -155,65 +134,63 @@ class LogRoutes:
         return [web.get(f"{WORK}/logs", self._list), web.get(f"{WORK}/log", self._read)]
 
     async def _list(self, request: web.Request) -> web.Response:
-        found = self._own(request)
+        target = self._own(request)
         has_expired = self._core.store.has_expired
         logs = [
             serializers.of_attempt(record) | {"expired": has_expired(record.attempt.id)}
-            for record in Queries(self._core).attempts(found, started=True)
+            for record in Queries(self._core).attempts(target, started=True)
         ]
-        ended = has_ended(self._core, found)
-        return web.json_response({"logs": logs, "ended": ended, "whole": not found.part})
+        ended = has_ended(self._core, target)
+        return web.json_response({"logs": logs, "ended": ended, "whole": not target.part})
 
     async def _read(self, request: web.Request) -> web.StreamResponse:
-        query = Query(request.query, "id", "rank", "offset", "follow", "framed")
-        found, follow = self._own(request), query.switch("follow")
-        framed = query.switch("framed")
-        rank, offset = query.whole("rank") or 0, query.whole("offset") or 0
-        attempt = (await self._chosen(found, query.whole("id"), follow)).attempt
+        query = requests.LogQuery.of(request.query)
+        target, follow, rank, offset = self._own(request), query.follow, query.rank, query.offset
+        attempt = (await self._chosen(target, query.id, follow)).attempt
         if rank >= attempt.count:
-            raise InputError.of(f"The ranks of {found.label} are 0 to {attempt.count - 1}.")
+            raise InputError.of(f"The ranks of {target.label} are 0 to {attempt.count - 1}.")
         response = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
         await response.prepare(request)
         path = self._core.engine.log_of(attempt, rank)
         async with aclosing(self._chunks(path, offset, attempt.id if follow else None)) as chunks:
             async for chunk, position in chunks:
-                await response.write(frame(chunk, position) if framed else chunk)
+                await response.write(frame(chunk, position) if query.framed else chunk)
         await response.write_eof()
         return response
 
-    def _own(self, request: web.Request) -> Found:
-        found = found_by(request, self._core)
-        caller(request).must_own(found.item, "read the logs of")
-        return found
+    def _own(self, request: web.Request) -> Target:
+        target = _target_of(request, self._core)
+        caller(request).must_own(target.item, "read the logs of")
+        return target
 
-    async def _chosen(self, found: Found, attempt: int | None, follow: bool) -> Record:
+    async def _chosen(self, target: Target, attempt: int | None, follow: bool) -> Record:
         store = self._core.store
         if attempt is not None:
             record = store.attempt(attempt)
-            if not (record and found.includes(record.attempt.name)):
-                raise UnknownWorkError(f"{found.label} has no attempt with the id {attempt}.")
+            if not (record and target.includes(record.attempt)):
+                raise UnknownWorkError(f"{target.label} has no attempt with the id {attempt}.")
             return record
-        while not (last := store.attempts_of(found.item.id, found.part, 1, started=True)):
-            if not follow or has_ended(self._core, found):
-                raise UnknownWorkError(f"{found.label} has no log, as it has not started.")
-            await asyncio.sleep(PAUSE)
+        while not (last := store.attempts_of(target.item.id, target.part, 1, started=True)):
+            if not follow or has_ended(self._core, target):
+                raise UnknownWorkError(f"{target.label} has no log, as it has not started.")
+            await asyncio.sleep(_POLL_INTERVAL)
         return last[0]
 
     async def _chunks(
         self, path: Path, offset: int, followed: int | None
     ) -> AsyncGenerator[tuple[bytes, int], None]:
-        """Each piece with the offset after it, which jumps where the log has been cut."""
+        """Yield each chunk with the offset after it, which jumps where the log has been cut."""
         # Without `follow`, work that writes without end must not keep the answer open.
         left = math.inf if followed else _size(path)
         while left > 0:
-            growing = followed in self._core.roster.running  # asked first, so that no end is missed
-            chunk, offset = _piece(path, offset)
+            growing = followed in self._core.index.running  # Ask first, to miss no last output.
+            chunk, offset = _read_chunk(path, offset)
             if chunk:
                 left -= len(chunk)
                 yield chunk, offset
             elif not growing:
                 return
-            await asyncio.sleep(0 if chunk else PAUSE)
+            await asyncio.sleep(0 if chunk else _POLL_INTERVAL)
 
 
 def _size(path: Path) -> int:
@@ -223,8 +200,8 @@ def _size(path: Path) -> int:
         return 0
 
 
-def _piece(path: Path, offset: int) -> tuple[bytes, int]:
-    """Only the server can put a file in that folder. Even so, it reads nothing but a plain one."""
+def _read_chunk(path: Path, offset: int) -> tuple[bytes, int]:
+    """Read from a log, but only if it is a regular file, though only the server writes there."""
     try:
         log = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError:

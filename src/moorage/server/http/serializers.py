@@ -1,14 +1,15 @@
-"""Work and attempts as the JSON of docs/http.md."""
+"""Converts work, attempts and transitions to the JSON that the HTTP API gives."""
 
 import re
 from collections.abc import Mapping
 
 from moorage.model.attempt import Record
+from moorage.model.identity import SubmissionId
 from moorage.model.resources import MEMORY, MILLI, UNLIMITED
 from moorage.report.reasons import reason_json
 from moorage.scheduler.lifecycle import Transition
 from moorage.server.view import Json
-from moorage.server.work import Summary, name_in
+from moorage.server.work import Summary
 
 _PRIVATE = re.compile(
     r"""\b(command|run|workdir|interpreter) (['"])(?:\\.|(?!\2).)*\2?""", re.DOTALL
@@ -17,7 +18,7 @@ _PRIVATE = re.compile(
 
 
 def redacted(answer: Json) -> Json:
-    """An item or an attempt as other users see it: its reasons quote no command or folder."""
+    """Return an answer as other users see it, with no command or folder in its reasons."""
     public = answer | {"reason": _redact(answer["reason"])}
     if "details" in answer:
         public["details"] = list(map(_redact, answer["details"]))
@@ -59,7 +60,7 @@ def of_attempt(record: Record) -> Json:
     attempt = record.attempt
     return {
         "id": attempt.id,
-        "name": name_in(attempt.name),
+        "name": SubmissionId.parse(attempt.name).name,
         "attempt": attempt.number,
         "count": attempt.count,
         "state": record.state.value,
@@ -75,7 +76,7 @@ def of_attempt(record: Record) -> Json:
 def of_transition(transition: Transition) -> Json:
     return {
         "time": transition.time,
-        "name": name_in(transition.name),
+        "name": SubmissionId.parse(transition.name).name,
         "from": transition.before.value,
         "to": transition.after.value,
         **reason_json(transition.cause, transition.after),

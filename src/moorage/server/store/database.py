@@ -1,13 +1,7 @@
-"""The SQLite file: opening it without ever harming one that we cannot use, or hiding a loss.
+"""Opens, checks and backs up the SQLite file, without harming an unusable one or hiding a loss.
 
-The tables of the store, and the steps from each version of them to the next.
-
-A new store goes through all steps, so it cannot differ from one that was migrated.
-
-How far a store has come, noted in a file beside it.
-
-SQLite takes an empty file for a new database, and passes over a WAL that is missing or damaged.
-Only a record outside the database can show that commits are gone, and which ids they gave out.
+SQLite takes an empty file for a new database, and ignores a WAL that is missing or damaged. Only a
+record outside the database, the watermark, can show that commits are gone and which ids they gave.
 """
 
 import json
@@ -23,8 +17,20 @@ from typing import NamedTuple, Self
 from moorage.model.errors import InputError
 from moorage.server.store.migrations import APPLICATION, VERSION, migrate, version_of
 
+_JOURNAL_BYTES = 4 * 2**20
+_CHECKPOINT_PAGES = 256
+_LEAST_ROOM = 2**20
+"""With fewer bytes free, the disk counts as full."""
+_ALWAYS_CHECKED = 256 * 2**20
+"""A larger store is read from end to end only after a crash, so that restarts stay quick."""
+LOSS = "loss"
+"""The key of the note that keeps a loss, in case the start that found it does not get through."""
+RESTORE = "restore a copy that `moorage backup` has made"
+
 
 class Watermark(NamedTuple):
+    """How far a store has come. It is written to a file beside the store after every commit."""
+
     commits: int = 0
     work: int = 0
     """The highest id that work has been given."""
@@ -41,27 +47,27 @@ class Watermark(NamedTuple):
 
     @classmethod
     def beside(cls, store: Path) -> Self | None:
-        """The watermark that was last written for this store, if one can be read."""
+        """Return the watermark that was last written for this store, if one can be read."""
         try:
-            commits, work, attempts = map(int, file_of(store).read_bytes().split())
+            commits, work, attempts = map(int, _watermark_file(store).read_bytes().split())
         except (FileNotFoundError, ValueError):
             return None
         return cls(commits, work, attempts)
 
     def write(self, store: Path) -> None:
-        """Call it after the commit. It is not synced, so it may lag the store but never lead it.
+        """Write it after a commit. It is not synced, so it may lag the store but never leads it.
 
         The length is fixed, so that a full disk can take it.
         """
         with suppress(OSError):
-            file = os.open(file_of(store), os.O_WRONLY | os.O_CREAT, 0o600)
+            file = os.open(_watermark_file(store), os.O_WRONLY | os.O_CREAT, 0o600)
             try:
                 os.write(file, b"%20d %20d %20d\n" % self)
             finally:
                 os.close(file)
 
     def beyond(self, found: "Watermark") -> str:
-        """What a store lacks that has come only as far as `found`, in words."""
+        """Say what a store lacks if it has come only as far as `found`."""
         lost = self.commits - found.commits
         changes = f"its last {lost:,} commits" if lost > 1 else "its last commit"
         if self.work <= found.work:
@@ -71,33 +77,22 @@ class Watermark(NamedTuple):
         return f"{changes}, and with that the work of the {ids}"
 
 
-def file_of(store: Path) -> Path:
+def _watermark_file(store: Path) -> Path:
     return Path(f"{store}-watermark")
 
 
-_JOURNAL_BYTES = 4 * 2**20
-_CHECKPOINT_PAGES = 256
-_LEAST_ROOM = 2**20
-"""With fewer bytes free, the disk counts as full."""
-_ALWAYS_CHECKED = 256 * 2**20
-"""A larger store is read from end to end only after a crash, so that restarts stay quick."""
-LOSS = "loss"
-"""The key of the note that keeps a loss, in case the start that found it does not get through."""
-RESTORE = "restore a copy that `moorage backup` has made"
-
-
 def open_database(path: Path, *, accept_loss: bool = False) -> sqlite3.Connection:
-    """Opens a store for its server, and migrates it.
+    """Open a store for its server, and migrate it.
 
-    Raises `InputError` if it is damaged, newer or not ours; and without `accept_loss`, if it has
+    Raise `InputError` if it is damaged, newer or not ours; and without `accept_loss`, if it has
     lost commits in any other way than by being replaced with a complete copy.
     """
     try:
         reached = Watermark.beside(path)
         if _length(path):
             _refuse_foreign_journal(path)
-            with closing(reader(path)) as looking:
-                loss = examine(looking, path, reached, accept_loss=accept_loss)
+            with closing(reader(path)) as read_only:
+                loss = _examine(read_only, path, reached, accept_loss=accept_loss)
         else:
             loss = _create(path, reached, accept_loss=accept_loss)
         database = sqlite3.connect(path, isolation_level=None)
@@ -110,7 +105,7 @@ def open_database(path: Path, *, accept_loss: bool = False) -> sqlite3.Connectio
     except sqlite3.Error as error:
         database.close()
         raise unusable(path, error) from None
-    _set_journal_aside(path)
+    _reserve_journal(path)
     return database
 
 
@@ -129,6 +124,7 @@ def is_full(disk: os.statvfs_result) -> bool:
 
 
 def unusable(path: Path, error: Exception) -> InputError:
+    """Return the error for a store that cannot be opened or is damaged."""
     # Text that is not UTF-8 is an OperationalError of Python's own, without a code of SQLite's.
     operational = isinstance(error, sqlite3.OperationalError) and hasattr(error, "sqlite_errorcode")
     if isinstance(error, OSError) or operational:
@@ -144,10 +140,10 @@ def unusable(path: Path, error: Exception) -> InputError:
     )
 
 
-def examine(
+def _examine(
     database: sqlite3.Connection, path: Path, reached: Watermark | None, *, accept_loss: bool
 ) -> str | None:
-    """Refuses a store that cannot be served. Returns a warning for one that lacks later commits."""
+    """Refuse a store that cannot be served. Return a warning for one that lacks later commits."""
     version = version_of(database)
     if database.execute("PRAGMA application_id").fetchone() != (APPLICATION,):
         raise InputError.of(f"{path} is another program's database.", "Name another home.")
@@ -179,20 +175,20 @@ def examine(
 
 
 def empty_journal(database: sqlite3.Connection, path: Path) -> bool:
-    """Moves the WAL into the store and discards its frames. False if a reader is in the way."""
-    (patience,) = database.execute("PRAGMA busy_timeout").fetchone()
+    """Move the WAL into the store and discard it. Return false if a reader is in the way."""
+    (timeout,) = database.execute("PRAGMA busy_timeout").fetchone()
     database.execute("PRAGMA busy_timeout = 0")
     try:
         busy, _, _ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
     finally:
-        database.execute(f"PRAGMA busy_timeout = {patience}")
-    _set_journal_aside(path)
+        database.execute(f"PRAGMA busy_timeout = {timeout}")
+    _reserve_journal(path)
     return not busy
 
 
 @contextmanager
-def drafted(path: Path) -> Iterator[sqlite3.Connection]:
-    """A new database that only its owner can read. It takes the path once it is complete.
+def _atomic_database(path: Path) -> Iterator[sqlite3.Connection]:
+    """Yield a new database that only its owner can read, and move it to the path once complete.
 
     SQLite gives the journal the mode of this file, which holds everyone's environment.
     """
@@ -212,31 +208,67 @@ def drafted(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def copy_database(source: sqlite3.Connection, path: Path, backed_up: float | None) -> None:
-    """Writes one moment of the store to a file that is complete without a WAL."""
-    with drafted(path) as copy:
+    """Write a snapshot of the store to a file that is complete without a WAL."""
+    with _atomic_database(path) as copy:
         source.backup(copy)
         copy.execute("PRAGMA journal_mode = DELETE")
         if version_of(copy) > 1:
             copy.execute("UPDATE store_status SET in_use = 0, backed_up = ?", (backed_up,))
 
 
-def is_copy(path: Path) -> bool:
-    """True if `copy_database` has written the file, and no server has opened it since."""
+def _is_copy(path: Path) -> bool:
+    """Return true if `copy_database` has written the file, and no server has opened it since."""
     with path.open("rb") as file:
         header = file.read(100)
     write_version, application = header[18:19], header[68:72]  # as SQLite's file format has them
     return write_version == b"\1" and application == APPLICATION.to_bytes(4)
 
 
+def back_up(store: Path, target: Path) -> None:
+    """Copy a sound store, running or not. Replace an earlier backup, but no other file.
+
+    The caller's own process reads the store, so the file's rights decide who may have a copy.
+    """
+    try:
+        os.close(os.open(store, os.O_RDONLY))
+        reached = Watermark.beside(store)  # Read it first, since a live store moves on.
+    except PermissionError:
+        cause = f"Only the user of the server may read {store}, which holds everyone's environment."
+        raise InputError.of(cause, "Run this as that user.") from None
+    except OSError as error:
+        raise unusable(store, error) from None
+    if not store.stat().st_size:
+        raise InputError.of(f"{store} is empty, so there is nothing to back up.")
+    with closing(reader(store)) as source:
+        try:
+            _examine(source, store, reached, accept_loss=False)
+        except sqlite3.Error as error:
+            raise unusable(store, error) from None
+        try:
+            _refuse_to_overwrite(target, store)
+            copy_database(source, target, backed_up=time.time())
+        except (OSError, sqlite3.Error) as error:
+            cause = f"Cannot write {target}: {getattr(error, 'strerror', None) or error}."
+            raise InputError.of(cause, "Name another file.") from None
+
+
+def _refuse_to_overwrite(target: Path, store: Path) -> None:
+    if target.parent.samefile(store.parent) and target.name.startswith(store.name):
+        raise InputError.of(f"{target} has a name that the store uses.", "Name another file.")
+    plain = target.is_file() and not target.is_symlink()
+    if os.path.lexists(target) and not (plain and (_is_copy(target) or not target.stat().st_size)):
+        raise InputError.of(f"{target} exists, and is not an earlier backup.", "Name another file.")
+
+
 def _create(path: Path, reached: Watermark | None, *, accept_loss: bool) -> str | None:
-    """A store is never empty, not even at its birth, so an empty one has been harmed."""
+    """Create a store. Even a new one is never empty, so an empty file counts as a loss."""
     loss = None
     if path.exists() or reached or _length(journal_of(path)):
         lacking = f", and has lost {reached.beyond(Watermark())}" if reached else ""
         cause = f"{path} is {'empty' if path.exists() else 'missing'}{lacking}."
         loss = _accepted(cause, f"Put it back, or {RESTORE}.", accept_loss=accept_loss)
         journal_of(path).unlink(missing_ok=True)
-    with drafted(path) as database:
+    with _atomic_database(path) as database:
         migrate(database)
     return loss
 
@@ -249,8 +281,8 @@ def _accepted(cause: str, remedy: str, *, accept_loss: bool) -> str:
 
 
 def _refuse_foreign_journal(path: Path) -> None:
-    """SQLite would apply the WAL of the former store to the backup that has replaced it."""
-    if is_copy(path) and _length(journal := journal_of(path)):
+    """Refuse a former store's WAL, which SQLite would apply to the backup that replaced it."""
+    if _is_copy(path) and _length(journal := journal_of(path)):
         raise InputError.of(
             f"{journal} belongs to the store that {path.name} has replaced, and would damage it.",
             "Move it out of the home.",
@@ -273,7 +305,7 @@ def _prepare(database: sqlite3.Connection) -> None:
 
 
 def _take_over(database: sqlite3.Connection, loss: str | None, reached: Watermark | None) -> None:
-    """Notes in the main file that it depends on its WAL, and passes the ids that were lost."""
+    """Note in the main file that it depends on its WAL, and skip the ids that were lost."""
     try:
         database.execute("BEGIN IMMEDIATE")
         database.execute("UPDATE store_status SET in_use = 1, backed_up = NULL")
@@ -293,10 +325,10 @@ def _take_over(database: sqlite3.Connection, loss: str | None, reached: Watermar
             raise
 
 
-def _set_journal_aside(path: Path) -> None:
-    """SQLite writes its journal over and over, so what it has once is ours when the disk fills.
+def _reserve_journal(path: Path) -> None:
+    """Allocate the WAL in advance, so that ends and cancellations can be stored on a full disk.
 
-    Ends and cancellations are stored there meanwhile. Zeros after its last frame mean nothing.
+    SQLite reuses the file's room, and ignores the zeros after its last frame.
     """
     with suppress(OSError), journal_of(path).open("r+b") as journal:
         os.posix_fallocate(journal.fileno(), 0, _JOURNAL_BYTES)

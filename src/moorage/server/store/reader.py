@@ -1,7 +1,4 @@
-"""The facts about work, as they are read back.
-
-The history of a store, read through a connection of its own: in any thread, or any process.
-"""
+"""Reads the facts about work from a store, and exports its history."""
 
 import io
 import math
@@ -14,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from moorage.api.outcome import history_of
+from moorage.api.records import history_of
 from moorage.history.csv_file import write_history
 from moorage.model.attempt import Kind, Record
 from moorage.model.cluster import Cluster
@@ -33,10 +30,10 @@ _OF_A_PART = (
     "id IN (SELECT id FROM attempts WHERE work = ?1 AND name = ?2 UNION ALL "
     "SELECT id FROM attempts WHERE work = ?1 AND name >= ?2 || '/' AND name < ?2 || '0')"
 )
-"""Two ranges of an index, as `0` is the character that follows `/`."""
+"""Selects a part and all within it as two ranges of an index. `0` is the character after `/`."""
 _OF_A_WHOLE = "work = ?1 AND ?2 = ''"
 _WITHIN = "end >= ?1 AND coalesce(start, end) <= ?2"
-_RECALLED = 200
+_RESTORED_ATTEMPTS = 200
 """How many of a replica's attempts a restart reads. It needs only the last crashes in a row."""
 _RECENT_OF_A_SERVICE = """id IN (
     WITH RECURSIVE replicas (name) AS (
@@ -51,12 +48,18 @@ _RECENT_OF_A_SERVICE = """id IN (
     UNION SELECT min(id) FROM attempts WHERE work = ?1
     UNION SELECT id FROM attempts INDEXED BY attempts_by_end WHERE end IS NULL AND work = ?1
 ) ORDER BY id"""
-"""It steps from name to name in an index, so its cost does not grow with the service's past."""
+"""Steps from name to name in an index, so that its cost does not grow with the service's past."""
 _REVISION = "revisions WHERE work = ? AND revision = ?"
 _ENDED = "end IS NOT NULL AND (?1 IS NULL OR user = ?1) AND (?2 IS NULL OR state = ?2)"
+_MOST_EXPORTED = 1_000_000
+
+Starts = Mapping[int, float | None]
+"""The true starts of the attempts that have not ended. None for one that has not begun."""
 
 
 class StoreReader:
+    """The queries of a store. Another thread or process needs a connection of its own."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
@@ -64,11 +67,11 @@ class StoreReader:
         self._database.close()
 
     def freeze(self) -> None:
-        """From now on, every query sees the same moment."""
+        """Make all later queries see the same snapshot."""
         self._run("BEGIN")
 
     def next_id(self, table: str) -> int:
-        """None is given out twice, even if its row has been forgotten."""
+        """Return the next id for a table. No id is given twice, even if its row is deleted."""
         return 1 + int(self._value("SELECT seq FROM sqlite_sequence WHERE name = ?", table) or 0)
 
     # Work
@@ -83,7 +86,7 @@ class StoreReader:
         return int(self._value("SELECT count(*) FROM work WHERE end IS NULL"))
 
     def named(self, uid: int, name: str, most: int, *, ended: bool) -> list[int]:
-        """The newest first."""
+        """Return the ids of this user's work of this name, newest first."""
         rows = self._run(
             "SELECT id FROM work WHERE uid = ? AND name = ? AND (end IS NOT NULL) = ? "
             "ORDER BY id DESC LIMIT ?",
@@ -122,7 +125,7 @@ class StoreReader:
         return decode(Environment, self._value(query, self.environment_id(item, revision)))
 
     def environment_id(self, item: Item, revision: int | None) -> int | None:
-        """That of an earlier revision of a service, or else the item's own."""
+        """Return the environment of an earlier revision of a service, or else the item's own."""
         earlier = self._value(f"SELECT environment FROM {_REVISION}", item.id, revision)
         return int(earlier) if earlier else item.environment
 
@@ -136,30 +139,30 @@ class StoreReader:
         return next(self._records("id = ?", attempt), None)
 
     def attempts_of(self, item: int, part: str, most: int, *, started: bool) -> list[Record]:
-        """The last ones, oldest first. `part` is the name of one, or of a container, or empty."""
+        """Return the last attempts, oldest first. `part` names a part or a container, if any."""
         which = f"{_OF_A_PART if part else _OF_A_WHOLE} AND (start IS NOT NULL OR NOT ?3)"
         last = self._records(f"{which} ORDER BY id DESC LIMIT ?4", item, part, started, most)
         return list(last)[::-1]
 
     def attempts_after(self, item: int, part: str, after: int, most: int) -> list[Record]:
-        """The first ones whose ids are above `after`."""
+        """Return the first attempts whose ids are above `after`."""
         which = f"{_OF_A_PART if part else _OF_A_WHOLE} AND id > ?3 ORDER BY id LIMIT ?4"
         return list(self._records(which, item, part, after, most))
 
     def attempts_of_unfinished(self) -> Iterator[Record]:
-        """Oldest first within each item. Of a service, only its first and its recent ones."""
+        """Yield each item's attempts, oldest first; for a service, the first and the recent."""
         unfinished = "SELECT id FROM work WHERE end IS NULL AND kind"
         yield from self._records(f"work IN ({unfinished} != 'service') ORDER BY id")
         for (service,) in self._run(f"{unfinished} = 'service'").fetchall():
-            yield from self._records(_RECENT_OF_A_SERVICE, service, _RECALLED)
+            yield from self._records(_RECENT_OF_A_SERVICE, service, _RESTORED_ATTEMPTS)
 
     def ended_attempts(self, since: float = 0.0, most: int | None = None) -> list[Record]:
-        """The last to have ended, oldest first."""
+        """Return the attempts that ended last, oldest first."""
         limit = -1 if most is None else most
         return list(self._records("end >= ? ORDER BY end DESC LIMIT ?", since, limit))[::-1]
 
     def ended_within(self, since: float, until: float) -> Iterator[Record]:
-        """Those that have ended, and ran or were given up at some time in the period."""
+        """Yield the ended attempts that ran, or were given up, at some time in the period."""
         return self._records(f"{_WITHIN} ORDER BY end", since, until)
 
     def count_ended_within(self, since: float, until: float) -> int:
@@ -169,7 +172,7 @@ class StoreReader:
         return list(self._records("end IS NULL"))
 
     def expired_attempts(self, before: float, most: int) -> list[Record]:
-        """Those whose logs are due for removal. A workflow or an array must have ended whole."""
+        """Return attempts whose logs are due for removal. All of a workflow or array must be."""
         expired = (
             "NOT log_expired AND end < ?1 AND EXISTS (SELECT 1 FROM work "
             "WHERE work.id = attempts.work AND (work.end < ?1 OR kind = 'service')) LIMIT ?2"
@@ -177,17 +180,17 @@ class StoreReader:
         return list(self._records(expired, before, most))
 
     def has_expired(self, attempt: int) -> bool:
-        """True if its logs were removed because of their age."""
+        """Return true if its logs were removed because of their age."""
         return bool(self._value("SELECT log_expired FROM attempts WHERE id = ?", attempt))
 
     def first_submit_kept(self, uid: int, user: str, before: float) -> float | None:
-        """The earliest submission among the user's work that had not ended by this time."""
+        """Return the earliest submit time of the user's work that had not ended by this time."""
         kept = "SELECT submit FROM work INDEXED BY work_by_end WHERE (uid = ?1 OR user = ?2)"
         both = f"{kept} AND end IS NULL UNION ALL {kept} AND end >= ?3"
         submit: float | None = self._value(f"SELECT min(submit) FROM ({both})", uid, user, before)
         return submit
 
-    # The server's own
+    # Policies and notes
 
     def policies(self) -> list[PolicyVersion]:
         rows = self._run("SELECT json FROM policies ORDER BY version")
@@ -210,17 +213,10 @@ class StoreReader:
 
 
 def _item(row: tuple[Any, ...]) -> Item:
-    number, uid, submit, environment, *orders, summary, kind, spec, max_priority = row
+    number, uid, submit, environment, held_by, released, cancelled, summary, kind, spec, most = row
     work, outcome = decode(KINDS[kind], spec), summary and decode(Summary, summary)
-    held_by, released, cancelled = orders
-    rest = held_by, released, cancelled, outcome, max_priority
+    rest = held_by, released, cancelled, outcome, most
     return Item(number, uid, work, submit, environment, len(spec), *rest)
-
-
-_MOST_EXPORTED = 1_000_000
-
-Starts = Mapping[int, float | None]
-"""The true starts of the attempts that have not ended. None for one that has not begun."""
 
 
 class Period(NamedTuple):
@@ -241,31 +237,31 @@ def stored_history(
     running: bool = False,
     starts: Starts | None = None,
 ) -> History:
-    with closing(StoreReader(reader(store))) as archive:
-        archive.freeze()
-        records = archive.ended_attempts(since, most)
-        records += _running(archive, starts or {}) if running else []
-        return _history_of(records, archive, cluster)
+    with closing(StoreReader(reader(store))) as store:
+        store.freeze()
+        records = store.ended_attempts(since, most)
+        records += _running(store, starts or {}) if running else []
+        return _history_of(records, store, cluster)
 
 
 def history_csv(store: Path, cluster: Cluster, period: Period, now: float, starts: Starts) -> bytes:
-    """No attempt is clipped to the period. One that still runs has its runtime until `now`."""
-    with closing(StoreReader(reader(store))) as archive:
-        archive.freeze()
-        if (count := archive.count_ended_within(period.since, period.until)) > _MOST_EXPORTED:
+    """Export the attempts of a period as CSV, whole and not clipped to the period."""
+    with closing(StoreReader(reader(store))) as store:
+        store.freeze()
+        if (count := store.count_ended_within(period.since, period.until)) > _MOST_EXPORTED:
             raise InputError.of(
                 f"The history has {count:,} attempts in that period, and at most "
                 f"{_MOST_EXPORTED:,} are read at a time.",
                 "Choose a shorter period with --since and --until.",
             )
-        records = list(archive.ended_within(period.since, period.until))
+        records = list(store.ended_within(period.since, period.until))
         if period.running:
-            records += (r for r in _running(archive, starts) if (r.start or now) <= period.until)
-        return csv_of(_history_of(records, archive, cluster), now)
+            records += (r for r in _running(store, starts) if (r.start or now) <= period.until)
+        return csv_of(_history_of(records, store, cluster), now)
 
 
 def csv_of(history: History, now: float) -> bytes:
-    """A history as CSV. A row that still runs has its runtime until `now`."""
+    """Return a history as CSV. A row that still runs has its runtime until `now`."""
     elapsed = np.maximum(now - history.start, 0.0)
     runtime = np.where(np.isnan(history.end), elapsed, history.runtime)
     text = io.StringIO()
@@ -273,12 +269,12 @@ def csv_of(history: History, now: float) -> bytes:
     return text.getvalue().encode()
 
 
-def _running(archive: StoreReader, starts: Starts) -> list[Record]:
-    """Until an attempt ends, the store has only the time at which it got its nodes."""
-    true = (replace(r, start=starts.get(r.attempt.id, r.start)) for r in archive.running_attempts())
+def _running(store: StoreReader, starts: Starts) -> list[Record]:
+    """Return the running attempts with their true starts, which the store learns only later."""
+    true = (replace(r, start=starts.get(r.attempt.id, r.start)) for r in store.running_attempts())
     return [record for record in true if record.start is not None]
 
 
-def _history_of(records: list[Record], archive: StoreReader, cluster: Cluster) -> History:
+def _history_of(records: list[Record], store: StoreReader, cluster: Cluster) -> History:
     workflows = {r.attempt.work_id for r in records if r.attempt.kind is Kind.TASK}
-    return history_of(records, cluster, archive.workflows(workflows))
+    return history_of(records, cluster, store.workflows(workflows))

@@ -1,4 +1,4 @@
-"""The facts about work, as they are written. Nothing is acknowledged before it is here."""
+"""Writes the facts about work to the store. Nothing is acknowledged before it is committed."""
 
 import hashlib
 import json
@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from moorage.model.attempt import Record
+from moorage.model.identity import SubmissionId
 from moorage.model.work import Service
 from moorage.server.errors import StoreError
 from moorage.server.store.codec import encode, without_variables
@@ -26,7 +27,7 @@ from moorage.server.store.database import (
 from moorage.server.store.migrations import version_of
 from moorage.server.store.reader import StoreReader
 from moorage.server.view import Json, PolicyVersion
-from moorage.server.work import Environment, Item, Summary, id_in, name_in
+from moorage.server.work import Environment, Item, Summary
 
 _JSON_COLUMNS = {
     "work": ("id", "spec", "summary"),
@@ -41,6 +42,8 @@ _JSON_COLUMNS = {
 
 
 class Store(StoreReader):
+    """The server's own connection to its store, and the only one that writes."""
+
     def __init__(self, path: Path, *, accept_loss: bool = False) -> None:
         super().__init__(open_database(path, accept_loss=accept_loss))
         self.loss: str | None = (self.recall(LOSS) or {}).get("warning")
@@ -70,7 +73,7 @@ class Store(StoreReader):
             super().close()
 
     def write_back(self) -> None:
-        """Closes the store. If its file has been removed, writes it anew from the open one."""
+        """Close the store. If its file has been removed, write it again from the open database."""
         removed = not self.path.exists()
         if removed:
             copy_database(self._database, self.path, backed_up=None)
@@ -79,7 +82,7 @@ class Store(StoreReader):
             journal_of(self.path).unlink(missing_ok=True)
 
     def row_with(self, text: object) -> str:
-        """Says where this value is stored."""
+        """Say in which table, column and row this value is stored."""
         for table, (key, *columns) in _JSON_COLUMNS.items():
             for column in columns:
                 found = self._value(f"SELECT {key} FROM {table} WHERE {column} = ?", text)
@@ -97,7 +100,7 @@ class Store(StoreReader):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """All that is written within is on disk afterwards, or none of it is."""
+        """Commit all that is written in the block to disk, or none of it."""
         try:
             self._run("BEGIN IMMEDIATE")
             yield
@@ -112,17 +115,17 @@ class Store(StoreReader):
                 with suppress(sqlite3.Error):
                     self._database.rollback()
 
-    # Within a transaction
+    # These must be called within a transaction.
 
     def add_environment(self, environment: Environment) -> int:
-        """A thousand jobs from one shell share one row."""
+        """Store an environment and return its id. Equal environments share one row."""
         text = encode(environment)
         digest = hashlib.sha256(text.encode()).digest()
         self._run("INSERT OR IGNORE INTO environments VALUES (NULL, ?, ?)", digest, text)
         return int(self._value("SELECT id FROM environments WHERE digest = ?", digest))
 
     def put_item(self, item: Item, spec: str | None = None) -> None:
-        """`spec` is its work as JSON, if the caller has that already."""
+        """Store an item. `spec` is its work as JSON, if the caller has that already."""
         spec = spec or encode(item.work)
         item.stored_bytes = len(spec)
         self._run(
@@ -133,7 +136,7 @@ class Store(StoreReader):
         )
 
     def put_change(self, before: Item, after: Item, spec: str | None = None) -> None:
-        """A service's former revision is kept, since its replicas may be started again."""
+        """Store a changed item. Keep a service's former revision, whose replicas may restart."""
         old, new = before.work, after.work
         if isinstance(old, Service) and isinstance(new, Service) and old.revision != new.revision:
             values = (before.id, old.revision, before.environment, encode(old))
@@ -147,7 +150,7 @@ class Store(StoreReader):
             end = now if record.end is None else record.end
         self._run(
             "REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, 0)",
-            *(attempt.id, id_in(attempt.name), attempt.revision, name_in(attempt.name)),
+            *(attempt.id, attempt.work_id, attempt.revision, SubmissionId.parse(attempt.name).name),
             *(record.start, end, encode(record)),
         )
 
@@ -160,7 +163,7 @@ class Store(StoreReader):
     def put_request(self, uid: int, key: str, ids: Sequence[int], now: float) -> None:
         self._run("INSERT INTO requests VALUES (?, ?, ?, ?)", uid, key, now, json.dumps(ids))
 
-    # Each a transaction of its own
+    # Each of these makes its own transaction.
 
     def add_policy(self, version: PolicyVersion) -> None:
         with self.transaction():
@@ -171,7 +174,7 @@ class Store(StoreReader):
             self._run("REPLACE INTO notes VALUES (?, ?)", key, json.dumps(value))
 
     def settle_loss(self) -> None:
-        """Notes that the work which the loss affects has been dealt with."""
+        """Note that the work which the loss affects has been dealt with."""
         if self.loss:
             with self.transaction():
                 self._run("DELETE FROM notes WHERE key = ?", LOSS)
@@ -182,13 +185,13 @@ class Store(StoreReader):
             self._database.executemany(marking, zip(attempts))
 
     def forget_leftovers(self, before: float) -> None:
-        """Forgets the keys of earlier requests, and the environments that no work has."""
+        """Delete the keys of earlier requests, and the environments that no work has."""
         with self.transaction():
             self._run("DELETE FROM requests WHERE time < ?", before)
             self._drop_environments([each for (each,) in self._run("SELECT id FROM environments")])
 
     def erase_environments(self, ended_before: float, most: int) -> int:
-        """Erases those of work that has succeeded, or ended before this time. Returns how many."""
+        """Erase the environments of work that succeeded or ended before then. Return the count."""
         due = self._run(
             "SELECT id, environment, spec FROM work INDEXED BY work_to_erase WHERE environment "
             "IS NOT NULL AND end IS NOT NULL AND (state = 'succeeded' OR end < ?) LIMIT ?",
@@ -209,7 +212,7 @@ class Store(StoreReader):
         return len(due)
 
     def erase_revisions(self, item: int, service: Service) -> None:
-        """Erases those, with their environments, that no replica or rollback can come back to."""
+        """Erase the revisions, with their environments, that no replica or rollback can use."""
         if not self._value("SELECT 1 FROM revisions WHERE work = ?", item):
             return
         latest = self._records(
@@ -228,7 +231,7 @@ class Store(StoreReader):
             self._journal_is_clean = False
 
     def clean_journal(self) -> bool:
-        """Removes what was erased from the WAL too. False if it has to be tried again."""
+        """Remove what was erased from the WAL too. Return false if that must be tried again."""
         # On a full disk, the room that the WAL gives up might not come back.
         if not self._journal_is_clean and self.has_room:
             with suppress(sqlite3.OperationalError):
