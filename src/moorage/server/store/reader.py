@@ -229,7 +229,7 @@ class Period(NamedTuple):
 
 
 def stored_history(
-    store: Path,
+    path: Path,
     cluster: Cluster,
     since: float,
     most: int | None,
@@ -237,16 +237,16 @@ def stored_history(
     running: bool = False,
     starts: Starts | None = None,
 ) -> History:
-    with closing(StoreReader(reader(store))) as store:
+    with closing(StoreReader(reader(path))) as store:
         store.freeze()
         records = store.ended_attempts(since, most)
         records += _running(store, starts or {}) if running else []
         return _history_of(records, store, cluster)
 
 
-def history_csv(store: Path, cluster: Cluster, period: Period, now: float, starts: Starts) -> bytes:
+def history_csv(path: Path, cluster: Cluster, period: Period, now: float, starts: Starts) -> bytes:
     """Export the attempts of a period as CSV, whole and not clipped to the period."""
-    with closing(StoreReader(reader(store))) as store:
+    with closing(StoreReader(reader(path))) as store:
         store.freeze()
         if (count := store.count_ended_within(period.since, period.until)) > _MOST_EXPORTED:
             raise InputError.of(
