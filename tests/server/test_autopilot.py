@@ -227,7 +227,7 @@ def test_a_change_that_cannot_be_stored_is_not_remembered_as_made(site, monkeypa
 
 
 def store_history(served, work, history):
-    """As attempts of this work, of which the last has just ended."""
+    """Store a history as attempts of this work, of which the last has just ended."""
     shift = time.time() - history.end.max()
     times = (history.submit + shift, history.start + shift, history.end + shift)
     rows = zip(*times, history.count, history.time_limit, history.user.tolist(), strict=True)

@@ -94,7 +94,7 @@ def test_a_changed_service_keeps_its_id_and_another_users_is_another(simulated):
     assert simulated.submit(service(8888, count=2), env={"V": "2"}) == [1]
     assert simulated.submit(service(), BOB) == [2]
     simulated.start().run(30)
-    running = [r.attempt for r in simulated.view.running() if r.attempt.user == "ana"]
+    running = [r.attempt for r in simulated.core.index.running.values() if r.attempt.user == "ana"]
     assert [attempt.process.command[0] for attempt in running] == ["8888", "8888"]
     assert simulated.machine.submitters["web/app/1"].env == {"V": "2"}
 
@@ -300,8 +300,8 @@ def test_a_dry_run_foretells_what_the_submission_then_meets(simulated):
           - {name: doomed, command: [1, 0], after: bad}
           - {name: huge, command: [1, 0], cpu: 3}
     """
-    errand = simulated.dry_run(text)
-    forecast = errand()["forecast"]
+    search = simulated.dry_run(text)
+    forecast = search()["forecast"]
     assert simulated.view.listed(Selection(ended=True))["total"] == 3
     met = [simulated.item(each) for each in simulated.submit(text)]
     assert [each["state"] for each in met] == ["running", *["waiting"] * 2, *["skipped"] * 2]
@@ -311,11 +311,11 @@ def test_a_dry_run_foretells_what_the_submission_then_meets(simulated):
 
 
 def test_a_dry_run_of_a_workflow_is_not_confused_by_work_that_has_come_since(simulated):
-    errand = simulated.dry_run("workflows: [{name: f, tasks: [{name: a, command: [1, 0]}]}]")
+    search = simulated.dry_run("workflows: [{name: f, tasks: [{name: a, command: [1, 0]}]}]")
     simulated.submit(job("other", 9))
     simulated.submit(job("gone", 9))
     commands.cancel(simulated.core, ANA, simulated.find("gone").item)
-    assert [(each["name"], each["state"]) for each in errand()["forecast"]] == [("f", "running")]
+    assert [(each["name"], each["state"]) for each in search()["forecast"]] == [("f", "running")]
 
 
 def test_a_start_without_a_group_that_a_service_names_is_refused_and_loses_nothing(simulated):

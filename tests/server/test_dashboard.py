@@ -43,7 +43,7 @@ def address(site):
 
 
 def fetch(site, path, method="GET", **headers):
-    """With the token, unless the headers say otherwise."""
+    """Send the token, unless the headers say otherwise."""
     url = urlsplit(address(site))
     token = {"Authorization": f"Bearer {url.fragment.removeprefix('token=')}"}
     with closing(http.client.HTTPConnection(url.netloc, timeout=PATIENCE)) as line:

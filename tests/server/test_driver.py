@@ -20,7 +20,7 @@ from needs import need
 
 
 def drive(simulated, monkeypatch, faults):
-    """Until the one job has ended, with so many faults in the turns that are told of that."""
+    """Run until the one job has ended, and raise these faults in the turns that see its end."""
     handle, machine = Scheduler.handle, simulated.machine
 
     def faulty(self, now, events):

@@ -12,7 +12,7 @@ from moorage.files.source import Source
 from moorage.model.errors import InputError
 from moorage.server import commands
 from moorage.server.disk_space import remove_expired
-from moorage.server.identity import Caller
+from moorage.server.permissions import Caller
 from moorage.server.store import reader
 from moorage.server.store.reader import Period, history_csv
 

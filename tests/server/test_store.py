@@ -59,7 +59,7 @@ def test_the_sample_of_each_version_is_served_to_its_end(tmp_path, version):
 
 
 def stored_keys(kind, path, seen):
-    """Each with its type. Those of a class stand under the first path that leads to it."""
+    """Yield each key with its type. The keys of a class stand under the first path to it."""
     for each in get_args(kind):
         yield from stored_keys(each, path, seen)
     if not isinstance(kind, type) or kind in seen:

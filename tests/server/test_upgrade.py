@@ -20,7 +20,7 @@ from servers import Served, eventually
 RELEASE = "7ea3a30"
 REPOSITORY = Path(__file__).parents[2]
 FLAGS = ("--nodes", "1x8", "--placer", "serial", "--planner", "list")
-"""Of the release's placers and planners, these run without being compiled."""
+"""The release's default placer and planner would have to be compiled."""
 
 
 @pytest.fixture

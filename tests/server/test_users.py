@@ -177,7 +177,7 @@ def test_a_user_cannot_take_every_connection(root):
 
 
 class Personal(Served):
-    """Of a user who may read any file, since Python may be installed in root's home."""
+    """Run as a user who may read any file, since Python may be installed in root's home."""
 
     uid = pwd.getpwnam("daemon").pw_uid
     become = (
@@ -218,7 +218,7 @@ trap - EXIT; kill $!; wait $!
 
 
 def test_the_machines_server_is_found_with_no_home_named_and_missed_when_it_stops(root):
-    """In a mount namespace, so that /run and /var/lib are folders of the test's."""
+    """Use a mount namespace, so that /run and /var/lib are the test's own folders."""
     apart = ["unshare", "--mount"]
     need(not subprocess.run([*apart, *Personal.become, "true"]).returncode, "a mount namespace")
     for name in ("run", "lib"):

@@ -12,7 +12,7 @@ import time
 import tomllib
 from pathlib import Path
 
-from forkserver import Hatchling
+from forkserver import ForkedCommand
 
 MOORAGE = str(Path(sys.executable).with_name("moorage"))
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -69,13 +69,13 @@ class Shell:
 
 
 class QuickShell(Shell):
-    """`moorage` and `json` are hatched, for tests of what a command does once it has started."""
+    """`moorage` and `json` are forked, for tests of what a command does once it has started."""
 
     def _run(self, words, stdin):
         with tempfile.TemporaryDirectory() as folder:
             given, output, errors = (Path(folder, name) for name in ("in", "out", "err"))
             given.write_text(stdin or "")
-            process = Hatchling(words, self.folder, given=given, output=output, errors=errors)
+            process = ForkedCommand(words, self.folder, given=given, output=output, errors=errors)
             try:
                 status = process.wait(120)
             finally:

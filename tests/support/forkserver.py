@@ -20,13 +20,13 @@ from select import select
 _ONE_AT_A_TIME = threading.Lock()
 
 
-class Hatchling:
-    """As much of a `Popen` as the tests use. Its streams are files, named by their paths."""
+class ForkedCommand:
+    """A forked `moorage`, with as much of `Popen` as the tests use. Its streams are paths."""
 
     def __init__(self, arguments, folder, *, output, errors, given=os.devnull):
         self._arguments, self._status = list(map(str, arguments)), None
         streams = list(map(str, (given, output, errors)))
-        self.pid = _ask("hatch", self._arguments, str(folder), dict(os.environ), streams)
+        self.pid = _ask("fork", self._arguments, str(folder), dict(os.environ), streams)
 
     def send_signal(self, number):
         if self._status is None:
@@ -47,12 +47,12 @@ class Hatchling:
 
 def _ask(*order):
     with _ONE_AT_A_TIME:
-        print(json.dumps(order), file=_hatchery().stdin, flush=True)
-        return int(_hatchery().stdout.readline())
+        print(json.dumps(order), file=_fork_server().stdin, flush=True)
+        return int(_fork_server().stdout.readline())
 
 
 @cache
-def _hatchery():
+def _fork_server():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     process = subprocess.Popen([sys.executable, "-P", __file__], **pipes)
     atexit.register(process.communicate)
@@ -77,7 +77,7 @@ def _warm_up():
     gc.freeze()  # A collection in a fork would copy all memory.
 
 
-def _hatch(arguments, folder, environment, streams):
+def _fork(arguments, folder, environment, streams):
     from moorage.cli import main
 
     if child := os.fork():
@@ -106,4 +106,4 @@ if __name__ == "__main__":
     _warm_up()
     for line in sys.stdin:
         verb, *fields = json.loads(line)
-        print({"hatch": _hatch, "reap": _reap}[verb](*fields), flush=True)
+        print({"fork": _fork, "reap": _reap}[verb](*fields), flush=True)

@@ -11,14 +11,14 @@ import time
 from contextlib import closing, contextmanager
 from urllib.parse import quote
 
-from forkserver import Hatchling
+from forkserver import ForkedCommand
 from moorage.server.home import for_server
 
 PATIENCE = 60
 
 
 def eventually(condition, what="the condition"):
-    """What it gives, once that is true."""
+    """Poll a condition, and return its value once that is true."""
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
@@ -33,7 +33,7 @@ class RefusedError(Exception):
 
 
 class Requests:
-    """Work runs in `folder`."""
+    """Makes requests to a server. The work that it submits runs in `folder`."""
 
     def __init__(self, home, folder):
         self.home = home
@@ -43,7 +43,7 @@ class Requests:
         return self.home.connect(PATIENCE)
 
     def ask(self, method, path, body=None):
-        """JSON as objects, anything else as bytes. Raises `RefusedError`."""
+        """Return JSON as objects and anything else as bytes, or raise `RefusedError`."""
         with closing(http.client.HTTPConnection("moorage")) as line:
             line.sock = self.connect()
             line.request(method, path, body if isinstance(body, bytes | None) else json.dumps(body))
@@ -60,12 +60,12 @@ class Requests:
         return self.ask("POST", path, body)
 
     def submit(self, *command, key=None, env=None, **job):
-        """The id of a job with these keys."""
+        """Submit a command with these keys, and return its id."""
         body = {"command": command, "folder": str(self.folder), "job": job, "key": key}
         return self.post("/v1/work", body | {"env": env or {"PATH": os.defpath}})["ids"][0]
 
     def send(self, text, **keys):
-        """The answer to a workload file."""
+        """Submit a workload file, and return the answer."""
         file = {"name": "work.yaml", "folder": str(self.folder), "text": textwrap.dedent(text)}
         return self.post("/v1/work", {"files": [file], "env": {"PATH": os.defpath}, **keys})
 
@@ -95,7 +95,7 @@ def as_user(uid):
 
 
 class User(Requests):
-    """The kernel reports who we were at the moment of connecting."""
+    """Makes requests as another user. The kernel reports who we were when we connected."""
 
     def __init__(self, server, name):
         super().__init__(server.home, server.folder)
@@ -109,7 +109,7 @@ class User(Requests):
 class Served(Requests):
     """A context manager that starts the server, and in the end cancels its work and stops it.
 
-    It is hatched, unless a `program` is given: the words that stand for `moorage`.
+    It is forked, unless a `program` is given: the words that stand for `moorage`.
     """
 
     def __init__(self, folder, *arguments, home=None, program=()):
@@ -144,7 +144,7 @@ class Served(Requests):
             if self.program:
                 streams = {"stdout": output, "stderr": output}
                 return subprocess.Popen([*self.program, *words], cwd=self.folder, **streams)
-        return Hatchling(words, self.folder, output=self._output, errors=self._output)
+        return ForkedCommand(words, self.folder, output=self._output, errors=self._output)
 
     def start(self):
         self.process = self.launch()

@@ -12,7 +12,7 @@ from moorage.server.admission import admit, context_of, read_submission
 from moorage.server.core import Core, Setup
 from moorage.server.dry_run import prepare_dry_run
 from moorage.server.http.requests import Submit
-from moorage.server.identity import Caller
+from moorage.server.permissions import Caller
 from moorage.server.queries import Queries
 from moorage.server.references import find
 from moorage.server.store.store import Store
@@ -30,7 +30,7 @@ class Machine:
     def __init__(self, folder, step=lambda: None):
         self.time = 1000.0
         self.runs = Counter()
-        """By name and number."""
+        """The number of starts, by name and attempt."""
         self.submitters = {}
         self._folder = folder
         self._step = step
@@ -152,7 +152,7 @@ class SimulatedServer:
         return admit(self.core, self._read(text, caller, **keys))
 
     def dry_run(self, text, caller=ANA):
-        """The task that a worker would run for a dry run."""
+        """Return the task that a worker would run for a dry run."""
         return prepare_dry_run(self.core, self._read(text, caller), SEARCHES)
 
     def find(self, reference, caller=ANA):

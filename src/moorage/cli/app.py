@@ -16,7 +16,7 @@ _COMMANDS = {
     "With a server": {
         "serve": ["serve"],
         "submit": ["submit"],
-        "query": ["status", "why", "wait"],
+        "status": ["status", "why", "wait"],
         "logs": ["logs"],
         "control": ["cancel", "hold", "release", "priority", "scale", "drain", "policy"],
         "maintenance": ["backup"],

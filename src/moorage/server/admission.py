@@ -28,7 +28,7 @@ from moorage.server.commands import check_limits, prioritized
 from moorage.server.core import Core
 from moorage.server.errors import StoreError, UnknownWorkError
 from moorage.server.http.requests import Submit, process_string, workdir_of
-from moorage.server.identity import Caller
+from moorage.server.permissions import Caller
 from moorage.server.references import by_id, find_whole
 from moorage.server.restore import arrival
 from moorage.server.store.codec import encode

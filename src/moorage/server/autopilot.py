@@ -58,7 +58,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Situation:
-    """All that a review goes by."""
+    """The facts that a review goes by."""
 
     now: float
     cluster: Cluster

@@ -25,7 +25,7 @@ from moorage.scheduler.events import (
 from moorage.scheduler.limits import Use, full_use
 from moorage.server.core import DRAINED, Core
 from moorage.server.errors import QueueFullError
-from moorage.server.identity import Caller
+from moorage.server.permissions import Caller
 from moorage.server.view import PolicyVersion
 from moorage.server.work import Item, WorkIndex, size_of
 from moorage.spec.flags import nodes_of_flag

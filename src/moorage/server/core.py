@@ -33,14 +33,7 @@ from moorage.scheduler.actions import (
     WorkFinished,
 )
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.events import (
-    Delayed,
-    Ended,
-    Event,
-    NodesDrained,
-    Ready,
-    Started,
-)
+from moorage.scheduler.events import Delayed, Ended, Event, NodesDrained, Ready, Started
 from moorage.scheduler.scheduler import Scheduler
 from moorage.server.disk_space import full_disk_advice
 from moorage.server.errors import StoreError
@@ -56,7 +49,7 @@ DRAINED = "drained"
 DISK_FULL = Verbatim("starts once the disk has room", "disk")
 _STORE_UNWRITABLE = Verbatim("starts once the store can be written", "disk")
 _LONG_QUEUE = 5_000
-"""With more items than this, a restore first collects the former scheduler's memory."""
+"""The number of items above which a restore first frees the former scheduler's memory."""
 _RETRY_INTERVAL = 1.0
 """Seconds between two tries to write to a full disk."""
 _ADVICE_LIFETIME = 60.0
@@ -75,7 +68,7 @@ class Solver(Protocol):
 
 @dataclass(frozen=True)
 class Setup:
-    """What `serve` was started with."""
+    """The nodes, files and flags that `serve` was started with."""
 
     cluster: Cluster
     files: Workload
@@ -101,8 +94,6 @@ class Core:
         self.started = engine.now()
         self.policies = Policies(store, setup.cluster, setup.files, engine.now())
         self.index = WorkIndex()
-        self.revision = 0
-        """The number of turns so far."""
         self.totals = dict.fromkeys((state for state in State if state.final), 0)
         """How many attempts have ended in each state since the server started."""
         self.listeners: list[Callable[[Sequence[Summary]], None]] = []
@@ -127,7 +118,7 @@ class Core:
 
     @property
     def trouble(self) -> str | None:
-        """Why nothing can be stored, or None if all is well."""
+        """The reason that nothing can be stored, or None if all is well."""
         if self.store.has_room:
             self._advice = None
             return self._write_error
@@ -216,7 +207,6 @@ class Core:
         stored = self._commit(now)
         for outcome in outcomes if stored else ():
             self.index.remove(outcome.id)
-        self.revision += 1
         for listener in self.listeners:
             listener(outcomes if stored else ())
         if stored:
@@ -226,20 +216,17 @@ class Core:
 
     def _new_delays(self) -> Iterator[Delayed]:
         """Yield an event for each attempt that has its nodes, but that the engine lacks."""
-        undispatched = (
-            action.attempt for action in self._undispatched if isinstance(action, Start)
-        )
-        for attempt in (*self.unstarted.values(), *undispatched):
+        starts = (action.attempt for action in self._undispatched if isinstance(action, Start))
+        for attempt in (*self.unstarted.values(), *starts):
             record = self.index.running.get(attempt.id)
             if record and record.state is State.RUNNING:
                 reason = _STORE_UNWRITABLE if self.store.has_room else DISK_FULL
                 yield Delayed(attempt.id, attempt.name, reason)
 
     def _new_scheduler(self) -> Scheduler:
-        allocator = Allocator(
-            self.setup.cluster, self.policies.policy, self.setup.files.constraints
-        )
-        return new_scheduler(self.store, allocator, self.setup.objective)
+        setup = self.setup
+        allocator = Allocator(setup.cluster, self.policies.policy, setup.files.constraints)
+        return new_scheduler(self.store, allocator, setup.objective)
 
     def _record(self, action: Action, now: float) -> None:
         """Apply an action to the index, and queue it for the store or the engine."""

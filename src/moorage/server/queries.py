@@ -19,7 +19,7 @@ from moorage.report.reasons import describe
 from moorage.server import commands
 from moorage.server.core import DISK_FULL, Core
 from moorage.server.http import serializers
-from moorage.server.identity import Caller
+from moorage.server.permissions import Caller
 from moorage.server.references import Target, by_id
 from moorage.server.store.reader import stored_history
 from moorage.server.view import Json, PolicyVersion, Selection, page
@@ -42,10 +42,6 @@ class Queries:
     @property
     def policy(self) -> Policy:
         return self._core.policies.policy
-
-    @property
-    def revision(self) -> int:
-        return self._core.revision
 
     @property
     def trouble(self) -> str | None:
@@ -80,9 +76,8 @@ class Queries:
 
     def summary_of(self, target: Target, viewer: Caller | None = None) -> Json:
         """Describe the item or the part, without its attempts."""
-        return _seen_by(
-            viewer, self._describe(target, self.attempts(target) if target.part else ())
-        )
+        attempts = self.attempts(target) if target.part else ()
+        return _seen_by(viewer, self._describe(target, attempts))
 
     def item(self, target: Target, caller: Caller, after: int | None = None) -> Json:
         """Describe the item with its last attempts, or with the first whose ids exceed `after`."""
@@ -123,9 +118,8 @@ class Queries:
         if State(answer["state"]).final:
             details = [_ending(target.label, answer)]
         details = [*details, *_failures(attempts, target.label), *_losses(attempts, answer)]
-        story = list(
-            map(serializers.of_transition, scheduler.story(target.label)[-_MOST_ATTEMPTS:])
-        )
+        transitions = scheduler.story(target.label)[-_MOST_ATTEMPTS:]
+        story = list(map(serializers.of_transition, transitions))
         return _seen_by(viewer, answer | {"details": details, "story": story})
 
     def attempts(self, target: Target, *, started: bool = False) -> list[Record]:
@@ -144,9 +138,6 @@ class Queries:
 
     def totals(self) -> Mapping[State, int]:
         return dict(self._core.totals)
-
-    def running(self) -> Sequence[Record]:
-        return [each for each in self._core.index.running.values() if each.start is not None]
 
     def history(
         self, since: float = 0.0, *, running: bool = False, most: int | None = None

@@ -12,7 +12,7 @@ from moorage.model.wording import some
 from moorage.model.work import Job, Service, Work, Workflow
 from moorage.server.core import Core
 from moorage.server.errors import UnknownWorkError
-from moorage.server.identity import Caller
+from moorage.server.permissions import Caller
 from moorage.server.work import Item
 
 _ID = re.compile(r"([0-9]{1,18})(?::(.+))?", re.DOTALL)

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 import numpy as np
 
 from moorage.metrics.scorecard import Scorer
-from moorage.model.attempt import Record, State
+from moorage.model.attempt import State
 from moorage.model.cluster import Cluster
 from moorage.model.history import History
 from moorage.model.policy import Policy, Scoring
 from moorage.model.resources import UNLIMITED
 from moorage.model.scorecard import Scorecard
-from moorage.server.identity import Caller
+from moorage.server.permissions import Caller
 
 Json = dict[str, Any]
 
@@ -43,7 +43,7 @@ class PolicyVersion:
     keys: Json
     """The policy, as the keys under `policy` in a workload file."""
     restores: int | None = None
-    """After a rollback, the version that this is a copy of."""
+    """The version that this is a copy of, if a rollback made it."""
     files: Json | None = None
     """The keys that the server's files gave, if `keys` has changes of `policy set` beside them."""
 
@@ -76,12 +76,8 @@ class View(Protocol):
     def policy(self) -> Policy: ...
 
     @property
-    def revision(self) -> int:
-        """A number that rises with every change."""
-
-    @property
     def trouble(self) -> str | None:
-        """Why nothing can be stored, or None if all is well."""
+        """The reason that nothing can be stored, or None if all is well."""
 
     def now(self) -> float: ...
 
@@ -96,8 +92,6 @@ class View(Protocol):
 
     def totals(self) -> Mapping[State, int]:
         """Count the attempts that have ended in each state since the server started."""
-
-    def running(self) -> Sequence[Record]: ...
 
     def history(
         self, since: float = 0.0, *, running: bool = False, most: int | None = None

@@ -49,7 +49,7 @@ def request_of(work: Work) -> Resources | None:
 
 @dataclass(frozen=True, slots=True)
 class Environment:
-    """What work inherits from the process that submitted it."""
+    """The variables and the umask that work inherits from the process that submitted it."""
 
     variables: Mapping[str, str]
     umask: int = 0o022
@@ -75,7 +75,7 @@ class Summary:
     reason: AnyReason = ""
     parts: Mapping[str, int] = field(default_factory=dict)
     lost_output: str = ""
-    """What is missing from the logs of the last attempt that lost any, and why."""
+    """A note on the output that the last attempt with a loss has lost, and why."""
 
 
 @dataclass(slots=True, eq=False)
@@ -85,7 +85,7 @@ class Item:
     id: int
     uid: int
     work: Work
-    """Its name, and each name in its `after`, is the text of a `SubmissionId`."""
+    """The work, whose name and whose names in `after` are the text of a `SubmissionId`."""
     submit: float
     environment: int | None = None
     """The id of its environment in the store. None before that is stored or after it is erased."""
@@ -110,7 +110,7 @@ class Item:
 
 @dataclass(slots=True)
 class _Progress:
-    """What the attempts of one item have done so far."""
+    """The running totals over the attempts of one item."""
 
     running: dict[int, Record] = field(default_factory=dict)
     delayed: set[int] = field(default_factory=set)

@@ -96,7 +96,7 @@ class _Tile:
 
 @dataclass(frozen=True)
 class _Line:
-    """All that the page shows of an item. It has no command, folder or environment."""
+    """A row of the queue on the page. It has no command, folder or environment."""
 
     id: int
     name: str

@@ -25,7 +25,7 @@ from moorage.server.errors import (
     UnknownWorkError,
 )
 from moorage.server.home import uid_on
-from moorage.server.identity import Caller, caller_on
+from moorage.server.permissions import Caller, caller_on
 
 _LARGEST_REQUEST = 2**16
 _LARGEST_UPLOAD = 16 * 2**20

@@ -17,7 +17,7 @@ from moorage.server.dry_run import prepare_dry_run
 from moorage.server.http import requests
 from moorage.server.http.read_routes import WORK
 from moorage.server.http.transport import Uploads, caller
-from moorage.server.identity import Caller
+from moorage.server.permissions import Caller
 from moorage.server.policies import Policies
 from moorage.server.queries import Queries
 from moorage.server.references import find_whole

@@ -82,7 +82,8 @@ def _plain(value: object) -> object:
     if isinstance(value, Reason):
         return {"text": describe(value), "known_code": value.code}
     if is_dataclass(value):
-        return {key: getattr(value, name) for name, key in field_keys(type(value)).items()}
+        kind: type = type(value)
+        return {key: getattr(value, name) for name, key in field_keys(kind).items()}
     if isinstance(value, frozenset):
         return sorted(value)
     if isinstance(value, Mapping):

@@ -20,7 +20,7 @@ from moorage.server.store.migrations import APPLICATION, VERSION, migrate, versi
 _JOURNAL_BYTES = 4 * 2**20
 _CHECKPOINT_PAGES = 256
 _LEAST_ROOM = 2**20
-"""With fewer bytes free, the disk counts as full."""
+"""The free bytes below which the disk counts as full."""
 _ALWAYS_CHECKED = 256 * 2**20
 """A larger store is read from end to end only after a crash, so that restarts stay quick."""
 LOSS = "loss"

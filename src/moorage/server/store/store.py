@@ -38,7 +38,7 @@ _JSON_COLUMNS = {
     "notes": ("key", "json"),
     "requests": ("key", "ids"),
 }
-"""For each table, the column that names a row, and then those that hold JSON."""
+"""The column that names a row in each table, followed by those that hold JSON."""
 
 
 class Store(StoreReader):
