@@ -241,5 +241,6 @@ UserCommand = Cancelled | Held | Released | Reprioritized | Revised
 AttemptEvent = Started | Delayed | Ready | Inspected | Ended | Refused
 """An engine's news of one attempt."""
 
+ClusterEvent = NodesDown | NodesDrained | ExternalLoadChanged
 Report = AttemptEvent | Proposed | Planned | Delivered | NodesDown
-Event = Submitted | UserCommand | Report | NodesDrained | ExternalLoadChanged | Shutdown
+Event = Submitted | UserCommand | Report | ClusterEvent | Shutdown

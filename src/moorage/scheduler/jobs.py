@@ -265,18 +265,19 @@ class Jobs:
 
     # From an attempt to the end
 
-    def on_attempt(self, event: AttemptEvent) -> None:
-        """Apply the engine's news of an attempt. Ignore it if no job has that attempt any more."""
-        if running := self._attempts.get(event.attempt):
-            match event:
-                case Delayed():
-                    self._on_delay(running, event)
-                case Started():
-                    self._on_start(running, event)
-                case Ended():
-                    self._on_end(running, event)
-                case Refused():
-                    self._on_refusal(running)
+    def on_attempt(self, event: AttemptEvent) -> bool:
+        """Apply the engine's news of an attempt. Return false if no job has that attempt."""
+        if (running := self._attempts.get(event.attempt)) is None:
+            return False
+        if isinstance(event, Started):
+            self._on_start(running, event)
+        elif isinstance(event, Ended):
+            self._on_end(running, event)
+        elif isinstance(event, Delayed):
+            self._on_delay(running, event)
+        elif isinstance(event, Refused):
+            self._on_refusal(running)
+        return True
 
     def _on_delay(self, running: RunningAttempt, event: Delayed) -> None:
         running.record = event.pause(running.record)

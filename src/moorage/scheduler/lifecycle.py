@@ -26,12 +26,14 @@ class TransitionLog:
     """The latest transitions of all jobs and replicas, oldest first."""
 
     def __init__(self) -> None:
-        self.entries: deque[Transition] = deque(maxlen=LOG_LENGTH)
+        # These are the fields of each `Transition`. A plain tuple is much quicker to make.
+        self.entries: deque[tuple[object, ...]] = deque(maxlen=LOG_LENGTH)
 
     def story(self, name: str) -> list[Transition]:
         """Return the transitions of one part, or of all parts of some work."""
         wanted = PartId.parse(name)
-        return [each for each in self.entries if wanted.includes(PartId.parse(each.name))]
+        transitions = map(Transition._make, self.entries)
+        return [each for each in transitions if wanted.includes(PartId.parse(each.name))]
 
 
 class Stateful(Protocol[_State]):
@@ -50,5 +52,5 @@ class Lifecycle(Generic[_State]):
 
     def move(self, part: Stateful[_State], to: _State, now: float, cause: AnyReason = "") -> None:
         assert to in self._table[part.state], f"{part.name} may not go from {part.state} to {to}"
-        self._log.entries.append(Transition(now, part.name, part.state, to, cause))
+        self._log.entries.append((now, part.name, part.state, to, cause))
         part.state = to

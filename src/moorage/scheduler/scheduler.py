@@ -25,6 +25,7 @@ from moorage.scheduler.dependencies import DependencyTracker
 from moorage.scheduler.events import (
     AttemptEvent,
     Cancelled,
+    ClusterEvent,
     Delayed,
     Delivered,
     Ended,
@@ -32,7 +33,6 @@ from moorage.scheduler.events import (
     ExternalLoadChanged,
     Held,
     Inspected,
-    NodesDown,
     NodesDrained,
     Planned,
     Proposed,
@@ -53,10 +53,9 @@ from moorage.scheduler.lifecycle import Transition
 from moorage.scheduler.services.services import Services
 from moorage.scheduler.submissions import JobState
 
-_ATTEMPT_EVENTS = (Delayed, Started, Ready, Inspected, Delivered, Ended, Refused)
+_FROM_ENGINE = (Delayed, Started, Ready, Inspected, Delivered, Ended, Refused)
 _EVENT_RANK: dict[type, int] = {
-    kind: rank
-    for rank, kind in enumerate((*_ATTEMPT_EVENTS, Submitted, Proposed, Planned, Shutdown))
+    kind: rank for rank, kind in enumerate((*_FROM_ENGINE, Submitted, Proposed, Planned, Shutdown))
 }
 """The order in which the events of one call are applied. Ends come before arrivals."""
 
@@ -159,7 +158,7 @@ class Scheduler:
 
     def _apply_all(self, events: list[Event]) -> None:
         for event in events:
-            if isinstance(event, NodesDown | NodesDrained | ExternalLoadChanged):
+            if isinstance(event, ClusterEvent):
                 self._on_cluster_change(event)
         if self._is_first_call:
             self._is_first_call = False
@@ -177,21 +176,20 @@ class Scheduler:
             self._on_command(command)
 
     def _apply(self, event: Event) -> None:
-        match event:
-            case Submitted():
-                self._submit(event)
-            case Delayed() | Started() | Ready() | Inspected() | Ended() | Refused():
-                self._on_attempt(event)
-            case Proposed():
-                self._services.on_proposal(event)
-            case Planned():
-                self._jobs.on_plans(event)
-            case Delivered():
-                self._workflows.on_delivery(event.serial)
-            case Shutdown():
-                self._shut_down(event.interrupted)
+        if isinstance(event, Submitted):
+            self._submit(event)
+        elif isinstance(event, AttemptEvent):
+            self._on_attempt(event)
+        elif isinstance(event, Proposed):
+            self._services.on_proposal(event)
+        elif isinstance(event, Planned):
+            self._jobs.on_plans(event)
+        elif isinstance(event, Delivered):
+            self._workflows.on_delivery(event.serial)
+        elif isinstance(event, Shutdown):
+            self._shut_down(event.interrupted)
 
-    def _on_cluster_change(self, event: NodesDown | NodesDrained | ExternalLoadChanged) -> None:
+    def _on_cluster_change(self, event: ClusterEvent) -> None:
         if isinstance(event, ExternalLoadChanged):
             self._allocator.set_external_load(event)
             self._services.drain()
@@ -223,13 +221,13 @@ class Scheduler:
     def _on_attempt(self, event: AttemptEvent) -> None:
         if isinstance(event, Delayed):
             self._delays[event.attempt] = event
-        elif isinstance(event, Started | Ended | Refused):
+        elif self._delays and isinstance(event, Started | Ended | Refused):
             self._delays.pop(event.attempt, None)
+        if self._jobs.on_attempt(event):
+            return
         if isinstance(event, Ended | Refused):
             end = event.at if isinstance(event, Ended) else None
             self._allocator.fair_share.end_replica(event.attempt, end, self._outbox.now)
-        # Each of the two ignores the attempts of the other.
-        self._jobs.on_attempt(event)
         self._services.on_attempt(event)
 
     def _restore(self, events: list[Submitted]) -> None:
