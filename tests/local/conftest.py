@@ -24,7 +24,7 @@ from moorage.model.work import Process
 from moorage.scheduler.events import Delayed, Ended
 from needs import need
 
-PATIENCE = 120
+TIMEOUT = 120
 """Only a test that fails waits so long."""
 
 
@@ -32,7 +32,7 @@ def arguments(command):
     return ("sh", "-c", command) if isinstance(command, str) else command and tuple(command)
 
 
-class Bench:
+class Harness:
     """An engine with a folder to work in, and a memory of its events."""
 
     def __init__(self, engine, folder):
@@ -64,20 +64,20 @@ class Bench:
         self.engine.start(attempt)
         return attempt.id
 
-    def news(self, deadline):
+    def next_events(self, deadline):
         return self.engine.wait(deadline)
 
     def expect(self, kind, attempt):
-        deadline = self.engine.now() + PATIENCE
+        deadline = self.engine.now() + TIMEOUT
         while True:
             for event in self.events:
                 if isinstance(event, kind) and event.attempt == attempt:
                     return event
-            news = self.news(deadline)
+            news = self.next_events(deadline)
             assert news, f"no {kind.__name__} for {attempt} among {self.events}"
             self.events += news
 
-    def story(self, attempt=1):
+    def event_types(self, attempt=1):
         """The kinds of its events, less the delays that any slow machine may add."""
         kinds = (type(event) for event in self.events if event.attempt == attempt)
         return [kind for kind in kinds if kind is not Delayed]
@@ -90,7 +90,7 @@ class Bench:
         return self.expect(Ended, attempt)
 
     def until(self, condition):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not (found := condition()):
             assert time.monotonic() < deadline, "it never happened"
             time.sleep(0.005)
@@ -111,7 +111,7 @@ class Bench:
         self.start(f"echo $$ >{name}; exec sleep 600", **options)
         return Group.of(self.pid(name))
 
-    def keeper(self):
+    def shim(self):
         return int(self.run("echo $PPID").log.read_text())
 
     @staticmethod
@@ -125,7 +125,7 @@ class Bench:
         return state.strip()[:1] not in (b"", b"Z")
 
 
-class Served(Bench):
+class Served(Harness):
     """A home, in which one server's engine follows another."""
 
     def __init__(self, folder, home):
@@ -161,11 +161,11 @@ class Served(Bench):
         self.engine.acknowledge([ended.attempt])
         return ended
 
-    def news(self, deadline):
+    def next_events(self, deadline):
         return asyncio.run(asyncio.wait_for(self.engine.events(), deadline - self.engine.now()))
 
     def vacant(self):
-        """Whether no keeper lives here."""
+        """Whether no shim lives here."""
         with (self.home / "keeper" / "lock").open() as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -174,7 +174,7 @@ class Served(Bench):
         return True
 
     def clear(self):
-        """End the keeper, if there is one, with all its work."""
+        """End the shim, if there is one, with all its work."""
         self.leave()
         lock = self.home / "keeper" / "lock"
         if lock.exists() and not self.vacant():
@@ -184,13 +184,13 @@ class Served(Bench):
 
 
 @pytest.fixture
-def served(commons):
+def served(public_folder):
     """No server has come yet."""
-    bench = Served(commons, commons / "home")
-    bench.home.mkdir()
-    bench.home.chmod(0o711)
-    yield bench
-    bench.clear()
+    harness = Served(public_folder, public_folder / "home")
+    harness.home.mkdir()
+    harness.home.chmod(0o711)
+    yield harness
+    harness.clear()
 
 
 @pytest.fixture
@@ -210,22 +210,22 @@ def small_disk(served):
 
 
 @pytest.fixture
-def open_bench(tmp_path):
+def open_harness(tmp_path):
     """The grace period is so long that a test which sits through it by mistake fails."""
     with ExitStack() as stack:
 
         def open_one(nodes=None, folder=tmp_path, **options):
             engine = LocalEngine(nodes or cluster(), folder / "logs", **{"grace": 600, **options})
-            bench = Bench(stack.enter_context(engine), folder)
-            bench.leave = stack.close
-            return bench
+            harness = Harness(stack.enter_context(engine), folder)
+            harness.leave = stack.close
+            return harness
 
         yield open_one
 
 
 @pytest.fixture
-def bench(open_bench):
-    return open_bench()
+def harness(open_harness):
+    return open_harness()
 
 
 @pytest.fixture
@@ -256,7 +256,7 @@ def outer(cgroups):
 
 
 @pytest.fixture
-def commons():
+def public_folder():
     """A folder that every user can reach and write in."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o777)
@@ -265,7 +265,7 @@ def commons():
 
 @pytest.fixture
 def pretend(monkeypatch):
-    """Have the keeper find itself on a poorer system than this one."""
+    """Have the shim find itself on a poorer system than this one."""
     lacks = {
         "linux": "pass",
         "no cgroups": (

@@ -37,152 +37,156 @@ def summary(ended):
         ("kill -TERM 0", 143, "killed by SIGTERM"),
     ],
 )
-def test_a_failure_has_its_code_and_reason(bench, command, code, reason):
-    assert summary(bench.run(command)) == (State.FAILED, code, reason)
+def test_a_failure_has_its_code_and_reason(harness, command, code, reason):
+    assert summary(harness.run(command)) == (State.FAILED, code, reason)
 
 
-def test_a_time_limit_is_kept(bench):
-    ended = bench.run(["sleep", "600"], time_limit=0.05)
+def test_a_time_limit_is_kept(harness):
+    ended = harness.run(["sleep", "600"], time_limit=0.05)
     assert summary(ended) == (State.TIMED_OUT, 143, "reached its time limit of 0.05s")
     assert ended.log.read_text() == "moorage: reached its time limit of 0.05s\n"
 
 
-def test_work_that_is_stopped_is_cancelled_even_if_it_exits_well(bench):
-    attempt = bench.start(f"trap 'exit 0' TERM; echo >up; {IDLE}")
-    bench.read("up")
-    assert summary(bench.stop(attempt)) == (State.CANCELLED, 0, "stopped")
+def test_work_that_is_stopped_is_cancelled_even_if_it_exits_well(harness):
+    attempt = harness.start(f"trap 'exit 0' TERM; echo >up; {IDLE}")
+    harness.read("up")
+    assert summary(harness.stop(attempt)) == (State.CANCELLED, 0, "stopped")
 
 
 @EVERYWHERE
-def test_sigkill_follows_the_grace_period(pretend, open_bench, system):
+def test_sigkill_follows_the_grace_period(pretend, open_harness, system):
     pretend(system)
-    bench = open_bench(grace=0.1)
-    attempt = bench.start(f"trap '' TERM; echo >up; {IDLE}")
-    bench.read("up")
-    assert summary(bench.stop(attempt)) == (State.CANCELLED, 137, "stopped")
+    harness = open_harness(grace=0.1)
+    attempt = harness.start(f"trap '' TERM; echo >up; {IDLE}")
+    harness.read("up")
+    assert summary(harness.stop(attempt)) == (State.CANCELLED, 137, "stopped")
 
 
 @EVERYWHERE
-def test_a_child_may_clean_up_after_its_shell_has_died(pretend, open_bench, system):
+def test_a_child_may_clean_up_after_its_shell_has_died(pretend, open_harness, system):
     pretend(system)
-    bench = open_bench()
+    harness = open_harness()
     cleanup = "echo term >>heard; sleep 0.2 && echo clean >>heard; exit"
-    attempt = bench.start(f"sh -c \"trap '{cleanup}' TERM; echo >up; {IDLE}\"; true")
-    bench.read("up")
-    bench.engine.stop(attempt)
-    bench.stop(attempt)
-    assert (bench.folder / "heard").read_text() == "term\nclean\n"
+    attempt = harness.start(f"sh -c \"trap '{cleanup}' TERM; echo >up; {IDLE}\"; true")
+    harness.read("up")
+    harness.engine.stop(attempt)
+    harness.stop(attempt)
+    assert (harness.folder / "heard").read_text() == "term\nclean\n"
 
 
-def test_hurry_ends_this_grace_period_and_the_next(bench):
-    first, second = (bench.start(f"trap 'echo >heard' TERM; echo >up{n}; {IDLE}") for n in range(2))
-    bench.read("up0"), bench.read("up1")
-    bench.engine.stop(first)
-    bench.read("heard")
-    bench.engine.hurry()
-    assert bench.expect(Ended, first).exit_code == 137
-    assert bench.stop(second).exit_code == 137
+def test_hurry_ends_this_grace_period_and_the_next(harness):
+    first, second = (
+        harness.start(f"trap 'echo >heard' TERM; echo >up{n}; {IDLE}") for n in range(2)
+    )
+    harness.read("up0"), harness.read("up1")
+    harness.engine.stop(first)
+    harness.read("heard")
+    harness.engine.hurry()
+    assert harness.expect(Ended, first).exit_code == 137
+    assert harness.stop(second).exit_code == 137
 
 
-def test_suspended_work_wakes_to_be_stopped(bench):
-    attempt = bench.start(f"trap 'exit 5' TERM; echo $$ >pid; {IDLE}")
-    os.kill(bench.pid("pid"), signal.SIGSTOP)
-    assert bench.stop(attempt).exit_code == 5
+def test_suspended_work_wakes_to_be_stopped(harness):
+    attempt = harness.start(f"trap 'exit 5' TERM; echo $$ >pid; {IDLE}")
+    os.kill(harness.pid("pid"), signal.SIGSTOP)
+    assert harness.stop(attempt).exit_code == 5
 
 
-def test_a_gang_ends_when_all_have(bench):
-    ended = bench.run("[ $MOORAGE_RANK = 0 ] || { sleep 0.1; echo >last; }", shares=PAIR)
+def test_a_gang_ends_when_all_have(harness):
+    ended = harness.run("[ $MOORAGE_RANK = 0 ] || { sleep 0.1; echo >last; }", shares=PAIR)
     assert ended.state == State.SUCCEEDED
-    assert (bench.folder / "last").exists()
+    assert (harness.folder / "last").exists()
 
 
-def test_one_members_failure_stops_the_others_and_gives_the_code(bench):
-    ended = bench.run("[ $MOORAGE_RANK = 1 ] && exit 4; exec sleep 600", shares=PAIR)
+def test_one_members_failure_stops_the_others_and_gives_the_code(harness):
+    ended = harness.run("[ $MOORAGE_RANK = 1 ] && exit 4; exec sleep 600", shares=PAIR)
     assert summary(ended) == (State.FAILED, 4, "rank 1 exited with status 4")
     assert ended.log.name == "job.1.rank1.log"
 
 
-def test_leftovers_that_are_slow_to_go_do_not_spoil_a_success(open_bench):
-    bench = open_bench()
+def test_leftovers_that_are_slow_to_go_do_not_spoil_a_success(open_harness):
+    harness = open_harness()
     stubborn = f"(trap 'echo >heard' TERM; echo >up; {IDLE}) &"
-    attempt = bench.start(f"{stubborn} until [ -s up ]; do sleep 0.01; done")
-    bench.read("heard")
-    bench.engine.stop(attempt)
-    bench.engine.hurry()
-    assert bench.expect(Ended, attempt).state == State.SUCCEEDED
+    attempt = harness.start(f"{stubborn} until [ -s up ]; do sleep 0.01; done")
+    harness.read("heard")
+    harness.engine.stop(attempt)
+    harness.engine.hurry()
+    assert harness.expect(Ended, attempt).state == State.SUCCEEDED
 
 
 @EVERYWHERE
-def test_children_go_when_their_job_ends(pretend, open_bench, system):
+def test_children_go_when_their_job_ends(pretend, open_harness, system):
     pretend(system)
-    bench = open_bench(grace=1)
-    assert bench.run(f"{child('pid')} until [ -s pid ]; do sleep 0.01; done").exit_code == 0
-    assert not bench.alive(bench.pid("pid"))
+    harness = open_harness(grace=1)
+    assert harness.run(f"{child('pid')} until [ -s pid ]; do sleep 0.01; done").exit_code == 0
+    assert not harness.alive(harness.pid("pid"))
 
 
 @ON_LINUX
 @pytest.mark.parametrize("how", ["exit", "stop"])
-def test_the_whole_tree_goes_and_no_other(linux, pretend, open_bench, system, how):
+def test_the_whole_tree_goes_and_no_other(linux, pretend, open_harness, system, how):
     pretend(system)
-    bench = open_bench()
-    bench.start(f"{daemon('neighbor')}; sleep 600")
+    harness = open_harness()
+    harness.start(f"{daemon('neighbor')}; sleep 600")
     own_group = (
         f"{sys.executable} -Sc 'import os,sys; os.setpgrp(); os.execvp(\"sh\", sys.argv[1:])'"
     )
     tree = f"{child('a')} {child('b', own_group)} {child('c', 'setsid')} {daemon('d')}"
-    attempt = bench.start(f"{tree}; until [ -e go ]; do sleep 0.01; done")
-    neighbor, *pids = map(bench.pid, ["neighbor", *"abcd"])
+    attempt = harness.start(f"{tree}; until [ -e go ]; do sleep 0.01; done")
+    neighbor, *pids = map(harness.pid, ["neighbor", *"abcd"])
     if how == "stop":
-        bench.engine.stop(attempt)
+        harness.engine.stop(attempt)
     else:
-        (bench.folder / "go").touch()
-    bench.expect(Ended, attempt)
-    assert not any(map(bench.alive, pids))
-    assert bench.alive(neighbor)
+        (harness.folder / "go").touch()
+    harness.expect(Ended, attempt)
+    assert not any(map(harness.alive, pids))
+    assert harness.alive(neighbor)
 
 
-def test_a_daemon_that_keeps_moving_is_caught(linux, open_bench):
-    bench = open_bench(grace=0.1)
+def test_a_daemon_that_keeps_moving_is_caught(linux, open_harness):
+    harness = open_harness(grace=0.1)
     script = "trap '' TERM; echo $$ >>pids; sleep 0.01; setsid sh hop &"
-    (bench.folder / "hop").write_text(f"[ $(cat pids | wc -l) -lt 500 ] || exit; {script}")
-    attempt = bench.start("sh hop; sleep 600")
-    bench.until(lambda: len(bench.read("pids").split()) > 5)
-    bench.stop(attempt)
-    pids = (bench.folder / "pids").read_text()
-    assert not any(bench.alive(int(pid)) for pid in pids.split())
-    bench.run("sleep 0.1")
-    assert (bench.folder / "pids").read_text() == pids
+    (harness.folder / "hop").write_text(f"[ $(cat pids | wc -l) -lt 500 ] || exit; {script}")
+    attempt = harness.start("sh hop; sleep 600")
+    harness.until(lambda: len(harness.read("pids").split()) > 5)
+    harness.stop(attempt)
+    pids = (harness.folder / "pids").read_text()
+    assert not any(harness.alive(int(pid)) for pid in pids.split())
+    harness.run("sleep 0.1")
+    assert (harness.folder / "pids").read_text() == pids
 
 
-def test_an_orphan_without_its_mark_goes_by_its_session_or_with_the_run(linux, pretend, open_bench):
+def test_an_orphan_without_its_mark_goes_by_its_session_or_with_the_run(
+    linux, pretend, open_harness
+):
     pretend("no cgroups")
-    bench = open_bench()
+    harness = open_harness()
     unmarked = "prlimit --locks=unlimited"
     orphans = f"({child('near', unmarked)}); ({child('far', unmarked + ' setsid')})"
-    attempt = bench.start(f"{orphans}; sleep 600")
-    near, far = bench.pid("near"), bench.pid("far")
-    bench.stop(attempt)
-    assert not bench.alive(near)
-    bench.leave()
-    assert not bench.alive(far)
+    attempt = harness.start(f"{orphans}; sleep 600")
+    near, far = harness.pid("near"), harness.pid("far")
+    harness.stop(attempt)
+    assert not harness.alive(near)
+    harness.leave()
+    assert not harness.alive(far)
 
 
 @pytest.mark.parametrize("system", ["no cgroups", "groups alone"])
-def test_without_cgroups_work_runs_is_measured_and_one_line_says_so(pretend, open_bench, system):
+def test_without_cgroups_work_runs_is_measured_and_one_line_says_so(pretend, open_harness, system):
     pretend(system)
-    bench = open_bench()
-    ended = bench.run("dd if=/dev/zero of=/dev/null bs=41943040 count=1", memory=2**24)
+    harness = open_harness()
+    ended = harness.run("dd if=/dev/zero of=/dev/null bs=41943040 count=1", memory=2**24)
     assert ended.state == State.SUCCEEDED
     assert (ended.usage.cpu_seconds > 0, ended.usage.peak_memory > 40 * 2**20) == (True, True)
     assert ended.usage.throttled_seconds is None
-    (line,) = bench.engine.enforcement.warning.splitlines()
+    (line,) = harness.engine.enforcement.warning.splitlines()
     assert "memory limits and process limits are not enforced" in line
     assert "To get them" in line
 
 
-def test_a_pid_that_has_changed_hands_is_not_signalled(linux, bench):
-    attempt = bench.start("echo $$ >pid; exec sleep 600")
-    stranger = procfs.look_up(bench.pid("pid"))
-    procfs.send(stranger._replace(born=stranger.born - 1), signal.SIGKILL)
+def test_a_pid_that_has_changed_hands_is_not_signalled(linux, harness):
+    attempt = harness.start("echo $$ >pid; exec sleep 600")
+    stranger = procfs.look_up(harness.pid("pid"))
+    procfs.send(stranger._replace(start_time=stranger.start_time - 1), signal.SIGKILL)
     procfs.send(stranger, signal.SIGUSR1)
-    assert bench.expect(Ended, attempt).reason == "killed by SIGUSR1"
+    assert harness.expect(Ended, attempt).reason == "killed by SIGUSR1"

@@ -1,4 +1,4 @@
-"""Logs are capped, tell what they lack, and outlive their folder and the keeper."""
+"""Logs are capped, tell what they lack, and outlive their folder and the shim."""
 
 import os
 import random
@@ -31,13 +31,13 @@ def assert_accounts_for(seen, output):
     assert position == len(output)
 
 
-def test_a_log_below_the_cap_is_whole(open_bench):
-    ended = open_bench(log_limit=MI).run("seq 150000")
+def test_a_log_below_the_cap_is_whole(open_harness):
+    ended = open_harness(log_limit=MI).run("seq 150000")
     assert (ended.log.read_bytes(), ended.lost_output) == (counted(150_000), "")
 
 
-def test_a_long_log_keeps_its_start_and_its_end_and_says_what_is_missing(open_bench):
-    ended = open_bench(log_limit=MI).run("seq 900000")
+def test_a_long_log_keeps_its_start_and_its_end_and_says_what_is_missing(open_harness):
+    ended = open_harness(log_limit=MI).run("seq 900000")
     log = ended.log.read_bytes()
     head, missing, tail = MARK.split(log)
     assert_accounts_for(log, counted(900_000))
@@ -52,13 +52,13 @@ def test_a_long_log_keeps_its_start_and_its_end_and_says_what_is_missing(open_be
     assert capped.cut_so_far(ended.log) == ended.lost_output
 
 
-def test_each_member_of_a_gang_and_a_ready_command_are_capped(open_bench):
-    bench = open_bench(log_limit=MI)
-    gang = bench.run("[ $MOORAGE_RANK = 0 ] || seq 400000", shares=(("n1", 2),))
+def test_each_member_of_a_gang_and_a_ready_command_are_capped(open_harness):
+    harness = open_harness(log_limit=MI)
+    gang = harness.run("[ $MOORAGE_RANK = 0 ] || seq 400000", shares=(("n1", 2),))
     assert gang.lost_output.startswith("rank 1: ")
-    bench.start("sleep 600", ready="[ -e once ] && exec sleep 600; touch once; seq 400000; false")
-    assert "were cut here" in bench.read("logs/job.2.ready.log")
-    assert all(log.stat().st_size <= MI for log in (bench.folder / "logs").glob("*.log"))
+    harness.start("sleep 600", ready="[ -e once ] && exec sleep 600; touch once; seq 400000; false")
+    assert "were cut here" in harness.read("logs/job.2.ready.log")
+    assert all(log.stat().st_size <= MI for log in (harness.folder / "logs").glob("*.log"))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -125,24 +125,24 @@ def test_output_is_held_back_until_a_full_disk_has_room_again(served, small_disk
     assert (ended.log.read_text(), ended.lost_output) == ("first\nsecond\n", "")
 
 
-@pytest.mark.parametrize("lasting", [True, False])
-def test_the_folder_of_logs_may_be_removed(served, open_bench, lasting):
-    bench = served if lasting else open_bench()
-    if lasting:
+@pytest.mark.parametrize("detached", [True, False])
+def test_the_folder_of_logs_may_be_removed(served, open_harness, detached):
+    harness = served if detached else open_harness()
+    if detached:
         served.serve()
-    attempt = bench.start(f"echo before; echo >said; {WAIT}; echo after")
-    bench.read("said")
-    logs = bench.run("true").log.parent
+    attempt = harness.start(f"echo before; echo >said; {WAIT}; echo after")
+    harness.read("said")
+    logs = harness.run("true").log.parent
     mode = logs.stat().st_mode
     shutil.rmtree(logs, ignore_errors=True)
-    assert bench.run("echo new").log.read_text() == "new\n"
-    (bench.folder / "go").touch()
-    ended = bench.expect(Ended, attempt)
+    assert harness.run("echo new").log.read_text() == "new\n"
+    (harness.folder / "go").touch()
+    ended = harness.expect(Ended, attempt)
     assert (ended.log.read_text(), ended.lost_output) == ("before\nafter\n", "")
     assert logs.stat().st_mode == mode
 
 
-def test_output_goes_on_when_the_server_and_the_keeper_have_died(served, linux):
+def test_output_goes_on_when_the_server_and_the_shim_have_died(served, linux):
     served.serve()
     attempt = served.start(f"echo before; echo >said; {WAIT}; echo after; echo >done; sleep 600")
     served.read("said")
@@ -156,26 +156,26 @@ def test_output_goes_on_when_the_server_and_the_keeper_have_died(served, linux):
     served.until(lambda: log.read_text() == "before\nafter\n")
 
 
-def test_the_death_of_a_log_writer_is_told_and_harms_no_later_work(bench, linux):
-    attempt = bench.start(f"echo $$ $PPID >pids; {WAIT}")
-    work, keeper = bench.read("pids").split()
-    with open(f"/proc/{keeper}/task/{keeper}/children") as children:  # noqa: PTH123
+def test_the_death_of_a_log_writer_is_told_and_harms_no_later_work(harness, linux):
+    attempt = harness.start(f"echo $$ $PPID >pids; {WAIT}")
+    work, shim = harness.read("pids").split()
+    with open(f"/proc/{shim}/task/{shim}/children") as children:  # noqa: PTH123
         (writer,) = set(children.read().split()) - {work}
     os.kill(int(writer), signal.SIGKILL)
-    bench.until(lambda: not bench.alive(writer))
-    (bench.folder / "go").touch()
-    assert "the process that wrote its log died" in bench.expect(Ended, attempt).lost_output
-    assert bench.run("echo fine").log.read_text() == "fine\n"
+    harness.until(lambda: not harness.alive(writer))
+    (harness.folder / "go").touch()
+    assert "the process that wrote its log died" in harness.expect(Ended, attempt).lost_output
+    assert harness.run("echo fine").log.read_text() == "fine\n"
 
 
-def test_writing_to_dev_stderr_does_not_empty_the_log(bench):
-    assert bench.run("echo out; echo error >/dev/stderr").log.read_text() == "out\nerror\n"
+def test_writing_to_dev_stderr_does_not_empty_the_log(harness):
+    assert harness.run("echo out; echo error >/dev/stderr").log.read_text() == "out\nerror\n"
 
 
-def test_python_that_is_killed_has_left_its_output(open_bench, monkeypatch):
+def test_python_that_is_killed_has_left_its_output(open_harness, monkeypatch):
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
-    bench = open_bench()
+    harness = open_harness()
     program = "import os; print('epoch 1'); os.kill(os.getpid(), 15)"
-    assert bench.run([sys.executable, "-c", program]).log.read_text() == "epoch 1\n"
-    buffered = bench.run([sys.executable, "-c", program], env={"PYTHONUNBUFFERED": ""})
+    assert harness.run([sys.executable, "-c", program]).log.read_text() == "epoch 1\n"
+    buffered = harness.run([sys.executable, "-c", program], env={"PYTHONUNBUFFERED": ""})
     assert buffered.log.read_text() == ""

@@ -25,35 +25,35 @@ def as_user(name, folder):
     return {**identity, "env": env, "cwd": folder, "text": True}
 
 
-def test_root_gets_a_scope_when_its_cgroup_holds_others(open_bench):
+def test_root_gets_a_scope_when_its_cgroup_holds_others(open_harness):
     with subprocess.Popen(["sleep", "600"]) as stranger:
         try:
-            bench = open_bench()
-            assert bench.engine.enforcement.cgroups[0].endswith(".scope")
-            assert bench.run(HOG, memory=2**25).state == State.OUT_OF_MEMORY
+            harness = open_harness()
+            assert harness.engine.enforcement.cgroups[0].endswith(".scope")
+            assert harness.run(HOG, memory=2**25).state == State.OUT_OF_MEMORY
         finally:
             stranger.kill()
 
 
-def test_a_user_gets_a_scope_and_the_next_start_sweeps_a_dead_one(bench, commons):
+def test_a_user_gets_a_scope_and_the_next_start_sweeps_a_dead_one(harness, public_folder):
     manager = f"user@{pwd.getpwnam('daemon').pw_uid}.service"
     subprocess.run(["systemctl", "start", manager], check=True)
-    bench.folder, options = commons, as_user("daemon", commons)
-    command = inner_run("echo $PPID >keeper; echo $$ >pid; exec sleep 600")
+    harness.folder, options = public_folder, as_user("daemon", public_folder)
+    command = inner_run("echo $PPID >shim; echo $$ >pid; exec sleep 600")
     with subprocess.Popen(command, **options) as run, ExitStack() as stack:
         stack.callback(run.kill)
-        keeper, work = bench.pid("keeper"), bench.pid("pid")
+        shim, work = harness.pid("shim"), harness.pid("pid")
         group = Group.of(work)
         run.send_signal(signal.SIGSTOP)
-        os.kill(keeper, signal.SIGKILL)
+        os.kill(shim, signal.SIGKILL)
     scope = group.parent.parent.folders["cpu"]
     assert manager in scope.parts
-    assert (group.weight(), group.memory_limit(), bench.alive(work)) == (1, 2**25, True)
+    assert (group.weight(), group.memory_limit(), harness.alive(work)) == (1, 2**25, True)
 
     assert subprocess.check_output(inner_run(HOG), **options).strip() == "out_of_memory"
-    assert not bench.alive(work)
+    assert not harness.alive(work)
     try:
-        assert bench.until(lambda: not list(scope.parent.glob("moorage-*")))
+        assert harness.until(lambda: not list(scope.parent.glob("moorage-*")))
     finally:
         # The guest is gone by the time that anyone reads of a failure.
         for left in scope.parent.glob("moorage-*/**/cgroup.procs"):
@@ -79,16 +79,16 @@ def test_a_servers_work_outlives_its_unit(served):
     assert (served.alive(work), Group.of(work).memory_limit()) == (True, attempt.request.memory)
 
 
-def test_a_user_without_a_login_session_is_told_what_is_missing(commons):
+def test_a_user_without_a_login_session_is_told_what_is_missing(public_folder):
     found = json.loads(
-        subprocess.check_output([MOORAGE, "doctor", "--json"], **as_user("nobody", commons))
+        subprocess.check_output([MOORAGE, "doctor", "--json"], **as_user("nobody", public_folder))
     )
     assert not any(found["enforced"].values())
     assert "login session" in found["remedy"]
 
 
-def test_a_scope_is_never_a_way_out_of_a_limited_unit(commons):
+def test_a_scope_is_never_a_way_out_of_a_limited_unit(public_folder):
     unit = ["systemd-run", "--scope", "--quiet", "--property=MemoryMax=800M"]
     command = [*unit, "sh", "-c", '"$@"; true', "sh", *inner_run("cat /proc/self/cgroup")]
-    assert "shares its cgroup" in subprocess.check_output(command, cwd=commons, text=True)
-    assert "moorage" not in next(commons.glob("inner-logs/*")).read_text()
+    assert "shares its cgroup" in subprocess.check_output(command, cwd=public_folder, text=True)
+    assert "moorage" not in next(public_folder.glob("inner-logs/*")).read_text()

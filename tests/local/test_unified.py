@@ -26,27 +26,27 @@ def test_a_stranger_in_the_cgroup_is_not_moved_and_the_work_runs_anyway(outer, t
     assert said.endswith(f"0::/{outer.folders['cpu'].name}\n")
 
 
-def test_an_inner_runs_hog_is_not_blamed_on_the_outer_attempt(bench):
-    ended = bench.run(inner_run(HOG), memory=2**29)
+def test_an_inner_runs_hog_is_not_blamed_on_the_outer_attempt(harness):
+    ended = harness.run(inner_run(HOG), memory=2**29)
     assert (ended.state, ended.log.read_text().strip()) == (State.SUCCEEDED, "out_of_memory")
 
 
-def test_work_does_not_inherit_immunity_from_the_oom_killer(open_bench):
+def test_work_does_not_inherit_immunity_from_the_oom_killer(open_harness):
     score = Path("/proc/self/oom_score_adj")
     score.write_text("-1000")
     try:
-        bench = open_bench()
+        harness = open_harness()
     finally:
         score.write_text("0")
-    assert bench.run(["cat", str(score)], memory=2**25).log.read_text() == "0\n"
-    assert bench.run(["cat", str(score)]).log.read_text() == "1000\n"
-    assert Path(f"/proc/{bench.keeper()}/oom_score_adj").read_text() == "-1000\n"
+    assert harness.run(["cat", str(score)], memory=2**25).log.read_text() == "0\n"
+    assert harness.run(["cat", str(score)]).log.read_text() == "1000\n"
+    assert Path(f"/proc/{harness.shim()}/oom_score_adj").read_text() == "-1000\n"
 
 
-def test_when_the_machine_runs_out_of_memory_the_reason_says_so(bench):
-    run = bench.sleeper().parent
+def test_when_the_machine_runs_out_of_memory_the_reason_says_so(harness):
+    run = harness.sleeper().parent
     run.write("memory.max", 2**25)
-    ended = bench.run(HOG, memory=2**30)
+    ended = harness.run(HOG, memory=2**30)
     assert ended.state == State.OUT_OF_MEMORY
     assert ended.reason == (
         "was killed because the machine, or a cgroup around moorage, ran out of memory"

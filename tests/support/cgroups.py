@@ -1,4 +1,4 @@
-"""Reads real cgroups back, with code that shares nothing with the keeper's."""
+"""Reads real cgroups back, with code that shares nothing with the shim's."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""`moorage.run`."""
+"""`moorage.run`: runs a workload in the foreground, on a real engine."""
 
 import os
 import signal
@@ -12,18 +12,16 @@ from pathlib import Path
 
 from moorage.api import options
 from moorage.api.outcome import history_of, outcome_of_run, with_verdicts
-from moorage.engine.backend import RunContext, backend_named, on_own_nodes
-from moorage.engine.base import RunEngine
+from moorage.engine.backend import Backend, RunContext, backend_named
+from moorage.engine.base import Engine
 from moorage.engine.loop import Loop
-from moorage.engine.solvers import Planning, background_solver
+from moorage.engine.solvers import Searches
 from moorage.loading.runtimes import with_earlier_runtimes
 from moorage.local import users
 from moorage.model.attempt import State
-from moorage.model.errors import Diagnostic
 from moorage.model.outcome import Outcome
 from moorage.model.ring import RingOutcome
 from moorage.model.workload import Workload
-from moorage.planning.rings import as_gangs
 from moorage.report.progress import live_progress
 from moorage.report.summary import of_what_is_due
 from moorage.report.text import plain
@@ -31,6 +29,8 @@ from moorage.resume.review import Review, journaling, new_run, read_journals, wi
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Shutdown
 from moorage.scheduler.scheduler import Scheduler
+from moorage.search.budget import Budget
+from moorage.searches.rings import as_gangs
 from moorage.spec import validation
 from moorage.spec.validation import missing_commands
 
@@ -64,45 +64,72 @@ def run(
     changed is skipped. `context` and `namespace` are as in kubectl. On Slurm, `partition` and
     `account` are for work that names none, and `qos` is for all.
     """
-    venue = backend_named(
+    backend = backend_named(
         on, context=context, namespace=namespace, partition=partition, account=account, qos=qos
     )
-    workload = users.with_own_name(with_earlier_runtimes(on_own_nodes(workload, venue)))
-    _check(workload, on, placer)
+    return run_on(
+        backend,
+        workload,
+        logs=logs,
+        progress=progress,
+        resume=resume,
+        placer=placer,
+        planner=planner,
+        goal=goal,
+        budget=options.budget_of(search_time, steps, seed),
+    )
+
+
+def run_on(
+    backend: Backend,
+    workload: Workload,
+    *,
+    logs: str | os.PathLike[str] | None,
+    progress: bool,
+    resume: bool,
+    placer: str,
+    planner: str,
+    goal: str,
+    budget: Budget,
+) -> Outcome:
+    """Do what `run` does, on a backend that the caller has made."""
+    workload = users.with_own_name(with_earlier_runtimes(backend.with_own_cluster(workload)))
+    _check(workload, placer)
     planner, ring_planner = options.planners_of(planner)
-    workload = venue.admit(workload)
-    budget = options.budget_of(search_time, steps, seed)
+    workload = backend.admit(workload)
     cluster = validation.cluster_of(workload)
     gangs = as_gangs(workload, cluster, placer, ring_planner, budget)
     workload = gangs.workload
     folder = Path(_new_folder() if logs is None else logs).absolute()
     name = new_run()
     earlier = (folder, *_LOGS.absolute().glob("*")) if resume else ()
-    traces = read_journals(earlier)
-    review = Review(workload, traces, name)
+    journal = read_journals(earlier)
+    review = Review(workload, journal, name)
     resumed = review.resumption if resume else None
     workload = without(workload, set(resumed.skipped)) if resumed else workload
     allocator = Allocator(cluster, workload.policy, workload.constraints)
-    aim = options.objective_of(goal)
-    scheduler = Scheduler(allocator, None if venue.queues else aim, engine_queues=venue.queues)
-    planning = Planning(planner, budget, len(workload.workflows))
+    objective = options.objective_of(goal)
+    scheduler = Scheduler(
+        allocator, None if backend.has_queue else objective, engine_queues=backend.has_queue
+    )
+    searches = Searches(placer, planner, budget, len(workload.workflows))
     warnings = _Warnings(shown=progress)
-    occasion = RunContext(
+    run_context = RunContext(
         name=name,
         workload=workload,
         cluster=cluster,
         logs=folder,
         earlier_logs=earlier,
         fingerprints=review.fingerprints,
-        unfinished=frozenset(n for n, trace in traces.items() if trace.state is State.RUNNING),
-        planning=planning,
-        objective=aim,
+        unfinished=frozenset(n for n, entry in journal.items() if entry.state is State.RUNNING),
+        searches=searches,
+        objective=objective,
         warn=warnings.add,
     )
     with ExitStack() as stack:
-        engine = stack.enter_context(venue.open(occasion))
+        engine = stack.enter_context(backend.open(run_context))
         interrupted = stack.enter_context(_stopping_at_signals(engine))
-        solver = stack.enter_context(background_solver(engine, budget, placer, planning))
+        solver = stack.enter_context(searches.in_background(engine))
         observers = [stack.enter_context(journaling(folder, name, review, warnings.add))]
         if progress:
             for line in of_what_is_due(resumed) if resumed else ():
@@ -113,19 +140,20 @@ def run(
     history = history_of(records, cluster, workload.workflows)
     real = engine.vcores_are_real
     outcome = outcome_of_run(workload, cluster, history, loop.deciding_seconds, real_cores=real)
-    services = scheduler.services
     return replace(
-        with_verdicts(outcome, workload, records, services.placement, services.unplaced),
+        with_verdicts(outcome, workload, records, scheduler.placement, scheduler.unplaced),
         interrupted=interrupted.is_set(),
         logs=folder,
         warnings=tuple(warnings.all),
-        workflows=scheduler.workflows.promises,
+        workflows=scheduler.planned_vs_actual,
         rings={name: RingOutcome(plan) for name, plan in gangs.plans.items()},
         resumed=resumed,
     )
 
 
 class _Warnings:
+    """Collects a run's warnings, and may show each as it comes."""
+
     def __init__(self, *, shown: bool) -> None:
         self.all: list[str] = []
         self._shown = shown
@@ -136,15 +164,9 @@ class _Warnings:
             print(f"warning: {plain(warning)}", file=sys.stderr)
 
 
-def _check(workload: Workload, on: str, placer: str) -> None:
+def _check(workload: Workload, placer: str) -> None:
     validation.refuse_log(workload, "run")
     validation.refuse_empty(workload, "run")
-    if on != "local":
-        remedy = "Write its program as a job with a count."
-        validation.refuse(
-            Diagnostic(ring.origin, f'ring "{ring.name}" cannot run on {on}.', remedy)
-            for ring in workload.rings
-        )
     validation.refuse_outages(workload)
     validation.refuse(validation.late_though_running(workload))
     validation.refuse(missing_commands(workload))
@@ -156,8 +178,8 @@ def _new_folder() -> Path:
 
 
 @contextmanager
-def _stopping_at_signals(engine: RunEngine) -> Iterator[threading.Event]:
-    """The first signal asks the work to end, and the second does not wait for it."""
+def _stopping_at_signals(engine: Engine) -> Iterator[threading.Event]:
+    """Ask the work to end at the first signal, and stop waiting for it at the second."""
     interrupted = threading.Event()
 
     def stop(*_: object) -> None:

@@ -1,1 +1,1 @@
-"""What every engine shares: its interface, its loop with the scheduler, and a simulation."""
+"""What all engines share: their base class, their loop with the scheduler, and a simulation."""

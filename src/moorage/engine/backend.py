@@ -1,82 +1,98 @@
-"""What `run` needs of an engine, and the one that `--on` chooses."""
+"""The backend: what sets an engine up for one `run`, and the table that `--on` chooses from."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Protocol
+from typing import ClassVar
 
-from moorage.engine.base import RunEngine
-from moorage.engine.solvers import Planning
+from moorage.engine.base import Engine
+from moorage.engine.solvers import Searches
 from moorage.files.diagnostics import check_engine
 from moorage.model.cluster import Cluster
-from moorage.model.errors import InputError
+from moorage.model.errors import Diagnostic, InputError
 from moorage.model.outcome import Fingerprint
 from moorage.model.schedule import Objective
 from moorage.model.workload import Workload
 
-_FLAGS = {
-    "local": (),
-    "kubernetes": ("--context", "--namespace"),
-    "slurm": ("--partition", "--account", "--qos"),
-}
-"""What each engine's class `Backend` takes. Its module is imported when it is chosen."""
-
 _BACKENDS = {
-    "local": "moorage.local.engine:LocalBackend",
-    "kubernetes": "moorage.kubernetes.engine.backend:KubernetesBackend",
-    "slurm": "moorage.slurm.engine.backend:SlurmBackend",
+    "local": ("moorage.local.engine:LocalBackend", ()),
+    "kubernetes": (
+        "moorage.kubernetes.engine.backend:KubernetesBackend",
+        ("--context", "--namespace"),
+    ),
+    "slurm": ("moorage.slurm.engine.backend:SlurmBackend", ("--partition", "--account", "--qos")),
 }
+"""Each engine's backend, which is imported only when it is chosen, and the flags that it takes."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunContext:
-    """One run, as its engine is set up."""
+    """What a backend is told about the run that it opens an engine for."""
 
     name: str
-    """No other run has it."""
+    """A name that no other run has."""
     workload: Workload
-    """What is due."""
+    """The work to run, without what `--resume` skips."""
     cluster: Cluster
     logs: Path
     earlier_logs: tuple[Path, ...]
-    """The folders of the runs that it resumes."""
+    """The log folders of the runs that this one resumes."""
     fingerprints: Mapping[str, Fingerprint]
-    """Of each job and task that is due."""
+    """The fingerprint of each job and task that is to run."""
     unfinished: frozenset[str]
-    """Those whose end the last run did not see."""
-    planning: Planning
+    """The jobs and tasks whose end the last run did not see."""
+    searches: Searches
     objective: Objective
     warn: Callable[[str], None]
 
 
-class Backend(Protocol):
-    queues: bool
-    """Whether the engine has its own queue, and so is handed all jobs and tasks that are ready."""
+class Backend(ABC):
+    """The set-up of an engine for one run. Its constructor takes the engine's flags."""
+
+    has_queue: ClassVar[bool] = False
+    """True if the engine has its own queue, to which ready jobs and tasks go straight."""
 
     def own_cluster(self) -> Cluster | None:
-        """The engine's nodes, which replace those of the files. None if the files decide."""
+        """Return the engine's nodes, which replace those of the files, or None if it has none."""
+        return None
 
+    def with_own_cluster(self, workload: Workload) -> Workload:
+        """Give the engine's nodes to a workload that was loaded with no engine in mind."""
+        if workload.live or (cluster := self.own_cluster()) is None:
+            return workload
+        if workload.cluster is not None:
+            cause = "The workload has nodes, and so has the engine."
+            raise InputError.of(cause, "Give `load` the same `on` as `run`.")
+        return replace(workload, cluster=cluster, live=True)
+
+    @abstractmethod
     def admit(self, workload: Workload) -> Workload:
-        """The workload as it will run here. Raises `InputError` for all that cannot."""
+        """Return the workload as it will run here. Raise `InputError` for all that cannot."""
 
-    def open(self, occasion: RunContext) -> AbstractContextManager[RunEngine]:
-        """Leaving it ends whatever still runs."""
+    @abstractmethod
+    def open(self, run: RunContext) -> AbstractContextManager[Engine]:
+        """Open the engine. Leaving its context ends whatever still runs."""
 
 
 def backend_named(name: str, **options: str | None) -> Backend:
+    """Make the backend for `--on NAME`. Raise `InputError` for an option that it does not take."""
     given = {key: value for key, value in options.items() if value is not None}
-    check_engine("run", name, (f"--{key}" for key in given), _FLAGS)
-    venue: Backend = resolve_name(_BACKENDS[name])(**given)
-    return venue
+    flags = {engine: taken for engine, (_, taken) in _BACKENDS.items()}
+    check_engine("run", name, (f"--{key}" for key in given), flags)
+    backend: Backend = resolve_name(_BACKENDS[name][0])(**given)
+    return backend
 
 
-def on_own_nodes(workload: Workload, venue: Backend) -> Workload:
-    """For one that was loaded with no engine in mind."""
-    if workload.live or (cluster := venue.own_cluster()) is None:
-        return workload
-    if workload.cluster is not None:
-        cause = "The workload has nodes, and so has the engine."
-        raise InputError.of(cause, "Give `load` the same `on` as `run`.")
-    return replace(workload, cluster=cluster, live=True)
+def refuse_rings(workload: Workload, engine: str) -> None:
+    """Raise `InputError` if the workload has rings, on behalf of an engine that runs none."""
+    remedy = "Write its program as a job with a count."
+    if workload.rings:
+        raise InputError(
+            [
+                Diagnostic(ring.origin, f'ring "{ring.name}" cannot run on {engine}.', remedy)
+                for ring in workload.rings
+            ]
+        )

@@ -1,72 +1,127 @@
-"""What the loop, and what a server, needs from an engine.
+"""The base class of all engines, and the contract of a server's engine.
 
-Unix time that follows the wall clock forwards, as after a sleep, but never back.
+An engine carries out the scheduler's actions and reports what happens as events. It decides
+nothing. To add one, subclass `Engine` with `_launch`, `stop` and `_poll`, and name its `Backend`
+in `engine/backend.py`.
 """
 
 import time
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from math import inf
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from queue import Empty, SimpleQueue
+from typing import Protocol
 
 from moorage.model.attempt import Attempt, Submitter
 from moorage.model.policy import CpuPolicy
 from moorage.scheduler.actions import Send
-from moorage.scheduler.events import Event
+from moorage.scheduler.events import Delivered, Event
+
+_MAX_WARNINGS = 20
 
 
-class Engine(Protocol):
-    def now(self) -> float:
-        """Virtual time, or Unix time. It never goes back."""
+class Engine(ABC):
+    """An engine for one run. Only `post` and `hurry` may be called from other threads."""
 
-    def start(self, attempt: Attempt) -> None:
-        """Begin all members, without waiting for them. Starting an id twice starts it once."""
+    vcores_are_real = True
+    """True if a core that work requests is a core of the machine that it runs on."""
 
+    def __init__(self, warn: Callable[[str], None] = lambda _: None) -> None:
+        self._clock = Clock()
+        self._events: deque[Event] = deque()
+        """The inbox: what `wait` returns next."""
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        self._started: set[int] = set()
+        self._hurrying = False
+        self._show_warning = warn
+        self._warned: set[Hashable] = set()
+
+    @abstractmethod
+    def _launch(self, attempt: Attempt) -> None:
+        """Begin to start all members of a new attempt, without waiting for them."""
+
+    @abstractmethod
     def stop(self, attempt: int) -> None:
         """Begin to end an attempt. One that is unknown or has ended is ignored."""
 
+    @abstractmethod
+    def _poll(self, until: float) -> None:
+        """Add the platform's news to the inbox. If there is none, sleep, but not past `until`."""
+
+    def now(self) -> float:
+        """Return Unix time, or a simulation's virtual time. It never goes back."""
+        return self._clock.now()
+
+    def start(self, attempt: Attempt) -> None:
+        """Begin to start an attempt, unless its id has been started before."""
+        if attempt.id not in self._started:
+            self._started.add(attempt.id)
+            self._launch(attempt)
+
+    def recall(self, attempt: int) -> None:
+        """Begin to take an attempt out of the engine's own queue. One that has started goes on."""
+        raise NotImplementedError("only an engine with its own queue is asked to recall")
+
     def send(self, transfer: Send) -> None:
-        """Begin to bring a task's data to another node."""
+        """Begin to bring a task's data to another node.
+
+        By default nothing needs copying: nodes share their files, or tasks use a store of theirs.
+        """
+        self.post(Delivered(transfer.serial))
 
     def post(self, event: Event) -> None:
-        """Have `wait` return this event. Safe in any thread, and in a signal handler."""
+        """Have `wait` return this event. This is safe in a signal handler."""
+        self._events.append(event)
+        self._wake()
+
+    def hurry(self) -> None:
+        """Stop waiting for work to end gracefully. This is safe in a signal handler."""
+        self._hurrying = True
+        self._wake()
 
     def wait(self, until: float | None) -> list[Event]:
         """Return the next events, or none if the time `until` comes first."""
+        deadline, events = inf if until is None else until, self._events
+        self._poll(deadline)
+        while not events and self.now() < deadline:
+            self._poll(deadline)
+        return [events.popleft() for _ in range(len(events))]
 
+    def _sleep(self, until: float) -> None:
+        """Block until that time or a call of `_wake`, unless there are events to return."""
+        with suppress(Empty):
+            self._wakeups.get(timeout=0.0 if self._events else max(until - self.now(), 0.0))
+            for _ in range(self._wakeups.qsize()):
+                self._wakeups.get()
 
-class RunEngine(Engine, Protocol):
-    """One that `run` can use."""
+    def _wake(self) -> None:
+        """End the sleep of `_poll`. An engine that does not use `_sleep` overrides this."""
+        self._wakeups.put(None)
 
-    @property
-    def vcores_are_real(self) -> bool:
-        """Whether a core that work asks for is a core of the machine that it runs on."""
-
-    def hurry(self) -> None:
-        """Wait no longer for what is being stopped. Safe in a signal handler."""
-
-
-@runtime_checkable
-class QueueingEngine(Protocol):
-    """One with a queue of its own. It is handed all jobs and tasks that are ready."""
-
-    def recall(self, attempt: int) -> None:
-        """Begin to take an attempt out of that queue. One that has started goes on."""
+    def _warn_once(self, text: str, kind: Hashable = None) -> None:
+        """Show a warning, unless one with the same text, or of the same kind, has been shown."""
+        key = text if kind is None else kind
+        if key not in self._warned and len(self._warned) < _MAX_WARNINGS:
+            self._warned.add(key)
+            self._show_warning(text)
 
 
 class DetachedEngine(Protocol):
-    """Its work outlives the process that started it. All calls come from one thread."""
+    """A server's engine, whose work outlives the server. All calls come from one thread."""
 
     def now(self) -> float:
-        """Unix time. It never goes back."""
+        """Return Unix time. It never goes back."""
 
     def adopt(self, running: Iterable[Attempt]) -> list[Attempt]:
         """Take over the attempts that the store calls running. Return those that never started.
 
-        For the others, `poll` then tells all that has happened: `Started`, `Ready`, and `Ended`
+        For the others, `poll` then reports all that has happened: `Started`, `Ready`, and `Ended`
         with its true time, or as `lost`. Any other attempt is stopped and forgotten.
 
-        It comes before the first `start`, and may be repeated whenever the store is read anew.
+        Call it before the first `start`, and again whenever the store is read anew.
         """
 
     def start(self, attempt: Attempt, submitter: Submitter) -> None:
@@ -79,34 +134,36 @@ class DetachedEngine(Protocol):
         """Begin to end an attempt. One that is unknown or has ended is ignored."""
 
     def acknowledge(self, attempts: Iterable[int]) -> None:
-        """Their ends are in the store, and may be forgotten."""
+        """Forget these attempts, whose ends are in the store."""
 
     def send(self, transfer: Send) -> None:
         """Begin to bring a task's data to another node."""
 
     def share(self, cpu: CpuPolicy) -> None:
-        """Change the limit on all work together, and those of the attempts to come."""
+        """Change the CPU limit on all work together, and the limits of the attempts to come."""
 
     def limit_logs(self, most: int) -> None:
         """Change the cap, in bytes, on each log of the attempts to come."""
 
     def probe(self, attempt: int) -> None:
-        """Run a replica's `ready` command anew, and tell `Ready` again once that succeeds."""
+        """Run a replica's `ready` command anew, and report `Ready` again once that succeeds."""
 
     def inspect(self, attempt: int) -> None:
-        """Find out what a replica holds. It is always answered by `Inspected`."""
+        """Find out whether a replica holds a port or a lock. `Inspected` always follows."""
 
     def log_of(self, attempt: Attempt, rank: int = 0) -> Path:
-        """Where a member's log is, was or will be."""
+        """Return the path where a member's log is, was or will be."""
 
     def poll(self) -> list[Event]:
-        """The events that have come, without waiting."""
+        """Return the events that have come, without waiting."""
 
     async def events(self) -> list[Event]:
         """Wait for the next events. None is lost if the wait is cancelled."""
 
 
 class Clock:
+    """Unix time that follows the wall clock forwards, as after a sleep, but never back."""
+
     def __init__(self) -> None:
         self._epoch = -inf
 

@@ -1,7 +1,4 @@
-"""What work is told about itself, on every engine.
-
-What the logs of a run are called, on every engine.
-"""
+"""The environment variables and the log names that work gets, on every engine."""
 
 import re
 import sys
@@ -13,10 +10,10 @@ from moorage.model.ring import RingProcess
 from moorage.model.wording import number
 
 DEFAULT_VARIABLES = {"PYTHONUNBUFFERED": "1"}
-"""What work has unless it inherits or sets another value. Python would otherwise hold its output
-back, and lose it when it is killed."""
+"""What work gets unless it inherits or sets another value. Python would otherwise buffer its
+output, and lose it when it is killed."""
 
-_OURS = frozenset(
+_MOORAGE_VARIABLES = frozenset(
     f"MOORAGE_{name}"
     for name in (
         "NAME",
@@ -36,14 +33,17 @@ _OURS = frozenset(
         "NEXT",
     )
 )
+_UNSAFE = re.compile(r"\W+")
+_MAX_NAME_BYTES = 120
 
 
 def inheritable(env: Mapping[str, str]) -> dict[str, str]:
-    """Less what a moorage around the submitter has said about its own attempt."""
-    return {name: value for name, value in env.items() if name not in _OURS}
+    """Drop the variables by which an outer moorage has described the submitter's own attempt."""
+    return {name: value for name, value in env.items() if name not in _MOORAGE_VARIABLES}
 
 
 def variables_of(attempt: Attempt, nodes: Sequence[str]) -> dict[str, str]:
+    """Return the variables that all members of an attempt share. `nodes` has each rank's node."""
     env = {
         "MOORAGE_NAME": attempt.name,
         "MOORAGE_ID": str(attempt.work_id),
@@ -59,19 +59,16 @@ def variables_of(attempt: Attempt, nodes: Sequence[str]) -> dict[str, str]:
     return env
 
 
-_NOT_PLAIN = re.compile(r"\W+")
-_NAME_BYTES = 120
-
-
 def log_stem(attempt: Attempt) -> str:
-    return f"{_plain(attempt.name)}.{attempt.id}"
+    """Return the name of an attempt's log, without its suffix."""
+    return f"{_safe_name(attempt.name)}.{attempt.id}"
 
 
-def _plain(name: str) -> str:
-    """Safe in a path and in a shell, but not unique: the attempt's id sees to that."""
+def _safe_name(name: str) -> str:
+    """Make a name safe in a path and in a shell. It need not be unique, as the id follows it."""
     encoding = sys.getfilesystemencoding()
-    plain = _NOT_PLAIN.sub("-", name).encode(encoding, "ignore").strip(b"-")
-    if len(plain) > _NAME_BYTES:
+    plain = _UNSAFE.sub("-", name).encode(encoding, "ignore").strip(b"-")
+    if len(plain) > _MAX_NAME_BYTES:
         # The end holds the task or the index.
-        plain = plain[: _NAME_BYTES // 2] + b"--" + plain[-_NAME_BYTES // 2 :]
+        plain = plain[: _MAX_NAME_BYTES // 2] + b"--" + plain[-_MAX_NAME_BYTES // 2 :]
     return plain.decode(encoding, "ignore") or "work"

@@ -1,10 +1,10 @@
-"""The loop that joins an engine to the scheduler."""
+"""The loop of a run or a simulation, which joins an engine to the scheduler."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter
 
-from moorage.engine.base import Engine, QueueingEngine
+from moorage.engine.base import Engine
 from moorage.engine.solvers import Solver
 from moorage.model.attempt import Record
 from moorage.model.work import Service, Work
@@ -22,13 +22,15 @@ from moorage.scheduler.events import Event, Shutdown, Submitted
 from moorage.scheduler.scheduler import Scheduler
 
 Observer = Callable[[float, Sequence[Action]], None]
-"""Is shown the time and the actions of every turn."""
+"""A function that is shown the time and the actions of every turn."""
 
 HEARTBEAT = 5.0
 """The most seconds that an observer goes without a turn."""
 
 
 class Loop:
+    """Passes an engine's events to the scheduler, and the scheduler's actions to the engine."""
+
     def __init__(
         self, scheduler: Scheduler, engine: Engine, solver: Solver, *observers: Observer
     ) -> None:
@@ -56,18 +58,21 @@ class Loop:
         while self._engine.now() < until:
             self._turn(self._wait(until))
         while not scheduler.finished:
-            serving = linger and (scheduler.supervisor.running or scheduler.service_is_kept_out)
+            serving = linger and scheduler.is_serving
             over = scheduler.settled and not (serving or scheduler.closing)
             self._turn([Shutdown()] if over else self._wait())
         return self.records
 
     def _place_first_services(self, arrivals: deque[Work]) -> None:
-        """They choose their nodes before any job does, and the run's clock starts after that."""
+        """Let services choose their nodes before any job does.
+
+        The run's clock starts after that.
+        """
         first: list[Event] = []
         while arrivals and arrivals[0].submit == 0 and isinstance(arrivals[0], Service):
             first.append(Submitted(arrivals.popleft()))
         self._turn(first)
-        while not self._scheduler.services.cycles.idle:
+        while self._scheduler.is_placing_services:
             self._turn(self._wait())
 
     def _submit_in_time(self, arrivals: deque[Work], origin: float) -> None:
@@ -77,7 +82,7 @@ class Loop:
             while arrivals and origin + arrivals[0].submit <= now:
                 events.append(Submitted(arrivals.popleft()))
             self._turn(events)
-        if arrivals:  # they are recorded as cancelled
+        if arrivals:  # They are recorded as cancelled.
             self._turn([Submitted(work) for work in arrivals])
 
     def _wait(self, until: float | None = None) -> list[Event]:
@@ -99,7 +104,6 @@ class Loop:
                 case Stop():
                     self._engine.stop(action.attempt)
                 case Recall():
-                    assert isinstance(self._engine, QueueingEngine)
                     self._engine.recall(action.attempt)
                 case Send():
                     self._engine.send(action)

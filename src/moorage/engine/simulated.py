@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 
+from moorage.engine.base import Engine
 from moorage.model import wording
 from moorage.model.attempt import Attempt, Kind, State
 from moorage.model.cluster import Cluster, Outage
@@ -14,8 +15,8 @@ from moorage.scheduler.actions import Send
 from moorage.scheduler.events import Delivered, Ended, Event, NodesDown, Ready, Started
 
 
-class SimulatedEngine:
-    """Services are ready at once, and run until they are stopped."""
+class SimulatedEngine(Engine):
+    """Plays attempts, transfers and outages. A replica is ready at once, and runs until stopped."""
 
     def __init__(
         self,
@@ -24,14 +25,13 @@ class SimulatedEngine:
         outages: Iterable[Outage] = (),
         runtime_of: Callable[[Attempt, float], float | None] = lambda attempt, _: attempt.runtime,
     ) -> None:
-        """`runtime_of` is told when the attempt starts."""
+        """`runtime_of` is given an attempt and the time at which it starts."""
+        super().__init__()
         self._runtime_of = runtime_of
         self._transfers = Transfers[Event](cluster, now) if cluster.network else None
         self._now = now
-        self._posted: list[Event] = []
         self._running: dict[int, Attempt] = {}
         self._ends: list[tuple[float, int, Ended]] = []
-        self._last_started = 0
         self._changes = deque(sorted(_changes(outages, now)))
         self._outages_on: Counter[str] = Counter()
         self._reports = count(1)
@@ -39,13 +39,10 @@ class SimulatedEngine:
     def now(self) -> float:
         return self._now
 
-    def start(self, attempt: Attempt) -> None:
-        if attempt.id <= self._last_started:
-            return
-        self._last_started = attempt.id
+    def _launch(self, attempt: Attempt) -> None:
         self._running[attempt.id] = attempt
         if attempt.kind is Kind.SERVICE:
-            self._posted += [Started(attempt.id), Ready(attempt.id)]
+            self._events += [Started(attempt.id), Ready(attempt.id)]
             return
         runtime, limit = self._runtime_of(attempt, self._now), attempt.time_limit
         assert runtime is not None
@@ -57,27 +54,25 @@ class SimulatedEngine:
 
     def stop(self, attempt: int) -> None:
         if self._running.pop(attempt, None):
-            self._posted.append(Ended(attempt, State.CANCELLED))
+            self._events.append(Ended(attempt, State.CANCELLED))
 
     def send(self, transfer: Send) -> None:
         assert self._transfers is not None
         ends = (transfer.source, transfer.target)
         self._transfers.send(Delivered(transfer.serial), *ends, transfer.size, transfer.turn)
 
-    def post(self, event: Event) -> None:
-        self._posted.append(event)
+    def _wake(self) -> None:
+        """Do nothing, since virtual time never sleeps."""
 
-    def wait(self, until: float | None) -> list[Event]:
-        if not self._posted:
-            self._advance(math.inf if until is None else until)
-        events, self._posted = self._posted, []
+    def _poll(self, until: float) -> None:
+        if not self._events:
+            self._advance(until)
         while self._ends and self._ends[0][0] <= self._now:
             _, attempt, end = heapq.heappop(self._ends)
             if self._running.pop(attempt, None):
-                events.append(end)
+                self._events.append(end)
         if self._changes and self._changes[0][0] <= self._now:
-            events += self._change_nodes()
-        return events
+            self._events += self._change_nodes()
 
     def _advance(self, until: float) -> None:
         until = min([until, *(queue[0][0] for queue in (self._ends, self._changes) if queue)])
@@ -88,7 +83,7 @@ class SimulatedEngine:
             self._now = until
         else:
             self._now = self._transfers.advance(until)
-            self._posted += self._transfers.arrived()
+            self._events += self._transfers.arrived()
 
     def _change_nodes(self) -> Iterator[Event]:
         while self._changes and self._changes[0][0] <= self._now:
@@ -105,7 +100,7 @@ class SimulatedEngine:
 def _changes(
     outages: Iterable[Outage], origin: float
 ) -> Iterator[tuple[float, int, tuple[str, ...]]]:
-    """Times at which nodes come to be in one more outage, or in one fewer."""
+    """Yield each time at which nodes enter an outage (+1) or leave one (-1)."""
     for outage in outages:
         yield origin + outage.at, 1, outage.nodes
         if outage.duration is not None:

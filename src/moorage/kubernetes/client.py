@@ -1,6 +1,6 @@
-"""Requests to the API server, in raw JSON. Any number of threads may share one `Api`.
+"""The client of the API server: finds a cluster as kubectl does, and sends requests in raw JSON.
 
-Finds a cluster as kubectl does. The official client reads the credentials and sets up TLS.
+The official client only reads the credentials and sets up TLS.
 """
 
 import json
@@ -31,10 +31,13 @@ if TYPE_CHECKING:
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CONNECTIONS = 64
 _EXTRA = ("kubernetes>=37", "urllib3>=2.3")
-"""Its packages are named, since no index has moorage itself."""
+"""The extra's packages. They are named one by one, since no index has moorage itself."""
 
 
 Header = tuple[str, str]
+Query = Mapping[str, str | int]
+_TIMEOUT = 30.0
+_CONNECT_TIMEOUT = 5.0
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class Credentials:
         return self._context.namespace
 
     def headers(self) -> list[Header]:
-        """The headers of the next request. A token that has expired is renewed first."""
+        """Return the headers of the next request. A token that has expired is renewed first."""
         with self._lock:  # Or every thread would run the credential plug-in.
             token = self._settings.auth_settings().get("BearerToken", {}).get("value")
         authorization = [("Authorization", token.strip())] if token else []
@@ -82,7 +85,7 @@ class Credentials:
 
 
 def find_credentials(context: str | None = None) -> Credentials:
-    """From KUBECONFIG or ~/.kube/config and, if there is no such file, from the pod's account."""
+    """Read KUBECONFIG or ~/.kube/config or, if there is no such file, the pod's service account."""
     if find_spec("kubernetes") is None:
         install = shlex.join([sys.executable, "-m", "pip", "install", *_EXTRA])
         raise InputError.of(
@@ -155,35 +158,38 @@ def _load_account(settings: "Configuration") -> _Context:
     return _Context(None, namespace)
 
 
-Query = Mapping[str, str | int]
-
-_PATIENCE = 30.0
-_CONNECTING = 5.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
-
-
 class ApiError(EngineError):
+    """A request that the API server has refused or not answered."""
+
     def __init__(self, status: int, message: str, retry_after: float = 0.0) -> None:
         super().__init__(message)
         self.status = status
-        """0 if no answer came."""
+        """The HTTP status, or 0 if no answer came."""
         self.retry_after = retry_after
 
     @property
     def passing(self) -> bool:
-        """Whether the same request may succeed later. Unless it is a 429, it may have, too."""
+        return self.retryable
+
+    @property
+    def retryable(self) -> bool:
+        """True if the same request may succeed later. Except at a 429, it may have succeeded."""
         return self.status in (0, HTTPStatus.TOO_MANY_REQUESTS) or self.status >= 500
 
 
 class Backoff:
-    """Pauses that grow, and that differ among clients so that these do not return all at once."""
+    """Exponential back-off: delays that double from `first` up to `longest`, in seconds."""
 
-    def __init__(self) -> None:
-        self._pause = _FIRST_PAUSE
+    def __init__(self, first: float = 0.1, longest: float = 5.0) -> None:
+        self._delay, self._longest = first, longest
+
+    def next_delay(self) -> float:
+        delay, self._delay = self._delay, min(2 * self._delay, self._longest)
+        return delay
 
     def after(self, error: ApiError) -> float:
-        pause, self._pause = self._pause, min(2 * self._pause, _LONGEST_PAUSE)
-        return max(error.retry_after, pause * random.uniform(0.5, 1.0))
+        """Return the delay before a retry. It has jitter, so that clients do not return at once."""
+        return max(error.retry_after, self.next_delay() * random.uniform(0.5, 1.0))
 
 
 class Stream:
@@ -193,24 +199,24 @@ class Stream:
         self._response, self._server = response, server
 
     def chunks(self) -> Iterator[bytes]:
-        with _reaching(self._server):
+        with _as_api_errors(self._server):
             yield from self._response.stream(None)
 
     def lines(self) -> Iterator[list[bytes]]:
-        """As many whole ones at a time as have come."""
+        """Yield as many whole lines at a time as have come."""
         rest = b""
         for chunk in self.chunks():
             *lines, rest = (rest + chunk).split(b"\n")
             yield lines
 
     def interrupt(self) -> None:
-        """From another thread."""
+        """End the reading, from another thread."""
         with suppress(ValueError, RuntimeError, OSError):  # It has ended already.
             self._response.shutdown()
 
 
 class Api:
-    """`Api(find_credentials(context))`. Whatever goes wrong with a request is an `ApiError`."""
+    """A connection to the API server that threads may share. Every failure is an `ApiError`."""
 
     def __init__(self, credentials: Credentials) -> None:
         self._credentials, self._reloading = credentials, threading.Lock()
@@ -223,36 +229,39 @@ class Api:
         body: Raw | None = None,
         query: Query | None = None,
         *,
-        patience: float = _PATIENCE,
+        timeout: float = _TIMEOUT,
+        patience: float | None = None,
     ) -> Raw:
-        """Carried out at most once. A PATCH is a strategic merge patch."""
-        response = self._send(method, path, body, query, patience, whole=True)
+        """Send a request at most once. A PATCH is a strategic merge patch."""
+        response = self._send(method, path, body, query, patience or timeout, whole=True)
         return decoded(response.data)
 
-    def insist(
+    def request_with_retry(
         self,
         method: str,
         path: str,
         body: Raw | None = None,
         query: Query | None = None,
         *,
-        patience: float = _PATIENCE,
+        timeout: float = _TIMEOUT,
     ) -> Raw:
-        """Sent again after passing errors, so it must be harmless if it takes effect twice."""
-        deadline, backoff = time.monotonic() + patience, Backoff()
+        """Repeat a request after retryable errors. It must be harmless if it takes effect twice."""
+        deadline, backoff = time.monotonic() + timeout, Backoff()
         while True:
             try:
-                return self.request(method, path, body, query, patience=patience)
+                return self.request(method, path, body, query, timeout=timeout)
             except ApiError as error:
                 pause = backoff.after(error)
-                if not error.passing or time.monotonic() + pause > deadline:
+                if not error.retryable or time.monotonic() + pause > deadline:
                     raise
                 time.sleep(pause)
 
     @contextmanager
-    def stream(self, path: str, query: Query, *, silence: float | None = None) -> Iterator[Stream]:
-        """A watch or a log. After so many seconds of `silence` the connection counts as lost."""
-        response = self._send("GET", path, None, query, silence, whole=False)
+    def stream(
+        self, path: str, query: Query, *, idle_timeout: float | None = None
+    ) -> Iterator[Stream]:
+        """Open a watch or a log. After `idle_timeout` seconds of silence it counts as lost."""
+        response = self._send("GET", path, None, query, idle_timeout, whole=False)
         try:
             yield Stream(response, self.server)
         finally:
@@ -268,7 +277,7 @@ class Api:
         path: str,
         body: Raw | None,
         query: Query | None,
-        patience: float | None,
+        timeout: float | None,
         *,
         whole: bool,
     ) -> "BaseHTTPResponse":
@@ -283,19 +292,21 @@ class Api:
                 self.server + path + (f"?{urlencode(query)}" if query else ""),
                 body=None if body is None else json.dumps(body).encode(),
                 headers=HTTPHeaderDict([*fixed, *credentials.headers()]),
-                timeout=Timeout(connect=min(_CONNECTING, patience or _CONNECTING), read=patience),
+                timeout=Timeout(
+                    connect=min(_CONNECT_TIMEOUT, timeout or _CONNECT_TIMEOUT), read=timeout
+                ),
                 preload_content=whole,
                 retries=False,
                 redirect=False,
             )
 
-        with _reaching(self.server):
+        with _as_api_errors(self.server):
             response = send_as(used := self._credentials)
             if response.status == HTTPStatus.UNAUTHORIZED:
                 response.drain_conn()
                 response = send_as(self._reload(used))
             if response.status >= 300:
-                raise _refusal(response)
+                raise _error_of(response)
         return response
 
     def _reload(self, refused: Credentials) -> Credentials:
@@ -308,7 +319,7 @@ class Api:
 
 
 def micro_time() -> str:
-    """The API server wants all six decimals, even if they are zero."""
+    """Return the time as a MicroTime, which must have six decimals even if they are zero."""
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
@@ -320,7 +331,7 @@ def decoded(text: bytes) -> Raw:
 
 
 @contextmanager
-def _reaching(server: str) -> Iterator[None]:
+def _as_api_errors(server: str) -> Iterator[None]:
     from urllib3.exceptions import HTTPError
 
     try:
@@ -330,11 +341,11 @@ def _reaching(server: str) -> Iterator[None]:
         raise ApiError(0, f"The API server at {server} does not answer: {cause}") from None
 
 
-def _refusal(response: "BaseHTTPResponse") -> ApiError:
+def _error_of(response: "BaseHTTPResponse") -> ApiError:
     try:
         message = str(decoded(response.data)["message"])
     except (ApiError, KeyError):  # A proxy's page, perhaps.
         message = response.reason or ""
     wait = response.headers.get("Retry-After", "")
     text = f"The API server answers {response.status}: {message}"
-    return ApiError(response.status, text, min(int(wait), _PATIENCE) if wait.isdecimal() else 0.0)
+    return ApiError(response.status, text, min(int(wait), _TIMEOUT) if wait.isdecimal() else 0.0)

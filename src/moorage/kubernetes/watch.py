@@ -10,46 +10,50 @@ from typing import Self
 from moorage.kubernetes.client import Api, ApiError, Backoff, Query, Stream, decoded
 from moorage.kubernetes.objects.schema import Raw
 
-_PAGE = 500
-_SECONDS = 120, 240
+_PAGE_SIZE = 500
+_CONNECTION_SECONDS = 120, 240
 """How long one connection is asked to last. One that outlasts it in silence is dead."""
 _SLACK = 15
-_BETWEEN = 0.05
-_LOOK_AGAIN = 15.0
-"""For a kind that the cluster does not have."""
+_RECONNECT_DELAY = 0.05
+_DISCOVERY_INTERVAL = 15.0
+"""Seconds between two looks for a kind that the cluster does not have."""
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
+    """An object that was added, modified or deleted."""
+
     key: str
     """`NAMESPACE/NAME`, or the name alone."""
     raw: Raw
-    """As it is now, or was last. Empty if it went while nobody was watching."""
+    """The object as it is now, or was last. Empty if it was deleted while nobody was watching."""
     gone: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Contact:
-    """Whether the changes so far are the whole collection, and more will follow as they happen."""
+    """The state of a watch's connection."""
 
     current: bool
+    """True if the changes so far are the whole collection, and more will follow as they happen."""
     error: ApiError | None = None
 
 
 class Watch:
-    """Within `with`, a thread of its own calls `tell`, which should only queue what it gets.
+    """A context manager that follows a collection on its own thread, and never gives up.
 
-    It never gives up. A `path` that is a function may give None, for a kind that is not installed.
+    That thread calls `deliver`, which should only queue what it gets. A `path` that is a function
+    may return None, for a kind that is not installed.
     """
 
     def __init__(
         self,
         api: Api,
         path: str | Callable[[], str | None],
-        tell: Callable[[Change | Contact], None],
+        deliver: Callable[[Change | Contact], None],
         query: Query | None = None,
     ) -> None:
-        self._api, self._tell, self._query = api, tell, query or {}
+        self._api, self._deliver, self._query = api, deliver, query or {}
         self._locate = path if callable(path) else lambda: path
         self._path = self._version = ""
         self._keys: set[str] = set()
@@ -77,34 +81,34 @@ class Watch:
         known = isinstance(failure, ApiError)
         error = failure if isinstance(failure, ApiError) else ApiError(0, repr(failure))
         # A 504 says that our version is newer than the server's, as after a restore of etcd.
-        if not (known and error.passing) or error.status == HTTPStatus.GATEWAY_TIMEOUT:
+        if not (known and error.retryable) or error.status == HTTPStatus.GATEWAY_TIMEOUT:
             self._version = ""
         if not self._stop.is_set():
-            self._tell(Contact(False, None if error.status == HTTPStatus.GONE else error))
+            self._deliver(Contact(False, None if error.status == HTTPStatus.GONE else error))
         return error
 
     def _follow(self) -> float:
-        """For as long as one connection lasts. Gives the pause before the next."""
+        """Follow changes for as long as one connection lasts. Return the pause before the next."""
         if not self._version:
             if (path := self._locate()) is None:
                 self._keep_only(set())
-                self._tell(Contact(True))
-                return _LOOK_AGAIN
+                self._deliver(Contact(True))
+                return _DISCOVERY_INTERVAL
             self._path = path
             self._list()
-        seconds = random.randint(*_SECONDS)
+        seconds = random.randint(*_CONNECTION_SECONDS)
         query = {**self._query, "watch": 1, "allowWatchBookmarks": 1, "timeoutSeconds": seconds}
         query["resourceVersion"] = self._version
-        with self._api.stream(self._path, query, silence=seconds + _SLACK) as self._stream:
-            self._tell(Contact(True))
+        with self._api.stream(self._path, query, idle_timeout=seconds + _SLACK) as self._stream:
+            self._deliver(Contact(True))
             for lines in () if self._stop.is_set() else self._stream.lines():
                 for line in filter(None, lines):
-                    self._take(decoded(line))
+                    self._on_event(decoded(line))
         self._backoff = Backoff()
-        return _BETWEEN
+        return _RECONNECT_DELAY
 
     def _list(self) -> None:
-        query: Query = {**self._query, "limit": _PAGE}
+        query: Query = {**self._query, "limit": _PAGE_SIZE}
         found: set[str] = set()
         while not self._stop.is_set():
             page = self._api.request("GET", self._path, query=query)
@@ -115,31 +119,31 @@ class Watch:
                 return
             query = {**query, "continue": more}
 
-    def _take(self, event: Raw) -> None:
+    def _on_event(self, event: Raw) -> None:
         kind, raw = event["type"], event["object"]
         if kind == "ERROR":
             code = int(raw.get("code", 0))
             raise ApiError(code, f"The API server answers {code}: {raw.get('message')}")
         if kind == "DELETED":
             self._keys.discard(key := _key(raw))
-            self._tell(Change(key, raw, gone=True))
+            self._deliver(Change(key, raw, gone=True))
         elif kind != "BOOKMARK":
             self._put(raw)
         self._version, self._backoff = raw["metadata"]["resourceVersion"], Backoff()
 
     def _put(self, raw: Raw) -> str:
         self._keys.add(key := _key(raw))
-        self._tell(Change(key, raw))
+        self._deliver(Change(key, raw))
         return key
 
     def _keep_only(self, keys: set[str]) -> None:
         for key in sorted(self._keys - keys):
-            self._tell(Change(key, {}, gone=True))
+            self._deliver(Change(key, {}, gone=True))
         self._keys = keys
 
 
 def path_of(api: Api, group: str, plural: str) -> str | None:
-    """Of a kind that a cluster may lack, in the version that it prefers."""
+    """Return the path of a kind in the version that the cluster prefers, or None if it lacks it."""
     groups = api.request("GET", "/apis")["groups"]
     for version in (v["groupVersion"] for g in groups if g["name"] == group for v in g["versions"]):
         if any(r["name"] == plural for r in api.request("GET", f"/apis/{version}")["resources"]):

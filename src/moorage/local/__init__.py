@@ -1,1 +1,1 @@
-"""Real processes on this machine, under a keeper."""
+"""Runs work as processes on this machine, under a shim."""

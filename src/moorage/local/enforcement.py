@@ -1,9 +1,4 @@
-"""What the keeper can enforce, in words.
-
-YARN's arithmetic: from vcores to shares of the machine's real cores.
-
-Asking systemd for a cgroup of our own, where the one that we are in will not do.
-"""
+"""Limits on this machine: CPU shares, the shim's systemd scope, and what is enforced."""
 
 import os
 import shutil
@@ -23,80 +18,22 @@ from moorage.model.resources import CPU, MILLI, Resources
 
 _LINGERING = Path("/var/lib/systemd/linger")
 _NO_LIMIT = 2**62
-"""v1 shows the lack of a memory limit as a larger one."""
-
-
-def systemd_runs() -> bool:
-    """The test of sd_booted(3)."""
-    return Path("/run/systemd/system").is_dir()
-
-
-def scope_command(name: str, *, lasting: bool = False) -> list[str]:
-    """What to put before the keeper's command. Nothing, if a scope is of no use.
-
-    It is always of use to a keeper that is to outlast the unit or the session that starts it.
-    """
-    places = hierarchy.own_places()
-    if not systemd_runs() or any(map(_confines, places.values())):
-        return []
-    if not (lasting or _lacks_room(places.get(hierarchy.UNIFIED))):
-        return []
-    if (program := shutil.which("systemd-run")) is None:
-        return []
-    manager = "--system" if os.geteuid() == 0 else "--user"
-    options = ["--scope", "--quiet", "--collect", "--no-ask-password", "--property=Delegate=yes"]
-    if lasting:
-        # By default, all the work of a large machine would share a few thousand threads.
-        options.append("--property=TasksMax=infinity")
-    return [program, manager, *options, f"--unit={name}", "--description=moorage", "--"]
-
-
-def mortality(keeper: int) -> list[str]:
-    """Warnings of what systemd would end a lasting keeper for."""
-    if not systemd_runs():
-        return []
-    if not root.in_own_scope(keeper):
-        return [
-            "Running work may end with the unit or the login session that started this server, "
-            "since systemd gave it no scope."
-        ]
-    if users.can_switch() or (_LINGERING / users.own_name()).exists():
-        return []
-    return ["Running work may end when you log out. To keep it: loginctl enable-linger"]
-
-
-def _lacks_room(place: hierarchy.Place | None) -> bool:
-    if place is None:  # v1
-        return False
-    return not (
-        hierarchy.writable(place.folder) and hierarchy.has_room(place.folder, {os.getpid()})
-    )
-
-
-def _confines(place: hierarchy.Place) -> bool:
-    """Whether a scope would be a way out of a limited unit, or out of another moorage's job."""
-    for folder in place.lineage():
-        name = Path(folder).name
-        shared = name.endswith(".slice") or folder == place.mount
-        cores, memory = hierarchy.allowance(folder)
-        if root.is_run(name) or (not shared and (cores < inf or memory < _NO_LIMIT)):
-            return True
-    return False
-
-
-_TRICKLE = 0.01
+"""A size beyond which a memory limit counts as none, which is how cgroup v1 shows that."""
+_MIN_CORES = 0.01
 """The real cores of strict work that asks for no CPU."""
-_LEAST_MEMORY = 2**20
-"""With less, the kernel fails a process before it is one."""
+_MIN_MEMORY = 2**20
+"""The lowest limit. With less, the kernel fails a process before it has started."""
 
 
 @dataclass(frozen=True)
 class Shares:
+    """Turns vcores into shares of the machine's real cores, by YARN's arithmetic."""
+
     policy: CpuPolicy
     cores: float
-    """The real ones that all work together may use."""
+    """The real cores that all work together may use."""
     vcores: float
-    """Of all nodes, since they are slices of one machine."""
+    """The vcores of all nodes, since they are slices of one machine."""
     widest: float
     """The vcores of the largest node."""
 
@@ -108,28 +45,29 @@ class Shares:
 
     @property
     def vcores_are_real(self) -> bool:
-        """Without `strict`, `percent` caps all work together and leaves each its whole cores."""
+        """True if a vcore is a core. Without `strict`, `percent` only caps all work together."""
         shared = self.cores if self.policy.strict else self.cores * 100 / self.policy.percent
         return isclose(self.vcores, shared, abs_tol=1 / MILLI)
 
     def of_all_work(self) -> Limits:
-        """Against the rest of the machine, it weighs as much as a process for each of its cores."""
+        """Return the limits on all work, which weighs as much as one process for each core."""
         quota = self.cores if self.policy.percent < 100 else 0.0
         return Limits(max(self.cores, 1.0), quota, self.policy.period)
 
     def of_member(self, request: Resources, processes: int | None) -> Limits:
         vcores = request.cpu / MILLI
-        share = min(vcores * self.cores / self.vcores or _TRICKLE, self.cores)
+        share = min(vcores * self.cores / self.vcores or _MIN_CORES, self.cores)
         return Limits(
             weight=vcores,
             quota=share if self.policy.strict else 0.0,
             period=self.policy.period,
-            memory=request.memory and max(request.memory, _LEAST_MEMORY),
+            memory=request.memory and max(request.memory, _MIN_MEMORY),
             processes=processes or 0,
         )
 
 
 def enforcement_of(powers: Powers) -> Enforcement:
+    """Say which limits the shim can enforce, and why not the others."""
     held = dict(zip(LIMITS, ("weight", "quota", "memory", "processes"), strict=True))
     cause, remedy = _explanation(powers) if powers.obstacle else ("", "")
     return Enforcement(
@@ -142,6 +80,7 @@ def enforcement_of(powers: Powers) -> Enforcement:
 
 
 def _explanation(powers: Powers) -> tuple[str, str]:
+    """Return the cause and the remedy of the shim's obstacle."""
     alone = "start moorage alone in a cgroup that it may write to"
     if powers.obstacle == "system":
         on_linux = sys.platform == "linux"
@@ -157,3 +96,62 @@ def _explanation(powers: Powers) -> tuple[str, str]:
         return "cgroups are read-only here", "give this container a writable /sys/fs/cgroup"
     session = "or on cgroup v2 in a login session of systemd"
     return "this user may not make cgroups", f"run moorage as root, {session}"
+
+
+def systemd_runs() -> bool:
+    """Apply the test of sd_booted(3)."""
+    return Path("/run/systemd/system").is_dir()
+
+
+def scope_command(name: str, *, detached: bool = False) -> list[str]:
+    """Return the command that gives the shim a systemd scope, or nothing if that is of no use.
+
+    A scope is of use where our own cgroup will not do, and always to a detached shim, which is to
+    outlive the unit or the session that starts it.
+    """
+    locations = hierarchy.own_locations()
+    if not systemd_runs() or any(map(_confines, locations.values())):
+        return []
+    if not (detached or _lacks_room(locations.get(hierarchy.UNIFIED))):
+        return []
+    if (program := shutil.which("systemd-run")) is None:
+        return []
+    manager = "--system" if os.geteuid() == 0 else "--user"
+    options = ["--scope", "--quiet", "--collect", "--no-ask-password", "--property=Delegate=yes"]
+    if detached:
+        # By default, all the work of a large machine would share a few thousand threads.
+        options.append("--property=TasksMax=infinity")
+    return [program, manager, *options, f"--unit={name}", "--description=moorage", "--"]
+
+
+def logout_warnings(shim: int) -> list[str]:
+    """Warn of what systemd would end a detached shim for."""
+    if not systemd_runs():
+        return []
+    if not root.in_own_scope(shim):
+        return [
+            "Running work may end with the unit or the login session that started this server, "
+            "since systemd gave it no scope."
+        ]
+    if users.can_switch() or (_LINGERING / users.own_name()).exists():
+        return []
+    return ["Running work may end when you log out. To keep it: loginctl enable-linger"]
+
+
+def _lacks_room(location: hierarchy.Location | None) -> bool:
+    if location is None:  # v1
+        return False
+    return not (
+        hierarchy.writable(location.folder) and hierarchy.has_room(location.folder, {os.getpid()})
+    )
+
+
+def _confines(location: hierarchy.Location) -> bool:
+    """Return whether a scope would escape a limited unit, or another moorage's job."""
+    for folder in location.lineage():
+        name = Path(folder).name
+        shared = name.endswith(".slice") or folder == location.mount
+        cores, memory = hierarchy.allowance(folder)
+        if root.is_run(name) or (not shared and (cores < inf or memory < _NO_LIMIT)):
+            return True
+    return False

@@ -1,38 +1,32 @@
-"""The engine that runs work as processes on this machine.
-
-A run on this machine.
-"""
+"""The engine and the backend of a run on this machine, whose work ends when the run does."""
 
 import os
-from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from math import inf
 from pathlib import Path
 from typing import Self
 
-from moorage.engine.backend import RunContext
+from moorage.engine.backend import Backend, RunContext
+from moorage.engine.base import Engine
 from moorage.engine.environment import DEFAULT_VARIABLES, inheritable
-from moorage.local import machine
-from moorage.local import users as accounts
-from moorage.local.dispatch import Dispatcher, RunTenants
-from moorage.local.enforcement import Shares, enforcement_of
+from moorage.local import machine, users
+from moorage.local.launch import RunUsers
 from moorage.local.log_folder import LogFolder
-from moorage.local.machine import real_cores
-from moorage.local.shim_process import ShimProcess, new_settings, start_keeper
+from moorage.local.shim_client import ShimClient
+from moorage.local.shim_process import RunShim, new_settings
 from moorage.model.attempt import Attempt
 from moorage.model.cluster import Cluster
 from moorage.model.errors import Diagnostic, InputError
 from moorage.model.host_check import Enforcement
 from moorage.model.policy import DEFAULT_LOG_LIMIT, CpuPolicy
 from moorage.model.workload import Workload
-from moorage.scheduler.actions import Send
-from moorage.scheduler.events import Delivered, Event
 from moorage.spec import validation
 from moorage.spec.validation import runnables_of, stray_images
 
 
-class LocalEngine:
-    """A context manager. Leaving it kills whatever still runs.
+class LocalEngine(Engine):
+    """Runs work as processes on this machine. Leaving its context kills whatever still runs.
 
     `grace` is the time from SIGTERM to SIGKILL, and `probe_timeout` what one try of a `ready`
     command may take.
@@ -48,27 +42,26 @@ class LocalEngine:
         grace: float = 5.0,
         probe_timeout: float = 30.0,
     ) -> None:
+        super().__init__()
         self._logs = logs.absolute()
-        self._shares = Shares.of(cluster, cpu or CpuPolicy(), real_cores())
-        self._patience = {"grace": grace, "probe_timeout": probe_timeout}
-        self._events: deque[Event] = deque()
-        self._started: set[int] = set()
-        self._dispatcher = Dispatcher(
-            cluster, self._shares, self._logs, self._tell, self.post, services_stay=True
+        self._timeouts = grace, probe_timeout
+        self._client = ShimClient(
+            cluster, cpu or CpuPolicy(), self._logs, self.post, services_stay=True
         )
-        self._dispatcher.log_limit = log_limit
-        self._process: ShimProcess | None = None
-        self._hurry = False
+        self._client.log_limit = log_limit
+        self._clock = self._client.clock
+        self.vcores_are_real = self._client.shares.vcores_are_real
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             folder = LogFolder(self._logs)
             stack.callback(folder.close)
             environment = DEFAULT_VARIABLES | inheritable(os.environ)
-            self._tenants = RunTenants(folder, environment)
-            settings = new_settings(self._shares, folder, environment, **self._patience)
-            self._process = start_keeper(settings)
-            stack.callback(self._process.abort)
+            self._users = RunUsers(folder, environment)
+            settings = new_settings(self._client.shares, folder, environment, *self._timeouts)
+            self._shim = RunShim.start(settings)
+            stack.callback(self._shim.abort)
+            self._client.attach(self._shim.session)
             self._leave = stack.pop_all().close
         return self
 
@@ -77,99 +70,57 @@ class LocalEngine:
 
     @property
     def enforcement(self) -> Enforcement:
-        return enforcement_of(self._keeper.powers)
-
-    @property
-    def vcores_are_real(self) -> bool:
-        return self._shares.vcores_are_real
+        return self._client.enforcement
 
     def admit(self, user: str) -> str | None:
         """Prepare for a user's work, or raise `InputError`. Return a warning, if there is one."""
-        return self._tenants.admit(user)
+        return self._users.admit(user)
 
-    def now(self) -> float:
-        return self._dispatcher.clock.now()
-
-    def start(self, attempt: Attempt) -> None:
-        if attempt.id in self._started:
-            return
-        self._started.add(attempt.id)
-        self._dispatcher.start(attempt, self._tenants.setting)
+    def _launch(self, attempt: Attempt) -> None:
+        self._client.start(attempt, self._users.context)
 
     def stop(self, attempt: int) -> None:
-        self._dispatcher.stop(attempt)
+        self._client.stop(attempt)
 
-    def send(self, transfer: Send) -> None:
-        """All nodes see the same files."""
-        self.post(Delivered(transfer.serial))
+    def _poll(self, until: float) -> None:
+        client, channel = self._client, self._client.session.channel
+        if not channel.connected:
+            raise self._shim.exit_error()
+        if self._hurrying:
+            self._hurrying = False  # The shim remembers it, for later grace periods too.
+            channel.send("hurry")
+        timeout = 0.0 if self._events else min(until, client.due or inf) - self.now()
+        self._events.extend([client.on_message(each) for each in channel.exchange(timeout)])
+        client.report_delays()
 
-    def hurry(self) -> None:
-        """End every grace period, also those to come. Safe in a signal handler."""
-        self._hurry = True
-        self._ring()
-
-    def post(self, event: Event) -> None:
-        self._events.append(event)
-        self._ring()
-
-    def wait(self, until: float | None) -> list[Event]:
-        line = self._keeper.channel
-        while line.connected:
-            if self._hurry:
-                self._hurry = False
-                line.send("hurry")
-            due = min((t for t in (until, self._dispatcher.due) if t is not None), default=None)
-            timeout = 0 if self._events else None if due is None else due - self.now()
-            self._events.extend([self._dispatcher.hear(each) for each in line.exchange(timeout)])
-            self._dispatcher.report_delays()
-            if self._events:
-                return [self._events.popleft() for _ in range(len(self._events))]
-            if line.connected and until is not None and self.now() >= until:
-                return []
-        raise self._keeper.loss()
-
-    @property
-    def _keeper(self) -> ShimProcess:
-        assert self._process, "a LocalEngine works only inside its `with` block"
-        return self._process
-
-    def _tell(self, *message: object) -> None:
-        self._keeper.channel.send(*message)
-        self._keeper.channel.flush()
-
-    def _ring(self) -> None:
-        if self._process:
-            # A bell that is full is ringing already, and one that is closed has no listener.
+    def _wake(self) -> None:
+        if self._client.is_attached:
+            # A full wake-up socket already has a wake-up pending, and a closed one has no reader.
             with suppress(OSError):
-                self._process.channel.ringer.send(b"\0")
+                self._client.session.channel.wakeup.send(b"\0")
 
 
-class LocalBackend:
-    queues = False
-
-    def own_cluster(self) -> None:
-        return None
-
+class LocalBackend(Backend):
     def admit(self, workload: Workload) -> Workload:
-        validation.refuse([*stray_images(workload), *_other_users(workload)])
+        validation.refuse([*stray_images(workload), *_refused_users(workload)])
         return workload
 
     @contextmanager
-    def open(self, occasion: RunContext) -> Iterator[LocalEngine]:
-        workload, policy = occasion.workload, occasion.workload.policy
+    def open(self, run: RunContext) -> Iterator[LocalEngine]:
+        workload, policy = run.workload, run.workload.policy
         with LocalEngine(
-            occasion.cluster, occasion.logs, cpu=policy.cpu, log_limit=policy.log_limit
+            run.cluster, run.logs, cpu=policy.cpu, log_limit=policy.log_limit
         ) as engine:
             for warning in _prepare(engine, workload):
-                occasion.warn(warning)
+                run.warn(warning)
             yield engine
 
 
-def _other_users(workload: Workload) -> Iterator[Diagnostic]:
+def _refused_users(workload: Workload) -> Iterator[Diagnostic]:
     refusals = {}
-    for user in {work.user for work in workload.work} - {accounts.own_name()}:
+    for user in {work.user for work in workload.work} - {users.own_name()}:
         try:
-            accounts.look_up(user)
+            users.look_up(user)
         except InputError as error:
             refusals[user] = error.complaints[0]
     for work in workload.work:
@@ -178,22 +129,22 @@ def _other_users(workload: Workload) -> Iterator[Diagnostic]:
 
 
 def _prepare(engine: LocalEngine, workload: Workload) -> tuple[str, ...]:
-    """Admit the users, and say what will not be as the workload has it."""
-    users = sorted({work.user for work in workload.work})
+    """Admit the workload's users, and return warnings of what will not be as it says."""
+    names = sorted({work.user for work in workload.work})
     found = [
         engine.enforcement.warning,
         machine.excess_warning(workload.cluster) if workload.cluster else None,
         _devices_warning(workload),
-        *map(engine.admit, users),
+        *map(engine.admit, names),
     ]
     return tuple(filter(None, found))
 
 
 def _devices_warning(workload: Workload) -> str | None:
     processes = (runnable.process for _, runnable, _ in runnables_of(workload))
-    if not any(process and machine.VARIABLE in dict(process.env) for process in processes):
+    if not any(process and machine.VISIBLE_DEVICES in dict(process.env) for process in processes):
         return None
     return (
-        f"{machine.VARIABLE} in env is replaced by the devices that the work is given. "
+        f"{machine.VISIBLE_DEVICES} in env is replaced by the devices that the work is given. "
         "Ask for them with `resources: {gpu: 1}`."
     )

@@ -1,4 +1,4 @@
-"""A run's folder of logs. Root may be making it where other users can move things about."""
+"""The folder of logs. Root may be making it where other users can move things about."""
 
 import errno
 import os
@@ -15,8 +15,10 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class LogFolder:
+    """Makes the folder and holds it open. Raises `InputError` if logs cannot be written there."""
+
     def __init__(self, path: Path, *, probe: bool = True) -> None:
-        """Without `probe` it need take no file just now, as on a full disk."""
+        """With `probe`, check that a file can be made. A server must start even on a full disk."""
         self.path = path
         try:
             # Links are followed once, before the folder is made, and never after.
@@ -34,13 +36,13 @@ class LogFolder:
 
     @property
     def descriptor(self) -> int:
-        """The folder is made again if it has been removed."""
+        """The folder's descriptor. The folder is made again if it has been removed."""
         return self.opened.current()
 
     def close(self) -> None:
         os.close(self.opened.held)
 
-    def admit(self, account: Account, label: str) -> Path:
+    def make_user_folder(self, account: Account, label: str) -> Path:
         """Let another user through to their logs, and give them a folder to write in."""
         name, folder = f"user-{label}", self.descriptor
         for each in self._made:
@@ -57,8 +59,8 @@ class LogFolder:
             os.close(own)
         return self.path / name
 
-    def barrier(self, account: Account) -> Path | None:
-        """The first folder on the way here whose mode keeps this user out."""
+    def first_closed_to(self, account: Account) -> Path | None:
+        """Return the first folder on the way here whose mode keeps this user out."""
         for each in reversed((self.real, *self.real.parents)):
             found = each.stat()
             in_group = stat.S_IXGRP if found.st_gid in account.groups else stat.S_IXOTH
@@ -80,7 +82,7 @@ def make_own(folder: Path, mode: int) -> None:
 
 
 def _make_passable(folder: Path) -> None:
-    """Whatever root's umask was. Passing through shows no name and no content."""
+    """Let everyone pass through a folder, whatever root's umask. That shows no name or content."""
     descriptor = os.open(folder, _FOLDER)
     try:
         mode = stat.S_IMODE(os.fstat(descriptor).st_mode)

@@ -14,7 +14,8 @@ _LOCALE = (
     *("MONETARY", "NAME", "NUMERIC", "PAPER", "TELEPHONE", "TIME"),
 )
 _PASSED_ON = frozenset(["PATH", "LANG", "LANGUAGE", "TZ", *(f"LC_{name}" for name in _LOCALE)])
-"""All of root's environment that reaches another user's work. ssh carries secrets in other LC_*."""
+"""The only variables of root's that reach another user's work. ssh carries secrets in other
+LC_*."""
 
 
 @dataclass(frozen=True)
@@ -26,19 +27,19 @@ class User:
     """The variables that a login would set."""
 
     def environment(self, roots: Mapping[str, str]) -> dict[str, str]:
-        """What the user's work starts from, if root has submitted it with these variables."""
+        """Return the environment of the user's work, if root submitted it with these variables."""
         return {name: value for name, value in roots.items() if name in _PASSED_ON} | self.login
 
 
 def own_name() -> str:
     try:
         return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:  # as in many containers
+    except KeyError:  # Many containers have no entry for their user.
         return str(os.geteuid())
 
 
 def with_own_name(workload: Workload) -> Workload:
-    """Work that names no user shares its limits and its fair share with work that names us."""
+    """Give our name to work that names no user, so that it shares our limits and fair share."""
     name = own_name()
     return replace(
         workload,
@@ -54,7 +55,7 @@ def can_switch() -> bool:
 
 
 def look_up(name: str) -> User:
-    """Raises `InputError` if work cannot run as this user."""
+    """Find a user by name. Raise `InputError` if work cannot run as this user."""
     if not can_switch():
         cause = f"only root can run work as {name}, and moorage runs as {own_name()}."
         raise InputError.of(cause, "Leave out user, or run moorage as root or as that user.")
@@ -73,7 +74,7 @@ def look_up(name: str) -> User:
 
 
 def account_of(uid: int) -> Account:
-    """As it is now. Raises `InputError` if work cannot run under it."""
+    """Look up an account as it is now. Raise `InputError` if work cannot run under it."""
     if uid == os.geteuid():
         return Account(own_name(), uid, os.getegid(), os.getgroups())
     if not can_switch():

@@ -1,32 +1,42 @@
-"""HiGHS in a process of its own, because it can overrun its time limit and miss Ctrl-C.
+"""Solves integer programs with HiGHS.
 
-What passes between moorage and the process in which HiGHS runs.
+HiGHS runs in a worker process, because it can overrun its time limit and miss Ctrl-C. Only that
+process imports it.
 """
 
 import math
-import os
-import socket
-import subprocess
-import sys
+import pickle
 import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection
-from typing import Self
+from functools import partial
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from moorage.model.errors import EngineError
 from moorage.search.budget import Budget
+from moorage.search.worker_process import WorkerProcess, report_progress
+
+if TYPE_CHECKING:
+    import highspy
 
 Floats = NDArray[np.float64]
+
+_MAX_INT = 2**31 - 1
+_OPTIONS = {"output_flag": False, "threads": 1, "mip_rel_gap": 0.0, "mip_abs_gap": 1e-6}
+STEPS_PER_NODE = 1000
+"""One node of the branch-and-bound tree takes about as long as this many steps of the search."""
+_POLL_INTERVAL = 0.02
+_GRACE = 0.25
+"""How long HiGHS may take, past its limit, to hand over its bound."""
 
 
 @dataclass(frozen=True, slots=True)
 class Matrix:
-    """Minimize `costs` times x, where each row times x is at most its limit. Rows are sparse."""
+    """A program: minimize `costs` times x, where each sparse row times x is at most its limit."""
 
     costs: Floats
     offset: float
@@ -40,18 +50,20 @@ class Matrix:
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
+class _Task:
     matrix: Matrix
     start: Mapping[int, int]
     """Some columns of a known solution. HiGHS works out the others."""
     seconds: float | None
     nodes: int | None
-    """Of the branch-and-bound tree."""
+    """The most nodes of the branch-and-bound tree to explore."""
     seed: int
 
 
 @dataclass(frozen=True, slots=True)
 class Progress:
+    """What a solve has found so far."""
+
     values: Floats | None = None
     """The best solution so far."""
     bound: float = -math.inf
@@ -60,16 +72,12 @@ class Progress:
     nodes: int = 0
 
 
-STEPS_PER_NODE = 1000
-"""One node of the branch-and-bound tree takes about as long as this many steps of the search."""
-
-_POLL = 0.02
-_GRACE = 0.25
-"""How long HiGHS may take, past its limit, to hand over its bound."""
-
-
 class OutOfBudgetError(Exception):
-    """Ends the building of a program that there is no time left to solve."""
+    """Raised to stop building a program that there is no time left to solve."""
+
+
+class SolverError(EngineError):
+    """The worker could not be started or has died, as when it runs out of memory."""
 
 
 class Allowance:
@@ -101,74 +109,107 @@ class Allowance:
 
 
 class Solver:
-    """Starts its process at the first solve, keeps it for the next, and ends it on leaving `with`.
-
-    The process is a fresh interpreter. A fork would be unsafe beside threads, and multiprocessing
-    would run the caller's script again.
-    """
+    """A context manager that starts a worker at the first solve, and keeps it for the next."""
 
     def __init__(self) -> None:
-        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._worker: WorkerProcess | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._end()
+        self._close_worker()
 
     def solve(
         self, matrix: Matrix, start: Mapping[int, int], allowance: Allowance, share: float = 1.0
     ) -> Progress:
-        """The best that is found with this share of the allowance."""
+        """Return the best that is found with this share of the allowance."""
         best = Progress()
         if allowance.is_over():
             return best
         try:
-            connection = self._connection()
+            worker = self._worker = self._worker or WorkerProcess()
             seconds = None if allowance.seconds is None else max(0.0, allowance.seconds) * share
             nodes = allowance.nodes and max(1, int(allowance.nodes * share))
-            connection.send(Task(matrix, start, seconds, nodes, allowance.seed))
+            task = _Task(matrix, start, seconds, nodes, allowance.seed)
+            worker.submit(pickle.dumps(partial(_solve, task)))
             while not best.final and not allowance.is_over(_GRACE):
-                if connection.poll(_POLL):
-                    news: Progress = connection.recv()
+                if worker.poll(_POLL_INTERVAL):
+                    news: Progress = worker.receive()
                     best = replace(news, values=best.values) if news.values is None else news
-        except (EOFError, OSError) as error:
-            raise SolverError(f"HiGHS gave no answer: {self._end() or error}.") from error
+        except OSError as error:
+            raise SolverError(f"HiGHS gave no answer: {error}") from error
         finally:
             if not best.final:
-                self._end()
+                self._close_worker()
         allowance.spend(best.nodes)
         return best
 
-    def _connection(self) -> Connection:
-        if self._child is None:
-            ours, theirs = socket.socketpair()
-            ours.setblocking(True)
-            theirs.setblocking(True)
-            paths = os.pathsep.join(filter(None, sys.path))
-            with ours, theirs:
-                process = subprocess.Popen(
-                    [sys.executable, "-Pm", "moorage.search.highs_worker", str(theirs.fileno())],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    pass_fds=[theirs.fileno()],
-                    env={**os.environ, "PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
-                    # Ctrl-C is for the parent, which then ends this process.
-                    start_new_session=True,
-                )
-                self._child = process, Connection(ours.detach())
-        return self._child[1]
-
-    def _end(self) -> str | None:
-        """Ends the process, if there is one, and says how it ended."""
-        if self._child is None:
-            return None
-        (process, connection), self._child = self._child, None
-        with process, connection:
-            process.kill()
-        status = process.wait()
-        return "its process " + (f"got signal {-status}" if status < 0 else f"exited with {status}")
+    def _close_worker(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.close()
 
 
-class SolverError(EngineError):
-    """The process could not be started or has died, as when it runs out of memory."""
+def _solve(task: _Task) -> Progress:
+    """Run HiGHS. This function and those below it run in the worker."""
+    import highspy
+
+    highs = highspy.Highs()  # type: ignore[no-untyped-call]
+    options: dict[str, float] = {**_OPTIONS, "random_seed": task.seed % _MAX_INT}
+    if task.seconds is not None:
+        options["time_limit"] = task.seconds
+    if task.nodes is not None:
+        options["mip_max_nodes"] = min(task.nodes, _MAX_INT)
+    for name, value in options.items():
+        highs.setOptionValue(name, value)
+    _load(highs, task.matrix)
+    if start := task.start:
+        columns, values = np.fromiter(start, np.int32), np.fromiter(start.values(), np.float64)
+        highs.setSolution(len(start), columns, values)
+    # Each improvement is sent at once, so that it is not lost if this process must be killed.
+    highs.cbMipImprovingSolution.subscribe(
+        lambda event: report_progress(Progress(np.array(event.data_out.mip_solution)))
+    )
+    highs.run()
+    return _outcome(highs)
+
+
+def _load(highs: "highspy.Highs", matrix: Matrix) -> None:
+    import highspy
+
+    rows = len(matrix.limits)
+    status = highs.passModel(
+        len(matrix.costs),
+        rows,
+        len(matrix.values),
+        int(highspy.MatrixFormat.kRowwise),
+        int(highspy.ObjSense.kMinimize),
+        matrix.offset,
+        matrix.costs,
+        matrix.lower,
+        matrix.upper,
+        np.full(rows, -math.inf),
+        matrix.limits,
+        matrix.starts,
+        matrix.columns,
+        matrix.values,
+        matrix.integral,
+    )
+    assert status != highspy.HighsStatus.kError, "HiGHS did not take the model"
+
+
+def _outcome(highs: "highspy.Highs") -> Progress:
+    import highspy
+
+    status, info = highs.getModelStatus(), highs.getInfo()
+    nodes = max(0, info.mip_node_count)
+    if status == highspy.HighsModelStatus.kInfeasible:
+        return Progress(None, math.inf, final=True, nodes=nodes)
+    found = info.primal_solution_status == int(highspy.SolutionStatus.kSolutionStatusFeasible)
+    values = np.array(highs.getSolution().col_value) if found else None
+    if status == highspy.HighsModelStatus.kOptimal:
+        return Progress(values, info.objective_function_value, final=True, nodes=nodes)
+    limited = (highspy.HighsModelStatus.kTimeLimit, highspy.HighsModelStatus.kSolutionLimit)
+    bound = info.mip_dual_bound if status in limited and nodes else -math.inf
+    return Progress(values, bound, final=True, nodes=nodes)

@@ -194,7 +194,7 @@ def test_a_gang_knows_its_leader_by_name_and_ends_with_its_first_failure(kubelet
 
 
 def test_each_way_to_end_has_its_state_and_reason(kubelet, monkeypatch):
-    monkeypatch.setattr(attempt_pods, "TROUBLE_PATIENCE", 0.2)
+    monkeypatch.setattr(attempt_pods, "IMAGE_PULL_TIMEOUT", 0.2)
     kubelet.add_node("n1", 8)
     oom = {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}
     no_file = {"terminated": {"exitCode": 128, "reason": "StartError", "message": "no such file"}}

@@ -94,9 +94,9 @@ def test_a_watch_resumes_after_trouble_and_lists_again_when_its_version_is_gone(
 
 def test_only_passing_errors_are_tried_again(scripted):
     scripted.script += [(429, {}), (500, {}), (200, {"done": True}), (403, {"message": "no"})]
-    assert scripted.api.insist("GET", "/thing") == {"done": True}
+    assert scripted.api.request_with_retry("GET", "/thing") == {"done": True}
     with pytest.raises(ApiError, match="answers 403: no"):
-        scripted.api.insist("GET", "/thing")
+        scripted.api.request_with_retry("GET", "/thing")
     assert len(scripted.asked) == 4
 
 

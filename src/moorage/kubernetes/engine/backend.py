@@ -1,4 +1,4 @@
-"""A run on a Kubernetes cluster."""
+"""The backend of `run --on kubernetes`: reads the nodes, checks the workload, opens the engine."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,7 @@ from dataclasses import replace
 from http import HTTPStatus
 from pathlib import Path
 
-from moorage.engine.backend import RunContext
+from moorage.engine.backend import Backend, RunContext, refuse_rings
 from moorage.files.diagnostics import quoted
 from moorage.kubernetes.client import Api, ApiError, find_credentials
 from moorage.kubernetes.engine.engine import NODES, PodEngine
@@ -27,7 +27,7 @@ from moorage.spec import validation
 from moorage.spec.validation import runnables_of, with_steps
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
 _LIST_NAMESPACES = "`kubectl get namespaces` lists them."
 _REMEDIES: Mapping[int, str] = {
     HTTPStatus.UNAUTHORIZED: "Log in to the cluster again, or choose another --context.",
@@ -37,9 +37,7 @@ _REMEDIES: Mapping[int, str] = {
 }
 
 
-class KubernetesBackend:
-    queues = False
-
+class KubernetesBackend(Backend):
     def __init__(self, context: str | None = None, namespace: str | None = None) -> None:
         self._api = Api(find_credentials(context))
         self._namespace = namespace or self._api.namespace
@@ -49,8 +47,8 @@ class KubernetesBackend:
 
     def own_cluster(self) -> Cluster:
         machines = {}
-        with closing(self._api), self._explaining():
-            for raw in self._api.insist("GET", NODES, patience=_PATIENCE)["items"]:
+        with closing(self._api), self._with_remedies():
+            for raw in self._api.request_with_retry("GET", NODES, timeout=_TIMEOUT)["items"]:
                 with suppress(ShapeError):  # Then it is not used.
                     machines[raw["metadata"]["name"]] = held_to(Machine, raw)
         if not machines:
@@ -58,31 +56,32 @@ class KubernetesBackend:
         return cluster_of(machines)
 
     def admit(self, workload: Workload) -> Workload:
-        validation.refuse(_complaints(workload))
+        refuse_rings(workload, "kubernetes")
+        validation.refuse(_diagnostics(workload))
         assert workload.cluster
-        return _off_the_gpu_nodes(workload, workload.cluster)
+        return _avoiding_gpu_nodes(workload, workload.cluster)
 
     @contextmanager
-    def open(self, occasion: RunContext) -> Iterator[PodEngine]:
-        workload = occasion.workload
+    def open(self, run: RunContext) -> Iterator[PodEngine]:
+        workload = run.workload
         engine = PodEngine(
             self._api,
             self._namespace,
-            occasion.cluster,
-            occasion.logs,
-            occasion.warn,
+            run.cluster,
+            run.logs,
+            run.warn,
             log_limit=workload.policy.log_limit,
             strict_cpu=workload.policy.cpu.strict,
             gangs=any(job.step.count > 1 for job in workload.jobs),
         )
         with closing(self._api), ExitStack() as stack:
-            with self._explaining():
+            with self._with_remedies():
                 stack.enter_context(engine)
             yield engine
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        """Refusals at the start, which the user can do something about."""
+    def _with_remedies(self) -> Iterator[None]:
+        """Turn a refusal at the start, which the user can do something about, into `InputError`."""
         try:
             yield
         except ApiError as error:
@@ -94,7 +93,7 @@ class KubernetesBackend:
             raise
 
 
-def _complaints(workload: Workload) -> Iterator[Diagnostic]:
+def _diagnostics(workload: Workload) -> Iterator[Diagnostic]:
     for what, runnable, origin in runnables_of(workload):
         yield from (Diagnostic(origin, f"{what} {c}.", remedy) for c, remedy in _faults(runnable))
     for work in workload.work:
@@ -107,6 +106,7 @@ def _complaints(workload: Workload) -> Iterator[Diagnostic]:
 
 
 def _faults(runnable: TaskSpec | Container) -> Iterator[tuple[str, str]]:
+    """Yield the cause and the remedy of each thing that a pod cannot do."""
     process = runnable.process
     if process is None or not process.image:
         yield "has no image", "Give it one, like `image: python:3.13`."
@@ -123,8 +123,8 @@ def _faults(runnable: TaskSpec | Container) -> Iterator[tuple[str, str]]:
             yield f"asks for a fraction of {quoted(name)}", "Kubernetes gives out whole ones."
 
 
-def _off_the_gpu_nodes(workload: Workload, cluster: Cluster) -> Workload:
-    """Clouds taint nodes with GPUs, so that only pods that ask for one go there."""
+def _avoiding_gpu_nodes(workload: Workload, cluster: Cluster) -> Workload:
+    """Keep work that requests no GPU off the nodes that clouds taint for work that does."""
     plain = frozenset(node.name for node in cluster.nodes if GPU_TAINT not in node.tags)
     if len(plain) == len(cluster.nodes):
         return workload
@@ -133,11 +133,11 @@ def _off_the_gpu_nodes(workload: Workload, cluster: Cluster) -> Workload:
         nodes = plain if step.nodes is None else plain & step.nodes
         return step if step.request[GPU] else replace(step, nodes=nodes)
 
-    services = tuple(map(_kept_away, workload.services))
+    services = tuple(map(_with_gpu_taint_constraint, workload.services))
     return replace(with_steps(workload, confined), services=services)
 
 
-def _kept_away(service: Service) -> Service:
+def _with_gpu_taint_constraint(service: Service) -> Service:
     away = on_arrival(f"no node with the taint {NVIDIA_GPU}", Cardinality(Tags([GPU_TAINT]), max=0))
     subjects = (f"{service.name}/{c.name}" for c in service.containers if not c.request[GPU])
     added = (replace(away, subject=Tags([subject])) for subject in subjects)

@@ -1,6 +1,6 @@
-"""The engine that runs work as pods. One thread decides and asks; others only listen and copy.
+"""The engine that runs work as pods, and the Lease that shows its run to be alive.
 
-A run's presence in its namespace: a Lease that shows it alive, and the clean-up after it.
+One thread sends the requests. The others only watch, copy logs and renew the Lease.
 """
 
 import resource
@@ -15,10 +15,9 @@ from functools import partial
 from http import HTTPStatus
 from math import inf
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from typing import Self
 
-from moorage.engine.base import Clock
+from moorage.engine.base import Engine
 from moorage.kubernetes.client import Api, ApiError, Backoff, micro_time
 from moorage.kubernetes.engine.attempt_pods import AttemptPods, Member, OverQuotaError, RunResources
 from moorage.kubernetes.engine.node_cache import NodeCache
@@ -30,127 +29,22 @@ from moorage.local.shim.logs import Logs
 from moorage.local.users import own_name
 from moorage.model.attempt import Attempt
 from moorage.model.cluster import Cluster
-from moorage.scheduler.actions import Send
-from moorage.scheduler.events import Delivered, Event, ExternalLoadChanged, Refused
+from moorage.scheduler.events import Event, ExternalLoadChanged, Refused
 
-_LIFE = 120
-_RENEWAL = 20.0
-_PATIENCE = 10.0
-
-
-class RunLease:
-    """Entering sweeps up after this user's dead runs, and leaving deletes all of this one."""
-
-    def __init__(self, api: Api, namespace: str, warn: Callable[[str], None]) -> None:
-        self.run = f"moorage-{secrets.token_hex(4)}"
-        self.pods = f"/api/v1/namespaces/{namespace}/pods"
-        self._services = f"/api/v1/namespaces/{namespace}/services"
-        self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
-        self._api, self._namespace, self._warn = api, namespace, warn
-        self._leaving = threading.Event()
-        self._renewer = threading.Thread(target=self._renew, name="lease", daemon=True)
-
-    def __enter__(self) -> Self:
-        self._sweep()
-        self._create(self._leases, self._lease())
-        self._renewer.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._leaving.set()
-        self._renewer.join()
-        try:
-            self._remove(self.run)
-        except ApiError as error:
-            self._warn(f"pods may be left. {error} {self._remedy(self.run)}")
-
-    def name_pods(self) -> None:
-        """A Service without an address gives a DNS name to each pod that has it as subdomain."""
-        spec = {"clusterIP": "None", "publishNotReadyAddresses": True}
-        selector = {"selector": {RUN_LABEL: self.run}}
-        self._create(self._services, {"metadata": self._metadata(), "spec": spec | selector})
-
-    def _sweep(self) -> None:
-        """Another's run may only be asleep with its laptop, so that is left to them."""
-        leases = self._api.request("GET", self._leases, query={"labelSelector": RUN_LABEL})
-        for lease in filter(_has_expired, leases["items"]):
-            run, owner = lease["metadata"]["labels"][RUN_LABEL], lease["spec"].get("holderIdentity")
-            if owner == holder():
-                self._remove(run)
-                self._warn(f"deleted the pods that the killed run {run} had left behind.")
-            else:
-                self._warn(f"the run {run} of {owner} seems dead. {self._remedy(run)}")
-
-    def _remove(self, run: str) -> None:
-        """The Lease goes last, as it leads the next run here."""
-        query = {"labelSelector": f"{RUN_LABEL}={run}"}
-        self._api.insist("DELETE", self.pods, query=query, patience=_PATIENCE)
-        for collection in (self._services, self._leases):
-            try:
-                self._api.insist("DELETE", f"{collection}/{run}", patience=_PATIENCE)
-            except ApiError as error:
-                # Only gangs need a Service, or the right to one.
-                if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
-                    raise
-
-    def _renew(self) -> None:
-        while not self._leaving.wait(_RENEWAL):
-            with suppress(ApiError):  # The next try comes well within its life.
-                try:
-                    path = f"{self._leases}/{self.run}"
-                    self._api.request("PATCH", path, self._lease(), patience=_PATIENCE)
-                except ApiError as error:
-                    if error.status == HTTPStatus.NOT_FOUND:
-                        self._create(self._leases, self._lease())
-
-    def _create(self, collection: str, thing: Raw) -> None:
-        try:
-            self._api.insist("POST", collection, thing, patience=_PATIENCE)
-        except ApiError as error:
-            if error.status != HTTPStatus.CONFLICT:
-                raise
-
-    def _lease(self) -> Raw:
-        spec = {
-            "holderIdentity": holder(),
-            "leaseDurationSeconds": _LIFE,
-            "renewTime": micro_time(),
-        }
-        return {"metadata": self._metadata(), "spec": spec}
-
-    def _metadata(self) -> Raw:
-        return {"name": self.run, "labels": {RUN_LABEL: self.run}}
-
-    def _remedy(self, run: str) -> str:
-        command = f"kubectl delete pods,services,leases -n {self._namespace} -l {RUN_LABEL}={run}"
-        return f"To clean up: {command}"
-
-
-def holder() -> str:
-    return f"{own_name()}@{socket.gethostname()}"
-
-
-def _has_expired(lease: Raw) -> bool:
-    if not (renewed := lease["spec"].get("renewTime")):
-        return False
-    age = datetime.now(UTC) - datetime.fromisoformat(renewed)
-    return bool(age.total_seconds() > lease["spec"].get("leaseDurationSeconds", _LIFE))
-
-
+_LEASE_DURATION = 120
+_RENEW_INTERVAL = 20.0
+_TIMEOUT = 10.0
 NODES, PODS = "/api/v1/nodes", "/api/v1/pods"
-
 _TICK = 0.1
-_REPORTS = 1.0
-"""The seconds between two on what others do, each of which may cost a new placement."""
+_REPORT_INTERVAL = 1.0
+"""Seconds between two reports of external load, each of which may cost a new placement."""
 _QUOTA_PAUSE = 2.0
 _RECOVERY = 30.0
-_MOST_WARNINGS = 20
+"""Seconds after an outage of the API server in which a denied right may be its own fault."""
 
 
-class PodEngine:
-    """A context manager. Leaving it deletes all that the run has made."""
-
-    vcores_are_real = True
+class PodEngine(Engine):
+    """Runs each member as a pod. Leaving its context deletes all that the run has made."""
 
     def __init__(
         self,
@@ -164,190 +58,258 @@ class PodEngine:
         strict_cpu: bool = False,
         gangs: bool = False,
     ) -> None:
-        self._api, self._namespace, self._folder, self._show = api, namespace, logs, warn
+        super().__init__(warn)
+        self._api, self._namespace, self._folder = api, namespace, logs
         self._log_limit = log_limit
-        self._gangs, self._warned = gangs, set[Hashable]()
-        self._tenure = RunLease(api, namespace, warn)
-        self._manifests = Manifests(self._tenure.run, strict_cpu)
-        self._neighborhood, self._clock, self._backoff = NodeCache(cluster), Clock(), Backoff()
-        self._inbox: SimpleQueue[tuple[str, Change | Contact] | None] = SimpleQueue()
-        self._events: deque[Event] = deque()
+        self._gangs = gangs
+        self._lease = RunLease(api, namespace, warn)
+        self._manifests = Manifests(self._lease.run, strict_cpu)
+        self._nodes, self._backoff = NodeCache(cluster), Backoff()
+        self._watched: deque[tuple[str, Change | Contact]] = deque()
+        """What the watches have delivered, each with its path."""
         self._contacts: dict[str, Contact] = {}
-        self._started: set[int] = set()
-        self._launches: dict[int, AttemptPods] = {}
+        self._attempts: dict[int, AttemptPods] = {}
         self._members: dict[str, tuple[AttemptPods, Member]] = {}
         self._over_quota: dict[Hashable, float] = {}
         """For each shape of attempt, when to ask again."""
-        self._crowd = ExternalLoadChanged({})
+        self._external_load = ExternalLoadChanged({})
         self._next_report = self._next_request = 0.0
-        self._outage = -inf
+        self._last_outage = -inf
         """When the API server last failed to answer."""
-        self._hurry = False
 
     def __enter__(self) -> Self:
         _allow_a_connection_for_each_pod()
         with ExitStack() as stack:
-            stack.enter_context(self._tenure)
+            stack.enter_context(self._lease)
             if self._gangs:
-                self._tenure.name_pods()
+                self._lease.create_headless_service()
             for path in (NODES, PODS):
                 stack.enter_context(Watch(self._api, path, partial(self._queue, path)))
-            self._catch_up()
+            self._wait_for_watches()
             folder = LogFolder(self._folder)
             stack.callback(folder.close)
-            self._site = self._site_with(Logs(folder.opened, private=False))
+            self._shared = RunResources(
+                api=self._api,
+                namespace=self._namespace,
+                pods=self._lease.pods,
+                manifests=self._manifests,
+                nodes=self._nodes,
+                folder=self._folder,
+                logs=Logs(folder.opened, private=False),
+                log_limit=self._log_limit,
+                post=self._events.append,
+                warn=self._warn_once,
+            )
             self._leave = stack.pop_all().close
         return self
 
     def __exit__(self, *_: object) -> None:
-        for _launch, member in self._members.values():
+        for _, member in self._members.values():
             if member.follower:
                 member.follower.abandon()
         self._leave()
 
-    def now(self) -> float:
-        return self._clock.now()
-
-    def start(self, attempt: Attempt) -> None:
-        if attempt.id not in self._started:
-            self._started.add(attempt.id)
-            launch = self._launches[attempt.id] = AttemptPods(attempt, self._site)
-            self._members |= {self._key(member): (launch, member) for member in launch.members}
+    def _launch(self, attempt: Attempt) -> None:
+        pods = self._attempts[attempt.id] = AttemptPods(attempt, self._shared)
+        self._members |= {self._key(member): (pods, member) for member in pods.members}
 
     def stop(self, attempt: int) -> None:
-        if launch := self._launches.get(attempt):
-            launch.stop(self.now())
+        if pods := self._attempts.get(attempt):
+            pods.stop(self.now())
 
-    def send(self, transfer: Send) -> None:
-        """Pods share no files, so tasks pass their data through a store of their own."""
-        self.post(Delivered(transfer.serial))
-
-    def hurry(self) -> None:
-        """Wait for no pod to go. Safe in a signal handler."""
-        self._hurry = True
-        self._inbox.put(None)
-
-    def post(self, event: Event) -> None:
-        self._events.append(event)
-        self._inbox.put(None)
-
-    def wait(self, until: float | None) -> list[Event]:
-        timeout = 0.0
-        while True:
-            self._listen(timeout)
-            self._advance()
-            self._report()
-            now = self.now()
-            if self._events or (until is not None and now >= until):
-                return [self._events.popleft() for _ in range(len(self._events))]
-            timeout = _TICK if until is None else min(_TICK, until - now)
-
-    def _site_with(self, logs: Logs) -> RunResources:
-        return RunResources(
-            api=self._api,
-            namespace=self._namespace,
-            pods=self._tenure.pods,
-            manifests=self._manifests,
-            neighborhood=self._neighborhood,
-            folder=self._folder,
-            logs=logs,
-            log_limit=self._log_limit,
-            post=self._events.append,
-            warn=self._warn,
-        )
+    def _poll(self, until: float) -> None:
+        self._read_watches()
+        self._advance()
+        self._report_external_load()
+        self._sleep(min(until, self.now() + _TICK))
 
     def _queue(self, path: str, news: Change | Contact) -> None:
-        self._inbox.put((path, news))
+        self._watched.append((path, news))
+        self._wake()
 
-    def _catch_up(self) -> None:
+    def _wait_for_watches(self) -> None:
         while not (len(self._contacts) == 2 and all(c.current for c in self._contacts.values())):
-            self._listen(_TICK)
+            self._sleep(self.now() + _TICK)
+            self._read_watches()
             for contact in self._contacts.values():
                 if contact.error and not contact.error.retry_after:
                     raise contact.error
 
-    def _listen(self, timeout: float) -> None:
-        with suppress(Empty):
-            first = self._inbox.get(timeout=timeout)
-            for item in [first, *(self._inbox.get() for _ in range(self._inbox.qsize()))]:
-                if item:
-                    self._hear(*item)
+    def _read_watches(self) -> None:
+        for _ in range(len(self._watched)):
+            self._on_watched(*self._watched.popleft())
 
-    def _hear(self, path: str, news: Change | Contact) -> None:
+    def _on_watched(self, path: str, news: Change | Contact) -> None:
         if isinstance(news, Contact):
             self._contacts[path] = news
             if news.error and self._started:
-                self._note_trouble(news.error)
+                self._on_api_error(news.error)
         elif path == NODES:
-            self._neighborhood.hear_of_node(news)
+            self._nodes.on_node(news)
         else:
-            self._neighborhood.hear_of_pod(news)
+            self._nodes.on_pod(news)
             if news.key in self._members:
-                launch, member = self._members[news.key]
-                launch.hear(member, news, self.now())
+                pods, member = self._members[news.key]
+                pods.on_change(member, news, self.now())
 
     def _advance(self) -> None:
-        """Ends come first, and a long row of creations is broken off so that they are heard."""
-        if self.now() < self._next_request and not self._hurry:
+        """Finish attempts, and then create pods. Creation is broken off so that ends are seen."""
+        if self.now() < self._next_request and not self._hurrying:
             return
         try:
-            for launch in list(self._launches.values()):
-                if outcome := launch.advance(self.now(), hurry=self._hurry):
-                    self._conclude(launch, outcome)
+            for pods in list(self._attempts.values()):
+                if outcome := pods.advance(self.now(), hurry=self._hurrying):
+                    self._finish(pods, outcome)
             deadline = self.now() + 5 * _TICK
-            for launch in self._launches.values():
-                if launch.needs_pods and self.now() < deadline:
-                    self._create(launch)
+            for pods in self._attempts.values():
+                if pods.needs_pods and self.now() < deadline:
+                    self._create(pods)
             self._backoff = Backoff()
         except ApiError as error:
             self._next_request = self.now() + self._backoff.after(error)
-            self._note_trouble(error)
+            self._on_api_error(error)
 
-    def _note_trouble(self, error: ApiError) -> None:
-        if error.passing:
-            self._outage = self.now()
-        self._warn(f"the run waits for the cluster. {error}", kind=None if error.status else 0)
+    def _on_api_error(self, error: ApiError) -> None:
+        if error.retryable:
+            self._last_outage = self.now()
+        self._warn_once(f"the run waits for the cluster. {error}", kind=None if error.status else 0)
 
-    def _create(self, launch: AttemptPods) -> None:
-        shape, now = (launch.attempt.request, launch.attempt.count), self.now()
+    def _create(self, pods: AttemptPods) -> None:
+        shape, now = (pods.attempt.request, pods.attempt.count), self.now()
         if now >= self._over_quota.get(shape, 0.0):
             try:
-                launch.create(now, after_outage=now < self._outage + _RECOVERY)
+                pods.create(now, after_outage=now < self._last_outage + _RECOVERY)
             except OverQuotaError as refusal:
                 self._over_quota[shape] = now + _QUOTA_PAUSE
-                self._warn(f"pods wait for the namespace's quota ({refusal}).", kind=shape)
+                self._warn_once(f"pods wait for the namespace's quota ({refusal}).", kind=shape)
 
-    def _conclude(self, launch: AttemptPods, outcome: Event) -> None:
-        """A pod that lingers counts as someone else's from here on."""
-        del self._launches[launch.attempt.id]
-        for member in launch.members:
+    def _finish(self, pods: AttemptPods, outcome: Event) -> None:
+        """Report an attempt's end. From here on, a pod that lingers counts as external load."""
+        del self._attempts[pods.attempt.id]
+        for member in pods.members:
             del self._members[self._key(member)]
-            self._neighborhood.recount(member.node)
+            self._nodes.recount(member.node)
         self._over_quota.clear()
         self._events.append(outcome)
         if isinstance(outcome, Refused):
             self._next_report = 0.0
 
-    def _report(self) -> None:
+    def _report_external_load(self) -> None:
         if (now := self.now()) >= self._next_report:
-            self._next_report = now + _REPORTS
-            if (crowd := self._neighborhood.report(now, self._members)) != self._crowd:
-                self._crowd = crowd
-                self._events.append(crowd)
-
-    def _warn(self, text: str, kind: Hashable = None) -> None:
-        """Once for each text, or for each kind of text."""
-        key = text if kind is None else kind
-        if key not in self._warned and len(self._warned) < _MOST_WARNINGS:
-            self._warned.add(key)
-            self._show(text)
+            self._next_report = now + _REPORT_INTERVAL
+            if (load := self._nodes.external_load(now, self._members)) != self._external_load:
+                self._external_load = load
+                self._events.append(load)
 
     def _key(self, member: Member) -> str:
         return f"{self._namespace}/{member.name}"
 
 
+class RunLease:
+    """A run's Lease in its namespace, and the clean-up after the run.
+
+    Entering deletes what this user's dead runs have left, and leaving deletes all of this run.
+    """
+
+    def __init__(self, api: Api, namespace: str, warn: Callable[[str], None]) -> None:
+        self.run = f"moorage-{secrets.token_hex(4)}"
+        self.pods = f"/api/v1/namespaces/{namespace}/pods"
+        self._services = f"/api/v1/namespaces/{namespace}/services"
+        self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._api, self._namespace, self._warn = api, namespace, warn
+        self._leaving = threading.Event()
+        self._renewer = threading.Thread(target=self._renew, name="lease", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._sweep()
+        self._create(self._leases, self._manifest())
+        self._renewer.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leaving.set()
+        self._renewer.join()
+        try:
+            self._remove(self.run)
+        except ApiError as error:
+            self._warn(f"pods may be left. {error} {self._remedy(self.run)}")
+
+    def create_headless_service(self) -> None:
+        """Create the Service that gives a DNS name to each pod that has it as subdomain."""
+        spec = {"clusterIP": "None", "publishNotReadyAddresses": True}
+        selector = {"selector": {RUN_LABEL: self.run}}
+        self._create(self._services, {"metadata": self._metadata(), "spec": spec | selector})
+
+    def _sweep(self) -> None:
+        """Remove this user's dead runs. Another user's may only be asleep with its laptop."""
+        leases = self._api.request("GET", self._leases, query={"labelSelector": RUN_LABEL})
+        for lease in filter(_has_expired, leases["items"]):
+            run, owner = lease["metadata"]["labels"][RUN_LABEL], lease["spec"].get("holderIdentity")
+            if owner == holder():
+                self._remove(run)
+                self._warn(f"deleted the pods that the killed run {run} had left behind.")
+            else:
+                self._warn(f"the run {run} of {owner} seems dead. {self._remedy(run)}")
+
+    def _remove(self, run: str) -> None:
+        """Delete a run's objects. The Lease goes last, as it leads the next run to the others."""
+        query = {"labelSelector": f"{RUN_LABEL}={run}"}
+        self._api.request_with_retry("DELETE", self.pods, query=query, timeout=_TIMEOUT)
+        for collection in (self._services, self._leases):
+            try:
+                self._api.request_with_retry("DELETE", f"{collection}/{run}", timeout=_TIMEOUT)
+            except ApiError as error:
+                # Only gangs need a Service, or the right to one.
+                if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+                    raise
+
+    def _renew(self) -> None:
+        while not self._leaving.wait(_RENEW_INTERVAL):
+            with suppress(ApiError):  # The next try comes well within its life.
+                try:
+                    path = f"{self._leases}/{self.run}"
+                    self._api.request("PATCH", path, self._manifest(), timeout=_TIMEOUT)
+                except ApiError as error:
+                    if error.status == HTTPStatus.NOT_FOUND:
+                        self._create(self._leases, self._manifest())
+
+    def _create(self, collection: str, manifest: Raw) -> None:
+        try:
+            self._api.request_with_retry("POST", collection, manifest, timeout=_TIMEOUT)
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+
+    def _manifest(self) -> Raw:
+        spec = {
+            "holderIdentity": holder(),
+            "leaseDurationSeconds": _LEASE_DURATION,
+            "renewTime": micro_time(),
+        }
+        return {"metadata": self._metadata(), "spec": spec}
+
+    def _metadata(self) -> Raw:
+        return {"name": self.run, "labels": {RUN_LABEL: self.run}}
+
+    def _remedy(self, run: str) -> str:
+        command = f"kubectl delete pods,services,leases -n {self._namespace} -l {RUN_LABEL}={run}"
+        return f"To clean up: {command}"
+
+
+def holder() -> str:
+    """Return this user's `holderIdentity`."""
+    return f"{own_name()}@{socket.gethostname()}"
+
+
+def _has_expired(lease: Raw) -> bool:
+    if not (renewed := lease["spec"].get("renewTime")):
+        return False
+    age = datetime.now(UTC) - datetime.fromisoformat(renewed)
+    return bool(age.total_seconds() > lease["spec"].get("leaseDurationSeconds", _LEASE_DURATION))
+
+
 def _allow_a_connection_for_each_pod() -> None:
-    """Each running pod's log takes one, and the usual soft limit is 1,024 files."""
+    """Raise the soft limit on open files, usually 1,024, since each pod's log takes one."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**16)), hard))

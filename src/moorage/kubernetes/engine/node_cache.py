@@ -1,10 +1,11 @@
-"""The cluster's nodes, and what others have put on them."""
+"""A cache of the cluster's nodes, and of the external load on them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from moorage.kubernetes.client import Backoff
 from moorage.kubernetes.objects.pods import Pod, pod_of
 from moorage.kubernetes.objects.schema import NVIDIA_GPU, Raw, ShapeError, held_to, resources_of
 from moorage.kubernetes.objects.snapshot import Machine, Objects
@@ -16,44 +17,49 @@ from moorage.scheduler.events import ExternalLoadChanged
 GPU_TAINT = f"taint {NVIDIA_GPU}"
 """The tag of a node that is kept for work with GPUs. No file can write it."""
 
-_FIRST_SHUN, _LONGEST_SHUN = 1.0, 60.0
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 1.0, 60.0
 
 
 def cluster_of(machines: Mapping[str, Machine]) -> Cluster:
-    """Without the count of pods, which work does not ask for: a node that reaches it is full."""
+    """Return the nodes without their count of pods, which work does not request.
+
+    A node that reaches that count is reported as full instead.
+    """
     cluster = Objects(nodes=dict(machines)).cluster()
     nodes = []
     for node in cluster.nodes:
         capacity = resources_of({name: n for name, n in node.capacity.items() if name != PODS})
-        reserved = {GPU_TAINT} if NVIDIA_GPU in _repellents(machines[node.name]) else set()
+        reserved = {GPU_TAINT} if NVIDIA_GPU in _blocking_taints(machines[node.name]) else set()
         nodes.append(replace(node, capacity=capacity, tags=node.tags | reserved))
     return replace(cluster, nodes=tuple(nodes))
 
 
 class NodeCache:
+    """Follows the watches of nodes and pods, and works out what others hold."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._machines: dict[str, Machine] = {}
-        self._silent: set[str] = set()
+        self._not_ready: set[str] = set()
         self._node_of: dict[str, str] = {}
         self._pods: dict[str, dict[str, Pod]] = defaultdict(dict)
         self._nodes = {node.name: node for node in cluster.nodes}
-        self._fixtures: dict[str, Resources] = {}
+        self._daemon_loads: dict[str, Resources] = {}
         self._loads: dict[str, Resources] = {}
         self._stale: set[str] = set()
-        self._shuns: dict[str, tuple[float, float]] = {}
-        """Until when, and for how long."""
+        self._backoffs: dict[str, tuple[float, Backoff]] = {}
+        """The nodes that have refused a pod, each with the time until which it counts as full."""
 
-    def hear_of_node(self, change: Change) -> None:
+    def on_node(self, change: Change) -> None:
         self._machines.pop(change.key, None)
-        self._silent.discard(change.key)
+        self._not_ready.discard(change.key)
         if not change.gone:
             with suppress(ShapeError):  # Then it is not used.
                 self._machines[change.key] = held_to(Machine, change.raw)
             if not _is_ready(change.raw):
-                self._silent.add(change.key)
+                self._not_ready.add(change.key)
         self._stale.add(change.key)
 
-    def hear_of_pod(self, change: Change) -> None:
+    def on_pod(self, change: Change) -> None:
         if node := self._node_of.pop(change.key, None):
             del self._pods[node][change.key]
             self._stale.add(node)
@@ -65,48 +71,49 @@ class NodeCache:
     def has(self, node: str) -> bool:
         return node in self._machines
 
-    def answers(self, node: str) -> bool:
-        return node in self._machines and node not in self._silent
+    def is_ready(self, node: str) -> bool:
+        return node in self._machines and node not in self._not_ready
 
-    def shun(self, node: str, now: float) -> None:
-        """It has refused a pod, perhaps by a rule that we cannot see. So others get their turn."""
-        until, length = self._shuns.get(node, (0.0, _FIRST_SHUN / 2))
+    def back_off(self, node: str, now: float) -> None:
+        """Avoid a node for a while. It has refused a pod, perhaps by a rule that we cannot see."""
+        until, backoff = self._backoffs.get(node, (0.0, Backoff(_FIRST_BACKOFF, _LONGEST_BACKOFF)))
         if until <= now:
-            length = min(2 * length, _LONGEST_SHUN)
-            self._shuns[node] = now + length, length
+            self._backoffs[node] = now + backoff.next_delay(), backoff
 
-    def trust(self, node: str, now: float) -> None:
-        if self._shuns.get(node, (0.0,))[0] <= now:
-            self._shuns.pop(node, None)
+    def reset_backoff(self, node: str, now: float) -> None:
+        if self._backoffs.get(node, (0.0,))[0] <= now:
+            self._backoffs.pop(node, None)
 
     def recount(self, node: str) -> None:
         self._stale.add(node)
 
-    def report(self, now: float, booked: Container[str]) -> ExternalLoadChanged:
-        """`booked` are the pods that the scheduler counts already."""
+    def external_load(self, now: float, booked: Container[str]) -> ExternalLoadChanged:
+        """Return the load of all pods but the `booked` ones, which the scheduler counts already."""
         for name in self._stale & self._nodes.keys():
             self._count(name, booked)
         self._stale.clear()
-        shut = frozenset(name for name in self._nodes if not self._is_open(name))
-        full = {name for name, (until, _) in self._shuns.items() if until > now}
-        full.update(name for name in self._nodes if name not in shut and self._has_no_slot(name))
-        return ExternalLoadChanged(dict(self._loads), dict(self._fixtures), frozenset(full), shut)
+        closed = frozenset(name for name in self._nodes if not self._is_open(name))
+        full = {name for name, (until, _) in self._backoffs.items() if until > now}
+        full.update(name for name in self._nodes if name not in closed and self._has_no_slot(name))
+        return ExternalLoadChanged(
+            dict(self._loads), dict(self._daemon_loads), frozenset(full), closed
+        )
 
     def _count(self, node: str, booked: Container[str]) -> None:
         others = [pod for key, pod in self._pods[node].items() if key not in booked]
-        for loads, fixed in ((self._loads, False), (self._fixtures, True)):
+        for loads, of_daemons in ((self._loads, False), (self._daemon_loads, True)):
             taken: Counter[str] = Counter()
             for pod in others:
-                taken.update(dict(pod.request.items()) if pod.ambient == fixed else {})
+                taken.update(dict(pod.request.items()) if pod.ambient == of_daemons else {})
             loads[node] = resources_of({r: taken[r] for r, _ in self._nodes[node].capacity.items()})
             if loads[node] == Resources(0):
                 del loads[node]
 
     def _is_open(self, node: str) -> bool:
-        if not self.answers(node) or self._machines[node].unschedulable:
+        if not self.is_ready(node) or self._machines[node].unschedulable:
             return False
         tolerated = {NVIDIA_GPU} if GPU_TAINT in self._nodes[node].tags else set()
-        return _repellents(self._machines[node]) <= tolerated
+        return _blocking_taints(self._machines[node]) <= tolerated
 
     def _has_no_slot(self, node: str) -> bool:
         machine = self._machines[node]
@@ -115,7 +122,7 @@ class NodeCache:
         )
 
 
-def _repellents(machine: Machine) -> set[str]:
+def _blocking_taints(machine: Machine) -> set[str]:
     return {taint.key for taint in machine.listed_taints if taint.effect != "PreferNoSchedule"}
 
 

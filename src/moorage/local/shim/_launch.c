@@ -28,7 +28,7 @@ static _Noreturn void give_up(const Plan *plan, int step)
     _exit(write(plan->report, failure, sizeof failure) < 0 ? 125 : 126);
 }
 
-/* It may share the keeper's memory, so it makes system calls and changes nothing else. */
+/* It may share the shim's memory, so it makes system calls and changes nothing else. */
 static _Noreturn __attribute__((noinline)) void child(const Plan *plan)
 {
     for (int index = 0; plan->writes[index] && plan->writes[index + 1]; index += 2) {

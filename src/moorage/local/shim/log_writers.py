@@ -1,13 +1,13 @@
 """The log writers: processes that copy the output of work from its pipes into capped logs.
 
-Only a pipe can hold a fast writer to a cap. It is not the keeper that reads it, so that output
-outlives the keeper, a flood of it delays no time limit, and descriptors do not run out.
+Only a pipe can hold a fast writer to a cap. It is not the shim that reads it, so that output
+outlives the shim, a flood of it delays no time limit, and descriptors do not run out.
 
-    keeper: open, SERIAL, NAME, LIMIT   with the descriptors of the pipe and of the log
+    shim:   open, SERIAL, NAME, LIMIT   with the descriptors of the pipe and of the log
             close, SERIAL               its processes have gone; wait for nobody else
     writer: SERIAL, LOST_OUTPUT         all is written, and the log is closed
 
-A writer exits when its keeper has gone and all its pipes are closed.
+A writer exits when its shim has gone and all its pipes are closed.
 """
 
 import gc
@@ -27,22 +27,22 @@ from .logs import CappedLog, Disk, Logs
 from .protocol import ABORT, Channel
 
 _CHUNK = 65_536
-_MOST_LOGS = 200
-"""For one writer. The answers about all of them fit in a pipe, so it never waits for the keeper."""
+_MAX_LOGS = 200
+"""The most logs of one writer. All its answers fit in a pipe, so it never waits for the shim."""
 _SPARE_DESCRIPTORS = 16
 _READS_TO_EMPTY = 17
-"""A pipe holds at most 1Mi. More would come from a process that is not the attempt's."""
-_BETWEEN_CHECKS = 1.0
+"""Enough reads for a full pipe of 1Mi. More would come from a process outside the attempt."""
+_CHECK_INTERVAL = 1.0
 _REMOVED = "its log was removed while it ran"
 _WRITER_DIED = "the process that wrote its log died, so the end of its output may be missing"
 
 
 class Output:
-    """What one process tree writes, as the keeper knows it."""
+    """What one process tree writes, as the shim knows it."""
 
     def __init__(self, serial: int, name: str, writer: "_Writer") -> None:
         self.name = name
-        """Of its log."""
+        """The name of its log."""
         self.lost: str | None = None
         """What is missing from the log, in words. None until the log is closed."""
         self._serial = serial
@@ -50,11 +50,11 @@ class Output:
 
     def close(self) -> None:
         if self.lost is None:
-            self._writer.tell(["close", self._serial], [])
+            self._writer.send(["close", self._serial], [])
 
 
-class Writers:
-    """As many as the running work needs."""
+class LogWriters:
+    """The shim's log writers, of which there are as many as the running work needs."""
 
     def __init__(self, logs: Logs, channel: Channel) -> None:
         """A writer's answer ends the wait of the `channel`."""
@@ -63,10 +63,10 @@ class Writers:
         self._all: list[_Writer] = []
         self._serials = count()
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._capacity = max(min((descriptors - _SPARE_DESCRIPTORS) // 2, _MOST_LOGS), 1)
+        self._capacity = max(min((descriptors - _SPARE_DESCRIPTORS) // 2, _MAX_LOGS), 1)
 
     def make_room(self) -> None:
-        """See to it that a writer can take one more log. It comes before each `open`."""
+        """Start a writer unless one can take another log. Call this before each `open`."""
         if all(len(writer.outputs) >= self._capacity for writer in self._all):
             self._all.append(writer := _Writer(self._logs))
             self._channel.watch(writer.answers)
@@ -81,27 +81,27 @@ class Writers:
             os.fchown(sink, owner.st_uid, owner.st_gid)
         serial = next(self._serials)
         output = writer.outputs[serial] = Output(serial, name, writer)
-        writer.tell(["open", serial, name, limit], [source, log])
+        writer.send(["open", serial, name, limit], [source, log])
         os.close(source)
         return output, sink
 
     def collect(self) -> None:
         """Learn which logs have been closed."""
-        for writer in [each for each in self._all if not each.listen()]:
-            self._dismiss(writer)
+        for writer in [each for each in self._all if not each.receive()]:
+            self._remove(writer)
 
     def close(self) -> None:
         for writer in list(self._all):
-            self._dismiss(writer)
+            self._remove(writer)
 
-    def _dismiss(self, writer: "_Writer") -> None:
+    def _remove(self, writer: "_Writer") -> None:
         self._all.remove(writer)
         self._channel.ignore(writer.answers)
         writer.close()
 
 
 class _Writer:
-    """The keeper's end of one writer."""
+    """The shim's end of one writer."""
 
     def __init__(self, logs: Logs) -> None:
         self.outputs: dict[int, Output] = {}
@@ -112,7 +112,7 @@ class _Writer:
             try:
                 if os.fork() == 0:
                     try:
-                        _detach(theirs.fileno(), answering, logs.folder.held)
+                        _drop_inherited_state(theirs.fileno(), answering, logs.folder.held)
                         _Copier(logs, theirs, answering).run()
                     finally:
                         os._exit(0)
@@ -123,15 +123,15 @@ class _Writer:
                 os.close(answering)
         os.set_blocking(self.answers, False)
 
-    def tell(self, request: list[object], descriptors: list[int]) -> None:
+    def send(self, request: list[object], descriptors: list[int]) -> None:
         try:
             socket.send_fds(self._requests, [json.dumps(request).encode() + b"\n"], descriptors)
-        except OSError:  # It finishes what it can, and `listen` gives up on the rest.
+        except OSError:  # It finishes what it can, and `receive` gives up on the rest.
             with suppress(OSError):
                 self._requests.shutdown(socket.SHUT_WR)
 
-    def listen(self) -> bool:
-        """Return False if it has died."""
+    def receive(self) -> bool:
+        """Read the writer's answers. Return False if it has died."""
         try:
             data = os.read(self.answers, _CHUNK)
         except BlockingIOError:
@@ -148,12 +148,12 @@ class _Writer:
         os.close(self.answers)
 
 
-def _detach(*kept: int) -> None:
-    """Let go of all that is the keeper's: above all its locks, which say that it lives."""
-    gc.freeze()  # The keeper's objects must never close descriptors that are ours by then.
+def _drop_inherited_state(*kept: int) -> None:
+    """Let go of all that is the shim's, above all its locks, which say that it lives."""
+    gc.freeze()  # The shim's objects must never close descriptors that are ours by then.
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, ABORT):
-        signal.signal(number, signal.SIG_IGN)  # Work that is stopped has last words.
+        signal.signal(number, signal.SIG_IGN)  # Work that is stopped still writes.
     os.dup2(0, 2)
     edges = [2, *sorted(kept), os.sysconf("SC_OPEN_MAX")]
     for index, edge in enumerate(edges[:-1]):
@@ -175,9 +175,9 @@ class _Copier:
         self._answers = answers
         self._disk = Disk()
         self._streams: dict[int, _Stream] = {}
-        """By the descriptor of the pipe."""
+        """The open logs, by the descriptor of their pipe."""
         self._pipes: dict[int, int] = {}
-        """By serial."""
+        """The descriptor of each serial's pipe."""
         self._unread = b""
         self._received: deque[int] = deque()
         self._poll = select.poll()
@@ -186,16 +186,16 @@ class _Copier:
     def run(self) -> None:
         next_check = 0.0
         while self._requests or self._streams:
-            wait = 1000 * _BETWEEN_CHECKS if self._streams else None
+            wait = 1000 * _CHECK_INTERVAL if self._streams else None
             for descriptor, _ in self._poll.poll(wait):
                 if descriptor in self._streams:
                     self._copy(descriptor)
                 elif self._requests and descriptor == self._requests.fileno():
                     self._receive(self._requests)
             if (now := time.monotonic()) >= next_check:
-                next_check = now + _BETWEEN_CHECKS
+                next_check = now + _CHECK_INTERVAL
                 for stream in self._streams.values():
-                    self._logs.put_back(stream.name, stream.log.descriptor)
+                    self._logs.restore(stream.name, stream.log.descriptor)
 
     def _receive(self, requests: socket.socket) -> None:
         data, descriptors, _, _ = socket.recv_fds(requests, _CHUNK, _SPARE_DESCRIPTORS)
@@ -216,7 +216,7 @@ class _Copier:
                     self._empty(self._pipes[serial])
 
     def _copy(self, pipe: int) -> bool:
-        """Return whether there was something to copy."""
+        """Copy one chunk, and return whether there was one."""
         try:
             data = os.read(pipe, _CHUNK)
         except BlockingIOError:
@@ -240,11 +240,11 @@ class _Copier:
         self._poll.unregister(pipe)
         os.close(pipe)
         lost = log.finish()
-        if log.has_output and not self._logs.put_back(name, log.descriptor):
+        if log.has_output and not self._logs.restore(name, log.descriptor):
             lost = _REMOVED
         try:
             os.close(log.descriptor)
-        except OSError as error:  # A network file system may tell of a failed write only now.
+        except OSError as error:  # A network file system may report a failed write only now.
             lost = f"not all could be written to its log: {error.strerror}"
         with suppress(BrokenPipeError):
             os.write(self._answers, json.dumps([serial, lost]).encode() + b"\n")

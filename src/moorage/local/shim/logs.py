@@ -1,6 +1,4 @@
-"""The folder of logs. The keeper holds no log open, so its descriptors set them no limit.
-
-A log file with a cap on its size: writing it, cutting out its middle, and following it.
+"""Log files: their folder, and the cap on their size, which cuts out their middle.
 
 A log that has been cut has its head, one line that says how much is missing, and its tail. That
 line is all the state there is. It starts just before a power of two, where a reader can find it.
@@ -20,6 +18,24 @@ _NEW = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_EXCL
 _OLD = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _PASSAGE = getattr(os, "O_PATH", 0) | _FOLDER
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+_MIN_CAP = 16 * KIB
+"""What any log may hold, however full the disk is."""
+_RESERVE = 4 * MIB
+"""The free space that only logs below `_MIN_CAP` may use."""
+_MAX_TAIL = 16 * MIB
+_MIN_HEAD = 4 * KIB
+_LINE = KIB
+"""A cut moves by up to this much, so as to fall between two lines."""
+_ROOM_FOR_NOTES = KIB
+_BYTES_BETWEEN_CHECKS = 256 * KIB
+_MAX_HELD_BACK = 64 * KIB
+_AT_LIMIT, _LOW_ON_SPACE = "the log reached policy.log_limit", "the disk was low on space"
+_CAUSES = f"{re.escape(_AT_LIMIT)}|{_LOW_ON_SPACE}"
+_CUT = re.compile(
+    rf"\nmoorage: (\d{{1,20}}) bytes of output were cut here, because ({_CAUSES})\n".encode()
+)
+_MAX_MARK = 160
 
 
 class Folder:
@@ -36,7 +52,7 @@ class Folder:
         self._parents = parents
 
     def current(self) -> int:
-        """Its descriptor. That is the old folder's if no new one can be made."""
+        """Return the folder's descriptor, which is the old folder's if no new one can be made."""
         held = os.fstat(self.held)
         with suppress(OSError):
             if os.path.samestat(os.lstat(self._path), held):
@@ -68,14 +84,14 @@ class Folder:
 
 
 class Logs:
-    """The files of one folder."""
+    """The files of one log folder. None is held open, so descriptors set no limit on them."""
 
     def __init__(self, folder: Folder, *, private: bool) -> None:
         self.folder = folder
         self._mode = 0o600 if private or os.geteuid() == 0 else 0o666
 
     def create(self, stem: str, suffix: str, owner: Account | None = None) -> tuple[str, int]:
-        """The name and descriptor of a new file. One that an earlier run left is never touched."""
+        """Create a file, and return its name and descriptor. No earlier file is ever touched."""
         name, copy = stem + suffix, 1
         while True:
             try:
@@ -84,7 +100,7 @@ class Logs:
                 copy += 1
                 name = f"{stem}-{copy}{suffix}"
 
-    def put_back(self, name: str, log: int) -> bool:
+    def restore(self, name: str, log: int) -> bool:
         """If an open log has been removed, copy it to a new file, to which `log` then refers.
 
         Return False if it stays removed.
@@ -137,34 +153,12 @@ class Logs:
         return log
 
 
-KIB, MIB, GIB = 2**10, 2**20, 2**30
-
-_LEAST_CAP = 16 * KIB
-"""What any log may hold, however full the disk is."""
-_RESERVE = 4 * MIB
-"""The free space that only logs below `_LEAST_CAP` may use."""
-_LONGEST_TAIL = 16 * MIB
-_LEAST_HEAD = 4 * KIB
-_LINE = KIB
-"""A cut moves by up to this much, so as to fall between two lines."""
-_ROOM_FOR_NOTES = KIB
-_BETWEEN_LOOKS = 256 * KIB
-_MOST_HELD_BACK = 64 * KIB
-
-_AT_LIMIT, _LOW_ON_SPACE = "the log reached policy.log_limit", "the disk was low on space"
-_CAUSES = f"{re.escape(_AT_LIMIT)}|{_LOW_ON_SPACE}"
-_CUT = re.compile(
-    rf"\nmoorage: (\d{{1,20}}) bytes of output were cut here, because ({_CAUSES})\n".encode()
-)
-_LONGEST_MARK = 160
-
-
 class Cut(NamedTuple):
     """The line that stands for the missing middle of a log."""
 
     start: int
     end: int
-    """Both are offsets in the file."""
+    """`start` and `end` are offsets in the file."""
     missing: int
     cause: str
 
@@ -174,10 +168,10 @@ class Cut(NamedTuple):
 
 
 def find_cut(log: int) -> Cut | None:
-    size, head = os.fstat(log).st_size, _LEAST_HEAD
+    size, head = os.fstat(log).st_size, _MIN_HEAD
     while head - _LINE < size:
         origin = head - _LINE
-        if found := _CUT.search(os.pread(log, _LINE + _LONGEST_MARK, origin)):
+        if found := _CUT.search(os.pread(log, _LINE + _MAX_MARK, origin)):
             start, end = found.span()
             return Cut(origin + start, origin + end, int(found[1]), found[2].decode())
         head *= 2
@@ -185,7 +179,7 @@ def find_cut(log: int) -> Cut | None:
 
 
 def cut_so_far(path: os.PathLike[str]) -> str:
-    """What has been cut from a log that may still grow, in words. Empty if nothing has."""
+    """Say what has been cut from a log that may still grow. The text is empty if nothing has."""
     with suppress(OSError):
         log = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
@@ -196,7 +190,7 @@ def cut_so_far(path: os.PathLike[str]) -> str:
 
 
 def read(log: int, position: int, most: int) -> tuple[bytes, int]:
-    """The next piece of a log that may be cut at any moment, and the position after that piece.
+    """Return the next piece of a log that may be cut at any moment, and the position after it.
 
     A position counts all the output, cut or not, so it stays valid. Until the first cut it is the
     offset in the file. A reader that a cut has overtaken gets a line that says what it has missed.
@@ -225,12 +219,12 @@ class Disk:
         self._written += written
 
     def allowance(self, log: int) -> float:
-        """How large a log may grow: an eighth of the free space, and less as that runs out.
+        """Return how large a log may grow: an eighth of the free space, and less as that runs out.
 
         The share falls with the free space, so that each noisy log takes less than the one before
         it, and many of them together still leave room for the quiet ones.
         """
-        if self._written >= _BETWEEN_LOOKS or time.monotonic() >= self._stale_at:
+        if self._written >= _BYTES_BETWEEN_CHECKS or time.monotonic() >= self._stale_at:
             disk = os.fstatvfs(log)
             spare = max(disk.f_bavail * disk.f_frsize - _RESERVE, 0)
             plenty = min(disk.f_blocks * disk.f_frsize, GIB)
@@ -241,14 +235,14 @@ class Disk:
 
 
 class CappedLog:
-    """The writing end. Its descriptor is open for reading and appending."""
+    """Writes one log within its cap. The descriptor must be open for reading and appending."""
 
     def __init__(self, descriptor: int, limit: int, disk: Disk) -> None:
         self.descriptor = descriptor
         self.has_output = False
-        self._limit = max(limit - _ROOM_FOR_NOTES, _LEAST_CAP)
+        self._limit = max(limit - _ROOM_FOR_NOTES, _MIN_CAP)
         self._disk = disk
-        self._granted = _LEAST_CAP
+        self._granted = _MIN_CAP
         """The size that it may reach whatever the disk allows, so that it shrinks only slowly."""
         self._cut: Cut | None = None
         self._held_back = bytearray()
@@ -267,8 +261,8 @@ class CappedLog:
             self._append(self._held_back)
         except OSError as error:
             self._error = error.strerror or str(error)
-            self._dropped += max(len(self._held_back) - _MOST_HELD_BACK, 0)
-            del self._held_back[:-_MOST_HELD_BACK]
+            self._dropped += max(len(self._held_back) - _MAX_HELD_BACK, 0)
+            del self._held_back[:-_MAX_HELD_BACK]
 
     def finish(self) -> str:
         """Write what was held back, and return what is missing from the log, in words."""
@@ -282,7 +276,7 @@ class CappedLog:
         return "; ".join(losses)
 
     def _append(self, data: bytearray) -> None:
-        """Takes from `data` what it has written."""
+        """Write `data`, and remove from it what has been written."""
         while data:
             size = os.fstat(self.descriptor).st_size  # Its owner may have emptied it.
             cap = self._granted
@@ -296,16 +290,16 @@ class CappedLog:
                 del data[:written]
 
     def _allowance(self) -> float:
-        """A log that has outgrown its share shrinks further, to leave room for quiet ones."""
+        """Return its share of the disk. A log that outgrew it shrinks, to leave room for others."""
         noisy = self._cut is not None and self._cut.cause == _LOW_ON_SPACE
         return self._disk.allowance(self.descriptor) / (8 if noisy else 1)
 
     def _cut_middle(self, size: int, cause: str, data: bytearray) -> None:
-        """Leave about half. It needs no free space, and a reader never sees a mixture."""
+        """Cut the log to about half. That needs no free space, and no reader sees a mixture."""
         log, before = self.descriptor, find_cut(self.descriptor)
         head = 1 << (size // 3).bit_length() - 1
         head -= _LINE - (os.pread(log, _LINE, head - _LINE).rfind(b"\n") + 1 or _LINE)
-        start = size - min(size // 4, _LONGEST_TAIL)
+        start = size - min(size // 4, _MAX_TAIL)
         if before:
             head, start = min(head, before.start), max(start, before.end)
         tail = os.pread(log, size - start, start)
@@ -315,19 +309,19 @@ class CappedLog:
         rest = _mark(missing, cause) + tail
         os.ftruncate(log, head)
         self._cut = Cut(head, head + len(rest) - len(tail), missing, cause)
-        self._granted = min(max(size * 2 // 3, _LEAST_CAP), self._limit)
+        self._granted = min(max(size * 2 // 3, _MIN_CAP), self._limit)
         data[:0] = rest
 
     def _end_with_gap(self, unwritten: int) -> int:
-        """On a full disk, the line takes the place of the log's last bytes. Return how many."""
+        """Write a line about the loss, on a full disk over the last bytes. Return how many."""
         with suppress(OSError):
             os.write(self.descriptor, self._gap(unwritten))
             return 0
         given = 0
         with suppress(OSError):
             if (size := os.fstat(self.descriptor).st_size) > _LINE:
-                os.ftruncate(self.descriptor, size - _LONGEST_MARK)
-                given = _LONGEST_MARK
+                os.ftruncate(self.descriptor, size - _MAX_MARK)
+                given = _MAX_MARK
                 os.write(self.descriptor, self._gap(unwritten + given))
         return given
 

@@ -1,4 +1,4 @@
-"""The keeper's loop. It has one thread, and sleeps until a message, a signal or a deadline."""
+"""The shim's event loop. It has one thread, and sleeps until a message, a signal or a deadline."""
 
 import signal
 import time
@@ -8,19 +8,19 @@ from types import FrameType
 from typing import Any
 
 from .gang import Gang
-from .log_writers import Writers
+from .log_writers import LogWriters
 from .logs import Folder, Logs
 from .process_table import ProcessTable
-from .proctrack import best_reach
+from .proctrack import best_tracker
 from .protocol import ABORT, Channel, LaunchRequest, Message, Settings
 from .spawn import Spawner
 
 
 class Shim:
-    """That of a run. It ends with its engine."""
+    """The shim of a run, which ends when its engine's connection closes."""
 
-    _LASTING = False
-    """If so, its logs are private, and it never makes the folders above theirs: the home."""
+    _DETACHED = False
+    """If true, logs are private, and the folders above theirs, the home, are never made."""
 
     def __init__(self, channel: Channel, settings: Settings) -> None:
         self._channel = channel
@@ -31,14 +31,14 @@ class Shim:
         """Starts that wait for their turn, and the stops that must not overtake them."""
         self._closing = False
         self._aborted = False
-        # Before there is a cgroup that a signal could leave behind.
+        # This comes before there is a cgroup that a signal could leave behind.
         self._catch_signals()
-        folder = Folder(settings.logs, settings.logs_path, parents=not self._LASTING)
-        self._logs = Logs(folder, private=self._LASTING)
-        writers = Writers(self._logs, channel)
+        folder = Folder(settings.logs, settings.logs_path, parents=not self._DETACHED)
+        self._logs = Logs(folder, private=self._DETACHED)
+        writers = LogWriters(self._logs, channel)
         spawner = Spawner(settings.environment, self._logs, writers)
-        self._reach, self._powers = best_reach(spawner, settings)
-        self._forest = ProcessTable(self._reach, writers, settings.grace)
+        self._tracker, self._powers = best_tracker(spawner, settings)
+        self._processes = ProcessTable(self._tracker, writers, settings.grace)
 
     def run(self, messages: list[Message]) -> None:
         try:
@@ -49,7 +49,7 @@ class Shim:
                     break
                 messages = self._listen()
         finally:
-            self._forest.clear()
+            self._processes.clear()
         self._channel.flush()
 
     def _begin(self) -> None:
@@ -59,22 +59,22 @@ class Shim:
         return self._closing and not self._gangs
 
     def _listen(self) -> list[Message]:
-        due = self._next_due()
+        due = self._next_deadline()
         return self._channel.exchange(None if due == inf else due - time.monotonic())
 
-    def _next_due(self) -> float:
+    def _next_deadline(self) -> float:
         if self._backlog:
             return 0
-        return min(self._forest.due(), min(self._due.values(), default=inf))
+        return min(self._processes.due(), min(self._due.values(), default=inf))
 
     def _report(self, *message: Any) -> None:  # noqa: ANN401 - the fields of a Message
         self._channel.send(*message)
 
-    def _on_solitude(self) -> None:
+    def _while_disconnected(self) -> None:
         self._closing = True
 
     def _catch_signals(self) -> None:
-        signal.set_wakeup_fd(self._channel.ringer.fileno(), warn_on_full_buffer=False)
+        signal.set_wakeup_fd(self._channel.wakeup.fileno(), warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, ABORT):
             signal.signal(number, self._on_signal)
         # Whatever was blocked where moorage was started would stay blocked here and in all work.
@@ -86,33 +86,36 @@ class Shim:
 
     def _step(self, messages: list[Message]) -> None:
         # Exits come first: work that has ended by itself is not called stopped, or late.
-        for attempt in dict.fromkeys(self._forest.tend()):
+        for attempt in dict.fromkeys(self._processes.tick()):
             self._advance(attempt)
         now = time.monotonic()
         for attempt in [attempt for attempt, due in self._due.items() if due <= now]:
             self._advance(attempt)
         for message in messages:
-            self._obey(message)
+            self._on_message(message)
         self._start_next()
         if not self._channel.connected:
-            self._on_solitude()
+            self._while_disconnected()
         if self._closing:
             for attempt in list(self._gangs):
                 self._stop(attempt)
 
-    def _obey(self, message: Message) -> None:
+    def _on_message(self, message: Message) -> None:
         match message:
             case ["stop", attempt] if attempt in self._gangs:
                 self._stop(attempt)
             case ["start", *_] | ["stop", int()]:
                 self._backlog.append(message)
             case ["hurry"]:
-                self._forest.hurry()
+                self._processes.hurry()
             case _:
                 raise ValueError(f"unknown message {message[0]!r}")
 
     def _start_next(self) -> None:
-        """One to a step: a start waits for its child, which a quota can hold for a whole period."""
+        """Start one attempt a step.
+
+        A start waits for its child, which a quota can hold a period.
+        """
         while self._backlog:
             verb, *fields = self._backlog.popleft()
             if verb == "start":
@@ -120,12 +123,14 @@ class Shim:
                 return
             self._stop(*fields)
 
-    def _start(self, order: LaunchRequest) -> None:
+    def _start(self, request: LaunchRequest) -> None:
         if not self._closing:
-            gang = Gang(order, self._forest, self._logs, self._report, self._settings.probe_timeout)
-            self._gangs[order.id] = gang
+            gang = Gang(
+                request, self._processes, self._logs, self._report, self._settings.probe_timeout
+            )
+            self._gangs[request.id] = gang
             gang.start()
-            self._advance(order.id)
+            self._advance(request.id)
 
     def _stop(self, attempt: int) -> None:
         if gang := self._gangs.get(attempt):

@@ -1,4 +1,4 @@
-"""Where the keeper's process begins."""
+"""The entry point of the shim's process."""
 
 import os
 import socket

@@ -1,53 +1,57 @@
-"""All process trees of one keeper: reaping them, and ending them by SIGTERM and then SIGKILL."""
+"""All process trees of one shim: reaping them, and ending them by SIGTERM and then SIGKILL."""
 
 import os
 import time
 from contextlib import suppress
 from math import inf
 
-from .log_writers import Writers
+from .log_writers import LogWriters
 from .proctrack import ProcessTracker, ProcessTree
 from .spawn import CANNOT_RUN, Launch, StartError
 
-PATIENCE = 5.0
-"""How long a run that is over waits for the processes that it has killed."""
+KILL_TIMEOUT = 5.0
+"""Seconds that a run which is over waits for the processes that it has killed."""
 
-_UNKILLABLE = 60.0
-"""A killed process may take long to give back its memory, but one stuck on a disk never goes."""
+_UNKILLABLE_AFTER = 60.0
+"""Seconds after which a killed process is given up. Freeing its memory may take long, but one that
+is stuck on a disk never goes."""
 
-_POLL = 0.05
+_POLL_INTERVAL = 0.05
 
 
 class ProcessTable:
-    def __init__(self, reach: ProcessTracker, writers: Writers, grace: float) -> None:
-        self._reach = reach
+    """The live process trees, each with the attempt that owns it."""
+
+    def __init__(self, tracker: ProcessTracker, writers: LogWriters, grace: float) -> None:
+        self._tracker = tracker
         self._writers = writers
         self._grace = grace
         self._owners: dict[ProcessTree, int] = {}
         self._by_leader: dict[int, ProcessTree] = {}
         self._kill_at: dict[ProcessTree, float] = {}
-        """The trees that are ending."""
+        """The trees that are ending, each with the time of its SIGKILL."""
 
     def spawn(self, owner: int, launch: Launch) -> ProcessTree:
         try:
-            self._writers.make_room()  # here, or a new writer would pass for a part of this tree
+            # This comes first, or a new writer would pass for a part of this tree.
+            self._writers.make_room()
         except OSError as error:
             raise StartError(CANNOT_RUN, f"cannot start a log writer: {error.strerror}") from error
-        tree = self._reach.spawn(launch)
+        tree = self._tracker.spawn(launch)
         self._owners[tree] = owner
         self._by_leader[tree.leader] = tree
         return tree
 
     def processes(self, tree: ProcessTree) -> list[int] | None:
-        """None where they cannot be listed."""
-        return [] if tree.gone else self._reach.processes(tree)
+        """List a tree's processes, or return None where they cannot be listed."""
+        return [] if tree.gone else self._tracker.processes(tree)
 
     def end(self, tree: ProcessTree, *, at_once: bool = False) -> None:
         if not (tree.empty or tree.gone):
             now = time.monotonic()
             kill_at = now if at_once else now + self._grace
             self._kill_at[tree] = min(kill_at, self._kill_at.get(tree, inf))
-            self._press(tree, now)
+            self._signal(tree, now)
 
     def hurry(self) -> None:
         self._grace = 0.0
@@ -55,11 +59,11 @@ class ProcessTable:
             self.end(tree, at_once=True)
 
     def due(self) -> float:
-        """When to call `tend` at the latest. Only a child's death announces itself."""
-        return time.monotonic() + _POLL if self._kill_at else inf
+        """Return when to call `tick` at the latest. Only a child's death announces itself."""
+        return time.monotonic() + _POLL_INTERVAL if self._kill_at else inf
 
-    def tend(self) -> list[int]:
-        """Reap, and press on with what is ending. Return the owners of the trees that changed."""
+    def tick(self) -> list[int]:
+        """Reap, and signal the trees that are ending. Return the owners of those that changed."""
         now = time.monotonic()
         changed = []
         for tree in self._reap():
@@ -67,14 +71,14 @@ class ProcessTable:
             self._kill_at.setdefault(tree, now + self._grace)
         self._writers.collect()
         for tree, kill_at in list(self._kill_at.items()):
-            if not tree.empty and tree.status is not None and not self._reach.remains(tree):
+            if not tree.empty and tree.status is not None and not self._tracker.has_processes(tree):
                 tree.empty = True
                 tree.output.close()
-            if (tree.empty and tree.output.lost is not None) or now > kill_at + _UNKILLABLE:
+            if (tree.empty and tree.output.lost is not None) or now > kill_at + _UNKILLABLE_AFTER:
                 changed.append(self._owners[tree])
                 self._release(tree)
             elif not tree.empty:
-                self._press(tree, now)
+                self._signal(tree, now)
         return changed
 
     def clear(self) -> None:
@@ -82,38 +86,38 @@ class ProcessTable:
         self.hurry()
         for tree in self._owners:
             self.end(tree)
-        deadline = time.monotonic() + PATIENCE
-        self.tend()
+        deadline = time.monotonic() + KILL_TIMEOUT
+        self.tick()
         while self._owners and time.monotonic() < deadline:
             time.sleep(0.002)
-            self.tend()
+            self.tick()
         # The writers would be taken for strays, so those come only once the logs are complete.
         self._writers.close()
-        while self._reach.kill_strays() and time.monotonic() < deadline:
+        while self._tracker.kill_strays() and time.monotonic() < deadline:
             time.sleep(0.002)
-            self.tend()
-        self._reach.close()
+            self.tick()
+        self._tracker.close()
 
-    def _press(self, tree: ProcessTree, now: float) -> None:
+    def _signal(self, tree: ProcessTree, now: float) -> None:
         if now >= self._kill_at[tree]:
-            self._reach.kill(tree)
+            self._tracker.kill(tree)
         else:
-            self._reach.terminate(tree)
+            self._tracker.terminate(tree)
 
     def _release(self, tree: ProcessTree) -> None:
         if not tree.empty:
             # We may have been suspended all this while, and not have sent it yet.
-            self._reach.kill(tree)
+            self._tracker.kill(tree)
         if tree.status is None:
             del self._by_leader[tree.leader]
         # What outlived the leader may have been killed for memory since.
         tree.check()
         tree.gone = True
         del self._owners[tree], self._kill_at[tree]
-        self._reach.release(tree)
+        self._tracker.release(tree)
 
     def _reap(self) -> list[ProcessTree]:
-        """The trees whose leader has exited."""
+        """Reap all children, and return the trees whose leader has exited."""
         pids, trees = [], []
         with suppress(ChildProcessError):
             while (child := os.wait4(-1, os.WNOHANG))[0]:
@@ -122,5 +126,5 @@ class ProcessTable:
                 if tree := self._by_leader.pop(pid, None):
                     tree.exited(os.waitstatus_to_exitcode(status), used)
                     trees.append(tree)
-        self._reach.reaped(pids)
+        self._tracker.reaped(pids)
         return trees

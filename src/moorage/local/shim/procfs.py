@@ -1,8 +1,8 @@
-"""Finding and signalling processes on Linux.
+"""Finds and signals processes on Linux, through /proc.
 
-A daemon leaves its parent, group and session, closes its files, and often writes its title over
-its environment. It does keep its resource limits. So a process tree is marked with a number in
-the soft limit on file locks, which every descendant inherits and no kernel has enforced since 2.4.
+A daemon leaves its parent, group and session, closes its files, and often writes its title over its
+environment. It does keep its resource limits. So a process tree is marked with a number in the soft
+limit on file locks, which every descendant inherits and no kernel has enforced since 2.4.
 """
 
 import os
@@ -26,13 +26,13 @@ class Process(NamedTuple):
     parent: int
     group: int
     session: int
-    born: int
+    start_time: int
     """With the PID, this names one process for as long as the machine is up."""
     zombie: bool
 
 
 def available() -> bool:
-    """Whether there is a /proc, and it counts PIDs as we do."""
+    """Return whether there is a /proc that counts PIDs as we do."""
     try:
         return sys.platform == "linux" and os.readlink("/proc/self") == str(os.getpid())
     except OSError:
@@ -50,20 +50,20 @@ def adopt_orphans() -> bool:
 
 
 def mark(run: int, serial: int) -> int:
-    """So large that a program which reads it as a limit finds none."""
+    """Return a tree's mark. It is so large that a program which reads it as a limit finds none."""
     return (1 << RUN_BITS | run) << _SERIAL_BITS | serial
 
 
-def wear(mark: int) -> int:
+def set_mark(mark: int) -> int:
     """Give this process, and so its next children, a mark. Return the one that it had."""
-    worn, hard = resource.getrlimit(_RLIMIT_LOCKS)
+    previous, hard = resource.getrlimit(_RLIMIT_LOCKS)
     if hard == resource.RLIM_INFINITY:
         resource.setrlimit(_RLIMIT_LOCKS, (mark, hard))
-    return worn
+    return previous
 
 
 def mark_of(pid: int) -> int:
-    """Zero for a process that has none."""
+    """Return a process's mark, or zero if it has none."""
     fields = _read(f"/proc/{pid}/limits").partition(b"Max file locks")[2].split()
     return int(fields[0]) if fields and fields[0].isdigit() else 0
 
@@ -77,16 +77,16 @@ def look_up(pid: int) -> Process | None:
     return Process(pid, parent, group, session, int(fields[19]), fields[0] == b"Z")
 
 
-class Census:
-    """Who is whose child. Take a new one for each look at the processes."""
+class ProcessSnapshot:
+    """Which process is whose child. Take a new one for each look at the processes."""
 
     def own_children(self) -> list[int]:
-        """Exact in a process of one thread, because only its own `wait` shortens the list."""
+        """List our children. With one thread that is exact, as only our `wait` removes one."""
         me = os.getpid()
         return _listed(me, str(me)) if _lists_children() else self._by_parent[me]
 
     def families(self, roots: Iterable[Process | None]) -> list[Process]:
-        """These processes and their descendants. One that is just being born may be missed."""
+        """List these processes and their descendants. One that is being forked may be missed."""
         found = [process for process in roots if process]
         for parent in found:
             children = [child for child in map(look_up, self._children(parent.pid)) if child]
@@ -106,7 +106,7 @@ class Census:
     @cached_property
     def _by_parent(self) -> dict[int, list[int]]:
         children = defaultdict(list)
-        for process in _everyone():
+        for process in _all_processes():
             children[process.parent].append(process.pid)
         return children
 
@@ -129,13 +129,13 @@ def send(process: Process, *signals: int) -> None:
         os.close(handle)
 
 
-def sweep(run: int, patience: float) -> None:
-    """Kill what a dead keeper left behind."""
+def sweep(run: int, timeout: float) -> None:
+    """Kill what a dead shim left behind."""
     ours = mark(run, 0) >> _SERIAL_BITS
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while time.monotonic() < deadline:
-        marked = {p.pid: p for p in _everyone() if mark_of(p.pid) >> _SERIAL_BITS == ours}
-        found = Census().families(p for p in marked.values() if p.parent not in marked)
+        marked = {p.pid: p for p in _all_processes() if mark_of(p.pid) >> _SERIAL_BITS == ours}
+        found = ProcessSnapshot().families(p for p in marked.values() if p.parent not in marked)
         for process in found:
             send(process, signal.SIGKILL)
         if all(process.zombie for process in found):
@@ -145,17 +145,17 @@ def sweep(run: int, patience: float) -> None:
 
 def _still_there(process: Process) -> bool:
     present = look_up(process.pid)
-    return present is not None and present.born == process.born
+    return present is not None and present.start_time == process.start_time
 
 
-def _everyone() -> list[Process]:
+def _all_processes() -> list[Process]:
     found = (look_up(int(name)) for name in os.listdir("/proc") if name.isdigit())
     return [process for process in found if process]
 
 
 @cache
 def _lists_children() -> bool:
-    """Only a kernel built with CONFIG_PROC_CHILDREN does."""
+    """Return whether the kernel was built with CONFIG_PROC_CHILDREN."""
     return os.path.exists("/proc/thread-self/children")
 
 
@@ -164,7 +164,7 @@ def _listed(pid: int, thread: str) -> list[int]:
 
 
 def _read(path: str) -> bytes:
-    """Nothing, if the process has gone or is hidden from us."""
+    """Read a file of /proc. It is empty if the process has gone or is hidden from us."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read()

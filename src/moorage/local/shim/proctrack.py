@@ -1,7 +1,4 @@
-"""How the keeper gets hold of all that a process has started: one way for each kind of system.
-
-A process that the keeper spawned, with all its descendants, and what they have used.
-"""
+"""Process tracking: finds all that a process has started, by the best means that the system has."""
 
 import os
 import resource
@@ -13,26 +10,29 @@ from typing import Protocol
 
 from . import procfs
 from .cgroups.cgroup import Cgroup
-from .cgroups.root import RootCgroup, open_home
+from .cgroups.root import RootCgroup, open_root
 from .log_writers import Output
 from .protocol import Limits, Powers, Settings, Usage
 from .spawn import CANNOT_RUN, Launch, Spawner, StartError
 
 _RSS_UNIT = 1 if os.uname().sysname == "Darwin" else 1024
+_TERMINATE = (signal.SIGTERM, signal.SIGCONT)  # A suspended process must be woken first.
 
 
 class ProcessTree:
+    """A process that the shim has spawned, with all its descendants and what they have used."""
+
     def __init__(self, leader: int, output: Output, mark: int = 0) -> None:
         self.leader = leader
         self.output = output
         self.log = output.name
         self.mark = mark
         self.cgroup: Cgroup | None = None
-        """Its own, while that exists. A probe is only a guest in its replica's."""
+        """Its own cgroup, while that exists. A probe has none, and runs in its replica's."""
         self.status: int | None = None
-        """The leader's, once reaped. Until then nobody else can be given its PID."""
-        self.warned: set[int] = set()
-        """Who has had SIGTERM. Many programs take a second one as an order to drop everything."""
+        """The leader's exit status, once it is reaped. Until then its PID cannot be reused."""
+        self.terminated: set[int] = set()
+        """The processes that have had SIGTERM. Many programs abort at a second one."""
         self.empty = False
         """True once no process is left. It is `gone` when its log is complete too."""
         self.gone = False
@@ -43,7 +43,7 @@ class ProcessTree:
         self.refused_a_process = False
 
     def exited(self, status: int, used: resource.struct_rusage) -> None:
-        """A wait tells the CPU time of all that were waited for, and the size of the largest."""
+        """Note the leader's exit. `used` has its reaped descendants' CPU time and largest size."""
         self.status = status
         self.usage = Usage(round(used.ru_utime + used.ru_stime, 6), used.ru_maxrss * _RSS_UNIT)
         self.check()
@@ -51,6 +51,7 @@ class ProcessTree:
             self.refused_a_process = self.cgroup.was_refused_a_process()
 
     def check(self) -> None:
+        """Find out whether a process of the tree has been killed for memory."""
         if not self.cgroup or self.killed_for_memory:
             return
         at_limit = self.cgroup.ran_into_memory_limit()
@@ -60,29 +61,28 @@ class ProcessTree:
             self.measure()
 
     def measure(self) -> None:
-        """A cgroup knows better than a wait, for what it counts."""
+        """Take the cgroup's counters, where it has them, as they are more exact than `wait`'s."""
         if self.cgroup:
             counted = self.cgroup.usage()._asdict()
             self.usage = self.usage._replace(**{k: v for k, v in counted.items() if v is not None})
 
 
-_TERMINATE = (signal.SIGTERM, signal.SIGCONT)  # a suspended process must wake to hear it
-
-
 class ProcessTracker(Protocol):
+    """A way to spawn process trees, and to find and signal all their processes."""
+
     def spawn(self, launch: Launch) -> ProcessTree: ...
 
     def reaped(self, pids: list[int]) -> None:
-        """Called before each look at the trees, with the children reaped since the last."""
+        """Note the children that were reaped. Call it before each look at the trees."""
 
-    def remains(self, tree: ProcessTree) -> bool:
-        """Whether anything is left of a tree whose leader has been reaped."""
+    def has_processes(self, tree: ProcessTree) -> bool:
+        """Return whether anything is left of a tree whose leader has been reaped."""
 
     def processes(self, tree: ProcessTree) -> list[int] | None:
-        """All that belong to a tree, or None if they cannot be listed."""
+        """List a tree's processes, or return None if they cannot be listed."""
 
     def terminate(self, tree: ProcessTree) -> None:
-        """Send SIGTERM to whoever is due one. Called again and again."""
+        """Send SIGTERM to the processes that are due one. It may be called repeatedly."""
 
     def kill(self, tree: ProcessTree) -> None: ...
 
@@ -96,17 +96,17 @@ class ProcessTracker(Protocol):
         """Give back what was held for the run."""
 
 
-def best_reach(spawner: Spawner, settings: Settings) -> tuple[ProcessTracker, Powers]:
+def best_tracker(spawner: Spawner, settings: Settings) -> tuple[ProcessTracker, Powers]:
     if not (procfs.available() and procfs.adopt_orphans()):
         return ByGroup(spawner), Powers(0, [], [], "system")
-    home, powers = open_home(settings)
-    if home is None:
+    root, powers = open_root(settings)
+    if root is None:
         return ByDescent(spawner, settings.run), powers
-    return ByCgroup(spawner, settings.run, home), powers
+    return ByCgroup(spawner, settings.run, root), powers
 
 
 class ByGroup:
-    """Any POSIX system: a tree is its leader's process group.
+    """The tracker for any POSIX system: a tree is its leader's process group.
 
     A group's number is not reused while it has a member, and it is let go when first seen empty.
     """
@@ -120,15 +120,15 @@ class ByGroup:
     def reaped(self, pids: list[int]) -> None:
         """The kernel keeps the groups, so there is nothing to bring up to date."""
 
-    def remains(self, tree: ProcessTree) -> bool:
+    def has_processes(self, tree: ProcessTree) -> bool:
         return _signal_group(tree, 0)
 
     def processes(self, tree: ProcessTree) -> list[int] | None:
         """A group's members cannot be listed."""
 
     def terminate(self, tree: ProcessTree) -> None:
-        if not tree.warned:
-            tree.warned.add(tree.leader)
+        if not tree.terminated:
+            tree.terminated.add(tree.leader)
             _signal_group(tree, *_TERMINATE)
 
     def kill(self, tree: ProcessTree) -> None:
@@ -145,7 +145,7 @@ class ByGroup:
 
 
 class ByDescent:
-    """Linux: the keeper adopts every orphan, so whatever runs is below a leader or an orphan.
+    """The tracker for Linux. The shim adopts orphans, so all is below a leader or an orphan.
 
     An orphan's tree is known by its mark, or, if it has lost that, by its session.
     """
@@ -157,19 +157,19 @@ class ByDescent:
         self._by_session: dict[int, ProcessTree] = {}
         self._leaders: set[int] = set()
         self._adopted: dict[int, ProcessTree | None] = {}
-        self._census = procfs.Census()
+        self._snapshot = procfs.ProcessSnapshot()
         self._orphans: dict[ProcessTree | None, list[int]] | None = None
 
     def spawn(self, launch: Launch) -> ProcessTree:
         return self._spawn(launch, [])
 
-    def _spawn(self, launch: Launch, doors: list[str]) -> ProcessTree:
+    def _spawn(self, launch: Launch, join_files: list[str]) -> ProcessTree:
         mark = next(self._marks)
-        own = procfs.wear(mark)
+        own = procfs.set_mark(mark)
         try:
-            tree = ProcessTree(*self._spawner.spawn(launch, doors), mark)
+            tree = ProcessTree(*self._spawner.spawn(launch, join_files), mark)
         finally:
-            procfs.wear(own)
+            procfs.set_mark(own)
         self._by_mark[mark] = self._by_session[tree.leader] = tree
         self._leaders.add(tree.leader)
         return tree
@@ -178,19 +178,20 @@ class ByDescent:
         for pid in pids:
             self._leaders.discard(pid)
             self._adopted.pop(pid, None)
-        self._census, self._orphans = procfs.Census(), None
+        self._snapshot, self._orphans = procfs.ProcessSnapshot(), None
 
-    def remains(self, tree: ProcessTree) -> bool:
+    def has_processes(self, tree: ProcessTree) -> bool:
         return bool(self._roots(tree))
 
     def processes(self, tree: ProcessTree) -> list[int] | None:
         return [process.pid for process in self._families(self._roots(tree)) if not process.zombie]
 
     def terminate(self, tree: ProcessTree) -> None:
-        # What a warned process starts is left alone, since that may be its way of cleaning up.
-        roots = [pid for pid in self._roots(tree) if pid not in tree.warned]
-        fresh = [p for p in self._families(roots) if p.pid not in tree.warned]
-        tree.warned.update(roots, (process.pid for process in fresh))
+        # What a process starts after SIGTERM is left alone, since that may be its way of cleaning
+        # up.
+        roots = [pid for pid in self._roots(tree) if pid not in tree.terminated]
+        fresh = [p for p in self._families(roots) if p.pid not in tree.terminated]
+        tree.terminated.update(roots, (process.pid for process in fresh))
         if tree.status is None and tree.leader in roots:
             # The group is signalled in one step, which no fork slips past.
             _signal_group(tree, *_TERMINATE)
@@ -211,7 +212,7 @@ class ByDescent:
             del self._by_session[tree.leader]
 
     def kill_strays(self) -> bool:
-        children = self._census.own_children()
+        children = self._snapshot.own_children()
         for process in self._families(children):
             procfs.send(process, signal.SIGKILL)
         return bool(children)
@@ -220,13 +221,13 @@ class ByDescent:
         """Nothing is held for the run."""
 
     def _families(self, roots: list[int]) -> list[procfs.Process]:
-        return self._census.families(map(procfs.look_up, roots))
+        return self._snapshot.families(map(procfs.look_up, roots))
 
     def _roots(self, tree: ProcessTree) -> list[int]:
-        """Those of our own children that belong to a tree."""
+        """List those of the shim's own children that belong to a tree."""
         if self._orphans is None:
             self._orphans = defaultdict(list)
-            for pid in set(self._census.own_children()) - self._leaders:
+            for pid in set(self._snapshot.own_children()) - self._leaders:
                 if pid not in self._adopted:
                     self._adopted[pid] = self._tree_of(pid)
                 self._orphans[self._adopted[pid]].append(pid)
@@ -241,20 +242,20 @@ class ByDescent:
 
 
 class ByCgroup(ByDescent):
-    """Linux with cgroups. Descent still finds what has left its cgroup, and a probe's tree."""
+    """The tracker for Linux with cgroups. Descent still finds probes, and what left its cgroup."""
 
-    def __init__(self, spawner: Spawner, run: int, home: RootCgroup) -> None:
+    def __init__(self, spawner: Spawner, run: int, root: RootCgroup) -> None:
         super().__init__(spawner, run)
-        self._home = home
+        self._root = root
         self._by_name: dict[str, ProcessTree] = {}
         self._names: dict[ProcessTree, str] = {}
 
     def spawn(self, launch: Launch) -> ProcessTree:
-        if (host := self._by_name.get(launch.cgroup)) and host.cgroup:
-            return self._spawn(launch, host.cgroup.doors())
+        if (replica := self._by_name.get(launch.cgroup)) and replica.cgroup:
+            return self._spawn(launch, replica.cgroup.join_files())
         cgroup = self._make(launch)
         try:
-            tree = self._spawn(launch, cgroup.doors())
+            tree = self._spawn(launch, cgroup.join_files())
         except StartError:
             cgroup.remove()
             raise
@@ -262,8 +263,8 @@ class ByCgroup(ByDescent):
         self._by_name[launch.cgroup], self._names[tree] = tree, launch.cgroup
         return tree
 
-    def remains(self, tree: ProcessTree) -> bool:
-        return super().remains(tree) or bool(tree.cgroup and tree.cgroup.inhabited())
+    def has_processes(self, tree: ProcessTree) -> bool:
+        return super().has_processes(tree) or bool(tree.cgroup and tree.cgroup.is_populated())
 
     def kill(self, tree: ProcessTree) -> None:
         if tree.cgroup:
@@ -280,20 +281,20 @@ class ByCgroup(ByDescent):
             del self._by_name[self._names.pop(tree)]
 
     def close(self) -> None:
-        self._home.close()
+        self._root.close()
 
     def limit(self, limits: Limits, widest: float) -> None:
-        self._home.limit(limits, widest)
+        self._root.limit(limits, widest)
 
     def _make(self, launch: Launch) -> Cgroup:
         try:
-            return self._home.make(launch.cgroup, launch.limits)
+            return self._root.make(launch.cgroup, launch.limits)
         except OSError as error:
             reason = f"cannot set up its cgroup: {error.filename}: {error.strerror}"
             raise StartError(CANNOT_RUN, reason) from error
 
     def _tree_of(self, orphan: int) -> ProcessTree | None:
-        return super()._tree_of(orphan) or self._by_name.get(self._home.child_holding(orphan) or "")
+        return super()._tree_of(orphan) or self._by_name.get(self._root.child_holding(orphan) or "")
 
 
 def _signal_group(tree: ProcessTree, *signals: int) -> bool:

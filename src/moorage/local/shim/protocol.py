@@ -1,17 +1,17 @@
-"""What the engine and the keeper say to each other. A message is a list that starts with a verb.
+"""The protocol between an engine and its shim. A message is a list that starts with a verb.
 
     engine: configure, *Settings    first, and once
-            start, *Order
+            start, *LaunchRequest
             stop, ID
             hurry                   no grace period from here on
-    keeper: configured, *Powers     first, and once
+    shim:   configured, *Powers     first, and once
             started, ID, TIME
             ready, ID
             ended, ID, *Outcome
 
-When the engine's end closes, or at SIGTERM, the keeper stops all work in good order and exits.
+When the engine's end closes, or at SIGTERM, the shim stops all work in good order and exits.
 
-A server's keeper lasts: it outlives the engine's end, and takes the next one on its socket.
+A server's shim is detached: it outlives the engine's end, and takes the next one on its socket.
 
     engine: last, Lease, *Settings  in place of configure
             adopt, IDS              these are the store's running attempts; let go of all others
@@ -20,16 +20,16 @@ A server's keeper lasts: it outlives the engine's end, and takes the next one on
             probe, ID               run its ready command anew, and say `ready` again
             inspect, ID
             lodge, FOLDER           its own has been removed, and this is the new one
-    keeper: hello, VERSION          first on every connection, in all versions
+    shim:   hello, VERSION          first on every connection, in all versions
             adopted, PID, Powers, [[ID, DEVICES], ...]
-                                    those that it knows; it then repeats its news of each
+                                    those that it knows; it then repeats its messages about each
             inspected, ID, EXCLUSIVE
             lodged, SUCCESS
 
 Version 1 lacks `probe`, `inspect` and `lodge`, the time of a start, `log_limit`, and the
 fields of `Outcome` after `at`.
 
-Lines of JSON over a socket. Nothing here blocks, so two busy ends cannot deadlock.
+Messages are lines of JSON on a socket. Nothing here blocks, so two busy ends cannot deadlock.
 """
 
 import json
@@ -41,40 +41,46 @@ from typing import Any, NamedTuple
 Message = list[Any]
 
 VERSION = 2
-"""Of all that is said here. A keeper can run for months, while moorage is upgraded around it. So
-any change takes a new number, and the engine must go on speaking the older ones."""
+"""The protocol's version. A shim can run for months, while moorage is upgraded around it. So any
+change takes a new number, and the engine must go on speaking the older ones."""
 
 ABORT = signal.SIGUSR1
-"""Kill all work and exit. It is a signal so that it overtakes the starts that are on their way."""
+"""The signal to kill all work and exit. Unlike a message, it overtakes pending starts."""
+_CHUNK = 65_536
+_MAX_WAIT = 3_600.0
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Limits(NamedTuple):
-    """Of one cgroup. Zero stands for no limit."""
+    """The limits of one cgroup. Zero stands for no limit."""
 
     weight: float
-    """In vcores."""
+    """The CPU weight, in vcores."""
     quota: float = 0.0
-    """In real cores."""
+    """The CPU quota, in real cores."""
     period: float = 0.1
     memory: int = 0
     processes: int = 0
 
 
 class Settings(NamedTuple):
+    """What a shim is told when it starts."""
+
     run: int
-    """Tells this keeper's processes from those of any other; see `procfs.mark`."""
+    """A number that tells this shim's processes from those of any other; see `procfs.mark`."""
     cgroup: str
     """The name of the cgroup that holds all work."""
     limits: Limits
-    """Of all work together."""
+    """The limits on all work together."""
     widest: float
-    """No member weighs more."""
+    """The highest weight that a member can have."""
     logs: int
-    """The descriptor of their folder."""
+    """The descriptor of the log folder."""
     logs_path: str
-    """Where that is made again if it is removed. It has no links."""
+    """Where the log folder is made again if it is removed. The path has no links."""
     environment: dict[str, str]
-    """What every order's `env` is laid over."""
+    """The variables that each request's `env` overrides."""
     grace: float
     probe_timeout: float
 
@@ -85,16 +91,16 @@ class Settings(NamedTuple):
 
 
 class Powers(NamedTuple):
-    """What the keeper can enforce."""
+    """What the shim can enforce."""
 
     version: int
-    """Of the cgroups that it makes, or 0 if it makes none."""
+    """The version of the cgroups that it makes, or 0 if it makes none."""
     folders: list[str]
-    """Beneath which it makes them."""
+    """The cgroups beneath which it makes its own."""
     limits: list[str]
-    """Those fields of `Limits` that have their effect."""
+    """The fields of `Limits` that take effect."""
     obstacle: str = ""
-    """Why the others have none: `system`, `rights`, `company` or `controllers`."""
+    """Why the others do not: `system`, `rights`, `company` (a shared cgroup) or `controllers`."""
 
 
 class Account(NamedTuple):
@@ -105,40 +111,42 @@ class Account(NamedTuple):
 
 
 class LaunchRequest(NamedTuple):
+    """Everything that the shim needs to run one attempt."""
+
     id: int
     command: list[str]
     workdir: str
     env: dict[str, str | None]
-    """None takes a variable away."""
+    """None removes a variable."""
     members: list[dict[str, str]]
-    """For each rank, the variables that are its own."""
+    """Each rank's own variables."""
     log_stem: str
     ready: list[str] | None
     time_limit: float | None
-    overtime: str
+    time_limit_reason: str
     """The reason to give if the time limit is reached."""
-    overweight: str
-    """The reason to give if the memory limit is."""
+    memory_limit_reason: str
+    """The reason to give if the memory limit is reached."""
     limits: Limits
-    """Of each member."""
+    """The limits of each member."""
     account: Account | None
-    """None for the keeper's own."""
+    """None to run as the shim's own user."""
     umask: int | None
-    """None for the keeper's own."""
+    """None to keep the shim's own umask."""
     devices: list[tuple[str, int, int]]
-    """The GPUs that it holds. The keeper only remembers them for the next engine."""
+    """The GPUs that it holds. The shim only remembers them for the next engine."""
     log_limit: int
-    """In bytes, for each of its logs."""
+    """The cap on each of its logs, in bytes."""
 
     @classmethod
     def of(cls, fields: Message) -> "LaunchRequest":
-        order = cls(*fields)
-        account = order.account and Account(*order.account)
-        return order._replace(limits=Limits(*order.limits), account=account)
+        request = cls(*fields)
+        account = request.account and Account(*request.account)
+        return request._replace(limits=Limits(*request.limits), account=account)
 
 
 class Usage(NamedTuple):
-    """None for what could not be measured."""
+    """What an attempt has used. A field is None if it could not be measured."""
 
     cpu_seconds: float | None = None
     peak_memory: int | None = None
@@ -146,6 +154,8 @@ class Usage(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """How an attempt has ended."""
+
     state: str
     exit_code: int | None
     reason: str
@@ -153,37 +163,33 @@ class Outcome(NamedTuple):
     """The name of a file in the folder of logs."""
     usage: Usage | None = None
     at: float | None = None
-    """Unix time, from a keeper that lasts."""
+    """The Unix time of the end. Only a detached shim gives it."""
     lost_output: str = ""
     began: float | None = None
-    """Unix time, for a server that has not heard `started`."""
+    """The Unix time of the start, for a server that has missed `started`."""
 
 
 class Lease(NamedTuple):
-    """What a keeper needs in order to last."""
+    """What a detached shim needs to outlive its server."""
 
     folder: int
-    """The descriptor of the folder for its socket and its papers."""
+    """The descriptor of the folder for its socket and its state files."""
     lock: int
     """The descriptor by which it holds that folder."""
     outcomes: list[tuple[int, Outcome]]
-    """Of the attempts of the keeper before it."""
-
-
-_CHUNK = 65_536
-_LONGEST_WAIT = 3_600.0
-_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+    """The outcomes of the previous shim's attempts."""
 
 
 class Channel:
+    """One end of a connection, which never blocks except in `exchange`."""
+
     def __init__(self, connection: socket.socket) -> None:
-        self._bell, self.ringer = socket.socketpair()
-        """A byte written to `ringer` ends the wait of `exchange`."""
+        self._wakeup_reader, self.wakeup = socket.socketpair()
+        """A byte written to `wakeup` ends the wait of `exchange`."""
         self._poll = select.poll()
-        for each in (self._bell, self.ringer):
+        for each in (self._wakeup_reader, self.wakeup):
             each.setblocking(False)
-        self._poll.register(self._bell, select.POLLIN)
+        self._poll.register(self._wakeup_reader, select.POLLIN)
         self.connected = False
         self.connect(connection)
 
@@ -195,7 +201,7 @@ class Channel:
         return self._connection.fileno()
 
     def connect(self, connection: socket.socket) -> None:
-        """Nothing more is heard of the connection before, be it half a message or many."""
+        """Switch to a new connection. Whatever is unread of the old one is dropped."""
         self.hang_up()
         connection.setblocking(False)
         self._connection = connection
@@ -212,7 +218,7 @@ class Channel:
             self._connection.close()
 
     def watch(self, descriptor: int) -> None:
-        """Something to read or to accept there ends the wait of `exchange` too."""
+        """Have `exchange` also return when there is something to read or to accept there."""
         self._poll.register(descriptor, select.POLLIN)
 
     def ignore(self, descriptor: int) -> None:
@@ -232,27 +238,27 @@ class Channel:
         except BlockingIOError:
             pass
         except ConnectionError:
-            # The other end has gone, but its last words may still be there to read.
+            # The other end has gone, but its last messages may still be there to read.
             self._unsent.clear()
 
     def exchange(self, timeout: float | None) -> list[Message]:
-        """Wait until the socket or the bell stirs, and return the whole messages that came."""
+        """Send what is queued, wait for data or a wake-up, and return the whole messages."""
         self.flush()
         if self.connected:
             writable = select.POLLOUT if self._unsent else 0
             self._poll.register(self._connection, select.POLLIN | writable)
-        wait = None if timeout is None else 1000 * min(max(timeout, 0), _LONGEST_WAIT)
+        wait = None if timeout is None else 1000 * min(max(timeout, 0), _MAX_WAIT)
         messages = []
         for descriptor, events in self._poll.poll(wait):
-            if descriptor == self._bell.fileno():
-                self._bell.recv(_CHUNK)
+            if descriptor == self._wakeup_reader.fileno():
+                self._wakeup_reader.recv(_CHUNK)
             elif descriptor == self.fileno() and events != select.POLLOUT:
                 messages = self._receive()
         return messages
 
     def close(self) -> None:
         self.hang_up()
-        for each in (self.ringer, self._bell):
+        for each in (self.wakeup, self._wakeup_reader):
             each.close()
 
     def _receive(self) -> list[Message]:

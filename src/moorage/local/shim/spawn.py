@@ -1,7 +1,4 @@
-"""Starting one process, and saying why it did not start or how it ended.
-
-Doing for a user only what that user could do.
-"""
+"""Starts one process, and says why it did not start or how it ended."""
 
 import errno
 import os
@@ -14,41 +11,23 @@ from typing import NamedTuple
 
 from . import _launch
 from .cgroups import hierarchy
-from .log_writers import Output, Writers
+from .log_writers import LogWriters, Output
 from .logs import Logs
 from .protocol import Account, Limits
 
-
-@contextmanager
-def acting_as(account: Account | None) -> Iterator[None]:
-    """Root's rights are laid down meanwhile, in all threads. The user cannot signal or trace us."""
-    if account is None:
-        yield
-        return
-    uid, gid, groups = os.geteuid(), os.getegid(), os.getgroups()
-    os.setgroups(account.groups)
-    try:
-        os.setegid(account.gid)
-        os.seteuid(account.uid)
-        yield
-    finally:
-        os.seteuid(uid)
-        os.setegid(gid)
-        os.setgroups(groups)
-
-
 NOT_FOUND, CANNOT_RUN = 127, 126
-
 _OOM_SCORE = "/proc/self/oom_score_adj"
-_FIRST_TO_DIE = 1000
+_BEST_EFFORT_SCORE = 1000
 """The OOM score of work that requests no memory, as Kubernetes gives it to a BestEffort pod."""
 _FAILURE = struct.Struct("ii")
-_LONGEST_SHEBANG = 256
-_LONGEST_START = 2_000
-"""In milliseconds. Another user can suspend a process that is theirs, and must not hold us up."""
+_MAX_SHEBANG = 256
+_EXEC_TIMEOUT_MS = 2_000
+"""How long to wait for the exec. A user can suspend their process, and must not hold us up."""
 
 
 class Launch(NamedTuple):
+    """One process to start: a member of an attempt, or a try of its `ready` command."""
+
     command: list[str]
     workdir: str
     env: Mapping[str, str | None]
@@ -57,7 +36,7 @@ class Launch(NamedTuple):
     account: Account | None
     umask: int | None
     cgroup: str
-    """Its name. A launch that finds the cgroup there joins it."""
+    """The name of its cgroup. If that exists already, the process joins it."""
     limits: Limits
     log_limit: int
 
@@ -71,7 +50,7 @@ class StartError(Exception):
 
 
 class Spawner:
-    def __init__(self, environment: dict[str, str], logs: Logs, writers: Writers) -> None:
+    def __init__(self, environment: dict[str, str], logs: Logs, writers: LogWriters) -> None:
         self._environment = {
             name: os.fsencode(f"{name}={environment[name]}") for name in environment
         }
@@ -81,8 +60,8 @@ class Spawner:
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._own_score = hierarchy.number(_OOM_SCORE)
 
-    def spawn(self, launch: Launch, doors: list[str]) -> tuple[int, Output]:
-        """Start a session's leader in the cgroups of these doors. Return its PID and output."""
+    def spawn(self, launch: Launch, join_files: list[str]) -> tuple[int, Output]:
+        """Start a session leader in the cgroups of these files. Return its PID and its output."""
         try:
             name, log = self._logs.create(launch.log_stem, launch.log_suffix, launch.account)
             try:
@@ -93,7 +72,7 @@ class Spawner:
             reason = f"cannot create the log {launch.log_stem + launch.log_suffix!r}"
             raise StartError(CANNOT_RUN, f"{reason}: {error.strerror}") from error
         try:
-            joins = [each for door in doors for each in (door, "0")]
+            joins = [each for file in join_files for each in (file, "0")]
             return self._spawn(launch, pipe, [*self._oom_score(launch.limits), *joins]), output
         except StartError as error:
             error.log = name
@@ -104,11 +83,11 @@ class Spawner:
             os.chdir("/")
 
     def _oom_score(self, limits: Limits) -> list[str]:
-        """The file to write and its value, unless the score that the work inherits is right."""
+        """Return the file to write and its value, or nothing if the inherited score is right."""
         if self._own_score is None:
             return []
         # What shields moorage from the OOM killer must not shield the work.
-        score = max(self._own_score, 0) if limits.memory else _FIRST_TO_DIE
+        score = max(self._own_score, 0) if limits.memory else _BEST_EFFORT_SCORE
         return [] if score == self._own_score else [_OOM_SCORE, str(score)]
 
     def _spawn(self, launch: Launch, pipe: int, writes: list[str]) -> int:
@@ -124,7 +103,7 @@ class Spawner:
 
     def _start(self, launch: Launch, program: str, pipe: int, writes: list[str]) -> int:
         account = launch.account
-        listener, reporter = os.pipe()
+        failures, reporter = os.pipe()
         own_umask = None if launch.umask is None else os.umask(launch.umask)
         try:
             try:
@@ -140,9 +119,9 @@ class Spawner:
                 os.close(reporter)
                 if own_umask is not None:
                     os.umask(own_umask)
-            failure = _listen(listener)
+            failure = _read_failure(failures)
         finally:
-            os.close(listener)
+            os.close(failures)
         if not failure:
             return pid
         os.kill(pid, signal.SIGKILL)
@@ -150,10 +129,10 @@ class Spawner:
         step, number = _FAILURE.unpack(failure)
         if step == _launch.EXECUTE:
             with acting_as(account):
-                raise _refusal(program, number)
-        deeds = {_launch.SET_UP: "set up the process", _launch.BECOME: "change the user"}
-        deed = deeds.get(step) or f"write to {writes[step]}"
-        raise StartError(CANNOT_RUN, f"cannot {deed}: {os.strerror(number)}")
+                raise _exec_error(program, number)
+        actions = {_launch.SET_UP: "set up the process", _launch.BECOME: "change the user"}
+        action = actions.get(step) or f"write to {writes[step]}"
+        raise StartError(CANNOT_RUN, f"cannot {action}: {os.strerror(number)}")
 
     def _variables(self, own: Mapping[str, str | None]) -> list[bytes]:
         variables = self._environment.copy()
@@ -167,8 +146,29 @@ class Spawner:
         return list(variables.values())
 
 
+@contextmanager
+def acting_as(account: Account | None) -> Iterator[None]:
+    """Give up root's rights for a user's meanwhile, in all threads.
+
+    So we do for a user only what that user could do. The user still cannot signal or trace us.
+    """
+    if account is None:
+        yield
+        return
+    uid, gid, groups = os.geteuid(), os.getegid(), os.getgroups()
+    os.setgroups(account.groups)
+    try:
+        os.setegid(account.gid)
+        os.seteuid(account.uid)
+        yield
+    finally:
+        os.seteuid(uid)
+        os.setegid(gid)
+        os.setgroups(groups)
+
+
 def exit_code(status: int) -> int:
-    """As a shell gives it. A negative status is the signal that ended the process."""
+    """Return the code that a shell would give. A negative status is the signal that ended it."""
     return 128 - status if status < 0 else status
 
 
@@ -181,11 +181,11 @@ def describe(status: int) -> str:
         return f"killed by signal {-status}"
 
 
-def _listen(listener: int) -> bytes:
-    """The child's report of its failure. A successful exec closes the pipe without one."""
+def _read_failure(failures: int) -> bytes:
+    """Read the child's report of its failure. A successful exec closes the pipe without one."""
     poll = select.poll()
-    poll.register(listener, select.POLLIN)
-    return os.read(listener, _FAILURE.size) if poll.poll(_LONGEST_START) else b""
+    poll.register(failures, select.POLLIN)
+    return os.read(failures, _FAILURE.size) if poll.poll(_EXEC_TIMEOUT_MS) else b""
 
 
 def _cause(error: OSError | ValueError) -> object:
@@ -201,7 +201,7 @@ def _enter(workdir: str) -> None:
 
 
 def _find(name: str, path: str) -> str:
-    """The first executable file of this name, or else one that will fail for lack of the right."""
+    """Return the first executable file of this name, or else one that exec will refuse."""
     if "/" in name:
         return name
     found = []
@@ -217,7 +217,7 @@ def _find(name: str, path: str) -> str:
     return found[0]
 
 
-def _refusal(program: str, number: int) -> StartError:
+def _exec_error(program: str, number: int) -> StartError:
     code, cause = CANNOT_RUN, os.strerror(number)
     if number in (errno.ENOENT, errno.ENOTDIR):
         code = NOT_FOUND
@@ -225,20 +225,20 @@ def _refusal(program: str, number: int) -> StartError:
             return StartError(code, f"command {program!r} not found")
         cause = "its interpreter was not found (check the #! line and the line endings)"
     elif number == errno.EACCES and os.path.exists(program):
-        cause = _denial(program)
+        cause = _why_denied(program)
     elif number == errno.ENOEXEC:
         cause = "it is not a program for this machine, and has no #! line"
     return StartError(code, f"cannot run {program!r}: {cause}")
 
 
-def _denial(program: str) -> str:
-    """Why the kernel has denied the right to run a file that exists."""
+def _why_denied(program: str) -> str:
+    """Say why the kernel has denied the right to run a file that exists."""
     if os.path.isdir(program):
         return "it is a folder"
     if not os.access(program, os.X_OK, effective_ids=True):
         return "it is not executable"
     with suppress(OSError), open(os.open(program, os.O_RDONLY | os.O_NONBLOCK), "rb") as script:
-        line = script.readline(_LONGEST_SHEBANG) if os.path.isfile(program) else b""
+        line = script.readline(_MAX_SHEBANG) if os.path.isfile(program) else b""
         if line.startswith(b"#!") and (words := os.fsdecode(line[2:]).split()):
             fault = "not executable by" if os.path.exists(words[0]) else "in a folder closed to"
             return f"its interpreter {words[0]!r} is {fault} this user"

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from moorage.cluster.ledger import Allocation, Ledger
-from moorage.engine.backend import RunContext
+from moorage.engine.backend import Backend, RunContext, refuse_rings
 from moorage.local.users import own_name
 from moorage.model.cluster import Cluster, Partition
 from moorage.model.constraint import Cardinality, Constraint, Tags
@@ -66,7 +66,7 @@ def _planned_starts(occasion: RunContext) -> dict[str, float]:
         return {}
     horizon = max(task.step.runtime or 0.0 for workflow in timed for task in workflow.tasks)
     action = PlanWorkflows(0, problem, horizon, len(timed), "Slurm is to be told the order")
-    plans = occasion.planning.answer(action).plans
+    plans = occasion.searches.plan(action).plans
     return {f"{w}/{t}": slot.start for w, plan in plans.items() for t, slot in plan.tasks.items()}
 
 
@@ -152,8 +152,8 @@ def _room_now(
 _Work = TypeVar("_Work", bound=Work)
 
 
-class SlurmBackend:
-    queues = True
+class SlurmBackend(Backend):
+    has_queue = True
 
     def __init__(self, partition: str = "", account: str = "", qos: str = "") -> None:
         """Each is for work that names none. Users of Slurm keep theirs in sbatch's variables."""
@@ -173,6 +173,7 @@ class SlurmBackend:
         return replace(cluster, partitions=partitions)
 
     def admit(self, workload: Workload) -> Workload:
+        refuse_rings(workload, "slurm")
         default = self._live.partition
         workload = with_steps(
             workload,

@@ -2,20 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from typing import Self
 
-from moorage.engine.base import Clock
+from moorage.engine.base import Engine
 from moorage.engine.environment import log_stem
 from moorage.local.log_folder import LogFolder
 from moorage.model.attempt import Attempt, State
 from moorage.model.outcome import Fingerprint
 from moorage.model.wording import some
-from moorage.scheduler.actions import Send
-from moorage.scheduler.events import Cancelled, Delayed, Delivered, Ended, Event, Refused
+from moorage.scheduler.events import Cancelled, Delayed, Ended, Event, Refused
 from moorage.slurm.commands import SlurmError
 from moorage.slurm.engine import job as polling
 from moorage.slurm.engine.job import Files, Job, Row, part_id
@@ -43,23 +41,17 @@ class Run:
     """Jobs of earlier runs that stand for the first attempts of these names."""
 
 
-class SlurmEngine:
+class SlurmEngine(Engine):
     """A context manager. Leaving it cancels all that the run still has in Slurm."""
 
-    vcores_are_real = True
-
     def __init__(self, run: Run, warn: Callable[[str], None]) -> None:
-        self._run, self._show, self._warned = run, warn, set[str]()
+        super().__init__(warn)
+        self._run = run
         self._notes, self._adoptable = notes_folder(run.logs, run.name), dict(run.adoptable)
-        self._clock = Clock()
-        self._inbox: SimpleQueue[Event | None] = SimpleQueue()
-        self._events: list[Event] = []
         self._jobs: dict[int, Job] = {}
-        self._known: set[int] = set()
         self._open_gates: set[int] = set()
         self._closures, self._deadlocks = Closures(), Deadlocks()
         self._last_news = self._last_poll = self._silent_until = self._head_start = 0.0
-        self._hurry = False
 
     def __enter__(self) -> Self:
         LogFolder(self._run.logs).close()
@@ -74,13 +66,7 @@ class SlurmEngine:
         with closing(self._roster):
             self._abandon()
 
-    def now(self) -> float:
-        return self._clock.now()
-
-    def start(self, attempt: Attempt) -> None:
-        if attempt.id in self._known:
-            return
-        self._known.add(attempt.id)
+    def _launch(self, attempt: Attempt) -> None:
         stem = log_stem(attempt) + self._mark
         job = Job(attempt, Files(self._run.logs / stem, self._notes / stem))
         self._jobs[attempt.id], self._last_news = job, self.now()
@@ -99,33 +85,13 @@ class SlurmEngine:
         if (job := self._jobs.get(attempt)) and not (job.started or job.verdict):
             job.recalled = True
 
-    def send(self, transfer: Send) -> None:
-        """The nodes share their files."""
-        self.post(Delivered(transfer.serial))
-
-    def hurry(self) -> None:
-        self._hurry = True
-        self._inbox.put(None)
-
-    def post(self, event: Event) -> None:
-        self._inbox.put(event)
-
-    def wait(self, until: float | None) -> list[Event]:
-        timeout = 0.0
-        while True:
-            with suppress(Empty):
-                if event := self._inbox.get(timeout=timeout):
-                    self._events.append(event)
-            if not self._events:
-                self._advance()
-            now = self.now()
-            if self._events or (until is not None and now >= until):
-                events, self._events = self._events, []
-                return events
-            timeout = _TICK if until is None else min(_TICK, until - now)
+    def _poll(self, until: float) -> None:
+        if not self._events:
+            self._advance()
+        self._sleep(min(until, self.now() + _TICK))
 
     def _advance(self) -> None:
-        if self._hurry:
+        if self._hurrying:
             self._abandon()
             return
         for job in list(self._jobs.values()):
@@ -154,10 +120,10 @@ class SlurmEngine:
         """A long row is broken off, so that ends and signals are heard."""
         until = self.now() + _QUICKEST
         unseated = any(job.is_replica and not job.started for job in self._jobs.values())
-        while (now := self.now()) < until and self._inbox.empty() and not self._hurry:
+        while (now := self.now()) < until and self._wakeups.empty() and not self._hurrying:
             if not self._submitter.is_due(now, replicas_only=unseated and now < self._head_start):
                 return
-            self._tell(self._submitter.submit_next(now, lambda: self._hurry))
+            self._tell(self._submitter.submit_next(now, lambda: self._hurrying))
 
     def _cancel(self) -> None:
         jobs = self._jobs.values()
@@ -252,10 +218,8 @@ class SlurmEngine:
         self._tell(job.ended(*job.verdict or (State.CANCELLED, "")) for job in jobs)
 
     def _warn(self, text: str) -> None:
-        """Once for each kind, whatever Slurm's own words."""
-        if (kind := text.partition(".")[0]) not in self._warned:
-            self._warned.add(kind)
-            self._show(text.replace("\n", " "))
+        """Warn once for each first sentence, whatever Slurm's own words after it."""
+        self._warn_once(text.replace("\n", " "), kind=text.partition(".")[0])
 
 
 def _service_of(replica: Job) -> str:

@@ -10,26 +10,28 @@ from typing import ClassVar, Self
 from ..protocol import Limits, Usage
 from . import hierarchy
 
-_LEAST_QUOTA, _LONGEST_PERIOD = 1_000, 1_000_000  # microseconds, as the kernel has them
+_MIN_QUOTA, _MAX_PERIOD = 1_000, 1_000_000  # microseconds, as the kernel has them
 _LAST_CHARGE = 2**18
 """A cgroup whose own limit refuses it memory has come within so many bytes of that limit."""
 
 
 def bandwidth(cores: float, period: float) -> tuple[int, int]:
-    """A quota and its period, in microseconds. The period grows if the quota would be too short."""
-    length = min(max(round(period * 1e6), round(_LEAST_QUOTA / cores)), _LONGEST_PERIOD)
-    return max(int(cores * length + 1e-6), _LEAST_QUOTA), length
+    """Return a quota and its period in microseconds. The period grows if the quota is too short."""
+    length = min(max(round(period * 1e6), round(_MIN_QUOTA / cores)), _MAX_PERIOD)
+    return max(int(cores * length + 1e-6), _MIN_QUOTA), length
 
 
 class Cgroup(ABC):
+    """A cgroup, with a folder for each controller. In v2 they are all the same folder."""
+
     version: ClassVar[int]
     kills_whole: ClassVar[bool]
-    """Whether the kernel ends all its processes when it kills one for memory."""
+    """True if the kernel ends all its processes when it kills one for memory."""
     _FILES: ClassVar[dict[str, tuple[str, str]]]
-    """For each kind of limit, its controller and its file."""
+    """The controller and the file of each kind of limit."""
     _WEIGHTS: ClassVar[tuple[int, int, int]]
-    """The least, that of one core, and the most."""
-    _DOOR: ClassVar[str]
+    """The lowest weight, that of one core, and the highest."""
+    _JOIN_FILE: ClassVar[str]
 
     def __init__(self, by_controller: dict[str, str]) -> None:
         self._by_controller = by_controller
@@ -39,15 +41,18 @@ class Cgroup(ABC):
     def child(self, name: str) -> Self:
         return type(self)({key: f"{folder}/{name}" for key, folder in self._by_controller.items()})
 
-    def doors(self) -> list[str]:
-        """The files that a process writes 0 to, in order to join."""
-        return [f"{folder}/{self._DOOR}" for folder in self.folders]
+    def join_files(self) -> list[str]:
+        """List the files that a process writes 0 to, in order to join."""
+        return [f"{folder}/{self._JOIN_FILE}" for folder in self.folders]
 
     def powers(self) -> list[str]:
         return [kind for kind, file in self._FILES.items() if os.path.exists(self._path(*file))]
 
     def limit(self, limits: Limits, powers: list[str], widest: float) -> None:
-        """Weights shrink if one of `widest` vcores would be out of range, and keep their ratios."""
+        """Set limits.
+
+        If `widest` vcores would be out of range, all weights shrink in proportion.
+        """
         if "weight" in powers:
             least, unit, most = self._WEIGHTS
             weight = max(least, round(limits.weight * min(unit, most / widest)))
@@ -56,16 +61,16 @@ class Cgroup(ABC):
             self._limit_cpu(*bandwidth(limits.quota, limits.period))
         if limits.memory and "memory" in powers:
             hierarchy.write(self._file("memory"), limits.memory)
-            self._harden_memory(limits.memory)
+            self._disable_swap(limits.memory)
             self._memory_limit = limits.memory
         if limits.processes and "processes" in powers:
             hierarchy.write(self._file("processes"), limits.processes)
 
     @abstractmethod
-    def make_way(self, quota: float) -> None:
+    def lift_quota(self, quota: float) -> None:
         """Lift its quota, so that it can be given this one, or none."""
 
-    def inhabited(self) -> bool:
+    def is_populated(self) -> bool:
         return bool(hierarchy.members(self.folders[0]))
 
     def kill(self) -> None:
@@ -81,14 +86,14 @@ class Cgroup(ABC):
 
     @abstractmethod
     def was_killed_for_memory(self) -> bool:
-        """Whether any of its processes was."""
+        """Return whether the kernel has killed any of its processes for memory."""
 
     @abstractmethod
     def ran_into_memory_limit(self) -> bool:
-        """Whether its own limit may have had a process killed since this was last asked."""
+        """Return whether its own limit may have had a process killed since the last call."""
 
     @abstractmethod
-    def die_together(self) -> None:
+    def enable_group_kill(self) -> None:
         """Have the kernel end all its processes when it kills one for memory, if it can."""
 
     def usage(self) -> Usage:
@@ -98,7 +103,7 @@ class Cgroup(ABC):
     def _limit_cpu(self, quota: int, period: int) -> None: ...
 
     @abstractmethod
-    def _harden_memory(self, limit: int) -> None:
+    def _disable_swap(self, limit: int) -> None:
         """Keep the work from going on in swap."""
 
     @abstractmethod
@@ -111,7 +116,7 @@ class Cgroup(ABC):
     def _throttled_seconds(self) -> float | None: ...
 
     def _throttled(self, key: str) -> int | None:
-        """Only the first file, from Linux 6.6, counts what the quotas above this cgroup cost it."""
+        """Read the throttled time. Only `cpu.stat.local` (Linux 6.6) counts the quotas above."""
         local = hierarchy.number(self._path("cpu", "cpu.stat.local"), key)
         return hierarchy.number(self._path("cpu", "cpu.stat"), key) if local is None else local
 
@@ -119,7 +124,7 @@ class Cgroup(ABC):
         return self._path(*self._FILES[kind])
 
     def _path(self, controller: str, name: str) -> str:
-        """Empty, which names no file, for a controller that we lack."""
+        """Return a file's path. It is empty, and names no file, for a controller that we lack."""
         folder = self._by_controller.get(controller)
         return f"{folder}/{name}" if folder else ""
 
@@ -134,10 +139,10 @@ class V1(Cgroup):
     }
     _WEIGHTS = (2, 1024, 262_144)
     # A new process has one thread, and moving just that takes no machine-wide lock.
-    _DOOR = "tasks"
+    _JOIN_FILE = "tasks"
     _earlier_peak = 0
 
-    def make_way(self, quota: float) -> None:
+    def lift_quota(self, quota: float) -> None:
         hierarchy.write(self._file("quota"), -1)
         # v1 refuses a quota below that of a child, which the new one will bind anyway.
         for folder, _, _ in os.walk(self._by_controller["cpu"]):
@@ -148,7 +153,7 @@ class V1(Cgroup):
         return bool(hierarchy.number(self._path("memory", "memory.oom_control"), "oom_kill"))
 
     def ran_into_memory_limit(self) -> bool:
-        """v1 does not count that. Its peaks tell, if each is reset once it is at the limit."""
+        """Judge by the peaks, since v1 has no count. A peak is reset once it is at the limit."""
         if not self._memory_limit:
             return False
         reached = False
@@ -160,8 +165,8 @@ class V1(Cgroup):
                     hierarchy.write(path, 0)
         return reached
 
-    def die_together(self) -> None:
-        """v1 cannot, so the keeper watches for such a kill."""
+    def enable_group_kill(self) -> None:
+        """Do nothing, since v1 cannot. The shim watches for such a kill instead."""
 
     def _peak_memory(self) -> int | None:
         peak = hierarchy.number(self._path("memory", "memory.max_usage_in_bytes"))
@@ -173,13 +178,13 @@ class V1(Cgroup):
         try:
             hierarchy.write(self._file("quota"), quota)
         except OSError as error:
-            if error.errno != errno.EINVAL:  # else a tighter quota above binds this cgroup already
+            if error.errno != errno.EINVAL:  # Else a tighter quota above binds it already.
                 raise
 
-    def _harden_memory(self, limit: int) -> None:
+    def _disable_swap(self, limit: int) -> None:
         try:
             hierarchy.write(self._path("memory", "memory.memsw.limit_in_bytes"), limit)
-        except OSError:  # swap is not counted
+        except OSError:  # Swap is not counted.
             hierarchy.write(self._path("memory", "memory.swappiness"), 0)
 
     def _cpu_seconds(self) -> float | None:
@@ -198,9 +203,9 @@ class V2(Cgroup):
         "processes": ("pids", "pids.max"),
     }
     _WEIGHTS = (1, 100, 10_000)
-    _DOOR = "cgroup.procs"
+    _JOIN_FILE = "cgroup.procs"
 
-    def make_way(self, quota: float) -> None:
+    def lift_quota(self, quota: float) -> None:
         hierarchy.write(self._file("quota"), "max")
 
     def was_killed_for_memory(self) -> bool:
@@ -213,11 +218,11 @@ class V2(Cgroup):
         # The kernel counts `oom` for the cgroup whose limit it was, and not for the victim's.
         return bool(self._memory_limit) and bool(self._own_event("oom"))
 
-    def die_together(self) -> None:
+    def enable_group_kill(self) -> None:
         hierarchy.write(self._path("memory", "memory.oom.group"), 1)
 
     def _own_event(self, key: str) -> int | None:
-        """Before Linux 5.2 there is no local file, and the other counts only this cgroup."""
+        """Count an event of this cgroup alone. Before Linux 5.2 the plain file does just that."""
         local = hierarchy.number(self._path("memory", "memory.events.local"), key)
         return (
             hierarchy.number(self._path("memory", "memory.events"), key) if local is None else local
@@ -229,8 +234,8 @@ class V2(Cgroup):
     def _limit_cpu(self, quota: int, period: int) -> None:
         hierarchy.write(self._file("quota"), f"{quota} {period}")
 
-    def _harden_memory(self, limit: int) -> None:
-        with suppress(FileNotFoundError):  # swap is not counted
+    def _disable_swap(self, limit: int) -> None:
+        with suppress(FileNotFoundError):  # Swap is not counted.
             hierarchy.write(self._path("memory", "memory.swap.max"), 0)
 
     def _cpu_seconds(self) -> float | None:

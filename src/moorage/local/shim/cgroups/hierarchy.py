@@ -1,8 +1,8 @@
-"""Where this process's own cgroups are, and what they allow it. See cgroups(7).
+"""The cgroup file system: where this process's cgroups are, and reading and writing their files.
 
-A cgroup's folder and its files. Any of them may vanish at any moment.
-
-v2's rule that a cgroup, the root aside, holds either processes or children with controllers.
+Any folder or file may vanish at any moment. In v2, a cgroup other than the root holds either
+processes or children with controllers, so moorage's own processes may have to move to a leaf. See
+cgroups(7).
 """
 
 import os
@@ -16,9 +16,17 @@ from typing import NamedTuple
 
 from .. import procfs
 
+CONTROLLERS = ("cpu", "cpuacct", "memory", "pids")
+UNIFIED = ""
+"""The name that stands for v2 among v1's controllers, as it does in /proc/PID/cgroup."""
+UNIFIED_CONTROLLERS = ("cpu", "memory", "pids")
+LEAF_SUFFIX = ".keeper"
+"""The end of the name of the leaf cgroup that holds moorage's own processes. A shim of an earlier
+release may have made it, so it must not change."""
+
 
 def read(path: str) -> str:
-    """Nothing, if there is no such file."""
+    """Read a file. The text is empty if there is no such file."""
     try:
         file = os.open(path, os.O_RDONLY)
     except OSError:
@@ -42,7 +50,7 @@ def write(path: str, value: object) -> None:
 
 
 def number(path: str, key: str = "") -> int | None:
-    """What the file holds, or what follows `key` in it. None for `max` too."""
+    """Read the number in a file, or the one after `key`. Return None for none, and for `max`."""
     words = read(path).split()
     if key:
         words = words[words.index(key) + 1 :] if key in words else []
@@ -50,17 +58,17 @@ def number(path: str, key: str = "") -> int | None:
 
 
 def members(folder: str) -> list[int]:
-    """A process of another PID namespace is listed as 0."""
+    """List a cgroup's processes. One of another PID namespace is listed as 0."""
     return list(map(int, read(f"{folder}/cgroup.procs").split()))
 
 
-def inhabited(folder: str) -> bool:
-    """Whether a process is in a cgroup or beneath it."""
+def is_populated(folder: str) -> bool:
+    """Return whether a process is in a cgroup or beneath it."""
     return any(members(each) for each, _, _ in os.walk(folder))
 
 
 def kill(folder: str) -> None:
-    """All that is in a cgroup or beneath it. Without `cgroup.kill`, a fork may slip past."""
+    """Kill all that is in a cgroup or beneath it. Without `cgroup.kill`, a fork may slip past."""
     with suppress(OSError):
         return write(f"{folder}/cgroup.kill", 1)
     with suppress(OSError):
@@ -76,7 +84,7 @@ def kill(folder: str) -> None:
 
 
 def remove(folder: str) -> bool:
-    """With the cgroups that its processes made in it. Return whether it has gone."""
+    """Remove a cgroup with those that its processes made in it. Return whether it has gone."""
     with suppress(OSError):
         os.rmdir(folder)
         return True
@@ -92,17 +100,14 @@ def destroy(folder: str, deadline: float) -> None:
         time.sleep(0.005)
 
 
-CONTROLLERS = ("cpu", "cpuacct", "memory", "pids")
-UNIFIED = ""
-"""Stands for v2 among the names of v1's controllers, as it does in /proc/PID/cgroup."""
+class Location(NamedTuple):
+    """A cgroup's folder, and the mount point of its hierarchy."""
 
-
-class Place(NamedTuple):
     mount: str
     folder: str
 
     def lineage(self) -> Iterator[str]:
-        """The folder and those above it, as far as they can be seen."""
+        """Yield the folder and those above it, as far as they can be seen."""
         folder = self.folder
         yield folder
         while folder != self.mount:
@@ -110,31 +115,32 @@ class Place(NamedTuple):
             yield folder
 
 
-def own_places() -> dict[str, Place]:
-    """By controller where the machine binds any of them to v1, else under `UNIFIED`."""
-    places = locate(read("/proc/self/cgroup"), read("/proc/self/mountinfo"))
-    return {name: places[name] for name in CONTROLLERS if name in places} or {
-        name: place for name, place in places.items() if name == UNIFIED
+def own_locations() -> dict[str, Location]:
+    """Locate our cgroups: by controller if any of them is bound to v1, else under `UNIFIED`."""
+    locations = locate(read("/proc/self/cgroup"), read("/proc/self/mountinfo"))
+    return {name: locations[name] for name in CONTROLLERS if name in locations} or {
+        name: location for name, location in locations.items() if name == UNIFIED
     }
 
 
-def locate(memberships: str, mountinfo: str) -> dict[str, Place]:
+def locate(memberships: str, mountinfo: str) -> dict[str, Location]:
+    """Locate a process's cgroups, given its `cgroup` and `mountinfo` files of /proc."""
     paths: dict[str, str] = {}
     for line in filter(None, memberships.split("\n")):
         _, listed, path = line.split(":", 2)
         paths |= dict.fromkeys(listed.split(","), path)
-    places = {}
+    locations = {}
     for root, mount, names in _mounts(mountinfo):
         for name in paths.keys() & names:
             # A container may see only a part of the hierarchy, and we may be outside that.
             below = os.path.relpath(paths[name], root)
             if ".." not in f"{paths[name]}/{root}/{below}".split("/"):
-                places[name] = Place(mount, os.path.normpath(f"{mount}/{below}"))
-    return places
+                locations[name] = Location(mount, os.path.normpath(f"{mount}/{below}"))
+    return locations
 
 
 def allowance(folder: str) -> tuple[float, float]:
-    """The cores and bytes to which one cgroup limits all beneath it."""
+    """Return the cores and bytes to which one cgroup limits all beneath it."""
     quota, period = read(f"{folder}/cpu.max").split() or (
         read(f"{folder}/cpu.cfs_{name}_us").strip() for name in ("quota", "period")
     )
@@ -156,13 +162,8 @@ def _unescaped(path: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), path)
 
 
-UNIFIED_CONTROLLERS = ("cpu", "memory", "pids")
-ANNEX = ".keeper"
-"""Ends the name of the cgroup in which moorage's own processes stand aside."""
-
-
 def is_root(folder: str) -> bool:
-    """Of the machine. That of a container is bound by the rule."""
+    """Return whether this is the machine's root cgroup. A container's root is an ordinary one."""
     return not os.path.exists(f"{folder}/cgroup.type")
 
 
@@ -172,11 +173,11 @@ def writable(folder: str) -> bool:
 
 
 def has_room(folder: str, ours: set[int]) -> bool:
-    """Whether its children can have controllers without a stranger's process being moved."""
+    """Return whether its children can have controllers without moving a stranger's process."""
     return is_root(folder) or ours.issuperset(members(folder))
 
 
-def hand_down(folder: str) -> None:
+def enable_controllers(folder: str) -> None:
     """Let the children have each of our controllers that the folder has."""
     missing = set(read(f"{folder}/cgroup.controllers").split()).intersection(UNIFIED_CONTROLLERS)
     for name in missing.difference(read(f"{folder}/cgroup.subtree_control").split()):
@@ -185,22 +186,23 @@ def hand_down(folder: str) -> None:
             write(f"{folder}/cgroup.subtree_control", f"+{name}")
 
 
-def step_aside(folder: str, name: str, ours: set[int]) -> None:
-    annex = f"{folder}/{name}{ANNEX}"
-    os.mkdir(annex)
+def move_to_leaf(folder: str, name: str, ours: set[int]) -> None:
+    """Move our processes into a child, so that the folder can enable controllers."""
+    leaf = f"{folder}/{name}{LEAF_SUFFIX}"
+    os.mkdir(leaf)
     for pid in ours.intersection(members(folder)):
-        write(f"{annex}/cgroup.procs", pid)
+        write(f"{leaf}/cgroup.procs", pid)
 
 
-def step_back(folder: str, name: str) -> None:
-    """Leave the folder as `step_aside` found it: with processes, it had handed nothing down."""
-    annex = f"{folder}/{name}{ANNEX}"
-    if not os.path.exists(annex):
+def move_back_from_leaf(folder: str, name: str) -> None:
+    """Undo `move_to_leaf`. The folder had processes, so it had enabled no controllers."""
+    leaf = f"{folder}/{name}{LEAF_SUFFIX}"
+    if not os.path.exists(leaf):
         return
     for controller in UNIFIED_CONTROLLERS:
         with suppress(OSError):
             write(f"{folder}/cgroup.subtree_control", f"-{controller}")
-    for pid in filter(None, members(annex)):
+    for pid in filter(None, members(leaf)):
         with suppress(OSError):
             write(f"{folder}/cgroup.procs", pid)
-    remove(annex)
+    remove(leaf)

@@ -17,10 +17,10 @@ import pytest
 
 from builders import cluster
 from cgroups import HOG, Group
-from moorage.local import shim_connector, shim_process
+from moorage.local import shim_process
 from moorage.local.detached_engine import DetachedLocalEngine
 from moorage.local.machine import real_cores
-from moorage.local.shim import detached
+from moorage.local.shim import state_files
 from moorage.model.attempt import State
 from moorage.model.errors import EngineError
 from moorage.model.policy import CpuPolicy
@@ -31,15 +31,15 @@ SLEEP = "echo $$ >pid; exec sleep 600"
 
 
 @pytest.fixture
-def bench(served):
+def harness(served):
     served.serve()
     return served
 
 
-def call(bench):
+def call(harness):
     """A server that we speak for ourselves."""
     line = socket.socket(socket.AF_UNIX)
-    line.connect(str(bench.home / "keeper" / "socket"))
+    line.connect(str(harness.home / "keeper" / "socket"))
     assert line.recv(100) == b'["hello",2]\n'
     return line
 
@@ -52,78 +52,78 @@ def start_message(attempt):
     return json.dumps(["start", *order, 2**20]).encode() + b"\n"
 
 
-def test_the_next_server_finds_work_running_and_ready_and_can_stop_it(bench):
-    attempt = bench.start(SLEEP, ready="true")
-    bench.expect(Ready, attempt)
-    keeper, started = bench.engine.keeper_pid, bench.expect(Started, attempt)
-    bench.leave()
-    os.kill(keeper, signal.SIGHUP)
-    assert bench.serve() == []
-    bench.expect(Ready, attempt)
-    assert bench.events == [started, Ready(attempt)]
-    assert bench.alive(bench.pid("pid"))
-    assert bench.stop(attempt).state == State.CANCELLED
+def test_the_next_server_finds_work_running_and_ready_and_can_stop_it(harness):
+    attempt = harness.start(SLEEP, ready="true")
+    harness.expect(Ready, attempt)
+    shim, started = harness.engine.keeper_pid, harness.expect(Started, attempt)
+    harness.leave()
+    os.kill(shim, signal.SIGHUP)
+    assert harness.serve() == []
+    harness.expect(Ready, attempt)
+    assert harness.events == [started, Ready(attempt)]
+    assert harness.alive(harness.pid("pid"))
+    assert harness.stop(attempt).state == State.CANCELLED
 
 
-@pytest.mark.parametrize("keeper_stays", [True, False])
-def test_what_ended_meanwhile_has_its_true_status_and_time(bench, keeper_stays):
-    if keeper_stays:
-        bench.start("sleep 600")
-    attempt = bench.start(f"echo $$ >pid; {WAIT}; echo bye; exit 42")
-    bench.expect(Started, attempt)
-    bench.leave()
+@pytest.mark.parametrize("shim_stays", [True, False])
+def test_what_ended_meanwhile_has_its_true_status_and_time(harness, shim_stays):
+    if shim_stays:
+        harness.start("sleep 600")
+    attempt = harness.start(f"echo $$ >pid; {WAIT}; echo bye; exit 42")
+    harness.expect(Started, attempt)
+    harness.leave()
     before = time.time()
-    (bench.folder / "go").touch()
-    bench.until((bench.home / "keeper" / "outcomes").exists if keeper_stays else bench.vacant)
+    (harness.folder / "go").touch()
+    harness.until((harness.home / "keeper" / "outcomes").exists if shim_stays else harness.vacant)
     after = time.time()
     for _ in range(2):  # It is told until it is acknowledged.
-        assert bench.serve() == []
-        ended = bench.expect(Ended, attempt)
+        assert harness.serve() == []
+        ended = harness.expect(Ended, attempt)
         assert (ended.state, ended.exit_code, ended.log.read_text()) == (State.FAILED, 42, "bye\n")
         assert before <= ended.at <= after
-    bench.engine.acknowledge([attempt])
-    bench.until(lambda: not (bench.home / "keeper" / "outcomes").exists())
+    harness.engine.acknowledge([attempt])
+    harness.until(lambda: not (harness.home / "keeper" / "outcomes").exists())
 
 
-def test_a_time_limit_is_kept_without_a_server(bench):
-    attempt = bench.start("sleep 600", time_limit=0.2)
-    bench.leave()
-    bench.until(bench.vacant)
-    bench.serve()
-    assert bench.expect(Ended, attempt).state == State.TIMED_OUT
+def test_a_time_limit_is_kept_without_a_server(harness):
+    attempt = harness.start("sleep 600", time_limit=0.2)
+    harness.leave()
+    harness.until(harness.vacant)
+    harness.serve()
+    assert harness.expect(Ended, attempt).state == State.TIMED_OUT
 
 
-@pytest.mark.parametrize("keeper_stays", [True, False])
-def test_what_the_keeper_never_heard_of_is_given_back(bench, keeper_stays):
-    if keeper_stays:
-        bench.expect(Started, bench.start("sleep 600"))
-    attempt = bench.store("echo once >>runs")
-    bench.leave()
-    if not keeper_stays:
-        bench.until(bench.vacant)
-    assert bench.serve() == [attempt]
+@pytest.mark.parametrize("shim_stays", [True, False])
+def test_what_the_shim_never_heard_of_is_given_back(harness, shim_stays):
+    if shim_stays:
+        harness.expect(Started, harness.start("sleep 600"))
+    attempt = harness.store("echo once >>runs")
+    harness.leave()
+    if not shim_stays:
+        harness.until(harness.vacant)
+    assert harness.serve() == [attempt]
     for _ in range(2):
-        bench.engine.start(attempt, bench.submitter)
-    bench.expect(Ended, attempt.id)
-    assert bench.engine.adopt(bench.running.values()) == []
-    assert bench.read("runs") == "once"
+        harness.engine.start(attempt, harness.submitter)
+    harness.expect(Ended, attempt.id)
+    assert harness.engine.adopt(harness.running.values()) == []
+    assert harness.read("runs") == "once"
 
 
-def test_half_a_message_starts_nothing_and_a_repeated_one_starts_once(bench):
-    bench.expect(Started, bench.start("sleep 600"))
-    bench.leave()
-    whole, torn = bench.store("echo whole >>runs"), bench.store("echo torn >>runs")
-    with call(bench) as line:
+def test_half_a_message_starts_nothing_and_a_repeated_one_starts_once(harness):
+    harness.expect(Started, harness.start("sleep 600"))
+    harness.leave()
+    whole, torn = harness.store("echo whole >>runs"), harness.store("echo torn >>runs")
+    with call(harness) as line:
         line.sendall(2 * start_message(whole) + start_message(torn)[:-1])
-        bench.read("runs")
-        assert bench.serve() == [torn]
-    bench.expect(Ended, whole.id)
-    bench.run("true")
-    assert bench.read("runs") == "whole"
+        harness.read("runs")
+        assert harness.serve() == [torn]
+    harness.expect(Ended, whole.id)
+    harness.run("true")
+    assert harness.read("runs") == "whole"
 
 
 def test_servers_that_are_killed_at_any_moment_run_all_work_exactly_once(served):
-    script = Path(__file__).with_name("mortal_servers.py")
+    script = Path(__file__).with_name("killed_servers.py")
     subprocess.run([sys.executable, script, served.home], check=True, cwd=served.folder)
     store = [line.split() for line in (served.folder / "store").read_text().splitlines()]
     started = [int(line[1]) for line in store if line[0] == "start"]
@@ -136,23 +136,21 @@ def test_servers_that_are_killed_at_any_moment_run_all_work_exactly_once(served)
 
 @pytest.mark.parametrize("server_lives", [True, False])
 @pytest.mark.parametrize("system", ["linux", "no cgroups"])
-def test_a_dead_keepers_work_is_swept_before_it_is_lost(
-    served, pretend, linux, system, server_lives
-):
+def test_a_dead_shims_work_is_swept_before_it_is_lost(served, pretend, linux, system, server_lives):
     pretend(system)
     served.serve()
     done = served.expect(Ended, served.start("exit 3"))
     attempt = served.start(f"(setsid sh -c '{SLEEP}' &); sleep 600")
-    daemon, keeper = served.pid("pid"), served.engine.keeper_pid
+    daemon, shim = served.pid("pid"), served.engine.keeper_pid
     left = Group.of(daemon).parent if served.engine.enforcement.cgroups else None
     if not server_lives:
         served.leave()
         served.until((served.home / "keeper" / "outcomes").exists)
-    os.kill(keeper, signal.SIGKILL)
+    os.kill(shim, signal.SIGKILL)
     if not server_lives:
         assert served.serve() == []
     lost = served.expect(Ended, attempt)
-    assert (lost.state, lost.reason, lost.log.exists()) == (State.LOST, "its keeper died", True)
+    assert (lost.state, lost.reason, lost.log.exists()) == (State.LOST, "its shim died", True)
     assert not served.alive(daemon)
     assert not (left and left.exists())
     # This server too dies before it has stored the news.
@@ -161,68 +159,68 @@ def test_a_dead_keepers_work_is_swept_before_it_is_lost(
     assert served.run("true").state == State.SUCCEEDED
 
 
-def test_after_a_reboot_work_is_lost_and_no_process_is_taken_for_its_own(bench, monkeypatch):
-    attempt = bench.start("sleep 600")
-    bench.expect(Started, attempt)
-    bench.clear()
-    monkeypatch.setattr(detached, "this_boot", lambda: "the next")
+def test_after_a_reboot_work_is_lost_and_no_process_is_taken_for_its_own(harness, monkeypatch):
+    attempt = harness.start("sleep 600")
+    harness.expect(Started, attempt)
+    harness.clear()
+    monkeypatch.setattr(state_files, "this_boot", lambda: "the next")
     monkeypatch.setattr(shim_process, "sweep", lambda *_: pytest.fail("swept"))
-    assert bench.serve() == []
-    ended = bench.expect(Ended, attempt)
+    assert harness.serve() == []
+    ended = harness.expect(Ended, attempt)
     assert (ended.state, ended.reason) == (State.LOST, "the machine was restarted")
 
 
-def test_at_a_shutdown_work_is_stopped_in_good_order_and_lost(bench):
-    attempt = bench.start(f"trap 'echo saved; exit' TERM; sh -c '{SLEEP}' & wait")
-    bench.pid("pid")
-    bench.leave()
-    os.kill(bench.engine.keeper_pid, signal.SIGTERM)
-    bench.until(bench.vacant)
-    bench.serve()
-    ended = bench.expect(Ended, attempt)
+def test_at_a_shutdown_work_is_stopped_in_good_order_and_lost(harness):
+    attempt = harness.start(f"trap 'echo saved; exit' TERM; sh -c '{SLEEP}' & wait")
+    harness.pid("pid")
+    harness.leave()
+    os.kill(harness.engine.keeper_pid, signal.SIGTERM)
+    harness.until(harness.vacant)
+    harness.serve()
+    ended = harness.expect(Ended, attempt)
     assert (ended.state, ended.log.read_text()) == (State.LOST, "saved\n")
 
 
-def test_work_is_not_run_again_because_the_keepers_papers_were_removed(bench):
-    attempt = bench.expect(Ended, bench.start("true")).attempt
-    bench.leave()
-    bench.until(bench.vacant)
-    outcomes = bench.home / "keeper" / "outcomes"
+def test_work_is_not_run_again_because_the_shims_files_were_removed(harness):
+    attempt = harness.expect(Ended, harness.start("true")).attempt
+    harness.leave()
+    harness.until(harness.vacant)
+    outcomes = harness.home / "keeper" / "outcomes"
     outcomes.write_text("{")
     with pytest.raises(EngineError, match=r"outcomes .* cannot be read"):
-        bench.serve()
+        harness.serve()
     outcomes.unlink()
-    assert bench.serve() == []
-    assert bench.expect(Ended, attempt).state == State.LOST
+    assert harness.serve() == []
+    assert harness.expect(Ended, attempt).state == State.LOST
 
 
-def test_a_new_store_inherits_no_work_and_no_log(bench):
-    old = bench.running.pop(bench.start(f"echo old; {SLEEP}"))
-    work = bench.pid("pid")
-    bench.serve()
-    assert not bench.alive(work)
-    new = bench.attempt(["echo", "new"])
-    bench.engine.start(replace(new, id=old.id), bench.submitter)
-    assert bench.expect(Ended, old.id).log.read_text() == "new\n"
-    assert [log.read_text() for log in (bench.home / "logs").glob("*.old")] == ["old\n"]
+def test_a_new_store_inherits_no_work_and_no_log(harness):
+    old = harness.running.pop(harness.start(f"echo old; {SLEEP}"))
+    work = harness.pid("pid")
+    harness.serve()
+    assert not harness.alive(work)
+    new = harness.attempt(["echo", "new"])
+    harness.engine.start(replace(new, id=old.id), harness.submitter)
+    assert harness.expect(Ended, old.id).log.read_text() == "new\n"
+    assert [log.read_text() for log in (harness.home / "logs").glob("*.old")] == ["old\n"]
 
 
-def test_a_keeper_of_an_unknown_version_is_left_in_peace(bench, monkeypatch):
-    attempt = bench.start(SLEEP)
-    work = bench.pid("pid")
+def test_a_shim_of_an_unknown_version_is_left_in_peace(harness, monkeypatch):
+    attempt = harness.start(SLEEP)
+    work = harness.pid("pid")
     with monkeypatch.context() as patch:
-        patch.setattr(shim_connector, "VERSION", 1)
+        patch.setattr(shim_process, "VERSION", 1)
         with pytest.raises(EngineError, match="kept by a newer moorage"):
-            bench.serve()
-    assert bench.alive(work)
-    bench.serve()
-    assert bench.stop(attempt).state == State.CANCELLED
+            harness.serve()
+    assert harness.alive(work)
+    harness.serve()
+    assert harness.stop(attempt).state == State.CANCELLED
 
 
 FIRST_VERSION = """
 import sys; sys.path.append(sys.argv[1])
-from shim import detached, protocol
-detached.VERSION = 1
+from shim import detached, protocol, state_files
+detached.VERSION = state_files.VERSION = 1
 of, send = protocol.LaunchRequest.of, protocol.Channel.send
 protocol.LaunchRequest.of = lambda fields: of([*fields, 2**20])
 lengths = {"started": 2, "ended": 8}
@@ -230,9 +228,7 @@ protocol.Channel.send = lambda self, *words: send(self, *words[: lengths.get(wor
 """
 
 
-def test_a_keeper_of_the_first_version_goes_on_working_and_is_replaced_when_idle(
-    served, monkeypatch
-):
+def test_a_shim_of_the_first_version_goes_on_working_and_is_replaced_when_idle(served, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(shim_process, "_BOOT", FIRST_VERSION + shim_process._BOOT)
         patch.setattr(DetachedLocalEngine, "_upgrade_if_idle", lambda _: None)
@@ -242,54 +238,56 @@ def test_a_keeper_of_the_first_version_goes_on_working_and_is_replaced_when_idle
     served.serve()
     assert served.expect(Started, attempt).at is None
     assert "an older moorage" in " ".join(served.engine.warnings)
-    assert served.keeper() == old
+    assert served.shim() == old
     served.stop(attempt)
     served.engine.acknowledge([attempt])
-    assert served.keeper() != old
+    assert served.shim() != old
     assert "an older moorage" not in " ".join(served.engine.warnings)
 
 
-def test_a_suspended_keeper_delays_starts_and_is_woken_by_the_next_server(bench):
-    bench.expect(Started, bench.start("sleep 600"))
-    os.kill(bench.engine.keeper_pid, signal.SIGSTOP)
-    attempt = bench.start("true")
-    assert bench.expect(Delayed, attempt).reason == "waits for the keeper to start its command"
+def test_a_suspended_shim_delays_starts_and_is_woken_by_the_next_server(harness):
+    harness.expect(Started, harness.start("sleep 600"))
+    os.kill(harness.engine.keeper_pid, signal.SIGSTOP)
+    attempt = harness.start("true")
+    assert harness.expect(Delayed, attempt).reason == "waits for the shim to start its command"
     woken = time.time()
-    for unstarted in bench.serve():
-        bench.engine.start(unstarted, bench.submitter)
-    assert bench.expect(Ended, attempt).began >= woken
+    for unstarted in harness.serve():
+        harness.engine.start(unstarted, harness.submitter)
+    assert harness.expect(Ended, attempt).began >= woken
 
 
-def test_work_and_its_log_outlive_the_removal_of_the_home_under_a_server(bench):
-    attempt = bench.start(f"echo before; echo $$ >pid; {WAIT}; echo after")
-    bench.pid("pid")
-    shutil.rmtree(bench.home, ignore_errors=True)
-    assert bench.engine.rehouse()
-    assert bench.serve() == []
-    (bench.folder / "go").touch()
-    ended = bench.expect(Ended, attempt)
+def test_work_and_its_log_outlive_the_removal_of_the_home_under_a_server(harness):
+    attempt = harness.start(f"echo before; echo $$ >pid; {WAIT}; echo after")
+    harness.pid("pid")
+    shutil.rmtree(harness.home, ignore_errors=True)
+    assert harness.engine.rehouse()
+    assert harness.serve() == []
+    (harness.folder / "go").touch()
+    ended = harness.expect(Ended, attempt)
     assert (ended.state, ended.log.read_text()) == (State.SUCCEEDED, "before\nafter\n")
 
 
-def test_work_that_no_server_can_reach_any_more_is_stopped(bench):
-    bench.start(SLEEP)
-    work, keeper = bench.pid("pid"), bench.engine.keeper_pid
-    bench.leave()
-    bench.until(lambda: shutil.rmtree(bench.home, ignore_errors=True) or not bench.home.exists())
-    bench.until(lambda: not (bench.alive(work) or bench.alive(keeper)))
-    assert not bench.home.exists()
+def test_work_that_no_server_can_reach_any_more_is_stopped(harness):
+    harness.start(SLEEP)
+    work, shim = harness.pid("pid"), harness.engine.keeper_pid
+    harness.leave()
+    harness.until(
+        lambda: shutil.rmtree(harness.home, ignore_errors=True) or not harness.home.exists()
+    )
+    harness.until(lambda: not (harness.alive(work) or harness.alive(shim)))
+    assert not harness.home.exists()
 
 
-def test_nonsense_ends_the_call_and_not_the_work(bench):
-    attempt = bench.start(SLEEP)
-    bench.expect(Started, attempt)
-    bench.leave()
+def test_nonsense_ends_the_call_and_not_the_work(harness):
+    attempt = harness.start(SLEEP)
+    harness.expect(Started, attempt)
+    harness.leave()
     for nonsense in (b"\xff{\n", b'["dance"]\n', b'["start",1]\n', b"[]\n", b"7\n", b'["stop"]\n'):
-        with call(bench) as line:
+        with call(harness) as line:
             line.sendall(nonsense)
             assert line.recv(100) == b""
-    bench.serve()
-    assert bench.stop(attempt).state == State.CANCELLED
+    harness.serve()
+    assert harness.stop(attempt).state == State.CANCELLED
 
 
 def test_gpus_stay_assigned(served, monkeypatch):
@@ -314,18 +312,18 @@ def test_a_cluster_may_lose_its_gpus_between_servers(served):
     assert served.stop(running).state == State.CANCELLED
 
 
-def test_limits_hold_without_a_server_and_no_run_sweeps_them(bench, open_bench, cgroups):
-    attempt = bench.start(f"echo $$ >pid; {WAIT}; {HOG}", memory=2**25)
-    work = bench.pid("pid")
+def test_limits_hold_without_a_server_and_no_run_sweeps_them(harness, open_harness, cgroups):
+    attempt = harness.start(f"echo $$ >pid; {WAIT}; {HOG}", memory=2**25)
+    work = harness.pid("pid")
     run = Group.of(work).parent
-    bench.leave()
-    open_bench()
-    assert bench.alive(work)
-    (bench.folder / "go").touch()
-    bench.until(bench.vacant)
+    harness.leave()
+    open_harness()
+    assert harness.alive(work)
+    (harness.folder / "go").touch()
+    harness.until(harness.vacant)
     assert not run.exists()
-    bench.serve()
-    assert bench.expect(Ended, attempt).state == State.OUT_OF_MEMORY
+    harness.serve()
+    assert harness.expect(Ended, attempt).state == State.OUT_OF_MEMORY
 
 
 def test_the_limit_on_all_work_follows_the_policy(served, cgroups):
@@ -346,12 +344,12 @@ def test_a_full_disk_costs_no_work_and_no_outcome(served, small_disk):
         (small_disk / "ballast").write_bytes(bytes(2**20))
     served.leave()
     (served.folder / "go").touch()
-    served.until((small_disk / "keeper/outcomes.new").exists)
+    served.until((small_disk / "shim/outcomes.new").exists)
     served.serve()
     assert served.expect(Ended, attempt).exit_code == 42
     assert served.expect(Ended, late).state == State.TIMED_OUT
     os.kill(served.engine.keeper_pid, signal.SIGKILL)
-    served.expect(Ended, served.start("true"))  # Even a new keeper finds room.
+    served.expect(Ended, served.start("true"))  # Even a new shim finds room.
     served.leave()
     (small_disk / "ballast").unlink()
     served.until(served.vacant)
@@ -368,28 +366,28 @@ def test_a_home_may_lie_too_deep_for_a_sockets_address(served, linux):
     assert served.stop(attempt).state == State.CANCELLED
 
 
-def test_an_order_larger_than_the_socket_reaches_a_waiting_engines_keeper(bench):
+def test_an_order_larger_than_the_socket_reaches_a_waiting_engines_shim(harness):
     async def start_while_waiting():
-        waiter = asyncio.create_task(bench.engine.events())
+        waiter = asyncio.create_task(harness.engine.events())
         await asyncio.sleep(0)
-        attempt = bench.start("true", env={f"V{n}": "x" * 100_000 for n in range(8)})
-        bench.events += await asyncio.wait_for(waiter, 30)
-        while Started not in bench.story(attempt):
-            bench.events += await asyncio.wait_for(bench.engine.events(), 30)
+        attempt = harness.start("true", env={f"V{n}": "x" * 100_000 for n in range(8)})
+        harness.events += await asyncio.wait_for(waiter, 30)
+        while Started not in harness.event_types(attempt):
+            harness.events += await asyncio.wait_for(harness.engine.events(), 30)
 
     asyncio.run(start_while_waiting())
 
 
-def test_an_idle_engine_is_never_woken(bench, monkeypatch):
-    looks, poll = [], bench.engine.poll
-    monkeypatch.setattr(bench.engine, "poll", lambda: looks.append(1) or poll())
+def test_an_idle_engine_is_never_woken(harness, monkeypatch):
+    looks, poll = [], harness.engine.poll
+    monkeypatch.setattr(harness.engine, "poll", lambda: looks.append(1) or poll())
     with pytest.raises(TimeoutError):
-        bench.news(bench.engine.now() + 0.2)
+        harness.next_events(harness.engine.now() + 0.2)
     assert looks == [1]
-    assert bench.run("true").state == State.SUCCEEDED
+    assert harness.run("true").state == State.SUCCEEDED
 
 
-def test_the_keeper_holds_nothing_of_acknowledged_work(served, monkeypatch):
+def test_the_shim_holds_nothing_of_acknowledged_work(served, monkeypatch):
     """It counts its own objects, which shows a leak long before its size would."""
     file = f"open({str(served.folder / 'blocks')!r}, 'w')"
     tell = f"(gc.collect(), print(sys.getallocatedblocks(), file={file}))"

@@ -1,0 +1,173 @@
+"""Turns an attempt into the shim's launch request: its user, environment, limits and log."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from moorage.engine.environment import DEFAULT_VARIABLES, inheritable, log_stem, variables_of
+from moorage.local import machine, users
+from moorage.local.enforcement import Shares
+from moorage.local.log_folder import LogFolder
+from moorage.local.machine import GpuAllocator
+from moorage.local.shim.protocol import Account, LaunchRequest
+from moorage.model.attempt import Attempt, Submitter
+from moorage.model.errors import InputError
+from moorage.model.ring import RingProcess
+from moorage.model.wording import duration, size
+from moorage.model.work import Process
+
+
+class UserContext(NamedTuple):
+    """What an attempt gets from the user that it runs as."""
+
+    account: Account | None
+    """None to run as the shim's own user."""
+    env: Mapping[str, str | None]
+    """The variables that the work's own `env` overrides. None removes one."""
+    workdir: str
+    shared_folder: Path
+    log_stem: str
+    umask: int | None = None
+
+
+def launch_request(
+    attempt: Attempt,
+    nodes: list[str],
+    context: UserContext,
+    shares: Shares,
+    devices: GpuAllocator,
+    log_limit: int,
+) -> LaunchRequest:
+    """Take an attempt's GPUs, and build its request. `nodes` has the node of each rank."""
+    process, limit = attempt.process, attempt.time_limit
+    assert process
+    ours = {
+        # POSIX wants no `..` in it.
+        "PWD": None if ".." in context.workdir.split("/") else context.workdir,
+        "MOORAGE_LOGS": str(context.shared_folder),
+    }
+    members = _member_variables(nodes, devices.take(attempt, nodes))
+    if isinstance(process, RingProcess):
+        members = [own | _ring_variables(process, nodes, rank) for rank, own in enumerate(members)]
+    return LaunchRequest(
+        id=attempt.id,
+        command=list(process.command),
+        workdir=context.workdir,
+        env={**context.env, **dict(process.env), **ours, **variables_of(attempt, nodes)},
+        members=members,
+        log_stem=context.log_stem,
+        ready=list(process.ready) if process.ready else None,
+        time_limit=limit,
+        time_limit_reason="" if limit is None else f"reached its time limit of {duration(limit)}",
+        memory_limit_reason=f"needed more than its {size(attempt.request.memory)} of memory",
+        limits=shares.of_member(attempt.request, process.most_processes),
+        account=context.account,
+        umask=context.umask,
+        devices=devices.held_by(attempt.id),
+        log_limit=log_limit,
+    )
+
+
+def _ring_variables(process: RingProcess, nodes: list[str], rank: int) -> dict[str, str]:
+    return {
+        "MOORAGE_RANK": str(rank),
+        "MOORAGE_SHARE": str(process.shares[nodes[rank]]),
+        "MOORAGE_SHARES": " ".join(map(str, process.shares.values())),
+        "MOORAGE_PREVIOUS": nodes[rank - 1],
+        "MOORAGE_NEXT": nodes[(rank + 1) % len(nodes)],
+    }
+
+
+def _member_variables(nodes: list[str], devices: list[str]) -> list[dict[str, str]]:
+    members = [
+        {"MOORAGE_NODE": node, machine.VISIBLE_DEVICES: own}
+        for node, own in zip(nodes, devices, strict=True)
+    ]
+    if len(members) > 1:
+        for rank, member in enumerate(members):
+            member["MOORAGE_RANK"] = str(rank)
+    return members
+
+
+class RunUsers:
+    """The users of a run. It has one submitter, whose environment and umask are the shim's."""
+
+    def __init__(self, folder: LogFolder, environment: Mapping[str, str]) -> None:
+        self._folder = folder
+        self._environment = environment
+        self._users: dict[str, tuple[users.User | None, Path]] = dict.fromkeys(
+            ("", users.own_name()), (None, folder.path)
+        )
+
+    def admit(self, name: str) -> str | None:
+        """Prepare for a user's work, or raise `InputError`. Return a warning, if there is one."""
+        if name in self._users:
+            return None
+        user = users.look_up(name)
+        try:
+            own = self._folder.make_user_folder(user.account, user.account.name)
+            closed = self._folder.first_closed_to(user.account)
+        except OSError as error:
+            raise _no_folder(user.account, self._folder, error) from error
+        self._users[name] = user, own
+        if closed is None:
+            return None
+        return f"{name} cannot reach the logs, since {closed} is closed to them. See --logs."
+
+    def context(self, attempt: Attempt, process: Process) -> UserContext:
+        self.admit(attempt.user)
+        user, folder = self._users[attempt.user]
+        env: dict[str, str | None] = {}
+        if user:
+            env = dict.fromkeys(self._environment) | DEFAULT_VARIABLES
+            env |= user.environment(self._environment)
+        return UserContext(
+            account=user.account if user else None,
+            env=env,
+            workdir=_absolute_path(process.workdir),
+            shared_folder=folder,
+            log_stem=log_stem(attempt),
+        )
+
+
+def submitted_context(
+    folder: LogFolder, submitter: Submitter, attempt: Attempt, process: Process
+) -> UserContext:
+    """Work out who a server's attempt runs as. Accounts and groups change, so nothing is cached."""
+    account = users.account_of(submitter.uid)
+    env = inheritable(submitter.env)
+    if submitter.uid == 0 and attempt.user not in ("", account.name):
+        user = users.look_up(attempt.user)
+        account, env = user.account, user.environment(env)
+    try:
+        # The folder goes by the uid, since a name can pass to another user.
+        own = folder.make_user_folder(account, str(account.uid))
+    except OSError as error:
+        raise _no_folder(account, folder, error) from error
+    return UserContext(
+        account=None if account.uid == os.geteuid() else account,
+        env=DEFAULT_VARIABLES | env,
+        # Not resolved, for that would look into folders with the server's rights.
+        workdir=str(process.workdir),
+        shared_folder=own,
+        log_stem=submitted_log_stem(attempt),
+        umask=submitter.umask & 0o777,
+    )
+
+
+def submitted_log_stem(attempt: Attempt) -> str:
+    return f"{attempt.work_id}.{attempt.id}"
+
+
+def _no_folder(account: Account, folder: LogFolder, error: OSError) -> InputError:
+    cause = f"cannot make a folder for {account.name} in {folder.path}: {error.strerror}."
+    return InputError.of(cause, "Use another folder for the logs.")
+
+
+def _absolute_path(path: Path) -> str:
+    """Make a path fit for PWD, which POSIX wants absolute and without `..`.
+
+    Only the file system can resolve `..`, because of links.
+    """
+    return os.path.realpath(path) if ".." in path.parts else str(path.absolute())
