@@ -10,7 +10,7 @@ import pytest
 import moorage
 from command import Shell
 from control_plane import eventually
-from moorage.slurm.engine import job as polling
+from moorage.slurm.jobs import own_in_accounting, own_in_queue
 from slurm_runs import UNTIL_GO, finish, history, remembered, reopen, running, wrap
 
 
@@ -347,12 +347,14 @@ def test_accounting_tells_the_same_ends_as_the_queue(slurm):
     ids = [slurm.submit(script="exit 3"), slurm.submit("--array=7", script="kill -9 $$") + "_7"]
 
     def ends(rows):
-        return [(row.state, row.exit_code, row.nodes, row.end) for row in map(rows.get, ids) if row]
+        return [
+            (job.state, job.returncode, job.nodes, job.end) for job in map(rows.get, ids) if job
+        ]
 
     eventually(lambda: not slurm.queue(), "their ends")
-    told = ends(polling.in_queue())
+    told = ends(own_in_queue())
     assert [end[:2] for end in told] == [("failed", 3), ("failed", -9)]
-    eventually(lambda: ends(polling.in_accounting(ids)) == told, "the same from sacct")
+    eventually(lambda: ends(own_in_accounting(ids)) == told, "the same from sacct")
 
 
 def test_resume_finds_the_jobs_of_a_run_that_was_killed(slurm, shell, run):

@@ -15,11 +15,11 @@ from moorage.model.outcome import Fingerprint
 from moorage.model.wording import some
 from moorage.scheduler.events import Cancelled, Delayed, Ended, Event, Refused
 from moorage.slurm.commands import SlurmError
-from moorage.slurm.engine import job as polling
-from moorage.slurm.engine.job import Files, Job, Row, part_id
+from moorage.slurm.engine.job import Files, Job
 from moorage.slurm.engine.sbatch import SbatchOptions, Submitter, gate_of
 from moorage.slurm.engine.stalls import Closures, Deadlocks
 from moorage.slurm.engine.submissions import Entry, SubmissionLog, jobs_by_token, notes_folder
+from moorage.slurm.jobs import SlurmJob, cancel, own_in_accounting, own_in_queue, task_id
 
 _TICK = 0.25
 _QUICKEST, _SLOWEST = 1.0, 15.0
@@ -132,24 +132,24 @@ class SlurmEngine(Engine):
         # An array that goes whole goes at once, or its waiting part would start meanwhile.
         staying = {job.array for job in jobs if not job.verdict}
         staying |= {entry.job for entry in self._adoptable.values()}
-        polling.cancel({j.id if j.array in staying else j.array for j in due if j.verdict})
-        polling.cancel({job.array for job in due if job.recalled}, if_waiting=True)
+        cancel({j.id if j.array in staying else j.array for j in due if j.verdict})
+        cancel({job.array for job in due if job.recalled}, if_waiting=True)
         self._last_news = self.now()
         for job in due:
             job.cancelled = True
 
     def _poll_if_due(self) -> None:
         if self._submitter.unsure or self.now() >= self._last_poll + self._pause():
-            rows = polling.in_queue()
+            rows = own_in_queue()
             self._tell(self._submitter.settle(rows, self.now()))
             taken = [job for job in self._jobs.values() if job.id]
             if gone := [job.id for job in taken if job.id not in rows and not job.is_done_for]:
-                rows = polling.in_accounting(gone) | rows
+                rows = own_in_accounting(gone) | rows
             self._last_poll = self.now()
             self._hear(taken, rows)
             self._break_deadlock(rows)
 
-    def _hear(self, jobs: list[Job], rows: Mapping[str, Row]) -> None:
+    def _hear(self, jobs: list[Job], rows: Mapping[str, SlurmJob]) -> None:
         replicas = [job for job in jobs if job.is_replica]
         self._tell(self._closures.hear(replicas, rows))
         self._open_complete_services(replicas, rows)
@@ -160,7 +160,7 @@ class SlurmEngine(Engine):
             else:
                 self._tell(job.miss(self.now()))
 
-    def _break_deadlock(self, rows: Mapping[str, Row]) -> None:
+    def _break_deadlock(self, rows: Mapping[str, SlurmJob]) -> None:
         """Give up work that a limit keeps waiting for as long as the run's own services last."""
         jobs = [job for job in self._jobs.values() if not (job.verdict or job.recalled)]
         for job, limit in self._deadlocks.find(jobs, rows, self._submitter.refusal, self.now()):
@@ -173,13 +173,13 @@ class SlurmEngine(Engine):
                 return  # What it gives back may be enough for the rest.
             job.condemn(State.SKIPPED, f"Slurm does not let it run beside the services ({limit})")
 
-    def _open_complete_services(self, replicas: list[Job], rows: Mapping[str, Row]) -> None:
+    def _open_complete_services(self, replicas: list[Job], rows: Mapping[str, SlurmJob]) -> None:
         seated = Counter[int]()
         for job in replicas:
             service, row = job.attempt.work_id, rows.get(job.id)
             if job.verdict or service in self._open_gates:
                 continue
-            if row and row.word == "RUNNING" and job.is_on_its_nodes(row):
+            if row and row.slurm_state == "RUNNING" and job.is_on_its_nodes(row):
                 seated[service] += 1
                 if seated[service] == self._run.replicas[_service_of(job)]:
                     self._open(job)
@@ -206,12 +206,12 @@ class SlurmEngine(Engine):
         """Ask once that all be cancelled, and do not wait for it."""
         jobs, unsure = list(self._jobs.values()), self._submitter.unsure
         ids = [job.id for job in jobs if job.id and not job.is_done_for]
-        ids += [part_id(entry.job, entry.index) for entry in self._adoptable.values()]
+        ids += [task_id(entry.job, entry.index) for entry in self._adoptable.values()]
         self._adoptable, self._submitter.unsure = {}, None
         try:
-            if unsure and (late := jobs_by_token(polling.in_queue()).get(unsure.token)):
+            if unsure and (late := jobs_by_token(own_in_queue()).get(unsure.token)):
                 ids.append(late)
-            polling.cancel(ids)
+            cancel(ids)
         except SlurmError as error:
             left = some(dict.fromkeys(job.partition("_")[0] for job in ids), 20) or "one"
             self._warn(f"jobs may be left in Slurm ({left}), where --resume finds them. {error}")

@@ -1,120 +1,17 @@
-"""An attempt as a job of Slurm's, and what Slurm's word on it means.
+"""An attempt as a job of Slurm's, and what Slurm's word on it means."""
 
-Asks Slurm about all of this user's jobs at once, and cancels some of them.
-"""
-
-import os
-import re
 import signal
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, starmap
 from math import floor, inf
 from pathlib import Path
 
-from moorage.files.ranges import HostList
 from moorage.local.shim.spawn import describe
 from moorage.model.attempt import Attempt, Kind, State
 from moorage.model.wording import duration, size
 from moorage.scheduler.events import Delayed, Ended, Event, Ready, Refused, Started
-from moorage.slurm import commands
-from moorage.slurm.accounting.cells import STATES
-from moorage.slurm.accounting.tres import NO_NODES
-from moorage.slurm.commands import NoAnswerError, SlurmError, call
-
-_OF_SQUEUE = (
-    *("ArrayJobID", "ArrayTaskID", "State", "exit_code", "SubmitTime", "StartTime", "EndTime"),
-    *("NodeList", "Reason", "Comment", "Account", "QOS", "Partition"),
-)
-_OF_SACCT = ("JobID", "State", "ExitCode", "Submit", "Start", "End", "NodeList")
-_IDS_IN_A_CALL = 2_000
-# Unlike accounting, the queue shows these of a job that will be started again.
-_STATES = STATES | dict.fromkeys(
-    ("REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESIZING", "CONFIGURING"), State.WAITING
-)
-
-
-@dataclass(frozen=True, slots=True)
-class Row:
-    """A job, or one index of an array."""
-
-    id: str
-    word: str
-    """Slurm's, for its state."""
-    exit_code: int
-    """Negative for a signal."""
-    submit: float | None
-    start: float | None
-    end: float | None
-    node_list: str
-    reason: str = ""
-    comment: str = ""
-    account: str = ""
-    qos: str = ""
-    partition: str = ""
-
-    @property
-    def state(self) -> State:
-        return State.LOST if self.word == "PREEMPTED" else _STATES.get(self.word, State.WAITING)
-
-    @property
-    def nodes(self) -> list[str]:
-        return [] if self.node_list in ("", *NO_NODES) else list(HostList.parse([self.node_list]))
-
-
-def part_id(job: str, index: int | None) -> str:
-    return job if index is None else f"{job}_{index}"
-
-
-def in_queue() -> dict[str, Row]:
-    rows = (
-        _row(part_id(job, int(index) if index.isdecimal() else None), *rest)
-        for job, index, *rest in commands.squeue(_OF_SQUEUE, "--me", "--array")
-    )
-    return {row.id: row for row in rows}
-
-
-def in_accounting(ids: Collection[str]) -> dict[str, Row]:
-    """Nothing, if there is no database to ask."""
-    rows: list[Row] = []
-    try:
-        for some in _portions({job.partition("_")[0] for job in ids}):
-            options = f"--user={os.getuid()}", f"--jobs={','.join(some)}"
-            rows += starmap(_row, commands.sacct(_OF_SACCT, *options))
-    except SlurmError:
-        return {}
-    return {row.id: row for row in rows}
-
-
-def cancel(ids: Collection[str], *, if_waiting: bool = False) -> None:
-    for some in _portions(ids):
-        try:
-            call("scancel", *(["--state=PENDING"] if if_waiting else []), *some)
-        except NoAnswerError:
-            raise
-        except SlurmError as error:
-            if not re.search(r"already complet|invalid job id", error.said, re.IGNORECASE):
-                raise
-
-
-def _portions(ids: Collection[str]) -> list[list[str]]:
-    rest = iter(sorted(ids))
-    return list(iter(lambda: list(islice(rest, _IDS_IN_A_CALL)), []))
-
-
-def _row(job: str, state: str, status: str, *rest: str) -> Row:
-    submit, start, end = (float(time) if time.isdecimal() else None for time in rest[:3])
-    return Row(job, state.partition(" ")[0], _exit_code(status), submit, start, end, *rest[3:])
-
-
-def _exit_code(text: str) -> int:
-    """Of `CODE:SIGNAL`, or of the status that `wait` gave, as older releases of squeue print it."""
-    if both := re.fullmatch(r"([0-9]+):([0-9]+)", text):
-        return -int(both[2]) or int(both[1])
-    status = int(text) if text.isdecimal() else 0
-    return -(status & 0x7F) or status >> 8 & 0xFF
-
+from moorage.slurm.jobs import SlurmJob
 
 FORGOTTEN_AFTER = 30.0
 """Seconds that a job may be in neither the queue nor accounting, which can lag."""
@@ -213,16 +110,16 @@ class Job:
     def first_log(self) -> Path:
         return self.files.log(".rank0" if self.attempt.count > 1 else "")
 
-    def is_on_its_nodes(self, row: Row) -> bool:
+    def is_on_its_nodes(self, row: SlurmJob) -> bool:
         """True once the script has begun. Slurm calls a job running during its prolog too."""
         # While it is completing, Slurm lists only the nodes that it has not left yet.
-        if row.state is State.WAITING or row.word == "COMPLETING" or not row.nodes:
+        if row.state is State.WAITING or row.slurm_state == "COMPLETING" or not row.nodes:
             return False
         if self.started or row.state in (State.SUCCEEDED, State.FAILED, State.OUT_OF_MEMORY):
             return True
         return self.files.began() is not None or self.first_log.exists()
 
-    def hear(self, row: Row, now: float, *, may_run: bool) -> Iterator[Event]:
+    def hear(self, row: SlurmJob, now: float, *, may_run: bool) -> Iterator[Event]:
         """Until it `may_run`, a replica only holds its seat."""
         self.missing_since = inf
         state = row.state
@@ -233,10 +130,10 @@ class Job:
         elif state.final:
             yield self._end(row)
         elif state is State.WAITING:
-            yield from self.wait(f"waits in Slurm as job {self.id} ({row.reason})")
+            yield from self.wait(f"waits in Slurm as job {self.id} ({row.reason or 'None'})")
         elif not may_run:
             yield from self.wait("has its node, and waits for the rest of its service")
-        elif row.word == "RUNNING":
+        elif row.slurm_state == "RUNNING":
             yield from self.wait(f"has its nodes as job {self.id}, and Slurm is preparing them")
 
     def wait(self, reason: str) -> Iterator[Delayed]:
@@ -281,7 +178,7 @@ class Job:
             self.attempt.id, state, code, reason, log, at=at, ran=self.started, lost_output=lost
         )
 
-    def _begin(self, row: Row, now: float) -> Started:
+    def _begin(self, row: SlurmJob, now: float) -> Started:
         self.started = True
         if self.recalled:  # too late
             self.recalled = self.cancelled = False
@@ -294,26 +191,26 @@ class Job:
         start = max(start, min(floor(self.files.began() or 0), latest))
         return Started(self.attempt.id, start, row.submit, self._shares(row.nodes))
 
-    def _shares(self, nodes: list[str]) -> tuple[tuple[str, int], ...]:
+    def _shares(self, nodes: Sequence[str]) -> tuple[tuple[str, int], ...]:
         """Until a gang has said where its members are, they count as spread evenly."""
         count, said = self.attempt.count, self.files.note("nodes") or []
         members = said if len(said) == count else (nodes[r % len(nodes)] for r in range(count))
         return tuple(Counter(members).items())
 
-    def _end(self, row: Row) -> Ended:
+    def _end(self, row: SlurmJob) -> Ended:
         if row.state is State.SUCCEEDED:
             return self.ended(row.state, "", 0, row.end)
         if self.verdict and (self.cancelled or row.state is not State.FAILED):
             return self.ended(*self.verdict, at=row.end)
         if row.state is not State.FAILED:
-            return self.ended(row.state, _REASONS.get(row.word, row.word), at=row.end)
+            return self.ended(row.state, _REASONS.get(row.slurm_state, row.slurm_state), at=row.end)
         return self.ended(State.FAILED, *self._failure(row), row.end)
 
-    def _failure(self, row: Row) -> tuple[str, int]:
+    def _failure(self, row: SlurmJob) -> tuple[str, int]:
         match self.files.note("failed"):
             case [status, rank] if status.isdecimal():
                 return f"rank {rank} {_describe(int(status))}", int(status)
-        code = row.exit_code
+        code = row.returncode or 0
         log = self.first_log
         if code == _NO_COMMAND and not log.exists():
             cause = "the site drops or replaces the environment that sbatch gives a job"
@@ -321,7 +218,7 @@ class Job:
         if code == _NO_LOG and not log.exists():
             return f"cannot write in {log.parent}: give --logs a folder that the nodes share", code
         if code == 0:
-            return f"Slurm could not launch it ({row.reason})", 1
+            return f"Slurm could not launch it ({row.reason or 'None'})", 1
         return _describe(code), code if code > 0 else 128 - code
 
 

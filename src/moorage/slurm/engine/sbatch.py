@@ -22,9 +22,9 @@ from moorage.model.policy import DEFAULT_LOG_LIMIT
 from moorage.model.resources import GPU, MIB, MILLI, Resources, in_bytes
 from moorage.scheduler.events import Event
 from moorage.slurm.commands import NoAnswerError, SlurmError, call
-from moorage.slurm.engine import job as polling
-from moorage.slurm.engine.job import Files, Job, Row, part_id
+from moorage.slurm.engine.job import Files, Job
 from moorage.slurm.engine.submissions import Entry, SubmissionLog, jobs_by_token
+from moorage.slurm.jobs import SlurmJob, cancel, task_id
 
 _SCRIPT = Path(__file__).with_name("job.sh")
 # If moorage itself runs in a job, these describe that one, and would mislead srun.
@@ -215,7 +215,7 @@ class Submitter:
 
     def adopt(self, job: Job, entry: Entry) -> None:
         job.id, job.files = (
-            part_id(entry.job, entry.index),
+            task_id(entry.job, entry.index),
             Files(*map(Path, (entry.logs, entry.notes))),
         )
         self._roster.note([entry])
@@ -249,7 +249,7 @@ class Submitter:
                 reason = f"Slurm refused it: {error.said}"
                 yield from (job.ended(State.FAILED, reason) for job in request.parts.values())
 
-    def settle(self, rows: Mapping[str, Row], now: float) -> Iterator[Event]:
+    def settle(self, rows: Mapping[str, SlurmJob], now: float) -> Iterator[Event]:
         """With the queue as it is after the last call of sbatch."""
         if request := self.unsure:
             if job := jobs_by_token(rows).get(request.token):
@@ -262,7 +262,7 @@ class Submitter:
                     self._put_back(request)
         # A busy controller can take a job long after sbatch has stopped waiting.
         late = [row for row in rows.values() if row.comment in self._given_up]
-        polling.cancel([row.id for row in late if not row.state.final])
+        cancel([row.id for row in late if not row.state.final])
 
     def _first(self) -> Job:
         """Replicas have no nice value, and go before all else."""
@@ -291,7 +291,7 @@ class Submitter:
 
     def _accept(self, request: Request, job: str) -> None:
         for index, part in request.parts.items():
-            part.id = part_id(job, index)
+            part.id = task_id(job, index)
         self.unsure = None
         self._note(request, job)
 

@@ -20,11 +20,12 @@ from moorage.model.policy import Policy
 from moorage.model.queue_policy import Limit, Owner
 from moorage.scheduler.events import ExternalLoadChanged
 from moorage.slurm.commands import SlurmError, open_nodes
-from moorage.slurm.engine.job import Job, Row
+from moorage.slurm.engine.job import Job
 from moorage.slurm.engine.sbatch import Refusal
 from moorage.slurm.export import SiteExport
+from moorage.slurm.jobs import SlurmJob
 
-_IN_LINE = ("None", "Resources", "Priority")
+_IN_LINE = ("", "Resources", "Priority")
 """Reasons for waiting that need no look at the nodes."""
 
 
@@ -37,7 +38,9 @@ class Closures:
     def __bool__(self) -> bool:
         return bool(self._closed)
 
-    def hear(self, replicas: list[Job], rows: Mapping[str, Row]) -> Iterator[ExternalLoadChanged]:
+    def hear(
+        self, replicas: list[Job], rows: Mapping[str, SlurmJob]
+    ) -> Iterator[ExternalLoadChanged]:
         """Recall the replicas whose node has closed, so that they are placed anew."""
         stuck = [job for job in replicas if _is_stuck(rows.get(job.id)) and not job.verdict]
         if not (stuck or self._closed):
@@ -50,7 +53,7 @@ class Closures:
             yield ExternalLoadChanged({}, full=closed)
 
 
-def _is_stuck(row: Row | None) -> bool:
+def _is_stuck(row: SlurmJob | None) -> bool:
     return row is not None and row.state is State.WAITING and row.reason not in _IN_LINE
 
 
@@ -69,11 +72,11 @@ class Deadlocks:
     """The replicas fill a limit if its numbers say so, or if nothing else can be filling it."""
 
     def find(
-        self, jobs: Sequence[Job], rows: Mapping[str, Row], refusal: Refusal | None, now: float
+        self, jobs: Sequence[Job], rows: Mapping[str, SlurmJob], refusal: Refusal | None, now: float
     ) -> Iterator[tuple[Job, str]]:
         """Each of these jobs that is deadlocked, with the limit's name. Replicas come first."""
         replicas = [(job, rows[job.id]) for job in jobs if job.is_replica and job.id in rows]
-        if not (seated := [(job, row) for job, row in replicas if row.word == "RUNNING"]):
+        if not (seated := [(job, row) for job, row in replicas if row.slurm_state == "RUNNING"]):
             return
         ours = {row.id for _, row in replicas if not row.state.final}
         others = [row for row in rows.values() if row.id not in ours]
@@ -87,7 +90,7 @@ class Deadlocks:
         for job in sorted(jobs, key=lambda job: (not job.is_replica, -job.attempt.id)):
             row = rows.get(job.id)
             if row and row.state is State.WAITING and _LIMIT.fullmatch(row.reason):
-                alone = is_ours_alone(row.reason, row.submit or 0.0)
+                alone = is_ours_alone(row.reason, row.submit)
                 if alone or self._exceeds_a_limit(job, row, seated):
                     yield job, row.reason
             elif refusal and refusal.job is job and (limit := _LIMIT.search(refusal.said)):
@@ -95,10 +98,12 @@ class Deadlocks:
                 if not queued and is_ours_alone(limit[0], refusal.at):
                     yield job, limit[0]
 
-    def _exceeds_a_limit(self, job: Job, row: Row, seated: Sequence[tuple[Job, Row]]) -> bool:
+    def _exceeds_a_limit(
+        self, job: Job, row: SlurmJob, seated: Sequence[tuple[Job, SlurmJob]]
+    ) -> bool:
         user, accounts = own_name(), self._policy.accounts
 
-        def binds(limit: Limit, row: Row) -> bool:
+        def binds(limit: Limit, row: SlurmJob) -> bool:
             return limit.binds(Owner(user, row.account, row.qos), row.partition, accounts)
 
         for limit in self._policy.limits:

@@ -16,8 +16,7 @@ from moorage.model.attempt import State
 from moorage.model.errors import InputError, Origin
 from moorage.model.outcome import Fingerprint
 from moorage.model.wording import some
-from moorage.slurm.engine import job as polling
-from moorage.slurm.engine.job import Row, part_id
+from moorage.slurm.jobs import SlurmJob, cancel, own_in_accounting, own_in_queue, task_id
 
 _FILE = "jobs.jsonl"
 _PATTERN = "slurm-*"
@@ -101,7 +100,7 @@ def _is_in_use(path: Path) -> bool:
     return False
 
 
-def jobs_by_token(rows: Mapping[str, Row]) -> dict[str, str]:
+def jobs_by_token(rows: Mapping[str, SlurmJob]) -> dict[str, str]:
     return {row.comment: row.id.partition("_")[0] for row in rows.values()}
 
 
@@ -124,25 +123,27 @@ def take_over(
         warn(f"{some(kept)} will not be submitted again: the earlier run's jobs are taken over.")
     if stale:
         warn(f"cancelling what an earlier run left of {some(stale.values())}, to start it anew.")
-        polling.cancel(stale)
+        cancel(stale)
         # They may still write where their successors will.
-        while any(job in stale and not row.state.final for job, row in polling.in_queue().items()):
+        while any(job in stale and not row.state.final for job, row in own_in_queue().items()):
             time.sleep(1.0)
     return kept
 
 
-def _found(entries: Mapping[str, Entry], unfinished: Container[str]) -> Iterator[tuple[Entry, Row]]:
+def _found(
+    entries: Mapping[str, Entry], unfinished: Container[str]
+) -> Iterator[tuple[Entry, SlurmJob]]:
     """Slurm uses ids again, so in the queue a job is known by its token."""
-    queue = polling.in_queue()
+    queue = own_in_queue()
     jobs = jobs_by_token(queue)
     gone = []
     for entry in entries.values():
         job = jobs.get(entry.token, "")
-        if row := queue.get(part_id(job, entry.index)):
+        if row := queue.get(task_id(job, entry.index)):
             yield replace(entry, job=job), row
         elif entry.job and entry.name in unfinished:
             gone.append(entry)
-    past = polling.in_accounting([entry.job for entry in gone])
+    past = own_in_accounting([entry.job for entry in gone])
     for entry in gone:
-        if (row := past.get(part_id(entry.job, entry.index))) and row.state.final:
+        if (row := past.get(task_id(entry.job, entry.index))) and row.state.final:
             yield entry, row
