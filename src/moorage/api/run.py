@@ -22,15 +22,16 @@ from moorage.model.attempt import State
 from moorage.model.outcome import Outcome
 from moorage.model.ring import RingOutcome
 from moorage.model.workload import Workload
+from moorage.planning.rings import as_gangs
 from moorage.report.progress import live_progress
 from moorage.report.summary import of_what_is_due
 from moorage.report.text import plain
-from moorage.resume.review import Review, journaling, new_run, read_journals, without
+from moorage.resume.journal import new_run, read_journals
+from moorage.resume.review import Review, journaling, without
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Shutdown
 from moorage.scheduler.scheduler import Scheduler
 from moorage.search.budget import Budget
-from moorage.searches.rings import as_gangs
 from moorage.spec import validation
 from moorage.spec.validation import missing_commands
 

@@ -16,7 +16,7 @@ from moorage.local.machine import real_cores
 from moorage.local.shim.logs import cut_so_far
 from moorage.local.shim.protocol import Channel, Message, Outcome
 from moorage.local.shim_client import ShimClient
-from moorage.local.shim_process import ShimConnector, ShimSession, new_settings
+from moorage.local.shim_process import ShimConnector, new_settings
 from moorage.model.attempt import Attempt, State, Submitter
 from moorage.model.cluster import Cluster
 from moorage.model.host_check import Enforcement
@@ -76,7 +76,7 @@ class DetachedLocalEngine:
                 lambda: new_settings(self._client.shares, folder, {}, *self._timeouts),
             )
             stack.callback(self._connector.close)
-            stack.callback(self._use, None)
+            stack.callback(self._disconnect)
             self._leave = stack.pop_all().close
         return self
 
@@ -209,17 +209,18 @@ class DetachedLocalEngine:
     def _upgrade_if_idle(self) -> None:
         """Replace an old shim that has no work. It exits as soon as it has no server either."""
         if self._client.shim_is_old and not self._client.launched:
-            self._use(None)
-            self._use(self._connector.attach((), {}, new=True))
+            self._disconnect()
+            self._client.attach(self._connector.attach((), {}, new=True))
 
     def _attach(self, running: set[int], ended: dict[int, Outcome]) -> None:
         """Open a new session. The old one stays open meanwhile, or an idle shim would leave."""
-        self._use(self._connector.attach(running, ended))
+        self._waiter.wake()
+        self._client.attach(self._connector.attach(running, ended))
         self._send_limits()
 
-    def _use(self, session: ShimSession | None) -> None:
-        self._waiter.wake()  # The old connection is closed under the waiter.
-        self._client.attach(session)
+    def _disconnect(self) -> None:
+        self._waiter.wake()  # The connection is closed under the waiter.
+        self._client.disconnect()
 
     def _replace_shim(self) -> None:
         self._attach(self._client.launched, self._ended)

@@ -86,12 +86,15 @@ class ShimClient:
         """When to call `report_delays`."""
         return next((late for _, late in self._late_at.values()), None)
 
-    def attach(self, session: ShimSession | None) -> None:
-        """Close the present session, if there is one, and use this one from here on."""
+    def attach(self, session: ShimSession) -> None:
+        """Use this session from here on, in place of any other."""
+        self.disconnect()
+        self._session = session
+
+    def disconnect(self) -> None:
         if self._session:
             self._session.channel.flush()
             self._session.channel.close()
-        self._session = session
 
     def reset(self, known: Mapping[int, list[GpuShare]]) -> None:
         """Forget all attempts but these, which the shim has, with their GPUs."""

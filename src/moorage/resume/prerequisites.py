@@ -20,7 +20,7 @@ from string import Template
 from moorage.engine.environment import inheritable
 from moorage.model.work import Process
 
-_LARGEST_READ = 2**22
+_MAX_READ = 2**22
 """A larger file is known by its size and its time of modification, and not by its content."""
 _SCRIPT_SUFFIXES = frozenset(
     (".sh", ".bash", ".zsh", ".py", ".ipynb", ".r", ".pl", ".rb", ".jl", ".js", ".lua", ".awk")
@@ -32,7 +32,7 @@ _IMPORT = re.compile(
 )
 _MAIN_MODULE = re.compile(r"\s-m[ \t]+(\w[\w.]*)")
 _COMPUTED_FOLDER = re.compile(r"^(?:.*[$}][^/]*)?/")
-"""As in `$HERE/lib.sh`, and in what follows `$(dirname $0)`."""
+"""The start of a path as in `$HERE/lib.sh`, and as in what follows `$(dirname $0)`."""
 _VARIABLE = re.compile(r"(?:\$\{?|[\"'])([A-Za-z_]\w*)")
 _NOT_STORED = ("/proc/", "/sys/", "/dev/std", "/dev/fd/")
 _SET_BY_THE_SHELL = frozenset(("_", "PWD", "OLDPWD", "SHLVL"))
@@ -61,7 +61,7 @@ class Prerequisites:
         self._inherited = inheritable(os.environ)
 
     def files(self, process: Process) -> dict[str, FileState]:
-        """The files that the command names, and the scripts that those scripts name or import."""
+        """Return the files that the command names, and the scripts that those name or import."""
         if process not in self._candidates:
             self._candidates[process] = list(dict.fromkeys(self._named_by(process)))
         paths, found = list(self._candidates[process]), {}
@@ -72,7 +72,7 @@ class Prerequisites:
         return found
 
     def variables(self, process: Process, files: Iterable[FileState]) -> Mapping[str, str]:
-        """The inherited variables that the command or one of its scripts mentions."""
+        """Return the inherited variables that the command or one of its scripts mentions."""
         if process.image:
             return {}
         names: set[str] = set()
@@ -138,7 +138,7 @@ class Prerequisites:
 
 def _read(path: Path, stamp: tuple[int, int, int]) -> FileState:
     _, size, modified = stamp
-    if size > _LARGEST_READ:
+    if size > _MAX_READ:
         return FileState(stamp, f"{size} {modified}", None)
     content = path.read_bytes()
     is_script = content.startswith(b"#!") or _has_script_suffix(path.name)
@@ -151,7 +151,7 @@ def _within(folder: str | Path, name: str) -> str:
 
 
 def _script_on_path(program: str, search_path: str | None) -> str | None:
-    """A binary on the PATH is passed over, or an update of the system would repeat all work."""
+    """Find a script on the PATH. A binary is ignored, or a system update would repeat all work."""
     with suppress(OSError):
         if found := shutil.which(program, path=search_path):
             with open(found, "rb") as file:

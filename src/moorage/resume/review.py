@@ -1,15 +1,8 @@
-"""Decides what an earlier run has done already, and leaves that out of the workload.
-
-Keeps the journal of a real run, for a later one to resume from.
-
-A run's journal: a line of JSON whenever a job or a task starts or ends.
-"""
+"""Compares a workload with the journals of earlier runs, and leaves out what is done already."""
 
 import hashlib
 import json
 import os
-import secrets
-import time
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import astuple, dataclass, replace
@@ -20,10 +13,11 @@ from typing import TypeVar
 from moorage.engine.loop import Observer
 from moorage.model import wording
 from moorage.model.attempt import Attempt, State
-from moorage.model.errors import InputError, Origin
+from moorage.model.identity import PartId
 from moorage.model.outcome import Fingerprint, JournalEntry, Resumption
 from moorage.model.work import Job, Process, Service, TaskSpec, Work, Workflow
 from moorage.model.workload import Workload
+from moorage.resume.journal import Journal
 from moorage.resume.prerequisites import FileState, Prerequisites
 from moorage.scheduler.actions import Action, RecordAttempt, Start
 
@@ -40,36 +34,36 @@ _UNFINISHED = {
 
 
 @dataclass(frozen=True, slots=True)
-class _Source:
-    """What others come after."""
+class _Upstream:
+    """The work that a job or a task comes after, taken together."""
 
     version: str
-    """Changes whenever any of it is run again."""
+    """A digest that changes whenever any of that work is run again."""
     due: tuple[str, ...] = ()
-    """Some names in it that this run is to run."""
+    """Some names among that work which this run is to run."""
 
 
 class Review:
-    """Holds every job and task against its trace, those that it comes after first.
+    """Compares each job and task with its journal entry, in the order of their dependencies.
 
-    A fingerprint says which runs made what the work came after. So a change upstream is seen
-    even if the run that took it up was stopped halfway.
+    A fingerprint says which runs made what the work came after. So a change upstream is seen even
+    if the run that took it up was stopped halfway.
     """
 
-    def __init__(self, workload: Workload, traces: Mapping[str, JournalEntry], run: str) -> None:
+    def __init__(self, workload: Workload, journal: Mapping[str, JournalEntry], run: str) -> None:
         self.fingerprints: dict[str, Fingerprint] = {}
-        """Of all that is due."""
-        self._traces = traces
+        """The fingerprint of each job and task that is to run."""
+        self._journal = journal
         self._run = run
         self._prerequisites = Prerequisites()
         self._files_at_start: dict[str, Mapping[str, FileState]] = {}
         self._skipped: list[str] = []
         self._due: dict[str, str] = {}
         by_name = {work.name: work for work in workload.work}
-        sources: dict[str, _Source] = {}
+        results: dict[str, _Upstream] = {}
         for name in TopologicalSorter({n: w.after for n, w in by_name.items()}).static_order():
             work = by_name[name]
-            sources[name] = self._work(work, _joined(sources[need] for need in work.after))
+            results[name] = self._review_work(work, _joined(results[need] for need in work.after))
 
     @property
     def resumption(self) -> Resumption:
@@ -94,25 +88,27 @@ class Review:
         digests = {_file_key(path): file.digest for path, file in files.items()}
         return {_VARIABLES: _digest(variables), **digests}
 
-    def _work(self, work: Work, upstream: _Source) -> _Source:
+    def _review_work(self, work: Work, upstream: _Upstream) -> _Upstream:
         if isinstance(work, Service):
             # It is started anew in every run, which is no reason to repeat what used it.
             commands = sorted(_digest(_aspects(each.process)) for each in work.containers)
             return replace(upstream, version=_digest([commands, upstream.version]))
         if isinstance(work, Job):
-            return _joined(self._judge(_names(work), work.step, work, upstream))
+            return _joined(self._review_job(_names(work), work.step, work, upstream))
         assert isinstance(work, Workflow)
         tasks = {task.name: task for task in work.tasks}
-        sources: dict[str, _Source] = {}
+        results: dict[str, _Upstream] = {}
         for name in work.parents_first():
             parents = tasks[name].parents
-            before = _joined(sources[parent] for parent in parents) if parents else upstream
-            (sources[name],) = self._judge([f"{work.name}/{name}"], tasks[name].step, work, before)
-        return _joined(sources.values())
+            before = _joined(results[parent] for parent in parents) if parents else upstream
+            (results[name],) = self._review_job(
+                [str(PartId(work.name, name))], tasks[name].step, work, before
+            )
+        return _joined(results.values())
 
-    def _judge(
-        self, names: Iterable[str], step: TaskSpec, work: Work, upstream: _Source
-    ) -> Iterator[_Source]:
+    def _review_job(
+        self, names: Iterable[str], step: TaskSpec, work: Work, upstream: _Upstream
+    ) -> Iterator[_Upstream]:
         """Decide for a task, a job or each index of an array whether it is skipped."""
         process = step.process
         assert process is not None
@@ -122,26 +118,31 @@ class Review:
         present = {**fingerprint, **self._of_files(process, files)}
         labels = {_file_key(p): f"file {os.path.relpath(p, process.workdir)}" for p in files}
         for name in names:
-            if reason := _why_due(self._traces.get(name), present, labels, upstream):
+            if reason := _why_due(self._journal.get(name), present, labels, upstream):
                 self._due[name], self.fingerprints[name] = reason, fingerprint
-                yield _Source(f"{name} {self._run}", (name,))
+                yield _Upstream(f"{name} {self._run}", (name,))
             else:
                 self._skipped.append(name)
-                yield _Source(f"{name} {self._traces[name].run}")
+                yield _Upstream(f"{name} {self._journal[name].run}")
 
 
 def without(workload: Workload, skipped: Container[str]) -> Workload:
-    """The work that is left. Services are needed only while there is some."""
+    """Return the work that is left. Services are needed only while there is some."""
     jobs = [rest for job in workload.jobs if (rest := _rest_of_job(job, skipped))]
     workflows = [part for each in workload.workflows if (part := _rest_of_workflow(each, skipped))]
     needed = jobs or workflows or not (workload.jobs or workload.workflows)
     services = workload.services if needed else ()
     left = {work.name for work in (*services, *jobs, *workflows)}
 
-    def freed(work: Iterable[_Work]) -> tuple[_Work, ...]:
+    def without_skipped_dependencies(work: Iterable[_Work]) -> tuple[_Work, ...]:
         return tuple(replace(w, after=tuple(n for n in w.after if n in left)) for w in work)
 
-    return replace(workload, services=freed(services), jobs=freed(jobs), workflows=freed(workflows))
+    return replace(
+        workload,
+        services=without_skipped_dependencies(services),
+        jobs=without_skipped_dependencies(jobs),
+        workflows=without_skipped_dependencies(workflows),
+    )
 
 
 def _rest_of_job(job: Job, skipped: Container[str]) -> Job | None:
@@ -152,7 +153,7 @@ def _rest_of_job(job: Job, skipped: Container[str]) -> Job | None:
 
 
 def _rest_of_workflow(workflow: Workflow, skipped: Container[str]) -> Workflow | None:
-    left = {t.name: t for t in workflow.tasks if f"{workflow.name}/{t.name}" not in skipped}
+    left = {t.name: t for t in workflow.tasks if str(PartId(workflow.name, t.name)) not in skipped}
     tasks = tuple(
         replace(task, parents={name: size for name, size in task.parents.items() if name in left})
         for task in left.values()
@@ -161,15 +162,15 @@ def _rest_of_workflow(workflow: Workflow, skipped: Container[str]) -> Workflow |
 
 
 def _why_due(
-    trace: JournalEntry | None, present: Fingerprint, labels: Mapping[str, str], upstream: _Source
+    entry: JournalEntry | None, present: Fingerprint, labels: Mapping[str, str], upstream: _Upstream
 ) -> str | None:
-    """A file that is gone, or that was not there when the work ran, counts as no change."""
-    if trace is None:
+    """Say why work must run, or return None. A file that is gone or new counts as no change."""
+    if entry is None:
         return "has not run yet"
-    if trace.state is not State.SUCCEEDED:
-        return _UNFINISHED.get(trace.state, f"was {trace.state}")
+    if entry.state is not State.SUCCEEDED:
+        return _UNFINISHED.get(entry.state, f"was {entry.state}")
     changed = [
-        key for key, digest in present.items() if trace.fingerprint.get(key, digest) != digest
+        key for key, digest in present.items() if entry.fingerprint.get(key, digest) != digest
     ]
     if own := [labels.get(key, key) for key in changed if key != _UPSTREAM]:
         return f"its {' and its '.join(own)} changed"
@@ -179,17 +180,17 @@ def _why_due(
 
 
 def _names(job: Job) -> list[str]:
-    return [job.name] if job.array is None else [f"{job.name}[{index}]" for index in job.array]
+    return [job.name] if job.array is None else [str(PartId(job.name, index=i)) for i in job.array]
 
 
-def _joined(sources: Iterable[_Source]) -> _Source:
-    parts = list(sources)
+def _joined(results: Iterable[_Upstream]) -> _Upstream:
+    parts = list(results)
     due = dict.fromkeys(name for part in parts for name in part.due)
-    return _Source(_digest(sorted(part.version for part in parts)), tuple(due)[:3])
+    return _Upstream(_digest(sorted(part.version for part in parts)), tuple(due)[:3])
 
 
-def _fingerprint(step: TaskSpec, work: Work, upstream: _Source) -> Fingerprint:
-    """Digests only, since a command or its environment may hold secrets."""
+def _fingerprint(step: TaskSpec, work: Work, upstream: _Upstream) -> Fingerprint:
+    """Return digests only, since a command or its environment may hold secrets."""
     request = [step.count, *astuple(step.request)]
     aspects = {**_aspects(step.process), "request": request, "user": work.user}
     return {**{key: _digest(value) for key, value in aspects.items()}, _UPSTREAM: upstream.version}
@@ -210,88 +211,27 @@ def _digest(value: object) -> str:
     return hashlib.blake2b(json.dumps(value).encode(), digest_size=8).hexdigest()
 
 
-VERSION = 1
-_PATTERN = "journal-*.jsonl"
-
-
-def new_run() -> str:
-    """A name that no other run has, and that sorts after those of earlier runs."""
-    return f"{time.time_ns():020}-{secrets.token_hex(2)}"
-
-
-class Journal:
-    """Nothing is buffered, so it is up to date however moorage ends. Raises `OSError`."""
-
-    def __init__(self, folder: Path, run: str) -> None:
-        # Always a new file: others may be able to put links into the folder.
-        path = folder / _PATTERN.replace("*", run)
-        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        self._write([{"version": VERSION}])
-
-    def note(self, news: Iterable[tuple[str, State, Fingerprint]]) -> None:
-        self._write({"name": name, "state": state, "of": of} for name, state, of in news)
-
-    def close(self) -> None:
-        os.close(self._descriptor)
-
-    def _write(self, entries: Iterable[object]) -> None:
-        data = "".join(f"{json.dumps(entry)}\n" for entry in entries).encode()
-        while data:
-            data = data[os.write(self._descriptor, data) :]
-
-
-def read_journals(folders: Iterable[Path]) -> dict[str, JournalEntry]:
-    """The latest trace of each name, in this user's journals."""
-    paths = {path.name: path for folder in folders for path in folder.glob(_PATTERN)}
-    return {name: trace for key in sorted(paths) for name, trace in _traces(paths[key])}
-
-
-def _traces(path: Path) -> Iterator[tuple[str, JournalEntry]]:
-    remedy = "Remove the file, or run everything without --resume."
-    try:
-        if not path.is_file() or path.stat().st_uid != os.geteuid():
-            return
-        # What follows the last line's end was cut off by a kill or a full disk.
-        *lines, _ = path.read_bytes().split(b"\n")
-    except OSError as error:
-        raise InputError.of(
-            f"cannot be read: {error.strerror}.", remedy, Origin(str(path))
-        ) from None
-    run = path.stem.removeprefix("journal-")
-    for number, line in enumerate(lines, 1):
-        origin = Origin(str(path), number)
-        try:
-            entry = json.loads(line)
-            if number > 1:
-                yield (
-                    str(entry["name"]),
-                    JournalEntry(run, State(entry["state"]), dict(entry["of"])),
-                )
-            elif (version := entry["version"]) > VERSION:
-                cause = f"this journal has version {version}, and this moorage reads {VERSION}."
-                raise InputError.of(cause, "Upgrade moorage.", origin)
-        except (ValueError, TypeError, KeyError, RecursionError):
-            raise InputError.of("this line of the journal is damaged.", remedy, origin) from None
-
-
 @contextmanager
 def journaling(
     folder: Path, run: str, review: Review, warn: Callable[[str], None]
 ) -> Iterator[Observer]:
-    """Starts are noted too: one that never ends may have spoiled what an earlier run had made."""
+    """Give an observer that keeps the run's journal.
+
+    It notes starts too, since an attempt that never ends may have spoiled an earlier run's results.
+    """
     journal: Journal | None = None
     broken = False
 
     def observe(_now: float, actions: Sequence[Action]) -> None:
         nonlocal journal, broken
-        news = list(_news(actions, review))
-        if broken or not news:
+        changes = list(_changes(actions, review))
+        if broken or not changes:
             return
         try:
             if journal is None:
                 journal = Journal(folder, run)
                 stack.callback(journal.close)
-            journal.note(news)
+            journal.append(changes)
         except OSError as error:
             broken = True
             warn(
@@ -303,7 +243,7 @@ def journaling(
         yield observe
 
 
-def _news(actions: Sequence[Action], review: Review) -> Iterator[tuple[str, State, Fingerprint]]:
+def _changes(actions: Sequence[Action], review: Review) -> Iterator[tuple[str, State, Fingerprint]]:
     for action in actions:
         if isinstance(action, Start) and action.attempt.name in review.fingerprints:
             yield action.attempt.name, State.RUNNING, review.fingerprint_at_start(action.attempt)

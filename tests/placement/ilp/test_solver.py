@@ -44,7 +44,7 @@ def workers(parent):
 
 
 def is_worker(pid):
-    return "highs.worker" in read(Path(f"/proc/{pid}/cmdline"))
+    return "worker_process" in read(Path(f"/proc/{pid}/cmdline"))
 
 
 def eventually(condition):

@@ -1,1 +1,1 @@
-"""Runs work as pods, each pinned to the node that moorage chose. Start at `engine.py`."""
+"""Runs a workload as pods on a Kubernetes cluster: `run --on kubernetes`."""

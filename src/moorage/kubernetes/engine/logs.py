@@ -1,10 +1,9 @@
-"""Copies a container's output into a log file as it comes, since a pod may vanish at any time.
+"""Copies a container's output into a log file as it comes, and notices what a node has dropped.
 
-Notices output that a node has dropped, which Kubernetes' API does not report.
-
-The kubelet serves only a container's current log file. Every ten seconds it replaces one that has
-passed 10Mi, so a reader that comes late, comes back or falls behind misses output. containerd can
-also drop the end of a burst when the container exits.
+A pod may vanish at any time, and Kubernetes' API does not report missing output. The kubelet serves
+only a container's current log file. Every ten seconds it replaces one that has passed 10Mi, so a
+reader that comes late, comes back or falls behind misses output. containerd can also drop the end
+of a burst when the container exits.
 """
 
 import math
@@ -29,80 +28,14 @@ _BURST = 2**18
 """Less output than this is never rotated away or dropped, and gives no measure of its rate."""
 
 _ROTATED = "its node rotated the log {}, so some of its output may be missing"
-
-
-class GapDetector:
-    """Judges by the time stamps of the lines. Times of ours and the node's are never compared."""
-
-    def __init__(self, container_start: float | None, created: float) -> None:
-        """`container_start` is the node's time, in whole seconds, and `created` ours."""
-        self.suspicion = ""
-        self._container_start, self._created = container_start, created
-        self._unseen: float | None = None
-        """The longest that the container can have run before the first connection."""
-        self._first: float | None = None
-        self._last = 0.0
-        self._stored = 0
-        self._recent = 0.0
-        """About as much as was stored in the last period before `_last`."""
-
-    @property
-    def in_flood(self) -> bool:
-        """Whether the last lines came fast enough to fill a file between two rotations."""
-        return self._stored > _ROTATION_SIZE and self._recent > _ROTATION_SIZE / 2
-
-    def connected(self, now: float) -> None:
-        if self._unseen is None:
-            self._unseen = now - self._created
-
-    def received(self, first_stamp: bytes, last_stamp: bytes, lines: list[bytes]) -> None:
-        """Take note of new lines that came together."""
-        last = _seconds(last_stamp)
-        if self._first is None:
-            self._first = self._last = _seconds(first_stamp)
-        size = sum(map(len, lines)) + _LINE_OVERHEAD * len(lines)
-        # A whole file that was passed over shows as a leap in time in the middle of a flood.
-        periods = max(last - self._last, 0) / _ROTATION_PERIOD
-        if periods > 0.9 and self.in_flood:
-            self._suspect(_ROTATED.format("during a flood of output"))
-        before, self._stored = self._stored, self._stored + size
-        if before < _BURST <= self._stored and self._start_could_fill_a_file(last):
-            self._suspect(_ROTATED.format("before it could be read"))
-        self._last, self._recent = last, self._recent * math.exp(-periods) + size
-
-    def resumed_in_another_file(self) -> None:
-        """A new connection did not have the last line that had come."""
-        self._suspect(_ROTATED.format("between two readings"))
-
-    def ended_within_a_line(self) -> None:
-        if self._stored >= _BURST:
-            self._suspect("its output stops within a line, so its node may have dropped the end")
-
-    def _start_could_fill_a_file(self, last: float) -> bool:
-        """Whether output at the present rate, from the container's start, would have rotated."""
-        if self._container_start is None or self._first is None or self._unseen is None:
-            return False
-        silence = self._first - self._container_start
-        if silence > self._unseen + 2:  # We were listening all that time.
-            return False
-        return self._stored * silence > _ROTATION_SIZE / 2 * (last - self._first) and silence > 1
-
-    def _suspect(self, suspicion: str) -> None:
-        self.suspicion = self.suspicion or suspicion
-
-
-def _seconds(stamp: bytes) -> float:
-    return datetime.fromisoformat(stamp.decode()).timestamp()
-
-
 _LAST_TRIES = 3
-_SILENCE = 30.0
-"""After which the rest of an ended container's output is given up."""
-_BETWEEN = 1.0
-_LONGEST_HELD = 2**20
+_IDLE_TIMEOUT = 30.0
+"""Seconds of silence after which the rest of an ended container's output is given up."""
+_RECONNECT_DELAY = 1.0
+_MAX_LINE = 2**20
 """A longer line is written in pieces, so that one without an end cannot fill the memory."""
 _TO_THE_SECOND = len("2025-06-01T08:00:00")
-"""A resumed connection begins with the whole second of its `sinceTime`."""
+"""The length of a stamp's whole seconds, with which a resumed connection begins."""
 _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d[.\d]*(?:Z|[+-]\d\d:\d\d)(?= )")
 
 
@@ -112,14 +45,14 @@ class Follower:
     A connection that breaks is resumed by the lines' time stamps, so that none is doubled.
     """
 
-    def __init__(self, api: Api, pod: str, file: Path, limit: int, gaps: GapDetector) -> None:
+    def __init__(self, api: Api, pod: str, file: Path, limit: int, gaps: "GapDetector") -> None:
         self._api, self._pod, self._gaps = api, pod, gaps
         self._fault = self._cut = ""
         self._stamp, self._lines_from_stamp, self._to_skip = b"", 0, 0
         self._read_to_end = False
-        """Whether the last connection that gave any answer ended of itself."""
+        """True if the last connection that gave any answer ended by itself."""
         self._over, self._abandoned = threading.Event(), False
-        self._heard = time.monotonic()
+        self._last_data = time.monotonic()
         self._stream: Stream | None = None
         self._thread = threading.Thread(
             target=self._run, args=[file, limit], name="log", daemon=True
@@ -136,11 +69,11 @@ class Follower:
         return "; ".join(filter(None, (self._cut, self.doubt)))
 
     def finish(self) -> bool:
-        """The container has ended. Return whether nothing more will be copied."""
+        """Note that the container has ended. Return whether nothing more will be copied."""
         if not self._over.is_set():
-            self._heard = time.monotonic()
+            self._last_data = time.monotonic()
             self._over.set()
-        if self._thread.is_alive() and time.monotonic() - self._heard > _SILENCE:
+        if self._thread.is_alive() and time.monotonic() - self._last_data > _IDLE_TIMEOUT:
             self.abandon()
         return self._abandoned or not self._thread.is_alive()
 
@@ -164,7 +97,7 @@ class Follower:
     def _follow(self, log: CappedLog) -> None:
         backoff, tries = Backoff(), _LAST_TRIES
         while tries and not self._abandoned:
-            is_last, pause = self._over.is_set(), _BETWEEN
+            is_last, pause = self._over.is_set(), _RECONNECT_DELAY
             try:
                 self._copy(log)
                 if is_last:
@@ -176,7 +109,7 @@ class Follower:
                 pause = backoff.after(error)
                 tries -= is_last
             if is_last:
-                time.sleep(min(pause, _BETWEEN))
+                time.sleep(min(pause, _RECONNECT_DELAY))
             self._over.wait(pause)
 
     def _copy(self, log: CappedLog) -> None:
@@ -188,7 +121,7 @@ class Follower:
             self._gaps.connected(time.time())
             self._read_to_end, overlaps = False, not self._stamp
             for chunk in self._stream.chunks():
-                self._heard = time.monotonic()
+                self._last_data = time.monotonic()
                 lines, rest = _split(rest + chunk)
                 if lines and not overlaps:
                     self._check_overlap(lines[0])
@@ -233,14 +166,78 @@ class Follower:
         return True
 
 
+class GapDetector:
+    """Suspects gaps from the lines' time stamps. It never compares our clock with the node's."""
+
+    def __init__(self, container_start: float | None, created: float) -> None:
+        """`container_start` is the node's time, in whole seconds, and `created` ours."""
+        self.suspicion = ""
+        self._container_start, self._created = container_start, created
+        self._unseen: float | None = None
+        """The longest that the container can have run before the first connection."""
+        self._first: float | None = None
+        self._last = 0.0
+        self._stored = 0
+        self._recent = 0.0
+        """About as many bytes as were stored in the last period before `_last`."""
+
+    @property
+    def in_flood(self) -> bool:
+        """True if the last lines came fast enough to fill a file between two rotations."""
+        return self._stored > _ROTATION_SIZE and self._recent > _ROTATION_SIZE / 2
+
+    def connected(self, now: float) -> None:
+        if self._unseen is None:
+            self._unseen = now - self._created
+
+    def received(self, first_stamp: bytes, last_stamp: bytes, lines: list[bytes]) -> None:
+        """Take note of new lines that came together."""
+        last = _seconds(last_stamp)
+        if self._first is None:
+            self._first = self._last = _seconds(first_stamp)
+        size = sum(map(len, lines)) + _LINE_OVERHEAD * len(lines)
+        # A whole file that was passed over shows as a leap in time in the middle of a flood.
+        periods = max(last - self._last, 0) / _ROTATION_PERIOD
+        if periods > 0.9 and self.in_flood:
+            self._suspect(_ROTATED.format("during a flood of output"))
+        before, self._stored = self._stored, self._stored + size
+        if before < _BURST <= self._stored and self._start_could_fill_a_file(last):
+            self._suspect(_ROTATED.format("before it could be read"))
+        self._last, self._recent = last, self._recent * math.exp(-periods) + size
+
+    def resumed_in_another_file(self) -> None:
+        """Note that a new connection did not have the last line that had come."""
+        self._suspect(_ROTATED.format("between two readings"))
+
+    def ended_within_a_line(self) -> None:
+        if self._stored >= _BURST:
+            self._suspect("its output stops within a line, so its node may have dropped the end")
+
+    def _start_could_fill_a_file(self, last: float) -> bool:
+        """Return whether output at this rate, from the container's start, would have rotated."""
+        if self._container_start is None or self._first is None or self._unseen is None:
+            return False
+        silence = self._first - self._container_start
+        if silence > self._unseen + 2:  # We were listening all that time.
+            return False
+        return self._stored * silence > _ROTATION_SIZE / 2 * (last - self._first) and silence > 1
+
+    def _suspect(self, suspicion: str) -> None:
+        self.suspicion = self.suspicion or suspicion
+
+
+def _seconds(stamp: bytes) -> float:
+    return datetime.fromisoformat(stamp.decode()).timestamp()
+
+
 def _split(data: bytes) -> tuple[list[bytes], bytes]:
     """Return the whole lines, and the rest. A long line is cut into pieces that share its stamp."""
     lines = []
     for line in data.split(b"\n"):
         # The pieces must be the same on every connection, however the chunks fall.
-        while len(line) > _LONGEST_HELD and (stamp := _STAMP.match(line)):
-            lines.append(line[:_LONGEST_HELD])
-            line = stamp[0] + b" " + line[_LONGEST_HELD:]
+        while len(line) > _MAX_LINE and (stamp := _STAMP.match(line)):
+            lines.append(line[:_MAX_LINE])
+            line = stamp[0] + b" " + line[_MAX_LINE:]
         lines.append(line + b"\n")
     return lines[:-1], lines[-1][:-1]
 

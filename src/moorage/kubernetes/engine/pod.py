@@ -1,7 +1,4 @@
-"""One member of an attempt, as a pod.
-
-What a pod's status says of the member that it runs.
-"""
+"""The pod of one member: its manifest, and what its status says."""
 
 import math
 import re
@@ -13,6 +10,7 @@ from pathlib import Path
 from moorage.engine.environment import DEFAULT_VARIABLES, variables_of
 from moorage.kubernetes.objects.schema import NVIDIA_GPU, Raw
 from moorage.model.attempt import Attempt, State
+from moorage.model.identity import PartId
 from moorage.model.resources import CPU, GPU, MILLI, Resources, in_bytes
 from moorage.model.work import Process
 
@@ -21,24 +19,39 @@ CONTAINER = "main"
 GRACE = 5
 _GATE = {"name": "moorage/gang"}
 UNGATE = {"spec": {"schedulingGates": [{**_GATE, "$patch": "delete"}]}}
-"""A patch that leaves the gates of others in place."""
+"""The patch that removes our scheduling gate, and leaves those of others in place."""
 
-_LONGEST_NAME = 63
+_MAX_NAME_LENGTH = 63
 _PROBE = {"periodSeconds": 1, "timeoutSeconds": 30}
 _DEADLINE_SLACK = 3600
-"""The kubelet's deadline is for when moorage has died. Unlike ours, it counts the image's pull."""
+"""Seconds added to the kubelet's deadline. That is only for when moorage has died, and unlike our
+time limit it counts the image's pull."""
+CANNOT_RUN = 126
+_FATAL_REASONS = ("InvalidImageName", "ErrImageNeverPull")
+_STARTING_REASONS = ("", "ContainerCreating", "PodInitializing")
+_ADMISSION_FAILURES = (
+    "OutOf",
+    "NodeAffinity",
+    "NodePorts",
+    "UnexpectedAdmissionError",
+    "TaintToleration",
+)
+"""The prefixes of the reasons for which a kubelet rejects a pod that was bound to it."""
+_REMEDIES_TRIED = re.compile(r"\.? (no new claims to deallocate|preemption:).*")
 
 
 @dataclass(frozen=True)
 class Manifests:
+    """Builds the pods of one run."""
+
     run: str
-    """Names the run's Lease and Service, and is the value of its label."""
+    """The name of the run's Lease and Service, and the value of its label."""
     strict_cpu: bool = False
 
     def pod(self, attempt: Attempt, rank: int) -> Raw:
         name, process = self.name(attempt, rank), attempt.process
         assert process
-        work = _slug(re.split(r"[/\[]", attempt.name)[0], _LONGEST_NAME)
+        work = _slug(PartId.parse(attempt.name).work, _MAX_NAME_LENGTH)
         spec = {
             "containers": [self._container(attempt, process, rank)],
             "affinity": _pinned_to(attempt.member_nodes[rank]),
@@ -61,10 +74,10 @@ class Manifests:
         return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
     def name(self, attempt: Attempt, rank: int) -> str:
-        """A DNS label. Its ending alone makes it unique."""
+        """Return a pod's name, which is a DNS label. Its ending alone makes it unique."""
         ending = f"-{self.run.rpartition('-')[2]}-{attempt.id}"
         ending += f"-{rank}" if attempt.count > 1 else ""
-        return _slug(attempt.name, _LONGEST_NAME - len(ending)) + ending
+        return _slug(attempt.name, _MAX_NAME_LENGTH - len(ending)) + ending
 
     def _container(self, attempt: Attempt, process: Process, rank: int) -> Raw:
         env = {**DEFAULT_VARIABLES, **dict(process.env), **self._variables(attempt, rank)}
@@ -107,14 +120,14 @@ def _quantity(resource: str, amount: int) -> str:
 
 
 def _pinned_to(node: str) -> Raw:
-    """Unlike `nodeName`, this goes through the cluster's scheduler, which checks the fit."""
+    """Return an affinity to one node. Unlike `nodeName`, it has kube-scheduler check the fit."""
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
     return {"nodeAffinity": required}
 
 
 def _literal(text: str) -> str:
-    """The kubelet would replace `$(NAME)` by a variable, and `$$` by `$`."""
+    """Escape a text, since the kubelet would replace `$(NAME)` by a variable, and `$$` by `$`."""
     return text.replace("$", "$$")
 
 
@@ -126,17 +139,10 @@ def _slug(name: str, longest: int) -> str:
     return re.sub("[^a-z0-9]+", "-", name.lower())[:longest].strip("-") or "work"
 
 
-CANNOT_RUN = 126
-
-_HOPELESS = ("InvalidImageName", "ErrImageNeverPull")
-_ON_ITS_WAY = ("", "ContainerCreating", "PodInitializing")
-_NO_ROOM = ("OutOf", "NodeAffinity", "NodePorts", "UnexpectedAdmissionError", "TaintToleration")
-"""How the reasons begin for which a kubelet turns away a pod that was bound to it."""
-_REMEDIES_TRIED = re.compile(r"\.? (no new claims to deallocate|preemption:).*")
-
-
 @dataclass(frozen=True, slots=True)
 class End:
+    """How a member has ended."""
+
     state: State
     exit_code: int | None = None
     reason: str = ""
@@ -147,18 +153,20 @@ DELETED = End(State.LOST, None, "lost its pod, which was deleted")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Status:
+    """What a pod's status says of its member."""
+
     bound: bool = False
     began: bool = False
-    """Whether its container runs, or has run."""
+    """True if its container runs, or has run."""
     started_at: float | None = None
     """When it began, by its node's clock, in whole seconds."""
     ready: bool = False
     over: bool = False
-    """Whether nothing of it runs any more, or ever will."""
+    """True if nothing of it runs any more, or ever will."""
     released: bool = False
-    """Whether the cluster counts its room as free, which is a while after it is over."""
+    """True if the cluster counts its room as free, which is a while after it is over."""
     end: End | None = None
-    """Known before it is over, if the pod is being evicted."""
+    """How it ends. For a pod that is being evicted, that is known before it is over."""
     refusal: str = ""
     """Why its node does not take it."""
     trouble: str = ""
@@ -173,7 +181,9 @@ def status_of(pod: Raw) -> Status:
     container = containers.get(CONTAINER, {})
     state = container.get("state") or {}
     bound, waiting = bool(pod["spec"].get("nodeName")), state.get("waiting") or {}
-    refusal = _turned_away(status) if bound else _unschedulable(conditions.get("PodScheduled", {}))
+    refusal = (
+        _kubelet_refusal(status) if bound else _unschedulable(conditions.get("PodScheduled", {}))
+    )
     released = status.get("phase") in ("Succeeded", "Failed")
     started_at = (state.get("running") or state.get("terminated") or {}).get("startedAt")
     return Status(
@@ -183,29 +193,36 @@ def status_of(pod: Raw) -> Status:
         ready=bool(container.get("ready")),
         over="terminated" in state or released,
         released=released,
-        end=_taken_away(pod, conditions) or _end(status, state.get("terminated"), waiting),
+        end=_disruption(pod, conditions) or _end(status, state.get("terminated"), waiting),
         refusal=refusal,
-        trouble="" if waiting.get("reason", "") in _ON_ITS_WAY else _said(waiting),
+        trouble=""
+        if waiting.get("reason", "") in _STARTING_REASONS
+        else _reason_and_message(waiting),
     )
 
 
 def _unschedulable(scheduled: Raw) -> str:
     refused = scheduled.get("status") == "False" and scheduled.get("reason") == "Unschedulable"
-    return _REMEDIES_TRIED.sub("", _said(scheduled)) if refused else ""
+    return _REMEDIES_TRIED.sub("", _reason_and_message(scheduled)) if refused else ""
 
 
-def _turned_away(status: Raw) -> str:
-    refused = status.get("phase") == "Failed" and status.get("reason", "").startswith(_NO_ROOM)
-    return _said(status) if refused else ""
+def _kubelet_refusal(status: Raw) -> str:
+    refused = status.get("phase") == "Failed" and status.get("reason", "").startswith(
+        _ADMISSION_FAILURES
+    )
+    return _reason_and_message(status) if refused else ""
 
 
-def _taken_away(pod: Raw, conditions: Raw) -> End | None:
-    """It comes before the exit code: work that exits with 0 at SIGTERM has not finished."""
+def _disruption(pod: Raw, conditions: Raw) -> End | None:
+    """Return the end of a pod that was evicted or deleted.
+
+    That counts before the exit code, since work that exits with 0 at SIGTERM has not finished.
+    """
     status, disruption = pod.get("status") or {}, conditions.get("DisruptionTarget", {})
     if status.get("reason") == "Evicted":
-        return End(State.LOST, None, f"lost its pod ({_said(status)})")
+        return End(State.LOST, None, f"lost its pod ({_reason_and_message(status)})")
     if disruption.get("status") == "True":
-        return End(State.LOST, None, f"lost its pod ({_said(disruption)})")
+        return End(State.LOST, None, f"lost its pod ({_reason_and_message(disruption)})")
     if pod["metadata"].get("deletionTimestamp"):
         return DELETED
     return None
@@ -216,10 +233,14 @@ def _end(status: Raw, terminated: Raw | None, waiting: Raw) -> End | None:
         return End(State.TIMED_OUT, None, "reached its pod's deadline")
     if terminated is not None:
         return _exit(terminated)
-    if waiting.get("reason") in _HOPELESS:
-        return End(State.FAILED, CANNOT_RUN, f"could not start ({_said(waiting)})")
+    if waiting.get("reason") in _FATAL_REASONS:
+        return End(State.FAILED, CANNOT_RUN, f"could not start ({_reason_and_message(waiting)})")
     if status.get("phase") == "Failed":
-        return End(State.FAILED, CANNOT_RUN, f"could not start ({_said(status) or 'pod failed'})")
+        return End(
+            State.FAILED,
+            CANNOT_RUN,
+            f"could not start ({_reason_and_message(status) or 'pod failed'})",
+        )
     return None
 
 
@@ -228,12 +249,12 @@ def _exit(terminated: Raw) -> End:
     if reason == "OOMKilled":
         return End(State.OUT_OF_MEMORY, code, "ran out of memory")
     if reason == "ContainerStatusUnknown":
-        return End(State.LOST, None, f"lost its container ({_said(terminated)})")
+        return End(State.LOST, None, f"lost its container ({_reason_and_message(terminated)})")
     if reason in ("StartError", "ContainerCannotRun"):
-        return End(State.FAILED, CANNOT_RUN, f"could not start ({_said(terminated)})")
+        return End(State.FAILED, CANNOT_RUN, f"could not start ({_reason_and_message(terminated)})")
     return End(State.FAILED, code, f"exited with {code}") if code else End(State.SUCCEEDED, 0)
 
 
-def _said(part: Raw) -> str:
+def _reason_and_message(part: Raw) -> str:
     words = ": ".join(filter(None, (part.get("reason"), part.get("message"))))
     return " ".join(words.split()).rstrip(".")

@@ -1,1 +1,1 @@
-"""Runs work as an ordinary user's jobs. Start at `engine.py`."""
+"""Runs a workload as an ordinary user of a Slurm cluster: `run --on slurm`."""

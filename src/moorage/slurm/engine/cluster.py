@@ -1,4 +1,4 @@
-"""The nodes and partitions, as the controller has them now."""
+"""Reads the nodes and partitions, as the controller has them now."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,11 +21,13 @@ _SIZE = values.whole(0, 2**32)
 
 @dataclass(frozen=True)
 class LiveCluster:
+    """What a run needs to know of the Slurm cluster."""
+
     cluster: Cluster
     partition: str
-    """For work that names none. Empty if the site has no default."""
+    """The partition of work that names none. It is empty if the site has no default."""
     array_size: int
-    """Every index of one of Slurm's arrays is below it. 0 if it allows none."""
+    """The bound below which every index of an array must lie. It is 0 if Slurm allows none."""
     threads: int
     """The most CPUs of a core in that partition. No two jobs share a core."""
     exclusive: frozenset[str]
@@ -33,7 +35,7 @@ class LiveCluster:
 
 
 def read_cluster(partition: str = "") -> LiveCluster:
-    """`partition` takes the place of the site's default."""
+    """Ask scontrol for the cluster. `partition` takes the place of the site's default."""
     printed = "\n".join(call("scontrol", "--all", "show", kind) for kind in _KINDS)
     config, errors = (
         read_scontrol(Source("scontrol show", Path("/"), printed.encode())),
@@ -62,7 +64,10 @@ def read_cluster(partition: str = "") -> LiveCluster:
 
 
 def _is_exclusive(partition: Record, settings: Record) -> bool:
-    """Slurm 26.05 prints `Exclusive`, where earlier releases have the other two keys."""
+    """Return whether a partition gives every job whole nodes.
+
+    Slurm 26.05 prints `Exclusive`, where earlier releases have the other two keys.
+    """
     sharing = partition.text("OverSubscribe")
     return (
         sharing == "EXCLUSIVE"
@@ -73,6 +78,6 @@ def _is_exclusive(partition: Record, settings: Record) -> bool:
 
 
 def _threads(node: Record, errors: Diagnostics) -> int:
-    """Not ThreadsPerCore, since a site may count just its cores as CPUs."""
+    """Return a node's CPUs per core. That is not ThreadsPerCore, as a site may count only cores."""
     cpus, sockets, cores = (node.read(key, _SIZE, 0, errors) for key in _LAYOUT)
     return max(cpus // (sockets * cores), 1) if sockets and cores else 1

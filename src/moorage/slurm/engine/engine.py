@@ -1,4 +1,4 @@
-"""The engine that leaves the allocating to Slurm. All its calls to Slurm come from one thread."""
+"""The engine that leaves queueing and allocation to Slurm. One thread makes all calls to Slurm."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -15,61 +15,70 @@ from moorage.model.outcome import Fingerprint
 from moorage.model.wording import some
 from moorage.scheduler.events import Cancelled, Delayed, Ended, Event, Refused
 from moorage.slurm.commands import SlurmError
-from moorage.slurm.engine.job import Files, Job
+from moorage.slurm.engine.job import JobFiles, SlurmAttempt
 from moorage.slurm.engine.sbatch import SbatchOptions, Submitter, gate_of
-from moorage.slurm.engine.stalls import Closures, Deadlocks
-from moorage.slurm.engine.submissions import Entry, SubmissionLog, jobs_by_token, notes_folder
+from moorage.slurm.engine.stalls import ClosedNodes, DeadlockDetector
+from moorage.slurm.engine.submissions import (
+    SubmissionEntry,
+    SubmissionLog,
+    jobs_by_token,
+    notes_folder,
+)
 from moorage.slurm.jobs import SlurmJob, cancel, own_in_accounting, own_in_queue, task_id
 
 _TICK = 0.25
 _QUICKEST, _SLOWEST = 1.0, 15.0
-_OF_THE_SILENCE = 0.1
-"""The controller serves everyone, so the pause between queries grows while nothing happens."""
+"""The bounds of the pause between two queries, in seconds."""
+_IDLE_FRACTION = 0.1
+"""The pause between two queries, as a part of the time since the last change. The controller serves
+everyone, so the pause grows while nothing happens."""
 _HEAD_START = 5.0
 """Seconds that a service has to get its nodes, before the run's own jobs compete for them."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class RunSettings:
+    """What the engine needs to know of its run."""
+
     name: str
     logs: Path
-    terms: SbatchOptions
+    options: SbatchOptions
     replicas: Mapping[str, int]
-    """How many each service has."""
+    """The number of replicas of each service."""
     fingerprints: Mapping[str, Fingerprint]
-    adoptable: Mapping[str, Entry]
-    """Jobs of earlier runs that stand for the first attempts of these names."""
+    adoptable: Mapping[str, SubmissionEntry]
+    """The jobs of earlier runs that stand for the first attempts of these names."""
 
 
 class SlurmEngine(Engine):
-    """A context manager. Leaving it cancels all that the run still has in Slurm."""
+    """Submits attempts with sbatch and polls squeue. Leaving its context cancels what is left."""
 
-    def __init__(self, run: Run, warn: Callable[[str], None]) -> None:
+    def __init__(self, run: RunSettings, warn: Callable[[str], None]) -> None:
         super().__init__(warn)
         self._run = run
         self._notes, self._adoptable = notes_folder(run.logs, run.name), dict(run.adoptable)
-        self._jobs: dict[int, Job] = {}
+        self._jobs: dict[int, SlurmAttempt] = {}
         self._open_gates: set[int] = set()
-        self._closures, self._deadlocks = Closures(), Deadlocks()
-        self._last_news = self._last_poll = self._silent_until = self._head_start = 0.0
+        self._closed_nodes, self._deadlocks = ClosedNodes(), DeadlockDetector()
+        self._last_change = self._last_poll = self._retry_at = self._head_start = 0.0
 
     def __enter__(self) -> Self:
         LogFolder(self._run.logs).close()
         # Logs are made on the nodes, later, so no name can be tried for being taken.
-        self._mark = f"-{self._run.name[-4:]}" if any(self._run.logs.iterdir()) else ""
-        self._roster = SubmissionLog(self._notes, self._warn)
+        self._log_suffix = f"-{self._run.name[-4:]}" if any(self._run.logs.iterdir()) else ""
+        self._submissions = SubmissionLog(self._notes, self._warn)
         run = self._run
-        self._submitter = Submitter(run.name, run.terms, self._roster, run.fingerprints)
+        self._submitter = Submitter(run.name, run.options, self._submissions, run.fingerprints)
         return self
 
     def __exit__(self, *_: object) -> None:
-        with closing(self._roster):
-            self._abandon()
+        with closing(self._submissions):
+            self._cancel_all()
 
     def _launch(self, attempt: Attempt) -> None:
-        stem = log_stem(attempt) + self._mark
-        job = Job(attempt, Files(self._run.logs / stem, self._notes / stem))
-        self._jobs[attempt.id], self._last_news = job, self.now()
+        stem = log_stem(attempt) + self._log_suffix
+        job = SlurmAttempt(attempt, JobFiles(self._run.logs / stem, self._notes / stem))
+        self._jobs[attempt.id], self._last_change = job, self.now()
         if job.is_replica and attempt.number == 1:
             self._head_start = self.now() + _HEAD_START
         if entry := self._adoptable.pop(attempt.name, None):
@@ -79,10 +88,10 @@ class SlurmEngine(Engine):
 
     def stop(self, attempt: int) -> None:
         if job := self._jobs.get(attempt):
-            job.condemn(State.CANCELLED, "was cancelled")
+            job.mark_cancelled(State.CANCELLED, "was cancelled")
 
     def recall(self, attempt: int) -> None:
-        if (job := self._jobs.get(attempt)) and not (job.started or job.verdict):
+        if (job := self._jobs.get(attempt)) and not (job.started or job.pending_end):
             job.recalled = True
 
     def _poll(self, until: float) -> None:
@@ -92,99 +101,110 @@ class SlurmEngine(Engine):
 
     def _advance(self) -> None:
         if self._hurrying:
-            self._abandon()
+            self._cancel_all()
             return
         for job in list(self._jobs.values()):
-            self._tell(job.check(self.now()))
+            self._emit(job.check(self.now()))
         self._withdraw()
-        if (self._jobs or self._closures) and self.now() >= self._silent_until:
+        if (self._jobs or self._closed_nodes) and self.now() >= self._retry_at:
             try:
                 self._poll_if_due()
                 self._withdraw()  # The poll may have shown that Slurm did not take a job.
                 self._cancel()
                 self._submit()
             except SlurmError as error:
-                self._silent_until = self.now() + 2 * self._pause()
+                self._retry_at = self.now() + 2 * self._poll_interval()
                 self._warn(f"the run waits for Slurm, and its jobs go on. {error}")
 
     def _withdraw(self) -> None:
         """End the jobs that are no longer wanted, and that Slurm does not have."""
-        for job in [job for job in self._jobs.values() if job.verdict or job.recalled]:
+        for job in [job for job in self._jobs.values() if job.pending_end or job.recalled]:
             if self._submitter.withdraw(job):
-                self._tell([job.withdrawn()])
+                self._emit([job.withdrawn()])
 
-    def _pause(self) -> float:
-        return min(max(_OF_THE_SILENCE * (self.now() - self._last_news), _QUICKEST), _SLOWEST)
+    def _poll_interval(self) -> float:
+        return min(max(_IDLE_FRACTION * (self.now() - self._last_change), _QUICKEST), _SLOWEST)
 
     def _submit(self) -> None:
-        """A long row is broken off, so that ends and signals are heard."""
+        """Submit what is due. A long series is broken off, so that ends and signals are seen."""
         until = self.now() + _QUICKEST
-        unseated = any(job.is_replica and not job.started for job in self._jobs.values())
+        replicas_wait = any(job.is_replica and not job.started for job in self._jobs.values())
         while (now := self.now()) < until and self._wakeups.empty() and not self._hurrying:
-            if not self._submitter.is_due(now, replicas_only=unseated and now < self._head_start):
+            if not self._submitter.is_due(
+                now, replicas_only=replicas_wait and now < self._head_start
+            ):
                 return
-            self._tell(self._submitter.submit_next(now, lambda: self._hurrying))
+            self._emit(self._submitter.submit_next(now, lambda: self._hurrying))
 
     def _cancel(self) -> None:
         jobs = self._jobs.values()
-        if not (due := [j for j in jobs if (j.verdict or j.recalled) and j.id and not j.cancelled]):
+        if not (
+            due := [
+                j for j in jobs if (j.pending_end or j.recalled) and j.id and not j.scancel_sent
+            ]
+        ):
             return
         # An array that goes whole goes at once, or its waiting part would start meanwhile.
-        staying = {job.array for job in jobs if not job.verdict}
+        staying = {job.array for job in jobs if not job.pending_end}
         staying |= {entry.job for entry in self._adoptable.values()}
-        cancel({j.id if j.array in staying else j.array for j in due if j.verdict})
+        cancel({j.id if j.array in staying else j.array for j in due if j.pending_end})
         cancel({job.array for job in due if job.recalled}, if_waiting=True)
-        self._last_news = self.now()
+        self._last_change = self.now()
         for job in due:
-            job.cancelled = True
+            job.scancel_sent = True
 
     def _poll_if_due(self) -> None:
-        if self._submitter.unsure or self.now() >= self._last_poll + self._pause():
+        if self._submitter.unconfirmed or self.now() >= self._last_poll + self._poll_interval():
             rows = own_in_queue()
-            self._tell(self._submitter.settle(rows, self.now()))
+            self._emit(self._submitter.confirm(rows, self.now()))
             taken = [job for job in self._jobs.values() if job.id]
-            if gone := [job.id for job in taken if job.id not in rows and not job.is_done_for]:
+            if gone := [job.id for job in taken if job.id not in rows and not job.is_cancelled]:
                 rows = own_in_accounting(gone) | rows
             self._last_poll = self.now()
-            self._hear(taken, rows)
+            self._on_listing(taken, rows)
             self._break_deadlock(rows)
 
-    def _hear(self, jobs: list[Job], rows: Mapping[str, SlurmJob]) -> None:
+    def _on_listing(self, jobs: list[SlurmAttempt], rows: Mapping[str, SlurmJob]) -> None:
         replicas = [job for job in jobs if job.is_replica]
-        self._tell(self._closures.hear(replicas, rows))
+        self._emit(self._closed_nodes.update(replicas, rows))
         self._open_complete_services(replicas, rows)
         for job in jobs:
             if row := rows.get(job.id):
                 may_run = not job.is_replica or job.attempt.work_id in self._open_gates
-                self._tell(job.hear(row, self.now(), may_run=may_run))
+                self._emit(job.on_listed(row, self.now(), may_run=may_run))
             else:
-                self._tell(job.miss(self.now()))
+                self._emit(job.on_missing(self.now()))
 
     def _break_deadlock(self, rows: Mapping[str, SlurmJob]) -> None:
         """Give up work that a limit keeps waiting for as long as the run's own services last."""
-        jobs = [job for job in self._jobs.values() if not (job.verdict or job.recalled)]
+        jobs = [job for job in self._jobs.values() if not (job.pending_end or job.recalled)]
         for job, limit in self._deadlocks.find(jobs, rows, self._submitter.refusal, self.now()):
             if job.is_replica:
                 reason = f"Slurm does not let {job.name} run beside the other replicas ({limit})"
-                self._tell([Cancelled(_service_of(job), reason)])
+                self._emit([Cancelled(job.work, reason)])
                 for each in jobs:
-                    if each.is_replica and _service_of(each) == _service_of(job):
-                        each.condemn(State.CANCELLED, reason)
+                    if each.is_replica and each.work == job.work:
+                        each.mark_cancelled(State.CANCELLED, reason)
                 return  # What it gives back may be enough for the rest.
-            job.condemn(State.SKIPPED, f"Slurm does not let it run beside the services ({limit})")
+            job.mark_cancelled(
+                State.SKIPPED, f"Slurm does not let it run beside the services ({limit})"
+            )
 
-    def _open_complete_services(self, replicas: list[Job], rows: Mapping[str, SlurmJob]) -> None:
-        seated = Counter[int]()
+    def _open_complete_services(
+        self, replicas: list[SlurmAttempt], rows: Mapping[str, SlurmJob]
+    ) -> None:
+        """Let a service's replicas run their commands once all of them have their nodes."""
+        running = Counter[int]()
         for job in replicas:
             service, row = job.attempt.work_id, rows.get(job.id)
-            if job.verdict or service in self._open_gates:
+            if job.pending_end or service in self._open_gates:
                 continue
             if row and row.slurm_state == "RUNNING" and job.is_on_its_nodes(row):
-                seated[service] += 1
-                if seated[service] == self._run.replicas[_service_of(job)]:
-                    self._open(job)
+                running[service] += 1
+                if running[service] == self._run.replicas[job.work]:
+                    self._open_gate(job)
 
-    def _open(self, replica: Job) -> None:
+    def _open_gate(self, replica: SlurmAttempt) -> None:
         try:
             gate_of(replica).touch()
             self._open_gates.add(replica.attempt.work_id)
@@ -193,34 +213,30 @@ class SlurmEngine(Engine):
                 f"services wait, as nothing can be written in {self._notes}: {error.strerror}."
             )
 
-    def _tell(self, events: Iterable[Event]) -> None:
+    def _emit(self, events: Iterable[Event]) -> None:
         for event in events:
             self._events.append(event)
             if not isinstance(event, Delayed):
-                self._last_news = self.now()
+                self._last_change = self.now()
             if isinstance(event, Ended | Refused):
                 del self._jobs[event.attempt]
                 self._submitter.paused_until = 0.0
 
-    def _abandon(self) -> None:
-        """Ask once that all be cancelled, and do not wait for it."""
-        jobs, unsure = list(self._jobs.values()), self._submitter.unsure
-        ids = [job.id for job in jobs if job.id and not job.is_done_for]
+    def _cancel_all(self) -> None:
+        """Ask once that all jobs be cancelled, and do not wait for it."""
+        jobs, unconfirmed = list(self._jobs.values()), self._submitter.unconfirmed
+        ids = [job.id for job in jobs if job.id and not job.is_cancelled]
         ids += [task_id(entry.job, entry.index) for entry in self._adoptable.values()]
-        self._adoptable, self._submitter.unsure = {}, None
+        self._adoptable, self._submitter.unconfirmed = {}, None
         try:
-            if unsure and (late := jobs_by_token(own_in_queue()).get(unsure.token)):
+            if unconfirmed and (late := jobs_by_token(own_in_queue()).get(unconfirmed.token)):
                 ids.append(late)
             cancel(ids)
         except SlurmError as error:
             left = some(dict.fromkeys(job.partition("_")[0] for job in ids), 20) or "one"
             self._warn(f"jobs may be left in Slurm ({left}), where --resume finds them. {error}")
-        self._tell(job.ended(*job.verdict or (State.CANCELLED, "")) for job in jobs)
+        self._emit(job.ended(*job.pending_end or (State.CANCELLED, "")) for job in jobs)
 
     def _warn(self, text: str) -> None:
         """Warn once for each first sentence, whatever Slurm's own words after it."""
         self._warn_once(text.replace("\n", " "), kind=text.partition(".")[0])
-
-
-def _service_of(replica: Job) -> str:
-    return replica.name.rsplit("/", 2)[0]

@@ -1,4 +1,4 @@
-"""An attempt as a job of Slurm's, and what Slurm's word on it means."""
+"""An attempt that is a Slurm job, and the events that follow from what Slurm lists of it."""
 
 import signal
 from collections import Counter
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from moorage.local.shim.spawn import describe
 from moorage.model.attempt import Attempt, Kind, State
+from moorage.model.identity import PartId
 from moorage.model.wording import duration, size
 from moorage.scheduler.events import Delayed, Ended, Event, Ready, Refused, Started
 from moorage.slurm.jobs import SlurmJob
@@ -29,55 +30,22 @@ _REASONS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Files:
-    """Where `job.sh` writes. Each is a path without its ending."""
-
-    logs: Path
-    notes: Path
-
-    def log(self, ending: str) -> Path:
-        return Path(f"{self.logs}{ending}.log")
-
-    def note(self, kind: str) -> list[str] | None:
-        """Its words, if it is there."""
-        try:
-            return Path(f"{self.notes}.{kind}").read_text(errors="replace").split()
-        except OSError:
-            return None
-
-    def began(self) -> float | None:
-        """When the script began on its node, if it has. That may be long after Slurm's start."""
-        try:
-            return Path(f"{self.notes}.began").stat().st_mtime
-        except OSError:
-            return None
-
-    def lost_output(self) -> str:
-        """What is missing from the logs, in words."""
-        losses = []
-        if cut := sum(int(word) for word in self.note("cut") or () if word.isdecimal()):
-            losses.append(f"{size(cut)} of its output was cut, because it reached policy.log_limit")
-        if self.note("unwritten") is not None:
-            losses.append("some of its output was lost, because its log could not be written")
-        return ", and ".join(losses)
-
-
 @dataclass(slots=True, eq=False)
-class Job:
+class SlurmAttempt:
+    """One attempt, from before its submission to Slurm until its end."""
+
     attempt: Attempt
-    files: Files
+    files: "JobFiles"
     id: str = ""
-    """Empty until Slurm has taken it."""
-    verdict: tuple[State, str] | None = None
-    """How it counts, once it is to be cancelled."""
+    """Slurm's id. It is empty until Slurm has accepted the job."""
+    pending_end: tuple[State, str] | None = None
+    """The state and the reason that it ends with, once it is to be cancelled."""
     recalled: bool = False
-    """It is to be cancelled only if it still waits, and then counts as no try."""
-    cancelled: bool = False
-    """Whether scancel has been told."""
+    """True if it is to be cancelled only while it waits. It then counts as no attempt."""
+    scancel_sent: bool = False
     started: bool = False
     deadline: float = inf
-    """When it is past a time limit that Slurm had to round up."""
+    """When it passes a time limit that Slurm had to round up to whole minutes."""
     ready: bool = False
     delay: str = ""
     missing_since: float = inf
@@ -88,9 +56,14 @@ class Job:
 
     @property
     def name(self) -> str:
-        """In Slurm, where the indices of an array share one."""
-        attempt = self.attempt
-        return attempt.name if self.is_replica else attempt.name.removesuffix(f"[{attempt.index}]")
+        """Its job name in Slurm, which the indices of an array share."""
+        is_index = self.attempt.index is not None and not self.is_replica
+        return self.work if is_index else self.attempt.name
+
+    @property
+    def work(self) -> str:
+        """The name of its job, workflow or service."""
+        return PartId.parse(self.attempt.name).work
 
     @property
     def array(self) -> str:
@@ -98,11 +71,11 @@ class Job:
         return self.id.partition("_")[0]
 
     @property
-    def is_done_for(self) -> bool:
-        return self.cancelled and not self.recalled
+    def is_cancelled(self) -> bool:
+        return self.scancel_sent and not self.recalled
 
     @property
-    def is_probed(self) -> bool:
+    def awaits_ready(self) -> bool:
         process = self.attempt.process
         return bool(self.started and not self.ready and process and process.ready)
 
@@ -119,8 +92,11 @@ class Job:
             return True
         return self.files.began() is not None or self.first_log.exists()
 
-    def hear(self, row: SlurmJob, now: float, *, may_run: bool) -> Iterator[Event]:
-        """Until it `may_run`, a replica only holds its seat."""
+    def on_listed(self, row: SlurmJob, now: float, *, may_run: bool) -> Iterator[Event]:
+        """Yield the events that a row implies.
+
+        Until it `may_run`, a replica only holds its node.
+        """
         self.missing_since = inf
         state = row.state
         if not self.started and may_run and self.is_on_its_nodes(row):
@@ -130,42 +106,46 @@ class Job:
         elif state.final:
             yield self._end(row)
         elif state is State.WAITING:
-            yield from self.wait(f"waits in Slurm as job {self.id} ({row.reason or 'None'})")
+            why = f" ({row.reason})" if row.reason else ""
+            yield from self.delayed(f"waits in Slurm as job {self.id}{why}")
         elif not may_run:
-            yield from self.wait("has its node, and waits for the rest of its service")
+            yield from self.delayed("has its node, and waits for the rest of its service")
         elif row.slurm_state == "RUNNING":
-            yield from self.wait(f"has its nodes as job {self.id}, and Slurm is preparing them")
+            yield from self.delayed(f"has its nodes as job {self.id}, and Slurm is preparing them")
 
-    def wait(self, reason: str) -> Iterator[Delayed]:
+    def delayed(self, reason: str) -> Iterator[Delayed]:
+        """Yield `Delayed` if it has not started and the reason is new."""
         if reason != self.delay and not self.started:
             self.delay = reason
-            yield Delayed(self.attempt.id, self.attempt.name, reason.removesuffix(" (None)"))
+            yield Delayed(self.attempt.id, self.attempt.name, reason)
 
-    def miss(self, now: float) -> Iterator[Event]:
-        """Slurm keeps no record of an array's index that is cancelled while it waits."""
+    def on_missing(self, now: float) -> Iterator[Event]:
+        """Handle a listing without it. Slurm forgets an array index that is cancelled waiting."""
         self.missing_since = min(self.missing_since, now)
-        if self.cancelled:
+        if self.scancel_sent:
             yield self.withdrawn()
         elif now - self.missing_since >= FORGOTTEN_AFTER:
-            yield self.ended(*self.verdict or (State.LOST, f"Slurm has no record of job {self.id}"))
+            yield self.ended(
+                *self.pending_end or (State.LOST, f"Slurm has no record of job {self.id}")
+            )
 
-    def condemn(self, state: State, reason: str) -> None:
-        """It is to be cancelled, whether or not it runs. The first verdict holds."""
-        if not self.verdict:
-            self.verdict, self.recalled, self.cancelled = (state, reason), False, False
+    def mark_cancelled(self, state: State, reason: str) -> None:
+        """Have it cancelled, whether or not it runs. The first state and reason hold."""
+        if not self.pending_end:
+            self.pending_end, self.recalled, self.scancel_sent = (state, reason), False, False
 
     def withdrawn(self) -> Ended | Refused:
-        """Slurm no longer has it, as was asked."""
-        return self.ended(*self.verdict) if self.verdict else Refused(self.attempt.id)
+        """Return its last event, once Slurm no longer has it, as was asked."""
+        return self.ended(*self.pending_end) if self.pending_end else Refused(self.attempt.id)
 
     def check(self, now: float) -> Iterator[Ready]:
-        """What needs no word from Slurm."""
-        if self.is_probed and self.files.note("ready") is not None:
+        """Check readiness and the time limit, which need no call to Slurm."""
+        if self.awaits_ready and self.files.note("ready") is not None:
             self.ready = True
             yield Ready(self.attempt.id)
         elif now >= self.deadline:
             limit = duration(self.attempt.time_limit or 0.0)
-            self.condemn(State.TIMED_OUT, f"reached its time limit of {limit}")
+            self.mark_cancelled(State.TIMED_OUT, f"reached its time limit of {limit}")
 
     def ended(
         self, state: State, reason: str, code: int | None = None, at: float | None = None
@@ -180,8 +160,8 @@ class Job:
 
     def _begin(self, row: SlurmJob, now: float) -> Started:
         self.started = True
-        if self.recalled:  # too late
-            self.recalled = self.cancelled = False
+        if self.recalled:  # The recall has come too late.
+            self.recalled = self.scancel_sent = False
         limit = self.attempt.time_limit
         if limit and limit % 60:
             self.deadline = now + limit
@@ -192,16 +172,16 @@ class Job:
         return Started(self.attempt.id, start, row.submit, self._shares(row.nodes))
 
     def _shares(self, nodes: Sequence[str]) -> tuple[tuple[str, int], ...]:
-        """Until a gang has said where its members are, they count as spread evenly."""
-        count, said = self.attempt.count, self.files.note("nodes") or []
-        members = said if len(said) == count else (nodes[r % len(nodes)] for r in range(count))
+        """Count the members on each node. Until a gang has said, they count as spread evenly."""
+        count, listed = self.attempt.count, self.files.note("nodes") or []
+        members = listed if len(listed) == count else (nodes[r % len(nodes)] for r in range(count))
         return tuple(Counter(members).items())
 
     def _end(self, row: SlurmJob) -> Ended:
         if row.state is State.SUCCEEDED:
             return self.ended(row.state, "", 0, row.end)
-        if self.verdict and (self.cancelled or row.state is not State.FAILED):
-            return self.ended(*self.verdict, at=row.end)
+        if self.pending_end and (self.scancel_sent or row.state is not State.FAILED):
+            return self.ended(*self.pending_end, at=row.end)
         if row.state is not State.FAILED:
             return self.ended(row.state, _REASONS.get(row.slurm_state, row.slurm_state), at=row.end)
         return self.ended(State.FAILED, *self._failure(row), row.end)
@@ -222,8 +202,42 @@ class Job:
         return _describe(code), code if code > 0 else 128 - code
 
 
+@dataclass(frozen=True, slots=True)
+class JobFiles:
+    """Where `job.sh` writes its logs, and its notes to the engine. Each path lacks its suffix."""
+
+    logs: Path
+    notes: Path
+
+    def log(self, ending: str) -> Path:
+        return Path(f"{self.logs}{ending}.log")
+
+    def note(self, kind: str) -> list[str] | None:
+        """Return the words of a note file, or None if there is no such file."""
+        try:
+            return Path(f"{self.notes}.{kind}").read_text(errors="replace").split()
+        except OSError:
+            return None
+
+    def began(self) -> float | None:
+        """Return when the script began on its node, if it has. That may be long after the start."""
+        try:
+            return Path(f"{self.notes}.began").stat().st_mtime
+        except OSError:
+            return None
+
+    def lost_output(self) -> str:
+        """Say what is missing from the logs."""
+        losses = []
+        if cut := sum(int(word) for word in self.note("cut") or () if word.isdecimal()):
+            losses.append(f"{size(cut)} of its output was cut, because it reached policy.log_limit")
+        if self.note("unwritten") is not None:
+            losses.append("some of its output was lost, because its log could not be written")
+        return ", and ".join(losses)
+
+
 def _describe(status: int) -> str:
-    """`job.sh` is the command's parent, and a shell gives 128 + N if signal N ends a child."""
+    """Word a status. `job.sh` is a shell, which gives 128 + N if signal N ends the command."""
     if status - 128 in set(signal.Signals):
         return f"{describe(status)}, as if {describe(128 - status)}"
     return describe(status)

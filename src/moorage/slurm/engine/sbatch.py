@@ -1,9 +1,8 @@
-"""A call of sbatch. What users wrote travels in arguments and variables, never in the script.
+"""Submits jobs with sbatch, each exactly once, however sbatch fails.
 
-The variables are sbatch's own environment, which every release hands to the job and no other user
-can read. `--export-file` is missing from Slurm 23.11, and 26.05 ignores it without `--export`.
-
-Hands jobs to Slurm, each exactly once, however sbatch fails.
+What users wrote travels in arguments and variables, never in the script. The variables are sbatch's
+own environment, which every release hands to the job and no other user can read. `--export-file` is
+missing from Slurm 23.11, and 26.05 ignores it without `--export`.
 """
 
 import math
@@ -22,31 +21,44 @@ from moorage.model.policy import DEFAULT_LOG_LIMIT
 from moorage.model.resources import GPU, MIB, MILLI, Resources, in_bytes
 from moorage.scheduler.events import Event
 from moorage.slurm.commands import NoAnswerError, SlurmError, call
-from moorage.slurm.engine.job import Files, Job
-from moorage.slurm.engine.submissions import Entry, SubmissionLog, jobs_by_token
+from moorage.slurm.engine.job import JobFiles, SlurmAttempt
+from moorage.slurm.engine.submissions import SubmissionEntry, SubmissionLog, jobs_by_token
 from moorage.slurm.jobs import SlurmJob, cancel, task_id
 
 _SCRIPT = Path(__file__).with_name("job.sh")
 # If moorage itself runs in a job, these describe that one, and would mislead srun.
-_OF_ANOTHER_JOB = ("SLURM_", "SLURMD_", "SRUN_", "SBATCH_")
-_OF_THE_SITE = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_JWKS", "SLURM_SACK_KEY")
-"""sbatch needs these to find the controller, and to say who the user is."""
+_OUTER_JOB_PREFIXES = ("SLURM_", "SLURMD_", "SRUN_", "SBATCH_")
+_SITE_VARIABLES = (
+    "SLURM_CONF",
+    "SLURM_CONF_SERVER",
+    "SLURM_JWT",
+    "SLURM_SACK_JWKS",
+    "SLURM_SACK_KEY",
+)
+"""The variables that sbatch needs to find the controller, and to say who the user is."""
 _SET_BY_THE_SCRIPT = re.compile(
     r"(?!(E?UID|PPID|BASHOPTS|SHELLOPTS|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK)$)"
     r"[A-Za-z_][A-Za-z0-9_]*"
 )
-"""The work's own variables are kept from sbatch, on which PATH or SBATCH_QOS would act.
+"""The work's own variables, which are kept from sbatch since PATH or SBATCH_QOS would act on it.
 
 The exceptions are those that bash cannot set, and those in which Slurm names the job's GPUs.
 """
+_TOO_MANY = re.compile(r"(Max|Grp)SubmitJob", re.IGNORECASE)
+_RETRYING = re.compile(r", (sleeping and )?retrying")
+"""When the queue is full (MaxJobCount), sbatch says this and tries for two more minutes."""
+_MAX_ARRAY_SIZE = 1_000
+"""The most indices in one call, since each adds a variable to the environment of all."""
+_PAUSE_AT_LIMIT = 60.0
+"""Seconds to wait at a limit on submissions, unless one of the run's own jobs ends sooner."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class SbatchOptions:
-    """What a request needs besides its attempts. The mappings go by the name in Slurm."""
+    """What a request needs besides its attempts. The mappings go by the job name in Slurm."""
 
     partition: str = ""
-    """For services."""
+    """The partition of services."""
     array_size: int = 0
     counts_memory: bool = True
     log_limit: int = DEFAULT_LOG_LIMIT
@@ -56,20 +68,22 @@ class SbatchOptions:
 
 @dataclass(frozen=True)
 class Request:
-    parts: Mapping[int | None, Job]
-    """By their index in Slurm's array, or one without."""
+    """One call of sbatch: a job, or some indices of an array."""
+
+    parts: Mapping[int | None, SlurmAttempt]
+    """The attempts by their index in Slurm's array. A single job has the index None."""
     token: str
     """The job's comment, by which it is found if sbatch's answer is lost."""
 
     @property
-    def first(self) -> Job:
+    def first(self) -> SlurmAttempt:
         return next(iter(self.parts.values()))
 
-    def submit(self, terms: SbatchOptions, give_up: Callable[[str], bool]) -> str:
+    def submit(self, defaults: SbatchOptions, give_up: Callable[[str], bool]) -> str:
         """Return Slurm's id. sbatch is ended once `give_up` is true of what it has said."""
         options = ["--parsable", "--no-requeue", "--output=/dev/null", "--export=ALL"]
-        options += self._options(terms)
-        env = self._variables(terms)
+        options += self._options(defaults)
+        env = self._variables(defaults)
         printed = call("sbatch", *options, str(_SCRIPT), env=env, give_up=give_up)
         # A site's wrapper may print first, and the cluster's name may follow.
         job = printed.strip().rpartition("\n")[2].partition(";")[0]
@@ -77,7 +91,7 @@ class Request:
             raise SlurmError(f"Slurm's sbatch gave no id: {printed}", printed.strip())
         return job
 
-    def _options(self, terms: SbatchOptions) -> Iterator[str]:
+    def _options(self, defaults: SbatchOptions) -> Iterator[str]:
         job, attempt = self.first, self.first.attempt
         assert attempt.process
         options = {
@@ -85,27 +99,27 @@ class Request:
             "comment": self.token,
             "chdir": attempt.process.workdir.absolute(),
             "array": ",".join(str(index) for index in self.parts if index is not None),
-            "partition": attempt.partition or terms.partition,
+            "partition": attempt.partition or defaults.partition,
             "account": attempt.account,
             "qos": attempt.qos,
             "reservation": os.environ.get("SBATCH_RESERVATION"),
             "wckey": os.environ.get("SBATCH_WCKEY"),
             "time": math.ceil((attempt.time_limit or 0) / 60),
-            "nice": terms.nice.get(job.name),
+            "nice": defaults.nice.get(job.name),
             "nodelist": ",".join(node for node, _ in attempt.shares),
-            "exclude": ",".join(terms.excluded.get(job.name, ())),
-            **_resources(attempt, terms),
+            "exclude": ",".join(defaults.excluded.get(job.name, ())),
+            **_resources(attempt, defaults),
         }
         return (f"--{name}={value}" for name, value in options.items() if value)
 
-    def _variables(self, terms: SbatchOptions) -> dict[str, str]:
+    def _variables(self, defaults: SbatchOptions) -> dict[str, str]:
         job, attempt = self.first, self.first.attempt
         process = attempt.process
         assert process
         inherited = {
             name: value
             for name, value in inheritable(os.environ).items()
-            if name in _OF_THE_SITE or not name.startswith(_OF_ANOTHER_JOB)
+            if name in _SITE_VARIABLES or not name.startswith(_OUTER_JOB_PREFIXES)
         }
         own = inheritable(dict(process.env))
         later = [f"{name}={own.pop(name)}" for name in filter(_SET_BY_THE_SCRIPT.fullmatch, [*own])]
@@ -115,7 +129,7 @@ class Request:
             "JOB_NOTES": job.files.notes.parent,
             "JOB_FOLDER": process.workdir.absolute(),
             "JOB_PATH": os.environ.get("PATH", os.defpath),
-            "JOB_LOG_LIMIT": terms.log_limit,
+            "JOB_LOG_LIMIT": defaults.log_limit,
             "JOB_GATE": gate_of(job) if job.is_replica else "",
             "JOB_ARRAY": "yes" if job.name != attempt.name else "",
             **({"COUNT": attempt.count} if attempt.count > 1 else {}),
@@ -129,189 +143,150 @@ class Request:
         return DEFAULT_VARIABLES | inherited | own
 
 
-def gate_of(replica: Job) -> Path:
-    """No replica of a service runs its command before this file is there."""
-    return replica.files.notes.with_name(f"service-{replica.attempt.work_id}.go")
-
-
-def _part(job: Job) -> str:
-    index = "" if job.attempt.index is None else job.attempt.index
-    return f"{job.attempt.work_id} {job.files.logs.name} {index}"
-
-
-def rounded(request: Resources, threads: int = 1) -> Resources:
-    """Up to what Slurm gives out: whole megabytes and GRES, and cores of so many threads."""
-
-    def up(amount: int, unit: int) -> int:
-        return -(-amount // unit) * unit
-
-    others = ((name, n if in_bytes(name) else up(n, MILLI)) for name, n in request.others)
-    return Resources(up(request.cpu or 1, threads * MILLI), up(request.memory, MIB), tuple(others))
-
-
-def _resources(attempt: Attempt, terms: SbatchOptions) -> dict[str, object]:
-    """Slurm counts memory and GRES by the node, unless told otherwise."""
-    request = rounded(attempt.request)
-    cores = request.cpu // MILLI
-    megabytes = request.memory // MIB if terms.counts_memory else 0
-    gres = {name: math.ceil(amount / MILLI) for name, amount in request.others}
-    options: dict[str, object] = {"ntasks": attempt.count, "cpus-per-task": cores}
-    if attempt.count == 1:
-        options |= {"nodes": 1, "mem": megabytes}
-    elif gres.keys() <= {GPU}:
-        options |= {"mem-per-cpu": math.ceil(megabytes / cores), "gpus-per-task": gres.pop(GPU, 0)}
-    else:
-        options |= {"nodes": attempt.count, "ntasks-per-node": 1, "mem": megabytes}
-    return options | {"gres": ",".join(f"{name}:{count}" for name, count in gres.items())}
-
-
-_TOO_MANY = re.compile(r"(Max|Grp)SubmitJob", re.IGNORECASE)
-_RETRYING = re.compile(r", (sleeping and )?retrying")
-"""When the queue is full (MaxJobCount), sbatch says this and tries for two more minutes."""
-_LARGEST_ARRAY = 1_000
-"""Each index adds a variable to the environment of all."""
-_PAUSE_AT_LIMIT = 60.0
-"""Unless one of the run's own jobs ends sooner."""
-
-
 class Refusal(NamedTuple):
     """A job that Slurm did not take because of a limit, with Slurm's words and the time."""
 
-    job: Job
+    job: SlurmAttempt
     said: str
     at: float
 
 
 class Submitter:
+    """Holds the jobs that wait for submission, and hands them to Slurm in the run's order."""
+
     def __init__(
         self,
         run: str,
-        terms: SbatchOptions,
-        roster: SubmissionLog,
+        defaults: SbatchOptions,
+        log: SubmissionLog,
         fingerprints: Mapping[str, Fingerprint],
     ) -> None:
-        self.unsure: Request | None = None
-        """sbatch gave no answer to it. Nothing more is sent until the queue has been read."""
+        self.unconfirmed: Request | None = None
+        """The request that sbatch has not answered. No other is sent until the queue has been
+        read."""
         self.paused_until = 0.0
         self.refusal: Refusal | None = None
         """The limit that the last submission met, if it did."""
-        self._full = ""
-        """sbatch's words, if it was ended over the unsure request because the queue was full."""
-        self._terms, self._roster, self._fingerprints = terms, roster, fingerprints
+        self._queue_full = ""
+        """sbatch's words, if the unconfirmed request was given up because the queue was full."""
+        self._defaults, self._log, self._fingerprints = defaults, log, fingerprints
         self._tokens = (f"moorage-{run}-{serial}" for serial in count(1))
         self._given_up: set[str] = set()
-        self._waiting: dict[Job, None] = {}
+        self._waiting: dict[SlurmAttempt, None] = {}
         self._in_order = True
-        self._most = max(terms.array_size, 1)
+        self._array_size = max(defaults.array_size, 1)
 
     def is_due(self, now: float, *, replicas_only: bool) -> bool:
-        if not self._waiting or self.unsure or now < self.paused_until:
+        if not self._waiting or self.unconfirmed or now < self.paused_until:
             return False
         return self._first().is_replica or not replicas_only
 
-    def add(self, job: Job) -> None:
+    def add(self, job: SlurmAttempt) -> None:
         self._waiting[job] = None
         self._in_order = False
 
-    def adopt(self, job: Job, entry: Entry) -> None:
+    def adopt(self, job: SlurmAttempt, entry: SubmissionEntry) -> None:
         job.id, job.files = (
             task_id(entry.job, entry.index),
-            Files(*map(Path, (entry.logs, entry.notes))),
+            JobFiles(*map(Path, (entry.logs, entry.notes))),
         )
-        self._roster.note([entry])
+        self._log.append([entry])
 
-    def withdraw(self, job: Job) -> bool:
-        """Whether Slurm is sure not to have it."""
+    def withdraw(self, job: SlurmAttempt) -> bool:
+        """Drop a job that waits for submission. Return whether Slurm is sure not to have it."""
         return self._waiting.pop(job, True) is None
 
-    def submit_next(self, now: float, in_a_hurry: Callable[[], bool]) -> Iterator[Event]:
-        """One job, or as much of an array as goes into one of Slurm's."""
-        request = self.unsure = self._next_request()
-        self.refusal, self._full = None, ""
-        self._note(request, "")
+    def submit_next(self, now: float, hurrying: Callable[[], bool]) -> Iterator[Event]:
+        """Submit one job, or as much of an array as goes into one of Slurm's."""
+        request = self.unconfirmed = self._next_request()
+        self.refusal, self._queue_full = None, ""
+        self._record(request, "")
 
         def give_up(said: str) -> bool:
-            return in_a_hurry() or bool(_RETRYING.search(said))
+            return hurrying() or bool(_RETRYING.search(said))
 
         try:
-            self._accept(request, request.submit(self._terms, give_up))
+            self._accept(request, request.submit(self._defaults, give_up))
         except NoAnswerError as error:
-            # It stays unsure, since sbatch may have tried again before it was ended.
+            # It stays unconfirmed, since sbatch may have tried again before it was ended.
             if _RETRYING.search(error.said):
-                self._full = f"{_RETRYING.sub('', error.said)}, as at MaxJobCount"
-            elif not in_a_hurry():
+                self._queue_full = f"{_RETRYING.sub('', error.said)}, as at MaxJobCount"
+            elif not hurrying():
                 raise
         except SlurmError as error:
-            self.unsure = None
+            self.unconfirmed = None
             if _TOO_MANY.search(error.said):
-                yield from self._put_off(request, error.said, now)
+                yield from self._postpone(request, error.said, now)
             else:
                 reason = f"Slurm refused it: {error.said}"
                 yield from (job.ended(State.FAILED, reason) for job in request.parts.values())
 
-    def settle(self, rows: Mapping[str, SlurmJob], now: float) -> Iterator[Event]:
-        """With the queue as it is after the last call of sbatch."""
-        if request := self.unsure:
+    def confirm(self, rows: Mapping[str, SlurmJob], now: float) -> Iterator[Event]:
+        """Find out from a listing, taken after the last sbatch, whether Slurm has that request."""
+        if request := self.unconfirmed:
             if job := jobs_by_token(rows).get(request.token):
                 self._accept(request, job)
             else:
                 self._given_up.add(request.token)
-                if self._full:
-                    yield from self._put_off(request, self._full, now)
+                if self._queue_full:
+                    yield from self._postpone(request, self._queue_full, now)
                 else:
-                    self._put_back(request)
+                    self._requeue(request)
         # A busy controller can take a job long after sbatch has stopped waiting.
         late = [row for row in rows.values() if row.comment in self._given_up]
         cancel([row.id for row in late if not row.state.final])
 
-    def _first(self) -> Job:
-        """Replicas have no nice value, and go before all else."""
+    def _first(self) -> SlurmAttempt:
+        """Return the job with the lowest nice value. Replicas have none, and go before all else."""
         if not self._in_order:
-            nice = self._terms.nice
+            nice = self._defaults.nice
             self._waiting = dict.fromkeys(sorted(self._waiting, key=lambda j: nice.get(j.name, -1)))
             self._in_order = True
         return next(iter(self._waiting))
 
     def _next_request(self) -> Request:
         first = self._first()
-        parts: Mapping[int | None, Job] = {None: first}
-        if first.name != first.attempt.name and self._terms.array_size:
+        parts: Mapping[int | None, SlurmAttempt] = {None: first}
+        if first.name != first.attempt.name and self._defaults.array_size:
             parts = self._array_of(first)
         for job in parts.values():
             del self._waiting[job]
         return Request(parts, next(self._tokens))
 
-    def _array_of(self, first: Job) -> dict[int | None, Job]:
-        """Its indices are the job's own, if Slurm allows such numbers."""
+    def _array_of(self, first: SlurmAttempt) -> dict[int | None, SlurmAttempt]:
+        """Take the next indices of an array. They keep their numbers, if Slurm allows those."""
         alike = (first.name, first.attempt.number)
-        row = takewhile(lambda job: (job.name, job.attempt.number) == alike, self._waiting)
-        jobs = list(islice(row, min(self._most, _LARGEST_ARRAY)))
-        own = all(0 <= (job.attempt.index or 0) < self._terms.array_size for job in jobs)
+        series = takewhile(lambda job: (job.name, job.attempt.number) == alike, self._waiting)
+        jobs = list(islice(series, min(self._array_size, _MAX_ARRAY_SIZE)))
+        own = all(0 <= (job.attempt.index or 0) < self._defaults.array_size for job in jobs)
         return {job.attempt.index if own else place: job for place, job in enumerate(jobs)}
 
     def _accept(self, request: Request, job: str) -> None:
         for index, part in request.parts.items():
             part.id = task_id(job, index)
-        self.unsure = None
-        self._note(request, job)
+        self.unconfirmed = None
+        self._record(request, job)
 
-    def _put_off(self, request: Request, said: str, now: float) -> Iterator[Event]:
-        """At a limit on submissions: try half as many, or wait if it was one."""
-        self._put_back(request)
+    def _postpone(self, request: Request, said: str, now: float) -> Iterator[Event]:
+        """Handle a limit on submissions: try half as many, or wait if it was only one."""
+        self._requeue(request)
         if len(request.parts) > 1:
-            self._most = len(request.parts) // 2
+            self._array_size = len(request.parts) // 2
         else:
-            self.paused_until, self._most = now + _PAUSE_AT_LIMIT, max(self._terms.array_size, 1)
+            self.paused_until, self._array_size = (
+                now + _PAUSE_AT_LIMIT,
+                max(self._defaults.array_size, 1),
+            )
             self.refusal = Refusal(request.first, said, now)
-            yield from request.first.wait(f"waits for Slurm to take more jobs ({said})")
+            yield from request.first.delayed(f"waits for Slurm to take more jobs ({said})")
 
-    def _put_back(self, request: Request) -> None:
+    def _requeue(self, request: Request) -> None:
         self._waiting = dict.fromkeys(request.parts.values()) | self._waiting
-        self.unsure = None
+        self.unconfirmed = None
 
-    def _note(self, request: Request, job: str) -> None:
-        self._roster.note(
-            Entry(
+    def _record(self, request: Request, job: str) -> None:
+        self._log.append(
+            SubmissionEntry(
                 name=part.attempt.name,
                 fingerprint=self._fingerprints.get(part.attempt.name),
                 token=request.token,
@@ -322,3 +297,39 @@ class Submitter:
             )
             for index, part in request.parts.items()
         )
+
+
+def gate_of(replica: SlurmAttempt) -> Path:
+    """Return the file that must exist before any replica of this service runs its command."""
+    return replica.files.notes.with_name(f"service-{replica.attempt.work_id}.go")
+
+
+def _part(job: SlurmAttempt) -> str:
+    index = "" if job.attempt.index is None else job.attempt.index
+    return f"{job.attempt.work_id} {job.files.logs.name} {index}"
+
+
+def rounded(request: Resources, threads: int = 1) -> Resources:
+    """Round up to what Slurm gives out: whole megabytes and GRES, and cores of so many threads."""
+
+    def up(amount: int, unit: int) -> int:
+        return -(-amount // unit) * unit
+
+    others = ((name, n if in_bytes(name) else up(n, MILLI)) for name, n in request.others)
+    return Resources(up(request.cpu or 1, threads * MILLI), up(request.memory, MIB), tuple(others))
+
+
+def _resources(attempt: Attempt, defaults: SbatchOptions) -> dict[str, object]:
+    """Return the options for a request. By default, Slurm counts memory and GRES by the node."""
+    request = rounded(attempt.request)
+    cores = request.cpu // MILLI
+    megabytes = request.memory // MIB if defaults.counts_memory else 0
+    gres = {name: math.ceil(amount / MILLI) for name, amount in request.others}
+    options: dict[str, object] = {"ntasks": attempt.count, "cpus-per-task": cores}
+    if attempt.count == 1:
+        options |= {"nodes": 1, "mem": megabytes}
+    elif gres.keys() <= {GPU}:
+        options |= {"mem-per-cpu": math.ceil(megabytes / cores), "gpus-per-task": gres.pop(GPU, 0)}
+    else:
+        options |= {"nodes": attempt.count, "ntasks-per-node": 1, "mem": megabytes}
+    return options | {"gres": ",".join(f"{name}:{count}" for name, count in gres.items())}

@@ -1,7 +1,4 @@
-"""The list of what a run has given to Slurm, by which a later run finds those jobs again.
-
-What earlier runs have left in Slurm: jobs to take over, and jobs that are in the way.
-"""
+"""The log of a run's submissions, by which a later run takes over or cancels its jobs."""
 
 import fcntl
 import json
@@ -23,27 +20,29 @@ _PATTERN = "slurm-*"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Entry:
+class SubmissionEntry:
+    """One attempt that was given to Slurm. Its fields are the keys of a line of the log."""
+
     name: str
-    """Of the attempt."""
+    """The attempt's name."""
     fingerprint: Fingerprint | None
     """None for a replica."""
     token: str
     index: int | None
-    """In Slurm's array."""
+    """Its index in Slurm's array."""
     job: str
-    """Empty while sbatch has not answered."""
+    """Slurm's id. It is empty while sbatch has not answered."""
     logs: str
     notes: str
 
 
 def notes_folder(logs: Path, run: str) -> Path:
-    """For the roster, and for what the run and its jobs tell each other."""
+    """Return the folder for the submission log, and for the notes between a run and its jobs."""
     return logs / _PATTERN.replace("*", run)
 
 
 class SubmissionLog:
-    """Nothing is buffered, and it is locked for as long as its run lives."""
+    """An unbuffered file of JSON lines, which is locked for as long as its run lives."""
 
     def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
         self._warn, self._path = warn, folder / _FILE
@@ -56,7 +55,7 @@ class SubmissionLog:
         with suppress(OSError):  # Some shared file systems have no locks.
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
-    def note(self, entries: Iterable[Entry]) -> None:
+    def append(self, entries: Iterable[SubmissionEntry]) -> None:
         data = "".join(f"{json.dumps(asdict(entry))}\n" for entry in entries).encode()
         try:
             while data:
@@ -68,10 +67,12 @@ class SubmissionLog:
         os.close(self._descriptor)
 
 
-def read_rosters(folders: Iterable[Path], wanted: Callable[[str], bool]) -> dict[str, Entry]:
-    """The latest entry of each wanted name, in this user's rosters."""
+def read_submissions(
+    folders: Iterable[Path], wanted: Callable[[str], bool]
+) -> dict[str, SubmissionEntry]:
+    """Return the latest entry of each wanted name, from this user's submission logs."""
     paths = {p.parent.name: p for folder in folders for p in folder.glob(f"{_PATTERN}/{_FILE}")}
-    latest: dict[str, Entry] = {}
+    latest: dict[str, SubmissionEntry] = {}
     for path in map(paths.__getitem__, sorted(paths)):
         found = {entry.name: entry for entry in _entries(path) if wanted(entry.name)}
         if found and _is_in_use(path):
@@ -81,11 +82,11 @@ def read_rosters(folders: Iterable[Path], wanted: Callable[[str], bool]) -> dict
     return latest
 
 
-def _entries(path: Path) -> Iterator[Entry]:
+def _entries(path: Path) -> Iterator[SubmissionEntry]:
     try:
         # What follows the last line's end was cut off by a kill or a full disk.
         *lines, _ = path.read_bytes().split(b"\n") if path.stat().st_uid == os.geteuid() else [b""]
-        yield from (Entry(**json.loads(line)) for line in lines)
+        yield from (SubmissionEntry(**json.loads(line)) for line in lines)
     except (OSError, ValueError, TypeError, RecursionError):
         remedy = "Cancel that run's jobs with scancel, and remove the file."
         raise InputError.of("is damaged or cannot be read.", remedy, Origin(str(path))) from None
@@ -105,12 +106,12 @@ def jobs_by_token(rows: Mapping[str, SlurmJob]) -> dict[str, str]:
 
 
 def take_over(
-    entries: Mapping[str, Entry],
+    entries: Mapping[str, SubmissionEntry],
     fingerprints: Mapping[str, Fingerprint],
     unfinished: Container[str],
     warn: Callable[[str], None],
-) -> dict[str, Entry]:
-    """Those that are unchanged, and still go on or succeeded unseen. Others are cancelled."""
+) -> dict[str, SubmissionEntry]:
+    """Return the unchanged jobs that still go on or have succeeded unseen, and cancel the rest."""
     kept, stale = {}, {}
     for entry, row in _found(entries, unfinished) if entries else ():
         unchanged = entry.fingerprint and entry.fingerprint == fingerprints.get(entry.name)
@@ -131,9 +132,9 @@ def take_over(
 
 
 def _found(
-    entries: Mapping[str, Entry], unfinished: Container[str]
-) -> Iterator[tuple[Entry, SlurmJob]]:
-    """Slurm uses ids again, so in the queue a job is known by its token."""
+    entries: Mapping[str, SubmissionEntry], unfinished: Container[str]
+) -> Iterator[tuple[SubmissionEntry, SlurmJob]]:
+    """Yield each entry with its row. Slurm reuses ids, so in the queue a job goes by its token."""
     queue = own_in_queue()
     jobs = jobs_by_token(queue)
     gone = []
