@@ -31,7 +31,7 @@ def attempt(number):
 
 
 def submitter(number):
-    """Some orders take several writes, so that a death can tear them."""
+    """Some launch requests take several writes, so that a death can tear them."""
     ballast = {f"V{n}": "x" * 100_000 for n in range(3 * (number % 3 == 0))}
     return Submitter(os.geteuid(), ballast)
 

@@ -48,8 +48,8 @@ def start_message(attempt):
     """Keepers of this version expect just this."""
     command, folder = attempt.process.command, str(attempt.process.workdir)
     limits, stem = [1, 0, 0.1, 0, 0], f"7.{attempt.id}"
-    order = [attempt.id, command, folder, {}, [{}], stem, None, None, "", "", limits, None, 18, []]
-    return json.dumps(["start", *order, 2**20]).encode() + b"\n"
+    fields = [attempt.id, command, folder, {}, [{}], stem, None, None, "", "", limits, None, 18, []]
+    return json.dumps(["start", *fields, 2**20]).encode() + b"\n"
 
 
 def test_the_next_server_finds_work_running_and_ready_and_can_stop_it(harness):
@@ -344,7 +344,7 @@ def test_a_full_disk_costs_no_work_and_no_outcome(served, small_disk):
         (small_disk / "ballast").write_bytes(bytes(2**20))
     served.leave()
     (served.folder / "go").touch()
-    served.until((small_disk / "shim/outcomes.new").exists)
+    served.until((small_disk / "keeper/outcomes.new").exists)
     served.serve()
     assert served.expect(Ended, attempt).exit_code == 42
     assert served.expect(Ended, late).state == State.TIMED_OUT
@@ -366,7 +366,7 @@ def test_a_home_may_lie_too_deep_for_a_sockets_address(served, linux):
     assert served.stop(attempt).state == State.CANCELLED
 
 
-def test_an_order_larger_than_the_socket_reaches_a_waiting_engines_shim(harness):
+def test_a_request_larger_than_the_socket_reaches_a_waiting_engines_shim(harness):
     async def start_while_waiting():
         waiter = asyncio.create_task(harness.engine.events())
         await asyncio.sleep(0)

@@ -142,7 +142,9 @@ def test_the_folder_of_logs_may_be_removed(served, open_harness, detached):
     assert logs.stat().st_mode == mode
 
 
-def test_output_goes_on_when_the_server_and_the_shim_have_died(served, linux):
+def test_output_goes_on_when_the_server_and_the_shim_have_died(served, pretend, linux):
+    # Any shim that starts on this machine, as in another test, kills a dead shim's cgroup.
+    pretend("no cgroups")
     served.serve()
     attempt = served.start(f"echo before; echo >said; {WAIT}; echo after; echo >done; sleep 600")
     served.read("said")

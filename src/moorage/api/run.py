@@ -11,11 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from moorage.api import options
-from moorage.api.outcome import history_of, outcome_of_run, with_verdicts
+from moorage.api.outcome import outcome_of_run, with_verdicts
+from moorage.api.records import history_of
 from moorage.engine.backend import Backend, RunContext, backend_named
 from moorage.engine.base import Engine
 from moorage.engine.loop import Loop
 from moorage.engine.solvers import Searches
+from moorage.loading.merge import cluster_of
 from moorage.loading.runtimes import with_earlier_runtimes
 from moorage.local import users
 from moorage.model.attempt import State
@@ -98,7 +100,7 @@ def run_on(
     _check(workload, placer)
     planner, ring_planner = options.planners_of(planner)
     workload = backend.admit(workload)
-    cluster = validation.cluster_of(workload)
+    cluster = cluster_of(workload)
     gangs = as_gangs(workload, cluster, placer, ring_planner, budget)
     workload = gangs.workload
     folder = Path(_new_folder() if logs is None else logs).absolute()

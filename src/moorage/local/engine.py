@@ -20,9 +20,8 @@ from moorage.model.cluster import Cluster
 from moorage.model.errors import Diagnostic, InputError
 from moorage.model.host_check import Enforcement
 from moorage.model.policy import DEFAULT_LOG_LIMIT, CpuPolicy
-from moorage.model.workload import Workload
+from moorage.model.workload import Workload, runnables_of, stray_images
 from moorage.spec import validation
-from moorage.spec.validation import runnables_of, stray_images
 
 
 class LocalEngine(Engine):

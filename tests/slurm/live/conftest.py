@@ -36,7 +36,7 @@ def shell(slurm, monkeypatch):
 @pytest.fixture
 def run(shell, monkeypatch, capsys):
     """The command in this process, where it can be made to ask Slurm more often."""
-    monkeypatch.setattr(engine, "_QUICKEST", 0.2)
+    monkeypatch.setattr(engine, "_MIN_POLL_INTERVAL", 0.2)
     monkeypatch.setattr(engine, "_TICK", 0.05)
     wait, deadline = engine.SlurmEngine.wait, time.monotonic() + 120
 

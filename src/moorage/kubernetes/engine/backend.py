@@ -22,9 +22,8 @@ from moorage.model.errors import Diagnostic, EngineError, InputError
 from moorage.model.policy import CpuPolicy
 from moorage.model.resources import GPU, MILLI, in_bytes
 from moorage.model.work import Container, Service, TaskSpec
-from moorage.model.workload import Workload
+from moorage.model.workload import Workload, runnables_of, with_steps
 from moorage.spec import validation
-from moorage.spec.validation import runnables_of, with_steps
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _TIMEOUT = 10.0

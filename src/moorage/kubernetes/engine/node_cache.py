@@ -104,7 +104,7 @@ class NodeCache:
         for loads, of_daemons in ((self._loads, False), (self._daemon_loads, True)):
             taken: Counter[str] = Counter()
             for pod in others:
-                taken.update(dict(pod.request.items()) if pod.ambient == of_daemons else {})
+                taken.update(dict(pod.request.items()) if pod.is_daemon == of_daemons else {})
             loads[node] = resources_of({r: taken[r] for r, _ in self._nodes[node].capacity.items()})
             if loads[node] == Resources(0):
                 del loads[node]

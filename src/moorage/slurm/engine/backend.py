@@ -22,7 +22,7 @@ from moorage.model.policy import Policy
 from moorage.model.resources import MILLI, UNLIMITED
 from moorage.model.wording import duration
 from moorage.model.work import Service, TaskSpec, Work
-from moorage.model.workload import Workload
+from moorage.model.workload import Workload, runnables_of, steps_of, stray_images, with_steps
 from moorage.placement.local_search.placer import place
 from moorage.placement.problem import PlacementProblem
 from moorage.planning.feasibility import rehearse
@@ -34,7 +34,6 @@ from moorage.slurm.engine.engine import RunSettings, SlurmEngine
 from moorage.slurm.engine.sbatch import SbatchOptions, rounded
 from moorage.slurm.engine.submissions import read_submissions, take_over
 from moorage.spec import validation
-from moorage.spec.validation import runnables_of, steps_of, stray_images, with_steps
 
 _NICE_PER_PRIORITY = 1_000
 """Nice points between two priorities."""

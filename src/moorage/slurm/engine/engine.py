@@ -27,8 +27,7 @@ from moorage.slurm.engine.submissions import (
 from moorage.slurm.jobs import SlurmJob, cancel, own_in_accounting, own_in_queue, task_id
 
 _TICK = 0.25
-_QUICKEST, _SLOWEST = 1.0, 15.0
-"""The bounds of the pause between two queries, in seconds."""
+_MIN_POLL_INTERVAL, _MAX_POLL_INTERVAL = 1.0, 15.0
 _IDLE_FRACTION = 0.1
 """The pause between two queries, as a part of the time since the last change. The controller serves
 everyone, so the pause grows while nothing happens."""
@@ -123,11 +122,14 @@ class SlurmEngine(Engine):
                 self._emit([job.withdrawn()])
 
     def _poll_interval(self) -> float:
-        return min(max(_IDLE_FRACTION * (self.now() - self._last_change), _QUICKEST), _SLOWEST)
+        return min(
+            max(_IDLE_FRACTION * (self.now() - self._last_change), _MIN_POLL_INTERVAL),
+            _MAX_POLL_INTERVAL,
+        )
 
     def _submit(self) -> None:
         """Submit what is due. A long series is broken off, so that ends and signals are seen."""
-        until = self.now() + _QUICKEST
+        until = self.now() + _MIN_POLL_INTERVAL
         replicas_wait = any(job.is_replica and not job.started for job in self._jobs.values())
         while (now := self.now()) < until and self._wakeups.empty() and not self._hurrying:
             if not self._submitter.is_due(

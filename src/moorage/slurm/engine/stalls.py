@@ -3,10 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from moorage.loading.merge import load
 from moorage.local.users import own_name
 from moorage.model.attempt import State
 from moorage.model.errors import InputError
@@ -125,8 +122,6 @@ class DeadlockDetector:
     def _policy(self) -> Policy:
         """The limits of associations and QOS. There are none if Slurm does not show them."""
         try:
-            with TemporaryDirectory(prefix="moorage-") as folder:
-                survey = SiteExport.of_controller()
-                return load([*survey.site(Path(folder)), *survey.shares(Path(folder))]).policy
+            return SiteExport.of_controller().policy()
         except (SlurmError, InputError):
             return Policy()
