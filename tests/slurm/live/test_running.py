@@ -387,7 +387,7 @@ def test_resume_finds_the_jobs_of_a_run_that_was_killed(slurm, shell, run):
 @pytest.mark.parametrize(
     ("job", "nodes", "partition", "message"),
     [
-        ("partition: shrot", None, None, "which is no partition"),
+        ("partition: shrot", None, None, "which is not a partition"),
         ("time_limit: 11m", None, "short", 'partition "short" allows 10m'),
         ("cpu: 1", None, "none", 'Slurm has no partition "none"'),
         ("user: nobody", None, None, "Slurm runs it as its submitter"),

@@ -103,7 +103,7 @@ class PodEngine(Engine):
             self._leave = stack.pop_all().close
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *_exception: object) -> None:
         for _, member in self._members.values():
             if member.follower:
                 member.follower.abandon()
