@@ -187,6 +187,6 @@ def test_without_cgroups_work_runs_is_measured_and_one_line_says_so(pretend, ope
 def test_a_pid_that_has_changed_hands_is_not_signalled(linux, harness):
     attempt = harness.start("echo $$ >pid; exec sleep 600")
     stranger = procfs.look_up(harness.pid("pid"))
-    procfs.send(stranger._replace(start_time=stranger.start_time - 1), signal.SIGKILL)
+    procfs.send(stranger._replace(born=stranger.born - 1), signal.SIGKILL)
     procfs.send(stranger, signal.SIGUSR1)
     assert harness.expect(Ended, attempt).reason == "killed by SIGUSR1"

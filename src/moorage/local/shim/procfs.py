@@ -26,8 +26,8 @@ class Process(NamedTuple):
     parent: int
     group: int
     session: int
-    start_time: int
-    """With the PID, this names one process for as long as the machine is up."""
+    born: int
+    """Its start time. With the PID, that names one process for as long as the machine is up."""
     zombie: bool
 
 
@@ -145,7 +145,7 @@ def sweep(run: int, timeout: float) -> None:
 
 def _still_there(process: Process) -> bool:
     present = look_up(process.pid)
-    return present is not None and present.start_time == process.start_time
+    return present is not None and present.born == process.born
 
 
 def _all_processes() -> list[Process]:
