@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement, product
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from placement.rehearsal import carry_out
+from placement.reference_moves import carry_out
 
 from builders import any_of, cluster, container, node, resources, service, tags, term
 from moorage.cluster.ledger import Allocation, Ledger

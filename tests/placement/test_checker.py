@@ -10,9 +10,9 @@ def standing(name, shares, *rules, cpu=1):
     return Allocation(name, resources(cpu), shares, tags(name), rules)
 
 
-def verdict(nodes, *services, holdings=(), operator=(), **where):
+def verdict(nodes, *services, allocations=(), operator=(), **where):
     ledger = Ledger(nodes)
-    for allocation in holdings:
+    for allocation in allocations:
         ledger.add(allocation)
     placement = {name: {"main": tuple(on)} for name, on in where.items()}
     return check(PlacementProblem(ledger, services, operator), placement)
@@ -41,8 +41,8 @@ def test_a_resource_that_no_node_has_is_a_fault():
 
 def test_an_overfilled_node_still_gives_what_it_has_free():
     full = [standing("job", {0: 1}, cpu=9)]
-    assert not verdict(cluster(), service("a", cpu=0, memory=1), holdings=full, a=[0]).faults
-    assert verdict(cluster(), service("a"), holdings=full, a=[0]).faults
+    assert not verdict(cluster(), service("a", cpu=0, memory=1), allocations=full, a=[0]).faults
+    assert verdict(cluster(), service("a"), allocations=full, a=[0]).faults
 
 
 def test_a_container_does_not_count_itself():
@@ -57,31 +57,31 @@ def test_one_option_is_enough_and_a_node_holds_its_own_tags():
     nodes = cluster([node("n1", tagged="ssd"), node("n2"), node("n3")])
     picky = service("a", any_of([term("ssd", min=1)], [term("job", max=0)]))
     jobs = [standing("job", {0: 1, 1: 1})]
-    legal = [not verdict(nodes, picky, holdings=jobs, a=[n]).faults for n in range(3)]
+    legal = [not verdict(nodes, picky, allocations=jobs, a=[n]).faults for n in range(3)]
     assert legal == [True, False, True]
 
 
 def test_the_fullest_set_decides_and_a_node_in_no_set_fails():
     nodes = cluster(4, groups={"zone": {"x": ["n1", "n2"], "y": ["n2", "n3"]}})
     shy, jobs = service("a", rule("job", scope="zone", max=0)), [standing("job", {0: 1})]
-    legal = [not verdict(nodes, shy, holdings=jobs, a=[n]).faults for n in range(4)]
+    legal = [not verdict(nodes, shy, allocations=jobs, a=[n]).faults for n in range(4)]
     assert legal == [False, False, True, False]
 
 
 def test_what_stands_binds_a_newcomer_only_where_it_would_make_things_worse():
     db = standing("db", {0: 1}, rule("t", max=0), rule("gone", min=1), rule("u", min=2))
-    assert verdict(cluster(), service("t"), holdings=[db], t=[0]).faults
-    assert not verdict(cluster(), service("t"), holdings=[db], t=[1]).faults
-    assert not verdict(cluster(), service("u"), holdings=[db], u=[0]).faults
+    assert verdict(cluster(), service("t"), allocations=[db], t=[0]).faults
+    assert not verdict(cluster(), service("t"), allocations=[db], t=[1]).faults
+    assert not verdict(cluster(), service("u"), allocations=[db], u=[0]).faults
     intruded = [db, standing("t", {0: 1})]
-    assert verdict(cluster(), service("t"), holdings=intruded, t=[0]).faults
-    assert not verdict(cluster(), service("t"), holdings=intruded, t=[1]).faults
+    assert verdict(cluster(), service("t"), allocations=intruded, t=[0]).faults
+    assert not verdict(cluster(), service("t"), allocations=intruded, t=[1]).faults
 
 
 def test_soft_constraints_count_once_for_each_container_that_breaks_them():
     db = standing("db", {0: 3}, rule("a", max=0, weight=5))
     apart = (rule("a", subject="a", max=0, weight=1),)
     found = verdict(
-        cluster(cpu=8), service("a", count=3), holdings=[db], operator=apart, a=[0, 0, 1]
+        cluster(cpu=8), service("a", count=3), allocations=[db], operator=apart, a=[0, 0, 1]
     )
     assert found == Verdict((), 2 + 3)

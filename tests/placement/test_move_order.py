@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import product
 
 import pytest
-from placement.rehearsal import Stage, carry_out
+from placement.reference_moves import ReferenceCluster, carry_out
 from placement.test_placer import problem, racks
 from placement.test_rebalancing import rebalance, running
 
@@ -122,11 +122,11 @@ def test_a_step_is_legal_just_when_the_checker_passes_it():
     assert min(verdicts[True], verdicts[False]) > 100
 
 
-def test_the_rehearsal_notices_an_illegal_step():
+def test_the_reference_notices_an_illegal_step():
     asked = problem(cluster(), running("a", [1], rule("b", max=0)), running("b", [2]))
     for entry, source in (("a/main", 0), ("b/main", 1)):
         with pytest.raises(AssertionError, match="none of b"):
-            Stage(asked).move(entry, source, 1 - source)
+            ReferenceCluster(asked).move(entry, source, 1 - source)
 
 
 def test_a_container_leaves_before_one_arrives_that_must_avoid_it():

@@ -28,7 +28,7 @@ def test_by_default_no_sliver_of_a_node_is_left():
 
 def test_a_sliver_that_is_there_is_filled():
     old = [standing("old", {17: 1}, cpu=3.5)]
-    assert nodes_of(solve(cluster(30), service("a", cpu=0.5), holdings=old), "a") == (17,)
+    assert nodes_of(solve(cluster(30), service("a", cpu=0.5), allocations=old), "a") == (17,)
 
 
 def test_balance_evens_out_what_seating_the_largest_first_does_not():
@@ -70,8 +70,10 @@ class TestSkew:
     def test_newcomers_keep_the_skew_of_what_stands_by_filling_the_emptiest_set(self):
         old = standing("t", {0: 2, 1: 1}, rule("t", max_skew=1), cpu=0)
         nodes = cluster([node("n1", 8), node("n2", 1)])
-        assert nodes_of(solve(nodes, service("a", count=2, tagged="t"), holdings=[old]), "a") == (
+        assert nodes_of(
+            solve(nodes, service("a", count=2, tagged="t"), allocations=[old]), "a"
+        ) == (
             0,
             1,
         )
-        assert solve(nodes, service("a", count=3, tagged="t"), holdings=[old]).unplaced
+        assert solve(nodes, service("a", count=3, tagged="t"), allocations=[old]).unplaced

@@ -22,9 +22,9 @@ def standing(name, shares, *rules, **request):
     return Allocation(name, resources(**request), shares, tags(name), rules)
 
 
-def problem(nodes, *services, holdings=(), operator=(), objectives=DEFAULT_OBJECTIVES):
+def problem(nodes, *services, allocations=(), operator=(), objectives=DEFAULT_OBJECTIVES):
     ledger = Ledger(nodes)
-    for allocation in holdings:
+    for allocation in allocations:
         ledger.add(allocation)
     return PlacementProblem(ledger, services, operator, objectives)
 
@@ -74,7 +74,7 @@ class TestConstraints:
 
     def test_a_newcomer_stays_off_the_nodes_of_a_service_that_forbids_it(self):
         db = standing("db", {0: 1, 2: 1}, rule("t", max=0))
-        solution = solve(cluster(3), service("new", count=3, tagged="t"), holdings=[db])
+        solution = solve(cluster(3), service("new", count=3, tagged="t"), allocations=[db])
         assert nodes_of(solution, "new") == (1, 1, 1)
 
     def test_the_one_tagged_node_among_thousands_is_found(self):
@@ -142,7 +142,7 @@ class TestFellowsInOneRack:
     def test_fellows_that_stand_already_make_a_small_rack_large_enough(self):
         held = [standing("gang", {0: 1}, cpu=0), standing("other", {600: 1}, cpu=4)]
         gang = service("gang", self.TOGETHER, count=15, cpu=4)
-        solution = solve(self.only_the_last_rack_has_sixteen_nodes(), gang, holdings=held)
+        solution = solve(self.only_the_last_rack_has_sixteen_nodes(), gang, allocations=held)
         assert nodes_of(solution, "gang") == tuple(range(15))
 
 
@@ -217,7 +217,7 @@ class TestWhatIsLeftOut:
 
     def test_the_reason_names_the_standing_service_in_the_way(self):
         db = standing("db", {0: 1}, rule("a", scope="rack", max=0))
-        reason = solve(cluster(), service("a"), holdings=[db]).unplaced["a"]
+        reason = solve(cluster(), service("a"), allocations=[db]).unplaced["a"]
         assert 'the constraint "none of a in its rack" of db leaves none' in reason
 
     def test_the_reason_tells_when_others_took_the_room(self):
@@ -245,11 +245,11 @@ class TestObjectives:
 
     def test_the_lighter_of_two_wishes_is_given_up(self):
         torn = service("a", rule("db", min=1, weight=3), rule("db", max=0, weight=2))
-        assert nodes_of(solve(cluster(99), torn, holdings=[standing("db", {7: 1})]), "a") == (7,)
+        assert nodes_of(solve(cluster(99), torn, allocations=[standing("db", {7: 1})]), "a") == (7,)
 
     def test_the_wishes_of_what_stands_count(self):
         db = standing("db", {1: 1}, rule("a", min=1, weight=1))
-        assert nodes_of(solve(cluster(3), service("a"), holdings=[db]), "a") == (1,)
+        assert nodes_of(solve(cluster(3), service("a"), allocations=[db]), "a") == (1,)
 
     def test_a_soft_constraint_never_costs_a_service(self):
         fussy = service("a", rule("a", min=99, weight=1e9), count=40, cpu=4)
@@ -266,7 +266,9 @@ class TestObjectives:
 
     def test_a_node_that_is_in_use_anyway_costs_nothing(self):
         old = [standing("db", {2: 1})]
-        solution = solve(cluster(4), service("a", count=3), holdings=old, objectives=FEWEST_NODES)
+        solution = solve(
+            cluster(4), service("a", count=3), allocations=old, objectives=FEWEST_NODES
+        )
         assert nodes_of(solution, "a") == (2, 2, 2)
 
     @pytest.mark.parametrize(("violations", "nodes_used"), [(1, 4), (0.01, 1)])
@@ -331,7 +333,7 @@ class TestLimits:
             "from placement.test_placer import *\n"
             "old = standing('db', {0: 1}, rule(('t', 'u'), max=0), rule('s7', max=0), cpu=0)\n"
             "new = service('new', rule(('t', 'u'), max=1), count=9, tagged=('t', 'u'))\n"
-            "print(solve(cluster(70, cpu=16), new, *brimful(60), holdings=[old],"
+            "print(solve(cluster(70, cpu=16), new, *brimful(60), allocations=[old],"
             " objectives=FEWEST_NODES))"
         )
         path = os.pathsep.join(sys.path)

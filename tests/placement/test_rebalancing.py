@@ -2,7 +2,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from placement.rehearsal import carry_out
+from placement.reference_moves import carry_out
 from placement.test_placer import nodes_of, problem, racks, standing
 
 from builders import cluster, container, node, rule, service
@@ -51,7 +51,7 @@ class TestMakingRoom:
     def test_nothing_is_evicted_if_that_would_not_free_enough_on_one_node(self):
         fixed = [standing("fixed", dict.fromkeys(range(4), 1), gpu=6)]
         services = running("small", [1, 2, 3, 4], gpu=2), service("big", gpu=8, priority=1)
-        solution = rebalance(cluster(4, gpu=8), *services, holdings=fixed)
+        solution = rebalance(cluster(4, gpu=8), *services, allocations=fixed)
         assert solution.moves == ()
         assert "leaves 2 gpu on each of 4 nodes" in solution.unplaced["big"]
 
@@ -111,7 +111,7 @@ class TestMending:
 
     def test_a_target_does_not_walk_away_from_what_leans_on_it(self):
         app = standing("app", {0: 1}, rule("db", min=1))
-        solution = rebalance(cluster(), running("db", [1]), holdings=[app], closed=[0])
+        solution = rebalance(cluster(), running("db", [1]), allocations=[app], closed=[0])
         assert (solution.moves, list(solution.undrained)) == ((), [0])
 
 

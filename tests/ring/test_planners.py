@@ -125,7 +125,7 @@ def test_brute_force_finds_a_ring_as_good_as_the_plan(shape):
 def test_the_local_search_finds_what_listing_all_rings_does(shape, seed, monkeypatch):
     listed = plan_ring(problem := random_problem(seed, 8, shape))
     assert listed.step == pytest.approx(listed.bound, rel=1e-3)
-    monkeypatch.setattr(search, "_MOST_TO_LIST", 0)
+    monkeypatch.setattr(search, "_MOST_TO_ENUMERATE", 0)
     assert plan_ring(problem, budget=Budget(steps=10_000)).step <= listed.step * 1.01
 
 

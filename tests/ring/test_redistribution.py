@@ -20,7 +20,7 @@ def rings(draw, least=1):
     return held, wanted, draw(costs), draw(costs)
 
 
-def play(schedule, held):
+def simulate_ring(schedule, held):
     """Item by item, holding each to the rules. Gives what the members end with."""
     held, events = list(held), []
     for stream in schedule.streams:
@@ -55,7 +55,7 @@ def largest_surplus_of_a_run(surplus):
 def test_every_schedule_keeps_the_rules_and_ends_with_what_is_wanted(ring):
     held, wanted, forward, _ = ring
     for schedule in (one_way(held, wanted, forward), two_way(*ring), shifted(*ring)):
-        assert play(schedule, held) == wanted
+        assert simulate_ring(schedule, held) == wanted
     for stream in one_way(held, wanted, forward).streams:
         assert stream.target == (stream.source + 1) % len(held)
         assert stream.seconds_each == forward[stream.source]

@@ -12,7 +12,7 @@ from moorage.search.budget import Budget, Meter
 from moorage.workflow import planners
 from moorage.workflow.baselines import dominant_clusters, upward_ranks
 from moorage.workflow.encoding import encode
-from moorage.workflow.planners import PLANNERS, obstacles, plan_workflows
+from moorage.workflow.planners import PLANNERS, plan_workflows, why_unplannable
 from moorage.workflow.problem import Hold, WorkflowProblem
 
 every_planner = pytest.mark.parametrize("planner", PLANNERS)
@@ -182,7 +182,7 @@ def test_what_cannot_be_planned_is_named(options, why):
         workflow("x", task("a", 1), after="w"),
     ]
     question = WorkflowProblem(flows, wired(2))
-    assert obstacles(question) == {
+    assert why_unplannable(question) == {
         "w": f"its task b {why}",
         "x": "it comes after w, which is not planned",
     }

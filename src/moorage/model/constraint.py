@@ -20,10 +20,10 @@ class Cardinality:
     min: int = 0
     max: int | None = None
     max_skew: int | None = None
-    """In place of `min` and `max`: how many more holders, the container itself among them, its set
-    may have than the emptiest set of the scope."""
+    """How many more holders, the container itself among them, its set may have than the emptiest
+    set of the scope. It takes the place of `min` and `max`."""
     lenient: bool = False
-    """For a plain maximum: whether a node in no set passes after all."""
+    """True if a node in no set passes after all. Only a plain maximum has this."""
 
     @property
     def missed_outside(self) -> int:
@@ -34,7 +34,7 @@ class Cardinality:
         return others >= self.min and (self.max is None or others <= self.max)
 
     def __str__(self) -> str:
-        """For example `at most 1 of hb in its rack`."""
+        """Word the term, as in `at most 1 of hb in its rack`."""
         where = "on its node" if self.scope == NODE else f"in its {self.scope}"
         target = "+".join(sorted(self.target))
         if self.max_skew is not None:
@@ -53,16 +53,16 @@ class Cardinality:
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
-    """Holds for a container when all the terms of one of its options do."""
+    """A rule that holds for a container when all the terms of one of its options do."""
 
     options: tuple[tuple[Cardinality, ...], ...]
     subject: Tags = frozenset()
     weight: float | None = None
-    """What breaking it costs. Without one it is hard."""
+    """The cost of a violation. A constraint without a weight is hard."""
     lasting: bool = True
-    """If not, it binds a container as that arrives on a node, and no longer once it runs there."""
+    """False if it binds a container only on arrival, like Kubernetes' `IgnoredDuringExecution`."""
     wording: str = ""
-    """How its author knows it, if it was translated, as in `nodeSelector disk=ssd`."""
+    """The author's own text for a translated constraint, such as `nodeSelector disk=ssd`."""
     implied: bool = False
     """True for a soft default that nobody wrote. It has its weight, but is no violation."""
     packable: bool = False
@@ -76,11 +76,11 @@ class Constraint:
         return (term for option in self.options for term in option)
 
     def counts(self, tags: Tags) -> bool:
-        """Whether a container with these tags is a holder for one of its terms."""
+        """Return whether a container with these tags is a holder for one of its terms."""
         return any(term.target <= tags for term in self.terms())
 
     def renamed(self, tags: Mapping[str, str]) -> "Constraint":
-        """With these tags replaced in its targets, and with no subject."""
+        """Return the constraint with these tags replaced in its targets, and with no subject."""
         options = tuple(
             tuple(replace(t, target=frozenset(tags.get(g, g) for g in t.target)) for t in option)
             for option in self.options

@@ -19,7 +19,7 @@ class Proved(StrEnum):
     BESIDE_RUNNING = "beside_running"
     BESIDE_PLACED = "beside_placed"
     AS_PLACED = "as_placed"
-    """That the others stand where this placement has them. Another one might have room."""
+    """The others stand where this placement has them. Another one might have room."""
 
 
 _VERDICTS = {
@@ -39,7 +39,7 @@ class Rule:
     """A service, or None for the operator."""
     constraint: Constraint
     own: bool = field(default=False, compare=False)
-    """Whether it is of the service that is being explained."""
+    """True if it belongs to the service that is being explained."""
 
     def __str__(self) -> str:
         if self.own and self.constraint.wording:  # So the replicas of a controller share a reason.
@@ -83,7 +83,7 @@ Cause = Rule | Need | Closure
 
 @dataclass(frozen=True, slots=True)
 class Rebound:
-    """One term of a constraint gets another `min`, `max` or `max_skew`."""
+    """A change that gives one term of a constraint another `min`, `max` or `max_skew`."""
 
     rule: Rule
     term: Cardinality
@@ -101,6 +101,8 @@ class Rebound:
 
 @dataclass(frozen=True, slots=True)
 class Soften:
+    """A change that makes a hard constraint soft."""
+
     rule: Rule
 
     def __str__(self) -> str:
@@ -114,23 +116,27 @@ class Soften:
 
 @dataclass(frozen=True, slots=True)
 class Recount:
+    """A change that gives a container fewer replicas."""
+
     service: str
-    entry: Container
+    container: Container
     count: int
 
     def __str__(self) -> str:
-        if self.entry.names:
-            return f"with {wording.plural(self.count, 'pod')} in place of {self.entry.count:,}"
-        return f"with `count: {self.count}` for {self.entry.name}"
+        if self.container.names:
+            return f"with {wording.plural(self.count, 'pod')} in place of {self.container.count:,}"
+        return f"with `count: {self.count}` for {self.container.name}"
 
     def to_dict(self) -> dict[str, object]:
-        return {"kind": "count", "container": self.entry.name, "count": self.count}
+        return {"kind": "count", "container": self.container.name, "count": self.count}
 
 
 @dataclass(frozen=True, slots=True)
 class Resize:
+    """A change that lowers a container's request of one resource."""
+
     service: str
-    entry: Container
+    container: Container
     resource: str
     amount: int
 
@@ -140,20 +146,20 @@ class Resize:
             value = f"{self.amount // scale}{unit}"
         else:
             value = wording.number(self.amount / MILLI).replace(",", "")
-        if self.entry.names:
-            whose = "" if self.entry.label == self.service else f" for {self.entry.label}"
+        if self.container.names:
+            whose = "" if self.container.label == self.service else f" for {self.container.label}"
             return f"with a request of `{self.resource}: {value}`{whose}"
-        return f"with `{self.resource}: {value}` for {self.entry.name}"
+        return f"with `{self.resource}: {value}` for {self.container.name}"
 
     def to_dict(self) -> dict[str, object]:
         amount = self.amount if in_bytes(self.resource) else self.amount / MILLI
-        request = {"container": self.entry.name, "resource": self.resource, "amount": amount}
+        request = {"container": self.container.name, "resource": self.resource, "amount": amount}
         return {"kind": "request", **request}
 
 
 @dataclass(frozen=True, slots=True)
 class AddNodes:
-    """Each has the resources and tags of the node, and joins its sets."""
+    """A change that adds nodes, with the resources, tags and sets of the node `like`."""
 
     like: str
     count: int
@@ -168,6 +174,8 @@ class AddNodes:
 
 @dataclass(frozen=True, slots=True)
 class AllowMoves:
+    """A change that allows more moves."""
+
     moves: int
 
     def __str__(self) -> str:
@@ -179,6 +187,8 @@ class AllowMoves:
 
 @dataclass(frozen=True, slots=True)
 class LeaveOut:
+    """A change that leaves another service out."""
+
     service: str
     running_on: tuple[str, ...] = ()
     """The node of each replica that would stop."""
@@ -197,7 +207,7 @@ class LeaveOut:
 
 @dataclass(frozen=True, slots=True)
 class SearchAgain:
-    """Nothing has to change: the placer missed a place."""
+    """No change at all: the placer missed a place."""
 
     def __str__(self) -> str:
         return "as things are, which a longer search or another `--seed` may find"
@@ -211,6 +221,8 @@ Change = Rebound | Soften | Recount | Resize | AddNodes | AllowMoves | LeaveOut 
 
 @dataclass(frozen=True, slots=True)
 class Remedy:
+    """A change with which the service fits, and the evidence for that."""
+
     change: Change
     witness: Mapping[str, Mapping[str, tuple[int, ...]]] = field(compare=False, repr=False)
     """A legal placement of the changed problem, with this service and all that was placed."""
@@ -218,18 +230,22 @@ class Remedy:
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
+    """Why one service was left out, and what would make it fit."""
+
     reason: str
     proved: Proved | None = None
     conflict: tuple[Cause, ...] = ()
     """With every other constraint and request dropped, these still keep the service out."""
     remedies: tuple[Remedy, ...] = ()
-    """Each works by itself."""
+    """The remedies, each of which works by itself."""
     examined: bool = True
     """False if the budget allowed no more than the placer's own reason."""
     shared_by: tuple[str, ...] = ()
-    """The like pods that it is of, if there are several. Each remedy places all of them."""
+    """The like pods that share it, if there are several. Each remedy places all of them."""
     preempts_on: tuple[str, ...] = ()
     """Nodes on which kube-scheduler could bind it by evicting pods of lower priority."""
+    code: str = ""
+    """The `reason_code`: `resources`, `constraint`, `nodes_closed` or `dependency`."""
 
     def __str__(self) -> str:
         if not (self.examined or self.preempts_on):
@@ -255,6 +271,7 @@ class Explanation:
         changes = [remedy.change for remedy in self.remedies]
         return {
             "reason": self.reason,
+            "reason_code": self.code,
             "proved": self.proved and self.proved.value,
             "conflict": [cause.to_dict() | {"text": str(cause)} for cause in self.conflict],
             "remedies": [change.to_dict() | {"text": f"fits {change}"} for change in changes],
@@ -263,5 +280,5 @@ class Explanation:
         }
 
     def _conflict_adds_something(self) -> bool:
-        """A proof by counting names its one cause itself."""
+        """Return False if the reason, as a proof by counting does, names the one cause itself."""
         return len(self.conflict) > ("needs " in self.reason)

@@ -24,11 +24,11 @@ class NamedMove:
 
 @dataclass(frozen=True)
 class Stream:
-    """Many copies of one workflow. Rates are copies a second, and None is without limit."""
+    """The throughput of many copies of one workflow, in copies a second. None is unlimited."""
 
     count: int
     reached: float | None
-    """By a simulation in which all are released at once."""
+    """The rate of a simulation in which all copies are released at once."""
     bound: float | None
     """No schedule of any number of copies is faster."""
 
@@ -48,9 +48,9 @@ class Plan:
     violations: int
     """Containers that break a soft constraint, once for each."""
     reasons: Mapping[str, Explanation] = field(default_factory=dict)
-    """For the services that were left out: the proof, the conflict and the remedies."""
+    """The proof, the conflict and the remedies, for each service that was left out."""
     objectives: Objectives = field(default_factory=Objectives)
-    """The value of each, whatever its weight."""
+    """The value of each objective, whatever its weight."""
     proved: bool = False
     """Whether no placement is better."""
     gap: float | None = None
@@ -64,15 +64,15 @@ class Plan:
     uncounted: Mapping[str, str] = field(default_factory=dict)
     """Objects of Kubernetes that may make pods which are not in the plan, each with the reason."""
     worst_share: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    """For each service and group, the largest share of its containers that one set holds."""
+    """The largest share of a service's containers that one set holds, by service and group."""
     schedule: Schedule | None = None
-    """Of all workflows that could be planned, if any could."""
+    """The joint schedule of all workflows that could be planned, if any could."""
     graphs: Mapping[str, Workflow] = field(default_factory=dict, repr=False)
-    """Those workflows, with the runtimes that were taken."""
+    """The planned workflows, with the runtimes that were taken."""
     stream: Stream | None = None
     rings: Mapping[str, RingPlan] = field(default_factory=dict)
     misfit_rings: tuple[str, ...] = ()
-    """Those of `unplaced`."""
+    """The names of the rings among `unplaced`."""
     notes: tuple[str, ...] = ()
     of_pods: bool = False
     """Whether the services stand for the pods of Kubernetes."""

@@ -1,4 +1,4 @@
-"""The route between any two nodes, and fair shares of it. C types are in routes.pxd."""
+"""Kernel: the route between any two nodes, and max-min fair shares of it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _NEVER = math.inf
 
 
 class Routes:
-    """Nodes are given by their index.
+    """The bandwidth and latency between any two nodes, which are given by their index.
 
     A route has three legs: out of the source, between the two sites, and back to the target. Legs
     are numbered in that order, so the tables grow with the nodes and the square of the sites.
@@ -38,12 +38,12 @@ class Routes:
         self._latency = reals_of([sum([channels[at].latency for at in leg]) for leg in legs])
 
     def widest(self) -> float:
-        """No route has more bandwidth."""
+        """Return a bandwidth that no route exceeds."""
         legs = np.split(np.asarray(self._bandwidth), [self.nodes, 2 * self.nodes])
         return float(min([leg.max() for leg in legs]))
 
     def widest_port(self) -> float:
-        """No node can send faster, all its transfers together, or receive faster."""
+        """Return a rate that no node exceeds in all that it sends, or in all that it receives."""
         widest = 0.0
         for leg in range(2 * self.nodes):
             narrowest = _NEVER
@@ -53,12 +53,12 @@ class Routes:
         return widest
 
     def alike(self) -> bool:
-        """Whether there is one site, which all nodes reach in the same way."""
+        """Return whether there is one site, which all nodes reach in the same way."""
         legs = np.array([self._bandwidth, self._latency])[:, : 2 * self.nodes].reshape(4, -1)
         return self._sites == 1 and bool((legs == legs[:, :1]).all())
 
     def bandwidth(self, source: int, target: int) -> float:
-        """Of the narrowest channel between two different nodes."""
+        """Return the bandwidth of the narrowest channel between two different nodes."""
         middle = self._bandwidth[self._middle(source, target)]
         return min(self._bandwidth[source], middle, self._bandwidth[self.nodes + target])
 
@@ -67,7 +67,7 @@ class Routes:
         return self._latency[source] + middle + self._latency[self.nodes + target]
 
     def seconds(self, source: int, target: int, size: float) -> float:
-        """What a transfer takes that has its route to itself. No data is no transfer."""
+        """Return what a transfer takes that has its route to itself. No data is no transfer."""
         if source == target or size == 0:
             return 0.0
         return self.latency(source, target) + size / self.bandwidth(source, target)
@@ -89,7 +89,7 @@ class Streams:
         self.effort = 0
         self.active = ints_of(np.arange(most))
         self.source, self.target, self.flows = ints(most), ints(most), ints(most)
-        self.rate = reals(most)  # of each of its flows
+        self.rate = reals(most)  # The rate of each of a stream's flows.
         self._hops, self._path = ints(most), ints((most, routes.longest))
         self._open, self._ceiling = ints(most), reals(most)
         channels = len(routes.capacity)
@@ -103,7 +103,7 @@ class Streams:
         self._open, self._ceiling = ints(most), padded(self._ceiling, most)
 
     def between(self, source: int, target: int) -> int:
-        """Their stream, which is opened without flows if there is none."""
+        """Return the stream between two nodes, which is opened without flows if there is none."""
         for position in range(self.size):
             stream = self.active[position]
             if self.source[stream] == source and self.target[stream] == target:
@@ -120,14 +120,14 @@ class Streams:
         return stream
 
     def close(self, position: int) -> None:
-        """The last active stream takes its place."""
+        """Close the stream at this position. The last active one takes its place."""
         self.size -= 1
         stream = self.active[position]
         self.active[position] = self.active[self.size]
         self.active[self.size] = stream
 
     def divide(self) -> None:
-        """Sets max-min fair rates.
+        """Set max-min fair rates.
 
         Each channel offers its flows equal parts of what it has left. One whose offer is the worst
         for all of them is a bottleneck, and fixes their rates. A few such turns fix them all.
@@ -150,7 +150,7 @@ class Streams:
                     self._open[position] = self._open[unsettled]
 
     def _bid(self, stream: int, turn: int) -> None:
-        """Takes the worst offer on the route, and marks the channels that offer more."""
+        """Take the worst offer on the route, and mark the channels that offer more."""
         rate = self._ceiling[stream]
         for hop in range(self._hops[stream]):
             channel = self._path[stream, hop]

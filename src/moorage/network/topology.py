@@ -16,7 +16,7 @@ class _Hop(NamedTuple):
 
 
 def routing_of(cluster: Cluster) -> Routing:
-    """Without a network, every route is empty. A channel's bandwidth may be infinite."""
+    """Compute the routes. Without a network all are empty. A bandwidth may be infinite."""
     network = cluster.network
     if network is None:
         return Routing((), dict.fromkeys(cluster.index, Access(0)), (((),),))
@@ -35,7 +35,7 @@ def _star(cluster: Cluster, network: Network) -> Routing:
 
 
 def _graph(cluster: Cluster, links: Sequence[Link]) -> Routing:
-    """A node with one link belongs to the site at its other end. Any other node is a site."""
+    """Route over links. A node with one link joins the site at its end; others are sites."""
     channels: list[Channel] = []
     hops: dict[str, list[_Hop]] = defaultdict(list)
     for link in links:
@@ -59,7 +59,7 @@ def _graph(cluster: Cluster, links: Sequence[Link]) -> Routing:
 
 
 def _paths_from(root: str, hops: dict[str, list[_Hop]], channels: list[Channel]) -> dict[str, Path]:
-    """Those of the fewest links. Of those the widest, and then the one of least latency."""
+    """Find the paths of the fewest links: of those the widest, and then the least latency."""
     paths: dict[str, Path] = {}
     frontier: dict[str, tuple[float, float, Path]] = {root: (-math.inf, 0.0, ())}
     while frontier:

@@ -1,6 +1,6 @@
-"""Transfers, played event by event. C types are in traffic.pxd.
+"""Kernel: transfers, simulated event by event.
 
-The planners and the simulated engine both use this, so a simulation keeps a plan's promise.
+The planners and the simulated engine both use this, so a simulation takes what a plan says.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ _NEVER = math.inf
 
 
 class Traffic:
-    """Flows are numbered by the caller, below `most`. A number is free again once it has arrived.
+    """The flows on a network, which the caller numbers below `most` and may reuse on arrival.
 
     Ports and bandwidth are handed out only when time moves on, so the order of the sends within one
     instant does not matter.
@@ -29,8 +29,8 @@ class Traffic:
         self._shared = model is Contention.SHARED
         self.streams = Streams(routes, pairs)
         self.began = reals(most)
-        self._arrivals = Heaps(1, most)  # the flows whose time of arrival is known
-        self._queues = Heaps(pairs, most)  # the others, by stream
+        self._arrivals = Heaps(1, most)  # The flows whose time of arrival is known.
+        self._queues = Heaps(pairs, most)  # The others, by stream.
         self._length = reals(most)
         self._sends_until, self._receives_until = reals(routes.nodes), reals(routes.nodes)
         # A stream counts the bytes that each of its flows is served. A flow is queued under the
@@ -47,7 +47,7 @@ class Traffic:
         self._served, self._drains = padded(self._served, pairs), padded(self._drains, pairs)
 
     def restart(self, now: float) -> None:
-        """Forgets all flows."""
+        """Forget all flows."""
         self.now = now
         self._counted = now
         self._next_drain = _NEVER
@@ -61,7 +61,7 @@ class Traffic:
             self._receives_until[node] = now
 
     def send(self, flow: int, source: int, target: int, size: float, turn: float) -> None:
-        """Starts a flow now. Under one-port it waits, and the lowest `turn` is served first."""
+        """Start a flow now. Under one-port it waits, and the lowest `turn` is served first."""
         self.began[flow] = self.now
         length = self._routes.seconds(source, target, size)
         if length > 0 and self._one_port:
@@ -80,7 +80,7 @@ class Traffic:
             self._arrivals.push(0, flow, self.now + length)
 
     def advance(self, limit: float) -> float:
-        """Moves on to the next arrival or to `limit`, whichever is first, and gives that time."""
+        """Move on to the next arrival or to `limit`, whichever is first, and return that time."""
         while self.now < min(limit, self._arrivals.least(0)):
             if self._stale and self._one_port:
                 self._grant_ports()
@@ -93,7 +93,7 @@ class Traffic:
         return self.now
 
     def arrival(self) -> int:
-        """Takes one flow that has arrived, or -1."""
+        """Take one flow that has arrived, or return -1."""
         if self._arrivals.top[0] < 0 or self._arrivals.least(0) > self.now:
             return -1
         self._stale |= self._one_port
@@ -143,7 +143,7 @@ class Traffic:
             self._next_drain = min(self._next_drain, self._drains[stream])
 
     def _drain(self) -> None:
-        """The flows whose last byte has left arrive after the latency of their route."""
+        """Let the flows whose last byte has left arrive after the latency of their route."""
         self._count_bytes()
         self._stale = True
         for position in range(self.streams.size - 1, -1, -1):

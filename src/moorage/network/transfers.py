@@ -21,11 +21,11 @@ class Transfers(Generic[Key]):
         self._unused = list(range(_FIRST_FLOWS))
 
     def __len__(self) -> int:
-        """How many are under way."""
+        """Return how many transfers are under way."""
         return len(self._keys)
 
     def send(self, key: Key, source: str, target: str, size: float, turn: int = 0) -> None:
-        """Starts one at the present time."""
+        """Start a transfer at the present time."""
         if not self._unused:
             self._traffic.grow(2 * len(self))
             self._unused += range(len(self), 2 * len(self))
@@ -34,7 +34,7 @@ class Transfers(Generic[Key]):
         self._traffic.send(flow, self._index[source], self._index[target], size, turn)
 
     def advance(self, limit: float) -> float:
-        """Moves on to the next arrival or to `limit`, whichever is first, and gives that time."""
+        """Move on to the next arrival or to `limit`, whichever is first, and return that time."""
         return self._traffic.advance(limit)
 
     def arrived(self) -> list[Key]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -14,9 +15,10 @@ from moorage.cluster.ledger import Allocation, Ledger
 from moorage.model import wording
 from moorage.model.cluster import NODE
 from moorage.model.constraint import Cardinality, Constraint, Tags
+from moorage.model.explanation import Cause, Closure, Rule
 from moorage.model.resources import Resources
 from moorage.model.work import Container, Service
-from moorage.placement.problem import Placement, PlacementProblem, is_whole
+from moorage.placement.problem import Placement, PlacementProblem, Solution, is_whole
 from moorage.search.budget import Meter
 
 _UNBOUNDED = 2**31
@@ -92,6 +94,12 @@ class CountingProofs:
                 in_all = " to grow" if service.runs_today else " in all" * (service.size > 1)
                 return f"needs {needs}{in_all}, and {where} {left} free"
         return None
+
+    def has_room(self, service: Service) -> bool:
+        """Return whether each of its containers alone has room, constraints aside."""
+        new = growth_of(service).containers
+        known = all(self._cluster.vector(c.request) is not None for c in new)
+        return known and all(self._total_room(c.request) >= c.count for c in new)
 
     def nodes_with_room(self, container: Container) -> str:
         return self._nodes(self._room_for(container.request))
@@ -269,6 +277,38 @@ class CountingProofs:
         nodes = np.flatnonzero(room)
         names = wording.some(self._cluster.nodes[node].name for node in nodes)
         return f"{wording.plural(len(nodes), 'node')} ({names})"
+
+
+def reason_codes(
+    problem: PlacementProblem, solution: Solution, conflicts: Mapping[str, Sequence[Cause]]
+) -> dict[str, str]:
+    """Return the `reason_code` of each service that was left out.
+
+    It follows from the service's conflict, if one is known. If not, it is `constraint` when a hard
+    constraint concerns the service and its resources alone would fit beside the placement.
+    """
+    left_out = [service for service in problem.services if service.name in solution.unplaced]
+    if not left_out:
+        return {}
+    ledger = problem.ledger_with(solution.placement)
+    room = CountingProofs(ledger, (), (), problem.closed)
+    absent = solution.unplaced.keys() - solution.placement.keys()
+
+    def is_constrained(service: Service) -> bool:
+        own = (c for k in service.containers for c in problem.binding(service, k))
+        watchers = ledger.watching(map(service.tags_of, service.containers))
+        return any(c.hard for c in chain(own, *(each.constraints for each in watchers)))
+
+    def code_of(service: Service) -> str:
+        if service.name in absent and not absent.isdisjoint(service.after):
+            return "dependency"
+        if causes := set(map(type, conflicts[service.name])):
+            if Rule in causes:
+                return "constraint"
+            return "nodes_closed" if Closure in causes else "resources"
+        return "constraint" if room.has_room(service) and is_constrained(service) else "resources"
+
+    return {service.name: code_of(service) for service in left_out}
 
 
 def growth_of(service: Service) -> Service:

@@ -1,11 +1,16 @@
-"""Every placer, by the name that users give. Each is imported when it is first called."""
+"""Every placer by the name that users give, and placing that respects `after`.
+
+Each placer is imported when it is first called.
+"""
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from moorage.model.work import Service, prerequisites_first
 from moorage.placement.ilp.size import size_of
 from moorage.placement.problem import PlacementProblem, Solution
 from moorage.search.budget import Budget
@@ -82,3 +87,67 @@ PLACERS: Mapping[str, Placer] = {
     "ilp": _ilp,
     **{name: partial(_greedy, name) for name in (*HEURISTICS, *BASELINES)},
 }
+
+
+def place_in_order(
+    problem: PlacementProblem, place: Callable[[PlacementProblem], Solution]
+) -> Solution:
+    """Place so that no service is placed while one that it comes `after` is left out."""
+    solution = place(problem)
+    if not _orphans(problem.services, solution):
+        return solution
+    # Either what they come after goes first, or they stay out. Neither way is known to be best.
+    ways = [
+        _without_orphans(
+            replace(problem, services=tuple(_reprioritized(problem.services))), place, {}
+        ),
+        _without_orphans(problem, place, _orphans(problem.services, solution)),
+    ]
+    levels = sorted({service.priority for service in problem.services}, reverse=True)
+
+    def left_out(way: Solution) -> list[int]:
+        missing = Counter(s.priority for s in problem.services if s.name in way.unplaced)
+        return [missing[level] for level in levels]
+
+    return replace(min(ways, key=left_out), proved=False, gap=None)
+
+
+def _without_orphans(
+    problem: PlacementProblem,
+    place: Callable[[PlacementProblem], Solution],
+    dropped: Mapping[str, str],
+) -> Solution:
+    """Drop orphans until none is placed. `dropped` has what each one comes after."""
+    while True:
+        kept = tuple(service for service in problem.services if service.name not in dropped)
+        solution = place(replace(problem, services=kept))
+        reasons = {name: _why_dropped(need, solution) for name, need in dropped.items()}
+        solution = replace(solution, unplaced={**solution.unplaced, **reasons})
+        if not (orphans := _orphans(problem.services, solution)):
+            return solution
+        dropped = {**dropped, **orphans}
+
+
+def _why_dropped(need: str, solution: Solution) -> str:
+    why = "and no room was found for both" if need in solution.placement else "which is left out"
+    return f"comes after {need}, {why}"
+
+
+def _orphans(services: Sequence[Service], solution: Solution) -> Mapping[str, str]:
+    """Find each new service that is placed without one that it comes after, and that one."""
+    return {
+        service.name: name
+        for service in services
+        for name in service.after
+        if name in solution.unplaced and name not in solution.placement
+        if service.name in solution.placement and not service.runs_today
+    }
+
+
+def _reprioritized(services: Sequence[Service]) -> list[Service]:
+    """Raise each service's priority just above those of all that come after it."""
+    priority = {service.name: service.priority * len(services) for service in services}
+    for service in reversed(prerequisites_first(services)):
+        for name in priority.keys() & service.after:
+            priority[name] = max(priority[name], priority[service.name] + 1)
+    return [replace(service, priority=priority[service.name]) for service in services]

@@ -1,1 +1,1 @@
-"""The parts of a plan beyond placement: feasibility, moves, rolling updates and rings."""
+"""Planning ahead of a run: what `plan` computes, and rings as jobs for `run` and `simulate`."""

@@ -1,65 +1,110 @@
-"""Rings as gangs of the queue, for `run` and `simulate`.
-
-Rings in a simulation, whose runtimes depend on the slowdowns that they meet.
-"""
+"""Rings beside other work: their plans, their jobs in the queue, and their simulated runtimes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
+from time import perf_counter
 from typing import Any
 
+from moorage.cluster.ledger import Ledger
 from moorage.model.attempt import Attempt
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Cardinality, Constraint
 from moorage.model.errors import Diagnostic
 from moorage.model.outcome import NamedLayout
 from moorage.model.ring import Ring, RingOutcome, RingPlan, RingProcess, When
-from moorage.model.schedule import Objective
-from moorage.model.work import OWN_MEMBERS, Job, Process, Service, Work
+from moorage.model.wording import duration
+from moorage.model.work import OWN_MEMBERS, Job, Process, Service, Work, before_all_jobs
 from moorage.model.workload import Workload
+from moorage.placement.placers import PLACERS
+from moorage.placement.problem import PlacementProblem
 from moorage.ring.topology import RingProblem
-from moorage.scheduler.dependencies import before_all_jobs
+from moorage.scheduler.limits import within_limits
 from moorage.search.budget import Budget
 
-_ONE_A_NODE = Constraint(((Cardinality(frozenset([OWN_MEMBERS]), max=0),),))
+_ONE_PER_NODE = Constraint(((Cardinality(frozenset([OWN_MEMBERS]), max=0),),))
+
+_REPLANNING = 10
+"""All new plans of a ring together get the steps of its first, divided by this."""
 
 
 @dataclass(frozen=True)
 class Gangs:
+    """A workload in which each ring has become a gang job, and the plans behind those jobs."""
+
     workload: Workload
-    """It has a job for each ring, and its first services stand where the rings expect them."""
+    """The workload with a job for each ring, and the first services where the rings expect them."""
     plans: Mapping[str, RingPlan] = field(default_factory=dict)
     problems: Sequence[RingProblem] = ()
-    """Of the rings that have a plan. The queue will say why the others cannot run."""
+    """The problems of the rings that have a plan. The queue will say why the others cannot run."""
     premises: tuple[str, ...] = ()
+
+
+def plan_rings(
+    problems: Sequence[RingProblem], planner: str, budget: Budget
+) -> dict[str, RingPlan]:
+    """Plan each ring with an equal share of the time that those before it have left."""
+    # Work without rings does not pay for importing the planners.
+    from moorage.ring.planners import plan_ring
+
+    began, plans = perf_counter(), dict[str, RingPlan]()
+    for problem in problems:
+        seconds = (budget.seconds - (perf_counter() - began)) / (len(problems) - len(plans))
+        plans[problem.ring.name] = plan_ring(problem, planner, replace(budget, seconds=seconds))
+    return plans
+
+
+def premises(
+    problems: Sequence[RingProblem], plans: Mapping[str, RingPlan], *, beside_workflows: bool
+) -> Iterator[str]:
+    """Say what the rings' plans rest on, and so a simulation of them too."""
+    if len(problems) > 1 or beside_workflows:
+        yield "Each ring is planned as if only the services ran beside it."
+    for problem in problems:
+        ring, members = problem.ring, len(plans[problem.ring.name].nodes)
+        if ring.exchange and problem.cluster.network is None and members > 1:
+            yield f"{ring.name} sends at no cost, as no network is given."
+        if problem.most == members < len(problem.nodes):
+            yield f"{ring.name} has as many members as the policy's limits allow."
+
+
+def overruns(problems: Sequence[RingProblem], plans: Mapping[str, RingPlan]) -> Iterator[str]:
+    """Name the rings whose plans take longer than their time limits."""
+    for ring in (problem.ring for problem in problems):
+        makespan = plans[ring.name].makespan
+        if (limit := ring.step.time_limit) is not None and makespan > limit:
+            needs = f"{ring.name} needs {duration(makespan)}"
+            yield f"{needs}, and would be stopped at its time limit of {duration(limit)}."
 
 
 def as_gangs(
     workload: Workload, cluster: Cluster, placer: str, planner: str, budget: Budget
 ) -> Gangs:
+    """Place the first services, plan the rings beside them, and make a job of each ring."""
     if not workload.rings:
         return Gangs(workload)
-    # Work without rings does not pay for importing the planners.
-    from moorage.api.plan import plan
-    from moorage.planning.feasibility import premises, rehearse
+    from moorage.planning.drain_and_shrink import solve
+    from moorage.planning.feasibility import rehearse
 
     first = tuple(before_all_jobs(workload.services))
-    part = replace(workload, cluster=cluster, services=first, jobs=(), workflows=(), log=None)
-    spending: dict[str, Any] = {"steps": budget.steps, "seed": budget.seed}
-    planned = plan(part, placer=placer, planner=planner, search_time=budget.seconds, **spending)
-    placement = {
-        service: {key: tuple(cluster.index[n] for n in nodes) for key, nodes in layout.items()}
-        for service, layout in planned.placement.items()
-    }
-    problems = rehearse(part, cluster, placement, frozenset(), Objective.MAKESPAN).rings
-    services = tuple(_seated(each, planned.placement.get(each.name)) for each in workload.services)
-    gangs = (_gang(ring, planned.rings.get(ring.name)) for ring in workload.rings)
+    admitted, _ = within_limits(first, cluster, workload.policy)
+    objectives = workload.policy.objectives
+    problem = PlacementProblem(Ledger(cluster), admitted, workload.constraints, objectives)
+    began, share = perf_counter(), replace(budget.halved(), prove=True)
+    placement = solve(problem, PLACERS[placer], share).solution.placement
+    rest = replace(budget, seconds=budget.seconds - min(perf_counter() - began, share.seconds))
+    only_rings = replace(workload, services=first, jobs=(), workflows=())
+    problems = rehearse(only_rings, cluster, placement).rings
+    plans = plan_rings(problems, planner, rest)
+    layouts = {name: cluster.named(layout) for name, layout in placement.items()}
+    services = tuple(_pinned(each, layouts.get(each.name)) for each in workload.services)
+    gangs = (_gang(ring, plans.get(ring.name)) for ring in workload.rings)
     queued = replace(workload, services=services, jobs=(*workload.jobs, *gangs), rings=())
-    return Gangs(queued, planned.rings, problems, tuple(premises(planned, problems)))
+    return Gangs(queued, plans, problems, tuple(premises(problems, plans, beside_workflows=False)))
 
 
-def _seated(service: Service, layout: NamedLayout | None) -> Service:
-    """A second search might put it on the nodes of a ring."""
+def _pinned(service: Service, layout: NamedLayout | None) -> Service:
+    """Fix the service where it was placed, as a second search might put it on a ring's nodes."""
     if layout is None:
         return service
     containers = (replace(each, running_on=layout[each.name]) for each in service.containers)
@@ -74,21 +119,19 @@ def _gang(ring: Ring, plan: RingPlan | None) -> Job:
             step,
             count=len(shares),
             nodes=frozenset(shares),
-            constraints=(_ONE_A_NODE,) if len(shares) > 1 else (),
-            process=step.process and RingProcess(**_keys(step.process, Process), shares=shares),
+            constraints=(_ONE_PER_NODE,) if len(shares) > 1 else (),
+            process=step.process
+            and RingProcess(**_fields_of(step.process, Process), shares=shares),
         )
-    return Job(**_keys(ring, Work), step=step)
+    return Job(**_fields_of(ring, Work), step=step)
 
 
-def _keys(value: object, base: type[Work | Process]) -> dict[str, Any]:
+def _fields_of(value: object, base: type[Work | Process]) -> dict[str, Any]:
     return {each.name: getattr(value, each.name) for each in fields(base)}
 
 
-_REPLANNING = 10
-"""All new plans of a ring together get the steps of its first, divided by this."""
-
-
 def unplayable(workload: Workload) -> Iterator[Diagnostic]:
+    """Diagnose slowdowns that cannot be simulated."""
     if workload.slowdowns and not workload.rings:
         remedy = "Add a ring, or leave them out."
         yield Diagnostic(None, "Slowdowns act on rings alone, and there is none.", remedy)
@@ -101,6 +144,8 @@ def unplayable(workload: Workload) -> Iterator[Diagnostic]:
 
 
 class RingPlayer:
+    """Gives each ring in a simulation its runtime, which depends on the slowdowns it meets."""
+
     def __init__(self, gangs: Gangs, planner: str, budget: Budget) -> None:
         """`budget` is that of each ring's first plan."""
         self.outcomes = {name: RingOutcome(plan) for name, plan in gangs.plans.items()}
@@ -109,26 +154,28 @@ class RingPlayer:
     def runtime_of(self, attempt: Attempt, now: float) -> float | None:
         if attempt.name not in self.outcomes or not self._gangs.workload.slowdowns:
             return attempt.runtime
-        outcome = self.outcomes[attempt.name] = self._play(attempt.name, now)
+        outcome = self.outcomes[attempt.name] = self._simulate(attempt.name, now)
         return outcome.courses[When.IT_PAYS].makespan
 
-    def _play(self, name: str, start: float) -> RingOutcome:
+    def _simulate(self, name: str, start: float) -> RingOutcome:
         from moorage.ring.planners import plan_ring
-        from moorage.ring.simulation import Layouts, Timeline, play
+        from moorage.ring.simulation import LayoutModel, Timeline, simulate_ring
 
         workload, plan = self._gangs.workload, self._gangs.plans[name]
         problem = next(each for each in self._gangs.problems if each.ring.name == name)
-        if not _has_the_cluster(workload):
+        if not _has_cluster_to_itself(workload):
             problem = replace(problem, nodes=[n for n in problem.nodes if n in plan.nodes])
         timeline = Timeline(workload.slowdowns)
         steps = (self._budget.steps or 0) // (_REPLANNING * len(timeline) + 1)
         part = replace(self._budget, steps=steps)
         replan = partial(plan_ring, planner=self._planner, budget=part, start=plan.nodes)
-        layouts = Layouts(problem, plan, replan)
-        return RingOutcome(plan, {when: play(layouts, timeline, start, when) for when in When})
+        layouts = LayoutModel(problem, plan, replan)
+        return RingOutcome(
+            plan, {when: simulate_ring(layouts, timeline, start, when) for when in When}
+        )
 
 
-def _has_the_cluster(workload: Workload) -> bool:
-    """Whether nothing can take the nodes that the one ring leaves free."""
+def _has_cluster_to_itself(workload: Workload) -> bool:
+    """Return whether nothing can take the nodes that the one ring leaves free."""
     later = len(workload.work) - len(before_all_jobs(workload.services))
     return later == 1 and workload.log is None and not workload.outages

@@ -1,4 +1,4 @@
-"""`moorage.ring.Balancer`."""
+"""The public class `moorage.ring.Balancer`, which rebalances a running MPI program."""
 
 import math
 import shlex
@@ -26,7 +26,7 @@ except (ImportError, RuntimeError) as error:  # The second is its word for a mis
 _Item = TypeVar("_Item", bound=np.generic)
 
 _SAMPLE_SECONDS = 0.2
-"""The ranks confer this often. It spans two periods of an ordinary CPU quota."""
+"""The ranks exchange their readings this often. It spans two periods of an ordinary CPU quota."""
 _LONGEST_SAMPLE = 1_000
 _PROBE_BYTES = 2**20
 _SHORTEST = 1e-9
@@ -37,7 +37,7 @@ class _Report(NamedTuple):
     """What each rank tells the others."""
 
     row: tuple[tuple[int, ...], np.dtype[Any]]
-    """Its shape and type."""
+    """The shape and type of a row."""
     period: float
     """The seconds of an iteration, with the wait for neighbors."""
     reading: Reading
@@ -64,15 +64,15 @@ class Balancer:
             raise ValueError("iterations and threshold must be 0 or more, and min_rows 1 or more")
         if len(set(settings)) > 1:
             raise ValueError("every rank must give the same iterations, threshold and min_rows")
-        self._comm = comm.Dup()  # so that no message of ours meets one of the program's
+        self._comm = comm.Dup()  # No message of ours may meet one of the program's.
         self._min_rows = min_rows
-        self._umpire = RebalanceDecider(iterations, threshold, min_rows)
-        self._gauge = RateEstimator()
+        self._decider = RebalanceDecider(iterations, threshold, min_rows)
+        self._estimator = RateEstimator()
         self._timings: list[float] = []
         self._sample = 1
         self._done = 0
         self._byte_seconds = _time_a_byte(self._comm)
-        self._conferred = perf_counter()
+        self._exchanged_at = perf_counter()
 
     def step(self, rows: NDArray[_Item], seconds: float) -> NDArray[_Item]:
         """Report an iteration, and get the rows for the next. Every rank calls it, each time.
@@ -91,15 +91,15 @@ class Balancer:
         period = max(each.period for each in reports)
         self._sample = min(math.ceil(_SAMPLE_SECONDS / period), _LONGEST_SAMPLE)
         readings = [each.reading for each in reports]
-        if wanted := self._umpire.verdict(readings, self._done):
+        if wanted := self._decider.decide(readings, self._done):
             rows = _moved(self._comm, rows, flows([each.rows for each in readings], wanted))
-        self._conferred = perf_counter()
+        self._exchanged_at = perf_counter()
         return rows
 
     def _report(self, rows: NDArray[Any]) -> _Report:
         computing = max(fmean(self._timings), _SHORTEST)
-        period = max(computing, (perf_counter() - self._conferred) / len(self._timings))
-        pace = self._gauge.read(computing / len(rows))
+        period = max(computing, (perf_counter() - self._exchanged_at) / len(self._timings))
+        pace = self._estimator.read(computing / len(rows))
         moving = self._byte_seconds * rows.nbytes / len(rows)
         return _Report((rows.shape[1:], rows.dtype), period, Reading(len(rows), pace, moving))
 
@@ -118,7 +118,7 @@ class Balancer:
 
 
 def _agreed(answers: Sequence[_Report | str]) -> list[_Report]:
-    """All ranks raise together. If one did alone, the others would wait for it for ever."""
+    """Check the reports. All ranks raise together, or the others would wait for ever."""
     reports: list[_Report] = []
     for rank, each in enumerate(answers):
         if isinstance(each, str):
@@ -142,7 +142,7 @@ def _time_a_byte(comm: MPI.Intracomm) -> float:
 
 
 def _moved(comm: MPI.Intracomm, rows: NDArray[_Item], crossing: list[int]) -> NDArray[_Item]:
-    """No row crosses from the last rank to the first, so no rank waits in a circle."""
+    """Exchange rows. None crosses from the last rank to the first, so there is no deadlock."""
     rank = comm.rank
     from_before, to_after = crossing[rank - 1], crossing[rank]
     head, tail = max(from_before, 0), max(-to_after, 0)

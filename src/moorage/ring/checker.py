@@ -1,4 +1,4 @@
-"""Whether a ring's plan can be kept. It shares no code with the planners."""
+"""Checks that a ring's plan can be kept. It shares no code with the planners."""
 
 import math
 from collections import defaultdict
@@ -30,11 +30,11 @@ def faults_of(problem: RingProblem, plan: RingPlan) -> Iterator[str]:
         yield "the messages are not one from each member to each neighbor"
         return
     routing = routing_of(problem.cluster)
-    yield from _of_links(problem, plan, routing)
-    yield from _of_times(problem, plan, routing)
+    yield from _link_faults(problem, plan, routing)
+    yield from _time_faults(problem, plan, routing)
 
 
-def _of_links(problem: RingProblem, plan: RingPlan, routing: Routing) -> Iterator[str]:
+def _link_faults(problem: RingProblem, plan: RingPlan, routing: Routing) -> Iterator[str]:
     network = problem.cluster.network
     divided = network is not None and network.model is Contention.SHARED
     links = _channels_by_ends(problem.cluster)
@@ -68,7 +68,7 @@ def _arrives(message: Message, routing: Routing, links: set[tuple[str, str, int]
     )
 
 
-def _of_times(problem: RingProblem, plan: RingPlan, routing: Routing) -> Iterator[str]:
+def _time_faults(problem: RingProblem, plan: RingPlan, routing: Routing) -> Iterator[str]:
     ring, cluster = problem.ring, problem.cluster
     sending: dict[str, float] = defaultdict(float)
     for message in plan.messages if ring.exchange else ():

@@ -1,9 +1,4 @@
-"""The compiled pacer, for drafts.
-
-The best shares of a ring whose members and sending times are fixed.
-
-A step that no ring can beat.
-"""
+"""The step time of a ring: for given members, at its best shares, and its lower bound."""
 
 import math
 from collections.abc import Sequence
@@ -12,57 +7,57 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.ring.step_time import StepTimer
-from moorage.ring.topology import Draft, RingTopology
+from moorage.ring.topology import Candidate, RingTopology
 
 _ROUNDS, _TOLERANCE = 2_000, 1e-6
 
+_PRICE_FACTORS = (0.5, 0.8, 1.0, 1.25, 2.0)
+
 
 class RingEvaluator:
-    """After each question, `pacer` holds the routes and rates of the answer."""
+    """Times candidates. After each call, `timer` holds the routes and rates of the answer."""
 
-    def __init__(self, fabric: RingTopology) -> None:
-        self.fabric, self.pacer = fabric, StepTimer(fabric)
-        self._order, self._pick = np.asarray(self.pacer.order), np.asarray(self.pacer.pick)
-        self._pinned, self._pinned_to = (
-            np.asarray(self.pacer.pinned),
-            np.asarray(self.pacer.pinned_to),
-        )
+    def __init__(self, topology: RingTopology) -> None:
+        self.topology, self.timer = topology, StepTimer(topology)
+        self._order, self._pick = np.asarray(self.timer.order), np.asarray(self.timer.pick)
+        self._pinned = np.asarray(self.timer.pinned)
+        self._pinned_to = np.asarray(self.timer.pinned_to)
 
-    def lay(self, draft: Draft) -> None:
-        """Its picks stay pinned until the next draft is laid."""
-        size = len(draft.order)
-        self._order[:size] = draft.order
-        if self.fabric.meshed:
+    def route(self, candidate: Candidate) -> None:
+        """Route the candidate. Its picks stay pinned until the next one is routed."""
+        size = len(candidate.order)
+        self._order[:size] = candidate.order
+        if self.topology.meshed:
             self._pinned_to[:] = -1
-            if draft.picks:
+            if candidate.picks:
                 order = self._order[:size]
                 pins = np.c_[2 * order, 2 * order + 1].ravel()
-                self._pinned[pins] = draft.picks
+                self._pinned[pins] = candidate.picks
                 self._pinned_to[pins] = np.c_[np.roll(order, -1), np.roll(order, 1)].ravel()
-        self.pacer.lay(size)
+        self.timer.route(size)
 
-    def laid(self, order: Sequence[int]) -> Draft:
-        """The ring that was laid last, with the routes that it took."""
-        return Draft(order, self._pick[: 2 * len(order) * (len(order) > 1)].tolist())
+    def routed(self, order: Sequence[int]) -> Candidate:
+        """Return the ring that was routed last, with the routes that it took."""
+        return Candidate(order, self._pick[: 2 * len(order) * (len(order) > 1)].tolist())
 
-    def fair(self, draft: Draft) -> float:
-        self.lay(draft)
-        return self.pacer.fair()
+    def fair(self, candidate: Candidate) -> float:
+        self.route(candidate)
+        return self.timer.fair()
 
-    def prices(self, draft: Draft) -> np.ndarray:
-        """What more bandwidth on each channel would be worth to this ring."""
-        prices = np.asarray(self.pacer.price)
+    def prices(self, candidate: Candidate) -> np.ndarray:
+        """Return what more bandwidth on each channel would be worth to this ring."""
+        prices = np.asarray(self.timer.price)
         prices[:] = 0
-        self.lay(draft)
-        self.pacer.tuned(_ROUNDS, _TOLERANCE, math.inf)
+        self.route(candidate)
+        self.timer.optimal(_ROUNDS, _TOLERANCE, math.inf)
         return prices.copy()
 
-    def best(self, draft: Draft, cutoff: float = math.inf) -> float:
-        """Its step at the best rates. It may be given as infinite if it is above `cutoff`."""
+    def best(self, candidate: Candidate, cutoff: float = math.inf) -> float:
+        """Return the step at the best rates. Above `cutoff`, it may be given as infinite."""
         # Where fair rates are the best, they are exact, and prices only come near them.
-        fair = self.fair(draft)
-        tuned = self.pacer.tuned(_ROUNDS, _TOLERANCE, cutoff)
-        return tuned if tuned < fair else self.pacer.fair()
+        fair = self.fair(candidate)
+        optimal = self.timer.optimal(_ROUNDS, _TOLERANCE, cutoff)
+        return optimal if optimal < fair else self.timer.fair()
 
 
 class Balance(NamedTuple):
@@ -71,7 +66,7 @@ class Balance(NamedTuple):
 
 
 def balance(work: float, speeds: Sequence[float], sending: Sequence[float]) -> Balance:
-    """`sending` is each member's seconds for both of its messages.
+    """Find the best shares. `sending` is each member's seconds for both of its messages.
 
     All end together, unless one takes longer than that just to send. Then it sets the step, and the
     others fill the same part of the time that they have left.
@@ -89,75 +84,75 @@ def balance(work: float, speeds: Sequence[float], sending: Sequence[float]) -> B
 def step_of(
     work: float, speeds: Sequence[float], sending: Sequence[float], shares: Sequence[float]
 ) -> float:
-    """With these shares, whether or not they are the best."""
+    """Return the step with these shares, whether or not they are the best."""
     members = zip(shares, speeds, sending, strict=True)
     return max(share * work / speed + sends for share, speed, sends in members)
 
 
-_MARKUPS = (0.5, 0.8, 1.0, 1.25, 2.0)
+def lower_bound(topology: RingTopology, prices: np.ndarray | None = None) -> float:
+    """Return a step that no ring can beat.
 
-
-def lower_bound(fabric: RingTopology, prices: np.ndarray | None = None) -> float:
-    """Each node sends as fast as its own link and its best route allow, and joins if that helps.
-
+    Each node sends as fast as its own link and its best route allow, and joins if that helps.
     `prices` on the channels between sites, as the quadratic step leaves them, charge each message
     for its rate and credit the channels' whole bandwidth. By Lagrange, any prices give a bound.
     """
-    alone = float(fabric.work / fabric.speeds.max())
-    if fabric.most == 1:
+    alone = float(topology.work / topology.speeds.max())
+    if topology.most == 1:
         return alone
-    reach = _Reach(fabric)
-    unpriced = [np.zeros(len(fabric.channels))]
-    marked = [] if prices is None or fabric.meshed else [markup * prices for markup in _MARKUPS]
-    return min(alone, max(reach.bound(each) for each in unpriced + marked))
+    relaxation = _Relaxation(topology)
+    unpriced = [np.zeros(len(topology.channels))]
+    priced = (
+        [] if prices is None or topology.meshed else [factor * prices for factor in _PRICE_FACTORS]
+    )
+    return min(alone, max(relaxation.bound(each) for each in unpriced + priced))
 
 
-class _Reach:
-    """What each node's messages meet at best."""
+class _Relaxation:
+    """The Lagrangian relaxation, in which each node's messages take their best routes."""
 
-    def __init__(self, fabric: RingTopology) -> None:
-        self._fabric, nodes = fabric, fabric.nodes
-        self._capacity = np.array([channel.bandwidth for channel in fabric.channels])
+    def __init__(self, topology: RingTopology) -> None:
+        self._topology, nodes = topology, topology.nodes
+        self._capacity = np.array([channel.bandwidth for channel in topology.channels])
         # Both of its messages leave by its own link.
-        halves = [min(self._capacity[leg], default=math.inf) / 2 for leg in fabric.shared[:nodes]]
-        self._rate = np.minimum(halves, fabric.width[:nodes])
-        self._lag = fabric.latency[:nodes]
-        if fabric.meshed:
+        halves = [min(self._capacity[leg], default=math.inf) / 2 for leg in topology.shared[:nodes]]
+        self._rate = np.minimum(halves, topology.width[:nodes])
+        self._lag = topology.latency[:nodes]
+        if topology.meshed:
             # Not every way through a mesh is among the choices, but each has a last link.
             self._rate = np.minimum(self._rate, self._capacity.max())
         else:
-            self._rate = np.minimum(self._rate, -self._onward(-fabric.width, np.maximum))
-            self._lag = self._lag + self._onward(fabric.latency, np.add)
+            self._rate = np.minimum(self._rate, -self._onward(-topology.width, np.maximum))
+            self._lag = self._lag + self._onward(topology.latency, np.add)
 
     def bound(self, prices: np.ndarray) -> float:
-        fabric, speeds = self._fabric, self._fabric.speeds
-        middles = fabric.shared[2 * fabric.nodes :]
+        topology, speeds = self._topology, self._topology.speeds
+        middles = topology.shared[2 * topology.nodes :]
         priced = sorted({channel for leg in middles for channel in leg})
         credit = float(prices[priced] @ self._capacity[priced])
-        tolls = [0.0] * (2 * fabric.nodes) + [prices[leg].sum() for leg in middles]
-        toll = self._onward(np.array(tolls), np.add)
-        rate, paid, charged = self._rate.copy(), np.zeros(fabric.nodes), toll > 0
-        wanted = np.sqrt(speeds[charged] * fabric.exchange / toll[charged])
+        leg_prices = [0.0] * (2 * topology.nodes) + [prices[leg].sum() for leg in middles]
+        price = self._onward(np.array(leg_prices), np.add)
+        rate, paid, charged = self._rate.copy(), np.zeros(topology.nodes), price > 0
+        wanted = np.sqrt(speeds[charged] * topology.exchange / price[charged])
         rate[charged] = np.minimum(rate[charged], wanted)
-        paid[charged] = toll[charged] * rate[charged] / speeds[charged]
-        sending = 2 * (self._lag + fabric.exchange / rate + paid)
-        work = fabric.work - credit
-        return _least_step(work, speeds, sending, fabric.most) if work > 0 else 0.0
+        paid[charged] = price[charged] * rate[charged] / speeds[charged]
+        sending = 2 * (self._lag + topology.exchange / rate + paid)
+        work = topology.work - credit
+        return _least_step(work, speeds, sending, topology.most) if work > 0 else 0.0
 
     def _onward(self, by_leg: np.ndarray, join: np.ufunc) -> np.ndarray:
-        """For each node, the least that the last two legs of a route to another come to."""
-        fabric = self._fabric
-        last = np.full(fabric.sites, math.inf)
-        np.minimum.at(last, fabric.site, by_leg[fabric.nodes : 2 * fabric.nodes])
-        onward = join(fabric.between_sites(by_leg), last)
-        lone = np.flatnonzero(np.bincount(fabric.site) == 1)
+        """Return, for each node, the least value of the last two legs of a route to another."""
+        topology = self._topology
+        last = np.full(topology.sites, math.inf)
+        np.minimum.at(last, topology.site, by_leg[topology.nodes : 2 * topology.nodes])
+        onward = join(topology.between_sites(by_leg), last)
+        lone = np.flatnonzero(np.bincount(topology.site) == 1)
         onward[lone, lone] = math.inf
-        least: np.ndarray = onward.min(axis=1)[fabric.site]
+        least: np.ndarray = onward.min(axis=1)[topology.site]
         return least
 
 
 def _least_step(work: float, speeds: np.ndarray, sending: np.ndarray, most: int) -> float:
-    """Over all choices of members, by Dinkelbach's method: take those that do most in a step."""
+    """Find the least step over all choices of members, by Dinkelbach's method."""
     step, shorter = math.inf, float((work / speeds + sending).min())
     while shorter < step:
         step, done = shorter, speeds * (shorter - sending)

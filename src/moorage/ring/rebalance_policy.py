@@ -1,8 +1,7 @@
 """When to move a ring's data: only if that pays, and not back and forth.
 
-What `Balancer` decides, apart from MPI. Every rank has the same readings, and so one verdict.
-
-Tells a member's pace from noisy timings.
+The simulation and `Balancer` share the rule. Nothing here needs MPI: every rank has the same
+readings, and so decides alike.
 """
 
 import math
@@ -14,23 +13,30 @@ from typing import NamedTuple
 
 from moorage.ring.redistribution import shifted, whole_shares
 
+_FEWEST = 5
+_MOST = 64
+_SIGMAS_IN_A_STEP = 0.954
+"""The median distance between two draws of normal noise."""
+_ERROR_OF_A_MEDIAN = 1.253
+"""The standard error of a median, over that of a mean."""
 
-class Offer(NamedTuple):
-    """A move, in seconds."""
+
+class MoveEstimate(NamedTuple):
+    """What a move costs and gains, in seconds."""
 
     cost: float
     gain: float
-    """In each iteration after it."""
+    """The seconds that each later iteration saves."""
 
     def net(self, remaining: int) -> float:
         return remaining * self.gain - self.cost
 
     def pays(self, remaining: int) -> bool:
-        """The rule of Legrand, Renard, Robert and Vivien."""
+        """Apply the rule of Legrand, Renard, Robert and Vivien."""
         return self.gain > 0 and self.net(remaining) > 0
 
 
-class Patience:
+class Hysteresis:
     """How long a move must have looked worth making, before it is made. Times are iterations.
 
     The rule takes the present to last. Where a move is outdated before it has paid for itself,
@@ -44,8 +50,8 @@ class Patience:
         self._moved_at = 0
         self._paid_at: int | None = None
 
-    def due(self, now: int, offer: Offer) -> int:
-        """A move pays now. When to make it, if one does until then."""
+    def due(self, now: int, move: MoveEstimate) -> int:
+        """Note that a move pays now. Return when to make it, if one still does until then."""
         if self._since is None:
             self._since = now
             if self._paid_at is not None and now < self._paid_at:
@@ -55,23 +61,15 @@ class Patience:
                 self._needed //= 2
             self._paid_at = None
         # By then the drift has cost four times as much as the move would.
-        return self._since + min(self._needed, math.ceil(4 * offer.cost / offer.gain))
+        return self._since + min(self._needed, math.ceil(4 * move.cost / move.gain))
 
-    def calm(self) -> None:
-        """No move pays now."""
+    def reset(self) -> None:
+        """Note that no move pays now."""
         self._since = None
 
-    def moved(self, now: int, offer: Offer) -> None:
+    def moved(self, now: int, move: MoveEstimate) -> None:
         self._since, self._moved_at = None, now
-        self._paid_at = now + math.ceil(offer.cost / offer.gain)
-
-
-_FEWEST = 5
-_MOST = 64
-_SIGMAS_IN_A_STEP = 0.954
-"""The median distance between two draws of normal noise."""
-_ERROR_OF_A_MEDIAN = 1.253
-"""Against that of a mean."""
+        self._paid_at = now + math.ceil(move.cost / move.gain)
 
 
 class Pace(NamedTuple):
@@ -79,11 +77,14 @@ class Pace(NamedTuple):
 
     likely: float
     at_best: float
-    """It is no lower, by three standard errors."""
+    """The lowest that it may be, by three standard errors."""
 
 
 class RateEstimator:
-    """Works in logarithms, since noise multiplies, and in medians, which a stall does not move."""
+    """Estimates a member's pace from noisy timings.
+
+    It works in logarithms, since noise multiplies, and in medians, which a stall does not move.
+    """
 
     def __init__(self) -> None:
         self._all: deque[float] = deque(maxlen=_MOST)
@@ -106,7 +107,7 @@ class RateEstimator:
 
 
 class Reading(NamedTuple):
-    """Of one rank."""
+    """What one rank has measured."""
 
     rows: int
     pace: Pace | None
@@ -119,10 +120,10 @@ class RebalanceDecider:
         self._iterations = iterations
         self._threshold = threshold
         self._min_rows = min_rows
-        self._patience = Patience()
+        self._hysteresis = Hysteresis()
 
-    def verdict(self, readings: Sequence[Reading], done: int) -> list[int] | None:
-        """The rows that each rank is to have, or None to stay."""
+    def decide(self, readings: Sequence[Reading], done: int) -> list[int] | None:
+        """Return the rows that each rank is to have, or None to stay."""
         paces = [each.pace for each in readings if each.pace]
         if len(paces) < len(readings):
             return None
@@ -133,18 +134,18 @@ class RebalanceDecider:
         # A program that has outrun its estimate is expected to go on for as long again.
         remaining = self._iterations - done if done <= self._iterations else done
         if now > (1 + self._threshold) * then:
-            offer = Offer(_cost(readings, wanted), now - then)
-            if offer.pays(remaining):
-                if done < self._patience.due(done, offer):
+            move = MoveEstimate(_cost(readings, wanted), now - then)
+            if move.pays(remaining):
+                if done < self._hysteresis.due(done, move):
                     return None
-                self._patience.moved(done, offer)
+                self._hysteresis.moved(done, move)
                 return wanted
-        self._patience.calm()
+        self._hysteresis.reset()
         return None
 
 
 def _cost(readings: Sequence[Reading], wanted: list[int]) -> float:
-    """The rows travel, and then each rank copies its own into an array of the new size."""
+    """Time a move: the rows travel, and each rank copies its own into a new array."""
     held, into = [each.rows for each in readings], [each.moving for each in readings]
     travel = shifted(held, wanted, forward=into[1:] + into[:1], backward=into).seconds
     return travel + max(rows * seconds for rows, seconds in zip(wanted, into, strict=True))

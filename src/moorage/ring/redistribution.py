@@ -26,7 +26,7 @@ class Stream:
     source: int
     target: int
     ends: Times
-    """When each has arrived."""
+    """The time at which each item has arrived."""
     seconds_each: float
 
 
@@ -37,31 +37,37 @@ class Schedule:
 
 
 def flows(held: Sequence[int], wanted: Sequence[int], shift: int = 0) -> list[int]:
-    """The items that cross each link, below 0 if backward. `shift` go from the first member to
-    the last, so with none the items stay in the order of the members."""
+    """Count the items that cross each link, below 0 if backward.
+
+    `shift` go from the first member to the last, so with none the items stay in the order of the
+    members.
+    """
     assert sum(held) == sum(wanted)
     surpluses = (has - wants for has, wants in zip(held, wanted, strict=True))
     return [surplus - shift for surplus in accumulate(surpluses)]
 
 
 def one_way(held: Sequence[int], wanted: Sequence[int], forward: Sequence[float]) -> Schedule:
-    """Optimal: it takes as long as its busiest link must."""
+    """Schedule items forward only. This is optimal: it takes as long as its busiest link."""
     return shifted(held, wanted, forward, forward, min(flows(held, wanted)))
 
 
 def two_way(
     held: Sequence[int], wanted: Sequence[int], forward: Sequence[float], backward: Sequence[float]
 ) -> Schedule:
-    """Optimal on equal links, and on others if no member must send more than it has at first."""
+    """Schedule items both ways.
+
+    This is optimal on equal links, and on others if no member must send more than it has at first.
+    """
     unshifted = flows(held, wanted)
 
-    def burden(shift: int) -> tuple[float, int]:
+    def load(shift: int) -> tuple[float, int]:
         crossing = [flow - shift for flow in unshifted]
         return _busiest_port(crossing, forward, backward), sum(map(abs, crossing))
 
-    # Both parts of the burden are convex in the shift.
+    # Both parts of the load are convex in the shift.
     shifts = range(min(unshifted), max(unshifted) + 1)
-    best = shifts[bisect_left(shifts, True, key=lambda s: burden(s + 1) >= burden(s))]
+    best = shifts[bisect_left(shifts, True, key=lambda s: load(s + 1) >= load(s))]
     # Between these two, nobody waits for an item to pass on.
     lowest = max(flow - held[i] for i, flow in enumerate(unshifted))
     highest = min(unshifted[i - 1] + has for i, has in enumerate(held))
@@ -77,8 +83,11 @@ def shifted(
     backward: Sequence[float],
     shift: int = 0,
 ) -> Schedule:
-    """Forward items go as early as they can and backward ones as late, so that a member who deals
-    with both neighbors has its port for one and then for the other."""
+    """Schedule the items of one shift.
+
+    Forward items go as early as they can and backward ones as late, so that a member who deals with
+    both neighbors has its port for one and then for the other.
+    """
     crossing, size = flows(held, wanted, shift), len(held)
     early = _earliest([max(flow, 0) for flow in crossing], held, forward)
     # Played in reverse, the backward items go forward, from members that hold what they want.
@@ -96,7 +105,7 @@ def shifted(
 
 
 def whole_shares(shares: Sequence[float], items: int, least: int = 0) -> list[int]:
-    """The items in proportion to the shares, but at least `least` for each."""
+    """Divide the items in proportion to the shares, but give each at least `least`."""
     exact = np.array(shares) * items / sum(shares)
     counts = np.maximum(exact.astype(np.int64), least)
     while missing := items - int(counts.sum()):
@@ -108,7 +117,7 @@ def whole_shares(shares: Sequence[float], items: int, least: int = 0) -> list[in
 
 
 def _earliest(crossing: list[int], held: Sequence[int], costs: Sequence[float]) -> list[Times]:
-    """For each link, when its items arrive if each goes forward as soon as it can."""
+    """Return, for each link, when its items arrive if each goes forward as soon as it can."""
     size, idle = len(held), crossing.index(0)
     ends: list[Times] = [np.empty(0)] * size
     for link in ((idle + step) % size for step in range(1, size)):

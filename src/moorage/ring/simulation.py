@@ -1,11 +1,4 @@
-"""Plays a ring through changing conditions, and rebalances it never, always or when that pays.
-
-What a ring's iterations and moves take under any conditions.
-
-Carries the data from one ring to another. It lies around each in the order of the members.
-
-The cluster as slowdowns change it over time.
-"""
+"""Simulates a ring through slowdowns, and rebalances it never, always or when that pays."""
 
 import math
 from bisect import bisect_right
@@ -23,16 +16,32 @@ from moorage.model.ring import Mark, Move, RebalanceTrace, RingPlan, When
 from moorage.network.transfers import Transfers
 from moorage.ring.evaluation import balance, step_of
 from moorage.ring.planners import fixed_ring
-from moorage.ring.rebalance_policy import Offer, Patience
+from moorage.ring.rebalance_policy import Hysteresis, MoveEstimate
 from moorage.ring.redistribution import one_way, two_way, whole_shares
 from moorage.ring.topology import RingProblem
 
 Factors = frozenset[tuple[str | frozenset[str], float]]
-"""By node, or by the two ends of a link. Those of 1 are left out."""
+"""Factors by node, or by the two ends of a link. Those of 1 are left out."""
+
+Shares = Mapping[str, float]
+"""Each node's share, in the order of the ring, around which the data lies in that order."""
+Parts = dict[tuple[str, str], float]
+"""Parts of the data, by the node that has it and the node that is to have it."""
+
+_Arcs = tuple[NDArray[np.float64], NDArray[np.float64]]
+_NOTHING = 1e-12
+
+_ITEMS = 10_000
+"""The data moves between neighbors in so many equal pieces."""
+
+_ROUNDING = 1e-4
+"""The planner's own tolerance lies below this drift."""
 
 
 @dataclass(frozen=True)
 class Conditions:
+    """The factors by which slowdowns change speeds and bandwidths at one time."""
+
     speeds: Factors = frozenset()
     bandwidths: Factors = frozenset()
 
@@ -58,16 +67,18 @@ class Conditions:
 
 
 class Timeline:
+    """The conditions over time."""
+
     def __init__(self, slowdowns: Sequence[Slowdown]) -> None:
-        turns = defaultdict(list)
+        changes = defaultdict(list)
         for index, each in enumerate(slowdowns):
-            turns[each.at].append(index)
-            turns[each.until].append(index)
+            changes[each.at].append(index)
+            changes[each.until].append(index)
         self._times: list[float] = []
         self._conditions = [Conditions()]
         active: set[int] = set()
-        for time in sorted(turns.keys() - {math.inf}):
-            for index in turns[time]:
+        for time in sorted(changes.keys() - {math.inf}):
+            for index in changes[time]:
                 active ^= {index}
             conditions = _together([slowdowns[index] for index in sorted(active)])
             if conditions != self._conditions[-1]:
@@ -75,16 +86,16 @@ class Timeline:
                 self._conditions.append(conditions)
 
     def __len__(self) -> int:
-        """How often the conditions change."""
+        """Return how often the conditions change."""
         return len(self._times)
 
     def at(self, time: float) -> tuple[Conditions, float]:
-        """The conditions then, and until when they hold."""
+        """Return the conditions at that time, and until when they hold."""
         index = bisect_right(self._times, time)
         return self._conditions[index], self._times[index] if index < len(self) else math.inf
 
     def end_of(self, start: float, seconds_under: Callable[[Conditions], float]) -> float:
-        """Of something that goes on at the pace which the conditions allow at each moment."""
+        """Return the end of something that goes on at the pace which the conditions allow."""
         now, left = start, 1.0
         while True:
             conditions, until = self.at(now)
@@ -108,7 +119,7 @@ def _together(slowdowns: Iterable[Slowdown]) -> Conditions:
 
 
 def _narrowed(network: Network, factors: Mapping[str | frozenset[str], float]) -> Network:
-    """A link between two nodes is held to the lower factor of the two, and to its own."""
+    """Scale the links. One between two nodes gets the lower of their factors, and its own."""
     if network.routing:
         return replace(network, routing=_narrowed_routing(network.routing, factors))
     links = []
@@ -120,7 +131,7 @@ def _narrowed(network: Network, factors: Mapping[str | frozenset[str], float]) -
 
 
 def _narrowed_routing(routing: Routing, factors: Mapping[str | frozenset[str], float]) -> Routing:
-    """A host's own links are the first of its routes out, and the last of those in."""
+    """Scale each host's own links: the first of its routes out, and the last of those in."""
     by_channel: dict[int, list[float]] = defaultdict(list)
     for name, (site, out, back) in routing.access.items():
         if name in factors:
@@ -134,19 +145,10 @@ def _narrowed_routing(routing: Routing, factors: Mapping[str | frozenset[str], f
     return replace(routing, channels=tuple(channels))
 
 
-Shares = Mapping[str, float]
-"""By node, in the order of the ring."""
-Parts = dict[tuple[str, str], float]
-"""Of the data, by the node that has it and the node that is to have it."""
-
-_Arcs = tuple[NDArray[np.float64], NDArray[np.float64]]
-_NOTHING = 1e-12
-
-
 def parts_to_move(old: Shares, new: Shares) -> Parts:
-    """The new ring is turned, and mirrored if that helps, so that the most stays where it is."""
+    """Return what must move, with the new ring turned and mirrored so that the most stays."""
     held = _arcs(old)
-    _, names, wanted = max(_turns(old, new), key=lambda turn: turn[0])
+    _, names, wanted = max(_rotations(old, new), key=lambda rotation: rotation[0])
     common = _overlap((held[0][:, None], held[1][:, None]), wanted)
     sources = list(old)
     return {
@@ -157,7 +159,7 @@ def parts_to_move(old: Shares, new: Shares) -> Parts:
 
 
 def seconds_to_move(parts: Parts, data: float, cluster: Cluster) -> float:
-    """All go straight to their nodes at once, and share the network as its model says."""
+    """Time the parts, which all go straight to their nodes at once and share the network."""
     if not (cluster.network and data):
         return 0.0
     transfers, now = Transfers[None](cluster), 0.0
@@ -169,10 +171,10 @@ def seconds_to_move(parts: Parts, data: float, cluster: Cluster) -> float:
     return now
 
 
-def _turns(old: Shares, new: Shares) -> Iterator[tuple[float, list[str], _Arcs]]:
-    """What stays, the members and their arcs, for each turn that lines up two starts or two ends.
+def _rotations(old: Shares, new: Shares) -> Iterator[tuple[float, list[str], _Arcs]]:
+    """Yield what stays, the members and their arcs, wherever two starts or two ends line up.
 
-    Between those turns, what stays is convex in the turn, so one of them is the best.
+    Between those rotations, what stays is convex in the rotation, so one of them is the best.
     """
     starts, ends = _arcs(old)
     rank = {name: at for at, name in enumerate(old)}
@@ -180,8 +182,8 @@ def _turns(old: Shares, new: Shares) -> Iterator[tuple[float, list[str], _Arcs]]
         names, (begins, stops) = list(way), _arcs(way)
         both = [at for at, name in enumerate(names) if name in rank]
         before = [rank[names[at]] for at in both]
-        for turn in (0.0, *(starts[before] - begins[both]), *(ends[before] - stops[both])):
-            turned = begins + turn, stops + turn
+        for rotation in (0.0, *(starts[before] - begins[both]), *(ends[before] - stops[both])):
+            turned = begins + rotation, stops + rotation
             kept = _overlap((starts[before], ends[before]), (turned[0][both], turned[1][both]))
             yield float(kept.sum()), names, turned
 
@@ -192,7 +194,7 @@ def _arcs(shares: Shares) -> _Arcs:
 
 
 def _overlap(one: _Arcs, other: _Arcs) -> NDArray[np.float64]:
-    """On a circle of length 1. The other's arcs may lie up to one lap away."""
+    """Intersect arcs on a circle of length 1. The other's arcs may lie up to one lap away."""
     laps = [
         np.minimum(one[1], other[1] + lap) - np.maximum(one[0], other[0] + lap)
         for lap in (-1, 0, 1)
@@ -201,16 +203,12 @@ def _overlap(one: _Arcs, other: _Arcs) -> NDArray[np.float64]:
     return total
 
 
-_ITEMS = 10_000
-"""The data moves between neighbors in so many equal pieces."""
-
-
 @dataclass(frozen=True)
 class Layout:
     """A ring at some moment."""
 
     plan: RingPlan
-    """It gives the members and their order."""
+    """The plan that gives the members and their order."""
     planned_under: Conditions
     shares: tuple[float, ...]
 
@@ -219,8 +217,11 @@ class Layout:
         return dict(zip(self.plan.nodes, self.shares, strict=True))
 
 
-class Layouts:
-    """Routes and rates follow the bandwidths at no cost. Only data is slow to move."""
+class LayoutModel:
+    """What a ring's iterations and moves take under any conditions.
+
+    Routes and rates follow the bandwidths at no cost. Only data is slow to move.
+    """
 
     def __init__(
         self, problem: RingProblem, plan: RingPlan, planner: Callable[[RingProblem], RingPlan]
@@ -234,15 +235,15 @@ class Layouts:
         self._routed = cache(self._route)
 
     def step(self, layout: Layout, conditions: Conditions) -> float:
-        return step_of(self.ring.work, *self._paces(layout, conditions), layout.shares)
+        return step_of(self.ring.work, *self._speeds_and_sending(layout, conditions), layout.shares)
 
     def balanced(self, layout: Layout, conditions: Conditions) -> Layout:
-        """The same ring, with the best shares."""
-        shares = balance(self.ring.work, *self._paces(layout, conditions)).shares
+        """Return the same ring, with the best shares."""
+        shares = balance(self.ring.work, *self._speeds_and_sending(layout, conditions)).shares
         return replace(layout, shares=shares)
 
     def moving(self, old: Layout, new: Layout) -> Callable[[Conditions], float]:
-        """The seconds that the move takes, as a function of the conditions."""
+        """Return the seconds that the move takes, as a function of the conditions."""
         if old.plan.nodes == new.plan.nodes:
             return partial(self._between_neighbors, old, new)
         parts = parts_to_move(old.by_node, new.by_node)
@@ -255,10 +256,10 @@ class Layouts:
         plan = self._planner(replace(self._problem, cluster=conditions.of(self._problem.cluster)))
         return Layout(plan, conditions, plan.shares)
 
-    def _paces(
+    def _speeds_and_sending(
         self, layout: Layout, conditions: Conditions
     ) -> tuple[Sequence[float], Sequence[float]]:
-        """Each member's speed, and its seconds of sending."""
+        """Return each member's speed, and its seconds of sending."""
         plan = layout.plan
         if conditions.bandwidths != layout.planned_under.bandwidths:
             changed = replace(layout.planned_under, bandwidths=conditions.bandwidths)
@@ -270,7 +271,7 @@ class Layouts:
         return fixed_ring(RingProblem(ring, conditions.of(self._problem.cluster), nodes))
 
     def _between_neighbors(self, old: Layout, new: Layout, conditions: Conditions) -> float:
-        """Each link has the rate that the ring's own messages would get on it."""
+        """Time a redistribution, at the rates that the ring's own messages would get."""
         if not (data := self.ring.data):
             return 0.0
         plan = self._routed(old.plan.nodes, Conditions(bandwidths=conditions.bandwidths), data)
@@ -282,36 +283,34 @@ class Layouts:
         return two_way(held, wanted, forward, backward).seconds
 
 
-_ROUNDING = 1e-4
-"""The planner's own tolerance lies below this drift."""
-
-
 class _Option(NamedTuple):
     layout: Layout
-    offer: Offer
+    estimate: MoveEstimate
 
 
-def play(layouts: Layouts, timeline: Timeline, start: float, when: When) -> RebalanceTrace:
-    """It takes one turn for each change, however many iterations there are."""
-    player = _Player(layouts, timeline, start)
-    while player.remaining:
-        conditions, until = timeline.at(player.now)
-        most = player.remaining
+def simulate_ring(
+    model: LayoutModel, timeline: Timeline, start: float, when: When
+) -> RebalanceTrace:
+    """Simulate all iterations, in one pass of the loop for each change of conditions."""
+    run = _Run(model, timeline, start)
+    while run.remaining:
+        conditions, until = timeline.at(run.now)
+        most = run.remaining
         if when is When.IT_PAYS:
-            most = player.move_if_it_pays(conditions)
+            most = run.move_if_it_pays(conditions)
         elif when is When.ALWAYS:
-            player.move_if_faster(conditions)
-        player.iterate(conditions, until, most)
-    return RebalanceTrace(tuple(player.moves), tuple(player.marks))
+            run.move_if_faster(conditions)
+        run.iterate(conditions, until, most)
+    return RebalanceTrace(tuple(run.moves), tuple(run.marks))
 
 
-class _Player:
-    def __init__(self, layouts: Layouts, timeline: Timeline, start: float) -> None:
-        self._ring, self._layout = layouts.ring, layouts.first
-        self._layouts, self._timeline = layouts, timeline
+class _Run:
+    def __init__(self, model: LayoutModel, timeline: Timeline, start: float) -> None:
+        self._ring, self._layout = model.ring, model.first
+        self._model, self._timeline = model, timeline
         self._start = self.now = start
         self._done = 0
-        self._patience = Patience()
+        self._hysteresis = Hysteresis()
         self._first_wanted: Layout | None = None
         self.moves: list[Move] = []
         self.marks = [Mark(0.0, 0)]
@@ -321,8 +320,8 @@ class _Player:
         return self._ring.iterations - self._done
 
     def iterate(self, conditions: Conditions, until: float, most: int) -> None:
-        """Those that end before the next change, or else the one that spans it."""
-        step = partial(self._layouts.step, self._layout)
+        """Run the iterations that end before the next change, or else the one that spans it."""
+        step = partial(self._model.step, self._layout)
         fitting = (until - self.now) / step(conditions)
         count = max(1, math.floor(min(most, self.remaining, fitting)))
         self._done += count
@@ -330,58 +329,58 @@ class _Player:
 
     def move_if_faster(self, conditions: Conditions) -> None:
         if options := list(self._options(conditions, 0.0, 0.0)):
-            self._move(max(options, key=lambda each: each.offer.gain).layout, conditions)
+            self._move(max(options, key=lambda each: each.estimate.gain).layout, conditions)
 
     def move_if_it_pays(self, conditions: Conditions) -> int:
-        """Gives the iterations after which to look again, even if nothing changes."""
+        """Move if that pays. Return the iterations after which to look again in any case."""
         drifts = self._ring.rebalance
         options = self._options(conditions, drifts.shares, drifts.ring)
-        paying = [each for each in options if each.offer.pays(self.remaining)]
+        paying = [each for each in options if each.estimate.pays(self.remaining)]
         if not (paying and self._drift_lasts(conditions)):
-            self._patience.calm()
+            self._hysteresis.reset()
             self._first_wanted = None
         if not paying:
             return self.remaining
-        layout, offer = max(paying, key=lambda each: each.offer.net(self.remaining))
-        if (wait := self._patience.due(self._done, offer) - self._done) > 0:
+        layout, estimate = max(paying, key=lambda each: each.estimate.net(self.remaining))
+        if (wait := self._hysteresis.due(self._done, estimate) - self._done) > 0:
             self._first_wanted = self._first_wanted or layout
             return wait
-        self._patience.moved(self._done, offer)
+        self._hysteresis.moved(self._done, estimate)
         self._first_wanted = None
         self._move(layout, conditions)
         return self.remaining
 
     def _drift_lasts(self, conditions: Conditions) -> bool:
-        """Under noise some move always pays. It is the same drift while the same move would."""
-        step = partial(self._layouts.step, conditions=conditions)
+        """Return whether the move first wanted would still help. Under noise, some move pays."""
+        step = partial(self._model.step, conditions=conditions)
         return self._first_wanted is not None and step(self._first_wanted) < step(self._layout)
 
     def _options(self, conditions: Conditions, shares: float, ring: float) -> Iterator[_Option]:
-        """New shares and a new ring, each if the drift is beyond its threshold."""
-        layouts, old = self._layouts, self._layout
-        step = partial(layouts.step, conditions=conditions)
-        balanced = layouts.balanced(old, conditions)
+        """Yield new shares and a new ring, each if the drift is beyond its threshold."""
+        model, old = self._model, self._layout
+        step = partial(model.step, conditions=conditions)
+        balanced = model.balanced(old, conditions)
         candidates = [(balanced, shares)]
-        best = layouts.best(conditions)
+        best = model.best(conditions)
         if step(balanced) > step(best) * (1 + _ROUNDING):
             candidates.append((best, ring))
         for new, threshold in candidates:
             if step(old) > step(new) * (1 + max(threshold, _ROUNDING)):
-                cost = layouts.moving(old, new)(conditions)
-                yield _Option(new, Offer(cost, step(old) - step(new)))
+                cost = model.moving(old, new)(conditions)
+                yield _Option(new, MoveEstimate(cost, step(old) - step(new)))
 
     def _move(self, new: Layout, conditions: Conditions) -> None:
         old, began = self._layout, self.now
         self._layout = new
-        self._reach(self._timeline.end_of(began, self._layouts.moving(old, new)))
+        self._reach(self._timeline.end_of(began, self._model.moving(old, new)))
         self.moves.append(
             Move(
                 kind="shares" if new.plan.nodes == old.plan.nodes else "ring",
                 at=began - self._start,
                 iteration=self._done,
                 seconds=self.now - began,
-                step_before=self._layouts.step(old, conditions),
-                step_after=self._layouts.step(new, conditions),
+                step_before=self._model.step(old, conditions),
+                step_after=self._model.step(new, conditions),
                 nodes=new.plan.nodes,
                 shares=new.shares,
             )

@@ -11,7 +11,7 @@ cdef double _NEVER
 cdef class StepTimer:
     cdef readonly i64[::1] order, pinned, pinned_to, pick
     cdef readonly double[::1] rate, seconds, price
-    cdef readonly double floor
+    cdef readonly double dual_bound
     cdef double _work, _exchange
     cdef i64 _nodes, _sites, _size, _messages, _in_use
     cdef Rows _shared
@@ -20,11 +20,11 @@ cdef class StepTimer:
     cdef double[::1] _speed, _width, _latency, _capacity, _weight, _trial, _ceiling, _lag, _load
 
     @cython.locals(undecided=i64, message=i64, pair=i64, pin=i64)
-    cpdef void lay(self, i64 size) noexcept nogil
+    cpdef void route(self, i64 size) noexcept nogil
     @cython.locals(rising=i64, at=i64)
     cpdef double fair(self) noexcept nogil
     @cython.locals(best=double, _=i64)
-    cpdef double tuned(self, i64 rounds, double tolerance, double cutoff) noexcept nogil
+    cpdef double optimal(self, i64 rounds, double tolerance, double cutoff) noexcept nogil
     @cython.locals(rank=i64)
     cdef inline i64 _target(self, i64 message) noexcept nogil
     cdef inline void _extend(self, i64 message, i64 leg) noexcept nogil
@@ -35,12 +35,12 @@ cdef class StepTimer:
     cdef inline double _offer(self, i64 channel) noexcept nogil
     @cython.locals(limited=bint)
     cdef inline bint _settle(self, i64 message) noexcept nogil
-    cdef void _open_market(self) noexcept nogil
+    cdef void _init_prices(self) noexcept nogil
     @cython.locals(cost=double, weights=double, rate=double, price=double)
-    cdef double _buy(self) noexcept nogil
+    cdef double _solve_relaxation(self) noexcept nogil
     @cython.locals(fill=double)
-    cdef double _ration(self) noexcept nogil
+    cdef double _make_feasible(self) noexcept nogil
     @cython.locals(rank=i64, excess=double, weight=double)
-    cdef void _reprice(self, double level) noexcept nogil
+    cdef void _update_prices(self, double level) noexcept nogil
     @cython.locals(work=double, speeds=double, longest=double)
     cdef double _step(self, double[::1] rates) noexcept nogil

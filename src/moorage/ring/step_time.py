@@ -1,4 +1,4 @@
-"""The step of one ring after another, at the rates that its messages can have."""
+"""Kernel: the step time of a ring, at the rates that its messages can have."""
 
 from __future__ import annotations
 
@@ -15,22 +15,23 @@ _NEVER = math.inf
 
 
 class StepTimer:
-    """Write a ring into `order`, `lay` its routes, and ask its step at `fair` or `tuned` rates.
+    """Times one ring after another.
 
-    The member of rank i sends the messages 2i, to the next, and 2i + 1. Both ways leave their
-    `rate` and `seconds`. A message keeps to the leg `pinned` while its target is `pinned_to`.
+    Write a ring into `order`, `route` it, and ask for its step at `fair` or `optimal` rates. Both
+    leave each message's `rate` and `seconds`. The member of rank i sends the messages 2i, to the
+    next, and 2i + 1. A message keeps to the leg `pinned` while its target is `pinned_to`.
     """
 
-    def __init__(self, fabric: RingTopology) -> None:
-        self._work, self._exchange = fabric.work, fabric.exchange
-        self._nodes, self._sites = fabric.nodes, fabric.sites
-        self._speed, self._site = reals_of(fabric.speeds), ints_of(fabric.site)
-        self._first_choice, self._shared = ints_of(fabric.first_choice), Rows(fabric.shared)
-        self._width, self._latency = reals_of(fabric.width), reals_of(fabric.latency)
-        self._capacity = reals_of([channel.bandwidth for channel in fabric.channels])
-        most, channels = 2 * fabric.nodes, len(fabric.channels)
-        longest = 2 * max(map(len, fabric.shared[:most])) + max(map(len, fabric.shared))
-        self.order, self._weight = ints(fabric.nodes), reals(fabric.nodes)
+    def __init__(self, topology: RingTopology) -> None:
+        self._work, self._exchange = topology.work, topology.exchange
+        self._nodes, self._sites = topology.nodes, topology.sites
+        self._speed, self._site = reals_of(topology.speeds), ints_of(topology.site)
+        self._first_choice, self._shared = ints_of(topology.first_choice), Rows(topology.shared)
+        self._width, self._latency = reals_of(topology.width), reals_of(topology.latency)
+        self._capacity = reals_of([channel.bandwidth for channel in topology.channels])
+        most, channels = 2 * topology.nodes, len(topology.channels)
+        longest = 2 * max(map(len, topology.shared[:most])) + max(map(len, topology.shared))
+        self.order, self._weight = ints(topology.nodes), reals(topology.nodes)
         self.pinned, self.pinned_to, self.pick = ints(most), ints(most, -1), ints(most)
         self.rate, self.seconds, self._trial = reals(most), reals(most), reals(most)
         self._ceiling, self._lag, self._open = reals(most), reals(most), ints(most)
@@ -38,10 +39,10 @@ class StepTimer:
         self._used, self._crossing, self._left = ints(channels), ints(channels), ints(channels)
         self.price, self._load = reals(channels), reals(channels)
         self._size = self._messages = self._in_use = 0
-        self.floor = 0.0
+        self.dual_bound = 0.0
 
-    def lay(self, size: int) -> None:
-        """Routes the ring `order[:size]`. A message without a pin takes the widest way left."""
+    def route(self, size: int) -> None:
+        """Route the ring `order[:size]`. A message without a pin takes the widest way left."""
         for at in range(self._in_use):
             self._crossing[self._used[at]] = 0
         self._size, self._in_use = size, 0
@@ -49,10 +50,8 @@ class StepTimer:
         undecided = 0
         for message in range(self._messages):
             source, target = self.order[message >> 1], self._target(message)
-            pair, pin = (
-                self._site[source] * self._sites + self._site[target],
-                2 * source + (message & 1),
-            )
+            pair = self._site[source] * self._sites + self._site[target]
+            pin = 2 * source + (message & 1)
             self._hops[message], self._ceiling[message], self._lag[message] = 0, _NEVER, 0.0
             self._extend(message, source)
             self._extend(message, self._nodes + target)
@@ -70,7 +69,7 @@ class StepTimer:
             self._extend(message, self.pick[message])
 
     def fair(self) -> float:
-        """At max-min fair rates: all rise together, and each stops when a link of its is full."""
+        """Return the step at max-min fair rates: all rise, and each stops at a full link."""
         for at in range(self._in_use):
             channel = self._used[at]
             self._load[channel], self._left[channel] = 0.0, self._crossing[channel]
@@ -89,28 +88,29 @@ class StepTimer:
                     self._open[at] = self._open[rising]
         return self._step(self.rate)
 
-    def tuned(self, rounds: int, tolerance: float, cutoff: float) -> float:
-        """The quadratic step: the rates that make the step least, found through prices on links.
+    def optimal(self, rounds: int, tolerance: float, cutoff: float) -> float:
+        """Return the step at the rates that make it least, by dual decomposition.
 
-        A message buys the rate that is best for its sender at its route's price, and the price of a
-        link follows its load. Every round gives legal rates, and a `floor` that no rates can beat.
-        It ends when they are within `tolerance`, or when the floor is above `cutoff`.
+        This is the *quadratic step*. Each message takes the rate that is best for its sender at its
+        route's price, and the price of a link follows its load. Every round gives legal rates, and
+        a `dual_bound` that no rates can beat. It ends when they are within `tolerance`, or when the
+        bound is above `cutoff`.
         """
-        self._open_market()
-        best, self.floor = _NEVER, 0.0
+        self._init_prices()
+        best, self.dual_bound = _NEVER, 0.0
         for _ in range(rounds):
-            level = self._buy()
-            self.floor = max(self.floor, level)
-            if self.floor > cutoff:
+            level = self._solve_relaxation()
+            self.dual_bound = max(self.dual_bound, level)
+            if self.dual_bound > cutoff:
                 return _NEVER
-            step = self._ration()
+            step = self._make_feasible()
             if step < best:
                 best = step
                 for message in range(self._messages):
                     self.rate[message] = self._trial[message]
-            if best <= self.floor * (1 + tolerance):
+            if best <= self.dual_bound * (1 + tolerance):
                 break
-            self._reprice(level)
+            self._update_prices(level)
         return self._step(self.rate)
 
     def _target(self, message: int) -> int:
@@ -132,7 +132,7 @@ class StepTimer:
             self._crossing[channel] += 1
 
     def _widest(self, message: int, pair: int) -> int:
-        """The leg on which it would arrive first, at equal parts of each link."""
+        """Return the leg on which the message would arrive first, at equal parts of each link."""
         chosen, least = self._first_choice[pair], _NEVER
         for leg in range(self._first_choice[pair], self._first_choice[pair + 1]):
             width = min(self._ceiling[message], self._width[leg])
@@ -145,7 +145,7 @@ class StepTimer:
         return chosen
 
     def _bid(self, message: int) -> None:
-        """Takes the worst offer on its route. A link's price is the least bid on it."""
+        """Take the worst offer on the message's route. A link's price is the least bid on it."""
         rate = self._ceiling[message]
         for hop in range(self._hops[message]):
             rate = min(rate, self._offer(self._path[message, hop]))
@@ -169,8 +169,8 @@ class StepTimer:
                 self._left[self._path[message, hop]] -= 1
         return limited
 
-    def _open_market(self) -> None:
-        """Each link starts at the price that would fill it if it were the only one."""
+    def _init_prices(self) -> None:
+        """Start each link at the price that would fill it if it were the only one."""
         for at in range(self._in_use):
             self._load[self._used[at]] = 0.0
         for rank in range(self._size):
@@ -184,8 +184,8 @@ class StepTimer:
             fill = self._load[channel] / self._capacity[channel]
             self.price[channel] = fill * fill
 
-    def _buy(self) -> float:
-        """Sets the rates that are asked for, and the loads. Gives the Lagrangian bound."""
+    def _solve_relaxation(self) -> float:
+        """Set the rates that are asked for, and the loads. Return the Lagrangian bound."""
         cost, weights = self._work, 0.0
         for at in range(self._in_use):
             channel = self._used[at]
@@ -206,8 +206,8 @@ class StepTimer:
                 self._load[self._path[message, hop]] += rate
         return cost / weights
 
-    def _ration(self) -> float:
-        """Scales each rate by the fullest link on its route, which leaves none overfull."""
+    def _make_feasible(self) -> float:
+        """Scale each rate by the fullest link on its route, which leaves none overfull."""
         for at in range(self._in_use):
             self._load[self._used[at]] /= self._capacity[self._used[at]]
         for message in range(self._messages):
@@ -218,8 +218,8 @@ class StepTimer:
                 self._trial[message] = min(self._ceiling[message], self._trial[message] / fill)
         return self._step(self._trial)
 
-    def _reprice(self, level: float) -> None:
-        """A member counts by its speed, or by more while its sending alone outlasts the step."""
+    def _update_prices(self, level: float) -> None:
+        """Follow the loads. A member weighs more while its sending alone outlasts the step."""
         for at in range(self._in_use):
             channel = self._used[at]
             fill = self._load[channel]

@@ -1,1 +1,1 @@
-"""What every search shares: its budget and its random numbers."""
+"""What the searches share: budgets, random numbers, compiled containers, and HiGHS."""

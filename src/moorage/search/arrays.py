@@ -17,7 +17,7 @@ def reals(shape: int | tuple[int, int], fill: float = 0.0) -> memoryview[float]:
 
 
 def ints_of(values: ArrayLike) -> memoryview[int]:
-    """It shares its memory with an array that is already of the right kind."""
+    """Return a view of integers, which shares memory with an array of the right kind."""
     return np.ascontiguousarray(values, np.int64).data
 
 
@@ -27,6 +27,6 @@ def reals_of(values: ArrayLike) -> memoryview[float]:
 
 
 def padded(view: memoryview[Any], rows: int, fill: int = 0) -> memoryview[Any]:
-    """A copy that is filled up to this many rows."""
+    """Return a copy that is filled up to this many rows."""
     old = np.asarray(view)
     return np.concatenate([old, np.full((rows - len(old), *old.shape[1:]), fill, old.dtype)]).data

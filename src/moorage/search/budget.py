@@ -3,25 +3,29 @@
 import sys
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 DEFAULT_STEPS = 1_000_000
-"""For simulations, which read no clock. It fills 500 nodes to the brim, with room to spare."""
+"""The steps of a simulation, which reads no clock: more than enough to fill 500 nodes."""
 
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """With `steps` no clock is read, so the same seed gives the same answer."""
+    """What a search may spend. With `steps` no clock is read, so a seed gives one answer."""
 
     seconds: float = 10.0
     steps: int | None = None
     seed: int = 0
     prove: bool = False
-    """Whether an exact solver may follow the search on a small case, at the price of a process."""
+    """Whether an exact solver may follow the search on a small case, at the cost of a process."""
+
+    def halved(self) -> "Budget":
+        """Return half of the time, for a search that another is to follow. The steps stay."""
+        return replace(self, seconds=self.seconds / 2)
 
 
 def short_budget(containers: int) -> Budget:
-    """For a quick look at whether so many fit."""
+    """Return the budget for a quick look at whether so many containers fit."""
     return Budget(steps=10_000 + 100 * containers)
 
 
@@ -45,7 +49,7 @@ class Meter:
 
     @property
     def steps_despite_clock(self) -> int:
-        """For the little without which there is no answer at all."""
+        """The steps left whatever the time, for the little without which there is no answer."""
         return 0 if self.stopped else max(0, self._steps)
 
     @property

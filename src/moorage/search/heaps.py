@@ -1,4 +1,4 @@
-"""Priority queues for compiled code. C types are in heaps.pxd."""
+"""Kernel: priority queues for compiled code."""
 
 import math
 
@@ -70,7 +70,7 @@ class Heaps:
         self._right = padded(self._right, items)
 
     def least(self, heap: int) -> float:
-        """The key of its top: infinite if it is empty."""
+        """Return the key of the heap's top, which is infinite if the heap is empty."""
         return _NEVER if self.top[heap] < 0 else self._key[self.top[heap]]
 
     def push(self, heap: int, item: int, key: float) -> None:
@@ -93,7 +93,7 @@ class Heaps:
         return self._key[one] < self._key[other]
 
     def _meld(self, one: int, other: int) -> int:
-        """Merges the right spines, and swaps the children of each item on the way."""
+        """Merge the right spines, and swap the children of each item on the way."""
         if one < 0 or other < 0:
             return max(one, other)
         if self._precedes(other, one):

@@ -13,7 +13,7 @@ class Rng:
         self._bits = random.Random(seed).getrandbits(64) | 1
 
     def below(self, bound: int) -> int:
-        """A number in `range(bound)`, for a bound from 1 to 2**31."""
+        """Draw a number in `range(bound)`, for a bound from 1 to 2**31."""
         self._bits ^= (self._bits << 13) & _MASK
         self._bits ^= self._bits >> 7
         self._bits ^= (self._bits << 17) & _MASK

@@ -84,7 +84,7 @@ class Tally:
         return slot
 
     def _vacate(self, hole: int) -> None:
-        """Moves later keys back into the hole, so that no probe ends before its key."""
+        """Move later keys back into the hole, so that no probe ends before its key."""
         slot = (hole + 1) & self._last
         while self._keys[slot] != _EMPTY:
             if (slot - self._home(self._keys[slot])) & self._last >= (slot - hole) & self._last:

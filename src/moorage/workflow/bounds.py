@@ -1,4 +1,4 @@
-"""Values that no schedule can beat."""
+"""Lower bounds on the objective of a workflow problem, which no schedule can beat."""
 
 import heapq
 import math
@@ -19,30 +19,37 @@ _WEIGHTS = 1 / (1 + 2.0 ** np.arange(-5, 6))
 
 
 class Bounds:
-    """A task's head must pass before it starts, and its tail after it ends."""
+    """The bounds of one problem.
+
+    A task's *head* is the time that must pass before it starts, and its *tail* after it ends.
+    """
 
     def __init__(self, encoding: Encoding) -> None:
         self._encoding = encoding
-        columns, costs = encoding.columns, encoding.columns.costs
+        arrays, costs = encoding.arrays, encoding.arrays.costs
         self._seconds = costs.least
-        self._head = self._heads(encoding.graph, columns.parent, columns.child)
-        self._tail = self._heads(encoding.mirror, columns.child, columns.parent)
+        self._head = self._heads(encoding.graph, arrays.parent, arrays.child)
+        self._tail = self._heads(encoding.mirror, arrays.child, arrays.parent)
         # By resource, the seconds for which a task would occupy the whole cluster. What has begun
         # is left out, since it may hold more than its node has to give.
         pace = costs.speed @ costs.capacity
         work = costs.least_weighted(costs.speed)[:, None] * costs.demand[:, pace > 0]
         self._work = work / pace[pace > 0]
-        self._work[: columns.loose] = 0
+        self._work[: arrays.first_pending] = 0
 
     @cached_property
     def ends(self) -> Floats:
-        """For each workflow, even if it had the cluster to itself."""
+        """The earliest end of each workflow, even if it had the cluster to itself."""
         encoding = self._encoding
-        # A tail that leads through a gate is not the workflow's own.
-        gated = set(encoding.owner[encoding.columns.begun : encoding.columns.loose].tolist())
+        # A tail that leads through a barrier is not the workflow's own.
+        has_barrier = set(
+            encoding.owner[encoding.arrays.begun : encoding.arrays.first_pending].tolist()
+        )
         order = np.argsort(encoding.owner, kind="stable")
         groups = np.split(order, np.bincount(encoding.owner + 1).cumsum()[:-1])[1:]
-        return np.array([self._last_end(g, tails=at not in gated) for at, g in enumerate(groups)])
+        return np.array(
+            [self._last_end(g, tails=at not in has_barrier) for at, g in enumerate(groups)]
+        )
 
     def value(self, goal: Goal) -> float:
         alone = goal.value(self.ends)
@@ -59,22 +66,23 @@ class Bounds:
         return max([alone, *(relax(release, work, goal) for work in works)])
 
     def _heads(self, graph: Graph, far: Ints, near: Ints) -> Floats:
-        """A neighbor at the far end of an edge either shares the task's node, or uses its port.
+        """Return the heads, or on the mirrored graph the tails.
 
-        Both must fit in the time to gather the data, and so must any mean of the two, in which
-        each neighbor counts with the cheaper.
+        A neighbor at the far end of an edge either shares the task's node, or uses its port. Both
+        must fit in the time to gather the data, and so must any mean of the two, in which each
+        neighbor counts with the cheaper.
         """
-        columns, costs = self._encoding.columns, self._encoding.columns.costs
+        arrays, costs = self._encoding.arrays, self._encoding.arrays.costs
         gather = np.zeros(graph.tasks)
         local = costs.least * costs.demand[:, 0] / max(1, costs.capacity[:, 0].max())
-        local[: columns.loose] = 0
-        if columns.wires.per_byte_at_port:
-            kept, sent = local[far], columns.size * columns.wires.per_byte_at_port
+        local[: arrays.first_pending] = 0
+        if arrays.network.per_byte_at_port:
+            kept, sent = local[far], arrays.size * arrays.network.per_byte_at_port
             for weight in _WEIGHTS:
                 cheaper = np.minimum(weight * kept, (1 - weight) * sent)
                 gather = np.maximum(gather, np.bincount(near, cheaper, graph.tasks))
         seconds = reals_of(costs.least), reals_of(local), reals_of(gather)
-        return np.asarray(graph.heads(*seconds, *columns.wires.least))
+        return np.asarray(graph.heads(*seconds, *arrays.network.least))
 
     def _last_end(self, tasks: Ints, *, tails: bool) -> float:
         head, tail = self._head[tasks], self._tail[tasks] * tails
@@ -84,18 +92,18 @@ class Bounds:
 
     @cached_property
     def _integral(self) -> bool:
-        """If all costs are whole seconds, so is the best end, unless bandwidth is shared."""
-        columns, costs = self._encoding.columns, self._encoding.columns.costs
-        shared = columns.wires.model is Contention.SHARED
-        if shared or not columns.wires.uniform or np.ptp(costs.speed):
+        """True if the best end is a whole second: all costs are, and no bandwidth is shared."""
+        arrays, costs = self._encoding.arrays, self._encoding.arrays.costs
+        shared = arrays.network.model is Contention.SHARED
+        if shared or not arrays.network.uniform or np.ptp(costs.speed):
             return False
-        delays = columns.wires.mean.seconds(columns.size)
-        times = (costs.runtime / costs.speed[0], costs.given[costs.usable], columns.release, delays)
+        delays = arrays.network.mean.seconds(arrays.size)
+        times = (costs.runtime / costs.speed[0], costs.given[costs.usable], arrays.release, delays)
         return not any((each % 1).any() for each in times)
 
 
 def _by_work(head: Floats, tail: Floats, works: Floats) -> Iterator[float]:
-    """The tasks with at least some head and some tail do all their work between the two."""
+    """Bound by the tasks with at least some head and tail, which work between the two."""
     heads, tails = (np.sort(each)[:: 1 + len(each) // _GRID] for each in (head, tail))
     rows, columns = np.searchsorted(heads, head, "right"), np.searchsorted(tails, tail, "right")
     cell = (len(heads) - rows) * len(tails) + len(tails) - columns
@@ -106,7 +114,7 @@ def _by_work(head: Floats, tail: Floats, works: Floats) -> Iterator[float]:
 
 
 def _least_sum(release: Floats, work: Floats, goal: Goal) -> float:
-    """On one machine as fast as the cluster, where workflows may interrupt each other.
+    """Bound a sum on one machine as fast as the cluster, with preemption.
 
     With equal weights it is best to run the one with the least work left. With any weights, an end
     is at least half the work after the mean busy time, whose sum is least by weight for work.
@@ -117,7 +125,7 @@ def _least_sum(release: Floats, work: Floats, goal: Goal) -> float:
 
 
 def _least_maximum(release: Floats, work: Floats, goal: Goal) -> float:
-    """On that machine, a value can be met only if the earliest deadline first meets it."""
+    """Bound a maximum on that machine, where earliest deadline first is optimal."""
     low, high = 0.0, goal.value(_preemptive(release, work, release)[0])
     while high - low > 1e-9 * high > 0:
         middle = (low + high) / 2
@@ -127,7 +135,7 @@ def _least_maximum(release: Floats, work: Floats, goal: Goal) -> float:
 
 
 def _preemptive(release: Floats, work: Floats, key: Floats | None) -> tuple[Floats, Floats]:
-    """Ends and mean busy times if the lowest key always runs; by default, the least work left."""
+    """Return ends and mean busy times if the lowest key, or least work left, always runs."""
     arrivals = sorted(zip(release.tolist(), range(len(work)), strict=True), reverse=True)
     left, end, busy = work.copy(), release.copy(), np.where(work > 0, 0.0, release)
     keys = left if key is None else key

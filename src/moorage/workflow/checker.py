@@ -1,4 +1,4 @@
-"""Judges a schedule by the model's own objects. It shares only the routes with the planners."""
+"""Checks a schedule against the model's own objects. It shares only routes with the planners."""
 
 import heapq
 import math
@@ -17,10 +17,10 @@ _Use = tuple[float, float, float]
 
 
 def faults_of(problem: WorkflowProblem, schedule: Schedule) -> Iterator[str]:
-    """Sentences on whatever would make it impossible to keep the schedule's times."""
+    """Yield a sentence on whatever would make it impossible to keep the schedule's times."""
     checker = _Checker(problem, schedule)
-    for flow in problem.workflows:
-        yield from (f"{flow.name}: {fault}" for fault in checker.workflow(flow))
+    for workflow in problem.workflows:
+        yield from (f"{workflow.name}: {fault}" for fault in checker.workflow(workflow))
     yield from checker.nodes()
     yield from checker.network()
 
@@ -35,19 +35,23 @@ class _Checker:
         self._routing: Routing = routing_of(problem.cluster)
         self._runs: dict[str, list[tuple[Slot, Resources]]] = defaultdict(list)
         self._uses: dict[object, list[_Use]] = defaultdict(list)
-        """Of each port under one-port, and of each channel under shared."""
+        """The uses of each port under one-port, and of each channel under shared."""
         for node, request, until in problem.holds:
             self._runs[node].append((Slot(node, problem.now, until, -1), request))
 
-    def workflow(self, flow: Workflow) -> Iterator[str]:
-        plan, begun = self._plans[flow.name], self._problem.begun.get(flow.name, {})
-        if plan.tasks.keys() != {task.name for task in flow.tasks}:
+    def workflow(self, workflow: Workflow) -> Iterator[str]:
+        plan, begun = self._plans[workflow.name], self._problem.begun.get(workflow.name, {})
+        if plan.tasks.keys() != {task.name for task in workflow.tasks}:
             yield "its tasks are not those of the plan"
             return
-        awaited = [self._plans[name] for name in flow.after if name in self._plans and not begun]
-        release = max(flow.submit, self._problem.now, *(p.release + p.makespan for p in awaited))
+        awaited = [
+            self._plans[name] for name in workflow.after if name in self._plans and not begun
+        ]
+        release = max(
+            workflow.submit, self._problem.now, *(p.release + p.makespan for p in awaited)
+        )
         sent = {(transfer.parent, transfer.child): transfer for transfer in plan.transfers}
-        for task in flow.tasks:
+        for task in workflow.tasks:
             slot = plan.tasks[task.name]
             self._runs[slot.node].append((slot, task.step.request))
             if task.name not in begun:
@@ -94,7 +98,7 @@ class _Checker:
                 yield f"gets the data of {name} faster than the network carries it"
 
     def _carried(self, transfer: Transfer, size: float, source: str, target: str) -> bool:
-        """Whether it takes as long as it would alone. What it uses is noted."""
+        """Return whether a transfer takes as long as it would alone, and note what it uses."""
         assert self._cluster.network is not None
         route = {at: self._routing.channels[at] for at in self._routing.route(source, target)}
         latency = sum(channel.latency for channel in route.values())
@@ -110,7 +114,7 @@ class _Checker:
         return not _before(transfer.end, transfer.start + seconds)
 
     def nodes(self) -> Iterator[str]:
-        """Each task starts in its turn, and then there is room for it."""
+        """Check that each task starts in its turn, and that there is room for it then."""
         cluster, free = self._cluster, self._problem.free
         for name, runs in self._runs.items():
             at = cluster.index[name]
@@ -131,7 +135,7 @@ class _Checker:
                         yield f"{name} has too little {resource} at {slot.start:g}"
 
     def network(self) -> Iterator[str]:
-        """Each port or channel gets its work done in time if it serves the most urgent first."""
+        """Check that each port or channel is done in time if it serves the most urgent first."""
         for what, uses in self._uses.items():
             if not _in_time(uses):
                 yield f"{what} is overloaded"

@@ -1,4 +1,4 @@
-"""Turns a draft into the plans that users see."""
+"""Turns a candidate into the `Schedule` that users see."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -13,48 +13,48 @@ from moorage.model.schedule import Schedule, Slot, Transfer, WorkflowPlan
 from moorage.workflow.bounds import Bounds
 from moorage.workflow.encoding import Encoding, Goal
 from moorage.workflow.evaluator import Evaluator
-from moorage.workflow.graph import Draft
+from moorage.workflow.graph import Candidate
 
 Row = TypeVar("Row", Slot, Transfer)
 
 _INSTANTS = 1_000
-"""How many are played between two chances for Ctrl-C."""
+"""How many instants are simulated between two chances for Ctrl-C."""
 
 
-def played(encoding: Encoding, draft: Draft, model: Contention) -> Evaluator:
-    """It holds a copy of the draft, with the times that this model gives."""
-    playback = Evaluator(encoding.graph, draft.copy(), model)
-    playback.begin()
-    while not playback.play(_INSTANTS):
-        pass
-    return playback
-
-
-def ends_of(encoding: Encoding, draft: Draft) -> Floats:
-    """Of each workflow."""
-    return encoding.greatest(np.asarray(draft.end))
-
-
-def decode(encoding: Encoding, draft: Draft, goal: Goal, bounds: Bounds) -> Schedule:
+def decode(encoding: Encoding, candidate: Candidate, goal: Goal, bounds: Bounds) -> Schedule:
     problem = encoding.problem
-    playback = played(encoding, draft, encoding.columns.wires.model)
-    ends, uncontended = ends_of(encoding, playback.draft), _uncontended(encoding, playback)
-    slots, transfers = _slots(encoding, playback), _transfers(encoding, playback)
+    evaluator = evaluate(encoding, candidate, encoding.arrays.network.model)
+    ends, uncontended = ends_of(encoding, evaluator.candidate), _uncontended(encoding, evaluator)
+    slots, transfers = _slots(encoding, evaluator), _transfers(encoding, evaluator)
     plans = {}
-    for at, flow in enumerate(problem.workflows):
+    for at, workflow in enumerate(problem.workflows):
         numbers = encoding.numbers[at]
-        tasks = {task.name: slots[numbers[task.name]] for task in flow.tasks}
-        plans[flow.name] = WorkflowPlan(
-            makespan=float(ends[at] - flow.submit),
-            bound=float(_within_rounding(bounds.ends[at], ends[at]) - flow.submit),
-            tasks=tasks | dict(_begun(encoding, flow.name)),
-            release=flow.submit,
+        tasks = {task.name: slots[numbers[task.name]] for task in workflow.tasks}
+        plans[workflow.name] = WorkflowPlan(
+            makespan=float(ends[at] - workflow.submit),
+            bound=float(_within_rounding(bounds.ends[at], ends[at]) - workflow.submit),
+            tasks=tasks | dict(_begun(encoding, workflow.name)),
+            release=workflow.submit,
             transfers=transfers[at],
-            critical_path=_critical_path(encoding, playback, at),
-            uncontended=None if uncontended is None else float(uncontended[at] - flow.submit),
+            critical_path=_critical_path(encoding, evaluator, at),
+            uncontended=None if uncontended is None else float(uncontended[at] - workflow.submit),
         )
     value = goal.value(ends)
     return Schedule(plans, problem.objective, value, _within_rounding(bounds.value(goal), value))
+
+
+def evaluate(encoding: Encoding, candidate: Candidate, model: Contention) -> Evaluator:
+    """Return an evaluator that holds a copy of the candidate, with this model's times."""
+    evaluator = Evaluator(encoding.graph, candidate.copy(), model)
+    evaluator.begin()
+    while not evaluator.run(_INSTANTS):
+        pass
+    return evaluator
+
+
+def ends_of(encoding: Encoding, candidate: Candidate) -> Floats:
+    """Return the end of each workflow."""
+    return encoding.greatest(np.asarray(candidate.end))
 
 
 def _within_rounding(bound: float, value: float) -> float:
@@ -66,37 +66,37 @@ def _begun(encoding: Encoding, workflow: str) -> Iterable[tuple[str, Slot]]:
         yield name, slot._replace(turn=-1)
 
 
-def _uncontended(encoding: Encoding, playback: Evaluator) -> Floats | None:
-    if encoding.columns.wires.model is Contention.IDEAL:
+def _uncontended(encoding: Encoding, evaluator: Evaluator) -> Floats | None:
+    if encoding.arrays.network.model is Contention.IDEAL:
         return None
-    draft = playback.draft.copy()
-    draft.eager = False
-    np.asarray(draft.order)[:] = playback.sequence
-    return ends_of(encoding, played(encoding, draft, Contention.IDEAL).draft)
+    candidate = evaluator.candidate.copy()
+    candidate.eager = False
+    np.asarray(candidate.order)[:] = evaluator.sequence
+    return ends_of(encoding, evaluate(encoding, candidate, Contention.IDEAL).candidate)
 
 
-def _slots(encoding: Encoding, playback: Evaluator) -> list[Slot]:
-    draft, nodes = playback.draft, np.array(list(encoding.problem.cluster.index), object)
-    turns = _places(np.asarray(playback.sequence))
-    return _rows(Slot, nodes[np.asarray(draft.node)], draft.start, draft.end, turns)
+def _slots(encoding: Encoding, evaluator: Evaluator) -> list[Slot]:
+    candidate, nodes = evaluator.candidate, np.array(list(encoding.problem.cluster.index), object)
+    turns = _places(np.asarray(evaluator.sequence))
+    return _rows(Slot, nodes[np.asarray(candidate.node)], candidate.start, candidate.end, turns)
 
 
-def _transfers(encoding: Encoding, playback: Evaluator) -> list[tuple[Transfer, ...]]:
-    """Of each workflow."""
-    columns, node = encoding.columns, np.asarray(playback.draft.node)
+def _transfers(encoding: Encoding, evaluator: Evaluator) -> list[tuple[Transfer, ...]]:
+    """Return the transfers of each workflow."""
+    arrays, node = encoding.arrays, np.asarray(evaluator.candidate.node)
     if encoding.problem.cluster.network is None:
         return [()] * len(encoding.numbers)
-    edges = np.flatnonzero((node[columns.parent] != node[columns.child]) & (columns.size > 0))
-    parent, child = columns.parent[edges], columns.child[edges]
-    if columns.wires.model is Contention.IDEAL:
-        start = np.asarray(playback.draft.end)[parent]
+    edges = np.flatnonzero((node[arrays.parent] != node[arrays.child]) & (arrays.size > 0))
+    parent, child = arrays.parent[edges], arrays.child[edges]
+    if arrays.network.model is Contention.IDEAL:
+        start = np.asarray(evaluator.candidate.end)[parent]
     else:
-        start = np.asarray(playback.traffic.began)[edges]
+        start = np.asarray(evaluator.traffic.began)[edges]
     turn = np.arange(len(edges))
-    if columns.wires.model is Contention.ONE_PORT:
-        turn = _places(np.argsort(np.asarray(playback.rank)[child], kind="stable"))
-    names, size = np.array(encoding.names, object), columns.size[edges]
-    end = np.asarray(playback.arrived)[edges]
+    if arrays.network.model is Contention.ONE_PORT:
+        turn = _places(np.argsort(np.asarray(evaluator.rank)[child], kind="stable"))
+    names, size = np.array(encoding.names, object), arrays.size[edges]
+    end = np.asarray(evaluator.arrived)[edges]
     size = size if (size % 1).any() else size.astype(np.int64)
     rows = _rows(Transfer, names[parent], names[child], size, start, end, turn)
     # Edges are in the order of their children, and so of the workflows.
@@ -104,11 +104,13 @@ def _transfers(encoding: Encoding, playback: Evaluator) -> list[tuple[Transfer, 
     return [tuple(rows[first:last]) for first, last in pairwise(cuts)]
 
 
-def _critical_path(encoding: Encoding, playback: Evaluator, workflow: int) -> tuple[str, ...]:
+def _critical_path(encoding: Encoding, evaluator: Evaluator, workflow: int) -> tuple[str, ...]:
     own = np.fromiter(encoding.numbers[workflow].values(), np.int64)
-    own = own[np.asarray(playback.draft.end)[own] == np.asarray(playback.draft.end)[own].max()]
-    task, chain = int(own[np.asarray(playback.rank)[own].argmax()]), []
-    release, cause, end = encoding.columns.release[task], playback.cause, playback.draft.end
+    own = own[
+        np.asarray(evaluator.candidate.end)[own] == np.asarray(evaluator.candidate.end)[own].max()
+    ]
+    task, chain = int(own[np.asarray(evaluator.rank)[own].argmax()]), []
+    release, cause, end = encoding.arrays.release[task], evaluator.cause, evaluator.candidate.end
     while task >= 0 and end[task] >= release:
         chain.append(task)
         task = cause[task]
@@ -124,6 +126,6 @@ def _places(order: Ints) -> Ints:
 
 
 def _rows(kind: type[Row], *columns: Any) -> list[Row]:  # noqa: ANN401
-    """Three times as fast as calling `kind`."""
+    """Make named tuples from columns, three times as fast as calling `kind`."""
     lists = (np.asarray(column).tolist() for column in columns)
     return list(map(partial(tuple.__new__, kind), zip(*lists, strict=True)))

@@ -9,7 +9,7 @@ cdef double _NEVER, _ROUNDING
 
 @cython.final
 cdef class Graph:
-    cdef readonly i64 tasks, edges, nodes, dims, begun, loose
+    cdef readonly i64 tasks, edges, nodes, dims, begun, first_pending
     cdef readonly bint exclusive, uniform
     cdef readonly double now
     cdef readonly Routes routes
@@ -31,15 +31,15 @@ cdef class Graph:
 
 
 @cython.final
-cdef class Draft:
+cdef class Candidate:
     cdef readonly i64 tasks
     cdef public bint eager
     cdef public double value, mean_term
     cdef readonly i64[::1] order, node
     cdef readonly double[::1] start, end
 
-    cpdef void take(self, Draft other) noexcept nogil
-    cpdef bint beats(self, Draft other) noexcept nogil
+    cpdef void take(self, Candidate other) noexcept nogil
+    cpdef bint beats(self, Candidate other) noexcept nogil
     @cython.locals(width=i64, middle=i64)
     cpdef void sort(self, i64[::1] spare) noexcept nogil
     @cython.locals(left=i64, right=i64)

@@ -1,4 +1,4 @@
-"""Tasks, edges and nodes as numbers, and a schedule in the making. C types are in graph.pxd."""
+"""Kernel: tasks, edges and nodes as numbers, and a candidate schedule."""
 
 from __future__ import annotations
 
@@ -8,46 +8,47 @@ import numpy as np
 
 from moorage.search.arrays import ints, ints_of, reals, reals_of
 from moorage.search.heaps import Heaps
-from moorage.workflow.columns import Columns
+from moorage.workflow.arrays import ProblemArrays
 
 _NEVER = math.inf
 _ROUNDING = 1e-10
 
 
 class Graph:
-    """Edges are numbered by child: those into task t are `range(first_in[t], first_in[t + 1])`.
+    """The tasks, edges and nodes of a problem. `ProblemArrays` describes the fields.
 
-    Those out of it are `out[first_out[t] : first_out[t + 1]]`. `Columns` describes the rest.
+    Edges are numbered by child: those into task t are `range(first_in[t], first_in[t + 1])`, and
+    those out of it are `out[first_out[t] : first_out[t + 1]]`.
     """
 
-    def __init__(self, columns: Columns) -> None:
-        costs, wires = columns.costs, columns.wires
-        self.tasks, self.edges = len(columns.release), len(columns.size)
+    def __init__(self, arrays: ProblemArrays) -> None:
+        costs, network = arrays.costs, arrays.network
+        self.tasks, self.edges = len(arrays.release), len(arrays.size)
         self.nodes, self.dims = costs.capacity.shape
-        self.begun, self.loose, self.now = columns.begun, columns.loose, columns.now
-        self.release = reals_of(columns.release)
-        self.parent, self.child = ints_of(columns.parent), ints_of(columns.child)
-        self.size = reals_of(columns.size)
-        self.first_in = ints_of(_firsts(columns.child, self.tasks))
-        self.first_out = ints_of(_firsts(columns.parent, self.tasks))
-        self.out = ints_of(columns.by_parent)
+        self.begun, self.first_pending, self.now = arrays.begun, arrays.first_pending, arrays.now
+        self.release = reals_of(arrays.release)
+        self.parent, self.child = ints_of(arrays.parent), ints_of(arrays.child)
+        self.size = reals_of(arrays.size)
+        self.first_in = ints_of(_firsts(arrays.child, self.tasks))
+        self.first_out = ints_of(_firsts(arrays.parent, self.tasks))
+        self.out = ints_of(arrays.by_parent)
         self.kind, self.given = ints_of(costs.kind), reals_of(costs.given)
         self.runtime, self.speed = reals_of(costs.runtime), reals_of(costs.speed)
         self.demand, self.capacity = ints_of(costs.demand), ints_of(costs.capacity)
         self.home = ints_of(costs.usable.argmax(axis=1)[costs.kind[: self.begun]])
         self.exclusive = costs.exclusive
-        self.routes, self.uniform = wires.routes, wires.uniform
-        self.mean_delay = reals_of(wires.mean.seconds(columns.size))
+        self.routes, self.uniform = network.routes, network.uniform
+        self.mean_delay = reals_of(network.mean.seconds(arrays.size))
         self.topological = ints(self.tasks)
         self._sort()
 
     def seconds(self, task: int, node: int) -> float:
-        """Infinite where it cannot run."""
+        """Return the task's runtime on the node, which is infinite where it cannot run."""
         given = self.given[self.kind[task], node]
         return given if given >= 0 else self.runtime[task] / self.speed[node]
 
     def delay(self, edge: int, source: int, target: int) -> float:
-        """What the edge's data takes without contention."""
+        """Return the seconds that the edge's data takes without contention."""
         if source == target:
             return 0.0
         if self.uniform:
@@ -57,7 +58,7 @@ class Graph:
     def bottom_levels(
         self, seconds: memoryview[float], latency: float, per_byte: float
     ) -> memoryview[float]:
-        """The longest chain from each task's start, if every edge with data has these costs."""
+        """Return the longest chain from each task's start, if all data has these costs."""
         level = reals(self.tasks)
         for position in range(self.tasks - 1, -1, -1):
             task = self.topological[position]
@@ -75,7 +76,7 @@ class Graph:
         latency: float,
         per_byte: float,
     ) -> memoryview[float]:
-        """For each task a time before which it cannot start, if no cost is below these.
+        """Return a time before which each task cannot start, if no cost is below these.
 
         `local` is its time if it could use all cores of its node, and `gather` the time from the
         start of its first parent until it has all its data.
@@ -89,7 +90,7 @@ class Graph:
                 parent = self.parent[edge]
                 end = head[parent] + seconds[parent]
                 start, first = max(start, end), min(first, head[parent])
-                if self.size[edge] > 0 and parent >= self.loose:
+                if self.size[edge] > 0 and parent >= self.first_pending:
                     parents.push(0, parent, -(end + latency + self.size[edge] * per_byte))
             if gather[task] > 0:
                 start = max(start, first + gather[task])
@@ -97,7 +98,7 @@ class Graph:
         return head
 
     def _joined(self, parents: Heaps, head: memoryview[float], local: memoryview[float]) -> float:
-        """A parent either sends its data, or takes its turn on the child's node.
+        """Bound a start by the parents, which each send their data or run on the child's node.
 
         At best, those whose data would come last do the latter. The heap has them first.
         """
@@ -132,10 +133,10 @@ def _firsts(ends: np.ndarray, tasks: int) -> np.ndarray:
     return np.concatenate(([0], np.bincount(ends, minlength=tasks).cumsum()))
 
 
-class Draft:
+class Candidate:
     """A node for each task and an order of all tasks, parents first, with the times they give.
 
-    Each node starts its tasks in that order. If the draft is `eager`, a node instead starts the
+    Each node starts its tasks in that order. If the candidate is `eager`, a node instead starts the
     first of those that are ready.
     """
 
@@ -143,11 +144,11 @@ class Draft:
         self.tasks = tasks
         self.eager = False
         self.value = _NEVER
-        self.mean_term = _NEVER  # over the workflows, which decides between equal values
+        self.mean_term = _NEVER  # The mean over the workflows, which breaks ties.
         self.order, self.node = ints(tasks), ints(tasks, -1)
         self.start, self.end = reals(tasks), reals(tasks)
 
-    def take(self, other: Draft) -> None:
+    def take(self, other: Candidate) -> None:
         self.eager, self.value, self.mean_term = other.eager, other.value, other.mean_term
         for task in range(self.tasks):
             self.order[task] = other.order[task]
@@ -155,13 +156,13 @@ class Draft:
             self.start[task] = other.start[task]
             self.end[task] = other.end[task]
 
-    def beats(self, other: Draft) -> bool:
+    def beats(self, other: Candidate) -> bool:
         if abs(self.value - other.value) > _ROUNDING * self.value:
             return self.value < other.value
         return self.mean_term < other.mean_term * (1 - _ROUNDING)
 
     def sort(self, spare: memoryview[int]) -> None:
-        """By start. It is a stable merge sort, which costs little where little is out of order."""
+        """Sort the order by start, with a stable merge sort that is quick on sorted runs."""
         width = 1
         while width < self.tasks:
             middle = width
@@ -184,7 +185,7 @@ class Draft:
                 self.order[to] = spare[left]
                 left += 1
 
-    def copy(self) -> Draft:
-        twin = Draft(self.tasks)
+    def copy(self) -> Candidate:
+        twin = Candidate(self.tasks)
         twin.take(self)
         return twin

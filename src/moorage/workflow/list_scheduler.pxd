@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t as i64
 
 from moorage.search.heaps cimport Heaps
-from moorage.workflow.graph cimport Draft, Graph
+from moorage.workflow.graph cimport Candidate, Graph
 
 cdef double _NEVER, _TIE
 cdef i64 _LOOKS
@@ -28,10 +28,10 @@ cdef class Calendar:
 @cython.final
 cdef class ListScheduler:
     cdef readonly Graph graph
-    cdef readonly Draft draft
+    cdef readonly Candidate candidate
     cdef Calendar calendar
     cdef public bint inserting
-    cdef public double caution
+    cdef public double delay_factor
     cdef double _instant, _found, _last_arrival
     cdef double[::1] _last_start
 

@@ -1,4 +1,4 @@
-"""Books one task after another, as if transfers never met. C types are in list_scheduler.pxd."""
+"""Kernel: books one task after another, as if transfers never competed."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import cython
 
 from moorage.search.arrays import ints, reals
 from moorage.search.heaps import Heaps
-from moorage.workflow.graph import Draft, Graph
+from moorage.workflow.graph import Candidate, Graph
 
 _NEVER = math.inf
 _TIE = 1e-13
 """Ends that differ by less than this part differ only by rounding."""
 _LOOKS = 300_000_000
-"""At spans, for a whole graph. Above ten thousand tasks or so, the oldest gaps are given up."""
+"""The most looks at spans for a graph. Above some 10,000 tasks, the oldest gaps are given up."""
 
 
 class Calendar:
@@ -40,7 +40,7 @@ class Calendar:
                 self._free[node, dim] = self._graph.capacity[node, dim]
 
     def earliest(self, task: int, node: int, start: float, length: float, too_late: float) -> float:
-        """The first time from `start` with room for so long, or some time from `too_late` on."""
+        """Return the first time from `start` with room for so long, or one from `too_late` on."""
         span = self._last[node]
         if start >= self._time[span]:
             return start
@@ -82,7 +82,7 @@ class Calendar:
         return True
 
     def _span_at(self, node: int, time: float) -> int:
-        """Most are found at the end, or near the one that was found before."""
+        """Find the span with this time. Most are at the end, or near the last one found."""
         span = self._last[node]
         if self._time[span] > time:
             span = self._finger[node]
@@ -95,7 +95,7 @@ class Calendar:
         return span
 
     def _split(self, node: int, time: float) -> int:
-        """The span that begins at this time."""
+        """Return the span that begins at this time, splitting one if need be."""
         span = self._span_at(node, time)
         if self._time[span] == time:
             return span
@@ -113,7 +113,7 @@ class Calendar:
         return new
 
     def _merge(self, node: int, span: int) -> None:
-        """Joins it to the span before if they are alike, so that a busy stretch is one step."""
+        """Join a span to the one before if they are alike, so that a busy stretch is one step."""
         before, following = self._previous[span], self._next[span]
         for dim in range(self._graph.dims):
             if self._free[span, dim] != self._free[before, dim]:
@@ -131,21 +131,21 @@ class Calendar:
 
 
 class ListScheduler:
-    """Writes nodes and times into `draft`. A task's parents must be booked before it."""
+    """Writes nodes and times into `candidate`. A task's parents must be booked before it."""
 
-    def __init__(self, graph: Graph, draft: Draft, horizon: float) -> None:
-        self.graph, self.draft = graph, draft
+    def __init__(self, graph: Graph, candidate: Candidate, horizon: float) -> None:
+        self.graph, self.candidate = graph, candidate
         self.calendar = Calendar(graph)
-        self.inserting = True  # whether a task may go before one that is already booked
-        self.caution = 1.0  # a factor on every transfer's time
+        self.inserting = True  # Whether a task may go before one that is already booked.
+        self.delay_factor = 1.0  # A factor on every transfer's time.
         # A task of no length needs room too, so it is booked for an instant.
         self._instant = 1e-12 * max(horizon, 1.0)
         self._last_start = reals(graph.nodes)
-        self._found, self._last_arrival = 0.0, 0.0  # what `best_node` and `last_sender` saw
+        self._found, self._last_arrival = 0.0, 0.0  # What `best_node` and `last_sender` saw.
         self.clear()
 
     def clear(self) -> None:
-        """Leaves only the tasks that have begun."""
+        """Unbook all but the tasks that have begun."""
         self.calendar.clear()
         for node in range(self.graph.nodes):
             self._last_start[node] = 0.0
@@ -153,21 +153,21 @@ class ListScheduler:
             self.book(task, self.graph.home[task], self.graph.now)
 
     def ready(self, task: int, node: int) -> float:
-        """When all its data could be on that node."""
+        """Return when all of the task's data could be on that node."""
         time = self.graph.release[task]
         for edge in range(self.graph.first_in[task], self.graph.first_in[task + 1]):
             parent = self.graph.parent[edge]
-            delay = self.graph.delay(edge, self.draft.node[parent], node)
-            time = max(time, self.draft.end[parent] + self.caution * delay)
+            delay = self.graph.delay(edge, self.candidate.node[parent], node)
+            time = max(time, self.candidate.end[parent] + self.delay_factor * delay)
         return time
 
     def start_on(self, task: int, node: int, ready: float) -> float:
-        """Infinite where it cannot run."""
+        """Return the task's earliest start there, which is infinite where it cannot run."""
         length = self.graph.seconds(task, node)
         return self._start(task, node, ready, length, _NEVER) if length < _NEVER else _NEVER
 
     def best_node(self, task: int) -> int:
-        """The first of the nodes where it ends soonest."""
+        """Return the first of the nodes where the task ends soonest."""
         # Where all routes are alike, the last data to come decides for all nodes but its sender.
         sender = self.last_sender(task) if self.graph.uniform else -1
         elsewhere = max(self.graph.release[task], self._last_arrival)
@@ -185,7 +185,7 @@ class ListScheduler:
         return chosen
 
     def fastest_idle(self, task: int, now: float) -> int:
-        """Of the nodes that have room for it now, or -1."""
+        """Return the fastest node that has room for the task now, or -1."""
         chosen, least = -1, _NEVER
         for node in range(self.graph.nodes):
             length = self.graph.seconds(task, node)
@@ -194,26 +194,30 @@ class ListScheduler:
         return chosen
 
     def last_sender(self, task: int) -> int:
-        """The node of the parent whose data would come last over an average route, or -1."""
+        """Return the node of the parent whose data would come last on a mean route, or -1."""
         last, latest = -1, -_NEVER
         for edge in range(self.graph.first_in[task], self.graph.first_in[task + 1]):
             parent = self.graph.parent[edge]
-            arrival = self.draft.end[parent] + self.caution * self.graph.mean_delay[edge]
+            arrival = self.candidate.end[parent] + self.delay_factor * self.graph.mean_delay[edge]
             if arrival > latest:
-                last, latest = self.draft.node[parent], arrival
+                last, latest = self.candidate.node[parent], arrival
         self._last_arrival = latest
         return last
 
     def book(self, task: int, node: int, start: float) -> None:
         end = start + max(self.graph.seconds(task, node), self._instant)
-        self.draft.node[task], self.draft.start[task], self.draft.end[task] = node, start, end
+        self.candidate.node[task], self.candidate.start[task], self.candidate.end[task] = (
+            node,
+            start,
+            end,
+        )
         self.calendar.book(task, node, start, end)
-        if task >= self.graph.loose:
+        if task >= self.graph.first_pending:
             self._last_start[node] = start
 
     def place(self, task: int) -> None:
-        """Books it as early as can be: on the draft's node, or on the best if that is -1."""
-        node = self.draft.node[task]
+        """Book a task as early as can be: on the candidate's node, or the best if that is -1."""
+        node = self.candidate.node[task]
         if task < self.graph.begun:
             return
         if node < 0:
@@ -223,13 +227,13 @@ class ListScheduler:
             self.book(task, node, self.start_on(task, node, self.ready(task, node)))
 
     def place_all(self, first: int, last: int) -> None:
-        """This part of the draft's order."""
+        """Place this part of the candidate's order."""
         with cython.nogil:
             for position in range(first, last):
-                self.place(self.draft.order[position])
+                self.place(self.candidate.order[position])
 
     def place_soonest(self, free: Heaps) -> int:
-        """Takes from the heap the task that can end first, and books it.
+        """Take from the heap the task that can end first, and book it.
 
         Its keys are ends that were once possible. They only grow, so few need another look.
         """
@@ -245,6 +249,6 @@ class ListScheduler:
             free.push(0, task, end)
 
     def _start(self, task: int, node: int, ready: float, length: float, too_late: float) -> float:
-        if not self.inserting and task >= self.graph.loose:
+        if not self.inserting and task >= self.graph.first_pending:
             ready = max(ready, self._last_start[node])
         return self.calendar.earliest(task, node, ready, max(length, self._instant), too_late)

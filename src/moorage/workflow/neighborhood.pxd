@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t as i64
 
 from moorage.search.rng cimport Rng
-from moorage.workflow.graph cimport Draft, Graph
+from moorage.workflow.graph cimport Candidate, Graph
 
 cdef double _NEVER
 cdef int _SHIFTS, _REPLANS, _EXCHANGES, _MOVES
@@ -11,13 +11,13 @@ cdef int _SHIFTS, _REPLANS, _EXCHANGES, _MOVES
 @cython.final
 cdef class Neighborhood:
     cdef Graph _graph
-    cdef Draft _draft
-    cdef Rng _chance
+    cdef Candidate _candidate
+    cdef Rng _rng
     cdef bint unplaced
     cdef i64 _length, _mark
     cdef i64[::1] _position, _chain, _group, _marked
 
-    cdef void study(self, i64 last) noexcept nogil
+    cdef void analyze(self, i64 last) noexcept nogil
     cdef bint change(self) noexcept nogil
     @cython.locals(step=i64, held=i64, position=i64, to=i64, ahead=i64)
     cdef bint _shift(self, i64 task, i64 goal) noexcept nogil

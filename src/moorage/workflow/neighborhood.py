@@ -1,4 +1,4 @@
-"""Random changes to a draft. C types are in neighborhood.pxd."""
+"""Kernel: the random changes that annealing makes to a candidate."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 
 from moorage.search.arrays import ints
 from moorage.search.rng import Rng
-from moorage.workflow.graph import Draft, Graph
+from moorage.workflow.graph import Candidate, Graph
 
 _NEVER = math.inf
 
@@ -15,37 +15,39 @@ _SHIFTS, _REPLANS, _EXCHANGES, _MOVES = 20, 26, 31, 66
 
 
 class Neighborhood:
-    """Each change starts from the draft as it was last studied, which the caller restores."""
+    """Changes a candidate in place. The caller restores it to how it was last analyzed."""
 
-    def __init__(self, graph: Graph, draft: Draft, chance: Rng) -> None:
-        self._graph, self._draft, self._chance = graph, draft, chance
-        self.unplaced = False  # whether the last change left some nodes for a lister to choose
+    def __init__(self, graph: Graph, candidate: Candidate, rng: Rng) -> None:
+        self._graph, self._candidate, self._rng = graph, candidate, rng
+        self.unplaced = (
+            False  # True if the last change left nodes for the list scheduler to choose.
+        )
         self._position = ints(graph.tasks)
-        self._chain, self._length = ints(graph.tasks), 0  # the critical tasks
+        self._chain, self._length = ints(graph.tasks), 0  # The critical tasks.
         self._group = ints(graph.tasks)
         self._marked, self._mark = ints(graph.tasks), 0
 
-    def study(self, last: int) -> None:
-        """Puts the draft in the order of its starts, and finds the chain that ends with `last`."""
-        self._draft.sort(self._group)
+    def analyze(self, last: int) -> None:
+        """Sort the candidate by start, and find the critical chain that ends with `last`."""
+        self._candidate.sort(self._group)
         for position in range(self._graph.tasks):
-            self._position[self._draft.order[position]] = position
+            self._position[self._candidate.order[position]] = position
         self._length = 0
         while last >= 0:
-            if last >= self._graph.loose:
+            if last >= self._graph.first_pending:
                 self._chain[self._length] = last
                 self._length += 1
             last = self._cause(last)
 
     def change(self) -> bool:
-        """False if it came to nothing, or to something illegal."""
-        task, kind = self._some_task(), self._chance.below(100)
+        """Make one change. Return False if it came to nothing, or to something illegal."""
+        task, kind = self._some_task(), self._rng.below(100)
         self.unplaced = _SHIFTS <= kind < _REPLANS
         if kind < _SHIFTS:
             return self._shift(task, self._somewhere(task))
         if self.unplaced:
             return self._replan(task)
-        home, node = self._draft.node[task], self._some_node(task)
+        home, node = self._candidate.node[task], self._some_node(task)
         if node == home:
             return False
         if kind < _EXCHANGES:
@@ -61,17 +63,17 @@ class Neighborhood:
         return self._move(other, home, heavy if self._coin() else self._some_size(other))
 
     def _shift(self, task: int, goal: int) -> bool:
-        """Moves it in the order, along with the ancestors or descendants that it would pass."""
+        """Move a task in the order, with the ancestors or descendants that it would pass."""
         position = self._position[task]
         step = 1 if goal > position else -1
         self._mark += 1
         self._marked[task] = self._mark
         held, to = 0, position
         while position != goal + step:
-            other = self._draft.order[position]
+            other = self._candidate.order[position]
             position += step
             if self._marked[other] != self._mark:
-                self._draft.order[to] = other
+                self._candidate.order[to] = other
                 to += step
                 continue
             self._group[held] = other
@@ -81,39 +83,39 @@ class Neighborhood:
                 ahead = self._graph.child[edge] if step > 0 else self._graph.parent[edge]
                 self._marked[ahead] = self._mark
         for at in range(held):
-            self._draft.order[to + at * step] = self._group[at]
+            self._candidate.order[to + at * step] = self._group[at]
         return to != self._position[task]
 
     def _replan(self, task: int) -> bool:
-        """Shifts it, and takes their nodes from the tasks that it passed and from some later."""
+        """Shift a task, and unassign the tasks that it passed and some later ones."""
         goal, node = self._somewhere(task), self._some_node(task)
         self._shift(task, goal)
         last = max(goal, self._position[task]) + self._distance()
-        if last > self._graph.tasks or self._chance.below(3) == 0:
+        if last > self._graph.tasks or self._rng.below(3) == 0:
             last = self._graph.tasks
         for position in range(min(goal, self._position[task]), last):
-            if self._draft.order[position] >= self._graph.loose:
-                self._draft.node[self._draft.order[position]] = -1
+            if self._candidate.order[position] >= self._graph.first_pending:
+                self._candidate.node[self._candidate.order[position]] = -1
         return self._coin() or self._assign(task, node)
 
     def _exchange(self, task: int, node: int) -> bool:
-        """Its node and this one trade their tasks up to it, from it on, or for a while."""
-        home, first, last = self._draft.node[task], self._position[task], self._graph.tasks
-        if self._chance.below(3) == 0:
+        """Let its node and this one trade their tasks up to it, from it on, or for a while."""
+        home, first, last = self._candidate.node[task], self._position[task], self._graph.tasks
+        if self._rng.below(3) == 0:
             first, last = 0, first + 1
         elif self._coin():
             last = min(last, first + 1 + self._distance())
         for position in range(first, last):
-            other = self._draft.order[position]
-            old = self._draft.node[other]
-            traded = other >= self._graph.loose and old in (home, node)
+            other = self._candidate.order[position]
+            old = self._candidate.node[other]
+            traded = other >= self._graph.first_pending and old in (home, node)
             if traded and not self._assign(other, home + node - old):
                 return False
         return True
 
     def _move(self, task: int, node: int, heavy: float) -> bool:
-        """Takes along the tasks of its node that edges of at least this size tie to it."""
-        home = self._draft.node[task]
+        """Move a task, with those on its node that edges of at least this size tie to it."""
+        home = self._candidate.node[task]
         if not self._assign(task, node):
             return False
         self._group[0] = task
@@ -128,9 +130,9 @@ class Neighborhood:
                 other = self._graph.parent[edge] + self._graph.child[edge] - member
                 if (
                     self._graph.size[edge] >= heavy
-                    and self._draft.node[other] == home
-                    and other >= self._graph.loose
-                    and not (hubs_stay and self._chance.below(self._degree(other) + 1) >= 3)
+                    and self._candidate.node[other] == home
+                    and other >= self._graph.first_pending
+                    and not (hubs_stay and self._rng.below(self._degree(other) + 1) >= 3)
                     and self._assign(other, node)
                 ):
                     self._group[size] = other
@@ -138,69 +140,71 @@ class Neighborhood:
         return True
 
     def _assign(self, task: int, node: int) -> bool:
-        if node == self._draft.node[task] or self._graph.seconds(task, node) == _NEVER:
+        if node == self._candidate.node[task] or self._graph.seconds(task, node) == _NEVER:
             return False
-        self._draft.node[task] = node
+        self._candidate.node[task] = node
         return True
 
     def _cause(self, task: int) -> int:
-        """The task that it most likely waited for, or -1."""
-        node, start = self._draft.node[task], self._draft.start[task]
+        """Return the task that it most likely waited for, or -1."""
+        node, start = self._candidate.node[task], self._candidate.start[task]
         cause, latest = -1, -_NEVER
         for edge in range(self._graph.first_in[task], self._graph.first_in[task + 1]):
             parent = self._graph.parent[edge]
-            delay = self._graph.delay(edge, self._draft.node[parent], node)
-            arrival = self._draft.end[parent] + delay
+            delay = self._graph.delay(edge, self._candidate.node[parent], node)
+            arrival = self._candidate.end[parent] + delay
             if arrival > latest:
                 cause, latest = parent, arrival
         if latest < start:
             for position in range(self._position[task] - 1, -1, -1):
-                other = self._draft.order[position]
-                if self._draft.node[other] == node and self._draft.end[other] <= start:
-                    return other if self._draft.end[other] == start else cause
+                other = self._candidate.order[position]
+                if self._candidate.node[other] == node and self._candidate.end[other] <= start:
+                    return other if self._candidate.end[other] == start else cause
         return cause
 
     def _coin(self) -> bool:
-        return self._chance.below(2) == 0
+        return self._rng.below(2) == 0
 
     def _some_task(self) -> int:
         if self._length > 0 and self._coin():
-            return self._chain[self._chance.below(self._length)]
-        return self._graph.loose + self._chance.below(self._graph.tasks - self._graph.loose)
+            return self._chain[self._rng.below(self._length)]
+        return self._graph.first_pending + self._rng.below(
+            self._graph.tasks - self._graph.first_pending
+        )
 
     def _some_node(self, task: int) -> int:
-        """That of a parent or child, or any."""
+        """Draw the node of a parent or a child, or any node."""
         if self._degree(task) > 0 and self._coin():
-            edge = self._edge(task, self._chance.below(self._degree(task)))
-            node = self._draft.node[self._graph.parent[edge] + self._graph.child[edge] - task]
-            if node != self._draft.node[task]:
+            edge = self._edge(task, self._rng.below(self._degree(task)))
+            node = self._candidate.node[self._graph.parent[edge] + self._graph.child[edge] - task]
+            if node != self._candidate.node[task]:
                 return node
-        return self._chance.below(self._graph.nodes)
+        return self._rng.below(self._graph.nodes)
 
     def _some_size(self, task: int) -> float:
-        """About that of one of its edges, or more than any."""
+        """Draw about the size of one of its edges, or more than any."""
         if self._degree(task) == 0 or self._coin():
             return _NEVER
-        edge = self._edge(task, self._chance.below(self._degree(task)))
-        return self._graph.size[edge] * (32 + self._chance.below(33)) / 64
+        edge = self._edge(task, self._rng.below(self._degree(task)))
+        return self._graph.size[edge] * (32 + self._rng.below(33)) / 64
 
     def _distance(self) -> int:
-        """In the order. Short ones are more likely."""
+        """Draw a distance in the order. Short ones are more likely."""
         reach = self._graph.tasks
-        while reach > 2 * self._graph.nodes and self._chance.below(3):
+        while reach > 2 * self._graph.nodes and self._rng.below(3):
             reach //= 2
-        return 1 + self._chance.below(reach)
+        return 1 + self._rng.below(reach)
 
     def _somewhere(self, task: int) -> int:
         position = self._position[task] + (1 if self._coin() else -1) * self._distance()
         return max(0, min(position, self._graph.tasks - 1))
 
     def _task_on(self, node: int, position: int) -> int:
-        """The next one before or after this position, or -1."""
+        """Return the node's next task before or after this position, or -1."""
         step = 1 if self._coin() else self._graph.tasks - 1
         for _ in range(self._graph.tasks):
-            task = self._draft.order[position]
-            if self._draft.node[task] == node and task >= self._graph.loose:
+            task = self._candidate.order[position]
+            if self._candidate.node[task] == node and task >= self._graph.first_pending:
                 return task
             position = (position + step) % self._graph.tasks
         return -1

@@ -1,7 +1,4 @@
-"""What a planner is asked, and what a task costs where.
-
-What each task takes on each node, and where it cannot run.
-"""
+"""A workflow planner's problem, and what each task costs on each node."""
 
 from __future__ import annotations
 
@@ -20,6 +17,9 @@ from moorage.model.resources import UNLIMITED, Resources
 from moorage.model.schedule import Objective, Slot
 from moorage.model.work import Task, Workflow
 
+BY_SPEED = -1.0
+"""In `Costs.given`, this stands for the task's runtime divided by the node's speed."""
+
 
 class Hold(NamedTuple):
     """Other work, which has a part of a node's free capacity for a while."""
@@ -31,7 +31,10 @@ class Hold(NamedTuple):
 
 @dataclass(frozen=True)
 class WorkflowProblem:
-    """Each workflow is released at its `submit`, and waits for those here that it comes `after`."""
+    """Workflows to plan together on one cluster.
+
+    Each is released at its `submit`, and waits for those here that it comes `after`.
+    """
 
     workflows: Sequence[Workflow]
     cluster: Cluster
@@ -40,7 +43,7 @@ class WorkflowProblem:
     A node whose cores are overbooked takes no task."""
     objective: Objective = Objective.MAKESPAN
     now: float = 0.0
-    """Nothing new starts earlier."""
+    """The earliest time at which a new task may start."""
     begun: Mapping[str, Mapping[str, Slot]] = field(default_factory=dict)
     """By workflow, the tasks that have ended or run, the latter with the end that is expected."""
     holds: Sequence[Hold] = ()
@@ -51,33 +54,33 @@ class WorkflowProblem:
 
 
 def seconds_on(task: Task, node: Node) -> float:
-    """How long the task takes there: for ever, if nothing says."""
+    """Return how long the task takes on the node, which is infinite if nothing says."""
     if node.name in task.runtime_on:
         return task.runtime_on[node.name]
     return math.inf if task.step.runtime is None else task.step.runtime / node.speed
 
 
-BY_SPEED = -1.0
-
-
 @dataclass(frozen=True)
 class Costs:
-    """Tasks that can use the same nodes are of one kind, so there is no table of tasks by nodes."""
+    """What each task takes on each node, and where it cannot run.
+
+    Tasks that can use the same nodes are of one kind, so there is no table of tasks by nodes.
+    """
 
     runtime: Floats
     speed: Floats
     kind: Ints
     given: Floats
-    """By kind and node: seconds, which are infinite if it cannot run there, or `BY_SPEED`."""
+    """Seconds by kind and node, which are infinite if it cannot run there, or `BY_SPEED`."""
     demand: Ints
     capacity: Ints
-    """By task or node, and by each resource that can run short."""
+    """Like `demand`, this has a column for each resource that can run short."""
     exclusive: bool
     """Whether no node can run two tasks at once. Then the one resource is the node itself."""
 
     @cached_property
     def usable(self) -> Mask:
-        """By kind and node."""
+        """Whether each kind can run on each node."""
         return self.given < math.inf
 
     @cached_property
@@ -87,7 +90,7 @@ class Costs:
 
     @cached_property
     def mean(self) -> Floats:
-        """Over the nodes that it can use."""
+        """Each task's mean seconds over the nodes that it can use."""
         scaled, fixed = self._parts(np.ones_like(self.speed), 0.0)
         total = self.runtime * scaled.sum(axis=1)[self.kind] + fixed.sum(axis=1)[self.kind]
         return np.asarray(total / self.usable.sum(axis=1)[self.kind])
@@ -100,20 +103,20 @@ class Costs:
 
     @cached_property
     def totals(self) -> Floats:
-        """For each node, the seconds of all tasks, at a high price for those it cannot run."""
+        """For each node, the seconds of all tasks, with a high penalty for those it cannot run."""
         scaled, fixed = self._parts(np.ones_like(self.speed), 0.0)
         total = np.bincount(self.kind, self.runtime) @ scaled + np.bincount(self.kind) @ fixed
         return np.asarray(total + np.bincount(self.kind, 2 * self.most) @ ~self.usable)
 
     def least_weighted(self, weight: Floats) -> Floats:
-        """For each task, the least product of its seconds on a node and that node's weight."""
+        """Return, for each task, the least product of its seconds on a node and the weight."""
         pace = np.where(self.given == BY_SPEED, self.speed / weight, 0.0).max(axis=1)[self.kind]
         scaled = np.divide(self.runtime, pace, out=np.full_like(pace, math.inf), where=pace > 0)
         fixed = self._parts(weight, math.inf)[1].min(axis=1)[self.kind]
         return np.asarray(np.minimum(scaled, fixed))
 
     def _parts(self, weight: Floats, otherwise: float) -> tuple[Floats, Floats]:
-        """By kind and node: the factor of the runtime, and the seconds that are given outright."""
+        """Return, by kind and node, the factor of the runtime and the seconds given outright."""
         return (
             np.where(self.given == BY_SPEED, weight / self.speed, otherwise),
             np.where(self.usable & (self.given >= 0), self.given * weight, otherwise),
@@ -121,9 +124,12 @@ class Costs:
 
 
 def costs_of(
-    tasks: Sequence[Task], problem: WorkflowProblem, begun: int = 0, loose: int = 0
+    tasks: Sequence[Task], problem: WorkflowProblem, begun: int = 0, first_pending: int = 0
 ) -> Costs:
-    """The first `loose` tasks need no room to start, and the first `begun` have their node."""
+    """Compute the costs of these tasks on the problem's nodes.
+
+    The first `begun` have their node, and those before `first_pending` need no room to start.
+    """
     cluster, free = problem.cluster, problem.free
     if free is None:
         free = np.array([cluster.vector(node.capacity) for node in cluster.nodes], np.int64)
@@ -136,18 +142,20 @@ def costs_of(
     keys: list[Hashable] = _size_classes(demand, free, np.isnan(runtime)).tolist()
     for at, (task, step) in enumerate(zip(tasks, steps, strict=True)):
         if task.runtime_on or step.partition or step.nodes is not None or step.time_limit:
-            keys[at] = keys[at], _peculiarities(task), at < begun, at < loose
+            keys[at] = keys[at], _restrictions(task), at < begun, at < first_pending
     examples = dict(zip(keys, range(len(keys)), strict=True))
     number = {key: kind for kind, key in enumerate(examples)}
     rows = _Rows(cluster, free, closed, speed)
     given = np.array(
         [
-            rows.seconds(tasks[at]) if at < loose else rows.limited(tasks[at], demand[at])
+            rows.seconds(tasks[at]) if at < first_pending else rows.limited(tasks[at], demand[at])
             for at in examples.values()
         ]
     )
     kind = np.fromiter(map(number.__getitem__, keys), np.int64, len(keys))
-    return Costs(np.nan_to_num(runtime), speed, kind, given, *_scarce(demand, free, closed, loose))
+    return Costs(
+        np.nan_to_num(runtime), speed, kind, given, *_scarce(demand, free, closed, first_pending)
+    )
 
 
 def _demands(requests: list[Resources], cluster: Cluster) -> Ints:
@@ -160,7 +168,7 @@ def _demands(requests: list[Resources], cluster: Cluster) -> Ints:
 
 
 def _size_classes(demand: Ints, free: Ints, untimed: Mask) -> Ints:
-    """Numbers that are equal for tasks that fit on the same nodes."""
+    """Return numbers that are equal for tasks that fit on the same nodes."""
     classes = untimed.astype(np.int64)
     for asked, offered in zip(demand.T, np.sort(free, axis=0).T, strict=True):
         too_small = np.searchsorted(offered, asked)
@@ -169,7 +177,7 @@ def _size_classes(demand: Ints, free: Ints, untimed: Mask) -> Ints:
     return classes
 
 
-def _peculiarities(task: Task) -> Hashable:
+def _restrictions(task: Task) -> Hashable:
     step = task.step
     limit = step.time_limit and (step.time_limit, step.runtime)
     return tuple(task.runtime_on.items()), step.partition, step.nodes, limit
@@ -201,12 +209,12 @@ class _Rows:
         return np.where(usable, row, math.inf)
 
 
-def _scarce(demand: Ints, free: Ints, closed: Mask, loose: int) -> tuple[Ints, Ints, bool]:
-    """Leaves out the resources that never keep a task from starting."""
+def _scarce(demand: Ints, free: Ints, closed: Mask, first_pending: int) -> tuple[Ints, Ints, bool]:
+    """Leave out the resources that never keep a task from starting."""
     capacity = free.clip(min=0)
     holds = demand.max(axis=1) > 0
     smallest = demand[holds].min(axis=0, initial=UNLIMITED)
-    if holds[loose:].all() and (2 * smallest > capacity).any(axis=1).all():
+    if holds[first_pending:].all() and (2 * smallest > capacity).any(axis=1).all():
         slots = (free[:, 0] >= smallest[0]) & ~closed
         return holds[:, None].astype(np.int64), slots[:, None].astype(np.int64), True
     scarce = (demand.max(axis=0) > 0) & (capacity.min(axis=0) < UNLIMITED // 2)

@@ -4,8 +4,6 @@ In a steady state the order of tasks does not matter, only what share of each ta
 takes, and what share of each edge's data goes from which node to which. A linear program chooses
 the shares so that the busiest resource, link or port needs the least time for one copy: the period.
 Any schedule of any number of copies gives such shares, so none beats it.
-
-The linear program of a steady state, which `throughput` fills in.
 """
 
 import heapq
@@ -28,18 +26,51 @@ from moorage.search.highs import Allowance, Matrix, Solver
 from moorage.workflow.problem import BY_SPEED, Costs, WorkflowProblem, costs_of
 
 _PERIOD = 0
-"""Its column."""
+"""The column of the period."""
 _NEGLIGIBLE, _PROHIBITIVE = 1e-8, 1e8
-"""What HiGHS can take as a factor. To lower one keeps the bound true."""
+"""The range of factors that HiGHS can take. Lowering a factor keeps the bound true."""
+
+_MOST_FLOWS = 20_000
+"""The most variables for edges. Leaving the lightest edges out can only raise the bound."""
+_MOST_SHARES = 500_000
 
 
-class Edge(NamedTuple):
+def throughput_bound(
+    workflow: Workflow,
+    cluster: Cluster,
+    free: Ints | None = None,
+    budget: Budget | None = None,
+    closed: frozenset[int] = frozenset(),
+) -> float:
+    """Return the most copies in a second. Out of budget, the bound is a weaker one.
+
+    Every task must have a node that it can use.
+    """
+    problem = WorkflowProblem([workflow], cluster, free, closed=closed)
+    costs, routing = costs_of(workflow.tasks, problem), routing_of(cluster)
+    model = cluster.network.model if cluster.network else Contention.IDEAL
+    groups = _groups(cluster, costs, None if model is Contention.IDEAL else routing)
+    classes = _classes(costs, ())
+    period = _volume(costs)
+    if (classes.max() + 1) * len(groups) <= _MOST_SHARES:
+        # With one class or one group, it is as well to keep each copy on one node.
+        local = model is Contention.IDEAL or len(groups) == 1 or not classes.any()
+        edges = [] if local else _heaviest(workflow.tasks, _MOST_FLOWS // len(groups) ** 2)
+        program = _SteadyStateProgram(_task_classes(costs, groups, edges), period or 1.0)
+        program.compute(np.array([costs.capacity[g.first] * float(g.size) for g in groups]))
+        if edges:
+            program.send(edges, list(_crossings(cluster, routing, model, groups)))
+        period = max(period, program.least_period(budget or Budget()))
+    return 1 / period if period else math.inf
+
+
+class _Edge(NamedTuple):
     size: float
     parent: int
     child: int
 
 
-class Crossing(NamedTuple):
+class _Crossing(NamedTuple):
     """A byte from one group to another keeps this link or port busy for so many seconds."""
 
     bottleneck: Hashable
@@ -49,20 +80,23 @@ class Crossing(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Work:
+class _TaskClasses:
     """Tasks that differ only in length, and whose edges do not count, are one class."""
 
     class_of: Ints
     seconds: Floats
-    """By class and group."""
+    """The seconds of all of a class's tasks, by class and group."""
     demand: Ints
-    """By class and resource."""
+    """The request, by class and resource."""
 
 
-class Program:
-    """Its columns are the period in units of `scale`, each class's shares, and each edge's."""
+class _SteadyStateProgram:
+    """The linear program.
 
-    def __init__(self, work: Work, scale: float) -> None:
+    Its columns are the period in units of `scale`, each class's shares, and each edge's.
+    """
+
+    def __init__(self, work: _TaskClasses, scale: float) -> None:
         self._work, self._scale = work, scale
         self._upper = [np.array([math.inf])]
         self._limits: list[Floats] = []
@@ -72,15 +106,15 @@ class Program:
             self._enter(self._rows((len(work.seconds), 1), limit=sign), self._shares, sign)
 
     def compute(self, capacity: Floats) -> None:
-        """No group's resource, of which it has `capacity` in all, is busy for over a period."""
+        """Keep each group's resources, `capacity` in all, from being busy for over a period."""
         seconds = np.nan_to_num(self._work.seconds, posinf=0.0)[:, :, None]
         busy = seconds * self._work.demand[:, None, :] / capacity.clip(min=1)
         self._enter(
             self._within_period(capacity.shape), self._shares[:, :, None], busy / self._scale
         )
 
-    def send(self, edges: Sequence[Edge], crossings: Sequence[Crossing]) -> None:
-        """Data leaves where its parent runs and arrives where its child does, likewise."""
+    def send(self, edges: Sequence[_Edge], crossings: Sequence[_Crossing]) -> None:
+        """Do the same for links. Data leaves where a parent runs, and arrives at its child."""
         sizes = np.array([edge.size for edge in edges])
         parents = self._shares[self._work.class_of[[edge.parent for edge in edges]]]
         children = self._shares[self._work.class_of[[edge.child for edge in edges]]]
@@ -96,7 +130,7 @@ class Program:
             self._enter(rows[bottleneck], flows[:, source, target], sizes * seconds / self._scale)
 
     def least_period(self, budget: Budget) -> float:
-        """0 if the budget ends first."""
+        """Return a lower bound on the period, which is 0 if the budget ends first."""
         with Solver() as solver:
             return max(0.0, solver.solve(self._matrix(), {}, Allowance(budget)).bound) * self._scale
 
@@ -137,11 +171,6 @@ class Program:
         )
 
 
-_MOST_FLOWS = 20_000
-"""Variables for edges. To leave the lightest edges out can only raise the bound."""
-_MOST_SHARES = 500_000
-
-
 class _Group(NamedTuple):
     """Nodes that nothing tells apart, among which it is best to spread the load evenly."""
 
@@ -149,34 +178,8 @@ class _Group(NamedTuple):
     size: int
 
 
-def throughput_bound(
-    workflow: Workflow,
-    cluster: Cluster,
-    free: Ints | None = None,
-    budget: Budget | None = None,
-    closed: frozenset[int] = frozenset(),
-) -> float:
-    """Every task must have a node that it can use. Out of budget, the bound is a weaker one."""
-    problem = WorkflowProblem([workflow], cluster, free, closed=closed)
-    costs, routing = costs_of(workflow.tasks, problem), routing_of(cluster)
-    model = cluster.network.model if cluster.network else Contention.IDEAL
-    groups = _groups(cluster, costs, None if model is Contention.IDEAL else routing)
-    classes = _classes(costs, ())
-    period = _volume(costs)
-    if (classes.max() + 1) * len(groups) <= _MOST_SHARES:
-        # With one class or one group, it is as well to keep each copy on one node.
-        local = model is Contention.IDEAL or len(groups) == 1 or not classes.any()
-        edges = [] if local else _heaviest(workflow.tasks, _MOST_FLOWS // len(groups) ** 2)
-        program = Program(_work(costs, groups, edges), period or 1.0)
-        program.compute(np.array([costs.capacity[g.first] * float(g.size) for g in groups]))
-        if edges:
-            program.send(edges, list(_crossings(cluster, routing, model, groups)))
-        period = max(period, program.least_period(budget or Budget()))
-    return 1 / period if period else math.inf
-
-
 def _volume(costs: Costs) -> float:
-    """The period if every task ran where it is quickest, on all of each resource at once."""
+    """Return the period if every task ran on its best node, on all of each resource at once."""
     offered = costs.capacity.sum(axis=0, dtype=np.float64)
     return float((costs.least @ costs.demand / offered.clip(min=1)).max())
 
@@ -194,14 +197,14 @@ def _groups(cluster: Cluster, costs: Costs, routing: Routing | None) -> list[_Gr
     return [_Group(members[0], len(members)) for members in alike.values()]
 
 
-def _heaviest(tasks: Sequence[Task], most: int) -> list[Edge]:
+def _heaviest(tasks: Sequence[Task], most: int) -> list[_Edge]:
     at = {task.name: position for position, task in enumerate(tasks)}
-    edges = (Edge(size, at[p], at[t.name]) for t in tasks for p, size in t.parents.items() if size)
+    edges = (_Edge(size, at[p], at[t.name]) for t in tasks for p, size in t.parents.items() if size)
     return heapq.nlargest(most, edges)
 
 
 def _classes(costs: Costs, apart: Sequence[int]) -> Ints:
-    """Where some of its costs are given outright, a task's length is not a mere factor."""
+    """Number the classes. Where costs are given outright, a length is not a mere factor."""
     mixed = (costs.usable & (costs.given != BY_SPEED)).any(axis=1)[costs.kind]
     own = np.zeros(len(costs.kind))
     own[list(apart)] = np.add(apart, 1)
@@ -209,30 +212,30 @@ def _classes(costs: Costs, apart: Sequence[int]) -> Ints:
     return np.unique(keys, axis=0, return_inverse=True)[1].reshape(-1)
 
 
-def _work(costs: Costs, groups: list[_Group], edges: list[Edge]) -> Work:
+def _task_classes(costs: Costs, groups: list[_Group], edges: list[_Edge]) -> _TaskClasses:
     class_of = _classes(costs, [end for edge in edges for end in (edge.parent, edge.child)])
     _, example, members = np.unique(class_of, return_index=True, return_counts=True)
     nodes = np.array([group.first for group in groups])
     given = costs.given[np.ix_(costs.kind[example], nodes)]
     scaled = np.bincount(class_of, costs.runtime)[:, None] / costs.speed[nodes]
     seconds = np.where(given == BY_SPEED, scaled, given * members[:, None])
-    return Work(class_of, seconds, costs.demand[example])
+    return _TaskClasses(class_of, seconds, costs.demand[example])
 
 
 def _crossings(
     cluster: Cluster, routing: Routing, model: Contention, groups: list[_Group]
-) -> Iterator[Crossing]:
-    """The first node's links and ports stand for its group's, and bear their mean load."""
+) -> Iterator[_Crossing]:
+    """Yield the crossings. A group's first node stands for it, and bears its mean load."""
     for (source, senders), (target, receivers) in permutations(enumerate(groups), 2):
         one, other = cluster.nodes[senders.first].name, cluster.nodes[receivers.first].name
         route = {each: routing.channels[each] for each in routing.route(one, other)}
         if model is Contention.ONE_PORT:
             pace = min((channel.bandwidth for channel in route.values()), default=math.inf)
-            yield Crossing((one, "sends"), source, target, 1 / (pace * senders.size))
-            yield Crossing((other, "receives"), source, target, 1 / (pace * receivers.size))
+            yield _Crossing((one, "sends"), source, target, 1 / (pace * senders.size))
+            yield _Crossing((other, "receives"), source, target, 1 / (pace * receivers.size))
             continue
         copies = dict.fromkeys(routing.access[one].out, senders.size)
         copies |= dict.fromkeys(routing.access[other].back, receivers.size)
         for each, channel in route.items():
             if channel.shared:
-                yield Crossing(each, source, target, 1 / (channel.bandwidth * copies.get(each, 1)))
+                yield _Crossing(each, source, target, 1 / (channel.bandwidth * copies.get(each, 1)))

@@ -1,9 +1,14 @@
 import json
 import threading
+from dataclasses import replace
+
+import pytest
 
 from builders import cluster, node, resources, rule, service
+from moorage import plan
 from moorage.cluster.ledger import Allocation, Ledger
 from moorage.model.explanation import AddNodes, AllowMoves, LeaveOut, Proved, Rule, SearchAgain
+from moorage.model.workload import Workload
 from moorage.placement.explain.explain import explain
 from moorage.placement.local_search.placer import place
 from moorage.placement.problem import PlacementProblem
@@ -12,9 +17,9 @@ from moorage.search.budget import DEFAULT_STEPS, Budget
 STEPS = Budget(steps=DEFAULT_STEPS)
 
 
-def problem(nodes, *services, holdings=(), **options):
+def problem(nodes, *services, allocations=(), **options):
     ledger = Ledger(nodes)
-    for allocation in holdings:
+    for allocation in allocations:
         ledger.add(allocation)
     return PlacementProblem(ledger, services, **options)
 
@@ -65,7 +70,7 @@ def test_freeing_all_that_may_be_freed_is_not_enough():
     fixed = Allocation("other", resources(0, gpu=6), dict.fromkeys(range(4), 1))
     small = service("small", count=2, gpu=1, running_on=["n1", "n2"])
     nodes, big = cluster(4, gpu=8), service("big", gpu=8)
-    explanation = why(nodes, small, big, holdings=[fixed], max_moves=None)
+    explanation = why(nodes, small, big, allocations=[fixed], max_moves=None)
     assert explanation.proved is Proved.BESIDE_RUNNING
     assert explanation.reason == (
         "needs 8 gpu on one node; freeing all that may be freed leaves 2 gpu on each of 4 nodes "
@@ -132,4 +137,19 @@ def test_in_a_large_problem_a_new_node_goes_where_the_service_is_drawn():
     full = service("full", count=76, priority=1)
     db = Allocation("db", resources(4), {17: 1}, frozenset(["db"]))
     web = service("web", rule("db", scope="rack", min=1))
-    assert AddNodes("n18", 1) in changes(why(cluster(20, groups=racks), full, web, holdings=[db]))
+    assert AddNodes("n18", 1) in changes(
+        why(cluster(20, groups=racks), full, web, allocations=[db])
+    )
+
+
+@pytest.mark.parametrize("placer", ["search", "serial"])
+def test_each_service_that_is_left_out_has_a_reason_code(placer):
+    services = (
+        service("large", cpu=1000),
+        service("apart", rule("apart", max=0), count=3),
+        replace(service("late"), after=("large",)),
+    )
+    workload = Workload(cluster=cluster(2), services=services)
+    reasons = plan(workload, placer=placer, steps=100_000).to_dict()["reasons"]
+    codes = {name: reason["reason_code"] for name, reason in reasons.items()}
+    assert codes == {"large": "resources", "apart": "constraint", "late": "dependency"}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from placement.rehearsal import carry_out
+from placement.reference_moves import carry_out
 from placement.test_brute_force import WEIGHTS, legal_placements, nodes_of, problems, rebalancings
 
 from moorage.placement.checker import PlacementDiff, check

@@ -10,7 +10,7 @@ def moves(
 ):
     """By iteration, the rows after each move. `paces_at` gives each rank's seconds for a row."""
     chance, size = random.Random(seed), len(paces_at(1))
-    umpire, gauges = (
+    decider, gauges = (
         RebalanceDecider(expected or iterations, threshold, 1),
         [RateEstimator() for _ in range(size)],
     )
@@ -18,7 +18,7 @@ def moves(
     for done in range(1, iterations + 1):
         timed = [pace * chance.lognormvariate(0, noise) for pace in paces_at(done)]
         each = zip(held, gauges, timed, strict=True)
-        if wanted := umpire.verdict([Reading(n, g.read(t), moving) for n, g, t in each], done):
+        if wanted := decider.decide([Reading(n, g.read(t), moving) for n, g, t in each], done):
             held = found[done] = wanted
     return found
 

@@ -17,7 +17,7 @@ class Replica:
     """The hard constraints."""
 
 
-class Stage:
+class ReferenceCluster:
     def __init__(self, problem):
         self.cluster, self.down = problem.ledger.cluster, problem.ledger.down
         self.replicas = [
@@ -72,12 +72,12 @@ class Stage:
 def carry_out(problem, solution):
     """Fails if a move is illegal when its turn comes, or if they do not lead to the placement."""
     assert problem.max_moves is None or len(solution.moves) <= problem.max_moves
-    stage = Stage(problem)
+    reference = ReferenceCluster(problem)
     for move in solution.moves:
         assert move.target not in problem.closed
         assert move.target != move.source
-        stage.move(move.container, move.source, move.target)
+        reference.move(move.container, move.source, move.target)
     for service, layout in solution.placement.items():
         for container, nodes in layout.items():
-            now = Counter(r.node for r in stage.replicas if r.entry == f"{service}/{container}")
+            now = Counter(r.node for r in reference.replicas if r.entry == f"{service}/{container}")
             assert now <= Counter(nodes)

@@ -4,8 +4,8 @@ from moorage.search.rng import Rng
 
 
 def draws(seed, count=6_000):
-    chance = Rng(seed)
-    return [chance.below(6) for _ in range(count)]
+    rng = Rng(seed)
+    return [rng.below(6) for _ in range(count)]
 
 
 def test_a_seed_gives_its_own_stream_every_time():

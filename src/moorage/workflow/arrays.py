@@ -1,4 +1,4 @@
-"""A problem as arrays."""
+"""A workflow problem as arrays, from which the compiled `Graph` is built."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ _SAMPLE = 64
 """On a larger cluster, the routes among this many nodes stand for all of them."""
 
 
-class Tariff(NamedTuple):
+class TransferCost(NamedTuple):
+    """The seconds that a transfer takes, as a linear function of its size."""
+
     latency: float = 0.0
     per_byte: float = 0.0
 
@@ -26,34 +28,43 @@ class Tariff(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Wires:
+class NetworkCosts:
     """The network, and what a transfer between two nodes costs on it."""
 
     routes: Routes
     model: Contention
-    least: Tariff
-    """No route is cheaper."""
-    mean: Tariff
-    most: Tariff
+    least: TransferCost
+    """A cost that no route is below."""
+    mean: TransferCost
+    most: TransferCost
     uniform: bool
     """Whether all routes cost the same."""
     per_byte_at_port: float = 0.0
     """A node takes at least this long for each byte that it sends, and for each that it gets."""
 
     @classmethod
-    def of(cls, cluster: Cluster) -> Wires:
+    def of(cls, cluster: Cluster) -> NetworkCosts:
         routes, network, count = Routes(cluster), cluster.network, len(cluster.nodes)
         if network is None or count == 1:
-            return cls(routes, Contention.IDEAL, Tariff(), Tariff(), Tariff(), uniform=True)
+            return cls(
+                routes,
+                Contention.IDEAL,
+                TransferCost(),
+                TransferCost(),
+                TransferCost(),
+                uniform=True,
+            )
         nodes = sorted({at * count // _SAMPLE for at in range(_SAMPLE)})
         pairs = [(one, other) for one in nodes for other in nodes if one != other]
         sample = np.array([(routes.latency(*pair), 1 / routes.bandwidth(*pair)) for pair in pairs])
-        least, mean, most = (Tariff(*f(sample, axis=0).tolist()) for f in (np.min, np.mean, np.max))
+        least, mean, most = (
+            TransferCost(*f(sample, axis=0).tolist()) for f in (np.min, np.mean, np.max)
+        )
         uniform = least == most if count <= _SAMPLE else routes.alike()
         if uniform:
             mean = least
         elif count > _SAMPLE:
-            least = Tariff(0.0, 1 / routes.widest())
+            least = TransferCost(0.0, 1 / routes.widest())
         port = least.per_byte if network.model is Contention.ONE_PORT else 0.0
         if network.model is Contention.SHARED:
             port = 1 / routes.widest_port()
@@ -61,22 +72,23 @@ class Wires:
 
 
 @dataclass(frozen=True)
-class Columns:
-    """The first `begun` tasks have ended or run. Gates follow, up to `loose`, and then the others.
+class ProblemArrays:
+    """The tasks and edges of all workflows, by number.
 
-    A gate stands between a workflow and those that come after it. Neither it nor a task that has
-    begun waits for its turn or for room.
+    The first `begun` tasks have ended or run. Barriers follow, and from `first_pending` on the
+    tasks that are to be planned. A barrier stands between a workflow and those that come after it.
+    Neither it nor a task that has begun waits for its turn or for room.
     """
 
     costs: Costs
-    wires: Wires
+    network: NetworkCosts
     now: float
     begun: int
-    loose: int
+    first_pending: int
     release: Floats
     parent: Ints
     child: Ints
-    """Of each edge, in rising order."""
+    """The child of each edge, in rising order."""
     size: Floats
 
     @cached_property
@@ -85,8 +97,8 @@ class Columns:
         keys = self.parent.astype(np.min_scalar_type(len(self.release)))
         return np.argsort(keys, kind="stable")
 
-    def mirrored(self) -> Columns:
-        """Time runs backward: children come before their parents, and all are released at 0."""
+    def mirrored(self) -> ProblemArrays:
+        """Return the problem in reverse: children come first, and all are released at 0."""
         order = self.by_parent
         return replace(
             self,

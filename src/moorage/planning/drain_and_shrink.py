@@ -1,82 +1,22 @@
-"""What `plan` makes of drains and of shrinking, and the moves by the names that users know.
+"""Places services for `plan`, with the several searches that a drain or shrinking may take."""
 
-Soft spreads made into hard limits, so that saving nodes costs no service its redundancy.
-"""
-
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from time import perf_counter
 
-from moorage.model.cluster import NODE
-from moorage.model.constraint import Cardinality, Constraint
-from moorage.model.plan import NamedMove
 from moorage.model.policy import Objectives
 from moorage.model.wording import plural, some
-from moorage.model.work import Service
 from moorage.placement.checker import check
 from moorage.placement.pinned import PinnedContainers
-from moorage.placement.placers import Placer
-from moorage.placement.problem import Move, Placement, PlacementProblem, Solution, is_whole
-from moorage.placement.reserving import usable_nodes, with_nodes_reserved
-from moorage.placement.violations import ConstraintEvaluator
-from moorage.scheduler.dependencies import place_in_order
+from moorage.placement.placers import Placer, place_in_order
+from moorage.placement.problem import PlacementProblem, Solution, is_whole
+from moorage.planning.shrink_limits import (
+    spreads_of,
+    usable_nodes,
+    with_nodes_reserved,
+    with_spreads_kept,
+)
 from moorage.search.budget import Budget
-
-
-def with_spreads_kept(problem: PlacementProblem, legal: Placement) -> PlacementProblem:
-    """No running service may be spread less than it is today, or in this placement if that is less.
-
-    So the limits that are added hold today, and keep nothing out that the placement has.
-    """
-    scenes = [
-        ConstraintEvaluator(problem.ledger, problem.allocations(each))
-        for each in (problem.today, legal)
-    ]
-
-    def limited(service: Service) -> Service:
-        spreads = dict.fromkeys(spreads_of(problem, service))
-        limits = tuple(limit for spread in spreads for limit in _limits(problem, spread, scenes))
-        return replace(service, constraints=service.constraints + limits) if limits else service
-
-    return replace(problem, services=tuple(map(limited, problem.services)))
-
-
-def spreads_of(problem: PlacementProblem, service: Service) -> Iterator[Constraint]:
-    """The soft constraints that keep its running containers apart from their own kind."""
-    for container in (each for each in service.containers if each.running_on):
-        tags = service.tags_of(container)
-        for constraint in service.constraints_of(container, problem.constraints):
-            term, *others = constraint.terms()
-            bounded = term.max_skew is not None or term.max is not None
-            if constraint.weight and bounded and not others and term.target <= tags:
-                yield constraint
-
-
-def _limits(
-    problem: PlacementProblem, spread: Constraint, scenes: Sequence[ConstraintEvaluator]
-) -> Iterator[Constraint]:
-    """The fullest set gets no fuller and, for a `max_skew`, no further ahead of the emptiest."""
-    (term,) = spread.terms()
-    counts = [scene.holders(term.target, term.scope) for scene in scenes]
-    fullest = [max(each.values(), default=0) for each in counts]
-    holders = max(sum(each.values()) for each in counts)
-    most = max(*fullest, (term.max or 0) + 1)
-    if spread.packable:
-        most = max(most, 2, -(-holders // 2))
-    hard = replace(spread, weight=None, lasting=True, implied=False, packable=False)
-    if most < holders:
-        cap = Cardinality(term.target, term.scope, max=most - 1, lenient=True)
-        yield replace(hard, options=((cap,),))
-    emptiest = [problem.ledger.fewest(each, term.scope) for each in counts]
-    if term.max_skew is None or spread.packable or not all(emptiest):
-        return
-    # A holder in no set would break the limit as it stands.
-    sets_of = problem.ledger.cluster.scopes[term.scope].sets_of
-    if all(sets_of[node] for scene in scenes for node in scene.holders(term.target, NODE)):
-        skew = max(1, *(high - low for high, low in zip(fullest, emptiest, strict=True)))
-        yield replace(hard, options=((replace(term, max_skew=skew),),))
-
 
 _FIRST_PART = 0.1
 """The part of the time for a first try at what must be settled before nodes are saved."""
@@ -90,12 +30,14 @@ _FEW_MOVES = Objectives(violations=1, moves=1_000)
 
 @dataclass(frozen=True)
 class Answer:
+    """A solution for `plan`, with its notes."""
+
     problem: PlacementProblem
-    """The one that reasons are given for, less the containers that cannot move."""
+    """The problem that reasons are given for, less the containers that cannot move."""
     partial: Solution
-    """Of that problem."""
+    """The solution of that problem."""
     solution: Solution
-    """Of the whole problem."""
+    """The solution of the whole problem."""
     notes: tuple[str, ...] = ()
     drained: frozenset[int] = frozenset()
     shrunk: bool = False
@@ -110,7 +52,7 @@ def solve(
     held: Collection[str] = (),
     unknown: Collection[str] = (),
 ) -> Answer:
-    """A solution without moves that serve nothing. A drain is carried out whole or not at all.
+    """Find a solution without useless moves. A drain is carried out whole or not at all.
 
     Of the work outside the problem, what is `held` waits for something other than room, and what
     is `unknown` may need any node. While work waits, only shrinking gives nodes back.
@@ -140,20 +82,23 @@ class _Solver:
     def solve(self, problem: PlacementProblem, part: float = 1.0) -> Answer:
         left = max(self._budget.seconds - self._spent, self._budget.seconds * _LAST_PART)
         budget, began = replace(self._budget, seconds=left * part), perf_counter()
-        anchors = PinnedContainers(problem)
-        partial = place_in_order(anchors.problem, lambda each: self._placer(each, budget, None))
+        pinned = PinnedContainers(problem)
+        partial = place_in_order(pinned.problem, lambda each: self._placer(each, budget, None))
         self._spent += (seconds := perf_counter() - began)
         self.was_cut_short = budget.steps is None and seconds >= budget.seconds / 2
-        solution = anchors.restored(partial)
+        solution = pinned.restored(partial)
         drained = problem.closed.difference(solution.undrained)
-        return Answer(anchors.problem, partial, solution, drained=drained)
+        return Answer(pinned.problem, partial, solution, drained=drained)
 
 
 def _shrunk(
     problem: PlacementProblem, solver: _Solver, held: Collection[str], unknown: Collection[str]
 ) -> Answer:
-    """What has to be mended, drained or placed comes first, and may narrow a spread. Saving nodes
-    may not, and leaves to the services without a place all the nodes that they could use."""
+    """Save nodes, once what has to be repaired, drained or placed is settled.
+
+    That first step may narrow a spread. Saving nodes may not, and leaves to the services without a
+    place all the nodes that they could use.
+    """
     waiting = not all(is_whole(service, problem.today) for service in problem.services)
     if not (unknown or waiting or problem.closed or check(problem, problem.today).unrepaired):
         return _with_notes(problem, solver.solve(with_spreads_kept(problem, problem.today)), held)
@@ -193,14 +138,14 @@ def _reserved(problem: PlacementProblem, solution: Solution) -> frozenset[int]:
 
 
 def _with_notes(problem: PlacementProblem, answer: Answer, held: Collection[str]) -> Answer:
-    notes = [*answer.notes, *_gathered(problem, answer), *_kept(problem)]
+    notes = [*answer.notes, *_notes_on_spreads(problem, answer), *_notes_on_kept_nodes(problem)]
     if held:
         notes.append(f"No room is kept for the pods ({some(held)}) that wait for something else.")
     return replace(answer, notes=tuple(notes), shrunk=True)
 
 
-def _gathered(problem: PlacementProblem, answer: Answer) -> Iterator[str]:
-    """Names the services with a spread that end on one node, and do not stand so today."""
+def _notes_on_spreads(problem: PlacementProblem, answer: Answer) -> Iterator[str]:
+    """Name the services with a spread that end on one node, and do not stand so today."""
 
     def nodes(layout: Mapping[str, tuple[int, ...]]) -> int:
         return len(set().union(*layout.values()))
@@ -215,8 +160,8 @@ def _gathered(problem: PlacementProblem, answer: Answer) -> Iterator[str]:
         yield f"All replicas of {some(gathered)} end on one node, and would fail together."
 
 
-def _kept(problem: PlacementProblem) -> Iterator[str]:
-    """Says why the first few nodes could not be given back however much room there were."""
+def _notes_on_kept_nodes(problem: PlacementProblem) -> Iterator[str]:
+    """Say why the first few nodes could not be given back however much room there were."""
     cluster = problem.ledger.cluster
     why = {node.name: f", as {node.kept}" for node in cluster.nodes if node.kept}
     for container in (
@@ -239,28 +184,3 @@ def _without_moves(problem: PlacementProblem, failed: Answer, solver: _Solver) -
         note += f" A drain of just {plural(len(possible), 'other node')} ({names}) would work."
     solution = replace(still.solution, undrained=failed.solution.undrained, proved=False, gap=None)
     return replace(still, solution=solution, notes=(note,))
-
-
-def named_moves(problem: PlacementProblem, moves: Sequence[Move]) -> Iterator[NamedMove]:
-    """A replica that has a name of its own, as a pod does, moves under that."""
-    nodes = problem.ledger.cluster.nodes
-    moving = {move.container for move in moves}
-    replicas: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for service in problem.services if moves else ():
-        for container in service.containers:
-            if (entry := f"{service.name}/{container.name}") in moving:
-                for name, node in zip(container.names, container.running_on, strict=False):
-                    replicas[entry, node].append(name)
-    for move in moves:
-        name, source, target = move.container, nodes[move.source].name, nodes[move.target].name
-        if there := replicas[move.container, source]:
-            replicas[move.container, target].append(name := there.pop())
-        yield NamedMove(name, source, target)
-
-
-def cautions_for(moves: Sequence[NamedMove], cautions: Mapping[str, str]) -> Iterator[str]:
-    concerned: dict[str, dict[str, None]] = defaultdict(dict)
-    for move in moves:
-        if caution := cautions.get(move.container):
-            concerned[caution][move.container] = None
-    return (caution.replace("{}", some(names)) for caution, names in concerned.items())

@@ -12,7 +12,7 @@ from moorage.model.ring import Rebalance, Ring, When
 from moorage.model.work import TaskSpec
 from moorage.network.topology import routing_of
 from moorage.ring.planners import plan_ring
-from moorage.ring.simulation import Layouts, Timeline, play
+from moorage.ring.simulation import LayoutModel, Timeline, simulate_ring
 from moorage.ring.topology import RingProblem
 
 NEVER, ALWAYS, IT_PAYS = When
@@ -34,8 +34,8 @@ def courses(*slowdowns, nodes="ab", start=0, iterations=100, data=40, **keys):
         name="r", step=TaskSpec(), work=len(nodes), iterations=iterations, data=data, **keys
     )
     problem, timeline = RingProblem(ring, cluster(nodes), list(nodes)), Timeline(slowdowns)
-    layouts = Layouts(problem, plan_ring(problem), plan_ring)
-    return {when: play(layouts, timeline, start, when) for when in When}
+    layouts = LayoutModel(problem, plan_ring(problem), plan_ring)
+    return {when: simulate_ring(layouts, timeline, start, when) for when in When}
 
 
 def test_undisturbed_all_three_keep_the_plan():

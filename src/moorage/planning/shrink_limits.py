@@ -1,4 +1,4 @@
-"""The nodes that shrinking leaves to waiting work, so that saving others costs it nothing."""
+"""Limits on shrinking, so that saving nodes costs no redundancy, and waiting work no room."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -8,11 +8,71 @@ import numpy as np
 
 from moorage.cluster.fit import fits
 from moorage.cluster.ledger import Ledger
-from moorage.model.constraint import Constraint, Tags
+from moorage.model.cluster import NODE
+from moorage.model.constraint import Cardinality, Constraint, Tags
 from moorage.model.resources import Resources
 from moorage.model.work import Service
 from moorage.placement.problem import Placement, PlacementProblem
 from moorage.placement.violations import ConstraintEvaluator
+
+
+def with_spreads_kept(problem: PlacementProblem, legal: Placement) -> PlacementProblem:
+    """Add hard limits, so that no running service is spread less than it is today.
+
+    Where the `legal` placement spreads it less, that counts instead. So the limits hold today, and
+    keep nothing out that the placement has.
+    """
+    evaluators = [
+        ConstraintEvaluator(problem.ledger, problem.allocations(each))
+        for each in (problem.today, legal)
+    ]
+
+    def limited(service: Service) -> Service:
+        spreads = dict.fromkeys(spreads_of(problem, service))
+        limits = tuple(
+            limit for spread in spreads for limit in _limits(problem, spread, evaluators)
+        )
+        return replace(service, constraints=service.constraints + limits) if limits else service
+
+    return replace(problem, services=tuple(map(limited, problem.services)))
+
+
+def spreads_of(problem: PlacementProblem, service: Service) -> Iterator[Constraint]:
+    """Yield the soft constraints that keep its running containers apart from their own kind."""
+    for container in (each for each in service.containers if each.running_on):
+        tags = service.tags_of(container)
+        for constraint in service.constraints_of(container, problem.constraints):
+            term, *others = constraint.terms()
+            bounded = term.max_skew is not None or term.max is not None
+            if constraint.weight and bounded and not others and term.target <= tags:
+                yield constraint
+
+
+def _limits(
+    problem: PlacementProblem, spread: Constraint, evaluators: Sequence[ConstraintEvaluator]
+) -> Iterator[Constraint]:
+    """Keep the fullest set from growing and, for a `max_skew`, from leading by more."""
+    (term,) = spread.terms()
+    counts = [evaluator.holders(term.target, term.scope) for evaluator in evaluators]
+    fullest = [max(each.values(), default=0) for each in counts]
+    holders = max(sum(each.values()) for each in counts)
+    most = max(*fullest, (term.max or 0) + 1)
+    if spread.packable:
+        most = max(most, 2, -(-holders // 2))
+    hard = replace(spread, weight=None, lasting=True, implied=False, packable=False)
+    if most < holders:
+        cap = Cardinality(term.target, term.scope, max=most - 1, lenient=True)
+        yield replace(hard, options=((cap,),))
+    emptiest = [problem.ledger.fewest(each, term.scope) for each in counts]
+    if term.max_skew is None or spread.packable or not all(emptiest):
+        return
+    # A holder in no set would break the limit as it stands.
+    sets_of = problem.ledger.cluster.scopes[term.scope].sets_of
+    if all(
+        sets_of[node] for evaluator in evaluators for node in evaluator.holders(term.target, NODE)
+    ):
+        skew = max(1, *(high - low for high, low in zip(fullest, emptiest, strict=True)))
+        yield replace(hard, options=((replace(term, max_skew=skew),),))
 
 
 def usable_nodes(problem: PlacementProblem, services: Iterable[Service]) -> frozenset[int]:

@@ -1,0 +1,217 @@
+"""Makes a whole `Plan`: places the services, and plans workflows and rings beside them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from time import perf_counter
+
+from moorage.cluster.ledger import Ledger
+from moorage.model.cluster import NODE, Cluster
+from moorage.model.explanation import Explanation
+from moorage.model.outcome import Timings
+from moorage.model.plan import NamedMove, Plan
+from moorage.model.reasons import AnyReason
+from moorage.model.schedule import Objective
+from moorage.model.wording import some
+from moorage.model.workload import PodRemarks, Workload
+from moorage.placement.infeasibility import reason_codes
+from moorage.placement.placers import PLACERS
+from moorage.placement.problem import Layout, Move, PlacementProblem, Solution
+from moorage.planning.drain_and_shrink import Answer, solve
+from moorage.planning.feasibility import rehearse
+from moorage.planning.rings import overruns, plan_rings, premises
+from moorage.planning.rolling_updates import with_rollouts
+from moorage.scheduler.limits import within_limits
+from moorage.search.budget import Budget
+from moorage.workflow.planners import plan_workflows
+from moorage.workflow.problem import WorkflowProblem
+
+_EXPLAINING = 0.3
+"""The share of the search's budget that explanations get on top of it."""
+
+
+@dataclass(frozen=True)
+class PlanOptions:
+    """The options of `moorage.plan`, checked and parsed."""
+
+    budget: Budget
+    placer: str
+    workflow_planner: str
+    ring_planner: str
+    objective: Objective
+    max_moves: int | None
+    drain: frozenset[str]
+    shrink: bool
+
+
+def make_plan(
+    workload: Workload, cluster: Cluster, options: PlanOptions, describe: Callable[[AnyReason], str]
+) -> tuple[Plan, WorkflowProblem | None]:
+    """Return the plan, and the problem that its workflows posed. `describe` words a reason."""
+    budget, pods = options.budget, workload.pods or PodRemarks({}, {}, ())
+
+    # 1. Place the services that the limits admit.
+    admitted, over_limits = within_limits(workload.services, cluster, workload.policy)
+    problem = _placement_problem(replace(workload, services=admitted), cluster, options)
+    share = budget.halved() if workload.workflows or workload.rings else budget
+    began, unknown = perf_counter(), (*pods.unsupported, *pods.uncounted)
+    answer = solve(problem, PLACERS[options.placer], share, held=pods.refused, unknown=unknown)
+    seconds = perf_counter() - began if workload.services else 0.0
+    rest = replace(budget, seconds=budget.seconds - min(seconds, share.seconds))
+
+    # 2. Say why the other services were left out, and which other work could never fit.
+    reasons = _with_preemptions(_explanations(answer, options), problem, answer.solution)
+    placement = answer.solution.placement
+    room = rehearse(workload, cluster, placement, problem.closed, options.objective)
+    unplaced = {name: describe(reason) for name, reason in over_limits.items()}
+    unplaced |= {name: str(reason) for name, reason in reasons.items()}
+    unplaced |= {name: describe(reason) for name, reason in room.infeasible.items()}
+    plan = replace(
+        _plan_of_services(problem, answer, Timings(workload.read_seconds, seconds)),
+        services=workload.services if over_limits else problem.services,
+        unplaced=unplaced,
+        reasons=reasons,
+        misfit_rings=tuple(ring.name for ring in workload.rings if ring.name in room.infeasible),
+        notes=(*answer.notes, *room.notes),
+    )
+
+    # 3. For Kubernetes, check that the rolling updates can be carried out.
+    if workload.pods:
+        remarked = _with_remarks(plan, pods)
+        plan = with_rollouts(remarked, workload)
+        plan = plan if plan.unplaced == remarked.unplaced else replace(plan, removable=())
+
+    # 4. Plan the workflows, and then the rings, in the room that the services leave.
+    if room.problem:
+        share = rest.halved() if room.rings else rest
+        schedule = plan_workflows(room.problem, options.workflow_planner, share)
+        plan = replace(plan, schedule=schedule, graphs={w.name: w for w in room.problem.workflows})
+        seconds += schedule.seconds
+        rest = replace(rest, seconds=rest.seconds - min(schedule.seconds, share.seconds))
+    if room.rings:
+        began = perf_counter()
+        rings = plan_rings(room.rings, options.ring_planner, rest)
+        seconds += perf_counter() - began
+        notes = premises(room.rings, rings, beside_workflows=bool(plan.workflows))
+        plan = replace(plan, rings=rings, notes=(*plan.notes, *notes, *overruns(room.rings, rings)))
+    return replace(plan, timings=replace(plan.timings, solve=seconds)), room.problem
+
+
+def _placement_problem(
+    workload: Workload, cluster: Cluster, options: PlanOptions
+) -> PlacementProblem:
+    drain = options.drain
+    return PlacementProblem(
+        Ledger(cluster),
+        tuple(s.draining(drain) for s in workload.services) if drain else workload.services,
+        workload.constraints,
+        workload.policy.objectives,
+        max_moves=options.max_moves,
+        closed=frozenset(cluster.index[name] for name in drain),
+        shrink=options.shrink,
+        # A live cluster nearly always has some skewed spread, and a drain is not meant to evict
+        # pods elsewhere for that.
+        repairs=not (drain and workload.pods),
+    )
+
+
+def _plan_of_services(problem: PlacementProblem, answer: Answer, timings: Timings) -> Plan:
+    """Put a solution into the names that users know."""
+    cluster, solution = problem.ledger.cluster, answer.solution
+    names = [node.name for node in cluster.nodes]
+    return Plan(
+        cluster=cluster,
+        services=problem.services,
+        placement={name: cluster.named(layout) for name, layout in solution.placement.items()},
+        unplaced=solution.unplaced,
+        nodes_used=solution.nodes_used,
+        nodes_bound=solution.nodes_bound,
+        violations=solution.violations,
+        objectives=solution.objectives,
+        proved=solution.proved,
+        gap=solution.gap,
+        faults=solution.faults,
+        moves=tuple(_named_moves(problem, solution.moves)),
+        removable=tuple(names[node] for node in solution.removable),
+        drained=tuple(names[node] for node in sorted(answer.drained)),
+        undrained={names[node]: why for node, why in solution.undrained.items()},
+        worst_share={n: _worst_shares(layout, cluster) for n, layout in solution.placement.items()},
+        timings=timings,
+    )
+
+
+def _explanations(answer: Answer, options: PlanOptions) -> Mapping[str, Explanation]:
+    """Explain each service that was left out. A greedy placer's own reasons stay as they are."""
+    problem, solution, budget = answer.problem, answer.partial, options.budget
+    found = {name: Explanation(why, examined=False) for name, why in solution.unplaced.items()}
+    if found and options.placer in ("search", "ilp"):
+        from moorage.placement.explain.explain import explain
+
+        # No change to a service helps it while one that it comes after is left out.
+        absent = found.keys() - solution.placement.keys()
+        own = [s for s in problem.services if s.name not in absent or absent.isdisjoint(s.after)]
+        unplaced = {s.name: solution.unplaced[s.name] for s in own if s.name in found}
+        steps = budget.steps and round(budget.steps * _EXPLAINING)
+        found |= explain(
+            replace(problem, services=tuple(own)),
+            replace(solution, unplaced=unplaced),
+            replace(budget, seconds=budget.seconds * _EXPLAINING, steps=steps),
+        )
+    codes = reason_codes(problem, solution, {name: each.conflict for name, each in found.items()})
+    return {name: replace(each, code=codes[name]) for name, each in found.items()}
+
+
+def _with_preemptions(
+    reasons: Mapping[str, Explanation], problem: PlacementProblem, solution: Solution
+) -> Mapping[str, Explanation]:
+    """Add where kube-scheduler would make room. Like pods are asked about once."""
+    if not (preempting := [s for s in problem.services if s.preempts and s.name in reasons]):
+        return reasons
+    from moorage.placement.explain.explain import Preemptions, alike
+
+    preemptions, updated = Preemptions(problem, solution.placement), dict(reasons)
+    for group in alike(preempting):
+        nodes = preemptions.nodes_for(group[0])
+        updated |= {s.name: replace(reasons[s.name], preempts_on=nodes) for s in group}
+    return updated
+
+
+def _worst_shares(layout: Layout, cluster: Cluster) -> dict[str, float]:
+    nodes = [node for each in layout.values() for node in each]
+    shares = {}
+    for group in (NODE, *cluster.domains):
+        sets_of = cluster.scopes[group].sets_of
+        held = Counter(index for node in nodes for index in sets_of[node])
+        shares[group] = max(held.values(), default=0) / len(nodes)
+    return shares
+
+
+def _with_remarks(plan: Plan, pods: PodRemarks) -> Plan:
+    notes = (*plan.notes, *pods.notes, *_cautions(plan.moves, pods.cautions))
+    unplaced = {**plan.unplaced, **pods.refused}
+    return replace(plan, unplaced=unplaced, uncounted=pods.uncounted, notes=notes, of_pods=True)
+
+
+def _named_moves(problem: PlacementProblem, moves: Sequence[Move]) -> Iterator[NamedMove]:
+    """Name the moves. A replica that has a name of its own, as a pod does, moves under that."""
+    nodes = problem.ledger.cluster.nodes
+    moving = {move.container for move in moves}
+    replicas: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for service in problem.services if moves else ():
+        for container in service.containers:
+            if (key := f"{service.name}/{container.name}") in moving:
+                for name, node in zip(container.names, container.running_on, strict=False):
+                    replicas[key, node].append(name)
+    for move in moves:
+        name, source, target = move.container, nodes[move.source].name, nodes[move.target].name
+        if there := replicas[move.container, source]:
+            replicas[move.container, target].append(name := there.pop())
+        yield NamedMove(name, source, target)
+
+
+def _cautions(moves: Sequence[NamedMove], cautions: Mapping[str, str]) -> Iterator[str]:
+    concerned: dict[str, dict[str, None]] = defaultdict(dict)
+    for move in moves:
+        if caution := cautions.get(move.container):
+            concerned[caution][move.container] = None
+    return (caution.replace("{}", some(names)) for caution, names in concerned.items())
