@@ -81,6 +81,7 @@ class PlacementProblem:
                 container.ambient,
                 service.name if container.names else "",
                 container.daemon,
+                owner=service.name,
             )
             for container in service.containers
             if layout[container.name]

@@ -18,7 +18,7 @@ from moorage.placement.problem import Placement
 from moorage.ring.topology import RingProblem
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.constrained_jobs import quotas_for
-from moorage.scheduler.reasons import beyond_limits
+from moorage.scheduler.limits import beyond_limits
 from moorage.scheduler.workflows.forecast import confined
 from moorage.workflow.planners import why_unplannable
 from moorage.workflow.problem import WorkflowProblem

@@ -45,7 +45,9 @@ def problems(draw):
     ledger, indices = Ledger(cluster(nodes, groups={"zone": zones})), st.integers(0, len(names) - 1)
     if shares := Counter(draw(st.lists(indices, max_size=2))):
         own = tuple(draw(st.lists(RULES, max_size=1)))
-        ledger.add(Allocation("old/main", resources(1), shares, tags(draw(CARRIED)), own))
+        ledger.add(
+            Allocation("old/main", resources(1), shares, tags(draw(CARRIED)), own, owner="old")
+        )
     services = []
     for index, most in enumerate(draw(st.sampled_from([[4], [3, 2], [2, 3], [2, 1, 1]]))):
         count = draw(st.integers(1, most))

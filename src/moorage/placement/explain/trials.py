@@ -265,7 +265,7 @@ def relaxed(
 
 
 def owner_of(allocation: Allocation) -> str:
-    return allocation.name.rpartition("/")[0] or allocation.name
+    return allocation.owner or allocation.name
 
 
 def _eased(change: Rebound | Soften) -> Constraint:
