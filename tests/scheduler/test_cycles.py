@@ -1,5 +1,9 @@
+"""Evaluations: stale proposals, reservations, and what makes the solver try again."""
+
 from builders import cluster, job, node, rule, service
+from moorage.model import service_reasons as why
 from moorage.model.attempt import State
+from moorage.model.reason_types import ServicesHoldRoom
 from scenario import Scenario
 
 
@@ -9,7 +13,7 @@ def test_a_stale_proposal_is_solved_again():
     s.submit(job("sort", cpu=2, time_limit=60))  # starts while the solver is still thinking
     s.finish_solving()
     assert s.state("db") == "waiting"
-    assert s.solving.cause == "the last proposal was stale"
+    assert s.solving.cause == why.Evaluate("stale")
     s.advance(60)
     s.finish_solving()
     assert s.nodes("db") == ["n1", "n2"]
@@ -32,8 +36,8 @@ def test_a_reservation_and_the_jobs_around_it_name_each_other():
     s.submit(job("first", cpu=2, time_limit=10), service("db", cpu=3))
     s.solve_until_quiet()
     s.submit(job("late", cpu=1))
-    assert s.scheduler.why("db", 0)[1:] == ["Running there: first."]
-    assert "Services hold or have reserved room too: db." in s.scheduler.why("late", 0)
+    assert s.details("db")[1:] == [why.JobsOnReservedNodes(("first",))]
+    assert ServicesHoldRoom(("db",)) in s.details("late")
 
 
 def test_a_service_that_lost_to_jobs_has_its_nodes_reserved():
@@ -41,7 +45,7 @@ def test_a_service_that_lost_to_jobs_has_its_nodes_reserved():
     s.submit(service("db", cpu=3))
     s.submit(job("stream", array=range(100), time_limit=10))
     s.solve_until_quiet()
-    assert s.why("db") == "waits for jobs to leave the nodes reserved for it (n1)"
+    assert s.reason("db") == why.NodesReserved(("n1",))
     s.advance(10)
     assert s.started("db/main/0") == [10]
     assert len(s.nodes("stream")) == 1

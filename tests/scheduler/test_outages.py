@@ -1,4 +1,7 @@
+"""Replicas and jobs whose nodes go down, and come back."""
+
 from builders import cluster, job, node, rule, service
+from moorage.model import service_reasons as why
 from scenario import Scenario
 from service_scenario import Fleet
 
@@ -67,6 +70,8 @@ def test_a_zone_that_is_up_and_full_keeps_them_down_and_the_reason_names_max_ske
     s = spread_over_zones()
     s.take_down("c")
     s.wait(60)
-    assert "max_skew" in s.explain("web")
+    displaced = s.main_reason("web").reason
+    assert (type(displaced), displaced.node) == (why.Displaced, "c")
+    assert "max_skew" in displaced.reason.explanation
     s.shut_down()
-    assert "max_skew" in s.scheduler.services.unplaced["web"]
+    assert "max_skew" in s.scheduler.unplaced["web"].reason.explanation

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from builders import cluster, container, job, rule, service
+from moorage.model import service_reasons as why
 from moorage.model.policy import Policy
 from moorage.model.queue_policy import Limit
 from moorage.model.work import Process, UpdateOrder
@@ -14,6 +15,7 @@ from service_scenario import Fleet
 
 REPLICA = "web/main/0"
 APART = rule("web", max=0)
+ALL_WELL = why.ReadyReplicas(1, wanted=1, outdated=0)
 rebuilds = pytest.mark.parametrize("rebuilt", [False, True], ids=["lives", "rebuilt"])
 
 
@@ -62,12 +64,12 @@ def test_the_predecessor_serves_until_its_successor_is_ready_and_then_that_is_pr
     s.revise(web("v2", probed=True))
     s.wait(100)
     assert versions(s) == ["v1", "v2"]
-    assert s.explain("web").endswith("web/main/0 serves until its successor is ready")
+    assert s.main_reason("web").reason == why.PredecessorServes(REPLICA)
     s.ready(REPLICA)
     assert (versions(s), s.probed_again) == (["v2"], list(s.running))
     s.ready(REPLICA)
     s.wait(100)
-    assert (s.explain("web"), len(s.starts)) == ("has 1 of 1 replica ready", 2)
+    assert (s.main_reason("web"), len(s.starts)) == (ALL_WELL, 2)
     assert s.stored["web"][0].rollback_to is None
 
 
@@ -86,11 +88,9 @@ def test_a_successor_that_crashes_is_rolled_back_and_its_predecessor_never_stops
     s.rebuild()
     s.wait(1000)
     assert s.replicas("web") == before
-    reason = (
-        "was rolled back to revision 0, as revision 1 failed: "
-        f"web/main/0 exited with {code} (try 6 in a row)"
-    )
-    assert s.explain("web") == s.scheduler.standing("web").reason == reason
+    failure = why.OfReplica(why.Crashed(f"exited with {code}", in_a_row=6), REPLICA)
+    reason = why.RolledBack(restored=0, failed=1, failure=failure)
+    assert s.main_reason("web") == s.scheduler.status("web").reason == reason
 
 
 @rebuilds
@@ -101,7 +101,7 @@ def test_without_room_the_predecessor_is_stopped_and_comes_back(probed, rebuilt)
     assert versions(s) == ["typo"]
     crash_whenever_it_runs(s, "typo")
     assert versions(s) == ["v1"]
-    assert s.explain("web").startswith("was rolled back to revision 0")
+    assert s.main_reason("web").restored == 0
 
 
 @pytest.mark.parametrize(("cpu", "meanwhile"), [(1, ["hangs"]), (2, ["v1", "hangs"])])
@@ -113,7 +113,7 @@ def test_a_successor_that_is_not_ready_by_the_deadline_is_rolled_back(cpu, meanw
     assert versions(s) == meanwhile
     s.wait(1)
     assert versions(s) == ["v1"]
-    assert s.explain("web").endswith("failed: web/main/0 was not ready within 10m")
+    assert s.main_reason("web").failure == why.OfReplica(why.MissedDeadline(600), REPLICA)
 
 
 @rebuilds
@@ -122,7 +122,7 @@ def test_a_successor_whose_probe_the_predecessor_answered_is_found_out(rebuilt):
     s.revise(web("hangs", probed=True))
     s.ready(REPLICA)
     s.wait(2)
-    if rebuilt:  # The keeper was never told to probe again.
+    if rebuilt:  # The shim was never told to probe again.
         s.are_ready.update(s.probed_again)
         s.rebuild()
     s.wait(60)
@@ -141,7 +141,7 @@ def test_a_service_on_a_fixed_port_is_updated_by_stopping_first(rebuilt):
     if rebuilt:  # It has forgotten, and finds out again.
         Fleet.crash(s, REPLICA)
     Fleet.wait(s, 100)
-    assert (versions(s), s.explain("web")) == (["v2"], "has 1 of 1 replica ready")
+    assert (versions(s), s.main_reason("web")) == (["v2"], ALL_WELL)
 
 
 def test_stop_first_never_runs_two():
@@ -213,8 +213,8 @@ def test_a_rollback_that_fails_too_halts_and_what_runs_goes_on():
     s.crash("web/main/1", 127)
     s.wait(1000)
     assert versions(s) == ["v1", "v2"]
-    halted = "It has halted its rolling update: web/main/1 exited with 127 (try 1 in a row)."
-    assert halted in s.scheduler.why("web", s.now)
+    failure = why.OfReplica(why.Crashed("exited with 127", in_a_row=1), "web/main/1")
+    assert why.AboutItself(why.RolloutHalted(why.RolloutKind.UPDATE, failure)) in s.details("web")
 
 
 def test_a_successor_that_crashes_while_its_predecessor_is_stopping_starts_again():
@@ -224,7 +224,7 @@ def test_a_successor_that_crashes_while_its_predecessor_is_stopping_starts_again
     s.tell()
     s.crash(REPLICA)
     s.wait(100)
-    assert (versions(s), s.explain("web")) == (["v2"], "has 1 of 1 replica ready")
+    assert (versions(s), s.main_reason("web")) == (["v2"], ALL_WELL)
 
 
 def test_a_service_that_never_ran_has_nothing_to_go_back_to():

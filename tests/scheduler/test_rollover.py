@@ -1,10 +1,11 @@
-"""A changed service replaces its replicas one at a time, and drained nodes are left so too."""
+"""A changed service replaces its replicas one at a time, and leaves drained nodes in that way."""
 
 from pathlib import Path
 
 import pytest
 
 from builders import cluster, container, job, node, rule, service
+from moorage.model import service_reasons as why
 from moorage.model.work import Process
 from moorage.scheduler.events import Held, Released
 from service_scenario import Fleet
@@ -30,8 +31,8 @@ def test_each_old_replica_ends_before_its_successor_starts_and_the_next_waits_un
     s.confirm()
     s.wait(100)
     assert s.revisions("web") == [0, 0, 1]
-    assert s.explain("web") == (
-        "rolls over to revision 1 with 2 old replicas left, and goes on once web/main/2 is ready"
+    assert s.main_reason("web") == why.RolloutWaits(
+        why.AwaitsReplica("web/main/2", is_ready=False), why.Updating(revision=1, outdated=2)
     )
     s.ready("web/main/2")
     assert s.revisions("web") == [0, 1, 1]
@@ -58,9 +59,9 @@ def test_nothing_is_stopped_for_a_revision_of_which_only_some_would_fit(change):
     s.revise(web("v2", **change))
     s.wait(100)
     assert s.replicas("web") == before
-    assert s.explain("web").startswith(
-        "keeps 3 old replicas, as revision 1 cannot be placed: needs"
-    )
+    blocked = s.main_reason("web")
+    assert (type(blocked), blocked.rollout) == (why.RolloutBlocked, why.Updating(1, outdated=3))
+    assert blocked.reason.explanation.startswith("needs")
 
 
 def test_it_goes_ahead_once_there_is_room():
@@ -80,7 +81,7 @@ def test_the_old_replica_serves_while_jobs_leave_the_room_that_its_successor_nee
     s.revise(web("v2", count=1, cpu=4))
     s.wait(9)
     assert (s.revisions("web"), s.state("next")) == ([0], "waiting")
-    assert s.explain("web").endswith("waits for jobs to leave n1")
+    assert s.main_reason("web").reason == why.AwaitsJobsOn("n1")
     s.wait(1)
     assert s.revisions("web") == [1]
 
@@ -112,7 +113,7 @@ def test_a_hold_pauses_a_rollover():
     s.order(Held("web"))
     s.wait(100)
     assert s.revisions("web") == [0, 0, 1]
-    assert s.explain("web") == "is held, so revision 1 waits for its release"
+    assert s.main_reason("web") == why.RevisionHeld(revision=1)
     s.order(Released("web"))
     s.wait(10)
     assert s.revisions("web") == [1, 1, 1]
@@ -149,9 +150,8 @@ def test_a_replica_with_nowhere_to_go_stays_until_there_is_somewhere():
     s.launch(web("v1", APART, count=2))
     s.drain("n1", "n3")
     assert len(s.starts) == 2
-    assert s.explain("web").endswith(
-        "on n1, though drained: no other node has room for it within the hard constraints"
-    )
+    blocked = s.main_reason("web")
+    assert (blocked.reason, blocked.rollout.nodes) == (why.NoOtherNode(), ("n1",))
     s.drain("n1")
     assert s.nodes("web") == ["n2", "n3"]
 

@@ -1,10 +1,12 @@
-"""Orders for services: scale, cancel, hold, release and priority."""
+"""Commands for services: scale, cancel, hold, release and priority."""
 
 from dataclasses import replace
 
 from builders import cluster, container, job, rule, service
+from moorage.model import service_reasons as why
 from moorage.model.attempt import State
 from moorage.model.policy import Policy
+from moorage.model.reason_types import OnHold, Preempted
 from moorage.scheduler.events import Cancelled, Held, Released, Reprioritized
 from moorage.scheduler.user_tags import owned
 from service_scenario import Fleet
@@ -18,12 +20,13 @@ def test_a_service_grows_whole_or_not_at_all_and_its_old_replicas_are_untouched(
     first = s.replicas("web")
     s.scale("web", 4)
     assert s.replicas("web") == first
-    assert s.explain("web").startswith("is to grow by 2 replicas: needs ")
-    assert s.scheduler.standing("web").parts == {State.RUNNING: 2, State.WAITING: 2}
+    growth = s.main_reason("web")
+    assert (type(growth), growth.missing, growth.code) == (why.ScalingUp, 2, "no_placement")
+    assert s.scheduler.status("web").parts == {State.RUNNING: 2, State.WAITING: 2}
     s.scale("web", 3)
     assert s.nodes("web") == ["n1", "n2", "n3"]
     assert first.items() < s.replicas("web").items()
-    assert s.explain("web") == "has 3 of 3 replicas ready"
+    assert s.main_reason("web") == why.ReadyReplicas(3, wanted=3, outdated=0)
 
 
 def test_new_replicas_reserve_what_jobs_still_hold():
@@ -44,7 +47,7 @@ def test_the_highest_indices_go_first_and_their_room_goes_to_jobs_once_they_have
     assert (len(s.stopping), s.state("sort")) == (2, "waiting")
     s.confirm()
     assert (list(s.replicas("web")), s.state("sort")) == (["web/main/0", "web/main/1"], "running")
-    assert s.why("web/main/3") == "was scaled down"
+    assert s.reason("web/main/3") == why.ScaledDown()
 
 
 def test_the_replica_that_another_service_needs_is_not_dropped():
@@ -57,10 +60,10 @@ def test_the_replica_that_another_service_needs_is_not_dropped():
         s.scale("db", 1)
         assert s.nodes("db") == [needed]
         s.scale("db", 0)
-        assert s.explain("db") == (
-            f"keeps 1 replica too many: app/main on {needed} would break its constraint: "
-            "at least 1 of db on its node"
-        )
+        blocked = s.main_reason("db")
+        assert blocked.rollout == why.ScalingDown(surplus=1)
+        assert (blocked.code, blocked.reason.container) == ("constraint", "app/main")
+        assert blocked.reason.node == needed
         s.order(Cancelled("app"))
         assert s.nodes("db") == []
 
@@ -95,11 +98,11 @@ def test_a_cancelled_service_concludes_once_it_has_ended_and_is_forgotten():
     s.launch(service("web", count=4), service("late", cpu=4, priority=-1))
     s.tell(Cancelled("web", "was cancelled by ana"))
     assert not s.conclusions
-    assert s.explain("web") == "is being stopped: was cancelled by ana"
+    assert s.main_reason("web") == why.ServiceStopping("was cancelled by ana")
     s.confirm()
     s.solve_until_quiet()
     assert (s.conclusions["web"].state, s.state("late")) == ("cancelled", "running")
-    assert (s.scheduler.standing("web"), s.scheduler.services.placement) == (None, {})
+    assert (s.scheduler.status("web"), s.scheduler.placement) == (None, {})
 
 
 def test_cancelling_a_service_that_waits_skips_what_comes_after_it():
@@ -115,7 +118,7 @@ def test_a_held_service_gives_up_its_reservation_and_priority_decides_after_the_
     s.launch(service("a", cpu=4))
     s.order(Held("a"))
     s.submit(job("small", runtime=1))
-    assert (s.state("small"), s.explain("a")) == ("running", "is held")
+    assert (s.state("small"), s.main_reason("a")) == ("running", OnHold())
     s.launch(service("b", cpu=4, priority=1))
     s.order(Released("a"))
     s.order(Reprioritized("a", 2))
@@ -139,7 +142,7 @@ def test_a_name_in_a_constraint_counts_its_owners_service_and_the_operators_coun
     s.order(Cancelled("2:web"))
     s.order(Cancelled("1:web"))
     s.scale("0:web", 2)
-    assert "ana's web/main" in s.explain("0:web")
+    assert "ana's web/main" in s.main_reason("0:web").reason.explanation
 
 
 def preempting(nodes):
@@ -164,7 +167,7 @@ def test_scaling_and_rollover_preempt_too():
     s.launch(service("web"))
     s.submit(job("sweep", array=range(3), preemptible=True))
     s.scale("web", 2)
-    assert [record.reason for record in s.records] == ["was preempted by web"]
+    assert [record.reason for record in s.records] == [Preempted(by="web")]
     s.revise(service("web", count=2, cpu=2))
     s.wait(10)
     assert (s.revisions("web"), s.nodes("sweep")) == ([2, 2], [])

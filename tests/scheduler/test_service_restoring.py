@@ -1,6 +1,7 @@
 """A new scheduler takes services over from their records."""
 
 from builders import cluster, job, node, rule, service
+from moorage.model import service_reasons as why
 from moorage.scheduler.events import Cancelled
 from service_scenario import Fleet
 
@@ -39,7 +40,7 @@ def test_quick_ends_are_counted_on_and_a_failure_is_carried_through():
     s.confirm()
     ending = s.conclusions["web"]
     assert (ending.state, ending.exit_code) == ("failed", 1)
-    assert ending.reason == "web/main/0 could not be kept up: exited with 1 (try 2 in a row)"
+    assert ending.reason == why.ServiceFailed(why.Crashed("exited with 1", 2), "web/main/0")
 
 
 def test_nothing_of_a_cancelled_service_starts_again():
@@ -108,6 +109,11 @@ def test_replicas_that_need_each_other_return_together_when_their_node_opens_aga
     s.rebuild(reboot=True)
     s.rebuild()
     s.wait(100)
-    assert s.explain("web").startswith("web/main/0 has lost its place on n1")
+    first = s.main_reason("web")
+    assert (first.name, type(first.reason), first.reason.node) == (
+        "web/main/0",
+        why.Displaced,
+        "n1",
+    )
     s.drain()
     assert s.nodes("web") == ["n1", "n1"]

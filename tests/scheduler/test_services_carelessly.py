@@ -1,4 +1,4 @@
-"""Random orders, crashes, drains and rebuilds, at any moment. In the end all is as wanted."""
+"""Random commands, crashes, drains and rebuilds, at any moment. In the end all is as wanted."""
 
 import random
 from dataclasses import replace
@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from builders import cluster, container, job, rule, service
+from moorage.model import service_reasons as why
 from moorage.model.attempt import Kind, State
 from moorage.model.policy import Policy
 from moorage.model.work import Process, UpdateOrder
+from moorage.report.reasons import describe
 from moorage.scheduler.events import (
     Cancelled,
     Ended,
@@ -23,6 +25,7 @@ from service_scenario import Fleet
 
 NODES = ["n1", "n2", "n3", "n4"]
 RACKS = {"rack": {"r1": NODES[:2], "r2": NODES[2:]}}
+EXCUSES = {why.NoPlacement, why.RolloutBlocked, why.OutOfRetries, why.RolloutHalted}
 
 
 def some_service(name, rng):
@@ -51,6 +54,14 @@ def some_job(name, rng):
 
 def services_of(s):
     return [name for name in s.stored if name.startswith("s")]
+
+
+def reason_types(s, name):
+    """Return the types of all reasons in the details of a service, with the nested ones."""
+    reasons = list(s.details(name))
+    for each in reasons:
+        reasons += [each.reason] if hasattr(each, "reason") else []
+    return set(map(type, reasons))
 
 
 def act_as_a_user(s, rng, serial):
@@ -106,26 +117,18 @@ def test_each_service_ends_as_wanted_or_says_why_not(seed):
             act_as_a_user(s, rng, serial)
         else:
             act_as_the_world(s, rng)
-        assert all(s.explain(name) and s.scheduler.standing(name) for name in services_of(s))
+        for name in services_of(s):
+            assert s.scheduler.status(name)
+            assert [describe(each) for each in s.details(name)]
     calm_down(s)
     for work, *_ in map(s.stored.get, services_of(s)):
         running = [
             (a.name.split("/")[1], a.request, a.process) for a in s.replicas(work.name).values()
         ]
         wanted = [(c.name, c.request, c.process) for c in work.containers for _ in range(c.count)]
-        excuses = (
-            "needs",
-            "no way was found",
-            "its limit",
-            "cannot be placed",
-            "too many",
-            "stays down",
-            "has halted",
-        )
-        why = " ".join(s.scheduler.why(work.name, s.now))
-        assert running == wanted or any(excuse in why for excuse in excuses), why
+        assert running == wanted or EXCUSES & reason_types(s, work.name), s.details(work.name)
 
-    if any("has halted" in " ".join(s.scheduler.why(name, s.now)) for name in services_of(s)):
+    if any(why.RolloutHalted in reason_types(s, name) for name in services_of(s)):
         s.rebuild()  # A new scheduler tries such an update again, beside the old replica.
         calm_down(s)
     starts = len(s.starts)
@@ -150,18 +153,18 @@ class Programs:
     def __init__(self, s, rng):
         self.s, self.rng = s, rng
 
-    def step(self, *, careless):
+    def step(self, *, unreliable):
         s, rng = self.s, self.rng
         s.exclusive = any(command(each) == "port" for each in s.running.values())
         events = [event for each in s.running.values() if (event := self.fate(each))]
-        s.tell(*(event for event in events if not careless or rng.random() < 0.7))
-        if careless and rng.random() < 0.15:
+        s.tell(*(event for event in events if not unreliable or rng.random() < 0.7))
+        if unreliable and rng.random() < 0.15:
             s.rebuild()
-        if s.solving and (not careless or rng.random() < 0.7):
+        if s.solving and (not unreliable or rng.random() < 0.7):
             s.tell(s.answer())
-        if not careless or rng.random() < 0.7:
+        if not unreliable or rng.random() < 0.7:
             s.confirm()
-        s.now += 0.25 if careless else 1
+        s.now += 0.25 if unreliable else 1
 
     def fate(self, attempt):
         namesakes = [a for a in self.s.running.values() if a.name == attempt.name]
@@ -194,15 +197,15 @@ def test_a_good_update_goes_through_and_a_bad_one_is_rolled_back_whenever_the_se
 
     working = version(kind, 0)
     s.launch(working)
-    programs.step(careless=False)
+    programs.step(unreliable=False)
     for number in (1, 2):
         program = rng.choice([kind, kind, "typo", "crash", "hang"])
         update, before = version(program, number), set(s.running)
         s.tell(s.revised(update))
         for step in range(200):
-            programs.step(careless=step < 60)
+            programs.step(unreliable=step < 60)
         working = update if program == kind else working
         assert [a.process for a in s.running.values()] == [working.containers[0].process] * count
-        assert s.explain("web").startswith("was rolled back") == (program != kind)
+        assert (s.main_reason("web").code == "rolled_back") == (program != kind)
         if spare and (program == "typo" or (program, kind) == ("crash", "good")):
             assert set(s.running) == before

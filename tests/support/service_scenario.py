@@ -1,10 +1,12 @@
-"""A scenario for services under a server: orders, drains, and rebuilds from the stored facts."""
+"""A scenario for services under a server: commands, drains, and rebuilds from the stored facts."""
 
 import copy
 from dataclasses import replace
 
 from invariants import Watchdog
+from moorage.model import service_reasons as why
 from moorage.model.attempt import Kind, Record, State
+from moorage.report.reasons import describe
 from moorage.scheduler.actions import (
     Amended,
     Inspect,
@@ -31,7 +33,7 @@ from moorage.scheduler.events import (
 from moorage.scheduler.scheduler import Scheduler
 from scenario import Scenario
 
-REPLACEMENTS = ("made way for a new revision", "was moved off a drained node")
+REPLACEMENTS = (why.Replaced(), why.Drained())
 
 
 class FleetWatchdog(Watchdog):
@@ -175,7 +177,7 @@ class Fleet(Scenario):
         super().tell(*events)
 
     def rebuild(self, *, reboot=False, cluster=None):
-        """As a server does. Its stops are forgotten, though the attempts still end."""
+        """Replace the scheduler, as a server does. It forgets its stops, but those attempts end."""
         self.cluster = cluster or self.cluster
         going = [
             Record(attempt=a, state=State.RUNNING, submit=0, eligible=0, start=self._began[a.id])
@@ -197,21 +199,26 @@ class Fleet(Scenario):
         )
 
     def replicas(self, name):
-        """The running attempts of a service, by the name of each replica."""
+        """Return the running attempts of a service, by the name of each replica."""
         mine = (a for a in self.running.values() if a.name.startswith(f"{name}/"))
         return {attempt.name: attempt for attempt in sorted(mine, key=lambda a: a.name)}
 
     def revisions(self, name):
-        """Of all its attempts that run, by the replica's name."""
+        """Return the revisions of a service's running attempts, ordered by replica."""
         mine = (a for a in self.running.values() if a.name.startswith(f"{name}/"))
         return [attempt.revision for attempt in sorted(mine, key=lambda a: a.name)]
 
+    def main_reason(self, name):
+        """Return the deciding reason among the details of some work."""
+        first = self.scheduler.why(name, self.now)[0]
+        return first.reason if isinstance(first, why.AboutItself) else first
+
     def explain(self, name):
-        """The deciding sentence, without its subject and its full stop."""
-        return self.scheduler.why(name, self.now)[0].removeprefix("It ").removesuffix(".")
+        """Return the deciding sentence, without its subject and its full stop."""
+        return describe(self.scheduler.why(name, self.now)[0]).removeprefix("It ").removesuffix(".")
 
     def _attempt(self, name):
-        """The successor, if there are two."""
+        """Return the attempt of a replica, and the successor's if there are two."""
         return max(attempt.id for attempt in self.running.values() if attempt.name == name)
 
     def _new_scheduler(self, first_attempt):

@@ -1,1 +1,1 @@
-"""The life of a service: its launch, its replicas, and the changes to it while it runs."""
+"""The scheduler of services. `services.py` shows the whole flow, and the rest are its parts."""

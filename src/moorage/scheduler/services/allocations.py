@@ -1,188 +1,152 @@
-"""Keeps the ledger in step with the replicas of launched services, and finds places for more."""
+"""Keeps the allocator in step with the replicas of launched services, and asks for more nodes."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from itertools import count
+from dataclasses import replace
 
 from moorage.cluster.ledger import Allocation
-from moorage.model.outcome import NamedLayout
 from moorage.model.resources import Resources
+from moorage.model.service_reasons import Evaluate
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.services.evaluation import ServiceEvaluator
-from moorage.scheduler.services.replicas import Deployment, Replica
-from moorage.scheduler.services.rollout_plan import Surroundings
-from moorage.scheduler.services.templates import (
-    ReplicaAllocation,
+from moorage.scheduler.services.assignments import (
+    Assignment,
+    AssignmentChecker,
+    Checkers,
     ReplicaTemplate,
-    holdings_of,
-    placement_request,
+    allocations_of,
 )
-
-
-@dataclass(frozen=True, slots=True)
-class _Request:
-    deployment: Deployment
-    replica: Replica | None
-    """One that has lost its node. Without one, the request is for all that are missing."""
+from moorage.scheduler.services.evaluation import PlacementRequest, ServiceEvaluator
+from moorage.scheduler.services.replicas import Deployment, Replica
 
 
 class ReplicaAllocations:
-    """Replicas wait for the solver as a service of their own, which is called their *stand-in*."""
+    """Tells the allocator what each launched service holds.
 
-    def __init__(self, allocator: Allocator, cycles: ServiceEvaluator) -> None:
+    That is the room of its replicas, the room reserved for the next step of its rollout, and the
+    room that a rollback of its last step would need.
+    """
+
+    def __init__(self, allocator: Allocator, evaluator: ServiceEvaluator) -> None:
         self._allocator = allocator
-        self._cycles = cycles
-        self._serials = count(1)
-        self._requests: dict[str, _Request] = {}  # by the name of the stand-in
-        self._stand_ins: dict[_Request, str] = {}
-        self._promised: dict[Deployment, ReplicaAllocation] = {}
-        self._vacated: dict[Deployment, tuple[str, ReplicaAllocation]] = {}
-        """The name and the old seat of the replica that an update has replaced last."""
+        self._evaluator = evaluator
+        self._reserved: dict[Deployment, Assignment] = {}
+        self._for_rollback: dict[Deployment, tuple[str, Assignment]] = {}
+        """The name and the old assignment of the replica that an update has replaced last."""
 
-    def outlooks(self, deployment: Deployment) -> tuple[Surroundings, Surroundings]:
-        """All else that stands on the cluster: with the running jobs, and without."""
-        molds = deployment.molds_in_play()
-        now, later = self._allocator.around(deployment.name)
-        return Surroundings(now, molds), Surroundings(later, molds)
+    def checker(self, deployment: Deployment, *, jobs: bool = True) -> AssignmentChecker:
+        """Return a checker for the service, with the running jobs or for when they have ended."""
+        others = self._allocator.placement_problem(without=deployment.name, jobs=jobs)
+        return AssignmentChecker(others, deployment.all_templates())
 
-    def book(self, deployment: Deployment) -> None:
-        seats = list(deployment.seats().values())
-        if deployment in self._promised:
-            seats.append(self._promised[deployment])
+    def checkers(self, deployment: Deployment) -> Checkers:
+        return Checkers(self.checker(deployment), self.checker(deployment, jobs=False))
+
+    def sync(self, deployment: Deployment) -> None:
+        """Tell the allocator all that the service holds now. Nothing is checked."""
+        assignments = list(deployment.assignments().values())
+        if deployment in self._reserved:
+            assignments.append(self._reserved[deployment])
         allocator = self._allocator
-        holdings = holdings_of(seats, allocator.cluster, allocator.constraints)
-        holdings += self._room_for_rollback(deployment)
-        allocator.seat(deployment.name, holdings, deployment.service)
+        allocations = allocations_of(assignments, allocator.cluster, allocator.constraints)
+        allocations += self._room_for_rollback(deployment)
+        allocator.assign(deployment.name, allocations, deployment.service)
 
-    def keep_for_rollback(self, replica: Replica) -> None:
-        """Keep others out of the room of a replica that is being replaced, until `give_back`."""
+    def sync_after_step(self, deployment: Deployment) -> None:
+        """Sync after a change that ends the service's reservation, and may have made room."""
+        self._reserved.pop(deployment, None)
+        self.sync(deployment)
+        self._evaluator.note_change(Evaluate("changed", deployment.name))
+
+    def release(self, deployment: Deployment) -> None:
+        self._reserved.pop(deployment, None)
+        self._for_rollback.pop(deployment, None)
+        self._evaluator.withdraw(PlacementRequest(deployment))
+
+    # Requests for more nodes.
+
+    def request(self, request: PlacementRequest) -> None:
+        if request not in self._evaluator:
+            self.free_rollback_room(request.deployment)
+            self._evaluator.add(request)
+
+    def withdraw(self, request: PlacementRequest) -> None:
+        if request in self._evaluator:
+            self._evaluator.withdraw(request)
+
+    def renew_requests(self, deployment: Deployment) -> None:
+        """Make the service's requests again, so that they have its new priority."""
+        for request in self._evaluator.requests_of(deployment):
+            self.withdraw(request)
+            self.request(request)
+
+    def absorb(self, request: PlacementRequest) -> None:
+        """Hold what was committed to a request under the name of its service."""
+        self._allocator.release(request.name)
+        self.sync(request.deployment)
+
+    def may_return(self, deployment: Deployment, replicas: list[Replica]) -> bool:
+        """Return true if all these displaced replicas may go back to where they last stood."""
+        self.free_rollback_room(deployment)
+        before = list(deployment.assignments().values())
+        after = [*before, *(replica.assignment for replica in replicas)]
+        return self.checker(deployment).obstacle(before, after) is None
+
+    # Room for rollouts.
+
+    def reserve(self, deployment: Deployment, target: Assignment, old: Assignment | None) -> None:
+        """Keep room for a successor. On its predecessor's node, that is only what it adds."""
+        if old and old.node == target.node:
+            template = target.template
+            container = replace(
+                template.container, request=_excess(template.request, old.template.request)
+            )
+            target = Assignment(ReplicaTemplate(template.service, container), target.node)
+        self._reserved[deployment] = target
+        self.sync(deployment)
+
+    def keep_rollback_room(self, replica: Replica) -> None:
+        """Keep others out of the room of a replica that is being replaced."""
         if replica.deployment.service.rollback_to:
-            self._vacated[replica.deployment] = replica.name, replica.seat
+            self._for_rollback[replica.deployment] = replica.name, replica.assignment
 
-    def keep_again(self, deployment: Deployment) -> None:
-        """After a restart, keep the room for undoing the last replacement, if it is free."""
-        service, seats = deployment.service, deployment.seats()
-        target = service.rollback_to or service
+    def restore_rollback_room(self, deployment: Deployment) -> None:
+        """Under a new scheduler, keep the room for undoing the last replacement, if it is free."""
+        service, current = deployment.service, deployment.assignments()
         rolling_back = deployment.outdated() if service.rollback_reason else ()
-        new = [each for each in seats if deployment.may_roll_back(each) or each in rolling_back]
+        new = [each for each in current if deployment.may_roll_back(each) or each in rolling_back]
         if not new or deployment.overlap:
             return
         latest = max(new, key=lambda each: each.record.attempt.id if each.record else math.inf)
-        for container in (each for each in target.containers if each.name == latest.mold.name):
-            old = ReplicaAllocation(ReplicaTemplate(service, container), latest.node)
-            _, later = self.outlooks(deployment)
-            if not later.objection(seats.values(), (seats | {latest: old}).values()):
-                self._vacated[deployment] = latest.name, old
-                self.book(deployment)
+        for container in (service.rollback_to or service).containers:
+            if container.name == latest.template.name:
+                old = Assignment(ReplicaTemplate(service, container), latest.node)
+                checker = self.checker(deployment, jobs=False)
+                if not checker.obstacle(current.values(), (current | {latest: old}).values()):
+                    self._for_rollback[deployment] = latest.name, old
+                    self.sync(deployment)
 
-    def give_back(self, deployment: Deployment) -> None:
-        """Free the room that was kept for a rollback. The service itself may now need it."""
+    def free_rollback_room(self, deployment: Deployment) -> None:
+        """Free the room that was kept for a rollback, since the service itself may need it now."""
         kept = self._room_for_rollback(deployment)
-        self._vacated.pop(deployment, None)
+        self._for_rollback.pop(deployment, None)
         if kept:
-            self.book(deployment)
-            self._cycles.stir(f"{deployment.name} has changed")
+            self.sync(deployment)
+            self._evaluator.note_change(Evaluate("changed", deployment.name))
 
     def _room_for_rollback(self, deployment: Deployment) -> list[Allocation]:
-        if deployment not in self._vacated:
+        """Return what the replaced replica held beyond what its successor holds on that node."""
+        if deployment not in self._for_rollback:
             return []
-        (name, (mold, node)), cluster = self._vacated[deployment], self._allocator.cluster
-        request = mold.container.request
-        for replica, seat in deployment.seats().items():
-            if (replica.name, seat.node) == (name, node):
-                request = _excess(request, seat.mold.container.request)
+        (name, (template, node)), cluster = self._for_rollback[deployment], self._allocator.cluster
+        request = template.request
+        for replica in deployment.replicas:
+            if replica.has_node and (replica.name, replica.node) == (name, node):
+                request = _excess(request, replica.template.request)
         if node not in cluster.index or not any(cluster.vector(request) or ()):
             return []
-        return [Allocation(f"{deployment.name}/{mold.name}", request, {cluster.index[node]: 1})]
-
-    def promise(
-        self, deployment: Deployment, seat: ReplicaAllocation, vacated: ReplicaAllocation | None
-    ) -> None:
-        """Keep a seat for a successor. On its predecessor's node, that takes only what it adds."""
-        if vacated and vacated.node == seat.node:
-            more = _excess(seat.mold.container.request, vacated.mold.container.request)
-            seat = ReplicaAllocation(
-                ReplicaTemplate(seat.mold.service, replace(seat.mold.container, request=more)),
-                seat.node,
-            )
-        self._promised[deployment] = seat
-        self.book(deployment)
-
-    def rebook(self, deployment: Deployment) -> None:
-        """After a change that may have made room, and that ends any promise."""
-        self._promised.pop(deployment, None)
-        self.book(deployment)
-        self._cycles.stir(f"{deployment.name} has changed")
-
-    def seek(self, deployment: Deployment, replica: Replica | None = None) -> None:
-        """Ask for a place for a replica that has none, or else for all that are missing."""
-        request = _Request(deployment, replica)
-        if request not in self._stand_ins:
-            self.give_back(deployment)
-            name = self._stand_ins[request] = f"{deployment.name} #{next(self._serials)}"
-            self._requests[name] = request
-            service = placement_request(
-                name, {replica.mold: 1} if replica else deployment.missing()
-            )
-            self._cycles.add(replace(service, priority=deployment.service.priority))
-
-    def withdraw(self, deployment: Deployment, replica: Replica | None = None) -> None:
-        if name := self._stand_ins.pop(_Request(deployment, replica), None):
-            del self._requests[name]
-            self._cycles.drop(name)
-
-    def reprioritize(self, deployment: Deployment) -> None:
-        for request in [each for each in self._stand_ins if each.deployment is deployment]:
-            self.withdraw(deployment, request.replica)
-            self.seek(deployment, request.replica)
-
-    def why(self, deployment: Deployment, replica: Replica | None = None) -> str:
-        name = self._stand_ins.get(_Request(deployment, replica))
-        return self._cycles.why(name).replace(name, deployment.name) if name else "is being placed"
-
-    def grant(self, name: str, layout: NamedLayout) -> list[Replica]:
-        """The replicas that have a seat, now that their stand-in is placed."""
-        request = self._requests.pop(name)
-        del self._stand_ins[request]
-        if lost := request.replica:
-            (lost.node,), lost.seated = layout[lost.mold.name], True
-        replicas = [lost] if lost else request.deployment.unfold(layout)
-        for replica in replicas:
-            replica.on_trial |= not lost
-        self._allocator.release(name)
-        self.book(request.deployment)
-        return replicas
-
-    def displace(self, replicas: Iterable[Replica]) -> None:
-        """Each is placed by itself, so that as many come back as there is room for."""
-        deployments: dict[Deployment, None] = {}
-        for replica in replicas:
-            replica.seated = False
-            deployments[replica.deployment] = None
-            self.seek(replica.deployment, replica)
-        for deployment in deployments:
-            self.book(deployment)
-
-    def retake(self, deployment: Deployment, replicas: list[Replica]) -> bool:
-        """Seat all of these where they last stood, if that is still legal."""
-        self.give_back(deployment)
-        before = list(deployment.seats().values())
-        now, _ = self.outlooks(deployment)
-        if now.objection(before, [*before, *(replica.seat for replica in replicas)]):
-            return False
-        for replica in replicas:
-            replica.seated = True
-            self.withdraw(deployment, replica)
-        self.book(deployment)
-        return True
-
-    def release(self, deployment: Deployment) -> None:
-        self._promised.pop(deployment, None)
-        self._vacated.pop(deployment, None)
-        self._cycles.drop(deployment.name)
+        return [Allocation(template.full_name, request, {cluster.index[node]: 1})]
 
 
 def _excess(new: Resources, old: Resources) -> Resources:
+    """Return how much more of each resource the new request asks for than the old one."""
     others = tuple((name, amount - old[name]) for name, amount in new.others if amount > old[name])
     return Resources(max(0, new.cpu - old.cpu), max(0, new.memory - old.memory), others)

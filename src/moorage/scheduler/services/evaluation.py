@@ -1,47 +1,358 @@
-"""The scheduler of services: asks the solver, and commits, reserves or asks again.
+"""Evaluations: takes a snapshot for the solver, and commits or reserves what it proposes."""
 
-Nodes that are promised to services, while jobs still run on them.
-"""
-
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from moorage.model import wording
+from moorage.model import service_reasons as why
 from moorage.model.constraint import Constraint, Tags
+from moorage.model.outcome import NamedLayout
+from moorage.model.reasons import AnyReason, Reason
 from moorage.model.work import Service
-from moorage.placement.problem import Layout, Placement
+from moorage.placement.problem import Placement
 from moorage.scheduler.actions import Outbox, Solve
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.services.proposal import Proposal, Question, Snapshot
-from moorage.scheduler.services.rollout_plan import RolloutPlan
-from moorage.scheduler.services.templates import owner_of
+from moorage.scheduler.services.assignments import part_of_service
+from moorage.scheduler.services.proposal import Proposal, Snapshot
+from moorage.scheduler.services.replicas import Deployment, Replica
+from moorage.scheduler.services.rollout_plan import RolloutPlan, RolloutProblem
+
+
+class PlacementRequest(NamedTuple):
+    """Replicas that need nodes, and get them all together or not at all.
+
+    They are a whole service before its launch, the replicas that a launched service is missing,
+    or one replica that has lost its node.
+    """
+
+    deployment: Deployment
+    replica: Replica | None = None
+    grows: bool = False
+
+    @property
+    def is_launch(self) -> bool:
+        return not (self.replica or self.grows)
+
+    @property
+    def name(self) -> str:
+        """The key under which the solver and the allocator know the request."""
+        if self.replica:
+            return self.replica.name
+        return f"{self.deployment.name} (new replicas)" if self.grows else self.deployment.name
+
+    def for_solver(self) -> Service:
+        service = self.deployment.service
+        if self.is_launch:
+            return replace(service, containers=tuple(c for c in service.containers if c.count))
+        counts = {self.replica.template: 1} if self.replica else self.deployment.missing()
+        return replace(part_of_service(self.name, counts), priority=service.priority)
+
+
+class Commit(NamedTuple):
+    """A request that the allocator has given its nodes."""
+
+    request: PlacementRequest
+    layout: NamedLayout
+    cause: Reason
+
+
+class Results(NamedTuple):
+    """What came of one evaluation."""
+
+    commits: list[Commit]
+    plans: list[tuple[RolloutProblem, RolloutPlan]]
 
 
 @dataclass(frozen=True, eq=False)
-class Reservation:
-    """Services that start together, because one's affinity may need another."""
+class _Reservation:
+    """Nodes that are kept for services while jobs still run on them.
+
+    The services start together, because the affinity of one may need another.
+    """
 
     services: tuple[Service, ...]
     placement: Placement
     nodes: frozenset[int]
 
 
-def reservations_for(
-    services: Iterable[Service], placement: Placement, operator: tuple[Constraint, ...]
-) -> list[Reservation]:
-    """Split a placement into the smallest parts that are legal without each other."""
-    by_name = {service.name: service for service in services}
-    found = []
-    for names in _components(_affinities(by_name, operator)):
-        part = {name: placement[name] for name in names}
-        nodes = {node for layout in part.values() for each in layout.values() for node in each}
-        found.append(Reservation(tuple(by_name[name] for name in names), part, frozenset(nodes)))
-    return found
+class ServiceEvaluator:
+    """Runs one evaluation at a time, which places all open requests jointly.
+
+    That includes those with a reservation. Such evaluations take turns with those that
+    plan rollouts.
+    """
+
+    def __init__(self, allocator: Allocator, outbox: Outbox) -> None:
+        self.epoch = 0
+        """A number that grows whenever services or nodes come, change or go."""
+        self.jobs_ended = 0
+        self._allocator = allocator
+        self._outbox = outbox
+
+        # Each open request is in `_requests`, by its name. It is also in `_waiting`, or in
+        # `_shelved`, or it waits in the allocator for room under its owner's limits.
+        self._requests: dict[str, PlacementRequest] = {}
+        self._waiting: dict[str, Service] = {}
+        self._shelved: dict[str, tuple[Service, Reason]] = {}
+        """Requests that found no place, and gave back their room under a limit."""
+        self._unplaced: dict[str, Reason] = {}
+        """Why the latest proposal left each of these requests out."""
+        self._wanted_tags: set[Tags] = set()
+        """The targets that requests without a place have to be near."""
+
+        self._reservations: list[_Reservation] = []
+        self._reserved_on: dict[int, list[_Reservation]] = {}
+        self._to_redeem: dict[_Reservation, None] = {}
+        """The reservations that may have become free of jobs since the last pass."""
+
+        self._number = 0
+        self._in_flight = False
+        self._cause: why.Evaluate | None = None
+        """The cause of the next evaluation of requests, if one is needed."""
+        self._newer_than_snapshot: set[str] = set()
+        """Requests of launched services, to which the proposal under way does not apply."""
+        self._rollouts: list[RolloutProblem] = []
+        self._rollouts_sent: list[RolloutProblem] = []
+        self._rollouts_were_last = False
+
+    def __contains__(self, request: PlacementRequest) -> bool:
+        return self._requests.get(request.name) == request
+
+    @property
+    def idle(self) -> bool:
+        return not (self._in_flight or self._cause or self._rollouts)
+
+    # Requests.
+
+    def add(self, request: PlacementRequest) -> None:
+        name, service = request.name, request.for_solver()
+        self._requests[name] = request
+        self._unplaced.pop(name, None)
+        if not request.is_launch:
+            self._newer_than_snapshot.add(name)
+        if self._allocator.limits.binds(service):
+            self._allocator.limits.enqueue(service)
+        else:
+            self._waiting[name] = service
+        self.note_change(why.Evaluate("waiting", name))
+
+    def withdraw(self, request: PlacementRequest) -> None:
+        """Forget a request, and free all that is held under its name."""
+        name = request.name
+        if any(name in reservation.placement for reservation in self._reservations):
+            self._lift_reservations()
+        self._allocator.release(name)
+        for by_name in (self._requests, self._waiting, self._unplaced, self._shelved):
+            by_name.pop(name, None)
+        self.note_change(why.Evaluate("gone", name))
+
+    def requests_of(self, deployment: Deployment) -> list[PlacementRequest]:
+        return [each for each in self._requests.values() if each.deployment is deployment]
+
+    def add_rollout(self, problem: RolloutProblem) -> None:
+        self._rollouts.append(problem)
+
+    def withdraw_rollouts(self, service: str) -> None:
+        self._rollouts = [each for each in self._rollouts if each.service != service]
+
+    def close(self) -> None:
+        self._lift_reservations()
+        self._waiting.clear()
+        self._shelved.clear()
+        self._allocator.limits.withdraw_all()
+        self._rollouts.clear()
+        self._in_flight, self._cause = False, None
+
+    # Changes on the cluster.
+
+    def note_change(self, cause: why.Evaluate) -> None:
+        """Ask for an evaluation, since what did not fit may fit now."""
+        self.epoch += 1
+        self._retry(cause)
+
+    def on_nodes_changed(self) -> None:
+        if any(
+            reservation.nodes & self._allocator.state.closed for reservation in self._reservations
+        ):
+            self._lift_reservations()
+        self.note_change(why.Evaluate("nodes_changed"))
+
+    def on_job_started(self, name: str, tags: Tags) -> None:
+        if tags and any(target <= tags for target in self._wanted_tags):
+            self._retry(why.Evaluate("job_started", name))
+
+    def on_job_ended(self, nodes: Iterable[int], tags: Tags) -> None:
+        self.jobs_ended += 1
+        if tags:  # Its tags may have been in the way from any node of a set.
+            self._to_redeem |= dict.fromkeys(self._reservations)
+        elif self._reservations:
+            for node in nodes:
+                self._to_redeem |= dict.fromkeys(self._reserved_on.get(node, ()))
+
+    # Snapshot, solve and commit.
+
+    def begin_if_needed(self) -> None:
+        if self._in_flight:
+            return
+        self._apply_limits()
+        if not self._waiting:
+            self._cause = None
+        if self._rollouts and not (self._cause and self._rollouts_were_last):
+            self._rollouts_sent, self._rollouts = self._rollouts, []
+            snapshot = replace(self._snapshot(()), rollouts=tuple(self._rollouts_sent))
+            self._begin(snapshot, why.Evaluate("rollout", self._rollouts_sent[0].service))
+        elif self._cause:
+            self._begin(self._snapshot(self._waiting.values()), self._cause)
+            self._cause = None
+
+    def receive(self, number: int, proposal: Proposal) -> Results:
+        """Take in the solver's answer. One to an evaluation that was called off is ignored."""
+        if number != self._number or not self._in_flight:
+            return Results([], [])
+        self._in_flight = False
+        sent, self._rollouts_sent = self._rollouts_sent, []
+        if sent:
+            return Results([], list(zip(sent, proposal.plans, strict=True)))
+        return Results(self._commit(proposal), [])
+
+    def redeem_reservations(self) -> list[Commit]:
+        """Commit the reservations that jobs have left, and preempt jobs for the others."""
+        self._apply_limits()
+        commits = []
+        due, self._to_redeem = self._to_redeem, {}
+        for reservation in due:
+            if self._allocator.redeem(reservation.services, reservation.placement):
+                self._reservations.remove(reservation)
+                for node in reservation.nodes:
+                    self._reserved_on[node].remove(reservation)
+                commits += self._close_requests(reservation.placement, why.Placed(None))
+            else:
+                weakest = min(reservation.services, key=lambda service: service.priority)
+                name = self._requests[weakest.name].deployment.name
+                self._allocator.make_room(name, sorted(reservation.nodes), weakest.priority)
+        return commits
+
+    # Questions.
+
+    def reason(self, request: PlacementRequest) -> AnyReason:
+        """Return why a request has no nodes, or has fewer than it asked for."""
+        name = request.name
+        if nodes := self._nodes_reserved_for(name):
+            names = (self._allocator.cluster.nodes[node].name for node in sorted(nodes))
+            return why.NodesReserved(tuple(names))
+        if name in self._shelved:
+            return self._shelved[name][1]
+        return self._allocator.limits.why(name) or self._unplaced.get(name, why.BeingPlaced())
+
+    def jobs_in_the_way(self, request: PlacementRequest) -> tuple[str, ...]:
+        """Return the jobs that run on the nodes that are reserved for a request."""
+        nodes, jobs = self._nodes_reserved_for(request.name), self._allocator.state.jobs.items()
+        return tuple(job.name for job, held in jobs if not nodes.isdisjoint(held.allocation.shares))
+
+    def _snapshot(self, services: Iterable[Service]) -> Snapshot:
+        allocator = self._allocator
+        problem = allocator.placement_problem(services)
+        priorities = {service.priority for service in problem.services}
+        preemptible = {each: allocator.preemption.open_to_service(each) for each in priorities}
+        return Snapshot(problem, allocator.state.job_ends(), preemptible)
+
+    def _begin(self, snapshot: Snapshot, cause: Reason) -> None:
+        self._number += 1
+        self._in_flight, self._rollouts_were_last = True, bool(snapshot.rollouts)
+        self._newer_than_snapshot.clear()
+        self._outbox.put(Solve(self._number, snapshot, cause))
+
+    def _commit(self, proposal: Proposal) -> list[Commit]:
+        proposed = {**proposal.now, **proposal.later}
+        still_waiting = self._waiting.keys() - self._newer_than_snapshot
+        if not proposed.keys() <= still_waiting:
+            self._ask(why.Evaluate("withdrawn"))
+            return []
+        self._note_unplaced(
+            {n: text for n, text in proposal.unplaced.items() if n in still_waiting}
+        )
+        reserved, services = self._lift_reservations(), self._services(proposal.now)
+        if not self._allocator.commit(services, proposal.now):
+            # Only the first loss is a cause to ask again: on a busy cluster every answer is stale.
+            if not (proposed.keys() <= reserved.keys() and self._reserve(reserved)):
+                self._reserve(proposed)
+                self._ask(why.Evaluate("stale"))
+            return []
+        commits = self._close_requests(proposal.now, why.Placed(self._number))
+        if not self._reserve(proposal.later):
+            self._ask(why.Evaluate("stale"))
+        elif self._unplaced and any(not c.lasting for s in services for c in s.constraints):
+            self._retry(why.Evaluate("constraint_lapsed"))
+        return commits
+
+    def _close_requests(self, placement: Placement, cause: Reason) -> list[Commit]:
+        self.epoch += len(placement)
+        for name in placement:
+            del self._waiting[name]
+        named = self._allocator.cluster.named
+        return [Commit(self._requests.pop(n), named(each), cause) for n, each in placement.items()]
+
+    def _ask(self, cause: why.Evaluate) -> None:
+        self._cause = self._cause or cause
+
+    def _retry(self, cause: why.Evaluate) -> None:
+        """Ask for an evaluation that includes the shelved requests."""
+        shelved, self._shelved = self._shelved, {}
+        for service, _ in shelved.values():
+            self._allocator.limits.enqueue(service)
+        self._ask(cause)
+
+    def _apply_limits(self) -> None:
+        """Admit what the limits allow. Shelve what has no place, or it would keep jobs out."""
+        allocator = self._allocator
+        if not allocator.policy.limits:
+            return
+        for name, reason in () if self._in_flight or self._cause else self._unplaced.items():
+            service = self._waiting.get(name)
+            if service and allocator.limits.binds(service) and not allocator.state.holds_room(name):
+                self._shelved[name] = self._waiting.pop(name), reason
+                allocator.release(name)
+        for service in allocator.limits.admit():
+            self._waiting[service.name] = service
+            self._ask(why.Evaluate("limits", service.name))
+
+    def _services(self, names: Iterable[str]) -> list[Service]:
+        return [self._waiting[name] for name in names]
+
+    def _note_unplaced(self, explanations: Mapping[str, str]) -> None:
+        self._unplaced = {name: why.NoPlacement(text) for name, text in explanations.items()}
+        operator = self._allocator.constraints
+        services = [*self._services(explanations), *(each for each, _ in self._shelved.values())]
+        self._wanted_tags = {t for each in services for t in _affinity_targets(each, operator)}
+
+    def _nodes_reserved_for(self, name: str) -> frozenset[int]:
+        return next((r.nodes for r in self._reservations if name in r.placement), frozenset())
+
+    def _reserve(self, placement: Placement) -> bool:
+        """Reserve a placement, split into the smallest parts that are legal without each other."""
+        services = self._services(placement)
+        if not self._allocator.reserve(services, placement):
+            return False
+        for names in _components(_affinity_graph(services, self._allocator.constraints)):
+            part = {name: placement[name] for name in names}
+            nodes = {node for layout in part.values() for each in layout.values() for node in each}
+            reservation = _Reservation(tuple(self._services(names)), part, frozenset(nodes))
+            self._reservations.append(reservation)
+            self._to_redeem[reservation] = None
+            for node in nodes:
+                self._reserved_on.setdefault(node, []).append(reservation)
+        return True
+
+    def _lift_reservations(self) -> Placement:
+        lifted = {n: layout for r in self._reservations for n, layout in r.placement.items()}
+        for name in lifted:
+            self._allocator.release(name, keep_limits=True)
+        self._reservations, self._reserved_on, self._to_redeem = [], {}, {}
+        return lifted
 
 
-def attractions(service: Service, operator: tuple[Constraint, ...]) -> set[Tags]:
-    """The targets that its containers want to be near."""
+def _affinity_targets(service: Service, operator: tuple[Constraint, ...]) -> set[Tags]:
+    """Return the targets that the service's containers want to be near."""
     return {
         term.target
         for container in service.containers
@@ -51,25 +362,26 @@ def attractions(service: Service, operator: tuple[Constraint, ...]) -> set[Tags]
     }
 
 
-def _affinities(
-    services: Mapping[str, Service], operator: tuple[Constraint, ...]
+def _affinity_graph(
+    services: list[Service], operator: tuple[Constraint, ...]
 ) -> dict[str, set[str]]:
+    """Link two services if one of them wants to be near tags that the other carries."""
     carriers: dict[str, list[tuple[str, Tags]]] = {}
-    for service in services.values():
+    for service in services:
         for tags in map(service.tags_of, service.containers):
             for tag in tags:
                 carriers.setdefault(tag, []).append((service.name, tags))
-    links: dict[str, set[str]] = {name: set() for name in services}
-    for name, service in services.items():
-        for target in attractions(service, operator):
+    links: dict[str, set[str]] = {service.name: set() for service in services}
+    for service in services:
+        for target in _affinity_targets(service, operator):
             for other, tags in carriers.get(min(target), ()):
                 if target <= tags:
-                    links[name].add(other)
-                    links[other].add(name)
+                    links[service.name].add(other)
+                    links[other].add(service.name)
     return links
 
 
-def _components(links: dict[str, set[str]]) -> Iterable[list[str]]:
+def _components(links: Mapping[str, set[str]]) -> Iterator[list[str]]:
     seen: set[str] = set()
     for start in links:
         if start not in seen:
@@ -79,237 +391,3 @@ def _components(links: dict[str, set[str]]) -> Iterable[list[str]]:
                 component += sorted(links[name] - seen)
                 seen |= links[name]
             yield component
-
-
-class _Consultation(NamedTuple):
-    service: str
-    question: Question
-    on_answer: Callable[[RolloutPlan], None]
-
-
-class ServiceEvaluator:
-    """One cycle at a time places all waiting services jointly, those with a reservation too.
-
-    Such cycles take turns with those that plan the changes to running services.
-    """
-
-    def __init__(
-        self, allocator: Allocator, outbox: Outbox, on_placed: Callable[[str, Layout, str], None]
-    ) -> None:
-        self.epoch = 0
-        """Higher whenever a service has come, changed or gone, or nodes have."""
-        self.jobs_ended = 0
-        self._allocator = allocator
-        self._outbox = outbox
-        self._on_placed = on_placed
-        self._waiting: dict[str, Service] = {}
-        self._unplaced: dict[str, str] = {}
-        # Those that found no place and gave back their room under a limit, each with the reason.
-        self._shelved: dict[str, tuple[Service, str]] = {}
-        self._attractions: set[Tags] = set()
-        self._reservations: list[Reservation] = []
-        self._reserved_on: dict[int, list[Reservation]] = {}
-        self._worth_a_try: dict[Reservation, None] = {}
-        self._cycle = 0
-        self._in_flight = False
-        self._cause: str | None = None  # of the next cycle, if one is needed
-        self._consultations: list[_Consultation] = []
-        self._put: list[_Consultation] = []  # to the latest cycle
-
-    @property
-    def idle(self) -> bool:
-        return not (self._in_flight or self._cause or self._consultations)
-
-    def add(self, service: Service) -> None:
-        if self._allocator.limits.binds(service):
-            self._allocator.limits.enqueue(service)
-        else:
-            self._waiting[service.name] = service
-        self.stir(f"{service.name} is waiting")
-
-    def drop(self, name: str) -> None:
-        """Forget a service, and give what it held to those that wait."""
-        if any(name in reservation.placement for reservation in self._reservations):
-            self._lift_reservations()
-        self._allocator.release(name)
-        self._waiting.pop(name, None)
-        self._unplaced.pop(name, None)
-        self._shelved.pop(name, None)
-        self.stir(f"{name} has gone")
-
-    def stir(self, cause: str) -> None:
-        """What did not fit may fit now."""
-        self.epoch += 1
-        self._try_again(cause)
-
-    def consult(
-        self, service: str, question: Question, on_answer: Callable[[RolloutPlan], None]
-    ) -> None:
-        self._consultations.append(_Consultation(service, question, on_answer))
-
-    def retract(self, service: str) -> None:
-        self._consultations = [each for each in self._consultations if each.service != service]
-
-    def nodes_changed(self) -> None:
-        if not self._allocator.closed.isdisjoint(n for r in self._reservations for n in r.nodes):
-            self._lift_reservations()
-        self.stir("nodes have gone down or come back")
-
-    def close(self) -> None:
-        self._lift_reservations()
-        self._waiting.clear()
-        self._shelved.clear()
-        self._allocator.limits.withdraw_all()
-        self._consultations.clear()
-        self._in_flight, self._cause = False, None
-
-    def job_started(self, name: str, tags: Tags) -> None:
-        if tags and any(target <= tags for target in self._attractions):
-            self._try_again(f"{name} has started, and a waiting service wants to be near it")
-
-    def job_ended(self, nodes: Iterable[int], tags: Tags) -> None:
-        self.jobs_ended += 1
-        if tags:  # it may have stood in the way from anywhere in a set
-            self._worth_a_try |= dict.fromkeys(self._reservations)
-        elif self._reservations:
-            for node in nodes:
-                self._worth_a_try |= dict.fromkeys(self._reserved_on.get(node, ()))
-
-    def receive(self, cycle: int, proposal: Proposal) -> None:
-        if cycle != self._cycle or not self._in_flight:
-            return
-        self._in_flight = False
-        for each, answer in zip(self._put, proposal.answers, strict=True):
-            each.on_answer(answer)
-        if not self._put:
-            self._take(cycle, proposal)
-
-    def redeem_reservations(self) -> None:
-        self._apply_limits()
-        due, self._worth_a_try = self._worth_a_try, {}
-        for reservation in due:
-            if self._allocator.redeem(reservation.services, reservation.placement):
-                self._reservations.remove(reservation)
-                for node in reservation.nodes:
-                    self._reserved_on[node].remove(reservation)
-                self._place(reservation.placement, "jobs have left the nodes reserved for it")
-            else:
-                weakest = min(reservation.services, key=lambda service: service.priority)
-                name = owner_of(weakest.name)
-                self._allocator.make_room(name, sorted(reservation.nodes), weakest.priority)
-
-    def begin_if_needed(self) -> None:
-        if self._in_flight:
-            return
-        self._apply_limits()
-        if not self._waiting:
-            self._cause = None
-        if self._consultations and not (self._cause and self._put):
-            self._put, self._consultations = self._consultations, []
-            questions = tuple(each.question for each in self._put)
-            snapshot = replace(self._allocator.snapshot(()), questions=questions)
-            self._begin(snapshot, f"{self._put[0].service} is to change")
-        elif self._cause:
-            snapshot = self._allocator.snapshot(self._waiting.values())
-            levels = {service.priority for service in self._waiting.values()}
-            preemptible = {level: self._allocator.preemptible(level) for level in levels}
-            self._begin(replace(snapshot, preemptible=preemptible), self._cause)
-            self._put, self._cause = [], None
-
-    def why(self, name: str) -> str:
-        for reservation in self._reservations:
-            if name in reservation.placement:
-                nodes = self._allocator.cluster.nodes
-                names = wording.some(nodes[node].name for node in sorted(reservation.nodes))
-                return f"waits for jobs to leave the nodes reserved for it ({names})"
-        if name in self._shelved:
-            return self._shelved[name][1]
-        return self._allocator.limits.why(name) or self._unplaced.get(name, "is being placed")
-
-    def jobs_in_the_way(self, name: str) -> list[str]:
-        """Those that run on the nodes reserved for a service."""
-        nodes = {
-            node for each in self._reservations if name in each.placement for node in each.nodes
-        }
-        seats = self._allocator.seats.items()
-        return [job.name for job, seat in seats if not nodes.isdisjoint(seat.holding.shares)]
-
-    def _take(self, cycle: int, proposal: Proposal) -> None:
-        proposed = {**proposal.now, **proposal.later}
-        if not proposed.keys() <= self._waiting.keys():
-            self._ask("a service of the last proposal no longer waits")
-            return
-        self._note_unplaced(proposal)
-        promised = self._lift_reservations()
-        placed = self._named(proposal.now)
-        if self._allocator.commit(placed, proposal.now):
-            self._place(proposal.now, f"placed in cycle {cycle}")
-            if not self._reserve(proposal.later):
-                self._ask("the last proposal was stale")
-            elif self._unplaced and any(not c.lasting for s in placed for c in s.constraints):
-                self._try_again("a constraint that binds only on arrival has lapsed")
-        elif not (proposed.keys() <= promised.keys() and self._reserve(promised)):
-            # Asking again is for the first loss only: on a busy cluster every answer is stale.
-            self._reserve(proposed)
-            self._ask("the last proposal was stale")
-
-    def _begin(self, snapshot: Snapshot, cause: str) -> None:
-        self._cycle += 1
-        self._in_flight = True
-        self._outbox.put(Solve(self._cycle, snapshot, cause))
-
-    def _ask(self, cause: str) -> None:
-        self._cause = self._cause or cause
-
-    def _try_again(self, cause: str) -> None:
-        shelved, self._shelved = self._shelved, {}
-        for service, _ in shelved.values():
-            self._allocator.limits.enqueue(service)
-        self._ask(cause)
-
-    def _apply_limits(self) -> None:
-        """A service that has no place must not keep its owner's jobs out, so it is shelved."""
-        allocator = self._allocator
-        if not allocator.policy.limits:
-            return
-        for name, why in () if self._in_flight or self._cause else self._unplaced.items():
-            service = self._waiting.get(name)
-            if service and allocator.limits.binds(service) and not allocator.holds_room(name):
-                self._shelved[name] = self._waiting.pop(name), why
-                allocator.release(name)
-        for service in allocator.limits.admit():
-            self._waiting[service.name] = service
-            self._ask(f"the limits have room for {service.name}")
-
-    def _named(self, names: Iterable[str]) -> list[Service]:
-        return [self._waiting[name] for name in names]
-
-    def _note_unplaced(self, proposal: Proposal) -> None:
-        self._unplaced = {n: why for n, why in proposal.unplaced.items() if n in self._waiting}
-        operator = self._allocator.constraints
-        services = [*self._named(self._unplaced), *(each for each, _ in self._shelved.values())]
-        self._attractions = {target for each in services for target in attractions(each, operator)}
-
-    def _place(self, placement: Placement, cause: str) -> None:
-        for name, layout in placement.items():
-            del self._waiting[name]
-            self.epoch += 1
-            self._on_placed(name, layout, cause)
-
-    def _reserve(self, placement: Placement) -> bool:
-        services = self._named(placement)
-        if not self._allocator.reserve(services, placement):
-            return False
-        self._reservations = reservations_for(services, placement, self._allocator.constraints)
-        self._worth_a_try = dict.fromkeys(self._reservations)
-        for reservation in self._reservations:
-            for node in reservation.nodes:
-                self._reserved_on.setdefault(node, []).append(reservation)
-        return True
-
-    def _lift_reservations(self) -> Placement:
-        lifted = {n: layout for r in self._reservations for n, layout in r.placement.items()}
-        for name in lifted:
-            self._allocator.vacate(name)
-        self._reservations, self._reserved_on, self._worth_a_try = [], {}, {}
-        return lifted

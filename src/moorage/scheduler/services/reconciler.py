@@ -1,350 +1,336 @@
 """Brings what runs of each launched service towards what is wanted, one step at a time.
 
 Nothing here needs to be stored: a new scheduler sees the same difference, and carries on.
-
-Carries out one step of a change: books the new seat, and starts and stops the two replicas.
 """
 
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import partial
 
+from moorage.model import service_reasons as why
+from moorage.model.reasons import AnyReason, Reason
+from moorage.model.service_reasons import RolloutKind
 from moorage.scheduler.actions import Outbox
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.services.allocations import ReplicaAllocations
-from moorage.scheduler.services.evaluation import ServiceEvaluator
-from moorage.scheduler.services.proposal import Question
+from moorage.scheduler.services.assignments import Assignment
+from moorage.scheduler.services.evaluation import PlacementRequest, ServiceEvaluator
 from moorage.scheduler.services.replicas import Deployment, Overlap, Replica
-from moorage.scheduler.services.rollout_plan import (
-    PlannedStep,
-    RolloutPlan,
-    RolloutProblem,
-    plan_evacuation,
-    plan_rollover,
-    plan_shrinking,
-)
+from moorage.scheduler.services.rollout_plan import PlannedStep, RolloutPlan, RolloutProblem
 from moorage.scheduler.services.supervisor import Supervisor
-from moorage.scheduler.services.templates import ReplicaAllocation, ReplicaTemplate
 
-
-class RolloutReason(Enum):
-    """Each with why a replica is stopped for it."""
-
-    ROLLOVER = "made way for a new revision"
-    SHRINKING = "was scaled down"
-    EVACUATION = "was moved off a drained node"
-
-
-class Progress(Enum):
-    DONE = auto()
-    PENDING = auto()
-    VOID = auto()
-    """The cluster has changed since the step was planned, and it is no longer legal."""
+_STOP_CAUSES: dict[RolloutKind, Reason] = {
+    RolloutKind.UPDATE: why.Replaced(),
+    RolloutKind.SCALE_DOWN: why.ScaledDown(),
+    RolloutKind.DRAIN: why.Drained(),
+}
 
 
 @dataclass(slots=True, eq=False)
-class RolloutStep:
-    aim: RolloutReason
-    step: PlannedStep
-    promised: bool = False
+class ActivePlan:
+    """The plan for one kind of rollout, from the request to the solver until its last step."""
+
+    epoch: int
+    """The evaluator's epoch when the plan was asked for."""
+    problem: RolloutProblem | None
+    """What the solver was asked, until it has answered."""
+    obstacle: Reason | None
+    steps: deque[PlannedStep] = field(default_factory=deque)
+
+
+@dataclass(slots=True, eq=False)
+class ActiveStep:
+    """The step of a plan that is being carried out."""
+
+    kind: RolloutKind
+    planned: PlannedStep
+    reserved: bool = False
+    """True once the room of the step's target is reserved."""
     cleared: bool = False
-    """Whether the seat has been free of jobs, which its promise has kept away since."""
-    limit: str | None = None
+    """True once that room has been free of jobs, which the reservation has kept away since."""
+    limit: AnyReason | None = None
     """Why the owner's limits do not let the step go on yet."""
 
 
-class RolloutExecutor:
-    def __init__(
-        self, allocator: Allocator, berths: ReplicaAllocations, supervisor: Supervisor
-    ) -> None:
-        self._allocator = allocator
-        self._berths = berths
-        self._supervisor = supervisor
-
-    def rebind_all(self, deployment: Deployment) -> None:
-        """Replicas whose tags or constraints alone have changed take the new ones as they run."""
-        heirs = {
-            replica: ReplicaAllocation(mold, replica.node)
-            for replica in deployment.outdated()
-            if replica.seated
-            if (mold := deployment.molds.get(replica.mold.name)) and mold.runs_like(replica.mold)
-        }
-        if not heirs:
-            return
-        seats, (now, _) = deployment.seats(), self._berths.outlooks(deployment)
-        if not now.objection(seats.values(), (seats | heirs).values()):
-            for replica, seat in heirs.items():
-                replica.mold = seat.mold
-            self._berths.rebook(deployment)
-
-    def pursue(self, deployment: Deployment, undertaking: RolloutStep) -> Progress:
-        """Go as far as is possible now. The step is judged anew each time."""
-        self._berths.give_back(deployment)
-        step, seated = undertaking.step, {replica.name: replica for replica in deployment.seats()}
-        before = {name: replica.seat for name, replica in seated.items()}
-        change = before.values(), step.applied_to(before).values()
-        now, later = self._berths.outlooks(deployment)
-        blocked = now.objection(*change)
-        if not seated.keys() >= set(step.leaving) or (
-            blocked and (step.seat is None or later.objection(*change))
-        ):
-            if undertaking.promised:
-                self._berths.rebook(deployment)
-            return Progress.VOID
-        leaving = [seated[name] for name in step.leaving]
-        if step.seat is None:
-            self._supervisor.drop(deployment, leaving, undertaking.aim.value)
-            return Progress.DONE
-        old, both = next(iter(leaving), None), [*before.values(), step.seat]
-        overlaps = (
-            old is not None
-            and undertaking.aim is RolloutReason.ROLLOVER
-            and deployment.may_overlap(old)
-            and not (blocked or step.seat.continues(old.seat))
-            and not self._limit(deployment, before.values(), both)
-            and not now.objection(before.values(), both)
-        )
-        if old and overlaps:
-            self._start_beside(deployment, old, step.seat)
-            return Progress.DONE
-        undertaking.limit = None if undertaking.cleared else self._limit(deployment, *change)
-        undertaking.cleared |= not (blocked or undertaking.limit)
-        return self._succeed(deployment, old, step.seat, undertaking)
-
-    def _limit(self, deployment: Deployment, *change: Iterable[ReplicaAllocation]) -> str | None:
-        """Why the owner's limits forbid going from the first seats to the second."""
-        before, after = ([seat.mold.container.request for seat in seats] for seats in change)
-        return self._allocator.limits.objection(deployment.service, before, after)
-
-    def _start_beside(self, deployment: Deployment, old: Replica, seat: ReplicaAllocation) -> None:
-        """`Updates` decides which of the two goes on."""
-        new = Replica(deployment, seat.mold, old.index, seat.node)
-        self._berths.keep_for_rollback(old)
-        deployment.replicas.append(new)
-        deployment.overlap = Overlap(old, new)
-        self._start(deployment, new, seat, RolloutReason.ROLLOVER)
-
-    def _succeed(
-        self,
-        deployment: Deployment,
-        old: Replica | None,
-        seat: ReplicaAllocation,
-        undertaking: RolloutStep,
-    ) -> Progress:
-        if undertaking.cleared and old and seat.continues(old.seat):
-            old.mold = seat.mold
-            self._berths.rebook(deployment)
-            return Progress.DONE
-        if undertaking.cleared and not (old and old.record):
-            if old and undertaking.aim is RolloutReason.ROLLOVER:
-                self._berths.keep_for_rollback(old)
-            self._start(deployment, old, seat, undertaking.aim)
-            return Progress.DONE
-        if not undertaking.promised:
-            undertaking.promised = True
-            self._berths.promise(deployment, seat, old.seat if old else None)
-        if old and undertaking.cleared:
-            self._supervisor.stop(old, undertaking.aim.value)
-        else:
-            node = self._allocator.cluster.index[seat.node]
-            self._allocator.make_room(deployment.name, [node], deployment.service.priority)
-        return Progress.PENDING
-
-    def _start(
-        self,
-        deployment: Deployment,
-        old: Replica | None,
-        seat: ReplicaAllocation,
-        aim: RolloutReason,
-    ) -> None:
-        (replica,) = [old] if old else deployment.unfold({seat.mold.name: (seat.node,)})
-        self._supervisor.call_off_restarts([replica])
-        replica.mold, replica.node = seat
-        replica.quick_ends, replica.was_ready, replica.on_trial = 0, False, True
-        replica.unready_since = None
-        self._berths.rebook(deployment)
-        revision = f"runs revision {seat.mold.service.revision}"
-        self._supervisor.start(replica, revision if aim is RolloutReason.ROLLOVER else aim.value)
-
-
 @dataclass(slots=True, eq=False)
-class Plan:
-    epoch: int
-    """That of the cycles, when it was asked for."""
-    steps: deque[PlannedStep] | None = None
-    """None until the solver has answered."""
-    obstacle: str = ""
+class Reconciliation:
+    """All that is under way for one service that differs from what is wanted."""
 
-
-@dataclass(slots=True, eq=False)
-class Change:
-    """All that is under way for one service."""
-
-    plans: dict[RolloutReason, Plan] = field(default_factory=dict)
-    undertaking: RolloutStep | None = None
-    seen: tuple[int, int] | None = None
-    """The state of the cluster at the last look, unless there has been news of the service."""
+    deployment: Deployment
+    plans: dict[RolloutKind, ActivePlan] = field(default_factory=dict)
+    step: ActiveStep | None = None
+    seen: tuple[int, int, int] | None = None
+    """The versions of the service and the cluster at the last look. None forces a new look."""
     wakeup: float | None = None
 
 
+class _Progress(Enum):
+    DONE = auto()
+    PENDING = auto()
+    INVALID = auto()
+    """The cluster has changed since the step was planned, and the step is no longer legal."""
+
+
 class Reconciler:
+    """Finds the rollouts that each service needs, has them planned, and takes their steps."""
+
     def __init__(
         self,
         allocator: Allocator,
         outbox: Outbox,
-        cycles: ServiceEvaluator,
-        berths: ReplicaAllocations,
+        evaluator: ServiceEvaluator,
+        allocations: ReplicaAllocations,
         supervisor: Supervisor,
     ) -> None:
-        self.changes: dict[Deployment, Change] = {}
+        self.under_way: dict[str, Reconciliation] = {}
         self._allocator = allocator
         self._outbox = outbox
-        self._cycles = cycles
-        self._berths = berths
-        self._stepper = RolloutExecutor(allocator, berths, supervisor)
+        self._evaluator = evaluator
+        self._allocations = allocations
+        self._executor = _StepExecutor(allocator, allocations, supervisor)
 
     @property
     def next_wakeup(self) -> float | None:
-        return min((c.wakeup for c in self.changes.values() if c.wakeup is not None), default=None)
+        times = (each.wakeup for each in self.under_way.values() if not each.deployment.ending)
+        return min((time for time in times if time is not None), default=None)
 
     def reconsider(self, deployment: Deployment) -> None:
-        """What is wanted has changed, and so all plans for it are void."""
-        if deployment in self.changes and self.changes[deployment].undertaking:
-            self._berths.rebook(deployment)
-        self._berths.withdraw(deployment)
-        self._cycles.retract(deployment.name)
-        self.changes[deployment] = Change()
+        """Discard all plans for a service, because what is wanted of it has changed."""
+        if (work := self.under_way.get(deployment.name)) and work.step:
+            self._allocations.sync_after_step(deployment)
+        self._allocations.withdraw(PlacementRequest(deployment, grows=True))
+        self._evaluator.withdraw_rollouts(deployment.name)
+        self.under_way[deployment.name] = Reconciliation(deployment)
 
-    def nodes_changed(self, deployment: Deployment) -> None:
-        """A step that is under way goes on, if it is still legal."""
-        if deployment in self.changes or self.evacuees(deployment):
-            change = self.changes.setdefault(deployment, Change())
-            change.plans, change.seen = {}, None
+    def on_nodes_changed(self, deployment: Deployment) -> None:
+        """Plan anew. A step that is under way goes on, if it is still legal."""
+        if deployment.name in self.under_way or self.to_drain(deployment):
+            work = self.under_way.setdefault(deployment.name, Reconciliation(deployment))
+            work.plans, work.seen = {}, None
+
+    def on_plan(self, problem: RolloutProblem, answer: RolloutPlan) -> None:
+        """Take in the solver's plan, unless it has been discarded meanwhile."""
+        work = self.under_way.get(problem.service)
+        plan = work.plans.get(problem.kind) if work else None
+        if work is None or plan is None or plan.problem is not problem:
+            return
+        # Templates are compared by identity, and a solver in another process returns copies.
+        templates = [*(each.template for each in problem.current.values()), *problem.wanted]
+        originals = {(each.service.revision, each.name): each for each in templates}
+        for leaving, copy in answer.steps:
+            target = copy and Assignment(
+                originals[copy.template.service.revision, copy.template.name], copy.node
+            )
+            plan.steps.append(PlannedStep(leaving, target))
+        plan.problem, plan.obstacle, work.seen = None, answer.obstacle, None
 
     def advance(self) -> None:
-        for deployment, change in list(self.changes.items()):
-            due = change.wakeup is not None and change.wakeup <= self._outbox.now
-            if due or change.seen != self._state(change):
-                change.wakeup = None
-                while self._act(deployment, change):
+        """Take every step that can be taken now."""
+        for name, work in list(self.under_way.items()):
+            is_due = work.wakeup is not None and work.wakeup <= self._outbox.now
+            if work.deployment.ending:
+                del self.under_way[name]
+                self._evaluator.withdraw_rollouts(name)
+            elif is_due or work.seen != self._versions(work):
+                work.wakeup = None
+                while self._act(work):
                     pass
-                change.seen = self._state(change)
+                work.seen = self._versions(work)
 
-    def aims(self, deployment: Deployment) -> list[RolloutReason]:
-        """An owner can pause a change of their own, but not a drain or a rollback."""
-        rolling = any(replica.seated for replica in deployment.outdated())
+    def rollouts(self, deployment: Deployment) -> list[RolloutKind]:
+        """Return the rollouts that a service needs. A hold pauses no drain and no rollback."""
+        updating = any(replica.has_node for replica in deployment.outdated())
         paused = deployment.halted or (deployment.held and not deployment.service.rollback_reason)
         needed = {
-            RolloutReason.ROLLOVER: rolling and not paused,
-            RolloutReason.SHRINKING: deployment.surplus() and not (rolling or deployment.held),
-            RolloutReason.EVACUATION: self.evacuees(deployment),
+            RolloutKind.UPDATE: updating and not paused,
+            RolloutKind.SCALE_DOWN: deployment.surplus() and not (updating or deployment.held),
+            RolloutKind.DRAIN: self.to_drain(deployment),
         }
-        return [aim for aim in needed if needed[aim]]
+        return [kind for kind in needed if needed[kind]]
 
-    def evacuees(self, deployment: Deployment) -> list[Replica]:
-        """Those on drained nodes, or on nodes that the cluster no longer has."""
-        index, drained = self._allocator.cluster.index, self._allocator.drained
-        return [r for r in deployment.seats() if r.node not in index or index[r.node] in drained]
+    def to_drain(self, deployment: Deployment) -> list[Replica]:
+        """Return the replicas on drained nodes, or on nodes that the cluster no longer has."""
+        index, drained = self._allocator.cluster.index, self._allocator.state.drained
+        assigned = (replica for replica in deployment.replicas if replica.has_node)
+        return [each for each in assigned if each.node not in index or index[each.node] in drained]
 
-    def doubts(self, deployment: Deployment, aim: RolloutReason) -> list[Replica]:
-        """The successors that must prove themselves before the next step."""
-        on_trial = [replica for replica in deployment.seats() if replica.on_trial]
-        if aim is RolloutReason.ROLLOVER:
+    def unproven(self, deployment: Deployment, kind: RolloutKind) -> list[Replica]:
+        """Return the new replicas that must prove themselves before the rollout's next step."""
+        on_trial = [each for each in deployment.replicas if each.has_node and each.on_trial]
+        if kind is RolloutKind.UPDATE:
             on_trial = [replica for replica in on_trial if replica.is_current]
-        elif aim is RolloutReason.EVACUATION:
-            evacuees = set(self.evacuees(deployment))
-            on_trial = [r for r in on_trial if not (r.given_up or r in evacuees)]
+        elif kind is RolloutKind.DRAIN:
+            leaving = set(self.to_drain(deployment))
+            on_trial = [r for r in on_trial if not (r.is_out_of_retries or r in leaving)]
         else:
             return []
         now = self._outbox.now
         return [r for r in on_trial if (time := r.trusted_from()) is None or time > now]
 
-    def note_news(self, deployment: Deployment) -> None:
-        if deployment.ending is not None:
-            self.changes.pop(deployment, None)
-            self._cycles.retract(deployment.name)
-        elif deployment in self.changes:
-            self.changes[deployment].seen = None
+    def _versions(self, work: Reconciliation) -> tuple[int, int, int]:
+        jobs_ended = self._evaluator.jobs_ended if work.step else 0
+        return work.deployment.version, self._evaluator.epoch, jobs_ended
 
-    def _state(self, change: Change) -> tuple[int, int]:
-        return self._cycles.epoch, self._cycles.jobs_ended if change.undertaking else 0
-
-    def _act(self, deployment: Deployment, change: Change) -> bool:
-        """Do the next thing, and say whether another may follow at once."""
-        if deployment.overlap or any(each.leaving is not None for each in deployment.replicas):
+    def _act(self, work: Reconciliation) -> bool:
+        """Do the next thing, and return true if another may follow at once."""
+        deployment = work.deployment
+        if deployment.overlap or any(replica.is_stopping for replica in deployment.replicas):
             return False
-        if change.undertaking:
-            progress = self._stepper.pursue(deployment, change.undertaking)
-            if progress is Progress.VOID:
-                change.plans.clear()
-            if progress is not Progress.PENDING:
-                change.undertaking = None
-            return progress is not Progress.PENDING
+        if work.step:
+            progress = self._executor.advance(deployment, work.step)
+            if progress is _Progress.INVALID:
+                work.plans.clear()
+            if progress is not _Progress.PENDING:
+                work.step = None
+            return work.step is None
         if not deployment.held:
-            self._stepper.rebind_all(deployment)
-        aims = self.aims(deployment)
-        for aim in aims:
-            if self._follow(deployment, change, aim):
-                return change.undertaking is not None
-        self._grow_or_finish(deployment, aims)
+            self._executor.update_in_place(deployment)
+        kinds = self.rollouts(deployment)
+        if any(self._follow_plan(work, kind) for kind in kinds):
+            return work.step is not None
+        missing, outdated = deployment.missing(), deployment.outdated()
+        if missing and not (deployment.held or outdated):
+            self._allocations.request(PlacementRequest(deployment, grows=True))
+        elif not (kinds or missing or outdated):
+            del self.under_way[deployment.name]
+            if deployment.service.rollback_to is None:
+                self._allocations.free_rollback_room(deployment)
         return False
 
-    def _grow_or_finish(self, deployment: Deployment, aims: list[RolloutReason]) -> None:
-        if deployment.missing() and not (deployment.held or deployment.outdated()):
-            self._berths.seek(deployment)
-        elif not (aims or deployment.missing() or deployment.outdated()):
-            del self.changes[deployment]
-            if deployment.service.rollback_to is None:
-                self._berths.give_back(deployment)
-
-    def _follow(self, deployment: Deployment, change: Change, aim: RolloutReason) -> bool:
-        """Whether this aim is being worked on, so that the others must wait."""
-        plan = change.plans.get(aim)
-        if plan is None or (plan.steps == deque() and plan.epoch != self._cycles.epoch):
-            plan = change.plans[aim] = Plan(
-                self._cycles.epoch, obstacle=plan.obstacle if plan else ""
-            )
-            answered = partial(self._receive, change, plan, deployment.molds_in_play())
-            self._cycles.consult(deployment.name, self._question(deployment, aim), answered)
+    def _follow_plan(self, work: Reconciliation, kind: RolloutKind) -> bool:
+        """Ask for a plan, or pick its next step. Return true if other rollouts have to wait."""
+        plan, epoch = work.plans.get(kind), self._evaluator.epoch
+        if plan is None or not (plan.problem or plan.steps or plan.epoch == epoch):
+            problem = self._problem(work.deployment, kind)
+            plan = work.plans[kind] = ActivePlan(epoch, problem, plan.obstacle if plan else None)
+            self._evaluator.add_rollout(problem)
         if not plan.steps:
-            return plan.steps is None and not plan.obstacle
-        if doubts := self.doubts(deployment, aim):
-            times = [time for replica in doubts if (time := replica.trusted_from()) is not None]
-            change.wakeup = min([*times, *filter(None, [change.wakeup])], default=None)
+            return plan.problem is not None and not plan.obstacle
+        if unproven := self.unproven(work.deployment, kind):
+            times = [work.wakeup, *(replica.trusted_from() for replica in unproven)]
+            work.wakeup = min((time for time in times if time is not None), default=None)
             return False
-        change.undertaking = RolloutStep(aim, plan.steps.popleft())
-        change.plans = {aim: plan} if plan.steps else {}
+        work.step = ActiveStep(kind, plan.steps.popleft())
+        work.plans = {kind: plan} if plan.steps else {}
         return True
 
-    def _question(self, deployment: Deployment, aim: RolloutReason) -> Question:
-        evacuees, seats = set(self.evacuees(deployment)), deployment.seats()
-        order = sorted(seats, key=lambda r: (r.ready, r not in evacuees, -r.index))
-        wanted = {mold: mold.container.count for mold in deployment.molds.values()}
-        for replica in deployment.replicas:
-            if replica.is_current and not replica.seated:
-                wanted[replica.mold] -= 1
-        outlooks = self._berths.outlooks(deployment)
-        serving = {replica.name for replica in order if deployment.may_overlap(replica)}
-        case = RolloutProblem(
-            deployment.name, {r.name: seats[r] for r in order}, wanted, outlooks, serving
+    def _problem(self, deployment: Deployment, kind: RolloutKind) -> RolloutProblem:
+        leaving, assignments = set(self.to_drain(deployment)), deployment.assignments()
+        order = sorted(assignments, key=lambda r: (r.is_ready, r not in leaving, -r.index))
+        wanted = deployment.wanted()
+        wanted.subtract(each.template for each in deployment.displaced() if each.is_current)
+        return RolloutProblem(
+            deployment.name,
+            kind,
+            current={replica.name: assignments[replica] for replica in order},
+            wanted=wanted,
+            serving={replica.name for replica in order if deployment.may_overlap(replica)},
+            to_drain=[replica.name for replica in order if replica in leaving],
+            checkers=self._allocations.checkers(deployment),
         )
-        if aim is RolloutReason.EVACUATION:
-            return partial(plan_evacuation, case, [r.name for r in order if r in evacuees])
-        return partial(plan_rollover if aim is RolloutReason.ROLLOVER else plan_shrinking, case)
 
-    @staticmethod
-    def _receive(
-        change: Change, plan: Plan, molds: list[ReplicaTemplate], itinerary: RolloutPlan
+
+class _StepExecutor:
+    """Carries out one step: reserves the target, stops the old replica and starts the new one."""
+
+    def __init__(
+        self, allocator: Allocator, allocations: ReplicaAllocations, supervisor: Supervisor
     ) -> None:
-        """Molds are known by their identity, and a solver in another process returns copies."""
-        originals = {(mold.service.revision, mold.name): mold for mold in molds}
-        plan.steps, plan.obstacle = deque(), itinerary.obstacle
-        for step in itinerary.steps:
-            seat = step.seat
-            seat = seat and ReplicaAllocation(
-                originals[seat.mold.service.revision, seat.mold.name], seat.node
-            )
-            plan.steps.append(PlannedStep(step.leaving, seat))
-        change.seen = None
+        self._allocator = allocator
+        self._allocations = allocations
+        self._supervisor = supervisor
+
+    def update_in_place(self, deployment: Deployment) -> None:
+        """Give replicas whose tags or constraints alone have changed the new ones as they run."""
+        updated = {
+            replica: Assignment(new, replica.node)
+            for replica in deployment.outdated()
+            if replica.has_node and (new := deployment.templates.get(replica.template.name))
+            if new.runs_like(replica.template)
+        }
+        if not updated:
+            return
+        current, checker = deployment.assignments(), self._allocations.checker(deployment)
+        if not checker.obstacle(current.values(), (current | updated).values()):
+            for replica, assignment in updated.items():
+                replica.template = assignment.template
+            self._allocations.sync_after_step(deployment)
+
+    def advance(self, deployment: Deployment, step: ActiveStep) -> _Progress:
+        """Take the step as far as is possible now. It is checked anew each time."""
+        self._allocations.free_rollback_room(deployment)
+        leaving, target = step.planned
+        replicas = {replica.name: replica for replica in deployment.assignments()}
+        current = {name: replica.assignment for name, replica in replicas.items()}
+        before, after = current.values(), step.planned.applied_to(current).values()
+        now, later = self._allocations.checkers(deployment)
+        blocked = now.obstacle(before, after)
+        is_illegal = blocked and (target is None or later.obstacle(before, after))
+        if is_illegal or not replicas.keys() >= set(leaving):
+            if step.reserved:
+                self._allocations.sync_after_step(deployment)
+            return _Progress.INVALID
+        if target is None:
+            dropped = [replicas[name] for name in leaving]
+            self._supervisor.drop(deployment, dropped, _STOP_CAUSES[step.kind])
+            return _Progress.DONE
+        old, both = replicas[leaving[0]] if leaving else None, [*before, target]
+        if (
+            old
+            and step.kind is RolloutKind.UPDATE
+            and deployment.may_overlap(old)
+            and not (blocked or target.continues(old.assignment))
+            and not (self._limit(deployment, before, both) or now.obstacle(before, both))
+        ):
+            self._start_beside(deployment, old, target)
+            return _Progress.DONE
+        step.limit = None if step.cleared else self._limit(deployment, before, after)
+        step.cleared |= not (blocked or step.limit)
+        return self._stop_then_start(deployment, old, target, step)
+
+    def _limit(self, deployment: Deployment, *change: Iterable[Assignment]) -> AnyReason | None:
+        """Return why the owner's limits forbid going from the first assignments to the second."""
+        before, after = ([each.template.request for each in side] for side in change)
+        return self._allocator.limits.objection(deployment.service, before, after)
+
+    def _start_beside(self, deployment: Deployment, old: Replica, target: Assignment) -> None:
+        """Begin an overlap. `RollingUpdates` decides which of the two replicas goes on."""
+        new = Replica(deployment, target.template, old.index, target.node)
+        self._allocations.keep_rollback_room(old)
+        deployment.replicas.append(new)
+        deployment.overlap = Overlap(old, new)
+        self._start(new, target, RolloutKind.UPDATE)
+
+    def _stop_then_start(
+        self, deployment: Deployment, old: Replica | None, target: Assignment, step: ActiveStep
+    ) -> _Progress:
+        """Wait until the target is clear, stop the old replica, and start it again as the new."""
+        if step.cleared and old and target.continues(old.assignment):
+            old.template = target.template
+            self._allocations.sync_after_step(deployment)
+            return _Progress.DONE
+        if step.cleared and not (old and old.record):
+            if old and step.kind is RolloutKind.UPDATE:
+                self._allocations.keep_rollback_room(old)
+            replica = old or deployment.add_replicas({target.template.name: (target.node,)})[0]
+            self._start(replica, target, step.kind)
+            return _Progress.DONE
+        if not step.reserved:
+            step.reserved = True
+            self._allocations.reserve(deployment, target, old.assignment if old else None)
+        if old and step.cleared:
+            self._supervisor.stop(old, _STOP_CAUSES[step.kind])
+        else:
+            node = self._allocator.cluster.index[target.node]
+            self._allocator.make_room(deployment.name, [node], deployment.service.priority)
+        return _Progress.PENDING
+
+    def _start(self, replica: Replica, target: Assignment, kind: RolloutKind) -> None:
+        self._supervisor.cancel_restarts([replica])
+        replica.template, replica.node = target
+        replica.crashes, replica.unready_since = 0, None
+        replica.was_ever_ready, replica.on_trial = False, True
+        self._allocations.sync_after_step(replica.deployment)
+        updated = why.RunsRevision(target.template.service.revision)
+        self._supervisor.start(replica, updated if kind is RolloutKind.UPDATE else why.Drained())

@@ -1,118 +1,331 @@
-"""One service: what is wanted of it, and the state of each of its replicas."""
+"""The state of one service: what is wanted of it, its replicas, and their lifecycle."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from enum import StrEnum, auto
 from itertools import count
 
 from moorage.model.attempt import Attempt, Kind, Record, State
+from moorage.model.identity import PartId
 from moorage.model.outcome import NamedLayout
+from moorage.model.reasons import AnyReason
 from moorage.model.resources import Resources
+from moorage.model.service_reasons import Crashed, OfReplica
 from moorage.model.work import Service, UpdateOrder
 from moorage.scheduler.actions import WorkFinished
-from moorage.scheduler.services.templates import ReplicaAllocation, ReplicaTemplate
+from moorage.scheduler.services.assignments import Assignment, ReplicaTemplate
 
 STEADY_AFTER = 30.0
-"""A replica that has run for this many seconds is forgiven its earlier ends."""
-PROBATION = 2.0
-"""Seconds for which one without a `ready` command must run, before the next is stopped."""
+"""A replica that has run for this many seconds is forgiven its earlier crashes."""
+MIN_READY_SECONDS = 2.0
+"""A new replica without a `ready` command must run this long before the next one is stopped."""
+BLAMELESS = (State.CANCELLED, State.LOST)
+"""The ends that use up no retry. A cancellation may be the work of an earlier scheduler."""
+
+
+class ReplicaState(StrEnum):
+    ASSIGNED = auto()
+    """The replica has been given a node, and has not started there yet."""
+    STARTING = auto()
+    """An attempt is under way, and is not ready."""
+    READY = auto()
+    STOPPING = auto()
+    """The attempt was told to stop. The replica goes on, unless its whole service is ending."""
+    TERMINATING = auto()
+    """The attempt was told to stop, and the replica is removed once it has ended."""
+    DOWN = auto()
+    """The attempt has ended. The replica keeps its node, and restarts if it has retries left."""
+    LOST = auto()
+    """The attempt was lost. The replica restarts when its node is back, or else fails over."""
+    DISPLACED = auto()
+    """The replica has no node, because the one that it had is down, gone or too small."""
+    REFUSED = auto()
+    """The replica has no node, because other people's work took the one that it was given."""
+    REMOVED = auto()
+
+
+_S = ReplicaState
+_ENDED = {_S.DOWN, _S.LOST, _S.REMOVED}
+TRANSITIONS = {
+    _S.ASSIGNED: {_S.STARTING, _S.DISPLACED, _S.REMOVED},
+    _S.STARTING: {_S.READY, _S.STOPPING, _S.TERMINATING, _S.REFUSED, *_ENDED},
+    _S.READY: {_S.STARTING, _S.STOPPING, _S.TERMINATING, _S.REFUSED, *_ENDED},
+    _S.STOPPING: {_S.TERMINATING, *_ENDED},
+    _S.TERMINATING: {_S.REMOVED},
+    _S.DOWN: {_S.STARTING, _S.DISPLACED, _S.REMOVED},
+    _S.LOST: {_S.STARTING, _S.DISPLACED, _S.REMOVED},
+    _S.DISPLACED: {_S.ASSIGNED, _S.REMOVED},
+    _S.REFUSED: {_S.ASSIGNED, _S.REMOVED},
+    _S.REMOVED: set(),
+}
+"""The states that may follow each state. Only the supervisor moves a replica between them."""
+
+_WITHOUT_NODE = frozenset({_S.DISPLACED, _S.REFUSED, _S.REMOVED})
+_STOPPING = frozenset({_S.STOPPING, _S.TERMINATING})
+_DROPPED = frozenset({_S.TERMINATING, _S.REMOVED})
+
+
+@dataclass(slots=True, eq=False)
+class Replica:
+    """One copy of a container. It keeps its node across restarts, and its name across rollouts."""
+
+    deployment: "Deployment"
+    template: ReplicaTemplate
+    index: int
+    node: str
+    """Where it stands or, while it has no node, where it last stood."""
+    state: ReplicaState = ReplicaState.ASSIGNED
+    record: Record | None = None
+    """The record of the attempt that is under way, from `STARTING` until that attempt ends."""
+    stop_cause: AnyReason = ""
+    """Why the latest attempt was told to stop, if it was."""
+    crashes: int = 0
+    """The number of attempts in a row that ended soon after their start."""
+    last_end: AnyReason = ""
+    """How the latest of those attempts ended."""
+    exit_code: int | None = None
+    """The exit code of the latest of those attempts."""
+    unready_since: float | None = None
+    """The time of its first start since it was last ready. It is None while it is ready."""
+    startup_seconds: float = 0.0
+    """How long its latest attempt took to become ready, up to `STEADY_AFTER`."""
+    was_ever_ready: bool = False
+    on_trial: bool = False
+    """True if a rollout started it. If it cannot be kept up, the rollout fails, not the service."""
+    name: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.name = str(PartId(self.deployment.name, self.template.name, self.index))
+
+    @property
+    def assignment(self) -> Assignment:
+        return Assignment(self.template, self.node)
+
+    @property
+    def has_node(self) -> bool:
+        return self.state not in _WITHOUT_NODE
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.state in _STOPPING
+
+    @property
+    def is_dropped(self) -> bool:
+        """True if it is gone for good, or will be once its attempt has ended."""
+        return self.state in _DROPPED
+
+    @property
+    def is_ready(self) -> bool:
+        """True if its attempt is ready. One that was told to stop still serves until it ends."""
+        return self.record is not None and self.unready_since is None
+
+    @property
+    def is_current(self) -> bool:
+        """True if it is as the latest revision wants it."""
+        return self.deployment.templates.get(self.template.name) is self.template
+
+    @property
+    def is_out_of_retries(self) -> bool:
+        """True if it stays down. This is no state, since a new revision can allow more retries."""
+        return self.record is None and self.crashes > self.deployment.service.retries
+
+    @property
+    def is_probed(self) -> bool:
+        process = self.template.container.process
+        return process is not None and process.ready is not None
+
+    @property
+    def crash(self) -> Crashed:
+        return Crashed(self.last_end, self.crashes)
+
+    def trusted_from(self, min_seconds: float = 0.0) -> float | None:
+        """Return from when a rollout may rely on this replica, or None if it is not ready.
+
+        That is no sooner than `min_seconds` after its start.
+        """
+        if self.record is None or self.record.start is None or not self.is_ready:
+            return None
+        wait = STEADY_AFTER if self.crashes else 0.0 if self.is_probed else MIN_READY_SECONDS
+        return self.record.start + max(wait, min_seconds)
+
+    def begin_attempt(self, attempt_id: int, eligible: float, now: float) -> Attempt:
+        attempt = replace(self._attempt(attempt_id), shares=((self.node, 1),))
+        self.deployment.attempts[self.name] += 1
+        if self.unready_since is None:
+            self.unready_since = now
+        self.record = Record(
+            attempt=attempt,
+            state=State.RUNNING,
+            submit=self.deployment.submit,
+            eligible=eligible,
+            start=now,
+        )
+        return attempt
+
+    def cancelled_restart(self, attempt_id: int, reason: AnyReason) -> Record:
+        """Return a record which says that the restart promised by its last will not follow."""
+        record = self.deployment.never_ran(attempt_id, State.CANCELLED, reason)
+        return replace(record, attempt=self._attempt(attempt_id))
+
+    def _attempt(self, attempt_id: int) -> Attempt:
+        return replace(
+            self.deployment.attempt(attempt_id),
+            name=self.name,
+            number=self.deployment.attempts[self.name] + 1,
+            index=self.index,
+            revision=self.template.service.revision,
+            request=self.template.request,
+            process=self.template.container.process,
+        )
+
+
+@dataclass(slots=True, eq=False)
+class Overlap:
+    """Two replicas of one name in a rolling update, until one of them has been removed."""
+
+    predecessor: Replica
+    successor: Replica
+    inspected: bool = False
+    """True once the engine has been asked what the predecessor holds."""
+    exclusive: bool | None = None
+    """The engine's answer: whether the predecessor holds a port, a lock or the like."""
+
+    @property
+    def is_decided(self) -> bool:
+        """True once one of the two has been dropped."""
+        return self.predecessor.is_dropped or self.successor.is_dropped
+
+    def involves(self, replica: Replica) -> bool:
+        return replica in (self.predecessor, self.successor)
 
 
 @dataclass(slots=True, eq=False)
 class Deployment:
+    """A submitted service, over all its revisions."""
+
     service: Service
-    """Its latest revision."""
+    """The latest revision."""
     work_id: int
     submit: float
     held: bool = False
+    templates: dict[str, ReplicaTemplate] = field(default_factory=dict)
+    """The templates of the latest revision, by the container's name."""
+
+    # Before its launch.
+    may_be_placed: bool = False
+    """True once its dependencies allow it to take nodes."""
     layout: NamedLayout | None = None
-    """Set while it holds the nodes on which it will be launched."""
-    cause: str = ""
+    """The nodes that it holds for its launch, once it is placed."""
+    cause: AnyReason = ""
+    """How it got those nodes."""
     eligible: float | None = None
-    """When what it comes after had succeeded."""
-    offered: bool = False
-    """Whether its turn with the solver has come."""
-    molds: dict[str, ReplicaTemplate] = field(default_factory=dict)
-    """Those of the latest revision, by the container's name."""
-    replicas: list["Replica"] = field(default_factory=list)
-    not_ready: set["Replica"] = field(default_factory=set)
-    tries: Counter[str] = field(default_factory=Counter)
-    """By the replica's name, which a later replica may take again."""
-    alive: int = 0
+    """The time at which its dependencies were all met."""
+
+    # After its launch.
+    replicas: list[Replica] = field(default_factory=list)
+    not_ready: set[Replica] = field(default_factory=set)
+    """The replicas that keep the service from counting as ready for its dependents."""
+    running: int = 0
+    """The number of replicas that have an attempt under way."""
+    attempts: Counter[str] = field(default_factory=Counter)
+    """The number of attempts under each replica's name, which a later replica may take again."""
+    version: int = 0
+    """A number that grows whenever something happens to one of the replicas."""
     ending: WorkFinished | None = None
-    """Set once it is being stopped."""
-    overlap: "Overlap | None" = None
-    """Set while a successor runs beside the replica that it is to replace."""
-    rechecks: dict["Replica", float] = field(default_factory=dict)
+    """How the service will finish, once it is being stopped."""
+
+    # During a rolling update.
+    overlap: Overlap | None = None
+    rechecks: dict[Replica, float] = field(default_factory=dict)
     """Successors that are probed again after an overlap, each with the time to be ready by."""
-    unconfirmed: list["Replica"] = field(default_factory=list)
+    unconfirmed: list[Replica] = field(default_factory=list)
     """Restored successors whose second probe an earlier scheduler may not have asked for."""
     stop_first: set[str] = field(default_factory=set)
     """The containers whose successors have turned out not to start beside their predecessors."""
-    halted: str = ""
-    """Why the latest revision replaces no more replicas, if it failed and has no rollback."""
+    halted: OfReplica | None = None
+    """The failure that keeps the update from going on, if there is nothing to roll back to."""
 
     def __post_init__(self) -> None:
-        self.want(self.service)
+        self.set_revision(self.service)
 
     @property
     def name(self) -> str:
         return self.service.name
 
-    def want(self, service: Service) -> None:
-        """Replicas that this revision would make just as they are become its own."""
-        self.service, self.molds = (
-            service,
-            {c.name: ReplicaTemplate(service, c) for c in service.containers},
-        )
-        for mold in dict.fromkeys(replica.mold for replica in self.replicas):
-            if (new := self.molds.get(mold.name)) and new.is_like(mold):
-                self._recast(mold, new)
+    @property
+    def awaits_placement(self) -> bool:
+        return self.may_be_placed and self.layout is None
 
-    def molds_in_play(self) -> list[ReplicaTemplate]:
-        """Those of its replicas and of its latest revision."""
-        return list(dict.fromkeys([*(r.mold for r in self.replicas), *self.molds.values()]))
+    def set_revision(self, service: Service) -> None:
+        """Make this the latest revision. It adopts the replicas that are already as it wants."""
+        self.service = service
+        self.templates = {c.name: ReplicaTemplate(service, c) for c in service.containers}
+        adopted = {
+            old: new
+            for old in {replica.template for replica in self.replicas}
+            if (new := self.templates.get(old.name)) and new.is_like(old)
+        }
+        for replica in self.replicas:
+            replica.template = adopted.get(replica.template, replica.template)
 
-    def seats(self) -> dict["Replica", ReplicaAllocation]:
-        return {replica: replica.seat for replica in self.replicas if replica.seated}
+    def all_templates(self) -> list[ReplicaTemplate]:
+        """Return the templates of its replicas and of its latest revision."""
+        in_use = (replica.template for replica in self.replicas)
+        return list(dict.fromkeys([*in_use, *self.templates.values()]))
 
-    def outdated(self) -> list["Replica"]:
+    def assignments(self) -> dict[Replica, Assignment]:
+        return {replica: replica.assignment for replica in self.replicas if replica.has_node}
+
+    def current_layout(self) -> NamedLayout:
+        nodes: dict[str, list[str]] = {}
+        for replica in self.replicas:
+            nodes.setdefault(replica.template.name, []).append(replica.node)
+        return {container: tuple(each) for container, each in nodes.items()}
+
+    def displaced(self) -> list[Replica]:
+        return [replica for replica in self.replicas if not replica.has_node]
+
+    def outdated(self) -> list[Replica]:
         return [replica for replica in self.replicas if not replica.is_current]
 
+    def wanted(self) -> Counter[ReplicaTemplate]:
+        return Counter({each: each.container.count for each in self.templates.values()})
+
     def missing(self) -> Counter[ReplicaTemplate]:
-        return self._wanted() - self._present()
+        return self.wanted() - self._present()
 
     def surplus(self) -> Counter[ReplicaTemplate]:
-        return self._present() - self._wanted()
+        return self._present() - self.wanted()
 
-    def may_overlap(self, old: "Replica") -> bool:
-        """True if this replica should keep running until its successor is ready."""
+    def may_overlap(self, old: Replica) -> bool:
+        """Return true if this replica should keep running until its successor is ready."""
         stops_first = self.service.update_order is UpdateOrder.STOP_FIRST
-        return old.ready and not (stops_first or old.mold.name in self.stop_first)
+        return old.is_ready and not (stops_first or old.template.name in self.stop_first)
 
-    def may_roll_back(self, replica: "Replica") -> bool:
-        """True if the replica came with an update that is rolled back if the replica fails."""
+    def may_roll_back(self, replica: Replica) -> bool:
+        """Return true if the replica came with an update that is rolled back if it fails."""
         target = self.service.rollback_to
-        if target is None or replica.dropped or not replica.is_current:
+        if target is None or replica.is_dropped or not replica.is_current:
             return False
         return not any(
-            replica.mold.container.runs_like(each)
+            replica.template.container.runs_like(each)
             and (replica.index < each.count or not replica.on_trial)
             for each in target.containers
         )
 
-    def unfold(self, layout: NamedLayout) -> list["Replica"]:
-        """New replicas on these nodes, under the lowest indices that are free."""
+    def add_replicas(self, layout: NamedLayout) -> list[Replica]:
+        """Create replicas on these nodes, under the lowest indices that are free."""
         added: list[Replica] = []
         for name, nodes in layout.items():
             indices = self._free_indices(name)
-            added += (Replica(self, self.molds[name], next(indices), node) for node in nodes)
+            added += (Replica(self, self.templates[name], next(indices), node) for node in nodes)
         self.replicas += added
         self.not_ready.update(added)
         return added
 
-    def never_ran(self, attempt_id: int, state: State, reason: str) -> Record:
-        """One record for the whole service."""
+    def never_ran(self, attempt_id: int, state: State, reason: AnyReason) -> Record:
+        """Return the one record of a service that ends before its launch."""
         attempt = self.attempt(attempt_id)
         return Record(
             attempt=attempt, state=state, submit=self.submit, eligible=self.eligible, reason=reason
@@ -130,135 +343,9 @@ class Deployment:
             request=Resources(cpu=0),
         )
 
-    def _recast(self, old: ReplicaTemplate, new: ReplicaTemplate) -> None:
-        for replica in self.replicas:
-            if replica.mold is old:
-                replica.mold = new
-
-    def _wanted(self) -> Counter[ReplicaTemplate]:
-        return Counter({mold: mold.container.count for mold in self.molds.values()})
-
     def _present(self) -> Counter[ReplicaTemplate]:
-        return Counter(r.mold for r in self.replicas if r.is_current and not r.dropped)
+        return Counter(r.template for r in self.replicas if r.is_current and not r.is_dropped)
 
     def _free_indices(self, container: str) -> Iterator[int]:
-        taken = {replica.index for replica in self.replicas if replica.mold.name == container}
+        taken = {replica.index for replica in self.replicas if replica.template.name == container}
         return (index for index in count() if index not in taken)
-
-
-@dataclass(slots=True, eq=False)
-class Overlap:
-    """Two replicas of one name. It lasts until one of them has been dropped and has ended."""
-
-    predecessor: "Replica"
-    successor: "Replica"
-    inspected: bool = False
-    """True once the engine has been asked what the predecessor holds."""
-    exclusive: bool | None = None
-    """The engine's answer: whether the predecessor holds a port, a lock or the like."""
-
-    def involves(self, replica: "Replica") -> bool:
-        return replica in (self.predecessor, self.successor)
-
-
-@dataclass(slots=True, eq=False)
-class Replica:
-    """It keeps its node across restarts, and its name across revisions and moves."""
-
-    deployment: Deployment
-    mold: ReplicaTemplate
-    index: int
-    node: str
-    seated: bool = True
-    """False while it looks for a place. Then `node` is where it last stood."""
-    quick_ends: int = 0
-    """How many attempts in a row ended soon after their start."""
-    last_end: str = ""
-    """How the last of those ended."""
-    exit_code: int | None = None
-    """That of the last of those."""
-    unready_since: float | None = None
-    """When it was first started since it was last ready. None while it is ready."""
-    took_to_ready: float = 0.0
-    """Seconds that its latest attempt needed to become ready, up to `STEADY_AFTER`."""
-    was_ready: bool = False
-    ready: bool = False
-    """Whether the attempt that is under way has been."""
-    on_trial: bool = False
-    """It came by a change. If it cannot be kept up, the change has failed, and not the service."""
-    lost: bool = False
-    """Whether its last attempt was."""
-    refused: bool = False
-    """Whether it looks for a place because others took its node."""
-    leaving: str | None = None
-    """Why it was told to stop, while the service goes on."""
-    dropped: bool = False
-    """Whether that is for good."""
-    record: Record | None = None
-    """Of the attempt that is under way."""
-
-    @property
-    def name(self) -> str:
-        return f"{self.deployment.name}/{self.mold.name}/{self.index}"
-
-    @property
-    def seat(self) -> ReplicaAllocation:
-        return ReplicaAllocation(self.mold, self.node)
-
-    @property
-    def is_current(self) -> bool:
-        return self.deployment.molds.get(self.mold.name) is self.mold
-
-    @property
-    def given_up(self) -> bool:
-        return self.record is None and self.quick_ends > self.deployment.service.retries
-
-    @property
-    def is_probed(self) -> bool:
-        process = self.mold.container.process
-        return process is not None and process.ready is not None
-
-    @property
-    def crashes(self) -> str:
-        """For example `exited with 1 (try 3 in a row)`."""
-        return f"{self.last_end} (try {self.quick_ends} in a row)"
-
-    def trusted_from(self, least: float = 0.0) -> float | None:
-        """When another replica may be stopped on the strength of this one, if it goes on so.
-
-        That is no sooner than `least` seconds after its start.
-        """
-        if self.record is None or self.record.start is None or not self.ready:
-            return None
-        wait = STEADY_AFTER if self.quick_ends else 0.0 if self.is_probed else PROBATION
-        return self.record.start + max(wait, least)
-
-    def begin(self, attempt_id: int, eligible: float | None, now: float) -> Attempt:
-        attempt = replace(self._attempt(attempt_id), shares=((self.node, 1),))
-        self.deployment.tries[self.name] += 1
-        if self.unready_since is None:
-            self.unready_since = now
-        self.record = Record(
-            attempt=attempt,
-            state=State.RUNNING,
-            submit=self.deployment.submit,
-            eligible=eligible,
-            start=now,
-        )
-        return attempt
-
-    def called_off(self, attempt_id: int, reason: str) -> Record:
-        """Says that the attempt which its last record promised will not follow."""
-        record = self.deployment.never_ran(attempt_id, State.CANCELLED, reason)
-        return replace(record, attempt=self._attempt(attempt_id))
-
-    def _attempt(self, attempt_id: int) -> Attempt:
-        return replace(
-            self.deployment.attempt(attempt_id),
-            name=self.name,
-            number=self.deployment.tries[self.name] + 1,
-            index=self.index,
-            revision=self.mold.service.revision,
-            request=self.mold.container.request,
-            process=self.mold.container.process,
-        )

@@ -1,142 +1,167 @@
-"""Says in words what a launched service is doing, and what holds it up."""
+"""Finds what a service is doing and what holds it up, as reasons for `status` and `why`."""
 
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 
-from moorage.model import wording
-from moorage.model.attempt import State
-from moorage.scheduler.reasons import WorkStatus
-from moorage.scheduler.services.allocations import ReplicaAllocations
-from moorage.scheduler.services.reconciler import Change, Reconciler, RolloutReason
+from moorage.model import service_reasons as why
+from moorage.model.attempt import State, WorkStatus
+from moorage.model.reason_types import About, AwaitsDependencies, OnHold
+from moorage.model.reasons import AnyReason, Verbatim
+from moorage.model.service_reasons import RolloutKind
+from moorage.scheduler.dependencies import DependencyTracker
+from moorage.scheduler.services.evaluation import PlacementRequest, ServiceEvaluator
+from moorage.scheduler.services.reconciler import Reconciler, Reconciliation
 from moorage.scheduler.services.replicas import Deployment, Replica
 
 _REPLICAS_SHOWN = 10
 
 
 class ServiceExplainer:
-    def __init__(self, berths: ReplicaAllocations, reconciler: Reconciler) -> None:
-        self._berths = berths
+    """Reads the other parts of the scheduler of services, and changes none of them."""
+
+    def __init__(
+        self, dependencies: DependencyTracker, evaluator: ServiceEvaluator, reconciler: Reconciler
+    ) -> None:
+        self._dependencies = dependencies
+        self._evaluator = evaluator
         self._reconciler = reconciler
 
-    def standing(self, deployment: Deployment) -> WorkStatus:
+    # Before the launch.
+
+    def pending_reason(self, deployment: Deployment) -> AnyReason:
+        if deployment.held:
+            return OnHold()
+        if deployment.awaits_placement:
+            return self._evaluator.reason(PlacementRequest(deployment))
+        return AwaitsDependencies(tuple(self._dependencies.missing(deployment.name)))
+
+    def pending_status(self, deployment: Deployment) -> WorkStatus:
+        state = State.HELD if deployment.held else State.WAITING
+        parts = {state: deployment.missing().total()}
+        return WorkStatus(state, parts, reason=self.pending_reason(deployment))
+
+    def explain_pending(self, deployment: Deployment) -> list[AnyReason]:
+        reason = self.pending_reason(deployment)
+        unplaced = deployment.awaits_placement and not deployment.held
+        details: list[AnyReason] = [why.NoPlaceYet(reason) if unplaced else why.AboutItself(reason)]
+        if jobs := self._evaluator.jobs_in_the_way(PlacementRequest(deployment)):
+            details.append(why.JobsOnReservedNodes(jobs))
+        return details
+
+    # After the launch.
+
+    def status(self, deployment: Deployment) -> WorkStatus:
         idle = State.HELD if deployment.held else State.WAITING
         successor = deployment.overlap and deployment.overlap.successor
-        parts = Counter(_state(each) for each in deployment.replicas if each is not successor)
+        parts = Counter(_shown_state(each) for each in deployment.replicas if each is not successor)
         if not (deployment.ending or deployment.outdated()):
             parts += Counter({idle: deployment.missing().total()})
         nodes = sorted({replica.node for replica in deployment.replicas if replica.record})
-        reason = next(chain(self._changes(deployment), self._ailments(deployment)), "")
+        troubles = map(self._of_replica, _troubled(deployment))
+        reason = next(chain(self._service_reasons(deployment), troubles), "")
         state = State.RUNNING if parts[State.RUNNING] else idle
         return WorkStatus(state, parts, tuple(nodes), reason)
 
-    def why(self, deployment: Deployment) -> list[str]:
-        ready = len({replica.name for replica in deployment.replicas if replica.ready})
-        wanted = deployment.service.size
-        tally = f"has {ready:,} of {wording.plural(wanted, 'replica')} ready"
-        if old := sum(replica.ready for replica in deployment.outdated()):
-            tally += f", {old:,} of an older revision"
-        whole = (f"It {each}." for each in self._changes(deployment))
-        return [*whole, *(f"{each}." for each in self._ailments(deployment)), f"It {tally}."]
+    def explain(self, deployment: Deployment, name: str) -> list[AnyReason]:
+        """Return the details on the replica of this name, or else on the whole service."""
+        replica = next((each for each in deployment.replicas if each.name == name), None)
+        if replica and not deployment.ending:
+            own = [self._condition(replica)]
+            if not replica.is_current:
+                own.append(why.OfOlderRevision(replica.template.service.revision))
+            of_service = map(why.AboutItsService, self._service_reasons(deployment))
+            return [*map(why.AboutItself, own), *of_service]
+        ready = len({replica.name for replica in deployment.replicas if replica.is_ready})
+        outdated = sum(replica.is_ready for replica in deployment.outdated())
+        return [
+            *map(why.AboutItself, self._service_reasons(deployment)),
+            *(About(each.name, self._condition(each)) for each in _troubled(deployment)),
+            why.AboutItself(why.ReadyReplicas(ready, deployment.service.size, outdated)),
+        ]
 
-    def why_replica(self, replica: Replica) -> list[str]:
-        old = (
-            [] if replica.is_current else [f"is still of revision {replica.mold.service.revision}"]
-        )
-        own = (f"It {each}." for each in (self._condition(replica), *old))
-        return [*own, *(f"Its service {each}." for each in self._changes(replica.deployment))]
+    def not_placed_again(self, deployment: Deployment) -> AnyReason:
+        """Return why the displaced replicas have found no other nodes, if there are any."""
+        if not (displaced := deployment.displaced()):
+            return ""
+        reason = self._evaluator.reason(PlacementRequest(deployment, displaced[0]))
+        return why.NotPlacedAgain(reason, tuple(replica.name for replica in displaced))
 
-    def _ailments(self, deployment: Deployment) -> Iterator[str]:
+    def _service_reasons(self, deployment: Deployment) -> Iterator[AnyReason]:
+        service = deployment.service
         if deployment.ending:
-            return
-        ailing = [r for r in deployment.replicas if not r.ready or r.leaving]
-        yield from (f"{r.name} {self._condition(r)}" for r in ailing[:_REPLICAS_SHOWN])
-
-    def _changes(self, deployment: Deployment) -> Iterator[str]:
-        if deployment.ending:
-            yield f"is being stopped: {deployment.ending.reason}"
-        if deployment.service.rollback_reason:
-            yield deployment.service.rollback_reason
+            yield why.ServiceStopping(deployment.ending.reason)
+        if rollback := service.rollback_reason:
+            yield Verbatim(rollback, "rolled_back") if isinstance(rollback, str) else rollback
         if deployment.halted:
-            yield f"has halted its rolling update: {deployment.halted}"
-        change = self._reconciler.changes.get(deployment)
-        if change is None:
+            yield why.RolloutHalted(RolloutKind.UPDATE, deployment.halted)
+        work = self._reconciler.under_way.get(deployment.name)
+        if work is None or deployment.ending:
             return
-        old, missing = deployment.outdated(), deployment.missing().total()
-        paused = old and not deployment.service.rollback_reason
-        if deployment.held and (paused or missing or deployment.surplus()):
-            yield f"is held, so revision {deployment.service.revision} waits for its release"
-        for aim in self._reconciler.aims(deployment):
-            yield self._aim(deployment, change, aim)
-        if missing and not (old or deployment.held):
-            more = wording.plural(missing, "replica")
-            yield f"is to grow by {more}: {self._berths.why(deployment)}"
+        outdated, missing = deployment.outdated(), deployment.missing().total()
+        update_paused = outdated and not service.rollback_reason
+        if deployment.held and (update_paused or missing or deployment.surplus()):
+            yield why.RevisionHeld(service.revision)
+        for kind in self._reconciler.rollouts(deployment):
+            yield self._rollout_reason(work, kind)
+        if missing and not (outdated or deployment.held):
+            reason = self._evaluator.reason(PlacementRequest(deployment, grows=True))
+            yield why.ScalingUp(reason, missing)
 
-    def _aim(self, deployment: Deployment, change: Change, aim: RolloutReason) -> str:
-        doing, stuck = self._phrases(deployment, aim)
-        plan, undertaking = change.plans.get(aim), change.undertaking
-        if aim is RolloutReason.ROLLOVER and deployment.overlap:
-            old, new = deployment.overlap.predecessor, deployment.overlap.successor
-            serves = f", and {old.name} serves until its successor is ready"
-            return doing if old.dropped or new.dropped else doing + serves
-        if undertaking and undertaking.aim is aim:
-            seat = None if undertaking.cleared else undertaking.step.seat
-            wait = undertaking.limit or (seat and f"waits for jobs to leave {seat.node}")
-            return f"{doing}, and {wait}" if wait else doing
-        if plan and plan.obstacle and not plan.steps:
-            return f"{stuck}: {plan.obstacle}"
-        doubts = self._reconciler.doubts(deployment, aim)
-        if crashed := next((r for r in doubts if r.quick_ends and not r.ready), None):
-            what = (
-                "its rolling update"
-                if aim is RolloutReason.ROLLOVER
-                else "its move off drained nodes"
-            )
-            return f"has halted {what}: {crashed.name} {self._condition(crashed)}"
-        if doubts:
-            until = "has run for a while" if doubts[0].ready else "is ready"
-            return f"{doing}, and goes on once {doubts[0].name} {until}"
-        return doing
+    def _rollout_reason(self, work: Reconciliation, kind: RolloutKind) -> AnyReason:
+        deployment, plan, step = work.deployment, work.plans.get(kind), work.step
+        rollout = self._rollout(deployment, kind)
+        wait: AnyReason | None = None
+        if kind is RolloutKind.UPDATE and (overlap := deployment.overlap):
+            wait = None if overlap.is_decided else why.PredecessorServes(overlap.predecessor.name)
+        elif step and step.kind is kind:
+            target = None if step.cleared else step.planned.target
+            wait = step.limit or (why.AwaitsJobsOn(target.node) if target else None)
+        elif plan and plan.obstacle and not plan.steps:
+            return why.RolloutBlocked(plan.obstacle, rollout)
+        elif unproven := self._reconciler.unproven(deployment, kind):
+            if crashed := next((r for r in unproven if r.crashes and not r.is_ready), None):
+                return why.RolloutHalted(kind, self._of_replica(crashed))
+            wait = why.AwaitsReplica(unproven[0].name, unproven[0].is_ready)
+        return why.RolloutWaits(wait, rollout) if wait else rollout
 
-    def _phrases(self, deployment: Deployment, aim: RolloutReason) -> tuple[str, str]:
-        """For when it goes on, and for when it cannot."""
-        if aim is RolloutReason.ROLLOVER:
-            revision = f"revision {deployment.service.revision}"
-            left = wording.plural(len(deployment.outdated()), "old replica")
-            return (
-                f"rolls over to {revision} with {left} left",
-                f"keeps {left}, as {revision} cannot be placed",
-            )
-        if aim is RolloutReason.SHRINKING:
-            extra = wording.plural(deployment.surplus().total(), "replica")
-            return f"is to drop {extra}", f"keeps {extra} too many"
-        evacuees = self._reconciler.evacuees(deployment)
-        who = wording.some(replica.name for replica in evacuees)
-        where = wording.some(sorted({replica.node for replica in evacuees}))
-        return f"moves {who} off {where}", f"keeps {who} on {where}, though drained"
+    def _rollout(self, deployment: Deployment, kind: RolloutKind) -> why.Rollout:
+        if kind is RolloutKind.UPDATE:
+            return why.Updating(deployment.service.revision, len(deployment.outdated()))
+        if kind is RolloutKind.SCALE_DOWN:
+            return why.ScalingDown(deployment.surplus().total())
+        leaving = self._reconciler.to_drain(deployment)
+        nodes = sorted({replica.node for replica in leaving})
+        return why.Draining(tuple(replica.name for replica in leaving), tuple(nodes))
 
-    def _condition(self, replica: Replica) -> str:
-        tries = replica.crashes
-        if replica.leaving:
-            return f"is being stopped, as it {replica.leaving}"
-        if replica.ready:
-            return f"runs on {replica.node}"
-        if replica.record and replica.record.state is State.WAITING:
-            return replica.record.reason
-        if replica.record:
-            again = f"; before, it {tries}" if replica.quick_ends else ""
-            return f"runs on {replica.node}, and is not ready yet{again}"
-        if replica.given_up and not replica.is_current:
-            return f"{tries}, and waits to be replaced"
-        if replica.given_up:
-            return f"{tries}, and stays down until the service is submitted again"
-        if not replica.seated:
-            why = self._berths.why(replica.deployment, replica)
-            return f"has lost its place on {replica.node}: {why}"
-        return f"{tries if replica.quick_ends else 'has ended'}, and will be started again"
+    def _of_replica(self, replica: Replica) -> why.OfReplica:
+        return why.OfReplica(self._condition(replica), replica.name)
+
+    def _condition(self, replica: Replica) -> AnyReason:
+        crash = replica.crash if replica.crashes else None
+        if replica.is_stopping:
+            return why.ReplicaStopping(replica.stop_cause)
+        if replica.is_ready:
+            return why.ReplicaReady(replica.node)
+        if record := replica.record:
+            is_delayed = record.state is State.WAITING
+            return record.reason if is_delayed else why.ReplicaNotReady(replica.node, crash)
+        if replica.is_out_of_retries:
+            return why.OutOfRetries(replica.crash, will_be_replaced=not replica.is_current)
+        if not replica.has_node:
+            reason = self._evaluator.reason(PlacementRequest(replica.deployment, replica))
+            return why.Displaced(reason, replica.node)
+        return why.AwaitsRestart(crash)
 
 
-def _state(replica: Replica) -> State:
+def _troubled(deployment: Deployment) -> list[Replica]:
+    """Return the first few replicas that are not ready or are being stopped."""
+    if deployment.ending:
+        return []
+    return [r for r in deployment.replicas if not r.is_ready or r.is_stopping][:_REPLICAS_SHOWN]
+
+
+def _shown_state(replica: Replica) -> State:
     if replica.record:
         return replica.record.state
-    return State.FAILED if replica.given_up else State.WAITING
+    return State.FAILED if replica.is_out_of_retries else State.WAITING
