@@ -25,57 +25,57 @@ BOUNDS = [{"max": 0}, {"max": 1}, {"max": 2}, {"min": 1}, {"min": 1, "max": 2}]
 BOUNDS += [{"max_skew": 1}, {"max_skew": 1}, {"max_skew": 2}, {"max": 0, "lenient": True}]
 
 
-def random_rule(chance, targets):
+def random_rule(rng, targets):
     def one():
-        scope = chance.choice(["node", "zone", "zone", "row"])
-        return term(chance.choice(targets), scope, **chance.choice(BOUNDS))
+        scope = rng.choice(["node", "zone", "zone", "row"])
+        return term(rng.choice(targets), scope, **rng.choice(BOUNDS))
 
-    shape = chance.choice([[1], [1], [1], [2], [1, 1], [2, 1]])
+    shape = rng.choice([[1], [1], [1], [2], [1, 1], [2, 1]])
     options = ([one() for _ in range(terms)] for terms in shape)
-    return any_of(*options, weight=chance.choice([None, None, None, 1]))
+    return any_of(*options, weight=rng.choice([None, None, None, 1]))
 
 
-def random_cluster(chance, size):
+def random_cluster(rng, size):
     names = [f"n{index}" for index in range(size)]
-    nodes = [node(n, chance.randint(4, 8), tagged=chance.choice([(), "ssd"])) for n in names]
+    nodes = [node(n, rng.randint(4, 8), tagged=rng.choice([(), "ssd"])) for n in names]
     zones = {zone: names[index::3] for index, zone in enumerate("abc")}
-    rows = {row: chance.sample(names, size // 2 + 1) for row in "pq"}
+    rows = {row: rng.sample(names, size // 2 + 1) for row in "pq"}
     ledger = Ledger(cluster(nodes, groups={"zone": zones, "row": rows}))
-    own = (random_rule(chance, ["x", "s0"]),)
-    ledger.add(Allocation("old", resources(1), {chance.randrange(size): 1}, tags("x"), own))
+    own = (random_rule(rng, ["x", "s0"]),)
+    ledger.add(Allocation("old", resources(1), {rng.randrange(size): 1}, tags("x"), own))
     return ledger
 
 
 def random_problem(seed, nodes=9, services=7):
     """A cluster that runs, mostly legally, and a rebalance, a drain, a shrink or growth."""
-    chance = random.Random(seed)
-    ledger, wanted = random_cluster(chance, chance.randint(3, nodes)), []
+    rng = random.Random(seed)
+    ledger, wanted = random_cluster(rng, rng.randint(3, nodes)), []
     for name in (f"s{index}" for index in range(services)):
-        targets = [name, name, name, "x", "ssd", ("x", name), f"s{chance.randrange(services)}"]
-        rules = [random_rule(chance, targets) for _ in range(chance.randint(0, 2))]
-        rules = [replace(each, lasting=chance.random() < 0.7) for each in rules]
-        carried = chance.choice([(), "x"])
-        entry = container(count=chance.randint(1, 4), cpu=chance.randint(1, 2), tagged=carried)
+        targets = [name, name, name, "x", "ssd", ("x", name), f"s{rng.randrange(services)}"]
+        rules = [random_rule(rng, targets) for _ in range(rng.randint(0, 2))]
+        rules = [replace(each, lasting=rng.random() < 0.7) for each in rules]
+        carried = rng.choice([(), "x"])
+        entry = container(count=rng.randint(1, 4), cpu=rng.randint(1, 2), tagged=carried)
         wanted.append(service(name, *rules, containers=[entry]))
-    operator = (replace(random_rule(chance, ["x"]), subject=tags("x")),) * (seed % 5 == 0)
+    operator = (replace(random_rule(rng, ["x"]), subject=tags("x")),) * (seed % 5 == 0)
     first = PlacementProblem(ledger, tuple(wanted), operator)
     today, names = place(first, STEPS).placement, list(ledger.cluster.index)
 
     def as_it_runs(each):
         (entry,) = each.containers
         on = [names[n] for n in today.get(each.name, {}).get("main", ())]
-        on = [chance.choice(names) if chance.random() < 0.1 else n for n in on]
-        count = entry.count + (chance.random() < 0.2)
+        on = [rng.choice(names) if rng.random() < 0.1 else n for n in on]
+        count = entry.count + (rng.random() < 0.2)
         return replace(each, containers=(replace(entry, count=count, running_on=tuple(on)),))
 
-    closed = frozenset(chance.sample(range(len(names)), chance.choice([0, 1, 1, 2])))
+    closed = frozenset(rng.sample(range(len(names)), rng.choice([0, 1, 1, 2])))
     ledger.down = closed if seed % 7 == 0 else frozenset()
     return replace(
         first,
         services=tuple(map(as_it_runs, wanted)),
-        max_moves=chance.choice([None, None, None, 3]),
+        max_moves=rng.choice([None, None, None, 3]),
         closed=closed,
-        shrink=chance.random() < 0.5,
+        shrink=rng.random() < 0.5,
     )
 
 
@@ -107,13 +107,13 @@ def standing_like(asked, placement):
 def test_a_step_is_legal_just_when_the_checker_passes_it():
     verdicts = Counter()
     for seed in range(40):
-        asked, chance = random_problem(seed), random.Random(seed)
+        asked, rng = random_problem(seed), random.Random(seed)
         placement, checker = dict(asked.today), MoveChecker(asked, asked.today)
-        for name in chance.choices(list(placement), k=25) if placement else ():
+        for name in rng.choices(list(placement), k=25) if placement else ():
             nodes, entry = list(placement[name]["main"]), checker.containers[f"{name}/main"]
-            source = nodes.pop(chance.randrange(len(nodes)))
+            source = nodes.pop(rng.randrange(len(nodes)))
             if targets := checker.nodes_with_room(entry, source):
-                target, before = chance.choice(targets), standing_like(asked, placement)
+                target, before = rng.choice(targets), standing_like(asked, placement)
                 placement[name] = {"main": tuple(sorted([*nodes, target]))}
                 legal = checker.violation(entry, source, target) is None
                 assert legal == (not check(before, placement).faults)
@@ -162,9 +162,9 @@ def test_nodes_are_given_back_around_pairs_that_cannot_move():
 
 
 def test_moves_do_not_count_on_newcomers_to_even_a_spread():
-    chance, services = random.Random(0), []
+    rng, services = random.Random(0), []
     for name in (f"s{index}" for index in range(60)):
-        on = [20 * rack + chance.randint(1, 20) for rack in range(3)]
+        on = [20 * rack + rng.randint(1, 20) for rack in range(3)]
         spread = rule(name, scope="rack", max_skew=1)
         services += running(name, on, spread, cpu=1), service(f"new-{name}", spread, tagged=name)
     asked = replace(problem(racks(3, 20, cpu=16), *services), max_moves=None, shrink=True)
@@ -174,10 +174,10 @@ def test_moves_do_not_count_on_newcomers_to_even_a_spread():
 
 
 def test_thousands_of_moves_keep_their_spreads():
-    chance, nodes = random.Random(0), racks(3, 200, cpu=16)
+    rng, nodes = random.Random(0), racks(3, 200, cpu=16)
     services = []
     for name in (f"s{index}" for index in range(500)):
-        on = [200 * rack + n for rack in range(3) for n in chance.sample(range(1, 201), 2)]
+        on = [200 * rack + n for rack in range(3) for n in rng.sample(range(1, 201), 2)]
         spread = rule(name, scope="rack", max_skew=1), rule(name, max=0)
         services.append(running(name, on, *spread, cpu=0.5))
     closed = frozenset(n for n in range(600) if n % 200 < 140)

@@ -31,7 +31,7 @@ def test_a_sliver_that_is_there_is_filled():
     assert nodes_of(solve(cluster(30), service("a", cpu=0.5), allocations=old), "a") == (17,)
 
 
-def test_balance_evens_out_what_seating_the_largest_first_does_not():
+def test_balance_evens_out_what_placing_the_largest_first_does_not():
     services = service("a", count=2, cpu=3), service("b", count=3, cpu=2)
     solution = solve(cluster(2, cpu=8), *services, objectives=Objectives(balance=1))
     assert (solution.objectives.balance, solution.proved) == (0, True)
@@ -50,7 +50,7 @@ class TestSkew:
         solution = solve(cluster(20, groups={"rack": sets}), even)
         assert sorted(Counter(max(n, 17) for n in nodes_of(solution, "a")).values()) == [3, 4, 4]
 
-    def test_a_crowd_spreads_exactly(self):
+    def test_many_replicas_spread_exactly(self):
         even = service("a", rule("a", scope="rack", max_skew=0), count=900)
         assert set(
             Counter(n // 20 for n in nodes_of(solve(racks(9, 20, cpu=8), even), "a")).values()

@@ -104,9 +104,9 @@ class TestConstraints:
         services = service("x", either, count=3, cpu=3), service("y", cpu=0), service("z")
         assert not solve(cluster(nodes, groups=zones), *services).unplaced
 
-    def test_a_crowd_gathers_in_racks_that_it_fills(self):
-        crowd = service("a", rule("a", scope="rack", min=200), count=3_000)
-        assert not solve(racks(30, 10, cpu=32), crowd).unplaced
+    def test_many_replicas_gather_in_racks_that_they_fill(self):
+        many = service("a", rule("a", scope="rack", min=200), count=3_000)
+        assert not solve(racks(30, 10, cpu=32), many).unplaced
 
     def test_the_operator_binds_every_service(self):
         services = [service(f"s{n}", tagged="mem") for n in range(8)]
@@ -139,7 +139,7 @@ class TestFellowsInOneRack:
         layout = solve(self.only_the_last_rack_has_sixteen_nodes(), gang).placement["gang"]
         assert sorted(n for nodes in layout.values() for n in nodes) == list(range(585, 601))
 
-    def test_fellows_that_stand_already_make_a_small_rack_large_enough(self):
+    def test_holders_that_run_already_make_a_small_rack_large_enough(self):
         held = [standing("gang", {0: 1}, cpu=0), standing("other", {600: 1}, cpu=4)]
         gang = service("gang", self.TOGETHER, count=15, cpu=4)
         solution = solve(self.only_the_last_rack_has_sixteen_nodes(), gang, allocations=held)
@@ -243,11 +243,11 @@ class TestObjectives:
         solution = solve(racks(3, 5, cpu=8), apart)
         assert Counter(n // 5 for n in nodes_of(solution, "a")) == {0: 10, 1: 10, 2: 10}
 
-    def test_the_lighter_of_two_wishes_is_given_up(self):
+    def test_the_lighter_of_two_soft_constraints_is_given_up(self):
         torn = service("a", rule("db", min=1, weight=3), rule("db", max=0, weight=2))
         assert nodes_of(solve(cluster(99), torn, allocations=[standing("db", {7: 1})]), "a") == (7,)
 
-    def test_the_wishes_of_what_stands_count(self):
+    def test_the_soft_constraints_of_what_runs_count(self):
         db = standing("db", {1: 1}, rule("a", min=1, weight=1))
         assert nodes_of(solve(cluster(3), service("a"), allocations=[db]), "a") == (1,)
 

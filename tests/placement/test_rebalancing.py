@@ -87,12 +87,12 @@ class TestMending:
         assert solution.faults == ("a/main on n1 breaks its constraint: none of a on its node",)
         assert not solution.unplaced
 
-    def test_a_hard_constraint_is_mended_whatever_a_move_costs(self):
+    def test_a_hard_constraint_is_repaired_whatever_a_move_costs(self):
         pair = running("a", [1, 1], rule("a", max=0))
         solution = rebalance(cluster(), pair, objectives=Objectives(moves=1e6))
         assert (solution.moves, solution.faults) == ((Move("a/main", 0, 1),), ())
 
-    def test_as_much_is_mended_as_the_moves_allow(self):
+    def test_as_much_is_repaired_as_the_moves_allow(self):
         pairs = [running(f"s{n}", [n, n], rule(f"s{n}", max=0)) for n in range(1, 6)]
         solution = rebalance(cluster(5), *pairs, max_moves=3)
         assert (len(solution.moves), len(solution.faults)) == (3, 2)
@@ -104,7 +104,7 @@ class TestMending:
         assert (len(solution.moves), solution.faults) == (1, ())
 
     @pytest.mark.parametrize(("weight", "violations"), [(0.5, 0), (5, 2)])
-    def test_a_wish_is_granted_if_it_is_worth_the_move(self, weight, violations):
+    def test_a_soft_constraint_is_met_if_it_is_worth_the_move(self, weight, violations):
         pair = running("a", [1, 1], rule("a", max=0, weight=1))
         objectives = Objectives(violations=1, moves=weight)
         assert rebalance(cluster(), pair, objectives=objectives).violations == violations

@@ -9,14 +9,14 @@ def moves(
     paces_at, *, iterations=400, expected=None, noise=0.0, moving=0.01, seed=0, threshold=0.05
 ):
     """By iteration, the rows after each move. `paces_at` gives each rank's seconds for a row."""
-    chance, size = random.Random(seed), len(paces_at(1))
+    rng, size = random.Random(seed), len(paces_at(1))
     decider, gauges = (
         RebalanceDecider(expected or iterations, threshold, 1),
         [RateEstimator() for _ in range(size)],
     )
     held, found = [100] * size, {}
     for done in range(1, iterations + 1):
-        timed = [pace * chance.lognormvariate(0, noise) for pace in paces_at(done)]
+        timed = [pace * rng.lognormvariate(0, noise) for pace in paces_at(done)]
         each = zip(held, gauges, timed, strict=True)
         if wanted := decider.decide([Reading(n, g.read(t), moving) for n, g, t in each], done):
             held = found[done] = wanted

@@ -102,13 +102,13 @@ def test_slowdowns_multiply_and_keep_to_the_clock_of_the_simulation():
     assert found[NEVER].makespan == pytest.approx(40 + 100 - 20 / 2 - 20 / 4)
 
 
-def test_a_billion_iterations_take_no_longer_to_play():
+def test_a_billion_iterations_take_no_longer_to_simulate():
     assert len(courses(slow("b", 0.5, 1e6, 1e8), iterations=10**9)[IT_PAYS].marks) < 12
 
 
 def test_noise_does_not_make_it_flap():
-    chance = random.Random(1)
-    noise = [slow(n, chance.uniform(0.7, 1), t, t + 5) for n in "abc" for t in range(0, 900, 5)]
+    rng = random.Random(1)
+    noise = [slow(n, rng.uniform(0.7, 1), t, t + 5) for n in "abc" for t in range(0, 900, 5)]
     found = courses(*noise, nodes="abc", data=300, iterations=700)
     assert len(found[ALWAYS].moves) > 30
     assert len(found[IT_PAYS].moves) <= 3

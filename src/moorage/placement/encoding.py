@@ -75,13 +75,13 @@ class Kind:
     counters: list[int] = field(default_factory=list)
     """The counters that count it."""
     subject_counters: dict[int, int] = field(default_factory=dict)
-    """For a rule that is the same throughout a set, a counter that counts this kind alone."""
+    """A counter of this kind alone, for each rule that is the same throughout a set."""
     service: int = -1
-    """Its index among the services to place, unless it stands already."""
+    """The index of its service among those to place, unless it stands already."""
     homes: Sequence[int] = ()
     """The node of each replica, if they stand already."""
     multiplicity: Sequence[int] = ()
-    """For a pinned kind, how many replicas each of its own stands for."""
+    """How many replicas each of a pinned kind's own stands for."""
 
 
 class Encoding:
@@ -95,7 +95,7 @@ class Encoding:
         self.problem, self.services = problem, services
         self._scopes = {NODE: NODE_SCOPE}
         self._counters: dict[tuple[Tags, int, bool], int] = {}
-        """By target, scope, and whether newcomers are left out of the count."""
+        """The counters, by target, scope, and whether newcomers are left out of the count."""
         self._rules: dict[Rule, int] = {}
         self._by_tag: dict[str, list[tuple[Tags, Kind]]] = defaultdict(list)
         self._tags: list[Tags] = []
@@ -109,7 +109,7 @@ class Encoding:
         self.scopes = [problem.ledger.cluster.scopes[name] for name in self._scopes]
         self.down_sets = [problem.ledger.down_sets(name) for name in self._scopes]
         self.overlap = [scope.overlap for scope in self.scopes]
-        """For each scope, the most sets that hold one node."""
+        """The most sets that hold one node, for each scope."""
         self.scope_of = [scope for _, scope, _ in self._counters]
         """The scope of each counter."""
         for (target, _, early), counter in self._counters.items():

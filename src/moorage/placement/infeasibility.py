@@ -26,7 +26,7 @@ _HUGE = 2**62
 """Larger requests are cut down to this, which no node has, so that they fit in an array."""
 
 _Room = NDArray[np.int64]
-"""For each node, how many more of one container it could take at most."""
+"""How many more of one container each node could take at most."""
 
 
 class CountingProofs:

@@ -11,7 +11,7 @@ from moorage.model.policy import DEFAULT_OBJECTIVES, Objectives
 from moorage.model.work import Container, Service
 
 Layout = Mapping[str, tuple[int, ...]]
-"""For each container of one service, the node of each replica."""
+"""The node of each replica, for each container of one service."""
 
 Placement = Mapping[str, Layout]
 

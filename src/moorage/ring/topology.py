@@ -40,7 +40,7 @@ class Candidate(NamedTuple):
 
     order: Sequence[int]
     picks: Sequence[int] = ()
-    """For each message, its leg between the sites. Without any, each takes the widest."""
+    """Each message's leg between the sites. Without any, each takes the widest."""
 
 
 class RingTopology:
@@ -84,7 +84,7 @@ class RingTopology:
             [at for at in leg if limiting[at]] if self.contended and self.exchange else []
             for leg in self.legs
         ]
-        """For each leg, the channels whose bandwidth its messages divide."""
+        """The channels of each leg whose bandwidth the messages divide."""
 
     def unshared(self) -> "RingTopology":
         """Return a copy in which every message has its route to itself."""

@@ -33,7 +33,7 @@ class Encoding:
     arrays: ProblemArrays
     graph: Graph
     numbers: list[dict[str, int]]
-    """For each workflow, the number of each task."""
+    """The number of each task, by workflow."""
     names: list[str]
     owner: Ints
     """Each task's workflow. A barrier belongs to the one that it follows, a hold to none: -1."""
@@ -68,7 +68,7 @@ class Goal:
 
     weight: Floats
     since: Floats
-    """For each workflow, the time from which its end counts."""
+    """The time from which each workflow's end counts."""
     summed: bool
 
     @classmethod

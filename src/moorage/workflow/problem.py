@@ -39,16 +39,16 @@ class WorkflowProblem:
     workflows: Sequence[Workflow]
     cluster: Cluster
     free: Ints | None = None
-    """For each node, what tasks may use of each of `cluster.resources`; by default all of it.
+    """What tasks may use of each node and each of `cluster.resources`; by default all of it.
     A node whose cores are overbooked takes no task."""
     objective: Objective = Objective.MAKESPAN
     now: float = 0.0
     """The earliest time at which a new task may start."""
     begun: Mapping[str, Mapping[str, Slot]] = field(default_factory=dict)
-    """By workflow, the tasks that have ended or run, the latter with the end that is expected."""
+    """Each workflow's tasks that have ended or run, the latter with the end that is expected."""
     holds: Sequence[Hold] = ()
     earlier: Mapping[str, Mapping[str, Slot]] = field(default_factory=dict)
-    """By workflow, what an earlier plan said of some tasks. The search starts from that too."""
+    """What an earlier plan said of each workflow's tasks. The search starts from that too."""
     closed: frozenset[int] = frozenset()
     """The nodes that take no new task, by index."""
 
@@ -103,7 +103,7 @@ class Costs:
 
     @cached_property
     def totals(self) -> Floats:
-        """For each node, the seconds of all tasks, with a high penalty for those it cannot run."""
+        """The seconds of all tasks on each node, with a high penalty for those it cannot run."""
         scaled, fixed = self._parts(np.ones_like(self.speed), 0.0)
         total = np.bincount(self.kind, self.runtime) @ scaled + np.bincount(self.kind) @ fixed
         return np.asarray(total + np.bincount(self.kind, 2 * self.most) @ ~self.usable)

@@ -26,7 +26,7 @@ class ContainerVariables:
     demand: tuple[int, ...]
     today: Counter[int]
     on: dict[int, Linear]
-    """Its replicas on each node that may have any."""
+    """The replicas on each node that may have any."""
 
     @property
     def name(self) -> str:
@@ -45,13 +45,13 @@ class AssignmentVariables:
         self.whole = {
             s.name: program.variable(low=int(is_whole(s, problem.today))) for s in problem.services
         }
-        """For each service, 1 if it is there whole."""
+        """A flag for each service, which is 1 if it is there whole."""
         self.containers: list[ContainerVariables] = []
         for service in problem.services:
             checkpoint()
             self.containers += [self._variables_of(service, c) for c in service.containers]
         self.residents: list[list[ContainerVariables]] = [[] for _ in self._free]
-        """For each node, the containers that may stand on it."""
+        """The containers that may stand on each node."""
         for each in self.containers:
             for node in each.on:
                 self.residents[node].append(each)

@@ -39,10 +39,10 @@ class FeasibleNodes:
                 self._allowed[index] = nodes
         self._known: dict[bytes, int] = {}
         self.of_kind = [self._mask_index(kind) for kind in encoding.movable_kinds]
-        """For each kind that may move, the index of its mask of feasible nodes, or `ANYWHERE`."""
+        """The index of each movable kind's mask of feasible nodes, or `ANYWHERE`."""
         self.nodes = [np.flatnonzero(np.frombuffer(mask, bool)).tolist() for mask in self._known]
         self.flags = b"".join(self._known)
-        """For each mask and node, whether the node is in it."""
+        """The masks end to end, with a byte for each node."""
 
     def _mask_index(self, kind: Kind) -> int:
         masks = [self._allowed[rule] for rule in kind.rules if rule in self._allowed]

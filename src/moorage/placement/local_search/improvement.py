@@ -118,7 +118,7 @@ class _MoveMinimizer:
         self._best, self._listed, self._last_ordered = start, math.inf, math.inf
         self._fewest_moves = len(start)
         self._unordered: list[tuple[int, Assignment]] = []
-        """Those since the last that was ordered, each with fewer moves than the one before."""
+        """The assignments since the last ordered one, each with fewer moves than the one before."""
         self._visit(start)
 
     def run(self) -> Assignment:

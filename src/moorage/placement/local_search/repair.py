@@ -220,7 +220,7 @@ class Repair:
         too_few = holders >= 0 and holders - self._counts.itself[term] < self._counts.least[term]
         holder = _NONE
         if subject >= self.state.movable or self._rng.below(2):
-            # A skew is also mended by a holder from elsewhere that goes to the emptiest set.
+            # A skew is also repaired by a holder from elsewhere that goes to the emptiest set.
             anywhere = too_few or (self._counts.skew[term] >= 0 and self._rng.below(2) == 0)
             holder = self._draw_holder(counter, _NOWHERE if anywhere else node)
         if holder != _NONE and too_few:
