@@ -32,7 +32,7 @@ class Engine(ABC):
     def __init__(self, warn: Callable[[str], None] = lambda _: None) -> None:
         self._clock = Clock()
         self._events: deque[Event] = deque()
-        """The inbox: what `wait` returns next."""
+        """The inbox, which holds what `wait` returns next."""
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._started: set[int] = set()
         self._hurrying = False

@@ -45,7 +45,7 @@ class _Context:
     """What the chosen context says beyond the client's own settings."""
 
     name: str | None
-    """None for a pod's service account."""
+    """The context's name, or None for a pod's service account."""
     namespace: str
     impersonation: tuple[Header, ...] = ()
 

@@ -100,6 +100,8 @@ class LocalEngine(Engine):
 
 
 class LocalBackend(Backend):
+    """Runs work on this machine, on the nodes that the files declare."""
+
     def admit(self, workload: Workload) -> Workload:
         validation.refuse([*stray_images(workload), *_refused_users(workload)])
         return workload

@@ -148,7 +148,7 @@ def submitted_context(
     return UserContext(
         account=None if account.uid == os.geteuid() else account,
         env=DEFAULT_VARIABLES | env,
-        # Not resolved, for that would look into folders with the server's rights.
+        # It is not resolved, since that would look into folders with the server's rights.
         workdir=str(process.workdir),
         shared_folder=own,
         log_stem=submitted_log_stem(attempt),

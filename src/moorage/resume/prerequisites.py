@@ -45,7 +45,7 @@ class FileState:
     stamp: tuple[int, int, int]
     digest: str
     script: str | None
-    """Its text, if it is a script."""
+    """The file's text, if it is a script."""
 
 
 class Prerequisites:

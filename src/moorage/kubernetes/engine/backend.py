@@ -37,6 +37,8 @@ _REMEDIES: Mapping[int, str] = {
 
 
 class KubernetesBackend(Backend):
+    """Runs work in one namespace of the cluster that the kubeconfig names."""
+
     def __init__(self, context: str | None = None, namespace: str | None = None) -> None:
         self._api = Api(find_credentials(context))
         self._namespace = namespace or self._api.namespace

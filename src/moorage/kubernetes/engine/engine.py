@@ -71,7 +71,7 @@ class PodEngine(Engine):
         self._attempts: dict[int, AttemptPods] = {}
         self._members: dict[str, tuple[AttemptPods, Member]] = {}
         self._over_quota: dict[Hashable, float] = {}
-        """For each shape of attempt, when to ask again."""
+        """The shapes that the quota has refused, each with the time to ask again."""
         self._external_load = ExternalLoadChanged({})
         self._next_report = self._next_request = 0.0
         self._last_outage = -inf

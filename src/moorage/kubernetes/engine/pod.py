@@ -195,22 +195,20 @@ def status_of(pod: Raw) -> Status:
         released=released,
         end=_disruption(pod, conditions) or _end(status, state.get("terminated"), waiting),
         refusal=refusal,
-        trouble=""
-        if waiting.get("reason", "") in _STARTING_REASONS
-        else _reason_and_message(waiting),
+        trouble="" if waiting.get("reason", "") in _STARTING_REASONS else _explanation(waiting),
     )
 
 
 def _unschedulable(scheduled: Raw) -> str:
     refused = scheduled.get("status") == "False" and scheduled.get("reason") == "Unschedulable"
-    return _REMEDIES_TRIED.sub("", _reason_and_message(scheduled)) if refused else ""
+    return _REMEDIES_TRIED.sub("", _explanation(scheduled)) if refused else ""
 
 
 def _kubelet_refusal(status: Raw) -> str:
     refused = status.get("phase") == "Failed" and status.get("reason", "").startswith(
         _ADMISSION_FAILURES
     )
-    return _reason_and_message(status) if refused else ""
+    return _explanation(status) if refused else ""
 
 
 def _disruption(pod: Raw, conditions: Raw) -> End | None:
@@ -220,9 +218,9 @@ def _disruption(pod: Raw, conditions: Raw) -> End | None:
     """
     status, disruption = pod.get("status") or {}, conditions.get("DisruptionTarget", {})
     if status.get("reason") == "Evicted":
-        return End(State.LOST, None, f"lost its pod ({_reason_and_message(status)})")
+        return End(State.LOST, None, f"lost its pod ({_explanation(status)})")
     if disruption.get("status") == "True":
-        return End(State.LOST, None, f"lost its pod ({_reason_and_message(disruption)})")
+        return End(State.LOST, None, f"lost its pod ({_explanation(disruption)})")
     if pod["metadata"].get("deletionTimestamp"):
         return DELETED
     return None
@@ -234,12 +232,12 @@ def _end(status: Raw, terminated: Raw | None, waiting: Raw) -> End | None:
     if terminated is not None:
         return _exit(terminated)
     if waiting.get("reason") in _FATAL_REASONS:
-        return End(State.FAILED, CANNOT_RUN, f"could not start ({_reason_and_message(waiting)})")
+        return End(State.FAILED, CANNOT_RUN, f"could not start ({_explanation(waiting)})")
     if status.get("phase") == "Failed":
         return End(
             State.FAILED,
             CANNOT_RUN,
-            f"could not start ({_reason_and_message(status) or 'pod failed'})",
+            f"could not start ({_explanation(status) or 'pod failed'})",
         )
     return None
 
@@ -249,12 +247,12 @@ def _exit(terminated: Raw) -> End:
     if reason == "OOMKilled":
         return End(State.OUT_OF_MEMORY, code, "ran out of memory")
     if reason == "ContainerStatusUnknown":
-        return End(State.LOST, None, f"lost its container ({_reason_and_message(terminated)})")
+        return End(State.LOST, None, f"lost its container ({_explanation(terminated)})")
     if reason in ("StartError", "ContainerCannotRun"):
-        return End(State.FAILED, CANNOT_RUN, f"could not start ({_reason_and_message(terminated)})")
+        return End(State.FAILED, CANNOT_RUN, f"could not start ({_explanation(terminated)})")
     return End(State.FAILED, code, f"exited with {code}") if code else End(State.SUCCEEDED, 0)
 
 
-def _reason_and_message(part: Raw) -> str:
+def _explanation(part: Raw) -> str:
     words = ": ".join(filter(None, (part.get("reason"), part.get("message"))))
     return " ".join(words.split()).rstrip(".")

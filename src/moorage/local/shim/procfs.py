@@ -27,7 +27,7 @@ class Process(NamedTuple):
     group: int
     session: int
     born: int
-    """Its start time. With the PID, that names one process for as long as the machine is up."""
+    """The start time. With the PID, it names one process for as long as the machine is up."""
     zombie: bool
 
 

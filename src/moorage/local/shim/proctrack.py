@@ -28,7 +28,7 @@ class ProcessTree:
         self.log = output.name
         self.mark = mark
         self.cgroup: Cgroup | None = None
-        """Its own cgroup, while that exists. A probe has none, and runs in its replica's."""
+        """The tree's own cgroup, while that exists. A probe has none, and runs in its replica's."""
         self.status: int | None = None
         """The leader's exit status, once it is reaped. Until then its PID cannot be reused."""
         self.terminated: set[int] = set()
@@ -187,8 +187,7 @@ class ByDescent:
         return [process.pid for process in self._families(self._roots(tree)) if not process.zombie]
 
     def terminate(self, tree: ProcessTree) -> None:
-        # What a process starts after SIGTERM is left alone, since that may be its way of cleaning
-        # up.
+        # What a process starts after its SIGTERM is left alone, as it may be cleaning up.
         roots = [pid for pid in self._roots(tree) if pid not in tree.terminated]
         fresh = [p for p in self._families(roots) if p.pid not in tree.terminated]
         tree.terminated.update(roots, (process.pid for process in fresh))

@@ -42,6 +42,8 @@ class Launch(NamedTuple):
 
 
 class StartError(Exception):
+    """A process could not be started."""
+
     def __init__(self, exit_code: int, reason: str) -> None:
         super().__init__(reason)
         self.exit_code = exit_code
@@ -50,6 +52,8 @@ class StartError(Exception):
 
 
 class Spawner:
+    """Creates a process's log, and starts the process as its user and in its cgroups."""
+
     def __init__(self, environment: dict[str, str], logs: Logs, writers: LogWriters) -> None:
         self._environment = {
             name: os.fsencode(f"{name}={environment[name]}") for name in environment

@@ -49,6 +49,8 @@ _Work = TypeVar("_Work", bound=Work)
 
 
 class SlurmBackend(Backend):
+    """Runs work on the Slurm cluster that this user's commands reach."""
+
     has_queue = True
 
     def __init__(self, partition: str = "", account: str = "", qos: str = "") -> None:

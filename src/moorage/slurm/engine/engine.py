@@ -63,7 +63,7 @@ class SlurmEngine(Engine):
 
     def __enter__(self) -> Self:
         LogFolder(self._run.logs).close()
-        # Logs are made on the nodes, later, so no name can be tried for being taken.
+        # The nodes make the logs later, so a name cannot be checked for being taken.
         self._log_suffix = f"-{self._run.name[-4:]}" if any(self._run.logs.iterdir()) else ""
         self._submissions = SubmissionLog(self._notes, self._warn)
         run = self._run
@@ -122,31 +122,26 @@ class SlurmEngine(Engine):
                 self._emit([job.withdrawn()])
 
     def _poll_interval(self) -> float:
-        return min(
-            max(_IDLE_FRACTION * (self.now() - self._last_change), _MIN_POLL_INTERVAL),
-            _MAX_POLL_INTERVAL,
-        )
+        idle = self.now() - self._last_change
+        return min(max(_IDLE_FRACTION * idle, _MIN_POLL_INTERVAL), _MAX_POLL_INTERVAL)
 
     def _submit(self) -> None:
         """Submit what is due. A long series is broken off, so that ends and signals are seen."""
         until = self.now() + _MIN_POLL_INTERVAL
         replicas_wait = any(job.is_replica and not job.started for job in self._jobs.values())
         while (now := self.now()) < until and self._wakeups.empty() and not self._hurrying:
-            if not self._submitter.is_due(
-                now, replicas_only=replicas_wait and now < self._head_start
-            ):
+            replicas_only = replicas_wait and now < self._head_start
+            if not self._submitter.is_due(now, replicas_only=replicas_only):
                 return
             self._emit(self._submitter.submit_next(now, lambda: self._hurrying))
 
     def _cancel(self) -> None:
+        """Call scancel for the jobs that are no longer wanted."""
         jobs = self._jobs.values()
-        if not (
-            due := [
-                j for j in jobs if (j.pending_end or j.recalled) and j.id and not j.scancel_sent
-            ]
-        ):
+        unwanted = (job for job in jobs if job.pending_end or job.recalled)
+        if not (due := [job for job in unwanted if job.id and not job.scancel_sent]):
             return
-        # An array that goes whole goes at once, or its waiting part would start meanwhile.
+        # A whole array is cancelled by its own id, or its waiting part would start meanwhile.
         staying = {job.array for job in jobs if not job.pending_end}
         staying |= {entry.job for entry in self._adoptable.values()}
         cancel({j.id if j.array in staying else j.array for j in due if j.pending_end})

@@ -56,7 +56,7 @@ class SlurmAttempt:
 
     @property
     def name(self) -> str:
-        """Its job name in Slurm, which the indices of an array share."""
+        """The job name in Slurm, which the indices of an array share."""
         is_index = self.attempt.index is not None and not self.is_replica
         return self.work if is_index else self.attempt.name
 
@@ -84,7 +84,7 @@ class SlurmAttempt:
         return self.files.log(".rank0" if self.attempt.count > 1 else "")
 
     def is_on_its_nodes(self, row: SlurmJob) -> bool:
-        """True once the script has begun. Slurm calls a job running during its prolog too."""
+        """Return whether the script has begun. Slurm calls a job running during its prolog too."""
         # While it is completing, Slurm lists only the nodes that it has not left yet.
         if row.state is State.WAITING or row.slurm_state == "COMPLETING" or not row.nodes:
             return False
@@ -120,7 +120,10 @@ class SlurmAttempt:
             yield Delayed(self.attempt.id, self.attempt.name, reason)
 
     def on_missing(self, now: float) -> Iterator[Event]:
-        """Handle a listing without it. Slurm forgets an array index that is cancelled waiting."""
+        """Handle a listing that lacks the job.
+
+        Slurm keeps no record of an array's index that is cancelled while it waits.
+        """
         self.missing_since = min(self.missing_since, now)
         if self.scancel_sent:
             yield self.withdrawn()

@@ -1,6 +1,6 @@
 #!/bin/bash -p
 # The batch script of every job. It is never filled in: all that differs between jobs comes in
-# variables (request.py), which are only ever expanded in quotes. With -p, bash runs nothing from
+# variables (sbatch.py), which are only ever expanded in quotes. With -p, bash runs nothing from
 # the environment. Names begin with "moorage", since the work's own variables are here too.
 
 # Move the variables $1_0, $1_1, ... to the array moorage_words.

@@ -26,10 +26,10 @@ class SubmissionEntry:
     name: str
     """The attempt's name."""
     fingerprint: Fingerprint | None
-    """None for a replica."""
+    """The fingerprint of a job or a task. A replica has none."""
     token: str
     index: int | None
-    """Its index in Slurm's array."""
+    """The index in Slurm's array."""
     job: str
     """Slurm's id. It is empty while sbatch has not answered."""
     logs: str
