@@ -18,6 +18,7 @@ from moorage.server.store.migrations import VERSION
 from moorage.server.store.store import Store
 from moorage.server.view import PolicyVersion, Selection
 from moorage.server.work import KINDS, Environment, Summary
+from samples import SAMPLES as FILES
 from simulated_core import SimulatedServer
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -88,6 +89,15 @@ def test_the_stored_json_has_the_keys_of_its_version():
     roots["policy"] = PolicyVersion
     keys = [key for name, kind in roots.items() for key in stored_keys(kind, name, seen)]
     assert sorted(keys) == (SAMPLES / f"{VERSION}.keys").read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    "kind", ["workload", "DOT", "DAX", "WfFormat", "Yarnfile", "YARN spec", "Kubernetes"]
+)
+def test_the_work_of_every_format_is_read_back_as_it_was_stored(read, kind):
+    work = read(FILES[kind]).work
+    assert work
+    assert [decode(type(each), encode(each)) for each in work] == list(work)
 
 
 @dataclass(frozen=True, slots=True)

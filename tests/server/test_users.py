@@ -177,7 +177,7 @@ def test_a_user_cannot_take_every_connection(root):
 
 
 class Personal(Served):
-    """Run as a user who may read any file, since Python may be installed in root's home."""
+    """The server of a user who may read any file, since Python may be in root's home."""
 
     uid = pwd.getpwnam("daemon").pw_uid
     become = (

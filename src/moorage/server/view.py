@@ -11,7 +11,6 @@ from moorage.model.attempt import State
 from moorage.model.cluster import Cluster
 from moorage.model.history import History
 from moorage.model.policy import Policy, Scoring
-from moorage.model.resources import UNLIMITED
 from moorage.model.scorecard import Scorecard
 from moorage.server.permissions import Caller
 
@@ -161,9 +160,7 @@ def recent(view: View, now: float, seconds: float, most: int) -> tuple[History, 
 
 def card_of(history: History, cluster: Cluster, scoring: Scoring, seconds: float) -> Scorecard:
     """Score a history. Utilization is over all these seconds, even those after the last end."""
-    totals = {name: cluster.total(name) for name in cluster.resources}
-    capacity = {name: total for name, total in totals.items() if total < UNLIMITED}
-    return replace(Scorer.of(history, capacity, scoring), span=seconds).card()
+    return replace(Scorer.of(history, cluster.totals(), scoring), span=seconds).card()
 
 
 def _cut_to(history: History, since: float, now: float) -> History:
