@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from moorage.engine.solvers import Searches
 from moorage.scheduler.scheduler import Scheduler
 from moorage.search.budget import Budget
 from moorage.server import workers
 from moorage.server.driver import Driver
 from moorage.server.store.store import Store
-from moorage.server.workers import Searches, WorkerPool
+from moorage.server.workers import WorkerPool
 from needs import need
 
 

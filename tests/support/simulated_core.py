@@ -3,6 +3,7 @@
 import textwrap
 from collections import Counter
 
+from moorage.engine.solvers import Searches
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster
 from moorage.model.workload import Workload
@@ -16,7 +17,6 @@ from moorage.server.permissions import Caller
 from moorage.server.queries import Queries
 from moorage.server.references import find
 from moorage.server.store.store import Store
-from moorage.server.workers import Searches, answer
 from moorage.spec.flags import equal_nodes
 
 ROOT = Caller(0, "root", operator=True)
@@ -164,7 +164,7 @@ class SimulatedServer:
     def run(self, seconds):
         for _ in range(seconds):
             self.machine.time += 1
-            answers = [answer(question, SEARCHES) for question in self._questions]
+            answers = [SEARCHES.answer(question) for question in self._questions]
             self._questions.clear()
             self.core.turn([*self.machine.poll(), *answers])
             self.core.scheduler.check_invariants()

@@ -62,31 +62,26 @@ def run(
     The run ends when all work but the services has ended, and then stops the services. A run with
     only services ends at Ctrl-C.
     """
-    from moorage.api import run as running
+    from moorage.api.options import budget_of
+    from moorage.api.run import run_on
     from moorage.cli import inputs
     from moorage.cli.outputs import Outputs, title_of
     from moorage.engine.backend import backend_named
 
     outputs, seconds = Outputs(json, report, history), inputs.search_seconds(search_time)
-    backend = backend_named(on, context=context, namespace=namespace)
-    workload = inputs.read(files, outputs, nodes, policy, live=backend.own_cluster())
-    outcome = running.run(
-        workload,
-        on=on,
-        context=context,
-        namespace=namespace,
-        partition=partition,
-        account=account,
-        qos=qos,
+    backend = backend_named(
+        on, context=context, namespace=namespace, partition=partition, account=account, qos=qos
+    )
+    outcome = run_on(
+        backend,
+        inputs.read(files, outputs, nodes, policy, live=backend.own_cluster()),
         logs=logs,
         progress=True,
         resume=resume,
         placer=placer,
         planner=planner,
         goal=goal,
-        search_time=seconds,
-        steps=steps,
-        seed=seed,
+        budget=budget_of(seconds, steps, seed),
     )
     outputs.deliver(outcome, title_of("Run", files))
     if outcome.interrupted:

@@ -154,8 +154,8 @@ def serve(
             say=tell,
         )
     else:
+        from moorage.engine.solvers import Searches
         from moorage.server.serve import serve as serve_locally
-        from moorage.server.workers import Searches
 
         serve_locally(
             inputs.read(files, Outputs(), nodes, policy),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from moorage.engine.base import DetachedEngine
+from moorage.engine.solvers import Searches
 from moorage.model.queue_policy import DAY
 from moorage.model.work import Service
 from moorage.scheduler.events import Event
@@ -15,7 +16,7 @@ from moorage.server.disk_space import remove_expired
 from moorage.server.errors import StoreError
 from moorage.server.store.store import Store
 from moorage.server.work import Summary
-from moorage.server.workers import Searches, Solvers
+from moorage.server.workers import Solvers
 
 _CLEANUP_INTERVAL = 3600.0
 ENVIRONMENT_RETENTION = 3 * DAY

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from moorage.engine.solvers import Searches
 from moorage.model.attempt import State
 from moorage.model.garbage_collection import collector_paused
 from moorage.model.identity import PartId, SubmissionId
@@ -33,7 +34,6 @@ from moorage.server.store.database import reader
 from moorage.server.store.reader import StoreReader
 from moorage.server.view import Json
 from moorage.server.work import Item
-from moorage.server.workers import Searches
 
 _WIDTH = 100
 

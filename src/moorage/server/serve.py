@@ -14,6 +14,7 @@ from pathlib import Path
 from aiohttp import web as http
 
 from moorage.api import options
+from moorage.engine.solvers import Searches
 from moorage.loading.merge import cluster_of
 from moorage.local.detached_engine import DetachedLocalEngine
 from moorage.local.shim import procfs
@@ -33,7 +34,7 @@ from moorage.server.http.write_routes import PolicyRoutes, WriteRoutes
 from moorage.server.metrics import metrics_handler
 from moorage.server.queries import Queries
 from moorage.server.store.store import Store
-from moorage.server.workers import Searches, WorkerPool
+from moorage.server.workers import WorkerPool
 from moorage.spec import validation
 
 

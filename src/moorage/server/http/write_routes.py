@@ -8,6 +8,7 @@ from functools import partial
 import yaml
 from aiohttp import web
 
+from moorage.engine.solvers import Searches
 from moorage.model.errors import Diagnostic, InputError
 from moorage.model.workload import Workload
 from moorage.server import commands
@@ -23,7 +24,7 @@ from moorage.server.queries import Queries
 from moorage.server.references import find_whole
 from moorage.server.view import PolicyVersion, View
 from moorage.server.work import Item
-from moorage.server.workers import Searches, WorkerPool
+from moorage.server.workers import WorkerPool
 from moorage.spec.flags import preset_of_flag
 
 _Command = Callable[[Core, Caller, Item], None]
