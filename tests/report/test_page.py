@@ -36,7 +36,7 @@ def browser():
 
 @pytest.fixture
 def visit(browser, tmp_path):
-    """Opens a result's page. No page may ask for anything, or complain."""
+    """Opens a result's page. No page may ask for anything, or log an error."""
     page, file, trouble = browser.new_page(), tmp_path / "report.html", []
     page.on("request", lambda sent: sent.url == file.as_uri() or trouble.append(sent.url))
     page.on("console", lambda message: message.type == "error" and trouble.append(message.text))

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from moorage.api.records import history_of  # noqa: F401
 from moorage.metrics.breakdown import also_ran, breakdown
 from moorage.metrics.right_sizing import sizings
 from moorage.metrics.runs import only

@@ -11,7 +11,7 @@ from moorage.batch.logged_jobs import LoggedJobs
 from moorage.batch.replay import replay
 from moorage.engine.loop import Loop
 from moorage.engine.simulated import SimulatedEngine
-from moorage.engine.solvers import Planning, instant_solver
+from moorage.engine.solvers import Searches
 from moorage.files.quantities import When
 from moorage.loading.merge import cluster_of
 from moorage.loading.periods import period_of, to_replay
@@ -61,10 +61,10 @@ def simulate(
     cluster, workload = cluster_of(workload), to_replay(workload, period)
     if workload.log is not None and not (workload.work or workload.outages):
         return replay_log(workload, workload.log, cluster, period)
-    planning = Planning(planner, budget, len(workload.workflows))
+    searches = Searches(placer, planner, budget, len(workload.workflows))
     gangs = as_gangs(workload, cluster, placer, ring_planner, budget)
     rings = RingPlayer(gangs, ring_planner, budget)
-    outcome = _schedule(gangs.workload, cluster, placer, planning, objective, rings)
+    outcome = _schedule(gangs.workload, cluster, searches, objective, rings)
     assumptions = (*outcome.assumptions, *gangs.premises)
     return replace(outcome, rings=rings.outcomes, assumptions=assumptions)
 
@@ -93,8 +93,7 @@ def _missing_runtimes(workload: Workload) -> Iterator[Diagnostic]:
 def _schedule(
     workload: Workload,
     cluster: Cluster,
-    placer: str,
-    planning: Planning,
+    searches: Searches,
     objective: Objective,
     rings: RingPlayer,
 ) -> Outcome:
@@ -104,13 +103,13 @@ def _schedule(
         jobs = LoggedJobs.of(workload.log, cluster, cores_only=workload.cluster is None)
         origin, dropped = float(jobs.rows.eligible[:1].sum()), dict(jobs.dropped)
         logged = {job.name: job for job in jobs.as_jobs(origin, {w.name for w in workload.work})}
-    allocator_type = BaselineAllocator if placer in BASELINES else Allocator
+    allocator_type = BaselineAllocator if searches.placer in BASELINES else Allocator
     allocator = allocator_type(cluster, workload.policy, workload.constraints)
     scheduler = Scheduler(allocator, objective)
     engine = SimulatedEngine(
         cluster, origin, workload.outages, lambda a, now: rings.runtime_of(a, now - origin)
     )
-    loop = Loop(scheduler, engine, instant_solver(engine, planning.budget, placer, planning))
+    loop = Loop(scheduler, engine, searches.inline(engine))
     began = perf_counter()
     records = loop.play([*workload.work, *logged.values()], until=_last_recovery(workload, origin))
     seconds = perf_counter() - began

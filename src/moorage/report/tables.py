@@ -24,8 +24,6 @@ class Writer:
     """Prints the sections of one result on a screen."""
 
     def __init__(self, screen: Screen) -> None:
-        if not isinstance(screen, Screen):
-            screen = Screen(screen.file, screen.width)  # type: ignore[unreachable]
         self.screen = screen
 
     def opening(self, summary: Summary, title: str) -> None:

@@ -2,37 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from moorage.model.cluster import Cluster, Node
 from moorage.model.errors import Diagnostic, InputError
-from moorage.model.resources import UNLIMITED, Resources
 from moorage.model.work import before_all_jobs
-from moorage.model.workload import Workload, runnables_of, steps_of, stray_images, with_steps  # noqa: F401
-
-POOL = "pool"
-
-
-def cluster_of(workload: Workload) -> Cluster:
-    """The nodes that were given, or else the log's one node, or else this machine."""
-    if workload.cluster is not None:
-        return workload.cluster
-    if workload.log is None:
-        from moorage.local.machine import this_machine
-
-        return this_machine()
-    if not (workload.log.cluster_cpu or len(workload.log)):
-        left_out = ", ".join(workload.dropped) or "it has no rows"
-        remedy = (
-            "Export a longer period. Without -a and -S, sacct gives only your own jobs of today."
-        )
-        if workload.dropped.keys() - {"never started", "still waiting", "still running"}:
-            remedy = "Mend its rows, or export it again."
-        raise InputError.of(f"The log holds no job that ran: {left_out}.", remedy)
-    if not workload.log.cluster_cpu:
-        raise InputError.of(
-            "The log does not say how large its machine was.",
-            "Give the size with --nodes, as in --nodes 64x32.",
-        )
-    return Cluster((Node(POOL, Resources(workload.log.cluster_cpu, UNLIMITED)),))
+from moorage.model.workload import Workload, runnables_of
 
 
 def refuse(errors: Iterable[Diagnostic]) -> None:
