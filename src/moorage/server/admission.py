@@ -44,7 +44,7 @@ _MOST_MEMBERS = 4096
 
 
 @dataclass(frozen=True)
-class Submission:
+class IncomingWork:
     """A request to submit, read and checked. Each piece of its work has its user."""
 
     caller: Caller
@@ -56,7 +56,7 @@ class Submission:
 
 def read_submission(
     body: Submit, caller: Caller, context: ServerContext, policy: Policy
-) -> Submission:
+) -> IncomingWork:
     """Read a request into work. This touches nothing shared, so any thread may do it."""
     environment = _environment(body)
     if body.command is None:
@@ -73,7 +73,7 @@ def read_submission(
     if not caller.operator:
         validation.refuse(_unbounded(workload, context))
     work = tuple(_with_user(each, caller) for each in workload.work)
-    return Submission(caller, work, environment, body.key, tuple(map(str, workload.warnings)))
+    return IncomingWork(caller, work, environment, body.key, tuple(map(str, workload.warnings)))
 
 
 def _environment(body: Submit) -> Environment:
@@ -154,52 +154,52 @@ def context_of(core: Core) -> ServerContext:
     return ServerContext(core.setup.cluster, WORK, core.policies.defaults, frozenset(tags))
 
 
-def admit(core: Core, submission: Submission) -> list[int]:
+def admit(core: Core, incoming: IncomingWork) -> list[int]:
     """Store the work, queue it and return its ids. A repeated key gets the same ids again."""
-    caller, store, now = submission.caller, core.store, core.engine.now()
-    if submission.key and (ids := store.request(caller.uid, submission.key)) is not None:
+    caller, store, now = incoming.caller, core.store, core.engine.now()
+    if incoming.key and (ids := store.request(caller.uid, incoming.key)) is not None:
         return ids
     core.catch_up()
     if trouble := core.trouble:
         raise StoreError(f"{trouble} No new work is taken until there is room.")
-    items = draft_items(core, submission)
+    items = draft_items(core, incoming)
     specs = [encode(item.work) for item in items]
     for item, spec in zip(items, specs, strict=True):
         item.stored_bytes = len(spec)
     check_limits(core, caller, items)
     ids = [item.id for item in items]
     with store.transaction():
-        environment = store.add_environment(submission.environment)
+        environment = store.add_environment(incoming.environment)
         for item, spec in zip(items, specs, strict=True):
             item.environment = environment
             _write(core, item, spec)
-        if submission.key:
-            store.put_request(caller.uid, submission.key, ids, now)
+        if incoming.key:
+            store.put_request(caller.uid, incoming.key, ids, now)
     _enqueue(core, [item for item in items if not item.outcome])
     return ids
 
 
-def draft_items(core: Core, submission: Submission) -> list[Item]:
+def draft_items(core: Core, incoming: IncomingWork) -> list[Item]:
     """Return the items that a submission would make or change, without storing them."""
-    caller, now = submission.caller, core.engine.now()
+    caller, now = incoming.caller, core.engine.now()
     live = {
         (item.work.user, item.name): item
         for item in core.index.services.values()
         if item.uid == caller.uid and not (item.cancelled or item.outcome)
     }
-    services = [work for work in submission.work if isinstance(work, Service)]
+    services = [work for work in incoming.work if isinstance(work, Service)]
     replaced = {s.name: live[s.user, s.name] for s in services if (s.user, s.name) in live}
-    own: dict[str, set[str]] = {work.user: set() for work in submission.work}
+    own: dict[str, set[str]] = {work.user: set() for work in incoming.work}
     for user, name in [*live, *((service.user, service.name) for service in services)]:
         own.setdefault(user, set()).add(name)
     fresh = count(core.store.next_id("work"))
     ids = {
         work.name: replaced[work.name].id if work.name in replaced else next(fresh)
-        for work in submission.work
+        for work in incoming.work
     }
     labels = {name: str(SubmissionId(number, name)) for name, number in ids.items()}
     items = []
-    for plain in submission.work:
+    for plain in incoming.work:
         after = tuple(dict.fromkeys(_dependencies(core, caller, plain, labels)))
         work = replace(owned(plain, own[plain.user]), name=labels[plain.name], after=after)
         before = replaced.get(plain.name)

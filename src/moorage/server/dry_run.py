@@ -26,7 +26,7 @@ from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Event, NodesDrained, Planned, Submitted
 from moorage.scheduler.scheduler import Scheduler
 from moorage.scheduler.user_tags import owned
-from moorage.server.admission import Submission, draft_items
+from moorage.server.admission import IncomingWork, draft_items
 from moorage.server.commands import check_limits
 from moorage.server.core import Core
 from moorage.server.restore import arrival, new_scheduler, restored
@@ -47,16 +47,16 @@ class _Moment(NamedTuple):
     now: float
 
 
-def prepare_dry_run(core: Core, submission: Submission, searches: Searches) -> Callable[[], Json]:
+def prepare_dry_run(core: Core, incoming: IncomingWork, searches: Searches) -> Callable[[], Json]:
     """Refuse what a real submission would, and return the search as a task for a worker."""
-    items = draft_items(core, submission)
-    check_limits(core, submission.caller, items)
-    names = {work.name for work in submission.work}
-    own = {item.name for item in core.index.services.values() if item.uid == submission.caller.uid}
-    own |= {work.name for work in submission.work if isinstance(work, Service)}
+    items = draft_items(core, incoming)
+    check_limits(core, incoming.caller, items)
+    names = {work.name for work in incoming.work}
+    own = {item.name for item in core.index.services.values() if item.uid == incoming.caller.uid}
+    own |= {work.name for work in incoming.work if isinstance(work, Service)}
     work = [
         replace(owned(each, own), after=tuple(name for name in each.after if name in names))
-        for each in submission.work
+        for each in incoming.work
     ]
     policy = core.policies.policy
     workload = Workload(

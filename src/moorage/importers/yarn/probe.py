@@ -1,4 +1,7 @@
-"""YARN's readiness checks as a program: `TIMEOUT HOST PORT`, or `TIMEOUT URL LEAST MOST`."""
+"""YARN's readiness checks as a program: `TIMEOUT HOST PORT`, or `TIMEOUT URL LEAST MOST`.
+
+A service's command holds this text itself, so it may import only the standard library.
+"""
 
 import socket
 import sys
