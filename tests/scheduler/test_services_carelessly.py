@@ -139,7 +139,7 @@ def test_each_service_ends_as_wanted_or_says_why_not(seed):
     for name in list(s.stored):
         s.order(Cancelled(name))
     assert not s.stored
-    assert not list(s.scheduler._allocator.everything)
+    assert not list(s.scheduler._allocator.state.ledger)
     assert s.scheduler.next_wakeup is None
 
 
