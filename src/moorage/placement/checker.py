@@ -4,7 +4,7 @@ The checker shares no code with the kernels, changes nothing, and looks only at 
 touch. What is wrong today is no fault, unless the placement makes it worse:
 
 - A container that stays, or is in the ledger, may miss a hard constraint by no more than today.
-  On a node where its entry gains a replica, it may not miss it at all.
+  On a node where one of its replicas arrives, it may not miss it at all.
 - A constraint that is not `lasting` binds only on the nodes where its entry gains a replica.
 - A node may end overfilled in a resource only if nothing that asks for that resource arrives.
 """
@@ -20,7 +20,7 @@ from moorage.model import wording
 from moorage.model.cluster import Cluster
 from moorage.model.work import Service
 from moorage.placement.problem import Layout, Placement, PlacementProblem
-from moorage.placement.violations import AllocationDiff, ConstraintEvaluator  # noqa: F401
+from moorage.placement.violations import AllocationDiff
 
 
 class PlacementDiff(AllocationDiff):

@@ -87,8 +87,6 @@ class PlacementProblem:
             if layout[container.name]
         ]
 
-    holdings = allocations_of
-
 
 def is_whole(service: Service, placement: Placement) -> bool:
     """Return whether the service counts as placed. A running one that could not grow does not."""

@@ -48,9 +48,6 @@ class ConstraintEvaluator:
                 for node, extent in self.extents(allocation, constraint).items():
                     yield Violation(allocation, constraint, node, extent)
 
-    def breaches(self, allocations: Iterable[Allocation]) -> Iterator[Violation]:
-        return self.violations(allocations)
-
     def extents(self, allocation: Allocation, constraint: Constraint) -> dict[int, int]:
         """Return the extent on each of the allocation's nodes where the constraint is violated."""
         return self.extents_on(allocation.shares, allocation.tags, constraint)
