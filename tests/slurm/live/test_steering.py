@@ -38,8 +38,8 @@ class Watching(Served):
 
     def __exit__(self, *_exception):
         if self.process.poll() is None:
-            assert self.stop() == 0, self.message
-        assert "Traceback" not in self.message, self.message
+            assert self.stop() == 0, self.said
+        assert "Traceback" not in self.said, self.said
 
 
 def whole(slurm, *options, user=HEAVY):
@@ -132,6 +132,7 @@ def test_watching_changes_nothing_and_says_what_it_would(slurm, backlog, tmp_pat
         assert "--steer would move 1 of the 4 jobs" in " ".join(status.split())
         assert "16 of 16 cores" in status
         assert server.item(newcomer)["name"] == ODD_NAME
+        eventually(lambda: server.item(newcomer)["reason_code"] == "priority", "Slurm's reason")
         why = server.item(newcomer, "/why")["details"]
         assert "Slurm has it in place 4 of 4, and the policy in place 1." in why
         assert b"moorage_slurm_jobs_out_of_order 1.0" in server.get("/metrics")
@@ -182,7 +183,7 @@ def test_it_outlasts_the_controller_and_slurm_outlasts_it(slurm, backlog, tmp_pa
         with slurm.controller_down():
             eventually(lambda: server.get("/v1/work")["warnings"], "the warning")
             slurm.configure()
-        eventually(lambda: "Following the queue again" in server.message, "the next cycle")
+        eventually(lambda: "Following the queue again" in server.said, "the next cycle")
         server.kill()
     slurm.run("scancel", first)
     assert running(slurm) == [newcomer]

@@ -160,10 +160,6 @@ class Pod:
     eviction: EvictionRules
 
     @property
-    def ambient(self) -> bool:
-        return self.is_daemon
-
-    @property
     def owner(self) -> Controller | None:
         """The pod's controller, by kind and `NAMESPACE/NAME`."""
         if self.controller is None:

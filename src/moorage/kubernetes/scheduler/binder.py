@@ -8,7 +8,7 @@ from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple
 
-from moorage.kubernetes.client import ApiError
+from moorage.kubernetes.client import ApiError, Backoff
 from moorage.kubernetes.objects.pods import Pod
 from moorage.kubernetes.scheduler.cache import SchedulerCache
 from moorage.kubernetes.scheduler.cycle import Binding, Unit, is_legal
@@ -30,9 +30,9 @@ class _Wait(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Backoff:
+class _FailedBinding:
     pod: Pod
-    pause: float
+    backoff: Backoff
     until: float
 
 
@@ -55,8 +55,8 @@ class Binder:
         self._queue: deque[Unit] = deque()
         self._next_check = 0.0
         self._affine_started = False
-        self._backing_off: dict[str, _Backoff] = {}
-        self._refused: dict[str, _Backoff] = {}
+        self._backing_off: dict[str, _FailedBinding] = {}
+        self._refused: dict[str, _FailedBinding] = {}
         self.interrupted: set[str] = set()
         """The gangs for which a binding has failed."""
 
@@ -174,12 +174,13 @@ class Binder:
     def _back_off(self, pods: Sequence[Pod], failed_pod: Pod, failure: ApiError) -> None:
         self._metrics.failed.inc()
         last = self._refused.get(failed_pod.uid)
-        pause = min(2 * last.pause, self._pace.longest_retry) if last else self._pace.retry
+        backoff = last.backoff if last else Backoff(self._pace.retry, self._pace.longest_retry)
+        pause = backoff.next_delay()
         # With no clear answer it may be bound, so it keeps its room until the watch would show it.
-        unconfirmed = failure.passing and failure.status != HTTPStatus.TOO_MANY_REQUESTS
+        unconfirmed = failure.retryable and failure.status != HTTPStatus.TOO_MANY_REQUESTS
         until = time.monotonic() + (self._pace.unconfirmed if unconfirmed else pause)
-        self._backing_off[failed_pod.uid] = self._refused[failed_pod.uid] = _Backoff(
-            failed_pod, pause, until
+        self._backing_off[failed_pod.uid] = self._refused[failed_pod.uid] = _FailedBinding(
+            failed_pod, backoff, until
         )
         for pod in (pod for pod in pods if not (unconfirmed and pod is failed_pod)):
             self._cache.forget(pod)

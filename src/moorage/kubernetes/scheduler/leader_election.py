@@ -93,7 +93,7 @@ class Election:
 
     def _read(self) -> Raw:
         try:
-            return self._api.request("GET", f"{LEASES}/{NAME}", patience=self._pace.lease / 3)
+            return self._api.request("GET", f"{LEASES}/{NAME}", timeout=self._pace.lease / 3)
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 return {"metadata": {"name": NAME}}
@@ -103,7 +103,7 @@ class Election:
         """Update the Lease. It carries its version, so of two writes at once, one fails."""
         body = lease | {"spec": lease.get("spec", {}) | changes}
         # A PUT also makes a Lease that is missing, for those who may create one.
-        return self._api.request("PUT", f"{LEASES}/{NAME}", body, patience=self._pace.lease / 3)
+        return self._api.request("PUT", f"{LEASES}/{NAME}", body, timeout=self._pace.lease / 3)
 
     def _announce(self, text: str) -> None:
         if text != self._last_message:

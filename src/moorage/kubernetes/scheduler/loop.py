@@ -90,7 +90,7 @@ class SchedulerLoop:
             self._unsynced.add(source)
             if event.error:
                 self._metrics.watch_errors.inc()
-                if self._announced or not event.error.passing:
+                if self._announced or not event.error.retryable:
                     self._warn(f"Binding nothing while a watch is down. {event.error}")
                 self._announced = False
 

@@ -111,7 +111,7 @@ class ApiWriter:
             if not self._leads():
                 raise NotLeaderError
             try:
-                self._api.request(method, path, body, query, patience=_TIMEOUT + 1)
+                self._api.request(method, path, body, query, timeout=_TIMEOUT + 1)
                 return
             except ApiError as error:
                 if error.status != HTTPStatus.TOO_MANY_REQUESTS or not left:
@@ -268,7 +268,7 @@ class EventRecorder:
             writer.event(name, uid, reason.event, reason.message)
 
     def _on_marked(self, name: str, uid: str, reason: Reason, failure: ApiError | None) -> None:
-        if failure and (failure.passing or failure.status == HTTPStatus.CONFLICT):
+        if failure and (failure.retryable or failure.status == HTTPStatus.CONFLICT):
             soon = time.monotonic() - self._pace.reason_interval + self._pace.retry
             self._published[name] = _Published(uid, "", soon)
             self._due.setdefault(name, (uid, reason))

@@ -22,7 +22,8 @@ from moorage.server.errors import ForbiddenError, UnknownWorkError
 from moorage.server.home import Home
 from moorage.server.home_lock import exposure, occupied
 from moorage.server.http.read_routes import WORK, period_of, routes_of
-from moorage.server.http.transport import Query, answering, caller
+from moorage.server.http.requests import WaitQuery
+from moorage.server.http.transport import answering, caller
 from moorage.server.http.write_routes import PolicyRoutes
 from moorage.server.metrics import metrics_handler
 from moorage.server.slurm.descriptions import representative, steering_status
@@ -133,7 +134,9 @@ class _Server:
             await asyncio.to_thread(self.view.rescore)
             _in_background(stack, self._keep_scoring())
             _in_background(stack, self._keep_checking())
-            dashboard = await app.mount(stack, self.view, self.dashboard_port, autopilot=self.autopilot)
+            dashboard = await app.mount(
+                stack, self.view, self.dashboard_port, autopilot=self.autopilot
+            )
             warnings = [*exposure(self.home), *self._accounting_warnings()]
             warnings += filter(None, [self.store.loss])
             await stack.enter_async_context(answering(listener, self._routes(dashboard, warnings)))
@@ -226,7 +229,7 @@ class SlurmRoutes:
 
     async def _wait(self, request: web.Request) -> web.Response:
         with suppress(TimeoutError):
-            async with asyncio.timeout(Query(request.query, "timeout").seconds("timeout")):
+            async with asyncio.timeout(WaitQuery.of(request.query).timeout):
                 while not representative(self._find(request)).state.final:
                     await asyncio.sleep(_WAIT_POLL_INTERVAL)
         parts = self._find(request)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from moorage.api.records import history_of
 from moorage.files.source import Source
-from moorage.model.attempt import Record, State
+from moorage.model.attempt import State
 from moorage.model.cluster import Cluster
 from moorage.model.errors import MoorageError
 from moorage.model.history import History, Labels
@@ -61,10 +61,6 @@ class SlurmView:
     @property
     def policy(self) -> Policy:
         return self._policies.policy
-
-    @property
-    def revision(self) -> int:
-        return self._watcher.cycles + self._policies.current.version
 
     @property
     def trouble(self) -> str | None:
@@ -156,9 +152,6 @@ class SlurmView:
 
     def totals(self) -> Mapping[State, int]:
         return dict(self._watcher.totals)
-
-    def running(self) -> Sequence[Record]:
-        return [job.record() for job in self._watcher.snapshot.running]
 
     def history(
         self,

@@ -71,7 +71,6 @@ class Watcher:
         self._began = time.time()
         self._query_seconds = deque([0.0], maxlen=3)
         self.snapshot = QueueSnapshot()
-        self.cycles = 0
         self.totals: Counter[State] = Counter()
         self.errors: dict[str, str] = {}
         """The error of each kind of query that failed the last time."""
@@ -80,13 +79,10 @@ class Watcher:
 
     async def cycle(self) -> None:
         self.snapshot = snapshot = await asyncio.to_thread(self._poll, self._policy())
-        try:
-            if self.steers:
-                await self.steering.steer(snapshot.jobs, snapshot.ranking)
-            elif count := await self.steering.release(in_one_cycle=True):
-                self._say(f"Took back the site factors of {plural(count, 'job')} steered earlier.")
-        finally:
-            self.cycles += 1
+        if self.steers:
+            await self.steering.steer(snapshot.jobs, snapshot.ranking)
+        elif count := await self.steering.release(in_one_cycle=True):
+            self._say(f"Took back the site factors of {plural(count, 'job')} steered earlier.")
 
     async def run(self, stop: asyncio.Event) -> None:
         """Run cycles until `stop`. None is cut short, so nothing is in flight on return."""

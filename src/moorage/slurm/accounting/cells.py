@@ -17,7 +17,6 @@ from moorage.model.resources import CPU, GPU, MEMORY
 from moorage.slurm import states
 
 NODES = "node"
-STATES = states.OF_RUN
 _STATE = re.compile(r"[A-Z][A-Z_]*\+?|\?")
 """sacct itself prints `?` for a state that is newer than it is."""
 _NO_LIMIT = ("", "UNLIMITED", "INFINITE", "INVALID", "UNKNOWN", "NONE")
