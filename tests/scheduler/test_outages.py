@@ -3,7 +3,7 @@
 from builders import cluster, job, node, rule, service
 from moorage.model import service_reasons as why
 from scenario import Scenario
-from service_scenario import Fleet
+from service_scenario import ServiceScenario
 
 
 def spread_over_three(nodes):
@@ -51,7 +51,7 @@ def test_a_lost_job_is_retried_elsewhere_and_one_that_needs_the_node_waits_for_i
 def spread_over_zones():
     nodes = [node("a"), node("b"), node("c"), node("spare", cpu=0.5)]
     zones = {"zone": {"a": ["a"], "b": ["b"], "c": ["c", "spare"]}}
-    s = Fleet(cluster(nodes, groups=zones))
+    s = ServiceScenario(cluster(nodes, groups=zones))
     s.launch(service("web", rule("web", max_skew=1, scope="zone"), count=6))
     return s
 

@@ -11,7 +11,7 @@ from moorage.model.policy import Policy
 from moorage.model.queue_policy import Limit
 from moorage.model.work import Process, UpdateOrder
 from moorage.scheduler.events import Held
-from service_scenario import Fleet
+from service_scenario import ServiceScenario
 
 REPLICA = "web/main/0"
 APART = rule("web", max=0)
@@ -30,7 +30,7 @@ def versions(s):
 
 def serving(nodes, first, *, rebuilt=False):
     """With `rebuilt`, the server is killed after every crash and every wait."""
-    s = Fleet(nodes)
+    s = ServiceScenario(nodes)
     s.launch(first)
     for name in s.replicas("web"):
         s.ready(name)
@@ -108,7 +108,7 @@ def test_without_room_the_predecessor_is_stopped_and_comes_back(probed, rebuilt)
 def test_a_successor_that_is_not_ready_by_the_deadline_is_rolled_back(cpu, meanwhile):
     s = serving(cluster(1, cpu=cpu), web("v1", probed=True))
     s.revise(web("hangs", probed=True))
-    s.order(Held("web"))
+    s.command(Held("web"))
     s.wait(599)
     assert versions(s) == meanwhile
     s.wait(1)
@@ -139,8 +139,8 @@ def test_a_service_on_a_fixed_port_is_updated_by_stopping_first(rebuilt):
     s.crash(REPLICA)
     s.solve_until_quiet()
     if rebuilt:  # It has forgotten, and finds out again.
-        Fleet.crash(s, REPLICA)
-    Fleet.wait(s, 100)
+        ServiceScenario.crash(s, REPLICA)
+    ServiceScenario.wait(s, 100)
     assert (versions(s), s.main_reason("web")) == (["v2"], ALL_WELL)
 
 
@@ -197,7 +197,7 @@ def test_a_container_that_the_update_left_alone_is_not_held_against_it():
         slow = container("slow", process=Process(("same",), Path(), ready=("ping",)))
         return service("web", containers=[app, slow])
 
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(shop("v1"))
     s.revise(shop("v2"))
     s.wait(1000)
@@ -228,7 +228,7 @@ def test_a_successor_that_crashes_while_its_predecessor_is_stopping_starts_again
 
 
 def test_a_service_that_never_ran_has_nothing_to_go_back_to():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(web("too-large", cpu=9))
     s.revise(web("typo", retries=0))
     s.crash(REPLICA)
@@ -248,7 +248,9 @@ def test_jobs_do_not_take_the_room_that_a_rollback_needs(rebuilt):
 
 
 def limited(cores):
-    s = Fleet(cluster(1, cpu=8), policy=Policy(limits=(Limit(resources={"cpu": cores * 1000}),)))
+    s = ServiceScenario(
+        cluster(1, cpu=8), policy=Policy(limits=(Limit(resources={"cpu": cores * 1000}),))
+    )
     s.launch(web("v1"))
     return s
 

@@ -9,13 +9,13 @@ from moorage.model.policy import Policy
 from moorage.model.reason_types import OnHold, Preempted
 from moorage.scheduler.events import Cancelled, Held, Released, Reprioritized
 from moorage.scheduler.user_tags import owned
-from service_scenario import Fleet
+from service_scenario import ServiceScenario
 
 RACKS = {"rack": {"r1": ["n1", "n2"], "r2": ["n3", "n4"]}}
 
 
 def test_a_service_grows_whole_or_not_at_all_and_its_old_replicas_are_untouched():
-    s = Fleet(cluster(3))
+    s = ServiceScenario(cluster(3))
     s.launch(service("web", rule("web", max=0), count=2))
     first = s.replicas("web")
     s.scale("web", 4)
@@ -30,7 +30,7 @@ def test_a_service_grows_whole_or_not_at_all_and_its_old_replicas_are_untouched(
 
 
 def test_new_replicas_reserve_what_jobs_still_hold():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(service("web", cpu=2), job("long", cpu=2, runtime=10))
     s.scale("web", 2)
     s.submit(job("next", runtime=1))
@@ -39,7 +39,7 @@ def test_new_replicas_reserve_what_jobs_still_hold():
 
 
 def test_the_highest_indices_go_first_and_their_room_goes_to_jobs_once_they_have_ended():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(service("web", count=4))
     s.submit(job("sort", cpu=2))
     s.tell(s.scaled("web", 2))
@@ -52,7 +52,7 @@ def test_the_highest_indices_go_first_and_their_room_goes_to_jobs_once_they_have
 
 def test_the_replica_that_another_service_needs_is_not_dropped():
     for needed in ("n1", "n2", "n3"):
-        s = Fleet(cluster(3))
+        s = ServiceScenario(cluster(3))
         s.launch(service("db", rule("db", max=0), count=3))
         s.drain(*{"n1", "n2", "n3"} - {needed})
         s.launch(service("app", rule("db", min=1)))
@@ -64,26 +64,26 @@ def test_the_replica_that_another_service_needs_is_not_dropped():
         assert blocked.rollout == why.ScalingDown(surplus=1)
         assert (blocked.code, blocked.reason.container) == ("constraint", "app/main")
         assert blocked.reason.node == needed
-        s.order(Cancelled("app"))
+        s.command(Cancelled("app"))
         assert s.nodes("db") == []
 
 
 def test_replicas_that_need_each_other_are_dropped_together():
-    s = Fleet(cluster(4, groups=RACKS))
+    s = ServiceScenario(cluster(4, groups=RACKS))
     s.launch(service("web", rule("web", max=0), rule("web", min=1, scope="rack"), count=4))
     s.scale("web", 2)
     assert s.nodes("web") in (["n1", "n2"], ["n3", "n4"])
 
 
 def test_scaling_down_keeps_a_soft_spread():
-    s = Fleet(cluster(2))
+    s = ServiceScenario(cluster(2))
     s.launch(service("web", rule("web", max=0, weight=1), count=6))
     s.scale("web", 2)
     assert s.nodes("web") == ["n1", "n2"]
 
 
 def test_a_service_of_no_replicas_lives_on():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(service("web", count=2))
     s.scale("web", 0)
     s.rebuild()
@@ -94,7 +94,7 @@ def test_a_service_of_no_replicas_lives_on():
 
 
 def test_a_cancelled_service_concludes_once_it_has_ended_and_is_forgotten():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(service("web", count=4), service("late", cpu=4, priority=-1))
     s.tell(Cancelled("web", "was cancelled by ana"))
     assert not s.conclusions
@@ -106,47 +106,47 @@ def test_a_cancelled_service_concludes_once_it_has_ended_and_is_forgotten():
 
 
 def test_cancelling_a_service_that_waits_skips_what_comes_after_it():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(service("db", cpu=9), service("web", after="db"))
-    s.order(Cancelled("db"))
+    s.command(Cancelled("db"))
     assert [each.state for each in s.conclusions.values()] == ["cancelled", "skipped"]
 
 
 def test_a_held_service_gives_up_its_reservation_and_priority_decides_after_the_release():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(job("long", cpu=3, runtime=10))
     s.launch(service("a", cpu=4))
-    s.order(Held("a"))
+    s.command(Held("a"))
     s.submit(job("small", runtime=1))
     assert (s.state("small"), s.main_reason("a")) == ("running", OnHold())
     s.launch(service("b", cpu=4, priority=1))
-    s.order(Released("a"))
-    s.order(Reprioritized("a", 2))
+    s.command(Released("a"))
+    s.command(Reprioritized("a", 2))
     s.wait(10)
     assert (s.state("a"), s.state("b")) == ("running", "waiting")
 
 
 def test_a_service_that_still_waits_is_placed_as_its_latest_revision():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.submit(service("web", cpu=2))
     s.revise(service("web", containers=[container("app", count=3), container("none", count=0)]))
     assert s.revisions("web") == [1, 1, 1]
 
 
 def test_a_name_in_a_constraint_counts_its_owners_service_and_the_operators_counts_all():
-    s = Fleet(cluster(1), constraints=[rule("web", subject="web", max=1)])
+    s = ServiceScenario(cluster(1), constraints=[rule("web", subject="web", max=1)])
     for number, user in enumerate(["ana", "bob", "eve"]):
         web = service("web", rule("web/main", subject="web", max=0), user=user)
         s.launch(replace(owned(web, own=()), name=f"{number}:web"))
     assert [s.state(f"{number}:web") for number in range(3)] == ["running", "running", "waiting"]
-    s.order(Cancelled("2:web"))
-    s.order(Cancelled("1:web"))
+    s.command(Cancelled("2:web"))
+    s.command(Cancelled("1:web"))
     s.scale("0:web", 2)
     assert "ana's web/main" in s.main_reason("0:web").reason.explanation
 
 
 def preempting(nodes):
-    return Fleet(cluster(nodes), policy=replace(Policy(), preemption=True))
+    return ServiceScenario(cluster(nodes), policy=replace(Policy(), preemption=True))
 
 
 def test_a_service_stops_the_fewest_jobs_and_none_if_it_would_not_fit():
@@ -156,7 +156,7 @@ def test_a_service_stops_the_fewest_jobs_and_none_if_it_would_not_fit():
     s.submit(job("firm", cpu=4))
     s.launch(service("huge", cpu=4, count=3))
     assert not s.records
-    s.order(Cancelled("huge"))
+    s.command(Cancelled("huge"))
     s.launch(service("web", cpu=3))
     assert [r.attempt.name for r in s.records] == ["huge", "large"]
     assert s.state("web") == "running"

@@ -5,7 +5,7 @@ from moorage.model import service_reasons as why
 from moorage.report.reasons import describe
 from moorage.report.service_reasons import TEMPLATES
 from moorage.scheduler.services.replicas import TRANSITIONS, ReplicaState
-from service_scenario import Fleet
+from service_scenario import ServiceScenario
 
 
 def states(s, name):
@@ -19,7 +19,7 @@ def test_every_state_is_in_the_table_and_leads_to_removal():
 
 
 def test_the_log_tells_of_a_crash_a_failover_and_a_scale_down():
-    s = Fleet(cluster(2))
+    s = ServiceScenario(cluster(2))
     s.launch(service("web"))
     s.crash("web/main/0")
     s.wait(1)
@@ -33,14 +33,14 @@ def test_the_log_tells_of_a_crash_a_failover_and_a_scale_down():
 
 
 def test_a_drain_stops_a_replica_and_starts_the_same_one_elsewhere():
-    s = Fleet(cluster(2))
+    s = ServiceScenario(cluster(2))
     s.launch(service("web"))
     s.drain(*s.nodes("web"))
     assert states(s, "web") == "starting ready stopping down starting ready"
 
 
 def test_a_proposal_for_an_earlier_count_is_not_applied_to_a_later_one():
-    s = Fleet(cluster(4))
+    s = ServiceScenario(cluster(4))
     s.launch(service("web", rule("web", max=0)))
     s.tell(s.scaled("web", 9))
     stale = s.answer()
@@ -52,7 +52,7 @@ def test_a_proposal_for_an_earlier_count_is_not_applied_to_a_later_one():
 
 
 def test_a_replica_restarts_once_if_its_retries_are_cut_and_restored_during_its_back_off():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(service("web", retries=5))
     s.crash("web/main/0")
     s.tell(s.revised(service("web", cpu=9, retries=0)), s.revised(service("web", retries=5)))

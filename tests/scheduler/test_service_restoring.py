@@ -3,11 +3,11 @@
 from builders import cluster, job, node, rule, service
 from moorage.model import service_reasons as why
 from moorage.scheduler.events import Cancelled
-from service_scenario import Fleet
+from service_scenario import ServiceScenario
 
 
 def test_running_replicas_retake_their_room_and_their_tags():
-    s = Fleet(cluster(2))
+    s = ServiceScenario(cluster(2))
     s.launch(service("web", rule("noisy", max=0), cpu=3))
     s.rebuild()
     assert (len(s.starts), s.solving) == (1, None)
@@ -17,7 +17,7 @@ def test_running_replicas_retake_their_room_and_their_tags():
 
 
 def test_after_a_reboot_replicas_come_back_before_jobs_and_use_no_retry():
-    s = Fleet(cluster(2))
+    s = ServiceScenario(cluster(2))
     s.launch(service("web", rule("web", min=1), count=2, cpu=2, retries=0))
     s.submit(job("wide", cpu=4, count=2))
     nodes = s.nodes("web")
@@ -27,7 +27,7 @@ def test_after_a_reboot_replicas_come_back_before_jobs_and_use_no_retry():
 
 
 def test_quick_ends_are_counted_on_and_a_failure_is_carried_through():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(service("web", count=2, retries=1))
     s.crash("web/main/0")
     s.rebuild()
@@ -44,7 +44,7 @@ def test_quick_ends_are_counted_on_and_a_failure_is_carried_through():
 
 
 def test_nothing_of_a_cancelled_service_starts_again():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(service("web", count=2))
     s.crash("web/main/0")
     s.tell(Cancelled("web"))
@@ -54,7 +54,7 @@ def test_nothing_of_a_cancelled_service_starts_again():
 
 
 def test_a_scale_that_was_stored_is_carried_out():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(service("web", count=2))
     for count in (4, 1):
         s.tell(s.scaled("web", count))
@@ -64,7 +64,7 @@ def test_a_scale_that_was_stored_is_carried_out():
 
 
 def test_a_replica_that_was_dropped_while_it_was_down_stays_away():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(service("web", count=2))
     s.crash("web/main/0")
     s.scale("web", 1)
@@ -74,7 +74,7 @@ def test_a_replica_that_was_dropped_while_it_was_down_stays_away():
 
 
 def test_a_replica_moves_off_a_node_that_the_cluster_no_longer_has():
-    s = Fleet(cluster(2))
+    s = ServiceScenario(cluster(2))
     s.launch(service("web", rule("web", max=0, weight=1), count=2))
     s.rebuild(cluster=cluster([node("n1")]))
     s.wait(1)
@@ -82,7 +82,7 @@ def test_a_replica_moves_off_a_node_that_the_cluster_no_longer_has():
 
 
 def test_a_node_that_comes_back_smaller_gets_only_the_replicas_that_it_holds():
-    s = Fleet(cluster(2))
+    s = ServiceScenario(cluster(2))
     s.drain("n2")
     s.launch(service("web", count=2, cpu=2))
     s.drain()
@@ -92,7 +92,7 @@ def test_a_node_that_comes_back_smaller_gets_only_the_replicas_that_it_holds():
 
 
 def test_a_replica_waits_if_its_node_comes_back_without_gpus():
-    s = Fleet(cluster(1, gpu=1))
+    s = ServiceScenario(cluster(1, gpu=1))
     s.launch(service("web", gpu=1))
     s.rebuild(reboot=True, cluster=cluster(1))
     s.wait(1)
@@ -103,7 +103,7 @@ def test_a_replica_waits_if_its_node_comes_back_without_gpus():
 
 
 def test_replicas_that_need_each_other_return_together_when_their_node_opens_again():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(service("web", rule("web", min=1), count=2))
     s.drain("n1")
     s.rebuild(reboot=True)

@@ -36,7 +36,7 @@ from scenario import Scenario
 REPLACEMENTS = (why.Replaced(), why.Drained())
 
 
-class FleetWatchdog(Watchdog):
+class ServiceWatchdog(Watchdog):
     """Judges each start by what runs beside it, and each replica by the revision that it runs."""
 
     def __init__(self, cluster, operator=()):
@@ -99,10 +99,10 @@ class FleetWatchdog(Watchdog):
                     assert any(holds), f"{attempt.name} breaks: {rule}"
 
 
-class Fleet(Scenario):
+class ServiceScenario(Scenario):
     def __init__(self, cluster, **options):
         super().__init__(cluster, **options)
-        self.watchdog = FleetWatchdog(cluster, self.watchdog.operator)
+        self.watchdog = ServiceWatchdog(cluster, self.watchdog.operator)
         self.cluster, self.policy = cluster, self.scheduler._allocator.policy
         self.scheduler = self._new_scheduler(1)
         self.stored = {}  # each live work's latest definition, id and submit time
@@ -112,7 +112,7 @@ class Fleet(Scenario):
         self.exclusive = False
         """What the engine says of a replica that is inspected."""
         self.probed_again = []
-        self._began, self._inspections = {}, []
+        self._start_times, self._inspections = {}, []
 
     def submit(self, *work):
         for each in work:
@@ -124,7 +124,7 @@ class Fleet(Scenario):
         self.submit(*work)
         self.solve_until_quiet()
 
-    def order(self, event):
+    def command(self, event):
         self.tell(event)
         self.confirm()
         self.solve_until_quiet()
@@ -150,13 +150,13 @@ class Fleet(Scenario):
             super().confirm()
 
     def revise(self, service):
-        self.order(self.revised(service))
+        self.command(self.revised(service))
 
     def scale(self, name, count):
-        self.order(self.scaled(name, count))
+        self.command(self.scaled(name, count))
 
     def drain(self, *nodes):
-        self.order(NodesDrained(frozenset(nodes)))
+        self.command(NodesDrained(frozenset(nodes)))
 
     def wait(self, seconds):
         """Let time pass, with a solver that answers at once."""
@@ -180,7 +180,9 @@ class Fleet(Scenario):
         """Replace the scheduler, as a server does. It forgets its stops, but those attempts end."""
         self.cluster = cluster or self.cluster
         going = [
-            Record(attempt=a, state=State.RUNNING, submit=0, eligible=0, start=self._began[a.id])
+            Record(
+                attempt=a, state=State.RUNNING, submit=0, eligible=0, start=self._start_times[a.id]
+            )
             for a in self.running.values()
         ]
         facts = sorted([*self.records, *going], key=lambda record: record.attempt.id)
@@ -252,7 +254,7 @@ class Fleet(Scenario):
         super()._perform(action)
         match action:
             case Start(attempt):
-                self._began[attempt.id] = self.now
+                self._start_times[attempt.id] = self.now
             case Stop(attempt, cause) if cause in REPLACEMENTS:
                 self._replaced = {a for a in self._replaced if a in self.running} | {attempt}
                 owners = [self.running[each].work_id for each in self._replaced]

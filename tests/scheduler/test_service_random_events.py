@@ -21,7 +21,7 @@ from moorage.scheduler.events import (
     Released,
     Reprioritized,
 )
-from service_scenario import Fleet
+from service_scenario import ServiceScenario
 
 NODES = ["n1", "n2", "n3", "n4"]
 RACKS = {"rack": {"r1": NODES[:2], "r2": NODES[2:]}}
@@ -69,12 +69,12 @@ def act_as_a_user(s, rng, serial):
     if len(live) < rng.randint(1, 3):
         return s.submit(some_service(f"s{serial}", rng))
     name = rng.choice(live)
-    orders = [Held(name), Released(name), Released(name), Cancelled(name)]
+    commands = [Held(name), Released(name), Released(name), Cancelled(name)]
     acts = [
         lambda: s.submit(some_job(f"j{serial}", rng)),
         lambda: s.tell(s.revised(some_service(name, rng))),
         lambda: s.tell(s.scaled(name, rng.randint(0, 4))),
-        lambda: s.tell(rng.choice([*orders, Reprioritized(name, rng.randint(0, 2))])),
+        lambda: s.tell(rng.choice([*commands, Reprioritized(name, rng.randint(0, 2))])),
         lambda: s.tell(NodesDrained(frozenset(rng.sample(NODES, rng.randint(0, 2))))),
     ]
     return rng.choice(acts)()
@@ -95,11 +95,11 @@ def act_as_the_world(s, rng):
     rng.choices(list(weights), list(weights.values()))[0]()
 
 
-def calm_down(s):
+def settle(s):
     s.take_down()
     s.drain()
     for name in services_of(s):
-        s.order(Released(name))
+        s.command(Released(name))
     for _ in range(15):
         s.tell(*map(Ready, s.running))
         s.confirm()
@@ -110,7 +110,7 @@ def calm_down(s):
 def test_each_service_ends_as_wanted_or_says_why_not(seed):
     rng, s = (
         random.Random(seed),
-        Fleet(cluster(4, groups=RACKS), policy=Policy(preemption=seed % 2 == 1)),
+        ServiceScenario(cluster(4, groups=RACKS), policy=Policy(preemption=seed % 2 == 1)),
     )
     for serial in range(150):
         if rng.random() < 0.25:
@@ -120,7 +120,7 @@ def test_each_service_ends_as_wanted_or_says_why_not(seed):
         for name in services_of(s):
             assert s.scheduler.status(name)
             assert [describe(each) for each in s.details(name)]
-    calm_down(s)
+    settle(s)
     for work, *_ in map(s.stored.get, services_of(s)):
         running = [
             (a.name.split("/")[1], a.request, a.process) for a in s.replicas(work.name).values()
@@ -130,14 +130,14 @@ def test_each_service_ends_as_wanted_or_says_why_not(seed):
 
     if any(why.RolloutHalted in reason_types(s, name) for name in services_of(s)):
         s.rebuild()  # A new scheduler tries such an update again, beside the old replica.
-        calm_down(s)
+        settle(s)
     starts = len(s.starts)
     s.rebuild()
-    calm_down(s)
+    settle(s)
     assert not [a for _, a in s.starts[starts:] if a.attempt.kind is Kind.SERVICE]
 
     for name in list(s.stored):
-        s.order(Cancelled(name))
+        s.command(Cancelled(name))
     assert not s.stored
     assert not list(s.scheduler._allocator.state.ledger)
     assert s.scheduler.next_wakeup is None
@@ -155,7 +155,7 @@ class Programs:
 
     def step(self, *, unreliable):
         s, rng = self.s, self.rng
-        s.exclusive = any(command(each) == "port" for each in s.running.values())
+        s.exclusive = any(program_of(each) == "port" for each in s.running.values())
         events = [event for each in s.running.values() if (event := self.fate(each))]
         s.tell(*(event for event in events if not unreliable or rng.random() < 0.7))
         if unreliable and rng.random() < 0.15:
@@ -168,17 +168,17 @@ class Programs:
 
     def fate(self, attempt):
         namesakes = [a for a in self.s.running.values() if a.name == attempt.name]
-        if command(attempt) in ("typo", "crash"):
-            return Ended(attempt.id, State.FAILED, 127 if command(attempt) == "typo" else 1)
-        if command(attempt) == "port" and any(
-            command(other) == "port" and other.id < attempt.id for other in namesakes
+        if program_of(attempt) in ("typo", "crash"):
+            return Ended(attempt.id, State.FAILED, 127 if program_of(attempt) == "typo" else 1)
+        if program_of(attempt) == "port" and any(
+            program_of(other) == "port" and other.id < attempt.id for other in namesakes
         ):
             return Ended(attempt.id, State.FAILED, 1)
-        answered = any(command(each) in ("good", "port") for each in namesakes)
+        answered = any(program_of(each) in ("good", "port") for each in namesakes)
         return Ready(attempt.id) if answered and attempt.id not in self.s.are_ready else None
 
 
-def command(attempt):
+def program_of(attempt):
     return attempt.process.command[0]
 
 
@@ -186,7 +186,7 @@ def command(attempt):
 def test_a_good_update_goes_through_and_a_bad_one_is_rolled_back_whenever_the_server_dies(seed):
     rng = random.Random(seed)
     count, spare, kind = rng.randint(1, 2), rng.randint(0, 1), rng.choice(["good", "port"])
-    s = Fleet(cluster(1, cpu=count + spare))
+    s = ServiceScenario(cluster(1, cpu=count + spare))
     programs = Programs(s, rng)
 
     def version(program, number):

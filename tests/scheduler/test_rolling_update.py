@@ -8,7 +8,7 @@ from builders import cluster, container, job, node, rule, service
 from moorage.model import service_reasons as why
 from moorage.model.work import Process
 from moorage.scheduler.events import Held, Released
-from service_scenario import Fleet
+from service_scenario import ServiceScenario
 
 APART = rule("web", max=0)
 
@@ -22,7 +22,7 @@ def web(version, *rules, probed=False, count=3, **options):
 
 
 def test_each_old_replica_ends_before_its_successor_starts_and_the_next_waits_until_that_is_ready():
-    s = Fleet(cluster(3, cpu=1))
+    s = ServiceScenario(cluster(3, cpu=1))
     s.launch(web("v1", APART))
     s.submit(job("eager"))
     s.tell(s.revised(web("v2", APART, probed=True)))
@@ -41,7 +41,7 @@ def test_each_old_replica_ends_before_its_successor_starts_and_the_next_waits_un
 
 
 def test_unchanged_containers_stay_and_a_new_one_starts_before_the_one_that_it_replaces_stops():
-    s = Fleet(cluster(2))
+    s = ServiceScenario(cluster(2))
     s.launch(service("shop", containers=[container("db"), container("app", count=2)]))
     db = s.replicas("shop")["shop/db/0"]
     s.revise(service("shop", containers=[container("db"), container("api", count=2)]))
@@ -53,7 +53,7 @@ def test_unchanged_containers_stay_and_a_new_one_starts_before_the_one_that_it_r
 
 @pytest.mark.parametrize("change", [{"cpu": 3}, {"gpu": 1}, {"count": 9}])
 def test_nothing_is_stopped_for_a_revision_of_which_only_some_would_fit(change):
-    s = Fleet(cluster(2))
+    s = ServiceScenario(cluster(2))
     s.launch(web("v1"))
     before = s.replicas("web")
     s.revise(web("v2", **change))
@@ -65,7 +65,7 @@ def test_nothing_is_stopped_for_a_revision_of_which_only_some_would_fit(change):
 
 
 def test_it_goes_ahead_once_there_is_room():
-    s = Fleet(cluster(2))
+    s = ServiceScenario(cluster(2))
     s.launch(web("v1", APART, count=2), service("other", cpu=3))
     s.revise(web("v2", APART, count=2, cpu=2))
     assert s.revisions("web") == [0, 0]
@@ -75,7 +75,7 @@ def test_it_goes_ahead_once_there_is_room():
 
 
 def test_the_old_replica_serves_while_jobs_leave_the_room_that_its_successor_needs():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(web("v1", count=1))
     s.submit(job("a", runtime=5), job("b", cpu=2, runtime=10), job("next", runtime=1))
     s.revise(web("v2", count=1, cpu=4))
@@ -87,7 +87,7 @@ def test_the_old_replica_serves_while_jobs_leave_the_room_that_its_successor_nee
 
 
 def test_fewer_and_larger_replicas_take_the_room_of_those_that_go():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(web("v1", count=4))
     s.revise(web("v2", count=2, cpu=2))
     s.wait(20)
@@ -95,7 +95,7 @@ def test_fewer_and_larger_replicas_take_the_room_of_those_that_go():
 
 
 def test_a_new_constraint_restarts_only_the_replicas_that_must_move():
-    s = Fleet(cluster(2))
+    s = ServiceScenario(cluster(2))
     s.drain("n2")
     s.launch(web("v1", count=2))
     s.drain()
@@ -107,20 +107,20 @@ def test_a_new_constraint_restarts_only_the_replicas_that_must_move():
 
 
 def test_a_hold_pauses_a_rollover():
-    s = Fleet(cluster(1))
+    s = ServiceScenario(cluster(1))
     s.launch(web("v1"))
     s.revise(web("v2"))
-    s.order(Held("web"))
+    s.command(Held("web"))
     s.wait(100)
     assert s.revisions("web") == [0, 0, 1]
     assert s.main_reason("web") == why.RevisionHeld(revision=1)
-    s.order(Released("web"))
+    s.command(Released("web"))
     s.wait(10)
     assert s.revisions("web") == [1, 1, 1]
 
 
 def test_a_rebuild_between_a_stop_and_its_end_takes_no_second_replica_down():
-    s = Fleet(cluster(1, cpu=3))
+    s = ServiceScenario(cluster(1, cpu=3))
     s.launch(web("v1", retries=0))
     s.tell(s.revised(web("v2", retries=0)))
     s.tell(s.answer())
@@ -133,7 +133,7 @@ def test_a_rebuild_between_a_stop_and_its_end_takes_no_second_replica_down():
 
 
 def test_replicas_leave_a_drained_node_one_at_a_time():
-    s = Fleet(cluster(2))
+    s = ServiceScenario(cluster(2))
     s.drain("n2")
     s.launch(web("v1", count=2, probed=True))
     s.drain("n1")
@@ -145,7 +145,7 @@ def test_replicas_leave_a_drained_node_one_at_a_time():
 
 
 def test_a_replica_with_nowhere_to_go_stays_until_there_is_somewhere():
-    s = Fleet(cluster(3))
+    s = ServiceScenario(cluster(3))
     s.drain("n3")
     s.launch(web("v1", APART, count=2))
     s.drain("n1", "n3")
@@ -158,7 +158,7 @@ def test_a_replica_with_nowhere_to_go_stays_until_there_is_somewhere():
 
 def test_a_replica_moves_where_those_that_need_it_still_have_it():
     nodes = [node("n1"), node("n2", tagged="ssd"), node("n3", cpu=64)]
-    s = Fleet(cluster(nodes, groups={"rack": {"r1": ["n1", "n2"], "r2": ["n3"]}}))
+    s = ServiceScenario(cluster(nodes, groups={"rack": {"r1": ["n1", "n2"], "r2": ["n3"]}}))
     s.drain("n2", "n3")
     s.launch(service("db"))
     s.drain()
