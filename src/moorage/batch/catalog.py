@@ -21,16 +21,6 @@ _CLOSED = -1
 """What the kernels are told that a closed node has free. They start nothing below zero."""
 
 
-def only_for(step: TaskSpec, cluster: Cluster, room: Ints) -> Ints:
-    """The room by node, in which those that it may not use look as if they were down."""
-    allowed = allowed_nodes(step, cluster)
-    if allowed is None:
-        return room
-    left = np.full_like(room, -1)
-    left[allowed] = room[allowed]
-    return left
-
-
 def tier_of(step: TaskSpec, cluster: Cluster) -> int:
     partition = cluster.partitions.get(step.partition)
     return partition.tier if partition else 0

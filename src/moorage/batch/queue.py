@@ -5,8 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
@@ -24,22 +23,12 @@ from moorage.model.work import TaskSpec, Work
 
 Entry = TypeVar("Entry")
 
+BackfillRule = Literal["other_partition", "in_time", "spare", "around"]
+"""Why a job may pass a blocked one: it takes no node of the blocked job's partition, it ends by
+the shadow time, it takes only spare room, or it fits around several reservations."""
+
 _MOST_UNUSED = 256
 """How many shapes and lanes may lie unused, beyond one for each job."""
-
-
-class StartReason(Enum):
-    """Why a job may start."""
-
-    IN_TURN = auto()
-    OTHER_PARTITION = auto()
-    """The job takes no node of a partition in which a job ahead of it is blocked."""
-    IN_TIME = auto()
-    """The job will have ended before the blocked one can start."""
-    SPARE = auto()
-    """The job takes nothing that the blocked one will need."""
-    AROUND = auto()
-    """The job fits around several reservations."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +38,8 @@ class Dispatch(Generic[Entry]):
     entry: Entry
     shares: Counter[int]
     """The number of members on each node."""
-    reason: StartReason = StartReason.IN_TURN
-    blocked: Entry | None = None
-    """The first blocked job, if this one did not wait for it."""
+    backfill: tuple[BackfillRule, Entry] | None = None
+    """If it did not start in turn: the rule that let it pass, and the first job that it passed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -288,12 +276,13 @@ class JobQueue(QueueView[Entry]):
         entry, shares = self._entries[number], self.shares_of(number)
         if position < self._dispatcher.in_turn:
             return Dispatch(entry, shares)
+        rule: BackfillRule
         if backfiller := self._dispatcher.backfiller:
-            reason = StartReason.OTHER_PARTITION if backfiller.strict else StartReason.AROUND
+            rule = "other_partition" if backfiller.strict else "around"
         else:
             due = now + self._dispatcher.lanes.estimate[number]
-            reason = StartReason.IN_TIME if due <= self._dispatcher.shadow else StartReason.SPARE
-        return Dispatch(entry, shares, reason, self._entries[self._dispatcher.blocked])
+            rule = "in_time" if due <= self._dispatcher.shadow else "spare"
+        return Dispatch(entry, shares, (rule, self._entries[self._dispatcher.blocked]))
 
     def _number(self, entry: Entry) -> int:
         if not self._unused:

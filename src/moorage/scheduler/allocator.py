@@ -19,14 +19,14 @@ from moorage.model.cluster import Cluster
 from moorage.model.constraint import Constraint, Tags
 from moorage.model.policy import Policy
 from moorage.model.queue_policy import Owner
+from moorage.model.reason_types import Backfilled, InTurn
 from moorage.model.reasons import Reason
 from moorage.model.work import Service, TaskSpec, Work
 from moorage.placement.checker import check
 from moorage.placement.problem import Placement, PlacementProblem
-from moorage.scheduler import reasons
-from moorage.scheduler.constrained_jobs import pick_nodes, quotas_for
+from moorage.scheduler.constrained_jobs import pick_nodes, quotas_for, why_constrained
 from moorage.scheduler.events import ExternalLoadChanged
-from moorage.scheduler.limits import FairShare, ServiceLimits, use_of
+from moorage.scheduler.limits import FairShare, ServiceLimits, beyond_limits, use_of
 from moorage.scheduler.preemption import Preemption
 
 _EXTERNAL_LOAD = "external load"
@@ -67,24 +67,32 @@ class Allocator:
         """Return whether a job would fit beside the services if no other job ran."""
         return self._updated_queue(step.tags).can_hold(step)
 
-    def why_never(self, step: TaskSpec) -> str:
+    def why_never(self, step: TaskSpec) -> Reason:
         """Return the reason why `can_hold` is false for a job."""
-        state = self._state
-        return reasons.too_large(step, state.without_jobs) or reasons.crowded_out(
-            step, state.without_jobs, state.down, state.drained, state.barred
+        return (
+            shortage.on_empty_cluster(step, self.state)
+            or shortage.beside_services(step, self.state)
+            or why_constrained(step, self.state)
         )
 
-    def refusal(self, step: TaskSpec, work: Work) -> str | None:
+    def refusal(self, step: TaskSpec, work: Work) -> Reason | None:
         """Return the reason why a job could never run, even alone on the cluster, or None."""
-        if step.constraints and (reason := reasons.lost_scope(step, self.cluster)):
+        if step.constraints and (reason := shortage.unknown_group(step, self.cluster)):
             return reason
-        if not self.can_hold(step) and (reason := reasons.too_large(step, self._state.ledger)):
+        if not self.can_hold(step) and (reason := shortage.on_empty_cluster(step, self.state)):
             return reason
-        return reasons.beyond_limits(step, work, self.policy)
+        return beyond_limits(step, work, self.policy)
 
     def short_now(self, step: TaskSpec) -> list[Reason]:
         """Return what a job lacks on which nodes just now, or nothing if enough is free."""
         return shortage.at_present(step, self.state)
+
+    def cause_of(self, decision: Dispatch[QueuedJob]) -> Reason:
+        """Return the reason why `dispatch` could start a job."""
+        if decision.backfill is None:
+            return InTurn()
+        rule, blocked = decision.backfill
+        return Backfilled(blocked.name, rule)
 
     def placement_problem(
         self, services: Iterable[Service] = (), *, without: str | None = None, jobs: bool = True
@@ -279,7 +287,7 @@ class Allocator:
     def _trimmed(self, step: TaskSpec) -> TaskSpec:
         """Drop the resources and scopes that the cluster has lost since the job was started."""
         others = tuple(each for each in step.request.others if each[0] in self.cluster.resources)
-        constraints = () if reasons.lost_scope(step, self.cluster) else step.constraints
+        constraints = () if shortage.unknown_group(step, self.cluster) else step.constraints
         return replace(step, request=replace(step.request, others=others), constraints=constraints)
 
     def _constrains_jobs(self, allocation: Allocation) -> bool:
@@ -359,6 +367,3 @@ class Allocator:
     def around(self, name: str) -> tuple[PlacementProblem, PlacementProblem]:
         problem = self.placement_problem
         return problem(without=name), problem(without=name, jobs=False)
-
-    def cause_of(self, decision: Dispatch[QueuedJob]) -> str:
-        return reasons.cause(decision.reason, decision.blocked.name if decision.blocked else "")

@@ -14,10 +14,20 @@ from itertools import islice
 import numpy as np
 
 from moorage.batch.catalog import Quota
-from moorage.cluster.fit import Amounts, NodeMask, member_counts, node_mask, short_of_cores
+from moorage.cluster.fit import (
+    Amounts,
+    NodeMask,
+    closed_to,
+    member_counts,
+    node_mask,
+    short_of_cores,
+)
 from moorage.cluster.ledger import Allocation, Ledger
+from moorage.cluster.state import ClusterView
+from moorage.model import reason_types as why
 from moorage.model.constraint import Cardinality, Constraint, Tags
 from moorage.model.policy import Objectives
+from moorage.model.reasons import Reason, Verbatim
 from moorage.model.work import OWN_MEMBERS, Container, Service, TaskSpec
 from moorage.placement.local_search.placer import place
 from moorage.placement.problem import PlacementProblem, Solution
@@ -50,15 +60,18 @@ def pick_nodes(
     return Counter(best.placement[OWN_MEMBERS][_MEMBER]) if best else {}
 
 
-def why_not(
-    step: TaskSpec, ledger: Ledger, free: Amounts, closed: NodeMask | None = None
-) -> str | None:
-    """Return the reason why the job's constraints cannot be met, or None if they can."""
-    gang = _Gang(step, ledger, free, short_of_cores(free) if closed is None else closed)
-    if term := gang.impossible_term():
-        most = gang.most_members(term)
-        return f'needs seats for {step.count:,} members under "{term}", and there are {most:,}'
-    return gang.solve(range(len(free))).unplaced.get(OWN_MEMBERS)
+def why_constrained(step: TaskSpec, state: ClusterView) -> Reason:
+    """Return the reason why a job does not fit beside the services, although its resources do."""
+    ledger = state.without_jobs
+    if step.constraints:
+        gang = _Gang(step, ledger, ledger.free, closed_to(step, state.cluster, state.closed))
+        if term := gang.impossible_term():
+            return why.ConstraintTooTight(step.count, term, gang.most_members(term))
+        if text := gang.solve(range(len(ledger.free))).unplaced.get(OWN_MEMBERS):
+            return Verbatim(text, "constraint")
+    if names := dict.fromkeys(allocation.name for allocation in ledger.watchers(step.tags)):
+        return why.TagsForbidden(tuple(names), tuple(sorted(step.tags)))
+    return why.NodesUnavailable()
 
 
 class _Gang:
@@ -180,10 +193,3 @@ def _maxima(
                 for node in allocation.shares:
                     for term in to_defend(constraint, allocation, node):
                         yield allocation, node, term
-
-
-def seats_in(room, step, cluster, only=None):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN201
-    demand = np.array(cluster.vector(step.request))
-    asked = (demand > 0) & [only in (None, resource) for resource in cluster.resources]
-    seats = (room[:, asked] // demand[asked]).min(axis=1, initial=step.count).clip(min=0)
-    return seats if only else seats * (room[:, 0] >= 0)

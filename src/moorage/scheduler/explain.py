@@ -18,7 +18,6 @@ from moorage.model import wording
 from moorage.model.attempt import State, WorkStatus
 from moorage.model.queue_policy import Limit, Owner
 from moorage.model.reasons import AnyReason, Reason
-from moorage.scheduler import reasons
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.dependencies import DependencyTracker
 from moorage.scheduler.jobs import Jobs
@@ -176,7 +175,7 @@ class _QueueExplainer:
             yield why.JobsAhead(ahead, ahead == _MOST_COUNTED, first.name, precedence)
         if points := self._points(job, now):
             yield why.OwnPoints(points)
-        short = reasons.short_now(job.step, allocator.state.ledger, allocator.state.closed)
+        short = allocator.short_now(job.step)
         yield from short or [self._despite_room(job, first, now)]
         if short and (services := allocator.state.services_with_room):
             yield why.ServicesHoldRoom(tuple(services))

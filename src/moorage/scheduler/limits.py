@@ -1,4 +1,7 @@
-"""Counts services under the policy's limits, together with the jobs that the queue counts there."""
+"""Applies the policy's limits and fair share to services, and checks a job against the limits.
+
+The queue counts running jobs by itself. Services are charged to the same counters from here.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,11 +15,18 @@ from moorage.model.attempt import Attempt
 from moorage.model.cluster import Cluster
 from moorage.model.policy import Policy
 from moorage.model.queue_policy import Limit, Owner
-from moorage.model.reason_types import Amount, ExceedsLimit, NoJobsAllowed, TooManyReplicas
+from moorage.model.reason_types import (
+    Amount,
+    AtLimit,
+    DependencyLeftOut,
+    ExceedsLimit,
+    LimitHeldByServices,
+    NoJobsAllowed,
+    TooManyReplicas,
+)
 from moorage.model.reasons import Reason
 from moorage.model.resources import Resources
 from moorage.model.work import Service, TaskSpec, Work
-from moorage.scheduler import reasons as verdicts
 
 Use = Counter[str | None]
 """The amount of each resource and, under None, the number of replicas, as in `Limit.bounds`."""
@@ -28,7 +38,7 @@ class _Charge(NamedTuple):
 
 
 def use_of(replicas: Iterable[tuple[Resources, int]]) -> Use:
-    """The total of some requests, each with its number of replicas."""
+    """Return the total of some requests, each given with its number of replicas."""
     use: Use = Counter()
     for request, count in replicas:
         use[None] += count
@@ -38,27 +48,29 @@ def use_of(replicas: Iterable[tuple[Resources, int]]) -> Use:
 
 
 def full_use(service: Service) -> Use:
+    """Return what a service uses when all its replicas run."""
     return use_of((each.request, each.count) for each in service.containers)
 
 
 class ServiceLimits:
     """Lets a service go to the solver only once its owner's limits have room for all of it.
 
-    While it waits for jobs to end, its room is set aside, so that no new job takes it. It holds
-    no nodes meanwhile, and so holds up nobody outside its limits.
+    While the service waits for jobs to end, its room under the limits is set aside, so that no new
+    job takes it. It holds no nodes meanwhile, and so delays nobody outside its limits.
     """
 
     def __init__(self, queue: JobQueue[QueuedJob]) -> None:
         self._queue = queue
         self._charges: dict[str, _Charge] = {}
         self._pending: dict[str, Service] = {}
-        self._reasons: dict[str, str] = {}  # for each that is pending, or was admitted in part
+        self._reasons: dict[str, Reason] = {}  # for those that are pending, or admitted in part
 
     def binds(self, service: Service) -> bool:
+        """Return whether any limit applies to the service."""
         return any(self._bounds(Owner.of(service)))
 
     def charge(self, service: str, owner: Owner, use: Use) -> None:
-        """Take it that this is all that the service holds or has been promised, with no check."""
+        """Record, without a check, that this is all that the service holds or was promised."""
         self.release(service)
         if any(self._bounds(owner)):
             self._charges[service] = _Charge(owner, use)
@@ -69,6 +81,7 @@ class ServiceLimits:
             _charge_counters(self._queue, charge, -1)
 
     def copy_to(self, queue: JobQueue[QueuedJob]) -> None:
+        """Charge all services to another queue, such as one for estimating start times."""
         for charge in self._charges.values():
             _charge_counters(queue, charge, 1)
 
@@ -85,37 +98,37 @@ class ServiceLimits:
             self.withdraw(service)
 
     def admit(self) -> list[Service]:
-        """The pending services for which there is room by now. That room stays theirs."""
+        """Return the pending services for which there is room by now. They keep that room."""
         for name in self._pending:
             self.release(name)
             self._reasons.pop(name, None)
-        line = sorted(
+        in_order = sorted(
             self._pending.values(), key=lambda each: (not each.runs_today, -each.priority)
         )
-        admitted = list(filter(None, map(self._admit, line)))
+        admitted = list(filter(None, map(self._admit, in_order)))
         for service in admitted:
             del self._pending[service.name]
         return admitted
 
-    def why(self, service: str) -> str | None:
-        """What a pending service waits for, or why one that runs today cannot grow."""
+    def why(self, service: str) -> Reason | None:
+        """Return what a pending service waits for, or why one that runs already cannot grow."""
         return self._reasons.get(service)
 
     def objection(
         self, service: Service, before: Iterable[Resources], after: Iterable[Resources]
-    ) -> str | None:
-        """Why a running service may not go from these replicas to those now. It may shrink."""
+    ) -> Reason | None:
+        """Return why a running service may not change its replicas so. It may always shrink."""
         old, new = (use_of((request, 1) for request in each) for each in (before, after))
         owner, charge = Owner.of(service), self._charges.get(service.name)
         charged = {b.counter for b in self._bounds(charge.owner)} if charge else set()
         for limit, resource, counter in self._bounds(owner):
             own = charge.use[resource] if charge and counter in charged else 0
             if new[resource] > max(old[resource], self._queue.counters.left[counter] + own):
-                return verdicts.held_with_services(limit)
+                return AtLimit(limit, with_services=True)
         return None
 
     def services_under(self, limit: Limit, owner: Owner) -> dict[str, Use]:
-        """The services that take from what this limit leaves the owner."""
+        """Return the services that take from what this limit leaves the owner."""
         accounts = self._queue.policy.accounts
         return {
             name: charge.use
@@ -125,7 +138,7 @@ class ServiceLimits:
         }
 
     def _admit(self, service: Service) -> Service | None:
-        """The replicas that run today stay, whatever the limits say."""
+        """Return as much of the service as is admitted. Replicas that run already always are."""
         name, owner, use = service.name, Owner.of(service), full_use(service)
         if reason := self._lasting_obstacle(owner, use):
             if not service.runs_today:
@@ -137,18 +150,18 @@ class ServiceLimits:
                 self._reasons[name] = reason
         self.charge(name, owner, full_use(service))
         if not service.runs_today and (bound := self._overdrawn(owner, use)):
-            self._reasons[name] = verdicts.held_with_services(bound.limit)
+            self._reasons[name] = AtLimit(bound.limit, with_services=True)
             return None
         return service
 
-    def _lasting_obstacle(self, owner: Owner, use: Use) -> str | None:
-        """Why there is no room for so much, whichever jobs end."""
+    def _lasting_obstacle(self, owner: Owner, use: Use) -> Reason | None:
+        """Return why there is no room for so much, whichever jobs end, or None."""
         counters = self._queue.counters
         for limit, resource, counter in self._bounds(owner):
             if use[resource] > counters.most[counter]:
-                return verdicts.too_much(limit, resource, use[resource])
+                return _excess(limit, resource, use[resource])
             if use[resource] > max(0, counters.most[counter] - counters.service_use[counter]):
-                return verdicts.shut_out_by(limit, self.services_under(limit, owner))
+                return LimitHeldByServices(limit, tuple(self.services_under(limit, owner)))
         return None
 
     def _overdrawn(self, owner: Owner, use: Use) -> Bound | None:
@@ -163,31 +176,31 @@ class FairShare:
     """Charges owners in fair share for what the queue does not see: replicas, and past use."""
 
     def __init__(self, queue: JobQueue[QueuedJob]) -> None:
-        self._registry = queue.registry
+        self._queue = queue
         self._replicas: dict[int, Attempt] = {}  # those that run, by the attempt's id
 
     def credit(self, attempt: Attempt, start: float, end: float) -> None:
         """Count use that lies in the past. With the end before the start, take it back."""
-        self._registry.credit(attempt, start, end)
+        self._queue.credit(attempt, start, end)
 
     def start_replica(self, attempt: Attempt, start: float, now: float) -> None:
         """Charge the owner for a replica, from its start on."""
         self._replicas[attempt.id] = attempt
-        self._registry.charge(attempt, 1, now)
+        self._queue.registry.charge(attempt, 1, now)
         self.credit(attempt, start, now)
 
     def end_replica(self, attempt_id: int, end: float | None, now: float) -> None:
         """Stop charging for a replica. An attempt that is not a replica's is ignored."""
         if attempt := self._replicas.pop(attempt_id, None):
-            self._registry.charge(attempt, -1, now)
+            self._queue.registry.charge(attempt, -1, now)
             if end is not None and end < now:
                 self.credit(attempt, now, end)
 
 
 def within_limits(
     services: Sequence[Service], cluster: Cluster, policy: Policy
-) -> tuple[tuple[Service, ...], dict[str, str]]:
-    """For a plan: as much of the services as the limits admit, and why the rest is left out."""
+) -> tuple[tuple[Service, ...], dict[str, Reason]]:
+    """Return as much of the services as the limits admit to a plan, and why not the rest."""
     if not policy.limits:
         return tuple(services), {}
     limits = ServiceLimits(JobQueue(cluster, policy))
@@ -196,7 +209,7 @@ def within_limits(
     kept = {service.name: service for service in limits.admit()}
     reasons = {each.name: why for each in services if (why := limits.why(each.name))}
     while orphans := {
-        name: f"comes after {need}, which is left out"
+        name: DependencyLeftOut(need)
         for name, service in kept.items()
         for need in service.after
         if need in reasons and need not in kept and not service.runs_today
