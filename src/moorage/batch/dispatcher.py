@@ -51,10 +51,6 @@ class Dispatcher:
         self.shadow = 0.0
         self.wakeup = NEVER  # when a pass is due even if nothing happens
 
-    @property
-    def waiting(self) -> object:  # OLD
-        return self.lanes
-
     def make_room_for(self, jobs: int) -> None:
         """Allow job numbers below this one."""
         self.priorities.make_room_for(jobs)

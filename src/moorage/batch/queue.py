@@ -64,7 +64,6 @@ class QueueView(Generic[Entry]):
         self._dispatcher = self.registry.dispatcher
         self.counters = self._dispatcher.priorities.counters
         self._order = self.registry.order
-        self.intake = self.registry  # OLD
         self._numbers: dict[Entry, int] = {}
         self._entries: dict[int, Entry] = {}
         self._unused: list[int] = []

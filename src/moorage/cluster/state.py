@@ -50,10 +50,6 @@ class JobAllocation:
         due = math.inf if step.time_limit is None else start + step.time_limit
         return cls(step, Allocation(name, step.request, shares, tags, constraints), start, due)
 
-    @property
-    def holding(self) -> Allocation:  # OLD
-        return self.allocation
-
 
 @dataclass(frozen=True, slots=True)
 class ExternalLoad:

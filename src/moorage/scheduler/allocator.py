@@ -37,11 +37,7 @@ class Allocator:
     """Commits every decision about capacity. Others read the result in `state` and `queue`."""
 
     def __init__(
-        self,
-        cluster: Cluster,
-        policy: Policy,
-        constraints: tuple[Constraint, ...] = (),
-        lenient: bool = False,
+        self, cluster: Cluster, policy: Policy, constraints: tuple[Constraint, ...] = ()
     ) -> None:
         self.cluster, self.policy = cluster, policy
         self.constraints = constraints
@@ -326,44 +322,3 @@ class Allocator:
             self._queue.set_capacity(state.without_jobs.free.copy(), state.closed_mask, quotas)
             self.preemption.reconsider()
         return self._queue
-
-    # OLD: the names below go once their callers have moved.
-
-    everything = property(lambda self: self.state.ledger)
-    services = property(lambda self: self.state.without_jobs)
-    seats = property(lambda self: self.state.jobs)
-    closed = property(lambda self: self.state.closed)
-    down = property(lambda self: self.state.down)
-    drained = property(lambda self: self.state.drained)
-    is_down = property(lambda self: self.state.is_down)
-    holds_room = property(lambda self: self.state.holds_room)
-    next_wakeup = property(lambda self: self._queue.wakeup)
-    is_shut_out = property(lambda self: self.queue.is_shut_out)
-    preemptible = property(lambda self: self.preemption.open_to_service)
-    start_replica = property(lambda self: self.fair_share.start_replica)
-    end_replica = property(lambda self: self.fair_share.end_replica)
-    services_with_room = property(
-        lambda self: (
-            self.state.services_with_room
-            + ["other people's work"] * bool(self.state.external.transient)
-        )
-    )
-    seat = assign
-    faults: list[str] = []  # noqa: RUF012
-
-    def __new__(cls, *_: object, lenient: bool = False, **__: object) -> "Allocator":
-        from moorage.scheduler.allocator_for_baselines import BaselineAllocator
-
-        return super().__new__(BaselineAllocator if lenient else cls)
-
-    def vacate(self, service: str) -> None:
-        self.release(service, keep_limits=True)
-
-    def snapshot(self, waiting: Iterable[Service]):  # type: ignore[no-untyped-def]  # noqa: ANN201
-        from moorage.scheduler.services.proposal import Snapshot
-
-        return Snapshot(self.placement_problem(waiting), self.state.job_ends())
-
-    def around(self, name: str) -> tuple[PlacementProblem, PlacementProblem]:
-        problem = self.placement_problem
-        return problem(without=name), problem(without=name, jobs=False)

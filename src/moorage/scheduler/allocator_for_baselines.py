@@ -18,11 +18,7 @@ class BaselineAllocator(Allocator):
     """
 
     def __init__(
-        self,
-        cluster: Cluster,
-        policy: Policy,
-        constraints: tuple[Constraint, ...] = (),
-        lenient: bool = False,
+        self, cluster: Cluster, policy: Policy, constraints: tuple[Constraint, ...] = ()
     ) -> None:
         super().__init__(cluster, policy, constraints)
         self.faults: list[str] = []

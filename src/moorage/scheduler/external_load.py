@@ -32,17 +32,3 @@ def keeps_out_service(allocator: Allocator, service: Service) -> bool:
         problem.ledger.remove(allocation)
     problem = replace(problem, closed=problem.closed - external.full)
     return bool(place(problem, short_budget(service.size)).placement)
-
-
-class ExternalLoad:  # OLD
-    def __init__(self, allocator: Allocator) -> None:
-        self._allocator, self.update = allocator, allocator.set_external_load
-
-    def __bool__(self) -> bool:
-        return bool(self._allocator.state.external)
-
-    def keeps_out_job(self, step: TaskSpec) -> bool:
-        return keeps_out_job(self._allocator, step)
-
-    def keeps_out_service(self, service: Service) -> bool:
-        return keeps_out_service(self._allocator, service)
