@@ -18,13 +18,7 @@ from moorage.batch.queue_order import QueueOrder, queue_order
 from moorage.model.attempt import Attempt
 from moorage.model.cluster import Cluster
 from moorage.model.policy import Policy
-from moorage.model.queue_policy import (
-    Backfill,
-    BackfillOrder,
-    Limit,
-    Owner,
-    QueuePolicy,
-)
+from moorage.model.queue_policy import Backfill, BackfillOrder, Limit, Owner, QueuePolicy
 from moorage.model.resources import CPU, Resources
 from moorage.model.work import TaskSpec
 
@@ -206,9 +200,8 @@ class LaneRegistry:
         if (index, resource, user) not in self._bounds:
             limit = self._policy.limits[index]
             dim = -1 if resource is None else self._counted.index(resource)
-            counter = self._priorities.counters.add(
-                dim, limit.bounds[resource], self._levels[index]
-            )
+            most, level = limit.bounds[resource], self._levels[index]
+            counter = self._priorities.counters.add(dim, most, level)
             self._bounds[index, resource, user] = Bound(limit, resource, counter)
             self._limit_of.append(limit)
         return self._bounds[index, resource, user]
@@ -228,10 +221,8 @@ def needs_backfiller(queue: QueuePolicy, cluster: Cluster) -> bool:
 
 def is_divided(cluster: Cluster) -> bool:
     """Return whether the cluster has partitions, other than a single one of all nodes."""
-    return [len(each.nodes) for each in cluster.partitions.values()] not in (
-        [],
-        [len(cluster.nodes)],
-    )
+    sizes = [len(partition.nodes) for partition in cluster.partitions.values()]
+    return sizes not in ([], [len(cluster.nodes)])
 
 
 def yields(step: TaskSpec, policy: Policy) -> bool:
@@ -269,9 +260,9 @@ def _priorities(machine: Machine, policy: Policy, order: QueueOrder) -> Priority
     priorities.starvation = math.inf if queue.starvation is None else queue.starvation
     if not order.goes_by_tickets:
         order.configure(priorities)
-    resorts = min(priorities.starvation, priorities.max_age) < math.inf
+    sorts_again = min(priorities.starvation, priorities.max_age) < math.inf
     uses_owners = priorities.fair_share or priorities.first_job or policy.limits
-    priorities.is_dynamic = bool(resorts or uses_owners)
+    priorities.is_dynamic = bool(sorts_again or uses_owners)
     priorities.counters.reserves = bool(policy.limits) and order.reserves_under_limits
     return priorities
 

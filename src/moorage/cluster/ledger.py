@@ -154,7 +154,7 @@ class Ledger:
 
     def watchers(self, tags: Tags) -> list[Allocation]:
         """Return the allocations with a constraint that would count a holder of these tags."""
-        candidates = {h: None for tag in sorted(tags) for h in self._watchers[tag]}
+        candidates = {each: None for tag in sorted(tags) for each in self._watchers[tag]}
         return [
             allocation
             for allocation in candidates
@@ -175,21 +175,26 @@ class Ledger:
             for key in self._keys_by_tag[tag]
             if any(term.target <= tags for term in key[0].terms())
         }
-        return [Allocation("", Resources(0), self._key_shares[d], d[1], (d[0],)) for d in keys]
+        return [Allocation("", Resources(0), self._key_shares[k], k[1], (k[0],)) for k in keys]
 
     def subject_of(self, constraint: Constraint, node: int) -> Allocation:
         """Return an allocation on the node that the constraint binds. There must be one."""
         watchers = self._watchers[min(next(constraint.terms()).target)]
-        wanted, here = _without_subject(constraint), (h for h in watchers if node in h.shares)
-        return next(h for h in here if wanted in map(_without_subject, h.constraints))
+        wanted, here = (
+            _without_subject(constraint),
+            (each for each in watchers if node in each.shares),
+        )
+        return next(each for each in here if wanted in map(_without_subject, each.constraints))
 
     def load_of(self, allocations: Sequence[Allocation]) -> NDArray[np.int64]:
         """Return what these allocations would take of each node."""
         load = np.zeros_like(self.free)
         if nodes := [node for allocation in allocations for node in allocation.shares]:
-            vectors = np.array([self.cluster.vector(h.request) for h in allocations], np.int64)
+            vectors = np.array(
+                [self.cluster.vector(each.request) for each in allocations], np.int64
+            )
             each = vectors.repeat([len(allocation.shares) for allocation in allocations], axis=0)
-            counts = np.array([count for h in allocations for count in h.shares.values()])
+            counts = np.array([count for each in allocations for count in each.shares.values()])
             np.add.at(load, nodes, each * counts[:, None])
         return load
 
