@@ -2,18 +2,16 @@
 
 import asyncio
 import logging
-import math
 import os
 import resource
 import socket
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from moorage.files.diagnostics import quoted
 from moorage.model.errors import InputError, MoorageError
 from moorage.model.wording import size
 from moorage.server.errors import (
@@ -173,34 +171,3 @@ async def _answer_errors(request: web.Request, handler: Handler) -> web.StreamRe
 
 def _error(status: int, text: str) -> web.Response:
     return web.json_response({"error": text}, status=status)
-
-
-LARGEST = 2**62
-
-
-class Query:
-    """What follows the `?`."""
-
-    def __init__(self, values: Mapping[str, str], *known: str) -> None:
-        self.text = values.get
-
-    def switch(self, key: str) -> bool:
-        return bool(self.whole(key, 1))
-
-    def whole(self, key: str, most: int = LARGEST) -> int | None:
-        if (text := self.text(key)) is None:
-            return None
-        if text.isascii() and text.isdecimal() and len(text) < 20 and int(text) <= most:
-            return int(text)
-        bound = f" up to {most:,}" if most < LARGEST else ""
-        raise InputError.of(f"{key} is {quoted(text)}, which is not a whole number{bound}.")
-
-    def seconds(self, key: str) -> float | None:
-        if (text := self.text(key)) is None:
-            return None
-        try:
-            if 0 <= float(text) < math.inf:
-                return float(text)
-        except ValueError:
-            pass
-        raise InputError.of(f"{key} is {quoted(text)}, which is not a number of seconds.")
