@@ -29,7 +29,7 @@ def test_a_gang_finds_the_one_rack_that_holds_it(weight):
     s.submit(job("mpi", count=16, rules=[rule(OWN_MEMBERS, min=15, scope="rack", weight=weight)]))
     s.submit(in_one_rack("next", 12), in_one_rack("large", 17))
     assert (s.nodes("mpi"), s.state("next")) == (racks["c"], "running")
-    assert s.why("large").startswith("needs seats for 17 members")
+    assert (s.reason("large").members, s.reason("large").fit) == (17, 0)
 
 
 def test_each_index_of_an_array_is_a_gang_of_its_own():
@@ -57,4 +57,4 @@ def test_a_gang_that_its_constraints_rule_out_blocks_nobody_and_says_why():
     s = Scenario(cluster(2, cpu=4), "fcfs")
     s.submit(job("apart", count=3, rules=[rule(OWN_MEMBERS, max=0)]), job("next"))
     assert s.state("next") == "running"
-    assert "its own members" in s.why("apart")
+    assert s.reason("apart").term.target == {OWN_MEMBERS}

@@ -9,22 +9,27 @@ import pytest
 
 import moorage
 from builders import cluster, job, node, service
-from durable_scenario import Kept
+from durable_scenario import DurableScenario
 from moorage.model import reason_types as why
 from moorage.model.attempt import State
 from moorage.model.policy import PRESETS, STOCK_SLURM, Policy, SlurmSettings
 from moorage.model.queue_policy import Accounts, Limit, Multifactor, Scan
 from moorage.model.workload import Workload
+from moorage.report.reasons import describe
 from moorage.scheduler.events import Revised
 from scenario import Scenario
 
 THREE_GPUS = (Limit(resources={"gpu": 3000}),)
 LAB = Limit(account="lab", each_user=False, resources={"gpu": 3000})
-TOGETHER = "each user may run 3 gpu at a time, in jobs and replicas together"
+AT_LIMIT = why.AtLimit(*THREE_GPUS, with_services=True)
+
+
+def gpus(count):
+    return why.Amount("gpu", 1000 * count)
 
 
 def box(preset="fair-share", gpu=8, limits=THREE_GPUS, **policy):
-    return Kept(cluster(1, cpu=64, gpu=gpu), preset, limits=limits, **policy)
+    return DurableScenario(cluster(1, cpu=64, gpu=gpu), preset, limits=limits, **policy)
 
 
 def serve(s, *services):
@@ -40,10 +45,10 @@ def test_a_job_waits_for_the_room_that_its_owners_service_has():
     serve(s, service("web", user="ana", gpu=1, count=2))
     s.submit(job("a", user="ana", gpu=1, array=range(2)), job("b", user="bo", gpu=3))
     assert [s.state(name) for name in ("a[0]", "a[1]", "b")] == ["running", "waiting", "running"]
-    assert s.explain("a[1]") == [
-        f"a[1] waits for jobs to end: {TOGETHER}.",
-        "Running under that limit: 1 job and 1 gpu (a[0]).",
-        "Services hold or have reserved under it: 2 replicas and 2 gpu (web).",
+    assert s.details("a[1]") == [
+        why.About("a[1]", AT_LIMIT),
+        why.UseUnderLimit("jobs", ("a[0]",), 1, (gpus(1),)),
+        why.UseUnderLimit("services", ("web",), 2, (gpus(2),)),
     ]
     s.cancel("web")
     s.confirm()
@@ -54,7 +59,7 @@ def test_a_service_waits_for_its_owners_jobs_holds_no_nodes_and_is_not_starved()
     s = box(gpu=4)
     s.submit(job("a", user="ana", gpu=1, array=range(9)))
     serve(s, service("web", user="ana", gpu=2))
-    assert s.why("web") == f"waits for jobs to end: {TOGETHER}"
+    assert s.reason("web") == AT_LIMIT
     s.submit(job("b", user="bo", gpu=1))
     assert s.state("b") == "running"
     s.end("a[0]")
@@ -70,15 +75,15 @@ def test_a_job_that_services_shut_out_blocks_nothing_and_is_skipped_with_the_rea
     s.advance(5)
     s.shut_down()
     assert (s.state("small"), s.state("wide")) == (State.SUCCEEDED, State.SKIPPED)
-    assert s.why("wide") == f"has no room beside web: {TOGETHER}"
+    assert s.reason("wide") == why.LimitHeldByServices(*THREE_GPUS, ("web",))
 
 
 def test_services_share_a_limit_and_the_higher_priority_goes_first():
     s = box()
     serve(s, service("a", gpu=2), service("b", gpu=2, priority=1), service("c", gpu=4))
     assert s.state("b") == "running"
-    assert s.why("a") == f"has no room beside b: {TOGETHER}"
-    assert s.why("c") == "needs 4 gpu, and each user may hold 3 gpu"
+    assert s.reason("a") == why.LimitHeldByServices(*THREE_GPUS, ("b",))
+    assert s.reason("c") == why.ExceedsLimit(*THREE_GPUS, needs=gpus(4), most=gpus(3))
     s.cancel("b")
     s.confirm()
     s.solve_until_quiet()
@@ -91,7 +96,7 @@ def test_a_service_without_a_place_keeps_no_job_out_and_is_tried_again():
     serve(s, service("web", user="ana", gpu=3))
     s.submit(job("a", user="ana", gpu=1))
     assert (s.state("a"), s.state("web")) == ("running", "waiting")
-    assert "3 gpu" in s.why("web")
+    assert "3 gpu" in describe(s.reason("web"))
     s.cancel("theirs")
     s.confirm()
     s.solve_until_quiet()
@@ -126,7 +131,7 @@ def test_a_service_grows_only_into_what_its_owners_jobs_leave():
     s.tell(Revised(replace(service("web", gpu=1, count=2), revision=1)))
     s.solve_until_quiet()
     assert len(s.nodes("web")) == 1
-    assert TOGETHER in s.explain("web")[0]
+    assert s.details("web")[0].code == "user_limit"
     s.watchdog.work["web"] = service("web", gpu=1, count=2)
     s.end("a")
     s.solve_until_quiet()
@@ -138,7 +143,7 @@ def test_a_new_policy_counts_the_services_that_run_already():
     serve(s, service("web", gpu=3))
     s.restart(policy=replace(s.policy, limits=THREE_GPUS))
     s.submit(job("a", gpu=1))
-    assert s.why("a") == f"has no room beside web: {TOGETHER}"
+    assert s.reason("a") == why.LimitHeldByServices(*THREE_GPUS, ("web",))
 
 
 def test_replicas_that_run_today_stay_over_a_limit_and_do_not_grow():
@@ -155,8 +160,8 @@ def test_a_plan_leaves_out_the_services_that_a_limit_would():
     plan = moorage.plan(work, steps=100)
     assert list(plan.placement) == ["a"]
     assert plan.unplaced == {
-        "b": f"has no room beside a: {TOGETHER}",
-        "c": "comes after b, which is left out",
+        "b": describe(why.LimitHeldByServices(*THREE_GPUS, ("a",))),
+        "c": describe(why.DependencyLeftOut("b")),
     }
 
 
@@ -204,10 +209,7 @@ def test_a_wide_job_keeps_its_owners_room_and_nobody_elses():
     s.submit(job("a", user="ana", gpu=1), job("wide", user="ana", gpu=3))
     s.submit(job("small", user="ana", gpu=1), job("cores", user="ana"), job("b", user="bo", gpu=3))
     assert [s.state(name) for name in ("small", "cores", "b")] == ["waiting", "running", "running"]
-    assert s.why("small") == (
-        "is queued behind wide, which has reserved room under a limit: "
-        "each user may run 3 gpu at a time"
-    )
+    assert s.reason("small") == why.BehindAtLimit(*THREE_GPUS, first="wide")
 
 
 @pytest.mark.parametrize("preset", ["easy", "conservative", "shortest-backfill"])
@@ -249,7 +251,7 @@ def flood(seed, preset):
     """Far more small jobs than can run in 200 s, of three users, of whom cy shares no limit."""
     rng = random.Random(seed)
     limits = KINDS[seed % len(KINDS)]
-    s = Kept(cluster(1, cpu=16, gpu=rng.choice([4, 6, 8])), preset, limits=limits)
+    s = DurableScenario(cluster(1, cpu=16, gpu=rng.choice([4, 6, 8])), preset, limits=limits)
     owners = [{"user": user, "account": "lab", "qos": "low"} for user in ("ana", "bo")]
     timed = rng.choice([0, 0.5, 1])
     for number in range(60):
@@ -304,7 +306,7 @@ def test_no_other_user_waits_for_a_job_that_a_limit_holds(preset):
 def test_jobs_and_replicas_together_never_break_a_limit(preset):
     for seed in range(24):
         rng = random.Random(seed)
-        s = Kept(cluster(2, cpu=8, gpu=3), preset, limits=KINDS[seed % len(KINDS)])
+        s = DurableScenario(cluster(2, cpu=8, gpu=3), preset, limits=KINDS[seed % len(KINDS)])
         for number in range(30):
             name, owner = f"w{number}", {"user": rng.choice("ab"), "account": "lab", "qos": "low"}
             shape = {"gpu": rng.randint(0, 3), "count": rng.choice([1, 1, 2]), **owner}
@@ -313,8 +315,8 @@ def test_jobs_and_replicas_together_never_break_a_limit(preset):
                     s.submit(service(name, priority=rng.randint(0, 1), **shape))
                 case 2 | 3 | 4:
                     s.submit(job(name, runtime=4, time_limit=rng.choice([None, 5]), **shape))
-                case 5 if s.facts:
-                    s.cancel(rng.choice(sorted(s.facts)))
+                case 5 if s.submissions:
+                    s.cancel(rng.choice(sorted(s.submissions)))
                     s.confirm()
                 case 6:
                     s.solving = None

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from builders import cluster, job, node, rule, service
+from moorage.model import reason_types as why
 from moorage.model.cluster import Partition
 from moorage.model.policy import STOCK_SLURM, JobClass, Policy, Scoring, with_preset
 from moorage.model.queue_policy import (
@@ -132,7 +133,7 @@ def test_conservative_backfilling_delays_no_job_at_all(preset, start):
     s.advance(1000)
     assert s.started("late") == [start]
     if preset == "conservative":
-        assert s.cause("brief").startswith("backfilled: it delays neither b nor")
+        assert s.cause("brief") == why.Backfilled("b", "around")
 
 
 def test_the_shortest_may_be_backfilled_first():
@@ -158,8 +159,8 @@ def test_a_job_at_its_users_limit_blocks_nobody():
         "running",
         "skipped",
     ]
-    assert s.why("b") == "waits for jobs to end: each user may run 2 gpu at a time"
-    assert s.why("e") == "needs 3 gpu, and each user may hold 2 gpu"
+    assert (type(s.reason("b")), s.reason("b").limit.resources) == (why.AtLimit, {"gpu": 2000})
+    assert (s.reason("e").needs, s.reason("e").most) == (("gpu", 3000), ("gpu", 2000))
     s.end("a")
     assert s.state("b") == "running"
 
@@ -196,7 +197,9 @@ def test_each_partition_has_a_reservation_of_its_own():
 def test_a_job_too_large_for_its_partition_is_told_so():
     s = Scenario(cluster([node("n1", 2), node("n2", 8)], partitions={"small": ["n1"]}))
     s.submit(job("a", partition="small", cpu=4))
-    assert s.why("a") == "needs 4 cores on one node; the most in partition small is 2 cores, on n1"
+    assert s.reason("a") == why.NodesTooSmall(
+        ("cpu", 4000), ("cpu", 2000), "n1", why.NodeFilter(partition="small")
+    )
 
 
 def test_a_gang_with_constraints_stays_in_its_partition_and_is_not_starved():

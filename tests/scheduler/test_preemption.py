@@ -4,7 +4,7 @@ from itertools import combinations
 import pytest
 
 from builders import cluster, job, resources, rule, service, task, workflow
-from durable_scenario import Kept
+from durable_scenario import DurableScenario
 from moorage.cluster.ledger import Allocation, Ledger
 from moorage.cluster.victims import fewest_to_free
 from moorage.model import reason_types as why
@@ -21,7 +21,7 @@ def filler(name, **options):
 
 
 def test_with_preemption_off_nothing_is_stopped_and_both_jobs_say_so():
-    s = Kept(cluster(1, cpu=1), preemption=False)
+    s = DurableScenario(cluster(1, cpu=1), preemption=False)
     s.submit(filler("a"))
     s.submit(job("urgent", priority=1))
     assert s.stopped() == []
@@ -30,7 +30,7 @@ def test_with_preemption_off_nothing_is_stopped_and_both_jobs_say_so():
 
 
 def test_one_large_job_is_stopped_rather_than_two_small_ones_and_uses_no_retry():
-    s = Kept(cluster(1, cpu=4), preemption=True)
+    s = DurableScenario(cluster(1, cpu=4), preemption=True)
     s.submit(filler("large", cpu=2), filler("a"), filler("b"), filler("later", cpu=2))
     s.submit(job("urgent", cpu=2, priority=1))
     assert (s.stopped(), s.state("urgent")) == (["large"], "running")
@@ -40,7 +40,7 @@ def test_one_large_job_is_stopped_rather_than_two_small_ones_and_uses_no_retry()
 
 
 def test_the_lowest_priority_goes_first_and_then_the_newest():
-    s = Kept(cluster(3, cpu=1), preemption=True)
+    s = DurableScenario(cluster(3, cpu=1), preemption=True)
     for each in (filler("low", priority=-1), filler("old"), filler("new")):
         s.advance(1)
         s.submit(each)
@@ -49,7 +49,7 @@ def test_the_lowest_priority_goes_first_and_then_the_newest():
 
 
 def test_nothing_is_stopped_for_an_equal_or_for_a_job_that_would_not_fit_anyway():
-    s = Kept(cluster(1, cpu=2), preemption=True)
+    s = DurableScenario(cluster(1, cpu=2), preemption=True)
     s.submit(filler("a"), job("firm"), filler("equal"))
     s.submit(job("urgent", cpu=2, priority=1))
     assert s.stopped() == []
@@ -60,11 +60,11 @@ def test_nothing_is_stopped_for_an_equal_or_for_a_job_that_would_not_fit_anyway(
 
 @pytest.mark.parametrize("preset", ["easy", "conservative", "fcfs", "efficiency"])
 def test_the_room_is_kept_while_the_victims_stop_one_by_one(preset):
-    s = Kept(cluster(1, cpu=3), preset, preemption=True)
+    s = DurableScenario(cluster(1, cpu=3), preset, preemption=True)
     s.submit(filler("a", time_limit=100), filler("b", time_limit=100))
-    s.facts |= {"urgent": Submitted(job("urgent", cpu=3, priority=1), 8, 0)}
-    s.facts |= {"short": Submitted(job("short", time_limit=1), 9, 0)}
-    s.tell(s.facts["urgent"], s.facts["short"])
+    s.submissions |= {"urgent": Submitted(job("urgent", cpu=3, priority=1), 8, 0)}
+    s.submissions |= {"short": Submitted(job("short", time_limit=1), 9, 0)}
+    s.tell(s.submissions["urgent"], s.submissions["short"])
     s.tell(Ended(1, State.CANCELLED))
     assert s.reason("urgent") == why.AwaitsVictims(("b",))
     s.tell(Ended(2, State.CANCELLED))
@@ -73,14 +73,14 @@ def test_the_room_is_kept_while_the_victims_stop_one_by_one(preset):
 
 
 def test_victims_are_sought_only_where_constraints_let_the_job_run():
-    s = Kept(cluster(2, cpu=2), preemption=True)
+    s = DurableScenario(cluster(2, cpu=2), preemption=True)
     s.submit(filler("pair", cpu=2), filler("a"), job("firm"))
     s.submit(job("apart", count=2, priority=1, rules=[rule(OWN_MEMBERS, max=0)]))
     assert (s.stopped(), s.nodes("apart")) == (["a", "pair"], ["n1", "n2"])
 
 
 def test_a_preempted_task_runs_again_before_its_children():
-    s = Kept(cluster(1, cpu=1), preemption=True)
+    s = DurableScenario(cluster(1, cpu=1), preemption=True)
     s.submit(workflow("w", task("a", preemptible=True, runtime=10), task("b", "a", runtime=1)))
     s.advance(5)
     s.submit(job("urgent", priority=1, runtime=2))
@@ -114,12 +114,12 @@ def test_the_victims_of_a_job_are_as_few_as_brute_force_finds():
     sizes = set()
     for seed in range(120):
         rng = random.Random(seed)
-        s = Kept(cluster(rng.randint(1, 3), cpu=10, memory=10), preemption=True)
+        s = DurableScenario(cluster(rng.randint(1, 3), cpu=10, memory=10), preemption=True)
         for n in range(11):
             shape = {"count": rng.choice([1, 1, 2]), "preemptible": rng.random() < 0.85}
             s.submit(job(f"j{n}", priority=-1 + shape["preemptible"], **shape, **size(rng)))
         running = list(s.running.values())
-        open_ = [a for a in running if s.facts[a.name].work.step.preemptible]
+        open_ = [a for a in running if s.submissions[a.name].work.step.preemptible]
         wants = {"cpu": rng.randint(1, 9), "memory": rng.randint(0, 9)}
         urgent = job("urgent", priority=1, count=rng.choice([1, 1, 2, 3]), **wants)
         enough = (
@@ -161,7 +161,7 @@ THREE_GPUS = (Limit(resources={"gpu": 3000}),)
 @pytest.mark.parametrize("preset", PRESETS)
 @pytest.mark.parametrize("user", ["ana", "bo"])
 def test_idle_gpus_are_used_beyond_a_limit_and_given_up_to_ordinary_jobs(preset, user):
-    s = Kept(cluster(1, cpu=8, gpu=4), preset, limits=THREE_GPUS)
+    s = DurableScenario(cluster(1, cpu=8, gpu=4), preset, limits=THREE_GPUS)
     s.submit(filler("scavenge", user="ana", gpu=1, array=range(6), time_limit=100))
     assert len(s.nodes("scavenge")) == 4
     assert s.details("scavenge[0]")[-1] == why.IsPreemptible(policy_preempts=True)
@@ -173,14 +173,16 @@ def test_idle_gpus_are_used_beyond_a_limit_and_given_up_to_ordinary_jobs(preset,
 
 
 def test_a_preemptible_job_may_be_larger_than_a_limit_unless_that_is_zero():
-    s = Kept(cluster(1, gpu=4), limits=(*THREE_GPUS, Limit(user="bo", resources={"gpu": 0})))
+    s = DurableScenario(
+        cluster(1, gpu=4), limits=(*THREE_GPUS, Limit(user="bo", resources={"gpu": 0}))
+    )
     s.submit(filler("bos", user="bo", gpu=1), filler("anas", user="ana", gpu=4))
     assert (s.state("anas"), s.state("bos")) == ("running", "skipped")
 
 
 @pytest.mark.parametrize("preset", sorted(PRESETS.keys() - {"fcfs"}))
 def test_a_job_behind_a_stuck_one_preempts_if_it_would_be_backfilled(preset):
-    s = Kept(cluster(1, cpu=4, gpu=2), preset)
+    s = DurableScenario(cluster(1, cpu=4, gpu=2), preset)
     s.submit(job("firm", time_limit=100), filler("fill", gpu=1, array=range(2), time_limit=50))
     s.submit(job("stuck", cpu=4, time_limit=5, priority=1), job("long", gpu=2, time_limit=500))
     assert s.stops == []
@@ -192,7 +194,7 @@ def test_a_job_behind_a_stuck_one_preempts_if_it_would_be_backfilled(preset):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_no_job_is_backfilled_into_time_that_only_a_preemptible_job_would_take(preset):
-    s = Kept(cluster(1, cpu=3), preset)
+    s = DurableScenario(cluster(1, cpu=3), preset)
     s.submit(job("firm", time_limit=100), filler("endless"))
     s.submit(job("wide", cpu=3, priority=1), job("long", time_limit=900))
     assert s.scheduler.estimated_starts(["wide"], 0) == {"wide": 100}
@@ -207,7 +209,7 @@ def test_preemption_never_thrashes_however_slowly_the_victims_stop(preset):
         rng = random.Random(seed)
         parts = {"one": ["n1"], "two": ["n1", "n2"]} if seed % 3 == 0 else None
         limits = THREE_GPUS if seed % 2 else ()
-        s = Kept(cluster(2, cpu=4, gpu=2, partitions=parts), preset, limits=limits)
+        s = DurableScenario(cluster(2, cpu=4, gpu=2, partitions=parts), preset, limits=limits)
         s.confirm = lambda s=s, rng=rng: stop_one_by_one(s, rng)
         for n in range(25):
             shape = {"cpu": rng.randint(1, 4), "gpu": rng.choice([0, 0, 1, 2])}
@@ -218,7 +220,7 @@ def test_preemption_never_thrashes_however_slowly_the_victims_stop(preset):
             s.advance(rng.choice([0, 1, 3]))
         work = s.watchdog.work
         s.advance(2_000)
-        assert not s.facts, seed
+        assert not s.submissions, seed
         for record in (each for each in s.records if each.state is State.CANCELLED):
             victim, winner = work[record.attempt.name], work[record.reason.by]
             assert victim.step.preemptible, seed

@@ -13,7 +13,7 @@ def test_a_short_job_backfills_past_a_blocked_one():
     s = blocked_cluster("easy")
     s.submit(job("long", time_limit=101), job("short", time_limit=100))
     assert (s.state("long"), s.state("short")) == ("waiting", "running")
-    assert s.cause("short") == "backfilled: it ends before wide can start"
+    assert s.cause("short") == why.Backfilled("wide", "in_time")
     assert s.reason("long") == why.QueuedBehind("wide")
     s.advance(100)
     assert s.started("wide") == [100]
@@ -39,7 +39,7 @@ def test_a_job_without_a_limit_takes_only_what_the_blocked_job_will_not_need():
     s.submit(job("train", gpu=1, time_limit=60), job("next", cpu=2, gpu=1, time_limit=60))
     s.submit(job("large", cpu=3), job("small", cpu=2))
     assert (s.state("large"), s.state("small")) == ("waiting", "running")
-    assert s.cause("small") == "backfilled: it takes nothing that next will need"
+    assert s.cause("small") == why.Backfilled("next", "spare")
 
 
 def test_a_stream_of_jobs_without_limits_cannot_starve_a_wide_one():
@@ -85,10 +85,12 @@ def test_a_job_too_large_for_the_cluster_is_skipped_and_says_what_is_short():
         job("fine"),
     )
     assert s.state("fine") == "running"
-    assert s.why("memory") == "needs 17Gi of memory on one node; the most is 16Gi of memory, on b"
-    assert s.why("gpu") == "needs 1 gpu, and no node has any gpu"
-    assert s.why("both").startswith("needs 4 cores and 8Gi of memory on one node")
-    assert s.why("gang") == "needs 2 cores for each of 6 members; 5 would fit"
+    gi, anywhere = 2**30, why.NodeFilter()
+    needs, most = ("memory", 17 * gi), ("memory", 16 * gi)
+    assert s.reason("memory") == why.NodesTooSmall(needs, most, "b", anywhere)
+    assert s.reason("gpu") == why.UnknownResource(("gpu", 1000))
+    assert s.reason("both") == why.TooFewFit((("cpu", 4000), ("memory", 8 * gi)), 1, 0, anywhere)
+    assert s.reason("gang") == why.TooFewFit((("cpu", 2000),), 6, 5, anywhere)
 
 
 def test_a_job_that_cannot_fit_beside_the_services_blocks_nobody():
@@ -101,7 +103,7 @@ def test_a_job_that_cannot_fit_beside_the_services_blocks_nobody():
     assert s.scheduler.settled
     s.shut_down()
     assert s.state("wide") == "skipped"
-    assert "the most beside the services is 2 cores" in s.why("wide")
+    assert (s.reason("wide").most, s.reason("wide").where.beside_services) == (("cpu", 2000), True)
 
 
 def test_jobs_obey_the_hard_maxima_of_what_runs():
@@ -112,7 +114,7 @@ def test_jobs_obey_the_hard_maxima_of_what_runs():
     s.submit(job("scan", array=range(3), tagged="noisy", runtime=10))
     assert s.nodes("scan") == ["n1", "n3"]
     s.submit(job("gang", count=3, tagged="noisy"))
-    assert s.why("gang").startswith("the constraints of db/main leave no room for its tags (noisy)")
+    assert s.reason("gang") == why.TagsForbidden(("db/main",), ("noisy",))
     s.advance(10)
     assert s.started("scan[2]") == [10]
 

@@ -1,4 +1,4 @@
-"""A scheduler that is built anew from the facts goes on where the last one stopped."""
+"""A scheduler that is rebuilt from what was stored goes on where the last one stopped."""
 
 import math
 import random
@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from builders import cluster, job, node, rule, task, workflow
-from durable_scenario import Kept
+from durable_scenario import DurableScenario
 from moorage.model import reason_types as why
 from moorage.model.attempt import State
 from moorage.model.queue_policy import Limit
@@ -18,7 +18,7 @@ from moorage.scheduler.submissions import RETRIED
 
 
 def test_running_work_keeps_its_seat_its_limit_and_its_tries():
-    s = Kept(cluster(1, cpu=2))
+    s = DurableScenario(cluster(1, cpu=2))
     s.submit(job("flaky", retries=1, time_limit=100), job("wide", cpu=2, priority=-1))
     s.end("flaky", State.FAILED)
     s.advance(50)
@@ -26,11 +26,11 @@ def test_running_work_keeps_its_seat_its_limit_and_its_tries():
     s.submit(job("long", time_limit=51, priority=-1), job("short", time_limit=50, priority=-1))
     assert (s.state("long"), s.state("short")) == ("waiting", "running")
     s.end("flaky", State.FAILED)
-    assert (s.started("flaky"), s.concluded["flaky"].state) == ([0, 0], State.FAILED)
+    assert (s.started("flaky"), s.finished["flaky"].state) == ([0, 0], State.FAILED)
 
 
 def test_an_end_that_is_reported_late_has_its_true_time():
-    s = Kept(cluster(1))
+    s = DurableScenario(cluster(1))
     s.submit(job("a"), job("b", after="a"))
     s.now = 100
     s.restart(Ended(1, State.SUCCEEDED, 0, at=7))
@@ -38,7 +38,7 @@ def test_an_end_that_is_reported_late_has_its_true_time():
 
 
 def test_fair_share_remembers_what_was_used():
-    s = Kept(cluster(1, cpu=1), "fair-share")
+    s = DurableScenario(cluster(1, cpu=1), "fair-share")
     s.submit(job("old", user="ana", runtime=3600))
     s.advance(3600)
     s.submit(job("plug", user="cy"), job("a", user="ana"), job("b", user="bo"))
@@ -52,7 +52,7 @@ def test_fair_share_remembers_what_was_used():
 
 def test_what_runs_outlives_the_nodes_and_resources_that_it_was_given():
     racks = {"rack": {"r1": ["n1", "n2"]}, "zone": {"z": ["n1", "n2"]}}
-    s = Kept(cluster(2, cpu=4, gpu=1, groups=racks))
+    s = DurableScenario(cluster(2, cpu=4, gpu=1, groups=racks))
     together = rule(OWN_MEMBERS, min=1, scope="zone")
     s.submit(job("gang", count=2, cpu=4, gpu=1, rules=[together], retries=1), job("next"))
     s.advance(1)
@@ -60,27 +60,27 @@ def test_what_runs_outlives_the_nodes_and_resources_that_it_was_given():
     assert s.state("next") == "waiting"
     s.end("gang", State.LOST)
     assert s.state("next") == "running"
-    assert s.why("gang").endswith("has a constraint on zone, and the cluster has no such group")
+    assert s.reason("gang") == why.Unschedulable(why.UnknownGroup("zone"))
 
 
 def test_work_that_a_new_policy_refuses_waits_for_a_better_one():
-    s = Kept(cluster(1, cpu=4))
+    s = DurableScenario(cluster(1, cpu=4))
     s.submit(job("first", cpu=4), job("wide", cpu=4), job("small"))
     s.advance(1)
     lenient = s.policy
     s.restart(policy=replace(lenient, limits=(Limit(resources={"cpu": 2000}),)))
     s.end("first")
-    assert s.why("wide").startswith("cannot run as things are: it needs 4 cores, and each user")
+    assert (s.reason("wide").code, s.reason("wide").refusal.needs) == ("user_limit", ("cpu", 4000))
     s.end("small")
     s.restart(policy=lenient)
     assert s.state("wide") == "running"
 
 
 def test_a_job_that_an_earlier_scheduler_preempted_is_queued_again():
-    s = Kept(cluster(1, cpu=1), preemption=True)
+    s = DurableScenario(cluster(1, cpu=1), preemption=True)
     s.submit(job("filler", preemptible=True))
-    s.facts["urgent"] = replace(s.facts["filler"], work=job("urgent", priority=1), id=9)
-    s.tell(s.facts["urgent"])
+    s.submissions["urgent"] = replace(s.submissions["filler"], work=job("urgent", priority=1), id=9)
+    s.tell(s.submissions["urgent"])
     s.advance(1)
     s.restart(Ended(1, State.CANCELLED))
     s.end("urgent")
@@ -111,8 +111,8 @@ def random_work(rng, name, live):
 
 def move(s, rng, name):
     # What has failed in part is left out: a server skips what would come after it.
-    sound = [n for n in s.facts if s.scheduler._jobs.submissions[n].failure is None]
-    some = rng.choice([*s.facts, "unknown"])
+    sound = [n for n in s.submissions if s.scheduler._jobs.submissions[n].failure is None]
+    some = rng.choice([*s.submissions, "unknown"])
     match rng.randrange(12):
         case 0 | 1 | 2 | 3:
             s.submit(random_work(rng, name, sound), held=rng.random() < 0.1)
@@ -137,18 +137,18 @@ def seeds(preset):
 
 def play(seed, preset, restarts, **policy):
     rng, dice = random.Random(seed), random.Random(seed)
-    s = Kept(cluster(rng.randint(2, 3), cpu=rng.randint(3, 4)), preset, **policy)
+    s = DurableScenario(cluster(rng.randint(2, 3), cpu=rng.randint(3, 4)), preset, **policy)
     for number in range(40):
         s.advance(rng.uniform(0.1, 3))
         move(s, rng, f"w{number}")
-        for name in s.facts:
+        for name in s.submissions:
             assert s.details(name), seed
-        s.scheduler.estimated_starts(s.facts, s.now)
+        s.scheduler.estimated_starts(s.submissions, s.now)
         if restarts and dice.random() < 0.4:
             s.restart()
         s.confirm()
     s.drain()
-    for name in list(s.facts):
+    for name in list(s.submissions):
         s.advance(0.1)
         s.release(name)
     s.confirm()
@@ -161,7 +161,7 @@ def play(seed, preset, restarts, **policy):
 def test_rebuilt_at_any_moment_it_goes_on_legally_and_starts_nothing_twice(preset):
     for seed in seeds(preset):
         s = play(seed, preset, restarts=True, preemption=True, limits=(Limit(running=4),))
-        assert (s.facts, s.running) == ({}, {}), seed
+        assert (s.submissions, s.running) == ({}, {}), seed
         verdicts = Counter(record.attempt.name for record in s.records if record.last)
         assert verdicts.keys() == {record.attempt.name for record in s.records}, seed
         assert set(verdicts.values()) == {1}, seed
@@ -177,4 +177,4 @@ def test_rebuilding_changes_no_start(preset):
     for seed in seeds(preset)[:4]:
         steady, rebuilt = (play(seed, preset, restarts) for restarts in (False, True))
         assert starts(steady) == starts(rebuilt), seed
-        assert steady.concluded == rebuilt.concluded, seed
+        assert steady.finished == rebuilt.finished, seed

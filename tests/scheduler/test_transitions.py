@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from builders import cluster, job, task, workflow
-from durable_scenario import Kept
+from durable_scenario import DurableScenario
 from moorage.model import reason_types as why
 from moorage.model.attempt import State
 from moorage.model.policy import Policy
@@ -15,7 +15,7 @@ from moorage.scheduler.jobs import TRANSITIONS
 from moorage.scheduler.lifecycle import LOG_LENGTH, Lifecycle, TransitionLog
 from moorage.scheduler.scheduler import Scheduler
 from moorage.scheduler.submissions import JobState
-from workflow_scenario import Steered
+from workflow_scenario import WorkflowScenario
 
 
 def states(scheduler, name):
@@ -23,7 +23,7 @@ def states(scheduler, name):
 
 
 def test_a_story_has_the_time_and_the_cause_of_each_step_and_outlives_the_job():
-    s = Kept(cluster(1, cpu=1))
+    s = DurableScenario(cluster(1, cpu=1))
     s.submit(job("flaky", retries=1), held=True)
     s.advance(1)
     s.release("flaky")
@@ -34,15 +34,15 @@ def test_a_story_has_the_time_and_the_cause_of_each_step_and_outlives_the_job():
     assert [(each.time, each.after, each.cause) for each in s.scheduler.story("flaky")] == [
         (0, "held", why.OnHold()),
         (1, "queued", ""),
-        (1, "running", s.cause("flaky")),
+        (1, "running", why.InTurn()),
         (2, "queued", why.EndedAs(State.FAILED, "exited with 2")),
-        (2, "running", s.cause("flaky")),
+        (2, "running", why.InTurn()),
         (3, "finished", why.EndedAs(State.SUCCEEDED, "")),
     ]
 
 
 def test_a_story_is_of_the_whole_or_of_one_part():
-    s = Kept(cluster(1))
+    s = DurableScenario(cluster(1))
     s.submit(job("a", array=[1, 10]), job("ab"))
     assert {each.name for each in s.scheduler.story("a")} == {"a[1]", "a[10]"}
     assert {each.name for each in s.scheduler.story("a[1]")} == {"a[1]"}
@@ -50,7 +50,7 @@ def test_a_story_is_of_the_whole_or_of_one_part():
 
 
 def test_a_task_waits_for_its_plan_before_it_is_queued():
-    s = Steered(cluster(2, cpu=1))
+    s = WorkflowScenario(cluster(2, cpu=1))
     s.submit(workflow("w", task("a", runtime=5), task("b", after="a", runtime=5)))
     s.play_out()
     assert states(s.scheduler, "w/b") == ["planned", "queued", "running", "finished"]

@@ -1,11 +1,10 @@
-"""A scenario that keeps facts as a server does, and can build its scheduler anew from them."""
+"""A scenario that stores what a server would, and can rebuild its scheduler from that."""
 
 from dataclasses import replace
 from itertools import count
 
 from moorage.model.attempt import Record, State
 from moorage.model.policy import Policy, with_preset
-from moorage.report.reasons import describe
 from moorage.scheduler.actions import RecordAttempt, Start, Stop, WorkFinished
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import (
@@ -20,25 +19,25 @@ from moorage.scheduler.scheduler import Scheduler
 from scenario import Scenario
 
 
-class Kept(Scenario):
-    """For jobs and workflows. Its scheduler forgets what has concluded."""
+class DurableScenario(Scenario):
+    """Takes jobs and workflows. Its scheduler forgets work that has finished."""
 
     def __init__(self, cluster, preset="easy", **policy):
         self.policy = with_preset(Policy(**policy), preset)
         super().__init__(cluster, policy=self.policy)
         self.cluster = cluster
         self.scheduler = Scheduler(Allocator(cluster, self.policy), forgets=True)
-        self.facts = {}  # what would be submitted again, by name
+        self.submissions = {}  # what would be submitted again, by name
         self.attempts = {}  # records by id
         self.cancelled = {}
-        self.concluded = {}
+        self.finished = {}
         self.drained = frozenset()
         self.stops = []
         self._ids = count(1)
 
     def submit(self, *work, held=False):
         events = [Submitted(each, next(self._ids), self.now, held=held) for each in work]
-        self.facts |= {event.work.name: event for event in events}
+        self.submissions |= {event.work.name: event for event in events}
         self.tell(*events)
         self.confirm()
 
@@ -51,13 +50,13 @@ class Kept(Scenario):
         self.tell(Held(name))
 
     def release(self, name):
-        if name in self.facts and self.facts[name].held:
+        if name in self.submissions and self.submissions[name].held:
             self._note(name, held=False, since=self.now)
         self.tell(Released(name))
 
     def prioritize(self, name, priority):
-        if name in self.facts:
-            self._note(name, work=replace(self.facts[name].work, priority=priority))
+        if name in self.submissions:
+            self._note(name, work=replace(self.submissions[name].work, priority=priority))
         self.tell(Reprioritized(name, priority))
 
     def drain(self, *nodes):
@@ -72,11 +71,11 @@ class Kept(Scenario):
             recent=[record for record in self.attempts.values() if record.state.final],
             forgets=True,
         )
-        work = [replace(fact, past=self._past(fact.id)) for fact in self.facts.values()]
+        work = [
+            replace(submission, past=self._past(submission.id))
+            for submission in self.submissions.values()
+        ]
         self.tell(NodesDrained(self.drained), *work, *self.cancelled.values(), *events)
-
-    def explain(self, name):
-        return [describe(each) for each in self.details(name)]
 
     def stopped(self):
         return sorted(self.attempts[attempt].attempt.name for attempt in self.stops)
@@ -85,8 +84,8 @@ class Kept(Scenario):
         return tuple(r for r in self.attempts.values() if r.attempt.work_id == work_id)
 
     def _note(self, name, **changes):
-        if name in self.facts:
-            self.facts[name] = replace(self.facts[name], **changes)
+        if name in self.submissions:
+            self.submissions[name] = replace(self.submissions[name], **changes)
 
     def _perform(self, action):
         super()._perform(action)
@@ -100,16 +99,20 @@ class Kept(Scenario):
             case Stop(attempt):
                 self.stops.append(attempt)
             case WorkFinished():
-                self._conclude(action)
+                self._finish(action)
 
     def _owner(self, attempt):
-        return next(fact for fact in self.facts.values() if fact.id == attempt.work_id)
+        return next(
+            submission
+            for submission in self.submissions.values()
+            if submission.id == attempt.work_id
+        )
 
-    def _conclude(self, action):
-        assert action.name not in self.concluded, "concluded twice"
-        self.concluded[action.name] = action
-        del self.facts[action.name]
-        for name, fact in self.facts.items():
-            if action.name in fact.work.after and action.state is State.SUCCEEDED:
-                after = tuple(each for each in fact.work.after if each != action.name)
-                self._note(name, work=replace(fact.work, after=after), since=self.now)
+    def _finish(self, action):
+        assert action.name not in self.finished, "finished twice"
+        self.finished[action.name] = action
+        del self.submissions[action.name]
+        for name, submission in self.submissions.items():
+            if action.name in submission.work.after and action.state is State.SUCCEEDED:
+                after = tuple(each for each in submission.work.after if each != action.name)
+                self._note(name, work=replace(submission.work, after=after), since=self.now)

@@ -1,4 +1,4 @@
-"""Judges the scheduler by its actions alone, with none of its books."""
+"""Judges the scheduler by its actions alone, with none of its own state."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -32,13 +32,13 @@ class Watchdog:
         self.operator = tuple(operator)
         self.work = {}
         self.alive = {}  # attempts by id
-        self.members = {}  # by the name of a job or a replica; a replica keeps its seat when down
+        self.members = {}  # by job or replica; a replica keeps its allocation while it is down
         self.failed_services = set()
         self.tries = Counter()
         self.refused = set()
         self.down = frozenset()
         self.closed_to_jobs = frozenset()
-        self.held, self.called_off = set(), set()
+        self.held, self.cancelled = set(), set()
 
     def hear(self, events):
         for event in events:
@@ -50,7 +50,7 @@ class Watchdog:
             elif isinstance(event, Released):
                 self.held.discard(event.name)
             elif isinstance(event, Cancelled):
-                self.called_off.add(event.name)
+                self.cancelled.add(event.name)
             elif isinstance(event, NodesDrained):
                 self.closed_to_jobs = event.nodes
             elif isinstance(event, NodesDown):
@@ -93,7 +93,7 @@ class Watchdog:
         if attempt.kind is not Kind.SERVICE:
             assert self.closed_to_jobs.isdisjoint(attempt.member_nodes), "started on a drained node"
             owner = attempt.name.partition("[")[0].partition("/")[0]
-            assert owner not in self.held | self.called_off, "started against its owner's word"
+            assert owner not in self.held | self.cancelled, "started against its owner's word"
         self.tries[attempt.name] += 1
         assert attempt.number == self.tries[attempt.name]
         self.alive[attempt.id] = attempt

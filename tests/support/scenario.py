@@ -4,6 +4,7 @@ import math
 
 from invariants import Watchdog
 from moorage.model.attempt import Kind, State
+from moorage.model.identity import PartId
 from moorage.model.policy import Policy, with_preset
 from moorage.report.reasons import describe
 from moorage.scheduler.actions import RecordAttempt, Solve, Start, Stop
@@ -65,7 +66,7 @@ class Scenario:
             self.tell(*map(Started, started), *(Ended(a, State.CANCELLED) for a in self.stopping))
 
     def answer(self):
-        """What the solver makes of the cycle in flight."""
+        """Return the solver's answer to the evaluation in flight."""
         action, self.solving = self.solving, None
         return Proposed(action.cycle, propose(action.snapshot, Budget(steps=2_000)))
 
@@ -104,7 +105,7 @@ class Scenario:
         self.confirm()
 
     def take_down(self, *nodes):
-        """Just these nodes are down from here on."""
+        """Report that exactly these nodes are down."""
         hit = [a.id for a in self.running.values() if set(a.member_nodes) & set(nodes)]
         self._reports += 1
         self.tell(NodesDown(frozenset(nodes), self._reports), *(Ended(a, State.LOST) for a in hit))
@@ -125,7 +126,7 @@ class Scenario:
         return sorted(node for attempt in running for node in attempt.member_nodes)
 
     def started(self, name):
-        """The times at which it was started."""
+        """Return the times at which it was started."""
         return [time for time, action in self.starts if action.attempt.name == name]
 
     def cause(self, name):
@@ -170,4 +171,4 @@ class Scenario:
 
 
 def _is_part(attempt, work):
-    return attempt == work or attempt.startswith((f"{work}/", f"{work}["))
+    return PartId.parse(work).includes(PartId.parse(attempt))

@@ -12,7 +12,7 @@ from moorage.search.budget import Budget
 from scenario import Scenario
 
 
-class Steered(Scenario):
+class WorkflowScenario(Scenario):
     """`takes` says how long an attempt really runs. Plans and data come only when told to."""
 
     def __init__(self, *arguments, objective="makespan", takes=None, steps=2_000, **options):
@@ -25,7 +25,7 @@ class Steered(Scenario):
         self._takes = takes
 
     def plan(self):
-        """What the planner makes of the oldest request."""
+        """Return the planner's answer to the oldest request."""
         return self._planner.answer(self.planning.pop(0))
 
     def finish_planning(self):
@@ -59,8 +59,8 @@ class Steered(Scenario):
                 return
         raise AssertionError("it never came to rest")
 
-    def promise(self, name):
-        """What was promised, what was reached, and how often it was planned again."""
+    def planned_vs_actual(self, name):
+        """Return the planned and the real makespan, and how often it was planned again."""
         return astuple(self.scheduler.planned_vs_actual[name])
 
     def _step(self):

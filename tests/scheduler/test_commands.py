@@ -1,39 +1,41 @@
-"""Cancelling, holding, priorities, drained nodes, and the conclusion of whole pieces of work."""
+"""Cancelling, holding, priorities, drained nodes, and the end of whole pieces of work."""
 
 import gc
 
 import pytest
 
 from builders import cluster, job, task, workflow
-from durable_scenario import Kept
+from durable_scenario import DurableScenario
 from moorage.model import reason_types as why
 from moorage.model.attempt import State
 from moorage.scheduler.actions import WorkFinished
 from moorage.scheduler.events import Cancelled, Ended, Held, Released, Reprioritized, Submitted
 from moorage.scheduler.submissions import JobEntry
-from workflow_scenario import Steered
+from workflow_scenario import WorkflowScenario
+
+UNDRAINED = why.NodeFilter(beside_services=True, drained=True)
 
 
 def one_core(preset="easy"):
-    s = Kept(cluster(1, cpu=1), preset)
+    s = DurableScenario(cluster(1, cpu=1), preset)
     s.submit(job("first", time_limit=10))
     return s
 
 
 def test_a_cancelled_array_concludes_once_its_running_part_has_stopped():
-    s = Kept(cluster(1, cpu=1))
+    s = DurableScenario(cluster(1, cpu=1))
     s.submit(job("sweep", array=range(3), retries=1), job("next", after="sweep"))
     s.cancel("sweep")
     assert s.scheduler.status("sweep").reason == why.Stopping("was cancelled")
-    assert list(s.concluded) == ["next"]
+    assert list(s.finished) == ["next"]
     s.confirm()
-    assert s.concluded["sweep"] == WorkFinished("sweep", State.CANCELLED, "was cancelled")
-    assert s.concluded["next"].reason == why.DependencyFailed("sweep", State.CANCELLED)
+    assert s.finished["sweep"] == WorkFinished("sweep", State.CANCELLED, "was cancelled")
+    assert s.finished["next"].reason == why.DependencyFailed("sweep", State.CANCELLED)
     assert s.scheduler.status("sweep") is None
 
 
 def test_a_job_that_fails_as_it_is_cancelled_is_not_retried():
-    s = Kept(cluster(1))
+    s = DurableScenario(cluster(1))
     s.submit(job("flaky", retries=3))
     s.tell(Ended(1, State.FAILED, 1), Cancelled("flaky"))
     assert [record.state for record in s.records] == [State.FAILED]
@@ -43,24 +45,24 @@ def test_a_job_that_succeeds_before_it_can_be_stopped_has_succeeded():
     s = one_core()
     s.cancel("first")
     s.end("first")
-    assert s.concluded["first"] == WorkFinished("first", State.SUCCEEDED, exit_code=0)
+    assert s.finished["first"] == WorkFinished("first", State.SUCCEEDED, exit_code=0)
 
 
 def test_work_can_be_cancelled_in_the_turn_of_its_submission():
-    s = Kept(cluster(1))
-    s.facts["late"] = Submitted(job("late"))
+    s = DurableScenario(cluster(1))
+    s.submissions["late"] = Submitted(job("late"))
     s.tell(Cancelled("late"), Submitted(job("late")), Held("unknown"))
     assert (s.state("late"), s.starts) == (State.CANCELLED, [])
 
 
 def test_a_workflow_concludes_as_its_first_failure_did_once_its_other_branches_have_ended():
-    s = Kept(cluster(1))
+    s = DurableScenario(cluster(1))
     s.submit(workflow("w", task("a"), task("b"), task("c", after="a")))
     s.tell(Ended(s._attempt("w/a"), State.FAILED, 2, "exited with 2"))
-    assert not s.concluded
+    assert not s.finished
     s.end("w/b")
     reason = why.PartFailed("w/a", why.EndedAs(State.FAILED, "exited with 2"))
-    assert s.concluded["w"] == WorkFinished("w", State.FAILED, reason, 2)
+    assert s.finished["w"] == WorkFinished("w", State.FAILED, reason, 2)
 
 
 def test_a_held_job_blocks_nobody_and_is_released_to_the_back_of_the_queue():
@@ -76,7 +78,7 @@ def test_a_held_job_blocks_nobody_and_is_released_to_the_back_of_the_queue():
 
 
 def test_holding_lets_running_parts_end_and_keeps_their_children_and_retries_back():
-    s = Kept(cluster(1))
+    s = DurableScenario(cluster(1))
     s.submit(workflow("w", task("a"), task("b", after="a"), task("flaky", retries=1)))
     s.hold("w")
     s.end("w/a")
@@ -105,16 +107,16 @@ def test_jobs_on_a_drained_node_run_to_their_end_and_none_follows():
     s.drain("n1", "a node that is gone")
     s.advance(20)
     assert s.state("first") == State.SUCCEEDED
-    assert s.why("next") == "waits for a node: all are drained"
+    assert s.reason("next") == why.NodesClosed(UNDRAINED)
     s.drain()
     assert s.started("next") == [20]
 
 
 def test_a_job_says_so_if_only_a_drained_node_would_hold_it():
-    s = Kept(cluster(2, cpu=2))
+    s = DurableScenario(cluster(2, cpu=2))
     s.drain("n1")
     s.submit(job("gang", count=2, cpu=2), job("small"))
-    assert s.why("gang").endswith("1 would fit on the nodes that are not drained")
+    assert s.reason("gang") == why.TooFewFit((why.Amount("cpu", 2000),), 2, 1, UNDRAINED)
     assert s.nodes("small") == ["n2"]
 
 
@@ -124,36 +126,36 @@ def chain(name):
 
 @pytest.mark.parametrize("played", [None, 0, 6])
 @pytest.mark.parametrize(
-    "orders", [[Cancelled("w")], [Held("w"), Released("w")], [Reprioritized("w", 1)]]
+    "commands", [[Cancelled("w")], [Held("w"), Released("w")], [Reprioritized("w", 1)]]
 )
-def test_orders_reach_a_workflow_before_and_after_it_is_planned(orders, played):
-    s = Steered(cluster(2, cpu=1))
+def test_orders_reach_a_workflow_before_and_after_it_is_planned(commands, played):
+    s = WorkflowScenario(cluster(2, cpu=1))
     s.submit(chain("other"))
     s.submit(chain("w"))
     if played is not None:
         s.play(played)
-    for order in orders:
-        s.tell(order)
+    for command in commands:
+        s.tell(command)
         s.confirm()
         s.play(1)
     s.play_out()
-    assert s.state("w/b") == ("cancelled" if isinstance(orders[0], Cancelled) else "succeeded")
+    assert s.state("w/b") == ("cancelled" if isinstance(commands[0], Cancelled) else "succeeded")
     assert s.state("other/b") == "succeeded"
     assert s.scheduler.settled
 
 
 def test_a_planned_workflow_leaves_a_node_that_is_drained():
-    s = Steered(cluster(2, cpu=1))
+    s = WorkflowScenario(cluster(2, cpu=1))
     s.submit(chain("w"))
     s.play(1)
-    Kept.drain(s, *s.nodes("w"))
+    DurableScenario.drain(s, *s.nodes("w"))
     s.play_out()
     assert s.state("w/b") == "succeeded"
 
 
 @pytest.mark.parametrize("preset", ["conservative", "fair-share"])
 def test_nothing_is_left_of_work_that_has_concluded(preset):
-    s = Kept(cluster(2, cpu=1, memory=2000), preset)
+    s = DurableScenario(cluster(2, cpu=1, memory=2000), preset)
     s.submit(job("lasting", memory=1999), job("patient", count=2))
     gc.collect()
     before = sum(type(each) is JobEntry for each in gc.get_objects())

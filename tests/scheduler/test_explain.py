@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from builders import cluster, job, node, task, workflow
-from durable_scenario import Kept
+from durable_scenario import DurableScenario
 from moorage.model import reason_types as why
 from moorage.model.attempt import State
 from moorage.model.queue_policy import Limit
@@ -15,19 +15,19 @@ from moorage.scheduler.explain import ESTIMATE_DEPTH
 
 
 def test_the_first_job_says_what_is_short_on_which_nodes_and_what_it_has_reserved():
-    s = Kept(cluster(2, cpu=4, memory=8))
+    s = DurableScenario(cluster(2, cpu=4, memory=8))
     s.submit(job("a", cpu=3, time_limit=600), job("b", cpu=2, memory=7, time_limit=60))
     s.submit(job("next", cpu=2, memory=4))
-    assert s.explain("next") == [
-        "next is first in the queue, and waits for running jobs to end.",
-        "It needs 2 cores; free on n1: at most 1 core.",
-        "It needs 4Gi of memory; free on n2: at most 1Gi of memory.",
-        "It has reserved room on n2, which is free in 1m at the latest.",
+    assert s.details("next") == [
+        why.About("next", why.FirstInQueue()),
+        why.ShortNow(("cpu", 2000), 1, ("n1",), most_free=("cpu", 1000)),
+        why.ShortNow(("memory", 4 * 2**30), 1, ("n2",), most_free=("memory", 2**30)),
+        why.Reservation(None, ("n2",), seconds=60, reserved=True),
     ]
 
 
 def test_a_job_that_would_fit_says_whom_it_would_delay():
-    s = Kept(cluster(1, cpu=4))
+    s = DurableScenario(cluster(1, cpu=4))
     s.submit(job("a", cpu=2, time_limit=60))
     s.submit(job("wide", cpu=4, priority=2), job("small", time_limit=90))
     assert s.details("small") == [
@@ -39,7 +39,7 @@ def test_a_job_that_would_fit_says_whom_it_would_delay():
 
 
 def test_the_parts_of_the_order_are_given_for_both_jobs():
-    s = Kept(cluster(1, cpu=1), "fair-share")
+    s = DurableScenario(cluster(1, cpu=1), "fair-share")
     s.submit(job("used", user="ana"), job("more", user="ana"))
     s.advance(8640)
     s.submit(job("fresh", user="bo"))
@@ -51,7 +51,7 @@ def test_the_parts_of_the_order_are_given_for_both_jobs():
 
 
 def test_a_starving_job_is_named_as_such():
-    s = Kept(cluster(1, cpu=1))
+    s = DurableScenario(cluster(1, cpu=1))
     s.restart(policy=replace(s.policy, queue=replace(s.policy.queue, starvation=60)))
     s.submit(job("a"), job("old"))
     s.advance(90)
@@ -60,7 +60,7 @@ def test_a_starving_job_is_named_as_such():
 
 
 def test_only_jobs_that_could_take_its_nodes_are_ahead_of_it():
-    s = Kept(cluster([node("a", 1), node("b", 1)], partitions={"p": ["a"], "q": ["b"]}))
+    s = DurableScenario(cluster([node("a", 1), node("b", 1)], partitions={"p": ["a"], "q": ["b"]}))
     s.submit(job("p", partition="p", array=range(1500)), job("q", partition="q", array=range(2)))
     assert s.details("q")[0] == why.About("q[1]", why.FirstInQueue())
     assert s.details("p[12]")[1] == why.JobsAhead(11, False, "p[1]", why.QueuedEarlier())
@@ -68,7 +68,7 @@ def test_only_jobs_that_could_take_its_nodes_are_ahead_of_it():
 
 
 def test_a_limit_is_given_with_what_counts_against_it():
-    s = Kept(cluster(2), limits=(Limit(resources={"cpu": 3000}),))
+    s = DurableScenario(cluster(2), limits=(Limit(resources={"cpu": 3000}),))
     s.submit(job("a", cpu=2), job("theirs", user="bo"), job("b", cpu=2))
     (limit,) = s.policy.limits
     assert s.details("b") == [
@@ -78,7 +78,7 @@ def test_a_limit_is_given_with_what_counts_against_it():
 
 
 def test_a_workflow_tells_of_its_parts_and_of_causes_of_death():
-    s = Kept(cluster(1))
+    s = DurableScenario(cluster(1))
     s.submit(workflow("w", task("a", retries=2), task("b", "a"), task("c")))
     s.tell(Ended(s._attempt("w/a"), State.OUT_OF_MEMORY, reason="needed more than 1Gi"))
     s.tell(Ended(s._attempt("w/c"), State.FAILED, 2, "exited with 2"))
@@ -89,10 +89,10 @@ def test_a_workflow_tells_of_its_parts_and_of_causes_of_death():
         why.PartsByState("w", {State.RUNNING: 1, State.WAITING: 1, State.FAILED: 1}),
         failure,
     ]
-    assert s.explain("w/a") == [
-        "w/a has run on n1 for 5s.",
-        "It started because it was first in the queue.",
-        "Its last attempt ran out of memory: needed more than 1Gi. Retries left: 1.",
+    assert s.details("w/a") == [
+        why.About("w/a", why.RunningFor(("n1",), seconds=5, time_limit=None)),
+        why.StartedBecause(why.InTurn()),
+        why.RetriesLeft(why.EndedAs(State.OUT_OF_MEMORY, "needed more than 1Gi"), left=1),
     ]
     assert (s.details("w/c"), s.details("w/z")) == ([failure], [])
 
@@ -101,19 +101,19 @@ def test_a_workflow_tells_of_its_parts_and_of_causes_of_death():
 def test_estimates_come_true_if_every_job_runs_to_its_limit(preset):
     for seed in range(6):
         rng = random.Random(seed)
-        s = Kept(cluster(3, cpu=4), preset, limits=(Limit(running=4),))
+        s = DurableScenario(cluster(3, cpu=4), preset, limits=(Limit(running=4),))
         for n in range(25):
             shape = {"cpu": rng.randint(1, 4), "count": rng.randint(1, 2)}
             order = {"priority": rng.randint(0, 1), "user": rng.choice("ab")}
             s.submit(job(f"j{n}", time_limit=rng.randint(5, 60), **shape, **order))
-        waiting = [name for name in s.facts if s.state(name) == "waiting"]
-        estimates = s.scheduler.estimated_starts(s.facts, s.now)
+        waiting = [name for name in s.submissions if s.state(name) == "waiting"]
+        estimates = s.scheduler.estimated_starts(s.submissions, s.now)
         s.advance(10_000)
         assert estimates == {name: s.started(name)[0] for name in waiting}, seed
 
 
 def test_there_is_no_estimate_behind_a_job_without_a_limit_nor_far_down_the_queue():
-    s = Kept(cluster(1, cpu=1))
+    s = DurableScenario(cluster(1, cpu=1))
     s.submit(
         job("sweep", array=range(ESTIMATE_DEPTH + 1), time_limit=10), job("far", time_limit=10)
     )

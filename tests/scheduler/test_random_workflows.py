@@ -13,7 +13,7 @@ from moorage.model.cluster import Network
 from moorage.model.schedule import Objective
 from moorage.model.work import Workflow
 from moorage.scheduler.events import Delivered, Ended, Submitted
-from workflow_scenario import Steered
+from workflow_scenario import WorkflowScenario
 
 
 def some_workflow(rng, name, after):
@@ -73,7 +73,7 @@ def check_world(seed):
         node(f"n{i}", rng.choice([1, 2, 4]), gpu=rng.randint(0, 1), speed=rng.choice([1, 3]))
         for i in range(rng.randint(1, 4))
     ]
-    s = Steered(
+    s = WorkflowScenario(
         replace(cluster(nodes), network=rng.choice([None, Network(bandwidth=3)])),
         rng.choice(["easy", "fcfs", "conservative"]),
         objective=rng.choice(["makespan", rng.choice(list(Objective))]),

@@ -117,7 +117,7 @@ def test_nor_that_of_a_third_when_what_it_comes_after_cannot_fit():
     s.submit(service("db", cpu=5), service("web", cpu=2, after="db"), service("other", cpu=3))
     s.finish_solving()
     assert s.state("other") == "running"
-    assert s.why("web") == "comes after db, which is left out"
+    assert describe(s.reason("web")) == "comes after db, which is left out"
 
 
 def test_a_service_gains_no_priority_from_one_that_cannot_follow_it():

@@ -8,8 +8,9 @@ import pytest
 
 from builders import any_of, cluster, job, node, rule, service, task, term, workflow
 from moorage.model.attempt import Kind, State
+from moorage.model.reason_types import AwaitsDependencies, BehindAtLimit
+from moorage.model.service_reasons import BeingPlaced, NodesReserved
 from moorage.model.work import OWN_MEMBERS, Job, Service, Workflow
-from moorage.report.reasons import describe
 from moorage.scheduler.events import Ended, Ready, Started, Submitted
 from scenario import Scenario
 
@@ -171,10 +172,9 @@ def check_world(world, preset, seed):
     assert s.scheduler.settled, seed
     steps = {name: step for work in world.work for name, step in steps_of(work).items()}
     for name, reason in s.scheduler.reasons():
-        why = describe(reason)
-        assert "reserved" not in why, seed
-        assert "being placed" not in why, seed
-        if name in steps and not why.startswith("waits for w"):
+        assert not isinstance(reason, NodesReserved | BehindAtLimit | BeingPlaced), seed
+        follows_a_task = isinstance(reason, AwaitsDependencies) and reason.names[0][0] == "w"
+        if name in steps and not follows_a_task:
             assert (
                 steps[name].tags
                 or steps[name].constraints
