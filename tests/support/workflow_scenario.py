@@ -3,7 +3,7 @@
 import math
 from dataclasses import astuple, replace
 
-from moorage.engine.solvers import Planning
+from moorage.engine.solvers import Searches
 from moorage.model.schedule import Objective
 from moorage.scheduler.actions import PlanWorkflows, Send
 from moorage.scheduler.events import Delivered
@@ -21,7 +21,7 @@ class WorkflowScenario(Scenario):
         self.planning = []
         self.sending = []
         self.causes = []
-        self._planner = Planning(budget=Budget(steps=steps))
+        self._planner = Searches(budget=Budget(steps=steps))
         self._takes = takes
 
     def plan(self):

@@ -160,7 +160,7 @@ class Unschedulable(Reason):
 
     @property
     def code(self) -> str:
-        return code_of(self.refusal, State.WAITING)
+        return self.refusal.code
 
 
 class BeingPlanned(Reason, code="planning"):

@@ -10,9 +10,6 @@ from moorage.scheduler.lifecycle import TransitionLog
 from moorage.scheduler.services.proposal import Snapshot
 from moorage.workflow.problem import WorkflowProblem
 
-IN_TURN = "first in the queue"
-"""The cause of most starts."""
-
 
 @dataclass(frozen=True, slots=True)
 class Start:

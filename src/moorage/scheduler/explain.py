@@ -14,7 +14,6 @@ from moorage.batch.intake import yields
 from moorage.batch.queue import JobQueue
 from moorage.cluster.state import QueuedJob
 from moorage.model import reason_types as why
-from moorage.model import wording
 from moorage.model.attempt import State, WorkStatus
 from moorage.model.queue_policy import Limit, Owner
 from moorage.model.reasons import AnyReason, Reason
@@ -316,8 +315,3 @@ def _advance(queue: JobQueue[QueuedJob], ends: list[tuple[float, int, QueuedJob]
     while ends and ends[0][0] <= now < math.inf:
         queue.finish(heapq.heappop(ends)[2], now)
     return now
-
-
-def sum_of(points: why.Points) -> str:
-    parts = (f"{name.replace('_', ' ')} {wording.number(value)}" for name, value in points.items())
-    return f"{wording.number(sum(points.values()))} ({', '.join(parts)})"

@@ -105,8 +105,6 @@ class Scheduler:
         )
         self._workflows = self._jobs.workflows
         self._explainer = JobExplainer(allocator, self._dependencies, self._jobs)
-        self.services, self.workflows, self.standing = self._services, self._workflows, self.status
-        self.supervisor = self._services
         self._names: set[str] = set()  # of all work that was submitted and is not forgotten
         self._work_ids = count(1)
         self._delays: dict[int, Delayed] = {}  # of the attempts that have not started, by their id
@@ -321,8 +319,6 @@ class Scheduler:
         unplaced = self._services.without_a_place()
         return any(keeps_out_service(self._allocator, service) for service in unplaced)
 
-    service_is_kept_out = property(_service_awaits_others)
-
     # Questions of users
 
     def counts(self) -> Counts:
@@ -349,7 +345,7 @@ class Scheduler:
         """Return how a whole job, array, workflow or service is doing, or None once it is over."""
         if submission := self._jobs.submissions.get(name):
             return None if submission.is_over else self._explainer.status(submission)
-        return self._services.standing(name)
+        return self._services.status(name)
 
     def why(self, name: str, now: float) -> list[AnyReason]:
         """Explain some work or a part of it, with the deciding reason first. Empty if unknown."""

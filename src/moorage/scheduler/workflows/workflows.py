@@ -55,8 +55,6 @@ class Workflows:
         planned = (flow for flow in self._arrived.values() if flow.plans)
         return {flow.workflow.name: flow.planned_vs_actual for flow in planned}
 
-    promises = planned_vs_actual
-
     @property
     def priority_being_planned(self) -> int | None:
         """The highest priority among the workflows that wait for their first plan."""
