@@ -180,22 +180,18 @@ class Ledger:
     def subject_of(self, constraint: Constraint, node: int) -> Allocation:
         """Return an allocation on the node that the constraint binds. There must be one."""
         watchers = self._watchers[min(next(constraint.terms()).target)]
-        wanted, here = (
-            _without_subject(constraint),
-            (each for each in watchers if node in each.shares),
-        )
+        wanted = _without_subject(constraint)
+        here = (each for each in watchers if node in each.shares)
         return next(each for each in here if wanted in map(_without_subject, each.constraints))
 
     def load_of(self, allocations: Sequence[Allocation]) -> NDArray[np.int64]:
         """Return what these allocations would take of each node."""
         load = np.zeros_like(self.free)
-        if nodes := [node for allocation in allocations for node in allocation.shares]:
-            vectors = np.array(
-                [self.cluster.vector(each.request) for each in allocations], np.int64
-            )
-            each = vectors.repeat([len(allocation.shares) for allocation in allocations], axis=0)
+        if nodes := [node for each in allocations for node in each.shares]:
+            vectors = [self.cluster.vector(each.request) for each in allocations]
+            rows = np.array(vectors, np.int64).repeat([len(a.shares) for a in allocations], axis=0)
             counts = np.array([count for each in allocations for count in each.shares.values()])
-            np.add.at(load, nodes, each * counts[:, None])
+            np.add.at(load, nodes, rows * counts[:, None])
         return load
 
     def _charge(self, allocation: Allocation, sign: int) -> None:
