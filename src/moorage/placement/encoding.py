@@ -193,9 +193,8 @@ class Encoding:
         kind, tags = Kind(count, demand, homes=homes), service.tags_of(container)
         for constraint in self.problem.binding(service, container):
             if self._matters(constraint):
-                rule = self._rule(
-                    constraint, tags, on_arrival=bool(homes) and not constraint.lasting
-                )
+                on_arrival = bool(homes) and not constraint.lasting
+                rule = self._rule(constraint, tags, on_arrival=on_arrival)
                 kind.rules[rule] = kind.rules.get(rule, 0) + 1
         self._tags.append(tags)
         for tag in tags:

@@ -211,9 +211,8 @@ class CountingProofs:
 
     def _could_hold(self, term: Cardinality, tags: Tags) -> NDArray[np.bool_] | None:
         counts, in_no_set = self._counts(term.target, term.scope), self._in_no_set(term.scope)
-        lacking = term.min and term.min - max(
-            0, self._possible_holders(term.target) - (term.target <= tags)
-        )
+        itself = term.target <= tags
+        lacking = term.min and term.min - max(0, self._most_holders(term.target) - itself)
         if lacking <= 0 and not counts and not in_no_set:
             return None
         others = np.zeros(len(self._free), np.int64)
@@ -223,7 +222,7 @@ class CountingProofs:
         holds[in_no_set] = term.lenient
         return holds if term.max is None else holds & (others <= min(term.max, _UNBOUNDED))
 
-    def _possible_holders(self, target: Tags) -> int:
+    def _most_holders(self, target: Tags) -> int:
         fewest = min((self._by_tag.get(tag, []) for tag in target), key=len)
         return sum(count for tags, count in fewest if target <= tags)
 
@@ -232,9 +231,8 @@ class CountingProofs:
         sets_of, counts = self._cluster.scopes[term.scope].sets_of, self._by_set(term)
         spare = np.full(len(counts), _UNBOUNDED)
         for sets in filter(None, (list(sets_of[node]) for node in allocation.shares)):
-            limit = max(
-                min(most, _UNBOUNDED) + (term.target <= allocation.tags), counts[sets].max()
-            )
+            itself = term.target <= allocation.tags
+            limit = max(min(most, _UNBOUNDED) + itself, counts[sets].max())
             spare[sets] = np.minimum(spare[sets], limit - counts[sets])
         return spare
 
@@ -242,7 +240,7 @@ class CountingProofs:
         """Return, for each set, how many more it may take if the emptiest gets all it could."""
         counts, members = self._by_set(term), self._cluster.scopes[term.scope].members
         own = room if term.scope == NODE else np.array([room[list(m)].sum() for m in members])
-        more = max(0, self._possible_holders(term.target) - count)
+        more = max(0, self._most_holders(term.target) - count)
         filled = np.delete(counts + np.minimum(own, count), [*self._ledger.down_sets(term.scope)])
         emptiest = int(filled.min(initial=_UNBOUNDED)) + more
         return np.maximum(emptiest + min(term.max_skew or 0, _UNBOUNDED) - counts, 0)

@@ -7,7 +7,7 @@ hard constraint where it arrives, and no other comes to miss one by more than it
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -63,7 +63,11 @@ class Replicas:
     constraints: list[Constraint]
     """The hard constraints, whether they last or bind only on arrival."""
     on: Counter[int]
-    among: list[_Subjects] = field(default_factory=list)
+    among: list[_Subjects]
+
+    @property
+    def name(self) -> str:
+        return self.allocation.name
 
 
 class MoveChecker:
@@ -71,11 +75,8 @@ class MoveChecker:
 
     def __init__(self, problem: PlacementProblem, placement: Placement) -> None:
         ledger, allocations = problem.ledger, problem.allocations(placement)
-        self._scopes, self._evaluator = (
-            ledger.cluster.scopes,
-            ConstraintEvaluator(ledger, allocations),
-        )
-        self._cluster = ledger.cluster
+        self._cluster, self._scopes = ledger.cluster, ledger.cluster.scopes
+        self._evaluator = ConstraintEvaluator(ledger, allocations)
         self._closed = node_mask(problem.closed, len(ledger.free))
         self._free = ledger.free - ledger.load_of(allocations)
         self._subjects: dict[tuple[Constraint, Tags], _Subjects] = {}
@@ -107,9 +108,8 @@ class MoveChecker:
         """Return the first constraint that the move would break. Room is not looked at."""
         evaluator, tags, counts = self._evaluator, replicas.allocation.tags, self._counts(replicas)
         evaluator.move(counts, source, target)
-        own = next(
-            (c for c in replicas.constraints if evaluator.extents_on({target: 1}, tags, c)), None
-        )
+        broken = (c for c in replicas.constraints if evaluator.extents_on({target: 1}, tags, c))
+        own = next(broken, None)
         missed = [] if own else list(self._missed_by_others(replicas, source, target))
         evaluator.move(counts, target, source)
         if own:
@@ -145,9 +145,8 @@ class MoveChecker:
         for constraint in hard:
             self._note_counts(constraint)
         demand = np.array(self._cluster.vector(allocation.request), np.int64)
-        return Replicas(
-            allocation, demand, hard, Counter(allocation.shares), self._add_subjects(allocation)
-        )
+        among = self._add_subjects(allocation)
+        return Replicas(allocation, demand, hard, Counter(allocation.shares), among)
 
     def _add_subjects(self, allocation: Allocation) -> list[_Subjects]:
         """Add the replicas to the subjects of each of their lasting hard constraints."""

@@ -46,9 +46,7 @@ class Router:
     def is_exhaustive(self) -> bool:
         """Whether it is proved that there is no order when none is found."""
         nodes, states = len(self._problem.ledger.free), 1
-        for homes in (
-            homes for layout in self._problem.today.values() for homes in layout.values()
-        ):
+        for homes in (each for layout in self._problem.today.values() for each in layout.values()):
             states *= math.comb(nodes + len(homes) - 1, len(homes))
             if states > _MOST_STATES:
                 return False
@@ -109,10 +107,7 @@ class Router:
                         moved = tuple(sorted((*nodes[:at], target, *nodes[at + 1 :])))
                         after = (*state[:index], moved, *state[index + 1 :])
                         if after not in ways and not checker.violation(replicas, source, target):
-                            ways[after] = (
-                                *ways[state],
-                                Move(replicas.allocation.name, source, target),
-                            )
+                            ways[after] = (*ways[state], Move(replicas.name, source, target))
                             queue.append(after)
         self._arrange(queue[0])
         return ways
@@ -153,9 +148,7 @@ class _GreedyOrder:
         while self._pending:
             if not (self._advance() or self._make_room() or self._clear_way()):
                 held_back = (pending for pending in self._pending if pending.violations)
-                places = (
-                    (t.replicas.allocation.name, node) for t in held_back for node in t.sources
-                )
+                places = ((t.replicas.name, node) for t in held_back for node in t.sources)
                 return Route(None, frozenset(places))
             self._pending = [pending for pending in self._pending if pending.sources]
         return Route(tuple(self._moves))
@@ -206,13 +199,9 @@ class _GreedyOrder:
                 waiting[target].append(pending.replicas)
 
         def frees(pending: _PendingMoves, node: int) -> bool:
-            return any(
-                self._checker.has_room(each, node, pending.replicas) for each in waiting[node]
-            )
+            return any(self._checker.has_room(r, node, pending.replicas) for r in waiting[node])
 
-        ways = [
-            (t, node) for t in self._pending if t.stops for node in t.sources if node in waiting
-        ]
+        ways = [(p, n) for p in self._pending if p.stops for n in p.sources if n in waiting]
         for pending, source in sorted(ways, key=lambda way: not frees(*way)):
             if (spare := next(self._spares(pending.replicas, source), None)) is not None:
                 self._move(pending.replicas, source, spare)
@@ -266,7 +255,7 @@ class _GreedyOrder:
 
     def _move(self, replicas: Replicas, source: int, target: int) -> None:
         self._checker.move(replicas, source, target)
-        self._moves.append(Move(replicas.allocation.name, source, target))
+        self._moves.append(Move(replicas.name, source, target))
 
 
 def _take(nodes: Counter[int], node: int) -> None:

@@ -82,9 +82,7 @@ def values_of(diff: PlacementDiff) -> Objectives:
 def total_soft_weight(diff: PlacementDiff) -> float:
     """Sum the soft constraints' weights over every container: placed or not, or a watcher."""
     problem = diff.problem
-    subjects = [
-        (sum(allocation.shares.values()), allocation.constraints) for allocation in diff.watchers
-    ]
+    subjects = [(sum(each.shares.values()), each.constraints) for each in diff.watchers]
     for service in problem.services:
         subjects += [(c.count, problem.binding(service, c)) for c in service.containers]
     return sum(count * (c.weight or 0.0) for count, constraints in subjects for c in constraints)

@@ -97,10 +97,9 @@ def place_in_order(
     if not _orphans(problem.services, solution):
         return solution
     # Either what they come after goes first, or they stay out. Neither way is known to be best.
+    reprioritized = replace(problem, services=tuple(_reprioritized(problem.services)))
     ways = [
-        _without_orphans(
-            replace(problem, services=tuple(_reprioritized(problem.services))), place, {}
-        ),
+        _without_orphans(reprioritized, place, {}),
         _without_orphans(problem, place, _orphans(problem.services, solution)),
     ]
     levels = sorted({service.priority for service in problem.services}, reverse=True)

@@ -46,9 +46,8 @@ def solution_of(
     # With a ledger, the bound counts nodes that the objective does not.
     tight = len(diff.used) == nodes_bound and not problem.ledger.in_use.any()
     excess = weighted(problem.objectives, values) - tight * problem.objectives.nodes * values.nodes
-    settled = (tight or not problem.shrink) and not (
-        problem.empties_nodes and _has_optional_moves(diff)
-    )
+    may_save_moves = problem.empties_nodes and _has_optional_moves(diff)
+    settled = (tight or not problem.shrink) and not may_save_moves
     return Solution(
         placement,
         unplaced,
@@ -111,11 +110,9 @@ def _undrained(diff: PlacementDiff) -> dict[int, str]:
     else:
         why = "no other node was found with room for {} within the hard constraints"
     return {
-        node: next(
-            filter(None, (_why_blocked(checker, allocation, node) for allocation in holdings)), None
-        )
-        or why.format(wording.some(allocation.label for allocation in holdings))
-        for node, holdings in sorted(remaining.items())
+        node: next(filter(None, (_why_blocked(checker, each, node) for each in allocations)), None)
+        or why.format(wording.some(allocation.label for allocation in allocations))
+        for node, allocations in sorted(remaining.items())
     }
 
 

@@ -170,9 +170,8 @@ class RingPlayer:
         part = replace(self._budget, steps=steps)
         replan = partial(plan_ring, planner=self._planner, budget=part, start=plan.nodes)
         layouts = LayoutModel(problem, plan, replan)
-        return RingOutcome(
-            plan, {when: simulate_ring(layouts, timeline, start, when) for when in When}
-        )
+        traces = {when: simulate_ring(layouts, timeline, start, when) for when in When}
+        return RingOutcome(plan, traces)
 
 
 def _has_cluster_to_itself(workload: Workload) -> bool:

@@ -29,9 +29,7 @@ def with_spreads_kept(problem: PlacementProblem, legal: Placement) -> PlacementP
 
     def limited(service: Service) -> Service:
         spreads = dict.fromkeys(spreads_of(problem, service))
-        limits = tuple(
-            limit for spread in spreads for limit in _limits(problem, spread, evaluators)
-        )
+        limits = tuple(limit for each in spreads for limit in _limits(problem, each, evaluators))
         return replace(service, constraints=service.constraints + limits) if limits else service
 
     return replace(problem, services=tuple(map(limited, problem.services)))
@@ -68,9 +66,7 @@ def _limits(
         return
     # A holder in no set would break the limit as it stands.
     sets_of = problem.ledger.cluster.scopes[term.scope].sets_of
-    if all(
-        sets_of[node] for evaluator in evaluators for node in evaluator.holders(term.target, NODE)
-    ):
+    if all(sets_of[node] for each in evaluators for node in each.holders(term.target, NODE)):
         skew = max(1, *(high - low for high, low in zip(fullest, emptiest, strict=True)))
         yield replace(hard, options=((replace(term, max_skew=skew),),))
 

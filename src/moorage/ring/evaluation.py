@@ -101,9 +101,7 @@ def lower_bound(topology: RingTopology, prices: np.ndarray | None = None) -> flo
         return alone
     relaxation = _Relaxation(topology)
     unpriced = [np.zeros(len(topology.channels))]
-    priced = (
-        [] if prices is None or topology.meshed else [factor * prices for factor in _PRICE_FACTORS]
-    )
+    priced = [] if prices is None or topology.meshed else [f * prices for f in _PRICE_FACTORS]
     return min(alone, max(relaxation.bound(each) for each in unpriced + priced))
 
 

@@ -46,9 +46,8 @@ def plan_ring(
 def fixed_ring(problem: RingProblem) -> RingPlan:
     """Find the best routes, rates and shares for a ring of all the nodes, in their order."""
     evaluator, meter = RingEvaluator(RingTopology(problem)), Meter(Budget(steps=10_000))
-    return _plan(
-        problem, evaluator, rerouted(evaluator, Candidate(range(len(problem.nodes))), meter)
-    )
+    everyone = Candidate(range(len(problem.nodes)))
+    return _plan(problem, evaluator, rerouted(evaluator, everyone, meter))
 
 
 def _baselines(evaluator: RingEvaluator, meter: Meter) -> Iterator[Candidate]:

@@ -97,9 +97,8 @@ class Search:
             before = self.step
             # A node alone sends nothing, so no small change leads away from it.
             neighborhood.start_from(list(self.best.order if len(self.best.order) > 1 else start))
-            self._offer(
-                Candidate(self._anneal(neighborhood, scale, random.Random(f"{self._seed} {turn}")))
-            )
+            rng = random.Random(f"{self._seed} {turn}")
+            self._offer(Candidate(self._anneal(neighborhood, scale, rng)))
             idle = 0 if self.step < before * (1 - 10 * _CLOSE) else idle + 1
 
     def _reroute(self, orders: Sequence[Sequence[int]]) -> None:
@@ -107,9 +106,8 @@ class Search:
         rng, choices = random.Random(self._seed), self._topology.choices
         best = sorted(orders, key=lambda order: self._offer_rerouted(Candidate(order)))[:_FINALISTS]
         for _, order in product(range(_ROUTINGS), best):
-            self._offer_rerouted(
-                Candidate(order, [rng.choice(choices(*e)) for e in ends_of(order)])
-            )
+            picks = [rng.choice(choices(*ends)) for ends in ends_of(order)]
+            self._offer_rerouted(Candidate(order, picks))
 
     def _offer_rerouted(self, candidate: Candidate) -> float:
         if self.finished or not self._meter.steps_left:
@@ -170,9 +168,8 @@ def rerouted(evaluator: RingEvaluator, candidate: Candidate, meter: Meter) -> Ca
             for pick in evaluator.topology.choices(*ends):
                 if pick != best.picks[message] and meter.steps_left:
                     meter.spend(1)
-                    other = Candidate(
-                        best.order, [*best.picks[:message], pick, *best.picks[message + 1 :]]
-                    )
+                    picks = [*best.picks[:message], pick, *best.picks[message + 1 :]]
+                    other = Candidate(best.order, picks)
                     if (step := evaluator.best(other, cutoff := least * (1 - _CLOSE))) < cutoff:
                         best, least = other, step
     return best
@@ -323,9 +320,8 @@ def _sweeps(topology: RingTopology) -> Iterator[list[int]]:
         fastest = np.array(rankings[0])
         rankings += [fastest[topology.site[fastest] == site] for site in range(topology.sites)]
     for ranking in map(np.array, rankings):
-        for size in np.unique(
-            np.geomspace(1, min(len(ranking), topology.most), 60).round().astype(int)
-        )[1:]:
+        sizes = np.geomspace(1, min(len(ranking), topology.most), 60).round().astype(int)
+        for size in np.unique(sizes)[1:]:
             chosen = ranking[:size]
             yield chosen[np.lexsort((port[chosen], turn[chosen]))].tolist()
 

@@ -6,7 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -183,9 +183,7 @@ def _alternative_paths(
     tries = min(_TRIES, _MOST_EFFORT // (len(sites) * sum(map(len, inner.values())) + 1))
     found: dict[tuple[int, int], list[Path]] = {}
     for source in sites:
-        for _, tree in zip(
-            range(max(1, tries)), _trees(vertex[source], inner, routing), strict=False
-        ):
+        for tree in islice(_trees(vertex[source], inner, routing), max(1, tries)):
             for target in sites:
                 known = (routing.between[source][target], *found.get((source, target), ()))
                 if (path := tree[vertex[target]]) not in known:

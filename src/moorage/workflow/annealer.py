@@ -10,7 +10,7 @@ import numpy as np
 from moorage.model.cluster import Contention
 from moorage.search.arrays import ints, ints_of, reals, reals_of
 from moorage.search.rng import Rng
-from moorage.workflow.baselines import list_scheduler_for
+from moorage.workflow.baselines import builder_for
 from moorage.workflow.encoding import Encoding, Goal
 from moorage.workflow.evaluator import Evaluator
 from moorage.workflow.graph import Candidate
@@ -35,7 +35,7 @@ class Annealer:
         self._graph, self._rng = graph, Rng(seed)
         self._contended = model is not Contention.IDEAL
         self._per_byte_at_port = encoding.arrays.network.per_byte_at_port
-        self._builder = list_scheduler_for(encoding)
+        self._builder = builder_for(encoding)
         self._trial = self._builder.candidate
         self._current, self.best = Candidate(graph.tasks), Candidate(graph.tasks)
         self._evaluator = Evaluator(graph, self._trial, model)

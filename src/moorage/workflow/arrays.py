@@ -17,7 +17,7 @@ _SAMPLE = 64
 """On a larger cluster, the routes among this many nodes stand for all of them."""
 
 
-class TransferCost(NamedTuple):
+class LinkCost(NamedTuple):
     """The seconds that a transfer takes, as a linear function of its size."""
 
     latency: float = 0.0
@@ -33,10 +33,10 @@ class NetworkCosts:
 
     routes: Routes
     model: Contention
-    least: TransferCost
+    least: LinkCost
     """A cost that no route is below."""
-    mean: TransferCost
-    most: TransferCost
+    mean: LinkCost
+    most: LinkCost
     uniform: bool
     """Whether all routes cost the same."""
     per_byte_at_port: float = 0.0
@@ -46,25 +46,17 @@ class NetworkCosts:
     def of(cls, cluster: Cluster) -> NetworkCosts:
         routes, network, count = Routes(cluster), cluster.network, len(cluster.nodes)
         if network is None or count == 1:
-            return cls(
-                routes,
-                Contention.IDEAL,
-                TransferCost(),
-                TransferCost(),
-                TransferCost(),
-                uniform=True,
-            )
+            free = LinkCost()
+            return cls(routes, Contention.IDEAL, free, free, free, uniform=True)
         nodes = sorted({at * count // _SAMPLE for at in range(_SAMPLE)})
         pairs = [(one, other) for one in nodes for other in nodes if one != other]
         sample = np.array([(routes.latency(*pair), 1 / routes.bandwidth(*pair)) for pair in pairs])
-        least, mean, most = (
-            TransferCost(*f(sample, axis=0).tolist()) for f in (np.min, np.mean, np.max)
-        )
+        least, mean, most = (LinkCost(*f(sample, 0).tolist()) for f in (np.min, np.mean, np.max))
         uniform = least == most if count <= _SAMPLE else routes.alike()
         if uniform:
             mean = least
         elif count > _SAMPLE:
-            least = TransferCost(0.0, 1 / routes.widest())
+            least = LinkCost(0.0, 1 / routes.widest())
         port = least.per_byte if network.model is Contention.ONE_PORT else 0.0
         if network.model is Contention.SHARED:
             port = 1 / routes.widest_port()

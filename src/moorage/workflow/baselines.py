@@ -10,7 +10,7 @@ import numpy as np
 from moorage.model.history import Floats, Ints
 from moorage.search.arrays import ints
 from moorage.search.heaps import Heaps
-from moorage.workflow.arrays import TransferCost
+from moorage.workflow.arrays import LinkCost
 from moorage.workflow.encoding import Encoding
 from moorage.workflow.graph import Candidate, Graph
 from moorage.workflow.list_scheduler import ListScheduler
@@ -23,9 +23,8 @@ _Queue = list[tuple[float, int]]
 
 def heft(encoding: Encoding) -> Candidate:
     """Heterogeneous Earliest Finish Time: by upward rank, each where it ends first, gaps too."""
-    return list_schedule(
-        list_scheduler_for(encoding), encoding.by_priority(_coarse(upward_ranks(encoding)))
-    )
+    order = encoding.by_priority(_coarse(upward_ranks(encoding)))
+    return list_schedule(builder_for(encoding), order)
 
 
 def cpop(encoding: Encoding) -> Candidate:
@@ -38,7 +37,7 @@ def cpop(encoding: Encoding) -> Candidate:
     nodes = np.full(graph.tasks, -1)
     if min(totals) < math.inf:
         nodes[path] = np.argmin(totals)
-    return list_schedule(list_scheduler_for(encoding), free_first(encoding, priority), nodes)
+    return list_schedule(builder_for(encoding), free_first(encoding, priority), nodes)
 
 
 def mcp(encoding: Encoding) -> Candidate:
@@ -48,14 +47,12 @@ def mcp(encoding: Encoding) -> Candidate:
     below = np.zeros_like(level)
     np.maximum.at(below, arrays.parent, level[arrays.child])
     order = np.asarray(encoding.graph.topological)
-    return list_schedule(
-        list_scheduler_for(encoding), order[np.lexsort((-below[order], -level[order]))]
-    )
+    return list_schedule(builder_for(encoding), order[np.lexsort((-below[order], -level[order]))])
 
 
 def eft(encoding: Encoding) -> Candidate:
     """Earliest Finish Time: of all pairs of a free task and a node, the one that ends first."""
-    builder, frontier = list_scheduler_for(encoding), _Frontier(encoding)
+    builder, frontier = builder_for(encoding), _Frontier(encoding)
     builder.inserting = False
     free, fresh = Heaps(1, encoding.graph.tasks), frontier.sources
     for _ in range(encoding.graph.tasks):
@@ -67,7 +64,7 @@ def eft(encoding: Encoding) -> Candidate:
 
 def fcp(encoding: Encoding) -> Candidate:
     """Fast Critical Path: only the first idle node and the sender of the last data are tried."""
-    builder = list_scheduler_for(encoding)
+    builder = builder_for(encoding)
     builder.inserting = False
     idle = _IdleNodes(encoding, builder)
     for task in _roughly_by_rank(encoding):
@@ -89,7 +86,7 @@ def dsc_llb(encoding: Encoding) -> Candidate:
     return _LoadBalancer(encoding, dominant_clusters(encoding)).balance()
 
 
-def list_scheduler_for(encoding: Encoding, graph: Graph | None = None) -> ListScheduler:
+def builder_for(encoding: Encoding, graph: Graph | None = None) -> ListScheduler:
     arrays = encoding.arrays
     latency, per_byte = arrays.network.most
     transfers = latency * len(arrays.size) + per_byte * arrays.size.sum()
@@ -124,9 +121,8 @@ def free_first(encoding: Encoding, priority: Floats) -> Ints:
 def _result(builder: ListScheduler) -> Candidate:
     """Return a copy of what is booked, in the order of its starts."""
     candidate, order = builder.candidate.copy(), np.asarray(builder.graph.topological)
-    np.asarray(candidate.order)[:] = order[
-        np.argsort(np.asarray(candidate.start)[order], kind="stable")
-    ]
+    starts = np.asarray(candidate.start)[order]
+    np.asarray(candidate.order)[:] = order[np.argsort(starts, kind="stable")]
     return candidate
 
 
@@ -223,9 +219,9 @@ class _Graham:
     def __init__(self, encoding: Encoding) -> None:
         costs = encoding.arrays.costs
         self._graph, self._frontier = encoding.graph, _Frontier(encoding)
-        self._builder = list_scheduler_for(encoding)
+        self._builder = builder_for(encoding)
         self._builder.inserting = False
-        self._key = (-encoding.bottom_levels(costs.mean, TransferCost())).tolist()
+        self._key = (-encoding.bottom_levels(costs.mean, LinkCost())).tolist()
         self._events = sorted((self._graph.release[t], False, t) for t in self._frontier.sources)
         self._free: list[tuple[float, int]] = []
         # Once a task does not fit, the others of its shape wait behind it.
@@ -322,7 +318,7 @@ class _LoadBalancer:
     def __init__(self, encoding: Encoding, cluster: list[int]) -> None:
         self._cluster, self._frontier = cluster, _Frontier(encoding)
         self._key = (-upward_ranks(encoding)).tolist()
-        self._builder = list_scheduler_for(encoding)
+        self._builder = builder_for(encoding)
         self._builder.inserting = False
         self._idle = _IdleNodes(encoding, self._builder)
         self._home = {

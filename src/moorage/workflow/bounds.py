@@ -40,16 +40,12 @@ class Bounds:
     @cached_property
     def ends(self) -> Floats:
         """The earliest end of each workflow, even if it had the cluster to itself."""
-        encoding = self._encoding
+        encoding, arrays = self._encoding, self._encoding.arrays
         # A tail that leads through a barrier is not the workflow's own.
-        has_barrier = set(
-            encoding.owner[encoding.arrays.begun : encoding.arrays.first_pending].tolist()
-        )
+        awaited = set(encoding.owner[arrays.begun : arrays.first_pending].tolist())
         order = np.argsort(encoding.owner, kind="stable")
         groups = np.split(order, np.bincount(encoding.owner + 1).cumsum()[:-1])[1:]
-        return np.array(
-            [self._last_end(g, tails=at not in has_barrier) for at, g in enumerate(groups)]
-        )
+        return np.array([self._last_end(g, tails=at not in awaited) for at, g in enumerate(groups)])
 
     def value(self, goal: Goal) -> float:
         alone = goal.value(self.ends)

@@ -44,12 +44,9 @@ class _Checker:
         if plan.tasks.keys() != {task.name for task in workflow.tasks}:
             yield "its tasks are not those of the plan"
             return
-        awaited = [
-            self._plans[name] for name in workflow.after if name in self._plans and not begun
-        ]
-        release = max(
-            workflow.submit, self._problem.now, *(p.release + p.makespan for p in awaited)
-        )
+        awaited = [self._plans[n] for n in workflow.after if n in self._plans and not begun]
+        ends = [other.release + other.makespan for other in awaited]
+        release = max(workflow.submit, self._problem.now, *ends)
         sent = {(transfer.parent, transfer.child): transfer for transfer in plan.transfers}
         for task in workflow.tasks:
             slot = plan.tasks[task.name]

@@ -106,9 +106,8 @@ def _transfers(encoding: Encoding, evaluator: Evaluator) -> list[tuple[Transfer,
 
 def _critical_path(encoding: Encoding, evaluator: Evaluator, workflow: int) -> tuple[str, ...]:
     own = np.fromiter(encoding.numbers[workflow].values(), np.int64)
-    own = own[
-        np.asarray(evaluator.candidate.end)[own] == np.asarray(evaluator.candidate.end)[own].max()
-    ]
+    ends = np.asarray(evaluator.candidate.end)[own]
+    own = own[ends == ends.max()]
     task, chain = int(own[np.asarray(evaluator.rank)[own].argmax()]), []
     release, cause, end = encoding.arrays.release[task], evaluator.cause, evaluator.candidate.end
     while task >= 0 and end[task] >= release:

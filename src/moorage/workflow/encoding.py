@@ -15,7 +15,7 @@ from moorage.model.resources import Resources
 from moorage.model.schedule import Objective
 from moorage.model.work import Task, TaskSpec, Workflow
 from moorage.search.arrays import reals_of
-from moorage.workflow.arrays import NetworkCosts, ProblemArrays, TransferCost
+from moorage.workflow.arrays import LinkCost, NetworkCosts, ProblemArrays
 from moorage.workflow.graph import Graph
 from moorage.workflow.problem import Hold, WorkflowProblem, costs_of
 
@@ -42,10 +42,10 @@ class Encoding:
     def mirror(self) -> Graph:
         return Graph(self.arrays.mirrored())
 
-    def bottom_levels(self, seconds: Floats, transfer: TransferCost) -> Floats:
+    def bottom_levels(self, seconds: Floats, transfer: LinkCost) -> Floats:
         return np.asarray(self.graph.bottom_levels(reals_of(seconds), *transfer))
 
-    def top_levels(self, seconds: Floats, transfer: TransferCost) -> Floats:
+    def top_levels(self, seconds: Floats, transfer: LinkCost) -> Floats:
         """Return the longest chain before each task's start."""
         levels: Floats = np.asarray(self.mirror.bottom_levels(reals_of(seconds), *transfer))
         return levels - seconds
@@ -74,7 +74,7 @@ class Goal:
     @classmethod
     def of(cls, encoding: Encoding) -> Goal:
         objective = encoding.problem.objective
-        since = np.array([workflow.submit for workflow in encoding.problem.workflows], np.float64)
+        since = np.array([each.submit for each in encoding.problem.workflows], np.float64)
         weight = np.ones_like(since)
         if objective in (Objective.MAKESPAN, Objective.SUM_COMPLETION):
             since[:] = since.min()
@@ -106,19 +106,14 @@ def encode(problem: WorkflowProblem) -> Encoding:
     owner = np.repeat([part.owner for part in parts], [len(part.tasks) for part in parts])
     fixed = sum(len(part.tasks) for part in begun)
     first_pending = fixed + len(barriers)
-    release = np.array([max(workflow.submit, problem.now) for workflow in workflows], np.float64)[
-        owner
-    ]
+    release = np.array([max(each.submit, problem.now) for each in workflows], np.float64)[owner]
     release[:fixed] = problem.now
     edges = _edges(tasks, (map(numbers[at].__getitem__, _parents(part)) for at, part in parts))
     if barriers:
         barrier_of = {
             workflows[barrier.owner].name: task for task, barrier in enumerate(barriers, fixed)
         }
-        awaited = [
-            [barrier_of[name] for name in workflow.after if name in barrier_of]
-            for workflow in workflows
-        ]
+        awaited = [[barrier_of[n] for n in each.after if n in barrier_of] for each in workflows]
         edges = _with_barriers(edges, awaited, owner, first_pending)
     costs = costs_of(tasks, problem, fixed, first_pending)
     arrays = ProblemArrays(
@@ -131,7 +126,7 @@ def critical_paths(encoding: Encoding) -> Floats:
     """Return each workflow's longest chain, with every task on its best node or as it ran."""
     problem, seconds = encoding.problem, encoding.arrays.costs.least
     if not encoding.arrays.first_pending:
-        return encoding.greatest(encoding.bottom_levels(seconds, TransferCost()))
+        return encoding.greatest(encoding.bottom_levels(seconds, LinkCost()))
     paths = []
     for workflow, numbers in zip(problem.workflows, encoding.numbers, strict=True):
         lengths = {name: float(seconds[task]) for name, task in numbers.items()}
@@ -165,22 +160,15 @@ def _remainder_of(name: str, hold: Hold, now: float) -> Task:
 def _barriers(problem: WorkflowProblem) -> list[_Part]:
     awaited = {name for workflow in problem.workflows for name in workflow.after}
     workflows = enumerate(problem.workflows)
-    return [
-        _Part(at, [_barrier(workflow, problem)])
-        for at, workflow in workflows
-        if workflow.name in awaited
-    ]
+    return [_Part(at, [_barrier(each, problem)]) for at, each in workflows if each.name in awaited]
 
 
 def _pending(problem: WorkflowProblem) -> list[_Part]:
     parts = []
     for at, workflow in enumerate(problem.workflows):
         slots = problem.begun.get(workflow.name)
-        parts.append(
-            _Part(
-                at, [t for t in workflow.tasks if t.name not in slots] if slots else workflow.tasks
-            )
-        )
+        tasks = [t for t in workflow.tasks if t.name not in slots] if slots else workflow.tasks
+        parts.append(_Part(at, tasks))
     return parts
 
 

@@ -206,11 +206,8 @@ class ListScheduler:
 
     def book(self, task: int, node: int, start: float) -> None:
         end = start + max(self.graph.seconds(task, node), self._instant)
-        self.candidate.node[task], self.candidate.start[task], self.candidate.end[task] = (
-            node,
-            start,
-            end,
-        )
+        self.candidate.node[task] = node
+        self.candidate.start[task], self.candidate.end[task] = start, end
         self.calendar.book(task, node, start, end)
         if task >= self.graph.first_pending:
             self._last_start[node] = start

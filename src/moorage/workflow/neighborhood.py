@@ -19,9 +19,7 @@ class Neighborhood:
 
     def __init__(self, graph: Graph, candidate: Candidate, rng: Rng) -> None:
         self._graph, self._candidate, self._rng = graph, candidate, rng
-        self.unplaced = (
-            False  # True if the last change left nodes for the list scheduler to choose.
-        )
+        self.unplaced = False  # True if the last change left some nodes to be chosen.
         self._position = ints(graph.tasks)
         self._chain, self._length = ints(graph.tasks), 0  # The critical tasks.
         self._group = ints(graph.tasks)
@@ -168,9 +166,8 @@ class Neighborhood:
     def _some_task(self) -> int:
         if self._length > 0 and self._coin():
             return self._chain[self._rng.below(self._length)]
-        return self._graph.first_pending + self._rng.below(
-            self._graph.tasks - self._graph.first_pending
-        )
+        first = self._graph.first_pending
+        return first + self._rng.below(self._graph.tasks - first)
 
     def _some_node(self, task: int) -> int:
         """Draw the node of a parent or a child, or any node."""

@@ -39,10 +39,8 @@ def plan_workflows(
         encoding = encode(problem)
         if encoding.arrays.costs.least.max() == math.inf:
             raise InputError(
-                Diagnostic(
-                    workflow.origin, f'The workflow "{workflow.name}" cannot be planned: {why}.'
-                )
-                for workflow, why in _unplannable(problem)
+                Diagnostic(each.origin, f'The workflow "{each.name}" cannot be planned: {why}.')
+                for each, why in _unplannable(problem)
             )
         if planner != "search":
             return _run_baseline(encoding, planner)
@@ -53,9 +51,8 @@ def _run_baseline(encoding: Encoding, planner: str) -> Schedule:
     began = perf_counter()
     candidate = BASELINES[planner](encoding)
     seconds = perf_counter() - began
-    return replace(
-        decode(encoding, candidate, Goal.of(encoding), Bounds(encoding)), seconds=seconds
-    )
+    schedule = decode(encoding, candidate, Goal.of(encoding), Bounds(encoding))
+    return replace(schedule, seconds=seconds)
 
 
 def _run_search(encoding: Encoding, meter: Meter, seed: int) -> Schedule:
@@ -80,7 +77,7 @@ def why_unplannable(
         if (why := _own_reason(workflow, problem))
     }
     found = {**(known or {}), **found}
-    after = {workflow.name: workflow.after for workflow in problem.workflows}
+    after = {each.name: each.after for each in problem.workflows}
     for name in TopologicalSorter(after).static_order():
         for awaited in after.get(name, ()):
             if awaited in found:
@@ -110,6 +107,4 @@ def _infeasible(tasks: list[Task], problem: WorkflowProblem) -> list[Task]:
 
 def _unplannable(problem: WorkflowProblem) -> list[tuple[Workflow, str]]:
     found = why_unplannable(problem)
-    return [
-        (workflow, found[workflow.name]) for workflow in problem.workflows if workflow.name in found
-    ]
+    return [(each, found[each.name]) for each in problem.workflows if each.name in found]

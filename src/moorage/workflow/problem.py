@@ -153,9 +153,8 @@ def costs_of(
         ]
     )
     kind = np.fromiter(map(number.__getitem__, keys), np.int64, len(keys))
-    return Costs(
-        np.nan_to_num(runtime), speed, kind, given, *_scarce(demand, free, closed, first_pending)
-    )
+    scarce = _scarce(demand, free, closed, first_pending)
+    return Costs(np.nan_to_num(runtime), speed, kind, given, *scarce)
 
 
 def _demands(requests: list[Resources], cluster: Cluster) -> Ints:

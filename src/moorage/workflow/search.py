@@ -14,9 +14,9 @@ from moorage.workflow import baselines
 from moorage.workflow.annealer import Annealer
 from moorage.workflow.baselines import (
     BASELINES,
+    builder_for,
     free_first,
     list_schedule,
-    list_scheduler_for,
     upward_ranks,
 )
 from moorage.workflow.decoding import ends_of, evaluate
@@ -95,10 +95,8 @@ class Search:
     def _try(self, candidates: Iterator[Candidate], share: float) -> None:
         """Evaluate candidates until they have had this share of the remaining budget."""
         limit = self._meter.used + share * (1 - self._meter.used)
-        while (
-            not self._proved and self._meter.used < limit and (candidate := next(candidates, None))
-        ):
-            self._evaluate(candidate)
+        while not self._proved and self._meter.used < limit and (each := next(candidates, None)):
+            self._evaluate(each)
 
     def _evaluate(self, candidate: Candidate) -> None:
         """Give the candidate its true value, and keep it if it is among the best."""
@@ -196,10 +194,7 @@ def _low_traffic_starts(encoding: Encoding) -> Iterator[Candidate]:
     """Yield candidates that send less data than the baselines would."""
     if not np.any(encoding.graph.mean_delay):
         return
-    builder, order = (
-        list_scheduler_for(encoding),
-        encoding.by_priority(baselines.upward_ranks(encoding)),
-    )
+    builder, order = builder_for(encoding), encoding.by_priority(upward_ranks(encoding))
     contended = encoding.arrays.network.model is not Contention.IDEAL
     for delay_factor in (2, 4, 8, 16, 64) if contended else (2,):
         builder.delay_factor = delay_factor
@@ -215,16 +210,15 @@ def _forward_backward(encoding: Encoding, rng: np.random.Generator) -> Iterator[
     a fork, which list scheduling is good at.
     """
     arrays = encoding.arrays
-    forward, backward = list_scheduler_for(encoding), list_scheduler_for(encoding, encoding.mirror)
+    forward, backward = builder_for(encoding), builder_for(encoding, encoding.mirror)
     noise = 0.0
     while True:
         seconds = arrays.costs.mean * rng.lognormal(0, noise, encoding.graph.tasks)
         order = encoding.by_priority(encoding.bottom_levels(seconds, arrays.network.mean))
         for _ in range(_PASSES):
             yield (candidate := list_schedule(forward, order))
-            mirrored = list_schedule(
-                backward, encoding.by_priority(-np.asarray(candidate.end))[::-1]
-            )
+            last_first = encoding.by_priority(-np.asarray(candidate.end))[::-1]
+            mirrored = list_schedule(backward, last_first)
             order = encoding.by_priority(np.asarray(mirrored.end))
             yield list_schedule(forward, order, np.asarray(mirrored.node))
         noise = rng.choice((0.05, 0.2, 0.5))
@@ -238,14 +232,10 @@ def _by_workflow(encoding: Encoding, goal: Goal, rng: np.random.Generator) -> It
     The first sequences are by release, by work, and by weight for work. Then one workflow of the
     best sequence is moved at a time, so the caller must set each candidate's value.
     """
-    costs, ranks, builder = (
-        encoding.arrays.costs,
-        upward_ranks(encoding),
-        list_scheduler_for(encoding),
-    )
+    costs, ranks, builder = encoding.arrays.costs, upward_ranks(encoding), builder_for(encoding)
     work = _work(encoding)
     span = work / max(1, costs.capacity[:, 0].sum())
-    release = np.array([workflow.submit for workflow in encoding.problem.workflows])
+    release = np.array([each.submit for each in encoding.problem.workflows])
     keys = (release, work / goal.weight, release + span, release + 1 / goal.weight, work)
     untried = [np.argsort(key, kind="stable") for key in reversed(keys)]
     best, least = untried[0], np.inf
@@ -259,9 +249,8 @@ def _by_workflow(encoding: Encoding, goal: Goal, rng: np.random.Generator) -> It
 def _shortest_first(encoding: Encoding, goal: Goal) -> Candidate:
     """Spare short workflows a wait for long ones, where the greatest term stays the same."""
     sequence = np.argsort(_work(encoding) / goal.weight, kind="stable")
-    return list_schedule(
-        list_scheduler_for(encoding), _task_order(encoding, sequence, upward_ranks(encoding))
-    )
+    order = _task_order(encoding, sequence, upward_ranks(encoding))
+    return list_schedule(builder_for(encoding), order)
 
 
 def _work(encoding: Encoding) -> Floats:
@@ -291,11 +280,11 @@ def _as_before(encoding: Encoding) -> Candidate:
             task, node = numbers.get(name), problem.cluster.index.get(slot.node)
             if task is not None and node is not None and costs.usable[costs.kind[task], node]:
                 nodes[task], priority[task] = node, -slot.turn
-    ranks = baselines.upward_ranks(encoding)
+    ranks = upward_ranks(encoding)
     last = priority.min(where=nodes >= 0, initial=0) - 1 - ranks.max()
     priority = np.where(nodes >= 0, priority, last + ranks)
     priority[: graph.first_pending] = np.inf
-    builder = list_scheduler_for(encoding)
+    builder = builder_for(encoding)
     builder.inserting = False
     return list_schedule(builder, free_first(encoding, priority), nodes)
 
@@ -303,10 +292,9 @@ def _as_before(encoding: Encoding) -> Candidate:
 def _on_nodes(encoding: Encoding, nodes: Ints) -> Candidate:
     """Schedule on these nodes. A task that cannot use its node goes where it ends first."""
     costs = encoding.arrays.costs
-    order = encoding.by_priority(baselines.upward_ranks(encoding))
-    return list_schedule(
-        list_scheduler_for(encoding), order, np.where(costs.usable[costs.kind, nodes], nodes, -1)
-    )
+    order = encoding.by_priority(upward_ranks(encoding))
+    usable = costs.usable[costs.kind, nodes]
+    return list_schedule(builder_for(encoding), order, np.where(usable, nodes, -1))
 
 
 def _clustered(encoding: Encoding, part: float) -> Candidate:

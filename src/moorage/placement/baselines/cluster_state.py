@@ -128,9 +128,8 @@ class Rule:
                 growth = (self.extents(nodes, term) - today) * self.subjects[nodes]
                 sets = counts.sets[:, nodes]
                 felt = growth * (counts.holders[sets] == counts.largest(nodes))
-                change += np.bincount(sets.ravel(), felt.ravel(), counts.size + 1)[counts.sets].sum(
-                    0
-                )
+                by_set = np.bincount(sets.ravel(), felt.ravel(), counts.size + 1)
+                change += by_set[counts.sets].sum(axis=0)
                 harm |= np.bincount(sets[felt > 0], None, counts.size + 1)[counts.sets].any(axis=0)
         return change, harm
 
@@ -191,7 +190,7 @@ class ClusterState:
         for allocation in ledger.watching(kind.tags for kind in self.kinds):
             for rule in self._rules_for(allocation.constraints, allocation.tags):
                 rule.subjects[list(allocation.shares)] += list(allocation.shares.values())
-        self.kinds_counted_in = self._connect()
+        self.counted_kinds = self._connect()
 
         for kind in self.kinds:
             for name in kind.container.running_on:
@@ -294,15 +293,15 @@ class ClusterState:
         for kind in self.kinds:
             for tag in kind.tags:
                 by_tag[tag].append(kind)
-        kinds_counted_in = {
+        counted_kinds = {
             counts: [k for k in min((by_tag[tag] for tag in target), key=len) if target <= k.tags]
             for (target, _), counts in self._set_counts.items()
         }
-        for counts, kinds in kinds_counted_in.items():
+        for counts, kinds in counted_kinds.items():
             for kind in kinds:
                 kind.counted_in.append(counts)
         for rule in self._rules.values():
             for term in rule.terms:
-                for kind in kinds_counted_in[term.counts]:
+                for kind in counted_kinds[term.counts]:
                     kind.watchers[rule] = None
-        return kinds_counted_in
+        return counted_kinds

@@ -273,7 +273,7 @@ class Greedy:
         """Return the waiting kinds that this one's hard minima count."""
         terms = (t for rule in kind.rules if rule.weight is None for t in rule.terms)
         counted = (
-            k for t in terms if t.cardinality.min for k in self._state.kinds_counted_in[t.counts]
+            k for t in terms if t.cardinality.min for k in self._state.counted_kinds[t.counts]
         )
         return [k for k in counted if self._is_waiting(k) and k.waiting > (k is kind)]
 

@@ -78,9 +78,8 @@ def _joint(
     if len(groups) == len(outcome.left_out):
         return outcome, wholes
     others = (s for s in outcome.problem.services if s.name not in solution.unplaced)
-    return SearchOutcome(
-        replace(outcome.problem, services=(*others, *wholes.values())), solution
-    ), wholes
+    problem = replace(outcome.problem, services=(*others, *wholes.values()))
+    return SearchOutcome(problem, solution), wholes
 
 
 def _findings(
@@ -182,8 +181,6 @@ class Preemptions:
             lower = service.runs_today and service.priority < priority
             if lower and any(node in nodes for node in allocation.shares):
                 ledger.remove(allocation)
-                rest = Counter(
-                    {n: count for n, count in allocation.shares.items() if n not in nodes}
-                )
+                rest = Counter({n: k for n, k in allocation.shares.items() if n not in nodes})
                 ledger.add(replace(allocation, shares=rest))
         return ledger

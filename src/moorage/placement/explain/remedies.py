@@ -148,16 +148,13 @@ class Remedies:
         containers = sorted(self._service.containers, key=lambda container: -container.count)
         for container in containers[:_MOST_CONTAINERS]:
             counts = range(container.count - 1, len(container.running_on), -1)
-            if remedy := self._least(
-                partial(Recount, self._service.name, container), counts, budget
-            ):
+            change = partial(Recount, self._service.name, container)
+            if remedy := self._least(change, counts, budget):
                 return remedy
         return None
 
     def _smaller(self, budget: ExplainBudget) -> Remedy | None:
-        containers = [
-            container for container in self._service.containers if not container.running_on
-        ]
+        containers = [each for each in self._service.containers if not each.running_on]
         for resource in self._resources:
             containers.sort(key=lambda container: -container.count * container.request[resource])
             for container in containers[:_MOST_CONTAINERS]:

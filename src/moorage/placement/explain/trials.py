@@ -237,9 +237,8 @@ def applied(problem: PlacementProblem, change: Change) -> PlacementProblem:
         case Recount(service, container, replicas):
             return _edited(problem, service, [container.name], lambda c: replace(c, count=replicas))
         case Resize(service, container, resource, amount):
-            return _edited(
-                problem, service, [container.name], lambda c: _asking(c, {resource: amount})
-            )
+            request = {resource: amount}
+            return _edited(problem, service, [container.name], lambda c: _asking(c, request))
         case AddNodes():
             return replace(problem, ledger=_extended(problem.ledger, change))
         case AllowMoves(moves):
@@ -256,10 +255,8 @@ def relaxed(
     """Return the problem with these constraints soft, requests at zero and nodes open."""
     rules = {rule: _eased(Soften(rule)) for rule in dropped if isinstance(rule, Rule)}
     nothing = {need.resource: 0 for need in dropped if isinstance(need, Need)}
-    containers = [c.name for s in problem.services if s.name == service for c in s.containers]
-    problem = _edited(
-        _rewritten(problem, rules), service, containers, lambda c: _asking(c, nothing)
-    )
+    names = [c.name for s in problem.services if s.name == service for c in s.containers]
+    problem = _edited(_rewritten(problem, rules), service, names, lambda c: _asking(c, nothing))
     reopened = any(isinstance(cause, Closure) for cause in dropped)
     return replace(problem, closed=frozenset()) if reopened else problem
 
@@ -292,9 +289,8 @@ def _rewritten(problem: PlacementProblem, rules: Mapping[Rule, Constraint]) -> P
 
     ledger = problem.ledger.copy()
     for allocation in problem.ledger:
-        if (
-            new := rewrite(allocation.constraints, owner_of(allocation), None)
-        ) != allocation.constraints:
+        new = rewrite(allocation.constraints, owner_of(allocation), None)
+        if new != allocation.constraints:
             ledger.remove(allocation)
             ledger.add(replace(allocation, constraints=new))
     services = tuple(

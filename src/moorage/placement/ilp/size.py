@@ -28,9 +28,7 @@ def refuse_if_too_large(problem: PlacementProblem) -> None:
 def _containers_and_terms(problem: PlacementProblem) -> tuple[int, int]:
     containers = [(service, c) for service in problem.services for c in service.containers]
     watchers = problem.ledger.watching(service.tags_of(c) for service, c in containers)
-    rules = [
-        c.options for s, each in containers for c in s.constraints_of(each, problem.constraints)
-    ]
+    rules = [c.options for s, k in containers for c in s.constraints_of(k, problem.constraints)]
     rules += {
         constraint.options for allocation in watchers for constraint in allocation.constraints
     }

@@ -35,4 +35,5 @@ cdef class ConstraintCounts:
     cdef bint _raises_min(self, int counter, int candidate, int host) noexcept nogil
     cdef void _update_min_count(self, int counter, int count, int change) noexcept nogil
     cdef inline bint _counts_kind(self, int counter, int kind) noexcept nogil
+    @cython.locals(index=int)
     cdef void _count(self, int kind, int node, int change) noexcept nogil

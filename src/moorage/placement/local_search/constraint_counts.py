@@ -23,16 +23,12 @@ class ConstraintCounts:
         self.nodes = len(encoding.free)
         self.kind = array("i", [k for k, kind in enumerate(kinds) for _ in range(kind.count)])
         self.node = array("i", [_NOWHERE]) * len(self.kind)
-        self.multiplicity = array(
-            "i", [n for kind in kinds for n in kind.multiplicity or [1] * kind.count]
-        )
+        self.multiplicity = array("i", [n for k in kinds for n in k.multiplicity or [1] * k.count])
         self.counters = Rows([kind.counters for kind in kinds])
         self.scope = array("i", encoding.scope_of)
         self._index_sets(encoding)
         self._index_rules(encoding)
-        fed = [
-            kind.count * encoding.overlap[self.scope[c]] for kind in kinds for c in kind.counters
-        ]
+        fed = [k.count * encoding.overlap[self.scope[c]] for k in kinds for c in k.counters]
         self._holders = Tally(sum(fed))
         # Each node's counts again, folded into a short row in which counters share places.
         self._sketch = array("i", [0]) * (self.nodes * (_SKETCH + 1))
@@ -197,11 +193,10 @@ class ConstraintCounts:
             self._sketch[node * (_SKETCH + 1) + (counter & _SKETCH)] += change
             row = self.sets_row(counter, node)
             for at in range(self.sets.start[row], self.sets.start[row + 1]):
-                self._holders.add(counter, self.sets.items[at], change)
-                if self._min_count[counter] >= 0 and self._is_up[self.sets.items[at]]:
-                    self._update_min_count(
-                        counter, self._holders.get(counter, self.sets.items[at]), change
-                    )
+                index = self.sets.items[at]
+                self._holders.add(counter, index, change)
+                if self._min_count[counter] >= 0 and self._is_up[index]:
+                    self._update_min_count(counter, self._holders.get(counter, index), change)
 
     def _update_min_count(self, counter: int, count: int, change: int) -> None:
         self._histogram.add(counter, count - change, -1)

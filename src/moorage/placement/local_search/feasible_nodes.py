@@ -56,9 +56,8 @@ class FeasibleNodes:
     def _large_enough(self, rule: Rule) -> _Mask:
         allowed = np.zeros(self._nodes, bool)
         for option in rule.options:
-            allowed |= np.logical_and.reduce(
-                [self._in_large_sets(t) for t in option if _needs_own_kind(t)]
-            )
+            masks = [self._in_large_sets(term) for term in option if _needs_own_kind(term)]
+            allowed |= np.logical_and.reduce(masks)
         return allowed
 
     def _fixed_nodes(self, rule: Rule) -> _Mask | None:
@@ -77,10 +76,8 @@ class FeasibleNodes:
 
     def _meets(self, term: Term) -> _Mask:
         nodes, sets = self._memberships(self._encoding.scope_of[term.counter])
-        holders, meets = (
-            self._most_holders(term.counter)[sets],
-            np.full(self._nodes, not term.outside),
-        )
+        holders = self._most_holders(term.counter)[sets]
+        meets = np.full(self._nodes, not term.outside)
         meets[nodes] = (term.least <= holders) & (holders <= term.most)
         return meets
 

@@ -18,7 +18,7 @@ cdef class Mover:
     cdef State _state
     cdef ConstraintCounts _counts
     cdef Loads _loads
-    cdef Rows _holders, _feasible_nodes
+    cdef Rows _holders, _feasible
     cdef Rng _rng
     cdef int[::1] _open, is_open, _mask_of, _mask_cursor
     cdef unsigned char[::1] _is_feasible
@@ -41,7 +41,7 @@ cdef class Mover:
     cdef void _consider_swap(self, int node, int partner, double delta) noexcept nogil
     cdef void _keep_if_best(self, int node, int partner, double delta) noexcept nogil
     @cython.locals(mask=i64)
-    cdef inline bint _is_infeasible(self, int replica, int node) noexcept nogil
+    cdef inline bint _is_excluded(self, int replica, int node) noexcept nogil
     cdef int _next_for(self, int kind) noexcept nogil
     @cython.locals(at=int, other=int, node=int)
     cdef int _next_feasible(self, int mask) noexcept nogil

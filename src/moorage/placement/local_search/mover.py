@@ -34,7 +34,7 @@ class Mover:
         self._open = array("i", range(self._counts.nodes))
         self.is_open = array("i", [1]) * self._counts.nodes
         self._opened, self._cursor = self._counts.nodes, 0
-        self._mask_of, self._feasible_nodes = array("i", feasible.of_kind), Rows(feasible.nodes)
+        self._mask_of, self._feasible = array("i", feasible.of_kind), Rows(feasible.nodes)
         self._is_feasible = array("B", feasible.flags)
         self._mask_cursor = array("i", [0]) * len(feasible.nodes)
         self.exploring = True  # Otherwise it only descends, and takes every move that ties.
@@ -64,7 +64,7 @@ class Mover:
             node = self._next_for(kind)
             # A rule that asks for many neighbors would otherwise pile them all on a few nodes.
             delta = _PROHIBITIVE * self._loads.overfill_delta(node, kind, _NONE)
-            if self._is_infeasible(replica, node):
+            if self._is_excluded(replica, node):
                 delta += _PROHIBITIVE
             load = self._loads.fullness(node, kind)
             emptier = load < best_load or (load == best_load and node < best)
@@ -154,11 +154,7 @@ class Mover:
         Resources are cheap to evaluate, so they go first, and rule out most swaps.
         """
         kind = self._counts.kind[self._moving]
-        if (
-            node == self._source
-            or not self.is_open[node]
-            or self._is_infeasible(self._moving, node)
-        ):
+        if node == self._source or not self.is_open[node] or self._is_excluded(self._moving, node):
             return
         optimistic = if_unrelated = -self._source_delta
         delta = self._load_delta(node, _NONE)
@@ -184,7 +180,7 @@ class Mover:
 
     def _consider_swap(self, node: int, partner: int, delta: float) -> None:
         """Evaluate a swap, which must pay on the moving replica's side: a partner has its turn."""
-        if self._is_infeasible(partner, self._source):
+        if self._is_excluded(partner, self._source):
             return
         self._counts.leave(partner)
         delta += self._state.rule_delta(self._moving, node) - self._source_delta
@@ -199,7 +195,7 @@ class Mover:
         if delta < self._best_delta:
             self._target, self._partner, self._best_delta = node, partner, delta
 
-    def _is_infeasible(self, replica: int, node: int) -> bool:
+    def _is_excluded(self, replica: int, node: int) -> bool:
         """Return whether the node is ruled out. A replica's home never is."""
         mask = self._mask_of[self._counts.kind[replica]]
         if mask == _ANYWHERE or node == self._state.home[replica]:
@@ -217,14 +213,11 @@ class Mover:
 
     def _next_feasible(self, mask: int) -> int:
         """Return the next node of a mask. Each mask has a shuffled round of its own."""
-        at = self._feasible_nodes.start[mask] + self._mask_cursor[mask]
-        self._mask_cursor[mask] = (self._mask_cursor[mask] + 1) % self._feasible_nodes.length(mask)
-        other = at + self._rng.below(self._feasible_nodes.start[mask + 1] - at)
-        node = self._feasible_nodes.items[other]
-        self._feasible_nodes.items[other], self._feasible_nodes.items[at] = (
-            self._feasible_nodes.items[at],
-            node,
-        )
+        at = self._feasible.start[mask] + self._mask_cursor[mask]
+        self._mask_cursor[mask] = (self._mask_cursor[mask] + 1) % self._feasible.length(mask)
+        other = at + self._rng.below(self._feasible.start[mask + 1] - at)
+        node = self._feasible.items[other]
+        self._feasible.items[other], self._feasible.items[at] = self._feasible.items[at], node
         return node
 
     def _next_node(self) -> int:

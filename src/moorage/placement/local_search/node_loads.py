@@ -69,9 +69,8 @@ class Loads:
     def delta(self, node: int, arriving: int, leaving: int) -> float:
         delta = self.overfill_delta(node, arriving, leaving)
         if self.cost_weight:
-            delta += self.cost_weight * (
-                self._cost_with(node, arriving, leaving) - self.cost_of[node]
-            )
+            cost = self._cost_with(node, arriving, leaving)
+            delta += self.cost_weight * (cost - self.cost_of[node])
         return delta
 
     def overfill_delta(self, node: int, arriving: int, leaving: int) -> float:

@@ -49,12 +49,13 @@ cdef class Repair:
     cdef void _track_best(self) noexcept nogil
     cdef void _repair_overfill(self, int node) noexcept nogil
     cdef bint _repair_soft(self) noexcept nogil
-    @cython.locals(too_few=bint, anywhere=bint, improved=bint)
+    @cython.locals(too_few=bint, anywhere=bint, improved=bint, step=double)
     cdef void _repair(self, int subject, int binding) noexcept nogil
     @cython.locals(resource=int)
     cdef int _draw_shortage(self, int node) noexcept nogil
     cdef int _draw_conflict(self) noexcept nogil
     cdef int _draw_overfiller(self, int node) noexcept nogil
+    @cython.locals(is_hard=bint)
     cdef int _draw_violated(self, int subject, bint hard) noexcept nogil
     cdef int _draw_term(self, int binding, int node) noexcept nogil
     cdef int _draw_holder(self, int counter, int near) noexcept nogil

@@ -71,9 +71,8 @@ class Repair:
         A `move_weight` is given in a search for any legal placement, which ignores the nodes' cost.
         """
         self.mover.exploring = exploring
-        self._loads.cost_weight = (
-            soft / self._heaviest if self._has_rates and not move_weight else 0.0
-        )
+        has_costs = self._has_rates and not move_weight
+        self._loads.cost_weight = soft / self._heaviest if has_costs else 0.0
         for at in range(len(self._loads.weight)):
             self._loads.weight[at] = hard
         for replica in range(self.state.movable):
@@ -188,9 +187,8 @@ class Repair:
     def _repair_soft(self) -> bool:
         """Try to repair one soft violation. Return False if there is none."""
         while self.state.soft_conflicts.size:
-            subject = self.state.soft_conflicts.items[
-                self._rng.below(self.state.soft_conflicts.size)
-            ]
+            at = self._rng.below(self.state.soft_conflicts.size)
+            subject = self.state.soft_conflicts.items[at]
             binding = self._draw_violated(subject, False)
             if binding != _NONE:
                 self._repair(subject, binding)
@@ -235,9 +233,8 @@ class Repair:
                 improved = self.mover.move_away(subject, _NONE)
         if not improved and self.mover.exploring:
             self.failures[subject if holder == _NONE or too_few else holder] += 1
-            self.state.weight[binding] += (
-                self._soft_step(binding) if self.state.soft_weight[binding] else 1.0
-            )
+            step = self._soft_step(binding) if self.state.soft_weight[binding] else 1.0
+            self.state.weight[binding] += step
 
     def _draw_shortage(self, node: int) -> int:
         """Draw one of the resources that are overfilled on the node."""
@@ -274,9 +271,8 @@ class Repair:
         if self._counts.node[subject] == _NOWHERE:
             return _NONE
         for binding in range(self.state.bindings.start[kind], self.state.bindings.start[kind + 1]):
-            if (self.state.soft_weight[binding] == 0) == hard and self.state.extent_of(
-                subject, binding
-            ):
+            is_hard = self.state.soft_weight[binding] == 0
+            if is_hard == hard and self.state.extent_of(subject, binding):
                 seen += 1
                 drawn = drawn if self._rng.below(seen) else binding
         return drawn

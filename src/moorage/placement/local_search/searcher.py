@@ -157,9 +157,8 @@ class Searcher:
 
     def confine(self, nodes: NDArray[np.intp] | None = None) -> None:
         """From here on, send replicas only to these nodes, or to any that is not closed."""
-        self._open = (
-            np.flatnonzero(~self.is_closed) if nodes is None else nodes[~self.is_closed[nodes]]
-        )
+        usable = ~self.is_closed
+        self._open = np.flatnonzero(usable) if nodes is None else nodes[usable[nodes]]
         self.repair.mover.confine(self._open.astype(np.int32).data)
 
     def is_open(self, nodes: Assignment) -> Mask:

@@ -22,7 +22,7 @@ cdef class State:
     cdef unsigned long long[::1] _rule_bits, _watcher_bits
     cdef double[::1] weight, soft_weight, move_weight
     cdef Rows bindings, _rule_bindings, _watching
-    cdef Tally _binding_of, _tolerated_extents
+    cdef Tally _binding_of, _tolerance
     cdef Pool conflicts, soft_conflicts, displaced
 
     @cython.locals(replica=int, kind=int, node=int, binding=int, extent=i64)

@@ -65,9 +65,7 @@ class State:
         self._rule_bindings, self._bound = Rows(of_rule), array("i", bound)
         self.soft_weight = array("d", soft_weight)  # Zero for a hard binding.
         self.weight = array("d", [1.0]) * len(soft_weight)
-        self._on_arrival = array(
-            "i", [encoding.rules[rule].on_arrival for rule in self.bindings.items]
-        )
+        self._on_arrival = array("i", [encoding.rules[r].on_arrival for r in self.bindings.items])
 
     def _index_watchers(self, encoding: encoded.Encoding) -> None:
         readers: list[list[int]] = [[] for _ in encoding.scope_of]
@@ -77,19 +75,14 @@ class State:
                 readers[term.counter].append(index)
                 self._local[index] &= encoding.scope_of[term.counter] == encoded.NODE_SCOPE
         self._watching = Rows(
-            [
-                sorted({rule for c in kind.counters for rule in readers[c]})
-                for kind in encoding.kinds
-            ]
+            [sorted({rule for c in k.counters for rule in readers[c]}) for k in encoding.kinds]
         )
 
     def _index_shortcuts(self, encoding: encoded.Encoding) -> None:
         # A binding that only caps a count on its node holds wherever there is nothing to count.
         caps = [rule.cap_on_node(encoding.scope_of) for rule in encoding.rules]
         self._capped = array("i", [caps[rule] for rule in self.bindings.items])
-        counters = [
-            kind.subject_counters.get(rule, -1) for kind in encoding.kinds for rule in kind.rules
-        ]
+        counters = [k.subject_counters.get(rule, -1) for k in encoding.kinds for rule in k.rules]
         self._subject_counter = array("i", counters)
         # The bit of each of a kind's rules, so that most residents need no lookup.
         bits = [sum({1 << (rule & 63) for rule in kind.rules}) for kind in encoding.kinds]
@@ -110,7 +103,7 @@ class State:
         self.tolerated = array("i", [0]) * self.replicas
         for replica in range(self.new, self.replicas):
             self.counts.enter(replica, self.home[replica])
-        tolerated_extents = {}
+        tolerances = {}
         for replica in range(self.new, self.replicas):
             kind, node = self.counts.kind[replica], self.home[replica]
             if replica < self.movable:
@@ -122,19 +115,16 @@ class State:
                 if extent and self.soft_weight[binding] and self._is_repairable(encoding, binding):
                     self._record(binding, replica, extent)
                 elif extent:
-                    tolerated_extents[binding, node, replica] = extent
-        self._tolerated_extents = Tally(len(tolerated_extents))
-        for (binding, node, replica), extent in tolerated_extents.items():
-            self._tolerated_extents.add(
-                binding, node, extent - self._tolerated_extents.get(binding, node)
-            )
+                    tolerances[binding, node, replica] = extent
+        self._tolerance = Tally(len(tolerances))
+        for (binding, node, replica), extent in tolerances.items():
+            self._tolerance.add(binding, node, extent - self._tolerance.get(binding, node))
             self.tolerated[replica] = True
             self._subject_counter[binding] = -1  # Its subjects in one set are no longer all alike.
 
     def _is_repairable(self, encoding: encoded.Encoding, binding: int) -> bool:
-        return (
-            self.movable > self.new or encoding.rules[self.bindings.items[binding]].wants_holders()
-        )
+        rule = encoding.rules[self.bindings.items[binding]]
+        return self.movable > self.new or rule.wants_holders()
 
     def faults(self) -> int:
         return self._hard_extent + self.loads.overfilled
@@ -188,7 +178,7 @@ class State:
             if self._on_arrival[binding]:
                 return 0
             if self.tolerated[replica]:
-                return max(0, extent - self._tolerated_extents.get(binding, node))
+                return max(0, extent - self._tolerance.get(binding, node))
         return extent
 
     def rule_delta(self, replica: int, node: int) -> float:
@@ -266,9 +256,8 @@ class State:
     def _delta_for(self, subject: int, binding: int, candidate: int, host: int) -> float:
         node = self.counts.node[subject]
         extent = self.counts.extent(self.bindings.items[binding], node, candidate, host)
-        change = self._beyond_tolerated(subject, binding, node, extent) - self.extent_of(
-            subject, binding
-        )
+        extent = self._beyond_tolerated(subject, binding, node, extent)
+        change = extent - self.extent_of(subject, binding)
         return self._charge(binding, subject, change)
 
     def _charge(self, binding: int, subject: int, change: int) -> float:
