@@ -174,9 +174,8 @@ def _times(table: Table, numbers: Numbers, submit: Floats) -> tuple[Floats, Floa
         for name in ("eligible", "start", "end")
     )
     remedy = "Mend the times, or remove the row."
-    if (
-        len(table.complaints) == errors_before
-    ):  # Else a start may be unknown only because it was refused.
+    # After an error, a start may be unknown only because it was refused.
+    if len(table.complaints) == errors_before:
         table.refuse(np.isnan(start) & ~np.isnan(end), "end", "has no start", remedy)
     table.refuse(start < submit, "start", "is before submit", remedy)
     table.refuse(end < start, "end", "is before start", remedy)

@@ -288,9 +288,7 @@ def _template(pod: _Pod, spec: Raw, *, is_bound_daemon: bool) -> Template:
     scheduling = {key: spec[key] for key in _SCHEDULING_FIELDS if spec.get(key)}
     if is_bound_daemon and isinstance(affinity := scheduling.get("affinity"), dict):
         # A DaemonSet names the node in each pod's affinity, which would make them all differ.
-        scheduling["affinity"] = {
-            key: each for key, each in affinity.items() if key != "nodeAffinity"
-        }
+        scheduling["affinity"] = {k: each for k, each in affinity.items() if k != "nodeAffinity"}
     metadata, text = pod.metadata, repr(scheduling)
     labels = metadata.labels if "atchLabelKeys" in text else {}
     own = {key: value for key, value in labels.items() if repr(key) in text}
@@ -364,9 +362,8 @@ def has_annotation(annotations: Mapping[str, str], key: str) -> bool:
 
 
 def _first_annotation(annotations: Mapping[str, str], keys: Sequence[str]) -> str:
-    return (
-        next((key for key in keys if has_annotation(annotations, key)), "") if annotations else ""
-    )
+    present = (key for key in keys if has_annotation(annotations, key))
+    return next(present, "") if annotations else ""
 
 
 def _local_kind(volume: Raw) -> str:
@@ -375,10 +372,8 @@ def _local_kind(volume: Raw) -> str:
         return "hostPath"
     if "emptyDir" not in volume:
         return ""
-    in_memory = (
-        isinstance(volume["emptyDir"], dict) and volume["emptyDir"].get("medium") == "Memory"
-    )
-    return "" if in_memory else "emptyDir"
+    source = volume["emptyDir"]
+    return "" if isinstance(source, dict) and source.get("medium") == "Memory" else "emptyDir"
 
 
 def gang_of(metadata: Metadata, scheduling_group: str) -> Gang | None:

@@ -69,9 +69,8 @@ class SchedulerCache:
 
     def apply(self, kind: str, change: Change) -> str:
         """Apply a watch event. If the object cannot be read, drop it and return the reason."""
-        apply = {"Pod": self._apply_pod, "StatefulSet": self._apply_stateful_set}.get(
-            kind, self._apply_other
-        )
+        handlers = {"Pod": self._apply_pod, "StatefulSet": self._apply_stateful_set}
+        apply = handlers.get(kind, self._apply_other)
         try:
             apply(kind, change)
         except Exception as error:  # Whatever one object holds, the others are scheduled.
@@ -116,13 +115,11 @@ class SchedulerCache:
         free: Counter[str] = Counter()
         for node, kube_node in self.objects.nodes.items():
             if any(each <= kube_node.labels.items() for each in selectors):
-                free.update(
-                    {r: max(kube_node.room[r] - self._load[node][r], 0) for r in _CPU_AND_MEMORY}
-                )
-        requested = {
-            r: sum(pod.request[r] for pod in pods) - self.changes.freed[r] for r in _CPU_AND_MEMORY
-        }
-        return max(requested[r] / max(free[r] - self.changes.freed[r], 1) for r in _CPU_AND_MEMORY)
+                room, load = kube_node.room, self._load[node]
+                free.update({r: max(room[r] - load[r], 0) for r in _CPU_AND_MEMORY})
+        freed = self.changes.freed
+        requested = {r: sum(pod.request[r] for pod in pods) - freed[r] for r in _CPU_AND_MEMORY}
+        return max(requested[r] / max(free[r] - freed[r], 1) for r in _CPU_AND_MEMORY)
 
     def snapshot(self, waiting: Iterable[Pod]) -> Objects:
         """Return the objects with only these pods pending. It is valid until the next change."""

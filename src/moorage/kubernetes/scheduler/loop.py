@@ -42,9 +42,8 @@ class SchedulerLoop:
     ) -> None:
         self._api, self._metrics, self._settings, self._say = api, metrics, settings, settings.say
         self._inbox, self._cache = Inbox(), SchedulerCache()
-        self._binding_pool, self._event_pool = (
-            RequestPool(self._inbox, n) for n in (_BINDING_THREADS, _EVENT_THREADS)
-        )
+        self._binding_pool = RequestPool(self._inbox, _BINDING_THREADS)
+        self._event_pool = RequestPool(self._inbox, _EVENT_THREADS)
         self._recorder = EventRecorder(self._cache, writer, self._event_pool, settings)
         self._binder = Binder(
             self._cache, writer, self._binding_pool, self._recorder, metrics, settings

@@ -61,12 +61,8 @@ class ApiWriter:
 
     def reserve_volume(self, volume: Volume, version: str, claim: Claim) -> None:
         """Set a volume's `claimRef`. The volume controller then completes the binding."""
-        metadata = claim.metadata
-        reference = {
-            "namespace": metadata.namespace_name,
-            "name": metadata.name,
-            "uid": metadata.uid,
-        }
+        meta = claim.metadata
+        reference = {"namespace": meta.namespace_name, "name": meta.name, "uid": meta.uid}
         annotations = {} if volume.claim_ref else {"pv.kubernetes.io/bound-by-controller": "yes"}
         patch = {
             "metadata": {"resourceVersion": version, "annotations": annotations},
@@ -226,18 +222,15 @@ class EventRecorder:
             self._pool.run(self._events.popleft(), self._on_sent)
 
     def prune(self) -> None:
-        self._published = {
-            name: t for name, t in self._published.items() if self._waits(name, t.uid)
-        }
+        published = self._published.items()
+        self._published = {name: last for name, last in published if self._waits(name, last.uid)}
         self._due = {name: due for name, due in self._due.items() if self._waits(name, due[0])}
 
     def _publishable(self) -> list[str]:
         names, before = [], time.monotonic() - self._pace.reason_interval
         for name, (uid, _) in self._due.items() if self._pool.has_idle_thread else ():
-            published = self._published.get(name)
-            if self._waits(name, uid) and not (
-                published and published.uid == uid and published.when > before
-            ):
+            last = self._published.get(name)
+            if self._waits(name, uid) and not (last and last.uid == uid and last.when > before):
                 names.append(name)
         return names
 
@@ -246,13 +239,9 @@ class EventRecorder:
         return record is not None and record.uid == uid and record.waits
 
     def _publish(self, name: str, record: PodRecord, reason: Reason) -> None:
-        published = self._published.get(name)
-        last = (
-            published.message
-            if published and published.uid == record.uid
-            else record.scheduled.get("message")
-        )
-        if last == reason.message:
+        last = self._published.get(name)
+        shown = last.message if last and last.uid == record.uid else record.scheduled.get("message")
+        if shown == reason.message:
             return
         self._published[name] = _Published(record.uid, reason.message, time.monotonic())
         if self._writer is None:

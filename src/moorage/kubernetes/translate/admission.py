@@ -20,6 +20,7 @@ from moorage.model import wording
 from moorage.model.resources import CPU, MEMORY, MILLI, Resources
 
 _Usage = Counter[QuotaKey]
+_NO_ROOM = "has no room for it"
 
 
 class RefusedError(Exception):
@@ -68,10 +69,8 @@ class Admission:
         for name, quota in self._quotas[namespace].items():
             used = self._used_of(name, quota) - self._usage(quota, replaced)
             if new_object and not quota.scopes:
-                used[QuotaKey.of_objects(new_object)] += MILLI
-                _check_quota(
-                    name, quota, used, [QuotaKey.of_objects(new_object)], "has no room for it"
-                )
+                used[key := QuotaKey.of_objects(new_object)] += MILLI
+                _check_quota(name, quota, used, [key], _NO_ROOM)
             after[name] = self._charged(name, quota, used, pods)
             if update and update.certain:
                 self._check_surge(name, quota, used, pods, update)
@@ -112,9 +111,7 @@ class Admission:
                 usage += _storage_usage(claim)
             used += usage
             problem = f"admits {admitted:,} of its {wording.plural(len(pods), 'pod')}"
-            _check_quota(
-                name, quota, used, usage, problem if len(pods) > 1 else "has no room for it"
-            )
+            _check_quota(name, quota, used, usage, problem if len(pods) > 1 else _NO_ROOM)
         return used
 
     def _check_surge(
@@ -167,15 +164,10 @@ def _namespace_of(name: str) -> str:
 def _check_quota(
     name: str, quota: ResourceQuota, used: _Usage, charged: Iterable[QuotaKey], problem: str
 ) -> None:
-    """Raise `RefusedError` if usage exceeds the quota.
-
-    As in Kubernetes, only charged keys count.
-    """
-    for charge in charged:
-        if charge in quota.hard and used[charge] > quota.hard[charge]:
-            raise RefusedError(
-                f"the ResourceQuota {name} {problem}: {charge.at_most(quota.hard[charge])}"
-            )
+    """Raise `RefusedError` for a charged key that is over quota. Kubernetes checks no others."""
+    for key in charged:
+        if key in quota.hard and used[key] > (most := quota.hard[key]):
+            raise RefusedError(f"the ResourceQuota {name} {problem}: {key.at_most(most)}")
 
 
 def _unstated(pod: Pod, quota: ResourceQuota) -> Iterator[str]:
@@ -200,16 +192,11 @@ def _with_runtime(
     pod: Pod, spec: ContainersSpec, runtime: RuntimeClass
 ) -> tuple[Pod, ContainersSpec]:
     scheduling = pod.template.scheduling
-    added = {
-        "node_selector": type(scheduling.node_selector)(
-            runtime.node_selector | scheduling.node_selector
-        ),
-        "tolerations": scheduling.tolerations + runtime.tolerations,
-    }
+    selector = type(scheduling.node_selector)(runtime.node_selector | scheduling.node_selector)
+    added = {"node_selector": selector, "tolerations": scheduling.tolerations + runtime.tolerations}
     template = replace(pod.template, scheduling=scheduling.model_copy(update=added))
-    return replace(pod, template=template), spec.model_copy(
-        update={"overhead": runtime.fixed_overhead}
-    )
+    with_overhead = spec.model_copy(update={"overhead": runtime.fixed_overhead})
+    return replace(pod, template=template), with_overhead
 
 
 def _with_defaults(container: Container, limit: LimitRangeItem) -> Container:

@@ -300,10 +300,8 @@ class TemplateRules:
         self._annotated = cache(lambda text: read_annotation(text, scopes, selections))
 
     def _pinned(self, template: Template) -> ResolvedRules:
-        constraints, unsupported = (
-            list(self.pods.required_anti_affinity(template)),
-            template.unsupported,
-        )
+        constraints = list(self.pods.required_anti_affinity(template))
+        unsupported = template.unsupported
         try:
             constraints += self._annotated(template.annotation) if template.annotation else ()
         except ShapeError as error:
@@ -311,10 +309,8 @@ class TemplateRules:
         return ResolvedRules(port_tags(template), tuple(constraints), unsupported)
 
     def _placeable(self, template: Template) -> ResolvedRules:
-        pinned, anti_affinity = (
-            self.pinned(template),
-            tuple(self.pods.preferred_anti_affinity(template)),
-        )
+        pinned = self.pinned(template)
+        anti_affinity = tuple(self.pods.preferred_anti_affinity(template))
         constraints = (
             *self.nodes.constraints(template.scheduling),
             *self.nodes.features(template.features),

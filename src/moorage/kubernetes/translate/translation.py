@@ -6,6 +6,7 @@ A running pod is pinned to its node unless `Evictability` lets it move.
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from moorage.kubernetes.objects.pods import (
     DO_NOT_DISRUPT,
@@ -92,8 +93,7 @@ def translate(
     return _Translator(objects, cluster or objects.cluster(), batches, scheduler).run(taken)
 
 
-@dataclass(frozen=True, slots=True)
-class _Candidate:
+class _Candidate(NamedTuple):
     """A pod, with all that is known of it before it has its tags."""
 
     pod: Pod
@@ -115,9 +115,8 @@ class _Translator:
         self._running = [pod for pod in objects.pods.values() if pod.node in cluster.index]
         all_pods = [*objects.pods.values(), *(batch.pods[0] for batch in batches)]
         self._topology = Topology(cluster, objects.nodes)
-        self._selections = PodSelections(
-            objects.namespaces, {p.template.namespace for p in all_pods}
-        )
+        namespaces = {pod.template.namespace for pod in all_pods}
+        self._selections = PodSelections(objects.namespaces, namespaces)
         scopes = list(dict.fromkeys([NODE, RACK, *cluster.groups]))
         self._rules = TemplateRules(self._topology, self._selections, scopes)
         pods = [*self._running, *self._new_pods()]
@@ -133,9 +132,8 @@ class _Translator:
         self._classes = dict(objects.priorities)
         if default := next((c for c in self._classes.values() if c.global_default), None):
             self._classes[""] = default
-        self._priorities |= _SYSTEM_PRIORITIES | {
-            n: each.value for n, each in self._classes.items()
-        }
+        self._priorities |= _SYSTEM_PRIORITIES
+        self._priorities |= {name: each.value for name, each in self._classes.items()}
         self._refused: dict[str, str] = {}
         self._unsupported: list[str] = []
         self._assumed: dict[str, None] = {}
@@ -148,9 +146,8 @@ class _Translator:
         units = [self._unit(*each) for each in candidates]
         (affinity_groups := PodAffinityGroups(units, self._rules, self._topology)).add_constraints()
         if not self._scheduler:
-            enforce_hard_spreads(
-                [e for unit in units for e in unit.entries.values()], self._topology
-            )
+            entries = [entry for unit in units for entry in unit.entries.values()]
+            enforce_hard_spreads(entries, self._topology)
             self._count_overheads()
         taints = self._rules.nodes.taints(())
         services = tuple(services_of(units, [*self._refused, *taken]))
@@ -188,20 +185,16 @@ class _Translator:
             return _Candidate(pod, rules, needs, "it runs")
         if pinned_reason := self._evictability.why_pinned(pod, needs) or rules.unsupported:
             return _Candidate(pod, rules, needs, pinned_reason)
-        pinned_reason = self._evictability.why_only_if_drained(pod)
-        return _Candidate(
-            pod, self._rules.placeable(pod.template), needs, pinned_reason, bool(pinned_reason)
-        )
+        reason = self._evictability.why_only_if_drained(pod)
+        return _Candidate(pod, self._rules.placeable(pod.template), needs, reason, bool(reason))
 
     def _replaced(self) -> Iterator[tuple[tuple[str, str], RollingUpdate, list[_Candidate]]]:
         """Yield the old pods of each rolling update, by the kind and name of its batch."""
         for batch in self._batches:
             if batch.update and batch.name not in self._refused:
                 old = (pod for pod in batch.update.old if pod.node in self._topology.all_nodes)
-                candidates = [
-                    _Candidate(p, self._rules.pinned(p.template), _NO_VOLUMES, "it runs")
-                    for p in old
-                ]
+                rules = self._rules.pinned
+                candidates = [_Candidate(p, rules(p.template), _NO_VOLUMES, "it runs") for p in old]
                 if candidates:
                     yield (batch.controller.kind, batch.name), batch.update, candidates
 
@@ -213,9 +206,8 @@ class _Translator:
         for pod in (*self._running, *self._new_pods()):
             if pod.is_daemon and not pod.terminating:
                 # One that waits selects just the node that it was made for.
-                nodes = (
-                    [pod.node] if pod.node else self._rules.nodes.selected(pod.template.scheduling)
-                )
+                scheduling = pod.template.scheduling
+                nodes = [pod.node] if pod.node else self._rules.nodes.selected(scheduling)
                 if len(nodes) == 1:
                     self._topology.overheads[min(nodes)].update(dict(pod.request.items()))
 
@@ -243,11 +235,7 @@ class _Translator:
 
     def _is_complete(self, gang: str, candidates: Sequence[_Candidate], bound: int) -> bool:
         """True if the gang can be placed. If not, its pods are noted as refused."""
-        obstacles = {
-            candidate.pod.name: why
-            for candidate in candidates
-            if (why := self._obstacle(candidate))
-        }
+        obstacles = {each.pod.name: why for each in candidates if (why := self._obstacle(each))}
         sizes = (candidate.pod.gang.size for candidate in candidates if candidate.pod.gang)
         size, present = max(self._objects.gang_sizes.get(gang, 0), *sizes), len(candidates) + bound
         if obstacles:
@@ -257,10 +245,7 @@ class _Translator:
             reason = f"its gang {gang} needs {wording.plural(size, 'pod')}, and has {present:,}"
         else:
             return True
-        self._refused |= {
-            candidate.pod.name: obstacles.get(candidate.pod.name, reason)
-            for candidate in candidates
-        }
+        self._refused |= {each.pod.name: reason for each in candidates} | obstacles
         return False
 
     def _pending_candidate(self, pod: Pod) -> _Candidate:
@@ -294,21 +279,12 @@ class _Translator:
         priority = max(self._priority(candidate.pod) for candidate in candidates)
         unit = SchedulingUnit(kind, name, priority, self._preempts(candidates[0].pod))
         for candidate in candidates:
-            pod, needs = candidate.pod, candidate.needs
+            pod, rules, needs, pinned_reason, _ = candidate
             tags = self._selections.tags_of(pod), self._spread.tags_of(pod)
-            storage = (
-                () if needs is _NO_VOLUMES else (*needs.nodes.items(), *needs.resources.items())
-            )
-            key: Hashable = (
-                candidate.rules,
-                pod.request,
-                tags,
-                candidate.pinned_reason,
-                pod.terminating,
-                storage,
-            )
+            storage = *needs.nodes.items(), *needs.resources.items()
+            key: Hashable = rules, pod.request, tags, pinned_reason, pod.terminating, storage
             if key not in unit.entries:
-                unit.entries[key] = self._entry(candidate, candidate.rules.tags.union(*tags))
+                unit.entries[key] = self._entry(candidate, rules.tags.union(*tags))
             unit.entries[key].pods.append(pod)
         return unit
 
@@ -351,17 +327,12 @@ class _Translator:
     def _cautions(self) -> Mapping[str, str]:
         if self._evictability is None:
             return {}
-        return {
-            pod.name: sentences
-            for pod in self._running
-            if (sentences := self._evictability.caution(pod))
-        }
+        caution = self._evictability.caution
+        return {pod.name: text for pod in self._running if (text := caution(pod))}
 
     def _notes(self) -> Iterator[str]:
-        nodes = self._topology.all_nodes
-        if orphans := [
-            p.name for p in self._objects.pods.values() if p.node and p.node not in nodes
-        ]:
+        nodes, pods = self._topology.all_nodes, self._objects.pods.values()
+        if orphans := [pod.name for pod in pods if pod.node and pod.node not in nodes]:
             count = wording.plural(len(orphans), "pod")
             yield f"Passed over {count} whose node is not in the files ({wording.some(orphans)})."
         if self._assumed:

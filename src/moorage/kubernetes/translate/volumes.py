@@ -80,9 +80,8 @@ class Volumes:
         if self._objects.attach_limits:
             needs.resources.update(self._attach_limits.requests(disks := self._disks(pod)))
             needs.nodes.update(self._attach_limits.places(disks))
-        if (
-            needs.existing_volumes > 1
-        ):  # A node may have a volume for each, and yet not one for all.
+        # A node may have a volume for each claim by itself, and yet not enough for all.
+        if needs.existing_volumes > 1:
             nodes = NodeSet.intersection(*needs.nodes.values())
             enough = (node for node in nodes if self.choose(pod, node, {}) is not None)
             needs.nodes["a free volume for each of its claims"] = NodeSet(enough)

@@ -59,12 +59,8 @@ class Watcher:
         steers: bool,
         say: Callable[[str], None],
     ) -> None:
-        self.cluster, self.finished, self.steering, self.steers = (
-            cluster,
-            finished,
-            steering,
-            steers,
-        )
+        self.cluster, self.finished = cluster, finished
+        self.steering, self.steers = steering, steers
         self._policy, self._say = policy, say
         self._ordering: QueueOrdering | None = None
         self._fetched: list[SlurmJob] = []

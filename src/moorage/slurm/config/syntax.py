@@ -26,25 +26,9 @@ _SCONTROL_PAIR = re.compile(r"(?<!\S)(\w++)=(\S*+)")
 _HEADER = re.compile(r'[\w\s|;,"]++')
 _TITLE_LINES = 2
 _RULER = re.compile(r"-++ ++-")
-_ASSOCIATION_COLUMNS = {
-    "share",
-    "shares",
-    "fairshare",
-    "grpjobs",
-    "grptres",
-    "maxjobs",
-    "parname",
-    "parentname",
-}
-_QOS_COLUMNS = {
-    "priority",
-    "grpjobs",
-    "grptres",
-    "maxjobspu",
-    "maxtrespu",
-    "maxjobspa",
-    "maxtrespa",
-}
+_LIMIT_COLUMNS = {"grpjobs", "grptres"}
+_ASSOCIATION_COLUMNS = {"share", "shares", "fairshare", "maxjobs", "parname", "parentname"}
+_QOS_COLUMNS = {"priority", "maxjobspu", "maxtrespu", "maxjobspa", "maxtrespa"}
 _OTHER_COMMANDS = {
     "sacctmgr show events": {"nodename", "timestart", "timeend"},
     "sacctmgr show reservations": {"name", "timestart", "timeend"},
@@ -270,9 +254,9 @@ def _table_of(line: str) -> str | None:
     words = {word.lower() for word in re.findall(r"\w+", line.replace("Par Name", "ParName"))}
     if "jobid" in words:
         return None
-    if {"account", "user"} <= words and words & _ASSOCIATION_COLUMNS:
+    if {"account", "user"} <= words and words & (_ASSOCIATION_COLUMNS | _LIMIT_COLUMNS):
         return "assoc"
-    return "qos" if "name" in words and words & _QOS_COLUMNS else None
+    return "qos" if "name" in words and words & (_QOS_COLUMNS | _LIMIT_COLUMNS) else None
 
 
 def _rows(source: Source, first: int, delimiter: str, errors: Diagnostics) -> list[Record]:
