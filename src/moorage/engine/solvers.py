@@ -78,13 +78,3 @@ class Searches:
             return replace(budget, seconds=min(seconds, budget.seconds))
         share = max(action.newcomers / self.workflows, _MIN_SHARE_OF_STEPS)
         return replace(budget, steps=round(budget.steps * share))
-
-
-def Planning(planner: str = "search", budget: Budget = Budget(), workflows: int = 1) -> Searches:  # noqa
-    return Searches("search", planner, budget, workflows)
-
-
-def instant_solver(
-    engine: Engine, budget: Budget, placer: str = "search", planning: Searches | None = None
-) -> Solver:
-    return replace(planning or Searches(), budget=budget, placer=placer).inline(engine)

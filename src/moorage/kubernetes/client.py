@@ -168,10 +168,6 @@ class ApiError(EngineError):
         self.retry_after = retry_after
 
     @property
-    def passing(self) -> bool:
-        return self.retryable
-
-    @property
     def retryable(self) -> bool:
         """True if the same request may succeed later. Except at a 429, it may have succeeded."""
         return self.status in (0, HTTPStatus.TOO_MANY_REQUESTS) or self.status >= 500
@@ -230,10 +226,9 @@ class Api:
         query: Query | None = None,
         *,
         timeout: float = _TIMEOUT,
-        patience: float | None = None,
     ) -> Raw:
         """Send a request at most once. A PATCH is a strategic merge patch."""
-        response = self._send(method, path, body, query, patience or timeout, whole=True)
+        response = self._send(method, path, body, query, timeout, whole=True)
         return decoded(response.data)
 
     def request_with_retry(

@@ -11,7 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
-from moorage.engine.solvers import Searches as Searches
+from moorage.engine.solvers import Searches
 from moorage.scheduler.actions import PlanWorkflows, Solve
 from moorage.scheduler.events import Event, Planned, Proposed
 from moorage.scheduler.services.proposal import Proposal
@@ -174,7 +174,3 @@ def _set_policy(pid: int, policy: int) -> None:
             os.sched_setscheduler(int(thread.name), policy, os.sched_param(0))
             for child in (thread / "children").read_text().split():
                 _set_policy(int(child), policy)
-
-
-def answer(action: Solve | PlanWorkflows, searches: Searches) -> Event:
-    return searches.answer(action)
