@@ -33,13 +33,13 @@ _HURRIED = " There was no time to replay most of the log, so a longer search may
 
 _FEWEST_IN_A_LOG = 1_000
 _SHORTEST_LOG = 3 * DAY
-_FEWEST_TURNS = 4
+_FEWEST_CYCLES = 4
 """The held-out period must last this many mean waits and windows, or it is a single sample."""
 _LEAST_GAIN = 0.005
 
 Progress = Callable[[str], None]
 
-_PERIODS = 4
+_SEARCH_PERIODS = 4
 _FEWEST_JOBS = 300
 """A trace is never cut to fewer jobs, however slow its replay is."""
 _FEWEST_POLICIES = 40
@@ -76,7 +76,7 @@ class Advisor:
         probes = [self._current, space_of(self._site.policy, DAY, self._margin)[1][0]]
         # Finding the longest trace that is quick enough takes as long as two replays of it.
         allowance = 2 * self._budget.seconds * _EXPLORING * self._pool.size / _FEWEST_POLICIES
-        trace, (current, _) = self._replay_latest(0, cut, _PERIODS, probes, allowance)
+        trace, (current, _) = self._replay_latest(0, cut, _SEARCH_PERIODS, probes, allowance)
         choice, search = self._choose(trace, current)
         return self._test(cut, choice, search, nothing_found(search))
 
@@ -233,7 +233,7 @@ def first_objection(
         text = "On later jobs, the gain of the best policy found could be chance."
         return Verbatim(text, "not_significant")
     mean_wait = current.card.metrics.mean_wait or 0.0
-    shortest = max(_FEWEST_TURNS * max(mean_wait, window), _SHORTEST_LOG / 5)
+    shortest = max(_FEWEST_CYCLES * max(mean_wait, window), _SHORTEST_LOG / 5)
     if held_out.seconds < shortest:
         return Verbatim(
             f"The held-out period is too short to tell: it lasts {duration(held_out.seconds)}, "

@@ -22,6 +22,7 @@ from moorage.files.diagnostics import printable
 from moorage.model.errors import InputError, Origin
 from moorage.model.wording import size
 
+# A shell prompt with its command, or a code fence, above or below pasted text.
 _USER = rb"[\w.-]{1,64}@[\w.-]{1,253}"
 _FOLDER = rb"[^\s$#%|,;]{1,500}"
 _PROMPT = (
@@ -31,8 +32,8 @@ _PROMPT = (
 )
 _COMMAND = rb"(?:[ \t](?>\\\r?\n|[^\r\n])*+)?"
 _FENCE = rb"```[\w-]*[ \t]*"
-_ABOVE = re.compile(rb"(?:\s*+(?:%s%s|%s)(?=[\r\n]))+" % (_PROMPT, _COMMAND, _FENCE))
-_BELOW = re.compile(rb"(?<=[\r\n])(?:(?:%s|```)\s*+)+\Z" % _PROMPT)
+_PASTED_ABOVE = re.compile(rb"(?:\s*+(?:%s%s|%s)(?=[\r\n]))+" % (_PROMPT, _COMMAND, _FENCE))
+_PASTED_BELOW = re.compile(rb"(?<=[\r\n])(?:(?:%s|```)\s*+)+\Z" % _PROMPT)
 _NEAR = 2**12
 """Prompts and fences are looked for only within this many bytes of either end."""
 
@@ -141,8 +142,8 @@ def read_possible_log(path: str | os.PathLike[str]) -> Source:
 
 def _without_prompts(text: bytes) -> bytes:
     """Remove pasted prompts and fences. Blank lines replace them, so line numbers stay right."""
-    above = _ABOVE.match(text, 0, _NEAR)
-    below = _BELOW.search(text, max(len(text) - _NEAR, above.end() if above else 0))
+    above = _PASTED_ABOVE.match(text, 0, _NEAR)
+    below = _PASTED_BELOW.search(text, max(len(text) - _NEAR, above.end() if above else 0))
     if not (above or below):
         return text
     blanks = re.sub(rb"[^\r\n]+", b"", above[0]) if above else b""

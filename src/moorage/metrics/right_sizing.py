@@ -17,9 +17,9 @@ SHORTEST_TELLING = 1.0
 """An attempt of fewer seconds says more about starting a process than about its cores."""
 
 _HEADROOM = 1.25
-_NOISE = 0.95
+_NOISE_FACTOR = 0.95
 _NOTABLE_THROTTLING = 0.1
-_SMALL_STEP, _LARGE_STEP, _LARGE = 2**24, 2**28, 2**30
+_SMALL_STEP, _LARGE_STEP, _LARGE_SIZE = 2**24, 2**28, 2**30
 _INFORMATIVE_STATES = (State.SUCCEEDED, State.TIMED_OUT)
 
 
@@ -98,7 +98,7 @@ def _enough_cores(row: _Row) -> float | None:
     ):
         return None
     throttled = 0 if isnan(row.throttled_seconds) else row.throttled_seconds / row.runtime
-    wanted = _NOISE * (row.cpu_seconds / row.runtime + throttled)
+    wanted = _NOISE_FACTOR * (row.cpu_seconds / row.runtime + throttled)
     enough = float(ceil(wanted)) if wanted > 1 else max(ceil(wanted * 10), 1) / 10
     # A smaller request would throttle the work even more.
     return max(enough, row.cpu) if throttled > _NOTABLE_THROTTLING else enough
@@ -114,11 +114,11 @@ def _enough_memory(row: _Row) -> int | None:
         return None
     enough = _round_size(_HEADROOM * row.peak_memory)
     # The page cache fills a limit without needing it, so a limit that was enough is not raised.
-    return min(enough, row.memory) if row.peak_memory * _NOISE <= row.memory > 0 else enough
+    return min(enough, row.memory) if row.peak_memory * _NOISE_FACTOR <= row.memory > 0 else enough
 
 
 def _round_size(size: float) -> int:
-    step = _SMALL_STEP if size <= _LARGE else _LARGE_STEP
+    step = _SMALL_STEP if size <= _LARGE_SIZE else _LARGE_STEP
     return max(ceil(size / step), 1) * step
 
 

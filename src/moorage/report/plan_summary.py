@@ -12,7 +12,7 @@ from moorage.report.columns import Column, Row, table
 from moorage.report.summary import Figure, Problem, Summary, Tone, broken_rules, cluster_size
 from moorage.report.text import node_list, pace, percent, rounded
 
-_PERIODS = (("a second", 1), ("a minute", 60), ("an hour", 3_600), ("a day", 86_400))
+_RATE_UNITS = (("a second", 1), ("a minute", 60), ("an hour", 3_600), ("a day", 86_400))
 OBJECTIVES = {
     Objective.MAKESPAN: "Makespan",
     Objective.SUM_COMPLETION: "Sum of completions",
@@ -35,7 +35,7 @@ _SERVICE_COLUMNS: Sequence[Column[Plan]] = (
 )
 _SEARCH_TIME: Column[Plan] = Column("Search time", lambda plan: plan.timings.solve, duration, None)
 
-_CLOSE = 1e-4
+_STEP_TOLERANCE = 1e-4
 """Rates are found by iteration, so a step this close to its bound counts as optimal."""
 
 _MOST_GROUPS = 3
@@ -43,9 +43,9 @@ _MOST_GROUPS = 3
 
 def of_plan(plan: Plan) -> Summary:
     services = {service.name for service in plan.services}
-    outcomes = ("Pending", "Pending") if plan.of_pods else ("cannot fit", "left out")
+    fates = ("Pending", "Pending") if plan.of_pods else ("cannot fit", "left out")
     problems = tuple(Problem(node, "not drained", why) for node, why in plan.undrained.items())
-    problems += tuple(Problem(n, outcomes[n in services], why) for n, why in plan.unplaced.items())
+    problems += tuple(Problem(n, fates[n in services], why) for n, why in plan.unplaced.items())
     problems += tuple(Problem(name, "not counted", why) for name, why in plan.uncounted.items())
     problems += broken_rules(plan.faults)
     tone: Tone = "bad" if problems else "good"
@@ -95,12 +95,12 @@ def _pod_verdict(plan: Plan) -> str:
     count = sum(service.size for service in new)
     placed = plural(count, "waiting pod")
     preempting = {name: None for name, reason in plan.reasons.items() if reason.preempts_on}
-    outcomes = (
+    fates = (
         ([name for name in plan.unplaced if name not in preempting], "would stay Pending"),
         (list(preempting), "would have to preempt"),
         (list(plan.uncounted), "may make pods that are not counted"),
     )
-    if sentences := [f"{_first_of(names)} {fate}." for names, fate in outcomes if names]:
+    if sentences := [f"{_first_of(names)} {fate}." for names, fate in fates if names]:
         return f"Placed {placed}. " * bool(count) + " ".join(sentences)
     return f"Placed {placed}, and none is left." if count else "No pod waits."
 
@@ -247,7 +247,7 @@ def critical_path(workflow: WorkflowPlan) -> str:
 def rate(per_second: float, by: float | None = None) -> str:
     """Format a rate per the shortest period in which it, or else the rate `by`, reaches one."""
     pace = by or per_second
-    words, seconds = next((each for each in _PERIODS if pace * each[1] >= 1), _PERIODS[-1])
+    words, seconds = next((each for each in _RATE_UNITS if pace * each[1] >= 1), _RATE_UNITS[-1])
     return f"{rounded(per_second * seconds)} {words}"
 
 
@@ -304,7 +304,7 @@ def about(ring: RingPlan) -> str:
 
 
 def _is_best(ring: RingPlan) -> bool:
-    return ring.step <= ring.bound * (1 + _CLOSE)
+    return ring.step <= ring.bound * (1 + _STEP_TOLERANCE)
 
 
 def _against_bound(ring: RingPlan) -> str:

@@ -19,12 +19,12 @@ from moorage.report.html.sections import folded, fragment
 from moorage.report.rebalancing import RULE_NAMES, rule_table, what_moved
 from moorage.report.text import node_list, pace, percent
 
-_MOMENTS = 241
-_MOST_RINGS = 8
-_MOST_NODES = 8
+_CHART_POINTS = 241
+_MOST_REBALANCED = 8
+_MOST_CHARTED_NODES = 8
 
 _MOST_DRAWN = 8
-_IN_VIEW = 16
+_MEMBERS_IN_VIEW = 16
 _MOST_MEMBERS = 500
 
 
@@ -52,7 +52,7 @@ def _entry(name: str, ring: RingPlan, cluster: Cluster) -> dict[str, object]:
         "caption": plan_summary.about(ring),
         "wheel": ring_diagram.draw(ring, cluster, [member.details for member in members]),
         "left_out": node_list(node for node in cluster.index if node not in inside),
-        **folded(members, _IN_VIEW, _MOST_MEMBERS),
+        **folded(members, _MEMBERS_IN_VIEW, _MOST_MEMBERS),
     }
 
 
@@ -66,7 +66,7 @@ def _member(ring: RingPlan, rank: int) -> Member:
 
 def rebalancing_sections(rings: Mapping[str, RingOutcome]) -> Iterator[Markup]:
     rebalanced = [(name, ring) for name, ring in rings.items() if ring.courses]
-    for index, (name, ring) in enumerate(rebalanced[:_MOST_RINGS]):
+    for index, (name, ring) in enumerate(rebalanced[:_MOST_REBALANCED]):
         key, (labels, rows) = f"rebalancing-{index}", rule_table(ring)
         lead = (
             "Always takes the fastest shares or ring at every change, whatever the move costs. "
@@ -108,7 +108,7 @@ def _shares(key: str, name: str, ring: RingOutcome) -> Markup:
     stage_at = np.searchsorted([move.at + move.seconds for move in trace.moves], times)
     nodes = dict.fromkeys(node for stage in stages for node in stage)
     shares = {node: np.array([stage.get(node, 0.0) for stage in stages]) for node in nodes}
-    shown = set(sorted(nodes, key=lambda node: -np.ptp(shares[node]))[:_MOST_NODES])
+    shown = set(sorted(nodes, key=lambda node: -np.ptp(shares[node]))[:_MOST_CHARTED_NODES])
     series = [charts.Series(n, (100 * shares[n][stage_at]).tolist()) for n in nodes if n in shown]
     lead = "In the run that moves when it pays. A node outside the ring has no share."
     if len(shown) < len(nodes):
@@ -137,7 +137,7 @@ def _moves(key: str, name: str, trace: RebalanceTrace) -> Markup:
 
 
 def _moments(seconds: float) -> tuple[Floats, list[str]]:
-    times = np.linspace(0, seconds, _MOMENTS)
+    times = np.linspace(0, seconds, _CHART_POINTS)
     return times, [duration(time) for time in times]
 
 

@@ -18,7 +18,7 @@ from moorage.report.summary import who_gains
 from moorage.report.text import RECORDED, clipped
 
 _MOST_PERIODS = 60
-_LIMITS = (1, 10, 60, 600, 3_600, 6 * 3_600, 86_400, 7 * 86_400)
+_WAIT_LIMITS = (1, 10, 60, 600, 3_600, 6 * 3_600, 86_400, 7 * 86_400)
 _MOST_LIMITS = 6
 
 _USERS_EACH_WAY = 5
@@ -54,7 +54,7 @@ class _Waits:
         )
 
     def _started_within(self, longest: float) -> Chart:
-        limits = _LIMITS[: int(np.searchsorted(_LIMITS, longest)) + 1][-_MOST_LIMITS:]
+        limits = _WAIT_LIMITS[: int(np.searchsorted(_WAIT_LIMITS, longest)) + 1][-_MOST_LIMITS:]
         series = [
             _named(name, [_share_within(runs, limit) for limit in limits])
             for name, runs in self._runs.items()
