@@ -93,8 +93,8 @@ class _Progress:
         if isinstance(action, Start):
             return f"submitted, for {nodes}" if action.attempt.shares else "submitted"
         cause = self._causes.get(action.attempt.id, why.InTurn())
-        usual = cause in (why.InTurn(), "first in the queue")
-        return f"started on {nodes}" + ("" if usual else f" ({describe(cause)})")
+        note = "" if isinstance(cause, why.InTurn) else f" ({describe(cause)})"
+        return f"started on {nodes}{note}"
 
     def _line(self, now: float, name: str, text: str) -> str:
         return plain(f"{now - self.began:7.1f}s  {name:{self._width}}  {text}")
