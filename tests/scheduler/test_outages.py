@@ -43,7 +43,7 @@ def test_a_lost_job_is_retried_elsewhere_and_one_that_needs_the_node_waits_for_i
     s.submit(job("wide", count=2, cpu=2), job("tiny", cpu=0))
     assert (s.nodes("sort"), s.nodes("tiny"), s.state("once")) == (["n2"], ["n2"], "lost")
     s.advance(5)
-    assert "on the nodes that are up" in s.why("wide")
+    assert s.reason("wide").where.down
     s.take_down()
     assert s.state("wide") == "running"
 

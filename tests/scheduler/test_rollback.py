@@ -267,6 +267,6 @@ def test_a_larger_successor_waits_for_its_owners_jobs_to_leave_room_under_the_li
     s.submit(job("first", runtime=10), job("second", runtime=10))
     s.revise(web("v2", cpu=2))
     assert versions(s) == ["v1"]
-    assert "each user may run 2 cores" in s.explain("web")
+    assert s.main_reason("web").reason.limit.resources == {"cpu": 2000}
     s.wait(10)
     assert (versions(s), s.state("second")) == (["v2"], "waiting")

@@ -6,7 +6,6 @@ from invariants import Watchdog
 from moorage.model.attempt import Kind, State
 from moorage.model.identity import PartId
 from moorage.model.policy import Policy, with_preset
-from moorage.report.reasons import describe
 from moorage.scheduler.actions import RecordAttempt, Solve, Start, Stop
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import (
@@ -131,9 +130,6 @@ class Scenario:
 
     def cause(self, name):
         return next(action.cause for _, action in self.starts if action.attempt.name == name)
-
-    def why(self, name):
-        return describe(self.reason(name))
 
     def reason(self, name):
         """Return why it waits, or why it did not succeed."""

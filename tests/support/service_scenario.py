@@ -6,7 +6,6 @@ from dataclasses import replace
 from invariants import Watchdog
 from moorage.model import service_reasons as why
 from moorage.model.attempt import Kind, Record, State
-from moorage.report.reasons import describe
 from moorage.scheduler.actions import (
     Amended,
     Inspect,
@@ -214,10 +213,6 @@ class ServiceScenario(Scenario):
         """Return the deciding reason among the details of some work."""
         first = self.scheduler.why(name, self.now)[0]
         return first.reason if isinstance(first, why.AboutItself) else first
-
-    def explain(self, name):
-        """Return the deciding sentence, without its subject and its full stop."""
-        return describe(self.scheduler.why(name, self.now)[0]).removeprefix("It ").removesuffix(".")
 
     def _attempt(self, name):
         """Return the attempt of a replica, and the successor's if there are two."""

@@ -190,17 +190,17 @@ class Scheduler:
     def _on_cluster_change(self, event: ClusterEvent) -> None:
         if isinstance(event, ExternalLoadChanged):
             self._allocator.set_external_load(event)
-            self._services.drain()
+            self._services.on_nodes_closed()
             return
         index = self._allocator.cluster.index
         nodes = frozenset(index[name] for name in event.nodes if name in index)
         if isinstance(event, NodesDrained):
             self._allocator.set_drained(nodes)
-            self._services.drain()
+            self._services.on_nodes_closed()
         elif event.serial > self._nodes_serial:
             self._nodes_serial = event.serial
             self._allocator.set_down(nodes)
-            self._services.nodes_changed()
+            self._services.on_nodes_down()
 
     def _on_command(self, command: UserCommand) -> None:
         owner = self._jobs if command.name in self._jobs.submissions else self._services

@@ -198,7 +198,7 @@ class Services:
     def on_job_ended(self, nodes: Iterable[int], tags: Tags) -> None:
         self._evaluator.on_job_ended(nodes, tags)
 
-    def drain(self) -> None:
+    def on_nodes_closed(self) -> None:
         """Take in that nodes have closed or opened, or that the external load has changed."""
         self._evaluator.on_nodes_changed()
         index, closed = self._allocator.cluster.index, self._allocator.state.closed
@@ -212,9 +212,9 @@ class Services:
                 self._supervisor.mark_changed(deployment)
                 self._may_return[deployment] = None
 
-    def nodes_changed(self) -> None:
+    def on_nodes_down(self) -> None:
         """Take in that nodes have gone down or come back."""
-        self.drain()
+        self.on_nodes_closed()
         self._supervisor.on_nodes_up()
 
     # Commands.
@@ -341,13 +341,6 @@ class Services:
             yield name, ServiceNotReady(any(replica.is_probed for replica in not_ready))
         for name, deployment in self._pending.items():
             yield name, self._explainer.pending_reason(deployment)
-
-    @property
-    def cycles(self) -> "Services":
-        return self
-
-    def standing(self, name: str) -> WorkStatus | None:
-        return self.status(name)
 
     def status(self, name: str) -> WorkStatus | None:
         if deployment := self._pending.get(name):
