@@ -101,12 +101,21 @@ def test_a_signal_stops_the_whole_tree_and_keeps_the_history(shell, number):
 
 
 def test_with_only_services_it_runs_until_interrupted(shell):
-    work = "services: [{name: s, containers: [{name: c, command: echo 1 > up; sleep 600}]}]"
+    # The start of the second shows that the run knows the first to be ready.
+    work = """
+    nodes: [{name: n1, cpu: 2}]
+    services:
+      - {name: s, containers: [{name: c, command: sleep 600}]}
+      - name: t
+        after: [s]
+        containers: [{name: c, command: echo 1 > up; sleep 600, ready: exit 1}]
+    """
     with shell.start("run", shell.write("w.yaml", work), "--json") as process:
         shell.wait_for("up")
         process.send_signal(signal.SIGINT)
         output, _ = process.communicate(timeout=60)
-    assert (process.returncode, json.loads(output)["states"]) == (130, {"succeeded": 1})
+    assert process.returncode == 130
+    assert json.loads(output)["states"] == {"succeeded": 1, "cancelled": 1}
 
 
 def test_a_service_that_cannot_be_placed_does_not_hold_up_the_jobs(shell):
