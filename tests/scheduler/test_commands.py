@@ -126,20 +126,20 @@ def chain(name):
 
 @pytest.mark.parametrize("played", [None, 0, 6])
 @pytest.mark.parametrize(
-    "commands", [[Cancelled("w")], [Held("w"), Released("w")], [Reprioritized("w", 1)]]
+    "orders", [[Cancelled("w")], [Held("w"), Released("w")], [Reprioritized("w", 1)]]
 )
-def test_orders_reach_a_workflow_before_and_after_it_is_planned(commands, played):
+def test_orders_reach_a_workflow_before_and_after_it_is_planned(orders, played):
     s = WorkflowScenario(cluster(2, cpu=1))
     s.submit(chain("other"))
     s.submit(chain("w"))
     if played is not None:
         s.play(played)
-    for command in commands:
+    for command in orders:
         s.tell(command)
         s.confirm()
         s.play(1)
     s.play_out()
-    assert s.state("w/b") == ("cancelled" if isinstance(commands[0], Cancelled) else "succeeded")
+    assert s.state("w/b") == ("cancelled" if isinstance(orders[0], Cancelled) else "succeeded")
     assert s.state("other/b") == "succeeded"
     assert s.scheduler.settled
 

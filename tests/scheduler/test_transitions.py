@@ -10,7 +10,7 @@ from moorage.model import reason_types as why
 from moorage.model.attempt import State
 from moorage.model.policy import Policy
 from moorage.scheduler.allocator import Allocator
-from moorage.scheduler.events import Delayed, Ended, Started, Submitted
+from moorage.scheduler.events import Delayed, Ended, NodesDrained, Refused, Started, Submitted
 from moorage.scheduler.jobs import TRANSITIONS
 from moorage.scheduler.lifecycle import LOG_LENGTH, Lifecycle, TransitionLog
 from moorage.scheduler.scheduler import Scheduler
@@ -66,6 +66,16 @@ def test_a_job_counts_as_running_only_once_the_engine_has_started_it(engine_queu
     assert scheduler.counts()[:2] == (1, 0)
     waits = ["handed_over"] if engine_queues else ["running", "delayed"]
     assert states(scheduler, "a") == ["queued", *waits, "running"]
+
+
+def test_a_job_that_is_recalled_from_the_engines_queue_is_handed_over_again():
+    scheduler = Scheduler(Allocator(cluster(1), Policy()), engine_queues=True)
+    scheduler.handle(0, [Submitted(job("a"))])
+    (recall,) = scheduler.handle(1, [NodesDrained(frozenset({"n1"}))])
+    assert scheduler.handle(2, [Refused(recall.attempt)]) == []
+    (start,) = scheduler.handle(3, [NodesDrained(frozenset())])
+    assert (start.attempt.number, start.cause) == (1, why.HandedOver())
+    assert states(scheduler, "a") == ["queued", "handed_over"] * 2
 
 
 def test_a_transition_that_the_table_lacks_is_refused():

@@ -110,6 +110,7 @@ class Delayed:
     reason: AnyReason
 
     def pause(self, asked: Record) -> Record:
+        """Return the attempt's record as that of one that still waits."""
         return replace(asked, state=State.WAITING, start=None, reason=self.reason)
 
 
@@ -152,6 +153,7 @@ class Ended:
     """The true time of its start, in case `Started` was missed."""
 
     def close(self, running: Record, now: float, *, last: bool) -> Record:
+        """Return the attempt's final record. It is the `last` if no other attempt follows."""
         start = running.start if self.began is None else self.began
         end = now if self.at is None else max(self.at, start or self.at)
         return replace(
@@ -219,9 +221,9 @@ class ExternalLoadChanged:
     """The whole load of others on a shared cluster. It moves and stops nothing of ours."""
 
     loads: Mapping[str, Resources]
-    """What their work holds of each node."""
+    """The resources that their work holds on each node."""
     fixtures: Mapping[str, Resources] = field(default_factory=dict)
-    """What is held besides, for as long as the node lasts."""
+    """The resources that are held besides, for as long as the node lasts, as by daemons."""
     full: frozenset[str] = frozenset()
     """The nodes that take nothing more just now, and are worth waiting for."""
     shut: frozenset[str] = frozenset()
@@ -242,5 +244,5 @@ AttemptEvent = Started | Delayed | Ready | Inspected | Ended | Refused
 """An engine's news of one attempt."""
 
 ClusterEvent = NodesDown | NodesDrained | ExternalLoadChanged
-Report = AttemptEvent | Proposed | Planned | Delivered | NodesDown
-Event = Submitted | UserCommand | Report | ClusterEvent | Shutdown
+Answer = Proposed | Planned | Delivered
+Event = Submitted | UserCommand | AttemptEvent | ClusterEvent | Answer | Shutdown

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from moorage.cluster.fit import fits
 from moorage.model import reason_types as why
 from moorage.model.history import Ints
 from moorage.model.outcome import PlannedVsActual
@@ -111,7 +112,7 @@ class PlanExecutor:
         self._released: dict[PlannedTask, str] = {}
         """The node of each task that is queued or runs."""
         self._in_use: dict[str, Ints] = {}
-        """What those tasks request together on each node."""
+        """The sum of those tasks' requests on each node."""
         self._transfers: dict[int, PlannedTask] = {}
         """The receiver of each transfer that is under way, by its serial."""
         self._changed_nodes: dict[str, None] = {}
@@ -145,9 +146,8 @@ class PlanExecutor:
                 self._send((parent, task) for parent in parents)
         self._sequences.clear()
         for node, sequence in sequences.items():
-            self._sequences[node].extend(
-                task for _, task in sorted(sequence, key=lambda each: each[0])
-            )
+            sequence.sort(key=lambda each: each[0])
+            self._sequences[node].extend(task for _, task in sequence)
         self._changed_nodes = dict.fromkeys(sequences)
 
     def hold(self, task: PlannedTask) -> None:
@@ -196,10 +196,8 @@ class PlanExecutor:
 
     def lacks_room(self, task: PlannedTask) -> bool:
         """Return true if a queued task lacks room, and not merely its turn or a quota."""
-        room = self._allocator.state.ledger.free[
-            self._allocator.cluster.index[self._released[task]]
-        ]
-        return bool((self._demand(task) > room).any())
+        node = self._allocator.cluster.index[self._released[task]]
+        return not fits(self._allocator.state.ledger.free[node], self._demand(task))
 
     def reason(self, task: PlannedTask) -> Reason:
         assert task.slot
@@ -212,16 +210,15 @@ class PlanExecutor:
     def _is_due(self, task: PlannedTask, node: str) -> bool:
         if task.inbound or task not in self.ready:
             return False
-        taken = self._in_use.get(node)
-        if taken is None or not taken.any():
+        in_use = self._in_use.get(node)
+        if in_use is None or not in_use.any():
             return True
         room = self._allocator.state.without_jobs.free[self._allocator.cluster.index[node]]
-        return bool((taken + self._demand(task) <= room).all())
+        return bool(fits(room, in_use + self._demand(task)))
 
     def _demand(self, task: PlannedTask) -> Ints:
-        return np.array(
-            self._allocator.cluster.vector(task.definition.step.request), dtype=np.int64
-        )
+        request = task.definition.step.request
+        return np.array(self._allocator.cluster.vector(request), dtype=np.int64)
 
     def _mark_changed(self, task: PlannedTask) -> None:
         if task.slot:

@@ -79,8 +79,8 @@ class Replanner:
     def next_wakeup(self) -> float | None:
         quiet = max(self._quiet_until, self._outbox.now) if self._cause else None
         batched = self._batching_until if self._unplanned else None
-        times = (self._drift.next_alarm, quiet, batched)
-        return None if self._in_flight else min((t for t in times if t is not None), default=None)
+        times = () if self._in_flight else (self._drift.next_alarm, quiet, batched)
+        return min((time for time in times if time is not None), default=None)
 
     def add(self, flow: PlannedWorkflow) -> None:
         if not self.tasks:
@@ -210,11 +210,10 @@ class Replanner:
         self._forecast = Forecast(self._allocator, self._objective, self._origin, now)
         self._cause, self._urgent = None, False
         self._drift.reset()
-        self._in_flight = (self._outbox.serial(), list(self._flows))
+        serial = self._outbox.serial()
+        self._in_flight = (serial, list(self._flows))
         problem = self._forecast.problem(self._flows, self._others(), span)
-        self._outbox.put(
-            PlanWorkflows(self._in_flight[0], problem, span, len(self._unplanned), cause)
-        )
+        self._outbox.put(PlanWorkflows(serial, problem, span, len(self._unplanned), cause))
 
     def _others(self) -> dict[JobEntry, Record]:
         return {job: record for job, record in self._running.items() if job not in self.tasks}
