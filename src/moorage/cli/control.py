@@ -11,6 +11,7 @@ from moorage.cli import options
 from moorage.cli.connection import Work, client_for, present, sent_files
 from moorage.cli.exit_status import Status, tell
 from moorage.model.errors import InputError
+from moorage.model.identity import PartId
 from moorage.model.wording import plural
 from moorage.report import queue_phrases, queue_terminal
 from moorage.report.queue_phrases import Json, label
@@ -102,7 +103,8 @@ def scale(
     service: Service, count: Count, /, *, json: options.Json = False, home: options.Home = None
 ) -> Status:
     """Change the number of a service's replicas."""
-    reference, _, container = service.partition("/")
+    part = PartId.parse(service)
+    reference, container = (part.work, part.part) if part.index is None else (service, "")
 
     def show(screen: Screen, item: Json) -> None:
         replicas = plural(count, "replica") + (container and f" of {container}")

@@ -49,9 +49,7 @@ def find(core: Core, caller: Caller, reference: str) -> Target:
         raise UnknownWorkError(f"There is no work {quoted(reference)}{yours}.")
     is_index = split[2].startswith("[")
     part = item.name + (f"[{int(split[2][1:-1])}]" if is_index else split[2])
-    if not (
-        _has_part(item.work, split[2]) or core.store.attempts_of(item.id, part, 1, started=False)
-    ):
+    if not (_has_part(item.work, part) or core.store.attempts_of(item.id, part, 1, started=False)):
         raise UnknownWorkError(f"{item.work.name} has no part {quoted(split[2].lstrip('/'))}.")
     return Target(item, part)
 
@@ -95,12 +93,12 @@ def _whole(core: Core, caller: Caller, reference: str) -> Item | None:
     return by_id(core, ids[0]) if ids else None
 
 
-def _has_part(work: Work, suffix: str) -> bool:
+def _has_part(work: Work, name: str) -> bool:
+    part = PartId.parse(name)
     if isinstance(work, Job):
-        return suffix[0] == "[" and int(suffix[1:-1]) in (work.array or ())
+        return not part.part and part.index in (work.array or ())
     if isinstance(work, Workflow):
-        return any(suffix == f"/{task.name}" for task in work.tasks)
+        return any(name == str(PartId(part.work, task.name)) for task in work.tasks)
     assert isinstance(work, Service)
-    name, _, index = suffix[1:].partition("/")
-    count = next((each.count for each in work.containers if each.name == name), None)
-    return count is not None and (not index or index in map(str, range(count)))
+    count = next((each.count for each in work.containers if each.name == part.part), None)
+    return count is not None and str(part) == name and (part.index is None or part.index < count)
