@@ -75,6 +75,13 @@ def test_links_lead_somewhere(page):
             assert anchor in {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
 
 
+def test_the_architecture_names_files_that_exist():
+    paths = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(paths) > 40
+    folders = (ROOT, ROOT / "src/moorage")
+    assert [path for path in paths if not any((each / path).exists() for each in folders)] == []
+
+
 def test_the_reference_is_what_the_command_line_says():
     """`make format` writes it anew."""
     reference = (ROOT / "docs/commands.md").read_text()
