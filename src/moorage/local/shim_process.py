@@ -21,19 +21,10 @@ from typing import NamedTuple, TypeVar
 from moorage.local.enforcement import Shares, scope_command
 from moorage.local.log_folder import LogFolder
 from moorage.local.machine import GpuShare
-from moorage.local.shim import procfs, state_files
+from moorage.local.shim import procfs, protocol, state_files
 from moorage.local.shim.cgroups.root import clean_up_after, name_for
 from moorage.local.shim.process_table import KILL_TIMEOUT
-from moorage.local.shim.protocol import (
-    ABORT,
-    VERSION,
-    Channel,
-    Lease,
-    Message,
-    Outcome,
-    Powers,
-    Settings,
-)
+from moorage.local.shim.protocol import VERSION, Channel, Lease, Message, Outcome, Powers, Settings
 from moorage.local.shim.spawn import describe
 from moorage.model.errors import EngineError
 
@@ -102,7 +93,7 @@ class RunShim:
 
     def abort(self) -> None:
         """Have the shim kill all work, and wait until it has gone."""
-        self._process.send_signal(ABORT)
+        self._process.send_signal(protocol.ABORT)
         self.session.channel.close()
         self._reap()
 

@@ -235,9 +235,7 @@ def _end(status: Raw, terminated: Raw | None, waiting: Raw) -> End | None:
         return End(State.FAILED, CANNOT_RUN, f"could not start ({_explanation(waiting)})")
     if status.get("phase") == "Failed":
         return End(
-            State.FAILED,
-            CANNOT_RUN,
-            f"could not start ({_explanation(status) or 'pod failed'})",
+            State.FAILED, CANNOT_RUN, f"could not start ({_explanation(status) or 'pod failed'})"
         )
     return None
 

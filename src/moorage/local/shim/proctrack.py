@@ -6,7 +6,6 @@ import signal
 from collections import defaultdict
 from contextlib import suppress
 from itertools import count
-from typing import Protocol
 
 from . import procfs
 from .cgroups.cgroup import Cgroup
@@ -67,48 +66,11 @@ class ProcessTree:
             self.usage = self.usage._replace(**{k: v for k, v in counted.items() if v is not None})
 
 
-class ProcessTracker(Protocol):
-    """A way to spawn process trees, and to find and signal all their processes."""
+class ProcessTracker:
+    """Spawns process trees, and finds and signals their processes.
 
-    def spawn(self, launch: Launch) -> ProcessTree: ...
-
-    def reaped(self, pids: list[int]) -> None:
-        """Note the children that were reaped. Call it before each look at the trees."""
-
-    def has_processes(self, tree: ProcessTree) -> bool:
-        """Return whether anything is left of a tree whose leader has been reaped."""
-
-    def processes(self, tree: ProcessTree) -> list[int] | None:
-        """List a tree's processes, or return None if they cannot be listed."""
-
-    def terminate(self, tree: ProcessTree) -> None:
-        """Send SIGTERM to the processes that are due one. It may be called repeatedly."""
-
-    def kill(self, tree: ProcessTree) -> None: ...
-
-    def release(self, tree: ProcessTree) -> None:
-        """Forget a tree that has gone."""
-
-    def kill_strays(self) -> bool:
-        """Kill every descendant, whatever its tree. Return whether there was one."""
-
-    def close(self) -> None:
-        """Give back what was held for the run."""
-
-
-def best_tracker(spawner: Spawner, settings: Settings) -> tuple[ProcessTracker, Powers]:
-    if not (procfs.available() and procfs.adopt_orphans()):
-        return ByGroup(spawner), Powers(0, [], [], "system")
-    root, powers = open_root(settings)
-    if root is None:
-        return ByDescent(spawner, settings.run), powers
-    return ByCgroup(spawner, settings.run, root), powers
-
-
-class ByGroup:
-    """The tracker for any POSIX system: a tree is its leader's process group.
-
-    A group's number is not reused while it has a member, and it is let go when first seen empty.
+    This base class works on any POSIX system: a tree is its leader's process group. A group's
+    number is not reused while it has a member, and it is let go when first seen empty.
     """
 
     def __init__(self, spawner: Spawner) -> None:
@@ -118,15 +80,17 @@ class ByGroup:
         return ProcessTree(*self._spawner.spawn(launch, []))
 
     def reaped(self, pids: list[int]) -> None:
-        """The kernel keeps the groups, so there is nothing to bring up to date."""
+        """Note the children that were reaped. Call it before each look at the trees."""
 
     def has_processes(self, tree: ProcessTree) -> bool:
+        """Return whether anything is left of a tree whose leader has been reaped."""
         return _signal_group(tree, 0)
 
     def processes(self, tree: ProcessTree) -> list[int] | None:
-        """A group's members cannot be listed."""
+        """List a tree's processes, or return None if they cannot be listed, as a group's cannot."""
 
     def terminate(self, tree: ProcessTree) -> None:
+        """Send SIGTERM to the processes that are due one. It may be called repeatedly."""
         if not tree.terminated:
             tree.terminated.add(tree.leader)
             _signal_group(tree, *_TERMINATE)
@@ -135,23 +99,33 @@ class ByGroup:
         _signal_group(tree, signal.SIGKILL)
 
     def release(self, tree: ProcessTree) -> None:
-        """Nothing is held for a group."""
+        """Forget a tree that has gone."""
 
     def kill_strays(self) -> bool:
+        """Kill every descendant that can be found, whatever its tree. Return whether one was."""
         return False
 
     def close(self) -> None:
-        """Nothing is held for the run."""
+        """Give back what was held for the run."""
 
 
-class ByDescent:
+def best_tracker(spawner: Spawner, settings: Settings) -> tuple[ProcessTracker, Powers]:
+    if not (procfs.available() and procfs.adopt_orphans()):
+        return ProcessTracker(spawner), Powers(0, [], [], "system")
+    root, powers = open_root(settings)
+    if root is None:
+        return ByDescent(spawner, settings.run), powers
+    return ByCgroup(spawner, settings.run, root), powers
+
+
+class ByDescent(ProcessTracker):
     """The tracker for Linux. The shim adopts orphans, so all is below a leader or an orphan.
 
     An orphan's tree is known by its mark, or, if it has lost that, by its session.
     """
 
     def __init__(self, spawner: Spawner, run: int) -> None:
-        self._spawner = spawner
+        super().__init__(spawner)
         self._marks = count(procfs.mark(run, 1))
         self._by_mark: dict[int, ProcessTree] = {}
         self._by_session: dict[int, ProcessTree] = {}
@@ -215,9 +189,6 @@ class ByDescent:
         for process in self._families(children):
             procfs.send(process, signal.SIGKILL)
         return bool(children)
-
-    def close(self) -> None:
-        """Nothing is held for the run."""
 
     def _families(self, roots: list[int]) -> list[procfs.Process]:
         return self._snapshot.families(map(procfs.look_up, roots))

@@ -7,20 +7,23 @@ as nice values, which are the one lever that Slurm gives its users.
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TypeVar
 
 from moorage.cluster.ledger import Allocation, Ledger
 from moorage.engine.backend import Backend, RunContext, refuse_rings
+from moorage.files.diagnostics import Diagnostics, quoted
+from moorage.files.source import Source
 from moorage.local.users import own_name
 from moorage.model.cluster import Cluster, Partition
 from moorage.model.constraint import Cardinality, Constraint, Tags
-from moorage.model.errors import Diagnostic
+from moorage.model.errors import Diagnostic, InputError
 from moorage.model.identity import PartId
 from moorage.model.policy import Policy
 from moorage.model.resources import MILLI, UNLIMITED
-from moorage.model.wording import duration
+from moorage.model.wording import duration, some
 from moorage.model.work import Service, TaskSpec, Work
 from moorage.model.workload import Workload, runnables_of, steps_of, stray_images, with_steps
 from moorage.placement.local_search.placer import place
@@ -28,8 +31,11 @@ from moorage.placement.problem import PlacementProblem
 from moorage.planning.feasibility import rehearse
 from moorage.scheduler.actions import PlanWorkflows
 from moorage.search.budget import short_budget
-from moorage.slurm.commands import NodeUse, open_nodes, require
-from moorage.slurm.engine.cluster import LiveCluster, read_cluster
+from moorage.slurm.commands import NodeUse, SlurmError, call, open_nodes, require
+from moorage.slurm.config import records as values
+from moorage.slurm.config.cluster import SiteCluster
+from moorage.slurm.config.records import Record
+from moorage.slurm.config.syntax import read_scontrol
 from moorage.slurm.engine.engine import RunSettings, SlurmEngine
 from moorage.slurm.engine.sbatch import SbatchOptions, rounded
 from moorage.slurm.engine.submissions import read_submissions, take_over
@@ -46,6 +52,24 @@ _IN_SLURM, _EXCLUSIVE = "job in Slurm", "job with whole nodes"
 _OWN_TAGS = Tags([_IN_SLURM, _EXCLUSIVE])
 """The tags that work is given here."""
 _Work = TypeVar("_Work", bound=Work)
+_KINDS = ("config", "nodes", "partitions")
+_LAYOUT = ("CPUTot", "Sockets", "CoresPerSocket")
+_SIZE = values.whole(0, 2**32)
+
+
+@dataclass(frozen=True)
+class _LiveCluster:
+    """What a run needs to know of the Slurm cluster."""
+
+    cluster: Cluster
+    partition: str
+    """The partition of work that names none. It is empty if the site has no default."""
+    array_size: int
+    """The bound below which every index of an array must lie. It is 0 if Slurm allows none."""
+    threads: int
+    """The most CPUs of a core in that partition. No two jobs share a core."""
+    exclusive: frozenset[str]
+    """The partitions that give every job whole nodes."""
 
 
 class SlurmBackend(Backend):
@@ -61,8 +85,8 @@ class SlurmBackend(Backend):
         self._qos = qos or os.environ.get("SBATCH_QOS", "")
 
     @cached_property
-    def _live(self) -> LiveCluster:
-        return read_cluster(self._partition)
+    def _live(self) -> _LiveCluster:
+        return _read_cluster(self._partition)
 
     def own_cluster(self) -> Cluster:
         """Return the nodes, with bare partitions: a job with no time limit must not get theirs."""
@@ -277,3 +301,52 @@ def _without_effect(workload: Workload) -> Iterator[str]:
         yield "preemptible has no effect on Slurm, where the QOS and the partition decide that."
     if workload.services and any(step.tags - _OWN_TAGS for _, step, _ in steps_of(workload)):
         yield "Slurm chooses the nodes of jobs and tasks, so no constraint sees their tags."
+
+
+def _read_cluster(partition: str = "") -> _LiveCluster:
+    """Ask scontrol for the cluster. `partition` takes the place of the site's default."""
+    printed = "\n".join(call("scontrol", "--all", "show", kind) for kind in _KINDS)
+    config, errors = (
+        read_scontrol(Source("scontrol show", Path("/"), printed.encode())),
+        Diagnostics(),
+    )
+    settings = config.settings or Record()
+    site = SiteCluster([config], settings, errors)
+    size = settings.read("MaxArraySize", _SIZE, 1001, errors)
+    size = min(
+        size, settings.options("SchedulerParameters").read("max_array_tasks", _SIZE, size, errors)
+    )
+    if errors:
+        raise SlurmError(f"What scontrol prints is not understood: {errors.in_order([])[0].cause}")
+    if not (site.nodes and site.partitions):
+        raise SlurmError("Slurm shows this user no nodes or no partitions (PrivateData).")
+    if partition and partition not in site.partitions:
+        remedy = f"Write one of {some(site.partitions, 8)}."
+        raise InputError.of(f"Slurm has no partition {quoted(partition)}.", remedy)
+    default = partition or next((name for name, p in site.partitions.items() if p.default), "")
+    names = site.partitions[default].nodes if default else site.nodes
+    threads = max((_threads(site.node_records[name], errors) for name in names), default=1)
+    cluster = Cluster(tuple(site.nodes.values()), partitions=site.partitions)
+    records = site.partition_records.items()
+    exclusive = frozenset(name for name, record in records if _is_exclusive(record, settings))
+    return _LiveCluster(cluster, default, size, threads, exclusive)
+
+
+def _is_exclusive(partition: Record, settings: Record) -> bool:
+    """Return whether a partition gives every job whole nodes.
+
+    Slurm 26.05 prints `Exclusive`, where earlier releases have the other two keys.
+    """
+    sharing = partition.text("OverSubscribe")
+    return (
+        sharing == "EXCLUSIVE"
+        or partition.text("ExclusiveTopo") == "YES"
+        or partition.text("Exclusive") in ("NODE", "TOPO")
+        or (settings.text("SelectType").endswith("linear") and not sharing.startswith("FORCE"))
+    )
+
+
+def _threads(node: Record, errors: Diagnostics) -> int:
+    """Return a node's CPUs per core. That is not ThreadsPerCore, as a site may count only cores."""
+    cpus, sockets, cores = (node.read(key, _SIZE, 0, errors) for key in _LAYOUT)
+    return max(cpus // (sockets * cores), 1) if sockets and cores else 1
