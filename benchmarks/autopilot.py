@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import moorage
-from moorage.server.autopilot import queue_changes, spurned
+from moorage.server.autopilot import queue_changes, rejected_queues
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests/support"))
 from replayed_server import ReplayedServer, fly
@@ -33,7 +33,7 @@ def main() -> None:
         flown = moorage.score(replace(workload, log=fly(server, arguments.steps)))
         fixed = moorage.simulate(workload)
         changes = queue_changes(server.policies())
-        undone = len(spurned(changes))
+        undone = len(rejected_queues(changes))
         print(
             f"| {path.name.split('.swf')[0]} | {len(changes) - undone} | {undone} "
             f"| {fixed.efficiency.score:.3f} to {flown.efficiency.score:.3f} "

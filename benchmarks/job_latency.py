@@ -18,7 +18,7 @@ import moorage
 from moorage.batch.logged_jobs import LoggedJobs
 from moorage.engine.loop import Loop
 from moorage.engine.simulated import SimulatedEngine
-from moorage.engine.solvers import instant_solver
+from moorage.engine.solvers import Searches
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Cardinality, Constraint
 from moorage.model.policy import Policy
@@ -72,7 +72,7 @@ def services(span: float) -> list[Service]:
 
 def play(cluster: Cluster, work: list[Work]) -> tuple[TimedScheduler, list[float]]:
     scheduler, engine = TimedScheduler(Allocator(cluster, Policy())), SimulatedEngine(cluster)
-    solver, solving = instant_solver(engine, Budget(steps=DEFAULT_STEPS)), []
+    solver, solving = Searches(budget=Budget(steps=DEFAULT_STEPS)).inline(engine), []
 
     def timed_solver(action: Solve) -> None:
         began = time.perf_counter()
@@ -103,7 +103,7 @@ def main() -> None:
         turns = [seconds * 1e6 for seconds in scheduler.turns]
         cycle = f"{statistics.fmean(solving) * 1e3:.1f} ms" if solving else "-"
         print(
-            f"| {case} | {len(scheduler.services.placement)} | {statistics.median(turns):.0f} µs "
+            f"| {case} | {len(scheduler.placement)} | {statistics.median(turns):.0f} µs "
             f"| {statistics.fmean(turns):.0f} µs | {statistics.quantiles(turns, n=100)[-1]:.0f} µs "
             f"| {cycle} |"
         )

@@ -25,6 +25,7 @@ from moorage.scheduler.actions import Start
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Ended, Event, Submitted
 from moorage.scheduler.scheduler import Scheduler
+from moorage.scheduler.submissions import JobState
 
 T = TypeVar("T")
 GIB, ROUNDS = 2**30, 500
@@ -57,17 +58,17 @@ class Bench:
 
     def round(self) -> None:
         scheduler = self._scheduler
-        while scheduler.jobs.waiting <= self._waiting:
+        while scheduler._jobs.count(JobState.QUEUED) <= self._waiting:
             event = next(self._fresh)
             self._turn("submit", event)
-        name = next(reversed(scheduler.jobs.lobby.queued)).name
+        name = next(reversed(scheduler._jobs._by_state[JobState.QUEUED])).name
         self._timed("why", lambda: scheduler.why(name, self._now))
         self._timed("estimate", lambda: scheduler.estimated_starts([name], self._now))
         self._turn("end", Ended(self._running.pop(0), State.SUCCEEDED, 0))
 
     def estimate_the_front(self) -> None:
         self._turn("idle")
-        names = [run.name for run in self._scheduler.jobs.lobby.queued][:200]
+        names = [job.name for job in self._scheduler._jobs.in_state(JobState.QUEUED)[:200]]
         self._timed("front", lambda: self._scheduler.estimated_starts(names, self._now))
 
     def _turn(self, what: str, *events: Event) -> None:

@@ -25,10 +25,10 @@ from moorage.cluster.ledger import Ledger
 from moorage.model.errors import InputError
 from moorage.model.policy import DEFAULT_OBJECTIVES, Objectives
 from moorage.model.work import Service
-from moorage.placement.checker import ConstraintEvaluator
 from moorage.placement.objectives import measure
 from moorage.placement.placers import PLACERS
 from moorage.placement.problem import PlacementProblem
+from moorage.placement.violations import ConstraintEvaluator
 from moorage.search.budget import Budget
 
 NODES = 500
@@ -57,16 +57,16 @@ class Site:
         setup.add_batch(self.ledger, services, self._chance)
         problem = PlacementProblem(self.ledger, tuple(services), objectives=self._weights)
         solution = self._place(problem, self._budget, None)
-        for holding in problem.standing(solution.placement):
-            self.ledger.add(holding)
+        for allocation in problem.allocations(solution.placement):
+            self.ledger.add(allocation)
         self.services += [np.concatenate([*s.values()]) for s in solution.placement.values()]
         self.left_out += len(solution.unplaced)
         share = setup.cores_of(services) / self.ledger.cluster.total("cpu")
         self.offered += 100 * share / (1 - setup.BATCH_SHARE)
 
     def violations(self) -> int:
-        breaches = ConstraintEvaluator(self.ledger, []).breaches(self.ledger)
-        return sum(breach.holding.shares[breach.node] for breach in breaches)
+        violations = ConstraintEvaluator(self.ledger, []).violations(self.ledger)
+        return sum(violation.allocation.shares[violation.node] for violation in violations)
 
     def worst_loss(self, sets: Sequence[Sequence[int]], failing: int, seed: int) -> float:
         """The percentage that the hardest hit service loses when so many random sets fail."""
@@ -110,8 +110,8 @@ def half_full(size: int) -> Ledger:
     for rack, first in enumerate(range(0, size, setup.RACK_SIZE)):
         for service, layout in zip(services(rack), layouts, strict=True):
             shifted = {name: tuple(first + n for n in nodes) for name, nodes in layout.items()}
-            for holding in one_rack.holdings(service, shifted):
-                ledger.add(holding)
+            for allocation in one_rack.allocations_of(service, shifted):
+                ledger.add(allocation)
             placed.append(service)
     setup.add_batch(ledger, placed, np.random.default_rng(0))
     return ledger

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from moorage.cluster.ledger import Ledger
-from moorage.loading.merge import load
+from moorage.loading.readers import load
 from moorage.model.errors import InputError
 from moorage.placement.local_search.placer import place
 from moorage.placement.problem import PlacementProblem
@@ -86,8 +86,8 @@ def one_at_a_time(path: Path) -> tuple[str, str]:
         solution = place(replace(problem, services=(service,)), Budget(steps=DEFAULT_STEPS))
         left_out += len(solution.unplaced)
         for layout in solution.placement.values():
-            for holding in problem.holdings(service, layout):
-                problem.ledger.add(holding)
+            for allocation in problem.allocations_of(service, layout):
+                problem.ledger.add(allocation)
     return str(left_out), f"{(problem.ledger.residents > 0).sum():,}"
 
 
@@ -128,7 +128,7 @@ def main() -> None:
             try:
                 cells = row(pool, path, arguments.seeds, arguments.seconds, arguments.max_moves)
             except InputError as error:
-                cells = [path.name, f"not read: {error.complaints[0].cause}"]
+                cells = [path.name, f"not read: {error.diagnostics[0].cause}"]
             print("|", " | ".join(cells), "|", flush=True)
 
 

@@ -58,8 +58,10 @@ def filled(size: int, services: int) -> Ledger:
         seats = range(turn * (WORKERS + 1), (turn + 1) * (WORKERS + 1))
         master, *workers = (rack * RACK_SIZE + seat % RACK_SIZE for seat in seats)
         layout = {"master": (master,), "worker": tuple(workers)}
-        for holding in problem.holdings(service_of(FAMILIES * number + turn % FAMILIES), layout):
-            problem.ledger.add(holding)
+        for allocation in problem.allocations_of(
+            service_of(FAMILIES * number + turn % FAMILIES), layout
+        ):
+            problem.ledger.add(allocation)
     return problem.ledger
 
 

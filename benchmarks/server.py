@@ -67,7 +67,7 @@ class Server:
         subprocess.run(line, check=True, capture_output=True)
 
     @property
-    def keeper(self) -> int:
+    def shim(self) -> int:
         return json.loads((self.home.folder / "keeper" / "lock").read_text())["pid"]
 
     @property
@@ -79,7 +79,7 @@ class Server:
     def is_solving(self) -> bool:
         pid = self.process.pid
         children = map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
-        return any(stat(child)[0] == "R" for child in children if child != self.keeper)
+        return any(stat(child)[0] == "R" for child in children if child != self.shim)
 
 
 @contextmanager
@@ -90,10 +90,10 @@ def serving(*arguments: str) -> Iterator[Server]:
         try:
             yield server
         finally:
-            keeper = server.keeper
+            shim = server.shim
             server.stop()
             with suppress(ProcessLookupError):
-                os.kill(keeper, signal.SIGTERM)  # It takes the work with it.
+                os.kill(shim, signal.SIGTERM)  # It takes the work with it.
             while (server.home.folder / "keeper" / "lock").read_text().strip():
                 time.sleep(0.05)
 
@@ -134,10 +134,10 @@ def long_queue(jobs: int) -> None:
         for case in dict.fromkeys(case for case, _ in times):
             row(case, times[case, empty], times[case, full])
         print(f"| Peak memory | {empty.peak_megabytes:.0f} MB | {full.peak_megabytes:.0f} MB | |")
-        pids = (full.process.pid, full.keeper)
+        pids = (full.process.pid, full.shim)
         before = cpu_seconds(*pids)
         time.sleep(REST)
-        print(f"\nAt rest: {(cpu_seconds(*pids) - before) / REST:.2%} of a core, with the keeper.")
+        print(f"\nAt rest: {(cpu_seconds(*pids) - before) / REST:.2%} of a core, with the shim.")
         took = milliseconds(partial(full.ask, "/v1/policy", {"preset": "fair-share"}))
         print(f"A new policy: {took / 1e3:.1f} s, {full.peak_megabytes:.0f} MB.")
         full.stop()

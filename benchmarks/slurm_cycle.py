@@ -16,12 +16,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from moorage.cli.history_source import to_serve
+from moorage.cli.history_commands import to_serve
 from moorage.model.queue_policy import WEEK
-from moorage.server.slurm.finished_jobs import FinishedJobs
 from moorage.server.slurm.steering import Steering
 from moorage.server.slurm.watcher import Watcher
 from moorage.server.store.store import Store
+from moorage.slurm.jobs import FinishedJobs
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests/support"))
 from servers import eventually
@@ -81,9 +81,9 @@ def main() -> None:
             newcomer = lab.submit("--ntasks=16", "--time=5", user="backup")
             eventually(lambda: newcomer in factors(lab), "the newcomer")
             measure(lab, "A newcomer has come", watch.cycle())
-            lab.run("scancel", *[place.job.label for place in watch.sight.lineup.front[:10]])
+            lab.run("scancel", *[place.job.label for place in watch.snapshot.ranking.front[:10]])
             measure(lab, "The first ten have gone", watch.cycle())
-            measure(lab, "A clean stop", helm.let_go())
+            measure(lab, "A clean stop", helm.release())
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from moorage.cluster.ledger import Ledger
-from moorage.loading.merge import load
+from moorage.loading.readers import load
 from moorage.placement.local_search.placer import place
 from moorage.placement.problem import PlacementProblem
 from moorage.search.budget import Budget

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from moorage.advisor.parameters import Space, space_of
-from moorage.advisor.search import Evolution, Fitness
+from moorage.advisor.policy_search import Evolution, Fitness
 from moorage.model.policy import STOCK_SLURM, Policy
 from moorage.model.queue_policy import DAY, PriorityWeights, QueuePolicy
 from moorage.search.budget import Budget, Meter

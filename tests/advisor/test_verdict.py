@@ -1,11 +1,11 @@
 import pytest
 
 import logs
-from moorage.advisor.advise import first_objection
 from moorage.advisor.objective import evidence
+from moorage.advisor.policy_search import first_objection
 from moorage.advisor.replay import Period, Site
 from moorage.batch.logged_jobs import LoggedJobs
-from moorage.loading.merge import cluster_of
+from moorage.loading.readers import cluster_of
 from moorage.model.advice import Goal, Replay
 
 HOUR = 3600

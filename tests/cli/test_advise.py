@@ -6,7 +6,7 @@ import pytest
 import logs
 import moorage
 from moorage.cli import main
-from moorage.report.html.advice_page import advice_page
+from moorage.report.html.pages import advice_page
 
 JOBS = logs.jobs()
 

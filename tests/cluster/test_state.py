@@ -4,7 +4,7 @@ from builders import cluster, job, resources
 from moorage.cluster import shortage
 from moorage.cluster.ledger import Allocation
 from moorage.cluster.state import ClusterState, ExternalLoad, JobAllocation
-from moorage.model.reason_types import Amount, NodesClosed, NodesTooSmall, TooFewFit
+from moorage.model.job_reasons import Amount, NodesClosed, NodesTooSmall, TooFewFit
 
 
 def free_cores(ledger):

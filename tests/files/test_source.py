@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from moorage.files import limits
-from moorage.loading.merge import load
+from moorage.loading.readers import load
 from moorage.model.errors import InputError
 
 SAMPLES = {
@@ -73,7 +73,7 @@ def test_a_dash_is_standard_input_and_its_work_runs_here(monkeypatch, tmp_path):
 def test_every_path_that_cannot_be_read_is_named(tmp_path):
     with pytest.raises(InputError) as refusal:
         load([tmp_path / "missing", tmp_path, "a\0b"])
-    missing, folder, nul = refusal.value.complaints
+    missing, folder, nul = refusal.value.diagnostics
     assert missing.cause == "cannot be read: No such file or directory."
     assert folder.cause == "cannot be read: Is a directory."
     assert nul.origin.file == r"a\x00b"

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from moorage.loading.merge import scenarios
+from moorage.loading.readers import scenarios
 from moorage.model.cluster import Contention, Network
 from moorage.model.queue_policy import Backfill, Multifactor, PriorityWeights, QueuePolicy
 

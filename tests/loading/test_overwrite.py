@@ -6,7 +6,7 @@ import pytest
 
 import logs
 from command import QuickShell
-from moorage.loading.overwrite import check_replaceable
+from moorage.cli.outputs import check_replaceable
 from moorage.model.errors import InputError
 from samples import SAMPLES
 

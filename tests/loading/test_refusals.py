@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from moorage.loading.merge import load
+from moorage.loading.readers import load
 from sacct_exports import fixed, job, parsable, step
 
 

@@ -55,7 +55,7 @@ def start_message(attempt):
 def test_the_next_server_finds_work_running_and_ready_and_can_stop_it(harness):
     attempt = harness.start(SLEEP, ready="true")
     harness.expect(Ready, attempt)
-    shim, started = harness.engine.keeper_pid, harness.expect(Started, attempt)
+    shim, started = harness.engine.shim_pid, harness.expect(Started, attempt)
     harness.leave()
     os.kill(shim, signal.SIGHUP)
     assert harness.serve() == []
@@ -141,7 +141,7 @@ def test_a_dead_shims_work_is_swept_before_it_is_lost(served, pretend, linux, sy
     served.serve()
     done = served.expect(Ended, served.start("exit 3"))
     attempt = served.start(f"(setsid sh -c '{SLEEP}' &); sleep 600")
-    daemon, shim = served.pid("pid"), served.engine.keeper_pid
+    daemon, shim = served.pid("pid"), served.engine.shim_pid
     left = Group.of(daemon).parent if served.engine.enforcement.cgroups else None
     if not server_lives:
         served.leave()
@@ -174,7 +174,7 @@ def test_at_a_shutdown_work_is_stopped_in_good_order_and_lost(harness):
     attempt = harness.start(f"trap 'echo saved; exit' TERM; sh -c '{SLEEP}' & wait")
     harness.pid("pid")
     harness.leave()
-    os.kill(harness.engine.keeper_pid, signal.SIGTERM)
+    os.kill(harness.engine.shim_pid, signal.SIGTERM)
     harness.until(harness.vacant)
     harness.serve()
     ended = harness.expect(Ended, attempt)
@@ -233,7 +233,7 @@ def test_a_shim_of_the_first_version_goes_on_working_and_is_replaced_when_idle(s
         patch.setattr(shim_process, "_BOOT", FIRST_VERSION + shim_process._BOOT)
         patch.setattr(DetachedLocalEngine, "_upgrade_if_idle", lambda _: None)
         served.serve()
-        attempt, old = served.start("sleep 600"), served.engine.keeper_pid
+        attempt, old = served.start("sleep 600"), served.engine.shim_pid
         assert served.expect(Started, attempt).at
     served.serve()
     assert served.expect(Started, attempt).at is None
@@ -247,7 +247,7 @@ def test_a_shim_of_the_first_version_goes_on_working_and_is_replaced_when_idle(s
 
 def test_a_suspended_shim_delays_starts_and_is_woken_by_the_next_server(harness):
     harness.expect(Started, harness.start("sleep 600"))
-    os.kill(harness.engine.keeper_pid, signal.SIGSTOP)
+    os.kill(harness.engine.shim_pid, signal.SIGSTOP)
     attempt = harness.start("true")
     assert harness.expect(Delayed, attempt).reason == "waits for the shim to start its command"
     woken = time.time()
@@ -260,7 +260,7 @@ def test_work_and_its_log_outlive_the_removal_of_the_home_under_a_server(harness
     attempt = harness.start(f"echo before; echo $$ >pid; {WAIT}; echo after")
     harness.pid("pid")
     shutil.rmtree(harness.home, ignore_errors=True)
-    assert harness.engine.rehouse()
+    assert harness.engine.move_shim()
     assert harness.serve() == []
     (harness.folder / "go").touch()
     ended = harness.expect(Ended, attempt)
@@ -269,7 +269,7 @@ def test_work_and_its_log_outlive_the_removal_of_the_home_under_a_server(harness
 
 def test_work_that_no_server_can_reach_any_more_is_stopped(harness):
     harness.start(SLEEP)
-    work, shim = harness.pid("pid"), harness.engine.keeper_pid
+    work, shim = harness.pid("pid"), harness.engine.shim_pid
     harness.leave()
     harness.until(
         lambda: shutil.rmtree(harness.home, ignore_errors=True) or not harness.home.exists()
@@ -348,7 +348,7 @@ def test_a_full_disk_costs_no_work_and_no_outcome(served, small_disk):
     served.serve()
     assert served.expect(Ended, attempt).exit_code == 42
     assert served.expect(Ended, late).state == State.TIMED_OUT
-    os.kill(served.engine.keeper_pid, signal.SIGKILL)
+    os.kill(served.engine.shim_pid, signal.SIGKILL)
     served.expect(Ended, served.start("true"))  # Even a new shim finds room.
     served.leave()
     (small_disk / "ballast").unlink()
@@ -402,7 +402,7 @@ def test_the_shim_holds_nothing_of_acknowledged_work(served, monkeypatch):
             served.events.clear()
             served.run(["true"], time_limit=600, ready=["true"])
         served.serve()
-        os.kill(served.engine.keeper_pid, signal.SIGUSR2)
+        os.kill(served.engine.shim_pid, signal.SIGUSR2)
         blocks = int(served.read("blocks"))
         (served.folder / "blocks").unlink()
         return blocks

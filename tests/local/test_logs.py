@@ -149,7 +149,7 @@ def test_output_goes_on_when_the_server_and_the_shim_have_died(served, pretend, 
     attempt = served.start(f"echo before; echo >said; {WAIT}; echo after; echo >done; sleep 600")
     served.read("said")
     served.leave()
-    os.kill(served.engine.keeper_pid, signal.SIGKILL)
+    os.kill(served.engine.shim_pid, signal.SIGKILL)
     served.until(served.vacant)
     (served.folder / "go").touch()
     served.read("done")

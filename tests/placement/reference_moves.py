@@ -41,7 +41,7 @@ class ReferenceCluster:
             (other, rule)
             for other in self.replicas
             for rule in other.rules
-            if other is not mover and rule.lasting
+            if other is not mover and rule.enforced_while_running
             if any(term.target <= mover.tags for term in rule.terms())
         ]
         before = [self.extent(*each) for each in watching]

@@ -87,7 +87,7 @@ def rebalancings(draw):
         return replace(entry, running_on=tuple(draw(some(st.sampled_from(names), 0, entry.count))))
 
     def fleeting(rule):
-        return replace(rule, lasting=not (rule.hard and draw(st.booleans())))
+        return replace(rule, enforced_while_running=not (rule.hard and draw(st.booleans())))
 
     def changed(service):
         containers, own = map(running, service.containers), map(fleeting, service.constraints)

@@ -53,7 +53,7 @@ def random_problem(seed, nodes=9, services=7):
     for name in (f"s{index}" for index in range(services)):
         targets = [name, name, name, "x", "ssd", ("x", name), f"s{rng.randrange(services)}"]
         rules = [random_rule(rng, targets) for _ in range(rng.randint(0, 2))]
-        rules = [replace(each, lasting=rng.random() < 0.7) for each in rules]
+        rules = [replace(each, enforced_while_running=rng.random() < 0.7) for each in rules]
         carried = rng.choice([(), "x"])
         entry = container(count=rng.randint(1, 4), cpu=rng.randint(1, 2), tagged=carried)
         wanted.append(service(name, *rules, containers=[entry]))

@@ -16,8 +16,7 @@ from moorage.model.outcome import Failure
 from moorage.model.plan import Plan
 from moorage.model.resources import Resources
 from moorage.model.schedule import Slot, WorkflowPlan
-from moorage.report.html.outcome_page import comparison_page, outcome_page
-from moorage.report.html.plan_page import plan_page
+from moorage.report.html.pages import comparison_page, outcome_page, plan_page
 from results import mixed_outcome, mixed_plan, outcome, plan, spread_plan
 
 MARKUP = "\"'></script><!--<img/src=x>{{7*7}}"

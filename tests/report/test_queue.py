@@ -10,7 +10,7 @@ import pytest
 from rich.cells import cell_len
 
 from moorage.report import queue_terminal
-from moorage.report.queue_screen import Screen
+from moorage.report.screen import Screen
 
 NOW = 1_800_000_000
 

@@ -6,7 +6,7 @@ from dataclasses import FrozenInstanceError
 import pytest
 
 from builders import term
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.attempt import State
 from moorage.model.queue_policy import Limit
 from moorage.model.reasons import Reason, Verbatim, code_of

@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from moorage.report.queue_screen import Screen
+from moorage.report.screen import Screen
 
 LONG = "align-" + "sample-" * 12 + "7"
 

@@ -9,10 +9,9 @@ from histories import history, row
 from moorage.model.attempt import State
 from moorage.model.outcome import Failure
 from moorage.model.plan import Plan
-from moorage.report.outcome_terminal import show_outcome
-from moorage.report.plan_terminal import show_plan
-from moorage.report.queue_screen import Screen
+from moorage.report.screen import Screen
 from moorage.report.summary import of_outcome
+from moorage.report.terminal import show_outcome, show_plan
 from results import mixed_outcome, mixed_plan, outcome, plan, spread_plan
 
 

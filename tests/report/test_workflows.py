@@ -13,7 +13,7 @@ from moorage.model.schedule import Slot, Transfer, WorkflowPlan
 from moorage.model.work import Task
 from moorage.model.workload import Workload
 from moorage.report.html import workflows
-from moorage.report.html.plan_page import comparison_page
+from moorage.report.html.pages import plan_comparison_page
 from moorage.report.html.task_graph import BOX_WIDTH, draw, layers_of
 from moorage.report.html.workflows import timeline
 
@@ -86,7 +86,7 @@ def test_a_name_stays_text():
 def test_planners_are_compared_on_one_clock():
     workload = moorage.load(EXAMPLES / "pipeline.yaml")
     plans = {name: moorage.plan(workload, planner=name) for name in ("heft", "list")}
-    page = comparison_page(Comparison(plans), title="Plan")
+    page = plan_comparison_page(Comparison(plans), title="Plan")
     widths = [float(width) for width in re.findall(r'class="bar task"[^>]*width:([\d.]+)%', page)]
     ends = [plan.schedule.value for plan in plans.values()]
     assert widths == pytest.approx([100 * end / max(ends) for end in ends], abs=0.01)

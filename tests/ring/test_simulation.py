@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 
 from moorage.model.cluster import Access, Channel, Cluster, Link, Network, Node, Routing, Slowdown
 from moorage.model.resources import Resources
-from moorage.model.ring import Rebalance, Ring, When
+from moorage.model.ring import Rebalance, RebalanceRule, Ring
 from moorage.model.work import TaskSpec
 from moorage.network.topology import routing_of
 from moorage.ring.planners import plan_ring
 from moorage.ring.simulation import LayoutModel, Timeline, simulate_ring
 from moorage.ring.topology import RingProblem
 
-NEVER, ALWAYS, IT_PAYS = When
+NEVER, ALWAYS, IT_PAYS = RebalanceRule
 STAR = Network(bandwidth=2)
 """Each of a member's two messages gets 1 B/s."""
 
@@ -35,7 +35,7 @@ def courses(*slowdowns, nodes="ab", start=0, iterations=100, data=40, **keys):
     )
     problem, timeline = RingProblem(ring, cluster(nodes), list(nodes)), Timeline(slowdowns)
     layouts = LayoutModel(problem, plan_ring(problem), plan_ring)
-    return {when: simulate_ring(layouts, timeline, start, when) for when in When}
+    return {when: simulate_ring(layouts, timeline, start, when) for when in RebalanceRule}
 
 
 def test_undisturbed_all_three_keep_the_plan():

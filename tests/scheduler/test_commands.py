@@ -6,7 +6,7 @@ import pytest
 
 from builders import cluster, job, task, workflow
 from durable_scenario import DurableScenario
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.attempt import State
 from moorage.scheduler.actions import WorkFinished
 from moorage.scheduler.events import Cancelled, Ended, Held, Released, Reprioritized, Submitted

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from builders import cluster, job, rule, service, task, workflow
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.attempt import State
 from moorage.model.work import Process
 from moorage.report.reasons import describe

@@ -7,7 +7,7 @@ import pytest
 
 from builders import cluster, job, node, task, workflow
 from durable_scenario import DurableScenario
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.attempt import State
 from moorage.model.queue_policy import Limit
 from moorage.scheduler.events import Ended

@@ -1,7 +1,7 @@
 """On a cluster that others use too."""
 
 from builders import cluster, job, resources, service
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.scheduler.events import ExternalLoadChanged, Refused
 from scenario import Scenario
 

@@ -10,7 +10,7 @@ import pytest
 import moorage
 from builders import cluster, job, node, service
 from durable_scenario import DurableScenario
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.attempt import State
 from moorage.model.policy import PRESETS, STOCK_SLURM, Policy, SlurmSettings
 from moorage.model.queue_policy import Accounts, Limit, Multifactor, Scan

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from builders import cluster, job, node, rule, service, task, workflow
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.attempt import State
 from moorage.model.cluster import Network, Partition
 from moorage.model.policy import Policy

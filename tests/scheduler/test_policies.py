@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from builders import cluster, job, node, rule, service
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.cluster import Partition
 from moorage.model.policy import STOCK_SLURM, JobClass, Policy, Scoring, with_preset
 from moorage.model.queue_policy import (

@@ -7,7 +7,7 @@ from builders import cluster, job, resources, rule, service, task, workflow
 from durable_scenario import DurableScenario
 from moorage.cluster.ledger import Allocation, Ledger
 from moorage.cluster.victims import fewest_to_free
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.attempt import State
 from moorage.model.policy import PRESETS, Policy
 from moorage.model.queue_policy import Limit

@@ -1,5 +1,5 @@
 from builders import any_of, cluster, job, node, rule, service, term
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from scenario import Scenario
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from builders import cluster, job, node, rule, service, task, workflow
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.attempt import Kind, State
 from moorage.model.cluster import Network
 from moorage.model.schedule import Objective

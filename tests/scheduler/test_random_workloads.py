@@ -8,7 +8,7 @@ import pytest
 
 from builders import any_of, cluster, job, node, rule, service, task, term, workflow
 from moorage.model.attempt import Kind, State
-from moorage.model.reason_types import AwaitsDependencies, BehindAtLimit
+from moorage.model.job_reasons import AwaitsDependencies, BehindAtLimit
 from moorage.model.service_reasons import BeingPlaced, NodesReserved
 from moorage.model.work import OWN_MEMBERS, Job, Service, Workflow
 from moorage.scheduler.events import Ended, Ready, Started, Submitted

@@ -5,10 +5,10 @@ from dataclasses import replace
 from builders import cluster, container, job, rule, service
 from moorage.model import service_reasons as why
 from moorage.model.attempt import State
+from moorage.model.job_reasons import OnHold, Preempted
 from moorage.model.policy import Policy
-from moorage.model.reason_types import OnHold, Preempted
 from moorage.scheduler.events import Cancelled, Held, Released, Reprioritized
-from moorage.scheduler.user_tags import owned
+from moorage.scheduler.user_tags import qualify_tags
 from service_scenario import ServiceScenario
 
 RACKS = {"rack": {"r1": ["n1", "n2"], "r2": ["n3", "n4"]}}
@@ -137,7 +137,7 @@ def test_a_name_in_a_constraint_counts_its_owners_service_and_the_operators_coun
     s = ServiceScenario(cluster(1), constraints=[rule("web", subject="web", max=1)])
     for number, user in enumerate(["ana", "bob", "eve"]):
         web = service("web", rule("web/main", subject="web", max=0), user=user)
-        s.launch(replace(owned(web, own=()), name=f"{number}:web"))
+        s.launch(replace(qualify_tags(web, own=()), name=f"{number}:web"))
     assert [s.state(f"{number}:web") for number in range(3)] == ["running", "running", "waiting"]
     s.command(Cancelled("2:web"))
     s.command(Cancelled("1:web"))

@@ -3,7 +3,7 @@
 from builders import cluster, job, node, rule, service
 from moorage.model import service_reasons as why
 from moorage.model.attempt import State
-from moorage.model.reason_types import ServicesHoldRoom
+from moorage.model.job_reasons import ServicesHoldRoom
 from scenario import Scenario
 
 

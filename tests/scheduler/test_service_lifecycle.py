@@ -2,8 +2,7 @@
 
 from builders import cluster, rule, service
 from moorage.model import service_reasons as why
-from moorage.report.reasons import describe
-from moorage.report.service_reasons import TEMPLATES
+from moorage.report.reasons import TEMPLATES, describe
 from moorage.scheduler.services.replicas import TRANSITIONS, ReplicaState
 from service_scenario import ServiceScenario
 

@@ -56,7 +56,7 @@ def services_of(s):
     return [name for name in s.stored if name.startswith("s")]
 
 
-def reason_types(s, name):
+def job_reasons(s, name):
     """Return the types of all reasons in the details of a service, with the nested ones."""
     reasons = list(s.details(name))
     for each in reasons:
@@ -126,9 +126,9 @@ def test_each_service_ends_as_wanted_or_says_why_not(seed):
             (a.name.split("/")[1], a.request, a.process) for a in s.replicas(work.name).values()
         ]
         wanted = [(c.name, c.request, c.process) for c in work.containers for _ in range(c.count)]
-        assert running == wanted or EXCUSES & reason_types(s, work.name), s.details(work.name)
+        assert running == wanted or EXCUSES & job_reasons(s, work.name), s.details(work.name)
 
-    if any(why.RolloutHalted in reason_types(s, name) for name in services_of(s)):
+    if any(why.RolloutHalted in job_reasons(s, name) for name in services_of(s)):
         s.rebuild()  # A new scheduler tries such an update again, beside the old replica.
         settle(s)
     starts = len(s.starts)

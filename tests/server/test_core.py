@@ -171,7 +171,7 @@ def test_work_that_trips_the_scheduler_fails_alone(simulated, monkeypatch):
 def set_policy(server, text):
     sources = [Source("p.yaml", server.folder, text.encode())]
     return commands.set_policy(
-        server.core, server.core.policies.laid_over(sources, None), "root", ""
+        server.core, server.core.policies.overridden(sources, None), "root", ""
     )
 
 

@@ -36,7 +36,7 @@ STORY = (
     lambda s: s.submit(FLOW, key="flow"),
     lambda s: s.submit(SERVICE, key="service"),
     lambda s: s.run(4),
-    lambda s: commands.set_policy(s.core, s.core.policies.laid_over([], "fcfs"), "root", ""),
+    lambda s: commands.set_policy(s.core, s.core.policies.overridden([], "fcfs"), "root", ""),
     lambda s: commands.cancel(s.core, ANA, s.find("endless").item),
     lambda s: (
         s.item("next")["state"] == "held" and commands.release(s.core, ANA, s.find("next").item)

@@ -14,7 +14,7 @@ from moorage.engine.solvers import Searches
 from moorage.scheduler.scheduler import Scheduler
 from moorage.search.budget import Budget
 from moorage.server import workers
-from moorage.server.driver import Driver
+from moorage.server.event_loop import Driver
 from moorage.server.store.store import Store
 from moorage.server.workers import WorkerPool
 from needs import need
@@ -87,10 +87,10 @@ def test_an_errand_is_not_shielded_like_the_server_when_memory_runs_out():
 
 
 def test_a_process_keeps_to_idle_cores_until_it_gets_none_and_so_do_its_children():
-    need(workers.can_be_undone(), "the right to lower a niceness")
+    need(workers.can_undo_idle_priority(), "the right to lower a niceness")
 
     async def policies(parent, child):
-        with workers.deferring(parent):
+        with workers.idle_priority(parent):
             first = {os.sched_getscheduler(pid) for pid in (parent, child)}
             async with asyncio.timeout(60):
                 while os.sched_getscheduler(parent) == os.SCHED_IDLE:

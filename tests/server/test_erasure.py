@@ -10,7 +10,7 @@ import pytest
 
 from command import QuickShell
 from moorage.server import commands
-from moorage.server.driver import ENVIRONMENT_RETENTION
+from moorage.server.event_loop import ENVIRONMENT_RETENTION
 from moorage.server.store.database import reader
 from servers import Served, eventually
 from simulated_core import ANA, SimulatedServer

@@ -9,7 +9,7 @@ import pytest
 from moorage.local.shim import procfs
 from moorage.model.errors import InputError
 from moorage.server.home import for_server
-from moorage.server.home_lock import occupied
+from moorage.server.home_lock import locked_home
 from servers import PATIENCE, Served, eventually
 
 UNTIL_GO = "echo $$ >>pids; until [ -e go ]; do sleep 0.02; done; exit 4"
@@ -67,15 +67,15 @@ def test_it_stops_with_its_work_if_the_folder_above_is_gone_too(tmp_path):
 
 def test_no_second_server_comes_in_before_the_first_has_noticed(tmp_path):
     home = for_server(tmp_path / "home")
-    with occupied(home):
+    with locked_home(home):
         shutil.rmtree(home.folder)
-        with pytest.raises(InputError, match="A server is running"), occupied(home):
+        with pytest.raises(InputError, match="A server is running"), locked_home(home):
             pass
 
 
 def test_a_server_removes_no_socket_but_its_own(tmp_path):
     home = for_server(tmp_path / "home")
-    with occupied(home):
+    with locked_home(home):
         home.socket.unlink()
         home.socket.touch()
     assert home.socket.exists()

@@ -20,7 +20,7 @@ def service(count):
 
 def limit_users(server, keys):
     text = f"policy: {{limits: {{user: {keys}}}}}"
-    policy = server.core.policies.laid_over([Source("p.yaml", server.folder, text.encode())], None)
+    policy = server.core.policies.overridden([Source("p.yaml", server.folder, text.encode())], None)
     commands.set_policy(server.core, policy, "root", "")
 
 

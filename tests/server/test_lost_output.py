@@ -4,7 +4,7 @@ import io
 from dataclasses import replace
 
 from moorage.report import queue_terminal
-from moorage.report.queue_screen import Screen
+from moorage.report.screen import Screen
 from servers import Served, eventually
 
 CUT = "12Mi of its output was cut, because its log reached the limit of 100Mi"

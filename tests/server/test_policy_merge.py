@@ -20,7 +20,7 @@ def restart(server, policy):
 
 def set_policy(server, policy):
     source = Source("changes.yaml", server.folder, f"policy: {policy}".encode())
-    commands.set_policy(server.core, server.core.policies.laid_over([source], None), "root", "")
+    commands.set_policy(server.core, server.core.policies.overridden([source], None), "root", "")
 
 
 def test_an_edit_of_the_files_keeps_what_was_set_for_other_keys(simulated):

@@ -91,7 +91,7 @@ class Story:
                 lambda: commands.drain(
                     core, ROOT, self.pick(["n1", "n2"]), closed=self.pick([0, 1])
                 ),
-                lambda: commands.set_policy(core, core.policies.laid_over([policy], None), "", ""),
+                lambda: commands.set_policy(core, core.policies.overridden([policy], None), "", ""),
             ]
         )()
 

@@ -54,7 +54,7 @@ def test_old_logs_and_keys_expire_and_the_accounts_stay(simulated):
 @pytest.mark.parametrize(("retention", "left"), [("1h", 0), ("never", 1)])
 def test_the_policy_says_how_long_logs_are_kept(simulated, retention, left):
     text = f"policy: {{log_retention: {retention}}}".encode()
-    policy = simulated.core.policies.laid_over([Source("p.yaml", simulated.folder, text)], None)
+    policy = simulated.core.policies.overridden([Source("p.yaml", simulated.folder, text)], None)
     commands.set_policy(simulated.core, policy, "root", "")
     simulated.submit(job("a"))
     simulated.run(1)

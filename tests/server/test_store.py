@@ -17,7 +17,7 @@ from moorage.server.store.codec import decode, encode, field_keys
 from moorage.server.store.migrations import VERSION
 from moorage.server.store.store import Store
 from moorage.server.view import PolicyVersion, Selection
-from moorage.server.work import KINDS, Environment, Summary
+from moorage.server.work_index import KINDS, Environment, ItemSummary
 from samples import SAMPLES as FILES
 from simulated_core import SimulatedServer
 
@@ -85,7 +85,10 @@ def shape(hint):
 
 def test_the_stored_json_has_the_keys_of_its_version():
     """Else raise VERSION, so that older releases refuse the store, and add both its samples."""
-    roots, seen = {**KINDS, "record": Record, "summary": Summary, "environment": Environment}, set()
+    roots, seen = (
+        {**KINDS, "record": Record, "summary": ItemSummary, "environment": Environment},
+        set(),
+    )
     roots["policy"] = PolicyVersion
     keys = [key for name, kind in roots.items() for key in stored_keys(kind, name, seen)]
     assert sorted(keys) == (SAMPLES / f"{VERSION}.keys").read_text().splitlines()

@@ -3,7 +3,7 @@ from textwrap import dedent
 
 import pytest
 
-from moorage.loading.merge import load
+from moorage.loading.readers import load
 from moorage.model.errors import InputError
 
 
@@ -30,7 +30,7 @@ def faults(read):
     def faults(*contents, **flags):
         with pytest.raises(InputError) as refusal:
             read(*contents, **flags)
-        return [str(complaint) for complaint in refusal.value.complaints]
+        return [str(complaint) for complaint in refusal.value.diagnostics]
 
     return faults
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from moorage.batch.logged_jobs import LoggedJobs
 from moorage.batch.queue import JobQueue
-from moorage.loading.merge import cluster_of
+from moorage.loading.readers import cluster_of
 from moorage.server.autopilot import Autopilot, decide
 from moorage.server.policies import stored_keys
 from moorage.server.view import PolicyVersion

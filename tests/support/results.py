@@ -25,7 +25,7 @@ def outcome(past, cluster=None, **rest):
         states=Counter(past.state.tolist()),
         timings=Timings(0.01, 0.2),
         usage=sizings(past),
-        break_down=lambda: breakdown(past, capacity, Scoring(), {}),
+        compute_breakdown=lambda: breakdown(past, capacity, Scoring(), {}),
         history=past,
         cluster=cluster,
         **rest,

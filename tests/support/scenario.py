@@ -67,7 +67,7 @@ class Scenario:
     def answer(self):
         """Return the solver's answer to the evaluation in flight."""
         action, self.solving = self.solving, None
-        return Proposed(action.cycle, propose(action.snapshot, Budget(steps=2_000)))
+        return Proposed(action.evaluation, propose(action.snapshot, Budget(steps=2_000)))
 
     def finish_solving(self):
         if self.solving:

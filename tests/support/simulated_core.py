@@ -89,7 +89,7 @@ class Machine:
     def share(self, cpu):
         self.cpu = cpu
 
-    def limit_logs(self, most):
+    def set_log_limit(self, most):
         self.log_limit = most
 
     def log_of(self, attempt, rank=0):

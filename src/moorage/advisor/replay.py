@@ -17,10 +17,10 @@ from moorage.metrics.scorecard import Scorer
 from moorage.model.advice import Span
 from moorage.model.cluster import Cluster
 from moorage.model.history import Floats, History, Mask
+from moorage.model.outcome import Scorecard
 from moorage.model.policy import WIDE, Policy
 from moorage.model.queue_policy import QueuePolicy
 from moorage.model.resources import CPU
-from moorage.model.scorecard import Scorecard
 from moorage.search.budget import Meter
 
 _WARM_UP = 0.25

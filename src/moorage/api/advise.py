@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from time import perf_counter
 
-from moorage.advisor.advise import Advisor
+from moorage.advisor.policy_search import Advisor
 from moorage.advisor.replay import ReplayPool, Site
-from moorage.api import options
 from moorage.batch.logged_jobs import LoggedJobs
 from moorage.files.diagnostics import check_name
 from moorage.files.quantities import When
-from moorage.loading.merge import cluster_of
 from moorage.loading.periods import period_of, to_replay
+from moorage.loading.readers import cluster_of
 from moorage.model.advice import Advice, Edit, Goal
 from moorage.model.errors import InputError
 from moorage.model.outcome import Json, Timings
 from moorage.model.policy import Policy
 from moorage.model.queue_policy import Multifactor, QueuePolicy
 from moorage.model.workload import Workload
+from moorage.planning import options
 from moorage.slurm.accounting.cells import COMMAND
 from moorage.slurm.config import lines_to_change
 from moorage.spec.writing import policy_keys, queue_keys

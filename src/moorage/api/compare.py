@@ -8,7 +8,6 @@ from itertools import product
 
 import numpy as np
 
-from moorage.api.options import check_placer, planners_of
 from moorage.api.simulate import simulate
 from moorage.files.quantities import When
 from moorage.metrics.breakdown import also_ran, changes
@@ -21,6 +20,7 @@ from moorage.model.outcome import Outcome
 from moorage.model.policy import with_preset
 from moorage.model.wording import plural
 from moorage.model.workload import Workload
+from moorage.planning.options import check_placer, planners_of
 from moorage.search.budget import DEFAULT_STEPS
 from moorage.spec.flags import preset_of_flag
 

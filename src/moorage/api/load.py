@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from moorage.engine.backend import backend_named
-from moorage.loading import merge
+from moorage.loading import readers
 from moorage.model.workload import Workload
 
 
@@ -25,4 +25,4 @@ def load(
     Raises `InputError`, which lists every problem that was found.
     """
     live = None if on is None else backend_named(on, context=context).own_cluster()
-    return merge.scenarios(paths, (), nodes=nodes, preset=policy, columns=columns, live=live)[0]
+    return readers.scenarios(paths, (), nodes=nodes, preset=policy, columns=columns, live=live)[0]

@@ -15,10 +15,9 @@ from moorage.model.attempt import Record, State
 from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError
 from moorage.model.history import History, Interval
-from moorage.model.outcome import Failure, NamedPlacement, Outcome, Recorded, Timings
+from moorage.model.outcome import Breakdown, Failure, NamedPlacement, Outcome, Recorded, Timings
 from moorage.model.policy import Scoring
 from moorage.model.reasons import AnyReason, code_of
-from moorage.model.scorecard import Breakdown
 from moorage.model.workload import Workload
 from moorage.report.reasons import describe
 
@@ -57,7 +56,7 @@ def outcome_of(
         history=history,
         cluster=cluster,
         scoring=scoring,
-        break_down=partial(_break_down, history, cluster, scoring, period),
+        compute_breakdown=partial(_break_down, history, cluster, scoring, period),
     )
 
 
@@ -72,7 +71,7 @@ def outcome_of_run(
             _ = outcome.breakdown
     except InputError as error:
         policy = replace(workload.policy, scoring=replace(scoring, functions={}))
-        why = f"The score leaves out the site's functions, since {error.complaints[0].cause}"
+        why = f"The score leaves out the site's functions, since {error.diagnostics[0].cause}"
         plain = replace(workload, policy=policy, assumptions=(*workload.assumptions, why))
         return outcome_of(plain, cluster, history, seconds, {}, real_cores=real_cores)
     return outcome

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from moorage.api import options
-from moorage.loading.merge import cluster_of
+from moorage.loading.readers import cluster_of
 from moorage.loading.runtimes import with_earlier_runtimes
 from moorage.local import users
 from moorage.model.errors import InputError
 from moorage.model.plan import Plan
 from moorage.model.workload import Workload
+from moorage.planning import options
 from moorage.planning.plan import PlanOptions, make_plan
 from moorage.planning.stream import check_stream, measure_stream
 from moorage.report.reasons import describe

@@ -10,26 +10,25 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from moorage.api import options
 from moorage.api.outcome import outcome_of_run, with_verdicts
-from moorage.api.records import history_of
 from moorage.engine.backend import Backend, RunContext, backend_named
 from moorage.engine.base import Engine
 from moorage.engine.loop import Loop
 from moorage.engine.solvers import Searches
-from moorage.loading.merge import cluster_of
+from moorage.history.records import history_of
+from moorage.loading.readers import cluster_of
 from moorage.loading.runtimes import with_earlier_runtimes
 from moorage.local import users
 from moorage.model.attempt import State
 from moorage.model.outcome import Outcome
 from moorage.model.ring import RingOutcome
 from moorage.model.workload import Workload
+from moorage.planning import options
 from moorage.planning.rings import as_gangs
 from moorage.report.progress import live_progress
 from moorage.report.summary import of_what_is_due
 from moorage.report.text import plain
-from moorage.resume.journal import new_run, read_journals
-from moorage.resume.review import Review, journaling, without
+from moorage.resume.review import Review, journaling, new_run, read_journals, without
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Shutdown
 from moorage.scheduler.scheduler import Scheduler

@@ -13,8 +13,8 @@ from moorage.api.outcome import outcome_of
 from moorage.batch.logged_jobs import TOO_LARGE
 from moorage.files.diagnostics import check_name
 from moorage.files.quantities import When
-from moorage.loading.merge import cluster_of
 from moorage.loading.periods import STILL_RUNNING, period_of, to_score
+from moorage.loading.readers import cluster_of
 from moorage.metrics.runs import only
 from moorage.model.attempt import Kind
 from moorage.model.errors import InputError

@@ -4,17 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from time import perf_counter
 
-from moorage.api import options
 from moorage.api.outcome import outcome_of, with_verdicts
-from moorage.api.records import history_of
 from moorage.batch.logged_jobs import LoggedJobs
 from moorage.batch.replay import replay
 from moorage.engine.loop import Loop
 from moorage.engine.simulated import SimulatedEngine
 from moorage.engine.solvers import Searches
 from moorage.files.quantities import When
-from moorage.loading.merge import cluster_of
+from moorage.history.records import history_of
 from moorage.loading.periods import period_of, to_replay
+from moorage.loading.readers import cluster_of
 from moorage.loading.runtimes import with_earlier_runtimes
 from moorage.local import users
 from moorage.metrics.breakdown import availability
@@ -23,9 +22,10 @@ from moorage.model.errors import Diagnostic
 from moorage.model.history import History, Interval
 from moorage.model.outcome import Outcome
 from moorage.model.schedule import Objective
-from moorage.model.workload import Workload, steps_of
+from moorage.model.workload import Workload, task_specs_of
 from moorage.placement.placers import BASELINES
-from moorage.planning.rings import RingPlayer, as_gangs, unplayable
+from moorage.planning import options
+from moorage.planning.rings import RingSimulator, as_gangs, slowdown_diagnostics
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.allocator_for_baselines import BaselineAllocator
 from moorage.scheduler.scheduler import Scheduler
@@ -53,7 +53,7 @@ def simulate(
     workload = users.with_own_name(with_earlier_runtimes(workload, replaying=True))
     validation.refuse_empty(workload, "simulate")
     validation.refuse([*_missing_runtimes(workload), *validation.late_though_running(workload)])
-    validation.refuse(unplayable(workload))
+    validation.refuse(slowdown_diagnostics(workload))
     options.check_placer(placer)
     planner, ring_planner = options.planners_of(planner)
     objective = options.objective_of(goal)
@@ -63,7 +63,7 @@ def simulate(
         return replay_log(workload, workload.log, cluster, period)
     searches = Searches(placer, planner, budget, len(workload.workflows))
     gangs = as_gangs(workload, cluster, placer, ring_planner, budget)
-    rings = RingPlayer(gangs, ring_planner, budget)
+    rings = RingSimulator(gangs, ring_planner, budget)
     outcome = _schedule(gangs.workload, cluster, searches, objective, rings)
     assumptions = (*outcome.assumptions, *gangs.premises)
     return replace(outcome, rings=rings.outcomes, assumptions=assumptions)
@@ -85,7 +85,7 @@ def _missing_runtimes(workload: Workload) -> Iterator[Diagnostic]:
     remedy = "Say how long it takes, as in runtime: 5m, or add the history of an earlier run."
     tasks = (task for workflow in workload.workflows for task in workflow.tasks)
     timed = [job.step.runtime is not None for job in workload.jobs] + [t.is_timed for t in tasks]
-    for (what, _, origin), is_timed in zip(steps_of(workload), timed, strict=True):
+    for (what, _, origin), is_timed in zip(task_specs_of(workload), timed, strict=True):
         if not is_timed:
             yield Diagnostic(origin, f"{what} has no runtime, which a simulation needs.", remedy)
 
@@ -95,7 +95,7 @@ def _schedule(
     cluster: Cluster,
     searches: Searches,
     objective: Objective,
-    rings: RingPlayer,
+    rings: RingSimulator,
 ) -> Outcome:
     origin, logged, dropped = 0.0, {}, {}
     if workload.log is not None:

@@ -8,7 +8,7 @@ from itertools import accumulate, chain
 import numpy as np
 
 from moorage.batch.free_capacity import FreeCapacity
-from moorage.batch.intake import is_divided
+from moorage.batch.lane_registry import is_divided
 from moorage.batch.nodes import Nodes
 from moorage.cluster.fit import NodeMask, allowed_nodes, closed_to
 from moorage.model.cluster import Cluster

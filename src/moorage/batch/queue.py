@@ -10,7 +10,7 @@ from typing import Generic, Literal, TypeVar
 import numpy as np
 
 from moorage.batch.catalog import Catalog, Picker, Quota, tier_of
-from moorage.batch.intake import LaneRegistry, yields
+from moorage.batch.lane_registry import LaneRegistry, gives_way
 from moorage.batch.nodes import Nodes
 from moorage.cluster.fit import NodeMask, node_mask
 from moorage.model.attempt import Attempt
@@ -43,7 +43,7 @@ class Dispatch(Generic[Entry]):
 
 
 @dataclass(frozen=True, slots=True)
-class Hold(Generic[Entry]):
+class LimitHold(Generic[Entry]):
     """Why a limit keeps an entry from starting."""
 
     limit: Limit
@@ -82,7 +82,7 @@ class QueueView(Generic[Entry]):
 
         Ranks follow priority, and of one priority the preemptible jobs go last.
         """
-        return 2 * self.priority_of(step, work) - yields(step, self.policy)
+        return 2 * self.priority_of(step, work) - gives_way(step, self.policy)
 
     def priority_of(self, step: TaskSpec, work: Work) -> int:
         """Return the work's priority plus the tier of the job's partition."""
@@ -107,16 +107,18 @@ class QueueView(Generic[Entry]):
         time = self._dispatcher.wakeup
         return time if time < math.inf and self._dispatcher.lanes.size else None
 
-    def hold_on(self, entry: Entry) -> Hold[Entry] | None:
+    def hold_on(self, entry: Entry) -> LimitHold[Entry] | None:
         """Return the limit that a waiting entry waits for, if there is one."""
         lanes, limit_of = self._dispatcher.lanes, self.registry.limit_of
         lane = lanes.lane[self._numbers[entry]]
         if (counter := self.counters.taken_by_services(lane)) >= 0:
-            return Hold(limit_of(counter), is_lasting=True)
+            return LimitHold(limit_of(counter), is_lasting=True)
         if (counter := self.counters.exhausted(lane)) >= 0:
-            return Hold(limit_of(counter))
+            return LimitHold(limit_of(counter))
         if lanes.is_held[lane] and (counter := lanes.held_by[lane]) >= 0:
-            return Hold(limit_of(counter), behind=self._entries.get(self.counters.first[counter]))
+            return LimitHold(
+                limit_of(counter), behind=self._entries.get(self.counters.first[counter])
+            )
         return None
 
     def is_shut_out(self, entry: Entry) -> bool:

@@ -8,7 +8,7 @@ from time import perf_counter
 import numpy as np
 
 from moorage.batch.catalog import tier_of
-from moorage.batch.intake import LaneRegistry, needs_backfiller
+from moorage.batch.lane_registry import LaneRegistry, needs_backfiller
 from moorage.batch.logged_jobs import LoggedJobs, ReplayInput
 from moorage.batch.pool import Pool
 from moorage.batch.queue import JobQueue

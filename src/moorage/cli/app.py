@@ -12,7 +12,10 @@ from moorage.cli.options import disguised, refuse_dash, undisguised
 from moorage.model.errors import EngineError, InputError
 
 _COMMANDS = {
-    "With files": {name: [name] for name in ("run", "plan", "simulate", "score", "advise")},
+    "With files": {
+        "workload_commands": ["run", "plan", "simulate"],
+        "history_commands": ["score", "advise"],
+    },
     "With a server": {
         "serve": ["serve"],
         "submit": ["submit"],

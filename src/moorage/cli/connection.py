@@ -12,7 +12,7 @@ from cyclopts import Parameter
 from moorage.cli.exit_status import tell
 from moorage.model.errors import Diagnostic, InputError
 from moorage.report.queue_phrases import Json
-from moorage.report.queue_screen import Screen
+from moorage.report.screen import Screen
 from moorage.report.text import plain
 from moorage.server.client import Client
 from moorage.server.home import for_client
@@ -44,7 +44,7 @@ def sent_files(paths: Sequence[str]) -> list[Json]:
         try:
             sources.append(read_source(path))
         except InputError as error:
-            diagnostics.extend(error.complaints)
+            diagnostics.extend(error.diagnostics)
     if diagnostics:
         raise InputError(diagnostics)
     return [

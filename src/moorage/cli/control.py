@@ -15,7 +15,7 @@ from moorage.model.identity import PartId
 from moorage.model.wording import plural
 from moorage.report import queue_phrases, queue_terminal
 from moorage.report.queue_phrases import Json, label
-from moorage.report.queue_screen import Screen
+from moorage.report.screen import Screen
 from moorage.server.client import work_path
 
 File = Annotated[

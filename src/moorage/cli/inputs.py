@@ -8,7 +8,7 @@ from moorage.api.compare import each_way
 from moorage.api.compare import names as names
 from moorage.cli.exit_status import tell
 from moorage.cli.outputs import Outputs
-from moorage.loading.merge import scenarios
+from moorage.loading.readers import scenarios
 from moorage.model.cluster import Cluster
 from moorage.model.comparison import Comparison, Result
 from moorage.model.workload import Workload

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from moorage.cli import options
 from moorage.cli.connection import client_for, present
 from moorage.cli.exit_status import Status, tell
-from moorage.cli.run import run
+from moorage.cli.workload_commands import run
 from moorage.model.wording import size
 from moorage.server.client import NoServerError
 

@@ -127,21 +127,21 @@ def serve(
 
     When the server stops, its work goes on running, and the next server in the same home adopts it.
     """
-    from moorage.api.options import budget_of
     from moorage.cli import inputs
     from moorage.cli.outputs import Outputs
+    from moorage.planning.options import budget_of
     from moorage.server.home import for_server
 
     budget = budget_of(inputs.search_seconds(search_time), steps, seed)
     if on == "kubernetes":
         from moorage.kubernetes.scheduler.serve import serve as serve_kubernetes
-        from moorage.kubernetes.scheduler.settings import Pace, Settings
+        from moorage.kubernetes.scheduler.settings import Settings, Timings
         from moorage.spec.flags import seconds_of_flag
 
-        pace = Pace.gathering_for(seconds_of_flag("--gather", gather))
+        pace = Timings.for_batch_window(seconds_of_flag("--gather", gather))
         serve_kubernetes(context, listen or "0", Settings(budget, tell, pace, dry_run))
     elif on == "slurm":
-        from moorage.cli.history_source import to_serve
+        from moorage.cli.history_commands import to_serve
         from moorage.server.slurm.serve import serve as serve_slurm
 
         serve_slurm(

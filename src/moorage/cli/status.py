@@ -13,7 +13,7 @@ from moorage.cli.exit_status import Status
 from moorage.model.errors import InputError
 from moorage.report import queue_terminal
 from moorage.report.queue_phrases import UNFINISHED, Json
-from moorage.report.queue_screen import Screen
+from moorage.report.screen import Screen
 from moorage.server.client import SILENCE, Client, work_path
 
 _PAGE = 10_000

@@ -19,7 +19,7 @@ from moorage.cli.exit_status import Status, tell
 from moorage.model.errors import EngineError, InputError
 from moorage.report import queue_terminal
 from moorage.report.queue_phrases import Json
-from moorage.report.queue_screen import Screen
+from moorage.report.screen import Screen
 from moorage.server.client import Client, CutOffError, NoServerError
 from moorage.server.home import Home
 

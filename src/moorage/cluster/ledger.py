@@ -33,7 +33,7 @@ class Allocation:
     tags: Tags = frozenset()
     constraints: tuple[Constraint, ...] = ()
     """The constraints that bind this allocation, and so any new one that they would count."""
-    ambient: bool = False
+    node_bound: bool = False
     """True if it keeps no node in use, and so is left out of `Ledger.residents`."""
     alias: str = ""
     """What users call it, if they have never seen its name."""
@@ -198,7 +198,7 @@ class Ledger:
         vector = np.array(self.cluster.vector(allocation.request), dtype=np.int64)
         for node, count in allocation.shares.items():
             self.free[node] -= sign * count * vector
-            self.residents[node] += 0 if allocation.ambient else sign * count
+            self.residents[node] += 0 if allocation.node_bound else sign * count
         for tag in allocation.tags:
             self._carriers.add(tag, {allocation: 1}, sign)
             self._tag_shares.add(tag, allocation.shares, sign)

@@ -2,7 +2,7 @@
 
 from moorage.cluster.fit import Amounts, NodeMask, closed_to, exhausted, max_count, member_counts
 from moorage.cluster.state import ClusterView
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.cluster import Cluster
 from moorage.model.reasons import Reason
 from moorage.model.work import TaskSpec

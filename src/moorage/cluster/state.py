@@ -46,7 +46,9 @@ class JobAllocation:
             # In the ledger, the members of a gang need a tag that no other gang's members have.
             own = f"members of {name}"
             tags |= {own}
-            constraints = tuple(c.renamed({OWN_MEMBERS: own}) for c in constraints if c.lasting)
+            constraints = tuple(
+                c.renamed({OWN_MEMBERS: own}) for c in constraints if c.enforced_while_running
+            )
         due = math.inf if step.time_limit is None else start + step.time_limit
         return cls(step, Allocation(name, step.request, shares, tags, constraints), start, due)
 

@@ -142,7 +142,7 @@ class DetachedEngine(Protocol):
     def share(self, cpu: CpuPolicy) -> None:
         """Change the CPU limit on all work together, and the limits of the attempts to come."""
 
-    def limit_logs(self, most: int) -> None:
+    def set_log_limit(self, most: int) -> None:
         """Change the cap, in bytes, on each log of the attempts to come."""
 
     def probe(self, attempt: int) -> None:

@@ -34,7 +34,9 @@ class Searches:
     def answer(self, action: Solve | PlanWorkflows, stop: threading.Event | None = None) -> Event:
         """Run the search that an action asks for, and return the event that answers it."""
         if isinstance(action, Solve):
-            return Proposed(action.cycle, propose(action.snapshot, self.budget, stop, self.placer))
+            return Proposed(
+                action.evaluation, propose(action.snapshot, self.budget, stop, self.placer)
+            )
         return self.plan(action, stop)
 
     def plan(self, action: PlanWorkflows, stop: threading.Event | None = None) -> Planned:

@@ -69,7 +69,7 @@ class Diagnostics:
         try:
             yield
         except InputError as error:
-            for diagnostic in error.complaints:
+            for diagnostic in error.diagnostics:
                 self.add(diagnostic.origin, diagnostic.cause, diagnostic.remedy)
 
     def suggest(self, word: str, known: Iterable[str], otherwise: str = "") -> str:

@@ -60,7 +60,7 @@ class Table:
     """Each column as one text with a NUL after every cell: a tenth of the memory of a list."""
     lines: Sequence[int]
     """The line on which each row begins."""
-    complaints: Diagnostics
+    diagnostics: Diagnostics
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -90,7 +90,7 @@ class Table:
         for row in np.flatnonzero(rows).tolist():
             text = cells[row].strip()
             cause = f"{name} is {quoted(text)}, which {which}." if text else f"{name} is empty."
-            self.complaints.add(self.source.at(self.lines[row]), cause, remedy)
+            self.diagnostics.add(self.source.at(self.lines[row]), cause, remedy)
 
 
 def as_cells(texts: Sequence[str]) -> Sequence[str]:
@@ -119,10 +119,10 @@ def find_header(source: Source, known: Collection[str], at_least: int) -> Header
     return None
 
 
-def read_table(source: Source, header: Header, complaints: Diagnostics) -> Table:
+def read_table(source: Source, header: Header, diagnostics: Diagnostics) -> Table:
     pieces: list[list[str]] = [[] for _ in header.names]
     lines = array("q")
-    rows = _rows(source, header, lines.append, complaints)
+    rows = _rows(source, header, lines.append, diagnostics)
     while batch := list(islice(rows, _BATCH)):
         for column, cells in zip(pieces, zip(*batch, strict=True), strict=True):
             column.append(_END.join(cells))
@@ -130,13 +130,13 @@ def read_table(source: Source, header: Header, complaints: Diagnostics) -> Table
     for name, column in zip(header.names, pieces, strict=True):
         if name and name in columns:
             cause = f"there are two columns called {quoted(name)}."
-            complaints.add(source.at(header.line), cause, "Remove or rename one.")
+            diagnostics.add(source.at(header.line), cause, "Remove or rename one.")
         columns[name] = _END.join([*column, ""])
-    return Table(source, header, columns, lines, complaints)
+    return Table(source, header, columns, lines, diagnostics)
 
 
 def _rows(
-    source: Source, header: Header, note_line: Callable[[int], None], complaints: Diagnostics
+    source: Source, header: Header, note_line: Callable[[int], None], diagnostics: Diagnostics
 ) -> Iterator[list[str]]:
     """Yield the rows below the header, each with a cell for every column."""
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))  # A wide job lists many nodes.
@@ -151,7 +151,7 @@ def _rows(
             if len(row) == width and row[0] in ordinary_starts:
                 note_line(line)
                 yield row
-            elif _is_data(row, header, source.at(line), complaints):
+            elif _is_data(row, header, source.at(line), diagnostics):
                 if _column_name(row[0]) not in ("", header.names[0]):
                     ordinary_starts.add(row[0])
                 note_line(line)
@@ -160,21 +160,21 @@ def _rows(
         origin = source.at(header.line + ended + 1)
         raise InputError.of(f"this row cannot be read: {error}.", "Correct it.", origin) from None
     if row:
-        complaints.add(source.at(line), "a quote in this row is never closed.", "Close it.")
+        diagnostics.add(source.at(line), "a quote in this row is never closed.", "Close it.")
 
 
-def _is_data(row: list[str], header: Header, origin: Origin, complaints: Diagnostics) -> bool:
+def _is_data(row: list[str], header: Header, origin: Origin, diagnostics: Diagnostics) -> bool:
     """Return True for a valid row. Blank rows, and empty cells past the end, are skipped."""
     if not any(map(str.strip, row)):
         return False
     if len(row) < header.width or any(map(str.strip, row[len(header.names) :])):
         cause = f"this row has {plural(len(row), 'cell')}, and the header has {header.width}."
         remedy = "Correct or remove it. A cell that contains the delimiter needs quotes."
-        complaints.add(origin, cause, remedy)
+        diagnostics.add(origin, cause, remedy)
         return False
     if all(_column_name(text) == name for text, name in zip(row, header.names, strict=False)):
         remedy = "If files were joined here, give them one by one; if not, remove the line."
-        complaints.add(origin, "the header is here a second time.", remedy)
+        diagnostics.add(origin, "the header is here a second time.", remedy)
         return False
     return True
 

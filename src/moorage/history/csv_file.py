@@ -168,14 +168,14 @@ def _check_layout(table: Table, numbers: Numbers) -> None:
 
 
 def _times(table: Table, numbers: Numbers, submit: Floats) -> tuple[Floats, Floats, Floats]:
-    errors_before = len(table.complaints)
+    errors_before = len(table.diagnostics)
     eligible, start, end = (
         numbers.floats(name, -limits.SECONDS, 3 * limits.SECONDS)
         for name in ("eligible", "start", "end")
     )
     remedy = "Mend the times, or remove the row."
     # After an error, a start may be unknown only because it was refused.
-    if len(table.complaints) == errors_before:
+    if len(table.diagnostics) == errors_before:
         table.refuse(np.isnan(start) & ~np.isnan(end), "end", "has no start", remedy)
     table.refuse(start < submit, "start", "is before submit", remedy)
     table.refuse(end < start, "end", "is before start", remedy)

@@ -9,10 +9,10 @@ from moorage.importers.workflow_draft import Draft, Entry
 from moorage.importers.xml_tree import Element, parse_xml
 from moorage.model.resources import MIB
 from moorage.model.wording import plural
-from moorage.spec.part import Part
+from moorage.spec.layer import ImportedPart
 
 
-def read_dax(source: Source, warnings: Diagnostics) -> Part:
+def read_dax(source: Source, warnings: Diagnostics) -> ImportedPart:
     root, draft = parse_xml(source), Draft(source)
     unsized: list[Element] = []
     for job in root.all("job", "dag", "dax"):
@@ -28,7 +28,7 @@ def read_dax(source: Source, warnings: Diagnostics) -> Part:
         warnings.add(unsized[0].origin, cause)
     # Pegasus' generator calls every workflow "test", so its file's name tells more.
     title = "" if root.get("name") == "test" else root.get("name")
-    return Part(workflows=(draft.workflow(title, root.line),))
+    return ImportedPart(workflows=(draft.workflow(title, root.line),))
 
 
 def _measure(draft: Draft, name: str, entry: Entry, job: Element) -> None:

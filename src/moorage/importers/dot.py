@@ -21,7 +21,7 @@ from moorage.model.resources import MILLI
 from moorage.model.schedule import Slot, WorkflowPlan
 from moorage.model.wording import data_size, duration
 from moorage.model.work import Task, Workflow
-from moorage.spec.part import Part
+from moorage.spec.layer import ImportedPart
 
 Attributes = dict[str, str]
 
@@ -62,9 +62,9 @@ class Graph:
     """Only a strict graph has at most one edge for each pair of nodes."""
 
 
-def read_dot(source: Source) -> Part:
+def read_dot(source: Source) -> ImportedPart:
     workflows = tuple(_workflow(graph, source) for graph in parse_dot(source))
-    return Part(workflows=workflows, implied_network=_A_BYTE_A_SECOND)
+    return ImportedPart(workflows=workflows, implied_network=_A_BYTE_A_SECOND)
 
 
 def _workflow(graph: Graph, source: Source) -> Workflow:
@@ -88,7 +88,7 @@ def _add_task(draft: Draft, name: str, node: Item) -> None:
         if given.get(key := "memory"):
             entry.memory = quantities.size(given[key])
     except BadValueError as error:
-        draft.complain(name, f"has a {key} that {error.predicate}", error.remedy)
+        draft.reject(name, f"has a {key} that {error.predicate}", error.remedy)
 
 
 @dataclass

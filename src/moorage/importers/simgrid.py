@@ -12,7 +12,7 @@ from moorage.importers.simgrid_routing import Hop, NoRouteError, Point, Zone, ro
 from moorage.importers.xml_tree import Element, parse_xml
 from moorage.model.cluster import Access, Channel, Network, Node, Path, Routing
 from moorage.model.resources import MILLI, UNLIMITED, Resources
-from moorage.spec.part import Part
+from moorage.spec.layer import ImportedPart
 
 _DIGITS = r"(?>[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
 _NUMBER = re.compile(rf"\s*+({_DIGITS})\s*+(\w*+)\s*")
@@ -312,7 +312,7 @@ class Platform:
         return point
 
 
-def read_platform(source: Source, warnings: Diagnostics) -> Part:
+def read_platform(source: Source, warnings: Diagnostics) -> ImportedPart:
     root = parse_xml(source)
     platform = Platform(root)
     if not platform.hosts:
@@ -331,7 +331,7 @@ def read_platform(source: Source, warnings: Diagnostics) -> Part:
             warnings.add(element.origin, f"{cause}: others are chained, by the fewest links.")
     fastest = max(host.flops for host in platform.hosts)
     nodes = tuple(_node(host, fastest) for host in platform.hosts)
-    return Part(nodes=nodes, network=Network(routing=routing))
+    return ImportedPart(nodes=nodes, network=Network(routing=routing))
 
 
 def _node(host: Host, fastest: float) -> Node:

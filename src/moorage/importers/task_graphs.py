@@ -9,7 +9,7 @@ from moorage.model.cluster import Cluster
 from moorage.model.resources import MILLI
 from moorage.model.wording import plural
 from moorage.model.work import Task, Workflow
-from moorage.spec.part import Part
+from moorage.spec.layer import ImportedPart
 
 _JSON = re.compile(rb"\s*+\{")
 _WORKFLOW_KEY = re.compile(rb'"workflow"\s*+:\s*+\{')
@@ -19,7 +19,7 @@ _XML_PROLOG = rb"(?>\s++|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^\[>]*+(?:\[.*?\]\s*+)?>
 _XML_ROOT = re.compile(rb"(?s)%b<(?:[\w.-]++:)?([\w.-]++)" % _XML_PROLOG)
 
 
-def read_graph(source: Source, warnings: Diagnostics) -> Part | None:
+def read_graph(source: Source, warnings: Diagnostics) -> ImportedPart | None:
     """Read a file in one of these formats, or return None if it is in none of them."""
     if _JSON.match(source.data) and _WORKFLOW_KEY.search(source.data):
         from moorage.importers.wfformat import read_wfformat

@@ -16,13 +16,13 @@ from moorage.files.diagnostics import quoted
 from moorage.files.source import Source
 from moorage.importers.workflow_draft import Draft, Entry
 from moorage.model.errors import InputError
-from moorage.spec.part import Part
+from moorage.spec.layer import ImportedPart
 
 _Object = Mapping[str, Any]
 _MEMORY_UNITS = {"memoryInBytes": 1, "memory": 1000}
 
 
-def read_wfformat(source: Source) -> Part | None:
+def read_wfformat(source: Source) -> ImportedPart | None:
     """Read a workflow, or return None for other JSON and for what only begins like JSON."""
     try:
         # Python refuses to make an integer of thousands of digits, but takes them as a float.
@@ -45,7 +45,7 @@ def read_wfformat(source: Source) -> Part | None:
     for name, task in tasks:
         for child in reader.names(name, task, "children"):
             reader.link(name, child)
-    return Part(workflows=(reader.workflow(document.get("name")),))
+    return ImportedPart(workflows=(reader.workflow(document.get("name")),))
 
 
 class _Reader(Draft):
@@ -78,7 +78,7 @@ class _Reader(Draft):
         names = task.get(key) or []
         if isinstance(names, list) and all(isinstance(each, str) for each in names):
             return names
-        self.complain(name, f"has {key} that are not a list of names", 'Write ["a", "b"].')
+        self.reject(name, f"has {key} that are not a list of names", 'Write ["a", "b"].')
         return []
 
     def line_of(self, task: str) -> int | None:
@@ -125,7 +125,7 @@ class _Reader(Draft):
     def _own_files(self, name: str, entry: Entry, files: object) -> None:
         if not isinstance(files, list) or not all(map(_is_file, files)):
             remedy = 'Give each a name, and a link that is "input" or "output".'
-            self.complain(name, "has files that cannot be read", remedy)
+            self.reject(name, "has files that cannot be read", remedy)
             return
         entry.reads = {file["name"] for file in files if file["link"] == "input"}
         outputs = (file for file in files if file["link"] == "output")
@@ -137,7 +137,7 @@ class _Reader(Draft):
             return size
         if size is None:
             remedy = "List the file with its sizeInBytes."
-            self.complain(task, f"writes {quoted(name)}, which has no size", remedy)
+            self.reject(task, f"writes {quoted(name)}, which has no size", remedy)
             return 0.0
         return self.number(task, f"a file {quoted(name)} of size", size, limits.BYTES)
 

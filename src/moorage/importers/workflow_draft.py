@@ -13,7 +13,7 @@ from moorage.files.source import Source
 from moorage.model.errors import InputError, Origin
 from moorage.model.resources import MILLI, Resources
 from moorage.model.work import Task, TaskSpec, Workflow
-from moorage.spec.names import find_cycle, spelled_cycle
+from moorage.spec.document import find_cycle, spelled_cycle
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
@@ -46,16 +46,16 @@ class Draft:
         entry = self.entries.get(task)
         return entry.line if entry else None
 
-    def complain(self, task: str, predicate: str, remedy: str, line: int | None = None) -> None:
+    def reject(self, task: str, predicate: str, remedy: str, line: int | None = None) -> None:
         origin = None if self._errors.full else self.source.at(line or self.line_of(task))
         self._errors.add(origin, f"task {quoted(task)} {predicate}.", remedy)
 
     def add(self, name: str, line: int | None = None) -> Entry:
         entry = Entry(line)
         if self.entries.setdefault(name, entry) is not entry:
-            self.complain(name, "is given twice", "Rename one.", line)
+            self.reject(name, "is given twice", "Rename one.", line)
         if not name or _NOT_TEXT.search(name):
-            self.complain(name, "has a name that is empty or not text", "Rename it.")
+            self.reject(name, "has a name that is empty or not text", "Rename it.")
         return entry
 
     def number(
@@ -67,12 +67,12 @@ class Draft:
             return abs(value)
         fault = "negative" if value < 0 else "too large" if value > most else "not a number"
         remedy = f"Write a number from 0 to {most:,}."
-        self.complain(task, f"has {key} {quoted(str(given))}, which is {fault}", remedy, line)
+        self.reject(task, f"has {key} {quoted(str(given))}, which is {fault}", remedy, line)
         return 0.0
 
     def runtime(self, task: str, key: str, given: object, remedy: str) -> float:
         if given is None:
-            self.complain(task, "has no runtime", remedy)
+            self.reject(task, "has no runtime", remedy)
             return 0.0
         return self.number(task, key, given, limits.SECONDS)
 
@@ -88,7 +88,7 @@ class Draft:
             role = "parent" if sender is None else "child"
             remedy = self._errors.suggest(missing, self.entries, "Add that task, or drop the edge.")
             line = line or self.line_of(known)
-            self.complain(
+            self.reject(
                 known, f"has the {role} {quoted(missing)}, which is not a task", remedy, line
             )
         elif parent not in receiver.parents:
@@ -98,7 +98,7 @@ class Draft:
     def send(self, parent: str, child: str, size: float, line: int | None = None) -> None:
         if size > limits.BYTES:
             predicate = f"gets more than 1Pi from {quoted(parent)}"
-            self.complain(child, predicate, "That is the most for one edge.", line)
+            self.reject(child, predicate, "That is the most for one edge.", line)
         self.entries[child].parents[parent] = int(size) if size.is_integer() else size
 
     def workflow(self, name: object, line: int | None = None) -> Workflow:
@@ -126,7 +126,7 @@ class Draft:
             return  # Most files list parents first, which is far quicker to see than to sort.
         if cycle := find_cycle({name: e.parents for name, e in self.entries.items()}):
             predicate = f"is in a cycle: {spelled_cycle(cycle)}"
-            self.complain(cycle[0], predicate, "Remove one of these edges.")
+            self.reject(cycle[0], predicate, "Remove one of these edges.")
 
 
 def _number(given: object) -> float:

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
-from moorage.kubernetes.objects.schema import Raw
+from moorage.kubernetes.objects.schema import RawObject
 from moorage.model.errors import EngineError, InputError
 
 if TYPE_CHECKING:
@@ -222,11 +222,11 @@ class Api:
         self,
         method: str,
         path: str,
-        body: Raw | None = None,
+        body: RawObject | None = None,
         query: Query | None = None,
         *,
         timeout: float = _TIMEOUT,
-    ) -> Raw:
+    ) -> RawObject:
         """Send a request at most once. A PATCH is a strategic merge patch."""
         response = self._send(method, path, body, query, timeout, whole=True)
         return decoded(response.data)
@@ -235,11 +235,11 @@ class Api:
         self,
         method: str,
         path: str,
-        body: Raw | None = None,
+        body: RawObject | None = None,
         query: Query | None = None,
         *,
         timeout: float = _TIMEOUT,
-    ) -> Raw:
+    ) -> RawObject:
         """Repeat a request after retryable errors. It must be harmless if it takes effect twice."""
         deadline, backoff = time.monotonic() + timeout, Backoff()
         while True:
@@ -270,7 +270,7 @@ class Api:
         self,
         method: str,
         path: str,
-        body: Raw | None,
+        body: RawObject | None,
         query: Query | None,
         timeout: float | None,
         *,
@@ -318,7 +318,7 @@ def micro_time() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def decoded(text: bytes) -> Raw:
+def decoded(text: bytes) -> RawObject:
     with suppress(ValueError):
         if isinstance(value := json.loads(text), dict):
             return value

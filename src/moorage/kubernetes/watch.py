@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import Self
 
 from moorage.kubernetes.client import Api, ApiError, Backoff, Query, Stream, decoded
-from moorage.kubernetes.objects.schema import Raw
+from moorage.kubernetes.objects.schema import RawObject
 
 _PAGE_SIZE = 500
 _CONNECTION_SECONDS = 120, 240
@@ -25,7 +25,7 @@ class Change:
 
     key: str
     """`NAMESPACE/NAME`, or the name alone."""
-    raw: Raw
+    raw: RawObject
     """The object as it is now, or was last. Empty if it was deleted while nobody was watching."""
     gone: bool = False
 
@@ -119,7 +119,7 @@ class Watch:
                 return
             query = {**query, "continue": more}
 
-    def _on_event(self, event: Raw) -> None:
+    def _on_event(self, event: RawObject) -> None:
         kind, raw = event["type"], event["object"]
         if kind == "ERROR":
             code = int(raw.get("code", 0))
@@ -131,7 +131,7 @@ class Watch:
             self._put(raw)
         self._version, self._backoff = raw["metadata"]["resourceVersion"], Backoff()
 
-    def _put(self, raw: Raw) -> str:
+    def _put(self, raw: RawObject) -> str:
         self._keys.add(key := _key(raw))
         self._deliver(Change(key, raw))
         return key
@@ -151,6 +151,6 @@ def path_of(api: Api, group: str, plural: str) -> str | None:
     return None
 
 
-def _key(raw: Raw) -> str:
+def _key(raw: RawObject) -> str:
     metadata = raw["metadata"]
     return "/".join(filter(None, (metadata.get("namespace"), metadata["name"])))

@@ -21,12 +21,11 @@ from moorage.model.wording import some
 from moorage.model.work import Job, Service, Workflow
 from moorage.model.workload import Workload
 from moorage.spec import schema
-from moorage.spec.cluster import ClusterBuilder, Parsed
+from moorage.spec.cluster import ClusterBuilder, ParsedLayer
 from moorage.spec.constraints import ConstraintBuilder
-from moorage.spec.document import Document, Place, Reading
+from moorage.spec.document import Document, Names, Place, ReadContext, check_after
 from moorage.spec.fields import HOME, given
-from moorage.spec.names import Names, check_after
-from moorage.spec.part import Layer
+from moorage.spec.layer import Layer
 from moorage.spec.policy import PolicyBuilder
 from moorage.spec.schema_check import check_shape
 from moorage.spec.server_context import ServerContext
@@ -38,7 +37,7 @@ def assemble(
     layers: Sequence[Layer],
     flag_nodes: tuple[Node, ...] | None,
     site: Policy,
-    reading: Reading,
+    reading: ReadContext,
     server: ServerContext | None = None,
 ) -> Workload:
     """Build the workload. It is valid only if nothing was added to `reading.errors`."""
@@ -122,7 +121,7 @@ def read_sent(
 
     The files' policy overrides `site`, and `home` is the sender's home folder.
     """
-    reading, layer = Reading(Diagnostics(), Diagnostics()), Layer(preset=preset)
+    reading, layer = ReadContext(Diagnostics(), Diagnostics()), Layer(preset=preset)
     for source in sources:
         if source.blank:
             reading.warnings.add(source.at(), "is empty.")
@@ -151,19 +150,19 @@ def _assumptions(workload: Workload, cluster: ClusterBuilder) -> Iterator[str]:
 
 
 def _parsed(
-    layer: Layer, documents: Sequence[Document], policies: PolicyBuilder, reading: Reading
-) -> Parsed:
+    layer: Layer, documents: Sequence[Document], policies: PolicyBuilder, reading: ReadContext
+) -> ParsedLayer:
     files = [(Place(d), check_shape(d)) for d in documents if not yarnfile.is_yarnfile(d)]
     for top, file in files:
         if file.policy:
             policies.add(top / "policy", file.policy)
     if layer.preset:
         policies.start_queue(layer.preset)
-    return Parsed(files, [(Place(Document(source, reading)), p) for source, p in layer.parts])
+    return ParsedLayer(files, [(Place(Document(source, reading)), p) for source, p in layer.parts])
 
 
 def _workflows(
-    layers: Sequence[Parsed], work: WorkBuilder, cluster: Cluster | None
+    layers: Sequence[ParsedLayer], work: WorkBuilder, cluster: Cluster | None
 ) -> Iterator[Workflow]:
     for layer in layers:
         for top, file in layer.files:
@@ -178,7 +177,7 @@ def _workflows(
 def _applications(
     documents: Sequence[Document],
     specs: Sequence[Source],
-    reading: Reading,
+    reading: ReadContext,
     defaults: schema.Defaults,
 ) -> Iterator[Application]:
     """Yield the services of Yarnfiles and of YARN's placement specs."""
@@ -193,14 +192,14 @@ def _applications(
             reading.lost.add("services")
 
 
-def _documents(source: Source, reading: Reading) -> list[Document]:
+def _documents(source: Source, reading: ReadContext) -> list[Document]:
     with reading.errors.catching():
         return _parse(source, reading)
     reading.whole = False
     return []
 
 
-def _parse(source: Source, reading: Reading) -> list[Document]:
+def _parse(source: Source, reading: ReadContext) -> list[Document]:
     """Parse JSON or YAML. What only begins like JSON may be YAML in flow style."""
     as_json = None
     if re.match(r"\s*\{", source.text):
@@ -221,7 +220,7 @@ def _check_array_names(jobs: Sequence[Job], names: Names) -> None:
     for name, place in names.places.items() if arrays else ():
         stem, part, index = PartId.parse(name)
         if stem in arrays and not part and index is not None:
-            place.complain(f"is named like an index of the array {quoted(stem)}", "Rename it.")
+            place.reject(f"is named like an index of the array {quoted(stem)}", "Rename it.")
 
 
 def _tags(service: Service) -> list[Tags]:
@@ -234,7 +233,7 @@ def _carried_tags(workload: Workload, cluster: ClusterBuilder) -> set[str]:
     for tag, place in cluster.nodes.tags.items():
         if tag in owners:
             predicate = f"has {quoted(tag)}, which service {quoted(owners[tag])} carries too"
-            (place / "tags").complain(predicate, "Rename one: a constraint would count both.")
+            (place / "tags").reject(predicate, "Rename one: a constraint would count both.")
     steps = [job.step for job in workload.jobs] + [ring.step for ring in workload.rings]
     steps += [task.step for workflow in workload.workflows for task in workflow.tasks]
     return {*owners, *cluster.nodes.tags, *(tag for step in steps for tag in step.tags)}
@@ -276,7 +275,7 @@ def _slowdown(
         speed=entry.speed or 1.0,
         bandwidth=entry.bandwidth or 1.0,
     )
-    if not place.lost_a_value:
+    if not place.has_invalid_child:
         _check_slowdown_keys(place, entry)
     if entry.bandwidth and place.document.reading.knows_all("nodes", "network"):
         _check_slowdown_links(place, slowdown, cluster or Cluster(()))
@@ -285,20 +284,20 @@ def _slowdown(
 
 def _check_slowdown_keys(place: Place, entry: schema.Slowdown) -> None:
     if bool(entry.nodes) == bool(entry.link):
-        place.complain("needs either nodes or a link", "Give one, as in nodes: n1.")
+        place.reject("needs either nodes or a link", "Give one, as in nodes: n1.")
     elif entry.link and entry.speed:
-        (place / "speed").complain("does not apply to a link", "Give it a bandwidth, like 10%.")
+        (place / "speed").reject("does not apply to a link", "Give it a bandwidth, like 10%.")
     elif not (entry.speed or entry.bandwidth):
-        place.complain("changes nothing", "Give it a speed or a bandwidth, like 50%.")
+        place.reject("changes nothing", "Give it a speed or a bandwidth, like 50%.")
 
 
 def _check_slowdown_links(place: Place, slowdown: Slowdown, cluster: Cluster) -> None:
     network = cluster.network or Network()
     if slowdown.link and all(set(link.ends) != set(slowdown.link) for link in network.links):
         remedy = "Name both ends of one of the network's links, or name nodes."
-        (place / "link").complain("is not a link of the network", remedy)
+        (place / "link").reject("is not a link of the network", remedy)
     if network.links or network.routing or network.bandwidth:
         return
     if unlimited := [n for n in slowdown.nodes if not cluster.nodes[cluster.index[n]].bandwidth]:
         predicate = f"has no effect on {some(map(quoted, unlimited))}, where transfers are free"
-        (place / "bandwidth").complain(predicate, "Give the network a bandwidth.")
+        (place / "bandwidth").reject(predicate, "Give the network a bandwidth.")

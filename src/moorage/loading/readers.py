@@ -1,23 +1,40 @@
-"""Reads each input file once, and recognizes its format by its content."""
+"""Reads all files and merges them into a workload, noting where a log disagrees with the rest.
+
+Reads each input file once, and recognizes its format by its content.
+"""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from moorage.files.diagnostics import Diagnostics
+import numpy as np
+
+from moorage.files.diagnostics import Diagnostics, quoted
 from moorage.files.source import Source, name_of, read_possible_log
 from moorage.history import csv_file, swf
 from moorage.history.log import Log, join, refuse_foreign_log
 from moorage.importers.task_graphs import read_graph
 from moorage.kubernetes.objects.documents import is_kubernetes, without_container_logs
+from moorage.model.cluster import Cluster, Node
+from moorage.model.errors import InputError
+from moorage.model.garbage_collection import collector_paused
+from moorage.model.history import History
+from moorage.model.policy import Policy, with_preset
+from moorage.model.resources import UNLIMITED, Resources
+from moorage.model.wording import duration, plural, some
+from moorage.model.workload import Workload
 from moorage.slurm.accounting import read_accounting
-from moorage.slurm.config import Config, read_config
-from moorage.spec.part import Layer
+from moorage.slurm.config import Config, Site, overridden, read_config, site_of
+from moorage.spec import flags
+from moorage.spec.layer import ImportedPart, Layer
 
 if TYPE_CHECKING:
-    from moorage.kubernetes.translate.reader import Reader
+    from moorage.kubernetes.translate.reader import KubernetesReader
+
 
 InputPath = str | os.PathLike[str]
 
@@ -29,7 +46,7 @@ class Input:
     names: list[str]
     layer: Layer = field(default_factory=Layer)
     slurm: list[Config] = field(default_factory=list)
-    kubernetes: "Reader | None" = None
+    kubernetes: "KubernetesReader | None" = None
     log: Log | None = None
     """The rows of all their logs."""
     errors: Diagnostics = field(default_factory=Diagnostics)
@@ -67,9 +84,9 @@ def _read(source: Source, columns: Sequence[str] | None, found: Input) -> Log | 
     if source.blank:
         found.warnings.add(source.at(), "is empty.")
     elif is_kubernetes(source):
-        from moorage.kubernetes.translate.reader import Reader
+        from moorage.kubernetes.translate.reader import KubernetesReader
 
-        found.kubernetes = found.kubernetes or Reader(found.errors)
+        found.kubernetes = found.kubernetes or KubernetesReader(found.errors)
         found.kubernetes.read(source)
     elif config := read_config(source, found.errors, found.warnings):
         found.slurm.append(config)
@@ -86,3 +103,205 @@ def _read(source: Source, columns: Sequence[str] | None, found: Input) -> Log | 
         source.require_unicode()  # A workload file must be Unicode to be parsed.
         found.layer.workload_files.append(source)
     return None
+
+
+_OVERRUN = 300
+"""Seconds that a job may run past its limit, as Slurm takes a minute or two to end it."""
+
+
+def load(
+    paths: Sequence[InputPath],
+    *,
+    nodes: str | None = None,
+    preset: str | None = None,
+    columns: str | Sequence[str] | None = None,
+) -> Workload:
+    """Read and merge the files. The keywords are the flags `--nodes`, `--policy` and `--columns`.
+
+    Raises one `InputError` that lists everything that is wrong with them.
+    """
+    return scenarios(paths, (), nodes=nodes, preset=preset, columns=columns)[0]
+
+
+@collector_paused()
+def scenarios(
+    paths: Sequence[InputPath],
+    versus: Sequence[InputPath],
+    *,
+    nodes: str | None = None,
+    preset: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    live: Cluster | None = None,
+) -> list[Workload]:
+    """Return what `load` does, and then one workload for each file of `versus`.
+
+    Such a file overrides the other files and the flags.
+
+    The nodes and partitions of a `live` cluster replace those of the files in the first workload.
+    """
+    began = time.perf_counter()
+    header = columns.split(",") if isinstance(columns, str) else columns
+    base = read_input(paths, header)
+    flag_nodes = None
+    with base.errors.catching():
+        flag_nodes = None if nodes is None else flags.equal_nodes(nodes)
+    with base.errors.catching():
+        base.layer.preset = None if preset is None else flags.preset_of_flag(preset)
+    if header and (base.log is None or base.log.slurm_cluster is None):
+        base.warnings.add(None, "--columns has no effect, since no file is sacct's output.")
+    if live and nodes is not None:
+        base.errors.add(None, "--nodes cannot be given: this engine has nodes of its own.")
+    workloads = [_workload([base, _input_of(live)] if live else [base], flag_nodes)]
+    workloads += [_workload([base, read_input([path], header)], flag_nodes) for path in versus]
+    seconds = time.perf_counter() - began
+    return [replace(each, read_seconds=seconds, live=bool(live)) for each in workloads]
+
+
+def cluster_of(workload: Workload) -> Cluster:
+    """Return the nodes that were given, or else the log's one node, or else this machine."""
+    if workload.cluster is not None:
+        return workload.cluster
+    if workload.log is None:
+        from moorage.local.machine import this_machine
+
+        return this_machine()
+    if not (workload.log.cluster_cpu or len(workload.log)):
+        left_out = ", ".join(workload.dropped) or "it has no rows"
+        remedy = (
+            "Export a longer period. Without -a and -S, sacct gives only your own jobs of today."
+        )
+        if workload.dropped.keys() - {"never started", "still waiting", "still running"}:
+            remedy = "Correct its rows, or export it again."
+        raise InputError.of(f"The log holds no job that ran: {left_out}.", remedy)
+    if not workload.log.cluster_cpu:
+        raise InputError.of(
+            "The log does not say how large its machine was.",
+            "Give the size with --nodes, as in --nodes 64x32.",
+        )
+    return Cluster((Node("pool", Resources(workload.log.cluster_cpu, UNLIMITED)),))
+
+
+def _input_of(live: Cluster) -> Input:
+    part = ImportedPart(nodes=live.nodes, groups=live.groups, partitions=live.partitions, live=True)
+    source = Source("the engine's nodes", Path("/"), b"")
+    return Input([source.name], Layer(parts=[(source, part)]))
+
+
+def _workload(inputs: Sequence[Input], nodes: tuple[Node, ...] | None) -> Workload:
+    """Build the workload of the base files alone, or of those with one more input on top."""
+    errors = Diagnostics.of(each.errors for each in inputs)
+    warnings = Diagnostics.of(each.warnings for each in inputs)
+    configs = overridden(inputs[0].slurm, [config for each in inputs[1:] for config in each.slurm])
+    site = site_of(configs, errors) if configs else Site()
+    layers = _layers(inputs, site)
+    if any(layer.workload_files or layer.parts for layer in layers):
+        # A log alone does not pay for importing pydantic.
+        from moorage.loading.assembly import assemble
+        from moorage.spec.document import ReadContext
+
+        reading = ReadContext(errors, warnings, whole=all(each.whole for each in inputs))
+        workload = assemble(layers, nodes, site.policy, reading)
+    else:
+        preset = layers[-1].preset or layers[0].preset or ("slurm" if site.policy.slurm else "easy")
+        policy = with_preset(site.policy, preset)
+        workload = Workload(cluster=Cluster(nodes) if nodes else None, policy=policy)
+
+    log = inputs[-1].log or inputs[0].log
+    if log and log.slurm_cluster and site.name.lower() not in ("", log.slurm_cluster.lower()):
+        logged, configured = quoted(log.slurm_cluster), quoted(site.name)
+        warnings.add(None, f"The log is from cluster {logged}, but the settings from {configured}.")
+    files = [name for each in inputs for name in each.names]
+    if errors:
+        raise InputError(errors.in_order(files))
+    about_queue = (*site.about_model, *site.about_limits)
+    chosen = bool(site.policy.slurm) or any(layer.preset for layer in layers)
+    workload = replace(
+        workload,
+        chooses_queue=workload.chooses_queue or chosen,
+        assumptions=(*workload.assumptions, *about_queue, *site.about_nodes),
+        replay_only=frozenset(about_queue),
+        slurm_only=frozenset(site.about_model),
+        warnings=warnings.in_order(files),
+    )
+    if kubernetes := inputs[-1].kubernetes or inputs[0].kubernetes:
+        workload = kubernetes.added_to(workload)
+    return with_log(workload, log) if log else workload
+
+
+def _layers(inputs: Sequence[Input], site: Site) -> list[Layer]:
+    """Return the layers, with Slurm's nodes and partitions in the layer whose files have them."""
+    layers = [replace(each.layer, parts=list(each.layer.parts)) for each in inputs]
+    for layer, each in zip(layers, inputs, strict=True):
+        replaced = each is not inputs[-1] and any(config.nodes for config in inputs[-1].slurm)
+        if source := next((config.source for config in each.slurm if config.nodes), None):
+            nodes = site_of(each.slurm, Diagnostics()).nodes if replaced else site.nodes
+            layer.parts.append((source, ImportedPart(nodes=nodes)))
+        if source := next((config.source for config in each.slurm if config.partitions), None):
+            layer.parts.append((source, ImportedPart(partitions=site.partitions)))
+    has_settings = [any(config.settings for config in each.slurm) for each in inputs]
+    if has_settings == [False, True]:
+        layers[1].preset = "slurm"  # The scenario is there to try these settings.
+    return layers
+
+
+def with_log(workload: Workload, log: Log) -> Workload:
+    """Add a log to the workload, with the assumptions that a replay of it makes."""
+    history, cluster = log.history, workload.cluster
+    size = [log.size_estimate] if log.size_estimate and not cluster else []
+    first = tuple(_about_time_limits(history, cluster)) if cluster else ()
+    for_replay = (
+        *log.replay_assumptions,
+        *(_about_partitions(history, cluster) if cluster else ()),
+        *_about_policy(history, workload.policy),
+    )
+    if longest := workload.policy.time_limit:
+        history = replace(history, time_limit=np.fmin(history.time_limit, longest))
+    return replace(
+        workload,
+        log=history,
+        dropped=log.dropped,
+        assumptions=(*first, *log.assumptions, *workload.assumptions, *size, *for_replay),
+        replay_only=workload.replay_only.union(first, for_replay),
+    )
+
+
+def _about_partitions(history: History, cluster: Cluster) -> Iterator[str]:
+    if not cluster.partitions:
+        if len(logged := list(filter(None, history.partition.values))) > 1:
+            which = some(map(quoted, logged))
+            yield f"The cluster has no partitions, so a replay runs jobs of {which} on any node."
+        return
+    foreign = history.partition[history.partition.where(lambda p: p not in cluster.partitions)]
+    names = [foreign.values[code] for code in np.unique(foreign.codes)]
+    default = next((name for name, each in cluster.partitions.items() if each.default), None)
+    if any(names) or (names and len(cluster.partitions) > 1):
+        which = some(quoted(name) if name else "none" for name in names)
+        where = f"in {quoted(default)}" if default else "on any node"
+        jobs = plural(len(foreign.codes), "logged job")
+        yield f"The partition of {jobs} ({which}) is not the cluster's. A replay runs them {where}."
+
+
+def _about_time_limits(history: History, cluster: Cluster) -> Iterator[str]:
+    partitions = cluster.partitions
+    default = next((each for each in partitions.values() if each.default), None)
+    own = (partitions.get(name, default) for name in history.partition.values)
+    limits = np.array([(each and each.time_limit) or np.inf for each in own])[
+        history.partition.codes
+    ]
+    if over := int((history.runtime > limits + _OVERRUN).sum()):
+        yield (
+            f"The partition's time limit (MaxTime) does not apply to logged jobs: a replay lets "
+            f"{plural(over, 'job')} run past it, so it does not show what that limit would change."
+        )
+
+
+def _about_policy(history: History, policy: Policy) -> Iterator[str]:
+    if policy.time_limit and (cut := int((history.runtime > policy.time_limit).sum())):
+        yield (
+            f"A replay cuts off {plural(cut, 'logged job')} that ran for longer than "
+            f"the policy's limit of {duration(policy.time_limit)}."
+        )
+    if policy.accounts.account_shares and not any(history.account.values):
+        yield "The log has no Account column, so the associations' shares and limits are unused."
+    if policy.accounts.qos_priorities and not any(history.qos.values):
+        yield "The log has no QOS column, so no job has the priority or the limits of a QOS."

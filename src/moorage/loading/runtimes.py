@@ -13,7 +13,7 @@ from moorage.model.history import History, Mask
 from moorage.model.identity import PartId
 from moorage.model.wording import plural
 from moorage.model.work import TaskSpec, Workflow
-from moorage.model.workload import Workload, steps_of
+from moorage.model.workload import Workload, task_specs_of
 
 _REPLAYED_TWICE = (
     "No runtime is taken from the history, so its run of this work is replayed beside a new one."
@@ -52,7 +52,7 @@ def with_earlier_runtimes(workload: Workload, *, replaying: bool = False) -> Wor
 
 
 def _unknown(workload: Workload) -> int:
-    return sum(step.runtime is None for _, step, _ in steps_of(workload))
+    return sum(step.runtime is None for _, step, _ in task_specs_of(workload))
 
 
 def _assuming(workload: Workload, sentence: str) -> Workload:

@@ -97,7 +97,7 @@ class DetachedLocalEngine:
         ]
 
     @property
-    def keeper_pid(self) -> int:
+    def shim_pid(self) -> int:
         """The shim's process id. SIGTERM to it stops all work."""
         return self._client.session.pid
 
@@ -158,7 +158,7 @@ class DetachedLocalEngine:
             self._inspected.add(attempt)
             self._send("inspect", attempt)
 
-    def rehouse(self) -> bool:
+    def move_shim(self) -> bool:
         """Have the shim move into the home, which has been made anew. Return whether it has."""
         if self._client.shim_is_old:
             return False
@@ -181,7 +181,7 @@ class DetachedLocalEngine:
         if self._client.is_attached:
             self._send_limits()
 
-    def limit_logs(self, most: int) -> None:
+    def set_log_limit(self, most: int) -> None:
         self._client.log_limit = most
 
     def log_of(self, attempt: Attempt, rank: int = 0) -> Path:

@@ -123,7 +123,7 @@ def _refused_users(workload: Workload) -> Iterator[Diagnostic]:
         try:
             users.look_up(user)
         except InputError as error:
-            refusals[user] = error.complaints[0]
+            refusals[user] = error.diagnostics[0]
     for work in workload.work:
         if refusal := refusals.get(work.user):
             yield Diagnostic(work.origin, f'"{work.name}": {refusal.cause}', refusal.remedy)

@@ -17,10 +17,9 @@ from moorage.metrics.windows import Spans, Windows
 from moorage.model.attempt import Kind, State
 from moorage.model.history import Floats, History, Interval, Ints, Labels, Mask
 from moorage.model.identity import PartId
-from moorage.model.outcome import Availability
+from moorage.model.outcome import Availability, Breakdown, Group, Period, WaitChange, WaitChanges
 from moorage.model.policy import Scoring
 from moorage.model.resources import CPU, GPU, MILLI
-from moorage.model.scorecard import Breakdown, Change, Changes, Group, Period
 from moorage.model.wording import number
 
 _MOST_SIZES = 8
@@ -151,21 +150,21 @@ def _busy(whole: Scorer, edges: Floats) -> dict[str, list[float | None]]:
     return busy
 
 
-def changes(before: History, after: History) -> Changes:
+def changes(before: History, after: History) -> WaitChanges:
     """Return who waits less and who waits more in the second of two schedules."""
     pair = only(before, also_ran(before, after)), only(after, also_ran(after, before))
     sides = [(history, Runs.of(history)) for history in pair]
     largest = max(int(runs.cpu.max(initial=0)) for _, runs in sides)
 
-    def by(labels_of: Callable[[History], Labels]) -> list[Change]:
+    def by(labels_of: Callable[[History], Labels]) -> list[WaitChange]:
         old, new = (mean_waits(labels_of(history), runs) for history, runs in sides)
-        return [Change(name, *old[name], new[name][1]) for name in old if name in new]
+        return [WaitChange(name, *old[name], new[name][1]) for name in old if name in new]
 
     users = by(lambda history: history.user)
     users.sort(key=lambda each: each.jobs * (each.after - each.before))
     better = [each for each in users if each.after < each.before]
     worse = [each for each in users if each.after > each.before]
-    return Changes(
+    return WaitChanges(
         sizes=tuple(by(lambda history: sizes(history.cpu, largest))),
         users=(*better[:_MOST_USERS_EACH_WAY], *worse[-_MOST_USERS_EACH_WAY:]),
         users_better=len(better),

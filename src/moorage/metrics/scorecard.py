@@ -15,9 +15,9 @@ from moorage.metrics.runs import Holdings, Runs, Shares, ran
 from moorage.metrics.windows import Tally, Windows
 from moorage.model.errors import InputError, Origin
 from moorage.model.history import Floats, History, Interval, Ints, Mask
+from moorage.model.outcome import Efficiency, Metrics, Scorecard
 from moorage.model.policy import CLASS_WAIT, Scoring, SiteTerm
 from moorage.model.resources import CPU, MEMORY
-from moorage.model.scorecard import Efficiency, Metrics, Scorecard
 
 SHORTEST = 10.0
 """In slowdown and stretch, shorter work counts as this many seconds."""

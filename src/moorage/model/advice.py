@@ -6,10 +6,9 @@ from enum import StrEnum
 
 from moorage.model.cluster import Cluster
 from moorage.model.history import History
-from moorage.model.outcome import Json, Timings
+from moorage.model.outcome import Json, Scorecard, Timings, WaitChanges
 from moorage.model.policy import Scoring
 from moorage.model.queue_policy import QueuePolicy
-from moorage.model.scorecard import Changes, Scorecard
 
 GUARD_NAMES = {"max_wait": "longest wait", "mean_wide_wait": "mean wait of wide jobs"}
 
@@ -94,7 +93,7 @@ class Evidence:
     gain: Gain
     guards: Mapping[str, Guard]
     """`max_wait`, and `mean_wide_wait` if there are enough wide jobs to tell."""
-    groups: Changes
+    groups: WaitChanges
 
     def to_dict(self) -> Json:
         return {
@@ -202,5 +201,5 @@ class Advice(Finding):
         }
 
 
-def _plain(record: Search | Changes) -> Json:
+def _plain(record: Search | WaitChanges) -> Json:
     return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(record).items()}

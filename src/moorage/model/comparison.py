@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Generic, TypeVar
 
-from moorage.model.outcome import Json, Outcome
+from moorage.model.outcome import Json, Outcome, WaitChanges
 from moorage.model.plan import Plan
-from moorage.model.scorecard import Changes
 
 Result = TypeVar("Result", Plan, Outcome)
 
@@ -17,7 +16,7 @@ class Comparison(Generic[Result]):
     """The results by name. The others are compared with the first."""
     refused: Mapping[str, str] = field(default_factory=dict)
     """The scenarios that rejected the workload, each with the reason."""
-    changes: Mapping[str, Changes] = field(default_factory=dict)
+    changes: Mapping[str, WaitChanges] = field(default_factory=dict)
     """Who waits less and who waits more, in each simulation after the first."""
     other_jobs: tuple[str, ...] = ()
     """The simulations that did not run the same jobs as the first."""

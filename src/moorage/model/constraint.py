@@ -1,7 +1,7 @@
 """Placement constraints. Affinity and anti-affinity are the two ends of cardinality."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from moorage.model.cluster import NODE
 
@@ -59,7 +59,7 @@ class Constraint:
     subject: Tags = frozenset()
     weight: float | None = None
     """The cost of a violation. A constraint without a weight is hard."""
-    lasting: bool = True
+    enforced_while_running: bool = field(default=True, metadata={"alias": "lasting"})
     """False if it binds a container only on arrival, like Kubernetes' `IgnoredDuringExecution`."""
     wording: str = ""
     """The author's own text for a translated constraint, such as `nodeSelector disk=ssd`."""

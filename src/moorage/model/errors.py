@@ -35,12 +35,12 @@ class MoorageError(Exception):
 class InputError(MoorageError):
     """Bad input or usage. The error lists every problem that was found, not only the first."""
 
-    def __init__(self, complaints: Iterable[Diagnostic]) -> None:
-        self.complaints = tuple(complaints)
-        super().__init__(self.complaints)
+    def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
+        self.diagnostics = tuple(diagnostics)
+        super().__init__(self.diagnostics)
 
     def __str__(self) -> str:
-        return "\n\n".join(map(str, self.complaints))
+        return "\n\n".join(map(str, self.diagnostics))
 
     @classmethod
     def of(cls, cause: str, remedy: str = "", origin: Origin | None = None) -> "InputError":

@@ -1,6 +1,6 @@
 """Reasons as data: why work waits, why an action is taken, and why work did not succeed.
 
-The scheduler's own reasons are in `reason_types` and `service_reasons`. Only `report.reasons` puts
+The scheduler's own reasons are in `job_reasons` and `service_reasons`. Only `report.reasons` puts
 them into words. What an engine, Slurm or a user says is text already, and travels as text.
 """
 

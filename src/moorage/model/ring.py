@@ -106,7 +106,7 @@ class RingPlan:
         }
 
 
-class When(StrEnum):
+class RebalanceRule(StrEnum):
     """When a ring is rebalanced."""
 
     NEVER = "never"
@@ -115,7 +115,7 @@ class When(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Move:
+class RebalanceMove:
     """One rebalancing: new shares on the same nodes, or a new ring."""
 
     kind: Literal["shares", "ring"]
@@ -140,7 +140,7 @@ class Mark(NamedTuple):
 class RebalanceTrace:
     """The course of a ring under one rule for rebalancing."""
 
-    moves: tuple[Move, ...]
+    moves: tuple[RebalanceMove, ...]
     marks: tuple[Mark, ...]
     """The progress from start to end. The pace between two marks is constant."""
 
@@ -164,7 +164,7 @@ class RebalanceTrace:
 class RingOutcome:
     plan: RingPlan
     """The plan that the ring started with."""
-    courses: Mapping[When, RebalanceTrace] = field(default_factory=dict)
+    courses: Mapping[RebalanceRule, RebalanceTrace] = field(default_factory=dict)
     """The course under each rule, in a simulation with slowdowns."""
 
     def to_dict(self) -> dict[str, Any]:

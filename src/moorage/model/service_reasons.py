@@ -5,7 +5,7 @@ from typing import Literal
 
 from moorage.model.attempt import State
 from moorage.model.constraint import Constraint
-from moorage.model.reason_types import Names
+from moorage.model.job_reasons import Names
 from moorage.model.reasons import AnyReason, Reason, code_of
 
 

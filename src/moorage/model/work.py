@@ -64,11 +64,11 @@ class Container:
     """The current node of each running replica. With fewer than `count`, the service grows."""
     names: tuple[str, ...] = ()
     """The names of the replicas, in the same order, if they have their own as pods do."""
-    stays: str = ""
+    pinned_reason: str = field(default="", metadata={"alias": "stays"})
     """Why the replicas are pinned to their nodes, or empty. Pinned replicas are all running."""
     moves_if_drained: bool = False
     """True if the pin holds only until the user drains the node; see `Service.draining`."""
-    ambient: bool = False
+    node_bound: bool = field(default=False, metadata={"alias": "ambient"})
     """True if a replica goes away with its node, and therefore keeps no node in use."""
     daemon: bool = False
     """True if every similar node gets a replica, as with a DaemonSet or a static pod."""
@@ -210,7 +210,10 @@ class Service(Work):
             return
         # The new container keeps the old one's tags, because constraints refer to them.
         freed = replace(
-            container, name=f"{container.name}-drained", tags=self.tags_of(container), stays=""
+            container,
+            name=f"{container.name}-drained",
+            tags=self.tags_of(container),
+            pinned_reason="",
         )
         replicas = list(zip(container.names, container.running_on, strict=True))
         for part, leaves in ((container, False), (freed, True)):

@@ -14,7 +14,7 @@ from moorage.model.work import Container, Job, Service, TaskSpec, Work, Workflow
 
 
 @dataclass(frozen=True)
-class Rollout:
+class DeploymentRollout:
     """A Deployment's rolling update, in which new pods must start while old ones still run."""
 
     name: str
@@ -37,7 +37,7 @@ class PodRemarks:
     notes: tuple[str, ...]
     uncounted: Mapping[str, str] = field(default_factory=dict)
     """The objects that may create pods which could not be predicted, each with the reason."""
-    rollouts: tuple[Rollout, ...] = ()
+    rollouts: tuple[DeploymentRollout, ...] = ()
     unsupported: tuple[str, ...] = ()
     """The pending pods that are refused for a field that moorage cannot evaluate. They may fit."""
 
@@ -90,7 +90,7 @@ class Workload:
         return (*self.services, *self.jobs, *self.workflows, *self.rings)
 
 
-def steps_of(workload: Workload) -> Iterator[tuple[str, TaskSpec, Origin | None]]:
+def task_specs_of(workload: Workload) -> Iterator[tuple[str, TaskSpec, Origin | None]]:
     """Yield the spec of every job and task, with its name for a message and its origin."""
     for job in workload.jobs:
         yield f'job "{job.name}"', job.step, job.origin
@@ -99,7 +99,7 @@ def steps_of(workload: Workload) -> Iterator[tuple[str, TaskSpec, Origin | None]
             yield f'workflow "{workflow.name}", task "{task.name}"', task.step, task.origin
 
 
-def with_steps(workload: Workload, change: Callable[[TaskSpec], TaskSpec]) -> Workload:
+def with_task_specs(workload: Workload, change: Callable[[TaskSpec], TaskSpec]) -> Workload:
     """Return the workload with `change` applied to the spec of every job and task."""
     jobs = (replace(job, step=change(job.step)) for job in workload.jobs)
     workflows = (
@@ -114,7 +114,7 @@ def runnables_of(workload: Workload) -> Iterator[tuple[str, TaskSpec | Container
     for service in workload.services:
         for each in service.containers:
             yield f'service "{service.name}", container "{each.name}"', each, each.origin
-    yield from steps_of(workload)
+    yield from task_specs_of(workload)
     for ring in workload.rings:
         yield f'ring "{ring.name}"', ring.step, ring.origin
 

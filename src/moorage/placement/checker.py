@@ -5,7 +5,7 @@ touch. What is wrong today is no fault, unless the placement makes it worse:
 
 - A container that stays, or is in the ledger, may miss a hard constraint by no more than today.
   On a node where one of its replicas arrives, it may not miss it at all.
-- A constraint that is not `lasting` binds only on the nodes where its entry gains a replica.
+- A constraint that is not `enforced_while_running` binds only where a replica arrives.
 - A node may end overfilled in a resource only if nothing that asks for that resource arrives.
 """
 
@@ -48,11 +48,15 @@ class PlacementDiff(AllocationDiff):
         """Add the containers that arrive, with the constraints that bind them only on arrival."""
         yield from self.after
         for service in self.problem.services:
-            if all(constraint.lasting for constraint in service.constraints):
+            if all(constraint.enforced_while_running for constraint in service.constraints):
                 continue
             for container in service.containers:
                 if shares := self.arrivals(name := f"{service.name}/{container.name}"):
-                    on_arrival = (c for c in service.constraints_of(container, ()) if not c.lasting)
+                    on_arrival = (
+                        c
+                        for c in service.constraints_of(container, ())
+                        if not c.enforced_while_running
+                    )
                     (allocation,) = self._after[name]
                     yield replace(allocation, shares=shares, constraints=tuple(on_arrival))
 

@@ -176,7 +176,9 @@ class Encoding:
         for constraint in (c for c in self.problem.binding(service, container) if c.hard):
             helped = (t.target for t in constraint.terms() if t.min or t.max_skew is not None)
             if any(not other.homes for target in helped for other in self._kinds_with(target)):
-                lasting = constraint.lasting and not self._today.extents_on(homes, tags, constraint)
+                lasting = constraint.enforced_while_running and not self._today.extents_on(
+                    homes, tags, constraint
+                )
                 rule = self._rule(constraint, tags, on_arrival=not lasting, early=True)
                 kind.rules[rule] = 1
 
@@ -193,7 +195,7 @@ class Encoding:
         kind, tags = Kind(count, demand, homes=homes), service.tags_of(container)
         for constraint in self.problem.binding(service, container):
             if self._matters(constraint):
-                on_arrival = bool(homes) and not constraint.lasting
+                on_arrival = bool(homes) and not constraint.enforced_while_running
                 rule = self._rule(constraint, tags, on_arrival=on_arrival)
                 kind.rules[rule] = kind.rules.get(rule, 0) + 1
         self._tags.append(tags)

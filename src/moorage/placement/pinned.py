@@ -14,13 +14,13 @@ from moorage.placement.problem import Placement, PlacementProblem, Solution
 class PinnedContainers:
     def __init__(self, whole: PlacementProblem) -> None:
         self._whole = whole
-        self._fixed = tuple(filter(None, (_only(s, stays=True) for s in whole.services)))
+        self._fixed = tuple(filter(None, (_only(s, pinned=True) for s in whole.services)))
         self.problem = whole
         """The problem that is left for a placer."""
         if self._fixed:
             pinned = replace(whole, services=self._fixed)
             self._placement, ledger = pinned.today, pinned.ledger_with(pinned.today)
-            movable = tuple(filter(None, (_only(s, stays=False) for s in whole.services)))
+            movable = tuple(filter(None, (_only(s, pinned=False) for s in whole.services)))
             self.problem = replace(whole, ledger=ledger, services=movable)
 
     def restored(self, solution: Solution) -> Solution:
@@ -53,15 +53,17 @@ class PinnedContainers:
     def _undrained(self) -> dict[int, str]:
         closed, index = self._whole.closed, self._whole.ledger.cluster.index
         stuck: dict[int, list[str]] = defaultdict(list)
-        for container in (c for s in self._fixed for c in s.containers if closed and not c.ambient):
+        for container in (
+            c for s in self._fixed for c in s.containers if closed and not c.node_bound
+        ):
             for name, node in zip(container.names, container.running_on, strict=True):
                 if index[node] in closed:
-                    stuck[index[node]].append(f"{name} cannot move, as {container.stays}")
+                    stuck[index[node]].append(f"{name} cannot move, as {container.pinned_reason}")
         return {node: _first_of(reasons) for node, reasons in stuck.items()}
 
 
-def _only(service: Service, *, stays: bool) -> Service | None:
-    kept: list[Container] = [c for c in service.containers if bool(c.stays) == stays]
+def _only(service: Service, *, pinned: bool) -> Service | None:
+    kept: list[Container] = [c for c in service.containers if bool(c.pinned_reason) == pinned]
     if len(kept) == len(service.containers):
         return service
     return replace(service, containers=tuple(kept)) if kept else None

@@ -54,7 +54,9 @@ class PlacementProblem:
         """Return the container's constraints, less those on arrival if no replica can arrive."""
         constraints = service.constraints_of(container, self.constraints)
         if self.max_moves == 0 and len(container.running_on) == container.count:
-            return tuple(constraint for constraint in constraints if constraint.lasting)
+            return tuple(
+                constraint for constraint in constraints if constraint.enforced_while_running
+            )
         return constraints
 
     def allocations(self, placement: Placement) -> list[Allocation]:
@@ -77,8 +79,12 @@ class PlacementProblem:
                 container.request,
                 Counter(layout[container.name]),
                 service.tags_of(container),
-                tuple(c for c in service.constraints_of(container, self.constraints) if c.lasting),
-                container.ambient,
+                tuple(
+                    c
+                    for c in service.constraints_of(container, self.constraints)
+                    if c.enforced_while_running
+                ),
+                container.node_bound,
                 service.name if container.names else "",
                 container.daemon,
                 owner=service.name,

@@ -34,7 +34,7 @@ class FeasibilityCheck:
     rings: Sequence[RingProblem] = ()
 
 
-def rehearse(
+def check_feasibility(
     workload: Workload,
     cluster: Cluster,
     placement: Placement,

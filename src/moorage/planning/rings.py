@@ -12,7 +12,7 @@ from moorage.model.cluster import Cluster
 from moorage.model.constraint import Cardinality, Constraint
 from moorage.model.errors import Diagnostic
 from moorage.model.outcome import NamedLayout
-from moorage.model.ring import Ring, RingOutcome, RingPlan, RingProcess, When
+from moorage.model.ring import RebalanceRule, Ring, RingOutcome, RingPlan, RingProcess
 from moorage.model.wording import duration
 from moorage.model.work import OWN_MEMBERS, Job, Process, Service, Work, before_all_jobs
 from moorage.model.workload import Workload
@@ -84,7 +84,7 @@ def as_gangs(
     if not workload.rings:
         return Gangs(workload)
     from moorage.planning.drain_and_shrink import solve
-    from moorage.planning.feasibility import rehearse
+    from moorage.planning.feasibility import check_feasibility
 
     first = tuple(before_all_jobs(workload.services))
     admitted, _ = within_limits(first, cluster, workload.policy)
@@ -94,7 +94,7 @@ def as_gangs(
     placement = solve(problem, PLACERS[placer], share).solution.placement
     rest = replace(budget, seconds=budget.seconds - min(perf_counter() - began, share.seconds))
     only_rings = replace(workload, services=first, jobs=(), workflows=())
-    problems = rehearse(only_rings, cluster, placement).rings
+    problems = check_feasibility(only_rings, cluster, placement).rings
     plans = plan_rings(problems, planner, rest)
     layouts = {name: cluster.named(layout) for name, layout in placement.items()}
     services = tuple(_pinned(each, layouts.get(each.name)) for each in workload.services)
@@ -130,7 +130,7 @@ def _fields_of(value: object, base: type[Work | Process]) -> dict[str, Any]:
     return {each.name: getattr(value, each.name) for each in fields(base)}
 
 
-def unplayable(workload: Workload) -> Iterator[Diagnostic]:
+def slowdown_diagnostics(workload: Workload) -> Iterator[Diagnostic]:
     """Diagnose slowdowns that cannot be simulated."""
     if workload.slowdowns and not workload.rings:
         remedy = "Add a ring, or leave them out."
@@ -143,7 +143,7 @@ def unplayable(workload: Workload) -> Iterator[Diagnostic]:
             )
 
 
-class RingPlayer:
+class RingSimulator:
     """Gives each ring in a simulation its runtime, which depends on the slowdowns it meets."""
 
     def __init__(self, gangs: Gangs, planner: str, budget: Budget) -> None:
@@ -155,7 +155,7 @@ class RingPlayer:
         if attempt.name not in self.outcomes or not self._gangs.workload.slowdowns:
             return attempt.runtime
         outcome = self.outcomes[attempt.name] = self._simulate(attempt.name, now)
-        return outcome.courses[When.IT_PAYS].makespan
+        return outcome.courses[RebalanceRule.IT_PAYS].makespan
 
     def _simulate(self, name: str, start: float) -> RingOutcome:
         from moorage.ring.planners import plan_ring
@@ -170,7 +170,7 @@ class RingPlayer:
         part = replace(self._budget, steps=steps)
         replan = partial(plan_ring, planner=self._planner, budget=part, start=plan.nodes)
         layouts = LayoutModel(problem, plan, replan)
-        traces = {when: simulate_ring(layouts, timeline, start, when) for when in When}
+        traces = {when: simulate_ring(layouts, timeline, start, when) for when in RebalanceRule}
         return RingOutcome(plan, traces)
 
 

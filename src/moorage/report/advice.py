@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from moorage.model.advice import Advice, Evidence, Goal, Replay, Verdict
+from moorage.model.outcome import WaitChange
 from moorage.model.queue_policy import WEEK
-from moorage.model.scorecard import Change
 from moorage.model.wording import duration, listed, number, plural
 from moorage.report.columns import Cell, Row
-from moorage.report.queue_screen import Screen, Span
+from moorage.report.screen import Screen, Span
 from moorage.report.summary import Summary, cluster_size
-from moorage.report.tables import Writer
+from moorage.report.terminal import SectionWriter
 from moorage.report.text import change, percent, points, rounded
 
 _GAINS = {
@@ -40,7 +40,7 @@ class Measure:
 
 
 def show_advice(advice: Advice, screen: Screen, *, title: str) -> None:
-    out, summary = Writer(screen), of_advice(advice)
+    out, summary = SectionWriter(screen), of_advice(advice)
     out.opening(summary, title)
     out.notes(summary.notes)
     if advice.changes:
@@ -191,7 +191,7 @@ def share(gain: float) -> str:
     return number(round(100 * gain, places) + 0.0, places) + "%"
 
 
-def _show_groups(tested: Evidence, out: Writer) -> None:
+def _show_groups(tested: Evidence, out: SectionWriter) -> None:
     groups = tested.groups
     winners = [user for user in groups.users if user.after < user.before][:_USERS_EACH_WAY]
     losers = [user for user in groups.users if user.after > user.before][-_USERS_EACH_WAY:]
@@ -203,7 +203,7 @@ def _show_groups(tested: Evidence, out: Writer) -> None:
     out.side_by_side(title, ["Jobs", "Current", "Advised", ""], rows)
 
 
-def _rows(groups: Sequence[Change], prefix: str) -> list[Row]:
+def _rows(groups: Sequence[WaitChange], prefix: str) -> list[Row]:
     return [
         Row(
             prefix + group.name,

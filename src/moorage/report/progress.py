@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from moorage.engine.loop import Observer
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model import wording
 from moorage.model.attempt import Kind, Record, State
 from moorage.model.identity import PartId

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from moorage.model.wording import duration, number, plural, size
-from moorage.report.queue_screen import Span
+from moorage.report.screen import Span
 from moorage.report.text import state_name
 
 Json = dict[str, Any]

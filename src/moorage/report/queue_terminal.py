@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from moorage.model.wording import duration, number, plural, size, some
 from moorage.report import queue_phrases as phrases
 from moorage.report.queue_phrases import UNFINISHED, Json
-from moorage.report.queue_screen import Piece, Screen, Span
+from moorage.report.screen import Piece, Screen, Span
 from moorage.report.text import node_list
 
 _MOST_ATTEMPTS = 10

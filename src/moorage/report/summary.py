@@ -1,4 +1,7 @@
-"""Summarizes an outcome as a verdict, figures, problems and notes, for the terminal and a page."""
+"""Summarizes an outcome as a verdict, figures, problems and notes, for the terminal and a page.
+
+Describes how a ring was rebalanced under slowdowns, for the terminal and for a page.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,12 +15,12 @@ from moorage.metrics.runs import Holdings, most_at_once, so_far
 from moorage.model.attempt import Kind, State
 from moorage.model.cluster import Cluster
 from moorage.model.history import History, Mask
-from moorage.model.outcome import Outcome, PlannedVsActual, Recorded, Resumption
+from moorage.model.outcome import Outcome, PlannedVsActual, Recorded, Resumption, WaitChanges
 from moorage.model.policy import TERMS
 from moorage.model.resources import CPU, GPU, MILLI
-from moorage.model.ring import RingOutcome
-from moorage.model.scorecard import Changes
+from moorage.model.ring import RebalanceMove, RebalanceRule, RebalanceTrace, RingOutcome
 from moorage.model.wording import duration, listed, number, plural, some
+from moorage.report.columns import Column, Row, table
 from moorage.report.scorecard import term_name
 from moorage.report.text import fine_percent, node_list, pace, percent, points, rounded, state_name
 
@@ -98,7 +101,7 @@ def _ring_notes(rings: Mapping[str, RingOutcome]) -> Iterator[str]:
         yield f"{name} was planned on {nodes}, at {pace(plan.step)} a step{in_all}."
 
 
-def who_gains(changes: Changes) -> str:
+def who_gains(changes: WaitChanges) -> str:
     better, worse = changes.users_better, changes.users_worse
     falls = plural(better, "user") if better else "no user"
     return f"The mean wait falls for {falls}, and grows for {number(worse) if worse else 'none'}."
@@ -270,3 +273,34 @@ def of_what_is_due(resumption: Resumption) -> Iterator[str]:
         yield f"Not skipped: {names[0]}{more} ({reason})."
     if len(by_reason) > _MOST_NOTES:
         yield "--json has the reason for each of the others."
+
+
+RULE_NAMES = {
+    RebalanceRule.NEVER: "Never",
+    RebalanceRule.ALWAYS: "Always",
+    RebalanceRule.IT_PAYS: "When it pays",
+}
+
+_COLUMNS: tuple[Column[RebalanceTrace], ...] = (
+    Column("Makespan", lambda trace: trace.makespan, duration),
+    Column("New shares", lambda trace: sum(m.kind == "shares" for m in trace.moves), best=None),
+    Column("New rings", lambda trace: sum(m.kind == "ring" for m in trace.moves), best=None),
+    Column("Moving data", lambda trace: trace.moving, duration, None),
+)
+
+
+def rule_table(ring: RingOutcome) -> tuple[list[str], list[Row]]:
+    """Compare the rules for when to rebalance."""
+    traces = [(RULE_NAMES[when], trace) for when, trace in ring.courses.items()]
+    return table(traces, _COLUMNS, rivals=len(traces))
+
+
+def what_moved(move: RebalanceMove) -> str:
+    if move.kind == "shares":
+        return "new shares"
+    return f"a new ring of {number(len(move.nodes))} ({node_list(move.nodes)})"
+
+
+def sentence(move: RebalanceMove) -> str:
+    steps = f"{pace(move.step_before)} to {pace(move.step_after)}"
+    return f"{what_moved(move)} in {duration(move.seconds)}; the step goes from {steps}"

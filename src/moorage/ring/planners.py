@@ -9,7 +9,7 @@ from moorage.model.ring import Message, RingPlan
 from moorage.ring.checker import faults_of
 from moorage.ring.evaluation import RingEvaluator, balance, lower_bound
 from moorage.ring.search import Search, grow, rerouted
-from moorage.ring.topology import Candidate, RingProblem, RingTopology, Signposts, ends_of
+from moorage.ring.topology import Candidate, RingProblem, RingTopology, RouteNames, ends_of
 from moorage.search.budget import Budget, Meter
 
 PLANNERS = ("search", "h1", "h2")
@@ -74,7 +74,7 @@ def _plan(
     candidate = _from_first(evaluator, candidate)
     bound = max(bound, lower_bound(topology, evaluator.prices(candidate)))
     evaluator.fair(candidate) if fair else evaluator.best(candidate)
-    names, messages = Signposts(problem.cluster), []
+    names, messages = RouteNames(problem.cluster), []
     for at, (source, target) in enumerate(ends_of(candidate.order)):
         path = topology.path(source, timer.pick[at], target)
         message = Message(

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.model.cluster import Cluster, Network, Node, Routing, Slowdown
-from moorage.model.ring import Mark, Move, RebalanceTrace, RingPlan, When
+from moorage.model.ring import Mark, RebalanceMove, RebalanceRule, RebalanceTrace, RingPlan
 from moorage.network.transfers import Transfers
 from moorage.ring.evaluation import balance, step_of
 from moorage.ring.planners import fixed_ring
@@ -289,16 +289,16 @@ class _Option(NamedTuple):
 
 
 def simulate_ring(
-    model: LayoutModel, timeline: Timeline, start: float, when: When
+    model: LayoutModel, timeline: Timeline, start: float, when: RebalanceRule
 ) -> RebalanceTrace:
     """Simulate all iterations, in one pass of the loop for each change of conditions."""
     run = _Run(model, timeline, start)
     while run.remaining:
         conditions, until = timeline.at(run.now)
         most = run.remaining
-        if when is When.IT_PAYS:
+        if when is RebalanceRule.IT_PAYS:
             most = run.move_if_it_pays(conditions)
-        elif when is When.ALWAYS:
+        elif when is RebalanceRule.ALWAYS:
             run.move_if_faster(conditions)
         run.iterate(conditions, until, most)
     return RebalanceTrace(tuple(run.moves), tuple(run.marks))
@@ -312,7 +312,7 @@ class _Run:
         self._done = 0
         self._hysteresis = Hysteresis()
         self._first_wanted: Layout | None = None
-        self.moves: list[Move] = []
+        self.moves: list[RebalanceMove] = []
         self.marks = [Mark(0.0, 0)]
 
     @property
@@ -374,7 +374,7 @@ class _Run:
         self._layout = new
         self._reach(self._timeline.end_of(began, self._model.moving(old, new)))
         self.moves.append(
-            Move(
+            RebalanceMove(
                 kind="shares" if new.plan.nodes == old.plan.nodes else "ring",
                 at=began - self._start,
                 iteration=self._done,

@@ -125,7 +125,7 @@ def ends_of(order: Sequence[int]) -> list[tuple[int, int]]:
     ]
 
 
-class Signposts:
+class RouteNames:
     """Names the switches and routers that a route passes."""
 
     def __init__(self, cluster: Cluster) -> None:

@@ -61,7 +61,7 @@ class Inspect:
 class Solve:
     """Place services. Answered by `Proposed`, with what `propose` makes of the snapshot."""
 
-    cycle: int
+    evaluation: int
     snapshot: Snapshot
     cause: AnyReason
 

@@ -17,9 +17,9 @@ from moorage.cluster.state import ClusterState, ClusterView, ExternalLoad, JobAl
 from moorage.model.attempt import Record
 from moorage.model.cluster import Cluster
 from moorage.model.constraint import Constraint, Tags
+from moorage.model.job_reasons import Backfilled, InTurn
 from moorage.model.policy import Policy
 from moorage.model.queue_policy import Owner
-from moorage.model.reason_types import Backfilled, InTurn
 from moorage.model.reasons import Reason
 from moorage.model.work import Service, TaskSpec, Work
 from moorage.placement.checker import check
@@ -116,7 +116,7 @@ class Allocator:
         index = self.cluster.index
         transient, permanent = (
             [
-                Allocation(_EXTERNAL_LOAD, load, {index[node]: 1}, ambient=is_permanent)
+                Allocation(_EXTERNAL_LOAD, load, {index[node]: 1}, node_bound=is_permanent)
                 for node, load in loads.items()
             ]
             for loads, is_permanent in ((event.loads, False), (event.fixtures, True))

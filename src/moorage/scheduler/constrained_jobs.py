@@ -24,7 +24,7 @@ from moorage.cluster.fit import (
 )
 from moorage.cluster.ledger import Allocation, Ledger
 from moorage.cluster.state import ClusterView
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.constraint import Cardinality, Constraint, Tags
 from moorage.model.policy import Objectives
 from moorage.model.reasons import Reason, Verbatim

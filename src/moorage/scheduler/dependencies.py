@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from moorage.model.attempt import State
-from moorage.model.reason_types import DependencyFailed
+from moorage.model.job_reasons import DependencyFailed
 
 
 @dataclass(slots=True, eq=False)

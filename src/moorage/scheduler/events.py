@@ -181,7 +181,7 @@ class Refused:
 class Proposed:
     """The solver's answer to a `Solve`."""
 
-    cycle: int
+    evaluation: int
     proposal: Proposal
 
 

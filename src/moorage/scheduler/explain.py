@@ -10,10 +10,10 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, count, islice
 
-from moorage.batch.intake import yields
+from moorage.batch.lane_registry import gives_way
 from moorage.batch.queue import JobQueue
 from moorage.cluster.state import QueuedJob
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.attempt import State, WorkStatus
 from moorage.model.queue_policy import Limit, Owner
 from moorage.model.reasons import AnyReason, Reason
@@ -206,7 +206,7 @@ class _QueueExplainer:
             other
             for other in self._allocator.state.jobs
             if limit.counts(Owner.of(other.work), other.step.partition, owner, policy.accounts)
-            if not yields(other.step, policy)
+            if not gives_way(other.step, policy)
         ]
         if running:
             use = use_of((other.step.request, other.step.count) for other in running)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import repeat
 
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.attempt import Kind, Record, State
 from moorage.model.reasons import AnyReason, Reason
 from moorage.model.schedule import Objective

@@ -8,14 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from moorage.batch.intake import Bound, yields
+from moorage.batch.lane_registry import Bound, gives_way
 from moorage.batch.queue import JobQueue
 from moorage.cluster.state import QueuedJob
 from moorage.model.attempt import Attempt
 from moorage.model.cluster import Cluster
-from moorage.model.policy import Policy
-from moorage.model.queue_policy import Limit, Owner
-from moorage.model.reason_types import (
+from moorage.model.job_reasons import (
     Amount,
     AtLimit,
     DependencyLeftOut,
@@ -24,6 +22,8 @@ from moorage.model.reason_types import (
     NoJobsAllowed,
     TooManyReplicas,
 )
+from moorage.model.policy import Policy
+from moorage.model.queue_policy import Limit, Owner
 from moorage.model.reasons import Reason
 from moorage.model.resources import Resources
 from moorage.model.work import Service, TaskSpec, Work
@@ -224,7 +224,7 @@ def beyond_limits(step: TaskSpec, work: Work, policy: Policy) -> Reason | None:
 
     A preemptible job is bound only by a limit of zero.
     """
-    is_exempt = yields(step, policy)
+    is_exempt = gives_way(step, policy)
     for limit in policy.limits:
         if not limit.binds(Owner.of(work), step.partition, policy.accounts):
             continue

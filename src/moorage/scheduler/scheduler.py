@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 from typing import NamedTuple
 
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.attempt import Kind, Record, State, WorkStatus
 from moorage.model.garbage_collection import collector_paused
 from moorage.model.outcome import NamedPlacement, PlannedVsActual

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.attempt import Attempt, Kind, Record, State
 from moorage.model.cluster import Node
 from moorage.model.identity import PartId

@@ -8,7 +8,7 @@ from moorage.model.identity import PartId
 from moorage.model.work import OWN_MEMBERS, Job, Service, TaskSpec, Work, Workflow
 
 
-def owned(work: Work, own: Collection[str]) -> Work:
+def qualify_tags(work: Work, own: Collection[str]) -> Work:
     """Return the work with its tags qualified, so that it can be given any other name.
 
     `own` has the names of its user's services. In its constraints those count that user's
@@ -55,7 +55,7 @@ class _Owner:
             if not constraint.hard or all(any(map(self._is_own, t.target)) for t in limits):
                 yield general
                 continue
-            yield replace(general, lasting=False)
+            yield replace(general, enforced_while_running=False)
             # Only a maximum still holds when fewer are counted.
             if not any(term.min or term.max_skew is not None for term in terms):
                 yield self._among_own(constraint, targets)

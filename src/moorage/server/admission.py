@@ -16,14 +16,14 @@ from moorage.local import users
 from moorage.model.attempt import State
 from moorage.model.errors import Diagnostic, EngineError, InputError
 from moorage.model.identity import SubmissionId
+from moorage.model.job_reasons import DependencyFailed
 from moorage.model.policy import Policy
-from moorage.model.reason_types import DependencyFailed
 from moorage.model.resources import MEMORY
 from moorage.model.work import Service, TaskSpec, Work
 from moorage.model.workload import Workload, stray_images
 from moorage.scheduler.actions import WorkFinished
 from moorage.scheduler.events import Event, Reprioritized, Revised
-from moorage.scheduler.user_tags import owned
+from moorage.scheduler.user_tags import qualify_tags
 from moorage.server.commands import check_limits, prioritized
 from moorage.server.core import Core
 from moorage.server.errors import StoreError, UnknownWorkError
@@ -32,7 +32,7 @@ from moorage.server.permissions import Caller
 from moorage.server.references import by_id, find_whole
 from moorage.server.restore import arrival
 from moorage.server.store.codec import encode
-from moorage.server.work import Environment, Item, specs_of
+from moorage.server.work_index import Environment, Item, specs_of
 from moorage.spec import validation
 from moorage.spec.server_context import WORK, ServerContext
 from moorage.spec.validation import missing_commands
@@ -101,7 +101,7 @@ def _of_command(body: Submit, caller: Caller, context: ServerContext, policy: Po
     try:
         workload = read_sent([source], context, policy, home=caller.home)
     except InputError as error:
-        raise InputError(replace(each, origin=None) for each in error.complaints) from None
+        raise InputError(replace(each, origin=None) for each in error.diagnostics) from None
     (job,) = workload.jobs
     assert job.step.process
     step = replace(job.step, process=replace(job.step.process, command=command))
@@ -201,7 +201,7 @@ def draft_items(core: Core, incoming: IncomingWork) -> list[Item]:
     items = []
     for plain in incoming.work:
         after = tuple(dict.fromkeys(_dependencies(core, caller, plain, labels)))
-        work = replace(owned(plain, own[plain.user]), name=labels[plain.name], after=after)
+        work = replace(qualify_tags(plain, own[plain.user]), name=labels[plain.name], after=after)
         before = replaced.get(plain.name)
         priority, work = work.priority, replace(work, priority=0) if work.priority else work
         item = _updated(before, work) if before else Item(ids[plain.name], caller.uid, work, now)

@@ -205,7 +205,7 @@ def decide(situation: Situation) -> Decision:
     site = Site(jobs, situation.cluster, situation.policy)
     if trial and (decision := _judge(site, trial, over=cooldown <= 0)):
         return decision
-    return _seek_advice(situation, [_queue_of(keys, site) for keys in spurned(changes)])
+    return _seek_advice(situation, [_queue_of(keys, site) for keys in rejected_queues(changes)])
 
 
 def _cooldown_note(change: Change) -> str:
@@ -287,7 +287,7 @@ def on_trial(changes: Sequence[Change]) -> Change | None:
     return None if changes[1:] and _undoes(changes[-1], changes[-2]) else changes[-1]
 
 
-def spurned(changes: Sequence[Change]) -> list[Json]:
+def rejected_queues(changes: Sequence[Change]) -> list[Json]:
     """Return the autopilot's queues that were undone, or that an operator replaced."""
     return [
         made.after

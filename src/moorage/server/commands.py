@@ -27,7 +27,7 @@ from moorage.server.core import DRAINED, Core
 from moorage.server.errors import QueueFullError
 from moorage.server.permissions import Caller
 from moorage.server.view import PolicyVersion
-from moorage.server.work import Item, WorkIndex, size_of
+from moorage.server.work_index import Item, WorkIndex, size_of
 from moorage.spec.flags import nodes_of_flag
 
 

@@ -42,7 +42,7 @@ from moorage.server.restore import check_groups, new_scheduler, restored
 from moorage.server.store.codec import encode
 from moorage.server.store.migrations import STALE_PROBES
 from moorage.server.store.store import Store
-from moorage.server.work import Item, Summary, WorkIndex
+from moorage.server.work_index import Item, ItemSummary, WorkIndex
 
 DRAINED = "drained"
 """The key of the note that lists the drained nodes."""
@@ -96,7 +96,7 @@ class Core:
         self.index = WorkIndex()
         self.totals = dict.fromkeys((state for state in State if state.final), 0)
         """How many attempts have ended in each state since the server started."""
-        self.listeners: list[Callable[[Sequence[Summary]], None]] = []
+        self.listeners: list[Callable[[Sequence[ItemSummary]], None]] = []
         """Functions that are called after every turn, with the work whose end it has stored."""
         self.fault: Exception | None = None
         """The error that broke off a turn. Only the store can be trusted then, until `restore`."""
@@ -104,7 +104,7 @@ class Core:
         self._write_error: str | None = None
         self._advice: tuple[float, str] | None = None
         """The advice on a full disk, with the time at which it was worked out."""
-        self._unstored: list[Record | Summary | _Amendment] = []
+        self._unstored: list[Record | ItemSummary | _Amendment] = []
         self._undispatched: list[Action] = []
         self._unacknowledged: list[int] = []
         """The attempts whose ends the engine keeps until they are stored."""
@@ -177,7 +177,7 @@ class Core:
             check_groups(events, self.setup.cluster)
             running = {key: record.attempt for key, record in self.index.running.items()}
             self.engine.share(self.policies.policy.cpu)
-            self.engine.limit_logs(self.policies.policy.log_limit)
+            self.engine.set_log_limit(self.policies.policy.log_limit)
             never_started = self.engine.adopt(map(_with_plain_name, running.values()))
             self.unstarted = {attempt.id: running[attempt.id] for attempt in never_started}
             adopted = running.keys() - self.unstarted.keys()
@@ -203,7 +203,7 @@ class Core:
                 self.index.correct_start(event)
         for action in self.scheduler.handle(now, events):
             self._record(action, now)
-        outcomes = [fact for fact in self._unstored if isinstance(fact, Summary)]
+        outcomes = [fact for fact in self._unstored if isinstance(fact, ItemSummary)]
         stored = self._commit(now)
         for outcome in outcomes if stored else ():
             self.index.remove(outcome.id)
@@ -276,7 +276,7 @@ class Core:
                     for fact in self._unstored:
                         if isinstance(fact, Record):
                             self.store.put_record(fact, now)
-                        elif isinstance(fact, Summary):
+                        elif isinstance(fact, ItemSummary):
                             self.store.put_outcome(fact)
                         else:
                             self.store.put_change(*fact)

@@ -19,13 +19,13 @@ from moorage.model.identity import PartId, SubmissionId
 from moorage.model.schedule import Objective
 from moorage.model.work import Job, Service, Workflow
 from moorage.model.workload import Workload
-from moorage.report.queue_screen import Screen
 from moorage.report.reasons import reason_json
+from moorage.report.screen import Screen
 from moorage.scheduler.actions import Action, PlanWorkflows, Start, WorkFinished
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Event, NodesDrained, Planned, Submitted
 from moorage.scheduler.scheduler import Scheduler
-from moorage.scheduler.user_tags import owned
+from moorage.scheduler.user_tags import qualify_tags
 from moorage.server.admission import IncomingWork, draft_items
 from moorage.server.commands import check_limits
 from moorage.server.core import Core
@@ -33,7 +33,7 @@ from moorage.server.restore import arrival, new_scheduler, restored
 from moorage.server.store.database import reader
 from moorage.server.store.reader import StoreReader
 from moorage.server.view import Json
-from moorage.server.work import Item
+from moorage.server.work_index import Item
 
 _WIDTH = 100
 
@@ -55,7 +55,7 @@ def prepare_dry_run(core: Core, incoming: IncomingWork, searches: Searches) -> C
     own = {item.name for item in core.index.services.values() if item.uid == incoming.caller.uid}
     own |= {work.name for work in incoming.work if isinstance(work, Service)}
     work = [
-        replace(owned(each, own), after=tuple(name for name in each.after if name in names))
+        replace(qualify_tags(each, own), after=tuple(name for name in each.after if name in names))
         for each in incoming.work
     ]
     policy = core.policies.policy
@@ -150,7 +150,7 @@ def _running_services(core: Core, replaced: set[int]) -> Iterator[Service]:
 
 def _plan(workload: Workload, drained: str | None, searches: Searches, objective: str) -> Json:
     from moorage.api.plan import plan
-    from moorage.report.plan_terminal import show_plan
+    from moorage.report.terminal import show_plan
 
     planned = plan(
         workload,

@@ -23,7 +23,7 @@ def is_shared(home: Home) -> bool:
 
 
 @contextmanager
-def occupied(home: Home) -> Iterator[socket.socket]:
+def locked_home(home: Home) -> Iterator[socket.socket]:
     """Lock the home and yield its listening socket. Clients wait in its backlog for the start."""
     shared = is_shared(home)
     if home.kind == "system" and not shared:

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from moorage.model.attempt import State
 from moorage.model.resources import CPU, MEMORY
 from moorage.report.text import plain
-from moorage.server.view import View, ViewListener, resource_totals
+from moorage.server.view import ExternalQueueView, View, resource_totals
 
 _MOST_USERS = 50
 _OTHERS = "(others)"
@@ -51,7 +51,7 @@ class _ServerCollector(Collector):
         yield ended
         version = view.policies()[-1].version
         yield GaugeMetricFamily("moorage_policy_version", "The version in force.", version)
-        for name, about, value in view.gauges() if isinstance(view, ViewListener) else ():
+        for name, about, value in view.gauges() if isinstance(view, ExternalQueueView) else ():
             yield GaugeMetricFamily(f"moorage_{name}", about, value)
         writable = view.trouble is None
         yield GaugeMetricFamily(

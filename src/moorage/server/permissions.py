@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from moorage.server.errors import ForbiddenError
 from moorage.server.home import uid_on
-from moorage.server.work import Item
+from moorage.server.work_index import Item
 
 
 class Caller(NamedTuple):

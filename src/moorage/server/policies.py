@@ -50,7 +50,7 @@ class Policies:
     def current(self) -> PolicyVersion:
         return self.versions[-1]
 
-    def laid_over(self, sources: Sequence[Source], preset: str | None) -> Workload:
+    def overridden(self, sources: Sequence[Source], preset: str | None) -> Workload:
         """Return the policy in force, overridden by these files and this preset."""
         changed = self._read(self.current.keys, sources, preset)
         known = self.policy.scoring.functions.values()
@@ -122,7 +122,7 @@ class Policies:
         except InputError as error:
             cause = f"Version {self.current.version} of the policy does not suit these nodes."
             remedy = "Start with the former nodes and change it, or give another policy here."
-            raise InputError([Diagnostic(None, cause, remedy), *error.complaints]) from None
+            raise InputError([Diagnostic(None, cause, remedy), *error.diagnostics]) from None
 
     def _read(
         self, keys: Json, sources: Sequence[Source] = (), preset: str | None = None

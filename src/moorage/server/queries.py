@@ -23,7 +23,7 @@ from moorage.server.permissions import Caller
 from moorage.server.references import Target, by_id
 from moorage.server.store.reader import stored_history
 from moorage.server.view import Json, PolicyVersion, Selection, page
-from moorage.server.work import Item, Summary, WorkIndex
+from moorage.server.work_index import Item, ItemSummary, WorkIndex
 
 _MOST_ATTEMPTS = 1000
 _MOST_FAILURES = 5
@@ -182,7 +182,7 @@ class Queries:
     def remember(self, key: str, value: Json) -> None:
         self._core.store.remember(key, value)
 
-    def _describe_all(self, summaries: Sequence[Summary]) -> list[Json]:
+    def _describe_all(self, summaries: Sequence[ItemSummary]) -> list[Json]:
         scheduler, held_back = self._core.scheduler, self._held_back()
         names = {each.id: str(SubmissionId(each.id, each.name)) for each in summaries}
         waiting = [names[each.id] for each in summaries if State.WAITING in each.parts]

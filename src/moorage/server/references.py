@@ -13,7 +13,7 @@ from moorage.model.work import Job, Service, Work, Workflow
 from moorage.server.core import Core
 from moorage.server.errors import UnknownWorkError
 from moorage.server.permissions import Caller
-from moorage.server.work import Item
+from moorage.server.work_index import Item
 
 _ID = re.compile(r"([0-9]{1,18})(?::(.+))?", re.DOTALL)
 _PART = re.compile(r"(.+?)(/.+|\[[0-9]{1,18}\])", re.DOTALL)

@@ -14,7 +14,7 @@ from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Cancelled, Event, Submitted
 from moorage.scheduler.scheduler import Scheduler
 from moorage.server.store.reader import StoreReader
-from moorage.server.work import Item, WorkIndex
+from moorage.server.work_index import Item, WorkIndex
 
 _FAIR_SHARE_ATTEMPTS = 50_000
 """How many of the latest attempts tell a new scheduler who has had their share."""

@@ -13,23 +13,23 @@ from pathlib import Path
 
 from aiohttp import web as http
 
-from moorage.api import options
 from moorage.engine.solvers import Searches
-from moorage.loading.merge import cluster_of
+from moorage.loading.readers import cluster_of
 from moorage.local.detached_engine import DetachedLocalEngine
 from moorage.local.shim import procfs
 from moorage.model.errors import EngineError, InputError
 from moorage.model.policy import with_preset
 from moorage.model.wording import plural
 from moorage.model.workload import Workload
+from moorage.planning import options
 from moorage.report.summary import cluster_size
-from moorage.server import app, commands
+from moorage.server import commands, startup
 from moorage.server.core import Setup
-from moorage.server.driver import Driver
+from moorage.server.event_loop import Driver
 from moorage.server.home import Home
-from moorage.server.home_lock import exposure, is_shared, occupied, remake
+from moorage.server.home_lock import exposure, is_shared, locked_home, remake
 from moorage.server.http.read_routes import LogRoutes, ReadRoutes
-from moorage.server.http.transport import answering
+from moorage.server.http.transport import serving
 from moorage.server.http.write_routes import PolicyRoutes, WriteRoutes
 from moorage.server.metrics import metrics_handler
 from moorage.server.queries import Queries
@@ -66,8 +66,8 @@ def serve(
     server = _Server(home, setup, searches, web, autopilot, say)
     while True:
         with (
-            occupied(home) as listener,
-            app.opened_store(home.store, accept_loss=accept_loss) as store,
+            locked_home(home) as listener,
+            startup.opened_store(home.store, accept_loss=accept_loss) as store,
         ):
             if not (removed := asyncio.run(server.run(listener, store))):
                 return
@@ -92,22 +92,22 @@ class _Server:
             cluster, cpu = self.setup.cluster, self.setup.files.policy.cpu
             engine = DetachedLocalEngine(cluster, self.home.folder, self.home.logs, cpu=cpu)
             driver = Driver(store, stack.enter_context(engine), self.setup, self.searches)
-            app.stop_at_signals(driver.stop)
+            startup.stop_at_signals(driver.stop)
             stack.callback(driver.stop)  # If the start fails, it must not try to recover.
             core, shim_folder = driver.core, self.home.folder / "keeper"
             shim_stat = shim_folder.stat()
             if unfinished := store.count_unfinished():
                 self.say(f"Reading the queue: {plural(unfinished, 'item')}.")
-            watch = app.stop_at_removal(stack, self.home, store.path, driver.stop, shim_folder)
+            watch = startup.stop_at_removal(stack, self.home, store.path, driver.stop, shim_folder)
             core.restore(after_loss=bool(store.loss) or self._shim_stopped)
             warnings = [*filter(None, [store.loss, engine.enforcement.warning]), *engine.warnings]
             warnings += exposure(self.home)
             view = Queries(core)
-            dashboard = await app.mount(stack, view, self.web, autopilot=self.autopilot)
+            dashboard = await startup.mount(stack, view, self.web, autopilot=self.autopilot)
             workers = WorkerPool()
             stack.push_async_callback(workers.close)
             routes = [
-                app.about(
+                startup.about(
                     self.home,
                     store.path,
                     view.now(),
@@ -125,11 +125,11 @@ class _Server:
                     autopilot=self.autopilot,
                 ).routes(),
             ]
-            await stack.enter_async_context(answering(listener, routes))
+            await stack.enter_async_context(serving(listener, routes))
             if store.loss:
                 core.catch_up()
                 store.settle_loss()
-            app.greet(self.say, cluster_size(cluster), self.home, view, dashboard, warnings)
+            startup.greet(self.say, cluster_size(cluster), self.home, view, dashboard, warnings)
             await driver.run()
             if watch.done():
                 intact = shim_folder.exists() and os.path.samestat(shim_folder.stat(), shim_stat)
@@ -144,9 +144,9 @@ class _Server:
     def _save_work(self, engine: DetachedLocalEngine, *, shim_folder_intact: bool) -> None:
         """Make the home again. Stop work that no later server could find, to free its room."""
         remade = remake(self.home)
-        self._shim_stopped = not (remade and (shim_folder_intact or engine.rehouse()))
+        self._shim_stopped = not (remade and (shim_folder_intact or engine.move_shim()))
         if self._shim_stopped:
-            _end_process(engine.keeper_pid)
+            _end_process(engine.shim_pid)
         if not remade:
             raise EngineError(
                 f"The home {self.home.folder} was removed, and cannot be made again. "

@@ -10,8 +10,8 @@ from moorage.metrics.scorecard import Scorer
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster
 from moorage.model.history import History
+from moorage.model.outcome import Scorecard
 from moorage.model.policy import Policy, Scoring
-from moorage.model.scorecard import Scorecard
 from moorage.server.permissions import Caller
 
 Json = dict[str, Any]
@@ -56,7 +56,7 @@ class Gauge(NamedTuple):
 
 
 @runtime_checkable
-class ViewListener(Protocol):
+class ExternalQueueView(Protocol):
     """The further methods of a view whose queue belongs to another scheduler."""
 
     def notes(self) -> Sequence[str]:

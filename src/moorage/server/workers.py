@@ -49,7 +49,7 @@ class WorkerPool:
             process = self._process = self._process or WorkerProcess(low_priority=True)
             try:
                 await loop.run_in_executor(self._thread, process.submit, pickled)
-                with deferring(process.pid):
+                with idle_priority(process.pid):
                     await loop.run_in_executor(self._thread, process.poll, None)
                 result: _Result = await loop.run_in_executor(self._thread, process.receive)
             except asyncio.CancelledError:
@@ -117,18 +117,18 @@ def _no_answer(action: Solve | PlanWorkflows) -> Event:
         return Planned(action.serial, {})
     names = (service.name for service in action.snapshot.problem.services)
     unplaced = dict.fromkeys(names, "the search for a place has failed; see the server's log")
-    return Proposed(action.cycle, Proposal({}, {}, unplaced))
+    return Proposed(action.evaluation, Proposal({}, {}, unplaced))
 
 
 @contextmanager
-def deferring(pid: int) -> Iterator[None]:
+def idle_priority(pid: int) -> Iterator[None]:
     """Let a process run only on idle cores, until it has once got less than a tenth of one.
 
     That keeps it out of the way of a job's start, without letting it starve. Linux takes a core for
     free if all on it is `SCHED_IDLE`, which no niceness achieves. But beside a busy neighbor such a
     process gets 0.3% of the core, and only a privileged process can undo the policy.
     """
-    if not can_be_undone():
+    if not can_undo_idle_priority():
         yield
         return
     _set_policy(pid, os.SCHED_IDLE)
@@ -141,7 +141,7 @@ def deferring(pid: int) -> Iterator[None]:
 
 
 @cache
-def can_be_undone() -> bool:
+def can_undo_idle_priority() -> bool:
     """Return whether `SCHED_IDLE` can be undone.
 
     That takes the same right as lowering a niceness, which is tried on a thread that then ends.

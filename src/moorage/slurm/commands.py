@@ -61,7 +61,7 @@ class NoAnswerError(SlurmError):
     """Slurm did not answer, so a retry may help. The request may have been carried out."""
 
 
-class NoRightError(SlurmError):
+class PermissionDeniedError(SlurmError):
     """The user lacks a permission in Slurm."""
 
 
@@ -88,7 +88,7 @@ _CAUSES: tuple[tuple[str, type[SlurmError], str], ...] = (
     ),
     (
         r"access/permission denied|invalid user id|not authorized",
-        NoRightError,
+        PermissionDeniedError,
         "needs a right that this user lacks in Slurm, such as an operator's (AdminLevel)",
     ),
     (

@@ -1,24 +1,38 @@
-"""Fetches a site's settings and history, as the files that an administrator would export."""
+"""Fetches a site's settings and history, as the files that an administrator would export.
 
+Turns advice into a diff of slurm.conf and the files that it includes. Nothing is written.
+
+A typo there can end slurmctld, so one of Slurm's clients reads the new text first.
+"""
+
+import difflib
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
+from moorage.files import limits
 from moorage.files.diagnostics import Diagnostics
 from moorage.files.source import Fetched, Source
 from moorage.local.users import own_name
-from moorage.model.errors import InputError
+from moorage.model.errors import InputError, Origin
 from moorage.model.policy import Policy
 from moorage.slurm import commands
 from moorage.slurm.accounting.cells import COLUMNS
-from moorage.slurm.commands import NoAccountingError, NoRightError, call
+from moorage.slurm.commands import (
+    NoAccountingError,
+    PermissionDeniedError,
+    SlurmError,
+    call,
+    plain_environment,
+)
 from moorage.slurm.config import records
-from moorage.slurm.config.records import Record
+from moorage.slurm.config.records import ConfigRecord
 from moorage.slurm.config.site import site_of
 from moorage.slurm.config.syntax import read_config, read_scontrol
 
@@ -31,13 +45,13 @@ class SiteExport:
     """A cluster's settings, and what they let this user see and do."""
 
     printed: str
-    settings: Record
-    database: Record | None = None
+    settings: ConfigRecord
+    database: ConfigRecord | None = None
     """The settings of slurmdbd. None if there is none, or it could not be reached."""
 
     @classmethod
     def take(cls) -> Self:
-        """Ask the live cluster. Raises `NoRightError` if this user would see only a part of it."""
+        """Ask the live cluster. It is refused if this user would see only a part of it."""
         export = cls.of_controller()
         for kind in ("jobs", "nodes", "partitions"):
             if kind in export.settings.options("PrivateData"):
@@ -65,7 +79,7 @@ class SiteExport:
         """True if either daemon shows users only their own jobs, or slurmdbd has not said."""
         if self.has_accounting and self.database is None:
             return True
-        daemons = (self.settings, self.database or Record())
+        daemons = (self.settings, self.database or ConfigRecord())
         return any("jobs" in each.options("PrivateData") for each in daemons)
 
     @property
@@ -93,7 +107,7 @@ class SiteExport:
     def require_operator(self, action: str) -> None:
         if not self.is_operator():
             user = own_name()
-            raise NoRightError(
+            raise PermissionDeniedError(
                 f"{action} takes an operator of Slurm, and {user} is none.\nAn administrator can "
                 f"grant that with: sacctmgr modify user {user} set AdminLevel=Operator"
             )
@@ -144,8 +158,8 @@ class SiteExport:
         for kind, *options in (("assoc", "tree", f"cluster={self.name}"), ("qos",)):
             yield f"sacctmgr show {kind}", call("sacctmgr", "-P", "show", kind, *options)
 
-    def _database_settings(self, kind: str) -> Record:
-        """Return slurmdbd's settings. Raises `NoRightError` if it hides this kind of record."""
+    def _database_settings(self, kind: str) -> ConfigRecord:
+        """Return slurmdbd's settings. It is refused if they hide this kind of record."""
         database = self.database
         if database is None:
             # The client's own slurm.conf comes first, with some of the same keys.
@@ -170,10 +184,105 @@ def _line(cells: list[str]) -> str:
     return " ".join("|".join(cells).splitlines()) + "\n"
 
 
-def _settings(command: str, printed: str) -> Record:
-    return read_scontrol(Source(command, Path.cwd(), printed.encode())).settings or Record()
+def _settings(command: str, printed: str) -> ConfigRecord:
+    return read_scontrol(Source(command, Path.cwd(), printed.encode())).settings or ConfigRecord()
 
 
 def _saved(folder: Path, name: str, text: str) -> str:
     (path := folder / name).write_text(text, encoding="utf-8")
     return Fetched(path)
+
+
+_INCLUDE = re.compile(r'^[ \t]*include[ \t]+"?([^=\s"#]+)"?[^\n]*', re.IGNORECASE | re.MULTILINE)
+# The first group is what stands before it in its line. A value may go on after a backslash.
+_SETTING = r'^((?:[^#\n]*[ \t])?){key}[ \t]*=[ \t]*(?:"[^"\n]*"|(?:\\\r?\n|[^\s#])*)'
+
+
+@dataclass(frozen=True)
+class ConfFiles:
+    """The text of slurm.conf and of every file that it includes."""
+
+    top: Path
+    cluster: str
+    """The cluster's name, for which `%c` stands in an Include."""
+    texts: dict[Path, str]
+
+    @classmethod
+    def read(cls, top: Path, cluster: str) -> Self:
+        files, unread = cls(top, cluster, {}), [top]
+        while unread:
+            if (path := unread.pop()) not in files.texts:
+                files.texts[path] = text = _text_of(path)
+                unread += map(files._included, _INCLUDE.finditer(text))
+        return files
+
+    def with_lines(self, lines: Iterable[str]) -> Self:
+        """Return a copy with these lines set.
+
+        Each `Key=value` replaces that setting where it stands, or else goes at the end. `#Key=`
+        takes the setting out.
+        """
+        texts = dict(self.texts)
+        for line in lines:
+            _set(texts, self.top, line)
+        return type(self)(self.top, self.cluster, texts)
+
+    def as_one(self, path: Path | None = None, depth: int = 0) -> str:
+        """Return the text with each included file in the place of its Include."""
+        if depth > limits.NESTING:
+            raise InputError.of("includes itself.", origin=Origin(str(path)))
+        text = self.texts[path or self.top]
+        return _INCLUDE.sub(lambda line: self.as_one(self._included(line), depth + 1), text)
+
+    def diff(self, new: Self) -> str:
+        """Return a unified diff, for `patch -p0` in the folder of slurm.conf."""
+        return "".join(line for path in self.texts for line in self._diff_of(path, new))
+
+    def _diff_of(self, path: Path, new: Self) -> Iterator[str]:
+        name = os.path.relpath(path, self.top.parent)
+        before, after = (re.findall(r"[^\n]*\n|[^\n]+", each.texts[path]) for each in (self, new))
+        for line in difflib.unified_diff(before, after, name, name):
+            yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+
+    def _included(self, line: re.Match[str]) -> Path:
+        return self.top.parent / line[1].replace("%c", self.cluster)
+
+
+def checked_diff(conf: Path, cluster: str, lines: Iterable[str]) -> str:
+    """Return the diff that sets these lines. Raises `SlurmError` if Slurm refuses the result."""
+    old = ConfFiles.read(conf, cluster)
+    new = old.with_lines(lines)
+    with TemporaryDirectory(prefix="moorage-") as folder:
+        copy = Path(folder, "slurm.conf")
+        copy.write_bytes(new.as_one().encode(errors="surrogateescape"))
+        for other in conf.parent.iterdir():  # Slurm looks for its other files beside this one.
+            if other.name != copy.name:
+                Path(folder, other.name).symlink_to(other.absolute())
+        try:
+            env = plain_environment() | {"SLURM_CONF": str(copy)}
+            call("sinfo", "--noheader", "--summarize", env=env)
+        except SlurmError as error:
+            cause = f"Slurm's sinfo fails on a copy of {conf} with the advised lines: {error.said}"
+            raise SlurmError(cause, error.said) from None
+    return old.diff(new)
+
+
+def _set(texts: dict[Path, str], top: Path, line: str) -> None:
+    key = line.lstrip("#").partition("=")[0]
+    pattern = re.compile(_SETTING.format(key=key), re.IGNORECASE | re.MULTILINE)
+    setting = "" if line.startswith("#") else line
+    if holders := [path for path, text in texts.items() if pattern.search(text)]:
+        for path in holders:
+            texts[path] = pattern.sub(lambda found: found[1] + setting, texts[path])
+    elif setting:
+        ending = "\r\n" if "\r\n" in texts[top] else "\n"
+        texts[top] += ending * (not texts[top].endswith("\n")) + setting + ending
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return path.read_bytes().decode(errors="surrogateescape")
+    except OSError as error:
+        raise InputError.of(
+            f"cannot be read: {error.strerror}.", origin=Origin(str(path))
+        ) from None

@@ -20,7 +20,7 @@ from moorage.files.diagnostics import Diagnostics
 from moorage.files.source import Source
 from moorage.model.queue_policy import MINUTE
 from moorage.model.wording import some
-from moorage.slurm.commands import NoAnswerError, NoRightError, SlurmError, call
+from moorage.slurm.commands import NoAnswerError, PermissionDeniedError, SlurmError, call
 from moorage.slurm.config import records
 from moorage.slurm.config.syntax import read_scontrol
 from moorage.slurm.export import SiteExport
@@ -78,7 +78,7 @@ def set_factors(factors: Mapping[str, int]) -> None:
     try:
         call("scontrol", stdin="".join(lines))
     except SlurmError as error:
-        is_general = isinstance(error, NoAnswerError | NoRightError)
+        is_general = isinstance(error, NoAnswerError | PermissionDeniedError)
         if is_general or not all(map(_ABOUT_ONE_JOB.search, error.said.split("; "))):
             raise
 
@@ -122,7 +122,7 @@ def rate_limit(export: SiteExport) -> RateLimit | None:
 
 
 def check_steerable(export: SiteExport) -> None:
-    """Raise `UnsafeToSteerError` if a setting forbids steering, or `NoRightError`."""
+    """Raise `UnsafeToSteerError` if a setting forbids steering, or `PermissionDeniedError`."""
     settings = export.settings
     if not (kind := settings.text("PriorityType")).endswith("multifactor"):
         raise UnsafeToSteerError(

@@ -1,20 +1,135 @@
-"""Builds one cluster from the nodes, groups, partitions and network of all files."""
+"""Builds one cluster from the nodes, groups, partitions and network of all files.
 
+Builds the network of all files: a star, a graph of links, or an imported platform's routes.
+"""
+
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from moorage.files import limits
 from moorage.files.diagnostics import BadValueError, quoted
 from moorage.files.ranges import HostList, nodes_or_sets
-from moorage.model.cluster import NODE, RACK, Cluster, Node, Outage, Partition
+from moorage.model.cluster import (
+    NODE,
+    RACK,
+    Cluster,
+    Contention,
+    Link,
+    Network,
+    Node,
+    Outage,
+    Partition,
+)
 from moorage.model.resources import MILLI, UNLIMITED, Resources
 from moorage.model.wording import duration, some
 from moorage.model.work import TaskSpec
 from moorage.spec import schema
-from moorage.spec.document import Place, Reading
-from moorage.spec.names import CountLimit, Names
-from moorage.spec.network import NetworkBuilder
-from moorage.spec.part import Part
+from moorage.spec.document import CountLimit, Names, Place, ReadContext
+from moorage.spec.fields import given
+from moorage.spec.layer import ImportedPart
+
+
+class NetworkBuilder:
+    def __init__(self, reading: ReadContext) -> None:
+        self._reading = reading
+        self._model: tuple[Place, Contention] | None = None
+        self._wiring: tuple[Place, schema.Network | Network] | None = None
+        self._implied: Network | None = None
+        self.is_implied = False
+        """True if the result is the network that a DOT file implies, because no other was given."""
+
+    def add_layer(
+        self,
+        written: Sequence[tuple[Place, schema.Network]],
+        imported: Sequence[tuple[Place, Network]],
+        implied: Sequence[Network],
+    ) -> None:
+        """Add a layer.
+
+        Its model and its wiring may be in two files, and each overrides the last.
+        """
+        models = [(place / "model", entry.model) for place, entry in written if entry.model]
+        wirings: list[tuple[Place, schema.Network | Network]] = [*imported]
+        wirings += [(place, entry) for place, entry in written if given(entry).keys() - {"model"}]
+        for candidates, what in ((models, "a network's model"), (wirings, "a network")):
+            for place, _ in candidates[1:]:
+                predicate = f"gives {what}, as {candidates[0][0].exact_origin} does already"
+                place.reject(predicate, "Keep one of them.")
+        self._model = models[0] if models else self._model
+        self._wiring = wirings[0] if wirings else self._wiring
+        self._implied = implied[0] if implied else self._implied
+
+    def build(self, nodes: Mapping[str, Node], places: Mapping[str, Place]) -> Network | None:
+        """Build the network. `places` has the place of each node that a file gives."""
+        own = [name for name, node in nodes.items() if node.bandwidth]
+        network = self._wired(nodes) or (Network() if own else self._implied)
+        self.is_implied = network is not None and network is self._implied
+        if own and network and (network.links or network.routing):
+            remedy = "It is for a star. Give the bandwidth to the node's link."
+            (places[own[0]] / "bandwidth").reject("has no use in a network of links", remedy)
+        if self._model is None:
+            return network
+        place, model = self._model
+        if network is None and self._reading.knows_all("network", "nodes"):
+            place.warn("has no effect, since transfers are free", "Give the network a bandwidth.")
+        return replace(network or Network(), model=model)
+
+    def _wired(self, nodes: Collection[str]) -> Network | None:
+        if self._wiring is None:
+            return None
+        place, entry = self._wiring
+        if isinstance(entry, Network):
+            routed = entry.routing.access if entry.routing else nodes
+            if unrouted := [name for name in nodes if name not in routed]:
+                remedy = "A platform's nodes stand alone: add the others to it, or leave it out."
+                place.reject(f"has no route to {some(map(quoted, unrouted))}", remedy)
+            return entry
+        if entry.links is None:
+            return Network(bandwidth=entry.bandwidth, latency=entry.latency or 0.0)
+        place.require("links", entry.links, "Leave it out for a star.")
+        links = _links(place, entry)
+        if links and self._reading.knows_all("nodes") and not (place / "links").has_invalid_child:
+            _check_graph(place / "links", links, nodes)
+        return Network(links=links)
+
+
+def _links(place: Place, entry: schema.Network) -> tuple[Link, ...]:
+    """Build the links. The network's bandwidth and latency are the defaults of each."""
+    links: dict[frozenset[str], Link] = {}
+    for at, link in place.each("links", entry.links):
+        bandwidth = link.bandwidth or entry.bandwidth
+        if not bandwidth and not at.lost("bandwidth") and not place.lost("bandwidth"):
+            at.reject("has no bandwidth", "Give it one, or give the network one for all links.")
+        if frozenset(link.ends) in links:
+            remedy = "A link carries both directions. Keep one, with the bandwidth of both."
+            at.reject(f"joins {' and '.join(map(quoted, link.ends))} a second time", remedy)
+        latency = entry.latency if link.latency is None else link.latency
+        links[frozenset(link.ends)] = Link(link.ends, bandwidth or 1.0, latency or 0.0)
+    return tuple(links.values())
+
+
+def _check_graph(place: Place, links: Sequence[Link], nodes: Collection[str]) -> None:
+    if not nodes:
+        place.reject("has no nodes to join", "Add them under nodes.")
+        return
+    neighbors: defaultdict[str, list[str]] = defaultdict(list)
+    for one, other in (link.ends for link in links):
+        neighbors[one].append(other)
+        neighbors[other].append(one)
+    dead_ends = [end for end, near in neighbors.items() if len(near) == 1 and end not in nodes]
+    first = next((name for name in nodes if name in neighbors), next(iter(nodes)))
+    reached, frontier = {first}, [first]
+    while frontier:
+        fresh = [end for end in neighbors[frontier.pop()] if end not in reached]
+        reached.update(fresh)
+        frontier += fresh
+    hint = f"{quoted(dead_ends[0])} is not a node, and so is a router" if dead_ends else ""
+    if cut_off := [name for name in nodes if name not in reached]:
+        predicate = f"gives no route from {quoted(first)} to {some(map(quoted, cut_off))}"
+        place.reject(predicate, f"Add a link. The end {hint}." if hint else "Add a link.")
+    elif hint:
+        place.warn(f"has a dead end: {hint}, but has only one link", "Check its spelling.")
 
 
 def further_resources(amounts: Mapping[str, int] | None) -> tuple[tuple[str, int], ...]:
@@ -24,7 +139,7 @@ def further_resources(amounts: Mapping[str, int] | None) -> tuple[tuple[str, int
 class Nodes:
     """The nodes of one layer of files."""
 
-    def __init__(self, reading: Reading, from_flag: Iterable[Node] = ()) -> None:
+    def __init__(self, reading: ReadContext, from_flag: Iterable[Node] = ()) -> None:
         self._reading = reading
         self._count = CountLimit(limits.NODES, "nodes")
         self._resource_count = CountLimit(limits.RESOURCES, "kinds of resource")
@@ -70,7 +185,7 @@ class Nodes:
 class Partitions:
     """The partitions of all files, and the limits that they put on jobs and tasks."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReadContext) -> None:
         self._reading = reading
         self._names = Names()
         self.named: dict[str, Partition] = {}
@@ -81,7 +196,7 @@ class Partitions:
             return
         self.named[name] = partition
         if partition.default and self.default:
-            place.complain(f"is the default, and so is {quoted(self.default)}", "Choose one.")
+            place.reject(f"is the default, and so is {quoted(self.default)}", "Choose one.")
         elif partition.default:
             self.default = name
 
@@ -133,7 +248,7 @@ class Partitions:
         for who, bound in bounds.items():
             if limit and bound and limit > bound:
                 predicate = f"is {duration(limit)}, and {who} allows {duration(bound)}"
-                (place / "time_limit").complain(predicate, "Ask for less, or raise that limit.")
+                (place / "time_limit").reject(predicate, "Ask for less, or raise that limit.")
         if (name, limit) == (spec.partition, spec.time_limit):
             return spec
         return replace(spec, partition=name, time_limit=limit)
@@ -143,7 +258,7 @@ class Partitions:
             known = f", or write one of {some(self.named, 8)}" if self.named else ""
             otherwise = f"Declare it under partitions{known}."
             remedy = self._reading.errors.suggest(name, self.named, otherwise)
-            place.complain(f"is {quoted(name)}, which is not a partition", remedy)
+            place.reject(f"is {quoted(name)}, which is not a partition", remedy)
 
 
 def _within(usual: float | None, bounds: Mapping[str, float | None]) -> float | None:
@@ -151,11 +266,11 @@ def _within(usual: float | None, bounds: Mapping[str, float | None]) -> float | 
 
 
 @dataclass
-class Parsed:
+class ParsedLayer:
     """The content of one layer: each file or imported part, with the place of its root."""
 
     files: list[tuple[Place, schema.File]]
-    parts: list[tuple[Place, Part]]
+    parts: list[tuple[Place, ImportedPart]]
 
     def gives(self, section: str) -> bool:
         return any(getattr(content, section) for _, content in (*self.files, *self.parts))
@@ -165,7 +280,10 @@ class ClusterBuilder:
     """Builds the cluster. The upper layer's nodes and partitions, if any, replace the lower's."""
 
     def __init__(
-        self, reading: Reading, layers: Sequence[Parsed], flag_nodes: tuple[Node, ...] | None
+        self,
+        reading: ReadContext,
+        layers: Sequence[ParsedLayer],
+        flag_nodes: tuple[Node, ...] | None,
     ) -> None:
         """There are one or two layers. `flag_nodes` replace the nodes of the lower."""
         self._reading = reading
@@ -213,7 +331,7 @@ class ClusterBuilder:
             nodes = nodes_or_sets(self._expanded(place, hosts), cluster or Cluster(()))
         except BadValueError as error:
             if self._reading.knows_all("nodes", "groups"):
-                place.complain(error.predicate, error.remedy)
+                place.reject(error.predicate, error.remedy)
             nodes = ()
         self._member_count.take(len(nodes), place)
         return nodes
@@ -233,12 +351,12 @@ class ClusterBuilder:
             else:
                 remedy = self._reading.errors.suggest(unknown[0], known, "Add it to nodes.")
             which = "is not a node" if len(unknown) == 1 else "are not nodes"
-            place.complain(f"names {some(map(quoted, unknown))}, which {which}", remedy)
+            place.reject(f"names {some(map(quoted, unknown))}, which {which}", remedy)
 
     def _expanded(self, place: Place, hosts: HostList) -> tuple[str, ...]:
         return tuple(dict.fromkeys(hosts)) if self._member_count.take(hosts.size, place) else ()
 
-    def _nodes_of(self, layer: Parsed) -> Nodes:
+    def _nodes_of(self, layer: ParsedLayer) -> Nodes:
         nodes = Nodes(self._reading)
         for place, part in layer.parts:
             nodes.add(place, len(part.nodes), part.nodes)
@@ -247,27 +365,27 @@ class ClusterBuilder:
                 nodes.add_entry(place, entry)
         return nodes
 
-    def _import_groups(self, layer: Parsed) -> None:
+    def _import_groups(self, layer: ParsedLayer) -> None:
         known = self.nodes.named
         for name, sets in (each for _, part in layer.parts for each in part.groups.items()):
             kept = {key: tuple(filter(known.__contains__, each)) for key, each in sets.items()}
             if any(kept.values()):
                 self._groups[name] = {key: nodes for key, nodes in kept.items() if nodes}
 
-    def _add_groups(self, layer: Parsed) -> None:
+    def _add_groups(self, layer: ParsedLayer) -> None:
         names = Names()
         for top, file in layer.files:
             for name, sets in (file.groups or {}).items():
                 place = top / "groups" / name
                 if name == NODE:
-                    place.complain("has the name of the scope of single nodes", "Rename it.")
-                elif not sets and not place.lost_a_value:
-                    place.complain("has no sets", 'Write them like {r1: "n[01-20]"}.')
+                    place.reject("has the name of the scope of single nodes", "Rename it.")
+                elif not sets and not place.has_invalid_child:
+                    place.reject("has no sets", 'Write them like {r1: "n[01-20]"}.')
                 members = {key: self.members(place / key, hosts) for key, hosts in sets.items()}
                 if names.claim(name, place):
                     self._groups[name] = {key: nodes for key, nodes in members.items() if nodes}
 
-    def _add_network(self, layer: Parsed, nodes_replaced: bool) -> None:
+    def _add_network(self, layer: ParsedLayer, nodes_replaced: bool) -> None:
         imported = [(place, part.network) for place, part in layer.parts if part.network]
         for place, _ in imported if nodes_replaced and self._from_flag else ():
             place.warn("is a platform whose nodes --nodes replaces, so its network is left out")
@@ -277,7 +395,7 @@ class ClusterBuilder:
             [part.implied_network for _, part in layer.parts if part.implied_network],
         )
 
-    def _add_partitions(self, layer: Parsed, former: Collection[str]) -> None:
+    def _add_partitions(self, layer: ParsedLayer, former: Collection[str]) -> None:
         """Add a layer's partitions. `former` are its own nodes, if they were replaced."""
         own = [node.name for _, part in layer.parts for node in part.nodes if self._from_flag]
         known = self.nodes.named

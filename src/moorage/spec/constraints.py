@@ -9,13 +9,13 @@ from moorage.model.constraint import Cardinality, Constraint, Tags
 from moorage.model.wording import some
 from moorage.model.work import OWN_MEMBERS, Job
 from moorage.spec import schema
-from moorage.spec.document import Place, Reading
+from moorage.spec.document import Place, ReadContext
 
 _TERM_KEYS = ("target", "min", "max", "max_skew", "scope")
 
 
 class ConstraintBuilder:
-    def __init__(self, reading: Reading, scopes: list[str], carried: Collection[str]) -> None:
+    def __init__(self, reading: ReadContext, scopes: list[str], carried: Collection[str]) -> None:
         """`carried` are the tags of all nodes and all work."""
         self._reading = reading
         self._scopes = dict.fromkeys(scopes)
@@ -47,7 +47,7 @@ class ConstraintBuilder:
     ) -> tuple[tuple[Cardinality, ...], ...]:
         for key in _TERM_KEYS:
             if getattr(entry, key) is not None:
-                (place / key).complain(
+                (place / key).reject(
                     "cannot be combined with any_of", "Move it into any_of's lists."
                 )
         place.require("any_of", entry.any_of, "Give it lists like [{target: ssd, min: 1}].")
@@ -62,23 +62,23 @@ class ConstraintBuilder:
         if entry.target is not None:
             self._check_tags(place, "target", entry.target)
         elif not place.lost("target"):
-            place.complain("has no target", "Name the tag whose holders it counts.")
+            place.reject("has no target", "Name the tag whose holders it counts.")
         bounded = entry.min is not None or entry.max is not None
         if bounded and entry.max_skew is not None:
-            (place / "max_skew").complain(
+            (place / "max_skew").reject(
                 "cannot be combined with min or max", "Make them two constraints."
             )
-        if not bounded and entry.max_skew is None and not place.lost_a_value:
+        if not bounded and entry.max_skew is None and not place.has_invalid_child:
             remedy = "Write max: 0 to keep away from the target, or min: 1 to stay near it."
-            place.complain("has neither min nor max", remedy)
+            place.reject("has neither min nor max", remedy)
         if entry.max is not None and (entry.min or 0) > entry.max:
             remedy = "No count is in that range: lower min, or raise max."
-            (place / "min").complain(f"is {entry.min}, which is above max, {entry.max}", remedy)
+            (place / "min").reject(f"is {entry.min}, which is above max, {entry.max}", remedy)
         scope = entry.scope or NODE
         if scope not in self._scopes and self._reading.knows_all("groups"):
             otherwise = f"Declare it under groups, or write one of {some(self._scopes, 8)}."
             remedy = self._reading.errors.suggest(scope, self._scopes, otherwise)
-            (place / "scope").complain(f"is {quoted(scope)}, which is not a group", remedy)
+            (place / "scope").reject(f"is {quoted(scope)}, which is not a group", remedy)
         target = entry.target or frozenset()
         return Cardinality(target, scope, entry.min or 0, entry.max, entry.max_skew)
 

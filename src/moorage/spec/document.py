@@ -1,12 +1,17 @@
-"""A parsed file, and the places in it at which errors and warnings are reported."""
+"""A parsed file, and the places in it at which errors and warnings are reported.
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+Checks that names are unique, that totals stay within limits, and that `after` is sound.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 
 from moorage.files.diagnostics import Diagnostics, quoted, shown
 from moorage.files.source import Source
 from moorage.model.errors import Origin
+from moorage.model.wording import some
 
 Keys = tuple[str | int, ...]
 """The path from the root of a document to one of its values."""
@@ -31,7 +36,7 @@ _NOUNS = {
 
 
 @dataclass
-class Reading:
+class ReadContext:
     """The state that all documents of one workload share while they are read."""
 
     errors: Diagnostics
@@ -51,7 +56,7 @@ class Document:
     """A tree of mappings, lists, None and text. Numbers are still text, as they were typed."""
 
     source: Source
-    reading: Reading
+    reading: ReadContext
     tree: object = None
     lines: Mapping[Keys, int] = field(default_factory=dict)
     refused: dict[Keys, set[str | int]] = field(default_factory=dict)
@@ -103,7 +108,7 @@ class Place:
         return key in self.document.refused.get(self.keys, ())
 
     @property
-    def lost_a_value(self) -> bool:
+    def has_invalid_child(self) -> bool:
         """True if one of its keys or entries was removed after an error."""
         return self.keys in self.document.refused
 
@@ -111,10 +116,10 @@ class Place:
         """Report the list under this key if it is missing or empty, unless an error removed it."""
         if entries and any(entry is not None for entry in entries):
             return
-        if not self.lost(key) and not (self / key).lost_a_value:
-            (self / key).complain("is missing" if entries is None else "is empty", remedy)
+        if not self.lost(key) and not (self / key).has_invalid_child:
+            (self / key).reject("is missing" if entries is None else "is empty", remedy)
 
-    def complain(self, predicate: str, remedy: str = "") -> None:
+    def reject(self, predicate: str, remedy: str = "") -> None:
         """Report an error. `predicate` ends a sentence about this place, as in "has no name"."""
         self.document.reading.errors.add(self.exact_origin, f"{self} {predicate}.", remedy)
 
@@ -150,3 +155,92 @@ def child(value: object, key: str | int) -> object:
     if isinstance(value, list) and isinstance(key, int) and key < len(value):
         return value[key]
     return None
+
+
+_LONGEST_SHOWN = 20
+
+_MOST_CYCLES = 10
+
+
+def find_cycle(parents: Mapping[str, Collection[str]]) -> list[str]:
+    """Return a cycle in which each waits for the next, starting with the first in the file."""
+    try:
+        TopologicalSorter(parents).prepare()
+    except CycleError as error:
+        cycle: list[str] = error.args[1][:0:-1]
+        members = set(cycle)
+        start = cycle.index(next(name for name in parents if name in members))
+        return cycle[start:] + cycle[:start]
+    return []
+
+
+def spelled_cycle(cycle: Sequence[str]) -> str:
+    """Describe a cycle, as in `a waits for b waits for a`. A long one loses its middle."""
+    steps = [*map(shown, cycle), shown(cycle[0])]
+    if len(steps) > _LONGEST_SHOWN:
+        steps[_LONGEST_SHOWN - 2 : -1] = ["..."]
+    return " waits for ".join(steps)
+
+
+@dataclass
+class Names:
+    """The place where each name of one kind was first given."""
+
+    places: dict[str, Place] = field(default_factory=dict)
+
+    def claim(self, name: str, place: Place) -> bool:
+        """Record a name. If it is taken, report that and return False."""
+        first = self.places.setdefault(name, place)
+        if first is not place:
+            self.report_repeat([name], place)
+        return first is place
+
+    def report_repeat(self, names: list[str], place: Place) -> None:
+        first = self.places[names[0]].exact_origin
+        repeated = some(map(quoted, names))
+        place.reject(f"repeats the name {repeated}, first given at {first}", "Rename one.")
+
+
+@dataclass
+class CountLimit:
+    """A limit on a total, which is checked before ranges are expanded and reported only once."""
+
+    most: int
+    what: str
+    used: int = 0
+
+    def take(self, amount: int, place: Place) -> bool:
+        if self.used <= self.most < self.used + amount:
+            predicate = f"brings the number of {self.what} above {self.most:,}"
+            place.reject(predicate, "That is the most in one workload: ask for fewer.")
+        self.used += amount
+        return self.used <= self.most
+
+
+def check_after(
+    after: Mapping[str, Collection[str]], names: Names, what: str, *, complete: bool
+) -> None:
+    """Report unknown dependencies and cycles.
+
+    `what` names the things that may be waited for, and `complete` says that `after` lists them all.
+    """
+    for name, parents in after.items():
+        for parent in parents:
+            if complete and parent not in after:
+                place = _dependencies_at(names.places[name])
+                others = (other for other in after if other != name)
+                remedy = place.document.reading.errors.suggest(parent, others, "Add or remove it.")
+                place.reject(f"names {quoted(parent)}, which is not a {what}", remedy)
+    waiting = {name: parents for name, parents in after.items() if parents}
+    for _ in range(_MOST_CYCLES):
+        if not (cycle := find_cycle(waiting)):
+            break
+        place = _dependencies_at(names.places[cycle[0]])
+        place.reject(f"makes a cycle: {spelled_cycle(cycle)}", "Remove one of these dependencies.")
+        for name in cycle:
+            del waiting[name]
+
+
+def _dependencies_at(place: Place) -> Place:
+    """Return the place of the dependencies, for which a Yarnfile has its own key."""
+    return place / ("dependencies" if child(place.document.tree, "components") else "after")

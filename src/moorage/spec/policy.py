@@ -187,7 +187,7 @@ def _order(queue: QueuePolicy, place: Place, entry: schema.Queue) -> PriorityWei
     weights, factors = given(entry.order), given(entry.multifactor)
     if weights and factors:
         remedy = "Each is a whole order of the queue: keep one."
-        (place / "multifactor").complain("cannot be combined with order", remedy)
+        (place / "multifactor").reject("cannot be combined with order", remedy)
     if weights:
         return PriorityWeights(**{"age": 0.0, **weights})
     if factors:
@@ -217,12 +217,12 @@ def _check_backfill(queue: QueuePolicy, place: Place, entry: schema.Queue) -> No
     if not queue.backfills:
         for key in (key for key in _BACKFILL_KEYS if getattr(entry, key)):
             remedy = "Remove it, or write backfill: easy or conservative."
-            (place / key).complain("tunes backfilling, but backfill is none", remedy)
+            (place / key).reject("tunes backfilling, but backfill is none", remedy)
     elif entry.scan and queue.backfill is not Backfill.CONSERVATIVE:
-        (place / "scan").complain("needs backfill: conservative", "Add that, or preset: slurm.")
+        (place / "scan").reject("needs backfill: conservative", "Add that, or preset: slurm.")
     elif entry.depth and queue.scan:
         remedy = "Write scan.jobs, or choose a preset other than slurm."
-        (place / "depth").complain("has no effect beside Slurm's scan", remedy)
+        (place / "depth").reject("has no effect beside Slurm's scan", remedy)
 
 
 def _scoring(entries: Sequence[tuple[Place, schema.Policy]]) -> Scoring:
@@ -250,7 +250,9 @@ def _scoring(entries: Sequence[tuple[Place, schema.Policy]]) -> Scoring:
 def _lost_a_term(policy: Place) -> bool:
     score = policy / "score"
     places = (policy, score, score / "classes", score / "functions")
-    return not policy.document.reading.knows_all("policy") or any(p.lost_a_value for p in places)
+    return not policy.document.reading.knows_all("policy") or any(
+        p.has_invalid_child for p in places
+    )
 
 
 def _check_weights(place: Place, weights: dict[str, float], terms: Sequence[str]) -> None:
@@ -258,10 +260,10 @@ def _check_weights(place: Place, weights: dict[str, float], terms: Sequence[str]
         if name not in terms:
             otherwise = f"The terms are {', '.join(terms)}. Add others under policy.score."
             remedy = place.document.reading.errors.suggest(name, terms, otherwise)
-            (place / name).complain("is not a term of the score", remedy)
-    if not any(weights.values()) and not place.lost_a_value:
+            (place / name).reject("is not a term of the score", remedy)
+    if not any(weights.values()) and not place.has_invalid_child:
         remedy = "Terms that it does not name weigh 0: name those that should count."
-        place.complain("has no weight above zero", remedy)
+        place.reject("has no weight above zero", remedy)
 
 
 def _with_settings(scoring: Scoring, place: Place, entry: schema.Score) -> Scoring:
@@ -285,13 +287,13 @@ def _with_settings(scoring: Scoring, place: Place, entry: schema.Score) -> Scori
 
 def _check_free(place: Place, taken: bool) -> None:
     if taken:
-        place.complain("has the name of another term", "Rename it.")
+        place.reject("has the name of another term", "Rename it.")
 
 
 def _job_class(place: Place, entry: schema.JobClass) -> JobClass:
     if entry.max_cpu is not None and (entry.min_cpu or 0) > entry.max_cpu:
         remedy = "No job is in that range: lower min_cpu, or raise max_cpu."
-        (place / "min_cpu").complain("is above max_cpu", remedy)
+        (place / "min_cpu").reject("is above max_cpu", remedy)
     return JobClass(**given(entry))
 
 

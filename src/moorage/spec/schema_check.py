@@ -27,7 +27,7 @@ def check_shape(document: Document) -> schema.File:
     if not isinstance(document.tree, dict):
         remedy = "A workload file is keys like nodes: and jobs:, in YAML or JSON."
         kinds = "a job log (sacct, jobcomp or SWF), a history, a task graph or Slurm's settings"
-        Place(document).complain(f"is not a workload file, {kinds}", remedy)
+        Place(document).reject(f"is not a workload file, {kinds}", remedy)
         document.reading.whole = False
         return schema.File()
     return hold_to(schema.File, document)
@@ -55,11 +55,11 @@ def _refuse(document: Document, error: ErrorDetails, model: type[schema.Keyed]) 
     elif error["type"] == "missing":
         entry = Place(document, keys[:-1])
         if not entry.lost(keys[-1]):
-            entry.complain(f"has no {keys[-1]}", "Give it one.")
+            entry.reject(f"has no {keys[-1]}", "Give it one.")
         _remove(entry)
     else:
         if keys not in document.guessed:
-            place.complain(*_explain(error))
+            place.reject(*_explain(error))
         _remove(place)
 
 
@@ -79,7 +79,7 @@ def _refuse_key(place: Place, value: object, model: type[schema.Keyed]) -> None:
     known = _keys_of(model, tuple(key for key in above if isinstance(key, str)))
     meant = None if document.reading.errors.full else closest(str(place.keys[-1]), known)
     remedy = f'Did you mean "{meant}"?' if meant else f"The keys here are {', '.join(known)}."
-    place.complain("is an unknown key", remedy)
+    place.reject("is an unknown key", remedy)
     _remove(place)
     mapping = _value_at(document, above)
     if meant and isinstance(mapping, dict) and meant not in mapping:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from moorage.files.source import Source
 from moorage.model.cluster import Cluster
-from moorage.spec.cluster import ClusterBuilder, Parsed
-from moorage.spec.document import Document, Place, Reading
+from moorage.spec.cluster import ClusterBuilder, ParsedLayer
+from moorage.spec.document import Document, Place, ReadContext
 from moorage.spec.fields import given
-from moorage.spec.part import Part
+from moorage.spec.layer import ImportedPart
 
 WORK = frozenset(["services", "jobs", "workflows"])
 POLICY = frozenset(["policy"])
@@ -35,28 +35,28 @@ class ServerContext:
     tags: frozenset[str] = frozenset()
     """The tags that the server's services carry."""
 
-    def admit(self, layers: Sequence[Parsed], reading: Reading) -> ClusterBuilder:
+    def admit(self, layers: Sequence[ParsedLayer], reading: ReadContext) -> ClusterBuilder:
         """Report what may not be sent, and return a builder that gives the server's cluster."""
         for layer in layers:
             for top, file in layer.files:
                 for section in sorted(given(file).keys() - self.sections - {"version"}):
                     remedy = _REMEDIES.get(section, _CLUSTER_REMEDY)
-                    (top / section).complain("cannot be sent with this command", remedy)
+                    (top / section).reject("cannot be sent with this command", remedy)
             for top, part in layer.parts:
                 if part.nodes or part.network:
-                    top.complain("describes a cluster", _CLUSTER_REMEDY)
+                    top.reject("describes a cluster", _CLUSTER_REMEDY)
                 elif "workflows" not in self.sections:
-                    top.complain("is a workflow", _REMEDIES["workflows"])
+                    top.reject("is a workflow", _REMEDIES["workflows"])
         return _ExistingCluster(reading, self.cluster)
 
 
 class _ExistingCluster(ClusterBuilder):
     """A builder for a cluster that is already built."""
 
-    def __init__(self, reading: Reading, cluster: Cluster) -> None:
+    def __init__(self, reading: ReadContext, cluster: Cluster) -> None:
         place = Place(Document(Source("the server's nodes", Path("/"), b""), reading))
-        part = Part(nodes=cluster.nodes, partitions=cluster.partitions)
-        super().__init__(reading, [Parsed([], [(place, part)])], None)
+        part = ImportedPart(nodes=cluster.nodes, partitions=cluster.partitions)
+        super().__init__(reading, [ParsedLayer([], [(place, part)])], None)
         self._cluster = cluster
 
     @property

@@ -19,7 +19,7 @@ from moorage.files import limits
 from moorage.files.diagnostics import printable, quoted, shown
 from moorage.files.source import Source
 from moorage.model.errors import InputError
-from moorage.spec.document import Document, Keys, Reading
+from moorage.spec.document import Document, Keys, ReadContext
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset(["", "null", "Null", "NULL"])
@@ -37,7 +37,9 @@ _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def parse_yaml(source: Source, reading: Reading, nesting: int = limits.NESTING) -> list[Document]:
+def parse_yaml(
+    source: Source, reading: ReadContext, nesting: int = limits.NESTING
+) -> list[Document]:
     """Parse each document of a file, which `---` divides. None may be deeper than `nesting`."""
     builder = _YamlBuilder(source, reading, nesting)
     try:
@@ -77,7 +79,7 @@ def _too_deep(nesting: int) -> tuple[str, str]:
 
 
 class _YamlBuilder:
-    def __init__(self, source: Source, reading: Reading, nesting: int) -> None:
+    def __init__(self, source: Source, reading: ReadContext, nesting: int) -> None:
         self._nesting = nesting
         self._events: Iterator[yaml.Event] = yaml.parse(source.text, Loader=_LOADER)
         self._document = Document(source, reading)
@@ -240,7 +242,7 @@ class _JsonDocument(Document):
         return self._found
 
 
-def parse_json(source: Source, reading: Reading) -> Document:
+def parse_json(source: Source, reading: ReadContext) -> Document:
     """Parse JSON. Raises `json.JSONDecodeError` for text that may still be YAML."""
     repeats = False
 

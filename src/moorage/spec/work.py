@@ -15,9 +15,8 @@ from moorage.model.wording import size, some
 from moorage.model.work import Command, Container, Job, Process, Service, Task, TaskSpec, Workflow
 from moorage.spec import schema
 from moorage.spec.cluster import ClusterBuilder, further_resources
-from moorage.spec.document import Place
+from moorage.spec.document import CountLimit, Names, Place, check_after
 from moorage.spec.fields import given
-from moorage.spec.names import CountLimit, Names, check_after
 
 _Value = TypeVar("_Value")
 _SERVICE_KEYS = ("retries", "update_order", "progress_deadline")
@@ -59,7 +58,7 @@ class WorkBuilder:
         step = self._task_spec(place, entry, entry, entry.count or 1)
         if step.count * step.request.memory > limits.GANG_BYTES:
             predicate = f"asks for more than {size(limits.GANG_BYTES)} of memory in all"
-            place.complain(predicate, "Lower count or memory.")
+            place.reject(predicate, "Lower count or memory.")
         return Job(step=step, array=self._array(place, entry), **self._shared(place, entry))
 
     def workflow(self, place: Place, entry: schema.Workflow) -> Workflow:
@@ -70,17 +69,17 @@ class WorkBuilder:
                 tasks.append(self._task(at, task, entry))
         self._jobs.take(len(tasks), place)
         after = {task.name: task.parents for task in tasks}
-        complete = not (place / "tasks").lost_a_value
+        complete = not (place / "tasks").has_invalid_child
         check_after(after, names, "task of this workflow", complete=complete)
         return Workflow(tasks=tuple(tasks), **self._shared(place, entry))
 
     def ring(self, place: Place, entry: schema.Ring) -> Ring:
         if entry.runtime is not None:
             remedy = "Leave it out: it follows from work and iterations."
-            (place / "runtime").complain("does not apply to a ring", remedy)
+            (place / "runtime").reject("does not apply to a ring", remedy)
         if entry.image is not None:
             remedy = "Leave it out: rings run on the local engine, which takes none."
-            (place / "image").complain("does not apply to a ring", remedy)
+            (place / "image").reject("does not apply to a ring", remedy)
         self._jobs.take(1, place)
         return Ring(
             step=self._task_spec(place, entry, entry),
@@ -123,7 +122,7 @@ class WorkBuilder:
             if runtime_on.keys().isdisjoint(partition.nodes if partition else runtime_on):
                 where = f" of partition {quoted(step.partition)}" if partition else ""
                 remedy = "Add one, or give the task a runtime for all other nodes."
-                (place / "runtime_on").complain(f"names no node{where}", remedy)
+                (place / "runtime_on").reject(f"names no node{where}", remedy)
         parents = entry.after or {}
         return Task(
             name=entry.name, step=step, parents=parents, runtime_on=runtime_on, origin=place.origin
@@ -134,7 +133,7 @@ class WorkBuilder:
         for hosts, runtime in entry.runtime_on or ():
             nodes = self._cluster.members(place, hosts)
             if again := [node for node in nodes if node in runtimes]:
-                place.complain(f"names {some(map(quoted, again))} twice", "Give each node once.")
+                place.reject(f"names {some(map(quoted, again))} twice", "Give each node once.")
             runtimes |= dict.fromkeys(nodes, runtime)
         return runtimes
 
@@ -171,14 +170,14 @@ class WorkBuilder:
         place /= "running_on"
         if entry.running_on.size > count:
             predicate = f"names {entry.running_on.size:,} replicas, and count is {count:,}"
-            place.complain(predicate, "Raise count, or leave out the replicas that are to stop.")
+            place.reject(predicate, "Raise count, or leave out the replicas that are to stop.")
             return ()
         nodes = tuple(entry.running_on)
         self._cluster.check_known(place, nodes)
         for name, _ in further_resources(entry.resources) if nodes else ():
             if not self._cluster.nodes.may_have(name):
                 predicate = f"says that it runs, but it asks for {quoted(name)}, which no node has"
-                place.complain(predicate, "Add that to the resources of its nodes.")
+                place.reject(predicate, "Add that to the resources of its nodes.")
         return nodes
 
     def _task_spec(
@@ -227,7 +226,7 @@ class WorkBuilder:
         indices = tuple(chain.from_iterable(entry.array))
         if len(entry.array) > 1 and len(set(indices)) < copies:
             index, _ = Counter(indices).most_common(1)[0]
-            (place / "array").complain(f"has the index {index} more than once", "Give it once.")
+            (place / "array").reject(f"has the index {index} more than once", "Give it once.")
         return indices
 
 

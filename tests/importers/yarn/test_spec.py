@@ -150,4 +150,4 @@ def test_any_spec_is_read_or_refused(read, pieces):
         outcome = read(OTHERS, ("zk(3)," + "".join(pieces)).encode(errors="replace"))
     except InputError as error:
         outcome = error
-    assert isinstance(outcome, Workload) or all(c.origin for c in outcome.complaints)
+    assert isinstance(outcome, Workload) or all(c.origin for c in outcome.diagnostics)

@@ -181,4 +181,4 @@ def test_any_yarnfile_is_read_or_refused(read, data):
         outcome = read(NODES, json.dumps(tree))
     except InputError as error:
         outcome = error
-    assert isinstance(outcome, Workload) or all(c.origin for c in outcome.complaints)
+    assert isinstance(outcome, Workload) or all(c.origin for c in outcome.diagnostics)

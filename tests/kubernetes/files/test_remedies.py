@@ -6,8 +6,8 @@ import pytest
 
 from kube import container, controller, node, pod
 from moorage.model.explanation import AddNodes, LeaveOut
-from moorage.report.plan_terminal import show_plan
-from moorage.report.queue_screen import Screen
+from moorage.report.screen import Screen
+from moorage.report.terminal import show_plan
 
 AGENT = pod("agent", 1, on="n1", owner="DaemonSet/agent")
 

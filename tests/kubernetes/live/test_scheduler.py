@@ -22,13 +22,13 @@ from moorage.kubernetes.scheduler import loop
 from moorage.kubernetes.scheduler.cache import Changes, SchedulerCache
 from moorage.kubernetes.scheduler.loop import Batching
 from moorage.kubernetes.scheduler.serve import serve_until
-from moorage.kubernetes.scheduler.settings import Pace, Settings
+from moorage.kubernetes.scheduler.settings import Settings, Timings
 from moorage.kubernetes.scheduler.writes import ApiWriter
 from moorage.kubernetes.watch import Change
 from moorage.search.budget import Budget
 from second_scheduler import DEPLOY, LEASE, drop_lease, install, serving
 
-FAST_PACE = Pace(
+FAST_PACE = Timings(
     quiet=0.05, gathering=5, grace=0.3, retry=0.05, reason_interval=0, renewal=0.1, unconfirmed=0.5
 )
 PODS = "/api/v1/namespaces/default/pods"
@@ -163,7 +163,7 @@ def test_pods_that_fit_only_jointly_are_all_bound_and_no_others(harness):
     ],
 )
 def test_pods_are_gathered_until_they_stop_coming_or_the_time_is_up(last_arrival, share, placed):
-    batching = Batching(changes := Changes(), Pace.gathering_for(60), lambda: share)
+    batching = Batching(changes := Changes(), Timings.for_batch_window(60), lambda: share)
 
     def is_over(second):
         changes.arrivals = second <= last_arrival

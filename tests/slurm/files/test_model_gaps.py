@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import moorage
-from moorage.loading.merge import scenarios
+from moorage.loading.readers import scenarios
 from sacct_exports import job, parsable, ran
 
 CONF = """\

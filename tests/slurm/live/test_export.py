@@ -10,9 +10,8 @@ import logs
 import moorage
 from command import QuickShell
 from moorage.slurm.accounting.cells import COLUMNS
-from moorage.slurm.commands import NoRightError, SlurmError
-from moorage.slurm.config_diff import checked_diff
-from moorage.slurm.export import SiteExport
+from moorage.slurm.commands import PermissionDeniedError, SlurmError
+from moorage.slurm.export import SiteExport, checked_diff
 from servers import eventually
 
 
@@ -97,7 +96,7 @@ def test_a_long_history_is_fetched_in_slices_that_slurmdbd_allows(slurm, tmp_pat
 def test_shares_that_slurmdbd_hides_are_not_taken_for_all(slurm, tmp_path, monkeypatch):
     with slurm.accounting_configured(PrivateData="users"):
         slurm.become("games", tmp_path, monkeypatch)
-        with pytest.raises(NoRightError, match="With PrivateData=users"):
+        with pytest.raises(PermissionDeniedError, match="With PrivateData=users"):
             SiteExport.take().shares(tmp_path)
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from command import QuickShell
-from moorage.cli.history_source import to_serve
+from moorage.cli.history_commands import to_serve
 from moorage.model.queue_policy import WEEK, PriorityWeights
 from moorage.server.autopilot import Autopilot, Decision
 from moorage.server.slurm.steering import Steering
@@ -16,7 +16,7 @@ from moorage.server.slurm.view import SlurmPolicies, SlurmView
 from moorage.server.slurm.watcher import Watcher
 from moorage.server.store.store import Store
 from moorage.slurm import site_factors as factors
-from moorage.slurm.commands import NoRightError, SlurmError
+from moorage.slurm.commands import PermissionDeniedError, SlurmError
 from moorage.slurm.export import SiteExport
 from moorage.slurm.jobs import FinishedJobs
 from moorage.slurm.ordering import fit_to_site
@@ -281,15 +281,15 @@ def test_jobs_that_slurm_hides_stay_hidden(slurm, backlog, private, monkeypatch)
             with pytest.raises(RefusedError, match=r"403: .*PrivateData=jobs"):
                 user.get(path)
     slurm.become(NEWCOMER, folder, monkeypatch)
-    with pytest.raises(NoRightError, match="With PrivateData=jobs"):
+    with pytest.raises(PermissionDeniedError, match="With PrivateData=jobs"):
         SiteExport.take()
 
 
 def test_it_takes_an_operator_and_says_so(slurm, backlog, cycle, tmp_path, monkeypatch):
     slurm.become("mail", tmp_path, monkeypatch)
-    with pytest.raises(NoRightError, match="an operator of Slurm, and mail is none"):
+    with pytest.raises(PermissionDeniedError, match="an operator of Slurm, and mail is none"):
         check_steerable(SiteExport.take())
-    with pytest.raises(NoRightError, match="needs a right"):
+    with pytest.raises(PermissionDeniedError, match="needs a right"):
         cycle()
     with slurm.operator("mail"):
         check_steerable(SiteExport.take())
@@ -367,5 +367,5 @@ def test_jobs_that_only_slurmdbd_hides_stay_hidden(slurm, backlog, monkeypatch):
         with Watching(folder) as server, pytest.raises(RefusedError, match="403"):
             User(server, NEWCOMER).get("/v1/history")
         slurm.become(NEWCOMER, folder, monkeypatch)
-        with pytest.raises(NoRightError, match=r"With PrivateData=jobs in slurmdbd\.conf"):
+        with pytest.raises(PermissionDeniedError, match=r"With PrivateData=jobs in slurmdbd\.conf"):
             SiteExport.take()

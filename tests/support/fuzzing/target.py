@@ -5,8 +5,7 @@ import re
 from contextlib import suppress
 
 import moorage
-from moorage.report.html.outcome_page import outcome_page
-from moorage.report.html.plan_page import plan_page
+from moorage.report.html.pages import outcome_page, plan_page
 from samples import SAMPLES
 
 _SMALL, _STEPS = 300, 2000

@@ -12,7 +12,7 @@ from moorage.files import limits
 from moorage.files.diagnostics import BadValueError, quoted
 from moorage.model.constraint import Cardinality, Constraint
 from moorage.model.work import Service
-from moorage.model.workload import Workload, steps_of
+from moorage.model.workload import Workload, task_specs_of
 from moorage.spec.document import Place
 
 SELF, NOT_SELF, ALL, APP_ID, APP_TAG = "self", "not-self", "all", "app-id", "app-tag"
@@ -107,7 +107,7 @@ class _Translator:
         for service in workload.services:
             for tag in chain.from_iterable(map(service.tags_of, service.containers)):
                 self._carriers[tag][service.name] = None
-        self._job_tags = {tag for _, spec, _ in steps_of(workload) for tag in spec.tags}
+        self._job_tags = {tag for _, spec, _ in task_specs_of(workload) for tag in spec.tags}
 
     def constraints(self, application: Application) -> tuple[Constraint, ...]:
         found: list[Constraint] = []
@@ -115,7 +115,7 @@ class _Translator:
             try:
                 found += self._constraints(application.service.name, rule)
             except BadValueError as error:
-                rule.place.complain(error.predicate, error.remedy)
+                rule.place.reject(error.predicate, error.remedy)
         return tuple(dict.fromkeys(found))
 
     def _constraints(self, service: str, rule: Rule) -> Iterator[Constraint]:

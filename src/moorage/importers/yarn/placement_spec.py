@@ -29,8 +29,7 @@ from moorage.model.errors import InputError
 from moorage.model.resources import MIB, MILLI, Resources
 from moorage.model.work import Container, Service
 from moorage.spec import fields, schema
-from moorage.spec.document import Document, Place, Reading
-from moorage.spec.names import Names
+from moorage.spec.document import Document, Names, Place, ReadContext
 
 _Value = TypeVar("_Value")
 
@@ -53,7 +52,7 @@ def is_spec(source: Source) -> bool:
     return bool(_OPENING.match(source.text))
 
 
-def read_spec(source: Source, reading: Reading, defaults: schema.Defaults) -> Application:
+def read_spec(source: Source, reading: ReadContext, defaults: schema.Defaults) -> Application:
     """Read one service, named after the file, with a container for each source tag."""
     cpu = MILLI if defaults.cpu is None else defaults.cpu
     request = Resources(cpu, _SHELL_MEMORY if defaults.memory is None else defaults.memory)

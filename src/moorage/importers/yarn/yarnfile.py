@@ -26,8 +26,7 @@ from moorage.importers.yarn.application import (
 from moorage.model.resources import CPU, MEMORY, MILLI, Resources
 from moorage.model.work import Command, Container, Process, Service
 from moorage.spec.cluster import further_resources
-from moorage.spec.document import Document, Place
-from moorage.spec.names import Names, check_after
+from moorage.spec.document import Document, Names, Place, check_after
 from moorage.spec.schema_check import hold_to
 
 PROBE = (sys.executable, "-I", "-c", Path(__file__).with_name("probe.py").read_text())
@@ -58,7 +57,7 @@ def read_yarnfile(document: Document) -> Application | None:
     top.require("components", file.components, 'List at least one, like {"name": "web"}.')
     if file.name is None:
         if not top.lost("name"):
-            top.complain("has no name", 'Give the service one, like "name": "hbase".')
+            top.reject("has no name", 'Give the service one, like "name": "hbase".')
         document.reading.lost.add("services")
         return None
     _warn_of_unused(top, file)
@@ -66,7 +65,7 @@ def read_yarnfile(document: Document) -> Application | None:
     _check_names(top, entries)
     counts = {entry.name: _count(place, entry, file) for place, entry in entries}
     if entries and not any(counts.values()):
-        top.complain("asks for no containers", "Raise a number_of_containers above 0.")
+        top.reject("asks for no containers", "Raise a number_of_containers above 0.")
     launcher = _Launcher(file, file.name, counts)
     shared = _request(top / "resource", file.resource) if file.resource else None
     containers: list[Container] = []
@@ -102,13 +101,13 @@ def _warn_of_unused(place: Place, entry: schema.Inherited) -> None:
         (place / "configuration" / "properties").warn(f"are passed over: {why}")
     if entry.artifact and entry.artifact.type == "SERVICE":
         remedy = "Copy that service's components into this file."
-        (place / "artifact").complain("is a service that is stored in Hadoop", remedy)
+        (place / "artifact").reject("is a service that is stored in Hadoop", remedy)
 
 
 def _check_names(top: Place, entries: list[tuple[Place, schema.Component]]) -> None:
     names = Names()
     after = {e.name: e.dependencies or () for place, e in entries if names.claim(e.name, place)}
-    complete = not (top / "components").lost_a_value
+    complete = not (top / "components").has_invalid_child
     check_after(after, names, "component of this service", complete=complete)
 
 
@@ -117,7 +116,7 @@ def _count(place: Place, entry: schema.Component, file: schema.File) -> int:
         if count is not None:
             return count
     if not any(p.lost("number_of_containers") for p in (place, Place(place.document))):
-        place.complain("has no number_of_containers", "Give it one.")
+        place.reject("has no number_of_containers", "Give it one.")
     return 1
 
 
@@ -126,16 +125,16 @@ def _own_request(place: Place, entry: schema.Component, shared: Resources | None
     if entry.resource:
         return _request(place / "resource", entry.resource)
     if not shared and not any(p.lost("resource") for p in (place, Place(place.document))):
-        place.complain("has no resource", 'Write "resource": {"cpus": 1, "memory": "256"}.')
+        place.reject("has no resource", 'Write "resource": {"cpus": 1, "memory": "256"}.')
     return shared or Resources()
 
 
 def _request(place: Place, resource: schema.Resource) -> Resources:
     if resource.profile:
         remedy = "Write cpus and memory in its place."
-        (place / "profile").complain("is defined in Hadoop's configuration, not here", remedy)
+        (place / "profile").reject("is defined in Hadoop's configuration, not here", remedy)
     elif resource.memory is None and not place.lost("memory"):
-        place.complain("has no memory", 'Write whole megabytes, like "memory": "256".')
+        place.reject("has no memory", 'Write whole megabytes, like "memory": "256".')
     others: dict[str, int] = {}
     for key, amount in (resource.additional or {}).items():
         at, name = place / "additional" / key, key.removeprefix("yarn.io/")
@@ -144,12 +143,12 @@ def _request(place: Place, resource: schema.Resource) -> Resources:
                 "is passed over, as it is by Hadoop", "Write cpus and memory beside additional."
             )
         elif name in others or len(others) == limits.RESOURCES:
-            at.complain(f"repeats {quoted(name)}, or is one resource too many", "Remove it.")
+            at.reject(f"repeats {quoted(name)}, or is one resource too many", "Remove it.")
         else:
             try:
                 others[name] = quantities.thousandths(f"{amount.value * (amount.unit or 1):f}")
             except BadValueError as error:
-                at.complain(error.predicate, error.remedy)
+                at.reject(error.predicate, error.remedy)
     return Resources((resource.cpus or 1) * MILLI, resource.memory or 0, further_resources(others))
 
 
@@ -158,7 +157,7 @@ def _rules(place: Place, entry: schema.Component) -> Iterator[Rule]:
     for at, constraint in place.each("constraints", constraints):
         if parts := tuple(_conditions(at, constraint)):
             yield Rule(at, entry.name, AllOf(parts))
-        elif not at.lost_a_value:
+        elif not at.has_invalid_child:
             at.warn(
                 "constrains nothing", "Give it target_tags, node_attributes or node_partitions."
             )
@@ -184,7 +183,7 @@ def _bounds(place: Place, entry: schema.Constraint) -> tuple[int, int | None]:
         return (1, None) if entry.type == schema.AFFINITY else (0, 0)
     if most is not None and least > most:
         predicate = f"is {least}, which is above max_cardinality, {most}"
-        (place / "min_cardinality").complain(predicate, "No count is in that range.")
+        (place / "min_cardinality").reject(predicate, "No count is in that range.")
     return least, most
 
 
@@ -282,19 +281,19 @@ def _ready(place: Place, check: schema.ReadinessCheck | None) -> Command | None:
         try:
             return str(quantities.whole(properties.get(key, default), 1, most))
         except BadValueError as error:
-            (place / key).complain(error.predicate, error.remedy)
+            (place / key).reject(error.predicate, error.remedy)
             return default
 
     needed = "port" if check.type == "PORT" else "url"
     if needed not in properties:
-        place.complain(f"has no {needed}", f"A check of the type {check.type} needs one.")
+        place.reject(f"has no {needed}", f"A check of the type {check.type} needs one.")
         return None
     timeout = number("timeout", "1000", 2**31)
     if check.type == "PORT":
         return (*PROBE, timeout, _THIS_HOST, number("port", "", 65_535))
     url = properties["url"].replace("${THIS_HOST}", _THIS_HOST)
     if not _is_web_address(url):
-        (place / "url").complain("is not a web address", "Write http://${THIS_HOST}:8080/.")
+        (place / "url").reject("is not a web address", "Write http://${THIS_HOST}:8080/.")
     return (
         *PROBE,
         timeout,

@@ -22,7 +22,7 @@ from moorage.kubernetes.engine.pod import (
     Status,
     status_of,
 )
-from moorage.kubernetes.objects.schema import Raw, thousandths
+from moorage.kubernetes.objects.schema import RawObject, thousandths
 from moorage.kubernetes.watch import Change
 from moorage.local.shim.logs import Logs
 from moorage.model.attempt import Attempt, State
@@ -161,7 +161,7 @@ class AttemptPods:
         member.uid, member.gated = made["metadata"]["uid"], "schedulingGates" in pod["spec"]
         self.on_change(member, Change(member.name, made), now)
 
-    def _existing_pod(self, member: Member, conflict: ApiError) -> Raw:
+    def _existing_pod(self, member: Member, conflict: ApiError) -> RawObject:
         """Fetch the pod that was created by a request whose answer was lost."""
         if "already exists" not in str(conflict):  # Two creations raced for the quota's count.
             raise ApiError(HTTPStatus.TOO_MANY_REQUESTS, str(conflict))

@@ -12,8 +12,8 @@ from moorage.files.diagnostics import quoted
 from moorage.kubernetes.client import Api, ApiError, find_credentials
 from moorage.kubernetes.engine.engine import NODES, PodEngine
 from moorage.kubernetes.engine.node_cache import GPU_TAINT, cluster_of
-from moorage.kubernetes.objects.schema import NVIDIA_GPU, ShapeError, held_to
-from moorage.kubernetes.objects.snapshot import Machine
+from moorage.kubernetes.objects.schema import NVIDIA_GPU, SchemaError, validate_as
+from moorage.kubernetes.objects.snapshot import KubeNode
 from moorage.kubernetes.translate.constraints import on_arrival
 from moorage.local.users import own_name
 from moorage.model.cluster import Cluster
@@ -22,7 +22,7 @@ from moorage.model.errors import Diagnostic, EngineError, InputError
 from moorage.model.policy import CpuPolicy
 from moorage.model.resources import GPU, MILLI, in_bytes
 from moorage.model.work import Container, Service, TaskSpec
-from moorage.model.workload import Workload, runnables_of, with_steps
+from moorage.model.workload import Workload, runnables_of, with_task_specs
 from moorage.spec import validation
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -50,8 +50,8 @@ class KubernetesBackend(Backend):
         machines = {}
         with closing(self._api), self._with_remedies():
             for raw in self._api.request_with_retry("GET", NODES, timeout=_TIMEOUT)["items"]:
-                with suppress(ShapeError):  # Then it is not used.
-                    machines[raw["metadata"]["name"]] = held_to(Machine, raw)
+                with suppress(SchemaError):  # Then it is not used.
+                    machines[raw["metadata"]["name"]] = validate_as(KubeNode, raw)
         if not machines:
             raise EngineError(f"The cluster at {self._api.server} has no nodes.")
         return cluster_of(machines)
@@ -135,7 +135,7 @@ def _avoiding_gpu_nodes(workload: Workload, cluster: Cluster) -> Workload:
         return step if step.request[GPU] else replace(step, nodes=nodes)
 
     services = tuple(map(_with_gpu_taint_constraint, workload.services))
-    return replace(with_steps(workload, confined), services=services)
+    return replace(with_task_specs(workload, confined), services=services)
 
 
 def _with_gpu_taint_constraint(service: Service) -> Service:

@@ -22,7 +22,7 @@ from moorage.kubernetes.client import Api, ApiError, Backoff, micro_time
 from moorage.kubernetes.engine.attempt_pods import AttemptPods, Member, OverQuotaError, RunResources
 from moorage.kubernetes.engine.node_cache import NodeCache
 from moorage.kubernetes.engine.pod import RUN_LABEL, Manifests
-from moorage.kubernetes.objects.schema import Raw
+from moorage.kubernetes.objects.schema import RawObject
 from moorage.kubernetes.watch import Change, Contact, Watch
 from moorage.local.log_folder import LogFolder
 from moorage.local.shim.logs import Logs
@@ -273,14 +273,14 @@ class RunLease:
                     if error.status == HTTPStatus.NOT_FOUND:
                         self._create(self._leases, self._manifest())
 
-    def _create(self, collection: str, manifest: Raw) -> None:
+    def _create(self, collection: str, manifest: RawObject) -> None:
         try:
             self._api.request_with_retry("POST", collection, manifest, timeout=_TIMEOUT)
         except ApiError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise
 
-    def _manifest(self) -> Raw:
+    def _manifest(self) -> RawObject:
         spec = {
             "holderIdentity": holder(),
             "leaseDurationSeconds": _LEASE_DURATION,
@@ -288,7 +288,7 @@ class RunLease:
         }
         return {"metadata": self._metadata(), "spec": spec}
 
-    def _metadata(self) -> Raw:
+    def _metadata(self) -> RawObject:
         return {"name": self.run, "labels": {RUN_LABEL: self.run}}
 
     def _remedy(self, run: str) -> str:
@@ -301,7 +301,7 @@ def holder() -> str:
     return f"{own_name()}@{socket.gethostname()}"
 
 
-def _has_expired(lease: Raw) -> bool:
+def _has_expired(lease: RawObject) -> bool:
     if not (renewed := lease["spec"].get("renewTime")):
         return False
     age = datetime.now(UTC) - datetime.fromisoformat(renewed)

@@ -7,8 +7,14 @@ from dataclasses import replace
 
 from moorage.kubernetes.client import Backoff
 from moorage.kubernetes.objects.pods import Pod, pod_of
-from moorage.kubernetes.objects.schema import NVIDIA_GPU, Raw, ShapeError, held_to, resources_of
-from moorage.kubernetes.objects.snapshot import Machine, Objects
+from moorage.kubernetes.objects.schema import (
+    NVIDIA_GPU,
+    RawObject,
+    SchemaError,
+    resources_of,
+    validate_as,
+)
+from moorage.kubernetes.objects.snapshot import KubeNode, Objects
 from moorage.kubernetes.watch import Change
 from moorage.model.cluster import Cluster
 from moorage.model.resources import MILLI, PODS, Resources
@@ -20,7 +26,7 @@ GPU_TAINT = f"taint {NVIDIA_GPU}"
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 1.0, 60.0
 
 
-def cluster_of(machines: Mapping[str, Machine]) -> Cluster:
+def cluster_of(machines: Mapping[str, KubeNode]) -> Cluster:
     """Return the nodes without their count of pods, which work does not request.
 
     A node that reaches that count is reported as full instead.
@@ -38,7 +44,7 @@ class NodeCache:
     """Follows the watches of nodes and pods, and works out what others hold."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._machines: dict[str, Machine] = {}
+        self._machines: dict[str, KubeNode] = {}
         self._not_ready: set[str] = set()
         self._node_of: dict[str, str] = {}
         self._pods: dict[str, dict[str, Pod]] = defaultdict(dict)
@@ -53,8 +59,8 @@ class NodeCache:
         self._machines.pop(change.key, None)
         self._not_ready.discard(change.key)
         if not change.gone:
-            with suppress(ShapeError):  # Then it is not used.
-                self._machines[change.key] = held_to(Machine, change.raw)
+            with suppress(SchemaError):  # Then it is not used.
+                self._machines[change.key] = validate_as(KubeNode, change.raw)
             if not _is_ready(change.raw):
                 self._not_ready.add(change.key)
         self._stale.add(change.key)
@@ -63,7 +69,7 @@ class NodeCache:
         if node := self._node_of.pop(change.key, None):
             del self._pods[node][change.key]
             self._stale.add(node)
-        with suppress(ShapeError):  # The cluster's scheduler still counts it.
+        with suppress(SchemaError):  # The cluster's scheduler still counts it.
             if not change.gone and (pod := pod_of(change.raw)) and pod.node:
                 self._node_of[change.key], self._pods[pod.node][change.key] = pod.node, pod
                 self._stale.add(pod.node)
@@ -122,10 +128,10 @@ class NodeCache:
         )
 
 
-def _blocking_taints(machine: Machine) -> set[str]:
+def _blocking_taints(machine: KubeNode) -> set[str]:
     return {taint.key for taint in machine.listed_taints if taint.effect != "PreferNoSchedule"}
 
 
-def _is_ready(node: Raw) -> bool:
+def _is_ready(node: RawObject) -> bool:
     conditions = (node.get("status") or {}).get("conditions") or ()
     return all(each["status"] == "True" for each in conditions if each["type"] == "Ready")

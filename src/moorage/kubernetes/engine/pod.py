@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 from moorage.engine.environment import DEFAULT_VARIABLES, variables_of
-from moorage.kubernetes.objects.schema import NVIDIA_GPU, Raw
+from moorage.kubernetes.objects.schema import NVIDIA_GPU, RawObject
 from moorage.model.attempt import Attempt, State
 from moorage.model.identity import PartId
 from moorage.model.resources import CPU, GPU, MILLI, Resources, in_bytes
@@ -48,7 +48,7 @@ class Manifests:
     """The name of the run's Lease and Service, and the value of its label."""
     strict_cpu: bool = False
 
-    def pod(self, attempt: Attempt, rank: int) -> Raw:
+    def pod(self, attempt: Attempt, rank: int) -> RawObject:
         name, process = self.name(attempt, rank), attempt.process
         assert process
         work = _slug(PartId.parse(attempt.name).work, _MAX_NAME_LENGTH)
@@ -79,7 +79,7 @@ class Manifests:
         ending += f"-{rank}" if attempt.count > 1 else ""
         return _slug(attempt.name, _MAX_NAME_LENGTH - len(ending)) + ending
 
-    def _container(self, attempt: Attempt, process: Process, rank: int) -> Raw:
+    def _container(self, attempt: Attempt, process: Process, rank: int) -> RawObject:
         env = {**DEFAULT_VARIABLES, **dict(process.env), **self._variables(attempt, rank)}
         container = {
             "name": CONTAINER,
@@ -103,7 +103,7 @@ class Manifests:
             env["MOORAGE_RANK"] = str(rank)
         return env
 
-    def _resources(self, request: Resources) -> Raw:
+    def _resources(self, request: Resources) -> RawObject:
         requests = {
             NVIDIA_GPU if name == GPU else name: _quantity(name, amount)
             for name, amount in request.items()
@@ -119,7 +119,7 @@ def _quantity(resource: str, amount: int) -> str:
     return f"{amount}m" if amount % MILLI else str(amount // MILLI)
 
 
-def _pinned_to(node: str) -> Raw:
+def _pinned_to(node: str) -> RawObject:
     """Return an affinity to one node. Unlike `nodeName`, it has kube-scheduler check the fit."""
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
@@ -173,7 +173,7 @@ class Status:
     """Why its container does not start, though the kubelet keeps trying."""
 
 
-def status_of(pod: Raw) -> Status:
+def status_of(pod: RawObject) -> Status:
     status = pod.get("status") or {}
     conditions = {each["type"]: each for each in status.get("conditions") or ()}
     # By name, as the cluster may have added containers, which may outlive ours.
@@ -199,19 +199,19 @@ def status_of(pod: Raw) -> Status:
     )
 
 
-def _unschedulable(scheduled: Raw) -> str:
+def _unschedulable(scheduled: RawObject) -> str:
     refused = scheduled.get("status") == "False" and scheduled.get("reason") == "Unschedulable"
     return _REMEDIES_TRIED.sub("", _explanation(scheduled)) if refused else ""
 
 
-def _kubelet_refusal(status: Raw) -> str:
+def _kubelet_refusal(status: RawObject) -> str:
     refused = status.get("phase") == "Failed" and status.get("reason", "").startswith(
         _ADMISSION_FAILURES
     )
     return _explanation(status) if refused else ""
 
 
-def _disruption(pod: Raw, conditions: Raw) -> End | None:
+def _disruption(pod: RawObject, conditions: RawObject) -> End | None:
     """Return the end of a pod that was evicted or deleted.
 
     That counts before the exit code, since work that exits with 0 at SIGTERM has not finished.
@@ -226,7 +226,7 @@ def _disruption(pod: Raw, conditions: Raw) -> End | None:
     return None
 
 
-def _end(status: Raw, terminated: Raw | None, waiting: Raw) -> End | None:
+def _end(status: RawObject, terminated: RawObject | None, waiting: RawObject) -> End | None:
     if status.get("reason") == "DeadlineExceeded":
         return End(State.TIMED_OUT, None, "reached its pod's deadline")
     if terminated is not None:
@@ -240,7 +240,7 @@ def _end(status: Raw, terminated: Raw | None, waiting: Raw) -> End | None:
     return None
 
 
-def _exit(terminated: Raw) -> End:
+def _exit(terminated: RawObject) -> End:
     code, reason = int(terminated.get("exitCode", 0)), terminated.get("reason")
     if reason == "OOMKilled":
         return End(State.OUT_OF_MEMORY, code, "ran out of memory")
@@ -251,6 +251,6 @@ def _exit(terminated: Raw) -> End:
     return End(State.FAILED, code, f"exited with {code}") if code else End(State.SUCCEEDED, 0)
 
 
-def _explanation(part: Raw) -> str:
+def _explanation(part: RawObject) -> str:
     words = ": ".join(filter(None, (part.get("reason"), part.get("message"))))
     return " ".join(words.split()).rstrip(".")

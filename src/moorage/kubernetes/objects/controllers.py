@@ -17,12 +17,12 @@ from moorage.kubernetes.objects.schema import (
     INT_OR_PERCENT,
     ApiModel,
     Metadata,
-    Raw,
-    ShapeError,
+    RawObject,
+    SchemaError,
     api_group,
     at,
-    held_to,
     is_builtin,
+    validate_as,
 )
 from moorage.kubernetes.objects.storage import Claim
 
@@ -169,7 +169,7 @@ class Manifest:
         return sum(counts) if len(counts) == len(self.roles) else None
 
     def sample(self) -> list[Pod]:
-        """Return one pod of each role. Raises `ShapeError`."""
+        """Return one pod of each role. Raises `SchemaError`."""
         return [self._pod(role, self.metadata.name) for role in self.roles]
 
     def replicas(self, count: int, revision: str = "new") -> list[Pod]:
@@ -220,34 +220,34 @@ class Manifest:
         return replace(pod, controller=controller, is_daemon=self.kind == "DaemonSet")
 
 
-def _on_node(node: object, affinity: object) -> Raw:
+def _on_node(node: object, affinity: object) -> RawObject:
     term = {"matchFields": [{"key": "metadata.name", "values": [node]}]}
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
     return (affinity if isinstance(affinity, dict) else {}) | {"nodeAffinity": required}
 
 
-def _job(raw: Raw, name: str) -> Iterator[Role]:
-    job = held_to(_Object[_Job], raw).spec
+def _job(raw: RawObject, name: str) -> Iterator[Role]:
+    job = validate_as(_Object[_Job], raw).spec
     labels = dict.fromkeys(["job-name", "batch.kubernetes.io/job-name"], name)
     yield Role(job.template, "spec.template", job.count, labels)
 
 
-def _cron_job(raw: Raw, _: str) -> Iterator[Role]:
-    spec = held_to(_Object[_CronJob], raw).spec
+def _cron_job(raw: RawObject, _: str) -> Iterator[Role]:
+    spec = validate_as(_Object[_CronJob], raw).spec
     count = 0 if spec.suspend else spec.job.count
     yield Role(spec.job.template, "spec.jobTemplate.spec.template", count)
 
 
-def _job_set(raw: Raw, name: str) -> Iterator[Role]:
-    spec = held_to(_Object[_JobSet], raw).spec
+def _job_set(raw: RawObject, name: str) -> Iterator[Role]:
+    spec = validate_as(_Object[_JobSet], raw).spec
     for index, each in enumerate(spec.replicated_jobs):
         within = f"spec.replicatedJobs[{index}].template.spec.template"
         count = 0 if spec.suspend else each.replicas * each.job.count
         yield Role(each.job.template, within, count, {"jobset.sigs.k8s.io/jobset-name": name})
 
 
-def _volcano_job(raw: Raw, name: str) -> Iterator[Role]:
-    for index, task in enumerate(held_to(_Object[_VolcanoJob], raw).spec.tasks):
+def _volcano_job(raw: RawObject, name: str) -> Iterator[Role]:
+    for index, task in enumerate(validate_as(_Object[_VolcanoJob], raw).spec.tasks):
         within = f"spec.tasks[{index}].template"
         yield Role(task.template, within, task.replicas or 0, {"volcano.sh/job-name": name})
 
@@ -258,22 +258,22 @@ class _Training(ApiModel, extra="allow"):
     suspend: bool = at("runPolicy", "suspend", default=False)
 
 
-def _training_job(raw: Raw, name: str) -> Iterator[Role]:
-    spec = held_to(_Object[_Training], raw).spec
+def _training_job(raw: RawObject, name: str) -> Iterator[Role]:
+    spec = validate_as(_Object[_Training], raw).spec
     fields = (spec.model_extra or {}).items()
     found = [(k, v) for k, v in fields if k.endswith("ReplicaSpecs") and isinstance(v, dict)]
     if not found:
-        raise ShapeError("spec has no key that ends in ReplicaSpecs")
+        raise SchemaError("spec has no key that ends in ReplicaSpecs")
     for key, roles in found:
         for role, value in roles.items():
-            each = held_to(_Replicas, value, within := f"spec.{key}.{role}")
+            each = validate_as(_Replicas, value, within := f"spec.{key}.{role}")
             count = 0 if spec.suspend else 1 if each.replicas is None else each.replicas
             labels = {"training.kubeflow.org/job-name": name}
             labels["training.kubeflow.org/replica-type"] = role.lower()
             yield Role(each.template, f"{within}.template", count, labels)
 
 
-_JOBS: Mapping[tuple[str, str], Callable[[Raw, str], Iterator[Role]]] = {
+_JOBS: Mapping[tuple[str, str], Callable[[RawObject, str], Iterator[Role]]] = {
     ("", "Job"): _job,
     ("", "CronJob"): _cron_job,
     ("jobset.x-k8s.io", "JobSet"): _job_set,
@@ -283,28 +283,28 @@ _JOBS: Mapping[tuple[str, str], Callable[[Raw, str], Iterator[Role]]] = {
 """The reader for each group and kind of job. Kubernetes' own groups count as empty."""
 
 
-def is_controller(raw: Raw, kind: str) -> bool:
+def is_controller(raw: RawObject, kind: str) -> bool:
     """True if `manifest_of` can read objects of its group and kind."""
     group = _own_group(raw)
     return (group, kind) in _JOBS or (not group and kind in _REPLICATED)
 
 
-def manifest_of(raw: Raw) -> Manifest:
-    """Read a controller. Raises `ShapeError`."""
-    head, spec = held_to(_Head, raw), None
+def manifest_of(raw: RawObject) -> Manifest:
+    """Read a controller. Raises `SchemaError`."""
+    head, spec = validate_as(_Head, raw), None
     if roles_of := _JOBS.get((_own_group(raw), head.kind)):
         roles = tuple(roles_of(raw, head.metadata.name))
     else:
-        spec = held_to(_Object[_Replicated], raw).spec
+        spec = validate_as(_Object[_Replicated], raw).spec
         roles = (Role(spec.template, "spec.template", spec.replicas),)
     return Manifest(head.kind, api_group(raw), head.metadata, roles, spec)
 
 
-def _own_group(raw: Raw) -> str:
+def _own_group(raw: RawObject) -> str:
     return group if "." in (group := api_group(raw)) else ""
 
 
-def may_make_pods(raw: Raw, kind: str) -> bool:
+def may_make_pods(raw: RawObject, kind: str) -> bool:
     """Guess whether an operator makes pods for an object of an unknown kind.
 
     The answer is no only if that is known or plain from the name, since a false "it fits" is the

@@ -60,10 +60,10 @@ def objects_in(source: Source, errors: Diagnostics) -> Iterator[tuple[Origin, ob
     if _JSON.match(source.data):
         yield from _JsonStream(source).objects()
         return
-    from moorage.spec.document import Place, Reading
+    from moorage.spec.document import Place, ReadContext
     from moorage.spec.syntax import parse_yaml
 
-    for document in parse_yaml(source, Reading(errors, Diagnostics()), _NESTING):
+    for document in parse_yaml(source, ReadContext(errors, Diagnostics()), _NESTING):
         top, tree, kind = Place(document), document.tree, None
         if isinstance(tree, dict) and "items" in tree:
             top, tree, kind = top / "items", tree["items"], tree.get("kind")

@@ -15,7 +15,14 @@ from pydantic import Field
 from moorage.files.diagnostics import shown
 from moorage.kubernetes.objects.resources import NO_STATUS, ContainersSpec, HostPort, PodStatus
 from moorage.kubernetes.objects.scheduling_spec import Labels, SchedulingSpec
-from moorage.kubernetes.objects.schema import ApiModel, Metadata, Raw, ShapeError, at, held_to
+from moorage.kubernetes.objects.schema import (
+    ApiModel,
+    Metadata,
+    RawObject,
+    SchemaError,
+    at,
+    validate_as,
+)
 from moorage.kubernetes.objects.storage import Claim, Disk, in_tree_disk
 from moorage.model.resources import Resources
 
@@ -209,9 +216,9 @@ class _Mount(ApiModel):
 _templates: WeakValueDictionary[str, Template] = WeakValueDictionary()
 
 
-def pod_of(raw: Raw, within: str = "") -> Pod | None:
+def pod_of(raw: RawObject, within: str = "") -> Pod | None:
     """Read a pod. Return None if it has ended, or was deleted before it was bound."""
-    pod = held_to(_Pod, raw, within)
+    pod = validate_as(_Pod, raw, within)
     metadata, spec = pod.metadata, pod.spec
     terminating = metadata.deletion_timestamp is not None
     if pod.status.phase in ("Succeeded", "Failed") or (terminating and not spec.node_name):
@@ -276,7 +283,7 @@ def _claims(pod: _Pod, within: str) -> tuple[tuple[str, ...], tuple[Claim, ...]]
     claims, generated_claims, space = [], [], pod.metadata.namespace_name
     for index, volume in enumerate(pod.spec.volumes):
         if "persistentVolumeClaim" in volume or "ephemeral" in volume:
-            mount = held_to(_Mount, volume, f"{within}.spec.volumes[{index}]")
+            mount = validate_as(_Mount, volume, f"{within}.spec.volumes[{index}]")
             name = mount.claim or f"{pod.metadata.name}-{mount.name}"
             claims.append(f"{space}/{name}")
             if mount.claim_template:
@@ -284,7 +291,7 @@ def _claims(pod: _Pod, within: str) -> tuple[tuple[str, ...], tuple[Claim, ...]]
     return tuple(dict.fromkeys(claims)), tuple(generated_claims)
 
 
-def _template(pod: _Pod, spec: Raw, *, is_bound_daemon: bool) -> Template:
+def _template(pod: _Pod, spec: RawObject, *, is_bound_daemon: bool) -> Template:
     scheduling = {key: spec[key] for key in _SCHEDULING_FIELDS if spec.get(key)}
     if is_bound_daemon and isinstance(affinity := scheduling.get("affinity"), dict):
         # A DaemonSet names the node in each pod's affinity, which would make them all differ.
@@ -305,19 +312,19 @@ def _template(pod: _Pod, spec: Raw, *, is_bound_daemon: bool) -> Template:
     return template
 
 
-def _scheduling_spec(fields: Raw) -> tuple[SchedulingSpec, str]:
+def _scheduling_spec(fields: RawObject) -> tuple[SchedulingSpec, str]:
     """Return the fields that can be read, and a clause about the first that cannot."""
     valid, errors = {}, []
     for key, value in fields.items():
         try:
-            held_to(SchedulingSpec, {key: value}, "spec")
+            validate_as(SchedulingSpec, {key: value}, "spec")
             valid[key] = value
-        except ShapeError as error:
+        except SchemaError as error:
             errors.append(str(error))
-    return held_to(SchedulingSpec, valid), next(iter(errors), "")
+    return validate_as(SchedulingSpec, valid), next(iter(errors), "")
 
 
-def _unsupported(pod: _Pod, spec: Raw) -> str:
+def _unsupported(pod: _Pod, spec: RawObject) -> str:
     fields = [f"spec.{shown(key)}" for key in sorted(spec.keys() - _UNDERSTOOD) if spec[key]]
     for index, volume in enumerate(pod.spec.volumes):
         fields += [f"spec.volumes[{index}].{kind}" for kind in _CONTESTED_DISKS & volume.keys()]
@@ -325,7 +332,7 @@ def _unsupported(pod: _Pod, spec: Raw) -> str:
 
 
 def eviction_rules_of(
-    annotations: Mapping[str, str], volumes: Sequence[Raw], *, is_job: bool
+    annotations: Mapping[str, str], volumes: Sequence[RawObject], *, is_job: bool
 ) -> EvictionRules:
     if annotations.get(_SAFE_TO_EVICT) == "false":
         return EvictionRules("it is marked as not safe to evict")
@@ -366,7 +373,7 @@ def _first_annotation(annotations: Mapping[str, str], keys: Sequence[str]) -> st
     return next(present, "") if annotations else ""
 
 
-def _local_kind(volume: Raw) -> str:
+def _local_kind(volume: RawObject) -> str:
     """Return the kind of a volume with local data, or "". One in memory is not meant to last."""
     if "hostPath" in volume:
         return "hostPath"

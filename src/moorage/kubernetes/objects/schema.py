@@ -22,7 +22,7 @@ from moorage.files import limits
 from moorage.files.diagnostics import BadValueError, shown
 from moorage.model.resources import CPU, GPU, MEMORY, MILLI, Resources, in_bytes
 
-Raw = dict[str, Any]
+RawObject = dict[str, Any]
 """An object as the API server sends it. From YAML, its numbers and switches are text."""
 
 INT_OR_PERCENT = r"^[0-9]{1,9}%?$"
@@ -63,7 +63,7 @@ class StrictModel(ApiModel):
     model_config = ConfigDict(extra="forbid", populate_by_name=True)
 
 
-class ShapeError(ValueError):
+class SchemaError(ValueError):
     """An object does not fit its model. The text is a clause like `spec.replicas is missing`."""
 
 
@@ -91,11 +91,11 @@ class Metadata(ApiModel):
         return f"{self.namespace_name}/{self.name}"
 
 
-def api_group(raw: Raw) -> str:
+def api_group(raw: RawObject) -> str:
     return str(raw.get("apiVersion", "")).rpartition("/")[0]
 
 
-def is_builtin(raw: Raw) -> bool:
+def is_builtin(raw: RawObject) -> bool:
     """True for Kubernetes' own kinds. Others reuse their names, as Volcano does with Job."""
     group = api_group(raw)
     return "." not in group or group.endswith(".k8s.io") or raw.get("kind") == "PodGroup"
@@ -106,8 +106,8 @@ def at(*path: str, default: object = None) -> Any:  # noqa: ANN401 - as pydantic
     return Field(default, validation_alias=AliasPath(*path))
 
 
-def held_to(model: type[_Model], value: object, within: str = "") -> _Model:
-    """Validate a value, or raise `ShapeError`. A null counts as left out.
+def validate_as(model: type[_Model], value: object, within: str = "") -> _Model:
+    """Validate a value, or raise `SchemaError`. A null counts as left out.
 
     `within` is the path of the field that holds the value, for the error.
     """
@@ -118,7 +118,7 @@ def held_to(model: type[_Model], value: object, within: str = "") -> _Model:
     try:
         return model.model_validate(_without_nulls(value))
     except ValidationError as error:
-        raise ShapeError(_clause(error, within)) from None
+        raise SchemaError(_clause(error, within)) from None
 
 
 def _without_nulls(value: object) -> object:

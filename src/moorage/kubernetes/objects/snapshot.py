@@ -20,10 +20,10 @@ from moorage.kubernetes.objects.schema import (
     Amounts,
     ApiModel,
     Metadata,
-    Raw,
+    RawObject,
     at,
-    held_to,
     resources_of,
+    validate_as,
 )
 from moorage.kubernetes.objects.storage import Claim, StorageClass, Volume
 from moorage.model.cluster import NODE, Cluster, Node
@@ -44,7 +44,7 @@ _NAMESPACED = (
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
-class Machine(ApiModel):
+class KubeNode(ApiModel):
     """A Node object of Kubernetes."""
 
     labels: dict[str, str] = at("metadata", "labels", default={})
@@ -115,24 +115,24 @@ class _Named(ApiModel):
     metadata: Metadata
 
 
-def _attach_limits(raw: Raw) -> dict[str, int]:
-    return {d.name: d.count for d in held_to(_CsiNode, raw).drivers if d.count is not None}
+def _attach_limits(raw: RawObject) -> dict[str, int]:
+    return {d.name: d.count for d in validate_as(_CsiNode, raw).drivers if d.count is not None}
 
 
-def _reader(model: type[_Model]) -> Callable[[Raw], _Model]:
-    return lambda raw: held_to(model, raw)
+def _reader(model: type[_Model]) -> Callable[[RawObject], _Model]:
+    return lambda raw: validate_as(model, raw)
 
 
-_KINDS: Mapping[str, tuple[str, Callable[[Raw], object]]] = {
-    "Node": ("nodes", _reader(Machine)),
+_KINDS: Mapping[str, tuple[str, Callable[[RawObject], object]]] = {
+    "Node": ("nodes", _reader(KubeNode)),
     "Pod": ("pods", pod_of),
-    "Namespace": ("namespaces", lambda raw: held_to(_Named, raw).metadata.labels),
+    "Namespace": ("namespaces", lambda raw: validate_as(_Named, raw).metadata.labels),
     "PersistentVolumeClaim": ("claims", _reader(Claim)),
     "PersistentVolume": ("volumes", _reader(Volume)),
     "StorageClass": ("classes", _reader(StorageClass)),
     "CSINode": ("attach_limits", _attach_limits),
     "PodDisruptionBudget": ("budgets", _reader(PodDisruptionBudget)),
-    "PodGroup": ("gang_sizes", lambda raw: held_to(PodGroup, raw).size),
+    "PodGroup": ("gang_sizes", lambda raw: validate_as(PodGroup, raw).size),
     "PriorityClass": ("priorities", _reader(PriorityClass)),
     "ResourceQuota": ("quotas", _reader(ResourceQuota)),
     "LimitRange": ("limit_ranges", _reader(LimitRange)),
@@ -146,7 +146,7 @@ KINDS = frozenset(_KINDS)
 class Objects:
     """A cluster's objects by key: `NAMESPACE/NAME`, or the name alone if there is no namespace."""
 
-    nodes: dict[str, Machine] = field(default_factory=dict)
+    nodes: dict[str, KubeNode] = field(default_factory=dict)
     pods: dict[str, Pod] = field(default_factory=dict)
     namespaces: dict[str, Labels] = field(default_factory=dict)
     claims: dict[str, Claim] = field(default_factory=dict)
@@ -162,7 +162,7 @@ class Objects:
     runtime_classes: dict[str, RuntimeClass] = field(default_factory=dict)
     autoscalers: dict[str, HorizontalPodAutoscaler] = field(default_factory=dict)
 
-    def put(self, kind: str, key: str, raw: Raw) -> None:
+    def put(self, kind: str, key: str, raw: RawObject) -> None:
         """Add or replace an object of one of `KINDS`. Raises `ShapeError`."""
         value = _KINDS[kind][1](raw)
         if value is None:

@@ -11,7 +11,7 @@ from moorage.kubernetes.objects.scheduling_spec import (
     NodeSelectorTerm,
     Requirement,
 )
-from moorage.kubernetes.objects.schema import Amounts, ApiModel, Metadata, Raw, at
+from moorage.kubernetes.objects.schema import Amounts, ApiModel, Metadata, RawObject, at
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 """The annotation by which a scheduler has a claim's volume made for a node."""
@@ -48,7 +48,7 @@ class Disk(NamedTuple):
     handle: str
 
 
-def in_tree_disk(volume: Raw) -> Disk | None:
+def in_tree_disk(volume: RawObject) -> Disk | None:
     """Return the disk that a pod's volume, or a PersistentVolume's spec, names without CSI."""
     for field, source in volume.items():
         if field in _DISK_FIELDS and isinstance(source, dict):

@@ -8,7 +8,7 @@ import numpy as np
 
 from moorage.cluster.fit import fits
 from moorage.kubernetes.objects.pods import Pod, pod_of
-from moorage.kubernetes.objects.schema import Raw, ShapeError
+from moorage.kubernetes.objects.schema import RawObject, SchemaError
 from moorage.kubernetes.objects.snapshot import Objects
 from moorage.kubernetes.scheduler.settings import NAME
 from moorage.kubernetes.watch import Change
@@ -24,7 +24,7 @@ class PodRecord:
     uid: str
     version: str
     created: str
-    scheduled: Raw
+    scheduled: RawObject
     """The pod's condition `PodScheduled`."""
     pod: Pod | None
     """The pod as the API server has it, or None if it cannot be read."""
@@ -74,7 +74,7 @@ class SchedulerCache:
         try:
             apply(kind, change)
         except Exception as error:  # Whatever one object holds, the others are scheduled.
-            reason = str(error) if isinstance(error, ShapeError) else repr(error)
+            reason = str(error) if isinstance(error, SchemaError) else repr(error)
             apply(kind, replace(change, gone=True))
             if kind == "Pod":
                 self._note_unreadable(change, reason)
@@ -198,7 +198,7 @@ class SchedulerCache:
             self.changes.retry_unschedulable = self.changes.revalidate = True
 
 
-def _nominated(pod: Pod, raw: Raw) -> Pod | None:
+def _nominated(pod: Pod, raw: RawObject) -> Pod | None:
     """Count another scheduler's pod as bound to its nominated node.
 
     That scheduler has preempted others for it, and would do so again if we took the room.
@@ -207,9 +207,11 @@ def _nominated(pod: Pod, raw: Raw) -> Pod | None:
     return replace(pod, node=node, claims=(), gang=None) if node else None
 
 
-def _record(raw: Raw, pod: Pod | None) -> PodRecord:
+def _record(raw: RawObject, pod: Pod | None) -> PodRecord:
     metadata, conditions = raw["metadata"], raw.get("status", {}).get("conditions") or ()
-    scheduled: Raw = next((each for each in conditions if each.get("type") == "PodScheduled"), {})
+    scheduled: RawObject = next(
+        (each for each in conditions if each.get("type") == "PodScheduled"), {}
+    )
     return PodRecord(
         metadata["uid"], metadata["resourceVersion"], metadata["creationTimestamp"], scheduled, pod
     )

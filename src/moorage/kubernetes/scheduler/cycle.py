@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from moorage.cluster.ledger import Ledger
 from moorage.kubernetes.objects.pods import Pod
-from moorage.kubernetes.objects.snapshot import Machine, Objects
+from moorage.kubernetes.objects.snapshot import KubeNode, Objects
 from moorage.kubernetes.objects.storage import Claim, Volume
 from moorage.kubernetes.scheduler.settings import NAME
 from moorage.kubernetes.translate.translation import translate
@@ -27,7 +27,7 @@ _PROBE_BUDGET = Budget(steps=1000)
 class Binding(NamedTuple):
     pod: Pod
     node: str
-    kube_node: Machine
+    kube_node: KubeNode
     """The node as it was when it was chosen."""
 
 

@@ -26,7 +26,7 @@ _WITH_POD_GROUPS = ("scheduling.x-k8s.io", "scheduling.volcano.sh", "scheduling.
 
 
 @dataclass(frozen=True)
-class Pace:
+class Timings:
     """The scheduler's timings, in seconds."""
 
     quiet: float
@@ -50,7 +50,7 @@ class Pace:
     renewal: float = 2.0
 
     @classmethod
-    def gathering_for(cls, seconds: float) -> Self:
+    def for_batch_window(cls, seconds: float) -> Self:
         """Derive the timings from `--gather`. The grace is longer, so a gang gets a try first."""
         return cls(quiet=seconds / 20, gathering=seconds, grace=seconds + 10)
 
@@ -59,7 +59,7 @@ class Pace:
 class Settings:
     budget: Budget
     say: Callable[[str], None]
-    pace: Pace
+    pace: Timings
     dry_run: bool = False
 
 

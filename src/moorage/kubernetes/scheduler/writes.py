@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from moorage.kubernetes.client import Api, ApiError, Backoff, micro_time
 from moorage.kubernetes.objects.pods import Pod
-from moorage.kubernetes.objects.schema import Raw
+from moorage.kubernetes.objects.schema import RawObject
 from moorage.kubernetes.objects.storage import SELECTED_NODE, Claim, Volume
 from moorage.kubernetes.scheduler.cache import PodRecord, SchedulerCache
 from moorage.kubernetes.scheduler.settings import NAME, Settings, path_to
@@ -100,7 +100,7 @@ class ApiWriter:
         }
         self._send("POST", f"/apis/events.k8s.io/v1/namespaces/{namespace}/events", event)
 
-    def _send(self, method: str, path: str, body: Raw, tries: int = _TRIES) -> None:
+    def _send(self, method: str, path: str, body: RawObject, tries: int = _TRIES) -> None:
         """Send a request. Only a 429 is retried, since it alone says that nothing happened."""
         backoff, query = Backoff(), {"timeout": f"{_TIMEOUT}s"}
         for left in reversed(range(tries)):

@@ -27,13 +27,13 @@ from moorage.kubernetes.objects.scheduling_spec import (
     TopologySpreadConstraint,
     equalities,
 )
-from moorage.kubernetes.objects.schema import ShapeError
+from moorage.kubernetes.objects.schema import SchemaError
 from moorage.kubernetes.objects.snapshot import CORDON, HOSTNAME
 from moorage.kubernetes.translate.topology import NodeSet, PodSelection, PodSelections, Topology
 from moorage.model.constraint import Cardinality, Constraint, Tags
 from moorage.model.wording import some
 from moorage.spec.constraints import ConstraintBuilder
-from moorage.spec.document import Place, Reading
+from moorage.spec.document import Place, ReadContext
 from moorage.spec.schema_check import check_shape
 from moorage.spec.syntax import parse_yaml
 
@@ -45,7 +45,7 @@ _NO_POD = Tags(["no pod"])
 
 def on_arrival(wording: str, term: Cardinality, weight: float | None = None) -> Constraint:
     """Make a constraint that is ignored during execution, like nearly all of Kubernetes' rules."""
-    return Constraint(((term,),), weight=weight, lasting=False, wording=wording)
+    return Constraint(((term,),), weight=weight, enforced_while_running=False, wording=wording)
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,11 @@ class ResolvedRules:
         was bound.
         """
         spreading = self.anti_affinity
-        kept = (c for c in self.constraints if not runs or c.hard or c.lasting or c in spreading)
+        kept = (
+            c
+            for c in self.constraints
+            if not runs or c.hard or c.enforced_while_running or c in spreading
+        )
         return (*kept, *(spread.for_pod(tags) for spread in self.spreads))
 
 
@@ -182,7 +186,10 @@ class PodRules:
     def required_anti_affinity(self, template: Template) -> Iterator[Constraint]:
         """Yield the only rules that also bind later pods, for as long as this one runs."""
         for term in template.scheduling.affinity.pod_anti_affinity.required or ():
-            yield from (replace(c, lasting=True) for c in self._anti_affinity(term, template, None))
+            yield from (
+                replace(c, enforced_while_running=True)
+                for c in self._anti_affinity(term, template, None)
+            )
 
     def ports(self, template: Template) -> Iterator[Constraint]:
         for port in template.ports:
@@ -304,7 +311,7 @@ class TemplateRules:
         unsupported = template.unsupported
         try:
             constraints += self._annotated(template.annotation) if template.annotation else ()
-        except ShapeError as error:
+        except SchemaError as error:
             unsupported = unsupported or str(error)
         return ResolvedRules(port_tags(template), tuple(constraints), unsupported)
 
@@ -329,8 +336,8 @@ class TemplateRules:
 
 
 def read_annotation(text: str, scopes: list[str], selections: PodSelections) -> list[Constraint]:
-    """Parse the annotation with moorage's own constraints. Raises `ShapeError`."""
-    reading = Reading(Diagnostics(), Diagnostics())
+    """Parse the annotation with moorage's own constraints. Raises `SchemaError`."""
+    reading = ReadContext(Diagnostics(), Diagnostics())
     constraints = []
     with reading.errors.catching():
         builder = ConstraintBuilder(reading, scopes, ())
@@ -342,7 +349,7 @@ def read_annotation(text: str, scopes: list[str], selections: PodSelections) -> 
     if reading.errors:
         diagnostic = reading.errors.in_order(())[0]
         message = f"{diagnostic.cause} {diagnostic.remedy}".strip().removesuffix(".")
-        raise ShapeError(f"the annotation {CONSTRAINTS} cannot be used: {message}")
+        raise SchemaError(f"the annotation {CONSTRAINTS} cannot be used: {message}")
     for constraint in constraints:
         for tag in sorted(constraint.subject.union(*(term.target for term in constraint.terms()))):
             selections.add(PodSelection(_selector(tag), None), tag)

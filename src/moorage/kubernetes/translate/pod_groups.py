@@ -47,10 +47,10 @@ class EquivalentPods:
             tags=self.tags,
             running_on=tuple(pod.node for pod in self.pods if pod.node),
             names=tuple(pod.name for pod in self.pods),
-            stays=self.pinned_reason,
+            pinned_reason=self.pinned_reason,
             moves_if_drained=self.moves_if_drained,
             daemon=self.runs and self.pods[0].is_daemon and not self.pods[0].terminating,
-            ambient=self.runs and (self.pods[0].is_daemon or self.pods[0].terminating),
+            node_bound=self.runs and (self.pods[0].is_daemon or self.pods[0].terminating),
         )
 
 
@@ -175,7 +175,9 @@ class PodAffinityGroups:
     def _require(self, entry: EquivalentPods, target: Tags, least: int) -> None:
         assert entry.required_affinity
         terms = tuple(self._rules.near(target, key, least) for key in entry.required_affinity.keys)
-        constraint = Constraint((terms,), lasting=False, wording=entry.required_affinity.wording)
+        constraint = Constraint(
+            (terms,), enforced_while_running=False, wording=entry.required_affinity.wording
+        )
         entry.constraints += (constraint,)
 
 
@@ -221,7 +223,7 @@ class DefaultSpread:
         weight = min(
             [_DEFAULT_SPREAD_WEIGHT, *(c.weight / (4 * replicas) for c in own if c.weight)]
         )
-        soft = Constraint((), weight=weight, lasting=False, implied=True)
+        soft = Constraint((), weight=weight, enforced_while_running=False, implied=True)
         if len(nodes) > 1:
             # The plain maximum is cheaper, but the search could not tell when the counts are even.
             scope = self._domains(HOSTNAME, nodes) if replicas > len(nodes) else None
@@ -267,11 +269,11 @@ def enforce_hard_spreads(entries: Sequence[EquivalentPods], topology: Topology) 
 
     def enforced(entry: EquivalentPods, constraint: Constraint) -> Constraint:
         term = constraint.options[0][0]
-        if term.max_skew is None or constraint.lasting or not constraint.hard:
+        if term.max_skew is None or constraint.enforced_while_running or not constraint.hard:
             return constraint
         covered = topology.covered_by(term.scope).issuperset(pod.node for pod in entry.pods)
         lasts = covered and term.target <= entry.tags and binds_all(constraint, min(term.target))
-        return replace(constraint, lasting=lasts)
+        return replace(constraint, enforced_while_running=lasts)
 
     changed = {e: tuple(enforced(e, c) for c in e.constraints) for e in entries if e.runs}
     for entry, constraints in changed.items():

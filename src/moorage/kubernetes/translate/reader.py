@@ -16,11 +16,11 @@ from moorage.kubernetes.objects.pods import Controller
 from moorage.kubernetes.objects.schema import (
     ApiModel,
     Metadata,
-    Raw,
-    ShapeError,
+    RawObject,
+    SchemaError,
     at,
-    held_to,
     is_builtin,
+    validate_as,
 )
 from moorage.kubernetes.objects.snapshot import KINDS, Objects, key_of
 from moorage.kubernetes.translate.apply import ApplyResult
@@ -28,7 +28,7 @@ from moorage.kubernetes.translate.translation import translate
 from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError, Origin
 from moorage.model.workload import Workload
-from moorage.spec.part import Part
+from moorage.spec.layer import ImportedPart
 
 _KEPT_BY_THE_CLUSTER = ("PersistentVolumeClaim", "PersistentVolume", "Namespace")
 """Applying one of these kinds again keeps what the cluster has added to the object."""
@@ -57,7 +57,7 @@ class _ControllerStatus(ApiModel):
         return not {"Complete", "Completed", "Succeeded", "Failed"}.isdisjoint(true)
 
 
-class Reader:
+class KubernetesReader:
     """Collects the objects of several files, and then adds their pods to a workload."""
 
     def __init__(self, errors: Diagnostics) -> None:
@@ -82,15 +82,15 @@ class Reader:
         for origin, raw in objects_in(source, self._errors):
             try:
                 kinds.add(self._add(origin, raw, exported))
-            except ShapeError as error:
+            except SchemaError as error:
                 self._add_error(origin, raw, error)
         if "Node" in kinds:
             self.source_of_nodes = replace(source, data=b"")
         (self._dumped if "Pod" in kinds else self._exported).update(exported)
 
-    def part(self) -> Part:
+    def part(self) -> ImportedPart:
         cluster = self._objects.cluster()
-        return Part(nodes=cluster.nodes, groups=cluster.groups)
+        return ImportedPart(nodes=cluster.nodes, groups=cluster.groups)
 
     def added_to(self, workload: Workload) -> Workload:
         """Add the pods to a workload, which has the nodes of `part` or others in their place."""
@@ -149,11 +149,11 @@ class Reader:
         An exported controller goes to `exports`.
         """
         if not isinstance(raw, dict):
-            raise ShapeError("it is not a mapping with a kind")
+            raise SchemaError("it is not a mapping with a kind")
         if not (kind := str(raw.get("kind") or "")):
-            raise ShapeError("kind is missing")
+            raise SchemaError("kind is missing")
         if kind in KINDS and is_builtin(raw):
-            metadata = _named(held_to(_Head, raw).metadata, raw)
+            metadata = _named(validate_as(_Head, raw).metadata, raw)
             exported = _is_exported(raw, metadata)
             self._has_live_pods |= exported and kind == "Pod"
             if self._replaces_earlier(origin, kind, key := key_of(kind, metadata), exported):
@@ -166,14 +166,14 @@ class Reader:
         return ""
 
     def _add_controller(
-        self, origin: Origin, raw: Raw, kind: str, exports: dict[Controller, Manifest]
+        self, origin: Origin, raw: RawObject, kind: str, exports: dict[Controller, Manifest]
     ) -> None:
-        metadata = _named(held_to(_Head, raw).metadata, raw)
+        metadata = _named(validate_as(_Head, raw).metadata, raw)
         if metadata.uid and _is_finished(raw, metadata):
             return
         try:
             (manifest := manifest_of(raw)).sample()
-        except ShapeError as error:
+        except SchemaError as error:
             if is_builtin(raw):
                 raise
             # Another version of its operator may well take it.
@@ -184,8 +184,8 @@ class Reader:
         elif self._replaces_earlier(origin, kind, metadata.key, exported=False):
             self._manifests[manifest.owner] = manifest
 
-    def _note_unread(self, raw: Raw, kind: str, why: str) -> None:
-        metadata = _named(held_to(_Head, raw).metadata, raw)
+    def _note_unread(self, raw: RawObject, kind: str, why: str) -> None:
+        metadata = _named(validate_as(_Head, raw).metadata, raw)
         unread = self._unread_exports if metadata.uid else self._unread
         unread[printable(f"{metadata.namespace_name}/{kind}/{metadata.name}")] = why
 
@@ -195,11 +195,11 @@ class Reader:
         if exported:
             return earlier is None or kind in _KEPT_BY_THE_CLUSTER
         if earlier:
-            raise ShapeError(f"it is given twice, first at {earlier}")
+            raise SchemaError(f"it is given twice, first at {earlier}")
         self._written[kind, key] = origin
         return kind not in _KEPT_BY_THE_CLUSTER or key not in self._objects.table(kind)
 
-    def _add_error(self, origin: Origin, raw: object, error: ShapeError) -> None:
+    def _add_error(self, origin: Origin, raw: object, error: SchemaError) -> None:
         keys = raw if isinstance(raw, dict) else {}
         name = keys["metadata"].get("name") if isinstance(keys.get("metadata"), dict) else None
         what = printable(str(keys.get("kind") or "an object")) + (
@@ -208,7 +208,7 @@ class Reader:
         self._errors.add(origin, f"{what}: {error}.")
 
 
-def _is_finished(raw: Raw, metadata: Metadata) -> bool:
+def _is_finished(raw: RawObject, metadata: Metadata) -> bool:
     """True for an exported controller that makes no pods by itself.
 
     That is a finished Job, a controller that is being deleted, or a Deployment's ReplicaSet.
@@ -217,20 +217,20 @@ def _is_finished(raw: Raw, metadata: Metadata) -> bool:
         o.kind == "Deployment" for o in metadata.owner_references
     ):
         return True
-    return metadata.deletion_timestamp is not None or held_to(_ControllerStatus, raw).has_ended
+    return metadata.deletion_timestamp is not None or validate_as(_ControllerStatus, raw).has_ended
 
 
-def _named(metadata: Metadata, raw: Raw) -> Metadata:
+def _named(metadata: Metadata, raw: RawObject) -> Metadata:
     if not metadata.name:
         stem = isinstance(raw.get("metadata"), dict) and raw["metadata"].get("generateName")
         if not stem:
-            raise ShapeError("metadata.name is missing")
+            raise SchemaError("metadata.name is missing")
         raw["metadata"]["name"] = str(stem).rstrip("-")
-        return _named(held_to(_Head, raw).metadata, raw)
+        return _named(validate_as(_Head, raw).metadata, raw)
     return metadata
 
 
-def _is_exported(raw: Raw, metadata: Metadata) -> bool:
+def _is_exported(raw: RawObject, metadata: Metadata) -> bool:
     spec = raw.get("spec")
     return bool(
         metadata.uid or raw.get("status") or (isinstance(spec, dict) and spec.get("nodeName"))

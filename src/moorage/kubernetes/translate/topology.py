@@ -19,7 +19,7 @@ from moorage.kubernetes.objects.scheduling_spec import (
     Taint,
 )
 from moorage.kubernetes.objects.schema import resources_of
-from moorage.kubernetes.objects.snapshot import CORDON, HOSTNAME, Machine, group_of
+from moorage.kubernetes.objects.snapshot import CORDON, HOSTNAME, KubeNode, group_of
 from moorage.model.cluster import NODE, RACK, Cluster, Node, own_tag
 from moorage.model.constraint import Cardinality, Tags
 from moorage.model.resources import MILLI, PODS
@@ -40,7 +40,7 @@ _NAME_LABEL = "kubernetes.io/metadata.name"
 class Topology:
     """The nodes as selectors see them. Each set of nodes that is asked for gets a tag or group."""
 
-    def __init__(self, cluster: Cluster, kube_nodes: Mapping[str, Machine]) -> None:
+    def __init__(self, cluster: Cluster, kube_nodes: Mapping[str, KubeNode]) -> None:
         """Nodes from a workload file are in `cluster`, and not in `kube_nodes`."""
         self.all_nodes = NodeSet(cluster.index)
         self.tainted = _tainted(kube_nodes)
@@ -158,7 +158,7 @@ class Topology:
         return name
 
 
-def _labels(cluster: Cluster, kube_nodes: Mapping[str, Machine]) -> dict[str, dict[str, set[str]]]:
+def _labels(cluster: Cluster, kube_nodes: Mapping[str, KubeNode]) -> dict[str, dict[str, set[str]]]:
     """Return the nodes by label key and value.
 
     A node of a workload file has its name, its tags like `disk=ssd`, and Linux, which most charts
@@ -178,7 +178,7 @@ def _labels(cluster: Cluster, kube_nodes: Mapping[str, Machine]) -> dict[str, di
     return labels
 
 
-def _tainted(kube_nodes: Mapping[str, Machine]) -> dict[Taint, NodeSet]:
+def _tainted(kube_nodes: Mapping[str, KubeNode]) -> dict[Taint, NodeSet]:
     nodes: dict[Taint, set[str]] = defaultdict(set)
     for name, kube_node in kube_nodes.items():
         for taint in (*kube_node.listed_taints, *[CORDON] * kube_node.unschedulable):

@@ -33,7 +33,7 @@ from moorage.model.cluster import NODE, RACK, Cluster
 from moorage.model.constraint import Constraint, Tags
 from moorage.model.resources import CPU, MEMORY, PODS, Resources
 from moorage.model.work import Service
-from moorage.model.workload import PodRemarks, Rollout
+from moorage.model.workload import DeploymentRollout, PodRemarks
 
 _SYSTEM_PRIORITIES = {
     "system-cluster-critical": 2 * 10**9,
@@ -49,7 +49,7 @@ class RollingUpdate:
     old: Sequence[Pod]
     max_unavailable: int
     certain: bool
-    """True unless the change may only scale the controller. See `Rollout`."""
+    """True unless the change may only scale the controller. See `DeploymentRollout`."""
 
 
 @dataclass(frozen=True)
@@ -198,9 +198,11 @@ class _Translator:
                 if candidates:
                     yield (batch.controller.kind, batch.name), batch.update, candidates
 
-    def _rollout(self, name: str, update: RollingUpdate, old: Sequence[_Candidate]) -> Rollout:
+    def _rollout(
+        self, name: str, update: RollingUpdate, old: Sequence[_Candidate]
+    ) -> DeploymentRollout:
         service = self._unit("Deployment", name, old).service(f"the old pods of {name}")
-        return Rollout(name, service, update.max_unavailable, update.certain)
+        return DeploymentRollout(name, service, update.max_unavailable, update.certain)
 
     def _count_overheads(self) -> None:
         for pod in (*self._running, *self._new_pods()):

@@ -167,7 +167,7 @@ class ConstraintRows:
 
     def _bind(self, each: ContainerVariables, constraint: Constraint) -> None:
         program, old = self._program, self._running.get(each.name)
-        is_tolerable = constraint.hard and constraint.lasting
+        is_tolerable = constraint.hard and constraint.enforced_while_running
         missed = self._today.old.extents(old, constraint) if old and is_tolerable else {}
         cell_of = self._cells_of(constraint, each.tags)
         shares: dict[_Cell, list[Linear]] = defaultdict(list)
@@ -177,7 +177,7 @@ class ConstraintRows:
                 program.at_most(cell.extent, given=program.positive(replicas - each.today[node]))
                 program.at_most(cell.extent, missed[node], given=program.positive(replicas))
                 self.unrepaired.append(program.product(replicas, cell.extent))
-            elif constraint.lasting or not each.today[node]:
+            elif constraint.enforced_while_running or not each.today[node]:
                 shares[cell].append(replicas)
             else:
                 shares[cell].append(program.excess(replicas - each.today[node]))

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 from markupsafe import Markup
 
-from moorage.model.outcome import Outcome
+from moorage.model.outcome import Efficiency, Metrics, Outcome
 from moorage.model.policy import CLASS_WAIT, Scoring
-from moorage.model.scorecard import Efficiency, Metrics
 from moorage.model.wording import duration, plural
 from moorage.report.html import charts, sections
 from moorage.report.html.charts import Clock, Series

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from moorage.metrics.breakdown import mean_waits, sizes
 from moorage.metrics.runs import Runs
 from moorage.model.history import History, Labels
-from moorage.model.scorecard import Change, Changes
+from moorage.model.outcome import WaitChange, WaitChanges
 from moorage.model.wording import duration, number
 from moorage.report.html import charts
 from moorage.report.html.charts import Chart, Clock, Series
@@ -108,7 +108,7 @@ class _Bar:
     waits: str
 
 
-def gains_section(changes: Mapping[str, Changes], against: str) -> Markup:
+def gains_section(changes: Mapping[str, WaitChanges], against: str) -> Markup:
     """Show who waits less and who waits more, unless no wait changed."""
     panels = [
         (name, who_gains(each), {"Cores": _bars(each.sizes), "User": _bars(_extremes(each.users))})
@@ -118,12 +118,12 @@ def gains_section(changes: Mapping[str, Changes], against: str) -> Markup:
     return fragment("gains", panels=panels, against=against) if panels else Markup()
 
 
-def _extremes(users: Sequence[Change]) -> list[Change]:
+def _extremes(users: Sequence[WaitChange]) -> list[WaitChange]:
     better = [each for each in users if each.after < each.before]
     return [*better[:_USERS_EACH_WAY], *users[len(better) :][-_USERS_EACH_WAY:]]
 
 
-def _bars(changes: Sequence[Change]) -> list[_Bar]:
+def _bars(changes: Sequence[WaitChange]) -> list[_Bar]:
     largest = max((abs(each.after - each.before) for each in changes), default=0) or 1
     return [
         _Bar(

@@ -90,7 +90,9 @@ def allocations_of(
             template.request,
             nodes,
             template.service.tags_of(template.container),
-            tuple(c for c in template.constraints(operator) if arriving or c.lasting),
+            tuple(
+                c for c in template.constraints(operator) if arriving or c.enforced_while_running
+            ),
             owner=template.service.name,
         )
         for template, nodes in shares.items()

@@ -281,7 +281,9 @@ class ServiceEvaluator:
         commits = self._close_requests(proposal.now, why.Placed(self._number))
         if not self._reserve(proposal.later):
             self._ask(why.Evaluate("stale"))
-        elif self._unplaced and any(not c.lasting for s in services for c in s.constraints):
+        elif self._unplaced and any(
+            not c.enforced_while_running for s in services for c in s.constraints
+        ):
             self._retry(why.Evaluate("constraint_lapsed"))
         return commits
 

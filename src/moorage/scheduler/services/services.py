@@ -103,7 +103,7 @@ class Services:
         self._evaluator.begin_if_needed()
 
     def on_proposal(self, event: Proposed) -> None:
-        commits, plans = self._evaluator.receive(event.cycle, event.proposal)
+        commits, plans = self._evaluator.receive(event.evaluation, event.proposal)
         self._start_committed(commits)
         for problem, plan in plans:
             self._reconciler.on_plan(problem, plan)

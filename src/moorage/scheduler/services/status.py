@@ -6,7 +6,7 @@ from itertools import chain
 
 from moorage.model import service_reasons as why
 from moorage.model.attempt import State, WorkStatus
-from moorage.model.reason_types import About, AwaitsDependencies, OnHold
+from moorage.model.job_reasons import About, AwaitsDependencies, OnHold
 from moorage.model.reasons import AnyReason, Verbatim
 from moorage.model.service_reasons import RolloutKind
 from moorage.scheduler.dependencies import DependencyTracker

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from moorage.cluster.fit import fits
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.history import Ints
 from moorage.model.outcome import PlannedVsActual
 from moorage.model.reasons import Reason

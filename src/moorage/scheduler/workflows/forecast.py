@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from moorage.model.attempt import Kind, Record
-from moorage.model.reason_types import ReplanTrigger
+from moorage.model.job_reasons import ReplanTrigger
 from moorage.model.resources import Resources
 from moorage.model.schedule import Objective, Slot
 from moorage.model.work import Task, TaskSpec, Workflow

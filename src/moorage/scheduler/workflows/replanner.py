@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from moorage.model import reason_types as why
+from moorage.model import job_reasons as why
 from moorage.model.attempt import Record
 from moorage.model.cluster import Cluster
 from moorage.model.reasons import Reason

@@ -31,10 +31,10 @@ from moorage.report.summary import Figure, Problem, Summary, Tone, cluster_size
 from moorage.report.text import clipped, node_list, percent, resource_name, state_name
 from moorage.server.autopilot import AUTOPILOT
 from moorage.server.view import (
+    ExternalQueueView,
     Json,
     Selection,
     View,
-    ViewListener,
     card_of,
     recent,
     resource_totals,
@@ -125,7 +125,7 @@ def _summary(view: View, by_state: Counter[State], nodes: Sequence[Json]) -> Sum
     busy = [f"{number(by_state[state])} {state}" for state in _LISTED if by_state[state]]
     verdict = listed(busy) or "Nothing is running or waiting"
     tone: Tone = "good" if busy else "neutral"
-    notes = list(view.notes()) if isinstance(view, ViewListener) else []
+    notes = list(view.notes()) if isinstance(view, ExternalQueueView) else []
     if view.trouble:
         verdict, tone = "The server takes no new work", "bad"
         notes.append(view.trouble)

@@ -23,7 +23,7 @@ from moorage.server.queries import Queries
 from moorage.server.references import Target, by_id, find, has_ended
 from moorage.server.store.reader import Period, history_csv
 from moorage.server.view import Selection, View
-from moorage.server.work import Item, Summary
+from moorage.server.work_index import Item, ItemSummary
 from moorage.server.workers import WorkerPool
 from moorage.spec.writing import cluster_keys
 
@@ -113,7 +113,7 @@ class ReadRoutes:
         while not has_ended(self._core, target):
             await asyncio.sleep(_POLL_INTERVAL)
 
-    def _wake(self, outcomes: Sequence[Summary]) -> None:
+    def _wake(self, outcomes: Sequence[ItemSummary]) -> None:
         for outcome in outcomes:
             for ended in self._waiters.get(outcome.id, ()):
                 ended.set()

@@ -9,7 +9,7 @@ from moorage.model.resources import MEMORY, MILLI, UNLIMITED
 from moorage.report.reasons import reason_json
 from moorage.scheduler.lifecycle import Transition
 from moorage.server.view import Json
-from moorage.server.work import Summary
+from moorage.server.work_index import ItemSummary
 
 _PRIVATE = re.compile(
     r"""\b(command|run|workdir|interpreter) (['"])(?:\\.|(?!\2).)*\2?""", re.DOTALL
@@ -31,7 +31,7 @@ def _redact(reason: str) -> str:
     return _PRIVATE.sub(r"\1 (hidden)", reason)
 
 
-def of_summary(summary: Summary, estimated_start: float | None = None) -> Json:
+def of_summary(summary: ItemSummary, estimated_start: float | None = None) -> Json:
     request = summary.request
     return {
         "id": summary.id,

@@ -99,7 +99,7 @@ def _too_large(length: int) -> TooLargeError:
 
 
 @asynccontextmanager
-async def answering(listener: socket.socket, routes: Iterable[web.RouteDef]) -> AsyncIterator[None]:
+async def serving(listener: socket.socket, routes: Iterable[web.RouteDef]) -> AsyncIterator[None]:
     """Serve these routes for as long as the block lasts."""
     application = web.Application(middlewares=[_answer_errors], client_max_size=_LARGEST_REQUEST)
     application.add_routes(routes)

@@ -23,7 +23,7 @@ from moorage.server.policies import Policies
 from moorage.server.queries import Queries
 from moorage.server.references import find_whole
 from moorage.server.view import PolicyVersion, View
-from moorage.server.work import Item
+from moorage.server.work_index import Item
 from moorage.server.workers import WorkerPool
 from moorage.spec.flags import preset_of_flag
 
@@ -129,7 +129,7 @@ class PolicyRoutes:
         sources, preset = [file.source(with_folder=False) for file in body.files], body.preset
         if not (sources or preset):
             raise InputError.of("There is no policy to set.", "Give a file, or a preset.")
-        new = self._policies.laid_over(sources, preset_of_flag(preset) if preset else None)
+        new = self._policies.overridden(sources, preset_of_flag(preset) if preset else None)
         self._adopt(new, who.name, body.reason)
         return self._answer(new.warnings)
 

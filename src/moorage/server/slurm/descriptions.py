@@ -14,7 +14,7 @@ from moorage.report.text import clipped, plain
 from moorage.server.http import serializers
 from moorage.server.slurm.watcher import Watcher
 from moorage.server.view import Json
-from moorage.server.work import Summary
+from moorage.server.work_index import ItemSummary
 from moorage.slurm.jobs import SlurmJob
 from moorage.slurm.ordering import FRONT, Place
 from moorage.slurm.states import reason_code
@@ -48,7 +48,7 @@ def item(parts: Sequence[SlurmJob], watcher: Watcher) -> Json:
     for part in {each.raw_id: each for each in parts}.values():
         counts[part.state.value] += part.tasks
     shown = [part for part in parts if part.has_run and part.state.final == job.state.final]
-    summary = Summary(
+    summary = ItemSummary(
         id=job.number,
         name=job.name,
         kind="job",

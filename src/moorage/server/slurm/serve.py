@@ -17,13 +17,13 @@ from moorage.model.queue_policy import DAY, MINUTE, WEEK
 from moorage.model.wording import plural, some
 from moorage.model.workload import Workload
 from moorage.report.summary import cluster_size
-from moorage.server import app
+from moorage.server import startup
 from moorage.server.errors import ForbiddenError, UnknownWorkError
 from moorage.server.home import Home
-from moorage.server.home_lock import exposure, occupied
+from moorage.server.home_lock import exposure, locked_home
 from moorage.server.http.read_routes import WORK, period_of, routes_of
 from moorage.server.http.requests import WaitQuery
-from moorage.server.http.transport import answering, caller
+from moorage.server.http.transport import caller, serving
 from moorage.server.http.write_routes import PolicyRoutes
 from moorage.server.metrics import metrics_handler
 from moorage.server.slurm.descriptions import representative, steering_status
@@ -95,8 +95,8 @@ def serve(
     if steer and (passed := passed_thresholds(export)):
         say(f"warning: Every steered job stands above {passed}, and so may reserve nodes.")
     with (
-        occupied(home) as listener,
-        app.opened_store(home.folder / _STORE, accept_loss=accept_loss) as store,
+        locked_home(home) as listener,
+        startup.opened_store(home.folder / _STORE, accept_loss=accept_loss) as store,
     ):
         policies = SlurmPolicies(store, site.cluster, wanted, site.policy, time.time())
         finished = FinishedJobs(export, _AUTOPILOT_HISTORY if autopilot else WEEK)
@@ -123,10 +123,10 @@ class _Server:
 
     async def run(self, listener: socket.socket) -> None:
         stop = asyncio.Event()
-        app.stop_at_signals(stop.set)
+        startup.stop_at_signals(stop.set)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._release)
-            removed = app.stop_at_removal(stack, self.home, self.store.path, stop.set)
+            removed = startup.stop_at_removal(stack, self.home, self.store.path, stop.set)
             if self.export.has_accounting:
                 await self.watcher.fetch()
                 _in_background(stack, self.watcher.keep_fetching())
@@ -134,15 +134,15 @@ class _Server:
             await asyncio.to_thread(self.view.rescore)
             _in_background(stack, self._keep_scoring())
             _in_background(stack, self._keep_checking())
-            dashboard = await app.mount(
+            dashboard = await startup.mount(
                 stack, self.view, self.dashboard_port, autopilot=self.autopilot
             )
             warnings = [*exposure(self.home), *self._accounting_warnings()]
             warnings += filter(None, [self.store.loss])
-            await stack.enter_async_context(answering(listener, self._routes(dashboard, warnings)))
+            await stack.enter_async_context(serving(listener, self._routes(dashboard, warnings)))
             what = f"Slurm's cluster {self.export.name} ({cluster_size(self.view.cluster)})"
             self.store.settle_loss()
-            app.greet(self.say, what, self.home, self.view, dashboard, warnings)
+            startup.greet(self.say, what, self.home, self.view, dashboard, warnings)
             self.say(steering_status(self.watcher))
             await self.watcher.run(stop)
             if removed.done():
@@ -155,7 +155,7 @@ class _Server:
             *SlurmRoutes(view).routes(),
             *PolicyRoutes(view, self.policies, view.adopt, autopilot=self.autopilot).routes(),
         ]
-        about = app.about(
+        about = startup.about(
             self.home,
             self.store.path,
             view.now(),

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from moorage.api.records import history_of
 from moorage.files.source import Source
+from moorage.history.records import history_of
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster
 from moorage.model.errors import MoorageError
@@ -41,8 +41,8 @@ class SlurmPolicies(Policies):
         self._site = site
         super().__init__(store, cluster, files, now)
 
-    def laid_over(self, sources: Sequence[Source], preset: str | None) -> Workload:
-        return fit_to_site(super().laid_over(sources, preset), self._site)
+    def overridden(self, sources: Sequence[Source], preset: str | None) -> Workload:
+        return fit_to_site(super().overridden(sources, preset), self._site)
 
     def whole(self, policy: Policy) -> Workload:
         return fit_to_site(Workload(policy=policy), self._site)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from moorage.api.records import history_of
 from moorage.history.csv_file import write_history
+from moorage.history.records import history_of
 from moorage.model.attempt import Kind, Record
 from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError
@@ -21,7 +21,7 @@ from moorage.model.work import Service, Workflow
 from moorage.server.store.codec import decode, parse
 from moorage.server.store.database import reader
 from moorage.server.view import Json, PolicyVersion, Selection
-from moorage.server.work import KINDS, Environment, Item, Summary
+from moorage.server.work_index import KINDS, Environment, Item, ItemSummary
 
 _ITEM = (
     "id, uid, submit, environment, held_by, released, cancelled, summary, kind, spec, max_priority"
@@ -98,13 +98,13 @@ class StoreReader:
         end: float | None = self._value("SELECT end FROM work WHERE id = ?", item)
         return end
 
-    def outcomes(self, wanted: Selection) -> list[Summary]:
+    def outcomes(self, wanted: Selection) -> list[ItemSummary]:
         rows = self._run(
             f"SELECT summary FROM work WHERE {_ENDED} AND id > ?3 "
             f"ORDER BY id {'DESC' if wanted.after is None else 'ASC'} LIMIT ?4",
             *(wanted.user, wanted.state, wanted.after or 0, wanted.limit),
         )
-        return [decode(Summary, text) for (text,) in rows]
+        return [decode(ItemSummary, text) for (text,) in rows]
 
     def count_outcomes(self, wanted: Selection) -> int:
         if wanted.user is None and wanted.state is None:
@@ -214,7 +214,7 @@ class StoreReader:
 
 def _item(row: tuple[Any, ...]) -> Item:
     number, uid, submit, environment, held_by, released, cancelled, summary, kind, spec, most = row
-    work, outcome = decode(KINDS[kind], spec), summary and decode(Summary, summary)
+    work, outcome = decode(KINDS[kind], spec), summary and decode(ItemSummary, summary)
     rest = held_by, released, cancelled, outcome, most
     return Item(number, uid, work, submit, environment, len(spec), *rest)
 

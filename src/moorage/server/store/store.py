@@ -27,7 +27,7 @@ from moorage.server.store.database import (
 from moorage.server.store.migrations import version_of
 from moorage.server.store.reader import StoreReader
 from moorage.server.view import Json, PolicyVersion
-from moorage.server.work import Environment, Item, Summary
+from moorage.server.work_index import Environment, Item, ItemSummary
 
 _JSON_COLUMNS = {
     "work": ("id", "spec", "summary"),
@@ -154,7 +154,7 @@ class Store(StoreReader):
             *(record.start, end, encode(record)),
         )
 
-    def put_outcome(self, outcome: Summary) -> None:
+    def put_outcome(self, outcome: ItemSummary) -> None:
         self._run(
             "UPDATE work SET state = ?, end = ?, summary = ? WHERE id = ?",
             *(outcome.state, outcome.end, encode(outcome), outcome.id),

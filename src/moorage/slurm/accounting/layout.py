@@ -14,14 +14,7 @@ from moorage.files.source import Source
 from moorage.history.log import refuse_foreign_log
 from moorage.model.errors import InputError
 from moorage.model.wording import plural
-from moorage.slurm.accounting.cells import (
-    EXPORT_AGAIN,
-    KNOWN,
-    TIMES,
-    Export,
-    Row,
-    field_name,
-)
+from moorage.slurm.accounting.cells import EXPORT_AGAIN, KNOWN, TIMES, Export, Row, field_name
 from moorage.slurm.accounting.delimited import Delimited, unwrapped
 from moorage.slurm.states import OF_RUN
 

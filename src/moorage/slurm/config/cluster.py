@@ -12,7 +12,7 @@ from moorage.model.cluster import Node, Partition
 from moorage.model.resources import MIB, MILLI, UNLIMITED, Resources
 from moorage.model.wording import some
 from moorage.slurm.config import records
-from moorage.slurm.config.records import Config, Record
+from moorage.slurm.config.records import Config, ConfigRecord
 
 _COUNT = records.whole(1, limits.UNITS)
 _RANK = records.whole(0, 65_535)
@@ -21,7 +21,9 @@ _RANK = records.whole(0, 65_535)
 class SiteCluster:
     """A site's nodes and partitions. What `scontrol` printed overrides slurm.conf."""
 
-    def __init__(self, configs: Sequence[Config], settings: Record, errors: Diagnostics) -> None:
+    def __init__(
+        self, configs: Sequence[Config], settings: ConfigRecord, errors: Diagnostics
+    ) -> None:
         self._settings, self._errors = settings, errors
         self._hosts_left = limits.SET_MEMBERS
         self.counts_memory = _counts_memory(settings)
@@ -39,9 +41,11 @@ class SiteCluster:
         """The partitions beside their nodes. Others may name nodes that come from another file."""
         self.partitions = self._partitions()
 
-    def _by_name(self, entries: Iterable[tuple[Config, Record]], key: str) -> dict[str, Record]:
-        by_name: dict[str, Record] = {}
-        seen: dict[tuple[str, bool], Record] = {}
+    def _by_name(
+        self, entries: Iterable[tuple[Config, ConfigRecord]], key: str
+    ) -> dict[str, ConfigRecord]:
+        by_name: dict[str, ConfigRecord] = {}
+        seen: dict[tuple[str, bool], ConfigRecord] = {}
         for config, record in entries:
             names = self._hosts(record, key)
             origin = record[key.lower()].origin
@@ -56,7 +60,7 @@ class SiteCluster:
             by_name |= dict.fromkeys(names, record)
         return by_name
 
-    def _hosts(self, record: Record, key: str) -> list[str]:
+    def _hosts(self, record: ConfigRecord, key: str) -> list[str]:
         def expand(text: str) -> list[str]:
             hosts = HostList.parse([text])
             if hosts.size > min(limits.NODES, self._hosts_left):
@@ -74,7 +78,7 @@ class SiteCluster:
             if "FUTURE" not in record.text("State").upper():
                 yield Node(name, model.capacity, model.tags)
 
-    def _node(self, record: Record) -> Node:
+    def _node(self, record: ConfigRecord) -> Node:
         errors = self._errors
         threads = record.read("ThreadsPerCore", _COUNT, 1, errors)
         cpus = record.read("CPUTot", _COUNT, 0, errors) or self._cpus(record, threads)
@@ -89,7 +93,7 @@ class SiteCluster:
         tags = frozenset(record.words("AvailableFeatures", "Features"))
         return Node("", Resources(cpus * MILLI, memory, others), tags)
 
-    def _cpus(self, record: Record, threads: int) -> int:
+    def _cpus(self, record: ConfigRecord, threads: int) -> int:
         """Count CPUs as Slurm's read_config.c does: as the node's sockets, cores or threads."""
         cpus, boards, sockets, on_each_board, cores = (
             record.read(keys, _COUNT, 0, self._errors)
@@ -103,7 +107,7 @@ class SiteCluster:
         self.recounted += [record.text("NodeName")] if cpus else []
         return sockets * cores * threads
 
-    def _node_set(self, record: Record) -> list[str]:
+    def _node_set(self, record: ConfigRecord) -> list[str]:
         feature = record.text("Features")
         names = [name for name, node in self.nodes.items() if feature in node.tags]
         takes_all = record.text("Nodes").upper() == "ALL"
@@ -123,7 +127,7 @@ class SiteCluster:
             partitions[default] = replace(partitions[default], default=True)
         return partitions
 
-    def _members(self, record: Record) -> tuple[str, ...]:
+    def _members(self, record: ConfigRecord) -> tuple[str, ...]:
         if record.text("Nodes").upper() == "ALL":
             return tuple(self.nodes)
         listed = self._hosts(record, "Nodes")
@@ -135,7 +139,7 @@ class SiteCluster:
             self._errors.add(record["nodes"].origin, cause, remedy)
         return tuple(name for name in names if name in self.nodes or name not in self.node_records)
 
-    def _partition(self, record: Record, nodes: tuple[str, ...]) -> Partition:
+    def _partition(self, record: ConfigRecord, nodes: tuple[str, ...]) -> Partition:
         errors = self._errors
         longest = record.read("MaxTime", records.time, math.inf, errors)
         own = record.read("DefMemPerCPU", records.megabytes, 0, errors)
@@ -153,7 +157,7 @@ def _how_many(indices: str) -> int:
     return sum(map(len, array_ranges([indices])))
 
 
-def _counts_memory(settings: Record) -> bool:
+def _counts_memory(settings: ConfigRecord) -> bool:
     """True if memory is a consumable resource, as it is by default unless whole nodes are."""
     choices = [word.lower() for word in settings.words("SelectTypeParameters")]
     if any(word.endswith("_memory") for word in choices):
@@ -162,7 +166,7 @@ def _counts_memory(settings: Record) -> bool:
     return without.isdisjoint(choices) and not settings.text("SelectType").endswith("linear")
 
 
-def out_of_service(by_name: Mapping[str, Record]) -> list[str]:
+def out_of_service(by_name: Mapping[str, ConfigRecord]) -> list[str]:
     states = ("DOWN", "DRAIN", "FAIL")
     return [
         name

@@ -13,7 +13,7 @@ from moorage.model.policy import SlurmSettings
 from moorage.model.queue_policy import MINUTE, WEEK, Backfill, Multifactor, QueuePolicy, Scan
 from moorage.model.resources import CPU, MEMORY
 from moorage.slurm.config import records
-from moorage.slurm.config.records import Record, Value
+from moorage.slurm.config.records import ConfigRecord, Value
 
 MULTIFACTOR, BACKFILL, BUILTIN = "priority/multifactor", "sched/backfill", "sched/builtin"
 
@@ -48,7 +48,9 @@ _Options = dict[str, str | None]
 _OLDER_NAMES = {"max_job_bf": "bf_max_job_test", "depth_oblivious": "no_fair_tree"}
 
 
-def queue_of(settings: Record, partitions: Iterable[Record], errors: Diagnostics) -> QueuePolicy:
+def queue_of(
+    settings: ConfigRecord, partitions: Iterable[ConfigRecord], errors: Diagnostics
+) -> QueuePolicy:
     """Read the queue policy. Without multifactor every weight is 0: first come, first served."""
     scan = scan_of(settings, errors) if _backfills(settings, errors) else None
     queue = QueuePolicy(Backfill.CONSERVATIVE if scan else Backfill.NONE, scan=scan)
@@ -65,7 +67,7 @@ def has_weights(order: Multifactor) -> bool:
     return any(getattr(order, name) for name in WEIGHTS.values()) or any(order.resources.values())
 
 
-def billing_of(partition: Record, errors: Diagnostics) -> dict[str, float]:
+def billing_of(partition: ConfigRecord, errors: Diagnostics) -> dict[str, float]:
     weights, billing = partition.options("TRESBillingWeights"), {}
     for tres in weights:
         name = records.resource_of(tres)
@@ -99,7 +101,7 @@ def _plugin(text: str, known: tuple[str, ...]) -> str:
     raise BadValueError.of(text, "moorage has no model of", write_one_of(known))
 
 
-def _multifactor(settings: Record, errors: Diagnostics) -> Multifactor:
+def _multifactor(settings: ConfigRecord, errors: Diagnostics) -> Multifactor:
     flags, defaults = settings.options("PriorityFlags"), Multifactor()
     age, fair_share, job_size, partition, qos = (
         settings.read(key, _WEIGHT, 0, errors) for key in WEIGHTS
@@ -120,7 +122,7 @@ def _multifactor(settings: Record, errors: Diagnostics) -> Multifactor:
     )
 
 
-def _tres_weights(options: Record, errors: Diagnostics) -> dict[str, int]:
+def _tres_weights(options: ConfigRecord, errors: Diagnostics) -> dict[str, int]:
     """Read PriorityWeightTRES in whole points. Rounding moves one by half a point at most."""
     weights = {}
     for tres in options:
@@ -135,16 +137,16 @@ def _span(text: str) -> float:
     return min(max(records.time(text), MINUTE), limits.SECONDS)
 
 
-def _backfills(settings: Record, errors: Diagnostics) -> bool:
+def _backfills(settings: ConfigRecord, errors: Diagnostics) -> bool:
     plugin = settings.read("SchedulerType", _scheduler_plugin, BACKFILL, errors)
     return plugin == BACKFILL and not is_paused(settings)
 
 
-def is_paused(settings: Record) -> bool:
+def is_paused(settings: ConfigRecord) -> bool:
     return settings.options("SchedulerParameters").text("bf_interval") == "-1"
 
 
-def scan_of(settings: Record, errors: Diagnostics) -> Scan:
+def scan_of(settings: ConfigRecord, errors: Diagnostics) -> Scan:
     options, defaults = settings.options("SchedulerParameters"), Scan()
 
     def read(keys: str, most: int, default: float) -> int:
@@ -165,7 +167,7 @@ def lines_to_change(current: SlurmSettings, advised: QueuePolicy) -> list[tuple[
 
     `advised` must be a queue that Slurm can be set to, with times in whole minutes.
     """
-    written = Record({key.lower(): Value(key, text) for key, text in current.written.items()})
+    written = ConfigRecord({key.lower(): Value(key, text) for key, text in current.written.items()})
     new = _priority_changes(written, advised) | _backfill_changes(written, current.queue, advised)
     old = {key: f"{key}={text}" for key, text in current.written.items()}
     # Slurm refuses a key without a value, so a list that is left empty becomes a comment.
@@ -173,13 +175,13 @@ def lines_to_change(current: SlurmSettings, advised: QueuePolicy) -> list[tuple[
     return [(old.get(key), lines[key]) for key in KEYS if key in lines]
 
 
-def _priority_changes(written: Record, advised: QueuePolicy) -> dict[str, str]:
+def _priority_changes(written: ConfigRecord, advised: QueuePolicy) -> dict[str, str]:
     assert isinstance(advised.order, Multifactor)
     switched_on = written.text("PriorityType").lower().endswith("multifactor")
     if not switched_on and written.text("PriorityType") and not has_weights(advised.order):
         return {}
     # Under priority/basic the file may hold unused weights, which multifactor would activate.
-    activated = Record(written, prioritytype=Value("PriorityType", MULTIFACTOR))
+    activated = ConfigRecord(written, prioritytype=Value("PriorityType", MULTIFACTOR))
     before = queue_of(activated, (), Diagnostics())
     new = {key: text for key, text in _lines(advised).items() if text != _lines(before)[key]}
     if (flags := _edited(written, "PriorityFlags", _flags(before), _flags(advised))) is not None:
@@ -193,7 +195,7 @@ def _priority_changes(written: Record, advised: QueuePolicy) -> dict[str, str]:
 
 
 def _backfill_changes(
-    written: Record, current: QueuePolicy, advised: QueuePolicy
+    written: ConfigRecord, current: QueuePolicy, advised: QueuePolicy
 ) -> dict[str, str]:
     if not advised.backfills:
         return {"SchedulerType": BUILTIN} if current.backfills else {}
@@ -241,7 +243,7 @@ def _options(scan: Scan) -> _Options:
     return {name: f"{name}={number}" if number else None for name, number in numbers.items()}
 
 
-def _edited(written: Record, key: str, before: _Options, after: _Options) -> str | None:
+def _edited(written: ConfigRecord, key: str, before: _Options, after: _Options) -> str | None:
     """Return the list with these changes and all else in place, or None if nothing changes."""
     changes = {name: word for name, word in after.items() if word != before[name]}
     if not changes:

@@ -39,7 +39,7 @@ class Value(NamedTuple):
     origin: Origin | None = None
 
 
-class Record(dict[str, Value]):
+class ConfigRecord(dict[str, Value]):
     """The settings of the whole site, or of one node, partition, association or QOS.
 
     Its keys are in lower case, and may be looked up in any.
@@ -58,9 +58,9 @@ class Record(dict[str, Value]):
         """Split a list at its commas. Slurm only searches such text, so a stray `=` is no error."""
         return [word for part in self.text(*keys).split(",") if (word := part.strip().lstrip("="))]
 
-    def options(self, key: str) -> "Record":
+    def options(self, key: str) -> "ConfigRecord":
         """Return a list like `bf_window=60,bf_continue` as a record. A flag has the text `yes`."""
-        options, whole = Record(), self.value(key)
+        options, whole = ConfigRecord(), self.value(key)
         for word in self.words(key):
             name, _, text = word.partition("=")
             value = Value(name, text or "yes", whole.origin if whole else None)
@@ -89,17 +89,17 @@ class Config:
     source: Source
     printed: bool = False
     """True for a command's output, which tells how things are. slurm.conf tells how they began."""
-    settings: Record | None = None
-    nodes: list[Record] = field(default_factory=list)
-    node_sets: list[Record] = field(default_factory=list)
-    partitions: list[Record] = field(default_factory=list)
-    associations: list[Record] = field(default_factory=list)
-    qos: list[Record] = field(default_factory=list)
+    settings: ConfigRecord | None = None
+    nodes: list[ConfigRecord] = field(default_factory=list)
+    node_sets: list[ConfigRecord] = field(default_factory=list)
+    partitions: list[ConfigRecord] = field(default_factory=list)
+    associations: list[ConfigRecord] = field(default_factory=list)
+    qos: list[ConfigRecord] = field(default_factory=list)
     included: set[bytes] = field(default_factory=set)
     """The contents of the files that it includes."""
 
 
-def laid_over(lower: Sequence[Config], upper: Sequence[Config]) -> list[Config]:
+def overridden(lower: Sequence[Config], upper: Sequence[Config]) -> list[Config]:
     """Override the lower files: each kind of record in the upper ones replaces all of that kind.
 
     But a few lines of settings, as opposed to a whole slurm.conf, change only those settings,
@@ -120,9 +120,9 @@ def laid_over(lower: Sequence[Config], upper: Sequence[Config]) -> list[Config]:
     return [*kept, *upper]
 
 
-def _amended(partition: Record, lines: Sequence[Record]) -> Record:
+def _amended(partition: ConfigRecord, lines: Sequence[ConfigRecord]) -> ConfigRecord:
     own = (line for line in lines if line.text("PartitionName") == partition.text("PartitionName"))
-    return Record(pair for record in (partition, *own) for pair in record.items())
+    return ConfigRecord(pair for record in (partition, *own) for pair in record.items())
 
 
 def whole(least: int, most: int) -> Callable[[str], int]:

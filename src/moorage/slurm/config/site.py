@@ -1,25 +1,24 @@
 """Combines a site's files into a cluster and a policy, and says what had to be assumed.
 
 That includes the settings which bear on waits, and which the model leaves out.
+
+Reads associations and QOS: who is due what share, and who may run how much.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import itemgetter
 
-from moorage.files.diagnostics import Diagnostics, printable
+from moorage.files import limits
+from moorage.files.diagnostics import Diagnostics, printable, quoted
 from moorage.model.cluster import Node, Partition
 from moorage.model.policy import Policy, SlurmSettings
-from moorage.model.queue_policy import Multifactor, QueuePolicy
+from moorage.model.queue_policy import Accounts, Limit, Multifactor, QueuePolicy
+from moorage.model.resources import CPU, MEMORY, MIB, MILLI, UNLIMITED
 from moorage.model.wording import plural, some
 from moorage.slurm.config import records
-from moorage.slurm.config.associations import (
-    LimitReader,
-    accounts_of,
-    of_this_cluster,
-    uses_parents_share,
-)
 from moorage.slurm.config.cluster import SiteCluster, out_of_service
 from moorage.slurm.config.priority import (
     BACKFILL_OPTIONS,
@@ -29,7 +28,167 @@ from moorage.slurm.config.priority import (
     has_weights,
     queue_of,
 )
-from moorage.slurm.config.records import Config, Record
+from moorage.slurm.config.records import Config, ConfigRecord
+
+ROOT = "root"
+SHARE = ("Share", "Shares", "FairShare")
+
+_POINTS = records.whole(0, limits.SLURM_WEIGHT)
+_AS_PARENT = ("parent", "2147483647")
+
+
+def of_this_cluster(
+    rows: Sequence[ConfigRecord], name: str, errors: Diagnostics
+) -> list[ConfigRecord]:
+    """Keep the rows of the named cluster, since one database may serve several."""
+    clusters = {row.text("Cluster").lower() for row in rows} - {""}
+    if len(clusters) <= 1:
+        return list(rows)
+    if name.lower() not in clusters:
+        origin = next(iter(rows[0].values())).origin
+        cause = f"has the associations of several clusters: {some(map(quoted, sorted(clusters)))}."
+        errors.add(origin, cause, "Export one with: sacctmgr -P show assoc tree cluster=NAME")
+    return [row for row in rows if row.text("Cluster").lower() == name.lower()]
+
+
+def accounts_of(
+    associations: Sequence[ConfigRecord], qos: Sequence[ConfigRecord], errors: Diagnostics
+) -> Accounts:
+    parents = parents_of(associations)
+    accounts: dict[str, int] = {}
+    users: dict[tuple[str, str], int] = {}
+    for row in associations:
+        user, account = row.text("User"), row.text("Account")
+        shares = 1 if uses_parents_share(row) else row.read(" ".join(SHARE), _POINTS, 1, errors)
+        if user:  # With one association for each partition, the largest stands for all.
+            users[user, account] = max(shares, users.get((user, account), 0))
+        elif account != ROOT:
+            accounts[account] = shares
+    # Slurm hands the children of such an account to its parent. Their sum weighs the same.
+    below: Counter[str] = Counter()
+    for (_, account), shares in users.items():
+        below[account] += shares
+    for row in reversed(associations):
+        if (account := row.text("Account")) in accounts and not row.text("User"):
+            accounts[account] = (
+                min(below[account], limits.SLURM_WEIGHT)
+                if uses_parents_share(row)
+                else accounts[account]
+            )
+            below[parents.get(account, ROOT)] += accounts[account]
+    priorities = {row.text("Name"): row.read("Priority", _POINTS, 0, errors) for row in qos}
+    return Accounts(parents, accounts, users, priorities)
+
+
+def uses_parents_share(row: ConfigRecord) -> bool:
+    return row.text(*SHARE).lower() in _AS_PARENT
+
+
+def parents_of(associations: Sequence[ConfigRecord]) -> dict[str, str]:
+    """Return each account's parent, from ParentName or from the indentation that `tree` gives."""
+    parents: dict[str, str] = {}
+    above: list[tuple[int, str]] = []
+    for row in associations:
+        if row.text("User") or not (value := row.value("Account")):
+            continue
+        account, depth = value.text.strip(), len(value.text) - len(value.text.lstrip())
+        above = [each for each in above if each[0] < depth]
+        parent = row.text("ParentName", "ParName") or (above[-1][1] if above else ROOT)
+        if parent != ROOT:
+            parents[account] = parent
+        above.append((depth, account))
+    return parents
+
+
+class LimitReader:
+    """Reads the limits of associations and QOS, and notes those that it has to ignore."""
+
+    def __init__(self, cluster: SiteCluster, errors: Diagnostics) -> None:
+        self._cluster, self._errors = cluster, errors
+        self._widest = max((node.capacity.cpu for node in cluster.nodes.values()), default=0)
+        self.ignored: dict[str, None] = {}
+
+    def of_associations(self, rows: Sequence[ConfigRecord]) -> Iterator[Limit]:
+        """Yield the limits. An account's MaxJobs is per user, and sacctmgr repeats it for each."""
+        for row in rows:
+            user, account = row.text("User") or None, row.text("Account")
+            scope = Limit(
+                user=user,
+                account=None if account == ROOT and not user else account,
+                partition=row.text("Partition") or None,
+                each_user=False,
+            )
+            yield from self._limit(scope, row, "GrpJobs", "GrpTRES")
+            yield from self._limit(scope, row, "MaxJobs") if user else ()
+
+    def of_qos(self, rows: Sequence[ConfigRecord], accounts: Accounts) -> Iterator[Limit]:
+        """Yield the limits. A QOS binds the jobs that request it, and partitions that name it."""
+        leaves = sorted(accounts.account_shares.keys() - accounts.parents.values())
+        for row in rows:
+            name, partitions = row.text("Name"), self._cluster.partition_records.items()
+            bound = [Limit(partition=p) for p, r in partitions if r.text("QOS").lower() == name]
+            relative = "relative" in row.options("Flags")
+            # A relative QOS that a partition names is that partition's alone.
+            for scope in bound if relative and bound else (Limit(qos=name), *bound):
+                shared = replace(scope, each_user=False)
+                yield from self._limit(scope, row, "MaxJobsPU", "MaxTRESPU")
+                yield from self._limit(shared, row, "GrpJobs", "GrpTRES")
+                if value := row.value("MaxJobsPA", "MaxTRESPA"):
+                    self.ignored |= {} if leaves else {value.key: None}
+                    for limit in self._limit(shared, row, "MaxJobsPA", "MaxTRESPA"):
+                        yield from (replace(limit, account=account) for account in leaves)
+
+    def _limit(self, scope: Limit, row: ConfigRecord, jobs: str, tres: str = "") -> Iterator[Limit]:
+        running = row.read(jobs, records.whole(0, limits.SLURM_WEIGHT), None, self._errors)
+        amounts = row.options(tres)
+        if "relative" in row.options("Flags"):
+            amounts = self._absolute(amounts, tres, scope.partition)
+        resources = self._resources(amounts, tres)
+        if running is not None or resources:
+            yield replace(scope, running=running, resources=resources)
+
+    def _absolute(self, percentages: ConfigRecord, key: str, partition: str | None) -> ConfigRecord:
+        """Convert the limits of a QOS with the flag Relative, which are percentages of the cluster.
+
+        For a partition's QOS they are of that partition. Slurm rounds them down.
+        """
+        nodes = list(self._cluster.nodes.values())
+        if own := self._cluster.partitions.get(partition or ""):
+            nodes = [self._cluster.nodes[name] for name in own.nodes if name in self._cluster.nodes]
+        amounts = ConfigRecord()
+        for tres, value in percentages.items():
+            name = records.resource_of(tres)
+            total = sum(node.capacity[name] for node in nodes) if name else len(nodes) * MILLI
+            if not 0 < total < UNLIMITED:
+                self.ignored[f"a relative {key} of {tres}"] = None
+                continue
+            # sacctmgr prints a percentage of memory as so many megabytes.
+            parse, unit = (_total_memory, MIB) if name == MEMORY else (records.thousandths, MILLI)
+            percent = min(percentages.read(tres, parse, 0, self._errors) // unit, 100)
+            amounts[tres] = value._replace(text=str(total // unit * percent // 100))
+        return amounts
+
+    def _resources(self, amounts: ConfigRecord, key: str) -> dict[str, int]:
+        found: dict[str, int] = {}
+        for tres in amounts:
+            name = records.resource_of(tres)
+            if name == MEMORY:
+                found[name] = amounts.read(tres, _total_memory, 0, self._errors)
+            elif name:
+                most = amounts.read(tres, records.thousandths, 0, self._errors)
+                found[name] = min(most, found.get(name, most))
+            elif tres == "node" and self._widest:  # No more cores than so many nodes can have.
+                most = amounts.read(tres, records.thousandths, 0, self._errors) // MILLI
+                found[CPU] = min(most * self._widest, found.get(CPU, UNLIMITED))
+            else:
+                self.ignored[f"{key} of {tres}"] = None
+        return found
+
+
+def _total_memory(text: str) -> int:
+    number, power = records.scaled(text)
+    return min(max(round(number * 1024 ** (power or 2)), 0), UNLIMITED)
+
 
 _OFF = ("0", "no", "none", "off", "flat", "default", "cluster", *records.ENDLESS)
 
@@ -66,7 +225,7 @@ def site_of(configs: Sequence[Config], errors: Diagnostics) -> Site:
     # `*.conf` matches both slurm.conf and the files that it includes.
     configs = [c for c in configs if not any(c.source.data in other.included for other in configs)]
     has_settings = any(config.settings is not None for config in configs)
-    settings = Record(pair for config in configs for pair in (config.settings or {}).items())
+    settings = ConfigRecord(pair for config in configs for pair in (config.settings or {}).items())
     name = settings.text("ClusterName")
     cluster = SiteCluster(configs, settings, errors)
     associations = of_this_cluster([r for c in configs for r in c.associations], name, errors)
@@ -120,12 +279,15 @@ def _about_types(cluster: SiteCluster) -> Iterator[str]:
             )
 
 
-def _enforces_limits(settings: Record) -> bool:
+def _enforces_limits(settings: ConfigRecord) -> bool:
     return not {"limits", "safe", "all"}.isdisjoint(settings.options("AccountingStorageEnforce"))
 
 
 def _about_priority(
-    settings: Record, queue: QueuePolicy, associations: Sequence[Record], qos: Sequence[Record]
+    settings: ConfigRecord,
+    queue: QueuePolicy,
+    associations: Sequence[ConfigRecord],
+    qos: Sequence[ConfigRecord],
 ) -> Iterator[str]:
     assert isinstance(queue.order, Multifactor)
     if has_weights(queue.order) and not settings.text("PriorityType"):
@@ -146,16 +308,18 @@ def _about_priority(
         yield "Every QOS has the same priority. Add the output of `sacctmgr -P show qos`."
 
 
-def _weights_set(settings: Record) -> list[str]:
+def _weights_set(settings: ConfigRecord) -> list[str]:
     return [key for key in WEIGHTS if settings.text(key).strip("0")]
 
 
-def _shows_its_parent(row: Record) -> bool:
+def _shows_its_parent(row: ConfigRecord) -> bool:
     account = row.value("Account")
     return bool(row.value("ParentName", "ParName") or (account and account.text.startswith(" ")))
 
 
-def _about_limits(settings: Record, known: bool, exported: bool, any_set: bool) -> Iterator[str]:
+def _about_limits(
+    settings: ConfigRecord, known: bool, exported: bool, any_set: bool
+) -> Iterator[str]:
     if _enforces_limits(settings) and not exported:
         yield "Slurm enforces limits of associations and QOS, but none are given, so none apply."
     elif any_set and not known:
@@ -164,7 +328,7 @@ def _about_limits(settings: Record, known: bool, exported: bool, any_set: bool) 
         yield "AccountingStorageEnforce does not have limits, so those that are given do not apply."
 
 
-def _ignored_settings(settings: Record, cluster: SiteCluster) -> Iterator[str]:
+def _ignored_settings(settings: ConfigRecord, cluster: SiteCluster) -> Iterator[str]:
     partitions = list(cluster.partition_records.values())
     yield from _in_use([settings], _IGNORED_SITE_KEYS)
     yield from _others(settings.options("SchedulerParameters"), BACKFILL_OPTIONS)
@@ -189,7 +353,7 @@ def _ignored_settings(settings: Record, cluster: SiteCluster) -> Iterator[str]:
 
 
 def _ignored_account_settings(
-    associations: Sequence[Record], qos: Sequence[Record], *, enforced: bool
+    associations: Sequence[ConfigRecord], qos: Sequence[ConfigRecord], *, enforced: bool
 ) -> Iterator[str]:
     if any(uses_parents_share(row) and row.text("User") for row in associations):
         yield "a user's Fairshare=parent"
@@ -204,7 +368,7 @@ def _ignored_account_settings(
         yield from _in_use([*associations, *qos], _IGNORED_LIMITS)
 
 
-def _in_use(rows: Iterable[Record], keys: str) -> Iterator[str]:
+def _in_use(rows: Iterable[ConfigRecord], keys: str) -> Iterator[str]:
     """Yield the keys that are switched on. `preempt/none`, `0 sec` and their like mean off."""
     rows = list(rows)
     for key in keys.split():
@@ -213,10 +377,10 @@ def _in_use(rows: Iterable[Record], keys: str) -> Iterator[str]:
             yield key
 
 
-def _unlogged_tres(rows: Iterable[Record], key: str) -> Iterator[str]:
+def _unlogged_tres(rows: Iterable[ConfigRecord], key: str) -> Iterator[str]:
     weights = (value.key for record in rows for value in record.options(key).values())
     return (f"{key} of {tres}" for tres in weights if not records.resource_of(tres))
 
 
-def _others(options: Record, known: Sequence[str]) -> Iterator[str]:
+def _others(options: ConfigRecord, known: Sequence[str]) -> Iterator[str]:
     return (value.key for name, value in options.items() if name not in known)

@@ -10,7 +10,7 @@ from moorage.files.diagnostics import Diagnostics, quoted, suggestion
 from moorage.files.source import Source, read_source
 from moorage.model.errors import InputError, Origin
 from moorage.slurm.config.priority import KEYS
-from moorage.slurm.config.records import Config, Record, Value
+from moorage.slurm.config.records import Config, ConfigRecord, Value
 
 _COMMENT = re.compile(r"(?<!\\)#.*", re.DOTALL)
 _INCLUDE = re.compile(r'include\s+"?([^="]+?)"?', re.IGNORECASE)
@@ -81,7 +81,7 @@ def read_config(source: Source, errors: Diagnostics, warnings: Diagnostics) -> C
         return Config(source)
     if _BEGINS_AS_CONF.match(opening) and _KEY_OF_CONF.search(opening):
         config = _read_conf(source, errors)
-        _check_spelling(config.settings or Record(), warnings)
+        _check_spelling(config.settings or ConfigRecord(), warnings)
         return config
     _refuse_other_output(source)
     return _read_sacctmgr(source, errors)
@@ -100,7 +100,7 @@ def _companion(opening: bytes) -> str | None:
     return next((name for name, pattern in patterns if re.search(pattern, bare)), None)
 
 
-def _check_spelling(settings: Record, warnings: Diagnostics) -> None:
+def _check_spelling(settings: ConfigRecord, warnings: Diagnostics) -> None:
     """Warn of misspelled keys. Slurm has hundreds, so only those like the queue's are judged."""
     known = (*KEYS, *_OTHER_KEYS.split())
     for key in settings.keys() - map(str.lower, known):
@@ -118,8 +118,8 @@ def _read_conf(source: Source, errors: Diagnostics) -> Config:
 class _ConfReader:
     def __init__(self, source: Source, errors: Diagnostics) -> None:
         self._errors = errors
-        self._settings = Record()
-        self._defaults = {"nodename": Record(), "partitionname": Record()}
+        self._settings = ConfigRecord()
+        self._defaults = {"nodename": ConfigRecord(), "partitionname": ConfigRecord()}
         self._included = 0
         self.config = Config(source, settings=self._settings)
 
@@ -130,10 +130,10 @@ class _ConfReader:
             elif record := self._pairs(line, origin):
                 self._add(record)
 
-    def _add(self, record: Record) -> None:
+    def _add(self, record: ConfigRecord) -> None:
         kind = next(iter(record))
         if kind in self._defaults:
-            whole = Record({**self._defaults[kind], **record})
+            whole = ConfigRecord({**self._defaults[kind], **record})
             if record.text(kind).upper() == "DEFAULT":
                 self._defaults[kind] = whole
             else:
@@ -143,8 +143,8 @@ class _ConfReader:
         elif kind not in _OTHER_LINES:
             self._settings.update(record)
 
-    def _pairs(self, line: str, origin: Origin) -> Record | None:
-        record, position = Record(), 0
+    def _pairs(self, line: str, origin: Origin) -> ConfigRecord | None:
+        record, position = ConfigRecord(), 0
         while pair := _PAIR.match(line, position):
             key = _OLDER_NAMES.get(pair[1].lower(), pair[1].lower())
             record[key] = Value(pair[1], (pair[2] or "").strip('"'), origin)
@@ -210,14 +210,14 @@ def _refuse_other_output(source: Source) -> None:
 
 def read_scontrol(source: Source) -> Config:
     """Parse the output of `show config`, `show nodes` and `show partitions`, alone or together."""
-    config, record = Config(source, printed=True), Record()
+    config, record = Config(source, printed=True), ConfigRecord()
     for number, line in enumerate(source.lines(), start=1):
         if setting := _SETTING.match(line):
-            config.settings = config.settings or Record()
+            config.settings = config.settings or ConfigRecord()
             config.settings[setting[1].lower()] = Value(setting[1], setting[2], source.at(number))
             continue
         if begun := _RECORD.match(line):
-            record = Record()
+            record = ConfigRecord()
             (config.nodes if begun[1] else config.partitions).append(record)
         # Free text, such as a node's Reason, comes last and may look like a key.
         for key, text in _SCONTROL_PAIR.findall(line):
@@ -259,7 +259,7 @@ def _table_of(line: str) -> str | None:
     return "qos" if "name" in words and words & (_QOS_COLUMNS | _LIMIT_COLUMNS) else None
 
 
-def _rows(source: Source, first: int, delimiter: str, errors: Diagnostics) -> list[Record]:
+def _rows(source: Source, first: int, delimiter: str, errors: Diagnostics) -> list[ConfigRecord]:
     header: list[str] = []
     rows = []
     for number, line in enumerate(source.lines(), start=1):
@@ -273,7 +273,7 @@ def _rows(source: Source, first: int, delimiter: str, errors: Diagnostics) -> li
             header = ["".join(cell.split()) for cell in cells]
         elif len(cells) == len(header):
             values = (Value(*pair, origin) for pair in zip(header, cells, strict=True))
-            rows.append(Record({value.key.lower(): value for value in values}))
+            rows.append(ConfigRecord({value.key.lower(): value for value in values}))
         else:
             cause = f"has {len(cells)} fields, and the header has {len(header)}."
             errors.add(origin, cause, "Give each output of sacctmgr -P a file of its own.")

@@ -25,16 +25,22 @@ from moorage.model.policy import Policy
 from moorage.model.resources import MILLI, UNLIMITED
 from moorage.model.wording import duration, some
 from moorage.model.work import Service, TaskSpec, Work
-from moorage.model.workload import Workload, runnables_of, steps_of, stray_images, with_steps
+from moorage.model.workload import (
+    Workload,
+    runnables_of,
+    stray_images,
+    task_specs_of,
+    with_task_specs,
+)
 from moorage.placement.local_search.placer import place
 from moorage.placement.problem import PlacementProblem
-from moorage.planning.feasibility import rehearse
+from moorage.planning.feasibility import check_feasibility
 from moorage.scheduler.actions import PlanWorkflows
 from moorage.search.budget import short_budget
 from moorage.slurm.commands import NodeUse, SlurmError, call, open_nodes, require
 from moorage.slurm.config import records as values
 from moorage.slurm.config.cluster import SiteCluster
-from moorage.slurm.config.records import Record
+from moorage.slurm.config.records import ConfigRecord
 from moorage.slurm.config.syntax import read_scontrol
 from moorage.slurm.engine.engine import RunSettings, SlurmEngine
 from moorage.slurm.engine.sbatch import SbatchOptions, rounded
@@ -97,7 +103,7 @@ class SlurmBackend(Backend):
     def admit(self, workload: Workload) -> Workload:
         refuse_rings(workload, "slurm")
         default = self._live.partition
-        workload = with_steps(
+        workload = with_task_specs(
             workload,
             lambda s: replace(s, partition=s.partition or default, request=rounded(s.request)),
         )
@@ -169,7 +175,7 @@ class SlurmBackend(Backend):
             if work.user != own_name():
                 cause = f'"{work.name}" names another user, but Slurm runs it as its submitter.'
                 yield Diagnostic(work.origin, cause, "Leave out user.")
-        for what, step, origin in steps_of(workload):
+        for what, step, origin in task_specs_of(workload):
             for cause, remedy in self._faults(step):
                 yield Diagnostic(origin, f"{what} {cause}.", remedy)
 
@@ -207,7 +213,7 @@ def _planned_starts(run: RunContext) -> dict[str, float]:
     """Plan the workflows with known runtimes on the empty cluster, and return their starts."""
     timed = [w for w in run.workload.workflows if all(task.is_timed for task in w.tasks)]
     workload = replace(run.workload, services=(), jobs=(), workflows=tuple(timed))
-    problem = rehearse(workload, run.cluster, {}, frozenset(), run.objective).problem
+    problem = check_feasibility(workload, run.cluster, {}, frozenset(), run.objective).problem
     if problem is None:
         return {}
     horizon = max(task.step.runtime or 0.0 for workflow in timed for task in workflow.tasks)
@@ -242,7 +248,7 @@ def _with_whole_nodes(workload: Workload, partition: str, exclusive: Collection[
         )
         for service in workload.services
     )
-    return replace(with_steps(workload, tagged), services=tuple(services))
+    return replace(with_task_specs(workload, tagged), services=tuple(services))
 
 
 def _with_services_confined(workload: Workload, partition: str, *, whole_nodes: bool) -> Workload:
@@ -259,7 +265,9 @@ def _with_services_confined(workload: Workload, partition: str, *, whole_nodes: 
         usable = idle | chosen
     nodes = (replace(n, tags=n.tags | {_OPEN}) if n.name in usable else n for n in cluster.nodes)
     wording = f"a node that is up in partition {partition}" if partition else "a node that is up"
-    rule = Constraint(((Cardinality(Tags([_OPEN]), min=1),),), lasting=False, wording=wording)
+    rule = Constraint(
+        ((Cardinality(Tags([_OPEN]), min=1),),), enforced_while_running=False, wording=wording
+    )
     return replace(
         workload,
         cluster=replace(cluster, nodes=tuple(nodes)),
@@ -297,9 +305,9 @@ def _without_effect(workload: Workload) -> Iterator[str]:
     processes = (runnable.process for _, runnable, _ in runnables_of(workload))
     if any(process and process.most_processes for process in processes):
         yield "the limit on processes is not enforced on Slurm."
-    if any(step.preemptible for _, step, _ in steps_of(workload)):
+    if any(step.preemptible for _, step, _ in task_specs_of(workload)):
         yield "preemptible has no effect on Slurm, where the QOS and the partition decide that."
-    if workload.services and any(step.tags - _OWN_TAGS for _, step, _ in steps_of(workload)):
+    if workload.services and any(step.tags - _OWN_TAGS for _, step, _ in task_specs_of(workload)):
         yield "Slurm chooses the nodes of jobs and tasks, so no constraint sees their tags."
 
 
@@ -310,7 +318,7 @@ def _read_cluster(partition: str = "") -> _LiveCluster:
         read_scontrol(Source("scontrol show", Path("/"), printed.encode())),
         Diagnostics(),
     )
-    settings = config.settings or Record()
+    settings = config.settings or ConfigRecord()
     site = SiteCluster([config], settings, errors)
     size = settings.read("MaxArraySize", _SIZE, 1001, errors)
     size = min(
@@ -332,7 +340,7 @@ def _read_cluster(partition: str = "") -> _LiveCluster:
     return _LiveCluster(cluster, default, size, threads, exclusive)
 
 
-def _is_exclusive(partition: Record, settings: Record) -> bool:
+def _is_exclusive(partition: ConfigRecord, settings: ConfigRecord) -> bool:
     """Return whether a partition gives every job whole nodes.
 
     Slurm 26.05 prints `Exclusive`, where earlier releases have the other two keys.
@@ -346,7 +354,7 @@ def _is_exclusive(partition: Record, settings: Record) -> bool:
     )
 
 
-def _threads(node: Record, errors: Diagnostics) -> int:
+def _threads(node: ConfigRecord, errors: Diagnostics) -> int:
     """Return a node's CPUs per core. That is not ThreadsPerCore, as a site may count only cores."""
     cpus, sockets, cores = (node.read(key, _SIZE, 0, errors) for key in _LAYOUT)
     return max(cpus // (sockets * cores), 1) if sockets and cores else 1

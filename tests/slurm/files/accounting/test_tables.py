@@ -189,7 +189,7 @@ def test_damage_gives_a_log_or_a_complaint(read, seed):
     try:
         log = read(bytes(content)).log
     except InputError as error:
-        assert all(each.origin.file == "a" for each in error.complaints)  # noqa: PT017
+        assert all(each.origin.file == "a" for each in error.diagnostics)  # noqa: PT017
     else:
         assert ((log.submit <= log.start) & (log.start <= log.end) & (log.count > 0)).all()
 

@@ -84,7 +84,7 @@ class LaneRegistry:
     def lane_of(self, shape: int, step: TaskSpec, owner: Owner) -> int:
         """Return the lane for the jobs of this shape and owner."""
         key = self._key_of(owner, step.partition) if self.depends_on_owners else _LaneKey(_ROOT, 0)
-        if yields(step, self._policy):
+        if gives_way(step, self._policy):
             key = _LaneKey(key.assoc, 0, is_preemptible=True)
         lane = self._lanes.get((shape, key))
         if lane is None:
@@ -225,7 +225,7 @@ def is_divided(cluster: Cluster) -> bool:
     return sizes not in ([], [len(cluster.nodes)])
 
 
-def yields(step: TaskSpec, policy: Policy) -> bool:
+def gives_way(step: TaskSpec, policy: Policy) -> bool:
     """Return whether the job gives way to other work, and so counts under no limit."""
     return policy.preemption and step.preemptible
 

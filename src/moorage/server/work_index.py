@@ -56,7 +56,7 @@ class Environment:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Summary:
+class ItemSummary:
     """The current state of an item, or its outcome once it has ended."""
 
     id: int
@@ -95,7 +95,7 @@ class Item:
     released: float | None = None
     cancelled: str | None = None
     """The reason, once it has been cancelled."""
-    outcome: Summary | None = None
+    outcome: ItemSummary | None = None
     max_priority: int = 0
     """The highest priority that its owner may give it: the operator's last one, or else 0."""
 
@@ -204,7 +204,7 @@ class WorkIndex:
     def unfinished_parts(self, user: str | None = None) -> int:
         return sum(count for (whose, _), count in self.parts.items() if user in (None, whose))
 
-    def summary(self, item: Item) -> Summary:
+    def summary(self, item: Item) -> ItemSummary:
         if item.outcome:
             return item.outcome
         progress = self._progress.get(item.id) or _Progress()
@@ -213,7 +213,7 @@ class WorkIndex:
         nodes = (node for each in begun for node, _ in each.attempt.shares)
         starts = (progress.start, *(each.start for each in begun))
         parts = (*self._open_parts(item), *progress.done.items())
-        return Summary(
+        return ItemSummary(
             id=item.id,
             name=item.name,
             kind=item.kind,
@@ -229,7 +229,7 @@ class WorkIndex:
             lost_output=progress.lost_output,
         )
 
-    def outcome(self, item: Item, finished: WorkFinished, now: float) -> Summary:
+    def outcome(self, item: Item, finished: WorkFinished, now: float) -> ItemSummary:
         progress = self._progress.get(item.id) or _Progress()
         rest = Counter({finished.state: size_of(item.work) - progress.done.total()})
         return replace(

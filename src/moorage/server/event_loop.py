@@ -15,7 +15,7 @@ from moorage.server.core import Core, Setup
 from moorage.server.disk_space import remove_expired
 from moorage.server.errors import StoreError
 from moorage.server.store.store import Store
-from moorage.server.work import Summary
+from moorage.server.work_index import ItemSummary
 from moorage.server.workers import Solvers
 
 _CLEANUP_INTERVAL = 3600.0
@@ -85,7 +85,7 @@ class Driver:
         with suppress(Exception):
             self.core.restore()
 
-    def _after_turn(self, outcomes: Sequence[Summary]) -> None:
+    def _after_turn(self, outcomes: Sequence[ItemSummary]) -> None:
         if outcomes:
             self._erasure_due.set()
         if (retention := self.core.policies.policy.log_retention) != self._log_retention:

@@ -1,31 +1,37 @@
-"""Gets the history for `score` and `advise` from files, from the server or from Slurm.
+"""The command `moorage score`.
+
+The command `moorage advise`.
+
+Gets the history for `score` and `advise` from files, from the server or from Slurm.
 
 `serve --on slurm` gets Slurm's settings in the same way.
 """
 
+import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from moorage.cli import inputs
-from moorage.cli.exit_status import tell
+from cyclopts import Parameter
+
+from moorage.cli import inputs, options
+from moorage.cli.exit_status import Status, tell
 from moorage.cli.outputs import Outputs
 from moorage.files.diagnostics import quoted
 from moorage.files.quantities import Bound, bound_of
-from moorage.loading.merge import load
+from moorage.loading.readers import load
 from moorage.model.advice import Advice
 from moorage.model.errors import InputError
 from moorage.model.policy import with_preset
 from moorage.model.wording import duration
 from moorage.model.workload import Workload
 from moorage.slurm.commands import NoAccountingError, SlurmError, require
-from moorage.slurm.config_diff import checked_diff
-from moorage.slurm.export import SiteExport
+from moorage.slurm.export import SiteExport, checked_diff
 
 if TYPE_CHECKING:
     from moorage.model.history import History
@@ -220,3 +226,152 @@ def _files_or_history(
                     raise InputError.of("No work ran on the server in that period.")
                 raise InputError.of("The server has no history yet.", "Ask once work has started.")
         yield [str(path) for path in paths], client.get("/v1/server").get("history_since")
+
+
+def score(
+    *files: options.HistoryFile,
+    json: options.Json = False,
+    report: options.Report = None,
+    nodes: options.Nodes = None,
+    columns: options.Columns = None,
+    window: options.Window = None,
+    patience: options.Patience = None,
+    home: options.Home = None,
+    on: options.HistoryOn = None,
+    since: options.Since = None,
+    until: options.Until = None,
+) -> Status:
+    """Score a job log or a history as it was recorded. With no file, score the server's."""
+    from moorage.api import score as scoring
+    from moorage.cli import inputs
+    from moorage.cli.outputs import Outputs, title_of
+
+    outputs = Outputs(json, report)
+    length, half = inputs.seconds("--window", window), inputs.seconds("--patience", patience)
+    source = HistorySource(files, home, on, since, until)
+    with source.paths() as paths:
+        workload = source.dated(inputs.read(paths, outputs, nodes, columns=columns))
+    first = source.since_for(workload)
+    outcome = scoring.score(workload, window=length, patience=half, since=first, until=until)
+    outputs.deliver(outcome, title_of("Score", ["the cluster"] if on else files), details=True)
+    return Status.DONE
+
+
+Goal = Annotated[
+    Literal["efficiency", "slowdown", "wait"],
+    Parameter(
+        name="--for",
+        help="What to improve: `efficiency` (the score), `slowdown` (the mean bounded slowdown) or "
+        "`wait` (the mean wait).",
+        show_choices=False,
+    ),
+]
+Margin = Annotated[
+    str, Parameter(help="How much the longest wait, and the mean wait of wide jobs, may grow.")
+]
+Output = Annotated[
+    options.PathFlag, Parameter(help="Write the advised policy to this workload file.")
+]
+SearchTime = Annotated[str, Parameter(help="The longest that the search and its test may take.")]
+Steps = Annotated[
+    int | None,
+    Parameter(
+        help="Try this many policies in place of a time, so that the same seed gives the same "
+        "answer."
+    ),
+]
+
+
+def advise(
+    *files: options.HistoryFile,
+    goal: Goal = "efficiency",
+    margin: Margin = "25%",
+    output: Output = None,
+    json: options.Json = False,
+    report: options.Report = None,
+    nodes: options.Nodes = None,
+    policy: options.Policy = None,
+    columns: options.Columns = None,
+    search_time: SearchTime = "40s",
+    steps: Steps = None,
+    seed: options.Seed = 0,
+    home: options.Home = None,
+    on: options.HistoryOn = None,
+    since: options.Since = None,
+    until: options.Until = None,
+) -> Status:
+    """Recommend a queue policy, or lines of slurm.conf, for a job log or for the server."""
+    from moorage.api import advise as advising
+    from moorage.cli import inputs
+    from moorage.cli.outputs import Outputs, title_of, write
+    from moorage.report.advice import show_advice
+    from moorage.report.html.pages import advice_page
+    from moorage.spec.writing import policy_file
+
+    outputs = Outputs(json, report, output=output)
+    share, seconds = _share(margin), inputs.search_seconds(search_time)
+    source = HistorySource(files, home, on, since, until)
+    with source.paths(to_replay=True) as paths:
+        workload = source.dated(inputs.read(paths, outputs, nodes, policy, columns))
+    inputs.note_missing_nodes(workload)
+    with _progress() as progress:
+        advice = advising.advise(
+            workload,
+            goal=goal,
+            margin=share,
+            search_time=seconds,
+            steps=steps,
+            seed=seed,
+            since=source.since_for(workload),
+            until=until,
+            progress=progress,
+        )
+    advice = source.completed(advice)
+    if output:
+        advised = replace(workload.policy, queue=advice.held_out.advised.queue)
+        write(output, policy_file(advised, f"From moorage advise --for {goal}.\n{advice.reason}"))
+    title = title_of("Advice", ["the cluster"] if on else files).replace(" of ", " on ", 1)
+    outputs.hand_over(
+        advice,
+        page=lambda: advice_page(advice, title=title),
+        show=lambda screen: show_advice(advice, screen, title=title),
+    )
+    return Status.DONE
+
+
+def _share(margin: str) -> float:
+    """Parse a percentage. A bare number is refused, since 1 could mean 1% or 100%."""
+    from moorage.files.diagnostics import BadValueError, quoted
+    from moorage.files.quantities import weight
+
+    try:
+        share = weight(margin.strip().removesuffix("%").strip(), zero=True) / 100
+    except BadValueError:
+        share = None
+    if share is None or (share and "%" not in margin):
+        raise InputError.of(
+            f"--margin is {quoted(margin)}, which is not a percentage.", "Write it as in 25%."
+        )
+    return share
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    """Show progress as one changing line in a terminal, and elsewhere as a line for each stage."""
+    if not sys.stderr.isatty():
+        told: set[str] = set()
+
+        def tell_once(doing: str) -> None:
+            if (stage := doing.partition(":")[0]) not in told:
+                told.add(stage)
+                tell(f"{stage}.")
+
+        yield tell_once
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns = (SpinnerColumn(), TimeElapsedColumn(), "{task.description}")
+    with Progress(*columns, console=Console(stderr=True), transient=True) as line:
+        task = line.add_task("Starting")
+        yield lambda doing: line.update(task, description=doing)

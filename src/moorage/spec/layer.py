@@ -9,7 +9,7 @@ from moorage.model.work import Workflow
 
 
 @dataclass(frozen=True, kw_only=True)
-class Part:
+class ImportedPart:
     """What an importer read from another program's file, to be merged with the workload files."""
 
     nodes: tuple[Node, ...] = ()
@@ -29,6 +29,6 @@ class Layer:
     """Files that are merged as equals. Those of `--versus` are a second layer, on top."""
 
     workload_files: list[Source] = field(default_factory=list)
-    parts: list[tuple[Source, Part]] = field(default_factory=list)
+    parts: list[tuple[Source, ImportedPart]] = field(default_factory=list)
     preset: str | None = None
     """A preset that replaces the queue of this layer and those below it."""
