@@ -6,8 +6,9 @@ import pytest
 
 from builders import cluster, container, job, node, rule, service
 from moorage.model import service_reasons as why
+from moorage.model.attempt import State
 from moorage.model.work import Process
-from moorage.scheduler.events import Held, Released
+from moorage.scheduler.events import Cancelled, Ended, Held, Released
 from service_scenario import ServiceScenario
 
 APART = rule("web", max=0)
@@ -165,3 +166,21 @@ def test_a_replica_moves_where_those_that_need_it_still_have_it():
     s.launch(service("app", rule("ssd", min=1), rule("db", min=1, scope="rack")))
     s.drain("n1")
     assert s.nodes("db") == ["n2"]
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_a_predecessor_that_crashes_restarts_only_once_its_abandoned_successor_has_ended(cancelled):
+    s = ServiceScenario(cluster(1))
+    s.launch(web("v1", count=1))
+    s.revise(web("v2", count=1, probed=True))
+    old, new = s.running
+    s.tell(s.revised(web("v1", count=1)))
+    s.tell(Ended(old, State.FAILED, 1))
+    s.now += 5
+    s.tell()
+    assert (list(s.running), list(s.stopping)) == ([new], [new])
+    if cancelled:
+        s.tell(Cancelled("web"))
+    s.confirm()
+    s.wait(10)
+    assert s.revisions("web") == ([] if cancelled else [2])

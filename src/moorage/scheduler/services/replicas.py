@@ -190,6 +190,8 @@ class Overlap:
     """True once the engine has been asked what the predecessor holds."""
     exclusive: bool | None = None
     """The engine's answer: whether the predecessor holds a port, a lock or the like."""
+    restart_is_due: bool = False
+    """True if the predecessor has ended, and starts again once the successor has been removed."""
 
     @property
     def is_decided(self) -> bool:

@@ -127,7 +127,11 @@ class Supervisor:
     # Starting and stopping replicas.
 
     def start(self, replica: Replica, cause: AnyReason, eligible: float | None = None) -> None:
-        now = self._outbox.now
+        """Start an attempt. A predecessor waits until its successor is out of the way."""
+        now, overlap = self._outbox.now, replica.deployment.overlap
+        if overlap and overlap.predecessor is replica:
+            overlap.restart_is_due = True
+            return
         eligible = now if eligible is None else eligible
         self._move(replica, ReplicaState.STARTING, cause)
         attempt = replica.begin_attempt(self._outbox.attempt_id(), eligible, now)
@@ -408,6 +412,8 @@ class Supervisor:
             deployment.overlap = None
             if replica is overlap.predecessor:
                 self._take_over(overlap.successor)
+            elif overlap.restart_is_due and not deployment.ending:
+                self._restart_now([overlap.predecessor])
 
     def _take_over(self, successor: Replica) -> None:
         """Judge a successor anew, since its predecessor may have caused its state so far."""
