@@ -88,7 +88,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         advice = "Internal error. Set MOORAGE_DEBUG=1 for a traceback."
         return _fail(f"{type(error).__name__}: {error}\n{advice}", Status.INTERNAL_ERROR)
-    return int(status or Status.DONE)
+    return int(status or Status.DONE)  # A command that can only succeed returns None.
 
 
 def _message_of(error: CycloptsError) -> str:

@@ -61,11 +61,7 @@ def cancel(*references: Work, json: options.Json = False, home: options.Home = N
         elif item["state"] == "cancelled":
             screen.line(f"Cancelled {label(item)}.")
         else:
-            screen.line(
-                f"Too late: {label(item)} has ended, as ",
-                queue_phrases.state(item),
-                ".",
-            )
+            screen.line(f"Too late: {label(item)} has ended, as ", queue_phrases.state(item), ".")
 
     return _change(references, "cancel", {}, json, home, show)
 
@@ -117,7 +113,7 @@ def scale(
 
 def drain(
     *nodes: Nodes, undo: Undo = False, json: options.Json = False, home: options.Home = None
-) -> Status:
+) -> None:
     """Close nodes to new work. Jobs there run to their end, and services move away."""
     client = client_for(home)
     answer = client.post(
@@ -128,7 +124,6 @@ def drain(
         queue_terminal.show_drained(screen, answer["drained"], client.get("/v1/nodes")["nodes"])
 
     present(answer, json, show)
-    return Status.DONE
 
 
 def _change(
@@ -166,11 +161,10 @@ policy = App(name="policy", help="Show the server's policy, change it, or roll i
 
 @policy.default
 @policy.command(sort_key=0)
-def show(*, json: options.Json = False, home: options.Home = None) -> Status:
+def show(*, json: options.Json = False, home: options.Home = None) -> None:
     """Show the policy in force, and its latest versions."""
     answer = client_for(home).get("/v1/policy")
     present(answer, json, lambda screen: queue_terminal.show_policy(screen, answer))
-    return Status.DONE
 
 
 @policy.command(name="set", sort_key=1)
@@ -180,7 +174,7 @@ def set_(
     reason: Reason = "",
     json: options.Json = False,
     home: options.Home = None,
-) -> Status:
+) -> None:
     """Override the policy in force with files or a preset. The change applies at once."""
     from moorage.model.policy import PRESETS
 
@@ -192,7 +186,7 @@ def set_(
     body: Json = {"files": sent_files(files), "reason": reason}
     if preset is not None:
         body["preset"] = preset
-    return _changed(client_for(home).post("/v1/policy", body), json)
+    _changed(client_for(home).post("/v1/policy", body), json)
 
 
 @policy.command(sort_key=2)
@@ -202,19 +196,19 @@ def rollback(
     *,
     json: options.Json = False,
     home: options.Home = None,
-) -> Status:
+) -> None:
     """Go back to an earlier version of the policy."""
     body = {} if to is None else {"version": to}
-    return _changed(client_for(home).post("/v1/policy/rollback", body), json)
+    _changed(client_for(home).post("/v1/policy/rollback", body), json)
 
 
 @policy.command(sort_key=3)
-def reset(*, json: options.Json = False, home: options.Home = None) -> Status:
+def reset(*, json: options.Json = False, home: options.Home = None) -> None:
     """Go back to the policy of the files that the server was started with."""
-    return _changed(client_for(home).post("/v1/policy/reset"), json)
+    _changed(client_for(home).post("/v1/policy/reset"), json)
 
 
-def _changed(answer: Json, as_json: bool) -> Status:
+def _changed(answer: Json, as_json: bool) -> None:
     def show_change(screen: Screen) -> None:
         queue_terminal.show_policy(screen, answer)
         screen.hint(
@@ -222,4 +216,3 @@ def _changed(answer: Json, as_json: bool) -> Status:
         )
 
     present(answer, as_json, show_change)
-    return Status.DONE

@@ -1,17 +1,15 @@
 """The command `moorage doctor`, which checks what this machine can enforce."""
 
-import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from moorage.cli import options
-from moorage.cli.exit_status import Status
-from moorage.local import machine, users
-from moorage.local.engine import LocalEngine
-from moorage.local.machine import this_machine
-from moorage.model.host_check import LIMITS, HostCheck
 from moorage.model.resources import CPU, MEMORY
 from moorage.model.wording import amount, listed, plural
 from moorage.report.text import plain
+
+if TYPE_CHECKING:
+    from moorage.model.host_check import HostCheck
 
 _PURPOSES = {
     "cpu_weights": "busy work shares the cores in proportion to its cpu",
@@ -21,10 +19,16 @@ _PURPOSES = {
 }
 
 
-def examine() -> HostCheck:
+def examine() -> "HostCheck":
     """Set up everything that a run would and take it down again, so that nothing is guessed."""
-    cluster = this_machine()
-    with tempfile.TemporaryDirectory() as logs, LocalEngine(cluster, Path(logs)) as engine:
+    from tempfile import TemporaryDirectory
+
+    from moorage.local import machine, users
+    from moorage.local.engine import LocalEngine
+    from moorage.model.host_check import HostCheck
+
+    cluster = machine.this_machine()
+    with TemporaryDirectory() as logs, LocalEngine(cluster, Path(logs)) as engine:
         return HostCheck(
             node=cluster.nodes[0],
             gpus=tuple(machine.usable_gpus()),
@@ -33,7 +37,9 @@ def examine() -> HostCheck:
         )
 
 
-def _lines(check: HostCheck) -> list[str]:
+def _lines(check: "HostCheck") -> list[str]:
+    from moorage.model.host_check import LIMITS
+
     node, found = check.node, check.enforcement
     has = [amount(resource, node.capacity[resource]) for resource in (CPU, MEMORY)]
     has.append(plural(len(check.gpus), "GPU") if check.gpus else "no GPU")
@@ -49,10 +55,9 @@ def _lines(check: HostCheck) -> list[str]:
     return list(map(plain, lines))
 
 
-def doctor(*, json: options.Json = False) -> Status:
+def doctor(*, json: options.Json = False) -> None:
     """Show what this machine has, and which limits it can enforce."""
     from json import dumps
 
     check = examine()
     print(dumps(check.to_dict()) if json else "\n".join(_lines(check)))
-    return Status.DONE

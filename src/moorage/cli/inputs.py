@@ -1,11 +1,9 @@
 """Reads a command's files and flags, and shows warnings and progress meanwhile."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from moorage.api.compare import each_way
-from moorage.api.compare import names as names
 from moorage.cli.exit_status import tell
 from moorage.cli.outputs import Outputs
 from moorage.loading.readers import scenarios
@@ -42,14 +40,6 @@ def read_scenarios(
     for warning in dict.fromkeys(warning for each in workloads for warning in each.warnings):
         tell(f"warning: {warning}")
     return workloads
-
-
-def with_each(result_of: Callable[..., Result], **choices: Sequence[str]) -> Comparison[Result]:
-    """Call `result_of` with every combination of the choices, as keywords."""
-    with busy("Working"):
-        comparison = each_way(result_of, choices)
-    note_refusals(comparison)
-    return comparison
 
 
 def note_refusals(comparison: Comparison[Result]) -> None:

@@ -13,7 +13,7 @@ from cyclopts import Parameter
 
 from moorage.cli import options
 from moorage.cli.connection import Part, client_for
-from moorage.cli.exit_status import Status, tell
+from moorage.cli.exit_status import tell
 from moorage.model.errors import InputError
 from moorage.model.wording import plural
 from moorage.report import queue_phrases
@@ -43,7 +43,7 @@ def logs(
     attempt: Attempt = None,
     json: options.Json = False,
     home: options.Home = None,
-) -> Status:
+) -> None:
     """Print the output of work. If it has several parts, each line begins with its part's name."""
     if follow and json:
         raise InputError.of("--follow cannot give one JSON document.", "Leave out one of the two.")
@@ -61,12 +61,11 @@ def logs(
         tell(f"The server has removed {plural(expired, 'log')}, as policy.log_retention says.")
     if not reader.logs and not json:
         tell(_absence(item, attempt, follow))
-    return Status.DONE
 
 
 def _absence(item: Json, attempt: int | None, followed: bool) -> str:
     if attempt is not None:
-        return f"There is no try {attempt}; `moorage status {item['id']}` lists them."
+        return f"There is no attempt {attempt}; `moorage status {item['id']}` lists them."
     if item["state"] in queue_phrases.UNFINISHED and not followed:
         return "It has not started yet; --follow waits for it."
     return f"It never started; `moorage why {item['id']}` says why."

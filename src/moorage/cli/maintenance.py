@@ -21,7 +21,7 @@ Shell = Annotated[
 File = Annotated[Path, Parameter(name="FILE", help="A new file, or an earlier backup to replace.")]
 
 
-def backup(file: File, /, *, json: options.Json = False, home: options.Home = None) -> Status:
+def backup(file: File, /, *, json: options.Json = False, home: options.Home = None) -> None:
     """Back up the server's store: its queue, history and policy, but no logs.
 
     The server may be running. Only its user may do this, and only they can read the copy.
@@ -38,10 +38,9 @@ def backup(file: File, /, *, json: options.Json = False, home: options.Home = No
     answer = {"file": str(file.absolute()), "store": str(store), "bytes": file.stat().st_size}
     done = f"Backed up {store} to {file}: {size(file.stat().st_size)}."
     present(answer, json, lambda screen: screen.line(done))
-    return Status.DONE
 
 
-def completion(shell: Shell, /) -> Status:
+def completion(shell: Shell, /) -> None:
     """Print a script that completes commands, flags and ids in bash, zsh or fish.
 
     Load it as the shell starts: `source <(moorage completion bash)`, the same for zsh, or
@@ -52,15 +51,13 @@ def completion(shell: Shell, /) -> Status:
     print(application().generate_completion(shell=shell))
     if shell == "zsh":
         print("compdef _cyclopts_moorage moorage")  # The script alone only defines the function.
-    return Status.DONE
 
 
-def schema() -> Status:
+def schema() -> None:
     """Print the JSON Schema of the workload file, with which editors complete and check keys."""
     from moorage.spec.schema import json_schema
 
     print(json.dumps(json_schema(), indent=2))
-    return Status.DONE
 
 
 def tour(*, json: options.Json = False, report: options.Report = Path("tour.html")) -> Status:

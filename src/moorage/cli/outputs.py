@@ -1,26 +1,26 @@
-"""Delivers a command's result: on the terminal, as JSON, and in files.
-
-Keeps an output flag from overwriting an input file, as when the flag's value was forgotten.
-"""
+"""Delivers a command's result to the terminal, as JSON and to files, and overwrites no input."""
 
 import json
 import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
 from moorage.cli.exit_status import tell
 from moorage.files.output import check_writable, is_regular_file, whole_file
 from moorage.files.source import name_of
+from moorage.model.advice import Advice
 from moorage.model.comparison import Comparison
 from moorage.model.errors import InputError
-from moorage.model.outcome import Json, Outcome
+from moorage.model.outcome import Outcome
 from moorage.model.plan import Plan
 from moorage.report.screen import Screen
+
+Result = Outcome | Plan | Advice | Comparison[Any]
 
 _OPENING = 4096
 _EARLIER_OUTPUT = {
@@ -75,10 +75,6 @@ def _content(path: Path) -> str | None:
     return "other data" if found.errors else None
 
 
-class Printable(Protocol):
-    def to_dict(self) -> Json: ...
-
-
 @dataclass(frozen=True)
 class Outputs:
     """The outputs that a command's flags have asked for."""
@@ -105,76 +101,22 @@ class Outputs:
                 raise InputError.of(f"{path} is standard output, which --json keeps to itself.")
             check_replaceable(path, flag)
 
-    def hand_over(
-        self, result: Printable, page: Callable[[], str], show: Callable[[Screen], None]
-    ) -> None:
-        """Write the report, print the result, and name the files that were written."""
-        if self.report:
-            write(self.report, page())
-        if self.as_json:
-            print(json.dumps(result.to_dict()))
-        else:
-            show(Screen(sys.stdout, shutil.get_terminal_size().columns))
-        sys.stdout.flush()
-        for _, what, path in self._files():
-            tell(f"{what}: {path}")
-
-    def deliver_plan(self, plan: Plan, title: str) -> None:
-        def page() -> str:
-            from moorage.report.html.pages import plan_page
-
-            return plan_page(plan, title=title)
-
-        def show(screen: Screen) -> None:
-            from moorage.report.terminal import show_plan
-
-            show_plan(plan, screen, title=title)
-
-        self.hand_over(plan, page, show)
-
-    def deliver_plans(self, plans: Comparison[Plan], title: str) -> None:
-        def page() -> str:
-            from moorage.report.html.pages import plan_comparison_page
-
-            return plan_comparison_page(plans, title=title)
-
-        def show(screen: Screen) -> None:
-            from moorage.report.terminal import show_plan_comparison
-
-            show_plan_comparison(plans, screen, title=title)
-
-        self.hand_over(plans, page, show)
-
-    def deliver(self, outcome: Outcome, title: str, *, details: bool = False) -> None:
-        def page() -> str:
-            from moorage.report.html.pages import outcome_page
-
-            return outcome_page(outcome, title=title)
-
-        def show(screen: Screen) -> None:
-            from moorage.report.terminal import show_outcome
-
-            show_outcome(outcome, screen, title=title, details=details)
-
-        if self.history:
+    def deliver(self, result: Result, title: str, *, details: bool = False) -> None:
+        """Write the files, print the result, and name the files that were written."""
+        if self.history and isinstance(result, Outcome):
             from moorage.history.csv_file import write_history
 
             with whole_file(self.history) as stream:
-                write_history(outcome.history, stream)
-        self.hand_over(outcome, page, show)
-
-    def deliver_outcomes(self, outcomes: Comparison[Outcome], title: str) -> None:
-        def page() -> str:
-            from moorage.report.html.pages import comparison_page
-
-            return comparison_page(outcomes, title=title)
-
-        def show(screen: Screen) -> None:
-            from moorage.report.terminal import show_comparison
-
-            show_comparison(outcomes, screen, title=title)
-
-        self.hand_over(outcomes, page, show)
+                write_history(result.history, stream)
+        if self.report:
+            write(self.report, _page(result, title))
+        if self.as_json:
+            print(json.dumps(result.to_dict()))
+        else:
+            _show(result, title, details=details)
+        sys.stdout.flush()
+        for _, what, path in self._files():
+            tell(f"{what}: {path}")
 
     def _files(self) -> list[tuple[str, str, Path]]:
         files = (
@@ -184,6 +126,36 @@ class Outputs:
             ("--report", "Report", self.report),
         )
         return [(flag, what, path) for flag, what, path in files if path]
+
+
+def _page(result: Result, title: str) -> str:
+    from moorage.report.html import pages
+
+    if isinstance(result, Outcome):
+        return pages.outcome_page(result, title=title)
+    if isinstance(result, Plan):
+        return pages.plan_page(result, title=title)
+    if isinstance(result, Advice):
+        return pages.advice_page(result, title=title)
+    if isinstance(result.first, Plan):
+        return pages.plan_comparison_page(result, title=title)
+    return pages.comparison_page(result, title=title)
+
+
+def _show(result: Result, title: str, *, details: bool) -> None:
+    from moorage.report import advice, terminal
+
+    screen = Screen(sys.stdout, shutil.get_terminal_size().columns)
+    if isinstance(result, Outcome):
+        terminal.show_outcome(result, screen, title=title, details=details)
+    elif isinstance(result, Plan):
+        terminal.show_plan(result, screen, title=title)
+    elif isinstance(result, Advice):
+        advice.show_advice(result, screen, title=title)
+    elif isinstance(result.first, Plan):
+        terminal.show_plan_comparison(result, screen, title=title)
+    else:
+        terminal.show_comparison(result, screen, title=title)
 
 
 def title_of(verb: str, files: Sequence[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, ParamSpec
 from cyclopts import Parameter, validators
 
 from moorage.cli import options
-from moorage.cli.exit_status import Status, tell
+from moorage.cli.exit_status import tell
 
 _Arguments = ParamSpec("_Arguments")
 _QUEUE_FLAGS = ("FILE", "--home", "--system", "--web", "--autopilot", "--policy", "--accept-loss")
@@ -84,18 +84,18 @@ DryRun = Annotated[
 ]
 
 
-def _refusing_unused_flags(command: Callable[_Arguments, Status]) -> Callable[_Arguments, Status]:
+def _refusing_unused_flags(command: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
     """Refuse the flags that the chosen server would ignore. cyclopts passes only those given."""
 
     @wraps(command)
-    def checked(*files: _Arguments.args, **flags: _Arguments.kwargs) -> Status:
+    def checked(*files: _Arguments.args, **flags: _Arguments.kwargs) -> None:
         from moorage.files.diagnostics import check_engine
 
         given = ["FILE"] if files else []
         names = ("for" if name == "goal" else name for name in flags if name != "on")
         given += [f"--{name.replace('_', '-')}" for name in names]
         check_engine("serve", str(flags.get("on", "local")), given, _FLAGS_BY_ENGINE)
-        return command(*files, **flags)
+        command(*files, **flags)
 
     return checked
 
@@ -122,7 +122,7 @@ def serve(
     planner: Annotated[options.WorkflowPlanner, options.ADVANCED] = "search",
     steps: Annotated[options.Steps, options.ADVANCED] = None,
     seed: Annotated[options.Seed, options.ADVANCED] = 0,
-) -> Status:
+) -> None:
     """Run a server in the foreground, which keeps a queue and takes work from `submit`.
 
     When the server stops, its work goes on running, and the next server in the same home adopts it.
@@ -167,4 +167,3 @@ def serve(
             accept_loss=accept_loss,
             say=tell,
         )
-    return Status.DONE

@@ -69,7 +69,7 @@ def status(
     env: Env = False,
     json: options.Json = False,
     home: options.Home = None,
-) -> Status:
+) -> None:
     """List running and waiting work with estimated starts, or show named work in detail."""
     client = client_for(home)
     if references:
@@ -78,7 +78,7 @@ def status(
         ask = partial(_described, client, every_attempt=ended or json, state=state, env=env)
         items, every = list(map(ask, references)), ended or bool(state)
         present({"items": items}, json, partial(_show_each, items=items, every_attempt=every))
-        return Status.DONE
+        return
     if env:
         cause = "--env shows the environment of named work."
         raise InputError.of(cause, "Write `moorage status WORK --env`.")
@@ -99,14 +99,12 @@ def status(
             _show_nothing(screen, narrowed=bool(user or state), ended=ended)
 
     present(answer, json, show)
-    return Status.DONE
 
 
-def why(reference: Part, /, *, json: options.Json = False, home: options.Home = None) -> Status:
+def why(reference: Part, /, *, json: options.Json = False, home: options.Home = None) -> None:
     """Say why work waits, or why it ended as it did."""
     item = client_for(home).get(work_path(reference, "why"))
     present(item, json, lambda screen: queue_terminal.show_why(screen, item, time.time()))
-    return Status.DONE
 
 
 def wait(

@@ -1,9 +1,4 @@
-"""The command `moorage plan`.
-
-The command `moorage run`.
-
-The command `moorage simulate`.
-"""
+"""The commands `moorage plan`, `run` and `simulate`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +16,8 @@ from moorage.search.budget import DEFAULT_STEPS
 if TYPE_CHECKING:
     from moorage.model.plan import Plan
 
+
+_STEPS_A_SECOND = DEFAULT_STEPS / 10
 
 MaxMoves = Annotated[
     int | None,
@@ -47,73 +44,6 @@ Stream = Annotated[
 Dot = Annotated[
     options.PathFlag, Parameter(help="Write the planned workflows to this DOT file, for Graphviz.")
 ]
-
-
-def plan(
-    *files: options.File,
-    json: options.Json = False,
-    report: options.Report = None,
-    dot: Dot = None,
-    nodes: options.Nodes = None,
-    placer: options.Placers = "search",
-    planner: options.Planners = "search",
-    goal: options.Objective = "makespan",
-    stream: Stream = None,
-    max_moves: MaxMoves = None,
-    drain: Drain = None,
-    shrink: Shrink = False,
-    search_time: options.SearchTime = "10s",
-    steps: options.Steps = None,
-    seed: options.Seed = 0,
-) -> Status:
-    """Plan services, workflows and rings, and find jobs that could never fit. Nothing is run."""
-    from moorage.api import plan as planning
-    from moorage.cli import inputs
-    from moorage.cli.outputs import Outputs, title_of
-    from moorage.model.errors import InputError
-
-    outputs, seconds = Outputs(json, report, dot=dot), inputs.search_seconds(search_time)
-    compared = "," in placer + planner
-    if dot and compared:
-        raise InputError.of("--dot draws one plan, not a comparison.", "Name just one planner.")
-    workload = inputs.read(files, outputs, nodes)
-    if dot and not workload.workflows:
-        raise InputError.of("--dot draws workflows, and there are none.", "Leave it out.")
-    inputs.note_missing_nodes(workload)
-    plan_with = partial(
-        planning.plan,
-        workload,
-        goal=goal,
-        stream=stream,
-        max_moves=max_moves,
-        drain=",".join(drain) if drain else None,
-        shrink=shrink,
-        search_time=seconds,
-        steps=steps,
-        seed=seed,
-    )
-    plans = inputs.with_each(plan_with, placer=inputs.names(placer), planner=inputs.names(planner))
-    if dot and plans.first.workflows:
-        _write_dot(dot, plans.first)
-    elif dot:
-        tell(f"warning: no workflow could be planned, so {dot} is not written.")
-        outputs = replace(outputs, dot=None)
-    if compared:
-        outputs.deliver_plans(plans, title_of("Plan", files))
-    else:
-        outputs.deliver_plan(plans.first, title_of("Plan", files))
-    return Status.DONE if any(each.ok for each in plans.scenarios.values()) else Status.WORK_FAILED
-
-
-def _write_dot(path: Path, planned: "Plan") -> None:
-    from moorage.files.output import whole_file
-    from moorage.importers.dot import dot_lines
-
-    with whole_file(path) as stream:
-        for name, workflow in planned.graphs.items():
-            stream.writelines(dot_lines(workflow, planned.workflows[name], planned.cluster))
-
-
 On = Annotated[
     Literal["local", "kubernetes", "slurm"],
     Parameter(
@@ -140,6 +70,84 @@ Resume = Annotated[
     options.Switch,
     Parameter(help="Skip the work that succeeded in an earlier run and has not changed."),
 ]
+SearchTime = Annotated[
+    str,
+    Parameter(
+        help="The budget of one search. A simulation reads no clock, and takes 100,000 steps for "
+        "each second."
+    ),
+]
+Versus = Annotated[
+    list[str] | None,
+    Parameter(
+        help="Compare with one more scenario, in which this file overrides the other files and the "
+        "flags. It may be repeated."
+    ),
+]
+
+
+def plan(
+    *files: options.File,
+    json: options.Json = False,
+    report: options.Report = None,
+    dot: Dot = None,
+    nodes: options.Nodes = None,
+    placer: options.Placers = "search",
+    planner: options.Planners = "search",
+    goal: options.Objective = "makespan",
+    stream: Stream = None,
+    max_moves: MaxMoves = None,
+    drain: Drain = None,
+    shrink: Shrink = False,
+    search_time: options.SearchTime = "10s",
+    steps: options.Steps = None,
+    seed: options.Seed = 0,
+) -> Status:
+    """Plan services, workflows and rings, and find jobs that could never fit. Nothing is run."""
+    from moorage.api import plan as planning
+    from moorage.api.compare import each_way, names
+    from moorage.cli import inputs
+    from moorage.cli.outputs import Outputs, title_of
+
+    outputs, seconds = Outputs(json, report, dot=dot), inputs.search_seconds(search_time)
+    compared = "," in placer + planner
+    if dot and compared:
+        raise InputError.of("--dot draws one plan, not a comparison.", "Name just one planner.")
+    workload = inputs.read(files, outputs, nodes)
+    if dot and not workload.workflows:
+        raise InputError.of("--dot draws workflows, and there are none.", "Leave it out.")
+    inputs.note_missing_nodes(workload)
+    plan_with = partial(
+        planning.plan,
+        workload,
+        goal=goal,
+        stream=stream,
+        max_moves=max_moves,
+        drain=",".join(drain) if drain else None,
+        shrink=shrink,
+        search_time=seconds,
+        steps=steps,
+        seed=seed,
+    )
+    with inputs.busy("Working"):
+        plans = each_way(plan_with, {"placer": names(placer), "planner": names(planner)})
+    inputs.note_refusals(plans)
+    if dot and plans.first.workflows:
+        _write_dot(dot, plans.first)
+    elif dot:
+        tell(f"warning: no workflow could be planned, so {dot} is not written.")
+        outputs = replace(outputs, dot=None)
+    outputs.deliver(plans if compared else plans.first, title_of("Plan", files))
+    return Status.DONE if any(each.ok for each in plans.scenarios.values()) else Status.WORK_FAILED
+
+
+def _write_dot(path: Path, planned: "Plan") -> None:
+    from moorage.files.output import whole_file
+    from moorage.importers.dot import dot_lines
+
+    with whole_file(path) as stream:
+        for name, workflow in planned.graphs.items():
+            stream.writelines(dot_lines(workflow, planned.workflows[name], planned.cluster))
 
 
 def run(
@@ -196,24 +204,6 @@ def run(
     return Status.DONE if outcome.ok else Status.WORK_FAILED
 
 
-_STEPS_A_SECOND = DEFAULT_STEPS / 10
-
-SearchTime = Annotated[
-    str,
-    Parameter(
-        help="The budget of one search. A simulation reads no clock, and takes 100,000 steps for "
-        "each second."
-    ),
-]
-Versus = Annotated[
-    list[str] | None,
-    Parameter(
-        help="Compare with one more scenario, in which this file overrides the other files and the "
-        "flags. It may be repeated."
-    ),
-]
-
-
 def simulate(
     *files: options.File,
     json: options.Json = False,
@@ -233,9 +223,9 @@ def simulate(
     seed: options.Seed = 0,
     since: options.Since = None,
     until: options.Until = None,
-) -> Status:
+) -> None:
     """Simulate a workload or replay a job log in virtual time, and score the result."""
-    from moorage.api.compare import compare
+    from moorage.api.compare import compare, names
     from moorage.api.score import with_scoring
     from moorage.cli import inputs
     from moorage.cli.outputs import Outputs, title_of
@@ -245,7 +235,7 @@ def simulate(
     others, several = _named(versus or []), "," in placer + planner + (policy or "")
     if history and (others or several):
         raise InputError.of("--history holds one simulation.", "Give one scenario with it.")
-    first_policy = policy and inputs.names(policy)[0]
+    first_policy = policy and names(policy)[0]
     read = inputs.read_scenarios(
         files, list(others.values()), outputs, nodes, first_policy, columns
     )
@@ -265,11 +255,8 @@ def simulate(
             until=until,
         )
     inputs.note_refusals(outcomes)
-    if others or several:
-        outputs.deliver_outcomes(outcomes, title_of("Simulation", files))
-    else:
-        outputs.deliver(outcomes.first, title_of("Simulation", files))
-    return Status.DONE
+    result = outcomes if others or several else outcomes.first
+    outputs.deliver(result, title_of("Simulation", files))
 
 
 def _named(paths: Sequence[str]) -> dict[str, str]:

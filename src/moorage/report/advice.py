@@ -178,12 +178,8 @@ def _on_realism(advice: Advice) -> str:
 def _measure(
     label: str, current: float, tested: float, format_value: Callable[[float], str]
 ) -> Measure:
-    return Measure(
-        label,
-        format_value(current),
-        format_value(tested),
-        change(current, tested) if current else "",
-    )
+    moved = change(current, tested) if current else ""
+    return Measure(label, format_value(current), format_value(tested), moved)
 
 
 def share(gain: float) -> str:

@@ -22,13 +22,9 @@ _STYLES = {
 }
 
 
-def name(item: Json) -> str:
-    return str(item["name"])
-
-
 def label(item: Json) -> str:
     """Name an item, as in `job 17 (train)`."""
-    return f"{item['kind']} {item['id']} ({name(item)})"
+    return f"{item['kind']} {item['id']} ({item['name']})"
 
 
 def state(item: Json) -> Span:

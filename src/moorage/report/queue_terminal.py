@@ -27,7 +27,7 @@ def show_items(screen: Screen, items: Sequence[Json], now: float, *, nodes: bool
     rows: list[list[Piece]] = [
         [
             str(item["id"]),
-            Span(phrases.name(item), "bold"),
+            Span(item["name"], "bold"),
             item["user"],
             phrases.state(item),
             phrases.needs(item),
@@ -49,7 +49,7 @@ def show_total(screen: Screen, items: Sequence[Json], total: int) -> None:
     else:
         screen.hint(phrases.tally(Counter(item["state"] for item in items)) + ".")
     if stuck := next((item for item in items if item["state"] == "waiting"), None):
-        screen.hint(f"`moorage why {stuck['id']}` says why {phrases.name(stuck)} waits.")
+        screen.hint(f"`moorage why {stuck['id']}` says why {stuck['name']} waits.")
 
 
 def show_headline(
@@ -92,7 +92,7 @@ def show_forecast(screen: Screen, forecast: Sequence[Json], now: float) -> None:
     for each in forecast[:_MOST_SUBMITTED]:
         verb = verbs.get(each["state"], f"be {each['state']}")
         facts = "; ".join(filter(None, [phrases.timing(each, now), each["reason"]])).rstrip(".")
-        name = Span(phrases.name(each), "bold")
+        name = Span(each["name"], "bold")
         screen.line(name, f" would {verb}", f": {facts}." if facts else ".")
     if len(forecast) > _MOST_SUBMITTED:
         screen.line(f"... and {number(len(forecast) - _MOST_SUBMITTED)} more.")
@@ -137,7 +137,7 @@ def _show_attempts(screen: Screen, item: Json, now: float, most: int) -> None:
     rows: list[list[Piece]] = [
         [
             str(attempt["attempt"]),
-            Span(phrases.name(attempt), "bold"),
+            Span(attempt["name"], "bold"),
             phrases.state(attempt),
             phrases.timing({"kind": "job", **attempt}, now),
             node_list(attempt["nodes"], 2),

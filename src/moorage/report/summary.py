@@ -1,7 +1,4 @@
-"""Summarizes an outcome as a verdict, figures, problems and notes, for the terminal and a page.
-
-Describes how a ring was rebalanced under slowdowns, for the terminal and for a page.
-"""
+"""Summarizes an outcome as a verdict, figures, problems and notes, for the terminal and a page."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -25,6 +22,17 @@ from moorage.report.scorecard import term_name
 from moorage.report.text import fine_percent, node_list, pace, percent, points, rounded, state_name
 
 _MOST_NOTES = 6
+RULE_NAMES = {
+    RebalanceRule.NEVER: "Never",
+    RebalanceRule.ALWAYS: "Always",
+    RebalanceRule.IT_PAYS: "When it pays",
+}
+_RULE_COLUMNS: tuple[Column[RebalanceTrace], ...] = (
+    Column("Makespan", lambda trace: trace.makespan, duration),
+    Column("New shares", lambda trace: sum(m.kind == "shares" for m in trace.moves), best=None),
+    Column("New rings", lambda trace: sum(m.kind == "ring" for m in trace.moves), best=None),
+    Column("Moving data", lambda trace: trace.moving, duration, None),
+)
 
 Tone = Literal["good", "neutral", "bad"]
 
@@ -275,24 +283,10 @@ def of_what_is_due(resumption: Resumption) -> Iterator[str]:
         yield "--json has the reason for each of the others."
 
 
-RULE_NAMES = {
-    RebalanceRule.NEVER: "Never",
-    RebalanceRule.ALWAYS: "Always",
-    RebalanceRule.IT_PAYS: "When it pays",
-}
-
-_COLUMNS: tuple[Column[RebalanceTrace], ...] = (
-    Column("Makespan", lambda trace: trace.makespan, duration),
-    Column("New shares", lambda trace: sum(m.kind == "shares" for m in trace.moves), best=None),
-    Column("New rings", lambda trace: sum(m.kind == "ring" for m in trace.moves), best=None),
-    Column("Moving data", lambda trace: trace.moving, duration, None),
-)
-
-
 def rule_table(ring: RingOutcome) -> tuple[list[str], list[Row]]:
     """Compare the rules for when to rebalance."""
     traces = [(RULE_NAMES[when], trace) for when, trace in ring.courses.items()]
-    return table(traces, _COLUMNS, rivals=len(traces))
+    return table(traces, _RULE_COLUMNS, rivals=len(traces))
 
 
 def what_moved(move: RebalanceMove) -> str:

@@ -1,9 +1,4 @@
-"""Prints an outcome or a comparison in a terminal, in a few lines however large it is.
-
-Prints a plan, or a comparison of plans, in a few lines of a terminal.
-
-The sections of a result in a terminal. They stay short however large the result is.
-"""
+"""Prints outcomes, plans and comparisons in a few lines of a terminal, however large they are."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,7 +14,6 @@ from moorage.model.ring import RebalanceRule
 from moorage.model.schedule import Slot, WorkflowPlan
 from moorage.model.wording import duration, number, plural
 from moorage.report import plan_summary, scorecard, summary
-from moorage.report import summary as rebalancing
 from moorage.report.columns import Cell, Row
 from moorage.report.comparison import of_scenarios, scenario_table
 from moorage.report.plan_summary import table_of
@@ -36,6 +30,11 @@ _CHANGE_STYLES = {"good": "green", "neutral": "", "bad": "red"}
 _WIDEST_NAME_COLUMN = 32
 """A longer name is not shortened. It pushes the rest of its row aside."""
 _LONGEST_SENTENCE = 1200
+_BLOCKS, _ASCII = "▁▂▃▄▅▆▇█", "_.:-=+*#"
+_LONGEST_SPARKLINE = 50
+_SHOWN = {"Class": "", "Partition": "Partition ", "User": "User "}
+_MOST_GROUPS, _MOST_WITH_GPUS = 4, 12
+_MOST_RINGS = 3
 
 
 class SectionWriter:
@@ -151,14 +150,6 @@ def _two_lines(label: str) -> tuple[str, str]:
     return (first, rest) if rest else ("", first)
 
 
-_BLOCKS, _ASCII = "▁▂▃▄▅▆▇█", "_.:-=+*#"
-_LONGEST_SPARKLINE = 50
-_SHOWN = {"Class": "", "Partition": "Partition ", "User": "User "}
-_MOST_GROUPS, _MOST_WITH_GPUS = 4, 12
-
-_MOST_RINGS = 3
-
-
 def show_outcome(outcome: Outcome, screen: Screen, *, title: str, details: bool = False) -> None:
     out, overview = SectionWriter(screen), summary.of_outcome(outcome)
     out.opening(overview, title)
@@ -234,9 +225,9 @@ def _sparkline(values: Sequence[float | None], marks: str) -> str:
 def _show_rebalancing(outcome: Outcome, out: SectionWriter) -> None:
     rebalanced = [(name, ring) for name, ring in outcome.rings.items() if ring.courses]
     for name, ring in rebalanced[:_MOST_RINGS]:
-        out.table(f"Rebalancing {name}", *rebalancing.rule_table(ring))
+        out.table(f"Rebalancing {name}", *summary.rule_table(ring))
         moves = ring.courses[RebalanceRule.IT_PAYS].moves
-        rows = [(duration(move.at), rebalancing.sentence(move)) for move in moves[:MOST_PROBLEMS]]
+        rows = [(duration(move.at), summary.sentence(move)) for move in moves[:MOST_PROBLEMS]]
         out.rows("Moves when it pays", rows)
         out.rest(len(moves) - len(rows))
     out.rest(len(rebalanced) - _MOST_RINGS)

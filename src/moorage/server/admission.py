@@ -172,7 +172,9 @@ def admit(core: Core, incoming: IncomingWork) -> list[int]:
         environment = store.add_environment(incoming.environment)
         for item, spec in zip(items, specs, strict=True):
             item.environment = environment
-            _write(core, item, spec)
+            store.put_change(core.index.items.get(item.id, item), item, spec)
+            if item.outcome:
+                store.put_outcome(item.outcome)
         if incoming.key:
             store.put_request(caller.uid, incoming.key, ids, now)
     _enqueue(core, [item for item in items if not item.outcome])
@@ -247,12 +249,6 @@ def _skip_after_failures(core: Core, items: Sequence[Item]) -> None:
             failed[name] = State.SKIPPED
             finished = WorkFinished(name, State.SKIPPED, DependencyFailed(cause, failed[cause]))
             item.outcome = core.index.outcome(item, finished, item.submit)
-
-
-def _write(core: Core, item: Item, spec: str) -> None:
-    core.store.put_change(core.index.items.get(item.id, item), item, spec)
-    if item.outcome:
-        core.store.put_outcome(item.outcome)
 
 
 def _enqueue(core: Core, items: Sequence[Item]) -> None:

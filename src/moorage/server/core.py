@@ -169,12 +169,15 @@ class Core:
         self._solver.forget()
         self._unstored, self._undispatched, self._unacknowledged = [], [], []
         was_long = len(self.index.items) > _LONG_QUEUE
-        self.scheduler, self.index = self._new_scheduler(), WorkIndex()
+        setup = self.setup
+        allocator = Allocator(setup.cluster, self.policies.policy, setup.files.constraints)
+        self.scheduler = new_scheduler(self.store, allocator, setup.objective)
+        self.index = WorkIndex()
         if was_long:
             gc.collect()  # The former queue would otherwise stay in memory beside its copy.
         with collector_paused():
             self.index, events = restored(self.store)
-            check_groups(events, self.setup.cluster)
+            check_groups(events, setup.cluster)
             running = {key: record.attempt for key, record in self.index.running.items()}
             self.engine.share(self.policies.policy.cpu)
             self.engine.set_log_limit(self.policies.policy.log_limit)
@@ -222,11 +225,6 @@ class Core:
             if record and record.state is State.RUNNING:
                 reason = _STORE_UNWRITABLE if self.store.has_room else DISK_FULL
                 yield Delayed(attempt.id, attempt.name, reason)
-
-    def _new_scheduler(self) -> Scheduler:
-        setup = self.setup
-        allocator = Allocator(setup.cluster, self.policies.policy, setup.files.constraints)
-        return new_scheduler(self.store, allocator, setup.objective)
 
     def _record(self, action: Action, now: float) -> None:
         """Apply an action to the index, and queue it for the store or the engine."""

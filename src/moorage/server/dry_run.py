@@ -77,10 +77,26 @@ def prepare_dry_run(core: Core, incoming: IncomingWork, searches: Searches) -> C
 def _dry_run(
     workload: Workload, items: list[Item], moment: _Moment, searches: Searches, objective: Objective
 ) -> Json:
-    planned = _plan(workload, ",".join(sorted(moment.drained)) or None, searches, objective)
-    if all(item.kind == "job" for item in items):
-        planned["text"] = ""  # It would only say what fits, and the forecast says more.
-    return planned | {"forecast": _forecast(items, moment, workload, objective)}
+    from moorage.api.plan import plan
+    from moorage.report.terminal import show_plan
+
+    planned = plan(
+        workload,
+        placer=searches.placer,
+        planner=searches.planner,
+        goal=objective,
+        drain=",".join(sorted(moment.drained)) or None,
+        max_moves=0,
+        search_time=searches.budget.seconds,
+        steps=searches.budget.steps,
+        seed=searches.budget.seed,
+    )
+    planned = replace(planned, removable=(), drained=(), undrained={})  # These were not asked for.
+    text = io.StringIO()
+    if any(item.kind != "job" for item in items):  # Of jobs, the forecast says more.
+        show_plan(planned, Screen(text, _WIDTH))
+    forecast = _forecast(items, moment, workload, objective)
+    return {"plan": planned.to_dict(), "text": text.getvalue(), "forecast": forecast}
 
 
 def _forecast(
@@ -146,24 +162,3 @@ def _running_services(core: Core, replaced: set[int]) -> Iterator[Service]:
         )
         if containers and item.id not in replaced:
             yield replace(item.work, containers=containers, after=())
-
-
-def _plan(workload: Workload, drained: str | None, searches: Searches, objective: str) -> Json:
-    from moorage.api.plan import plan
-    from moorage.report.terminal import show_plan
-
-    planned = plan(
-        workload,
-        placer=searches.placer,
-        planner=searches.planner,
-        goal=objective,
-        drain=drained,
-        max_moves=0,
-        search_time=searches.budget.seconds,
-        steps=searches.budget.steps,
-        seed=searches.budget.seed,
-    )
-    planned = replace(planned, removable=(), drained=(), undrained={})  # These were not asked for.
-    text = io.StringIO()
-    show_plan(planned, Screen(text, _WIDTH))
-    return {"plan": planned.to_dict(), "text": text.getvalue()}

@@ -128,8 +128,7 @@ class Driver:
 
     async def _erase_revisions(self) -> None:
         """Erase obsolete revisions. A service may run for years, and its old secrets must go."""
-        items = self.core.index.items.values()
-        for each in [item.id for item in items if isinstance(item.work, Service)]:
+        for each in list(self.core.index.services):
             self.core.catch_up()
             item = self.core.index.items.get(each)
             if item and isinstance(item.work, Service) and not self.core.fault:

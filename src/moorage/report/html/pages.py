@@ -1,9 +1,4 @@
-"""An outcome, or a comparison of outcomes, as a self-contained page.
-
-A plan, or a comparison of plans, as a self-contained page.
-
-Advice as a self-contained page.
-"""
+"""Outcomes, plans, their comparisons and advice, each as a self-contained page."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -23,7 +18,7 @@ from moorage.report.columns import Cell, Row
 from moorage.report.comparison import of_scenarios, scenario_table
 from moorage.report.html import placement, rings, score, sections, timeline, waits, workflows
 from moorage.report.html.charts import Clock
-from moorage.report.html.sections import document, fragment, opening, problems, section
+from moorage.report.html.sections import document, fragment
 from moorage.report.plan_summary import optimality, table_of
 from moorage.report.summary import Figure
 from moorage.report.text import RECORDED, percent
@@ -33,6 +28,13 @@ _OVERUSE = 1.05
 
 _FEWEST_JOBS = 20
 """With fewer jobs, the timeline shows their waits better than a chart of them does."""
+_OBJECTIVES = {
+    "violations": "How far soft constraints are missed, by weight.",
+    "fragmentation": "The share of nodes with room left that is too little to use.",
+    "balance": "How unevenly the nodes are loaded.",
+    "nodes": "The share of nodes that are put to use.",
+    "moves": "The share of running replicas that move.",
+}
 
 
 def outcome_page(outcome: Outcome, *, title: str) -> str:
@@ -152,32 +154,23 @@ def _share(used: float | None, asked: float | None) -> float | None:
     return min(used / asked, 1.0) if asked and used is not None else None
 
 
-_OBJECTIVES = {
-    "violations": "How far soft constraints are missed, by weight.",
-    "fragmentation": "The share of nodes with room left that is too little to use.",
-    "balance": "How unevenly the nodes are loaded.",
-    "nodes": "The share of nodes that are put to use.",
-    "moves": "The share of running replicas that move.",
-}
-
-
 def plan_page(plan: Plan, *, title: str = "Plan") -> str:
     return document(title, _plan_sections(plan, title))
 
 
 def plan_comparison_page(comparison: Comparison[Plan], *, title: str) -> str:
     columns, rows = table_of(comparison)
-    sections = [fragment("comparison", title=title, columns=columns, rows=rows)]
+    parts = [fragment("comparison", title=title, columns=columns, rows=rows)]
     if planned := {name: plan for name, plan in comparison.scenarios.items() if plan.workflows}:
-        sections.append(workflows.side_by_side(planned))
-    return document(title, sections)
+        parts.append(workflows.side_by_side(planned))
+    return document(title, parts)
 
 
 def _plan_sections(plan: Plan, title: str) -> Iterator[Markup]:
     summary = plan_summary.of_plan(plan)
-    yield opening(summary, title)
+    yield sections.opening(summary, title)
     if summary.problems:
-        yield problems(summary.problems)
+        yield sections.problems(summary.problems)
     if plan.services or not (plan.workflows or plan.rings):
         yield placement.section(plan.cluster, plan.services, plan.placement)
     if plan.moves:
@@ -195,7 +188,7 @@ def _moves(plan: Plan) -> Markup:
     rows = [Row(move.container, [Cell(move.source), Cell(move.target)]) for move in plan.moves]
     noun = "pod" if plan.of_pods else "container"
     lead = f"In this order every move is legal. New {noun}s start after the last."
-    return section("moves", "Moves", lead, [noun.capitalize(), "From", "To"], rows)
+    return sections.section("moves", "Moves", lead, [noun.capitalize(), "From", "To"], rows)
 
 
 def _objectives(plan: Plan) -> Markup:
@@ -205,7 +198,7 @@ def _objectives(plan: Plan) -> Markup:
     ]
     verdict = f" The placement is {optimality(plan)}." if optimality(plan) else ""
     lead = f"Lower is better. All are shown, whatever the policy's weights.{verdict}"
-    return section("objectives", "Objectives", lead, ["Objective", "Value", ""], rows)
+    return sections.section("objectives", "Objectives", lead, ["Objective", "Value", ""], rows)
 
 
 def _worst_shares(plan: Plan) -> Markup:
@@ -222,14 +215,14 @@ def _worst_shares(plan: Plan) -> Markup:
     whole, parts = ("Workload", "Pods") if plan.of_pods else ("Service", "Containers")
     lead = f"The largest share of each {whole.lower()} that one node, or one set of a group, holds."
     labels = [whole, parts, *(f"One {group}" for group in groups)]
-    return section("exposure", "What one failure would take", lead, labels, rows)
+    return sections.section("exposure", "What one failure would take", lead, labels, rows)
 
 
 def advice_page(advice: Advice, *, title: str) -> str:
-    return document(title, _sections(advice, title))
+    return document(title, _advice_sections(advice, title))
 
 
-def _sections(advice: Advice, title: str) -> Iterator[Markup]:
+def _advice_sections(advice: Advice, title: str) -> Iterator[Markup]:
     name = phrases.tested_name(advice)
     summary = phrases.of_advice(advice)
     notes = (*summary.notes, f"These figures are of {phrases.held_out(advice)}.")
@@ -249,8 +242,7 @@ def _sections(advice: Advice, title: str) -> Iterator[Markup]:
     yield waits.waits_section(recorded | {key: replay.history for key, replay in replays.items()})
     terms = {key: replay.card.efficiency for key, replay in replays.items()}
     yield score.terms_side_by_side(terms, advice.scoring)
-    if advice.assumptions:
-        yield sections.assumptions(advice.assumptions)
+    yield sections.assumptions(advice.assumptions)
 
 
 def _figures(advice: Advice) -> Iterator[Figure]:

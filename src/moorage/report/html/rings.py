@@ -1,6 +1,6 @@
 """The sections on rings: each planned ring on its network, and its rebalancing under slowdowns.
 
-Draws a ring as a circle, with the network that carries its messages inside.
+A ring is drawn as a circle, with the network that carries its messages inside.
 """
 
 import math
@@ -36,6 +36,12 @@ _MOST_LEFT_OUT = 12
 _MOST_INSIDE = 120
 _LONGEST_LABEL = 16
 _ROUNDS = 150
+_CHART_POINTS = 241
+_MOST_REBALANCED = 8
+_MOST_CHARTED_NODES = 8
+_MOST_DRAWN = 8
+_MEMBERS_IN_VIEW = 16
+_MOST_MEMBERS = 500
 
 Point = tuple[float, float]
 Hop = tuple[str, str]
@@ -152,15 +158,6 @@ def _line(hop: Hop, rates: Sequence[float], places: Mapping[str, Point]) -> Line
     details = [" and ".join(hop), f"{plural(len(rates), 'message')} a step{carried}"]
     width = min(6.0, max(1.0, 0.75 * math.sqrt(len(rates))))
     return Line(places[hop[0]], places[hop[1]], round(width, 1), bool(rates), details)
-
-
-_CHART_POINTS = 241
-_MOST_REBALANCED = 8
-_MOST_CHARTED_NODES = 8
-
-_MOST_DRAWN = 8
-_MEMBERS_IN_VIEW = 16
-_MOST_MEMBERS = 500
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,7 @@ from moorage.model.queue_policy import DAY, HOUR, MINUTE, WEEK
 from moorage.model.resources import MEMORY
 from moorage.model.wording import duration, listed, number, plural, size
 from moorage.report import queue_phrases
-from moorage.report.html import score, timeline
-from moorage.report.html import sections as overview
+from moorage.report.html import score, sections, timeline
 from moorage.report.html.charts import Clock
 from moorage.report.html.sections import fragment
 from moorage.report.summary import Figure, Problem, Summary, Tone, cluster_size
@@ -113,7 +112,7 @@ async def current_sections(view: View) -> dict[str, Markup]:
     for (_, state), count in counts.items():
         by_state[state] += count
     return {
-        "opening": overview.opening(_summary(view, by_state, nodes), ""),
+        "opening": sections.opening(_summary(view, by_state, nodes), ""),
         "nodes": nodes_section(nodes),
         "queue": _queue(view, by_state),
         "users": _users(counts),
@@ -131,15 +130,11 @@ def _summary(view: View, by_state: Counter[State], nodes: Sequence[Json]) -> Sum
         notes.append(view.trouble)
     if drained := [node["name"] for node in nodes if node["drained"]]:
         notes.append(f"Drained: {node_list(drained, 8)}.")
-    totals = loads(resource_totals(nodes, "capacity"), resource_totals(nodes, "used"))
     users = len({user for (user, _), count in view.counts().items() if count})
     waiting = Figure("Waiting", number(by_state[State.WAITING]), f"{plural(users, 'user')} at work")
-    figures = (*map(_figure, totals[:4]), waiting)
+    loads = _loads(nodes)[:4]
+    figures = (*(Figure(n.label, percent(n.share), f"{n.text} reserved") for n in loads), waiting)
     return Summary(verdict, tone, cluster_size(view.cluster), figures, (), tuple(notes))
-
-
-def _figure(load: Load) -> Figure:
-    return Figure(resource_name(load.resource), percent(load.share), f"{load.text} reserved")
 
 
 def _queue(view: View, by_state: Counter[State]) -> Markup:
@@ -201,8 +196,9 @@ def _settings(keys: Json, prefix: str = "") -> Iterator[tuple[str, str]]:
             yield prefix + key, f"{value:g}" if isinstance(value, float) else str(value).lower()
 
 
-def loads(capacity: Mapping[str, float | None], used: Mapping[str, float | None]) -> list[Load]:
+def _loads(nodes: Sequence[Json]) -> list[Load]:
     """Return the load on each resource that has a limit."""
+    capacity, used = resource_totals(nodes, "capacity"), resource_totals(nodes, "used")
     return [Load(name, used.get(name) or 0, most) for name, most in capacity.items() if most]
 
 
@@ -218,7 +214,7 @@ def _tile(nodes: Sequence[Json]) -> _Tile:
         name=nodes[0]["name"] + (f" to {nodes[-1]['name']}" if nodes[1:] else ""),
         running=sum(node["running"] for node in nodes),
         drained=any(node["drained"] for node in nodes),
-        loads=loads(resource_totals(nodes, "capacity"), resource_totals(nodes, "used")),
+        loads=_loads(nodes),
     )
 
 
@@ -262,7 +258,7 @@ def _drawn(
     yield "usage", timeline.usage_section(history, cluster, clock, queue=False)
     yield "score", _score(history, cluster, scoring, now - first)
     if failures := list(_failures(history, clock)):
-        yield "failures", overview.problems(failures)
+        yield "failures", sections.problems(failures)
 
 
 def _score(history: History, cluster: Cluster, scoring: Scoring, seconds: float) -> Markup:

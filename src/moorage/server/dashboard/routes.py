@@ -102,10 +102,8 @@ def _application(view: View, token: str) -> web.Application:
     get("/dashboard.js", _file("text/javascript", lambda: html.script("live/live.js")))
     get("/present", _sections(Feed(partial(panels.current_sections, view), pause=1.0)))
     for name, seconds in panels.SPANS.items():
-        get(
-            f"/past/{name}",
-            _sections(Feed(partial(panels.history_sections, view, seconds), pause=4.0)),
-        )
+        feed = Feed(partial(panels.history_sections, view, seconds), pause=4.0)
+        get(f"/past/{name}", _sections(feed))
     get("/metrics", metrics_handler(view))
     return application
 
@@ -140,7 +138,7 @@ def _file(content_type: str, text: Callable[[], str]) -> Handler:
     return file
 
 
-def _sections(latest: Callable[[], Awaitable[bytes]]) -> Handler:
+def _sections(latest: Feed) -> Handler:
     async def sections(_: web.Request) -> web.Response:
         return web.Response(body=await latest(), content_type="application/json")
 

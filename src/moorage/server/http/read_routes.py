@@ -64,7 +64,7 @@ class ReadRoutes:
         self._core = core
         self._view = Queries(core)
         self._waiters: dict[int, set[asyncio.Event]] = {}
-        self._errands = workers
+        self._workers = workers
         core.listeners.append(self._wake)
 
     def routes(self) -> list[web.RouteDef]:
@@ -122,7 +122,7 @@ class ReadRoutes:
         store, cluster = self._core.store.path, self._view.cluster
         period, starts = period_of(request), self._core.index.starts()
         export = partial(history_csv, store, cluster, period, self._view.now(), starts)
-        body = await self._errands.run(export)
+        body = await self._workers.run(export)
         return web.Response(body=body, content_type="text/csv", charset="utf-8")
 
 

@@ -42,7 +42,7 @@ class WriteRoutes:
         self._core = core
         self._view = Queries(core)
         self._searches = searches
-        self._errands = workers
+        self._workers = workers
         self._uploads = Uploads()
         self._submitting: dict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
         """A user's submissions are read one at a time, which bounds their memory and threads."""
@@ -70,7 +70,7 @@ class WriteRoutes:
             sent = await asyncio.to_thread(read)
             if not body.dry_run:
                 return self._submitted(who, admit(core, sent), sent.warnings)
-            planned = await self._errands.run(prepare_dry_run(core, sent, self._searches))
+            planned = await self._workers.run(prepare_dry_run(core, sent, self._searches))
         return web.json_response({"ids": [], "items": [], "warnings": sent.warnings, **planned})
 
     def _submitted(self, who: Caller, ids: list[int], warnings: tuple[str, ...]) -> web.Response:
@@ -122,29 +122,26 @@ class PolicyRoutes:
         return self._answer()
 
     async def _set(self, request: web.Request) -> web.Response:
-        who = caller(request)
-        who.must_operate("change the policy")
+        by = _operator(request)
         async with self._uploads.of(request) as data:
             body = requests.SetPolicy.parse(data)
         sources, preset = [file.source(with_folder=False) for file in body.files], body.preset
         if not (sources or preset):
             raise InputError.of("There is no policy to set.", "Give a file, or a preset.")
         new = self._policies.overridden(sources, preset_of_flag(preset) if preset else None)
-        self._adopt(new, who.name, body.reason)
+        self._adopt(new, by, body.reason)
         return self._answer(new.warnings)
 
     async def _roll_back(self, request: web.Request) -> web.Response:
-        who = caller(request)
-        who.must_operate("change the policy")
+        by = _operator(request)
         body = requests.RollBack.parse(await request.read())
-        self._view.roll_back(body.version, who.name, body.reason)
+        self._view.roll_back(body.version, by, body.reason)
         return self._answer()
 
     async def _reset(self, request: web.Request) -> web.Response:
-        who = caller(request)
-        who.must_operate("change the policy")
+        by = _operator(request)
         reason = requests.ResetPolicy.parse(await request.read()).reason
-        self._adopt(self._policies.files, who.name, reason or "went back to the files' policy")
+        self._adopt(self._policies.files, by, reason or "went back to the files' policy")
         return self._answer()
 
     def _answer(self, warnings: Iterable[Diagnostic] = ()) -> web.Response:
@@ -164,3 +161,10 @@ class PolicyRoutes:
             "autopilot": review.get("note", "") if self._autopilot else None,
         }
         return web.json_response(answer)
+
+
+def _operator(request: web.Request) -> str:
+    """Return the name of a caller who may change the policy."""
+    who = caller(request)
+    who.must_operate("change the policy")
+    return who.name

@@ -124,24 +124,23 @@ class Store(StoreReader):
         self._run("INSERT OR IGNORE INTO environments VALUES (NULL, ?, ?)", digest, text)
         return int(self._value("SELECT id FROM environments WHERE digest = ?", digest))
 
-    def put_item(self, item: Item, spec: str | None = None) -> None:
-        """Store an item. `spec` is its work as JSON, if the caller has that already."""
-        spec = spec or encode(item.work)
-        item.stored_bytes = len(spec)
-        self._run(
-            "REPLACE INTO work VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL, ?, ?)",
-            *(item.id, item.uid, item.work.user, item.name, item.kind, item.submit),
-            *(item.environment, item.held_by, item.released, item.cancelled, spec),
-            item.max_priority,
-        )
-
     def put_change(self, before: Item, after: Item, spec: str | None = None) -> None:
-        """Store a changed item. Keep a service's former revision, whose replicas may restart."""
+        """Store an item, and a service's former revision, whose replicas may restart.
+
+        `spec` is the item's work as JSON, if the caller has that already.
+        """
         old, new = before.work, after.work
         if isinstance(old, Service) and isinstance(new, Service) and old.revision != new.revision:
             values = (before.id, old.revision, before.environment, encode(old))
             self._run("INSERT INTO revisions VALUES (?, ?, ?, ?)", *values)
-        self.put_item(after, spec)
+        spec = spec or encode(new)
+        after.stored_bytes = len(spec)
+        self._run(
+            "REPLACE INTO work VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL, ?, ?)",
+            *(after.id, after.uid, new.user, after.name, after.kind, after.submit),
+            *(after.environment, after.held_by, after.released, after.cancelled, spec),
+            after.max_priority,
+        )
 
     def put_record(self, record: Record, now: float) -> None:
         attempt, end = record.attempt, None
