@@ -2,7 +2,7 @@
 
 from builders import cluster, rule, service
 from moorage.model import service_reasons as why
-from moorage.report.reasons import TEMPLATES, describe
+from moorage.report.reasons import _TEMPLATES, describe
 from moorage.scheduler.services.replicas import TRANSITIONS, ReplicaState
 from service_scenario import ServiceScenario
 
@@ -62,7 +62,7 @@ def test_a_replica_restarts_once_if_its_retries_are_cut_and_restored_during_its_
 def test_every_reason_has_a_wording():
     kinds = [each for name, each in vars(why).items() if not name.startswith("_")]
     own = {k for k in kinds if getattr(k, "__module__", "") == why.__name__} - {why.RolloutKind}
-    assert own == set(TEMPLATES)
+    assert own <= set(_TEMPLATES)
     blocked = why.RolloutBlocked(why.NoRoom("n1", "web/main"), why.Updating(2, outdated=1))
     assert describe(blocked) == (
         "keeps 1 old replica, as revision 2 cannot be placed: n1 has no room for web/main"

@@ -75,9 +75,8 @@ class Catalog:
         self._targets = frozenset(quota.target for quota in quotas)
         self._quota_sets = {frozenset(): 0}
         for shape, step in self.examples.items():
-            quota_set = self._quota_sets.setdefault(
-                self._targets_in(step.tags), len(self._quota_sets)
-            )
+            targets = self._targets_in(step.tags)
+            quota_set = self._quota_sets.setdefault(targets, len(self._quota_sets))
             self._machine.shapes.quota_set[shape] = quota_set
         self._send_capacity()
 
@@ -87,10 +86,8 @@ class Catalog:
         if shape is None:
             quota_set, shapes = self._quota_set(step.tags), self._machine.shapes
             shape = self._shapes[key] = self._new_shape(step)
-            shapes.quota_set[shape], shapes.has_constraints[shape] = (
-                quota_set,
-                bool(step.constraints),
-            )
+            shapes.quota_set[shape] = quota_set
+            shapes.has_constraints[shape] = bool(step.constraints)
             shapes.partition[shape] = self._partitions.get(step.partition, 0)
             shapes.allowed_start[shape], shapes.allowed_end[shape] = self._allowed_range(step)
             self.examples[shape] = step
@@ -142,9 +139,8 @@ class Catalog:
             allowed = allowed_nodes(step, self._cluster)
             self._allowed_ranges[key] = (0, len(self._order))
             if allowed is not None:
-                self._allowed_ranges[key] = self._machine.shapes.add_allowed(
-                    self._position[allowed].tolist()
-                )
+                positions = self._position[allowed].tolist()
+                self._allowed_ranges[key] = self._machine.shapes.add_allowed(positions)
         return self._allowed_ranges[key]
 
     def _pick(self, shape: int, room: FreeCapacity) -> list[tuple[int, int]]:
@@ -174,12 +170,8 @@ class Catalog:
         bounds = list(accumulate(map(len, chain.from_iterable(rows)), initial=0))
         nodes = len(self._order)
         shapes = self._machine.shapes
-        shapes.quota_from = ints_of(
-            [
-                bounds[quota_set * nodes : (quota_set + 1) * nodes + 1]
-                for quota_set in range(len(rows))
-            ]
-        )
+        firsts = (quota_set * nodes for quota_set in range(len(rows)))
+        shapes.quota_from = ints_of([bounds[first : first + nodes + 1] for first in firsts])
         shapes.quota_cell = ints_of([cell for row in rows for cells in row for cell in cells])
         self._machine.set_capacity(resources + [quota.room for quota in self.quotas])
         self._review()

@@ -65,7 +65,7 @@ class LaneRegistry:
         self._assocs: dict[Hashable, int] = {}
         self._users: dict[str, int] = {}  # the first association of each
         self._bounds: dict[tuple[int, str | None, str], Bound] = {}
-        self._limit_of: list[Limit] = []  # by counter
+        self.limits: list[Limit] = []  # by counter
         breadths = [_breadth(limit, policy) for limit in policy.limits]
         levels = sorted(set(breadths))
         self._levels = [levels.index(breadth) for breadth in breadths]
@@ -144,9 +144,6 @@ class LaneRegistry:
         for (shape, _), lane in self._lanes.items():
             self._review(lane, shape)
 
-    def limit_of(self, counter: int) -> Limit:
-        return self._limit_of[counter]
-
     def _new_lane(self, shape: int, key: _LaneKey, rate: float) -> int:
         if not self._idle_lanes:
             return self.dispatcher.add_lane(shape, key.assoc, key.stack, rate)
@@ -203,7 +200,7 @@ class LaneRegistry:
             most, level = limit.bounds[resource], self._levels[index]
             counter = self._priorities.counters.add(dim, most, level)
             self._bounds[index, resource, user] = Bound(limit, resource, counter)
-            self._limit_of.append(limit)
+            self.limits.append(limit)
         return self._bounds[index, resource, user]
 
 

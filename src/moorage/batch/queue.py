@@ -88,12 +88,12 @@ class QueueView(Generic[Entry]):
         """Return the work's priority plus the tier of the job's partition."""
         return work.priority + tier_of(step, self._cluster)
 
-    def blank(self) -> "JobQueue[Entry]":
+    def empty_copy(self) -> "JobQueue[Entry]":
         """Return an empty queue with the same capacity and rules, ordered by tickets alone."""
         queue = replace(self.policy.queue, order=type(self.policy.queue.order)(), starvation=None)
-        twin: JobQueue[Entry] = JobQueue(self._cluster, replace(self.policy, queue=queue))
-        twin.set_capacity(self._catalog.capacity, self._catalog.closed, self._catalog.quotas)
-        return twin
+        copy: JobQueue[Entry] = JobQueue(self._cluster, replace(self.policy, queue=queue))
+        copy.set_capacity(self._catalog.capacity, self._catalog.closed, self._catalog.quotas)
+        return copy
 
     @property
     def head(self) -> Entry | None:
@@ -109,22 +109,16 @@ class QueueView(Generic[Entry]):
 
     def hold_on(self, entry: Entry) -> LimitHold[Entry] | None:
         """Return the limit that a waiting entry waits for, if there is one."""
-        lanes, limit_of = self._dispatcher.lanes, self.registry.limit_of
+        lanes, limits = self._dispatcher.lanes, self.registry.limits
         lane = lanes.lane[self._numbers[entry]]
         if (counter := self.counters.taken_by_services(lane)) >= 0:
-            return LimitHold(limit_of(counter), is_lasting=True)
+            return LimitHold(limits[counter], is_lasting=True)
         if (counter := self.counters.exhausted(lane)) >= 0:
-            return LimitHold(limit_of(counter))
+            return LimitHold(limits[counter])
         if lanes.is_held[lane] and (counter := lanes.held_by[lane]) >= 0:
-            return LimitHold(
-                limit_of(counter), behind=self._entries.get(self.counters.first[counter])
-            )
+            first = self._entries.get(self.counters.first[counter])
+            return LimitHold(limits[counter], behind=first)
         return None
-
-    def is_shut_out(self, entry: Entry) -> bool:
-        """Return whether services leave a waiting job no room under one of its limits."""
-        hold = self.hold_on(entry)
-        return bool(hold and hold.is_lasting)
 
     def front(self, most: int) -> list[Entry]:
         """Return, in order, the first of the entries that can fit beside the services."""
@@ -250,10 +244,8 @@ class JobQueue(QueueView[Entry]):
 
     def tidy(self) -> set[Tags] | None:
         """Forget the unused shapes, if they are many. If so, return the tags of the rest."""
-        if (
-            max(len(self._catalog), self.registry.lane_count)
-            <= 2 * len(self._entries) + _MOST_UNUSED
-        ):
+        known = max(len(self._catalog), self.registry.lane_count)
+        if known <= 2 * len(self._entries) + _MOST_UNUSED:
             return None
         lanes = self._dispatcher.lanes
         used = {lanes.lane[number] for number in self._entries}

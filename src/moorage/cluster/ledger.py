@@ -204,10 +204,8 @@ class Ledger:
             self._tag_shares.add(tag, allocation.shares, sign)
         for constraint in allocation.constraints:
             targets = [term.target for term in constraint.terms()]
-            key = (
-                _without_subject(constraint),
-                Tags().union(*filter(allocation.tags.issuperset, targets)),
-            )
+            own_tags = Tags().union(*filter(allocation.tags.issuperset, targets))
+            key = _without_subject(constraint), own_tags
             self._key_shares.add(key, allocation.shares, sign)
             # Whatever a term counts has all of the target's tags, so any one of them finds it.
             for tag in set(map(min, targets)):

@@ -4,8 +4,6 @@ Each type of reason has a template, or a function that chooses one. A template n
 fields, as `str.format` does, so a user's text is only ever filled in and never read as a template.
 A field is worded by its type, or by the format that the template gives it, as in `{waited:time}`.
 Most reasons continue a sentence that starts with the work's name.
-
-The wording of the reasons for services, as templates for `report.reasons`.
 """
 
 import math
@@ -41,92 +39,6 @@ _BLOCKED = {
     services.ScalingDown: "keeps {rollout.surplus:#replica} too many",
     services.Draining: "keeps {rollout.replicas} on {rollout.nodes}, though drained",
 }
-
-_SERVICE_TEMPLATES: Mapping[type[Reason], str | Callable[[Any], str]] = {
-    services.BeingPlaced: "is being placed",
-    services.NodesReserved: "waits for jobs to leave the nodes reserved for it ({nodes})",
-    services.NoPlacement: "{explanation}",
-    services.NotPlacedAgain: "{replicas} could not be placed again: {reason}",
-    services.Evaluate: lambda r: _EVALUATIONS[r.trigger],
-    services.Placed: lambda r: (
-        "placed in evaluation {evaluation}"
-        if r.evaluation
-        else "jobs have left the nodes reserved for it"
-    ),
-    services.PlacedAgain: lambda r: (
-        "placed again, as its node " + ("refused it" if r.refused else "was down")
-    ),
-    services.Restarted: "started again, as it had ended",
-    services.RunsRevision: "runs revision {revision}",
-    services.Replaced: "made way for a new revision",
-    services.ScaledDown: "was scaled down",
-    services.Drained: "was moved off a drained node",
-    services.NoLongerWanted: "was no longer wanted",
-    services.SuccessorAbandoned: "did not take over",
-    services.SuccessorCrashed: "its successor has crashed",
-    services.PredecessorEnded: "its predecessor has ended",
-    services.NotReadyAlone: "was not ready once its predecessor had ended",
-    services.Exited: "exited, though a service must keep running",
-    services.Crashed: "{end} (try {in_a_row} in a row)",
-    services.MissedDeadline: "was not ready within {seconds:time}",
-    services.ReplicaReady: "runs on {node}",
-    services.ReplicaNotReady: lambda r: (
-        "runs on {node}, and is not ready yet" + "; before, it {crash}" * bool(r.crash)
-    ),
-    services.ReplicaStopping: "is being stopped, as it {cause}",
-    services.AwaitsRestart: lambda r: (
-        ("{crash}" if r.crash else "has ended") + ", and will be started again"
-    ),
-    services.OutOfRetries: lambda r: (
-        "{crash}, and waits to be replaced"
-        if r.will_be_replaced
-        else "{crash}, and stays down until the service is submitted again"
-    ),
-    services.Displaced: "has lost its place on {node}: {reason}",
-    services.OfOlderRevision: "is still of revision {revision}",
-    services.OfReplica: "{replica} {reason}",
-    services.NodeClosed: "{node} is closed",
-    services.NoRoom: "{node} has no room for {container}",
-    services.WouldViolate: "{container} on {node} would break its constraint: {constraint}",
-    services.NoOtherNode: "no other node has room for it within the hard constraints",
-    services.Updating: "is being updated to revision {revision} with {outdated:#old replica} left",
-    services.ScalingDown: "is to drop {surplus:#replica}",
-    services.ScalingUp: "is to grow by {missing:#replica}: {reason}",
-    services.Draining: "moves {replicas} off {nodes}",
-    services.RolloutWaits: "{rollout}, and {reason}",
-    services.RolloutBlocked: lambda r: _BLOCKED[type(r.rollout)] + ": {reason}",
-    services.RolloutHalted: lambda r: (
-        "has halted its rolling update: {failure}"
-        if r.kind is services.RolloutKind.UPDATE
-        else "has halted its move off drained nodes: {failure}"
-    ),
-    services.RevisionHeld: "is held, so revision {revision} waits for its release",
-    services.PredecessorServes: "{replica} serves until its successor is ready",
-    services.AwaitsJobsOn: "waits for jobs to leave {node}",
-    services.AwaitsReplica: lambda r: (
-        "goes on once {replica} " + ("has run for a while" if r.is_ready else "is ready")
-    ),
-    services.RolledBack: (
-        "was rolled back to revision {restored}, as revision {failed} failed: {failure}"
-    ),
-    services.ServiceNotReady: lambda r: (
-        "is not ready yet" + "; a .ready.log among its logs may say why" * r.probed
-    ),
-    services.ServiceStopping: "is being stopped: {cause}",
-    services.ServiceFailed: "{replica} could not be kept up: {reason}",
-    services.ReadyReplicas: lambda r: (
-        "has {ready} of {wanted:#replica} ready"
-        + ", {outdated} of an older revision" * bool(r.outdated)
-    ),
-    services.AboutItself: "It {reason}.",
-    services.AboutItsService: "Its service {reason}.",
-    services.NoPlaceYet: "It has no place yet: {reason}.",
-    services.JobsOnReservedNodes: "Running there: {jobs}.",
-}
-
-
-Templates = Mapping[type[Reason], str | Callable[[Any], str]]
-
 _TOGETHER = ", in jobs and replicas together"
 _BACKFILLS = {
     "other_partition": "first in its partition, and takes no node that {blocked} could use",
@@ -227,8 +139,7 @@ def _use_under_limit(use: why.UseUnderLimit) -> str:
     return wording.listed(held) + " ({names})."
 
 
-_TEMPLATES: Templates = {
-    **_SERVICE_TEMPLATES,
+_TEMPLATES: Mapping[type[Reason], str | Callable[[Any], str]] = {
     Verbatim: "{text}",
     why.UnknownResource: "needs {needs}, and no node has any {needs.resource}",
     why.NodesTooSmall: "needs {needs} on one node; the most{where} is {most}, on {node}",
@@ -323,6 +234,85 @@ _TEMPLATES: Templates = {
     why.NotStartedYet: "has not started yet",
     why.RetriesLeft: "Its last attempt {last}. Retries left: {left}.",
     why.PartsByState: "Parts of {work}: {counts:states}.",
+    services.BeingPlaced: "is being placed",
+    services.NodesReserved: "waits for jobs to leave the nodes reserved for it ({nodes})",
+    services.NoPlacement: "{explanation}",
+    services.NotPlacedAgain: "{replicas} could not be placed again: {reason}",
+    services.Evaluate: lambda r: _EVALUATIONS[r.trigger],
+    services.Placed: lambda r: (
+        "placed in evaluation {evaluation}"
+        if r.evaluation
+        else "jobs have left the nodes reserved for it"
+    ),
+    services.PlacedAgain: lambda r: (
+        "placed again, as its node " + ("refused it" if r.refused else "was down")
+    ),
+    services.Restarted: "started again, as it had ended",
+    services.RunsRevision: "runs revision {revision}",
+    services.Replaced: "made way for a new revision",
+    services.ScaledDown: "was scaled down",
+    services.Drained: "was moved off a drained node",
+    services.NoLongerWanted: "was no longer wanted",
+    services.SuccessorAbandoned: "did not take over",
+    services.SuccessorCrashed: "its successor has crashed",
+    services.PredecessorEnded: "its predecessor has ended",
+    services.NotReadyAlone: "was not ready once its predecessor had ended",
+    services.Exited: "exited, though a service must keep running",
+    services.Crashed: "{end} (try {in_a_row} in a row)",
+    services.MissedDeadline: "was not ready within {seconds:time}",
+    services.ReplicaReady: "runs on {node}",
+    services.ReplicaNotReady: lambda r: (
+        "runs on {node}, and is not ready yet" + "; before, it {crash}" * bool(r.crash)
+    ),
+    services.ReplicaStopping: "is being stopped, as it {cause}",
+    services.AwaitsRestart: lambda r: (
+        ("{crash}" if r.crash else "has ended") + ", and will be started again"
+    ),
+    services.OutOfRetries: lambda r: (
+        "{crash}, and waits to be replaced"
+        if r.will_be_replaced
+        else "{crash}, and stays down until the service is submitted again"
+    ),
+    services.Displaced: "has lost its place on {node}: {reason}",
+    services.OfOlderRevision: "is still of revision {revision}",
+    services.OfReplica: "{replica} {reason}",
+    services.NodeClosed: "{node} is closed",
+    services.NoRoom: "{node} has no room for {container}",
+    services.WouldViolate: "{container} on {node} would break its constraint: {constraint}",
+    services.NoOtherNode: "no other node has room for it within the hard constraints",
+    services.Updating: "is being updated to revision {revision} with {outdated:#old replica} left",
+    services.ScalingDown: "is to drop {surplus:#replica}",
+    services.ScalingUp: "is to grow by {missing:#replica}: {reason}",
+    services.Draining: "moves {replicas} off {nodes}",
+    services.RolloutWaits: "{rollout}, and {reason}",
+    services.RolloutBlocked: lambda r: _BLOCKED[type(r.rollout)] + ": {reason}",
+    services.RolloutHalted: lambda r: (
+        "has halted its rolling update: {failure}"
+        if r.kind is services.RolloutKind.UPDATE
+        else "has halted its move off drained nodes: {failure}"
+    ),
+    services.RevisionHeld: "is held, so revision {revision} waits for its release",
+    services.PredecessorServes: "{replica} serves until its successor is ready",
+    services.AwaitsJobsOn: "waits for jobs to leave {node}",
+    services.AwaitsReplica: lambda r: (
+        "goes on once {replica} " + ("has run for a while" if r.is_ready else "is ready")
+    ),
+    services.RolledBack: (
+        "was rolled back to revision {restored}, as revision {failed} failed: {failure}"
+    ),
+    services.ServiceNotReady: lambda r: (
+        "is not ready yet" + "; a .ready.log among its logs may say why" * r.probed
+    ),
+    services.ServiceStopping: "is being stopped: {cause}",
+    services.ServiceFailed: "{replica} could not be kept up: {reason}",
+    services.ReadyReplicas: lambda r: (
+        "has {ready} of {wanted:#replica} ready"
+        + ", {outdated} of an older revision" * bool(r.outdated)
+    ),
+    services.AboutItself: "It {reason}.",
+    services.AboutItsService: "Its service {reason}.",
+    services.NoPlaceYet: "It has no place yet: {reason}.",
+    services.JobsOnReservedNodes: "Running there: {jobs}.",
 }
 
 

@@ -79,10 +79,6 @@ class Allocator:
             return reason
         return beyond_limits(step, work, self.policy)
 
-    def short_now(self, step: TaskSpec) -> list[Reason]:
-        """Return what a job lacks on which nodes just now, or nothing if enough is free."""
-        return shortage.at_present(step, self.state)
-
     def cause_of(self, decision: Dispatch[QueuedJob]) -> Reason:
         """Return the reason why `dispatch` could start a job."""
         if decision.backfill is None:
@@ -136,7 +132,7 @@ class Allocator:
         """Promise all the services their nodes, if only jobs are in the way. Return whether so."""
         return self._adopt_if_legal(self._problem(self._state.without_jobs, services), placement)
 
-    def redeem(self, services: Iterable[Service], placement: Placement) -> bool:
+    def may_commit_reserved(self, services: Iterable[Service], placement: Placement) -> bool:
         """Return whether the services may start on their reservations, which they keep."""
         ledger = self._state.ledger
         reserved = [each for name in placement for each in self._state.services[name]]
@@ -173,9 +169,9 @@ class Allocator:
         if not keep_limits:
             self.limits.withdraw(service)
 
-    def make_room(self, service: str, nodes: Iterable[int], priority: int) -> bool:
+    def make_room(self, service: str, nodes: Iterable[int], priority: int) -> None:
         """Preempt the fewest jobs that free the reservations on these nodes, if any set would."""
-        return self.preemption.preempt_for_service(service, nodes, priority)
+        self.preemption.preempt_for_service(service, nodes, priority)
 
     # Jobs
 

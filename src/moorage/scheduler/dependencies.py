@@ -33,7 +33,7 @@ class DependencyTracker:
         self._decided: deque[tuple[_Waiter, DependencyFailed | None]] = deque()
         """The former waiters whose callback `settle` has yet to call."""
 
-    def hold(
+    def wait(
         self,
         name: str,
         after: Iterable[str],
@@ -57,7 +57,7 @@ class DependencyTracker:
         if need in self._met:
             return
         self._met.add(need)
-        for name in self._dependents_of(need):
+        for name in list(self._dependents.get(need, ())):
             self._waiters[name].missing.discard(need)
             if not self._waiters[name].missing:
                 self._decided.append((self._remove(name), None))
@@ -65,7 +65,7 @@ class DependencyTracker:
     def fail(self, need: str, state: State) -> None:
         """Skip all that waits and has this dependency, even if it was met: a service can die."""
         reason = self._failures.setdefault(need, DependencyFailed(need, state))
-        for name in self._dependents_of(need):
+        for name in list(self._dependents.get(need, ())):
             self._decided.append((self._remove(name), reason))
 
     def forget(self, name: str) -> None:
@@ -92,9 +92,6 @@ class DependencyTracker:
 
     def is_awaited(self, need: str) -> bool:
         return any(need in self._waiters[name].missing for name in self._dependents.get(need, ()))
-
-    def _dependents_of(self, need: str) -> list[str]:
-        return list(self._dependents.get(need, ()))
 
     def _remove(self, name: str) -> _Waiter:
         waiter = self._waiters.pop(name)

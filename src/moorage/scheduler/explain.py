@@ -1,7 +1,7 @@
 """Explains why a job waits, and estimates when it will start.
 
 The answers are reasons as data, read from the queue's own state. None costs more for a longer
-queue. A start is estimated by playing out the front of the queue on a copy, under the real rules.
+queue. A start is estimated by simulating the front of the queue on a copy, under the real rules.
 """
 
 import heapq
@@ -12,11 +12,12 @@ from itertools import chain, count, islice
 
 from moorage.batch.lane_registry import gives_way
 from moorage.batch.queue import JobQueue
+from moorage.cluster import shortage
 from moorage.cluster.state import QueuedJob
 from moorage.model import job_reasons as why
 from moorage.model.attempt import State, WorkStatus
 from moorage.model.queue_policy import Limit, Owner
-from moorage.model.reasons import AnyReason, Reason
+from moorage.model.reasons import Reason
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.dependencies import DependencyTracker
 from moorage.scheduler.jobs import Jobs
@@ -81,14 +82,11 @@ class JobExplainer:
         if submission is None or submission.is_over:
             return []
         job = self._next_to_start(submission) or next(iter(submission.running))
-        found = [
-            *self._job_details(job, now),
-            why.PartsByState(name, self.status(submission).parts),
-        ]
+        parts = why.PartsByState(name, self.status(submission).parts)
+        found = [*self._job_details(job, now), parts]
         if failure := submission.failure:
-            found.append(
-                why.About(failure.attempt.name, why.EndedAs(failure.state, failure.reason))
-            )
+            end = why.EndedAs(failure.state, failure.reason)
+            found.append(why.About(failure.attempt.name, end))
         return found
 
     def estimated_starts(self, names: Iterable[str], now: float) -> dict[str, float]:
@@ -136,8 +134,7 @@ def _attempt_details(running: RunningAttempt, now: float) -> Iterator[Reason]:
     if running.stop_cause:
         yield why.About(attempt.name, why.Stopping(running.stop_cause))
     if record.state is not State.RUNNING:
-        delay: AnyReason = record.reason or why.NotStartedYet()
-        yield why.About(attempt.name, delay)
+        yield why.About(attempt.name, record.reason or why.NotStartedYet())
         return
     nodes, seconds = tuple(node for node, _ in attempt.shares), now - (record.start or 0.0)
     yield why.About(attempt.name, why.RunningFor(nodes, seconds, attempt.time_limit))
@@ -174,7 +171,7 @@ class _QueueExplainer:
             yield why.JobsAhead(ahead, ahead == _MOST_COUNTED, first.name, precedence)
         if points := self._points(job, now):
             yield why.OwnPoints(points)
-        short = allocator.short_now(job.step)
+        short = shortage.at_present(job.step, allocator.state)
         yield from short or [self._despite_room(job, first, now)]
         if short and (services := allocator.state.services_with_room):
             yield why.ServicesHoldRoom(tuple(services))
@@ -274,19 +271,19 @@ def estimate_start_times(allocator: Allocator, now: float) -> dict[QueuedJob, fl
 
     A job does not wait for those that it may preempt.
     """
-    starts, head = _play_out(allocator, now, ()), allocator.queue.head
+    starts, head = _simulate_starts(allocator, now, ()), allocator.queue.head
     if head and (victims := allocator.preemption.open_to(head)):
         rank = allocator.queue.rank_of
         highest = max(rank(job.step, job.work) for job in victims)
-        sooner = _play_out(allocator, now, set(victims))
+        sooner = _simulate_starts(allocator, now, set(victims))
         starts |= {job: at for job, at in sooner.items() if rank(job.step, job.work) > highest}
     return starts
 
 
-def _play_out(
+def _simulate_starts(
     allocator: Allocator, now: float, without: Container[QueuedJob]
 ) -> dict[QueuedJob, float]:
-    queue, ends, serial = allocator.queue.blank(), [], count()
+    queue, ends, serial = allocator.queue.empty_copy(), [], count()
     allocator.limits.copy_to(queue)
     for job, held in allocator.state.jobs.items():
         if job not in without:

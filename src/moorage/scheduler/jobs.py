@@ -3,6 +3,8 @@
 A job waits for its dependencies, then joins the queue, and starts when the allocator's pass over
 the queue gives it nodes. When an attempt ends, the job either finishes or waits again, for a retry
 or after preemption. A task of a planned workflow also waits for its turn in the plan.
+
+A job's `step` is its task spec, and its `submission` is the whole that it was submitted with.
 """
 
 from collections.abc import Iterator
@@ -77,9 +79,9 @@ class Jobs:
         services: Services,
         objective: Objective | None,
         *,
-        serves: bool = False,
+        keeps_refused: bool = False,
     ) -> None:
-        """One that `serves` keeps an accepted job, though a later cluster or policy refuses it."""
+        """With `keeps_refused`, an accepted job is held if a new cluster or policy refuses it."""
         self.submissions: dict[str, Submission] = {}
         """Every job, array and workflow that has not been forgotten, by name."""
         self.by_name: dict[str, JobEntry] = {}
@@ -100,7 +102,7 @@ class Jobs:
         self._dependencies = dependencies
         self._outbox = outbox
         self._services = services
-        self._serves = serves
+        self._keeps_refused = keeps_refused
         self._closed = False
 
     @property
@@ -154,9 +156,9 @@ class Jobs:
                 self._resume(job, record)
         for job in submission.waiting:
             release, skip = partial(self._unblock, job), partial(self._skip, job)
-            if self._serves and not restored and (refusal := self._refusal(job)):
+            if self._keeps_refused and not restored and (refusal := self._refusal(job)):
                 release, after[job] = partial(skip, refusal), ()
-            self._dependencies.hold(job.name, after[job], release, skip)
+            self._dependencies.wait(job.name, after[job], release, skip)
 
     def queue_restored(self) -> None:
         """Queue all restored jobs at once, in the order that they had before."""
@@ -175,7 +177,7 @@ class Jobs:
         if job.state is not BLOCKED or self._restoration.defers(job):
             return
         job.eligible = self._outbox.now
-        if not self._serves and (refusal := self._refusal(job)):
+        if not self._keeps_refused and (refusal := self._refusal(job)):
             self.give_up(job, State.SKIPPED, refusal)
         else:
             self._admit(job, self._outbox.now)

@@ -86,14 +86,12 @@ class Preemption:
 
     # Decisions
 
-    def preempt_for_service(self, service: str, nodes: Iterable[int], priority: int) -> bool:
-        """Choose victims on these nodes. Return whether all reservations there will then fit."""
-        if not self._allowed:
-            return False
-        jobs = self._by_allocation(self._up_to(priority))
-        chosen = fewest_to_free(self._state.cluster, self._free_soon(), nodes, jobs)
-        self._preempt([jobs[allocation] for allocation in chosen or ()], service)
-        return chosen is not None
+    def preempt_for_service(self, service: str, nodes: Iterable[int], priority: int) -> None:
+        """Choose victims on these nodes, if all reservations there would then fit."""
+        if self._allowed:
+            jobs = self._by_allocation(self._up_to(priority))
+            chosen = fewest_to_free(self._state.cluster, self._free_soon(), nodes, jobs)
+            self._preempt([jobs[allocation] for allocation in chosen or ()], service)
 
     def preempt_for_head(self) -> list[QueuedJob]:
         """Choose victims for the head of the queue, which does not fit."""

@@ -100,9 +100,8 @@ class Scheduler:
         self._services = Services(
             allocator, self._dependencies, placed, self._outbox, forgets=forgets
         )
-        self._jobs = Jobs(
-            allocator, self._dependencies, self._outbox, self._services, objective, serves=forgets
-        )
+        parts = allocator, self._dependencies, self._outbox, self._services
+        self._jobs = Jobs(*parts, objective, keeps_refused=forgets)
         self._workflows = self._jobs.workflows
         self._explainer = JobExplainer(allocator, self._dependencies, self._jobs)
         self._names: set[str] = set()  # of all work that was submitted and is not forgotten
@@ -265,8 +264,8 @@ class Scheduler:
             return
         # Work that is stuck ends with its own reason, and so does the work that comes after it.
         for job in self._jobs.in_state(JobState.QUEUED, JobState.PLANNED):
-            is_shut_out = job.state is JobState.QUEUED and self._allocator.queue.is_shut_out(job)
-            if is_shut_out or not self._allocator.can_hold(job.step):
+            hold = self._allocator.queue.hold_on(job) if job.state is JobState.QUEUED else None
+            if (hold and hold.is_lasting) or not self._allocator.can_hold(job.step):
                 self._jobs.give_up(job, State.SKIPPED, self._explainer.reason(job))
         self._services.skip_unplaced()
         self._dependencies.settle()

@@ -56,13 +56,6 @@ class Commit(NamedTuple):
     cause: Reason
 
 
-class Results(NamedTuple):
-    """What came of one evaluation."""
-
-    commits: list[Commit]
-    plans: list[tuple[RolloutProblem, RolloutPlan]]
-
-
 @dataclass(frozen=True, eq=False)
 class _Reservation:
     """Nodes that are kept for services while jobs still run on them.
@@ -78,8 +71,7 @@ class _Reservation:
 class ServiceEvaluator:
     """Runs one evaluation at a time, which places all open requests jointly.
 
-    That includes those with a reservation. Such evaluations take turns with those that
-    plan rollouts.
+    That includes those with a reservation. Such evaluations alternate with those for rollouts.
     """
 
     def __init__(self, allocator: Allocator, outbox: Outbox) -> None:
@@ -90,10 +82,10 @@ class ServiceEvaluator:
         self._outbox = outbox
 
         # Each open request is in `_requests`, by its name. It is also in `_waiting`, or in
-        # `_shelved`, or it waits in the allocator for room under its owner's limits.
+        # `_unschedulable`, or it waits in the allocator for room under its owner's limits.
         self._requests: dict[str, PlacementRequest] = {}
         self._waiting: dict[str, Service] = {}
-        self._shelved: dict[str, tuple[Service, Reason]] = {}
+        self._unschedulable: dict[str, tuple[Service, Reason]] = {}
         """Requests that found no place, and gave back their room under a limit."""
         self._unplaced: dict[str, Reason] = {}
         """Why the latest proposal left each of these requests out."""
@@ -102,7 +94,7 @@ class ServiceEvaluator:
 
         self._reservations: list[_Reservation] = []
         self._reserved_on: dict[int, list[_Reservation]] = {}
-        self._to_redeem: dict[_Reservation, None] = {}
+        self._to_check: dict[_Reservation, None] = {}
         """The reservations that may have become free of jobs since the last pass."""
 
         self._number = 0
@@ -142,7 +134,7 @@ class ServiceEvaluator:
         if any(name in reservation.placement for reservation in self._reservations):
             self._lift_reservations()
         self._allocator.release(name)
-        for by_name in (self._requests, self._waiting, self._unplaced, self._shelved):
+        for by_name in (self._requests, self._waiting, self._unplaced, self._unschedulable):
             by_name.pop(name, None)
         self.note_change(why.Evaluate("gone", name))
 
@@ -158,7 +150,7 @@ class ServiceEvaluator:
     def close(self) -> None:
         self._lift_reservations()
         self._waiting.clear()
-        self._shelved.clear()
+        self._unschedulable.clear()
         self._allocator.limits.withdraw_all()
         self._rollouts.clear()
         self._in_flight, self._cause = False, None
@@ -171,9 +163,7 @@ class ServiceEvaluator:
         self._retry(cause)
 
     def on_nodes_changed(self) -> None:
-        if any(
-            reservation.nodes & self._allocator.state.closed for reservation in self._reservations
-        ):
+        if any(each.nodes & self._allocator.state.closed for each in self._reservations):
             self._lift_reservations()
         self.note_change(why.Evaluate("nodes_changed"))
 
@@ -184,10 +174,10 @@ class ServiceEvaluator:
     def on_job_ended(self, nodes: Iterable[int], tags: Tags) -> None:
         self.jobs_ended += 1
         if tags:  # Its tags may have been in the way from any node of a set.
-            self._to_redeem |= dict.fromkeys(self._reservations)
+            self._to_check |= dict.fromkeys(self._reservations)
         elif self._reservations:
             for node in nodes:
-                self._to_redeem |= dict.fromkeys(self._reserved_on.get(node, ()))
+                self._to_check |= dict.fromkeys(self._reserved_on.get(node, ()))
 
     # Snapshot, solve and commit.
 
@@ -205,23 +195,25 @@ class ServiceEvaluator:
             self._begin(self._snapshot(self._waiting.values()), self._cause)
             self._cause = None
 
-    def receive(self, number: int, proposal: Proposal) -> Results:
+    def receive(
+        self, number: int, proposal: Proposal
+    ) -> tuple[list[Commit], list[tuple[RolloutProblem, RolloutPlan]]]:
         """Take in the solver's answer. One to an evaluation that was called off is ignored."""
         if number != self._number or not self._in_flight:
-            return Results([], [])
+            return [], []
         self._in_flight = False
         sent, self._rollouts_sent = self._rollouts_sent, []
         if sent:
-            return Results([], list(zip(sent, proposal.plans, strict=True)))
-        return Results(self._commit(proposal), [])
+            return [], list(zip(sent, proposal.plans, strict=True))
+        return self._commit(proposal), []
 
-    def redeem_reservations(self) -> list[Commit]:
+    def commit_reservations(self) -> list[Commit]:
         """Commit the reservations that jobs have left, and preempt jobs for the others."""
         self._apply_limits()
         commits = []
-        due, self._to_redeem = self._to_redeem, {}
+        due, self._to_check = self._to_check, {}
         for reservation in due:
-            if self._allocator.redeem(reservation.services, reservation.placement):
+            if self._allocator.may_commit_reserved(reservation.services, reservation.placement):
                 self._reservations.remove(reservation)
                 for node in reservation.nodes:
                     self._reserved_on[node].remove(reservation)
@@ -240,8 +232,8 @@ class ServiceEvaluator:
         if nodes := self._nodes_reserved_for(name):
             names = (self._allocator.cluster.nodes[node].name for node in sorted(nodes))
             return why.NodesReserved(tuple(names))
-        if name in self._shelved:
-            return self._shelved[name][1]
+        if name in self._unschedulable:
+            return self._unschedulable[name][1]
         return self._allocator.limits.why(name) or self._unplaced.get(name, why.BeingPlaced())
 
     def jobs_in_the_way(self, request: PlacementRequest) -> tuple[str, ...]:
@@ -298,21 +290,21 @@ class ServiceEvaluator:
         self._cause = self._cause or cause
 
     def _retry(self, cause: why.Evaluate) -> None:
-        """Ask for an evaluation that includes the shelved requests."""
-        shelved, self._shelved = self._shelved, {}
-        for service, _ in shelved.values():
+        """Ask for an evaluation that includes the unschedulable requests."""
+        for service, _ in self._unschedulable.values():
             self._allocator.limits.enqueue(service)
+        self._unschedulable.clear()
         self._ask(cause)
 
     def _apply_limits(self) -> None:
-        """Admit what the limits allow. Shelve what has no place, or it would keep jobs out."""
+        """Admit what the limits allow. What has no place gives back its room, or jobs lack it."""
         allocator = self._allocator
         if not allocator.policy.limits:
             return
         for name, reason in () if self._in_flight or self._cause else self._unplaced.items():
             service = self._waiting.get(name)
             if service and allocator.limits.binds(service) and not allocator.state.holds_room(name):
-                self._shelved[name] = self._waiting.pop(name), reason
+                self._unschedulable[name] = self._waiting.pop(name), reason
                 allocator.release(name)
         for service in allocator.limits.admit():
             self._waiting[service.name] = service
@@ -324,7 +316,7 @@ class ServiceEvaluator:
     def _note_unplaced(self, explanations: Mapping[str, str]) -> None:
         self._unplaced = {name: why.NoPlacement(text) for name, text in explanations.items()}
         operator = self._allocator.constraints
-        services = [*self._services(explanations), *(each for each, _ in self._shelved.values())]
+        services = self._services(explanations) + [s for s, _ in self._unschedulable.values()]
         self._wanted_tags = {t for each in services for t in _affinity_targets(each, operator)}
 
     def _nodes_reserved_for(self, name: str) -> frozenset[int]:
@@ -340,7 +332,7 @@ class ServiceEvaluator:
             nodes = {node for layout in part.values() for each in layout.values() for node in each}
             reservation = _Reservation(tuple(self._services(names)), part, frozenset(nodes))
             self._reservations.append(reservation)
-            self._to_redeem[reservation] = None
+            self._to_check[reservation] = None
             for node in nodes:
                 self._reserved_on.setdefault(node, []).append(reservation)
         return True
@@ -349,7 +341,7 @@ class ServiceEvaluator:
         lifted = {n: layout for r in self._reservations for n, layout in r.placement.items()}
         for name in lifted:
             self._allocator.release(name, keep_limits=True)
-        self._reservations, self._reserved_on, self._to_redeem = [], {}, {}
+        self._reservations, self._reserved_on, self._to_check = [], {}, {}
         return lifted
 
 

@@ -155,8 +155,8 @@ class Reconciler:
         assigned = (replica for replica in deployment.replicas if replica.has_node)
         return [each for each in assigned if each.node not in index or index[each.node] in drained]
 
-    def unproven(self, deployment: Deployment, kind: RolloutKind) -> list[Replica]:
-        """Return the new replicas that must prove themselves before the rollout's next step."""
+    def untrusted(self, deployment: Deployment, kind: RolloutKind) -> list[Replica]:
+        """Return the new replicas that must be trusted before the rollout's next step."""
         on_trial = [each for each in deployment.replicas if each.has_node and each.on_trial]
         if kind is RolloutKind.UPDATE:
             on_trial = [replica for replica in on_trial if replica.is_current]
@@ -207,8 +207,8 @@ class Reconciler:
             self._evaluator.add_rollout(problem)
         if not plan.steps:
             return plan.problem is not None and not plan.obstacle
-        if unproven := self.unproven(work.deployment, kind):
-            times = [work.wakeup, *(replica.trusted_from() for replica in unproven)]
+        if untrusted := self.untrusted(work.deployment, kind):
+            times = [work.wakeup, *(replica.trusted_from() for replica in untrusted)]
             work.wakeup = min((time for time in times if time is not None), default=None)
             return False
         work.step = ActiveStep(kind, plan.steps.popleft())

@@ -1,4 +1,4 @@
-"""Judges rolling updates: hands over to successors that are ready, and rolls back what fails.
+"""Judges rolling updates: promotes successors that are ready, and rolls back what fails.
 
 What has to outlive the scheduler is part of the service's definition, and is stored by `Amended`.
 """
@@ -110,12 +110,12 @@ class RollingUpdates:
                 overlap.inspected = True
                 self._outbox.put(Inspect(old.record.attempt.id, why.SuccessorCrashed()))
         elif self._has_come(deployment, new.trusted_from(MIN_READY_SECONDS)):
-            self._hand_over(deployment, old, new)
+            self._promote(deployment, old, new)
         elif not deployment.may_roll_back(new) and (failure := self._failure(new)):
             deployment.halted = failure
             self._abandon(new)
 
-    def _hand_over(self, deployment: Deployment, old: Replica, new: Replica) -> None:
+    def _promote(self, deployment: Deployment, old: Replica, new: Replica) -> None:
         """Drop the predecessor, or plan again if other services have come to need it there."""
         current = deployment.assignments()
         rest = [assignment for replica, assignment in current.items() if replica is not old]

@@ -213,9 +213,8 @@ def _goals(
     resources_exist = all(checker.cluster.vector(template.request) for template in needed)
     for running_on in (in_place, {}) if needed else ():
         if resources_exist or not running_on:
-            solution = place(
-                checker.problem([part_of_service(service, needed, running_on)], staying)
-            )
+            part = part_of_service(service, needed, running_on)
+            solution = place(checker.problem([part], staying))
             if service in solution.unplaced:
                 yield NoPlacement(solution.unplaced[service])
             else:

@@ -95,8 +95,8 @@ class Services:
         self._updates.accept(deployment)  # Nothing has run that it could be rolled back to.
         self._pending[name] = deployment
         skip = partial(self._give_up, deployment, State.SKIPPED)
-        self._to_place.hold(name, service.after, partial(self._request_nodes, deployment), skip)
-        self._to_start.hold(name, service.after, partial(self._allow_start, deployment), skip)
+        self._to_place.wait(name, service.after, partial(self._request_nodes, deployment), skip)
+        self._to_start.wait(name, service.after, partial(self._allow_start, deployment), skip)
 
     def evaluate(self) -> None:
         """Send the solver a snapshot, if anything waits for it and it has no other."""
@@ -179,7 +179,7 @@ class Services:
         self._review_updates()
         self._reconciler.advance()
         self._supervisor.start_due()
-        self._start_committed(self._evaluator.redeem_reservations())
+        self._start_committed(self._evaluator.commit_reservations())
         self._review_updates()
 
     def _review_updates(self) -> None:

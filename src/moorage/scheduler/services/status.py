@@ -119,10 +119,10 @@ class ServiceExplainer:
             wait = step.limit or (why.AwaitsJobsOn(target.node) if target else None)
         elif plan and plan.obstacle and not plan.steps:
             return why.RolloutBlocked(plan.obstacle, rollout)
-        elif unproven := self._reconciler.unproven(deployment, kind):
-            if crashed := next((r for r in unproven if r.crashes and not r.is_ready), None):
+        elif untrusted := self._reconciler.untrusted(deployment, kind):
+            if crashed := next((r for r in untrusted if r.crashes and not r.is_ready), None):
                 return why.RolloutHalted(kind, self._of_replica(crashed))
-            wait = why.AwaitsReplica(unproven[0].name, unproven[0].is_ready)
+            wait = why.AwaitsReplica(untrusted[0].name, untrusted[0].is_ready)
         return why.RolloutWaits(wait, rollout) if wait else rollout
 
     def _rollout(self, deployment: Deployment, kind: RolloutKind) -> why.Rollout:

@@ -158,7 +158,7 @@ class Supervisor:
         self.cancel_restarts(down)
         for replica in down:
             self._allocations.withdraw(PlacementRequest(deployment, replica))
-            if not _has_namesake(replica):
+            if not _name_goes_on(replica):
                 record = replica.cancelled_restart(self._outbox.attempt_id(), cause)
                 self._outbox.put(RecordAttempt(record))
             self._remove(replica)
@@ -178,14 +178,14 @@ class Supervisor:
 
     def start_due(self) -> None:
         """Start the replicas whose back-off is over. Those whose node is gone fail over."""
-        stranded = []
+        without_node = []
         while self._restarts and self._restarts[0][0] <= self._outbox.now:
             due, _, replica = heapq.heappop(self._restarts)
             if self._is_gone(replica.node):
-                stranded.append(replica)
+                without_node.append(replica)
             else:
                 self.start(replica, why.Restarted(), due)
-        self._displace(stranded)
+        self._displace(without_node)
 
     def cancel_restarts(self, replicas: Iterable[Replica]) -> None:
         if cancelled := set(replicas):
@@ -297,7 +297,7 @@ class Supervisor:
             closed = event.close(record, now, last=False)
             event = self._recover(replica, event, (closed.end or 0.0) - (closed.start or 0.0))
 
-        last = (replica.is_dropped and not _has_namesake(replica)) or deployment.ending is not None
+        last = (replica.is_dropped and not _name_goes_on(replica)) or deployment.ending is not None
         self._outbox.put(RecordAttempt(event.close(record, now, last=last)))
         if removed:
             self._remove(replica)
@@ -331,9 +331,8 @@ class Supervisor:
         state = State.FAILED if event.state is State.SUCCEEDED else event.state
         if _is_fatal(replica):
             reason = why.ServiceFailed(replica.crash, replica.name)
-            self._stop_all(
-                deployment, WorkFinished(deployment.name, state, reason, event.exit_code)
-            )
+            ending = WorkFinished(deployment.name, state, reason, event.exit_code)
+            self._stop_all(deployment, ending)
         return replace(event, state=state, reason=replica.crash)
 
     # Helpers.
@@ -450,7 +449,7 @@ def _as_part_of(ending: WorkFinished, event: Ended) -> Ended:
     return replace(event, state=state, exit_code=None)
 
 
-def _has_namesake(replica: Replica) -> bool:
+def _name_goes_on(replica: Replica) -> bool:
     """Return true if the replica's predecessor or successor goes on under the same name."""
     overlap = replica.deployment.overlap
     if overlap is None or not overlap.involves(replica):

@@ -17,15 +17,15 @@ from moorage.scheduler.workflows.executor import PlanExecutor, PlannedTask, Plan
 from moorage.scheduler.workflows.forecast import Forecast
 from moorage.workflow.problem import seconds_on
 
-_OF_THE_WHOLE = 0.05
+_WORKFLOW_TOLERANCE = 0.05
 """The share of the workflows' length by which events may drift from the plan."""
 
-_OF_A_TASK = 0.25
+_TASK_TOLERANCE = 0.25
 """The share of a task's runtime by which its end may drift."""
 
 _LEAST_SECONDS = 0.1
 
-_FEW = 8
+_MOST_UNBATCHED = 8
 """Among more workflows than this, arrivals are batched, or each would have all planned again."""
 
 
@@ -72,7 +72,7 @@ class Replanner:
 
     @property
     def makes_first_plan(self) -> bool:
-        many = len(self._unplanned) * _FEW >= len(self._flows)
+        many = len(self._unplanned) * _MOST_UNBATCHED >= len(self._flows)
         return bool(self._unplanned) and (many or self._outbox.now >= self._batching_until)
 
     @property
@@ -269,7 +269,9 @@ class Drift:
 
     def batching_delay(self, tasks: Iterable[PlannedTask]) -> float:
         """Return a wait that is short beside the time for which these keep all cores busy."""
-        return _OF_THE_WHOLE * self._spread(task.definition for task in tasks if not task.actual)
+        return _WORKFLOW_TOLERANCE * self._spread(
+            task.definition for task in tasks if not task.actual
+        )
 
     def reset(self) -> None:
         """Forget the errors so far, since a new plan allows for them."""
@@ -279,7 +281,7 @@ class Drift:
         return max(self._horizon, now - self._since)
 
     def tolerance(self, now: float) -> float:
-        return max(_OF_THE_WHOLE * self.span(now), _LEAST_SECONDS)
+        return max(_WORKFLOW_TOLERANCE * self.span(now), _LEAST_SECONDS)
 
     def watch(self, task: PlannedTask, now: float) -> None:
         """Set an alarm for when the task is far too late to start or, if it runs, to end."""
@@ -307,7 +309,7 @@ class Drift:
 
     def _slack(self, task: PlannedTask, now: float) -> float:
         assert task.actual
-        return max(self.tolerance(now), _OF_A_TASK * (task.actual.end - task.actual.start))
+        return max(self.tolerance(now), _TASK_TOLERANCE * (task.actual.end - task.actual.start))
 
     def _length(self, task: Task) -> float:
         return min([seconds_on(task, self._fastest), *task.runtime_on.values()])
@@ -326,4 +328,4 @@ class StrictDrift(Drift):
 
     def _slack(self, task: PlannedTask, now: float) -> float:
         assert task.actual
-        return _OF_THE_WHOLE * (task.actual.end - task.actual.start) + 1e-6
+        return _WORKFLOW_TOLERANCE * (task.actual.end - task.actual.start) + 1e-6
