@@ -12,8 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC
-from functools import lru_cache
+from datetime import UTC, datetime
 from itertools import compress, count, islice
 from typing import TypeVar
 
@@ -36,11 +35,13 @@ _NO_TIME = frozenset(["", "0", "unknown", "none", "n/a", "na", "nan", "nat", "nu
 _DATE_AND_TIME = re.compile(
     r"(?P<date>[a-z0-9][a-z0-9./, -]{4,30}?)\.?[T ,]+"
     r"(?P<hour>\d{1,2})[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,]\d+)?)?\s*(?P<half>[AP]M)?"
-    r"\s*(?:Z|UTC|(?P<sign>[+-])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?",
+    r"\s*(?:Z|UTC|(?P<sign>[+-])(?P<zone_hours>[01]\d):?(?P<zone_minutes>[0-5]\d)?)?",
     re.IGNORECASE,
 )
-_DATE_PART = re.compile(r"(\d+|[^\W\d_]{3})[^\W\d_]*")
-"""A number, or the first three letters of a month's name."""
+_DATE_PART = re.compile(r"(\d+|marras|[a-z]{3})[a-z]*")
+"""A number, or a month's first three letters. The Finnish November must not pass for March."""
+_ORDERS = ("day", "month", "year")
+"""What a date can begin with. Of two orders that fit a file equally well, the earlier is taken."""
 _EPOCH = re.compile(r"(\d(?:\D?\d{3}){3})(?:[.,]0*)?", re.ASCII)
 _SERIAL = re.compile(r"[3-6]\d{4}[.,]\d+", re.ASCII)
 _SERIAL_OF_1970 = 25_569
@@ -261,16 +262,22 @@ class Timestamps:
     def others(self) -> list[str]:
         return list(self._others)
 
-    def meanings(self, *, day_first: bool) -> Floats:
-        """Parse the deferred cells. NaN stands for no time, and `UNREADABLE` for an error."""
-        return np.array(
-            [_parse_time(text.strip(), day_first) for text in self._others], dtype=float
-        )
+    def readings(self) -> dict[str, Floats]:
+        """Parse the deferred cells in each order. NaN is no time, and `UNREADABLE` an error."""
+        dates, seconds = [], []
+        for text in map(str.strip, self._others):
+            match = _DATE_AND_TIME.fullmatch(text)
+            dates.append(match["date"] if match else "")
+            seconds.append(_time_of_day(match) if match else _time_as_number(text))
+        days = Labels.of(dates)
+        midnights = {
+            order: np.array([_midnight(date, order) if date else 0.0 for date in days.values])
+            for order in _ORDERS
+        }
+        return {order: each[days.codes] + seconds for order, each in midnights.items()}
 
 
-def _parse_time(text: str, day_first: bool) -> float:
-    if match := _DATE_AND_TIME.fullmatch(text):
-        return _midnight(match["date"], day_first) + _time_of_day(match)
+def _time_as_number(text: str) -> float:
     if text.lower() in _NO_TIME:
         return math.nan
     if _SERIAL.fullmatch(text):
@@ -284,6 +291,8 @@ def _time_of_day(match: re.Match[str]) -> float:
     """Return the seconds from midnight in UTC, or `UNREADABLE`."""
     hour, minute, second = int(match["hour"]), int(match["minute"]), int(match["second"] or 0)
     if half := match["half"]:
+        if hour > 12 and (hour > 23 or half.upper() == "AM"):
+            return UNREADABLE
         hour = hour % 12 + 12 * (half.upper() == "PM")
     if hour > 23 or minute > 59 or second > 59:
         return UNREADABLE
@@ -291,46 +300,47 @@ def _time_of_day(match: re.Match[str]) -> float:
     return hour * 3600 + minute * 60 + second + (offset if match["sign"] == "-" else -offset)
 
 
-@lru_cache(maxsize=8192)
-def _midnight(text: str, day_first: bool) -> float:
+def _midnight(text: str, order: str) -> float:
     """Return the start of a date, read strictly in the given order, or `UNREADABLE`.
 
-    dateutil gets only the date, because it is slow, and a log has few dates but many times of day.
+    dateutil's own parser would reorder the parts of a single date, and guess its century by today's
+    date. Here the whole file decides the order, and two-digit years are those of POSIX.
     """
-    from dateutil import parser
+    from dateutil.parser import parserinfo
 
-    parts = _DATE_PART.findall(text)
     try:
-        first, middle, last = parts
-        year_first = len(first) == 4
-        year = first if year_first else last
-        date = parser.parse("/".join(parts), dayfirst=day_first and not year_first)
-        names = [part for part in parts if not part.isdecimal()]
-        # dateutil reorders the parts if only that gives a date. Here the whole file decides.
-        if names:
-            in_order = all(map(parser.parserinfo().month, names))
+        first, middle, last = _DATE_PART.findall(text.lower())
+        if len(first) == 4 or (order == "year" and len(last) < 4 and (first + middle).isdecimal()):
+            year, month, day = first, middle, last
+        elif first.isalpha() or (order == "month" and middle.isdecimal()):
+            month, day, year = first, middle, last
         else:
-            in_order = int(middle) == (date.month if day_first or year_first else date.day)
-        if not in_order or date.year < 1900 or int(year) not in (date.year, date.year % 100):
-            return UNREADABLE
-    except (ValueError, OverflowError):
+            day, month, year = first, middle, last
+        number = parserinfo().month(month) or int(month)
+        form = "%y %m %d" if len(year) == 2 else "%Y %m %d"
+        date = datetime.strptime(f"{year} {number} {day}", form).replace(tzinfo=UTC)
+    except ValueError:
         return UNREADABLE
-    midnight = date.replace(tzinfo=UTC).timestamp()
+    if date.year < 1900:
+        return UNREADABLE
+    midnight = date.timestamp()
     # Some tools write "never" as the first moment of 1970, in their own zone.
     return midnight if midnight > 0 else math.nan
 
 
 def _resolve_deferred_times(columns: Columns, stamps: Timestamps) -> None:
     """Fill in the deferred times, now that the file can show whether 03/04 is in March."""
-    texts = stamps.others
-    readings = [stamps.meanings(day_first=first) for first in (True, False)]
-    meanings = min(readings, key=_implausibility)
-    differing = np.flatnonzero((readings[0] != readings[1]) & ~np.isnan(meanings))
-    if differing.size and UNREADABLE not in np.concatenate(readings):
-        first = "day" if meanings is readings[0] else "month"
+    texts, readings = stamps.others, stamps.readings()
+    order = min(readings, key=lambda order: _implausibility(readings[order]))
+    meanings = readings[order]
+    differing = np.zeros(len(texts), dtype=np.bool_)
+    for other in readings.values():
+        if UNREADABLE not in other:
+            differing |= (other != meanings) & ~np.isnan(meanings)
+    if differing.any():
         columns.assume(
-            f"dates like {quoted(texts[differing[0]])} are read with the {first} first,"
-            " which makes the log no longer than the other way would."
+            f"dates like {quoted(texts[differing.argmax()])} are read with the {order} first,"
+            " which makes the log no longer than another order would."
         )
     for name, values in columns.times.items():
         deferred = values < 0

@@ -34,7 +34,10 @@ def test_every_spelling_gives_the_same_times(read, form):
     assert (facts(workload.log), workload.assumptions) == (facts(read(parsable(job())).log), ())
 
 
-@pytest.mark.parametrize(("form", "first"), [("%d/%m/%Y", "day"), ("%m/%d/%Y", "month")])
+@pytest.mark.parametrize(
+    ("form", "first"),
+    [("%d/%m/%Y", "day"), ("%m/%d/%Y", "month"), ("%d.%m.%y", "day"), ("%y-%m-%d", "year")],
+)
 def test_dates_that_could_be_either_way_make_the_shorter_log_and_it_is_said(read, form, first):
     rows = [ran(d, f"2025-03-0{d}T10:00:07", f"2025-03-0{d}T11:00:00") for d in (4, 5)]
     workload = read(parsable(*(spelled(row, form + " %T") for row in rows)))
@@ -47,6 +50,17 @@ def test_one_date_that_can_only_be_month_first_decides_for_the_file(read):
     rows = [ran(n, f"{day}T10:00:07", f"{day}T11:00:00") for n, day in enumerate(days, 1)]
     workload = read(parsable(*(spelled(row, "%m/%d/%Y %T") for row in rows)))
     assert facts(workload.log) == facts(read(parsable(*rows)).log)
+
+
+def test_one_day_that_could_begin_with_its_year_is_not_guessed_silently(read):
+    workload = read(parsable(spelled(job(), "%y/%m/%d %T")))
+    assert "with the day first" in workload.assumptions[0]
+
+
+@pytest.mark.parametrize("never", ["1/1/70 0:00", "12/31/69 19:00", "01.01.1970 01:00"])
+def test_the_first_moment_of_1970_is_no_time(read, never):
+    log = read(parsable(job(1), job(2, Start=never))).log
+    assert facts(log) == facts(read(parsable(job(1), job(2, Start="None"))).log)
 
 
 def test_when_a_spreadsheet_cuts_the_seconds_elapsed_still_has_them(read):
@@ -64,6 +78,10 @@ def test_when_a_spreadsheet_cuts_the_seconds_elapsed_still_has_them(read):
         "2025-02-30T08:00:00",
         "2025/13/06 8:00",
         "Fri Jun 13 8:00",
+        "13/06/2025 13:00 AM",
+        "13/06/2025 32:00 PM",
+        "2025-06-13 08:00 +99:99",
+        "13 marraskuu 2025 8:00",
     ],
 )
 def test_a_time_that_is_lost_is_refused(fault, text):
