@@ -1,8 +1,7 @@
-"""Fetches a site's settings and history, as the files that an administrator would export.
+"""Fetches a site's settings and history, and turns advice into a diff of its slurm.conf.
 
-Turns advice into a diff of slurm.conf and the files that it includes. Nothing is written.
-
-A typo there can end slurmctld, so one of Slurm's clients reads the new text first.
+What is fetched has the form of the files that an administrator would export. The diff is never
+applied. A typo in slurm.conf can end slurmctld, so one of Slurm's clients reads the new text first.
 """
 
 import difflib
@@ -38,6 +37,9 @@ from moorage.slurm.config.syntax import read_config, read_scontrol
 
 _CONFIGLESS = Path("/run/slurm/conf/slurm.conf")
 """Where slurmd or sackd keeps the copy that it has from the controller."""
+_INCLUDE = re.compile(r'^[ \t]*include[ \t]+"?([^=\s"#]+)"?[^\n]*', re.IGNORECASE | re.MULTILINE)
+# The first group is what stands before it in its line. A value may go on after a backslash.
+_SETTING = r'^((?:[^#\n]*[ \t])?){key}[ \t]*=[ \t]*(?:"[^"\n]*"|(?:\\\r?\n|[^\s#])*)'
 
 
 @dataclass(frozen=True)
@@ -191,11 +193,6 @@ def _settings(command: str, printed: str) -> ConfigRecord:
 def _saved(folder: Path, name: str, text: str) -> str:
     (path := folder / name).write_text(text, encoding="utf-8")
     return Fetched(path)
-
-
-_INCLUDE = re.compile(r'^[ \t]*include[ \t]+"?([^=\s"#]+)"?[^\n]*', re.IGNORECASE | re.MULTILINE)
-# The first group is what stands before it in its line. A value may go on after a backslash.
-_SETTING = r'^((?:[^#\n]*[ \t])?){key}[ \t]*=[ \t]*(?:"[^"\n]*"|(?:\\\r?\n|[^\s#])*)'
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,7 @@ _QUANTITY = re.compile(
     r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:[eE]([+-]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]))?"
 )
 _SCALES = {f"{letter}i": Fraction(1024) ** power for power, letter in enumerate("KMGTPE", 1)}
+_SCALES |= {letter: Fraction(1000) ** power for power, letter in enumerate("num kMGTPE", -3)}
 
 
 class ApiModel(BaseModel):
@@ -141,9 +142,6 @@ def _clause(failure: ValidationError, within: str) -> str:
     if error["type"] == "literal_error":
         return f"{field} is {shown(str(error['input']))}, which moorage does not implement"
     return f"{field} should be " + _EXPECTED.get(error["type"], error["msg"].partition(" be ")[2])
-
-
-_SCALES |= {letter: Fraction(1000) ** power for power, letter in enumerate("num kMGTPE", -3)}
 
 
 @lru_cache(maxsize=4096)

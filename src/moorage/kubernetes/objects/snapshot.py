@@ -163,7 +163,7 @@ class Objects:
     autoscalers: dict[str, HorizontalPodAutoscaler] = field(default_factory=dict)
 
     def put(self, kind: str, key: str, raw: RawObject) -> None:
-        """Add or replace an object of one of `KINDS`. Raises `ShapeError`."""
+        """Add or replace an object of one of `KINDS`. Raises `SchemaError`."""
         value = _KINDS[kind][1](raw)
         if value is None:
             self.table(kind).pop(key, None)

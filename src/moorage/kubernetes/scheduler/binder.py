@@ -113,7 +113,7 @@ class Binder:
         began, units = time.monotonic(), list(filter(self._still_fits, self._queue))
         before = len(self._queue)
         self._queue.clear()
-        while units and not is_legal(self._cache.snapshot(_pods(units)), units):
+        while units and not is_legal(self._cache.snapshot(p for u in units for p in u.pods), units):
             units = units[: len(units) // 2]
         self._queue.extend(units)
         self._drop(before - len(units))
@@ -149,9 +149,7 @@ class Binder:
             )
         elif self._writer:
             # A pod that was refused before goes first, so that a new refusal leaves none bound.
-            left = deque(
-                sorted(unit.bindings, key=lambda binding: binding.pod.uid not in self._refused)
-            )
+            left = deque(sorted(unit.bindings, key=lambda each: each.pod.uid not in self._refused))
             request = partial(_bind, self._writer, left)
             self._pool.run(request, partial(self._on_bound, unit, left))
 
@@ -161,9 +159,7 @@ class Binder:
 
     def _on_bound(self, unit: Unit, left: Sequence[Binding], failure: ApiError | None) -> None:
         unbound = {binding.pod.name for binding in left}
-        for pod, node, _ in (
-            binding for binding in unit.bindings if binding.pod.name not in unbound
-        ):
+        for pod, node, _ in (each for each in unit.bindings if each.pod.name not in unbound):
             self._metrics.bound.inc()
             self._recorder.event(pod, "Scheduled", f"Assigned {pod.name} to {node}", warning=False)
         if failure:
@@ -269,7 +265,3 @@ def _bind(writer: ApiWriter, left: deque[Binding]) -> None:
 def _run_in_order(requests: Iterable[Callable[[], None]]) -> None:
     for request in requests:
         request()
-
-
-def _pods(units: Iterable[Unit]) -> list[Pod]:
-    return [pod for unit in units for pod in unit.pods]

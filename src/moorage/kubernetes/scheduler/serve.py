@@ -1,6 +1,6 @@
 """`serve --on kubernetes`: takes part in leader election, and schedules whenever it leads.
 
-Elects one leader among the replicas by a Lease. No replica trusts another's clock.
+The replicas elect their leader by a Lease, and none trusts another's clock.
 """
 
 import math
@@ -10,6 +10,7 @@ import socket
 import threading
 import time
 from contextlib import closing, suppress
+from functools import partial
 from http import HTTPStatus
 from typing import Self
 
@@ -25,6 +26,7 @@ LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 
 _TRUSTED = 2 / 3
 """The share of its lease during which a leader acts. Its last requests end in the rest."""
+_STANDBY_INTERVAL = 0.1
 
 
 class Election:
@@ -61,6 +63,9 @@ class Election:
         After any gap the number is new, since another replica may have led meanwhile.
         """
         return self._terms if time.monotonic() < self._until else 0
+
+    def leads_in(self, term: int) -> bool:
+        return self.term() == term
 
     def _run(self) -> None:
         while not self._stop.wait(self._pace.renewal):
@@ -118,9 +123,6 @@ class Election:
             self._say(text)
 
 
-_STANDBY_INTERVAL = 0.1
-
-
 def serve(context: str | None, listen: str, settings: Settings) -> None:
     """Run until SIGTERM or Ctrl-C. A gang that is being bound is finished first."""
     api, stop = Api(find_credentials(context)), threading.Event()
@@ -146,20 +148,8 @@ def serve_until(stop: threading.Event, api: Api, listen: str, settings: Settings
         with Election(api, settings) as election:
             while not stop.is_set():
                 if term := election.term():
-                    _lead(term, election, api, metrics, settings, stop)
+                    leads = partial(election.leads_in, term)
+                    writer = ApiWriter(api, election.identity, leads)
+                    SchedulerLoop(api, writer, metrics, settings).run(leads, stop)
                 metrics.stand_by()
                 stop.wait(_STANDBY_INTERVAL)
-
-
-def _lead(
-    term: int,
-    election: Election,
-    api: Api,
-    metrics: Metrics,
-    settings: Settings,
-    stop: threading.Event,
-) -> None:
-    def leads() -> bool:
-        return election.term() == term
-
-    SchedulerLoop(api, ApiWriter(api, election.identity, leads), metrics, settings).run(leads, stop)

@@ -1,7 +1,7 @@
 """What `kubectl apply` of the manifests would do to the pods of a cluster."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -55,13 +55,12 @@ class ApplyResult:
         if manifest.kind == "DaemonSet":
             if not (pods := self._daemons(manifest, ())):
                 self.notes.append(f"The DaemonSet {manifest.metadata.key} selects no node.")
-            self._add(manifest, pods, old, is_new=not (old or exported))
         elif manifest.replicated:
             pods = manifest.replicas(self._replicas(manifest, exported, old))
-            self._add(manifest, pods, old, is_new=not (old or exported))
         else:
             self._count_towards_limit(manifest.count or 0)
-            self._add(manifest, manifest.pods(), old, is_new=not (old or exported))
+            pods = manifest.pods()
+        self._add(manifest, pods, old, is_new=not (old or exported))
 
     def complete(self, exported: Manifest) -> None:
         """Add the pods that a controller in the cluster lacks, as when a quota holds them back."""
@@ -145,7 +144,9 @@ class ApplyResult:
         Each names its node already, and `_bind_daemons` finds out whether it may.
         """
         (pod,) = manifest.sample()
-        served = {n for p in live for n in ([p.node] if p.node else self._selected(p))}
+        served = {p.node for p in live}.union(
+            *(self._nodes.selected(p.template.scheduling) for p in live if not p.node)
+        )
         nodes = sorted(self._nodes.admitting(pod.template.scheduling) - served)
         self._count_towards_limit(len(nodes))
         return [replace(pod, name=f"{pod.name}-{node}", node=node) for node in nodes]
@@ -187,9 +188,6 @@ class ApplyResult:
         # A node of a workload file has no limit on pods.
         requested = (n for n, amount in pod.request.items() if amount and (n != PODS or room[PODS]))
         return all(load[name] <= room[name] for name in requested)
-
-    def _selected(self, pod: Pod) -> Iterable[str]:
-        return self._nodes.selected(pod.template.scheduling)
 
     @cached_property
     def _nodes(self) -> NodeRules:

@@ -15,7 +15,7 @@ from pathlib import Path
 from moorage.files.diagnostics import Diagnostics
 from moorage.files.source import Source
 from moorage.kubernetes.objects.pods import CONSTRAINTS, Template
-from moorage.kubernetes.objects.resources import ANY_ADDRESS, HostPort
+from moorage.kubernetes.objects.resources import ANY_ADDRESS
 from moorage.kubernetes.objects.scheduling_spec import (
     LabelSelector,
     NodeSelector,
@@ -92,11 +92,10 @@ class ResolvedRules:
         A running pod keeps its preference to be spread. Its other preferences were weighed when it
         was bound.
         """
-        spreading = self.anti_affinity
         kept = (
             c
             for c in self.constraints
-            if not runs or c.hard or c.enforced_while_running or c in spreading
+            if not runs or c.hard or c.enforced_while_running or c in self.anti_affinity
         )
         return (*kept, *(spread.for_pod(tags) for spread in self.spreads))
 
@@ -193,7 +192,8 @@ class PodRules:
 
     def ports(self, template: Template) -> Iterator[Constraint]:
         for port in template.ports:
-            clashing = [port[:2]] if port.address == ANY_ADDRESS else [port, _wildcard(port)]
+            wildcard = port._replace(address=ANY_ADDRESS)
+            clashing = [port[:2]] if port == wildcard else [port, wildcard]
             for each in clashing:
                 term = Cardinality(Tags([_port_tag(each)]), max=0)
                 yield on_arrival(f"hostPort {port.number}/{port.protocol}", term)
@@ -280,10 +280,6 @@ class PodRules:
 
 def port_tags(template: Template) -> Tags:
     return Tags(_port_tag(each) for port in template.ports for each in (port, port[:2]))
-
-
-def _wildcard(port: HostPort) -> HostPort:
-    return port._replace(address=ANY_ADDRESS)
 
 
 def _port_tag(port: tuple[object, ...]) -> str:

@@ -1,6 +1,5 @@
 """Reads dumps and manifests, and applies the manifests to the dumps as `kubectl apply` would."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from moorage.files.diagnostics import Diagnostics, printable, quoted
@@ -113,7 +112,7 @@ class KubernetesReader:
             found.remarks,
             refused={**applied.refused, **found.remarks.refused},
             notes=(*applied.notes, *found.remarks.notes),
-            uncounted=self._uncounted(),
+            uncounted=self._unread if self._has_live_pods else self._unread_exports | self._unread,
         )
         return replace(
             workload, cluster=found.cluster, services=(*own, *found.services), pods=remarks
@@ -140,9 +139,6 @@ class KubernetesReader:
                 result.add_pod(name)
         return result
 
-    def _uncounted(self) -> Mapping[str, str]:
-        return self._unread if self._has_live_pods else self._unread_exports | self._unread
-
     def _add(self, origin: Origin, raw: object, exports: dict[Controller, Manifest]) -> str:
         """Add an object, and return its kind if that is in `KINDS`.
 
@@ -153,7 +149,7 @@ class KubernetesReader:
         if not (kind := str(raw.get("kind") or "")):
             raise SchemaError("kind is missing")
         if kind in KINDS and is_builtin(raw):
-            metadata = _named(validate_as(_Head, raw).metadata, raw)
+            metadata = _metadata_of(raw)
             exported = _is_exported(raw, metadata)
             self._has_live_pods |= exported and kind == "Pod"
             if self._replaces_earlier(origin, kind, key := key_of(kind, metadata), exported):
@@ -168,7 +164,7 @@ class KubernetesReader:
     def _add_controller(
         self, origin: Origin, raw: RawObject, kind: str, exports: dict[Controller, Manifest]
     ) -> None:
-        metadata = _named(validate_as(_Head, raw).metadata, raw)
+        metadata = _metadata_of(raw)
         if metadata.uid and _is_finished(raw, metadata):
             return
         try:
@@ -185,7 +181,7 @@ class KubernetesReader:
             self._manifests[manifest.owner] = manifest
 
     def _note_unread(self, raw: RawObject, kind: str, why: str) -> None:
-        metadata = _named(validate_as(_Head, raw).metadata, raw)
+        metadata = _metadata_of(raw)
         unread = self._unread_exports if metadata.uid else self._unread
         unread[printable(f"{metadata.namespace_name}/{kind}/{metadata.name}")] = why
 
@@ -220,14 +216,15 @@ def _is_finished(raw: RawObject, metadata: Metadata) -> bool:
     return metadata.deletion_timestamp is not None or validate_as(_ControllerStatus, raw).has_ended
 
 
-def _named(metadata: Metadata, raw: RawObject) -> Metadata:
-    if not metadata.name:
-        stem = isinstance(raw.get("metadata"), dict) and raw["metadata"].get("generateName")
-        if not stem:
-            raise SchemaError("metadata.name is missing")
-        raw["metadata"]["name"] = str(stem).rstrip("-")
-        return _named(validate_as(_Head, raw).metadata, raw)
-    return metadata
+def _metadata_of(raw: RawObject) -> Metadata:
+    """Return an object's metadata. One with only a `generateName` is named after that."""
+    if (metadata := validate_as(_Head, raw).metadata).name:
+        return metadata
+    stem = isinstance(raw.get("metadata"), dict) and raw["metadata"].get("generateName")
+    if not (name := str(stem or "").rstrip("-")):
+        raise SchemaError("metadata.name is missing")
+    raw["metadata"]["name"] = name
+    return validate_as(_Head, raw).metadata
 
 
 def _is_exported(raw: RawObject, metadata: Metadata) -> bool:

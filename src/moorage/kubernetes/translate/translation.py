@@ -1,4 +1,4 @@
-"""Translates pods into services owner constraints hold just where kube-scheduler's filters pass.
+"""Translates pods into services whose constraints hold just where kube-scheduler's filters pass.
 
 A running pod is pinned to its node unless `Evictability` lets it move.
 """

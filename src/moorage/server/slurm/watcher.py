@@ -110,10 +110,8 @@ class Watcher:
     async def fetch(self) -> None:
         """Query the accounting database. The next cycle takes in the answer."""
         try:
-            self._fetched = [
-                *self._fetched,
-                *await asyncio.to_thread(self.finished.fetch, time.time()),
-            ]
+            fetched = await asyncio.to_thread(self.finished.fetch, time.time())
+            self._fetched = [*self._fetched, *fetched]
             self._note_outcome("the history", None)
         except SlurmError as error:
             self._note_outcome("the history", error)

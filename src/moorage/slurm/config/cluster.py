@@ -120,9 +120,8 @@ class SiteCluster:
             nodes = self._members(record)
             if nodes or record.text("Nodes").upper() == "ALL":
                 partitions[name] = self._partition(record, nodes)
-                default = (
-                    name if record.read("Default", records.yes, False, self._errors) else default
-                )
+                if record.read("Default", records.yes, False, self._errors):
+                    default = name
         if default:
             partitions[default] = replace(partitions[default], default=True)
         return partitions

@@ -1,8 +1,7 @@
 """Combines a site's files into a cluster and a policy, and says what had to be assumed.
 
-That includes the settings which bear on waits, and which the model leaves out.
-
-Reads associations and QOS: who is due what share, and who may run how much.
+Associations and QOS give the shares and the limits. The assumptions name every setting that bears
+on waits and that the model leaves out.
 """
 
 from collections import Counter
@@ -35,6 +34,69 @@ SHARE = ("Share", "Shares", "FairShare")
 
 _POINTS = records.whole(0, limits.SLURM_WEIGHT)
 _AS_PARENT = ("parent", "2147483647")
+_OFF = ("0", "no", "none", "off", "flat", "default", "cluster", *records.ENDLESS)
+
+_IGNORED_SITE_KEYS = """PreemptType PreemptMode OverTimeLimit TopologyPlugin JobSubmitPlugins
+    Licenses PriorityWeightAssoc PrioritySiteFactorPlugin PriorityUsageResetPeriod SuspendTime
+    CompleteWait Prolog Epilog PrologSlurmctld EpilogSlurmctld"""
+_IGNORED_PARTITION_KEYS = """OverSubscribe Shared ExclusiveUser PreemptMode OverTimeLimit LLN
+    MaxCPUsPerNode DefaultTime ReqResv Exclusive ExclusiveTopo"""
+_IGNORED_MEMORY_KEYS = "DefMemPerNode DefMemPerGPU"
+_IGNORED_LIMITS = """GrpTRESMins GrpTRESRunMins GrpWall GrpSubmit GrpJobsAccrue MaxJobsAccrue
+    MaxSubmit MaxSubmitPU MaxSubmitPA GrpCPUs GrpNodes GrpMem MaxCPUsPU MaxNodesPU"""
+
+_QOS_FLAGS = ("NoReserve", "OverPartQOS", "NoDecay", "RequiresReservation")
+_PLACING = ("cr_lln", "cr_pack_nodes", "cr_socket", "cr_socket_memory", "ll_shared_gres")
+_KNOWN_FLAGS = ("small_relative_to_time", "no_fair_tree", "fair_tree", "calculate_running")
+
+
+@dataclass(frozen=True)
+class Site:
+    """A Slurm site as moorage models it."""
+
+    name: str = ""
+    nodes: tuple[Node, ...] = ()
+    partitions: dict[str, Partition] = field(default_factory=dict)
+    policy: Policy = field(default_factory=Policy)
+    about_model: tuple[str, ...] = ()
+    about_limits: tuple[str, ...] = ()
+    about_nodes: tuple[str, ...] = ()
+    """These three fields are sentences that say what had to be assumed."""
+
+
+def site_of(configs: Sequence[Config], errors: Diagnostics) -> Site:
+    """Combine the files. A later file's settings replace an earlier one's."""
+    # `*.conf` matches both slurm.conf and the files that it includes.
+    configs = [c for c in configs if not any(c.source.data in other.included for other in configs)]
+    has_settings = any(config.settings is not None for config in configs)
+    settings = ConfigRecord(pair for config in configs for pair in (config.settings or {}).items())
+    name = settings.text("ClusterName")
+    cluster = SiteCluster(configs, settings, errors)
+    associations = of_this_cluster([r for c in configs for r in c.associations], name, errors)
+    qos = [row for config in configs for row in config.qos]
+    accounts = accounts_of(associations, qos, errors)
+
+    reader = LimitReader(cluster, errors)
+    limits = (*reader.of_associations(associations), *reader.of_qos(qos, accounts))
+    enforced = _enforces_limits(settings) or not has_settings
+    ignored = [*_ignored_settings(settings, cluster)]
+    ignored += _ignored_account_settings(associations, qos, enforced=enforced)
+    ignored = list(dict.fromkeys(map(printable, [*ignored, *(reader.ignored if enforced else ())])))
+
+    queue = queue_of(settings, cluster.partition_records.values(), errors)
+    written = {key: text for key in KEYS if (text := settings.text(key))}
+    policy = Policy(
+        slurm=SlurmSettings(queue, written, tuple(ignored)) if has_settings else None,
+        limits=limits if enforced else (),
+        accounts=accounts,
+    )
+    about_model = (
+        *([f"The model of Slurm leaves out {', '.join(ignored)}."] if ignored else ()),
+        *_about_priority(settings, queue, associations, qos),
+    )
+    about_limits = _about_limits(settings, has_settings, bool(associations or qos), bool(limits))
+    about = about_model, (*_about_types(cluster), *about_limits), tuple(_about_nodes(cluster))
+    return Site(name, tuple(cluster.nodes.values()), cluster.partitions, policy, *about)
 
 
 def of_this_cluster(
@@ -70,11 +132,8 @@ def accounts_of(
         below[account] += shares
     for row in reversed(associations):
         if (account := row.text("Account")) in accounts and not row.text("User"):
-            accounts[account] = (
-                min(below[account], limits.SLURM_WEIGHT)
-                if uses_parents_share(row)
-                else accounts[account]
-            )
+            if uses_parents_share(row):
+                accounts[account] = min(below[account], limits.SLURM_WEIGHT)
             below[parents.get(account, ROOT)] += accounts[account]
     priorities = {row.text("Name"): row.read("Priority", _POINTS, 0, errors) for row in qos}
     return Accounts(parents, accounts, users, priorities)
@@ -188,71 +247,6 @@ class LimitReader:
 def _total_memory(text: str) -> int:
     number, power = records.scaled(text)
     return min(max(round(number * 1024 ** (power or 2)), 0), UNLIMITED)
-
-
-_OFF = ("0", "no", "none", "off", "flat", "default", "cluster", *records.ENDLESS)
-
-_IGNORED_SITE_KEYS = """PreemptType PreemptMode OverTimeLimit TopologyPlugin JobSubmitPlugins
-    Licenses PriorityWeightAssoc PrioritySiteFactorPlugin PriorityUsageResetPeriod SuspendTime
-    CompleteWait Prolog Epilog PrologSlurmctld EpilogSlurmctld"""
-_IGNORED_PARTITION_KEYS = """OverSubscribe Shared ExclusiveUser PreemptMode OverTimeLimit LLN
-    MaxCPUsPerNode DefaultTime ReqResv Exclusive ExclusiveTopo"""
-_IGNORED_MEMORY_KEYS = "DefMemPerNode DefMemPerGPU"
-_IGNORED_LIMITS = """GrpTRESMins GrpTRESRunMins GrpWall GrpSubmit GrpJobsAccrue MaxJobsAccrue
-    MaxSubmit MaxSubmitPU MaxSubmitPA GrpCPUs GrpNodes GrpMem MaxCPUsPU MaxNodesPU"""
-
-_QOS_FLAGS = ("NoReserve", "OverPartQOS", "NoDecay", "RequiresReservation")
-_PLACING = ("cr_lln", "cr_pack_nodes", "cr_socket", "cr_socket_memory", "ll_shared_gres")
-_KNOWN_FLAGS = ("small_relative_to_time", "no_fair_tree", "fair_tree", "calculate_running")
-
-
-@dataclass(frozen=True)
-class Site:
-    """A Slurm site as moorage models it."""
-
-    name: str = ""
-    nodes: tuple[Node, ...] = ()
-    partitions: dict[str, Partition] = field(default_factory=dict)
-    policy: Policy = field(default_factory=Policy)
-    about_model: tuple[str, ...] = ()
-    about_limits: tuple[str, ...] = ()
-    about_nodes: tuple[str, ...] = ()
-    """These three fields are sentences that say what had to be assumed."""
-
-
-def site_of(configs: Sequence[Config], errors: Diagnostics) -> Site:
-    """Combine the files. A later file's settings replace an earlier one's."""
-    # `*.conf` matches both slurm.conf and the files that it includes.
-    configs = [c for c in configs if not any(c.source.data in other.included for other in configs)]
-    has_settings = any(config.settings is not None for config in configs)
-    settings = ConfigRecord(pair for config in configs for pair in (config.settings or {}).items())
-    name = settings.text("ClusterName")
-    cluster = SiteCluster(configs, settings, errors)
-    associations = of_this_cluster([r for c in configs for r in c.associations], name, errors)
-    qos = [row for config in configs for row in config.qos]
-    accounts = accounts_of(associations, qos, errors)
-
-    reader = LimitReader(cluster, errors)
-    limits = (*reader.of_associations(associations), *reader.of_qos(qos, accounts))
-    enforced = _enforces_limits(settings) or not has_settings
-    ignored = [*_ignored_settings(settings, cluster)]
-    ignored += _ignored_account_settings(associations, qos, enforced=enforced)
-    ignored = list(dict.fromkeys(map(printable, [*ignored, *(reader.ignored if enforced else ())])))
-
-    queue = queue_of(settings, cluster.partition_records.values(), errors)
-    written = {key: text for key in KEYS if (text := settings.text(key))}
-    policy = Policy(
-        slurm=SlurmSettings(queue, written, tuple(ignored)) if has_settings else None,
-        limits=limits if enforced else (),
-        accounts=accounts,
-    )
-    about_model = (
-        *([f"The model of Slurm leaves out {', '.join(ignored)}."] if ignored else ()),
-        *_about_priority(settings, queue, associations, qos),
-    )
-    about_limits = _about_limits(settings, has_settings, bool(associations or qos), bool(limits))
-    about = about_model, (*_about_types(cluster), *about_limits), tuple(_about_nodes(cluster))
-    return Site(name, tuple(cluster.nodes.values()), cluster.partitions, policy, *about)
 
 
 def _about_nodes(cluster: SiteCluster) -> Iterator[str]:
