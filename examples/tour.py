@@ -25,7 +25,7 @@ def port_file(replica: str) -> Path:
 
 
 def get(replica: str, book: str) -> str:
-    connection = HTTPConnection("127.0.0.1", int(port_file(replica).read_text()), timeout=5)
+    connection = HTTPConnection("127.0.0.1", int(port_file(replica).read_text()), timeout=300)
     connection.request("GET", f"/{book}")
     return connection.getresponse().read().decode()
 

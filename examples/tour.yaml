@@ -35,11 +35,11 @@ services:
 
 # Jobs queue for what the services leave: three nodes with 3 cores, and one with 2.
 jobs:
-  - {name: prepare, count: 2, cpu: 3, memory: 4Gi, time_limit: 8s, runtime: 5s, command: sleep 5}
+  - {name: prepare, count: 2, cpu: 3, memory: 4Gi, time_limit: 1h, runtime: 5s, command: sleep 5}
   # It needs all three, so it waits for `prepare`, and the idle one is reserved for it.
-  - {name: train, count: 3, cpu: 3, memory: 6Gi, time_limit: 8s, runtime: 3s, command: sleep 3}
-  # It will be gone before `train` can start, so it backfills there.
-  - {name: quick, cpu: 3, memory: 2Gi, submit: 1s, time_limit: 4s, runtime: 2s, command: sleep 2}
+  - {name: train, count: 3, cpu: 3, memory: 6Gi, time_limit: 1h, runtime: 3s, command: sleep 3}
+  # Its time limit ends before that of `prepare`, so it cannot delay `train`, and backfills there.
+  - {name: quick, cpu: 3, memory: 2Gi, submit: 1s, time_limit: 9m, runtime: 2s, command: sleep 2}
 
 # A workflow fetches the books through the proxies, once all of those are ready.
 workflows:

@@ -13,8 +13,12 @@ from command import EXAMPLES, MOORAGE
 
 
 def test_the_tour_serves_backfills_and_reports(shell):
+    # `prepare` lasts until `quick` has run, however slow the machine is.
+    tour = (EXAMPLES / "tour.yaml").read_text().replace("sleep 2", "touch backfilled")
+    tour = tour.replace("sleep 5", "'until test -e backfilled; do sleep 0.02; done'")
+    shell.write("tour.py", (EXAMPLES / "tour.py").read_text())
     arguments = ("--report", "tour.html", "--history", "tour.csv")
-    result = shell.json("run", EXAMPLES / "tour.yaml", *arguments)
+    result = shell.json("run", shell.write("tour.yaml", tour), *arguments)
     assert result["placement"]["library"] == {"shelf": ["a1"]}
     assert sorted(result["placement"]["web"]["proxy"]) == ["a1", "a2", "b1", "b2"]
     assert result["states"] == {"succeeded": 12}

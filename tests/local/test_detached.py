@@ -382,7 +382,7 @@ def test_an_idle_engine_is_never_woken(harness, monkeypatch):
     looks, poll = [], harness.engine.poll
     monkeypatch.setattr(harness.engine, "poll", lambda: looks.append(1) or poll())
     with pytest.raises(TimeoutError):
-        harness.next_events(harness.engine.now() + 0.2)
+        asyncio.run(asyncio.wait_for(harness.engine.events(), 0.2))
     assert looks == [1]
     assert harness.run("true").state == State.SUCCEEDED
 
