@@ -20,7 +20,7 @@ class SmallestEngine(Engine):
         self.post(Ended(attempt, State.CANCELLED))
 
     def _poll(self, until):
-        self._sleep(min(until, self.now() + 600))
+        self._sleep(until)
 
 
 def test_an_attempt_starts_once_and_events_keep_their_order():

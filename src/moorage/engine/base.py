@@ -21,6 +21,8 @@ from moorage.scheduler.actions import Send
 from moorage.scheduler.events import Delivered, Event
 
 _MAX_WARNINGS = 20
+_MAX_SLEEP = 3_600.0
+"""The most seconds of one sleep, since a queue takes no infinite timeout."""
 
 
 class Engine(ABC):
@@ -92,8 +94,9 @@ class Engine(ABC):
 
     def _sleep(self, until: float) -> None:
         """Block until that time or a call of `_wake`, unless there are events to return."""
+        timeout = 0.0 if self._events else max(until - self.now(), 0.0)
         with suppress(Empty):
-            self._wakeups.get(timeout=0.0 if self._events else max(until - self.now(), 0.0))
+            self._wakeups.get(timeout=min(timeout, _MAX_SLEEP))
             for _ in range(self._wakeups.qsize()):
                 self._wakeups.get()
 
