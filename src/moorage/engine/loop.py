@@ -64,10 +64,7 @@ class Loop:
         return self.records
 
     def _place_first_services(self, arrivals: deque[Work]) -> None:
-        """Let services choose their nodes before any job does.
-
-        The run's clock starts after that.
-        """
+        """Let services choose their nodes before any job does, and before the clock starts."""
         first: list[Event] = []
         while arrivals and arrivals[0].submit == 0 and isinstance(arrivals[0], Service):
             first.append(Submitted(arrivals.popleft()))

@@ -27,15 +27,13 @@ if TYPE_CHECKING:
     from kubernetes.client import Configuration
     from urllib3 import BaseHTTPResponse, PoolManager
 
+Header = tuple[str, str]
+Query = Mapping[str, str | int]
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CONNECTIONS = 64
 _EXTRA = ("kubernetes>=37", "urllib3>=2.3")
 """The extra's packages. They are named one by one, since no index has moorage itself."""
-
-
-Header = tuple[str, str]
-Query = Mapping[str, str | int]
 _TIMEOUT = 30.0
 _CONNECT_TIMEOUT = 5.0
 

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Self
 
 from moorage.local import machine, users
-from moorage.local.enforcement import Shares, logout_warnings
+from moorage.local.enforcement import Shares, logout_warning
 from moorage.local.launch import submitted_context, submitted_log_stem
 from moorage.local.log_folder import LogFolder, make_own
-from moorage.local.machine import real_cores
 from moorage.local.shim.logs import cut_so_far
 from moorage.local.shim.protocol import Channel, Message, Outcome
 from moorage.local.shim_client import ShimClient
@@ -91,10 +90,8 @@ class DetachedLocalEngine:
     def warnings(self) -> list[str]:
         """What the work would not survive, and what will not be as the files say."""
         old = _OLD_SHIM if self._client.shim_is_old else None
-        return [
-            *logout_warnings(self._client.session.pid),
-            *filter(None, [machine.excess_warning(self._cluster), old]),
-        ]
+        found = logout_warning(self.shim_pid), machine.excess_warning(self._cluster), old
+        return list(filter(None, found))
 
     @property
     def shim_pid(self) -> int:
@@ -177,7 +174,7 @@ class DetachedLocalEngine:
         self._post(Delivered(transfer.serial))
 
     def share(self, cpu: CpuPolicy) -> None:
-        self._client.shares = Shares.of(self._cluster, cpu, real_cores())
+        self._client.shares = Shares.of(self._cluster, cpu, machine.real_cores())
         if self._client.is_attached:
             self._send_limits()
 
@@ -264,10 +261,7 @@ class DetachedLocalEngine:
         self._waiter.wake()
 
     def _set_aside(self, log: Path) -> None:
-        """Rename a log that is in the way.
-
-        It is from a replaced store, and may be another user's.
-        """
+        """Rename a log that is in the way. It is a replaced store's, and may be another user's."""
         with suppress(OSError):
             log.rename(log.with_suffix(f".{log.lstat().st_ino}.old"))
 

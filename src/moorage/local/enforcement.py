@@ -124,18 +124,18 @@ def scope_command(name: str, *, detached: bool = False) -> list[str]:
     return [program, manager, *options, f"--unit={name}", "--description=moorage", "--"]
 
 
-def logout_warnings(shim: int) -> list[str]:
-    """Warn of what systemd would end a detached shim for."""
+def logout_warning(shim: int) -> str | None:
+    """Return a warning if systemd would end a detached shim with its unit or its session."""
     if not systemd_runs():
-        return []
+        return None
     if not root.in_own_scope(shim):
-        return [
+        return (
             "Running work may end with the unit or the login session that started this server, "
             "since systemd gave it no scope."
-        ]
+        )
     if users.can_switch() or (_LINGERING / users.own_name()).exists():
-        return []
-    return ["Running work may end when you log out. To keep it: loginctl enable-linger"]
+        return None
+    return "Running work may end when you log out. To keep it: loginctl enable-linger"
 
 
 def _lacks_room(location: hierarchy.Location | None) -> bool:

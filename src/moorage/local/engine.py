@@ -112,7 +112,13 @@ class LocalBackend(Backend):
         with LocalEngine(
             run.cluster, run.logs, cpu=policy.cpu, log_limit=policy.log_limit
         ) as engine:
-            for warning in _prepare(engine, workload):
+            warnings = [
+                engine.enforcement.warning,
+                machine.excess_warning(workload.cluster) if workload.cluster else None,
+                _devices_warning(workload),
+                *map(engine.admit, sorted({work.user for work in workload.work})),
+            ]
+            for warning in filter(None, warnings):
                 run.warn(warning)
             yield engine
 
@@ -127,18 +133,6 @@ def _refused_users(workload: Workload) -> Iterator[Diagnostic]:
     for work in workload.work:
         if refusal := refusals.get(work.user):
             yield Diagnostic(work.origin, f'"{work.name}": {refusal.cause}', refusal.remedy)
-
-
-def _prepare(engine: LocalEngine, workload: Workload) -> tuple[str, ...]:
-    """Admit the workload's users, and return warnings of what will not be as it says."""
-    names = sorted({work.user for work in workload.work})
-    found = [
-        engine.enforcement.warning,
-        machine.excess_warning(workload.cluster) if workload.cluster else None,
-        _devices_warning(workload),
-        *map(engine.admit, names),
-    ]
-    return tuple(filter(None, found))
 
 
 def _devices_warning(workload: Workload) -> str | None:

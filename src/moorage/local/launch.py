@@ -47,9 +47,8 @@ def launch_request(
         "PWD": None if ".." in context.workdir.split("/") else context.workdir,
         "MOORAGE_LOGS": str(context.shared_folder),
     }
-    members = _member_variables(nodes, devices.take(attempt, nodes))
-    if isinstance(process, RingProcess):
-        members = [own | _ring_variables(process, nodes, rank) for rank, own in enumerate(members)]
+    visible = devices.take(attempt, nodes)
+    members = [_member_variables(process, nodes, *member) for member in enumerate(visible)]
     return LaunchRequest(
         id=attempt.id,
         command=list(process.command),
@@ -69,25 +68,16 @@ def launch_request(
     )
 
 
-def _ring_variables(process: RingProcess, nodes: list[str], rank: int) -> dict[str, str]:
-    return {
-        "MOORAGE_RANK": str(rank),
-        "MOORAGE_SHARE": str(process.shares[nodes[rank]]),
-        "MOORAGE_SHARES": " ".join(map(str, process.shares.values())),
-        "MOORAGE_PREVIOUS": nodes[rank - 1],
-        "MOORAGE_NEXT": nodes[(rank + 1) % len(nodes)],
-    }
-
-
-def _member_variables(nodes: list[str], devices: list[str]) -> list[dict[str, str]]:
-    members = [
-        {"MOORAGE_NODE": node, machine.VISIBLE_DEVICES: own}
-        for node, own in zip(nodes, devices, strict=True)
-    ]
-    if len(members) > 1:
-        for rank, member in enumerate(members):
-            member["MOORAGE_RANK"] = str(rank)
-    return members
+def _member_variables(process: Process, nodes: list[str], rank: int, gpus: str) -> dict[str, str]:
+    env = {"MOORAGE_NODE": nodes[rank], machine.VISIBLE_DEVICES: gpus}
+    if len(nodes) > 1 or isinstance(process, RingProcess):
+        env["MOORAGE_RANK"] = str(rank)
+    if isinstance(process, RingProcess):
+        env["MOORAGE_SHARE"] = str(process.shares[nodes[rank]])
+        env["MOORAGE_SHARES"] = " ".join(map(str, process.shares.values()))
+        env["MOORAGE_PREVIOUS"] = nodes[rank - 1]
+        env["MOORAGE_NEXT"] = nodes[(rank + 1) % len(nodes)]
+    return env
 
 
 class RunUsers:

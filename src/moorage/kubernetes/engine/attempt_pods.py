@@ -13,18 +13,11 @@ from moorage.engine.environment import log_stem
 from moorage.kubernetes.client import Api, ApiError
 from moorage.kubernetes.engine.logs import Follower, GapDetector, note
 from moorage.kubernetes.engine.node_cache import NodeCache
-from moorage.kubernetes.engine.pod import (
-    CANNOT_RUN,
-    DELETED,
-    UNGATE,
-    End,
-    Manifests,
-    Status,
-    status_of,
-)
+from moorage.kubernetes.engine.pod import DELETED, UNGATE, End, Manifests, Status, status_of
 from moorage.kubernetes.objects.schema import RawObject, thousandths
 from moorage.kubernetes.watch import Change
 from moorage.local.shim.logs import Logs
+from moorage.local.shim.spawn import CANNOT_RUN
 from moorage.model.attempt import Attempt, State
 from moorage.model.wording import duration
 from moorage.scheduler.events import Ended, Event, Ready, Refused, Started
@@ -96,10 +89,7 @@ class AttemptPods:
         return self._end is None and self._created == inf
 
     def create(self, now: float, *, after_outage: bool) -> None:
-        """Create the pods.
-
-        A gang's wait at a gate until all exist, so no quota admits only half.
-        """
+        """Create the pods. A gang's are gated until all exist, or a quota could admit only half."""
         try:
             for member in self.members:
                 if not member.uid:
@@ -235,10 +225,7 @@ class AttemptPods:
                 self._check_slow_start(member, now)
 
     def _check_slow_start(self, member: Member, now: float) -> None:
-        """Ask for the pod itself.
-
-        A watch that lists anew misses one that came and went meanwhile.
-        """
+        """Fetch the pod, since a watch that lists anew misses one that came and went meanwhile."""
         self._created = now
         try:
             self._shared.api.request("GET", self._path(member))
@@ -255,10 +242,7 @@ class AttemptPods:
             self._culprit = member or self._culprit
 
     def _clean_up(self, member: Member, *, overdue: bool, hurry: bool) -> bool:
-        """Delete a pod, once its output is copied if it has ended.
-
-        Return whether its room is free.
-        """
+        """Delete a pod, but copy an ended one's output first. Return whether its room is free."""
         follower, status = member.follower, member.status
         if status.over and follower and not (hurry or follower.finish()):
             return False

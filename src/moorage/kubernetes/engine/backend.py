@@ -64,20 +64,9 @@ class KubernetesBackend(Backend):
 
     @contextmanager
     def open(self, run: RunContext) -> Iterator[PodEngine]:
-        workload = run.workload
-        engine = PodEngine(
-            self._api,
-            self._namespace,
-            run.cluster,
-            run.logs,
-            run.warn,
-            log_limit=workload.policy.log_limit,
-            strict_cpu=workload.policy.cpu.strict,
-            gangs=any(job.step.count > 1 for job in workload.jobs),
-        )
         with closing(self._api), ExitStack() as stack:
             with self._with_remedies():
-                stack.enter_context(engine)
+                engine = stack.enter_context(PodEngine(self._api, self._namespace, run))
             yield engine
 
     @contextmanager

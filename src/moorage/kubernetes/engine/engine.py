@@ -14,9 +14,9 @@ from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
 from math import inf
-from pathlib import Path
 from typing import Self
 
+from moorage.engine.backend import RunContext
 from moorage.engine.base import Engine
 from moorage.kubernetes.client import Api, ApiError, Backoff, micro_time
 from moorage.kubernetes.engine.attempt_pods import AttemptPods, Member, OverQuotaError, RunResources
@@ -28,13 +28,13 @@ from moorage.local.log_folder import LogFolder
 from moorage.local.shim.logs import Logs
 from moorage.local.users import own_name
 from moorage.model.attempt import Attempt
-from moorage.model.cluster import Cluster
 from moorage.scheduler.events import Event, ExternalLoadChanged, Refused
+
+NODES, PODS = "/api/v1/nodes", "/api/v1/pods"
 
 _LEASE_DURATION = 120
 _RENEW_INTERVAL = 20.0
 _TIMEOUT = 10.0
-NODES, PODS = "/api/v1/nodes", "/api/v1/pods"
 _TICK = 0.1
 _REPORT_INTERVAL = 1.0
 """Seconds between two reports of external load, each of which may cost a new placement."""
@@ -46,25 +46,11 @@ _RECOVERY = 30.0
 class PodEngine(Engine):
     """Runs each member as a pod. Leaving its context deletes all that the run has made."""
 
-    def __init__(
-        self,
-        api: Api,
-        namespace: str,
-        cluster: Cluster,
-        logs: Path,
-        warn: Callable[[str], None],
-        *,
-        log_limit: int,
-        strict_cpu: bool = False,
-        gangs: bool = False,
-    ) -> None:
-        super().__init__(warn)
-        self._api, self._namespace, self._folder = api, namespace, logs
-        self._log_limit = log_limit
-        self._gangs = gangs
-        self._lease = RunLease(api, namespace, warn)
-        self._manifests = Manifests(self._lease.run, strict_cpu)
-        self._nodes, self._backoff = NodeCache(cluster), Backoff()
+    def __init__(self, api: Api, namespace: str, run: RunContext) -> None:
+        super().__init__(run.warn)
+        self._api, self._namespace, self._run = api, namespace, run
+        self._lease = RunLease(api, namespace, run.warn)
+        self._nodes, self._backoff = NodeCache(run.cluster), Backoff()
         self._watched: deque[tuple[str, Change | Contact]] = deque()
         """What the watches have delivered, each with its path."""
         self._contacts: dict[str, Contact] = {}
@@ -79,24 +65,25 @@ class PodEngine(Engine):
 
     def __enter__(self) -> Self:
         _allow_a_connection_for_each_pod()
+        workload = self._run.workload
         with ExitStack() as stack:
             stack.enter_context(self._lease)
-            if self._gangs:
+            if any(job.step.count > 1 for job in workload.jobs):
                 self._lease.create_headless_service()
             for path in (NODES, PODS):
                 stack.enter_context(Watch(self._api, path, partial(self._queue, path)))
             self._wait_for_watches()
-            folder = LogFolder(self._folder)
+            folder = LogFolder(self._run.logs)
             stack.callback(folder.close)
             self._shared = RunResources(
                 api=self._api,
                 namespace=self._namespace,
                 pods=self._lease.pods,
-                manifests=self._manifests,
+                manifests=Manifests(self._lease.run, workload.policy.cpu.strict),
                 nodes=self._nodes,
-                folder=self._folder,
+                folder=self._run.logs,
                 logs=Logs(folder.opened, private=False),
-                log_limit=self._log_limit,
+                log_limit=workload.policy.log_limit,
                 post=self._events.append,
                 warn=self._warn_once,
             )

@@ -123,9 +123,8 @@ class NodeCache:
 
     def _has_no_slot(self, node: str) -> bool:
         machine = self._machines[node]
-        return len(self._pods[node]) * MILLI >= (machine.allocatable or machine.capacity).get(
-            PODS, 0
-        )
+        slots = (machine.allocatable or machine.capacity).get(PODS, 0)
+        return len(self._pods[node]) * MILLI >= slots
 
 
 def _blocking_taints(machine: KubeNode) -> set[str]:

@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from moorage.engine.environment import DEFAULT_VARIABLES, variables_of
 from moorage.kubernetes.objects.schema import NVIDIA_GPU, RawObject
+from moorage.local.shim.spawn import CANNOT_RUN
 from moorage.model.attempt import Attempt, State
 from moorage.model.identity import PartId
 from moorage.model.resources import CPU, GPU, MILLI, Resources, in_bytes
@@ -26,7 +27,6 @@ _PROBE = {"periodSeconds": 1, "timeoutSeconds": 30}
 _DEADLINE_SLACK = 3600
 """Seconds added to the kubelet's deadline. That is only for when moorage has died, and unlike our
 time limit it counts the image's pull."""
-CANNOT_RUN = 126
 _FATAL_REASONS = ("InvalidImageName", "ErrImageNeverPull")
 _STARTING_REASONS = ("", "ContainerCreating", "PodInitializing")
 _ADMISSION_FAILURES = (
@@ -84,14 +84,15 @@ class Manifests:
         container = {
             "name": CONTAINER,
             "image": process.image,
-            "command": _verbatim(process.command),
+            "command": list(map(_literal, process.command)),
             "env": [{"name": name, "value": _literal(value)} for name, value in env.items()],
             "resources": self._resources(attempt.request),
         }
         if process.workdir != Path():
             container["workingDir"] = str(process.workdir)
         if process.ready:
-            container["readinessProbe"] = {"exec": {"command": _verbatim(process.ready)}, **_PROBE}
+            probe = {"command": list(map(_literal, process.ready))}
+            container["readinessProbe"] = {"exec": probe, **_PROBE}
         return container
 
     def _variables(self, attempt: Attempt, rank: int) -> Mapping[str, str]:
@@ -129,10 +130,6 @@ def _pinned_to(node: str) -> RawObject:
 def _literal(text: str) -> str:
     """Escape a text, since the kubelet would replace `$(NAME)` by a variable, and `$$` by `$`."""
     return text.replace("$", "$$")
-
-
-def _verbatim(command: Iterable[str]) -> list[str]:
-    return list(map(_literal, command))
 
 
 def _slug(name: str, longest: int) -> str:
@@ -173,6 +170,10 @@ class Status:
     """Why its container does not start, though the kubelet keeps trying."""
 
 
+def _cannot_start(cause: str) -> End:
+    return End(State.FAILED, CANNOT_RUN, f"could not start ({cause})")
+
+
 def status_of(pod: RawObject) -> Status:
     status = pod.get("status") or {}
     conditions = {each["type"]: each for each in status.get("conditions") or ()}
@@ -205,10 +206,8 @@ def _unschedulable(scheduled: RawObject) -> str:
 
 
 def _kubelet_refusal(status: RawObject) -> str:
-    refused = status.get("phase") == "Failed" and status.get("reason", "").startswith(
-        _ADMISSION_FAILURES
-    )
-    return _explanation(status) if refused else ""
+    refused = status.get("reason", "").startswith(_ADMISSION_FAILURES)
+    return _explanation(status) if refused and status.get("phase") == "Failed" else ""
 
 
 def _disruption(pod: RawObject, conditions: RawObject) -> End | None:
@@ -232,11 +231,9 @@ def _end(status: RawObject, terminated: RawObject | None, waiting: RawObject) ->
     if terminated is not None:
         return _exit(terminated)
     if waiting.get("reason") in _FATAL_REASONS:
-        return End(State.FAILED, CANNOT_RUN, f"could not start ({_explanation(waiting)})")
+        return _cannot_start(_explanation(waiting))
     if status.get("phase") == "Failed":
-        return End(
-            State.FAILED, CANNOT_RUN, f"could not start ({_explanation(status) or 'pod failed'})"
-        )
+        return _cannot_start(_explanation(status) or "pod failed")
     return None
 
 
@@ -247,7 +244,7 @@ def _exit(terminated: RawObject) -> End:
     if reason == "ContainerStatusUnknown":
         return End(State.LOST, None, f"lost its container ({_explanation(terminated)})")
     if reason in ("StartError", "ContainerCannotRun"):
-        return End(State.FAILED, CANNOT_RUN, f"could not start ({_explanation(terminated)})")
+        return _cannot_start(_explanation(terminated))
     return End(State.FAILED, code, f"exited with {code}") if code else End(State.SUCCEEDED, 0)
 
 

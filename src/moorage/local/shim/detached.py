@@ -164,7 +164,7 @@ class DetachedShim(Shim):
                 self._forget(attempts)
             case ["limit", limits, widest]:
                 if isinstance(self._tracker, ByCgroup):
-                    self._tracker.limit(Limits(*limits), widest)
+                    self._tracker.root.limit(Limits(*limits), widest)
             case ["probe", attempt]:
                 self._probe(attempt)
             case ["inspect", attempt]:

@@ -52,14 +52,12 @@ class Gang:
         request, self._began = self._request, time.time()
         for rank in range(len(request.members)):
             suffix = f".rank{rank}.log" if len(request.members) > 1 else ".log"
+            launch = self._launch(request.command, rank, suffix)
             try:
-                tree = self._processes.spawn(
-                    request.id, self._launch(request.command, rank, suffix)
-                )
+                self._members.append(self._processes.spawn(request.id, launch))
             except StartError as error:
                 self._set_outcome(Outcome("failed", error.exit_code, error.reason, error.log))
                 return
-            self._members.append(tree)
         self._report("started", request.id, self._began)
         if request.time_limit is not None:
             self._deadline = time.monotonic() + request.time_limit

@@ -112,10 +112,7 @@ class Shim:
                 raise ValueError(f"unknown message {message[0]!r}")
 
     def _start_next(self) -> None:
-        """Start one attempt a step.
-
-        A start waits for its child, which a quota can hold a period.
-        """
+        """Start only one attempt, since a CPU quota can hold up each start for a whole period."""
         while self._backlog:
             verb, *fields = self._backlog.popleft()
             if verb == "start":

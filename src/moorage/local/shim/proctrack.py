@@ -11,7 +11,7 @@ from . import procfs
 from .cgroups.cgroup import Cgroup
 from .cgroups.root import RootCgroup, open_root
 from .log_writers import Output
-from .protocol import Limits, Powers, Settings, Usage
+from .protocol import Powers, Settings, Usage
 from .spawn import CANNOT_RUN, Launch, Spawner, StartError
 
 _RSS_UNIT = 1 if os.uname().sysname == "Darwin" else 1024
@@ -216,7 +216,7 @@ class ByCgroup(ByDescent):
 
     def __init__(self, spawner: Spawner, run: int, root: RootCgroup) -> None:
         super().__init__(spawner, run)
-        self._root = root
+        self.root = root
         self._by_name: dict[str, ProcessTree] = {}
         self._names: dict[ProcessTree, str] = {}
 
@@ -251,20 +251,17 @@ class ByCgroup(ByDescent):
             del self._by_name[self._names.pop(tree)]
 
     def close(self) -> None:
-        self._root.close()
-
-    def limit(self, limits: Limits, widest: float) -> None:
-        self._root.limit(limits, widest)
+        self.root.close()
 
     def _make(self, launch: Launch) -> Cgroup:
         try:
-            return self._root.make(launch.cgroup, launch.limits)
+            return self.root.make(launch.cgroup, launch.limits)
         except OSError as error:
             reason = f"cannot set up its cgroup: {error.filename}: {error.strerror}"
             raise StartError(CANNOT_RUN, reason) from error
 
     def _tree_of(self, orphan: int) -> ProcessTree | None:
-        return super()._tree_of(orphan) or self._by_name.get(self._root.child_holding(orphan) or "")
+        return super()._tree_of(orphan) or self._by_name.get(self.root.child_holding(orphan) or "")
 
 
 def _signal_group(tree: ProcessTree, *signals: int) -> bool:

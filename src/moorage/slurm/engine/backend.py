@@ -6,7 +6,6 @@ as nice values, which are the one lever that Slurm gives its users.
 
 import os
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +19,6 @@ from moorage.local.users import own_name
 from moorage.model.cluster import Cluster, Partition
 from moorage.model.constraint import Cardinality, Constraint, Tags
 from moorage.model.errors import Diagnostic, InputError
-from moorage.model.identity import PartId
 from moorage.model.policy import Policy
 from moorage.model.resources import MILLI, UNLIMITED
 from moorage.model.wording import duration, some
@@ -42,9 +40,8 @@ from moorage.slurm.config import records as values
 from moorage.slurm.config.cluster import SiteCluster
 from moorage.slurm.config.records import ConfigRecord
 from moorage.slurm.config.syntax import read_scontrol
-from moorage.slurm.engine.engine import RunSettings, SlurmEngine
+from moorage.slurm.engine.engine import SlurmEngine
 from moorage.slurm.engine.sbatch import SbatchOptions, rounded
-from moorage.slurm.engine.submissions import read_submissions, take_over
 from moorage.spec import validation
 
 _NICE_PER_PRIORITY = 1_000
@@ -118,26 +115,10 @@ class SlurmBackend(Backend):
         workload = _with_whole_nodes(workload, default, exclusive)
         return _with_services_confined(workload, default, whole_nodes=default in exclusive)
 
-    @contextmanager
-    def open(self, run: RunContext) -> Iterator[SlurmEngine]:
-        workload, fingerprints = run.workload, run.fingerprints
-        for warning in _without_effect(workload):
+    def open(self, run: RunContext) -> SlurmEngine:
+        for warning in _without_effect(run.workload):
             run.warn(warning)
-        replicas = {s.name: s.size for s in workload.services}
-        entries = read_submissions(
-            run.earlier_logs,
-            lambda name: name in fingerprints or PartId.parse(name).work in replicas,
-        )
-        settings = RunSettings(
-            name=run.name,
-            logs=run.logs,
-            options=self._sbatch_options(run),
-            replicas=replicas,
-            fingerprints=fingerprints,
-            adoptable=take_over(entries, fingerprints, run.unfinished, run.warn),
-        )
-        with SlurmEngine(settings, run.warn) as engine:
-            yield engine
+        return SlurmEngine(run, self._sbatch_options(run))
 
     def _with_account(self, work: _Work) -> _Work:
         return replace(work, account=work.account or self._account, qos=work.qos or self._qos)
@@ -203,9 +184,8 @@ def _nice_values(run: RunContext) -> dict[str, int]:
     for workflow in workload.workflows:
         for name in (f"{workflow.name}/{task.name}" for task in workflow.tasks):
             place = places[starts[name]] if name in starts else 0
-            nice[name] = base[workflow.priority] + place * _NICE_PER_PLAN // max(
-                len(places), _NICE_PER_PLAN
-            )
+            offset = place * _NICE_PER_PLAN // max(len(places), _NICE_PER_PLAN)
+            nice[name] = base[workflow.priority] + offset
     return nice
 
 
@@ -314,16 +294,12 @@ def _without_effect(workload: Workload) -> Iterator[str]:
 def _read_cluster(partition: str = "") -> _LiveCluster:
     """Ask scontrol for the cluster. `partition` takes the place of the site's default."""
     printed = "\n".join(call("scontrol", "--all", "show", kind) for kind in _KINDS)
-    config, errors = (
-        read_scontrol(Source("scontrol show", Path("/"), printed.encode())),
-        Diagnostics(),
-    )
+    config = read_scontrol(Source("scontrol show", Path("/"), printed.encode()))
+    errors = Diagnostics()
     settings = config.settings or ConfigRecord()
     site = SiteCluster([config], settings, errors)
     size = settings.read("MaxArraySize", _SIZE, 1001, errors)
-    size = min(
-        size, settings.options("SchedulerParameters").read("max_array_tasks", _SIZE, size, errors)
-    )
+    tasks = settings.options("SchedulerParameters").read("max_array_tasks", _SIZE, size, errors)
     if errors:
         raise SlurmError(f"What scontrol prints is not understood: {errors.in_order([])[0].cause}")
     if not (site.nodes and site.partitions):
@@ -337,7 +313,7 @@ def _read_cluster(partition: str = "") -> _LiveCluster:
     cluster = Cluster(tuple(site.nodes.values()), partitions=site.partitions)
     records = site.partition_records.items()
     exclusive = frozenset(name for name, record in records if _is_exclusive(record, settings))
-    return _LiveCluster(cluster, default, size, threads, exclusive)
+    return _LiveCluster(cluster, default, min(size, tasks), threads, exclusive)
 
 
 def _is_exclusive(partition: ConfigRecord, settings: ConfigRecord) -> bool:

@@ -2,20 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
+from moorage.engine.backend import RunContext
 from moorage.engine.base import Engine
 from moorage.engine.environment import log_stem
 from moorage.local.log_folder import LogFolder
 from moorage.local.users import own_name
 from moorage.model.attempt import Attempt, State
 from moorage.model.errors import InputError
-from moorage.model.outcome import Fingerprint
 from moorage.model.policy import Policy
 from moorage.model.queue_policy import Limit, Owner
 from moorage.model.wording import some
@@ -23,12 +21,7 @@ from moorage.scheduler.events import Cancelled, Delayed, Ended, Event, ExternalL
 from moorage.slurm.commands import SlurmError, open_nodes
 from moorage.slurm.engine.job import JobFiles, SlurmAttempt
 from moorage.slurm.engine.sbatch import Refusal, SbatchOptions, Submitter, gate_of
-from moorage.slurm.engine.submissions import (
-    SubmissionEntry,
-    SubmissionLog,
-    jobs_by_token,
-    notes_folder,
-)
+from moorage.slurm.engine.submissions import SubmissionLog, jobs_by_token, notes_folder, take_over
 from moorage.slurm.export import SiteExport
 from moorage.slurm.jobs import SlurmJob, cancel, own_in_accounting, own_in_queue, task_id
 
@@ -48,30 +41,22 @@ _STALE = 90.0
 """Seconds that a job may keep its reason after the limit has room. Slurm looks every minute."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunSettings:
-    """What the engine needs to know of its run."""
-
-    name: str
-    logs: Path
-    options: SbatchOptions
-    replicas: Mapping[str, int]
-    """The number of replicas of each service."""
-    fingerprints: Mapping[str, Fingerprint]
-    adoptable: Mapping[str, SubmissionEntry]
-    """The jobs of earlier runs that stand for the first attempts of these names."""
-
-
 class SlurmEngine(Engine):
     """Submits attempts with sbatch and polls squeue. Leaving its context cancels what is left."""
 
-    def __init__(self, run: RunSettings, warn: Callable[[str], None]) -> None:
-        super().__init__(warn)
-        self._run = run
-        self._notes, self._adoptable = notes_folder(run.logs, run.name), dict(run.adoptable)
+    def __init__(self, run: RunContext, options: SbatchOptions) -> None:
+        """Take over or cancel the jobs that the runs which this one resumes have left in Slurm."""
+        super().__init__(run.warn)
+        self._run, self._options = run, options
+        self._notes = notes_folder(run.logs, run.name)
+        self._adoptable = take_over(run)
+        """The jobs of earlier runs that stand for the first attempts of these names."""
+        self._replicas = {service.name: service.size for service in run.workload.services}
         self._jobs: dict[int, SlurmAttempt] = {}
         self._open_gates: set[int] = set()
-        self._closed_nodes, self._deadlocks = _ClosedNodes(), _DeadlockDetector()
+        self._closed_nodes: frozenset[str] = frozenset()
+        """The nodes that Slurm has closed under a waiting replica."""
+        self._deadlocks = _DeadlockDetector()
         self._last_change = self._last_poll = self._retry_at = self._head_start = 0.0
 
     def __enter__(self) -> Self:
@@ -79,8 +64,7 @@ class SlurmEngine(Engine):
         # The nodes make the logs later, so a name cannot be checked for being taken.
         self._log_suffix = f"-{self._run.name[-4:]}" if any(self._run.logs.iterdir()) else ""
         self._submissions = SubmissionLog(self._notes, self._warn)
-        run = self._run
-        self._submitter = Submitter(run.name, run.options, self._submissions, run.fingerprints)
+        self._submitter = Submitter(self._run, self._options, self._submissions)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -176,7 +160,7 @@ class SlurmEngine(Engine):
 
     def _on_listing(self, jobs: list[SlurmAttempt], rows: Mapping[str, SlurmJob]) -> None:
         replicas = [job for job in jobs if job.is_replica]
-        self._emit(self._closed_nodes.update(replicas, rows))
+        self._update_closed_nodes(replicas, rows)
         self._open_complete_services(replicas, rows)
         for job in jobs:
             if row := rows.get(job.id):
@@ -184,6 +168,20 @@ class SlurmEngine(Engine):
                 self._emit(job.on_listed(row, self.now(), may_run=may_run))
             else:
                 self._emit(job.on_missing(self.now()))
+
+    def _update_closed_nodes(
+        self, replicas: list[SlurmAttempt], rows: Mapping[str, SlurmJob]
+    ) -> None:
+        """Recall the replicas whose node has closed, so that they are placed anew."""
+        stuck = [job for job in replicas if _is_stuck(rows.get(job.id)) and not job.pending_end]
+        if not (stuck or self._closed_nodes):
+            return
+        closed = self._closed_nodes.union(map(_node_of, stuck)) - open_nodes().keys()
+        for job in stuck:
+            job.recalled |= _node_of(job) in closed
+        if closed != self._closed_nodes:
+            self._closed_nodes = closed
+            self._emit([ExternalLoadChanged({}, full=closed)])
 
     def _break_deadlock(self, rows: Mapping[str, SlurmJob]) -> None:
         """Give up work that a limit keeps waiting for as long as the run's own services last."""
@@ -196,9 +194,8 @@ class SlurmEngine(Engine):
                     if each.is_replica and each.work == job.work:
                         each.mark_cancelled(State.CANCELLED, reason)
                 return  # What it gives back may be enough for the rest.
-            job.mark_cancelled(
-                State.SKIPPED, f"Slurm does not let it run beside the services ({limit})"
-            )
+            reason = f"Slurm does not let it run beside the services ({limit})"
+            job.mark_cancelled(State.SKIPPED, reason)
 
     def _open_complete_services(
         self, replicas: list[SlurmAttempt], rows: Mapping[str, SlurmJob]
@@ -211,7 +208,7 @@ class SlurmEngine(Engine):
                 continue
             if row and row.slurm_state == "RUNNING" and job.is_on_its_nodes(row):
                 running[service] += 1
-                if running[service] == self._run.replicas[job.work]:
+                if running[service] == self._replicas[job.work]:
                     self._open_gate(job)
 
     def _open_gate(self, replica: SlurmAttempt) -> None:
@@ -252,30 +249,6 @@ class SlurmEngine(Engine):
         self._warn_once(text.replace("\n", " "), kind=text.partition(".")[0])
 
 
-class _ClosedNodes:
-    """The nodes that Slurm has closed under a waiting replica. It is true while there are any."""
-
-    def __init__(self) -> None:
-        self._closed: frozenset[str] = frozenset()
-
-    def __bool__(self) -> bool:
-        return bool(self._closed)
-
-    def update(
-        self, replicas: list[SlurmAttempt], rows: Mapping[str, SlurmJob]
-    ) -> Iterator[ExternalLoadChanged]:
-        """Recall the replicas whose node has closed, so that they are placed anew."""
-        stuck = [job for job in replicas if _is_stuck(rows.get(job.id)) and not job.pending_end]
-        if not (stuck or self._closed):
-            return
-        closed = self._closed.union(map(_node_of, stuck)) - open_nodes().keys()
-        for job in stuck:
-            job.recalled |= _node_of(job) in closed
-        if closed != self._closed:
-            self._closed = closed
-            yield ExternalLoadChanged({}, full=closed)
-
-
 def _is_stuck(row: SlurmJob | None) -> bool:
     return row is not None and row.state is State.WAITING and row.reason not in _ORDINARY_REASONS
 
@@ -298,10 +271,7 @@ class _DeadlockDetector:
         refusal: Refusal | None,
         now: float,
     ) -> Iterator[tuple[SlurmAttempt, str]]:
-        """Yield each of these jobs that is deadlocked, with the limit's name.
-
-        Replicas come first.
-        """
+        """Yield each of these jobs that is deadlocked, replicas first, with the limit's name."""
         replicas = [(job, rows[job.id]) for job in jobs if job.is_replica and job.id in rows]
         if not (holders := [(job, row) for job, row in replicas if row.slurm_state == "RUNNING"]):
             return

@@ -93,10 +93,7 @@ class SlurmAttempt:
         return self.files.began() is not None or self.first_log.exists()
 
     def on_listed(self, row: SlurmJob, now: float, *, may_run: bool) -> Iterator[Event]:
-        """Yield the events that a row implies.
-
-        Until it `may_run`, a replica only holds its node.
-        """
+        """Yield the events that a row implies. Until it `may_run`, a replica only holds a node."""
         self.missing_since = inf
         state = row.state
         if not self.started and may_run and self.is_on_its_nodes(row):
@@ -128,9 +125,8 @@ class SlurmAttempt:
         if self.scancel_sent:
             yield self.withdrawn()
         elif now - self.missing_since >= FORGOTTEN_AFTER:
-            yield self.ended(
-                *self.pending_end or (State.LOST, f"Slurm has no record of job {self.id}")
-            )
+            lost = State.LOST, f"Slurm has no record of job {self.id}"
+            yield self.ended(*self.pending_end or lost)
 
     def mark_cancelled(self, state: State, reason: str) -> None:
         """Have it cancelled, whether or not it runs. The first state and reason hold."""

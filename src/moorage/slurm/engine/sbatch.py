@@ -14,9 +14,9 @@ from itertools import count, islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from moorage.engine.backend import RunContext
 from moorage.engine.environment import DEFAULT_VARIABLES, inheritable, variables_of
 from moorage.model.attempt import Attempt, State
-from moorage.model.outcome import Fingerprint
 from moorage.model.policy import DEFAULT_LOG_LIMIT
 from moorage.model.resources import GPU, MIB, MILLI, Resources, in_bytes
 from moorage.scheduler.events import Event
@@ -154,23 +154,16 @@ class Refusal(NamedTuple):
 class Submitter:
     """Holds the jobs that wait for submission, and hands them to Slurm in the run's order."""
 
-    def __init__(
-        self,
-        run: str,
-        defaults: SbatchOptions,
-        log: SubmissionLog,
-        fingerprints: Mapping[str, Fingerprint],
-    ) -> None:
+    def __init__(self, run: RunContext, defaults: SbatchOptions, log: SubmissionLog) -> None:
         self.unconfirmed: Request | None = None
-        """The request that sbatch has not answered. No other is sent until the queue has been
-        read."""
+        """The request that sbatch has not answered. No other is sent until the queue is read."""
         self.paused_until = 0.0
         self.refusal: Refusal | None = None
         """The limit that the last submission met, if it did."""
         self._queue_full = ""
         """sbatch's words, if the unconfirmed request was given up because the queue was full."""
-        self._defaults, self._log, self._fingerprints = defaults, log, fingerprints
-        self._tokens = (f"moorage-{run}-{serial}" for serial in count(1))
+        self._defaults, self._log, self._fingerprints = defaults, log, run.fingerprints
+        self._tokens = (f"moorage-{run.name}-{serial}" for serial in count(1))
         self._given_up: set[str] = set()
         self._waiting: dict[SlurmAttempt, None] = {}
         self._in_order = True
@@ -186,10 +179,8 @@ class Submitter:
         self._in_order = False
 
     def adopt(self, job: SlurmAttempt, entry: SubmissionEntry) -> None:
-        job.id, job.files = (
-            task_id(entry.job, entry.index),
-            JobFiles(*map(Path, (entry.logs, entry.notes))),
-        )
+        job.id = task_id(entry.job, entry.index)
+        job.files = JobFiles(Path(entry.logs), Path(entry.notes))
         self._log.append([entry])
 
     def withdraw(self, job: SlurmAttempt) -> bool:
@@ -273,10 +264,8 @@ class Submitter:
         if len(request.parts) > 1:
             self._array_size = len(request.parts) // 2
         else:
-            self.paused_until, self._array_size = (
-                now + _PAUSE_AT_LIMIT,
-                max(self._defaults.array_size, 1),
-            )
+            self.paused_until = now + _PAUSE_AT_LIMIT
+            self._array_size = max(self._defaults.array_size, 1)
             self.refusal = Refusal(request.first, said, now)
             yield from request.first.delayed(f"waits for Slurm to take more jobs ({said})")
 

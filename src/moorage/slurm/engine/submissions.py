@@ -9,8 +9,10 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from moorage.engine.backend import RunContext
 from moorage.model.attempt import State
 from moorage.model.errors import InputError, Origin
+from moorage.model.identity import PartId
 from moorage.model.outcome import Fingerprint
 from moorage.model.wording import some
 from moorage.slurm.jobs import SlurmJob, cancel, own_in_accounting, own_in_queue, task_id
@@ -67,14 +69,17 @@ class SubmissionLog:
         os.close(self._descriptor)
 
 
-def read_submissions(
-    folders: Iterable[Path], wanted: Callable[[str], bool]
-) -> dict[str, SubmissionEntry]:
-    """Return the latest entry of each wanted name, from this user's submission logs."""
+def _latest_entries(run: RunContext) -> dict[str, SubmissionEntry]:
+    """Return the latest entry of each of the run's names, from this user's earlier logs."""
+    services, folders = {service.name for service in run.workload.services}, run.earlier_logs
     paths = {p.parent.name: p for folder in folders for p in folder.glob(f"{_PATTERN}/{_FILE}")}
     latest: dict[str, SubmissionEntry] = {}
     for path in map(paths.__getitem__, sorted(paths)):
-        found = {entry.name: entry for entry in _entries(path) if wanted(entry.name)}
+        found = {
+            entry.name: entry
+            for entry in _entries(path)
+            if entry.name in run.fingerprints or PartId.parse(entry.name).work in services
+        }
         if found and _is_in_use(path):
             cause = f"The run that logs to {path.parent.parent} is still going."
             raise InputError.of(cause, "Wait for it, or stop it.")
@@ -105,17 +110,13 @@ def jobs_by_token(rows: Mapping[str, SlurmJob]) -> dict[str, str]:
     return {row.comment: row.id.partition("_")[0] for row in rows.values()}
 
 
-def take_over(
-    entries: Mapping[str, SubmissionEntry],
-    fingerprints: Mapping[str, Fingerprint],
-    unfinished: Container[str],
-    warn: Callable[[str], None],
-) -> dict[str, SubmissionEntry]:
+def take_over(run: RunContext) -> dict[str, SubmissionEntry]:
     """Return the unchanged jobs that still go on or have succeeded unseen, and cancel the rest."""
+    entries, warn = _latest_entries(run), run.warn
     kept, stale = {}, {}
-    for entry, row in _found(entries, unfinished) if entries else ():
-        unchanged = entry.fingerprint and entry.fingerprint == fingerprints.get(entry.name)
-        succeeded_unseen = row.state is State.SUCCEEDED and entry.name in unfinished
+    for entry, row in _found(entries, run.unfinished) if entries else ():
+        unchanged = entry.fingerprint and entry.fingerprint == run.fingerprints.get(entry.name)
+        succeeded_unseen = row.state is State.SUCCEEDED and entry.name in run.unfinished
         if unchanged and (succeeded_unseen or not row.state.final):
             kept[entry.name] = entry
         elif not row.state.final:

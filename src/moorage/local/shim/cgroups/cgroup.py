@@ -49,10 +49,7 @@ class Cgroup(ABC):
         return [kind for kind, file in self._FILES.items() if os.path.exists(self._path(*file))]
 
     def limit(self, limits: Limits, powers: list[str], widest: float) -> None:
-        """Set limits.
-
-        If `widest` vcores would be out of range, all weights shrink in proportion.
-        """
+        """Set limits. If `widest` vcores were out of range, all weights shrink in proportion."""
         if "weight" in powers:
             least, unit, most = self._WEIGHTS
             weight = max(least, round(limits.weight * min(unit, most / widest)))
@@ -82,7 +79,7 @@ class Cgroup(ABC):
         return all(gone)
 
     def was_refused_a_process(self) -> bool:
-        return bool(hierarchy.number(self._path("pids", "pids.events"), "max"))
+        return bool(self._number("pids", "pids.events", "max"))
 
     @abstractmethod
     def was_killed_for_memory(self) -> bool:
@@ -96,8 +93,9 @@ class Cgroup(ABC):
     def enable_group_kill(self) -> None:
         """Have the kernel end all its processes when it kills one for memory, if it can."""
 
+    @abstractmethod
     def usage(self) -> Usage:
-        return Usage(self._cpu_seconds(), self._peak_memory(), self._throttled_seconds())
+        """Read its counters. Only `cpu.stat.local` (Linux 6.6) counts the quotas above it."""
 
     @abstractmethod
     def _limit_cpu(self, quota: int, period: int) -> None: ...
@@ -106,19 +104,13 @@ class Cgroup(ABC):
     def _disable_swap(self, limit: int) -> None:
         """Keep the work from going on in swap."""
 
-    @abstractmethod
-    def _cpu_seconds(self) -> float | None: ...
+    def _number(self, controller: str, name: str, key: str = "") -> int | None:
+        return hierarchy.number(self._path(controller, name), key)
 
-    @abstractmethod
-    def _peak_memory(self) -> int | None: ...
-
-    @abstractmethod
-    def _throttled_seconds(self) -> float | None: ...
-
-    def _throttled(self, key: str) -> int | None:
-        """Read the throttled time. Only `cpu.stat.local` (Linux 6.6) counts the quotas above."""
-        local = hierarchy.number(self._path("cpu", "cpu.stat.local"), key)
-        return hierarchy.number(self._path("cpu", "cpu.stat"), key) if local is None else local
+    def _own_number(self, controller: str, name: str, key: str) -> int | None:
+        """Read a counter from a file's `.local` twin, or from the file if the kernel has none."""
+        local = self._number(controller, f"{name}.local", key)
+        return self._number(controller, name, key) if local is None else local
 
     def _file(self, kind: str) -> str:
         return self._path(*self._FILES[kind])
@@ -150,7 +142,7 @@ class V1(Cgroup):
                 hierarchy.write(f"{folder}/cpu.cfs_quota_us", -1)
 
     def was_killed_for_memory(self) -> bool:
-        return bool(hierarchy.number(self._path("memory", "memory.oom_control"), "oom_kill"))
+        return bool(self._number("memory", "memory.oom_control", "oom_kill"))
 
     def ran_into_memory_limit(self) -> bool:
         """Judge by the peaks, since v1 has no count. A peak is reset once it is at the limit."""
@@ -168,9 +160,13 @@ class V1(Cgroup):
     def enable_group_kill(self) -> None:
         """Do nothing, since v1 cannot. The shim watches for such a kill instead."""
 
-    def _peak_memory(self) -> int | None:
-        peak = hierarchy.number(self._path("memory", "memory.max_usage_in_bytes"))
-        return None if peak is None else max(peak, self._earlier_peak)
+    def usage(self) -> Usage:
+        peak = self._number("memory", "memory.max_usage_in_bytes")
+        return Usage(
+            _scaled(self._number("cpuacct", "cpuacct.usage"), 1e9),
+            None if peak is None else max(peak, self._earlier_peak),
+            _scaled(self._own_number("cpu", "cpu.stat", "throttled_time"), 1e9),
+        )
 
     def _limit_cpu(self, quota: int, period: int) -> None:
         # A ratio above a parent's is refused, even for a moment, so the period goes first.
@@ -186,12 +182,6 @@ class V1(Cgroup):
             hierarchy.write(self._path("memory", "memory.memsw.limit_in_bytes"), limit)
         except OSError:  # Swap is not counted.
             hierarchy.write(self._path("memory", "memory.swappiness"), 0)
-
-    def _cpu_seconds(self) -> float | None:
-        return _scaled(hierarchy.number(self._path("cpuacct", "cpuacct.usage")), 1e9)
-
-    def _throttled_seconds(self) -> float | None:
-        return _scaled(self._throttled("throttled_time"), 1e9)
 
 
 class V2(Cgroup):
@@ -209,7 +199,7 @@ class V2(Cgroup):
         hierarchy.write(self._file("quota"), "max")
 
     def was_killed_for_memory(self) -> bool:
-        if not hierarchy.number(self._path("memory", "memory.events"), "oom_kill"):
+        if not self._number("memory", "memory.events", "oom_kill"):
             return False
         # That counts the kills by limits which the work has set beneath this cgroup, too.
         return bool(self._own_event("oom_kill") or self._own_event("oom"))
@@ -223,13 +213,14 @@ class V2(Cgroup):
 
     def _own_event(self, key: str) -> int | None:
         """Count an event of this cgroup alone. Before Linux 5.2 the plain file does just that."""
-        local = hierarchy.number(self._path("memory", "memory.events.local"), key)
-        return (
-            hierarchy.number(self._path("memory", "memory.events"), key) if local is None else local
-        )
+        return self._own_number("memory", "memory.events", key)
 
-    def _peak_memory(self) -> int | None:
-        return hierarchy.number(self._path("memory", "memory.peak"))
+    def usage(self) -> Usage:
+        return Usage(
+            _scaled(self._number("cpu", "cpu.stat", "usage_usec"), 1e6),
+            self._number("memory", "memory.peak"),
+            _scaled(self._own_number("cpu", "cpu.stat", "throttled_usec"), 1e6),
+        )
 
     def _limit_cpu(self, quota: int, period: int) -> None:
         hierarchy.write(self._file("quota"), f"{quota} {period}")
@@ -237,12 +228,6 @@ class V2(Cgroup):
     def _disable_swap(self, limit: int) -> None:
         with suppress(FileNotFoundError):  # Swap is not counted.
             hierarchy.write(self._path("memory", "memory.swap.max"), 0)
-
-    def _cpu_seconds(self) -> float | None:
-        return _scaled(hierarchy.number(self._path("cpu", "cpu.stat"), "usage_usec"), 1e6)
-
-    def _throttled_seconds(self) -> float | None:
-        return _scaled(self._throttled("throttled_usec"), 1e6)
 
 
 def _scaled(count: int | None, per_second: float) -> float | None:

@@ -118,10 +118,8 @@ def clean_up_after(name: str, parents: list[str]) -> None:
     `parents` are the folders of its `Powers`, if it lived to tell them.
     """
     own = [location.folder for location in hierarchy.own_locations().values()]
-    for parent in {
-        *parents,
-        *(folder.removesuffix(f"/{name}{hierarchy.LEAF_SUFFIX}") for folder in own),
-    }:
+    leaf = f"/{name}{hierarchy.LEAF_SUFFIX}"
+    for parent in {*parents, *(folder.removesuffix(leaf) for folder in own)}:
         with suppress(OSError):
             evict(f"{parent}/{name}", time.monotonic() + _TIMEOUT)
             if not is_scope_of(parent, name):
