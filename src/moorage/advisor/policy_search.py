@@ -1,9 +1,8 @@
-"""Reaches a verdict on a log: chooses a policy on the earlier jobs, and tests it on the later.
+"""Chooses a policy on the earlier jobs of a log, and tests it on the later.
 
-An evolutionary search for a policy, which ends by undoing the changes that gain little.
-
-Ladders of round values, some of them switches, suit mutation better than a continuous method. Every
-policy that is tried could be advised as it stands, and none is tried twice.
+The search is evolutionary, and ends by undoing the changes that gain little. Ladders of round
+values, some of them switches, suit mutation better than a continuous method. Every policy that is
+tried could be advised as it stands, and none is tried twice.
 """
 
 import math
@@ -50,7 +49,27 @@ _STALL = 160
 _ATTEMPTS = 50 * _GENERATION
 _PRICE_OF_A_CHANGE = 0.02
 """The fraction of the gain that each changed setting must earn."""
-_PRICE_OF_EXCESS = 1.0
+
+_CONFIRMED = Verbatim(
+    "The gain and the guards held on later jobs, which the search never saw.", "confirmed"
+)
+_HURRIED = " There was no time to replay most of the log, so a longer search may find more."
+
+_FEWEST_IN_A_LOG = 1_000
+_SHORTEST_LOG = 3 * DAY
+_FEWEST_CYCLES = 4
+"""The held-out period must last this many mean waits and windows, or it is a single sample."""
+_LEAST_GAIN = 0.005
+
+_SEARCH_PERIODS = 4
+_FEWEST_JOBS = 300
+"""A trace is never cut to fewer jobs, however slow its replay is."""
+_FEWEST_POLICIES = 40
+"""The periods are shortened until about this many policies can be tried in the time."""
+
+# The fraction of the search time at which each stage ends.
+_EXPLORING, _SIMPLIFYING, _TESTING = 0.66, 0.74, 0.96
+_LEAST_FOR_TESTING = 0.2
 
 
 @dataclass(frozen=True)
@@ -140,11 +159,8 @@ class Evolution:
     def _try(self, policies: Iterable[Rungs], meter: Meter) -> bool:
         """Evaluate the new policies. Return False if there were none, or no budget for them."""
         new = [each for each in dict.fromkeys(policies) if self._is_new(each)][: meter.steps_left]
-        evaluated = {
-            r: fitness
-            for r, fitness in zip(new, self._evaluate(new, meter), strict=True)
-            if fitness
-        }
+        results = zip(new, self._evaluate(new, meter), strict=True)
+        evaluated = {rungs: fitness for rungs, fitness in results if fitness}
         meter.spend(len(new))
         self.fitnesses |= evaluated
         return bool(evaluated)
@@ -155,7 +171,7 @@ class Evolution:
     def _value(self, rungs: Rungs) -> float:
         fitness = self.fitnesses[rungs]
         price = _PRICE_OF_A_CHANGE * len(self._space.changed(rungs)) * abs(fitness.gain)
-        return fitness.gain - price - _PRICE_OF_EXCESS * fitness.excess
+        return fitness.gain - price - fitness.excess
 
     def _offspring(self) -> list[Rungs]:
         """Mutate the best policies, also those just beyond a guard: the optimum lies at one."""
@@ -181,30 +197,6 @@ class Evolution:
         return tuple(rungs)
 
 
-_CONFIRMED = Verbatim(
-    "The gain and the guards held on later jobs, which the search never saw.", "confirmed"
-)
-_HURRIED = " There was no time to replay most of the log, so a longer search may find more."
-
-_FEWEST_IN_A_LOG = 1_000
-_SHORTEST_LOG = 3 * DAY
-_FEWEST_CYCLES = 4
-"""The held-out period must last this many mean waits and windows, or it is a single sample."""
-_LEAST_GAIN = 0.005
-
-Progress = Callable[[str], None]
-
-_SEARCH_PERIODS = 4
-_FEWEST_JOBS = 300
-"""A trace is never cut to fewer jobs, however slow its replay is."""
-_FEWEST_POLICIES = 40
-"""The periods are shortened until about this many policies can be tried in the time."""
-
-# The fraction of the search time at which each stage ends.
-_EXPLORING, _SIMPLIFYING, _TESTING = 0.66, 0.74, 0.96
-_LEAST_FOR_TESTING = 0.2
-
-
 class Advisor:
     """One run of the advisor: replays the current policy, searches, and tests the choice."""
 
@@ -215,7 +207,7 @@ class Advisor:
         margin: float,
         budget: Budget,
         pool: ReplayPool,
-        progress: Progress,
+        progress: Callable[[str], None],
     ) -> None:
         self._site, self._goal, self._margin = site, goal, margin
         self._budget, self._pool, self._progress = budget, pool, progress
@@ -322,21 +314,15 @@ class Advisor:
         return longest
 
     def _meter(self, share: float, spent: int) -> Meter:
-        """Return the meter of a stage.
-
-        A budget of steps goes to the search stages, in proportion.
-        """
+        """Return the meter of a stage. Steps go to the search stages, in proportion."""
         steps = self._budget.steps
         if steps is None:
             return Meter(Budget(self._seconds_until(share)))
         return Meter(Budget(steps=round(share / _SIMPLIFYING * steps) - spent))
 
     def _seconds_until(self, share: float) -> float:
-        return share * self._budget.seconds - self._elapsed()
-
-    def _elapsed(self) -> float:
-        """Return the seconds spent so far, or 0 if the budget is in steps."""
-        return 0.0 if self._began is None else time.monotonic() - self._began
+        elapsed = 0.0 if self._began is None else time.monotonic() - self._began
+        return share * self._budget.seconds - elapsed
 
 
 def too_short(arrivals: Floats) -> Verbatim | None:

@@ -23,6 +23,7 @@ from moorage.model.queue_policy import QueuePolicy
 from moorage.model.resources import CPU
 from moorage.search.budget import Meter
 
+_MOST_THREADS = 8
 _WARM_UP = 0.25
 """The earlier jobs that are replayed for each job that counts. They fill the cluster, and give fair
 share a past."""
@@ -30,8 +31,6 @@ share a past."""
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Check = Callable[[], None]
-
-_MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -73,12 +72,11 @@ class Trace:
     def __init__(self, site: Site, first: int, last: int, periods: int = 1) -> None:
         lead = min(first, round(_WARM_UP * (last - first)))
         self.site = site
-        self.counted = last - first
         self._jobs = site.jobs.select(np.arange(first - lead, last))
-        edges = np.linspace(lead, lead + self.counted, periods + 1).astype(int).tolist()
+        edges = np.linspace(lead, lead + last - first, periods + 1).astype(int).tolist()
         self.periods = [Period(self._jobs, a, b, site.capacity[CPU]) for a, b in pairwise(edges)]
 
-    def replay(self, queue: QueuePolicy, check: Callable[[], None]) -> list[History]:
+    def replay(self, queue: QueuePolicy, check: Check) -> list[History]:
         """Return each period under this policy. `check` is called often, and may raise to stop."""
         policy = replace(self.site.policy, queue=queue)
         start = starts(self._jobs, self.site.cluster, policy, check=check)

@@ -1,4 +1,4 @@
-"""Runs one workload under several settings, and compares the results."""
+"""`moorage.compare`: runs one workload under several settings, and compares the results."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -57,20 +57,12 @@ def compare(
     first = next(iter(found.values()))
     if len(found) == 1 and (versus or policy is None):
         found = {BASE: first}
+    simulate_with = partial(simulate, goal=goal, steps=steps, seed=seed, since=since, until=until)
 
     def simulate_one(chosen: Workload, placer: str, planner: str, policy: str = "") -> Outcome:
         if policy:
             chosen = replace(chosen, policy=with_preset(chosen.policy, policy))
-        return simulate(
-            chosen,
-            placer=placer,
-            planner=planner,
-            goal=goal,
-            steps=steps,
-            seed=seed,
-            since=since,
-            until=until,
-        )
+        return simulate_with(chosen, placer=placer, planner=planner)
 
     trials = {name: partial(simulate_one, workload, **chosen) for name, chosen in found.items()}
     for name, other in versus.items():

@@ -1,4 +1,4 @@
-"""The public function `moorage.plan`."""
+"""`moorage.plan`: places services, and plans workflows and rings, without running anything."""
 
 from dataclasses import replace
 

@@ -34,7 +34,6 @@ from moorage.scheduler.events import Shutdown
 from moorage.scheduler.scheduler import Scheduler
 from moorage.search.budget import Budget
 from moorage.spec import validation
-from moorage.spec.validation import missing_commands
 
 _LOGS = Path("moorage-logs")
 
@@ -102,7 +101,8 @@ def run_on(
     cluster = cluster_of(workload)
     gangs = as_gangs(workload, cluster, placer, ring_planner, budget)
     workload = gangs.workload
-    folder = Path(_new_folder() if logs is None else logs).absolute()
+    dated = _LOGS / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    folder = Path(dated if logs is None else logs).absolute()
     name = new_run()
     earlier = (folder, *_LOGS.absolute().glob("*")) if resume else ()
     journal = read_journals(earlier)
@@ -115,7 +115,13 @@ def run_on(
         allocator, None if backend.has_queue else objective, engine_queues=backend.has_queue
     )
     searches = Searches(placer, planner, budget, len(workload.workflows))
-    warnings = _Warnings(shown=progress)
+    warnings: list[str] = []
+
+    def warn(warning: str) -> None:
+        warnings.append(warning)
+        if progress:
+            print(f"warning: {plain(warning)}", file=sys.stderr)
+
     run_context = RunContext(
         name=name,
         workload=workload,
@@ -126,13 +132,13 @@ def run_on(
         unfinished=frozenset(n for n, entry in journal.items() if entry.state is State.RUNNING),
         searches=searches,
         objective=objective,
-        warn=warnings.add,
+        warn=warn,
     )
     with ExitStack() as stack:
         engine = stack.enter_context(backend.open(run_context))
         interrupted = stack.enter_context(_stopping_at_signals(engine))
         solver = stack.enter_context(searches.in_background(engine))
-        observers = [stack.enter_context(journaling(folder, name, review, warnings.add))]
+        observers = [stack.enter_context(journaling(folder, name, review, warn))]
         if progress:
             for line in of_what_is_due(resumed) if resumed else ():
                 print(plain(line), file=sys.stderr)
@@ -146,24 +152,11 @@ def run_on(
         with_verdicts(outcome, workload, records, scheduler.placement, scheduler.unplaced),
         interrupted=interrupted.is_set(),
         logs=folder,
-        warnings=tuple(warnings.all),
+        warnings=tuple(warnings),
         workflows=scheduler.planned_vs_actual,
         rings={name: RingOutcome(plan) for name, plan in gangs.plans.items()},
         resumed=resumed,
     )
-
-
-class _Warnings:
-    """Collects a run's warnings, and may show each as it comes."""
-
-    def __init__(self, *, shown: bool) -> None:
-        self.all: list[str] = []
-        self._shown = shown
-
-    def add(self, warning: str) -> None:
-        self.all.append(warning)
-        if self._shown:
-            print(f"warning: {plain(warning)}", file=sys.stderr)
 
 
 def _check(workload: Workload, placer: str) -> None:
@@ -171,12 +164,8 @@ def _check(workload: Workload, placer: str) -> None:
     validation.refuse_empty(workload, "run")
     validation.refuse_outages(workload)
     validation.refuse(validation.late_though_running(workload))
-    validation.refuse(missing_commands(workload))
+    validation.refuse(validation.missing_commands(workload))
     options.check_placer(placer, real=True)
-
-
-def _new_folder() -> Path:
-    return _LOGS / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
 
 
 @contextmanager

@@ -68,14 +68,7 @@ def score(
     # suggestion that is based on a guess could starve work.
     real = not workload.policy.cpu.strict
     outcome = outcome_of(
-        workload,
-        cluster,
-        kept,
-        0.0,
-        +dropped,
-        real_cores=real,
-        as_recorded=True,
-        period=period,
+        workload, cluster, kept, 0.0, +dropped, real_cores=real, as_recorded=True, period=period
     )
     return replace(outcome, timings=Timings(workload.read_seconds, perf_counter() - began))
 

@@ -19,7 +19,6 @@ from moorage.local import users
 from moorage.metrics.breakdown import availability
 from moorage.model.cluster import Cluster
 from moorage.model.errors import Diagnostic
-from moorage.model.history import History, Interval
 from moorage.model.outcome import Outcome
 from moorage.model.schedule import Objective
 from moorage.model.workload import Workload, task_specs_of
@@ -60,25 +59,18 @@ def simulate(
     budget = options.budget_of(1.0, steps, seed)
     cluster, workload = cluster_of(workload), to_replay(workload, period)
     if workload.log is not None and not (workload.work or workload.outages):
-        return replay_log(workload, workload.log, cluster, period)
+        # A log without other work needs only the queue, and no scheduler.
+        jobs = LoggedJobs.of(workload.log, cluster, cores_only=workload.cluster is None)
+        began = perf_counter()
+        history = replay(jobs, cluster, workload.policy)
+        seconds = perf_counter() - began
+        return outcome_of(workload, cluster, history, seconds, jobs.dropped, period=period)
     searches = Searches(placer, planner, budget, len(workload.workflows))
     gangs = as_gangs(workload, cluster, placer, ring_planner, budget)
     rings = RingSimulator(gangs, ring_planner, budget)
     outcome = _schedule(gangs.workload, cluster, searches, objective, rings)
     assumptions = (*outcome.assumptions, *gangs.premises)
     return replace(outcome, rings=rings.outcomes, assumptions=assumptions)
-
-
-def replay_log(
-    workload: Workload, log: History, cluster: Cluster, period: Interval | None
-) -> Outcome:
-    """Replay a log that comes without other work. That needs only the queue, and no scheduler."""
-    jobs = LoggedJobs.of(log, cluster, cores_only=workload.cluster is None)
-    began = perf_counter()
-    history = replay(jobs, cluster, workload.policy)
-    return outcome_of(
-        workload, cluster, history, perf_counter() - began, jobs.dropped, period=period
-    )
 
 
 def _missing_runtimes(workload: Workload) -> Iterator[Diagnostic]:

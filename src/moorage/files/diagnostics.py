@@ -31,6 +31,15 @@ class BadValueError(ValueError):
         return cls(f"is {shown(text) if plain else quoted(text)}, which {which}", remedy)
 
 
+@contextmanager
+def in_flag(flag: str) -> Iterator[None]:
+    """Report a bad value as an error in this flag."""
+    try:
+        yield
+    except BadValueError as error:
+        raise InputError.of(f"{flag} {error.predicate}.", error.remedy) from None
+
+
 class Diagnostics:
     """A list of errors or warnings.
 

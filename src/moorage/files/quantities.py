@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import lru_cache
 
 from moorage.files import limits
-from moorage.files.diagnostics import BadValueError, quoted, shown
+from moorage.files.diagnostics import BadValueError, in_flag, quoted, shown
 from moorage.model import wording
 from moorage.model.errors import InputError
 from moorage.model.history import UNIX_TIMES
@@ -204,10 +204,8 @@ def bound_of(flag: str, given: When | None) -> Bound | None:
         bound: Bound = given if isinstance(given, datetime) else datetime.combine(given, time())
     else:
         text = str(given.total_seconds() if isinstance(given, timedelta) else given).strip()
-        try:
+        with in_flag(flag):
             bound = _parsed(text)
-        except BadValueError as error:
-            raise InputError.of(f"{flag} {error.predicate}.", error.remedy) from None
     if isinstance(bound, datetime) and not 1970 <= bound.year < 9999:
         raise InputError.of(f"{flag} is {quoted(str(given))}, which is out of range.", _DATE_REMEDY)
     return bound
@@ -231,10 +229,7 @@ def _parsed(text: str) -> Bound:
 
 
 def _written_date(text: str) -> datetime:
-    """Parse a free-form date.
-
-    A month alone means its first day, and an ambiguous date is refused.
-    """
+    """Parse a free-form date. A month alone means its first day. An ambiguous date is refused."""
     from dateutil import parser
 
     spelled = _NAME_BEFORE_OFFSET.sub("", text)

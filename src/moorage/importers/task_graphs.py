@@ -44,8 +44,7 @@ def read_graph(source: Source, warnings: Diagnostics) -> ImportedPart | None:
 def within_cores(workflow: Workflow, cluster: Cluster, warnings: Diagnostics) -> Workflow:
     """Cap the cores of an imported workflow's tasks at those of the largest node.
 
-    The cores describe the machine that it was recorded on, and should not bar it from a smaller
-    one.
+    They describe the machine that it was recorded on, and should not bar it from a smaller one.
     """
     most = max(MILLI, *(node.capacity.cpu for node in cluster.nodes))
     wide = [task for task in workflow.tasks if task.step.request.cpu > most]

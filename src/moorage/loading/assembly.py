@@ -82,9 +82,7 @@ def assemble(
     rules = ConstraintBuilder(
         reading, cluster.scopes, _carried_tags(workload, cluster).union(elsewhere)
     )
-    operator_entries = [
-        each for top, file in files for each in top.each("constraints", file.constraints)
-    ]
+    constraints = [e for top, file in files for e in top.each("constraints", file.constraints)]
     return replace(
         workload,
         services=(
@@ -92,7 +90,7 @@ def assemble(
             *translated(applications, workload, cluster.nodes.tags),
         ),
         assumptions=tuple(_assumptions(workload, cluster)),
-        constraints=tuple(_operator_constraints(operator_entries, workload.services, rules)),
+        constraints=tuple(_operator_constraints(constraints, workload.services, rules)),
         jobs=tuple(
             rules.of_gang(job, *each) for job, each in zip(workload.jobs, jobs, strict=True)
         ),

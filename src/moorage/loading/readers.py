@@ -1,6 +1,6 @@
-"""Reads all files and merges them into a workload, noting where a log disagrees with the rest.
+"""Reads the input files, each in the format that its content shows, into one workload.
 
-Reads each input file once, and recognizes its format by its content.
+Where a log disagrees with the other files, the workload says what a replay assumes.
 """
 
 import os
@@ -35,8 +35,10 @@ from moorage.spec.layer import ImportedPart, Layer
 if TYPE_CHECKING:
     from moorage.kubernetes.translate.reader import KubernetesReader
 
-
 InputPath = str | os.PathLike[str]
+
+_OVERRUN = 300
+"""Seconds that a job may run past its limit, as Slurm takes a minute or two to end it."""
 
 
 @dataclass
@@ -105,10 +107,6 @@ def _read(source: Source, columns: Sequence[str] | None, found: Input) -> Log | 
     return None
 
 
-_OVERRUN = 300
-"""Seconds that a job may run past its limit, as Slurm takes a minute or two to end it."""
-
-
 def load(
     paths: Sequence[InputPath],
     *,
@@ -135,9 +133,8 @@ def scenarios(
 ) -> list[Workload]:
     """Return what `load` does, and then one workload for each file of `versus`.
 
-    Such a file overrides the other files and the flags.
-
-    The nodes and partitions of a `live` cluster replace those of the files in the first workload.
+    Such a file overrides the other files and the flags. The nodes and partitions of a `live`
+    cluster replace those of the files in the first workload.
     """
     began = time.perf_counter()
     header = columns.split(",") if isinstance(columns, str) else columns
@@ -285,10 +282,8 @@ def _about_time_limits(history: History, cluster: Cluster) -> Iterator[str]:
     partitions = cluster.partitions
     default = next((each for each in partitions.values() if each.default), None)
     own = (partitions.get(name, default) for name in history.partition.values)
-    limits = np.array([(each and each.time_limit) or np.inf for each in own])[
-        history.partition.codes
-    ]
-    if over := int((history.runtime > limits + _OVERRUN).sum()):
+    limits = np.array([(each and each.time_limit) or np.inf for each in own])
+    if over := int((history.runtime > limits[history.partition.codes] + _OVERRUN).sum()):
         yield (
             f"The partition's time limit (MaxTime) does not apply to logged jobs: a replay lets "
             f"{plural(over, 'job')} run past it, so it does not show what that limit would change."

@@ -88,14 +88,10 @@ def _runtimes(history: History, workload: Workload) -> dict[str, float]:
 
 def _with_runtimes(workflow: Workflow, runtimes: Mapping[str, float]) -> Workflow:
     """Fill in a workflow, except tasks with `runtime_on`: that would let them run on any node."""
-    tasks = (
-        task
-        if task.runtime_on
-        else replace(
-            task, step=_filled(task.step, runtimes.get(str(PartId(workflow.name, task.name))))
-        )
-        for task in workflow.tasks
-    )
+    tasks = []
+    for task in workflow.tasks:
+        runtime = None if task.runtime_on else runtimes.get(str(PartId(workflow.name, task.name)))
+        tasks.append(replace(task, step=_filled(task.step, runtime)))
     return replace(workflow, tasks=tuple(tasks))
 
 

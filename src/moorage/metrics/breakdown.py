@@ -22,14 +22,11 @@ from moorage.model.policy import Scoring
 from moorage.model.resources import CPU, GPU, MILLI
 from moorage.model.wording import number
 
-_MOST_SIZES = 8
-
 MOST_PERIODS = 100
 MOST_LISTED = 50
 """This many groups are listed for their core time, and as many for GPU time and for waits."""
-
+_MOST_SIZES = 8
 _ROUND_COUNTS = (1, 2, 3, 7, 14, 30)
-
 _MOST_USERS_EACH_WAY = 20
 
 

@@ -252,8 +252,5 @@ def _checked(name: str, value: object) -> float | None:
 def _weighted_mean(terms: Mapping[str, float | None], weights: Mapping[str, float]) -> float | None:
     defined = {name: value for name, value in terms.items() if value is not None}
     weight = sum(weights.get(name, 0.0) for name in defined)
-    return (
-        sum(weights.get(name, 0.0) * value for name, value in defined.items()) / weight
-        if weight
-        else None
-    )
+    total = sum(weights.get(name, 0.0) * value for name, value in defined.items())
+    return total / weight if weight else None

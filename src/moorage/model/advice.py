@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 
 from moorage.model.cluster import Cluster
-from moorage.model.history import History
+from moorage.model.history import History, Interval
 from moorage.model.outcome import Json, Scorecard, Timings, WaitChanges
 from moorage.model.policy import Scoring
 from moorage.model.queue_policy import QueuePolicy
@@ -27,16 +27,10 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True)
-class Span:
+class Span(Interval):
     """A period of the log, with the number of jobs that arrived in it."""
 
-    since: float
-    until: float
     jobs: int
-
-    @property
-    def seconds(self) -> float:
-        return self.until - self.since
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,4 @@
-"""The history: a table of what ran, where and when, with one row for each attempt.
-
-The table is stored by column. Its calendar converts its times to dates.
-"""
+"""The history: what ran, where and when, stored by column, with one row for each attempt."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace

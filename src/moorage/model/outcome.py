@@ -1,7 +1,4 @@
-"""What `run`, `simulate` and `score` return. `to_dict` gives the JSON of `--json`.
-
-The figures by which a history is judged: as a whole, over time, and for groups of jobs.
-"""
+"""What `run`, `simulate` and `score` return. `to_dict` gives the JSON of `--json`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -15,6 +12,17 @@ from moorage.model.history import History, Interval
 from moorage.model.policy import Scoring
 from moorage.model.ring import RingOutcome
 from moorage.model.work import Service
+
+Fingerprint = Mapping[str, str]
+"""A digest of each aspect of a job or task. If one changes, the work must run again."""
+
+Json = dict[str, Any]
+
+NamedLayout = Mapping[str, tuple[str, ...]]
+"""The node of each replica, for each container of one service."""
+
+NamedPlacement = Mapping[str, NamedLayout]
+"""The layout of each service."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,22 +109,9 @@ class WaitChanges:
 
     sizes: tuple[WaitChange, ...]
     users: tuple[WaitChange, ...]
-    """The users, from the one whose total wait falls most to the one whose total wait grows most.
-    """
+    """The users, from the one whose total wait falls most to the one whose wait grows most."""
     users_better: int
     users_worse: int
-
-
-Fingerprint = Mapping[str, str]
-"""A digest of each aspect of a job or task. If one changes, the work must run again."""
-
-Json = dict[str, Any]
-
-NamedLayout = Mapping[str, tuple[str, ...]]
-"""The node of each replica, for each container of one service."""
-
-NamedPlacement = Mapping[str, NamedLayout]
-"""The layout of each service."""
 
 
 @dataclass(frozen=True)
@@ -217,7 +212,7 @@ class Resumption:
     due: Mapping[str, str]
     """All other jobs and tasks, each with the reason why it must run."""
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         return {"skipped": list(self.skipped), "due": dict(self.due)}
 
 
@@ -263,7 +258,6 @@ class Outcome:
     history: History = field(repr=False)
     cluster: Cluster = field(repr=False)
     services: tuple[Service, ...] = field(default=(), repr=False)
-
     scoring: Scoring = field(default_factory=Scoring, repr=False)
     compute_breakdown: Callable[[], Breakdown] = field(repr=False, compare=False)
 

@@ -1,7 +1,4 @@
-"""Rings: iterative programs whose members talk to two neighbors, their plans, and rebalancing.
-
-The times of a rebalancing count from the start of the ring.
-"""
+"""Rings: iterative programs whose members talk to two neighbors, their plans, and rebalancing."""
 
 import math
 from collections.abc import Mapping
@@ -138,7 +135,7 @@ class Mark(NamedTuple):
 
 @dataclass(frozen=True)
 class RebalanceTrace:
-    """The course of a ring under one rule for rebalancing."""
+    """The course of a ring under one rule for rebalancing. Times count from its start."""
 
     moves: tuple[RebalanceMove, ...]
     marks: tuple[Mark, ...]

@@ -53,8 +53,7 @@ class WorkflowPlan:
     critical_path: tuple[str, ...] = ()
     """The chain that ends last. Each task waits for the data or the node of the one before."""
     uncontended: float | None = None
-    """The makespan of the same nodes and order on an ideal network. None if the network is ideal.
-    """
+    """The makespan of the same nodes and order on an ideal network. None if it is ideal."""
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -1,7 +1,4 @@
-"""Builds one cluster from the nodes, groups, partitions and network of all files.
-
-Builds the network of all files: a star, a graph of links, or an imported platform's routes.
-"""
+"""Builds one cluster from the nodes, groups, partitions and network of all files."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -31,6 +28,8 @@ from moorage.spec.layer import ImportedPart
 
 
 class NetworkBuilder:
+    """Builds the network: a star, a graph of links, or an imported platform's routes."""
+
     def __init__(self, reading: ReadContext) -> None:
         self._reading = reading
         self._model: tuple[Place, Contention] | None = None
@@ -45,10 +44,7 @@ class NetworkBuilder:
         imported: Sequence[tuple[Place, Network]],
         implied: Sequence[Network],
     ) -> None:
-        """Add a layer.
-
-        Its model and its wiring may be in two files, and each overrides the last.
-        """
+        """Add a layer. Its model and its wiring may be in two files, and override the last."""
         models = [(place / "model", entry.model) for place, entry in written if entry.model]
         wirings: list[tuple[Place, schema.Network | Network]] = [*imported]
         wirings += [(place, entry) for place, entry in written if given(entry).keys() - {"model"}]
@@ -244,7 +240,7 @@ class Partitions:
         bounds = {"policy.limits.job": longest}
         if partition := self.named.get(name):
             bounds[f"partition {quoted(name)}"] = partition.time_limit
-        limit = spec.time_limit or _within(usual, bounds)
+        limit = spec.time_limit or min(filter(None, [usual, *bounds.values()]), default=None)
         for who, bound in bounds.items():
             if limit and bound and limit > bound:
                 predicate = f"is {duration(limit)}, and {who} allows {duration(bound)}"
@@ -259,10 +255,6 @@ class Partitions:
             otherwise = f"Declare it under partitions{known}."
             remedy = self._reading.errors.suggest(name, self.named, otherwise)
             place.reject(f"is {quoted(name)}, which is not a partition", remedy)
-
-
-def _within(usual: float | None, bounds: Mapping[str, float | None]) -> float | None:
-    return min(filter(None, [usual, *bounds.values()]), default=None)
 
 
 @dataclass

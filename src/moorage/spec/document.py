@@ -1,7 +1,4 @@
-"""A parsed file, and the places in it at which errors and warnings are reported.
-
-Checks that names are unique, that totals stay within limits, and that `after` is sound.
-"""
+"""A parsed file, the places in it that messages point to, and checks of its names and totals."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +15,8 @@ Keys = tuple[str | int, ...]
 
 _Entry = TypeVar("_Entry")
 
+_LONGEST_CYCLE_SHOWN = 20
+_MOST_CYCLES = 10
 _NOUNS = {
     "nodes": "node",
     "services": "service",
@@ -157,11 +156,6 @@ def child(value: object, key: str | int) -> object:
     return None
 
 
-_LONGEST_SHOWN = 20
-
-_MOST_CYCLES = 10
-
-
 def find_cycle(parents: Mapping[str, Collection[str]]) -> list[str]:
     """Return a cycle in which each waits for the next, starting with the first in the file."""
     try:
@@ -177,8 +171,8 @@ def find_cycle(parents: Mapping[str, Collection[str]]) -> list[str]:
 def spelled_cycle(cycle: Sequence[str]) -> str:
     """Describe a cycle, as in `a waits for b waits for a`. A long one loses its middle."""
     steps = [*map(shown, cycle), shown(cycle[0])]
-    if len(steps) > _LONGEST_SHOWN:
-        steps[_LONGEST_SHOWN - 2 : -1] = ["..."]
+    if len(steps) > _LONGEST_CYCLE_SHOWN:
+        steps[_LONGEST_CYCLE_SHOWN - 2 : -1] = ["..."]
     return " waits for ".join(steps)
 
 

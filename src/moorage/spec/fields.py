@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from enum import StrEnum
@@ -22,6 +22,7 @@ VERSION = 1
 Scalar = str | float | bool
 """The type that the JSON Schema gives a single value. The parsers read it from its text."""
 
+_Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 _SPACE_OR_CONTROL = re.compile(r"[\s\x00-\x1f\x7f-\x9f]")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -160,29 +161,28 @@ def _resource_name(text: str) -> str:
     return GPU if text.lower() == GPU else word(text)
 
 
+def _entries(
+    mapping: dict[str, object], key_of: Callable[[str], _Key], value_of: Callable[[object], _Value]
+) -> Iterator[tuple[_Key, _Value]]:
+    """Parse the entries of a mapping. An error names the key."""
+    for key, value in mapping.items():
+        try:
+            yield key_of(key), value_of(value)
+        except BadValueError as error:
+            raise BadValueError(f"{quoted(key)} {error.predicate}", error.remedy) from None
+
+
 def _parents(value: object) -> dict[str, int]:
     """Parse a task's `after`: names, or names with the bytes that each sends."""
     if not isinstance(value, dict):
         return dict.fromkeys(_references(value), 0)
-    parents = {}
-    for parent, sent in value.items():
-        try:
-            parents[_composed(parent)] = 0 if sent is None else quantities.size(_text(sent))
-        except BadValueError as error:
-            raise BadValueError(f"{quoted(parent)} {error.predicate}", error.remedy) from None
-    return parents
+    return dict(_entries(value, _composed, lambda n: 0 if n is None else quantities.size(_text(n))))
 
 
 def _runtimes(value: object) -> tuple[tuple[HostList, float], ...]:
     if not isinstance(value, dict) or not value:
         raise BadValueError("gives no nodes with durations", 'Write it like {"g[1-4]": 2m}.')
-    runtimes = []
-    for hosts, runtime in value.items():
-        try:
-            runtimes.append((_hosts(hosts), quantities.duration(_text(runtime))))
-        except BadValueError as error:
-            raise BadValueError(f"{quoted(hosts)} {error.predicate}", error.remedy) from None
-    return tuple(runtimes)
+    return tuple(_entries(value, _hosts, lambda runtime: quantities.duration(_text(runtime))))
 
 
 def _version(text: str) -> int:
@@ -221,53 +221,6 @@ def _switch(text: str) -> bool:
     return _SWITCH[said]
 
 
-Version = Annotated[int, scalar(_version)]
-Name = Annotated[str, scalar(name)]
-Word = Annotated[str, scalar(word)]
-Names = Annotated[tuple[str, ...], several(_references)]
-User = Annotated[str, scalar(user)]
-Tags = Annotated[frozenset[str], several(_carried_tags)]
-Subject = Annotated[frozenset[str], several(_tags)]
-Target = Annotated[frozenset[str], several(_target)]
-Hosts = Annotated[HostList, several(_hosts)]
-HostsOrSets = Annotated[HostList, several(_any_hosts)]
-Whereabouts = Annotated[HostList, several(_any_hosts)]
-Array = Annotated[tuple[range, ...], several(_array)]
-Parents = Annotated[
-    dict[str, int], PlainValidator(_parents, Scalar | list[Scalar] | dict[str, Scalar | None])
-]
-
-Count = Annotated[int, whole(1, limits.COUNT)]
-Bound = Annotated[int, whole(0, limits.WHOLE)]
-Priority = Annotated[int, whole(-limits.WHOLE, limits.WHOLE)]
-Retries = Annotated[int, whole(0, limits.RETRIES)]
-Processes = Annotated[int, whole(1, limits.PROCESSES)]
-Iterations = Annotated[int, whole(1, limits.WHOLE)]
-Weight = Annotated[float, scalar(lambda text: quantities.weight(text, zero=True))]
-Factor = Annotated[float, scalar(lambda text: quantities.weight(text, zero=False))]
-Drift = Annotated[float, scalar(lambda text: _percentage(text, zero=True))]
-Portion = Annotated[float, scalar(lambda text: _percentage(text, zero=False))]
-
-Units = Annotated[int, scalar(quantities.thousandths)]
-Size = Annotated[int, scalar(quantities.size)]
-NodeCores = Annotated[int, _above_zero(quantities.thousandths, "Give the node some cores.")]
-NodeMemory = Annotated[int, _above_zero(quantities.size, "Leave it out for no limit.")]
-Amounts = dict[Annotated[str, scalar(_resource_name)], Units]
-Duration = Annotated[float, scalar(quantities.duration)]
-Length = Annotated[float, _above_zero(quantities.duration, "Leave it out if it never ends.")]
-Effort = Annotated[float, _above_zero(quantities.duration, "Give the time of one iteration.")]
-TimeLimit = Annotated[float, _above_zero(quantities.duration, "Leave it out for no limit.")]
-Deadline = Annotated[float, _above_zero(quantities.duration, "Give it some time, such as 10m.")]
-
-Switch = Annotated[bool, scalar(_switch)]
-Bandwidth = Annotated[float, scalar(quantities.bandwidth)]
-Contention = Annotated[cluster.Contention, one_of(cluster.Contention)]
-Ends = Annotated[tuple[str, str], several(_ends)]
-Runtimes = Annotated[
-    tuple[tuple[HostList, float], ...], PlainValidator(_runtimes, dict[str, Scalar])
-]
-
-
 def for_process(text: str) -> str:
     if "\0" in text:
         raise BadValueError("contains a NUL character, which no process can be given", "Remove it.")
@@ -302,6 +255,51 @@ def _image(text: str) -> str:
         raise BadValueError.of(text, "is not the name of an image", "Write one like python:3.13.")
     return text
 
+
+Version = Annotated[int, scalar(_version)]
+Name = Annotated[str, scalar(name)]
+Word = Annotated[str, scalar(word)]
+Names = Annotated[tuple[str, ...], several(_references)]
+User = Annotated[str, scalar(user)]
+Tags = Annotated[frozenset[str], several(_carried_tags)]
+Subject = Annotated[frozenset[str], several(_tags)]
+Target = Annotated[frozenset[str], several(_target)]
+Hosts = Annotated[HostList, several(_hosts)]
+AnyHosts = Annotated[HostList, several(_any_hosts)]
+Array = Annotated[tuple[range, ...], several(_array)]
+Parents = Annotated[
+    dict[str, int], PlainValidator(_parents, Scalar | list[Scalar] | dict[str, Scalar | None])
+]
+
+Count = Annotated[int, whole(1, limits.COUNT)]
+Bound = Annotated[int, whole(0, limits.WHOLE)]
+Priority = Annotated[int, whole(-limits.WHOLE, limits.WHOLE)]
+Retries = Annotated[int, whole(0, limits.RETRIES)]
+Processes = Annotated[int, whole(1, limits.PROCESSES)]
+Iterations = Annotated[int, whole(1, limits.WHOLE)]
+Weight = Annotated[float, scalar(lambda text: quantities.weight(text, zero=True))]
+Factor = Annotated[float, scalar(lambda text: quantities.weight(text, zero=False))]
+Drift = Annotated[float, scalar(lambda text: _percentage(text, zero=True))]
+Portion = Annotated[float, scalar(lambda text: _percentage(text, zero=False))]
+
+Units = Annotated[int, scalar(quantities.thousandths)]
+Size = Annotated[int, scalar(quantities.size)]
+NodeCores = Annotated[int, _above_zero(quantities.thousandths, "Give the node some cores.")]
+NodeMemory = Annotated[int, _above_zero(quantities.size, "Leave it out for no limit.")]
+Amounts = dict[Annotated[str, scalar(_resource_name)], Units]
+Duration = Annotated[float, scalar(quantities.duration)]
+Length = Annotated[float, _above_zero(quantities.duration, "Leave it out if it never ends.")]
+Effort = Annotated[float, _above_zero(quantities.duration, "Give the time of one iteration.")]
+TimeLimit = Annotated[float, _above_zero(quantities.duration, "Leave it out for no limit.")]
+Deadline = Annotated[float, _above_zero(quantities.duration, "Give it some time, such as 10m.")]
+
+Switch = Annotated[bool, scalar(_switch)]
+Bandwidth = Annotated[float, scalar(quantities.bandwidth)]
+Contention = Annotated[cluster.Contention, one_of(cluster.Contention)]
+Ends = Annotated[tuple[str, str], several(_ends)]
+Runtimes = Annotated[
+    tuple[tuple[HostList, float], ...], PlainValidator(_runtimes, dict[str, Scalar])
+]
 
 Command = Annotated[work.Command, several(_command)]
 Environment = dict[Annotated[str, scalar(_variable)], Annotated[str, scalar(for_process)]]

@@ -1,11 +1,9 @@
 """Parses the flags that stand for parts of a workload file."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice
 
 from moorage.files import diagnostics, limits, quantities
-from moorage.files.diagnostics import BadValueError, quoted
+from moorage.files.diagnostics import BadValueError, in_flag, quoted
 from moorage.files.ranges import HostList, nodes_or_sets
 from moorage.model.cluster import Cluster, Node
 from moorage.model.errors import InputError
@@ -32,24 +30,16 @@ def equal_nodes(text: str) -> tuple[Node, ...]:
 
 def preset_of_flag(text: str) -> str:
     """Parse the name in `--policy NAME`."""
-    with _of_flag("--policy"):
+    with in_flag("--policy"):
         return diagnostics.preset(text)
 
 
 def seconds_of_flag(flag: str, text: str) -> float:
-    with _of_flag(flag):
+    with in_flag(flag):
         return quantities.duration(text)
 
 
 def nodes_of_flag(flag: str, text: str, cluster: Cluster) -> tuple[str, ...]:
     """Parse a host list, in which a name may also be that of a set."""
-    with _of_flag(flag):
+    with in_flag(flag):
         return nodes_or_sets(islice(HostList.parse([text]), limits.NODES), cluster)
-
-
-@contextmanager
-def _of_flag(flag: str) -> Iterator[None]:
-    try:
-        yield
-    except BadValueError as error:
-        raise InputError.of(f"{flag} {error.predicate}.", error.remedy) from None

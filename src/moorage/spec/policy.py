@@ -269,11 +269,14 @@ def _check_weights(place: Place, weights: dict[str, float], terms: Sequence[str]
 def _with_settings(scoring: Scoring, place: Place, entry: schema.Score) -> Scoring:
     classes, functions = dict(scoring.classes), dict(scoring.functions)
     for name, conditions in (entry.classes or {}).items():
-        _check_free(place / "classes" / name, name in TERMS or name in functions)
-        classes[name] = _job_class(place / "classes" / name, conditions)
+        at = place / "classes" / name
+        if name in TERMS or name in functions:
+            at.reject("has the name of another term", "Rename it.")
+        classes[name] = _job_class(at, conditions)
     for name, (file, function) in (entry.functions or {}).items():
         at = place / "functions" / name
-        _check_free(at, name in TERMS or name in classes)
+        if name in TERMS or name in classes:
+            at.reject("has the name of another term", "Rename it.")
         functions[name] = SiteFunction(at.document.source.folder / file, function, at.exact_origin)
     chosen = entry.job_class and _job_class(place / "class", entry.job_class)
     return Scoring(
@@ -283,11 +286,6 @@ def _with_settings(scoring: Scoring, place: Place, entry: schema.Score) -> Scori
         classes=classes,
         functions=functions,
     )
-
-
-def _check_free(place: Place, taken: bool) -> None:
-    if taken:
-        place.reject("has the name of another term", "Rename it.")
 
 
 def _job_class(place: Place, entry: schema.JobClass) -> JobClass:

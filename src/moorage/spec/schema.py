@@ -100,7 +100,7 @@ class Work(Inheritable):
 class Container(Runnable):
     count: f.Count | None = None
     ready: Command | None = None
-    running_on: f.Whereabouts | None = None
+    running_on: f.AnyHosts | None = None
 
 
 class Service(Work):
@@ -144,13 +144,13 @@ class Ring(Work, TaskSpec):
 
 
 class Outage(Keyed):
-    nodes: f.HostsOrSets
+    nodes: f.AnyHosts
     at: f.Duration
     duration: f.Length | None = None
 
 
 class Slowdown(Keyed):
-    nodes: f.HostsOrSets | None = None
+    nodes: f.AnyHosts | None = None
     link: f.Ends | None = None
     at: f.Duration
     duration: f.Length | None = None

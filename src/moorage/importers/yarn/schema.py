@@ -25,7 +25,6 @@ _UNITS = {
 AFFINITY, ANTI_AFFINITY, CARDINALITY = "AFFINITY", "ANTI_AFFINITY", "AFFINITY_WITH_CARDINALITY"
 
 _Text = Annotated[str, f.scalar(for_process)]
-_Word = Annotated[str, f.scalar(f.word)]
 _Replicas = Annotated[int, f.whole(0, limits.COUNT)]
 
 
@@ -76,7 +75,7 @@ class Amount(Keyed):
 class Resource(Keyed):
     cpus: Annotated[int, f.whole(1, limits.UNITS)] | None = None
     memory: Annotated[int, f.scalar(parse_memory)] | None = None
-    additional: dict[_Word, Amount] | None = None
+    additional: dict[f.Word, Amount] | None = None
     profile: _Text | None = None
 
 
@@ -103,7 +102,7 @@ class Constraint(Keyed):
     type: Annotated[str, _keyword(AFFINITY, ANTI_AFFINITY, CARDINALITY)]
     scope: Annotated[str, f.scalar(parse_scope)]
     target_tags: f.Subject | None = None
-    node_attributes: dict[_Word, f.Target] | None = None
+    node_attributes: dict[f.Word, f.Target] | None = None
     node_partitions: f.Subject | None = None
     min_cardinality: Annotated[int, f.scalar(minimum)] | None = None
     max_cardinality: Annotated[int | None, f.scalar(maximum)] | None = None
@@ -139,7 +138,7 @@ class Component(Inherited):
 class File(Inherited):
     name: f.Name | None = None
     components: list[Component | None] | None = None
-    id: _Word | None = None
+    id: f.Word | None = None
     lifetime: Annotated[int, f.whole(-1, 2**63 - 1)] | None = None
     dependencies: f.Names | None = None
     version: object = None

@@ -201,8 +201,7 @@ class _Launcher:
         for configuration in (self._file.configuration, entry.configuration):
             env |= (configuration.env or {}) if configuration else {}
         if obstacle := next(self._obstacles(entry, env), None):
-            predicate = f"can be planned and simulated, but not run: {obstacle}"
-            place.warn(predicate)
+            place.warn(f"can be planned and simulated, but not run: {obstacle}")
             return None
         if not (entry.launch_command or "").strip():
             if not place.lost("launch_command"):
@@ -294,13 +293,8 @@ def _ready(place: Place, check: schema.ReadinessCheck | None) -> Command | None:
     url = properties["url"].replace("${THIS_HOST}", _THIS_HOST)
     if not _is_web_address(url):
         (place / "url").reject("is not a web address", "Write http://${THIS_HOST}:8080/.")
-    return (
-        *PROBE,
-        timeout,
-        url,
-        number("min.success", "200", 999),
-        number("max.success", "299", 999),
-    )
+    statuses = number("min.success", "200", 999), number("max.success", "299", 999)
+    return (*PROBE, timeout, url, *statuses)
 
 
 def _is_web_address(url: str) -> bool:
