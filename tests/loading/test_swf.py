@@ -85,7 +85,7 @@ def test_logs_are_joined_with_their_ids_apart(read):
 
 def test_a_log_does_not_pay_for_the_readers_of_workload_files():
     script = (
-        "import sys; from moorage.loading.merge import load;"
+        "import sys; from moorage.loading.readers import load;"
         "load(['-'], nodes='2', preset='fcfs');"
         "print({'pydantic', 'yaml'} & set(sys.modules))"
     )
