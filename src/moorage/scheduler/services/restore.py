@@ -60,7 +60,8 @@ def restore(
 
 def _sorted_by_end(records: list[Record]) -> list[Record]:
     """Sort by end, as a predecessor can outlive its successors. One without keeps its place."""
-    ends = accumulate((each.end or 0.0 for each in records), lambda last, end: end or last)
+    known = (each.end or 0.0 for each in records)
+    ends: Iterable[float] = accumulate(known, lambda last, end: end or last)
     keys = zip((each.state is State.RUNNING for each in records), ends, strict=True)
     return [record for _, record in sorted(zip(keys, records, strict=True), key=itemgetter(0))]
 
