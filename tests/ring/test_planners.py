@@ -18,6 +18,7 @@ from moorage.search.budget import Budget
 from rings import SHAPES, BruteForce, Greedy, least_step, nodes_of, random_problem, ring_on
 
 BRIEF = Budget(steps=300)
+AMPLE = Budget(steps=10**9)
 LYON = (34.333, 114.444, 22.151, 48.492)
 STRASBOURG = (42.917, 137.333, 68.667, 85.833, 98.095, 114.444, 171.667, 76.296)
 """The megaflops a second of the hosts of Legrand et al."""
@@ -123,7 +124,7 @@ def test_brute_force_finds_a_ring_as_good_as_the_plan(shape):
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("shape", ["tree", "platform"])
 def test_the_local_search_finds_what_listing_all_rings_does(shape, seed, monkeypatch):
-    listed = plan_ring(problem := random_problem(seed, 8, shape))
+    listed = plan_ring(problem := random_problem(seed, 8, shape), budget=AMPLE)
     assert listed.step == pytest.approx(listed.bound, rel=1e-3)
     monkeypatch.setattr(search, "_MOST_TO_ENUMERATE", 0)
     assert plan_ring(problem, budget=Budget(steps=10_000)).step <= listed.step * 1.01
@@ -148,14 +149,16 @@ def test_extreme_numbers_give_a_legal_plan(seed, size, shape, model, work, excha
 @pytest.mark.parametrize("planner", PLANNERS)
 @pytest.mark.parametrize(("speeds", "step"), [(LYON, 0.008738), (STRASBOURG, 0.005825)])
 def test_the_fastest_node_works_alone_when_sending_is_dear(planner, speeds, step):
-    plan = plan_ring(ring_on(nodes_of(*speeds), Network(bandwidth=100), exchange=0.64), planner)
+    plan = plan_ring(
+        ring_on(nodes_of(*speeds), Network(bandwidth=100), exchange=0.64), planner, AMPLE
+    )
     assert (len(plan.nodes), plan.messages, round(plan.step, 6)) == (1, (), step)
 
 
 @pytest.mark.parametrize(("model", "sending"), [("shared", 4), ("ideal", 2), ("one-port", 2)])
 def test_a_members_two_messages_divide_its_link_only_where_links_are_shared(model, sending):
     network = Network(model=Contention(model), bandwidth=1)
-    plan = plan_ring(ring_on(nodes_of(1, 1, 2), network, work=400))
+    plan = plan_ring(ring_on(nodes_of(1, 1, 2), network, work=400), budget=AMPLE)
     assert plan.step == pytest.approx(100 + sending)
     assert sorted(plan.shares) == pytest.approx([0.25, 0.25, 0.5])
 
@@ -172,7 +175,7 @@ def test_h1_crosses_a_shared_backbone_more_often_than_h2():
 @pytest.mark.parametrize("island", [(), (Link(("r", "s"), 1),)])
 def test_a_message_goes_round_a_narrow_link(island):
     links = Link(("n0", "n1"), 1), Link(("n0", "far"), 100), Link(("far", "n1"), 100), *island
-    plan = plan_ring(ring_on(nodes_of(1, 1), Network(links=links), work=10))
+    plan = plan_ring(ring_on(nodes_of(1, 1), Network(links=links), work=10), budget=AMPLE)
     assert {message.via for message in plan.messages} == {("far",)}
 
 
@@ -218,7 +221,7 @@ def test_a_search_without_time_has_a_legal_ring():
 )
 def test_the_checker_names_each_fault(spoil, fault):
     problem = ring_on(nodes_of(1, 1, 1), Network(bandwidth=1), work=100)
-    assert fault in " ".join(faults_of(problem, spoil(plan_ring(problem))))
+    assert fault in " ".join(faults_of(problem, spoil(plan_ring(problem, budget=AMPLE))))
 
 
 def _with_first(plan, **changes):

@@ -1,6 +1,7 @@
 import math
 import random
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -14,6 +15,7 @@ from moorage.network.topology import routing_of
 from moorage.ring.planners import plan_ring
 from moorage.ring.simulation import LayoutModel, Timeline, simulate_ring
 from moorage.ring.topology import RingProblem
+from moorage.search.budget import Budget
 
 NEVER, ALWAYS, IT_PAYS = RebalanceRule
 STAR = Network(bandwidth=2)
@@ -34,7 +36,8 @@ def courses(*slowdowns, nodes="ab", start=0, iterations=100, data=40, **keys):
         name="r", step=TaskSpec(), work=len(nodes), iterations=iterations, data=data, **keys
     )
     problem, timeline = RingProblem(ring, cluster(nodes), list(nodes)), Timeline(slowdowns)
-    layouts = LayoutModel(problem, plan_ring(problem), plan_ring)
+    planner = partial(plan_ring, budget=Budget(steps=10**9))
+    layouts = LayoutModel(problem, planner(problem), planner)
     return {when: simulate_ring(layouts, timeline, start, when) for when in RebalanceRule}
 
 

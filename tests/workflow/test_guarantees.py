@@ -78,7 +78,8 @@ def test_list_can_be_as_bad_as_grahams_ratio_for_longest_first():
     question = problem(
         cluster(2, cpu=1), *(task(f"t{n}", t) for n, t in enumerate([3, 3, 2, 2, 2]))
     )
-    assert (plan_workflows(question, "list").value, plan_workflows(question).value) == (7, 6)
+    assert plan_workflows(question, "list").value == 7
+    assert plan_workflows(question, budget=Budget(steps=10**9)).value == 6
 
 
 def value_of(question, ends):

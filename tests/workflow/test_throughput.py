@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from moorage.search.budget import Budget
 from moorage.workflow.planners import PLANNERS, plan_workflows
 from moorage.workflow.problem import WorkflowProblem
 from moorage.workflow.throughput import throughput_bound
+
+bound_of = partial(throughput_bound, budget=Budget(steps=10**9))
 
 
 def on(name, seconds, **parents):
@@ -29,15 +32,15 @@ def test_where_speed_alone_tells_nodes_apart_each_keeps_its_copies_to_itself():
     )
     nodes = cluster([node("slow", cpu=2), node("fast", cpu=1, speed=3)])
     slow_network = replace(nodes, network=Network(bandwidth=1))
-    assert throughput_bound(flow, slow_network) == pytest.approx((2 + 3) / 10)
+    assert bound_of(flow, slow_network) == pytest.approx((2 + 3) / 10)
 
 
 def test_the_scarcest_resource_decides_and_services_take_their_part():
     flow = workflow("w", task("a", runtime=10, gpu=1), task("b", runtime=10))
     nodes = cluster([node("plain", cpu=8), node("gpu", cpu=8, gpu=2)])
-    assert throughput_bound(flow, nodes) == pytest.approx(2 / 10)
+    assert bound_of(flow, nodes) == pytest.approx(2 / 10)
     free = np.array([[0, 0, 0], [1500, 0, 2000]])
-    assert throughput_bound(flow, nodes, free) == pytest.approx(1 / 20)
+    assert bound_of(flow, nodes, free) == pytest.approx(1 / 20)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +50,7 @@ def test_the_scarcest_resource_decides_and_services_take_their_part():
 )
 def test_nodes_do_what_they_are_best_at_as_far_as_the_network_allows(model, rate):
     flow = workflow("w", on("a", {"p": 1, "q": 3}), on("b", {"p": 3, "q": 1}, a=8))
-    assert throughput_bound(flow, wired("pq", model=model, bandwidth=1)) == pytest.approx(rate)
+    assert bound_of(flow, wired("pq", model=model, bandwidth=1)) == pytest.approx(rate)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +60,7 @@ def test_equal_nodes_have_a_port_each_but_share_the_link_between_switches(model,
     flow = workflow("w", on("a", dict.fromkeys("pq", 1)), on("b", dict.fromkeys("xyz", 1), a=100))
     links = [Link((name, "west" if name in "pq" else "east"), 5) for name in "pqxyz"]
     nodes = wired("pqxyz", model=model, links=(*links, Link(("west", "east"), 3)))
-    assert throughput_bound(flow, nodes) == pytest.approx(rate)
+    assert bound_of(flow, nodes) == pytest.approx(rate)
 
 
 def test_out_of_budget_the_bound_is_weaker_but_holds():
@@ -66,7 +69,7 @@ def test_out_of_budget_the_bound_is_weaker_but_holds():
 
 
 def test_work_that_takes_no_time_has_no_bound():
-    assert throughput_bound(workflow("w", task("a", runtime=0)), cluster()) == math.inf
+    assert bound_of(workflow("w", task("a", runtime=0)), cluster()) == math.inf
 
 
 @st.composite
@@ -95,7 +98,7 @@ def streams(draw):
 @given(streams())
 def test_no_planner_beats_the_bound(stream):
     nodes, flow = stream
-    bound = throughput_bound(flow, nodes)
+    bound = bound_of(flow, nodes)
     problem = WorkflowProblem([replace(flow, name=f"w{n}") for n in range(25)], nodes)
     for planner in PLANNERS:
         assert 25 / plan_workflows(problem, planner, Budget(steps=5_000)).value <= bound * (

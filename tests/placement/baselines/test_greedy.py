@@ -130,5 +130,6 @@ def test_a_second_opinion_replaces_only_a_worse_answer():
         Ledger(cluster(2)), (service("web", rule("web", max=0, weight=1), count=2),)
     )
     together, apart = (solution_of(problem, {"web": {"main": n}}, {}, 1) for n in [(0, 0), (0, 1)])
-    assert best_of_heuristics(HEURISTICS, problem, together, Budget(), None) == apart
-    assert best_of_heuristics(HEURISTICS, problem, apart, Budget(), None) is apart
+    budget = Budget(steps=DEFAULT_STEPS)
+    assert best_of_heuristics(HEURISTICS, problem, together, budget, None) == apart
+    assert best_of_heuristics(HEURISTICS, problem, apart, budget, None) is apart
