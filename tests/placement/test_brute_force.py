@@ -15,7 +15,7 @@ from moorage.model.policy import Objectives
 from moorage.placement.checker import check
 from moorage.placement.infeasibility import CountingProofs
 from moorage.placement.local_search.placer import place
-from moorage.placement.objectives import cost, rank
+from moorage.placement.objectives import measure, rank, weighted
 from moorage.placement.problem import PlacementProblem
 from moorage.search.budget import DEFAULT_STEPS, Budget
 
@@ -44,6 +44,10 @@ def rules(weights):
         st.sampled_from([(), (), "x"]),
         st.sampled_from(weights),
     )
+
+
+def cost(problem, placement):
+    return weighted(problem.objectives, measure(problem, placement))
 
 
 @st.composite

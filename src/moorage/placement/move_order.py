@@ -148,7 +148,7 @@ class _GreedyOrder:
         while self._pending:
             if not (self._advance() or self._make_room() or self._clear_way()):
                 held_back = (pending for pending in self._pending if pending.violations)
-                places = ((t.replicas.name, node) for t in held_back for node in t.sources)
+                places = ((p.replicas.name, node) for p in held_back for node in p.sources)
                 return Route(None, frozenset(places))
             self._pending = [pending for pending in self._pending if pending.sources]
         return Route(tuple(self._moves))

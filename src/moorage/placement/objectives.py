@@ -31,10 +31,6 @@ def measure(problem: PlacementProblem, placement: Placement) -> Objectives:
     return values_of(PlacementDiff(problem, placement))
 
 
-def cost(problem: PlacementProblem, placement: Placement) -> float:
-    return weighted(problem.objectives, measure(problem, placement))
-
-
 def rank(problem: PlacementProblem, placement: Placement) -> tuple[float, ...]:
     """Return a legal placement's values in the whole order of goals: the lower, the better.
 
@@ -49,8 +45,8 @@ def rank(problem: PlacementProblem, placement: Placement) -> tuple[float, ...]:
     values = values_of(diff)
     missing = Counter(s.priority for s in problem.services if not is_whole(s, placement))
     return (
-        verdict_on(diff).unrepaired_extent if diff.problem.repairs else 0,
-        sum(h.shares[n] for h in diff.after for n in problem.closed.intersection(h.shares)),
+        verdict_on(diff).unrepaired_extent if problem.repairs else 0,
+        sum(a.shares[n] for a in diff.after for n in problem.closed.intersection(a.shares)),
         *(missing[p] for p in sorted({s.priority for s in problem.services}, reverse=True)),
         values.nodes if problem.shrink else 0,
         diff.moves if problem.empties_nodes else 0,

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from moorage.model import wording
-from moorage.model.work import Container, Service
+from moorage.model.work import Service
 from moorage.placement.bounds import nodes_for_volume
 from moorage.placement.problem import Placement, PlacementProblem, Solution
 
@@ -53,9 +53,8 @@ class PinnedContainers:
     def _undrained(self) -> dict[int, str]:
         closed, index = self._whole.closed, self._whole.ledger.cluster.index
         stuck: dict[int, list[str]] = defaultdict(list)
-        for container in (
-            c for s in self._fixed for c in s.containers if closed and not c.node_bound
-        ):
+        pinned = (c for s in self._fixed for c in s.containers if not c.node_bound)
+        for container in pinned if closed else ():
             for name, node in zip(container.names, container.running_on, strict=True):
                 if index[node] in closed:
                     stuck[index[node]].append(f"{name} cannot move, as {container.pinned_reason}")
@@ -63,7 +62,7 @@ class PinnedContainers:
 
 
 def _only(service: Service, *, pinned: bool) -> Service | None:
-    kept: list[Container] = [c for c in service.containers if bool(c.pinned_reason) == pinned]
+    kept = [c for c in service.containers if bool(c.pinned_reason) == pinned]
     if len(kept) == len(service.containers):
         return service
     return replace(service, containers=tuple(kept)) if kept else None

@@ -47,21 +47,16 @@ def _search(
     left = budget.seconds - (time.monotonic() - began)
     seconds = min(left, max(_PROOF_SECONDS, budget.seconds / _PROOF_PART))
     steps = budget.steps and budget.steps // _PROOF_PART
-    return _prove(problem, solution, replace(budget, seconds=seconds, steps=steps), stop)
-
-
-def _prove(
-    problem: PlacementProblem, known: Solution, budget: Budget, stop: threading.Event | None
-) -> Solution:
     from moorage.placement.ilp.placer import prove
     from moorage.search.highs import Solver, SolverError
 
     try:
         with Solver() as solver:
-            return prove(problem, known, budget, stop, solver)
+            share = replace(budget, seconds=seconds, steps=steps)
+            return prove(problem, solution, share, stop, solver)
     except SolverError:
         # The search's answer is as good as it was, only not proved.
-        return known
+        return solution
 
 
 def _ilp(
@@ -120,16 +115,15 @@ def _without_orphans(
     while True:
         kept = tuple(service for service in problem.services if service.name not in dropped)
         solution = place(replace(problem, services=kept))
-        reasons = {name: _why_dropped(need, solution) for name, need in dropped.items()}
-        solution = replace(solution, unplaced={**solution.unplaced, **reasons})
+        reasons = dict(solution.unplaced)
+        for name, need in dropped.items():
+            placed = need in solution.placement
+            why = "and no room was found for both" if placed else "which is left out"
+            reasons[name] = f"comes after {need}, {why}"
+        solution = replace(solution, unplaced=reasons)
         if not (orphans := _orphans(problem.services, solution)):
             return solution
         dropped = {**dropped, **orphans}
-
-
-def _why_dropped(need: str, solution: Solution) -> str:
-    why = "and no room was found for both" if need in solution.placement else "which is left out"
-    return f"comes after {need}, {why}"
 
 
 def _orphans(services: Sequence[Service], solution: Solution) -> Mapping[str, str]:

@@ -1,13 +1,14 @@
 """A placer's problem and its solution. Nodes are given by their index."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from moorage.cluster.ledger import Allocation, Ledger
 from moorage.model.constraint import Constraint
 from moorage.model.policy import DEFAULT_OBJECTIVES, Objectives
+from moorage.model.resources import CPU, MEMORY, Resources
 from moorage.model.work import Container, Service
 
 Layout = Mapping[str, tuple[int, ...]]
@@ -54,9 +55,7 @@ class PlacementProblem:
         """Return the container's constraints, less those on arrival if no replica can arrive."""
         constraints = service.constraints_of(container, self.constraints)
         if self.max_moves == 0 and len(container.running_on) == container.count:
-            return tuple(
-                constraint for constraint in constraints if constraint.enforced_while_running
-            )
+            return tuple(c for c in constraints if c.enforced_while_running)
         return constraints
 
     def allocations(self, placement: Placement) -> list[Allocation]:
@@ -98,6 +97,13 @@ def is_whole(service: Service, placement: Placement) -> bool:
     """Return whether the service counts as placed. A running one that could not grow does not."""
     layout = placement.get(service.name)
     return layout is not None and all(len(layout[c.name]) == c.count for c in service.containers)
+
+
+def resources_of(pairs: Iterable[tuple[str, int]]) -> Resources:
+    """Collect amounts by name. The last one of a name counts, and a negative one counts as 0."""
+    amounts = {name: max(0, amount) for name, amount in pairs}
+    cpu, memory = amounts.pop(CPU), amounts.pop(MEMORY)
+    return Resources(cpu, memory, tuple(pair for pair in amounts.items() if pair[1]))
 
 
 @dataclass(frozen=True, slots=True)

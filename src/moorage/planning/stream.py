@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from moorage.model.cluster import Cluster, Node
+from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError
 from moorage.model.plan import Stream
-from moorage.model.resources import Resources
 from moorage.model.work import Workflow
 from moorage.model.workload import Workload
+from moorage.placement.problem import resources_of
 from moorage.search.budget import Budget
 from moorage.workflow.problem import WorkflowProblem
 
@@ -49,7 +49,10 @@ def _what_is_left(problem: WorkflowProblem, workflow: Workflow) -> tuple[Cluster
     cluster = problem.cluster
     assert problem.free is not None
     rooms = list(zip(cluster.nodes, problem.free.tolist(), strict=True))
-    nodes = tuple(_shrunk(node, free, cluster) for node, free in rooms)
+    nodes = tuple(
+        replace(node, capacity=resources_of(zip(cluster.resources, free, strict=True)))
+        for node, free in rooms
+    )
     closed = {cluster.nodes[node].name for node in problem.closed}
     usable = frozenset(node.name for node, free in rooms if free[0] >= 0) - closed
     if len(usable) < len(nodes):
@@ -59,9 +62,3 @@ def _what_is_left(problem: WorkflowProblem, workflow: Workflow) -> tuple[Cluster
         )
         workflow = replace(workflow, tasks=tuple(tasks))
     return replace(cluster, nodes=nodes), workflow
-
-
-def _shrunk(node: Node, free: list[int], cluster: Cluster) -> Node:
-    cpu, memory, *further = (max(0, amount) for amount in free)
-    others = tuple(each for each in zip(cluster.resources[2:], further, strict=True) if each[1])
-    return replace(node, capacity=Resources(cpu, memory, others))

@@ -116,6 +116,8 @@ class Reading(NamedTuple):
 
 
 class RebalanceDecider:
+    """Decides from all ranks' readings whether rows move, and how many each rank gets."""
+
     def __init__(self, iterations: int, threshold: float, min_rows: int) -> None:
         self._iterations = iterations
         self._threshold = threshold

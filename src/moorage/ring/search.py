@@ -57,8 +57,10 @@ class Search:
     def run(self, known: Iterable[Candidate]) -> None:
         """Search until the bound is met, the search stalls or the budget is spent."""
         # 1. Visit site after site, which on equal nodes is often the best ring.
-        start, candidates = self._sweep(), iter(known)
+        start = min(_sweeps(self._topology), key=self._estimate)
+        self._offer(Candidate(start))
         # 2. Try the known rings, which are computed only as they are asked for.
+        candidates = iter(known)
         while not self.finished and (candidate := next(candidates, None)):
             self._offer(candidate)
         # 3. Anneal or, with few nodes, try every ring.
@@ -82,11 +84,6 @@ class Search:
             self._reroute([order for _, order in sorted(tried)[:_MOST_REROUTED]])
         else:
             self.bound = max(self.bound, bound)
-
-    def _sweep(self) -> list[int]:
-        order = min(_sweeps(self._topology), key=self._estimate)
-        self._offer(Candidate(order))
-        return order
 
     def _improve(self, start: list[int]) -> None:
         """Anneal from the best ring, or from `start` while that is one node."""

@@ -52,8 +52,7 @@ def mcp(encoding: Encoding) -> Candidate:
 
 def eft(encoding: Encoding) -> Candidate:
     """Earliest Finish Time: of all pairs of a free task and a node, the one that ends first."""
-    builder, frontier = builder_for(encoding), _Frontier(encoding)
-    builder.inserting = False
+    builder, frontier = builder_for(encoding, inserting=False), _Frontier(encoding)
     free, fresh = Heaps(1, encoding.graph.tasks), frontier.sources
     for _ in range(encoding.graph.tasks):
         for task in fresh:
@@ -64,8 +63,7 @@ def eft(encoding: Encoding) -> Candidate:
 
 def fcp(encoding: Encoding) -> Candidate:
     """Fast Critical Path: only the first idle node and the sender of the last data are tried."""
-    builder = builder_for(encoding)
-    builder.inserting = False
+    builder = builder_for(encoding, inserting=False)
     idle = _IdleNodes(encoding, builder)
     for task in _roughly_by_rank(encoding):
         if task >= encoding.graph.begun:
@@ -86,12 +84,17 @@ def dsc_llb(encoding: Encoding) -> Candidate:
     return _LoadBalancer(encoding, dominant_clusters(encoding)).balance()
 
 
-def builder_for(encoding: Encoding, graph: Graph | None = None) -> ListScheduler:
+def builder_for(
+    encoding: Encoding, graph: Graph | None = None, *, inserting: bool = True
+) -> ListScheduler:
+    """Return a list scheduler. If it is `inserting`, a task may go into a gap between others."""
     arrays = encoding.arrays
     latency, per_byte = arrays.network.most
     transfers = latency * len(arrays.size) + per_byte * arrays.size.sum()
     horizon = arrays.release.max() + (arrays.costs.most.sum() + transfers) / 100
-    return ListScheduler(graph or encoding.graph, Candidate(encoding.graph.tasks), horizon)
+    builder = ListScheduler(graph or encoding.graph, Candidate(encoding.graph.tasks), horizon)
+    builder.inserting = inserting
+    return builder
 
 
 def list_schedule(builder: ListScheduler, order: Ints, nodes: Ints | int = -1) -> Candidate:
@@ -219,8 +222,7 @@ class _Graham:
     def __init__(self, encoding: Encoding) -> None:
         costs = encoding.arrays.costs
         self._graph, self._frontier = encoding.graph, _Frontier(encoding)
-        self._builder = builder_for(encoding)
-        self._builder.inserting = False
+        self._builder = builder_for(encoding, inserting=False)
         self._key = (-encoding.bottom_levels(costs.mean, LinkCost())).tolist()
         self._events = sorted((self._graph.release[t], False, t) for t in self._frontier.sources)
         self._free: list[tuple[float, int]] = []
@@ -318,8 +320,7 @@ class _LoadBalancer:
     def __init__(self, encoding: Encoding, cluster: list[int]) -> None:
         self._cluster, self._frontier = cluster, _Frontier(encoding)
         self._key = (-upward_ranks(encoding)).tolist()
-        self._builder = builder_for(encoding)
-        self._builder.inserting = False
+        self._builder = builder_for(encoding, inserting=False)
         self._idle = _IdleNodes(encoding, self._builder)
         self._home = {
             cluster[t]: self._builder.candidate.node[t] for t in range(encoding.graph.begun)

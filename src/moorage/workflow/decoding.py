@@ -1,6 +1,5 @@
 """Turns a candidate into the `Schedule` that users see."""
 
-from collections.abc import Iterable
 from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -30,10 +29,12 @@ def decode(encoding: Encoding, candidate: Candidate, goal: Goal, bounds: Bounds)
     for at, workflow in enumerate(problem.workflows):
         numbers = encoding.numbers[at]
         tasks = {task.name: slots[numbers[task.name]] for task in workflow.tasks}
+        for name, slot in problem.begun.get(workflow.name, {}).items():
+            tasks[name] = slot._replace(turn=-1)
         plans[workflow.name] = WorkflowPlan(
             makespan=float(ends[at] - workflow.submit),
             bound=float(_within_rounding(bounds.ends[at], ends[at]) - workflow.submit),
-            tasks=tasks | dict(_begun(encoding, workflow.name)),
+            tasks=tasks,
             release=workflow.submit,
             transfers=transfers[at],
             critical_path=_critical_path(encoding, evaluator, at),
@@ -59,11 +60,6 @@ def ends_of(encoding: Encoding, candidate: Candidate) -> Floats:
 
 def _within_rounding(bound: float, value: float) -> float:
     return value if abs(bound - value) <= 1e-9 * value else bound
-
-
-def _begun(encoding: Encoding, workflow: str) -> Iterable[tuple[str, Slot]]:
-    for name, slot in encoding.problem.begun.get(workflow, {}).items():
-        yield name, slot._replace(turn=-1)
 
 
 def _uncontended(encoding: Encoding, evaluator: Evaluator) -> Floats | None:

@@ -5,9 +5,8 @@ import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from graphlib import TopologicalSorter
+from itertools import compress
 from time import perf_counter
-
-import numpy as np
 
 from moorage.model.errors import Diagnostic, InputError
 from moorage.model.garbage_collection import collector_paused
@@ -38,9 +37,11 @@ def plan_workflows(
     with collector_paused():
         encoding = encode(problem)
         if encoding.arrays.costs.least.max() == math.inf:
+            found = why_unplannable(problem)
             raise InputError(
                 Diagnostic(each.origin, f'The workflow "{each.name}" cannot be planned: {why}.')
-                for each, why in _unplannable(problem)
+                for each in problem.workflows
+                if (why := found.get(each.name))
             )
         if planner != "search":
             return _run_baseline(encoding, planner)
@@ -88,23 +89,14 @@ def why_unplannable(
 def _own_reason(workflow: Workflow, problem: WorkflowProblem) -> str | None:
     begun = problem.begun.get(workflow.name, {})
     tasks = [task for task in workflow.tasks if task.name not in begun]
-    if not (infeasible := _infeasible(tasks, problem)):
+    if not tasks or (task := _first_infeasible(tasks, problem)) is None:
         return None
-    task = infeasible[0]
     if task.step.runtime is None and not task.runtime_on:
         return f"its task {task.name} has no runtime, and no history gives one"
-    if _infeasible([replace(task, step=replace(task.step, time_limit=None))], problem):
+    if _first_infeasible([replace(task, step=replace(task.step, time_limit=None))], problem):
         return f"its task {task.name} cannot fit"
     return f"its task {task.name} would overrun its time limit"
 
 
-def _infeasible(tasks: list[Task], problem: WorkflowProblem) -> list[Task]:
-    if not tasks:
-        return []
-    least = costs_of(tasks, problem).least
-    return [tasks[at] for at in np.flatnonzero(least == math.inf)]
-
-
-def _unplannable(problem: WorkflowProblem) -> list[tuple[Workflow, str]]:
-    found = why_unplannable(problem)
-    return [(each, found[each.name]) for each in problem.workflows if each.name in found]
+def _first_infeasible(tasks: list[Task], problem: WorkflowProblem) -> Task | None:
+    return next(compress(tasks, costs_of(tasks, problem).least == math.inf), None)

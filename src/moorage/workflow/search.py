@@ -10,7 +10,6 @@ from moorage.model.cluster import Contention
 from moorage.model.history import Floats, Ints
 from moorage.search.arrays import ints
 from moorage.search.budget import Meter
-from moorage.workflow import baselines
 from moorage.workflow.annealer import Annealer
 from moorage.workflow.baselines import (
     BASELINES,
@@ -175,7 +174,7 @@ def _first_starts(encoding: Encoding) -> Iterator[Candidate]:
     costs = encoding.arrays.costs
     if encoding.problem.earlier:
         yield _as_before(encoding)
-    yield baselines.heft(encoding)
+    yield BASELINES["heft"](encoding)
     if encoding.arrays.network.model is not Contention.IDEAL:
         yield _clustered(encoding, 1)
     alone = np.argmin(costs.totals / np.maximum(costs.capacity[:, 0], 1e-9))
@@ -187,7 +186,7 @@ def _baseline_starts(encoding: Encoding) -> Iterator[Candidate]:
     for name in ("mcp", "cpop", "dsc-llb", "fcp", "list"):
         yield BASELINES[name](encoding)
     if encoding.graph.tasks**2 * encoding.graph.nodes <= _MOST_FOR_EFT:
-        yield baselines.eft(encoding)
+        yield BASELINES["eft"](encoding)
 
 
 def _low_traffic_starts(encoding: Encoding) -> Iterator[Candidate]:
@@ -284,8 +283,7 @@ def _as_before(encoding: Encoding) -> Candidate:
     last = priority.min(where=nodes >= 0, initial=0) - 1 - ranks.max()
     priority = np.where(nodes >= 0, priority, last + ranks)
     priority[: graph.first_pending] = np.inf
-    builder = builder_for(encoding)
-    builder.inserting = False
+    builder = builder_for(encoding, inserting=False)
     return list_schedule(builder, free_first(encoding, priority), nodes)
 
 

@@ -64,6 +64,13 @@ def throughput_bound(
     return 1 / period if period else math.inf
 
 
+class _Group(NamedTuple):
+    """Nodes that nothing tells apart, among which it is best to spread the load evenly."""
+
+    first: int
+    size: int
+
+
 class _Edge(NamedTuple):
     size: float
     parent: int
@@ -169,13 +176,6 @@ class _SteadyStateProgram:
             values=factors[order].astype(np.float64),
             limits=limits,
         )
-
-
-class _Group(NamedTuple):
-    """Nodes that nothing tells apart, among which it is best to spread the load evenly."""
-
-    first: int
-    size: int
 
 
 def _volume(costs: Costs) -> float:

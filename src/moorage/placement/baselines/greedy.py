@@ -37,6 +37,13 @@ _FEW = 200
 """So many containers are placed in a few hundredths of a second."""
 
 
+@dataclass(frozen=True, slots=True)
+class Method:
+    order: Order
+    keep: ConstraintFilter
+    choose: Choice
+
+
 def place(
     name: str,
     problem: PlacementProblem,
@@ -141,13 +148,6 @@ def _related(kind: Kind, assigned: Kind) -> bool:
     """Return whether placing the one can have changed what constraints mean for the other."""
     counted = not assigned.watchers.keys().isdisjoint([*kind.rules, *kind.watchers])
     return counted or not kind.watchers.keys().isdisjoint(assigned.rules)
-
-
-@dataclass(frozen=True, slots=True)
-class Method:
-    order: Order
-    keep: ConstraintFilter
-    choose: Choice
 
 
 def _everything(constraint: Constraint) -> Constraint:

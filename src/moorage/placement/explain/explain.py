@@ -87,9 +87,7 @@ def _findings(
 ) -> list[tuple[Trials, Finding | None]]:
     prover, findings = Prover(outcome), []
     quick_check = 100 + len(outcome.problem.ledger.free) // 10
-    for service in sorted(
-        (group[0] for group in groups.values()), key=lambda service: -service.priority
-    ):
+    for service, *_ in sorted(groups.values(), key=lambda group: -group[0].priority):
         if not budget.take(outcome.overhead if service.runs_today else quick_check):
             break
         trials = Trials(outcome, service)

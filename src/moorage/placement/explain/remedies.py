@@ -72,7 +72,7 @@ class Remedies:
     def _moves(self, budget: ExplainBudget) -> Remedy | None:
         allowed = self._outcome.problem.max_moves or 0
         best, most = None, None
-        while remedy := self._trials.by_moving(most, AllowMoves, budget):
+        while remedy := self._trials.by_moving(most, budget):
             assert isinstance(remedy.change, AllowMoves)
             best, most = remedy, remedy.change.moves - 1
             if most <= allowed:

@@ -31,13 +31,13 @@ from moorage.model.explanation import (
     Soften,
 )
 from moorage.model.policy import Objectives
-from moorage.model.resources import CPU, MEMORY, Resources
+from moorage.model.resources import Resources
 from moorage.model.work import Container, Service
 from moorage.placement.checker import PlacementDiff, check
 from moorage.placement.infeasibility import CountingProofs
 from moorage.placement.local_search.placer import place
 from moorage.placement.move_order import order_moves
-from moorage.placement.problem import Placement, PlacementProblem, Solution, is_whole
+from moorage.placement.problem import Placement, PlacementProblem, Solution, is_whole, resources_of
 from moorage.search.budget import Budget
 
 _STEPS_A_SECOND = 500_000
@@ -138,8 +138,7 @@ class Trials:
             for allocation in [allocation for allocation in ledger if allocation.name in own]:
                 ledger.remove(allocation)
         services = (replace(service, priority=1), *self._partners)
-        problem = replace(self._bare, ledger=ledger, services=services)
-        return replace(problem, max_moves=0)
+        return replace(self._bare, ledger=ledger, services=services, max_moves=0)
 
     @cached_property
     def open(self) -> PlacementProblem:
@@ -167,17 +166,15 @@ class Trials:
             return None if found is None else self._checked(change, found, budget)
         return None
 
-    def by_moving(
-        self, most: int | None, change: Callable[[int], Change], budget: ExplainBudget
-    ) -> Remedy | None:
-        """Look for a remedy of at most so many moves. `change` is told how many it took."""
+    def by_moving(self, most: int | None, budget: ExplainBudget) -> Remedy | None:
+        """Look for a remedy of at most so many moves."""
         problem = replace(self.open, max_moves=most, objectives=Objectives(moves=1.0))
         if not budget.take(self.outcome.overhead):
             return None
         if (found := self.search(problem, budget, effort=4)) is None:
             return None
         moves = order_moves(PlacementDiff(problem, found))
-        return None if moves is None else self._checked(change(len(moves)), found, budget)
+        return None if moves is None else self._checked(AllowMoves(len(moves)), found, budget)
 
     def search(
         self, problem: PlacementProblem, budget: ExplainBudget, effort: int = 1
@@ -317,17 +314,12 @@ def _edited(
 
 
 def _asking(container: Container, amounts: Mapping[str, int]) -> Container:
-    return replace(container, request=_resources({**dict(container.request.items()), **amounts}))
-
-
-def _resources(amounts: dict[str, int]) -> Resources:
-    cpu, memory = amounts.pop(CPU), amounts.pop(MEMORY)
-    return Resources(cpu, memory, tuple(pair for pair in amounts.items() if pair[1]))
+    return replace(container, request=resources_of([*container.request.items(), *amounts.items()]))
 
 
 def room_when_new(node: Node) -> Resources:
     """Return what a new node like this has free, once its DaemonSets and static pods run."""
-    return _resources({r: max(0, has - node.overhead[r]) for r, has in node.capacity.items()})
+    return resources_of((r, has - node.overhead[r]) for r, has in node.capacity.items())
 
 
 def _extended(ledger: Ledger, change: AddNodes) -> Ledger:

@@ -1,8 +1,7 @@
 """The `ilp` placer, and the proofs that the search and the explanations ask of the ILP.
 
-It optimizes lexicographically: each goal is minimized, and then held while the next one is.
-
-The whole integer program, with the goals that `objectives.rank` and `measure` define.
+The goals are those that `objectives.rank` and `measure` define. They are optimized
+lexicographically: each is minimized, and then held while the next one is.
 """
 
 import math
@@ -21,11 +20,78 @@ from moorage.placement.ilp.program import ZERO, Linear, Program, total
 from moorage.placement.ilp.size import LARGEST, refuse_if_too_large, size_of
 from moorage.placement.ilp.variables import AssignmentVariables
 from moorage.placement.move_order import Router
-from moorage.placement.objectives import rank
 from moorage.placement.problem import Placement, PlacementProblem, Solution
 from moorage.placement.solution import solution_of
 from moorage.search.budget import Budget
 from moorage.search.highs import Allowance, OutOfBudgetError, Progress, Solver
+
+_SHARE = 0.6
+"""The share of the remaining budget for a goal that others follow."""
+_TOLERANCE = 1e-4
+"""The tolerance, in units of a goal's smallest coefficient."""
+_WIDEST = 1e6
+"""The largest coefficient of a goal, in those units."""
+
+
+@dataclass(frozen=True, slots=True)
+class Feasibility:
+    """Whether all services can be placed. With no placement and no proof, it is unknown."""
+
+    placement: Placement | None = None
+    """A legal placement that has every service whole."""
+    impossible: bool = False
+    """Whether it is proved that there is none."""
+
+
+def place(
+    problem: PlacementProblem, budget: Budget, stop: threading.Event | None, solver: Solver
+) -> Solution:
+    """Return the optimum, or the best found and its gap. A heuristic gives HiGHS its start."""
+    refuse_if_too_large(problem)
+    allowance = Allowance(budget, stop)
+    start, _ = Greedy(problem, METHODS["tag-popularity"], budget, stop).run()
+    best = _optimize(problem, start, solver, allowance)
+    solution = _solution(problem, best, volume_bound(problem, best.placement))
+    return replace(solution, gap=0.0 if solution.proved else best.gap)
+
+
+def prove(
+    problem: PlacementProblem,
+    known: Solution,
+    budget: Budget,
+    stop: threading.Event | None,
+    solver: Solver,
+) -> Solution:
+    """Return a better solution than the known one, or the same with what could be proved."""
+    best = _optimize(problem, known.placement, solver, Allowance(budget, stop))
+    if best.placement is known.placement:
+        bound = max(known.nodes_bound, best.nodes_bound)
+        return replace(known, nodes_bound=bound, proved=best.proved)
+    bound = volume_bound(problem, best.placement)
+    if not known.unplaced and not known.faults:
+        bound = max(bound, known.nodes_bound)
+    return _solution(problem, best, bound)
+
+
+def can_place(
+    problem: PlacementProblem, budget: Budget, stop: threading.Event | None, solver: Solver
+) -> Feasibility:
+    """Ask whether all the services can be placed. Objectives play no part.
+
+    The answer to a problem that is too large for the ILP is unknown. Many questions may share one
+    `with Solver() as solver`, and so the start of its process.
+    """
+    if size_of(problem) > LARGEST:
+        return Feasibility()
+    allowance = Allowance(budget, stop)
+    try:
+        model = Model(replace(problem, objectives=Objectives()), allowance.checkpoint)
+    except OutOfBudgetError:
+        return Feasibility()
+    for whole in model.variables.whole.values():
+        model.program.at_most(1 - whole)
+    placement, progress = _solve_legally(model, ZERO, None, solver, allowance)
+    return Feasibility(placement, progress.bound == math.inf)
 
 
 class Model:
@@ -128,14 +194,6 @@ class Model:
         )
 
 
-_SHARE = 0.6
-"""The share of the remaining budget for a goal that others follow."""
-_TOLERANCE = 1e-4
-"""The tolerance, in units of a goal's smallest coefficient."""
-_WIDEST = 1e6
-"""The largest coefficient of a goal, in those units."""
-
-
 @dataclass
 class _Incumbent:
     """The best placement so far, and what is proved of it."""
@@ -147,67 +205,6 @@ class _Incumbent:
     admission_proved: bool = False
     """Whether it is proved that no more services can be placed."""
     nodes_bound: int = 0
-
-
-@dataclass(frozen=True, slots=True)
-class Feasibility:
-    """Whether all services can be placed. With no placement and no proof, it is unknown."""
-
-    placement: Placement | None = None
-    """A legal placement that has every service whole."""
-    impossible: bool = False
-    """Whether it is proved that there is none."""
-
-
-def place(
-    problem: PlacementProblem, budget: Budget, stop: threading.Event | None, solver: Solver
-) -> Solution:
-    """Return the optimum, or the best found and its gap. A heuristic gives HiGHS its start."""
-    refuse_if_too_large(problem)
-    allowance = Allowance(budget, stop)
-    start, _ = Greedy(problem, METHODS["tag-popularity"], budget, stop).run()
-    best = _optimize(problem, start, solver, allowance)
-    solution = _solution(problem, best, volume_bound(problem, best.placement))
-    return replace(solution, gap=0.0 if solution.proved else best.gap)
-
-
-def prove(
-    problem: PlacementProblem,
-    known: Solution,
-    budget: Budget,
-    stop: threading.Event | None,
-    solver: Solver,
-) -> Solution:
-    """Return a better solution than the known one, or the same with what could be proved."""
-    best = _optimize(problem, known.placement, solver, Allowance(budget, stop))
-    if best.placement is known.placement:
-        bound = max(known.nodes_bound, best.nodes_bound)
-        return replace(known, nodes_bound=bound, proved=best.proved)
-    bound = volume_bound(problem, best.placement)
-    if not known.unplaced and not known.faults:
-        bound = max(bound, known.nodes_bound)
-    return _solution(problem, best, bound)
-
-
-def can_place(
-    problem: PlacementProblem, budget: Budget, stop: threading.Event | None, solver: Solver
-) -> Feasibility:
-    """Ask whether all the services can be placed. Objectives play no part.
-
-    The answer to a problem that is too large for the ILP is unknown. Many questions may share one
-    `with Solver() as solver`, and so the start of its process.
-    """
-    if size_of(problem) > LARGEST:
-        return Feasibility()
-    allowance = Allowance(budget, stop)
-    try:
-        model = Model(replace(problem, objectives=Objectives()), allowance.checkpoint)
-    except OutOfBudgetError:
-        return Feasibility()
-    for whole in model.variables.whole.values():
-        model.program.at_most(1 - whole)
-    placement, progress = _solve_legally(model, ZERO, None, solver, allowance)
-    return Feasibility(placement, progress.bound == math.inf)
 
 
 def _optimize(
@@ -308,7 +305,7 @@ class _LexicographicSearch:
     def _values_of(self, placement: Placement) -> list[float]:
         """Return the placement's rank, with the nodes as a count."""
         problem = self._model.problem
-        values = list(rank(problem, placement))
+        values = list(objectives.rank(problem, placement))
         values[-3] = round(values[-3] * len(problem.ledger.free))
         return values
 

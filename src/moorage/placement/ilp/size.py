@@ -29,7 +29,5 @@ def _containers_and_terms(problem: PlacementProblem) -> tuple[int, int]:
     containers = [(service, c) for service in problem.services for c in service.containers]
     watchers = problem.ledger.watching(service.tags_of(c) for service, c in containers)
     rules = [c.options for s, k in containers for c in s.constraints_of(k, problem.constraints)]
-    rules += {
-        constraint.options for allocation in watchers for constraint in allocation.constraints
-    }
+    rules += {c.options for allocation in watchers for c in allocation.constraints}
     return len(containers), sum(len(option) for options in rules for option in options)

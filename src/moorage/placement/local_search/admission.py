@@ -90,9 +90,9 @@ class _Admission:
                 return
             start, failures = self._searcher.current, self._searcher.failures()
             self._keep(self._searcher.drop_faulty(self._best))
-            conflicts = np.flatnonzero(wanted & ~before)
-            score = (failures * self._size / (1 + 3 * self._needed))[conflicts]
-            wanted[conflicts[np.lexsort((-failures[conflicts], -score))[:dropped]]] = False
+            added = np.flatnonzero(wanted & ~before)
+            score = (failures * self._size / (1 + 3 * self._needed))[added]
+            wanted[added[np.lexsort((-failures[added], -score))[:dropped]]] = False
             dropped *= 2
 
     def _take_in_turn(self, level: int) -> None:
