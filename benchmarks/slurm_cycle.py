@@ -81,7 +81,7 @@ def main() -> None:
             newcomer = lab.submit("--ntasks=16", "--time=5", user="backup")
             eventually(lambda: newcomer in factors(lab), "the newcomer")
             measure(lab, "A newcomer has come", watch.cycle())
-            lab.run("scancel", *[place.job.label for place in watch.snapshot.ranking.front[:10]])
+            lab.run("scancel", *[place.job.id for place in watch.snapshot.ranking.front[:10]])
             measure(lab, "The first ten have gone", watch.cycle())
             measure(lab, "A clean stop", helm.release())
 

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 import moorage
 from moorage.model.policy import for_efficiency
 from moorage.slurm.accounting.cells import COLUMNS
-from moorage.slurm.export import ConfFiles
+from moorage.slurm.fetch import ConfFiles
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests/support"))
 from command import MOORAGE

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import moorage
 from builders import cluster, job, node, resources
 from moorage.batch.queue import JobQueue
-from moorage.history.records import history_of
+from moorage.history.from_records import history_of
 from moorage.model.attempt import Attempt, Kind, Record, State
 from moorage.model.policy import Policy, with_preset
 from moorage.model.queue_policy import (

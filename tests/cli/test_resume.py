@@ -222,7 +222,7 @@ def test_the_work_goes_on_when_the_journal_cannot_be_kept(monkeypatch):
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("moorage.resume.review.Journal.append", full)
+    monkeypatch.setattr("moorage.resume.up_to_date.Journal.append", full)
     write()
     outcome, ran = run()
     assert len(ran) == 7

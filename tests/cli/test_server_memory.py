@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from moorage.cli import connection
+from moorage.cli import server_connection
 from moorage.cli.app import main
 
 DAY, NOW = 86_400, 1_740_787_200
@@ -25,7 +25,7 @@ def server(monkeypatch):
         stream=lambda path, _query: [ANSWERS[path].encode()],
         get=lambda _path: {"history_since": NOW - 7 * DAY},
     )
-    monkeypatch.setattr(connection, "client_for", lambda _home: client)
+    monkeypatch.setattr(server_connection, "client_for", lambda _home: client)
 
 
 @pytest.mark.parametrize(

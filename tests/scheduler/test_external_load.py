@@ -23,7 +23,9 @@ def test_a_job_waits_for_other_peoples_work_and_blocks_nobody():
 
 def test_what_never_leaves_is_not_waited_for():
     s = Scenario(cluster(2, cpu=4))
-    s.tell(ExternalLoadChanged({"n2": resources(1)}, {"n1": resources(1)}, shut=frozenset({"n2"})))
+    s.tell(
+        ExternalLoadChanged({"n2": resources(1)}, {"n1": resources(1)}, barred=frozenset({"n2"}))
+    )
     s.submit(job("whole", cpu=4))
     assert (s.state("whole"), s.scheduler.settled) == ("waiting", True)
 

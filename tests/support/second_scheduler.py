@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from control_plane import ApiError, eventually
-from moorage.kubernetes.scheduler.serve import LEASES
+from moorage.kubernetes.scheduler.leader_election import LEASES
 
 DEPLOY = Path(__file__).parents[2] / "deploy" / "kubernetes"
 LEASE = f"{LEASES}/moorage"

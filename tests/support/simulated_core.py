@@ -15,8 +15,8 @@ from moorage.server.dry_run import prepare_dry_run
 from moorage.server.http.requests import Submit
 from moorage.server.permissions import Caller
 from moorage.server.queries import Queries
-from moorage.server.references import find
 from moorage.server.store.store import Store
+from moorage.server.work_references import find
 from moorage.spec.flags import equal_nodes
 
 ROOT = Caller(0, "root", operator=True)

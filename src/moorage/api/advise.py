@@ -19,7 +19,7 @@ from moorage.model.outcome import Json, Timings
 from moorage.model.policy import Policy
 from moorage.model.queue_policy import Multifactor, QueuePolicy
 from moorage.model.workload import Workload
-from moorage.planning import options
+from moorage.planning import search_options
 from moorage.slurm.accounting.cells import COMMAND
 from moorage.slurm.config import lines_to_change
 from moorage.spec.writing import policy_keys, queue_keys
@@ -43,7 +43,7 @@ def advise(
     grow by the fraction `margin`. With `steps`, that many policies are tried and no clock is read.
     `since` and `until` select a period of the log.
     """
-    budget = options.budget_of(search_time, steps, seed)
+    budget = search_options.budget_of(search_time, steps, seed)
     _check_options(goal, margin)
     workload = to_replay(workload, period_of(workload, since, until))
     site = _site_of(workload)

@@ -20,7 +20,7 @@ from moorage.model.outcome import Outcome
 from moorage.model.policy import with_preset
 from moorage.model.wording import plural
 from moorage.model.workload import Workload
-from moorage.planning.options import check_placer, planners_of
+from moorage.planning.search_options import check_placer, planners_of
 from moorage.search.budget import DEFAULT_STEPS
 from moorage.spec.flags import preset_of_flag
 

@@ -8,9 +8,9 @@ from moorage.local import users
 from moorage.model.errors import InputError
 from moorage.model.plan import Plan
 from moorage.model.workload import Workload
-from moorage.planning import options
+from moorage.planning import search_options
 from moorage.planning.plan import PlanOptions, make_plan
-from moorage.planning.stream import check_stream, measure_stream
+from moorage.planning.workflow_stream import check_stream, measure_stream
 from moorage.report.reasons import describe
 from moorage.search.budget import DEFAULT_STEPS
 from moorage.spec import validation
@@ -43,12 +43,12 @@ def plan(
     validation.refuse_log(workload, "plan")
     if workload.pods is None:
         validation.refuse_empty(workload, "plan")
-    options.check_placer(placer)
-    planner, ring_planner = options.planners_of(planner)
-    objective = options.objective_of(goal)
+    search_options.check_placer(placer)
+    planner, ring_planner = search_options.planners_of(planner)
+    objective = search_options.objective_of(goal)
     if stream is not None:
         check_stream(workload, stream)
-    budget = replace(options.budget_of(search_time, steps, seed), prove=True)
+    budget = replace(search_options.budget_of(search_time, steps, seed), prove=True)
     cluster = cluster_of(workload)
     if max_moves is not None and max_moves < 0:
         raise InputError.of(f"The number of moves is {max_moves}.", "Give 0 or more.")

@@ -10,12 +10,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from moorage.api.outcome import outcome_of_run, with_verdicts
+from moorage.api.outcome_builder import outcome_of_run, with_verdicts
 from moorage.engine.backend import Backend, RunContext, backend_named
 from moorage.engine.base import Engine
 from moorage.engine.loop import Loop
 from moorage.engine.solvers import Searches
-from moorage.history.records import history_of
+from moorage.history.from_records import history_of
 from moorage.loading.readers import cluster_of
 from moorage.loading.runtimes import with_earlier_runtimes
 from moorage.local import users
@@ -23,12 +23,12 @@ from moorage.model.attempt import State
 from moorage.model.outcome import Outcome
 from moorage.model.ring import RingOutcome
 from moorage.model.workload import Workload
-from moorage.planning import options
+from moorage.planning import search_options
 from moorage.planning.rings import as_gangs
 from moorage.report.progress import live_progress
 from moorage.report.summary import of_what_is_due
 from moorage.report.text import plain
-from moorage.resume.review import Review, journaling, new_run, read_journals, without
+from moorage.resume.up_to_date import Review, journaling, new_run, read_journals, without
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.events import Shutdown
 from moorage.scheduler.scheduler import Scheduler
@@ -77,7 +77,7 @@ def run(
         placer=placer,
         planner=planner,
         goal=goal,
-        budget=options.budget_of(search_time, steps, seed),
+        budget=search_options.budget_of(search_time, steps, seed),
     )
 
 
@@ -96,7 +96,7 @@ def run_on(
     """Do what `run` does, on a backend that the caller has made."""
     workload = users.with_own_name(with_earlier_runtimes(backend.with_own_cluster(workload)))
     _check(workload, placer)
-    planner, ring_planner = options.planners_of(planner)
+    planner, ring_planner = search_options.planners_of(planner)
     workload = backend.admit(workload)
     cluster = cluster_of(workload)
     gangs = as_gangs(workload, cluster, placer, ring_planner, budget)
@@ -110,7 +110,7 @@ def run_on(
     resumed = review.resumption if resume else None
     workload = without(workload, set(resumed.skipped)) if resumed else workload
     allocator = Allocator(cluster, workload.policy, workload.constraints)
-    objective = options.objective_of(goal)
+    objective = search_options.objective_of(goal)
     scheduler = Scheduler(
         allocator, None if backend.has_queue else objective, engine_queues=backend.has_queue
     )
@@ -165,7 +165,7 @@ def _check(workload: Workload, placer: str) -> None:
     validation.refuse_outages(workload)
     validation.refuse(validation.late_though_running(workload))
     validation.refuse(validation.missing_commands(workload))
-    options.check_placer(placer, real=True)
+    search_options.check_placer(placer, real=True)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from time import perf_counter
 
 import numpy as np
 
-from moorage.api.outcome import outcome_of
+from moorage.api.outcome_builder import outcome_of
 from moorage.batch.logged_jobs import TOO_LARGE
 from moorage.files.diagnostics import check_name
 from moorage.files.quantities import When

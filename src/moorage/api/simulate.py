@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from time import perf_counter
 
-from moorage.api.outcome import outcome_of, with_verdicts
+from moorage.api.outcome_builder import outcome_of, with_verdicts
 from moorage.batch.logged_jobs import LoggedJobs
 from moorage.batch.replay import replay
 from moorage.engine.loop import Loop
 from moorage.engine.simulated import SimulatedEngine
 from moorage.engine.solvers import Searches
 from moorage.files.quantities import When
-from moorage.history.records import history_of
+from moorage.history.from_records import history_of
 from moorage.loading.periods import period_of, to_replay
 from moorage.loading.readers import cluster_of
 from moorage.loading.runtimes import with_earlier_runtimes
@@ -23,7 +23,7 @@ from moorage.model.outcome import Outcome
 from moorage.model.schedule import Objective
 from moorage.model.workload import Workload, task_specs_of
 from moorage.placement.placers import BASELINES
-from moorage.planning import options
+from moorage.planning import search_options
 from moorage.planning.rings import RingSimulator, as_gangs, slowdown_diagnostics
 from moorage.scheduler.allocator import Allocator
 from moorage.scheduler.allocator_for_baselines import BaselineAllocator
@@ -53,10 +53,10 @@ def simulate(
     validation.refuse_empty(workload, "simulate")
     validation.refuse([*_missing_runtimes(workload), *validation.late_though_running(workload)])
     validation.refuse(slowdown_diagnostics(workload))
-    options.check_placer(placer)
-    planner, ring_planner = options.planners_of(planner)
-    objective = options.objective_of(goal)
-    budget = options.budget_of(1.0, steps, seed)
+    search_options.check_placer(placer)
+    planner, ring_planner = search_options.planners_of(planner)
+    objective = search_options.objective_of(goal)
+    budget = search_options.budget_of(1.0, steps, seed)
     cluster, workload = cluster_of(workload), to_replay(workload, period)
     if workload.log is not None and not (workload.work or workload.outages):
         # A log without other work needs only the queue, and no scheduler.

@@ -9,9 +9,9 @@ from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
-from moorage.batch.catalog import Catalog, Picker, Quota, tier_of
 from moorage.batch.lane_registry import LaneRegistry, gives_way
 from moorage.batch.nodes import Nodes
+from moorage.batch.shape_catalog import Catalog, Picker, Quota, tier_of
 from moorage.cluster.fit import NodeMask, node_mask
 from moorage.model.attempt import Attempt
 from moorage.model.cluster import Cluster
@@ -242,7 +242,7 @@ class JobQueue(QueueView[Entry]):
         self._dispatcher.dispatch(now, 0)
         return self.front(len(self._entries))
 
-    def tidy(self) -> set[Tags] | None:
+    def forget_unused(self) -> set[Tags] | None:
         """Forget the unused shapes, if they are many. If so, return the tags of the rest."""
         known = max(len(self._catalog), self.registry.lane_count)
         if known <= 2 * len(self._entries) + _MOST_UNUSED:

@@ -7,12 +7,12 @@ from time import perf_counter
 
 import numpy as np
 
-from moorage.batch.catalog import tier_of
 from moorage.batch.lane_registry import LaneRegistry, needs_backfiller
 from moorage.batch.logged_jobs import LoggedJobs, ReplayInput
 from moorage.batch.pool import Pool
 from moorage.batch.queue import JobQueue
 from moorage.batch.replay_loop import ReplayLoop
+from moorage.batch.shape_catalog import tier_of
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster
 from moorage.model.history import Floats, History, Ints, Labels, unmeasured

@@ -21,10 +21,10 @@ _COMMANDS = {
         "submit": ["submit"],
         "status": ["status", "why", "wait"],
         "logs": ["logs"],
-        "control": ["cancel", "hold", "release", "priority", "scale", "drain", "policy"],
-        "maintenance": ["backup"],
+        "control_commands": ["cancel", "hold", "release", "priority", "scale", "drain", "policy"],
+        "setup_commands": ["backup"],
     },
-    "Setting up": {"maintenance": ["tour", "completion", "schema"], "doctor": ["doctor"]},
+    "Setting up": {"setup_commands": ["tour", "completion", "schema"], "doctor": ["doctor"]},
 }
 """The groups of `--help`, each with its modules and their commands."""
 

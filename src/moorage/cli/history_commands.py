@@ -15,7 +15,7 @@ from moorage.model.errors import InputError
 
 if TYPE_CHECKING:
     from moorage.model.workload import Workload
-    from moorage.slurm.export import SiteExport
+    from moorage.slurm.fetch import SiteExport
 
 Goal = Annotated[
     Literal["efficiency", "slowdown", "wait"],
@@ -131,7 +131,7 @@ def to_serve(files: Sequence[str], preset: str | None) -> "tuple[SiteExport, Wor
     from moorage.loading.readers import load
     from moorage.model.policy import with_preset
     from moorage.slurm.commands import NoAccountingError, require
-    from moorage.slurm.export import SiteExport
+    from moorage.slurm.fetch import SiteExport
 
     require("scontrol", "squeue", "sinfo")
     export = SiteExport.take()

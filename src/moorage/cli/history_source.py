@@ -18,7 +18,7 @@ from moorage.model.history import History
 from moorage.model.wording import duration
 from moorage.model.workload import Workload
 from moorage.slurm.commands import SlurmError, require
-from moorage.slurm.export import SiteExport, checked_diff
+from moorage.slurm.fetch import SiteExport, checked_diff
 
 _DEFAULT_PERIOD = timedelta(days=90)
 """How much of its history Slurm is asked for without --since."""
@@ -166,7 +166,7 @@ def _files_or_history(
             raise InputError.of("--home is for the server's history.", "Leave out it or the files.")
         yield files, None
         return
-    from moorage.cli.connection import client_for
+    from moorage.cli.server_connection import client_for
     from moorage.server.client import NoServerError
 
     client = client_for(home)

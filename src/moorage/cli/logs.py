@@ -12,8 +12,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from moorage.cli import options
-from moorage.cli.connection import Part, client_for
 from moorage.cli.exit_status import tell
+from moorage.cli.server_connection import Part, client_for
 from moorage.model.errors import InputError
 from moorage.model.wording import plural
 from moorage.report import queue_phrases

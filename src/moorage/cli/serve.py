@@ -129,12 +129,12 @@ def serve(
     """
     from moorage.cli import inputs
     from moorage.cli.outputs import Outputs
-    from moorage.planning.options import budget_of
+    from moorage.planning.search_options import budget_of
     from moorage.server.home import for_server
 
     budget = budget_of(inputs.search_seconds(search_time), steps, seed)
     if on == "kubernetes":
-        from moorage.kubernetes.scheduler.serve import serve as serve_kubernetes
+        from moorage.kubernetes.scheduler.leader_election import serve as serve_kubernetes
         from moorage.kubernetes.scheduler.settings import Settings, Timings
         from moorage.spec.flags import seconds_of_flag
 

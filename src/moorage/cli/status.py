@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 from cyclopts import Parameter, validators
 
 from moorage.cli import options
-from moorage.cli.connection import Part, client_for, present
 from moorage.cli.exit_status import Status
+from moorage.cli.server_connection import Part, client_for, present
 from moorage.model.errors import InputError
 from moorage.report import queue_terminal
 from moorage.report.queue_phrases import UNFINISHED, Json

@@ -14,8 +14,8 @@ from typing import Annotated
 from cyclopts import Group, Parameter
 
 from moorage.cli import options
-from moorage.cli.connection import client_for, exact, present, sent_files
 from moorage.cli.exit_status import Status, tell
+from moorage.cli.server_connection import client_for, exact, present, sent_files
 from moorage.model.errors import EngineError, InputError
 from moorage.report import queue_terminal
 from moorage.report.queue_phrases import Json

@@ -181,7 +181,7 @@ def run(
     from moorage.cli import inputs
     from moorage.cli.outputs import Outputs, title_of
     from moorage.engine.backend import backend_named
-    from moorage.planning.options import budget_of
+    from moorage.planning.search_options import budget_of
 
     outputs, seconds = Outputs(json, report, history), inputs.search_seconds(search_time)
     backend = backend_named(

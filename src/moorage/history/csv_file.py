@@ -10,7 +10,7 @@ from moorage.files import limits
 from moorage.files.diagnostics import Diagnostics, write_one_of
 from moorage.files.source import Source
 from moorage.files.table import Header, Numbers, Table, as_cells, find_header, read_table
-from moorage.history.log import Log
+from moorage.history.job_log import Log
 from moorage.model.attempt import Kind, State
 from moorage.model.errors import InputError
 from moorage.model.history import MEASURED, Floats, History, Ints, Labels

@@ -16,7 +16,7 @@ import numpy as np
 from moorage.files import limits
 from moorage.files.diagnostics import Diagnostics, quoted
 from moorage.files.source import Source
-from moorage.history.log import Log
+from moorage.history.job_log import Log
 from moorage.model.attempt import Kind, State
 from moorage.model.errors import InputError
 from moorage.model.history import (

@@ -16,7 +16,7 @@ import numpy as np
 from moorage.files.diagnostics import Diagnostics, quoted
 from moorage.files.source import Source, name_of, read_possible_log
 from moorage.history import csv_file, swf
-from moorage.history.log import Log, join, refuse_foreign_log
+from moorage.history.job_log import Log, join, refuse_foreign_log
 from moorage.importers.task_graphs import read_graph
 from moorage.kubernetes.objects.documents import is_kubernetes, without_container_logs
 from moorage.model.cluster import Cluster, Node

@@ -10,7 +10,7 @@ from typing import Self
 
 from moorage.local import machine, users
 from moorage.local.enforcement import Shares, logout_warning
-from moorage.local.launch import submitted_context, submitted_log_stem
+from moorage.local.launch_request import submitted_context, submitted_log_stem
 from moorage.local.log_folder import LogFolder, make_own
 from moorage.local.shim.logs import cut_so_far
 from moorage.local.shim.protocol import Channel, Message, Outcome

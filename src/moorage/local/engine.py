@@ -11,7 +11,7 @@ from moorage.engine.backend import Backend, RunContext
 from moorage.engine.base import Engine
 from moorage.engine.environment import DEFAULT_VARIABLES, inheritable
 from moorage.local import machine, users
-from moorage.local.launch import RunUsers
+from moorage.local.launch_request import RunUsers
 from moorage.local.log_folder import LogFolder
 from moorage.local.shim_client import ShimClient
 from moorage.local.shim_process import RunShim, new_settings

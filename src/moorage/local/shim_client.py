@@ -6,11 +6,8 @@ from pathlib import Path
 
 from moorage.engine.base import Clock
 from moorage.local.enforcement import Shares, enforcement_of
-from moorage.local.launch import UserContext, launch_request
+from moorage.local.launch_request import UserContext, launch_request
 from moorage.local.machine import GpuAllocator, GpuShare, real_cores
-from moorage.local.shim.protocol import VERSION, LaunchRequest, Message, Outcome
-from moorage.local.shim.spawn import CANNOT_RUN, NOT_FOUND
-from moorage.local.shim_process import ShimSession
 from moorage.model import wording
 from moorage.model.attempt import Attempt, Kind, State, Usage
 from moorage.model.cluster import Cluster
@@ -20,6 +17,10 @@ from moorage.model.policy import DEFAULT_LOG_LIMIT, CpuPolicy
 from moorage.model.resources import GPU, MILLI
 from moorage.model.work import Process
 from moorage.scheduler.events import Delayed, Ended, Event, Ready, Started
+
+from .shim.protocol import VERSION, LaunchRequest, Message, Outcome
+from .shim.spawn import CANNOT_RUN, NOT_FOUND
+from .shim_process import ShimSession
 
 ContextOf = Callable[[Attempt, Process], UserContext]
 """A function that says who an attempt runs as. It raises `InputError` if it cannot run for them."""

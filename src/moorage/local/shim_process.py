@@ -21,12 +21,13 @@ from typing import NamedTuple, TypeVar
 from moorage.local.enforcement import Shares, scope_command
 from moorage.local.log_folder import LogFolder
 from moorage.local.machine import GpuShare
-from moorage.local.shim import procfs, protocol, state_files
-from moorage.local.shim.cgroups.root import clean_up_after, name_for
-from moorage.local.shim.process_table import KILL_TIMEOUT
-from moorage.local.shim.protocol import VERSION, Channel, Lease, Message, Outcome, Powers, Settings
-from moorage.local.shim.spawn import describe
 from moorage.model.errors import EngineError
+
+from .shim import procfs, protocol, state_files
+from .shim.cgroups.root import clean_up_after, name_for
+from .shim.process_table import KILL_TIMEOUT
+from .shim.protocol import VERSION, Channel, Lease, Message, Outcome, Powers, Settings
+from .shim.spawn import describe
 
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from shim.main import main; main()"
 _TIMEOUT = 90.0

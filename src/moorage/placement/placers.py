@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from moorage.model.work import Service, prerequisites_first
-from moorage.placement.ilp.size import size_of
+from moorage.placement.ilp.model_size import size_of
 from moorage.placement.problem import PlacementProblem, Solution
 from moorage.search.budget import Budget
 

@@ -11,7 +11,7 @@ from moorage.model.advice import Advice, Evidence, Goal, Replay, Verdict
 from moorage.model.outcome import WaitChange
 from moorage.model.queue_policy import WEEK
 from moorage.model.wording import duration, listed, number, plural
-from moorage.report.columns import Cell, Row
+from moorage.report.comparison_table import Cell, Row
 from moorage.report.screen import Screen, Span
 from moorage.report.summary import Summary, cluster_size
 from moorage.report.terminal import SectionWriter

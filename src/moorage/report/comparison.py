@@ -10,7 +10,7 @@ from moorage.model.outcome import Outcome
 from moorage.model.policy import WIDE
 from moorage.model.resources import GPU
 from moorage.model.wording import duration, listed, plural, some
-from moorage.report.columns import Column, Row, table
+from moorage.report.comparison_table import Column, Row, table
 from moorage.report.summary import Summary, cluster_size, dropped_rows
 from moorage.report.text import RECORDED, fine_percent, percent, points, rounded
 

@@ -8,7 +8,7 @@ from moorage.model.plan import Plan, Stream
 from moorage.model.ring import RingPlan
 from moorage.model.schedule import Objective, Schedule, WorkflowPlan
 from moorage.model.wording import data_size, duration, number, plural
-from moorage.report.columns import Column, Row, table
+from moorage.report.comparison_table import Column, Row, table
 from moorage.report.summary import Figure, Problem, Summary, Tone, broken_rules, cluster_size
 from moorage.report.text import node_list, pace, percent, rounded
 

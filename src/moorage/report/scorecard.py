@@ -6,7 +6,7 @@ from moorage.model.outcome import Group, Outcome, Period, Sizing
 from moorage.model.policy import CLASS_WAIT, WIDE, JobClass, Scoring
 from moorage.model.resources import GPU, MILLI
 from moorage.model.wording import duration, number, plural, size, some
-from moorage.report.columns import Column, Row, table
+from moorage.report.comparison_table import Column, Row, table
 from moorage.report.text import hours, percent, points, rounded
 
 _NAMES = {

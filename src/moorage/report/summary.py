@@ -17,7 +17,7 @@ from moorage.model.policy import TERMS
 from moorage.model.resources import CPU, GPU, MILLI
 from moorage.model.ring import RebalanceMove, RebalanceRule, RebalanceTrace, RingOutcome
 from moorage.model.wording import duration, listed, number, plural, some
-from moorage.report.columns import Column, Row, table
+from moorage.report.comparison_table import Column, Row, table
 from moorage.report.scorecard import term_name
 from moorage.report.text import fine_percent, node_list, pace, percent, points, rounded, state_name
 

@@ -14,8 +14,8 @@ from moorage.model.ring import RebalanceRule
 from moorage.model.schedule import Slot, WorkflowPlan
 from moorage.model.wording import duration, number, plural
 from moorage.report import plan_summary, scorecard, summary
-from moorage.report.columns import Cell, Row
 from moorage.report.comparison import of_scenarios, scenario_table
+from moorage.report.comparison_table import Cell, Row
 from moorage.report.plan_summary import table_of
 from moorage.report.scorecard import Named, group_table, kinds, periods_to_draw, term_name
 from moorage.report.screen import GAP, Piece, Screen, Span

@@ -115,9 +115,9 @@ class Allocator:
                 Allocation(_EXTERNAL_LOAD, load, {index[node]: 1}, node_bound=is_permanent)
                 for node, load in loads.items()
             ]
-            for loads, is_permanent in ((event.loads, False), (event.fixtures, True))
+            for loads, is_permanent in ((event.loads, False), (event.permanent, True))
         )
-        off_limits = frozenset(index[name] for name in event.shut)
+        off_limits = frozenset(index[name] for name in event.barred)
         full = frozenset(index[name] for name in event.full) - off_limits
         self._state.set_external(ExternalLoad(transient, permanent, full, off_limits))
         self._queue_is_stale = True
@@ -193,7 +193,7 @@ class Allocator:
 
     def dispatch(self, now: float) -> list[Dispatch[QueuedJob]]:
         """Make one pass over the queue. The jobs that it starts hold their nodes until `finish`."""
-        if (tags := self._queue.tidy()) is not None:
+        if (tags := self._queue.forget_unused()) is not None:
             self._job_tags = {each: None for each in self._job_tags if each in tags}
             self._queue_is_stale = True
         started = self._pass_with_preemption(now)

@@ -13,7 +13,7 @@ from itertools import islice
 
 import numpy as np
 
-from moorage.batch.catalog import Quota
+from moorage.batch.shape_catalog import Quota
 from moorage.cluster.fit import (
     Amounts,
     NodeMask,

@@ -222,11 +222,11 @@ class ExternalLoadChanged:
 
     loads: Mapping[str, Resources]
     """The resources that their work holds on each node."""
-    fixtures: Mapping[str, Resources] = field(default_factory=dict)
+    permanent: Mapping[str, Resources] = field(default_factory=dict)
     """The resources that are held besides, for as long as the node lasts, as by daemons."""
     full: frozenset[str] = frozenset()
     """The nodes that take nothing more just now, and are worth waiting for."""
-    shut: frozenset[str] = frozenset()
+    barred: frozenset[str] = frozenset()
     """The nodes that moorage may not use, and that are not worth waiting for."""
 
 

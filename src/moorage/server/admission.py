@@ -29,10 +29,10 @@ from moorage.server.core import Core
 from moorage.server.errors import StoreError, UnknownWorkError
 from moorage.server.http.requests import Submit, process_string, workdir_of
 from moorage.server.permissions import Caller
-from moorage.server.references import by_id, find_whole
 from moorage.server.restore import arrival
 from moorage.server.store.codec import encode
 from moorage.server.work_index import Environment, Item, specs_of
+from moorage.server.work_references import by_id, find_whole
 from moorage.spec import validation
 from moorage.spec.server_context import WORK, ServerContext
 from moorage.spec.validation import missing_commands

@@ -20,10 +20,10 @@ from moorage.server import commands
 from moorage.server.core import DISK_FULL, Core
 from moorage.server.http import serializers
 from moorage.server.permissions import Caller
-from moorage.server.references import Target, by_id
 from moorage.server.store.reader import stored_history
 from moorage.server.view import Json, PolicyVersion, Selection, page
 from moorage.server.work_index import Item, ItemSummary, WorkIndex
+from moorage.server.work_references import Target, by_id
 
 _MOST_ATTEMPTS = 1000
 _MOST_FAILURES = 5

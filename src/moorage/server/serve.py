@@ -21,7 +21,7 @@ from moorage.model.errors import EngineError, InputError
 from moorage.model.policy import with_preset
 from moorage.model.wording import plural
 from moorage.model.workload import Workload
-from moorage.planning import options
+from moorage.planning import search_options
 from moorage.report.summary import cluster_size
 from moorage.server import commands, startup
 from moorage.server.core import Setup
@@ -58,11 +58,11 @@ def serve(
         )
     validation.refuse_log(files, "serve")
     validation.refuse_outages(files)
-    options.check_placer(searches.placer, real=True)
-    options.check_planner(searches.planner)
+    search_options.check_placer(searches.placer, real=True)
+    search_options.check_planner(searches.planner)
     if is_shared(home) and not files.chooses_queue:
         files = replace(files, policy=with_preset(files.policy, "fair-share"))
-    setup = Setup(cluster_of(files), files, options.objective_of(goal))
+    setup = Setup(cluster_of(files), files, search_options.objective_of(goal))
     server = _Server(home, setup, searches, web, autopilot, say)
     while True:
         with (

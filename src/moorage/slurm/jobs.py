@@ -21,7 +21,7 @@ from moorage.slurm import commands, states
 from moorage.slurm.accounting import cells
 from moorage.slurm.accounting.tres import NO_NODES
 from moorage.slurm.commands import NoAnswerError, SlurmError
-from moorage.slurm.export import SiteExport
+from moorage.slurm.fetch import SiteExport
 
 # squeue's name for each field that both commands have, and sacct's.
 _FIELDS = (

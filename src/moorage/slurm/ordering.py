@@ -88,7 +88,7 @@ class QueueOrdering:
         for entry, job in enumerate(waiting):
             queue.add(entry, job.name, *specs[entry], entry, job.eligible or now)
         ranking = self._rank(waiting, specs, now)
-        queue.tidy()
+        queue.forget_unused()
         for entry in range(len(waiting)):
             queue.withdraw(entry)
         for entry in range(len(running)):

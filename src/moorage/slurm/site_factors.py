@@ -23,7 +23,7 @@ from moorage.model.wording import some
 from moorage.slurm.commands import NoAnswerError, PermissionDeniedError, SlurmError, call
 from moorage.slurm.config import records
 from moorage.slurm.config.syntax import read_scontrol
-from moorage.slurm.export import SiteExport
+from moorage.slurm.fetch import SiteExport
 
 LARGEST = 2**31 - 3
 

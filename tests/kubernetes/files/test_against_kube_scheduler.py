@@ -8,7 +8,7 @@ from moorage.cluster.ledger import Ledger
 from moorage.kubernetes.objects.schema import Metadata
 from moorage.kubernetes.objects.snapshot import Objects, key_of
 from moorage.kubernetes.objects.storage import SELECTED_NODE
-from moorage.kubernetes.translate.translation import translate
+from moorage.kubernetes.translate.pods_as_services import translate
 from moorage.placement.checker import check
 from moorage.placement.local_search.placer import place
 from moorage.placement.pinned import PinnedContainers

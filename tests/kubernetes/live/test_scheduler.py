@@ -19,11 +19,11 @@ from moorage.kubernetes import client
 from moorage.kubernetes.client import find_credentials
 from moorage.kubernetes.objects.storage import SELECTED_NODE
 from moorage.kubernetes.scheduler import loop
+from moorage.kubernetes.scheduler.api_writes import ApiWriter
 from moorage.kubernetes.scheduler.cache import Changes, SchedulerCache
+from moorage.kubernetes.scheduler.leader_election import serve_until
 from moorage.kubernetes.scheduler.loop import Batching
-from moorage.kubernetes.scheduler.serve import serve_until
 from moorage.kubernetes.scheduler.settings import Settings, Timings
-from moorage.kubernetes.scheduler.writes import ApiWriter
 from moorage.kubernetes.watch import Change
 from moorage.search.budget import Budget
 from second_scheduler import DEPLOY, LEASE, drop_lease, install, serving

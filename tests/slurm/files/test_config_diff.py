@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from moorage.model.errors import InputError
-from moorage.slurm.export import ConfFiles
+from moorage.slurm.fetch import ConfFiles
 
 LINES = ["PriorityWeightAge=5", "#PriorityFlags=", "PriorityFavorSmall=YES"]
 

@@ -11,7 +11,7 @@ import moorage
 from command import QuickShell
 from moorage.slurm.accounting.cells import COLUMNS
 from moorage.slurm.commands import PermissionDeniedError, SlurmError
-from moorage.slurm.export import SiteExport, checked_diff
+from moorage.slurm.fetch import SiteExport, checked_diff
 from servers import eventually
 
 

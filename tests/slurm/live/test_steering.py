@@ -17,7 +17,7 @@ from moorage.server.slurm.watcher import Watcher
 from moorage.server.store.store import Store
 from moorage.slurm import site_factors as factors
 from moorage.slurm.commands import PermissionDeniedError, SlurmError
-from moorage.slurm.export import SiteExport
+from moorage.slurm.fetch import SiteExport
 from moorage.slurm.jobs import FinishedJobs
 from moorage.slurm.ordering import fit_to_site
 from moorage.slurm.site_factors import (

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from moorage.kubernetes.client import ApiError, Backoff
 from moorage.kubernetes.objects.pods import Pod
+from moorage.kubernetes.scheduler.api_writes import ApiWriter, EventRecorder, Reason, RequestPool
 from moorage.kubernetes.scheduler.cache import SchedulerCache
 from moorage.kubernetes.scheduler.cycle import Binding, Unit, is_legal
 from moorage.kubernetes.scheduler.metrics import Metrics
 from moorage.kubernetes.scheduler.settings import Settings
-from moorage.kubernetes.scheduler.writes import ApiWriter, EventRecorder, Reason, RequestPool
 from moorage.model import wording
 
 _CLAIM, _VOLUME = "PersistentVolumeClaim", "PersistentVolume"

@@ -11,8 +11,8 @@ from moorage.kubernetes.objects.pods import Pod
 from moorage.kubernetes.objects.snapshot import KubeNode, Objects
 from moorage.kubernetes.objects.storage import Claim, Volume
 from moorage.kubernetes.scheduler.settings import NAME
-from moorage.kubernetes.translate.translation import translate
-from moorage.kubernetes.translate.volumes import Volumes
+from moorage.kubernetes.translate.pods_as_services import translate
+from moorage.kubernetes.translate.volume_constraints import Volumes
 from moorage.model.work import Service
 from moorage.placement.checker import check
 from moorage.placement.pinned import PinnedContainers

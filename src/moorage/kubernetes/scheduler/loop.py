@@ -18,12 +18,18 @@ from itertools import count
 
 from moorage.kubernetes.client import Api, ApiError
 from moorage.kubernetes.objects.pods import Pod
+from moorage.kubernetes.scheduler.api_writes import (
+    ApiWriter,
+    EventRecorder,
+    Inbox,
+    Reason,
+    RequestPool,
+)
 from moorage.kubernetes.scheduler.binder import Binder
 from moorage.kubernetes.scheduler.cache import Changes, PodRecord, SchedulerCache
 from moorage.kubernetes.scheduler.cycle import Decision, decide
 from moorage.kubernetes.scheduler.metrics import Metrics
 from moorage.kubernetes.scheduler.settings import NAME, Settings, Timings, sources
-from moorage.kubernetes.scheduler.writes import ApiWriter, EventRecorder, Inbox, Reason, RequestPool
 from moorage.kubernetes.watch import Change, Contact, Watch
 from moorage.model import wording
 

@@ -15,7 +15,7 @@ from moorage.kubernetes.objects.resources import Container, ContainersSpec, Reso
 from moorage.kubernetes.objects.schema import STORAGE
 from moorage.kubernetes.objects.snapshot import Objects
 from moorage.kubernetes.objects.storage import Claim
-from moorage.kubernetes.translate.translation import RollingUpdate
+from moorage.kubernetes.translate.pods_as_services import RollingUpdate
 from moorage.model import wording
 from moorage.model.resources import CPU, MEMORY, MILLI, Resources
 

@@ -22,8 +22,8 @@ from moorage.kubernetes.objects.schema import (
     validate_as,
 )
 from moorage.kubernetes.objects.snapshot import KINDS, Objects, key_of
-from moorage.kubernetes.translate.apply import ApplyResult
-from moorage.kubernetes.translate.translation import translate
+from moorage.kubernetes.translate.apply_preview import ApplyResult
+from moorage.kubernetes.translate.pods_as_services import translate
 from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError, Origin
 from moorage.model.workload import Workload

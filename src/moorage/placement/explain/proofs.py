@@ -23,8 +23,8 @@ from moorage.placement.explain.trials import (
     replicas,
     volume_left,
 )
+from moorage.placement.ilp.model_size import size_of
 from moorage.placement.ilp.placer import can_place
-from moorage.placement.ilp.size import size_of
 from moorage.placement.infeasibility import CountingProofs, beside
 from moorage.placement.problem import PlacementProblem
 from moorage.search.highs import Solver, SolverError

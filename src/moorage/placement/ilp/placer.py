@@ -16,8 +16,8 @@ from moorage.placement import objectives
 from moorage.placement.baselines.greedy import METHODS, Greedy, volume_bound
 from moorage.placement.checker import PlacementDiff, verdict_on
 from moorage.placement.ilp.constraint_rows import ConstraintRows
+from moorage.placement.ilp.model_size import LARGEST, refuse_if_too_large, size_of
 from moorage.placement.ilp.program import ZERO, Linear, Program, total
-from moorage.placement.ilp.size import LARGEST, refuse_if_too_large, size_of
 from moorage.placement.ilp.variables import AssignmentVariables
 from moorage.placement.move_order import Router
 from moorage.placement.problem import Placement, PlacementProblem, Solution

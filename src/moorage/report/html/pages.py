@@ -14,8 +14,8 @@ from moorage.model.plan import Plan
 from moorage.model.wording import duration, number, plural
 from moorage.report import advice as phrases
 from moorage.report import plan_summary, scorecard, summary
-from moorage.report.columns import Cell, Row
 from moorage.report.comparison import of_scenarios, scenario_table
+from moorage.report.comparison_table import Cell, Row
 from moorage.report.html import placement, rings, score, sections, timeline, waits, workflows
 from moorage.report.html.charts import Clock
 from moorage.report.html.sections import document, fragment

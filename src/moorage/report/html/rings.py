@@ -19,7 +19,7 @@ from moorage.model.ring import RebalanceMove, RebalanceRule, RebalanceTrace, Rin
 from moorage.model.wording import data_size, duration, number, plural
 from moorage.network.topology import routing_of
 from moorage.report import plan_summary
-from moorage.report.columns import Cell, Row
+from moorage.report.comparison_table import Cell, Row
 from moorage.report.html import charts, sections
 from moorage.report.html.sections import folded, fragment
 from moorage.report.summary import RULE_NAMES, rule_table, what_moved

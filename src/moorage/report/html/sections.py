@@ -17,7 +17,7 @@ from markupsafe import Markup
 from moorage.model import wording
 from moorage.model.outcome import Outcome
 from moorage.model.wording import duration
-from moorage.report.columns import Cell, Row
+from moorage.report.comparison_table import Cell, Row
 from moorage.report.summary import Problem, Summary
 from moorage.report.text import fine_percent, percent, plain
 

@@ -20,10 +20,10 @@ from moorage.server.errors import UnknownWorkError
 from moorage.server.http import requests, serializers
 from moorage.server.http.transport import caller
 from moorage.server.queries import Queries
-from moorage.server.references import Target, by_id, find, has_ended
 from moorage.server.store.reader import Period, history_csv
 from moorage.server.view import Selection, View
 from moorage.server.work_index import Item, ItemSummary
+from moorage.server.work_references import Target, by_id, find, has_ended
 from moorage.server.workers import WorkerPool
 from moorage.spec.writing import cluster_keys
 

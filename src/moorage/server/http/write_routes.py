@@ -21,9 +21,9 @@ from moorage.server.http.transport import Uploads, caller
 from moorage.server.permissions import Caller
 from moorage.server.policies import Policies
 from moorage.server.queries import Queries
-from moorage.server.references import find_whole
 from moorage.server.view import PolicyVersion, View
 from moorage.server.work_index import Item
+from moorage.server.work_references import find_whole
 from moorage.server.workers import WorkerPool
 from moorage.spec.flags import preset_of_flag
 

@@ -33,7 +33,7 @@ from moorage.server.slurm.watcher import Watcher
 from moorage.server.store.reader import csv_of
 from moorage.server.store.store import Store
 from moorage.slurm.commands import SlurmError, require
-from moorage.slurm.export import SiteExport
+from moorage.slurm.fetch import SiteExport
 from moorage.slurm.jobs import FinishedJobs, SlurmJob
 from moorage.slurm.ordering import fit_to_site, overruled_weights
 from moorage.slurm.site_factors import check_steerable, passed_thresholds, rate_limit

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from moorage.files.source import Source
-from moorage.history.records import history_of
+from moorage.history.from_records import history_of
 from moorage.model.attempt import State
 from moorage.model.cluster import Cluster
 from moorage.model.errors import MoorageError

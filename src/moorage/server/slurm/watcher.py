@@ -17,7 +17,7 @@ from moorage.model.wording import plural
 from moorage.server.errors import StoreError
 from moorage.server.slurm.steering import Steering
 from moorage.slurm.commands import NodeUse, SlurmError, node_use
-from moorage.slurm.export import SiteExport
+from moorage.slurm.fetch import SiteExport
 from moorage.slurm.jobs import FinishedJobs, SlurmJob, in_queue
 from moorage.slurm.ordering import QueueOrdering, Ranking
 from moorage.slurm.site_factors import UnsafeToSteerError, check_steerable

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from moorage.history.csv_file import write_history
-from moorage.history.records import history_of
+from moorage.history.from_records import history_of
 from moorage.model.attempt import Kind, Record
 from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError

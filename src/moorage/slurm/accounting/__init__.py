@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from moorage.files.diagnostics import Diagnostics
 from moorage.files.source import Source
-from moorage.history.log import Log
+from moorage.history.job_log import Log
 from moorage.slurm.accounting.cells import check_columns
 from moorage.slurm.accounting.columns import read_columns
 from moorage.slurm.accounting.history import log_of

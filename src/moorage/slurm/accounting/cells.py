@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from moorage.files import limits
 from moorage.files.source import Source
-from moorage.history.log import refuse_foreign_log
+from moorage.history.job_log import refuse_foreign_log
 from moorage.model.errors import InputError
 from moorage.model.resources import CPU, GPU, MEMORY
 from moorage.slurm import states

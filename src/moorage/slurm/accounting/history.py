@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from moorage.files.diagnostics import shown
-from moorage.history.log import REPEATED, Log, repeated
+from moorage.history.job_log import REPEATED, Log, repeated
 from moorage.model.attempt import Kind, State
 from moorage.model.errors import InputError
 from moorage.model.history import Calendar, Floats, History, Ints, Labels, Mask, unmeasured

@@ -11,7 +11,7 @@ from operator import itemgetter
 
 from moorage.files.diagnostics import Diagnostics, quoted
 from moorage.files.source import Source
-from moorage.history.log import refuse_foreign_log
+from moorage.history.job_log import refuse_foreign_log
 from moorage.model.errors import InputError
 from moorage.model.wording import plural
 from moorage.slurm.accounting.cells import EXPORT_AGAIN, KNOWN, TIMES, Export, Row, field_name

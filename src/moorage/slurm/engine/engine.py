@@ -22,7 +22,7 @@ from moorage.slurm.commands import SlurmError, open_nodes
 from moorage.slurm.engine.job import JobFiles, SlurmAttempt
 from moorage.slurm.engine.sbatch import Refusal, SbatchOptions, Submitter, gate_of
 from moorage.slurm.engine.submissions import SubmissionLog, jobs_by_token, notes_folder, take_over
-from moorage.slurm.export import SiteExport
+from moorage.slurm.fetch import SiteExport
 from moorage.slurm.jobs import SlurmJob, cancel, own_in_accounting, own_in_queue, task_id
 
 _TICK = 0.25

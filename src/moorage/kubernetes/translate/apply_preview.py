@@ -12,8 +12,8 @@ from moorage.kubernetes.objects.scheduling_spec import Affinity
 from moorage.kubernetes.objects.snapshot import Objects
 from moorage.kubernetes.translate.admission import Admission, RefusedError
 from moorage.kubernetes.translate.constraints import NodeRules
+from moorage.kubernetes.translate.pods_as_services import ManifestPods, RollingUpdate
 from moorage.kubernetes.translate.topology import Topology
-from moorage.kubernetes.translate.translation import ManifestPods, RollingUpdate
 from moorage.model import wording
 from moorage.model.cluster import Cluster
 from moorage.model.errors import InputError

@@ -23,7 +23,7 @@ from moorage.model.identity import PartId
 from moorage.model.outcome import Fingerprint, JournalEntry, Resumption
 from moorage.model.work import Job, Process, Service, TaskSpec, Work, Workflow
 from moorage.model.workload import Workload
-from moorage.resume.prerequisites import FileState, Prerequisites
+from moorage.resume.file_dependencies import FileState, Prerequisites
 from moorage.scheduler.actions import Action, RecordAttempt, Start
 
 VERSION = 1

@@ -16,10 +16,10 @@ from typing import Self
 
 from moorage.kubernetes.client import Api, ApiError, find_credentials, micro_time
 from moorage.kubernetes.objects.schema import RawObject
+from moorage.kubernetes.scheduler.api_writes import ApiWriter
 from moorage.kubernetes.scheduler.loop import SchedulerLoop
 from moorage.kubernetes.scheduler.metrics import Metrics, endpoints
 from moorage.kubernetes.scheduler.settings import NAME, Settings
-from moorage.kubernetes.scheduler.writes import ApiWriter
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 """All replicas use this one, so that one on a laptop and one in the cluster do not both lead."""

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from moorage.cli import options
-from moorage.cli.connection import client_for, present
 from moorage.cli.exit_status import Status, tell
+from moorage.cli.server_connection import client_for, present
 from moorage.cli.workload_commands import run
 from moorage.model.wording import size
 from moorage.server.client import NoServerError

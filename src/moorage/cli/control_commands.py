@@ -8,8 +8,8 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from moorage.cli import options
-from moorage.cli.connection import Work, client_for, present, sent_files
 from moorage.cli.exit_status import Status, tell
+from moorage.cli.server_connection import Work, client_for, present, sent_files
 from moorage.model.errors import InputError
 from moorage.model.identity import PartId
 from moorage.model.wording import plural

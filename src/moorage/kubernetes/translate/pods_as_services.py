@@ -27,7 +27,7 @@ from moorage.kubernetes.translate.pod_groups import (
     services_of,
 )
 from moorage.kubernetes.translate.topology import PodSelection, PodSelections, Topology
-from moorage.kubernetes.translate.volumes import VolumeNeeds, Volumes
+from moorage.kubernetes.translate.volume_constraints import VolumeNeeds, Volumes
 from moorage.model import wording
 from moorage.model.cluster import NODE, RACK, Cluster
 from moorage.model.constraint import Constraint, Tags
