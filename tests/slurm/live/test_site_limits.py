@@ -89,6 +89,24 @@ class TestLimitsOnJobs:
             assert reason in run("--qos", name, status=1).err
             assert history(shell)["use"]["state"] == "skipped"
 
+    def test_a_submission_is_tried_again_once_the_users_other_job_has_ended(
+        self, slurm, shell, run, monkeypatch
+    ):
+        monkeypatch.setattr("moorage.slurm.engine.sbatch._PAUSE_AT_LIMIT", 1e6)
+        shell.write("work.yaml", 'jobs: [{name: a, command: "true"}]')
+        with qos(slurm, "MaxSubmitJobsPerUser=1") as name, ThreadPoolExecutor(1) as pool:
+            other = slurm.submit(f"--qos={name}")
+            before = slurm.calls().count("sbatch")
+            done = pool.submit(run, "--qos", name)
+            try:
+                eventually(lambda: slurm.calls().count("sbatch") > before, "a submission")
+                polls = slurm.calls().count("squeue")
+                eventually(lambda: slurm.calls().count("squeue") > polls + 1, "its refusal")
+            finally:
+                slurm.run("scancel", other)
+            done.result()
+        assert history(shell)["a"]["state"] == "succeeded"
+
     def test_a_service_waits_for_the_users_other_job(self, slurm, shell, run):
         write_service(shell, 2)
         with qos(slurm, "MaxJobsPU=3") as name, ThreadPoolExecutor(1) as pool:

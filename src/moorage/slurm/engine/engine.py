@@ -157,6 +157,7 @@ class SlurmEngine(Engine):
             self._last_poll = self.now()
             self._on_listing(taken, rows)
             self._break_deadlock(rows)
+            self._submitter.resume_if_room_was_freed(rows.values(), self.now())
 
     def _on_listing(self, jobs: list[SlurmAttempt], rows: Mapping[str, SlurmJob]) -> None:
         replicas = [job for job in jobs if job.is_replica]

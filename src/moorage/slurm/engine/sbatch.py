@@ -8,7 +8,7 @@ missing from Slurm 23.11, and 26.05 ignores it without `--export`.
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count, islice, takewhile
 from pathlib import Path
@@ -173,6 +173,14 @@ class Submitter:
         if not self._waiting or self.unconfirmed or now < self.paused_until:
             return False
         return self._first().is_replica or not replicas_only
+
+    def resume_if_room_was_freed(self, rows: Iterable[SlurmJob], now: float) -> None:
+        """End the pause at a limit if one of the user's jobs has ended since the refusal."""
+        if refusal := self.refusal:
+            # Slurm's times are whole seconds, so the next try must come a second after that end.
+            ends = (row.end for row in rows if row.state.final and row.end is not None)
+            if any(refusal.at - 1 <= end < now - 1 for end in ends):
+                self.paused_until = 0.0
 
     def add(self, job: SlurmAttempt) -> None:
         self._waiting[job] = None
