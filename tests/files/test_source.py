@@ -3,10 +3,12 @@ import gzip
 import io
 import lzma
 import sys
+import tracemalloc
 
 import pytest
 
 from moorage.files import limits
+from moorage.files.source import read_source
 from moorage.loading.readers import load
 from moorage.model.errors import InputError
 
@@ -55,6 +57,18 @@ def test_a_file_that_runs_or_names_things_must_be_unicode(fault, text, encoding)
     said = fault(text.encode(encoding))
     assert "a:3: this line is not valid UTF-8" in said
     assert "Save the file as UTF-8." in said
+
+
+def test_a_large_file_is_not_held_twice_nor_cut_within_a_character(tmp_path):
+    (path := tmp_path / "large").write_text("# é😀\n" * 2**23)
+    tracemalloc.start()
+    try:
+        source = read_source(path)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert source.data == path.read_bytes()
+    assert peak < 2 * len(source.data)
 
 
 def test_a_log_keeps_bytes_that_are_no_text_as_escapes(read):

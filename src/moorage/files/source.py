@@ -3,6 +3,7 @@
 Shell prompts and code fences that were pasted along with the text are removed.
 """
 
+import codecs
 import gzip
 import io
 import json
@@ -10,6 +11,7 @@ import os
 import re
 import sys
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -130,13 +132,13 @@ def read_possible_log(path: str | os.PathLike[str]) -> Source:
         reason = getattr(error, "strerror", None) or str(error)
         remedy = "Check the path, and that it is a file which you may read."
         raise InputError.of(f"cannot be read: {reason}.", remedy, origin) from None
-    text, undecodable_line = _decode(_unpack(raw, origin))
-    del raw  # A large log is not held three times.
-    if "\0" in text:
+    data, undecodable_line = _as_utf8(_unpack(raw, origin))
+    if b"\0" in data:
         remedy = "Give a workload file, a job log or a history."
         raise InputError.of("is not text: it holds a NUL byte.", remedy, origin)
     # Files that were joined keep their byte-order marks, and DOS tools end a file with Ctrl-Z.
-    data = text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a").encode()
+    mark = codecs.BOM_UTF8
+    data = data.removeprefix(mark).replace(b"\n" + mark, b"\n").removesuffix(b"\x1a")
     return Source(origin.file, folder, _without_prompts(data), undecodable_line)
 
 
@@ -150,14 +152,26 @@ def _without_prompts(text: bytes) -> bytes:
     return blanks + memoryview(text)[above.end() if above else 0 : below.start() if below else None]
 
 
-def _decode(raw: bytes) -> tuple[str, int | None]:
-    """Return the text, and the first line that did not decode."""
+def _as_utf8(raw: bytes) -> tuple[bytes, int | None]:
+    """Return the text as UTF-8, and the first line that did not decode."""
     encoding = json.detect_encoding(raw)
     try:
-        return raw.decode(encoding), None
+        if encoding != "utf-8":
+            return raw.decode(encoding).encode(), None
+        # A large dump is checked in pieces, so that it is not held twice.
+        pieces = (raw[start : start + _CHUNK] for start in range(0, len(raw), _CHUNK))
+        deque(codecs.iterdecode(pieces, encoding), maxlen=0)
+        return raw, None
+    except UnicodeDecodeError:
+        return raw.decode(encoding, "backslashreplace").encode(), _first_bad_line(raw, encoding)
+
+
+def _first_bad_line(raw: bytes, encoding: str) -> int | None:
+    try:
+        raw.decode(encoding)
     except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(error.encoding, "ignore")
-        return raw.decode(encoding, "backslashreplace"), _last_line(before)
+        return _last_line(error.object[: error.start].decode(error.encoding, "ignore"))
+    return None
 
 
 def _last_line(text: str) -> int:
