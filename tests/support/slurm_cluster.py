@@ -288,6 +288,8 @@ class SlurmCluster:
     def _start_accounting(self):
         shared = ["--no-defaults", f"--datadir={self.folder}/db", "--user=root"]
         shared += ["--innodb-log-file-size=16M", "--character-set-server=utf8mb4"]
+        # A server that starts deletes every temporary table in its tmpdir, another server's too.
+        shared += [f"--tmpdir={self.folder}"]
         self.run(
             "mariadb-install-db",
             *shared,
