@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from moorage.local.shim import procfs
+from moorage.local.shim.cgroups import hierarchy
 from moorage.model.attempt import State
 from moorage.scheduler.events import Ended
 
@@ -60,6 +61,15 @@ def test_sigkill_follows_the_grace_period(pretend, open_harness, system):
     attempt = harness.start(f"trap '' TERM; echo >up; {IDLE}")
     harness.read("up")
     assert summary(harness.stop(attempt)) == (State.CANCELLED, 137, "stopped")
+
+
+def test_sigkill_comes_before_forks_are_refused_and_again_after(tmp_path, monkeypatch):
+    (tmp_path / "cgroup.procs").write_text(f"{os.getpid()}\n")
+    (limit := tmp_path / "pids.max").write_text("9")
+    limits = []
+    monkeypatch.setattr(procfs, "send", lambda *_: limits.append(limit.read_text()))
+    hierarchy.kill(str(tmp_path))
+    assert limits == ["9", "0"]
 
 
 @EVERYWHERE

@@ -71,8 +71,14 @@ def kill(folder: str) -> None:
     """Kill all that is in a cgroup or beneath it. Without `cgroup.kill`, a fork may slip past."""
     with suppress(OSError):
         return write(f"{folder}/cgroup.kill", 1)
+    # The signal comes first: a shell whose fork is refused would exit with a status of its own.
+    _kill_members(folder)
     with suppress(OSError):
         write(f"{folder}/pids.max", 0)
+    return _kill_members(folder)
+
+
+def _kill_members(folder: str) -> None:
     for each, _, _ in os.walk(folder):
         found = [process for process in map(procfs.look_up, members(each)) if process]
         # A PID that is listed again after its look-up had not passed to a stranger before it.
@@ -80,7 +86,6 @@ def kill(folder: str) -> None:
         for process in found:
             if process.pid in listed:
                 procfs.send(process, signal.SIGKILL)
-    return None
 
 
 def remove(folder: str) -> bool:
