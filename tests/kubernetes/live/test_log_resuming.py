@@ -29,3 +29,11 @@ def test_lines_whose_stamps_are_out_of_order_are_copied_once(tmp_path):
     eventually(follower.finish)
     assert (tmp_path / "log").read_text().split() == list("abcdef")
     assert not follower.lost_output
+
+
+def test_an_ended_containers_log_is_read_until_nothing_new_comes(tmp_path):
+    api = Readings(["15.1Z a"], ["15.2Z b"], ["16.3Z c"], ["16.4Z d"])
+    follower = Follower(api, "pod", tmp_path / "log", 2**20, GapDetector(None, created=0.0))
+    eventually(follower.finish)
+    assert (tmp_path / "log").read_text().split() == list("abcd")
+    assert not follower.lost_output

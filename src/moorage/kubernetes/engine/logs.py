@@ -99,9 +99,14 @@ class Follower:
         while tries and not self._abandoned:
             is_last, pause = self._over.is_set(), _RECONNECT_DELAY
             try:
+                position = self._stamp, self._lines_from_stamp
                 self._copy(log)
-                if is_last:
+                # The API server ends a stream cleanly even if the node's has broken. So only a
+                # connection that brings no new line shows that the log is whole.
+                if is_last and position == (self._stamp, self._lines_from_stamp):
                     return
+                if is_last:
+                    continue
             except ApiError as error:
                 if error.status == HTTPStatus.NOT_FOUND and self._stream:
                     return  # The pod has gone, and the last connection has told how far we got.
